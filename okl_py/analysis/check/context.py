@@ -1,0 +1,101 @@
+"""Scopes, and the rest of what checking carries from one construct to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from okl_py import limits
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.syntax import Syntax, span_of
+from okl_py.tree import nodes as n
+from okl_py.tree.types import PLAIN, PREDECLARED, Field, Qualifiers, Type
+
+
+@dataclass
+class Shape:
+    """A `@dim`. Its sizes are checked at each use, since they may name later parameters."""
+
+    sizes: list[Syntax | Token]
+    order: tuple[int, ...]
+    scope: Scope
+
+
+@dataclass
+class Declared:
+    """A type as a declaration spells it, with what it says about the object that has the type."""
+
+    type: Type
+    qualifiers: Qualifiers = PLAIN
+    restrict: bool = False
+    reference: bool = False
+    shape: Shape | None = None
+
+
+Meaning = n.Symbol | n.Function | Declared
+
+
+@dataclass
+class Scope:
+    parent: Scope | None = None
+    names: dict[str, Meaning] = field(default_factory=dict)
+    """Ordinary names, and tags under keys such as `struct Box`."""
+    of_parameters: bool = False
+
+    def find(self, name: str) -> Meaning | None:
+        scope: Scope | None = self
+        while scope is not None:
+            if name in scope.names:
+                return scope.names[name]
+            scope = scope.parent
+        return None
+
+    def visible(self) -> list[str]:
+        return [*self.names, *(self.parent.visible() if self.parent else ())]
+
+
+class Context:
+    def __init__(self, expression: Callable[[Context, Syntax | Token], n.Expr], defined: set[str]) -> None:
+        self.program = n.Program()
+        self.scope = Scope(Scope(None, {name: Declared(type) for name, type in PREDECLARED.items()}))
+        self.defined_functions = defined
+        self.functions: dict[str, n.Function] = {}
+        self.function: n.Function | None = None
+        self.shapes: dict[n.Symbol | Field, Shape] = {}
+        self.references: set[n.Symbol | n.Function] = set()
+        """C++ references, and functions that return one. They are pointers, dereferenced at each use."""
+        self.generated: dict[str, n.Function] = {}
+        self.has_foreign_header = False
+        self._expression = expression
+        self._depth = 0
+
+    def expression(self, syntax: Syntax | Token) -> n.Expr:
+        self._depth += 1
+        if self._depth > limits.EXPRESSION_DEPTH:
+            message = f"this expression is deeper than the limit of {limits.EXPRESSION_DEPTH:,} operators"
+            raise TranslationError(message, span_of(syntax))
+        result = self._expression(self, syntax)
+        self._depth -= 1
+        return result
+
+    def integer(self, syntax: Syntax | Token, what: str) -> int:
+        expr = self.expression(syntax)
+        if expr.value is None or not expr.type.is_integer:
+            raise TranslationError(f"{what} must be an integer known when the kernel is built", span_of(syntax))
+        return int(expr.value)
+
+    @contextmanager
+    def inside(self, scope: Scope | None = None) -> Iterator[None]:
+        """Enter the given scope, or a new one within the current."""
+        outer, self.scope = self.scope, scope or Scope(self.scope)
+        yield
+        self.scope = outer
+
+    def declare(self, name: Span, meaning: Meaning) -> None:
+        old = self.scope.names.get(name.text)
+        if old is not None and not (isinstance(old, Declared) and old == meaning):
+            notes = [] if isinstance(old, Declared) else [("the earlier declaration", old.span)]
+            raise TranslationError(f"'{name.text}' is already declared in this scope", name, notes)
+        self.scope.names[name.text] = meaning

@@ -1,0 +1,86 @@
+"""What may be assigned to what."""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import Span, TranslationError, warn
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type
+
+
+def is_null(expr: n.Expr) -> bool:
+    return expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
+
+
+def null(type: Type, span: Span) -> n.Expr:
+    return n.Literal(span, type, 0, "")
+
+
+def assignable(expr: n.Expr, type: Type) -> n.Expr:
+    """Check that C converts `expr` to `type` by itself, and add a cast where C++ would not."""
+    source = build.decayed(expr)
+    if (isinstance(source, Scalar) and isinstance(type, Scalar)) or UNKNOWN in (source, type):
+        return expr
+    if isinstance(type, Pointer) and is_null(expr):
+        return null(type, expr.span)
+    if isinstance(type, Pointer) and isinstance(source, Pointer):
+        lost = source.qualifiers - type.qualifiers
+        if source.target == type.target or VOID in (source.target, type.target):
+            if lost and not isinstance(expr, n.String) and not _names_file_scope(expr):
+                warn(f"converting '{source}' to '{type}' discards '{min(lost)}'", expr.span)
+            return build.cast(expr, type, expr.span) if lost or source.target != type.target else expr
+    elif (source is type and isinstance(type, Record)) or (type is BOOL and isinstance(source, Pointer)):
+        return expr
+    raise TranslationError(f"cannot convert '{source}' to '{type}'", expr.span)
+
+
+def _names_file_scope(expr: n.Expr) -> bool:
+    symbol = owner(expr)
+    return symbol is not None and symbol.storage is n.Storage.FILE
+
+
+def condition(expr: n.Expr) -> n.Expr:
+    if isinstance(expr.type, Record) or expr.type is VOID:
+        raise TranslationError(f"a value of type '{expr.type}' is neither true nor false", expr.span)
+    return expr
+
+
+def owner(place: n.Expr) -> n.Symbol | None:
+    """The variable that an lvalue is a part of, unless the way there is through a pointer."""
+    while isinstance(place, n.Member) or (isinstance(place, n.Index) and isinstance(place.base.type, Array)):
+        place = place.base
+    return place.symbol if isinstance(place, n.Variable) else None
+
+
+def writable(place: n.Expr, span: Span) -> n.Expr:
+    """Check the target of an assignment, and note that its variable changes."""
+    symbol = owner(place)
+    if not build.is_lvalue(place) or isinstance(place.type, Array):
+        raise TranslationError("this expression cannot be assigned to", span)
+    if symbol and symbol.storage is n.Storage.FILE:
+        raise TranslationError(f"'{symbol.name}' is read-only, as file-scope and static variables are", span)
+    if "const" in build.qualifiers_of(place):
+        raise TranslationError(f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span)
+    if symbol:
+        symbol.modified = True
+    return place
+
+
+def address(place: n.Expr, span: Span) -> n.Expr:
+    """Take an address, through which the variable may then change."""
+    if (symbol := owner(place)) and "const" not in symbol.qualifiers:
+        symbol.modified = True
+    return build.address_of(place, span)
+
+
+def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
+    """The pointer that stands for a reference to `expr`."""
+    assert isinstance(type, Pointer)
+    if build.is_lvalue(expr) and expr.type == type.target:
+        if not build.qualifiers_of(expr) <= type.qualifiers:
+            raise TranslationError("the reference would lose this object's const or volatile", expr.span)
+        return address(expr, expr.span)
+    if "const" not in type.qualifiers or isinstance(type.target, Array):
+        raise TranslationError(f"this reference needs a variable of type '{type.target}'", expr.span)
+    value = assignable(expr, type.target)
+    return n.AddressOf(expr.span, type, None, value if isinstance(value.type, Record) else build.cast(value, type.target))

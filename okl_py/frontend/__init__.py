@@ -1,0 +1,1 @@
+"""From text to a syntax tree: the lexer, the preprocessor and the parser."""

@@ -1,0 +1,113 @@
+"""Runs Lark's LALR tables over our tokens.
+
+Lark's own driver classifies a lookahead once, before the reductions that may declare or hide a
+typedef. This one asks again after each, and does no work for rules that only pass a child up.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from okl_py import limits
+from okl_py.diagnostics import NOWHERE, Span, TranslationError
+from okl_py.frontend import tables
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.syntax import Syntax
+from okl_py.frontend.syntax_errors import unexpected
+from okl_py.frontend.terminals import classify
+from okl_py.frontend.typenames import TypeNames
+
+Terminals = list[tuple[str, Token]]
+
+
+def parse(tokens: list[Token], start: str = "unit") -> Any:
+    """The `Syntax` of a start rule, or the `Token` if an expression is no more than that."""
+    states, rules, entries = tables.load()
+    state, accepting = entries[start]
+    terminals = classify(tokens)
+    last = tokens[-1] if tokens else Token("end", "", NOWHERE.source, 0, False)
+    terminals.append((tables.END, last))
+    type_names = TypeNames()
+    hooks, candidates = type_names.on_reduce, type_names.candidates
+    stack: list[int] = [state]
+    values: list[Any] = []
+
+    for at, (terminal, token) in enumerate(terminals):
+        ambiguous = terminal == "TYPE_WORD" or (terminal == "NAME" and token.text in candidates)
+        while True:
+            actions = states[state]
+            action = actions.get(_reading(terminals, at, actions, type_names) if ambiguous else terminal)
+            if action is None:
+                if state == accepting and terminal == tables.END:
+                    return values[0]
+                raise unexpected(terminals, at, stack)
+            if action >= 0:
+                break
+            origin, length, name, kept = rules[~action]
+            if kept is None:
+                state = stack[-1] = states[stack[-2]][origin]
+                continue
+            parts = values[-length:] if length else []
+            value = _children(parts, kept)
+            if name:
+                value = Syntax(name, value, _start_of(parts, token))
+                if name in hooks:
+                    hooks[name](value)
+                    ambiguous = ambiguous or (terminal == "NAME" and token.text in candidates)
+            elif origin[0] != "_":
+                value = value[0]
+            if length:
+                del values[-length:], stack[-length:]
+            state = states[stack[-1]][origin]
+            stack.append(state)
+            values.append(value)
+        state = action
+        stack.append(state)
+        values.append(token)
+        if len(stack) > limits.NESTING:
+            raise TranslationError("brackets or statements nest deeper than the limit", token)
+    raise AssertionError("the end of the input is never shifted")
+
+
+def _children(parts: list[Any], kept: list[int]) -> Any:
+    children: list[Any] = []
+    for position in kept:
+        part = parts[position] if position >= 0 else None
+        if part.__class__ is not list:
+            children.append(part)
+        elif children:
+            children += part
+        else:
+            children = part  # Reused, so that a left-recursive list grows in linear time.
+    return children
+
+
+def _start_of(parts: list[Any], lookahead: Token) -> Span:
+    first: Any = parts
+    while first.__class__ is list:
+        first = first[0] if first else lookahead
+    return first.span if first.__class__ is Syntax else first or lookahead  # type: ignore[no-any-return]
+
+
+def _reading(terminals: Terminals, at: int, actions: dict[str, int], type_names: TypeNames) -> str:
+    """The terminal for a word that may be a type, a functional cast or an ordinary name."""
+    terminal, token = terminals[at]
+    if terminal == "NAME" and not type_names.is_type(token.text):
+        return terminal
+    readings = ["TYPE_NAME", "NAME"] if terminal == "NAME" else [terminal]
+    if terminals[at + 1][0] in ("'('", "'{'"):
+        readings.insert(1 if _opens_declarator(terminals, at + 1) else 0, "CAST_TYPE")
+    elif terminals[at + 1][0] == "':'" and terminal == "NAME":
+        readings.reverse()
+    return next((reading for reading in readings if reading in actions), terminal)
+
+
+def _opens_declarator(terminals: Terminals, at: int) -> bool:
+    """Tell the parenthesis of `int (*p)[3]` or `int (x) = 1` from that of `int(*p)`."""
+    end = at + 1
+    while terminals[end][0] in ("'*'", "'&'", "QUALIFIER", "DECLARATION_ATTRIBUTE"):
+        end += 1
+    end += terminals[end][0] == "NAME"
+    if terminals[end][0] == "'['":
+        return False
+    return terminals[end][0] == "')'" and terminals[end + 1][0] in ("'['", "'('", "'='")

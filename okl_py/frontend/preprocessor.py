@@ -1,0 +1,239 @@
+"""The C preprocessor's directives. Every token that it gives still knows where it was written."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from okl_py import limits
+from okl_py.diagnostics import Source, Span, TranslationError, did_you_mean, warn
+from okl_py.frontend import conditions, files, literals
+from okl_py.frontend.expander import Expander, Pending
+from okl_py.frontend.lexer import Directive, Token, spell, tokenize
+from okl_py.frontend.macros import parse_definition
+from okl_py.frontend.predefined import BUILT_IN_HEADERS
+from okl_py.options import Options
+
+_CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
+_MACRO_HEAD = re.compile(r"[A-Za-z_]\w*(\([\w., ]*\))?", re.ASCII)
+_OPERATORS = ("@", "_Pragma", "OKL")
+"""The first tokens of `@directive("...")`, `_Pragma("...")` and `OKL("...")`."""
+
+
+@dataclass(slots=True)
+class _Branch:
+    """An `#if` whose `#endif` is still to come."""
+
+    opening: Token
+    depth: int
+    live: bool
+    settled: bool
+    """Whether no later branch may be taken."""
+    in_else: bool = False
+
+
+class Preprocessor:
+    def __init__(self, options: Options, mode_macros: Iterable[tuple[str, str]] = ()) -> None:
+        self.inputs: dict[str, bytes | None] = {}
+        """The content of each included file, and None for each path where one was sought in vain."""
+        self._options = options
+        self._expander = Expander()
+        self._pending: Pending = []
+        self._branches: list[_Branch] = []
+        self._skipping = False
+        self._depth = 0
+        self._once: set[str] = set()
+        self._handlers: dict[str, Callable[[Token, list[Token]], None]] = {
+            "define": lambda name, line: self._expander.define(parse_definition(name, line)),
+            "undef": lambda name, line: self._expander.undefine(_macro_name(name, line)),
+            "warning": lambda name, line: warn(f"#warning {spell(line)}", name),
+            "error": _error,
+            "include": self._include,
+            "pragma": self._pragma,
+        }
+        for name, value in dict((*mode_macros, *options.defines)).items():
+            self._define(name, value)
+
+    def run(self, main: Source) -> list[Token]:
+        output: list[Token] = []
+        for name in self._options.includes:
+            folders = ["", os.path.dirname(main.name), *self._options.include_paths]
+            if not self._open_first(name, folders, None) and name not in BUILT_IN_HEADERS:
+                raise TranslationError(f"cannot find '{name}', which the property 'includes' names")
+            self._drain(output)
+        for source in (Source("<headers>", "\n".join(self._options.headers)), main):
+            self._open(source)
+            self._drain(output)
+        return output
+
+    def _define(self, name: str, value: str) -> None:
+        if not _MACRO_HEAD.fullmatch(name):
+            raise TranslationError(f"the define {name!r} is not a valid name for a macro")
+        # The value is cut into tokens by itself, so nothing in it can end the definition early.
+        tokens = tokenize(Source("<defines>", f"{name} {value}"), directives=False)
+        self._expander.define(parse_definition(tokens[0], tokens))
+
+    def _drain(self, output: list[Token]) -> None:
+        pending, expander, names = self._pending, self._expander, self._expander.names
+        while pending:
+            token = pending.pop()
+            kind = token.kind
+            if kind == "name" and token.text in names and not self._skipping:
+                if kept := expander.replace(token, pending, self._take):
+                    output.append(kept)
+            elif kind == "macro_end":
+                expander.active.discard(token.text)
+            elif kind == "file_end":
+                self._close()
+            elif isinstance(token, Directive):
+                self._obey(token)
+            elif not (token.text in _OPERATORS and self._operator(token)) and not self._skipping:
+                output.append(token)
+
+    def _take(self, pending: Pending) -> Token | None:
+        """The next token of a macro's arguments, among which there may be directives."""
+        while token := self._expander.take(pending):
+            if isinstance(token, Directive):
+                self._obey(token)
+            elif not self._skipping or token.kind == "file_end":
+                break
+        return token
+
+    def _operator(self, first: Token) -> bool:
+        """If one of `_OPERATORS` starts here, replace it by what its string spells."""
+        pending = self._pending
+        head = ["directive", "("] if first.text == "@" else ["("]
+        if [token.text for token in pending[: -len(head) - 1 : -1]] != head:
+            return False
+        del pending[-len(head) :]
+        argument, depth = [], 1
+        while (token := self._expander.take(pending)) and token.kind not in ("file_end", "directive"):
+            depth += (token.text == "(") - (token.text == ")")
+            if depth == 0:
+                break
+            argument.append(token)
+        strings = argument if self._skipping else self._expander.expand(argument)
+        if depth or not strings or any(string.kind != "string" for string in strings):
+            if self._skipping and not depth:
+                return True
+            raise TranslationError("expected a string in parentheses", first)
+        text = files.decode(b"".join(map(literals.string, strings)))
+        text = f"#pragma {text}" if first.text == "_Pragma" else text
+        spelt = tokenize(Source("<string>", text), directives=False)
+        self._expander.charge(len(spelt) + 100, first)
+        line = [first.respelt(token.kind, token.text, token.spaced) for token in spelt]
+        if first.text == "OKL":
+            pending += reversed(line)
+        elif line and line[0].text == "#":
+            pending.append(Directive(line, first.offset))
+        else:
+            raise TranslationError("the string of a @directive must start with '#'", strings[0])
+        return True
+
+    def _obey(self, directive: Directive) -> None:
+        if not directive.line:
+            return
+        name, *line = directive.line
+        if name.text in _CONDITIONALS:
+            self._conditional(name, line)
+            self._skipping = bool(self._branches) and not self._branches[-1].live
+        elif self._skipping:
+            pass
+        elif name.text in self._handlers:
+            self._handlers[name.text](name, line)
+        elif name.text == "line" or name.kind == "number":
+            self._renumber(directive, self._expander.expand(line) if name.text == "line" else directive.line)
+        else:
+            hint = did_you_mean(name.text, [*self._handlers, *_CONDITIONALS], "#")
+            raise TranslationError(f"unknown directive '#{name.text}'{hint}", name)
+
+    def _conditional(self, name: Token, line: list[Token]) -> None:
+        if name.text.startswith("if"):
+            self._branches.append(_Branch(name, self._depth, live=False, settled=self._skipping))
+        elif not self._branches or self._branches[-1].depth != self._depth:
+            raise TranslationError(f"#{name.text} without #if", name)
+        branch = self._branches[-1]
+        if name.text == "endif":
+            self._branches.pop()
+            return
+        if branch.in_else:
+            raise TranslationError(f"#{name.text} after #else", name)
+        branch.in_else = name.text == "else"
+        branch.live = not branch.settled and (branch.in_else or self._holds(name, line))
+        branch.settled |= branch.live
+
+    def _holds(self, name: Token, line: list[Token]) -> bool:
+        if name.text.endswith("def"):
+            return (_macro_name(name, line) in self._expander.names) != name.text.endswith("ndef")
+        return conditions.holds(name, self._expander.expand(line, in_condition=True))
+
+    def _pragma(self, name: Token, line: list[Token]) -> None:
+        if spell(line) == "once":
+            self._once.add(os.path.realpath(name.source.name))
+        elif line:
+            expanded = [line[0], *self._expander.expand(line[1:])] if line[0].text == "unroll" else line
+            self._pending.append(name.respelt("pragma", spell(expanded)))
+
+    def _renumber(self, directive: Directive, line: list[Token]) -> None:
+        if not line or not re.fullmatch(r"\d{1,10}", line[0].text):
+            raise TranslationError("expected a line number", directive)
+        named = len(line) > 1 and line[1].kind == "string"
+        name = files.decode(literals.string(line[1])) if named else None
+        directive.source.renumber(directive.line_end, int(line[0].text), name)
+
+    def _include(self, directive: Token, line: list[Token]) -> None:
+        if line and line[0].text[0] not in '<"':
+            line = self._expander.expand(line)
+        written = spell(line)
+        if not re.fullmatch(r'"[^"]+"|<[^<>]+>', written):
+            raise TranslationError('expected "file" or <file> after #include', directive)
+        name, quoted = written[1:-1], written[0] == '"'
+        folders = list(self._options.include_paths)
+        if quoted:
+            folders = [os.path.dirname(directive.source.name), *folders, ""]
+        if (not quoted and name in BUILT_IN_HEADERS) or self._open_first(name, folders, line[0]):
+            return
+        if not quoted:
+            self._pending.append(directive.respelt("include", written))
+        elif name not in BUILT_IN_HEADERS:
+            sought = ", ".join(dict.fromkeys(f"'{folder or '.'}'" for folder in folders))
+            raise TranslationError(f"cannot find the file '{name}' in {sought}", line[0])
+
+    def _open_first(self, name: str, folders: list[str], span: Span | None) -> bool:
+        for path in [os.path.join(folder, name) for folder in folders]:
+            if not os.path.isfile(path):
+                self.inputs[path] = None
+                continue
+            if self._depth >= limits.INCLUDE_DEPTH:
+                raise TranslationError(f"includes nest deeper than the limit of {limits.INCLUDE_DEPTH}", span)
+            data = self.inputs[path] = self.inputs.get(path) or files.read_bytes(path, span)
+            if os.path.realpath(path) not in self._once:
+                self._open(Source(path, files.decode(data), span))
+            return True
+        return False
+
+    def _open(self, source: Source) -> None:
+        tokens = tokenize(source)
+        if isinstance(source.included_at, Token):
+            self._expander.charge(max(len(tokens), len(source.text) // 16) + 50, source.included_at)
+        self._depth += 1
+        self._pending.append(Token("file_end", "", source, len(source.text), True))
+        self._pending += reversed(tokens)
+
+    def _close(self) -> None:
+        if self._branches and self._branches[-1].depth == self._depth:
+            opening = self._branches[-1].opening
+            raise TranslationError(f"#{opening.text} without #endif", opening)
+        self._depth -= 1
+
+
+def _macro_name(directive: Token, line: list[Token]) -> str:
+    if not line or line[0].kind != "name":
+        raise TranslationError(f"expected the name of a macro after #{directive.text}", directive)
+    return line[0].text
+
+
+def _error(name: Token, line: list[Token]) -> None:
+    raise TranslationError(f"#error {spell(line)}", name)

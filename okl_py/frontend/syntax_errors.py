@@ -1,0 +1,77 @@
+"""Says what is wrong when the parser meets a token that it cannot use."""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import Span, TranslationError, did_you_mean
+from okl_py.frontend import tables
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.terminals import TYPE_WORDS
+from okl_py.tree.types import PREDECLARED
+
+_CPLUSPLUS = {
+    "template": "templates", "typename": "templates", "class": "classes", "public": "classes",
+    "private": "classes", "namespace": "namespaces", "using": "'using' declarations",
+    "operator": "overloaded operators", "new": "'new' expressions", "delete": "'delete' expressions",
+    "try": "exceptions", "throw": "exceptions", "decltype": "'decltype' specifiers",
+}  # fmt: skip
+_CLOSERS = ("';'", "')'", "']'", "':'", "'('")
+
+
+def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) -> TranslationError:
+    terminal, token = terminals[at]
+    before_terminal, before = terminals[at - 1] if at else ("", token)
+    after_terminal = terminals[min(at + 1, len(terminals) - 1)][0]
+    for kind, word in (terminals[at], terminals[at - 1]):
+        if kind == "NAME" and word.text in _CPLUSPLUS:
+            return TranslationError(f"{_CPLUSPLUS[word.text]} are not part of OKL", word)
+    if terminal == "':'" and "':'" in (before_terminal, after_terminal):
+        return TranslationError("namespaces are not part of OKL", token)
+    if terminal == "STRAY":
+        return TranslationError(_stray(token.text), token)
+    if terminal == "INCLUDE":
+        return TranslationError(f"cannot find the file {token.text}", token)
+
+    def accepts(wanted: str) -> bool:
+        return _accepts(list(stack), wanted)
+
+    if terminal == "NAME" and accepts("TYPE_NAME") and after_terminal == "'('":
+        return TranslationError(f"the function '{token.text}' has no return type", token)
+    if terminal == "NAME" and (accepts("TYPE_NAME") or before_terminal == "NAME"):
+        name = token if accepts("TYPE_NAME") else before
+        if name is token or (at > 1 and terminals[at - 2][0] in ("';'", "'{'", "'}'", "'('")):
+            hint = did_you_mean(name.text, (*TYPE_WORDS, *PREDECLARED)) or "; is a define missing?"
+            return TranslationError(f"unknown type '{name.text}'{hint}", name)
+
+    found = "at the end of the input" if terminal == tables.END else f"before '{token.text[:40]}'"
+    if terminal == tables.END and accepts("'}'"):
+        return TranslationError(f"expected '}}' {found}", token)
+    if accepts("NUMBER") and not accepts("';'"):
+        return TranslationError(f"expected an expression {found}", token)
+    for closer in _CLOSERS:
+        if accepts(closer) and not accepts("TYPE_NAME") and not accepts("NAME"):
+            # What is missing belongs at the end of the last token, which may be lines above this one.
+            end = Span(" ", before.source, before.offset + len(before.text) - 1, before.expansion)
+            same_line = before.position[:2] == token.position[:2]
+            return TranslationError(f"expected {closer} {found}", token if same_line else end)
+    wanted = "a statement" if accepts("'if'") else "a type" if accepts("TYPE_NAME") else "a name"
+    return TranslationError(f"expected {wanted} {found}" if accepts("NAME") or accepts("TYPE_NAME") else f"invalid syntax {found}", token)
+
+
+def _stray(text: str) -> str:
+    if text in ("'", '"'):
+        return f"this {text} is never closed"
+    if text == "...":
+        return "functions with a variable number of arguments are not part of OKL"
+    if text == "\0":
+        return "stray NUL character; is this a binary file, or UTF-16 without a byte order mark?"
+    return f"stray {text!a} in the program"
+
+
+def _accepts(stack: list[int], terminal: str) -> bool:
+    """Whether the parser would shift `terminal`. Its table alone overstates that, being LALR."""
+    states, rules, _ = tables.load()
+    while (action := states[stack[-1]].get(terminal)) is not None and action < 0:
+        rule = rules[~action]
+        del stack[len(stack) - rule.length :]
+        stack.append(states[stack[-1]][rule.origin])
+    return action is not None

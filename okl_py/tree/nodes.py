@@ -1,0 +1,361 @@
+"""The nodes of the typed tree. Passes never change a node; they build a new one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TypeVar, dataclass_transform
+
+from okl_py.diagnostics import NOWHERE, Span
+from okl_py.tree.arithmetic import Number
+from okl_py.tree.types import PLAIN, Field, Qualifiers, Space, Type
+
+T = TypeVar("T")
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+def node(cls: type[T]) -> type[T]:
+    """Make a node class. The type checker holds it frozen; doing so at run time would triple its cost."""
+    return dataclass(slots=True, eq=False, repr=False)(cls)
+
+
+class Storage(Enum):
+    LOCAL = "local"
+    PARAMETER = "parameter"
+    SHARED = "shared"
+    EXCLUSIVE = "exclusive"
+    FILE = "file"
+    ENUMERATOR = "enumerator"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Symbol:
+    """A variable. Its identity tells it from others; printers make the names unique."""
+
+    name: str
+    type: Type
+    qualifiers: Qualifiers = PLAIN
+    storage: Storage = Storage.LOCAL
+    span: Span = NOWHERE
+    init: Expr | None = None
+    value: Number | None = None
+    """Set for a constant."""
+    modified: bool = False
+    """Whether anything but its initialiser may write to it."""
+    restrict: bool = False
+    points_into: Space | None = None
+    """What `@globalPtr` or `@shared` says of a pointer."""
+    alignment: int = 0
+    """Set if the source asks for more than the type's own."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Function:
+    name: str
+    result: Type
+    parameters: tuple[Symbol, ...]
+    span: Span = NOWHERE
+    body: Body | None = None
+    is_kernel: bool = False
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Program:
+    kernels: list[Function] = field(default_factory=list)
+    directives: list[str] = field(default_factory=list)
+    """File-scope `#include` and `#pragma` lines that are meant for the backend."""
+    foreign_names: set[str] = field(default_factory=set)
+
+
+@node
+class Node:
+    span: Span
+
+
+# Expressions. Conversions that C makes by itself have no node.
+
+
+@node
+class Expr(Node):
+    type: Type
+    value: Number | None
+    """Set for a constant expression."""
+
+
+@node
+class Literal(Expr):
+    text: str
+    """The user's spelling, or empty."""
+
+
+@node
+class String(Expr):
+    data: bytes
+
+
+@node
+class Variable(Expr):
+    symbol: Symbol
+
+
+@node
+class Unary(Expr):
+    op: str
+    operand: Expr
+
+
+@node
+class Dereference(Expr):
+    pointer: Expr
+
+
+@node
+class AddressOf(Expr):
+    """The address of an lvalue, or of a temporary copy of any other value."""
+
+    operand: Expr
+
+
+@node
+class Increment(Expr):
+    op: str
+    target: Expr
+    prefix: bool
+
+
+@node
+class Binary(Expr):
+    op: str
+    left: Expr
+    right: Expr
+
+
+@node
+class Assign(Expr):
+    op: str
+    """The operator of a compound assignment, without its `=`; empty for a plain one."""
+    target: Expr
+    source: Expr
+
+
+@node
+class Conditional(Expr):
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@node
+class Cast(Expr):
+    operand: Expr
+
+
+@node
+class Index(Expr):
+    base: Expr
+    index: Expr
+
+
+@node
+class Member(Expr):
+    base: Expr
+    field: Field
+
+
+@node
+class Call(Expr):
+    function: Function
+    arguments: tuple[Expr, ...]
+
+
+@node
+class Builtin(Expr):
+    """A call of the math library, or of an operation that each dialect spells in its own way."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+
+
+@node
+class Foreign(Expr):
+    """A name that only the backend's compiler knows, and its arguments if it is called."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+    called: bool
+
+
+@node
+class Braces(Expr):
+    """An aggregate's value: one item for each leading element or field, the rest being zero."""
+
+    items: tuple[Expr, ...]
+
+
+# Statements.
+
+
+@node
+class Stmt(Node):
+    pass
+
+
+Body = tuple[Stmt, ...]
+
+
+@node
+class Attribute(Node):
+    name: str
+    arguments: tuple[Expr | Attribute, ...] = ()
+    keywords: tuple[tuple[str, Expr], ...] = ()
+
+
+@node
+class Block(Stmt):
+    body: Body
+
+
+@node
+class Declare(Stmt):
+    symbol: Symbol
+    init: Expr | None = None
+
+
+@node
+class Evaluate(Stmt):
+    expr: Expr
+
+
+@node
+class If(Stmt):
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@node
+class Loop(Stmt):
+    """`for`, `while` (no `init`, no `step`) or `do` (`tests_first` is false)."""
+
+    init: Body
+    condition: Expr | None
+    step: Expr | None
+    body: Body
+    tests_first: bool = True
+    pragmas: tuple[str, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+
+
+@node
+class Switch(Stmt):
+    subject: Expr
+    body: Body
+
+
+@node
+class Case(Stmt):
+    value: int | None
+    """None for `default`."""
+
+
+@node
+class Label(Stmt):
+    name: str
+
+
+@node
+class Goto(Stmt):
+    label: str
+
+
+@node
+class Break(Stmt):
+    pass
+
+
+@node
+class Continue(Stmt):
+    pass
+
+
+@node
+class Return(Stmt):
+    expr: Expr | None = None
+
+
+@node
+class Pragma(Stmt):
+    text: str
+
+
+@node
+class Asm(Stmt):
+    """`pieces` is the statement's text, cut where each operand stands."""
+
+    pieces: tuple[str, ...]
+    operands: tuple[Expr, ...]
+    outputs: int
+
+
+@node
+class Atomic(Stmt):
+    op: str
+    target: Expr
+    operand: Expr
+
+
+@node
+class Barrier(Stmt):
+    scope: str = "block"
+    """`warp`, `block` or `cluster`."""
+    fences: frozenset[Space] = frozenset({Space.SHARED, Space.GLOBAL})
+    reason: str = ""
+    """The hazard for which the compiler added it; empty if the user wrote it."""
+
+
+class Level(Enum):
+    OUTER = "outer"
+    INNER = "inner"
+
+
+@node
+class ParallelLoop(Stmt):
+    """Runs `body` with `iterator = start + step * position`, for each position below `count`.
+
+    `count` is `distance / stride` rounded up, and is negative or zero for an empty loop. In a tile,
+    `count` is the tile's size, and positions from `limit` on are past the end of the tiled range.
+    """
+
+    level: Level
+    axis: int | None
+    """None until the axes are numbered."""
+    iterator: Symbol
+    start: Expr
+    step: Expr
+    distance: Expr
+    stride: Expr
+    count: Expr
+    body: Body
+    limit: Expr | None = None
+    requires: tuple[Require, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    from_tile: bool = False
+
+
+@node
+class Require(Stmt):
+    """Host code that refuses the launch unless `condition` holds. Each `{}` in `message` takes a value."""
+
+    condition: Expr
+    message: str
+    values: tuple[Expr, ...] = ()
+
+
+@node
+class Launch(Stmt):
+    """Host code that starts a device kernel on a grid that is not empty."""
+
+    kernel: str
+    grid: tuple[Expr, ...]
+    block: tuple[Expr, ...]
+    arguments: tuple[Expr, ...]

@@ -1,0 +1,163 @@
+"""Visiting and rewriting trees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any, TypeVar
+
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+
+N = TypeVar("N", bound=n.Node)
+_EXPRESSION_FIELDS = ("Expr", "Expr | None", "tuple[Expr, ...]")
+
+
+@cache
+def _child_fields(cls: type[n.Node]) -> tuple[str, ...]:
+    return tuple(f.name for f in fields(cls) if f.type in (*_EXPRESSION_FIELDS, "Body"))
+
+
+@cache
+def _body_fields(cls: type[n.Node]) -> tuple[str, ...]:
+    return tuple(f.name for f in fields(cls) if f.type == "Body")
+
+
+def children(node: n.Node) -> list[Any]:
+    found: list[Any] = []
+    for name in _child_fields(node.__class__):
+        child = getattr(node, name)
+        if child.__class__ is tuple:
+            found += child
+        elif child is not None:
+            found.append(child)
+    return found
+
+
+def walk(*roots: n.Node) -> Iterator[n.Node]:
+    """Every node, parents first and in source order. It does not follow calls."""
+    stack = list(reversed(roots))
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += reversed(children(node))
+
+
+def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
+    """Every node of the roots, and of each function that they reach."""
+    pending, seen = [roots], set()
+    while pending:
+        for node in walk(*pending.pop()):
+            yield node
+            if isinstance(node, n.Call) and node.function not in seen:
+                seen.add(node.function)
+                pending.append(node.function.body or ())
+
+
+def substatements(statement: n.Stmt) -> list[n.Stmt]:
+    return [inner for name in _body_fields(statement.__class__) for inner in getattr(statement, name)]
+
+
+def statements(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
+    """Every statement, parents first and in source order."""
+    stack = list(body)[::-1]
+    while stack:
+        statement = stack.pop()
+        yield statement
+        if _body_fields(statement.__class__):
+            stack += reversed(substatements(statement))
+
+
+def expressions(statement: n.Stmt) -> list[n.Expr]:
+    """The expressions that a statement evaluates itself, not through a statement within it."""
+    return [child for child in children(statement) if isinstance(child, n.Expr)]
+
+
+def parallel_loops(body: Iterable[n.Stmt], level: n.Level | None = None) -> list[n.ParallelLoop]:
+    return [s for s in statements(body) if isinstance(s, n.ParallelLoop) and level in (None, s.level)]
+
+
+def symbols_in(*roots: n.Node) -> dict[n.Symbol, None]:
+    """The variables that are mentioned, as a set in order of first use."""
+    return {node.symbol: None for node in walk(*roots) if isinstance(node, n.Variable)}
+
+
+def declared_in(body: Iterable[n.Stmt]) -> set[n.Symbol]:
+    found = [s for s in statements(body) if isinstance(s, n.Declare | n.ParallelLoop)]
+    return {s.symbol if isinstance(s, n.Declare) else s.iterator for s in found}
+
+
+def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[n.Stmt]:
+    """The `break` or `continue` statements that belong to the loop around `body`."""
+    found = []
+    for statement in body:
+        if isinstance(statement, kind):
+            found.append(statement)
+        elif isinstance(statement, n.If | n.Block) or (isinstance(statement, n.Switch) and kind is n.Continue):
+            found += jumps_out(substatements(statement), kind)
+    return found
+
+
+def map_bodies(statement: N, function: Callable[[n.Body], n.Body]) -> N:
+    """The statement with `function` applied to each list of statements that it holds."""
+    changes = {}
+    for name in _body_fields(statement.__class__):
+        old = getattr(statement, name)
+        if old and (new := function(old)) != old:
+            changes[name] = new
+    return replace(statement, **changes) if changes else statement  # type: ignore[arg-type]
+
+
+def map_statements(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body:
+    """Replace each statement, innermost first, by the statements that `function` gives for it."""
+
+    def mapped(body: n.Body) -> n.Body:
+        return tuple([new for old in body for new in function(map_bodies(old, mapped))])
+
+    return mapped(body)
+
+
+def map_children(node: N, function: Callable[[Any], Any]) -> N:
+    """The node with `function` applied to each child, and with its constant value worked out again."""
+    changes = {}
+    for name in _child_fields(node.__class__):
+        old = getattr(node, name)
+        if old is not None:
+            new = tuple([function(item) for item in old]) if old.__class__ is tuple else function(old)
+            if new != old:
+                changes[name] = new
+    return _refolded(replace(node, **changes)) if changes else node  # type: ignore[arg-type, no-any-return]
+
+
+def _refolded(node: Any) -> Any:
+    match node:
+        case n.Unary():
+            return build.unary(node.op, node.operand, node.span)
+        case n.Binary():
+            return build.binary(node.op, node.left, node.right, node.span)
+        case n.Conditional():
+            return build.conditional(node.condition, node.then, node.otherwise, node.span)
+        case n.Cast():
+            return build.cast(node.operand, node.type, node.span)
+        case n.Builtin():
+            return build.builtin(node.name, node.type, *node.arguments, span=node.span)
+    return node
+
+
+def rewrite(root: N, replacement: Callable[[n.Node], n.Node | None]) -> N:
+    """Replace each node for which `replacement` gives one, and look inside the others."""
+
+    def visit(node: Any) -> Any:
+        return replacement(node) or map_children(node, visit)
+
+    return visit(root)  # type: ignore[no-any-return]
+
+
+def rewrite_body(body: n.Body, replacement: Callable[[n.Node], n.Node | None]) -> n.Body:
+    return tuple([rewrite(statement, replacement) for statement in body])
+
+
+def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node | None]:
+    """A replacement for `rewrite` that puts an expression in the place of each variable given."""
+    return lambda node: values.get(node.symbol) if isinstance(node, n.Variable) else None
