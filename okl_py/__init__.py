@@ -1,0 +1,63 @@
+"""A compiler and runtime for OKL, the OCCA kernel language. docs/api.md is the reference."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from okl_py.diagnostics import (
+    BuildError,
+    CheckError,
+    DeviceError,
+    LaunchError,
+    OklError,
+    OklWarning,
+    TranslationError,
+)
+from okl_py.version import __version__
+
+if TYPE_CHECKING:
+    from okl_py.runtime.default import (
+        build_kernel,
+        build_kernel_from_string,
+        buildKernel,
+        buildKernelFromString,
+        get_device,
+        set_device,
+    )
+    from okl_py.runtime.device import Device
+    from okl_py.runtime.kernel import Kernel
+    from okl_py.runtime.memory import Memory
+    from okl_py.runtime.streams import Stream, StreamTag
+    from okl_py.translation import Translation, translate, translate_file
+    from okl_py.tuning.tuner import TunedKernel, tune
+
+# Translating needs no NumPy, and running a cached kernel needs no parser, so neither is imported until used.
+_HOMES = {
+    "runtime.default": "build_kernel build_kernel_from_string buildKernel buildKernelFromString get_device set_device",
+    "runtime.device": "Device",
+    "runtime.kernel": "Kernel",
+    "runtime.memory": "Memory",
+    "runtime.streams": "Stream StreamTag",
+    "translation": "Translation translate translate_file",
+    "tuning.tuner": "TunedKernel tune",
+}
+
+__all__ = [
+    "BuildError", "CheckError", "Device", "DeviceError", "Kernel", "LaunchError", "Memory", "OklError",
+    "OklWarning", "Stream", "StreamTag", "Translation", "TranslationError", "TunedKernel", "__version__",
+    "buildKernel", "buildKernelFromString", "build_kernel", "build_kernel_from_string", "get_device",
+    "set_device", "translate", "translate_file", "tune",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            globals()[name] = getattr(import_module(f"okl_py.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'okl_py' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

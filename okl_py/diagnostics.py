@@ -175,7 +175,8 @@ class OklWarning(UserWarning):
 
 
 def warn(message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
-    warnings.warn(render("warning", message, span, notes), OklWarning, stacklevel=2)
+    """The text has its own place in the source, so none in Python is given."""
+    warnings.warn_explicit(render("warning", message, span, notes), OklWarning, "okl_py", 0)
 
 
 def did_you_mean(word: str, candidates: Iterable[str], prefix: str = "") -> str:

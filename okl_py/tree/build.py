@@ -23,6 +23,7 @@ from okl_py.tree.types import (
     Field,
     Pointer,
     Qualifiers,
+    Record,
     Scalar,
     Type,
     common,
@@ -174,6 +175,13 @@ def converted(expr: n.Expr, type: Type) -> n.Expr:
     return n.Literal(expr.span, type, result.value, "") if simple and type.size >= 4 else result
 
 
+def zero(type: Type, span: Span) -> n.Expr:
+    """Zero, the null pointer, or an aggregate of those."""
+    if isinstance(type, Array | Record):
+        return n.Braces(span, type, None, ())
+    return converted(ZERO, type) if isinstance(type, Scalar) else n.Literal(span, type, 0, "")
+
+
 def folded(expr: n.Expr) -> n.Expr:
     return expr if expr.value is None else literal(expr.value, promoted(expr.type), expr.span)
 
@@ -197,6 +205,11 @@ def multiply(left: n.Expr, right: n.Expr) -> n.Expr:
     if left.value == 1 or right.value == 1:
         return converted(right if left.value == 1 else left, result.type)
     return folded(result)
+
+
+def product(*factors: n.Expr) -> n.Expr:
+    """Of sizes, as a `long`."""
+    return reduce(multiply, factors[1:], converted(factors[0], LONG))
 
 
 def divide_up(dividend: n.Expr, divisor: n.Expr) -> n.Expr:
@@ -240,6 +253,5 @@ def when(condition: n.Expr, body: n.Body, span: Span = NOWHERE) -> n.Body:
 def counted(counter: n.Symbol, count: n.Expr, body: n.Body, span: Span = NOWHERE, *pragmas: str) -> n.Loop:
     """`for (counter = 0; counter < count; ++counter) body`"""
     use = variable(counter)
-    counter.modified = True
     step = n.Increment(span, counter.type, None, "++", use, True)
     return n.Loop(span, (n.Declare(span, counter, ZERO),), binary("<", use, count), step, body, True, pragmas)

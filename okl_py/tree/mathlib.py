@@ -63,8 +63,12 @@ ON_HOST: dict[str, Callable[..., Any]] = {
     "max": max,
     "abs": abs,
     "distance": lambda start, end: min(max(end - start, -(2**62)), 2**62),
+    "ceil_log2": lambda divisor: (divisor - 1).bit_length(),
+    "reciprocal": lambda divisor: -(-(1 << (63 + (divisor - 1).bit_length())) // divisor),
+    "high_product": lambda a, b: a * b >> 64,
 }
-"""`distance` is the compiler's own: the difference of two unsigned longs, saturated to fit a long."""
+"""The last four are the compiler's own. `distance` is the difference of two unsigned longs, saturated to fit
+a long. For n below 2**63, `high_product(2 * n, reciprocal(d)) >> ceil_log2(d)` is n / d."""
 for _name in ("frexp", "modf", "nextafter"):  # Python's differ from C's, or only know doubles.
     del ON_HOST[_name]
 

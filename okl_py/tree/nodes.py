@@ -40,13 +40,17 @@ class Symbol:
     init: Expr | None = None
     value: Number | None = None
     """Set for a constant."""
-    modified: bool = False
-    """Whether anything but its initialiser may write to it."""
+    writes: int = 0
+    """How many places, its initialiser aside, may write to it. Taking its address counts."""
     restrict: bool = False
     points_into: Space | None = None
     """What `@globalPtr` or `@shared` says of a pointer."""
     alignment: int = 0
     """Set if the source asks for more than the type's own."""
+
+    @property
+    def modified(self) -> bool:
+        return self.writes > 0
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -62,6 +66,7 @@ class Function:
 @dataclass(slots=True, eq=False, repr=False)
 class Program:
     kernels: list[Function] = field(default_factory=list)
+    helpers: list[Function] = field(default_factory=list)
     directives: list[str] = field(default_factory=list)
     """File-scope `#include` and `#pragma` lines that are meant for the backend."""
     foreign_names: set[str] = field(default_factory=set)
@@ -219,6 +224,10 @@ class Block(Stmt):
 class Declare(Stmt):
     symbol: Symbol
     init: Expr | None = None
+    axes: tuple[int, ...] | None = None
+    """For a variable with a value for each position in the block, the axes along which it has one."""
+    final: bool = False
+    """Whether to call it const, although its symbol is not."""
 
 
 @node
@@ -244,6 +253,8 @@ class Loop(Stmt):
     tests_first: bool = True
     pragmas: tuple[str, ...] = ()
     attributes: tuple[Attribute, ...] = ()
+    independent: bool = False
+    """Whether no iteration touches memory that another writes."""
 
 
 @node
@@ -302,6 +313,8 @@ class Atomic(Stmt):
     op: str
     target: Expr
     operand: Expr
+    space: Space | None = None
+    """That of the target, on a backend that needs to know."""
 
 
 @node

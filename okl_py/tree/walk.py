@@ -161,3 +161,8 @@ def rewrite_body(body: n.Body, replacement: Callable[[n.Node], n.Node | None]) -
 def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node | None]:
     """A replacement for `rewrite` that puts an expression in the place of each variable given."""
     return lambda node: values.get(node.symbol) if isinstance(node, n.Variable) else None
+
+
+def holds_parallel_loop(statement: n.Stmt) -> bool:
+    """Whether a statement is a parallel loop, or has one inside."""
+    return any(isinstance(inner, n.ParallelLoop) for inner in statements([statement]))

@@ -9,7 +9,8 @@ from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree.nodes import Program
 
 
-def check(unit: Syntax) -> Program:
+def check(unit: Syntax, only_kernel: str | None = None) -> Program:
+    """With `only_kernel`, the bodies of all other kernels are passed over."""
     items = _file_scope_items(unit)
     defined = [unwrap_declarator(item.children[0].children[1])[0] for item in items if is_rule(item, "function")]  # type: ignore[union-attr]
     context = Context(expressions.expression, {name.text for name in defined if name})
@@ -18,7 +19,7 @@ def check(unit: Syntax) -> Program:
             context.program.directives.append(f"#{item.kind} {item.text}")
             context.has_foreign_header |= item.kind == "include"
         elif item.rule == "function":
-            statements.function_definition(context, item)
+            statements.function_definition(context, item, only_kernel)
         else:
             declarations.declaration(context, item)
     return context.program

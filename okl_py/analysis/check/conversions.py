@@ -12,17 +12,13 @@ def is_null(expr: n.Expr) -> bool:
     return expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
 
 
-def null(type: Type, span: Span) -> n.Expr:
-    return n.Literal(span, type, 0, "")
-
-
 def assignable(expr: n.Expr, type: Type) -> n.Expr:
     """Check that C converts `expr` to `type` by itself, and add a cast where C++ would not."""
     source = build.decayed(expr)
     if (isinstance(source, Scalar) and isinstance(type, Scalar)) or UNKNOWN in (source, type):
         return expr
     if isinstance(type, Pointer) and is_null(expr):
-        return null(type, expr.span)
+        return build.zero(type, expr.span)
     if isinstance(type, Pointer) and isinstance(source, Pointer):
         lost = source.qualifiers - type.qualifiers
         if source.target == type.target or VOID in (source.target, type.target):
@@ -62,14 +58,14 @@ def writable(place: n.Expr, span: Span) -> n.Expr:
     if "const" in build.qualifiers_of(place):
         raise TranslationError(f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span)
     if symbol:
-        symbol.modified = True
+        symbol.writes += 1
     return place
 
 
 def address(place: n.Expr, span: Span) -> n.Expr:
     """Take an address, through which the variable may then change."""
     if (symbol := owner(place)) and "const" not in symbol.qualifiers:
-        symbol.modified = True
+        symbol.writes += 1
     return build.address_of(place, span)
 
 

@@ -85,7 +85,7 @@ def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syn
     constant = symbol.qualifiers == t.CONST and isinstance(symbol.type, t.Scalar)
     if constant and value is not None and value.value is not None:
         symbol.value = convert(value.value, symbol.type)  # type: ignore[arg-type]
-    symbol.modified |= isinstance(symbol.type, t.Array | t.Record) and "const" not in symbol.qualifiers
+    symbol.writes += isinstance(symbol.type, t.Array | t.Record) and "const" not in symbol.qualifiers
     return symbol
 
 
@@ -181,6 +181,6 @@ def _parameter(context: Context, syntax: Syntax, of_kernel: bool) -> n.Symbol | 
     named.declared = declared
     symbol = _symbol(context, named, n.Storage.PARAMETER)
     typenames.require_complete(symbol.type, f"the parameter '{symbol.name}'", named.span)
-    symbol.modified = isinstance(symbol.type, t.Record) and "const" not in symbol.qualifiers
+    symbol.writes += isinstance(symbol.type, t.Record) and "const" not in symbol.qualifiers
     _state_space(symbol, named)
     return symbol

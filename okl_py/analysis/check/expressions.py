@@ -42,7 +42,7 @@ def _name(context: Context, name: Token) -> n.Expr:
     if name.text in ("true", "false"):
         return n.Literal(name, t.BOOL, int(name.text == "true"), name.text)
     if name.text == "nullptr":
-        return conversions.null(t.Pointer(t.VOID), name)
+        return build.zero(t.Pointer(t.VOID), name)
     if name.text.startswith(_BACKEND_NAMES) or context.has_foreign_header:
         context.program.foreign_names.add(name.text)
         return n.Foreign(name, t.UNKNOWN, None, name.text, (), False)
@@ -196,7 +196,7 @@ def _cast(context: Context, syntax: Syntax) -> n.Expr:
 def _convert(operand: n.Expr, type: t.Type, span: Span) -> n.Expr:
     source = build.decayed(operand)
     if isinstance(type, t.Pointer) and conversions.is_null(operand):
-        return conversions.null(type, span)
+        return build.zero(type, span)
     if isinstance(type, t.Record) and source is type:
         return operand
     numbers = isinstance(source, t.Scalar) and isinstance(type, t.Scalar)

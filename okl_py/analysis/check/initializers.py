@@ -43,16 +43,10 @@ class _Aggregate:
 
     def finish(self, span: Span) -> n.Expr:
         length = max(self.items, default=-1) + 1
-        given = [self.items.get(at) or zero(self.type_at(at), span) for at in range(length)]
+        given = [self.items.get(at) or build.zero(self.type_at(at), span) for at in range(length)]
         items = [item.finish(span) if isinstance(item, _Aggregate) else item for item in given]
         type = Array(self.type.element, self.type.length or length) if isinstance(self.type, Array) else self.type
         return n.Braces(span, type, None, tuple(items))
-
-
-def zero(type: Type, span: Span) -> n.Expr:
-    if isinstance(type, Array | Record):
-        return n.Braces(span, type, None, ())
-    return build.converted(build.ZERO, type) if isinstance(type, Scalar) else conversions.null(type, span)
 
 
 def initializer(context: Context, syntax: Syntax | Token, type: Type) -> n.Expr:
@@ -67,7 +61,7 @@ def braced(context: Context, items: list[Syntax | Token], type: Type, span: Span
     if not isinstance(type, Array | Record):
         if len(items) > 1 or (items and is_rule(items[0], "designated")):
             raise TranslationError(f"too many initialisers for '{type}'", span)
-        return _item(initializer(context, items[0], type), type) if items else zero(type, span)
+        return _item(initializer(context, items[0], type), type) if items else build.zero(type, span)
     if isinstance(type, Record) and not type.fields:
         raise TranslationError(f"'{type}' is incomplete", span)
     path = [_Aggregate(type)]

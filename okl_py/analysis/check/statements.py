@@ -18,7 +18,7 @@ Statements = list[n.Stmt]
 _LOOP_PRAGMAS = ("unroll", "nounroll", "ivdep", "simd", "omp simd", "GCC unroll", "GCC ivdep", "clang loop")
 
 
-def function_definition(context: Context, syntax: Syntax) -> None:
+def function_definition(context: Context, syntax: Syntax, only_kernel: str | None) -> None:
     head, block = syntax.children
     named = typenames.declarator(context, typenames.specifiers(context, head.children[0]), head.children[1], head.span)
     if named.parameters is None:
@@ -28,10 +28,10 @@ def function_definition(context: Context, syntax: Syntax) -> None:
         raise TranslationError(f"'{function.name}' is already defined", named.span, [("here", function.span)])
     context.function = function
     with context.inside(scope):
-        function.body = _Body(context, function).check(block)
+        skipped = function.is_kernel and only_kernel not in (None, function.name)
+        function.body = () if skipped else _Body(context, function).check(block)
     context.function = None
-    if function.is_kernel:
-        context.program.kernels.append(function)
+    (context.program.kernels if function.is_kernel else context.program.helpers).append(function)
 
 
 class _Body:

@@ -1,0 +1,156 @@
+"""Integer expressions as sums of terms, so that they can be compared and unknown terms can cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import BOOL, LONG, Array
+
+
+@dataclass(eq=False, slots=True)
+class Term:
+    """An expression that is not a sum. Equal expressions share one term."""
+
+    expr: n.Expr
+    symbols: frozenset[n.Symbol]
+    pure: bool
+    """False if it reads memory or calls a function, so that its value is more than its symbols'."""
+
+
+@dataclass(slots=True)
+class Linear:
+    terms: dict[Term, int]
+    constant: int = 0
+
+    def plus(self, other: Linear, factor: int = 1) -> Linear:
+        return Linear(dict(self.terms), self.constant).absorb(other, factor)
+
+    def absorb(self, other: Linear, factor: int) -> Linear:
+        for term, coefficient in other.terms.items():
+            self.terms[term] = self.terms.get(term, 0) + factor * coefficient
+            if not self.terms[term]:
+                del self.terms[term]
+        self.constant += factor * other.constant
+        return self
+
+    def without(self, *terms: Term) -> Linear:
+        return Linear({term: factor for term, factor in self.terms.items() if term not in terms}, self.constant)
+
+    @property
+    def value(self) -> int | None:
+        return None if self.terms else self.constant
+
+    @property
+    def key(self) -> Hashable:
+        return frozenset(self.terms.items()), self.constant
+
+    def depends_only_on(self, symbols: Collection[n.Symbol]) -> bool:
+        return all(term.pure and all(symbol in symbols for symbol in term.symbols) for term in self.terms)
+
+    def expression(self) -> n.Expr:
+        """The sum, as a `long`."""
+        total = build.literal(0, LONG)
+        for term, factor in sorted(self.terms.items(), key=lambda item: item[1] < 0):
+            product = build.multiply(build.literal(abs(factor)), build.converted(term.expr, LONG))
+            total = (build.add if factor > 0 else build.subtract)(total, product)
+        return build.add(total, build.literal(self.constant))
+
+
+class Algebra:
+    """Gives expressions their linear forms, seeing through variables that are only ever initialised.
+
+    `host` holds the variables of the host code, none of which changes while a nest runs.
+    """
+
+    def __init__(self, host: Collection[n.Symbol]) -> None:
+        self._host = host
+        self._terms: dict[Hashable, Term] = {}
+        self._definitions: dict[n.Symbol, Linear] = {}
+
+    def term(self, symbol: n.Symbol) -> Term:
+        if symbol not in self._terms:
+            self._terms[symbol] = Term(build.variable(symbol), frozenset({symbol}), True)
+        return self._terms[symbol]
+
+    def define_iterator(self, loop: n.ParallelLoop, position: Term) -> None:
+        """Let a loop's iterator stand for `start + step * position`, if the step is constant."""
+        if (step := self.of(loop.step).value) is not None:
+            self._definitions[loop.iterator] = self.of(loop.start).plus(Linear({position: step}))
+
+    def of(self, expr: n.Expr) -> Linear:
+        total = Linear({})
+        self._add(expr, 1, total)
+        return total
+
+    def _add(self, expr: n.Expr, factor: int, total: Linear) -> None:
+        if not expr.type.is_integer:
+            total.absorb(self._opaque(expr), factor)
+        elif expr.value is not None:
+            total.constant += factor * int(expr.value)
+        elif isinstance(expr, n.Variable):
+            total.absorb(self._variable(expr.symbol), factor)
+        elif isinstance(expr, n.Binary) and expr.op in ("+", "-") and expr.left.type.is_integer:
+            self._add(expr.left, factor, total)
+            self._add(expr.right, factor if expr.op == "+" else -factor, total)
+        elif isinstance(expr, n.Builtin) and expr.name == "distance":
+            self._add(expr.arguments[1], factor, total)
+            self._add(expr.arguments[0], -factor, total)
+        elif isinstance(expr, n.Unary) and expr.op in ("+", "-"):
+            self._add(expr.operand, factor if expr.op == "+" else -factor, total)
+        elif isinstance(expr, n.Cast) and _keeps_bits(expr):
+            self._add(expr.operand, factor, total)
+        else:
+            total.absorb(self._opaque(expr), factor)
+
+    def _variable(self, symbol: n.Symbol) -> Linear:
+        if symbol not in self._definitions:
+            self._definitions[symbol] = Linear({self.term(symbol): 1})
+            if symbol.init is not None and not symbol.modified and symbol.storage is n.Storage.LOCAL:
+                form = self.of(build.converted(symbol.init, symbol.type))
+                fixed = () if symbol in self._host else self._host
+                if all(t.pure and all(not s.modified or s in fixed for s in t.symbols) for t in form.terms):
+                    self._definitions[symbol] = form
+        return self._definitions[symbol]
+
+    def _opaque(self, expr: n.Expr) -> Linear:
+        if isinstance(expr, n.Variable):
+            return Linear({self.term(expr.symbol): 1})
+        operands = walk.children(expr)
+        forms = [self.of(operand) if operand.value is None or operand.type.is_integer else Linear({}) for operand in operands]
+        if isinstance(expr, n.Binary) and expr.type.is_integer and expr.op in ("*", "<<"):
+            left, right = forms
+            if right.value is not None and (expr.op == "*" or 0 <= right.value < 63):
+                return Linear({}).absorb(left, right.value if expr.op == "*" else 1 << right.value)
+            if left.value is not None and expr.op == "*":
+                return Linear({}).absorb(right, left.value)
+        if operands and expr.type.is_integer and not any(form.terms for form in forms):
+            known = {old: _as_literal(old, form) for old, form in zip(operands, forms, strict=True)}
+            if (value := walk.map_children(expr, known.__getitem__).value) is not None:
+                return Linear({}, int(value))
+        terms = [term for form in forms for term in form.terms]
+        pure = _is_pure(expr) and all(term.pure for term in terms)
+        identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
+        operand_keys = [(operand.type, operand.value, form.key) for operand, form in zip(operands, forms, strict=True)]
+        key = (type(expr), identity, expr.type, expr.value, *operand_keys) if pure else expr
+        if key not in self._terms:
+            self._terms[key] = Term(expr, frozenset().union(*[term.symbols for term in terms]), pure)
+        return Linear({self._terms[key]: 1})
+
+
+def _as_literal(expr: n.Expr, form: Linear) -> n.Expr:
+    return expr if expr.value is not None else build.converted(build.literal(form.constant), expr.type)
+
+
+def _keeps_bits(cast: n.Cast) -> bool:
+    return cast.operand.type.is_integer and cast.type.size >= cast.operand.type.size and cast.type is not BOOL
+
+
+def _is_pure(expr: n.Expr) -> bool:
+    if isinstance(expr, n.Builtin):
+        return expr.name != "printf"
+    if isinstance(expr, n.Index):
+        return isinstance(expr.base.type, Array) and "const" in build.qualifiers_of(expr)
+    return isinstance(expr, n.Literal | n.Unary | n.Binary | n.Conditional | n.Cast | n.Member)

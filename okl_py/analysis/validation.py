@@ -1,0 +1,113 @@
+"""The rules of OKL that C's own do not cover, as small named checks."""
+
+from __future__ import annotations
+
+from okl_py.analysis.accesses import OUTPUT
+from okl_py.analysis.kernel import Kernel
+from okl_py.diagnostics import TranslationError
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
+from okl_py.tree.types import Space
+
+Path = tuple[n.ParallelLoop, ...]
+_PER_BLOCK = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
+
+
+def check_helper(function: n.Function) -> None:
+    for statement in walk.statements(function.body or ()):
+        if isinstance(statement, n.Loop) and statement.attributes:
+            what, span = f"@{statement.attributes[0].name}", statement.attributes[0].span
+        elif isinstance(statement, n.Declare) and statement.symbol.storage in _PER_BLOCK:
+            what, span = f"@{statement.symbol.storage.value}", statement.span
+        elif isinstance(statement, n.Barrier):
+            what, span = "@barrier", statement.span
+        else:
+            continue
+        raise TranslationError(f"{what} belongs in a @kernel, and '{function.name}' is not one", span)
+
+
+def check_kernel(kernel: Kernel) -> None:
+    _check_placement(kernel.body, ())
+    if not kernel.nests:
+        raise TranslationError(f"the kernel '{kernel.function.name}' has no @outer loop", kernel.function.span)
+    _check_host_code(kernel)
+    for nest in kernel.nests:
+        _check_writes(kernel, nest)
+
+
+def _check_placement(body: n.Body, path: Path) -> None:
+    labels, gotos = set(), []
+    pending = list(reversed(body))
+    while pending:
+        statement = pending.pop()
+        if isinstance(statement, n.ParallelLoop):
+            _check_loop(statement, path)
+            _check_placement(statement.body, (*path, statement))
+            continue
+        pending += reversed(walk.substatements(statement))
+        if isinstance(statement, n.Label):
+            labels.add(statement.name)
+        elif isinstance(statement, n.Goto):
+            gotos.append(statement)
+        else:
+            _check_statement(statement, path)
+    for goto in gotos:
+        if goto.label not in labels:
+            raise TranslationError("goto cannot enter or leave a parallel loop", goto.span)
+
+
+def _check_statement(statement: n.Stmt, path: Path) -> None:
+    if isinstance(statement, n.Return) and path:
+        message = "return cannot leave a parallel loop, whose iterations have no order; use continue"
+        raise TranslationError(message, statement.span)
+    if isinstance(statement, n.Barrier | n.Atomic) and not path:
+        raise TranslationError(f"@{type(statement).__name__.lower()} must be inside an @outer loop", statement.span)
+    if isinstance(statement, n.Declare) and statement.symbol.storage in _PER_BLOCK:
+        if not path or any(loop.level is n.Level.INNER for loop in path):
+            what = f"@{statement.symbol.storage.value} variables"
+            raise TranslationError(f"{what} are declared inside @outer loops, outside @inner ones", statement.span)
+
+
+def _check_loop(loop: n.ParallelLoop, path: Path) -> None:
+    inner = [around for around in path if around.level is n.Level.INNER]
+    if loop.level is n.Level.INNER and not path:
+        raise TranslationError("an @inner loop needs an @outer loop around it", loop.span)
+    if loop.level is n.Level.OUTER:
+        if not all(around.from_tile for around in inner):
+            raise TranslationError("an @outer loop cannot be inside an @inner loop", loop.span)
+        if not inner and not any(isinstance(s, n.ParallelLoop) and s.level is n.Level.INNER for s in walk.statements(loop.body)):
+            raise TranslationError("an @outer loop needs an @inner loop inside it", loop.span)
+    if sum(around.level is loop.level for around in path) >= 3:
+        raise TranslationError(f"at most three @{loop.level.value} loops can nest", loop.span)
+    for case in _stray_cases(loop.body):
+        raise TranslationError("a switch cannot jump into a parallel loop", case.span)
+
+
+def _stray_cases(body: n.Body) -> list[n.Stmt]:
+    nested = [s for s in body if isinstance(s, n.If | n.Block | n.Loop)]
+    inside = [case for statement in nested for case in _stray_cases(tuple(walk.substatements(statement)))]
+    return [statement for statement in body if isinstance(statement, n.Case)] + inside
+
+
+def _check_host_code(kernel: Kernel) -> None:
+    for statement in (*kernel.host_code, *kernel.nests):
+        for access in kernel.frame.accesses(statement):
+            if access.cell.space is Space.GLOBAL and access.cell is not OUTPUT:
+                verb = "write to" if access.writes else "read"
+                message = f"this code runs on the host, which cannot {verb} the device memory '{access.cell.name}'"
+                raise TranslationError(message, access.at.span)
+
+
+def _check_writes(kernel: Kernel, nest: n.ParallelLoop) -> None:
+    iterators = {loop.iterator for loop in walk.parallel_loops([nest])}
+    for access in kernel.frame.within([nest]):
+        if not access.writes or access.cell.is_memory:
+            continue
+        name = access.cell.name
+        if access.cell.space is Space.CONSTANT:
+            raise TranslationError(f"'{name}' is read-only, as file-scope and static variables are", access.at.span)
+        if access.cell.symbol in iterators:
+            raise TranslationError(f"cannot assign to '{name}', the iterator of a parallel loop", access.at.span)
+        if access.cell.symbol in kernel.host:
+            message = f"device code cannot assign to '{name}', which belongs to the host code"
+            raise TranslationError(message, access.at.span)

@@ -1,0 +1,127 @@
+"""What generated Python launchers call: C's arithmetic, and memory for the host code's aggregates.
+
+A pointer into device memory is a plain integer, since host code never reads through one.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from functools import total_ordering
+from typing import Any
+
+from okl_py.diagnostics import LaunchError
+from okl_py.tree import arithmetic
+from okl_py.tree.arithmetic import divide, single
+from okl_py.tree.mathlib import evaluate
+
+__all__ = ["LaunchError", "divide", "evaluate", "inf", "nan", "single"]
+inf, nan = math.inf, math.nan
+Code = str | int
+"""A scalar's letter in `struct`, `P` for a pointer, or the size of an aggregate."""
+
+
+def wrap(value: int, bits: int) -> int:
+    half = 1 << (bits - 1)
+    return (value + half) % (2 * half) - half
+
+
+def checked(value: int, bits: int) -> int:
+    if -(1 << (bits - 1)) <= value < 1 << (bits - 1):
+        return value
+    raise LaunchError(f"host code or a loop bound overflows: {value} does not fit in {bits} signed bits")
+
+
+def truncate(value: float, least: int, most: int) -> int:
+    if least - 1 < value < most + 1:
+        return int(value)
+    raise LaunchError(f"host code or a loop bound converts {value} to an integer type that cannot hold it")
+
+
+def quotient(left: int, right: int) -> int:
+    if left >= 0 and right > 0:
+        return left // right
+    if right == 0:
+        raise LaunchError("host code or a loop bound divides by zero")
+    return arithmetic.quotient(left, right)
+
+
+def remainder(left: int, right: int) -> int:
+    return left - right * quotient(left, right)
+
+
+def shift(count: int, bits: int) -> int:
+    if 0 <= count < bits:
+        return count
+    raise LaunchError(f"host code or a loop bound shifts a {bits}-bit integer by {count}")
+
+
+def printf(format: str, *values: Any) -> int:
+    plain = re.sub(r"%%|(%[-+ #0-9.*]*)(?:hh|h|ll|l|z|t|j)?(p?)", lambda m: f"{m[1]}{m[2] and '#x'}" if m[1] else "%%", format)
+    text = plain % values
+    print(text, end="")
+    return len(text)
+
+
+@total_ordering
+class Address:
+    """A pointer into a variable of the host code."""
+
+    __slots__ = ("data", "offset", "pointers")
+
+    def __init__(self, data: bytearray, pointers: dict[int, Any], offset: int = 0) -> None:
+        self.data = data
+        self.pointers = pointers
+        self.offset = offset
+
+    def __add__(self, distance: int) -> Address:
+        return Address(self.data, self.pointers, self.offset + distance)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Address | int) -> Address | int:
+        return self.offset - other.offset if isinstance(other, Address) else self + -other
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Address) and self.data is other.data and self.offset == other.offset
+
+    def __lt__(self, other: Address) -> bool:
+        return self.offset < other.offset
+
+
+def _range(address: Address | int, code: Code) -> tuple[Address, slice]:
+    size = code if isinstance(code, int) else struct.calcsize(code)
+    if not isinstance(address, Address) or not 0 <= address.offset <= len(address.data) - size:
+        raise LaunchError("host code or a loop bound reads or writes outside an array")
+    return address, slice(address.offset, address.offset + size)
+
+
+def variable(size: int, *parts: tuple[int, Code, Any]) -> Address:
+    """New zeroed memory, with each part stored at its offset."""
+    address = Address(bytearray(size), {})
+    for offset, code, value in parts:
+        store(address + offset, code, value)
+    return address
+
+
+def load(address: Address, code: str) -> Any:
+    address, span = _range(address, code)
+    return address.pointers.get(span.start, 0) if code == "P" else struct.unpack(code, address.data[span])[0]
+
+
+def store(address: Address, code: Code, value: Any) -> Any:
+    address, span = _range(address, code)
+    if isinstance(code, int):
+        address.data[span] = to_bytes(value, code)
+        for at in range(0, code, 8) if isinstance(value, Address) and (value.pointers or address.pointers) else ():
+            address.pointers[span.start + at] = value.pointers.get(value.offset + at, 0)
+    elif code == "P":
+        address.pointers[span.start] = value
+    else:
+        address.data[span] = struct.pack(code, value)
+    return value
+
+
+def to_bytes(value: Address | bytes, size: int) -> bytes:
+    return value if isinstance(value, bytes) else bytes(value.data[_range(value, size)[1]])

@@ -1,0 +1,107 @@
+"""OpenCL C 1.2."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from okl_py.backends import reserved
+from okl_py.backends.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+from okl_py.tree.types import BOOL, CHAR, CONST, LONG, UCHAR, Pointer, Scalar, Space
+
+if TYPE_CHECKING:
+    from okl_py.backends.printer import Printer
+
+_FENCES = {Space.SHARED: "CLK_LOCAL_MEM_FENCE", Space.GLOBAL: "CLK_GLOBAL_MEM_FENCE"}
+_EXTENSIONS = {
+    "cl_khr_fp64": re.compile(r"\bdouble|(?<![\w.])(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?(?![\w.])"),
+    "cl_khr_int64_base_atomics": re.compile(r"\batom_"),
+}
+_COMPARE_AND_SWAP = """void {name}(volatile {space} {T} *target, const {U} operand) {{
+  volatile {space} {W} *const word = (volatile {space} {W} *) target;
+  {W} seen = {atomic}_add(word, 0), expected;
+  do {{
+    expected = seen;
+    const {T} updated = as_{t}(expected) {op} operand;
+    seen = {atomic}_cmpxchg(word, expected, as_{W}(updated));
+  }} while (seen != expected);
+}}"""
+
+
+class OpenCl(Dialect):
+    mode = "OpenCL"
+    extension = "cl"
+    reserved = reserved.OPENCL
+    cplusplus = False
+    kernel_prefix = "__kernel"
+    table_prefix = "__constant "
+    shared_prefix = "__local "
+    restrict = "restrict"
+    spaces: ClassVar = {Space.GLOBAL: "__global", Space.SHARED: "__local", Space.CONSTANT: "__constant"}
+    builtins: ClassVar = {
+        "thread_index": "get_local_id({axis})",
+        "block_index": "get_group_id({axis})",
+        "grid_extent": "get_num_groups({axis})",
+        "high_product": "mul_hi({all})",
+        "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
+    }
+
+    def __init__(self, arch: str | None = None) -> None:
+        super().__init__(Capabilities(grid_limits=(2**63 - 1,) * 3, address_spaces=True, buffers=True), arch)
+
+    def header(self, printer: Printer) -> list[str]:
+        text = printer.text_so_far()
+        return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+
+    def qualifier(self, plan: LaunchPlan) -> str:
+        if not (shape := plan.block or plan.bound):
+            return ""
+        attribute = "reqd_work_group_size" if plan.block and plan.exact else "work_group_size_hint"
+        return f"__attribute__(({attribute}({','.join(map(str, (*shape, 1, 1)[:3]))})))"
+
+    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+        """A kernel's parameter cannot be a `bool`, or point into the middle of a buffer."""
+        parameters, setup = [], []
+        for parameter in kernel.parameters:
+            if parameter in kernel.moved_pointers:
+                base = replace(parameter, name=f"{parameter.name}_buffer")
+                offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
+                assert isinstance(base.type, Pointer)
+                address = build.binary("+", build.cast(build.variable(base), replace(base.type, target=CHAR)), build.variable(offset))
+                parameters += [base, offset]
+                setup.append(n.Declare(parameter.span, parameter, build.cast(address, base.type)))
+            elif parameter.type is BOOL:
+                parameters.append(replace(parameter, name=f"{parameter.name}_byte", type=UCHAR))
+                setup.append(n.Declare(parameter.span, parameter, build.variable(parameters[-1])))
+            else:
+                parameters.append(parameter)
+        super().kernel(printer, replace(kernel, parameters=tuple(parameters), body=(*setup, *kernel.body)))
+
+    def barrier(self, barrier: n.Barrier) -> str:
+        return f"barrier({' | '.join(flag for space, flag in _FENCES.items() if space in barrier.fences)});"
+
+    def math(self, name: str, real: Scalar) -> str:
+        return name
+
+    def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
+        if call.name == "printf":  # `long` has 64 bits, and there is no `long long` or `size_t` to print.
+            arguments[0] = re.sub(r"(%%)|(%[-+ #0-9.]*)(?:ll|z|t|j)(?=[diouxX])", lambda m: m[1] or f"{m[2]}l", arguments[0])
+        return super().builtin(printer, call, arguments)
+
+    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+        type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL
+        prefix = "atomic" if type.size == 4 else "atom"
+        if is_native(atomic) and (type.size == 4 or op in "+-"):
+            value = operand if atomic.operand.type is type else f"({type}) {printer.unary_operand(atomic.operand)}"
+            return f"{prefix}_{OPERATIONS[op]}({address}, {value})"
+        name = f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        text = _COMPARE_AND_SWAP.format(
+            name=name, space=self.spaces[space], T=type, t=identifier(type), U=operand_type(atomic),
+            W="uint" if type.size == 4 else "ulong", atomic=prefix, op=op,
+        )  # fmt: skip
+        printer.require(self.function_prefix + text)
+        return f"{name}({address}, {operand})"

@@ -1,0 +1,66 @@
+"""A launch plan in words and plain data, for `okl explain` and `kernel.info`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from okl_py.backends.dialect import Dialect
+from okl_py.backends.expressions import POSTFIX
+from okl_py.backends.printer import Printer
+from okl_py.plan import CompiledKernel, LaunchPlan
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
+from okl_py.tree.types import LONG
+
+
+class _Expressions(Printer):
+    """Prints as the user would write: their names, and none of the widening that the launcher needs."""
+
+    def name_of(self, symbol: n.Symbol) -> str:
+        return symbol.name
+
+    def helper(self, function: n.Function) -> str:
+        return function.name
+
+    def _builtin(self, call: n.Builtin) -> tuple[str, int]:
+        return f"{call.name}({self.listed(call.arguments)})", POSTFIX
+
+    def plain(self, expr: n.Expr) -> str:
+        def narrowed(node: n.Node) -> n.Node | None:
+            if isinstance(node, n.Cast) and node.type is LONG and node.operand.type.is_integer:
+                return walk.rewrite(node.operand, narrowed)
+            return n.Literal(node.span, node.type, node.value, str(node.value)) if isinstance(node, n.Literal) else None
+
+        return self.text(walk.rewrite(expr, narrowed))
+
+
+def report(kernel: CompiledKernel, dialect: Dialect) -> list[dict[str, Any]]:
+    return [_nest(kernel, plan, dialect) for plan in kernel.plans]
+
+
+def _nest(kernel: CompiledKernel, plan: LaunchPlan, dialect: Dialect) -> dict[str, Any]:
+    expressions, schedule = _Expressions(dialect, n.Program()), plan.schedule
+    device_kernel = next(found for found in kernel.device_kernels if found.symbol == plan.symbol)
+    barriers = [s for s in walk.statements(device_kernel.body) if isinstance(s, n.Barrier)]
+    return {
+        "kernel": plan.kernel,
+        "nest": plan.index,
+        "symbol": plan.symbol,
+        "position": str(plan.span.position),
+        "grid": [expressions.plain(tiles) for tiles in plan.tiles],
+        "block": [expressions.plain(extent) for extent in plan.extents],
+        "constant_block": plan.block and list(plan.block),
+        "bound": plan.bound and list(plan.bound),
+        "qualifier": dialect.qualifier(plan) or None,
+        "reason": plan.reason,
+        "shared_bytes": plan.shared_bytes,
+        "barriers": [{"position": str(b.span.position), "reason": b.reason or "written in the source"} for b in barriers],
+        "schedule": {
+            "cluster": list(schedule.cluster),
+            "swizzle": schedule.swizzle,
+            "raster": schedule.raster,
+            "persistent": schedule.persistent,
+        },
+        "vectorized": plan.vectorized,
+        "unrolled": [str(span.position) for span in plan.unrolled],
+    }

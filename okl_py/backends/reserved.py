@@ -1,0 +1,35 @@
+"""Words that are ordinary names in OKL, but keywords, macros or builtins to some backend."""
+
+from __future__ import annotations
+
+import re
+
+from okl_py.tree.mathlib import SIGNATURES
+from okl_py.tree.types import PREDECLARED
+
+_EVERYWHERE = """min max abs printf main assert errno stdin stdout stderr linux unix NULL EOF INFINITY NAN HUGE_VAL
+    HUGE_VALF MAXFLOAT true false typeof offsetof"""
+_CPLUSPLUS = """alignas alignof and bitand bitor catch char8_t char16_t char32_t class co_await co_return co_yield compl
+    concept consteval constinit decltype delete dynamic_cast explicit export friend mutable namespace new noexcept
+    not nullptr operator or private protected public requires static_assert std template this thread_local throw try
+    typeid typename using virtual wchar_t xor"""
+_CUDA = "threadIdx blockIdx blockDim gridDim warpSize dim3 atomicAdd atomicAnd atomicOr atomicXor atomicCAS"
+_OPENCL = """kernel global local constant private generic read_only write_only read_write uniform pipe half quad
+    complex imaginary vec_step barrier mem_fence mul_hi event_t sampler_t queue_t ndrange_t clk_event_t reserve_id_t
+    dot cross length distance normalize clamp mix step smoothstep sign degrees radians select any all mad fract
+    rotate shuffle shuffle2 popcount clz ctz hadd rhadd upsample bitselect prefetch pown powr rootn nan
+    mad24 mul24 isequal isless isgreater isordered maxmag minmag"""
+
+EVERYWHERE = frozenset([*_EVERYWHERE.split(), *PREDECLARED, *SIGNATURES, *(f"{name}f" for name in SIGNATURES)])
+CPLUSPLUS = EVERYWHERE | frozenset(_CPLUSPLUS.split())
+CUDA = CPLUSPLUS | frozenset(_CUDA.split())
+OPENCL = EVERYWHERE | frozenset(_OPENCL.split())
+
+PATTERN = re.compile(
+    r"__\w*|_[A-Z]\w*|_occa_\w*|okl_\w*[^_]"
+    r"|(CLK|CL|FLT|DBL|FP|HIP|CUDA|M)_[A-Z0-9_]*[A-Z0-9]|hip(Thread|Block|Grid)\w+_[xyz]"
+    r"|(u?(char|short|int|long)|longlong|float|double|half|bool)(1|2|3|4|8|16)"
+    r"|get_(global|local|group|num|work)_[a-z]+|image\dd\w*_t|(atomic|atom)_(add|sub|and|or|xor|cmpxchg|int|long)"
+    r"|as_(u?int|u?long|float|double)"
+)
+"""Families of names that backends and this compiler keep for themselves."""

@@ -1,0 +1,65 @@
+"""Lowers a nest for a CPU: threads share out the tiles, and `@inner` loops stay loops, for SIMD."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis.accesses import OUTPUT, Frame
+from okl_py.analysis.scratch import scratch_writes
+from okl_py.passes.grid import Geometry
+from okl_py.passes.lowering import Lowering
+from okl_py.passes.positions import PerPosition
+from okl_py.plan import Capabilities
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Space
+
+
+def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, target: Capabilities, simd: bool) -> n.Body:
+    axes = [loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.OUTER)]
+    axes = list(dict.fromkeys(axes))
+    counters = [n.Symbol(f"tile_{name}", loops.position_type(tiles), writes=1) for name, tiles in zip(loops.AXES, geometry.tiles, strict=True)]
+    contended = {Space.GLOBAL} if target.concurrent_tiles else set()
+    lowering = _Loops(frame, geometry, [build.variable(counter) for counter in counters], contended)
+    lowering.simd, lowering.keeps_barriers = simd, target.instrumented
+    lowering.storage = PerPosition(nest, geometry.block, positions_last=simd)
+    body = lowering.storage.apply(lowering.body((nest,)))
+    for axis in reversed(axes):
+        collapse = f" collapse({len(axes)})" * (len(axes) > 1)
+        pragmas = [f"omp parallel for{collapse}"] * (target.concurrent_tiles and axis == axes[0])
+        body = (build.counted(counters[axis], geometry.tiles[axis], body, nest.span, *pragmas),)
+    return body
+
+
+class _Loops(Lowering):
+    simd: bool
+    keeps_barriers: bool
+    storage: PerPosition
+
+    def __init__(self, frame: Frame, geometry: Geometry, tile: list[n.Expr], contended: set[Space]) -> None:
+        super().__init__(frame, geometry.plan, tile, contended)
+        self._block = geometry.block
+
+    def statement(self, statement: n.Stmt, is_last: bool) -> n.Body:
+        if isinstance(statement, n.Barrier) and not self.keeps_barriers:
+            return ()
+        return super().statement(statement, is_last)
+
+    def inner(self, loop: n.ParallelLoop) -> n.Body:
+        axis = loop.axis or 0
+        if loops.spans_block(loop):
+            loop = replace(loop, count=self._block[axis])
+        counter = self.storage.counters[axis]
+        body = self.body(loop.body)
+        if loops.has_visible_iterator(loop):
+            body = (loops.declare_iterator(loop, build.variable(counter)), *body)
+        pragmas = ["omp simd"] * (self.simd and self._is_vectorizable(loop))
+        return (build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas),)
+
+    def _is_vectorizable(self, loop: n.ParallelLoop) -> bool:
+        """Iterations are independent by the rules of OKL, except where they use one of these."""
+        if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(self.frame, loop):
+            return False
+        ordered = (n.Atomic, n.Asm, n.Foreign, n.Goto, n.Pragma)
+        prints = any(access.cell is OUTPUT for access in self.frame.within(loop.body))
+        return not prints and not any(isinstance(node, ordered) for node in walk.walk_with_helpers(*loop.body))

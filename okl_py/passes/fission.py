@@ -1,0 +1,164 @@
+"""Moves barriers out of `@inner` loops, by cutting each such loop in two at its barrier.
+
+Every thread then reaches every barrier, however the loops are masked, and a CPU that runs the
+loops one after another gives what the barrier promises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from okl_py.analysis.accesses import Frame
+from okl_py.analysis.kernel import Kernel
+from okl_py.diagnostics import TranslationError, warn
+from okl_py.tree.initialize import assignments
+from okl_py.plan import Capabilities, LaunchPlan
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import BOOL
+
+Wrap = Callable[[n.Body], n.Body]
+
+
+class _Inseparable(Exception):
+    def __init__(self, statement: n.Stmt) -> None:
+        self.statement = statement
+
+
+def _holds_barrier(statement: n.Stmt) -> bool:
+    return any(isinstance(inner, n.Barrier) for inner in walk.statements([statement]))
+
+
+def _nest_after_continue(body: n.Body) -> n.Body:
+    """Turn `if (c) continue; rest` into `if (c) {} else { rest }`."""
+    for at, statement in enumerate(body):
+        if isinstance(statement, n.If) and statement.body and isinstance(statement.body[-1], n.Continue):
+            rest = _nest_after_continue((*statement.otherwise, *body[at + 1 :]))
+            return (*body[:at], replace(statement, body=statement.body[:-1], otherwise=rest))
+    return body
+
+
+def hoist_barriers(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, target: Capabilities) -> n.ParallelLoop:
+    def visit(statement: n.Stmt) -> n.Body:
+        if not (isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER):
+            return (walk.map_bodies(statement, lambda body: tuple([new for old in body for new in visit(old)])),)
+        if not _holds_barrier(statement):
+            return (statement,)
+        try:
+            return (n.Block(statement.span, _Fission(kernel.frame, statement).split((statement,), (), lambda body: body)),)
+        except _Inseparable as obstacle:
+            return (_left_in_place(statement, obstacle.statement, plan, target),)
+
+    (result,) = visit(nest)
+    assert isinstance(result, n.ParallelLoop)
+    return result
+
+
+def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Capabilities) -> n.Stmt:
+    """Where a loop cannot be cut, a GPU can still obey the user's own barriers if no thread is masked."""
+    notes = [("threads may part ways here", obstacle.span)]
+    masked = any(s.iterator in plan.masked or s.limit for s in walk.parallel_loops([loop]) if _holds_barrier(s))
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Barrier) and statement.reason:
+            if target.threads:
+                warn(f"nested @inner loops cannot be ordered here, although {statement.reason}", statement.span, notes)
+            return ()
+        if isinstance(statement, n.Barrier) and (masked or not target.threads):
+            message = "not every iteration of the @inner loop is sure to reach this @barrier; end the loop before it"
+            raise TranslationError(message, statement.span, notes)
+        return (statement,)
+
+    return walk.map_statements((loop,), visit)[0]
+
+
+class _Fission:
+    def __init__(self, frame: Frame, loop: n.ParallelLoop) -> None:
+        self._frame = frame
+        self._varying = walk.declared_in([loop])
+        """Variables that may differ between positions."""
+        self._written = {access.cell for access in frame.within([loop]) if access.writes}
+        for statement in walk.statements([loop]):
+            if isinstance(statement, n.Goto):
+                raise _Inseparable(statement)
+
+    def split(self, body: n.Body, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
+        """Statements for the whole block, given those of one position and the loops to `wrap` them in."""
+        result: list[n.Stmt] = []
+        piece: list[n.Stmt] = []
+        last = max((at for at, statement in enumerate(body) if _holds_barrier(statement)), default=-1)
+        for at, statement in enumerate(body):
+            if at <= last and _holds_barrier(statement):
+                result += wrap(tuple(piece)) if piece else ()
+                result += self._around_barrier(statement, axes, wrap)
+                piece = []
+            elif isinstance(statement, n.Declare) and at < last:
+                if not statement.symbol.modified and statement.init and self._uniform(statement.init):
+                    self._varying.discard(statement.symbol)
+                    result.append(statement)
+                    continue
+                result.append(n.Declare(statement.span, statement.symbol, axes=axes))
+                piece += assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
+            else:
+                piece.append(statement)
+        return (*result, *(wrap(tuple(piece)) if piece else ()))
+
+    def _around_barrier(self, statement: n.Stmt, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
+        match statement:
+            case n.Barrier():
+                return (statement,)
+            case n.Block():
+                return (replace(statement, body=self.split(statement.body, axes, wrap)),)
+            case n.ParallelLoop(level=n.Level.INNER, axis=int(axis)):
+                statement = replace(statement, body=_nest_after_continue(statement.body))
+                self._forbid_continue(statement.body)
+                header = walk.expressions(statement)
+                if not any(a.cell in self._written for expr in header for a in self._frame.accesses(expr)):
+                    inside = tuple(sorted((*axes, axis)))
+                    return self.split(statement.body, inside, lambda body: wrap((replace(statement, body=body),)))
+            case n.If() if self._uniform(statement.condition):
+                return (walk.map_bodies(statement, lambda body: self.split(body, axes, wrap)),)
+            case n.If():
+                return self._divergent(statement, axes, wrap)
+            case n.Loop() if self._uniform_loop(statement):
+                self._forbid_continue(statement.body)
+                return (replace(statement, body=self.split(statement.body, axes, wrap)),)
+        raise _Inseparable(statement)
+
+    def _forbid_continue(self, body: n.Body) -> None:
+        """`continue` can end only the last piece of an iteration."""
+        last = max(at for at, statement in enumerate(body) if _holds_barrier(statement))
+        for jump in walk.jumps_out(body[: last + 1], n.Continue):
+            raise _Inseparable(jump)
+
+    def _divergent(self, branch: n.If, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
+        """Each position remembers its way, and all of them pass the barriers of both branches."""
+        flag = n.Symbol("taken", BOOL, span=branch.span, writes=1)
+        taken = build.variable(flag, branch.span)
+        self._varying.add(flag)
+        result = [n.Declare(branch.span, flag, axes=axes), *wrap((build.assign(taken, branch.condition),))]
+        for test, body in ((taken, branch.body), (build.unary("!", taken), branch.otherwise)):
+            result += self.split(body, axes, lambda piece, test=test: wrap((n.If(branch.span, test, piece),)))  # type: ignore[misc]
+        return (n.Block(branch.span, tuple(result)),)
+
+    def _uniform(self, node: n.Node, own: frozenset[n.Symbol] = frozenset()) -> bool:
+        """Whether an expression has the same value at every position, and changes only `own` variables."""
+        if any(isinstance(part, n.Foreign) for part in walk.walk(node)):
+            return False
+        accesses = [access for access in self._frame.accesses(node) if access.cell.symbol not in own]
+        if any(a.writes or a.cell.is_memory or a.cell in self._written for a in accesses):
+            return False
+        symbols = walk.symbols_in(node).keys() - own
+        return not any(symbol in self._varying or symbol.storage is n.Storage.EXCLUSIVE for symbol in symbols)
+
+    def _uniform_loop(self, loop: n.Loop) -> bool:
+        counters = frozenset(walk.declared_in(loop.init))
+        header = [*loop.init, *walk.expressions(loop)]
+        if any(access.writes and access.cell.symbol in counters for access in self._frame.within(loop.body)):
+            return False
+        if walk.jumps_out(loop.body, n.Break) or not all(self._uniform(part, counters) for part in header):
+            return False
+        self._varying -= counters
+        self._written -= {self._frame.cell(counter) for counter in counters}
+        return True

@@ -1,0 +1,170 @@
+"""Makes the launch plan of a nest, from its loops' extents, its attributes and the build properties."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from okl_py.analysis.check.attributes import integers, word
+from okl_py.analysis.extents import Extent, extents
+from okl_py.analysis.kernel import Kernel
+from okl_py.analysis.linear import Algebra
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.options import RASTERS, SWIZZLES, Options
+from okl_py.plan import Capabilities, LaunchPlan, Schedule, Shape
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import round_up
+
+LARGEST_CLUSTER = 16
+
+
+def make_plan(kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options, target: Capabilities) -> LaunchPlan:
+    found = extents(kernel, nest)
+    algebra = Algebra(kernel.host)
+    sizes: dict[n.Level, list[n.Expr]] = {level: [] for level in n.Level}
+    masked: set[n.Symbol] = set()
+    for level in n.Level:
+        for axis in range(3):
+            siblings = [extent for extent in found if (extent.loop.level, extent.loop.axis) == (level, axis)]
+            size = _greatest(algebra, [extent.most for extent in siblings])
+            sizes[level].append(size)
+            key = algebra.of(size).key
+            masked |= {e.loop.iterator for e in siblings if not e.uniform or algebra.of(e.most).key != key}
+    inner = [extent for extent in found if extent.loop.level is n.Level.INNER]
+    min_blocks, simd_length = (loops.attribute(nest, name) for name in ("min_blocks", "simd_length"))
+    plan = LaunchPlan(
+        kernel=kernel.function.name,
+        index=index,
+        span=nest.span,
+        tiles=tuple(sizes[n.Level.OUTER]),
+        extents=tuple(sizes[n.Level.INNER]),
+        block=None,
+        bound=None,
+        reason="",
+        masked=frozenset(masked),
+        exact=options.work_group_size == "required",
+        min_blocks=integers(min_blocks)[0] if min_blocks else options.min_blocks or None,
+        simd_length=integers(simd_length, 0)[0] if simd_length else None,
+        shared_bytes=shared_layout(nest.body)[1],
+        schedule=_schedule(nest, options, target),
+    )
+    return _with_qualifier(plan, inner, _declared_bound(nest, options), target)
+
+
+def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
+    constants = [int(count.value) for count in counts if count.value is not None]
+    others = {algebra.of(count).key: count for count in counts if count.value is None}
+    return build.extreme("max", *others.values(), *([build.literal(max(constants))] if constants else [])) if counts else build.ONE
+
+
+def shared_layout(body: n.Body) -> tuple[dict[n.Symbol, int], int]:
+    """The offset of each `@shared` variable if all are packed into one buffer, and that buffer's size."""
+    offsets, size = {}, 0
+    for statement in walk.statements(body):
+        if isinstance(statement, n.Declare) and (symbol := statement.symbol).storage is n.Storage.SHARED:
+            offsets[symbol] = round_up(size, max(symbol.alignment, symbol.type.alignment))
+            size = offsets[symbol] + symbol.type.size
+    return offsets, size
+
+
+def fits(block: Shape, bound: Shape) -> bool:
+    return math.prod(block) <= bound[0] if len(bound) == 1 else all(map(int.__le__, block, bound))
+
+
+def describe(shape: Shape) -> str:
+    return " x ".join(map(str, shape))
+
+
+def _padded(sizes: Shape) -> Shape:
+    return (*sizes, 1, 1)[:3]
+
+
+def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str, Span] | None:
+    """A declared bound, with its origin. One number bounds the total, whatever the block's shape."""
+    attribute = None
+    for loop in walk.parallel_loops([nest]):
+        for found in loop.attributes:
+            if found.name in ("max_inner_dims", "simd_length") and loop.level is n.Level.OUTER:
+                attribute = attribute or (found if found.name == "max_inner_dims" else None)
+            elif loop is not nest and found.name != "nobarrier":
+                raise TranslationError(f"@{found.name} applies to the outermost @outer loop", found.span)
+    sizes = integers(attribute) if attribute else options.launch_bounds
+    if sizes is None:
+        return None
+    origin = "@max_inner_dims" if attribute else "the property launch_bounds"
+    return sizes if len(sizes) == 1 else _padded(sizes), origin, attribute.span if attribute else nest.span
+
+
+def _with_qualifier(
+    plan: LaunchPlan, inner: list[Extent], declared: tuple[Shape, str, Span] | None, target: Capabilities
+) -> LaunchPlan:
+    values = [extent.value for extent in plan.extents]
+    if 0 in values:
+        return replace(plan, reason="an @inner loop is always empty, so nothing is launched")
+    if None not in values:
+        block = tuple(int(value or 0) for value in values)
+        if declared and not fits(block, declared[0]):
+            message = f"the block of {describe(block)} does not fit the bound of {describe(declared[0])} from {declared[1]}"
+            raise TranslationError(message, declared[2])
+        _check_limits(block, "block", plan.span, target)
+        return replace(plan, block=block, reason="every @inner loop has a constant trip count")
+    if declared:
+        _check_limits(declared[0], "bound", declared[2], target)
+        return replace(plan, bound=declared[0], reason=f"declared by {declared[1]}")
+    unbounded = [extent for extent in inner if extent.bound is None]
+    if unbounded:
+        return replace(plan, reason=_why_unknown(unbounded[0]))
+    bound = tuple(max((e.bound or 1 for e in inner if e.loop.axis == axis), default=1) for axis in range(3))
+    if math.prod(bound) > (target.block_limit or math.prod(bound)):
+        return replace(plan, reason=f"min() proves only {describe(bound)}, which is above the backend's limit")
+    return replace(plan, bound=bound, reason="proved from min() in the loop bounds")
+
+
+def _why_unknown(extent: Extent) -> str:
+    names = [f"'{symbol.name}'" for symbol in walk.symbols_in(extent.most) if symbol.value is None]
+    return (
+        f"the trip count of the @inner loop at {extent.loop.span.position} depends on "
+        f"{', '.join(names) or 'code around it'}; make that a define, declare @max_inner_dims(N), "
+        "or build with specialize: true"
+    )
+
+
+def _check_limits(shape: Shape, what: str, span: Span, target: Capabilities) -> None:
+    total, limit = math.prod(shape), target.block_limit or 2**31 - 1
+    if total > limit:
+        raise TranslationError(f"the {what} of {total} threads is above this backend's limit of {limit}", span)
+    for axis, size, most in zip(loops.AXES, shape, target.block_axis_limits or (), strict=False):
+        if size > most and what == "block":
+            raise TranslationError(f"the block has {size} threads along {axis}; this backend allows {most}", span)
+
+
+def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> Schedule:
+    cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
+    shape = _padded(integers(cluster) if cluster else options.cluster or ())if cluster or options.cluster else (1, 1, 1)
+    if math.prod(shape) > LARGEST_CLUSTER:
+        message = f"a cluster of {describe(shape)} has more than {LARGEST_CLUSTER} blocks"
+        raise TranslationError(message, cluster.span if cluster else nest.span)
+    if swizzle and integers(swizzle)[0] not in SWIZZLES:
+        raise TranslationError("@swizzle takes 1, 2, 4 or 8", swizzle.span)
+    cooperation = _cooperation(nest)
+    if cooperation and not (target.clusters and (cluster or options.cluster)):
+        need = "a @cluster on its nest" if target.clusters else "CUDA and compute capability 9.0; test OKL_HAS_CLUSTERS to choose a fallback"
+        raise TranslationError(f"working across a cluster needs {need}", cooperation.span)
+    schedule = Schedule(
+        cluster=shape if target.clusters else (1, 1, 1),
+        cooperative=cooperation is not None,
+        swizzle=integers(swizzle)[0] if swizzle else options.swizzle,
+        raster=word(raster, RASTERS) if raster else options.raster,
+        persistent=options.persistent or loops.attribute(nest, "persistent") is not None,
+    )
+    return schedule if target.threads else Schedule()
+
+
+def _cooperation(nest: n.ParallelLoop) -> n.Node | None:
+    for node in walk.walk_with_helpers(nest):
+        if (isinstance(node, n.Builtin) and node.name.startswith("cluster_")) or (
+            isinstance(node, n.Barrier) and node.scope == "cluster"
+        ):
+            return node
+    return None

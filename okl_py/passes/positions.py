@@ -1,0 +1,112 @@
+"""Storage on a CPU for variables with a value at each position of the block, and for large arrays."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.tree.initialize import assignments
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, INT, LONG, VOID, Array, Field, Opaque, Pointer, Type, innermost
+
+STACK_BYTES = 128 * 1024
+"""A larger variable goes on the heap."""
+_BUFFER = Opaque("okl_buffer")
+
+
+def bytes_per_position(nest: n.ParallelLoop) -> int:
+    return sum(declaration.symbol.type.size for declaration in _per_position(nest))
+
+
+def _per_position(nest: n.ParallelLoop) -> list[n.Declare]:
+    return [s for s in walk.statements(nest.body) if isinstance(s, n.Declare) and s.axes is not None]
+
+
+def _subscripted(expr: n.Node) -> tuple[n.Node, list[n.Expr]]:
+    """Split `a[i][j]` into `a` and `[i, j]`."""
+    subscripts: list[n.Expr] = []
+    while isinstance(expr, n.Index) and isinstance(expr.base.type, Array):
+        subscripts.insert(0, expr.index)
+        expr = expr.base
+    return expr, subscripts
+
+
+def _with_element(type: Type, element: Type) -> Type:
+    return Array(_with_element(type.element, element), type.length) if isinstance(type, Array) else element
+
+
+class PerPosition:
+    """Gives each such variable one more subscript. It comes last if it can, so that SIMD lanes are adjacent."""
+
+    def __init__(self, nest: n.ParallelLoop, block: tuple[n.Expr, ...], positions_last: bool) -> None:
+        self.counters = [n.Symbol(f"lane_{axis}", INT, writes=1) for axis in loops.AXES]
+        self._block = block
+        self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
+        """For each variable: its storage, the subscript of the current position, and whether that is last."""
+        arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
+        self._separable = arrays - _used_as_memory(nest) if arrays and positions_last else set()
+
+    def apply(self, body: n.Body) -> n.Body:
+        body = walk.map_statements(body, self._declaration)
+        return walk.rewrite_body(body, self._use) if self._places else body
+
+    def _declaration(self, statement: n.Stmt) -> n.Body:
+        if not isinstance(statement, n.Declare):
+            return (statement,)
+        symbol, axes = statement.symbol, statement.axes
+        if axes is None and (symbol.storage is not n.Storage.SHARED or symbol.type.size <= STACK_BYTES):
+            return (statement,)
+        count = build.product(build.ONE, *(self._block[axis] for axis in axes or ()))
+        position = build.ZERO
+        for axis in reversed(axes or ()):
+            position = build.add(build.variable(self.counters[axis]), build.ZERO if position.value == 0 else build.multiply(self._block[axis], position))
+        stored = replace(symbol, qualifiers=symbol.qualifiers - CONST, storage=n.Storage.LOCAL, restrict=False, value=None)
+        on_stack = count.value is not None and count.value * symbol.type.size <= STACK_BYTES
+        last = on_stack and symbol in self._separable
+        result: n.Body
+        if on_stack:
+            row = Array(innermost(symbol.type) if last else symbol.type, max(int(count.value or 1), 1))
+            stored.type = _with_element(symbol.type, row) if last else row
+            result = (n.Declare(statement.span, stored),)
+        else:
+            size = build.multiply(count, build.literal(symbol.type.size, LONG))
+            owner, buffer = build.define(f"{symbol.name}_memory", build.builtin("buffer", _BUFFER, size))
+            stored.type, stored.qualifiers, stored.alignment = Pointer(symbol.type, stored.qualifiers), CONST, 0
+            data = build.member(buffer, Field("data", Pointer(VOID)))
+            result = (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
+        self._places[symbol] = build.variable(stored), position, last
+        if statement.init is None:
+            return result
+        initialise = assignments(n.Variable(statement.span, symbol.type, None, symbol), statement.init)
+        for axis in axes or ():
+            initialise = (build.counted(self.counters[axis], self._block[axis], initialise, statement.span),)
+        return (*result, *initialise)
+
+    def _use(self, node: n.Node) -> n.Node | None:
+        if not isinstance(node, n.Variable | n.Index):
+            return None
+        base, subscripts = _subscripted(node)
+        if not isinstance(base, n.Variable) or base.symbol not in self._places:
+            return None
+        if node.value is not None and node.value == base.value and base.symbol.storage is n.Storage.EXCLUSIVE:
+            return build.folded(node)  # A constant may be used where there is no position.
+        place, position, last = self._places[base.symbol]
+        subscripts = [walk.rewrite(subscript, self._use) for subscript in subscripts]
+        for subscript in (*subscripts, position) if last else (position, *subscripts):
+            place = build.index(place, subscript, node.span)
+        return place
+
+
+def _used_as_memory(nest: n.ParallelLoop) -> set[n.Symbol]:
+    """The arrays whose elements must be adjacent, since a pointer to them is formed."""
+    found, whole = set(), set()
+    for node in walk.walk(nest):
+        inside = node.operand if isinstance(node, n.AddressOf) else node
+        while inside is not node and isinstance(inside, n.Member):
+            inside = inside.base
+        base = _subscripted(inside)[0] if isinstance(inside, n.Index | n.Variable) else None
+        if isinstance(base, n.Variable):
+            if inside is not node or (base not in whole and isinstance(inside.type, Array)):  # type: ignore[attr-defined]
+                found.add(base.symbol)
+            whole.add(base)
+    return found

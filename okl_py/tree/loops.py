@@ -1,0 +1,71 @@
+"""Parallel loops in terms of ordinary statements."""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import Span
+from okl_py.tree import build, ranges, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, LONG, Type
+
+AXES = "xyz"
+
+
+def position_type(count: n.Expr) -> Type:
+    return INT if ranges.of(count)[1] <= INT.most else LONG
+
+
+def iterator_at(loop: n.ParallelLoop, position: n.Expr) -> n.Expr:
+    narrow = loop.iterator.type.size < 8 and ranges.of(loop.distance)[1] <= INT.most
+    if loop.step.value != 1 and not narrow:
+        position = build.converted(position, LONG)
+    if loop.step.value is not None and loop.step.value < 0:
+        return build.subtract(loop.start, build.multiply(build.literal(-loop.step.value), position))
+    return build.add(loop.start, build.multiply(loop.step, position))
+
+
+def declare_iterator(loop: n.ParallelLoop, position: n.Expr) -> n.Stmt:
+    value = iterator_at(loop, position)
+    if isinstance(value, n.Cast) and value.type.size >= loop.iterator.type.size:
+        value = value.operand
+    return n.Declare(loop.span, loop.iterator, value, final=not loop.iterator.modified)
+
+
+def run_once(body: n.Body, span: Span) -> n.Body:
+    """One iteration's body outside any loop: `continue` must still end it."""
+    return (n.Loop(span, (), build.ZERO, None, body, tests_first=False),) if walk.jumps_out(body, n.Continue) else body
+
+
+def active_count(loop: n.ParallelLoop) -> n.Expr:
+    return loop.count if loop.limit is None else build.extreme("min", loop.count, loop.limit)
+
+
+def serial(loop: n.ParallelLoop, body: n.Body) -> n.Loop:
+    """An ordinary loop with the same iterations."""
+    count = active_count(loop)
+    counter = n.Symbol(f"{loop.iterator.name}_at", position_type(count), writes=1)
+    first = declare_iterator(loop, build.variable(counter))
+    return build.counted(counter, count, (first, *body), loop.span)
+
+
+def over(level: n.Level, axis: int | None, name: str, count: n.Expr, body: n.Body, span: Span) -> n.ParallelLoop:
+    """A parallel loop from zero to `count`. An empty name says that nothing uses the iterator."""
+    iterator = n.Symbol(name, position_type(count))
+    return n.ParallelLoop(span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body)
+
+
+def has_visible_iterator(loop: n.ParallelLoop) -> bool:
+    """False for a loop that only gives the statements in it a position."""
+    return bool(loop.iterator.name)
+
+
+def block_extent(axis: int) -> n.Expr:
+    """The size of the block on one axis, whatever that turns out to be."""
+    return build.builtin("block_extent", INT, build.literal(axis))
+
+
+def spans_block(loop: n.ParallelLoop) -> bool:
+    return isinstance(loop.count, n.Builtin) and loop.count.name == "block_extent"
+
+
+def attribute(loop: n.ParallelLoop | n.Loop, name: str) -> n.Attribute | None:
+    return next((found for found in loop.attributes if found.name == name), None)
