@@ -145,6 +145,10 @@ class OklError(Exception):
     def __reduce__(self) -> tuple[type[OklError], tuple[str]]:
         return type(self), (str(self),)
 
+    def within(self, context: str) -> OklError:
+        """The same error, with a message that starts by saying where it arose."""
+        return type(self)(f"{context}: {self.message}", self._span, self._notes)
+
     def render(self, colour: bool = False) -> str:
         """The report as a compiler prints it, in colour if asked."""
         return render("error", self.message, self._span, self._notes, colour)

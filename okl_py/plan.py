@@ -100,6 +100,8 @@ class DeviceKernel:
     """Bytes of shared memory to request at the launch."""
     moved_pointers: frozenset[n.Symbol] = frozenset()
     """Pointers that host code may have moved. On a target with `buffers`, an offset in bytes follows each."""
+    offsets_everywhere: bool = False
+    """Whether an offset follows every pointer, as this package's runtime passes them."""
 
     @property
     def keeps_restrict(self) -> bool:

@@ -67,7 +67,7 @@ class OpenCl(Dialect):
         """A kernel's parameter cannot be a `bool`, or point into the middle of a buffer."""
         parameters, setup = [], []
         for parameter in kernel.parameters:
-            if parameter in kernel.moved_pointers:
+            if parameter in kernel.moved_pointers or (kernel.offsets_everywhere and isinstance(parameter.type, Pointer)):
                 base = replace(parameter, name=f"{parameter.name}_buffer")
                 offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
                 assert isinstance(base.type, Pointer)

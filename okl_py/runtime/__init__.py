@@ -1,0 +1,1 @@
+"""Devices, their memory, and kernels built for them."""

@@ -1,0 +1,107 @@
+"""Checks one argument against its parameter. The text of a `LaunchError` from here follows the argument's name."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import LaunchError
+from okl_py.image import Parameter
+from okl_py.runtime import dtypes
+from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.memory import Memory, host_array, is_on_device, view_for
+from okl_py.tree.arithmetic import single
+
+
+def _kind(value: object) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+class Slot:
+    """A parameter, ready to take arguments."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self.parameter = parameter
+        self.dtype = None if parameter.layout is None else dtypes.dtype_of(parameter.layout)
+        self.accepted: set[dtypes.DType | None] = {None, self.dtype}
+        """The dtypes of the arrays that are known to fit."""
+
+    def value(self, value: Any) -> Any:
+        """A number or a struct, as the launcher takes it."""
+        assert self.dtype is not None
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
+        if self.dtype.names:
+            return self._record(value, self.dtype)
+        if isinstance(value, Integral | np.bool_):
+            return self._real(int(value)) if self.dtype.kind == "f" else self._integer(int(value), self.dtype)
+        if isinstance(value, Real) and self.dtype.kind == "f":
+            return self._real(float(value))
+        raise LaunchError(f"is {_kind(value)}, not {'a number' if self.dtype.kind == 'f' else 'an integer'}")
+
+    def _integer(self, value: int, dtype: dtypes.DType) -> int:
+        least, most = integer_range(dtype)
+        if not least <= value <= most:
+            shown = value if value.bit_length() < 200 else "huge"
+            raise LaunchError(f"is {shown}, outside the range {least} to {most}")
+        return value
+
+    def _real(self, value: int | float) -> float:
+        try:
+            converted = single(value) if self.dtype == np.float32 else float(value)
+        except OverflowError:
+            converted = math.inf
+        if math.isinf(converted) and converted != value:
+            raise LaunchError("is too large for that type")
+        return converted
+
+    def _record(self, value: Any, dtype: dtypes.DType) -> bytes:
+        if isinstance(value, tuple | list) and len(value) == len(dtype.names or ()):
+            record = np.zeros((), dtype)
+            for name, layout, part in zip(dtype.names or (), self.parameter.layout["formats"], value, strict=True):
+                if isinstance(layout, list):
+                    raise LaunchError("is a struct that holds an array; pass a NumPy structured scalar")
+                checked = Slot(Parameter(name, "", layout, is_pointer=False)).value(part)
+                record[name] = np.frombuffer(checked, dtype[name])[0] if isinstance(checked, bytes) else checked
+            return record.tobytes()
+        if isinstance(value, np.ndarray | np.generic) and value.nbytes == dtype.itemsize and dtypes.can_point_at(dtype, value.dtype):
+            return value.tobytes()
+        raise LaunchError(f"is {_kind(value)} that is not one struct of the dtype {dtype}")
+
+    def pointer(self, value: object, driver: Driver) -> View | Array:
+        """An array on the device, or one on the host that is still to be staged."""
+        if value is None:
+            return View(0, 0, None, None)
+        array: View | Array | None
+        if isinstance(value, Memory):
+            array = view_for(value, driver)
+        elif (array := value if isinstance(value, np.ndarray) else driver.adopt(value)) is None:
+            array = host_array(value)
+        if array is None:
+            raise LaunchError(f"is on another device than this {driver.mode} one" if is_on_device(value) else f"is {_kind(value)}, not an array")
+        self._check(array, driver)
+        return array
+
+    def _check(self, array: View | Array, driver: Driver) -> None:
+        if array.dtype not in self.accepted:
+            assert array.dtype is not None
+            if array.dtype.hasobject or not (self.dtype is None or dtypes.can_point_at(self.dtype, array.dtype)):
+                raise LaunchError(f"has the dtype {array.dtype}, but needs {self.dtype or 'plain data'}")
+            self.accepted.add(array.dtype)
+        if isinstance(array, View):
+            address, writable = array.address, array.writable
+        else:
+            if not array.flags.c_contiguous:
+                raise LaunchError("is not C-contiguous; pass numpy.ascontiguousarray of it")
+            address, writable = array.ctypes.data * driver.shares_host_memory, array.flags.writeable
+        if self.parameter.writable and not writable:
+            raise LaunchError("is read-only, but the parameter is not const")
+        if address % self.parameter.alignment and array.nbytes:
+            raise LaunchError(f"is not aligned to {self.parameter.alignment} bytes")
+
+
+def integer_range(dtype: dtypes.DType) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

@@ -1,0 +1,55 @@
+"""Gets a kernel's binary: from the cache, or else from the translator and the backend's compiler."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, replace
+
+from okl_py.diagnostics import BuildError, Source
+from okl_py.image import Image, Specialization
+from okl_py.options import Options
+from okl_py.runtime import cache
+from okl_py.runtime.drivers.base import Driver
+
+
+@dataclass(frozen=True)
+class Request:
+    driver: Driver
+    filename: str
+    text: str
+    name: str
+    options: Options
+
+    def key(self, variant: Specialization | None = None) -> str:
+        driver, options = self.driver, replace(self.options, verbose=False, specialize=False)
+        toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
+        return cache.digest(repr((toolchain, self.filename, self.name, options, variant)) + self.text)
+
+    def say(self, message: str) -> None:
+        if self.options.verbose:
+            print(f"okl: {self.name} ({self.driver.mode}): {message}", file=sys.stderr)
+
+
+def build(request: Request, variant: Specialization | None = None) -> cache.Built:
+    key = request.key(variant)
+    if built := cache.find(key):
+        request.say(f"loaded from the cache entry {key}")
+        return built
+    from okl_py.imaging import make_image  # The translator is not loaded until something must be translated.
+
+    source = Source(request.filename, request.text)
+    image, inputs = make_image(source, request.name, request.driver.mode, request.options, variant)
+    request.say(f"compiling into the cache entry {key}")
+    digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
+    built = cache.Built(image, _compile(request, image), digests)
+    cache.store(key, built)
+    return built
+
+
+def _compile(request: Request, image: Image) -> bytes:
+    try:
+        return request.driver.compile(image.source, request.options)
+    except BuildError as error:
+        used, limit = max(entry.shared_bytes for entry in image.entries), request.driver.capabilities.max_shared_bytes
+        cause = f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
+        raise BuildError(f"kernel '{request.name}': {cause}{error}") from None

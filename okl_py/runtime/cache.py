@@ -1,0 +1,112 @@
+"""The disk cache of built kernels.
+
+An entry is the folder `kernels-v1/<request>/<inputs>/`. `request` hashes all that is known before
+the source is read, and `inputs` hashes the files that reading it then included. An entry is written
+under another name and renamed, so no locks are needed, and it is checked whole each time it is read.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from okl_py.image import Image
+from okl_py.storage import cache_folder
+from okl_py.version import __version__
+
+FORMAT_VERSION = 1
+FOLDER = f"kernels-v{FORMAT_VERSION}"
+Inputs = dict[str, str | None]
+"""The digest of each included file, and None for each path where there must be none."""
+
+
+@dataclass(frozen=True)
+class Built:
+    image: Image
+    binary: bytes
+    inputs: Inputs
+
+
+def digest(data: bytes | str) -> str:
+    return hashlib.sha256(data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+@cache
+def compiler_identity() -> str:
+    """The version, and enough about the package's files to notice an edit or another commit."""
+    stamps = []
+    for folder, _, names in os.walk(Path(__file__).parents[1]):
+        statuses = [os.stat(os.path.join(folder, name)) for name in names if not name.endswith(".pyc")]
+        stamps += [(status.st_size, status.st_mtime_ns) for status in statuses]
+    return f"{__version__} {digest(repr(sorted(stamps)))}"
+
+
+def find(request: str) -> Built | None:
+    root = cache_folder(FOLDER)
+    with suppress(OSError):
+        for name in os.listdir(root / request) if root else ():
+            if root and not name.startswith(".") and (built := _read(root / request / name)) and _is_current(built.inputs):
+                return built
+    return None
+
+
+def store(request: str, built: Built) -> None:
+    """Publish an entry if the cache can be written. Of several builders the first wins, and any will do."""
+    if (root := cache_folder(FOLDER)) is None:
+        return
+    entry = root / request / digest(json.dumps(built.inputs))
+    draft = _hidden_sibling(entry)
+    image = asdict(built.image)
+    files = {
+        f"source.{built.image.extension}": image.pop("source").encode("utf-8", "surrogatepass"),
+        "launcher.py": image.pop("launcher").encode("utf-8", "surrogatepass"),
+        "binary": built.binary,
+    }
+    manifest = {"format": FORMAT_VERSION, "files": {name: digest(data) for name, data in files.items()}, "inputs": built.inputs, "image": image}
+    files["manifest.json"] = json.dumps({"digest": digest(json.dumps(manifest)), **manifest}).encode()
+    try:
+        with suppress(OSError):
+            entry.parent.mkdir(mode=0o700, exist_ok=True)
+            draft.mkdir(mode=0o700)
+            for name, data in files.items():
+                (draft / name).write_bytes(data)
+            if entry.exists() and _read(entry) is None:
+                _discard(entry)
+            draft.rename(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _hidden_sibling(entry: Path) -> Path:
+    return entry.with_name(f".{os.urandom(8).hex()}")
+
+
+def _discard(entry: Path) -> None:
+    hidden = entry.rename(_hidden_sibling(entry))
+    shutil.rmtree(hidden) if hidden.is_dir() else hidden.unlink()
+
+
+def _read(entry: Path) -> Built | None:
+    """The entry, unless it is damaged."""
+    try:
+        manifest = json.loads((entry / "manifest.json").read_bytes())
+        if manifest.pop("digest") != digest(json.dumps(manifest)) or manifest["format"] != FORMAT_VERSION:
+            return None
+        files = {name: (entry / name).read_bytes() for name in manifest["files"]}
+    except (OSError, ValueError, KeyError, AttributeError, TypeError):
+        return None
+    if any(digest(data) != manifest["files"][name] for name, data in files.items()):
+        return None
+    source, launcher = (files[name].decode("utf-8", "surrogatepass") for name in list(files)[:2])
+    image = Image.from_json({**manifest["image"], "source": source, "launcher": launcher})
+    return Built(image, files["binary"], manifest["inputs"])
+
+
+def _is_current(inputs: Inputs) -> bool:
+    return all((digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known for path, known in inputs.items())

@@ -1,0 +1,39 @@
+"""The default device, and the functions that use it."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+from okl_py.properties import Properties
+from okl_py.runtime.device import Device
+from okl_py.runtime.kernel import Kernel
+
+_lock = threading.Lock()
+_device: Device | None = None
+
+
+def get_device() -> Device:
+    """The default device: the one last set, or else `Device()`."""
+    global _device
+    with _lock:
+        _device = _device or Device()
+        return _device
+
+
+def set_device(device: Device | Properties) -> None:
+    """Set the default device, from a `Device` or from what `Device` takes."""
+    global _device
+    _device = device if isinstance(device, Device) else Device(device)
+
+
+def build_kernel(path: str | os.PathLike[str], name: str, props: Properties = None) -> Kernel:
+    return get_device().build_kernel(path, name, props)
+
+
+def build_kernel_from_string(source: str, name: str, props: Properties = None, *, filename: str = "<string>") -> Kernel:
+    return get_device().build_kernel_from_string(source, name, props, filename=filename)
+
+
+buildKernel = build_kernel
+buildKernelFromString = build_kernel_from_string

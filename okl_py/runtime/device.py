@@ -1,0 +1,156 @@
+"""A device: where kernels are built and run, and where their memory lives."""
+
+from __future__ import annotations
+
+import operator
+import os
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import DeviceError, LaunchError, TranslationError, did_you_mean, warn
+from okl_py.frontend import files
+from okl_py.options import Options, canonical_mode
+from okl_py.properties import Properties, flatten, section
+from okl_py.runtime import cache, drivers, memory
+from okl_py.runtime.building import Request
+from okl_py.runtime.drivers.base import Capabilities, Driver, View
+from okl_py.runtime.kernel import Kernel
+from okl_py.runtime.memory import Memory
+from okl_py.runtime.native import NativeKernel
+from okl_py.runtime.streams import Stream, StreamTag
+
+_SETTINGS = ("device_id", "platform_id", "context", "queue")
+
+
+def _open(settings: dict[str, Any]) -> Driver:
+    mode = settings.pop("mode", None) or ("OpenCL" if {"context", "queue"} & settings.keys() else os.environ.get("OKL_MODE"))
+    for key in settings:
+        if key not in _SETTINGS and not key.startswith("kernel/"):
+            warn(f"unknown device property '{key}'{did_you_mean(key, ('mode', *_SETTINGS))}")
+    return drivers.driver_class(canonical_mode(mode))(settings) if mode else drivers.open_best(settings)
+
+
+class Device:
+    """`Device()`, `Device("CUDA", device_id=1)`, `Device({"mode": "CUDA"})` or `Device("{mode: 'CUDA'}")`."""
+
+    def __init__(self, mode: Properties = None, **settings: Any) -> None:
+        try:
+            given = {"mode": mode} if isinstance(mode, str) and ":" not in mode and "{" not in mode else mode
+            flat = flatten(given) | flatten(settings)
+            self._driver = _open(flat)
+        except TranslationError as error:
+            raise DeviceError(str(error)) from None
+        self._defaults = section(flat, "kernel")
+        cache.compiler_identity()
+
+    @property
+    def mode(self) -> str:
+        return self._driver.mode
+
+    @property
+    def name(self) -> str:
+        return self._driver.name
+
+    @property
+    def device_id(self) -> int:
+        return self._driver.device_id
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._driver.capabilities
+
+    def __repr__(self) -> str:
+        return f"<Device {self.mode}: {self.name}>"
+
+    # Kernels
+
+    def build_kernel(self, path: str | os.PathLike[str], name: str, props: Properties = None) -> Kernel:
+        """Build one kernel of a file, or load it from the cache."""
+        return self.build_kernel_from_string(files.decode(files.read_bytes(path)), name, props, filename=os.fspath(path))
+
+    def build_kernel_from_string(self, source: str, name: str, props: Properties = None, *, filename: str = "<string>") -> Kernel:
+        """`filename` appears in messages, and its folder is searched for includes."""
+        request = self._request(source, name, props, filename)
+        return (Kernel if request.options.enabled else NativeKernel)(self, request)
+
+    buildKernel = build_kernel
+    buildKernelFromString = build_kernel_from_string
+
+    def _request(self, source: str, name: str, props: Properties, filename: str) -> Request:
+        if not isinstance(source, str) or not isinstance(name, str):
+            raise TranslationError("the source and the kernel's name must be text")
+        options = Options.parse(self._defaults | flatten(props), self.mode)
+        return Request(self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch))
+
+    # Memory
+
+    def malloc(self, source: Any, dtype: Any = None) -> Memory:
+        """A copy of an array, flattened; or room for a count of elements, or of bytes if there is no dtype."""
+        try:
+            dtype = None if dtype is None else np.dtype(dtype)
+            if isinstance(source, Integral):
+                return self._allocate(operator.index(source), dtype)
+            source = self.wrap_memory(source) if memory.is_on_device(source) else np.asarray(source, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise DeviceError(f"malloc takes an array, or a count and a dtype: {error}") from None
+        if isinstance(source, np.ndarray) and source.ndim == 0:
+            raise DeviceError(f"malloc takes an array or an integer count, not {source!r}")
+        result = self._allocate(source.size, source.dtype if dtype is None else dtype)
+        result.copy_from(source)
+        return result
+
+    def _allocate(self, count: int, dtype: np.dtype[Any] | None) -> Memory:
+        if count < 0 or (dtype is not None and (dtype.hasobject or dtype.shape or not dtype.itemsize)):
+            raise DeviceError(f"cannot allocate {count} elements of {dtype or 'bytes'}")
+        view = self._driver.allocate(count * (1 if dtype is None else dtype.itemsize))
+        return memory.adopt(self, self._driver, replace(view, dtype=dtype))
+
+    def wrap_memory(self, array: Any) -> Memory:
+        """Another library's array on this device as `Memory`, without a copy."""
+        if isinstance(array, Memory):
+            return array
+        try:
+            view = self._driver.adopt(array)
+            if view is None and self._driver.shares_host_memory and (found := memory.host_array(array)) is not None:
+                if not found.flags.c_contiguous or found.dtype.hasobject:
+                    raise LaunchError("is not plain, C-contiguous data")
+                view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)
+        except LaunchError as error:
+            raise DeviceError(f"the array {error}") from None
+        if view is None:
+            raise DeviceError(f"a {type(array).__name__} is not an array on this {self.mode} device; copy it with malloc")
+        return memory.adopt(self, self._driver, view)
+
+    # Streams
+
+    def create_stream(self) -> Stream:
+        return Stream(self._driver, self._driver.create_stream())
+
+    def get_stream(self) -> Stream:
+        return Stream(self._driver, self._driver.current_stream())
+
+    def set_stream(self, stream: Any) -> None:
+        """Queue all later work on a `Stream`, or on one of CuPy, PyTorch or PyOpenCL. None restores the default."""
+        if isinstance(stream, Stream):
+            self._driver.stream = self._own(stream).native
+        else:
+            self._driver.stream = None if stream is None else self._driver.adopt_stream(stream)
+
+    def finish(self) -> None:
+        """Wait for the work on the current stream."""
+        self.get_stream().finish()
+
+    def tag_stream(self) -> StreamTag:
+        return StreamTag(self._driver, self._driver.tag())
+
+    def time_between(self, start: StreamTag, end: StreamTag) -> float:
+        """Wait for both tags, and give the seconds between them."""
+        return self._driver.time_between(self._own(start).native, self._own(end).native)
+
+    def _own(self, thing: Stream | StreamTag) -> Stream | StreamTag:
+        if getattr(thing, "_driver", None) is not self._driver:
+            raise DeviceError(f"this {type(thing).__name__} does not belong to {self!r}")
+        return thing

@@ -1,0 +1,207 @@
+"""What the runtime asks of a driver. Device memory is named by integer addresses on all of them."""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from okl_py.diagnostics import DeviceError, LaunchError
+from okl_py.image import Entry
+from okl_py.options import Options
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, int, int]
+Run = Callable[[Shape, Shape, Sequence[Any]], None]
+
+_LOCAL_RANK_VARIABLES = (
+    "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID",
+    "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID", "LOCAL_RANK",
+)  # fmt: skip
+
+
+class NoSuchDevice(DeviceError):
+    """The mode works, but has no device with that number."""
+
+
+def missing(what: str, extra: str) -> DeviceError:
+    return DeviceError(f'{what}; in a checkout of okl_py, install it with: pip install ".[{extra}]"')
+
+
+def choose(settings: dict[str, Any], key: str, count: int) -> int:
+    """The number that a setting such as `device_id` asks for, among `count`."""
+    wanted = settings.get(key, 0)
+    if wanted == "local_rank":
+        ranks = [os.environ[name] for name in _LOCAL_RANK_VARIABLES if os.environ.get(name, "").isdigit()]
+        return int(ranks[0] if ranks else 0) % count
+    if not isinstance(wanted, Integral) or not 0 <= int(wanted) < count:
+        raise NoSuchDevice(f"{key} is {wanted!r}, but must be 'local_rank' or a number from 0 to {count - 1}")
+    return int(wanted)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a device can do. None stands for no limit."""
+
+    max_block_threads: int | None = None
+    max_block_dims: tuple[int, ...] | None = None
+    max_shared_bytes: int | None = None
+    compute_units: int = 1
+    clusters: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """An array that is on the device already."""
+
+    address: int
+    nbytes: int
+    dtype: np.dtype[Any] | None
+    """None for raw bytes, which a pointer of any type may take."""
+    owner: object
+    """Keeps the memory alive."""
+    writable: bool = True
+    stream: Any = None
+    """The stream on which its own library is using it."""
+    leads: bool = False
+    """Whether a launch should follow it onto that stream."""
+
+
+class Function(ABC):
+    """A device kernel, loaded."""
+
+    run: Run
+    """Launch it on the current stream, checking the block first."""
+
+    def __init__(self, entry: Entry, capabilities: Capabilities) -> None:
+        self.entry = entry
+        self.capabilities = capabilities
+        self.accepted: set[Shape] = set()
+
+    def check(self, block: Shape) -> None:
+        """Refuse a launch that is beyond some limit. Blocks that pass are remembered in `accepted`."""
+        self.check_device(block)
+        self.check_code(block)
+        if len(self.accepted) < 4096:
+            self.accepted.add(block)
+
+    def check_device(self, block: Shape) -> None:
+        limits, threads, shared = self.capabilities, math.prod(block), self.entry.shared_bytes
+        if threads > (limits.max_block_threads or 2**31 - 1):
+            limit = limits.max_block_threads or 2**31 - 1
+            raise LaunchError(f"the block has {threads} threads, but this device allows {limit}")
+        for axis, size, most in zip("xyz", block, limits.max_block_dims or (), strict=False):
+            if size > most:
+                raise LaunchError(f"the block has {size} threads along {axis}, but this device allows {most}")
+        if shared > (limits.max_shared_bytes or shared):
+            raise LaunchError(f"@shared takes {shared} bytes, but this device allows {limits.max_shared_bytes}")
+
+    def check_code(self, block: Shape) -> None:  # noqa: B027
+        """Limits that depend on the compiled code."""
+
+    def resident(self, threads: int) -> int:
+        """How many clusters, or blocks if there are none, the device holds at once."""
+        return self.capabilities.compute_units
+
+    def resources(self) -> dict[str, Any]:
+        """What the compiled code uses, such as registers."""
+        return {}
+
+
+class Driver(ABC):
+    mode: ClassVar[str]
+    shares_host_memory: ClassVar[bool] = False
+
+    name: str
+    identity: str
+    """Tells apart the devices and toolchains whose binaries differ."""
+    capabilities: Capabilities
+    is_gpu = False
+    arch: str | None = None
+    device_id = 0
+    array_type: type | None = None
+    """The library's own array, if a launch has a fast path for it."""
+    stream: Any = None
+    """The one that `set_stream` chose, or None for the default."""
+
+    @abstractmethod
+    def __init__(self, settings: dict[str, Any]) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        """The settings and name of each device of this mode."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise `DeviceError` unless kernels can be built."""
+
+    def toolchain(self, options: Options) -> str:
+        """What else, beside `identity`, decides the binary."""
+        return ""
+
+    @abstractmethod
+    def compile(self, source: str, options: Options) -> bytes: ...
+
+    @abstractmethod
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]: ...
+
+    def native_source(self, source: str, name: str) -> str:
+        """A native kernel's source, with whatever `load` needs added."""
+        return source
+
+    @abstractmethod
+    def native_signature(self, binary: bytes, name: str) -> list[str] | None:
+        """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> View: ...
+
+    def adopt(self, value: object) -> View | None:
+        """Another library's array as a view, None if it is not one, or `LaunchError` if it is unusable."""
+        return None
+
+    @abstractmethod
+    def write(self, address: int, data: Array) -> None: ...
+
+    @abstractmethod
+    def read(self, address: int, data: Array) -> None: ...
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def export(self, view: View) -> Any:
+        """The memory as an array of this driver's library, without a copy."""
+
+    @abstractmethod
+    def create_stream(self) -> Any: ...
+
+    @abstractmethod
+    def adopt_stream(self, stream: object) -> Any: ...
+
+    @abstractmethod
+    def current_stream(self) -> Any: ...
+
+    @contextmanager
+    def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
+        """Order the work that is queued inside with that of the libraries that own some arrays."""
+        yield
+
+    @abstractmethod
+    def finish(self, stream: Any) -> None: ...
+
+    @abstractmethod
+    def tag(self) -> Any: ...
+
+    @abstractmethod
+    def wait_for(self, tag: Any) -> None: ...
+
+    @abstractmethod
+    def time_between(self, start: Any, end: Any) -> float: ...

@@ -1,0 +1,207 @@
+"""Serial and OpenMP: the system's C++ compiler, and ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from okl_py.diagnostics import BuildError, DeviceError
+from okl_py.image import Entry
+from okl_py.options import Options
+from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, Shape, View
+
+_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
+_NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
+_ALIGNMENT = 64
+# Gives a native function, whose parameters may be references as in OCCA, the entry that OKL kernels have.
+_NATIVE_ENTRY = """
+#include <string>
+#include <tuple>
+#include <type_traits>
+namespace okl_native {{
+template <class T> std::string code() {{
+  if constexpr (std::is_pointer_v<T>) return "P ";
+  else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "f " : "d ";
+  else if constexpr (std::is_integral_v<T>) return {{(std::is_signed_v<T> ? " bh i   q" : " BH I   Q")[sizeof(T)], ' '}};
+  else return std::to_string(sizeof(T)) + " ";
+}}
+template <class T> T take(const char *packed, unsigned long &at) {{
+  T value;
+  at = (at + alignof(T) - 1) / alignof(T) * alignof(T);
+  __builtin_memcpy(&value, packed + at, sizeof value);
+  at += sizeof value;
+  return value;
+}}
+template <class R, class... A> std::string signature(R (*)(A...)) {{ return (std::string() + ... + code<std::decay_t<A>>()); }}
+template <class R, class... A> void call(R (*function)(A...), const char *packed) {{
+  unsigned long at = 0;
+  std::tuple<std::decay_t<A>...> arguments{{take<std::decay_t<A>>(packed, at)...}};
+  std::apply(function, arguments);
+}}
+}}
+extern "C" void {name}_packed(const char *packed) {{ okl_native::call({name}, packed); }}
+extern "C" const char *{name}_signature() {{ static const auto text = okl_native::signature({name}); return text.c_str(); }}
+"""
+
+
+@cache
+def _processor() -> dict[str, str]:
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        first = file.read(8192).partition("\n\n")[0]
+        return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+    return {}
+
+
+@cache
+def _library(binary: bytes) -> ctypes.CDLL:
+    """Load a private copy, so that nothing that happens to the cache can touch running code."""
+    with tempfile.TemporaryDirectory(prefix="okl-") as folder:
+        path = Path(folder, "kernel.so")
+        path.write_bytes(binary)
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            raise BuildError(f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}") from None
+
+
+def _compiler(named: str | None) -> list[str]:
+    named = named or os.environ.get("OKL_CXX") or os.environ.get("CXX")
+    for command in [named] if named else ["c++", "g++", "clang++"]:
+        with suppress(ValueError):
+            program, *arguments = [command] if shutil.which(command) else shlex.split(command)
+            if path := shutil.which(program):
+                return [path, *arguments]
+    raise DeviceError(f"cannot find the C++ compiler '{named or 'c++'}'; install g++, or name another in OKL_CXX")
+
+
+class CpuFunction(Function):
+    def __init__(self, entry: Entry, capabilities: Capabilities, library: ctypes.CDLL) -> None:
+        super().__init__(entry, capabilities)
+        call, pack, accepted = library[f"{entry.symbol}_packed"], struct.Struct(entry.format).pack, self.accepted
+        call.restype, call.argtypes = None, [ctypes.c_char_p]
+
+        def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+            if block not in accepted:
+                self.check(block)
+            call(pack(*arguments))
+
+        self.run = run
+
+
+class Serial(Driver):
+    mode = "Serial"
+    shares_host_memory = True
+    flags: ClassVar[tuple[str, ...]] = ("-fopenmp-simd",)
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.name = _processor().get("model name") or platform.machine()
+        self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
+        self.capabilities = Capabilities(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
+
+    @classmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        driver = cls({})
+        driver.verify()
+        return [{"name": driver.name}]
+
+    def verify(self) -> None:
+        _compiler(None)
+
+    def toolchain(self, options: Options) -> str:
+        command = _compiler(options.compiler)
+        status = os.stat(command[0])
+        return f"{command} {status.st_size} {status.st_mtime_ns}"
+
+    def compile(self, source: str, options: Options) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="okl-") as folder:
+            text, binary = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
+            text.write_text(source, encoding="utf-8", errors="surrogateescape")
+            searched = [f"-I{os.path.abspath(path)}" for path in options.include_paths]
+            command = [*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags, *searched, str(text)]
+            command += ["-o", str(binary), *options.compiler_flags]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+            if result.returncode or not binary.exists():
+                raise BuildError(f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}")
+            return binary.read_bytes()
+
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+        return [CpuFunction(entry, self.capabilities, _library(binary)) for entry in entries]
+
+    def native_source(self, source: str, name: str) -> str:
+        return source + _NATIVE_ENTRY.format(name=name)
+
+    def native_signature(self, binary: bytes, name: str) -> list[str]:
+        signature = _library(binary)[f"{name}_signature"]
+        signature.restype = ctypes.c_char_p
+        return list(signature().decode().split())
+
+    def allocate(self, nbytes: int) -> View:
+        try:
+            data = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes") from None
+        return View(data.ctypes.data + -data.ctypes.data % _ALIGNMENT, nbytes, None, data)
+
+    def write(self, address: int, data: Array) -> None:
+        ctypes.memmove(address, data.ctypes.data, data.nbytes)
+
+    def read(self, address: int, data: Array) -> None:
+        ctypes.memmove(data.ctypes.data, address, data.nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def export(self, view: View) -> Array:
+        buffer = (ctypes.c_char * view.nbytes).from_address(view.address)
+        buffer.owner = view.owner  # type: ignore[attr-defined]
+        array = np.frombuffer(buffer, view.dtype or np.uint8)
+        array.flags.writeable = view.writable
+        return array
+
+    # Work runs as it is launched, so a stream is only a name, and a tag is the time.
+
+    def create_stream(self) -> object:
+        return object()
+
+    def adopt_stream(self, stream: object) -> Any:
+        raise DeviceError(f"a {type(stream).__name__} is not a stream of the {self.mode} mode")
+
+    def current_stream(self) -> object:
+        return self.stream or self
+
+    def finish(self, stream: Any) -> None:
+        return
+
+    def tag(self) -> float:
+        return time.perf_counter()
+
+    def wait_for(self, tag: float) -> None:
+        return
+
+    def time_between(self, start: float, end: float) -> float:
+        return end - start
+
+
+class OpenMp(Serial):
+    mode = "OpenMP"
+    flags = ("-fopenmp",)
+
+    def verify(self) -> None:
+        try:
+            _library(self.compile('extern "C" int omp_get_max_threads(); int n() { return omp_get_max_threads(); }', Options()))
+        except BuildError as error:
+            raise DeviceError(f"the C++ compiler has no working OpenMP: {error}") from None

@@ -1,0 +1,298 @@
+"""CUDA and HIP, through CuPy's builds for each."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError
+from okl_py.image import Entry
+from okl_py.options import Options
+from okl_py.runtime.drivers import nvrtc
+from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, View, choose, missing
+from okl_py.runtime.drivers.cupy_launch import GpuFunction, libcuda
+
+_DLPACK_GPUS = (2, 10, 13)
+"""kDLCUDA, kDLROCM and kDLCUDAManaged."""
+_LEGACY_STREAM = 1
+"""How the CUDA array interface spells stream 0."""
+
+
+class CupyDriver(Driver):
+    extra: ClassVar[str]
+    is_gpu = True
+    context_now: Callable[[], int]
+    """Gives `context` exactly when this thread is set up to launch on the device."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.cupy = self._import()
+        self._runtime, self.array_type = self.cupy.cuda.runtime, self.cupy.ndarray
+        self.device_id = choose(settings, "device_id", self._runtime.getDeviceCount())
+        self._properties = properties = self._runtime.getDeviceProperties(self.device_id)
+        self.name = properties["name"].decode()
+        self.threads_per_unit: int = properties["maxThreadsPerMultiProcessor"]
+        self.capabilities = Capabilities(
+            max_block_threads=properties["maxThreadsPerBlock"],
+            max_block_dims=tuple(properties["maxThreadsDim"]),
+            max_shared_bytes=properties.get("sharedMemPerBlockOptin") or properties["sharedMemPerBlock"],
+            compute_units=properties["multiProcessorCount"],
+            clusters=self.mode == "CUDA" and properties["major"] >= 9,
+        )
+        self._modules: dict[bytes, int] = {}
+        with self.selected():
+            self._runtime.free(0)  # Creates the context.
+            self.context = self.context_now()
+
+    @classmethod
+    def _import(cls) -> Any:
+        try:
+            import cupy
+        except ImportError:
+            raise missing(f"the {cls.mode} mode needs CuPy", cls.extra) from None
+        if cupy.cuda.runtime.is_hip != (cls.mode == "HIP"):
+            raise missing(f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra)
+        try:
+            if cupy.cuda.runtime.getDeviceCount() > 0:
+                return cupy
+            raise RuntimeError("the driver lists none")
+        except RuntimeError as error:
+            raise DeviceError(f"no {cls.mode} device is usable: {error}") from None
+
+    @classmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        runtime = cls._import().cuda.runtime
+        names = [runtime.getDeviceProperties(at)["name"].decode() for at in range(runtime.getDeviceCount())]
+        return [{"device_id": at, "name": name} for at, name in enumerate(names)]
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """Make this the thread's current device for a while, and report the driver's failures as ours."""
+        runtime = self._runtime
+        try:
+            previous = runtime.getDevice()
+            runtime.setDevice(self.device_id)
+            try:
+                yield
+            finally:
+                if previous != self.device_id:
+                    runtime.setDevice(previous)
+        except (runtime.CUDARuntimeError, self.cupy.cuda.driver.CUDADriverError) as error:
+            raise DeviceError(f"{self.name}: {error}") from None
+
+    @abstractmethod
+    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int: ...
+
+    def _handle(self, binary: bytes, symbol: str) -> int:
+        """A module is never unloaded, since a graph that was captured may still launch its kernels."""
+        api = self.cupy.cuda.driver
+        with self.selected():
+            if binary not in self._modules:
+                self._modules[binary] = api.moduleLoadData(binary)
+            try:
+                return int(api.moduleGetFunction(self._modules[binary], symbol))
+            except api.CUDADriverError:
+                raise BuildError(f"the source has no extern \"C\" kernel named '{symbol}'") from None
+
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+        with self.selected():
+            return [GpuFunction(self, self._handle(binary, entry.symbol), entry) for entry in entries]
+
+    def native_signature(self, binary: bytes, name: str) -> list[str] | None:
+        self._handle(binary, name)
+        return None
+
+    # Memory is not from CuPy's pool, which knows nothing of our streams. Freeing it waits for the device.
+
+    def allocate(self, nbytes: int) -> View:
+        with self.selected():
+            try:
+                memory = self.cupy.cuda.Memory(max(nbytes, 1))
+            except (self._runtime.CUDARuntimeError, OverflowError) as error:
+                raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
+        return View(memory.ptr, nbytes, None, memory)
+
+    def _transfer(self, target: int, source: int, nbytes: int, wait: bool) -> None:
+        with self.selected():
+            stream = self.current_stream()
+            self._runtime.memcpyAsync(target, source, nbytes, self._runtime.memcpyDefault, stream.ptr)
+            if wait:
+                stream.synchronize()
+
+    def write(self, address: int, data: Array) -> None:
+        self._transfer(address, data.ctypes.data, data.nbytes, wait=True)
+
+    def read(self, address: int, data: Array) -> None:
+        self._transfer(data.ctypes.data, address, data.nbytes, wait=True)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self._transfer(target, source, nbytes, wait=False)
+
+    def export(self, view: View) -> Any:
+        cuda, dtype = self.cupy.cuda, view.dtype or np.dtype(np.uint8)
+        memory = cuda.UnownedMemory(view.address, view.nbytes, view.owner, self.device_id)
+        return self.cupy.ndarray(view.nbytes // dtype.itemsize, dtype, cuda.MemoryPointer(memory, 0))
+
+    def adopt(self, value: Any) -> View | None:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor) and value.is_cuda:
+            self._require(value.is_contiguous(), value.device.index)
+            name = str(value.dtype).removeprefix("torch.")
+            dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
+            stream = torch.cuda.current_stream(self.device_id).cuda_stream
+            return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
+        stream, writable = None, True
+        if not isinstance(value, self.cupy.ndarray):
+            with self.selected():
+                if interface := getattr(value, "__cuda_array_interface__", None):
+                    stream, writable = interface.get("stream"), not interface["data"][1]
+                    value = self.cupy.asarray(value)
+                elif hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
+                    value = self.cupy.from_dlpack(value)
+                else:
+                    return None
+        self._require(value.flags.c_contiguous, value.data.device_id if value.size else self.device_id)
+        stream = self.cupy.cuda.get_current_stream(self.device_id).ptr if stream is None else stream
+        return View(value.data.ptr, value.nbytes, value.dtype, value, writable, 0 if stream == _LEGACY_STREAM else stream)
+
+    def _require(self, contiguous: bool, device_id: int) -> None:
+        if device_id != self.device_id:
+            raise LaunchError(f"is on GPU {device_id}, not on GPU {self.device_id}")
+        if not contiguous:
+            raise LaunchError("is not C-contiguous")
+
+    def create_stream(self) -> Any:
+        with self.selected():
+            return self.cupy.cuda.Stream()
+
+    def adopt_stream(self, stream: Any) -> Any:
+        if isinstance(stream, self.cupy.cuda.stream._BaseStream):
+            return stream
+        if not isinstance(pointer := getattr(stream, "cuda_stream", stream), int):
+            raise DeviceError(f"a {type(stream).__name__} is not a stream of CuPy or PyTorch")
+        with self.selected():
+            return self.cupy.cuda.Stream.from_external(_ForeignStream(pointer, stream)) if pointer else self.cupy.cuda.Stream.null
+
+    def current_stream(self) -> Any:
+        return self.stream or self.cupy.cuda.get_current_stream(self.device_id)
+
+    @contextmanager
+    def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
+        """Launch on a tensor's stream unless `set_stream` chose one; wait for the other streams, and they for it."""
+        own = self.current_stream().ptr
+        leader = next((view.stream for view in views if view.leads and not self.stream), own)
+        others = {own if view.stream is None else view.stream for view in views} - {leader}
+        if leader == own and not others:
+            yield
+            return
+        runtime = self._runtime
+        with self.selected():
+            if self.mode == "CUDA" and leader and runtime.streamIsCapturing(leader):
+                others = set()  # A graph cannot wait for work outside it.
+            for other in others:
+                self._order(other, leader)
+            with self.stream or self.adopt_stream(leader):
+                yield
+            for other in others:
+                self._order(leader, other)
+
+    def _order(self, earlier: int, later: int) -> None:
+        event = self.cupy.cuda.Event(disable_timing=True)
+        self._runtime.eventRecord(event.ptr, earlier)
+        self._runtime.streamWaitEvent(later, event.ptr)
+
+    def finish(self, stream: Any) -> None:
+        with self.selected():
+            stream.synchronize()
+
+    def tag(self) -> Any:
+        with self.selected():
+            return self.current_stream().record(self.cupy.cuda.Event())
+
+    def wait_for(self, tag: Any) -> None:
+        with self.selected():
+            tag.synchronize()
+
+    def time_between(self, start: Any, end: Any) -> float:
+        with self.selected():
+            start.synchronize()
+            end.synchronize()
+            return float(self.cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+
+class _ForeignStream:
+    """A raw stream, in the protocol that CuPy accepts."""
+
+    def __init__(self, pointer: int, owner: object) -> None:
+        self._pointer, self._owner = pointer, owner
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._pointer
+
+
+def _flags(options: Options) -> tuple[str, ...]:
+    return (*(f"-I{os.path.abspath(path)}" for path in options.include_paths), *options.compiler_flags)
+
+
+class Cuda(CupyDriver):
+    mode = "CUDA"
+    extra = "cuda13"  # Or cuda12.
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.context_now = self._import().cuda.driver.ctxGetCurrent
+        super().__init__(settings)
+        self.arch = f"sm_{self._properties['major']}{self._properties['minor']}"
+        self.identity = f"{self.arch} NVRTC {nvrtc.version()}"
+
+    def compile(self, source: str, options: Options) -> bytes:
+        # OCCA's users write these for nvcc. NVRTC always optimises, and refuses them.
+        flags = tuple(flag for flag in _flags(options) if flag not in ("-O0", "-O1", "-O2", "-O3"))
+        return nvrtc.compile(source, options.arch or self.arch or "", ("-lineinfo", *flags)).binary
+
+    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
+        return int(self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, entry.dynamic_shared))
+
+    def native_signature(self, binary: bytes, name: str) -> list[str] | None:
+        handle, sizes = ctypes.c_void_p(self._handle(binary, name)), list[str]()
+        if not (query := getattr(libcuda(), "cuFuncGetParamInfo", None)):  # It came with CUDA 12.4.
+            return None
+        offset, size = ctypes.c_size_t(), ctypes.c_size_t()
+        with self.selected():
+            while query(handle, ctypes.c_size_t(len(sizes)), ctypes.byref(offset), ctypes.byref(size)) == 0:
+                sizes.append(str(size.value))
+        return sizes
+
+
+class Hip(CupyDriver):
+    mode = "HIP"
+    extra = "rocm"
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.context_now = self._import().cuda.runtime.getDevice
+        super().__init__(settings)
+        self._target = self._properties["gcnArchName"].decode()
+        self.arch = self._target.partition(":")[0]
+        self.identity = f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
+
+    def compile(self, source: str, options: Options) -> bytes:
+        """CuPy's binding of NVRTC is hipRTC in its ROCm build, where `getPTX` gives the code object."""
+        hiprtc = self.cupy.cuda.nvrtc
+        program = hiprtc.createProgram(source, "kernel.hip", (), ())
+        try:
+            hiprtc.compileProgram(program, (f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3", *_flags(options)))
+            return bytes(hiprtc.getPTX(program))
+        except hiprtc.NVRTCError:
+            raise BuildError(f"hipRTC refused the kernel:\n{hiprtc.getProgramLog(program)}") from None
+        finally:
+            hiprtc.destroyProgram(program)
+
+    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
+        """From threads and shared memory alone, since CuPy's ROCm build has no occupancy query."""
+        by_shared = (self.capabilities.max_shared_bytes or 0) // max(entry.shared_bytes, 1)
+        return min(self.threads_per_unit // threads, by_shared)

@@ -1,0 +1,125 @@
+"""A loaded CUDA or HIP kernel, and its launch through CuPy's thin binding of the driver."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from okl_py.diagnostics import LaunchError
+from okl_py.image import Entry
+from okl_py.runtime.drivers.base import Function, Shape
+
+if TYPE_CHECKING:
+    from okl_py.runtime.drivers.cupy_gpu import CupyDriver
+
+# From CUfunction_attribute in cuda.h. HIP numbers the first five alike.
+_MAX_THREADS, _LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 0, 3, 4, 8, 14
+_PORTABLE_CLUSTER = 8
+
+
+@cache
+def libcuda() -> ctypes.CDLL:
+    """For the few calls that CuPy does not bind."""
+    return ctypes.CDLL("libcuda.so.1")
+
+
+class _LaunchConfig(ctypes.Structure):
+    """CUlaunchConfig. With no attributes, the cluster's shape is the one compiled in."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+class GpuFunction(Function):
+    def __init__(self, driver: CupyDriver, handle: int, entry: Entry) -> None:
+        super().__init__(entry, driver.capabilities)
+        self._driver, self._handle, self._api = driver, handle, driver.cupy.cuda.driver
+        self._resident: dict[int, int] = {}
+        if 0 < entry.dynamic_shared <= (driver.capabilities.max_shared_bytes or 0):
+            self._api.funcSetAttribute(handle, _MAX_DYNAMIC_SHARED, entry.dynamic_shared)
+        if math.prod(entry.cluster or ()) > _PORTABLE_CLUSTER:
+            self._api.funcSetAttribute(handle, _NON_PORTABLE_CLUSTER, 1)
+
+        # Everything that a launch needs is a local of this closure, since its cost is measured in nanoseconds.
+        launch, failure, accepted = self._api.launchKernel, self._api.CUDADriverError, self.accepted
+        pack_into, shared = struct.Struct(entry.format).pack_into, entry.dynamic_shared
+        context_now, context, library_stream = driver.context_now, driver.context, driver.cupy.cuda.get_current_stream
+        spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
+
+        def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+            if context_now() != context:
+                with driver.selected():
+                    return run(grid, block, arguments)
+            if block not in accepted:
+                self.check(block)
+            try:
+                slot = spare.pop()
+            except IndexError:
+                slot = self._new_slot()
+            pack_into(slot[0], 0, *arguments)
+            (gx, gy, gz), (bx, by, bz) = grid, block
+            try:
+                launch(handle, gx, gy, gz, bx, by, bz, shared, (driver.stream or library_stream()).ptr, slot[1], 0)
+            except (failure, OverflowError) as error:
+                raise LaunchError(f"the driver refused a grid of {grid} and a block of {block}: {error}") from None
+            return spare.append(slot)
+
+        self.run = run
+
+    def _new_slot(self) -> tuple[Any, int, Any]:
+        """A buffer for the arguments, and the address of a table that points at each."""
+        buffer = ctypes.create_string_buffer(self.entry.offsets[-1])
+        table = (ctypes.c_void_p * len(self.entry.offsets))(*(ctypes.addressof(buffer) + at for at in self.entry.offsets))
+        return buffer, ctypes.addressof(table), table
+
+    def _attribute(self, number: int) -> int:
+        with self._driver.selected():
+            return int(self._api.funcGetAttribute(number, self._handle))
+
+    def check_code(self, block: Shape) -> None:
+        threads, most = math.prod(block), self._attribute(_MAX_THREADS)
+        if threads > most:
+            raise LaunchError(
+                f"the block has {threads} threads, but at {self._attribute(_REGISTERS)} registers each only {most} "
+                f"fit; tell the compiler with @max_inner_dims({threads}), or build with specialize: true"
+            )
+        if self.entry.cluster and not self._occupancy(threads):
+            size = math.prod(self.entry.cluster)
+            raise LaunchError(f"this device cannot hold a cluster of {size} of these blocks; {_PORTABLE_CLUSTER} is portable")
+
+    def resident(self, threads: int) -> int:
+        if threads not in self._resident:
+            self._resident[threads] = max(self._occupancy(threads), 1)
+        return self._resident[threads]
+
+    def _occupancy(self, threads: int) -> int:
+        entry, limits = self.entry, self.capabilities
+        if threads > self._attribute(_MAX_THREADS) or entry.shared_bytes > (limits.max_shared_bytes or 0):
+            return 0
+        with self._driver.selected():
+            if not entry.cluster:
+                return self._driver.blocks_per_unit(self._handle, threads, entry) * limits.compute_units
+            count, config = ctypes.c_int(), _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared)
+            libcuda().cuOccupancyMaxActiveClusters(ctypes.byref(count), ctypes.c_void_p(self._handle), ctypes.byref(config))
+            return count.value
+
+    def resources(self) -> dict[str, Any]:
+        most = self._attribute(_MAX_THREADS)
+        threads = math.prod(self.entry.block or self.entry.bound or [most])
+        blocks = self._occupancy(threads) * math.prod(self.entry.cluster or ()) / self.capabilities.compute_units
+        return {
+            "registers": self._attribute(_REGISTERS),
+            "local_bytes": self._attribute(_LOCAL_BYTES),
+            "max_threads": most,
+            "occupancy": round(blocks * threads / self._driver.threads_per_unit, 3),
+        }

@@ -1,0 +1,303 @@
+"""OpenCL, through PyOpenCL.
+
+OpenCL has buffers where the others have addresses. Here an address is a buffer's handle in the high
+bits and an offset in the low ones, so that launchers can do the same arithmetic on every mode.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError
+from okl_py.image import Entry
+from okl_py.options import Options
+from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, Shape, View, choose, missing
+
+_OFFSET_BITS = 48
+_ORIGIN = 1 << (_OFFSET_BITS - 1)
+"""Where a buffer starts in its range of addresses, which leaves room for pointers before it."""
+_OFFSET = struct.Struct("=q")
+_CODES = {
+    "char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "long": "q", "ulong": "Q",
+    "float": "f", "double": "d",
+}  # fmt: skip
+
+
+def _import() -> Any:
+    try:
+        import pyopencl
+        import pyopencl.array
+    except ImportError:
+        raise missing("the OpenCL mode needs PyOpenCL", "opencl") from None
+    return pyopencl
+
+
+def _platforms(cl: Any) -> list[list[Any]]:
+    def devices(platform: Any) -> list[Any]:
+        try:
+            return list(platform.get_devices())
+        except cl.Error:
+            return []
+
+    try:
+        platforms = [devices(platform) for platform in cl.get_platforms()]
+    except cl.Error:
+        platforms = []
+    if not any(platforms):
+        raise DeviceError("no OpenCL device is installed; for the CPU, Debian's package is pocl-opencl-icd")
+    return platforms
+
+
+class _Buffer:
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+
+class OpenClFunction(Function):
+    def __init__(self, driver: OpenCl, kernel: Any, entry: Entry) -> None:
+        super().__init__(entry, driver.capabilities)
+        self._driver, self._kernel, self._lock = driver, kernel, threading.Lock()
+        self._packers = [None if code == "P" else struct.Struct(f"={code}").pack for code in entry.codes]
+        self._takes_offsets = kernel.num_args > len(entry.codes)
+        self.run = self._run
+
+    def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        if block not in self.accepted:
+            self.check(block)
+        driver, values = self._driver, []
+        for pack, argument in zip(self._packers, arguments, strict=True):
+            if pack:
+                values.append(pack(argument))
+                continue
+            buffer, offset = driver.locate(argument)
+            if self._takes_offsets:
+                values += (buffer, _OFFSET.pack(offset))
+            else:
+                values.append(driver.sub_buffer(buffer, offset) if offset else buffer)
+        size = (grid[0] * block[0], grid[1] * block[1], grid[2] * block[2])
+        try:
+            with self._lock:  # A kernel's arguments are state.
+                for at, value in enumerate(values):
+                    self._kernel.set_arg(at, value)
+                driver.cl.enqueue_nd_range_kernel(driver.current_stream(), self._kernel, size, block)
+        except (driver.cl.Error, TypeError) as error:
+            most = self.resources()["max_threads"]
+            raise LaunchError(f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}") from None
+
+    def resources(self) -> dict[str, Any]:
+        query = self._driver.cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return {"max_threads": self._kernel.get_work_group_info(query, self._driver.device)}
+
+
+class OpenCl(Driver):
+    mode = "OpenCL"
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.cl = cl = _import()
+        queue, context = settings.get("queue"), settings.get("context")
+        if not isinstance(queue, cl.CommandQueue | None) or not isinstance(context, cl.Context | None):
+            raise DeviceError("'queue' and 'context' take a CommandQueue and a Context of PyOpenCL")
+        if queue:
+            context, devices = queue.context, [queue.device]
+        elif context:
+            devices = context.devices
+        else:
+            platforms = _platforms(cl)
+            best = max(platforms, key=lambda found: (any(d.type & cl.device_type.GPU for d in found), bool(found)))
+            devices = platforms[choose(settings, "platform_id", len(platforms))] if "platform_id" in settings else best
+        if not devices:
+            raise DeviceError("that OpenCL platform has no devices")
+        self.device_id = 0 if queue else choose(settings, "device_id", len(devices))
+        self.device = device = devices[self.device_id]
+        with self._reporting():
+            self.context = context or cl.Context([device])
+            self._queue = self.adopt_stream(queue) if queue else self.create_stream()
+        self.name, self.is_gpu = device.name.strip(), bool(device.type & cl.device_type.GPU)
+        self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
+        self.capabilities = Capabilities(
+            device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size, device.max_compute_units
+        )
+        self._buffers: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
+        self._buffers_lock = threading.Lock()
+        self._programs: dict[bytes, Any] = {}
+
+    @classmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        return [
+            {"platform_id": platform_id, "device_id": device_id, "name": device.name.strip()}
+            for platform_id, devices in enumerate(_platforms(_import()))
+            for device_id, device in enumerate(devices)
+        ]
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except self.cl.Error as error:
+            raise DeviceError(f"OpenCL: {error}") from None
+
+    def compile(self, source: str, options: Options) -> bytes:
+        cl = self.cl
+        flags = ["-w", *(["-cl-std=CL1.2"] if options.enabled else ["-cl-kernel-arg-info"])]
+        if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if "#include" in source:
+            flags += [f'-I "{os.path.abspath(path)}"' for path in options.include_paths]
+        # Not pyopencl.Program, whose cache and warnings would double ours.
+        program = cl._cl._Program(self.context, source.encode("utf-8", "replace").decode())
+        try:
+            program.build(" ".join([*flags, *options.compiler_flags]).encode(), [self.device])
+        except cl.Error as error:
+            raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
+        devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
+        binary = bytes(binaries[devices.index(self.device)])
+        self._programs[binary] = program
+        return binary
+
+    def _kernel(self, binary: bytes, symbol: str) -> Any:
+        cl = self.cl
+        with self._reporting():
+            if binary not in self._programs:
+                program = cl._cl._Program(self.context, [self.device], [binary])
+                program.build(b"", [self.device])
+                self._programs[binary] = program
+        try:
+            return cl.Kernel(self._programs[binary], symbol)
+        except cl.Error:
+            raise BuildError(f"the source has no kernel named '{symbol}'") from None
+
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+        return [OpenClFunction(self, self._kernel(binary, entry.symbol), entry) for entry in entries]
+
+    def native_signature(self, binary: bytes, name: str) -> list[str] | None:
+        kernel = self._kernel(binary, name)
+        try:
+            types = [kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)]
+        except self.cl.Error:
+            return ["?"] * kernel.num_args
+        return ["P" if "*" in type else _CODES.get(type.replace("unsigned ", "u"), "?") for type in types]
+
+    def _address(self, handle: Any) -> tuple[int, _Buffer]:
+        offset = 0
+        if parent := handle.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT):
+            handle, offset = parent, handle.get_info(self.cl.mem_info.OFFSET)
+        with self._buffers_lock:
+            buffer = self._buffers.setdefault(handle.int_ptr, _Buffer(handle))
+        return (handle.int_ptr << _OFFSET_BITS) + _ORIGIN + offset, buffer
+
+    def locate(self, address: int) -> tuple[Any, int]:
+        """The buffer that an address is in, or None for a null pointer, and the offset into it."""
+        handle, offset = divmod(address, 1 << _OFFSET_BITS)
+        return (self._buffers[handle].handle, offset - _ORIGIN) if handle > 0 else (None, 0)
+
+    def sub_buffer(self, buffer: Any, offset: int) -> Any:
+        if offset % (alignment := self.device.mem_base_addr_align // 8):
+            raise LaunchError(f"a native OpenCL kernel takes only slices that start at a multiple of {alignment} bytes")
+        return buffer.get_sub_region(offset, buffer.size - offset)
+
+    def allocate(self, nbytes: int) -> View:
+        try:
+            address, owner = self._address(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1)))
+        except (self.cl.Error, TypeError) as error:
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
+        return View(address, nbytes, None, owner)
+
+    def adopt(self, value: Any) -> View | None:
+        cl = self.cl
+        is_array = isinstance(value, cl.array.Array)
+        if not is_array and not isinstance(value, cl.MemoryObjectHolder):
+            return None
+        handle = value.base_data if is_array else value
+        if handle is None:
+            return View(0, 0, value.dtype, value)
+        if not isinstance(handle, cl.MemoryObjectHolder):
+            raise LaunchError("is in shared virtual memory, which OpenCL 1.2 kernels cannot take")
+        if handle.get_info(cl.mem_info.CONTEXT) != self.context:
+            raise LaunchError("belongs to another OpenCL context; open the device with Device('OpenCL', queue=...)")
+        if is_array and not value.flags.c_contiguous:
+            raise LaunchError("is not C-contiguous")
+        address, owner = self._address(handle)
+        writable = not handle.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY
+        if not is_array:
+            return View(address, handle.get_info(cl.mem_info.SIZE), None, (owner, value), writable)
+        return View(address + value.offset, value.nbytes, value.dtype, (owner, value), writable, stream=value)
+
+    @contextmanager
+    def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
+        """PyOpenCL's arrays keep lists of the events that their contents depend on."""
+        queue, arrays = self.current_stream(), [view.stream for view in views if view.stream is not None]
+        others = {array.queue for array in arrays if array.queue not in (None, queue)}
+        events = [event for array in arrays for event in array.events] + [self._marker(other) for other in others]
+        if events:
+            self.cl.enqueue_barrier(queue, wait_for=events)
+        yield
+        if arrays:
+            done = self._marker(queue)
+            for array in arrays:
+                array.add_event(done)
+            for other in others:
+                self.cl.enqueue_barrier(other, wait_for=[done])
+
+    def _marker(self, queue: Any) -> Any:
+        marker = self.cl.enqueue_marker(queue)
+        queue.flush()
+        return marker
+
+    def write(self, address: int, data: Array) -> None:
+        buffer, offset = self.locate(address)
+        with self._reporting():
+            self.cl.enqueue_copy(self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset)
+
+    def read(self, address: int, data: Array) -> None:
+        buffer, offset = self.locate(address)
+        with self._reporting():
+            self.cl.enqueue_copy(self.current_stream(), data.reshape(-1).view(np.uint8), buffer, src_offset=offset)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        (to, to_offset), (origin, offset) = self.locate(target), self.locate(source)
+        with self._reporting():
+            self.cl.enqueue_copy(self.current_stream(), to, origin, byte_count=nbytes, src_offset=offset, dst_offset=to_offset)
+
+    def export(self, view: View) -> Any:
+        (buffer, offset), dtype = self.locate(view.address), view.dtype or np.dtype(np.uint8)
+        return self.cl.array.Array(self.current_stream(), view.nbytes // dtype.itemsize, dtype, data=buffer, offset=offset)
+
+    def create_stream(self) -> Any:
+        return self.cl.CommandQueue(self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE)
+
+    def adopt_stream(self, stream: Any) -> Any:
+        if not isinstance(stream, self.cl.CommandQueue) or (stream.context, stream.device) != (self.context, self.device):
+            raise DeviceError("a stream of the OpenCL mode is a CommandQueue of the device's own context")
+        if stream.properties & self.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise DeviceError("the queue must be in order, since each nest may depend on the last")
+        return stream
+
+    def current_stream(self) -> Any:
+        return self.stream or self._queue
+
+    def finish(self, stream: Any) -> None:
+        with self._reporting():
+            stream.finish()
+
+    def tag(self) -> Any:
+        return self._marker(self.current_stream())
+
+    def wait_for(self, tag: Any) -> None:
+        with self._reporting():
+            tag.wait()
+
+    def time_between(self, start: Any, end: Any) -> float:
+        self.wait_for(start)
+        self.wait_for(end)
+        try:
+            return float(end.profile.end - start.profile.end) * 1e-9
+        except self.cl.Error:
+            raise DeviceError("timing needs a queue that was made with PROFILING_ENABLE") from None

@@ -1,0 +1,61 @@
+"""C types as NumPy dtypes, and which dtypes may stand for which types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from okl_py.image import Layout
+
+DType = np.dtype[Any]
+_BYTES = tuple(np.dtype(name) for name in ("i1", "u1", "S1"))
+
+
+def dtype_of(layout: Layout) -> DType:
+    if isinstance(layout, list):
+        return np.dtype((dtype_of(layout[0]), (layout[1],)))
+    if isinstance(layout, dict):
+        spec: Any = {**layout, "formats": [dtype_of(part) for part in layout["formats"]]}
+        return np.dtype(spec)  # type: ignore[no-any-return]
+    return np.dtype({"q": np.int64, "Q": np.uint64}.get(layout, layout))  # type: ignore[no-any-return]
+
+
+def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
+    """The offset, type and length of each run of scalars."""
+    if dtype.subdtype:
+        element, count = dtype.subdtype[0], dtype.itemsize // dtype.subdtype[0].itemsize
+        runs = [run for at in range(count) for run in _leaves(element, offset + at * element.itemsize)] if element.names or element.subdtype else [(offset, element, count)]
+    elif dtype.fields:
+        runs = [run for name in dtype.names or () for run in _leaves(dtype.fields[name][0], offset + dtype.fields[name][1])]
+    else:
+        return [(offset, np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}"), 2) if dtype.kind == "c" else (offset, dtype, 1)]
+    merged = runs[:1]
+    for start, type, count in runs[1:]:
+        last_start, last_type, last_count = merged[-1]
+        if type == last_type and start == last_start + last_count * type.itemsize:
+            merged[-1] = last_start, type, last_count + count
+        else:
+            merged.append((start, type, count))
+    return merged
+
+
+def same_layout(given: DType, wanted: DType) -> bool:
+    """Whether two types have the same scalars at the same places, and no field's name on another field."""
+    misplaced = any(
+        name in (wanted.fields or ()) and given.fields[name][1] != wanted.fields[name][1]  # type: ignore[index]
+        for name in given.names or ()
+    )
+    return given.itemsize == wanted.itemsize and _leaves(given) == _leaves(wanted) and not misplaced
+
+
+def can_point_at(wanted: DType, given: DType) -> bool:
+    """Whether an array of `given` may be passed for a pointer to `wanted`."""
+    if given == wanted or (wanted == _BYTES[0] and given in _BYTES):
+        return True
+    if given.kind == "c" and wanted.kind == "f":
+        return False
+    if given.names or given.kind == "c":
+        return same_layout(given, wanted)
+    leaves = _leaves(wanted)  # A struct or array of one scalar type may be given as a flat array of those.
+    return len(leaves) == 1 and leaves[0][1] == given and leaves[0][2] * given.itemsize == wanted.itemsize

@@ -1,0 +1,120 @@
+"""Kernels written in the backend's own language (`okl/enabled: false`)."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import BuildError, LaunchError, Source, TranslationError
+from okl_py.image import Entry, Image, Parameter
+from okl_py.runtime import cache
+from okl_py.runtime.arguments import Slot
+from okl_py.runtime.building import Request
+from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.runtime.kernel import Kernel, shape_of
+from okl_py.tree.types import round_up
+
+_EXTENSIONS = {"CUDA": "cu", "HIP": "hip", "OpenCL": "cl"}
+
+
+def _text(request: Request) -> str:
+    """The source, after what the properties `defines`, `includes` and `headers` add."""
+    from okl_py.backends.expressions import quoted
+    from okl_py.frontend.lexer import spell, tokenize
+
+    lines = []
+    for name, value in request.options.defines:
+        tokens = tokenize(Source("<defines>", f"{name} {value}"), directives=False)
+        if not tokens or tokens[0].kind != "name" or any(token.kind == "stray" for token in tokens):
+            raise TranslationError(f"the define {name!r} is not a valid macro")
+        lines.append(f"#define {spell(tokens)}")
+    for path in request.options.includes:
+        if re.search(r'["\n\r]', path):
+            raise TranslationError(f"the path {path!r} cannot stand in an #include")
+        lines.append(f'#include "{os.path.abspath(path) if os.path.exists(path) else path}"')
+    return "\n".join([*lines, *request.options.headers, f"#line 1 {quoted(os.fsencode(request.filename))}", request.text])
+
+
+class NativeKernel(Kernel):
+    """Its arguments are checked as far as the backend can say what the parameters are."""
+
+    def _load(self) -> None:
+        request, driver = self._request, self._request.driver
+        if not re.fullmatch(r"[A-Za-z_]\w*", self.name, re.ASCII):
+            raise BuildError(f"{self.name!r} is not the name of a function")
+        self.source = _text(request)
+        # Only the backend knows what a source includes, and OpenCL knows parameters only of what it compiled.
+        cacheable = "include" not in self.source and driver.mode != "OpenCL"
+        built = cache.find(request.key()) if cacheable else None
+        if built is None:
+            folder = os.path.dirname(os.path.abspath(request.filename))
+            options = replace(request.options, include_paths=(folder, *request.options.include_paths))
+            image = Image(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"), "", "", [])
+            built = cache.Built(image, driver.compile(driver.native_source(self.source, self.name), options), {})
+            if cacheable:
+                cache.store(request.key(), built)
+        self._binary = built.binary
+        self._signature = driver.native_signature(built.binary, self.name)
+        self._dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
+        self._loaded: dict[tuple[str, ...], Function] = {}
+        self._info, self._variants = [], {}
+
+    def set_run_dims(self, outer: Any, inner: Any) -> None:
+        self._dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)
+
+    def _bind(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        if named:
+            raise LaunchError("a native kernel takes its arguments by position")
+        if self._signature is not None and len(arguments) != len(self._signature):
+            raise LaunchError(f"takes {len(self._signature)} argument(s), not {len(arguments)}")
+        return list(arguments)
+
+    def _call(self, arguments: list[Any]) -> None:
+        if self._dims is None:
+            raise LaunchError("a native kernel needs set_run_dims(outer, inner) before its launch")
+        grid, block = self._dims
+        known = self._signature or ["?"] * len(arguments)
+        slots = [_slot(at, value, code) for at, (value, code) in enumerate(zip(arguments, known, strict=True))]
+        function = self._function(slots)
+        self._launch_checked(slots, arguments, lambda values: function.run(grid, block, values) if 0 not in grid + block else None)
+
+    def _function(self, slots: list[Slot]) -> Function:
+        types = [np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots]
+        codes = tuple("P" if s.parameter.is_pointer else f"{t.itemsize}s" if t.names else s.parameter.layout for s, t in zip(slots, types, strict=True))
+        if codes not in self._loaded:
+            offsets, end = [], 0
+            for type in types:
+                offsets.append(round_up(end, max(type[name].alignment for name in type.names) if type.names else type.alignment))
+                end = offsets[-1] + type.itemsize
+            entry = Entry(self.name, list(codes), [*offsets, max(end, 1)])
+            (self._loaded[codes],) = self._request.driver.load(self._binary, [entry])
+        return self._loaded[codes]
+
+
+def _slot(at: int, value: Any, known: str) -> Slot:
+    """The parameter for an argument, given its `struct` code, its size, or `?` if the backend cannot say."""
+    name = f"#{at + 1}"
+    if known == "P" or (not known.isalpha() and not isinstance(value, np.generic | Real)):
+        if known.isdigit() and known != "8":
+            raise LaunchError(f"the argument {name} is an array, but the parameter has {known} bytes")
+        read_only = isinstance(value, np.ndarray) and not value.flags.writeable
+        return Slot(Parameter(name, "a pointer", None, is_pointer=True, writable=not read_only))
+    if known.isalpha():
+        return Slot(Parameter(name, str(np.dtype(known)), known, is_pointer=False))
+    if isinstance(value, np.generic):
+        dtype = value.dtype
+    elif isinstance(value, Integral):
+        dtype = np.dtype(np.int64 if known == "8" else np.int32)
+    elif known in ("4", "8"):
+        dtype = np.dtype(f"f{known}")
+    else:
+        raise LaunchError(f"the argument {name} needs a width: pass a numpy.float32 or numpy.float64")
+    if known.isdigit() and dtype.itemsize != int(known):
+        raise LaunchError(f"the argument {name} has {dtype.itemsize} bytes, but the parameter has {known}")
+    layout = {"names": ["bytes"], "formats": [dtype], "offsets": [0], "itemsize": dtype.itemsize} if dtype.names else dtype.char.replace("l", "q").replace("L", "Q")
+    return Slot(Parameter(name, str(dtype), layout, is_pointer=False))

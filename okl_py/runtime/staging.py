@@ -1,0 +1,43 @@
+"""Brings the host arrays of one call to the device, and their results back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import combinations
+
+from okl_py.diagnostics import LaunchError
+from okl_py.image import Parameter
+from okl_py.runtime.drivers.base import Array, Driver, View
+
+
+def _check_overlaps(arrays: Sequence[tuple[Parameter, Array]]) -> None:
+    """One array may be passed twice. Other overlaps would make iterations depend on each other."""
+    ranges = [(parameter, array.ctypes.data, array.nbytes) for parameter, array in arrays if array.nbytes]
+    for (a, a_start, a_size), (b, b_start, b_size) in combinations(ranges, 2):
+        if (a.writable or b.writable) and a_start < b_start + b_size and b_start < a_start + a_size:
+            if a_start != b_start:
+                raise LaunchError(f"the arguments '{a.name}' and '{b.name}' overlap, and one may be written; pass a copy")
+            if a.restrict or b.restrict:
+                raise LaunchError(f"the arguments '{a.name}' and '{b.name}' are one array, which @restrict rules out")
+
+
+@contextmanager
+def staged(driver: Driver, pointers: Sequence[tuple[Parameter, View | Array]]) -> Iterator[list[View]]:
+    """Give a view on the device for each array. Unless the body fails, copy back those that may have changed."""
+    arrays = [(parameter, array) for parameter, array in pointers if not isinstance(array, View)]
+    _check_overlaps(arrays)
+    copies: dict[int, View] = {}
+    with driver.ordered_with([array for _, array in pointers if isinstance(array, View) and array.address]):
+        for _, array in sorted(arrays, key=lambda pair: -pair[1].nbytes):  # The longest of those that start together.
+            if (start := array.ctypes.data) not in copies:
+                shared = driver.shares_host_memory
+                copies[start] = View(start, array.nbytes, None, array) if shared else driver.allocate(array.nbytes)
+                if array.nbytes and not shared:
+                    driver.write(copies[start].address, array)
+        yield [array if isinstance(array, View) else copies[array.ctypes.data] for _, array in pointers]
+        if arrays and not driver.shares_host_memory:
+            for parameter, array in arrays:
+                if parameter.writable and array.nbytes:
+                    driver.read(copies[array.ctypes.data].address, array)
+            driver.finish(driver.current_stream())
