@@ -177,10 +177,17 @@ class DeviceError(OklError):
 class OklWarning(UserWarning):
     """The input is suspect, but has a meaning."""
 
+    def __init__(self, message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
+        self._parts = message, span, tuple(notes)
+        super().__init__(self.render() if span else message)
+
+    def render(self, colour: bool = False) -> str:
+        return render("warning", *self._parts, colour)
+
 
 def warn(message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
     """The text has its own place in the source, so none in Python is given."""
-    warnings.warn_explicit(render("warning", message, span, notes), OklWarning, "okl_py", 0)
+    warnings.warn_explicit(OklWarning(message, span, notes), OklWarning, "okl_py", 0)
 
 
 def did_you_mean(word: str, candidates: Iterable[str], prefix: str = "") -> str:

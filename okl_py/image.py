@@ -22,6 +22,7 @@ class Parameter:
     writable: bool = False
     restrict: bool = False
     alignment: int = 1
+    is_read: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class Image:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Image:
         parameters = [Parameter(**fields) for fields in data["parameters"]]
-        return cls(**{**data, "parameters": parameters, "entries": [Entry(**fields) for fields in data["entries"]]})
+        return cls(
+            **{**data, "parameters": parameters, "entries": [Entry(**fields) for fields in data["entries"]]}
+        )
 
 
 @dataclass(frozen=True)

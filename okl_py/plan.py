@@ -116,5 +116,6 @@ class CompiledKernel:
     host: n.Function
     device_kernels: tuple[DeviceKernel, ...]
     plans: tuple[LaunchPlan, ...]
+    read: frozenset[n.Symbol]
     written: frozenset[n.Symbol]
-    """The parameters through which it may write."""
+    """The parameters through which it may read, and write."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +23,11 @@ from okl_py.tree import nodes as n
 
 
 def print_kernels(
-    program: n.Program, kernels: Iterable[DeviceKernel], dialect: Dialect, line_directives: bool, entries: bool = False
+    program: n.Program,
+    kernels: Iterable[DeviceKernel],
+    dialect: Dialect,
+    line_directives: bool,
+    entries: bool = False,
 ) -> Printer:
     """A printer that holds some device kernels; with `entries`, also what the runtime needs to start them."""
     if dialect.capabilities.address_spaces:
@@ -63,6 +68,13 @@ class Translation:
         with room_to_compile():
             return python_launchers(self._kernels)[0]
 
+    def _unqualified(self) -> str:
+        """The source without its size qualifiers, to show what they are worth."""
+        kernels = [each for kernel in self._kernels for each in kernel.device_kernels]
+        bare = [replace(each, plan=replace(each.plan, block=None, bound=None)) for each in kernels]
+        with room_to_compile():
+            return print_kernels(self._program, bare, self._dialect, line_directives=False).source()
+
     @cached_property
     def info(self) -> list[dict[str, Any]]:
         from okl_py.backends.report import report
@@ -72,11 +84,18 @@ class Translation:
 
 
 def translate(
-    text: str, mode: str, props: Properties = None, *, filename: str = "<string>", line_directives: bool = False
+    text: str,
+    mode: str,
+    props: Properties = None,
+    *,
+    filename: str = "<string>",
+    line_directives: bool = False,
 ) -> Translation:
     """Translate OKL source. `filename` appears in messages, and its folder is searched for includes."""
     if not isinstance(text, str):
-        raise TranslationError(f"the source must be text, not {type(text).__name__}; for a path, use translate_file")
+        raise TranslationError(
+            f"the source must be text, not {type(text).__name__}; for a path, use translate_file"
+        )
     return Translation(Source(filename, text), mode, props, line_directives)
 
 

@@ -45,7 +45,9 @@ def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> Extent:
     return Extent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
 
 
-def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
+def _extent(
+    kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]
+) -> Extent:
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
@@ -60,13 +62,22 @@ def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tupl
     maxima = [kernel.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
     divisor = kernel.on_host(loop.stride if stride.value is None else build.literal(stride.value))
     known = [maximum for maximum in maxima if maximum is not None]
-    if (divisor is None or len(known) < len(maxima)) and (searched := search.greatest_count(kernel, around, loop)):
+    if (divisor is None or len(known) < len(maxima)) and (
+        searched := search.greatest_count(kernel, around, loop)
+    ):
         return Extent(loop, searched, False, bound)
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)
         uniform = distance.depends_only_on(kernel.host) and len(known) == len(maxima)
-        return Extent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
-    culprit = next((f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in kernel.host and s.value is None), "device memory")
+        return (
+            Extent(loop, most, uniform, bound)
+            if most.value is None
+            else _constant(loop, int(most.value), uniform)
+        )
+    culprit = next(
+        (f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in kernel.host and s.value is None),
+        "device memory",
+    )
     message = (
         f"the host cannot size this @{loop.level.value} loop, since its bounds depend on {culprit}; "
         "loop up to a bound that the host knows, and test for the real one inside"

@@ -72,7 +72,9 @@ class Footprints:
         """The footprint of a statement's own expressions."""
         if statement not in self._footprints:  # One that was rebuilt around a barrier, or touches nothing.
             own = self._frame.accesses(statement)
-            self._footprints[statement] = frozenset([Touch(a.cell, a.writes, None) for a in own if a.cell in self._shared])
+            self._footprints[statement] = frozenset(
+                [Touch(a.cell, a.writes, None) for a in own if a.cell in self._shared]
+            )
         return self._footprints[statement]
 
     def of_body(self, body: n.Body) -> Footprint:
@@ -109,7 +111,9 @@ class Footprints:
         """The axes on which a subscript's value gives away the position, as digits give a number."""
         if not form.without(*self._positions).depends_only_on(self._fixed):
             return set()
-        digits = sorted((abs(form.terms[self._positions[a]]), a) for a in varying if self._positions[a] in form.terms)
+        digits = sorted(
+            (abs(form.terms[self._positions[a]]), a) for a in varying if self._positions[a] in form.terms
+        )
         reach: float = 0
         for weight, axis in digits:
             if weight <= reach:

@@ -30,9 +30,9 @@ class Kernel:
         self.host = {*function.parameters, *self.host_locals}
         """The variables of the host code."""
 
-    def written_parameters(self) -> frozenset[n.Symbol]:
-        """The pointer parameters through which some nest may write."""
-        cells = {access.cell for access in self.frame.within(self.body) if access.writes}
+    def parameters_accessed(self, writes: bool) -> frozenset[n.Symbol]:
+        """The pointer parameters through which some nest may write, or else read."""
+        cells = {access.cell for access in self.frame.within(self.body) if access.writes == writes}
         return frozenset(cell.symbol for cell in cells if cell.space is Space.GLOBAL and cell.symbol)
 
     def on_host(self, expr: n.Expr) -> n.Expr | None:
@@ -44,7 +44,9 @@ class Kernel:
                 return None
         constants = {}
         for node in walk.walk(expr):
-            if isinstance(node, n.Foreign) or (isinstance(node, n.Builtin) and node.name.startswith("cluster")):
+            if isinstance(node, n.Foreign) or (
+                isinstance(node, n.Builtin) and node.name.startswith("cluster")
+            ):
                 return None
             if isinstance(node, n.Variable) and node.symbol not in self.host:
                 if node.value is not None and isinstance(node.type, Scalar):

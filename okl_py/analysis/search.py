@@ -14,7 +14,9 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG
 
 
-def greatest_count(kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop) -> n.Expr | None:
+def greatest_count(
+    kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop
+) -> n.Expr | None:
     """A call that gives the greatest count of `target`, or None if the host cannot work that out."""
     if not around:
         return None
@@ -68,19 +70,27 @@ class _Slicer:
                 return ((statement,) if acts or statement.symbol in self.relevant else ()), acts
             case n.ParallelLoop():
                 body, acts = self.slice(statement.body, False)
-                return ((loops.serial(statement, body),) if statement.iterator in self.relevant else body), acts
+                return (
+                    (loops.serial(statement, body),) if statement.iterator in self.relevant else body
+                ), acts
             case n.Loop() if self._writes_relevant(list(walk.statements([statement]))):
                 return (replace(statement, body=self.slice(statement.body, True)[0], pragmas=()),), True
             case n.Loop():
                 return self.slice((*statement.init, *statement.body), False)
             case n.If():
-                (then, a), (otherwise, b) = (self.slice(part, keep_jumps) for part in (statement.body, statement.otherwise))
+                (then, a), (otherwise, b) = (
+                    self.slice(part, keep_jumps) for part in (statement.body, statement.otherwise)
+                )
                 if acts or a or b:
                     return (replace(statement, body=then, otherwise=otherwise),), True
                 return (*then, *otherwise), False
             case n.Switch():
                 inside = list(walk.statements(statement.body))
-                if not (acts or self._writes_relevant(inside) or (keep_jumps and walk.jumps_out([statement], n.Continue))):
+                if not (
+                    acts
+                    or self._writes_relevant(inside)
+                    or (keep_jumps and walk.jumps_out([statement], n.Continue))
+                ):
                     return self.slice(statement.body, False)
                 return (replace(statement, body=self.slice(statement.body, True)[0]),), True
             case n.Block():

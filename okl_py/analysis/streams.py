@@ -69,8 +69,13 @@ class Elementwise:
         if not all(map(self._is_definition, self.prelude)):
             raise NotElementwise("it has @shared or @exclusive data, or other code around its @inner loop")
         for node in walk.walk_with_helpers(inner):
-            if isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign) or getattr(node, "name", "") == "cluster_rank":
-                raise NotElementwise(f"of the code at {node.span.position}, whose iterations cannot be merged")
+            if (
+                isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign)
+                or getattr(node, "name", "") == "cluster_rank"
+            ):
+                raise NotElementwise(
+                    f"of the code at {node.span.position}, whose iterations cannot be merged"
+                )
         self._algebra = Algebra(kernel.host)
         self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
         self._algebra.define_iterator(nest, self._tile)
@@ -87,7 +92,11 @@ class Elementwise:
     def _is_definition(self, statement: n.Stmt) -> bool:
         plain = isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.LOCAL
         changes = isinstance(statement, n.Declare) and statement.symbol.modified
-        return plain and not changes and not any(a.writes or a.cell.is_memory for a in self._kernel.frame.accesses(statement))
+        return (
+            plain
+            and not changes
+            and not any(a.writes or a.cell.is_memory for a in self._kernel.frame.accesses(statement))
+        )
 
     def _relative(self, form: Linear, sign: int) -> Linear | None:
         """`form - sign * k`, if that is the same for all iterations."""
@@ -107,18 +116,27 @@ class Elementwise:
         """Note the bounds on k that amount to `test` being `holds`."""
         if isinstance(test, n.Binary) and test.op == ("&&" if holds else "||"):
             return self._guard(test.left, holds) and self._guard(test.right, holds)
-        if not (isinstance(test, n.Binary) and test.op in _NEGATED and test.left.type.is_integer and test.right.type.is_integer):
+        if not (
+            isinstance(test, n.Binary)
+            and test.op in _NEGATED
+            and test.left.type.is_integer
+            and test.right.type.is_integer
+        ):
             return False
         op = test.op if holds else _NEGATED[test.op]
         smaller, larger = (test.left, test.right) if op[0] == "<" else (test.right, test.left)
-        return self._bound_by(self._algebra.of(smaller).plus(self._algebra.of(larger), -1).plus(Linear({}, -(op[-1] == "="))))
+        return self._bound_by(
+            self._algebra.of(smaller).plus(self._algebra.of(larger), -1).plus(Linear({}, -(op[-1] == "=")))
+        )
 
     def _unguarded(self, body: n.Body) -> n.Body:
         """The body without the leading tests that only bound k."""
         at = next((at for at, statement in enumerate(body) if not self._is_definition(statement)), len(body))
         saved = list(self.floors), list(self.ceilings)
         match body[at:]:
-            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._guard(skip.condition, False):
+            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._guard(
+                skip.condition, False
+            ):
                 return (*body[:at], *self._unguarded(tuple(rest)))
             case (n.If(otherwise=(), body=guarded) as only,) if self._guard(only.condition, True):
                 return (*body[:at], *self._unguarded(guarded))
@@ -127,7 +145,9 @@ class Elementwise:
 
     def _unswitched(self, body: n.Body, budget: int) -> Choice | Version:
         branches = [node for node in walk.walk(*body) if isinstance(node, n.If | n.Conditional)]
-        uniform = (b for b in branches if b.condition.value is None and self._kernel.on_host(b.condition) is not None)
+        uniform = (
+            b for b in branches if b.condition.value is None and self._kernel.on_host(b.condition) is not None
+        )
         branch = next(uniform, None) if budget else None
         if branch is None:
             return self._version(body)
@@ -161,18 +181,27 @@ class Elementwise:
                 stream.written |= access.writes
                 stream.read |= not access.writes
             elif access.writes or access.cell is OUTPUT:
-                raise NotElementwise(f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}")
+                raise NotElementwise(
+                    f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}"
+                )
             elif has_written and not (access.cell.symbol and access.cell.symbol.restrict):
-                raise NotElementwise(f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not")
+                raise NotElementwise(
+                    f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not"
+                )
             else:
                 irregular.add(access.cell.symbol)
-                gathers |= not (isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None)
+                gathers |= not (
+                    isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None
+                )
             has_written |= access.writes
         touched, written = self._certain(body, list(streams.values()))
         for stream in (stream for stream in streams.values() if stream.written):
             if stream not in written:
                 raise NotElementwise(f"only some iterations write to '{stream.pointer.name}'")
-            if stream.pointer in irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
+            if (
+                stream.pointer in irregular
+                or sum(other.pointer is stream.pointer for other in streams.values()) > 1
+            ):
                 raise NotElementwise(f"'{stream.pointer.name}' is written at one index and used at another")
         return Version(body, list(streams.values()), touched, loads_first, gathers)
 
@@ -195,10 +224,15 @@ class Elementwise:
                 touched |= {stream for stream in streams if expr in stream.uses}
                 if isinstance(expr, n.Assign | n.Increment):
                     written |= {stream for stream in streams if expr.target in stream.uses}
-                lazy = isinstance(expr, n.Conditional) or (isinstance(expr, n.Binary) and expr.op in ("&&", "||"))
+                lazy = isinstance(expr, n.Conditional) or (
+                    isinstance(expr, n.Binary) and expr.op in ("&&", "||")
+                )
                 pending += walk.children(expr)[: 1 if lazy else None]
             if isinstance(statement, n.If | n.Block):
-                paths = (statement.body, statement.otherwise if isinstance(statement, n.If) else statement.body)
+                paths = (
+                    statement.body,
+                    statement.otherwise if isinstance(statement, n.If) else statement.body,
+                )
                 (a, b), (c, d) = (self._certain(path, streams) for path in paths)
                 touched, written = touched | (a & c), written | (b & d)
             if walk.jumps_out([statement], n.Continue):

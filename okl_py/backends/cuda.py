@@ -91,7 +91,13 @@ class Cuda(Dialect):
         name = f"okl_atomic_{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
         from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
         text = _COMPARE_AND_SWAP.format(
-            name=name, T=type, U=operand_type(atomic), W=_WORDS[type.size], op=op, from_bits=from_bits, to_bits=to_bits
+            name=name,
+            T=type,
+            U=operand_type(atomic),
+            W=_WORDS[type.size],
+            op=op,
+            from_bits=from_bits,
+            to_bits=to_bits,
         )
         printer.require(self.function_prefix + text)
         return f"{name}({address}, {operand})"
@@ -107,7 +113,9 @@ class Hip(Cuda):
     }
 
     def __init__(self, arch: str | None = None) -> None:
-        capabilities = Capabilities(block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1)
+        capabilities = Capabilities(
+            block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1
+        )
         Dialect.__init__(self, capabilities, arch)
 
     def header(self, printer: Printer) -> list[str]:

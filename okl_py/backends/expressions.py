@@ -20,10 +20,16 @@ Printed = tuple[str, int]
 COMMA, ASSIGNMENT, CONDITIONAL, UNARY, POSTFIX = 1, 2, 3, 14, 15
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
 PRECEDENCE = {",": COMMA} | {op: at for at, ops in enumerate(_LEVELS, CONDITIONAL + 1) for op in ops.split()}
-_MISLEADING = {"||": ("&&",), **dict.fromkeys(("<<", ">>"), ("+", "-")), **dict.fromkeys("|^&", tuple(PRECEDENCE))}
+_MISLEADING = {
+    "||": ("&&",),
+    **dict.fromkeys(("<<", ">>"), ("+", "-")),
+    **dict.fromkeys("|^&", tuple(PRECEDENCE)),
+}
 """Operators that compilers warn about under each of these, unless they are in parentheses."""
 _SUFFIXES: dict[Type, str] = {UINT: "U", LONG: "L", ULONG: "UL", FLOAT: "f"}
-_PORTABLE_LITERAL = re.compile(r"(0[xX][\da-fA-F]+|\d+)[uU]?[lL]?|[\d.]+([eE][-+]?\d+)?[fF]?|'[ -\[\]-~]'|'\\[nt0]'|true|false")
+_PORTABLE_LITERAL = re.compile(
+    r"(0[xX][\da-fA-F]+|\d+)[uU]?[lL]?|[\d.]+([eE][-+]?\d+)?[fF]?|'[ -\[\]-~]'|'\\[nt0]'|true|false"
+)
 
 
 def number(value: int | float, type: Type) -> Printed:
@@ -58,7 +64,10 @@ class ExpressionPrinter(ABC):
             n.Binary: self._binary,
             n.Assign: self._assign,
             n.Conditional: self._conditional,
-            n.Cast: lambda cast: (f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}", UNARY),
+            n.Cast: lambda cast: (
+                f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}",
+                UNARY,
+            ),
             n.Index: lambda index: (f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX),
             n.Member: self._member,
             n.Call: lambda call: (f"{self.helper(call.function)}({self.listed(call.arguments)})", POSTFIX),
@@ -129,17 +138,25 @@ class ExpressionPrinter(ABC):
             parts.append(self.text(left.right, UNARY if confusing else precedence + 1))
             parts.append(", " if left.op == "," else f" {left.op} ")
             left = left.left
-        parts.append(self.text(left, UNARY if isinstance(left, n.Binary) and left.op in misleading else precedence))
+        parts.append(
+            self.text(left, UNARY if isinstance(left, n.Binary) and left.op in misleading else precedence)
+        )
         return "".join(reversed(parts)), precedence
 
     def _assign(self, assign: n.Assign) -> Printed:
-        return f"{self.unary_operand(assign.target)} {assign.op}= {self.text(assign.source, ASSIGNMENT)}", ASSIGNMENT
+        return (
+            f"{self.unary_operand(assign.target)} {assign.op}= {self.text(assign.source, ASSIGNMENT)}",
+            ASSIGNMENT,
+        )
 
     def _conditional(self, conditional: n.Conditional) -> Printed:
         test = conditional.condition
         if test.type.is_float and not self.dialect.cplusplus:  # OpenCL wants an integer.
             test = build.binary("!=", test, build.ZERO)
-        then, otherwise = self.text(conditional.then, CONDITIONAL), self.text(conditional.otherwise, CONDITIONAL)
+        then, otherwise = (
+            self.text(conditional.then, CONDITIONAL),
+            self.text(conditional.otherwise, CONDITIONAL),
+        )
         return f"{self.text(test, CONDITIONAL + 1)} ? {then} : {otherwise}", CONDITIONAL
 
     def _member(self, member: n.Member) -> Printed:

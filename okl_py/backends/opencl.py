@@ -55,7 +55,11 @@ class OpenCl(Dialect):
 
     def header(self, printer: Printer) -> list[str]:
         text = printer.text_so_far()
-        return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+        return [
+            f"#pragma OPENCL EXTENSION {name} : enable"
+            for name, use in _EXTENSIONS.items()
+            if use.search(text)
+        ]
 
     def qualifier(self, plan: LaunchPlan) -> str:
         if not (shape := plan.block or plan.bound):
@@ -67,11 +71,17 @@ class OpenCl(Dialect):
         """A kernel's parameter cannot be a `bool`, or point into the middle of a buffer."""
         parameters, setup = [], []
         for parameter in kernel.parameters:
-            if parameter in kernel.moved_pointers or (kernel.offsets_everywhere and isinstance(parameter.type, Pointer)):
+            if parameter in kernel.moved_pointers or (
+                kernel.offsets_everywhere and isinstance(parameter.type, Pointer)
+            ):
                 base = replace(parameter, name=f"{parameter.name}_buffer")
                 offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
                 assert isinstance(base.type, Pointer)
-                address = build.binary("+", build.cast(build.variable(base), replace(base.type, target=CHAR)), build.variable(offset))
+                address = build.binary(
+                    "+",
+                    build.cast(build.variable(base), replace(base.type, target=CHAR)),
+                    build.variable(offset),
+                )
                 parameters += [base, offset]
                 setup.append(n.Declare(parameter.span, parameter, build.cast(address, base.type)))
             elif parameter.type is BOOL:
@@ -89,16 +99,24 @@ class OpenCl(Dialect):
 
     def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
         if call.name == "printf":  # `long` has 64 bits, and there is no `long long` or `size_t` to print.
-            arguments[0] = re.sub(r"(%%)|(%[-+ #0-9.]*)(?:ll|z|t|j)(?=[diouxX])", lambda m: m[1] or f"{m[2]}l", arguments[0])
+            arguments[0] = re.sub(
+                r"(%%)|(%[-+ #0-9.]*)(?:ll|z|t|j)(?=[diouxX])", lambda m: m[1] or f"{m[2]}l", arguments[0]
+            )
         return super().builtin(printer, call, arguments)
 
     def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
         type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL
         prefix = "atomic" if type.size == 4 else "atom"
         if is_native(atomic) and (type.size == 4 or op in "+-"):
-            value = operand if atomic.operand.type is type else f"({type}) {printer.unary_operand(atomic.operand)}"
+            value = (
+                operand
+                if atomic.operand.type is type
+                else f"({type}) {printer.unary_operand(atomic.operand)}"
+            )
             return f"{prefix}_{OPERATIONS[op]}({address}, {value})"
-        name = f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        name = (
+            f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        )
         text = _COMPARE_AND_SWAP.format(
             name=name, space=self.spaces[space], T=type, t=identifier(type), U=operand_type(atomic),
             W="uint" if type.size == 4 else "ulong", atomic=prefix, op=op,

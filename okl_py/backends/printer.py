@@ -79,19 +79,31 @@ class Printer(ExpressionPrinter):
             file, line, _ = self._place.position
             if (file, line) != self._next_line:
                 same_file = self._next_line and self._next_line[0] == file
-                self._lines.append(f"#line {line}" if same_file else f"#line {line} {quoted(os.fsencode(file))}")
+                self._lines.append(
+                    f"#line {line}" if same_file else f"#line {line} {quoted(os.fsencode(file))}"
+                )
             self._next_line = file, line + 1 + text.count("\n")
         self._lines.append("  " * self._depth + text)
 
     # Declarations
 
-    def declarator(self, type: Type, name: str = "", qualifiers: Qualifiers = PLAIN, restrict: bool = False) -> str:
+    def declarator(
+        self, type: Type, name: str = "", qualifiers: Qualifiers = PLAIN, restrict: bool = False
+    ) -> str:
         space = ""
         while isinstance(type, Pointer | Array):
             if isinstance(type, Array):
-                name, type = f"{f'({name})' if name.startswith('*') else name}[{type.length or ''}]", type.element
+                name, type = (
+                    f"{f'({name})' if name.startswith('*') else name}[{type.length or ''}]",
+                    type.element,
+                )
                 continue
-            words = [*sorted(qualifiers), *[self.dialect.restrict] * restrict, *[space] * bool(space), *[name] * bool(name)]
+            words = [
+                *sorted(qualifiers),
+                *[self.dialect.restrict] * restrict,
+                *[space] * bool(space),
+                *[name] * bool(name),
+            ]
             space = self.dialect.spaces.get(type.space or Space.GLOBAL, "")
             name, qualifiers, restrict, type = f"*{' '.join(words)}", type.qualifiers, False, type.target
         base = self._record(type) if isinstance(type, Record) else str(type)
@@ -112,14 +124,18 @@ class Printer(ExpressionPrinter):
         if function in self.names:
             if function in self._unfinished:  # Recursion needs a prototype.
                 types = ", ".join(self.declarator(parameter.type) for parameter in function.parameters)
-                self.require(f"{self.dialect.function_prefix}{self.declarator(function.result, f'{self.names[function]}({types})')};")
+                self.require(
+                    f"{self.dialect.function_prefix}{self.declarator(function.result, f'{self.names[function]}({types})')};"
+                )
             return self.names[function]
         name = self.names.at_file_scope(function, function.name)
         self._unfinished.add(function)
         with self.definition(function.span):
             head, _, tail = self.declarator(function.result, "@").partition("@")
             parameters = [self.parameter(parameter) for parameter in function.parameters]
-            self.function(f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail)
+            self.function(
+                f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail
+            )
         self._unfinished.remove(function)
         return name
 
@@ -140,7 +156,10 @@ class Printer(ExpressionPrinter):
         if record not in self.names:
             self.names.at_file_scope(record, record.name or "unnamed")
             self._unfinished.add(record)
-            fields = [f"  {self.declarator(f.type, self.field_name(f), f.qualifiers - CONST)};\n" for f in record.fields]
+            fields = [
+                f"  {self.declarator(f.type, self.field_name(f), f.qualifiers - CONST)};\n"
+                for f in record.fields
+            ]
             self._unfinished.remove(record)
             natural = max((field.type.alignment for field in record.fields), default=1)
             head = f"{record.keyword}{_aligned(record.alignment * (record.alignment > natural))} {self.names[record]}"
@@ -151,15 +170,27 @@ class Printer(ExpressionPrinter):
 
     def _declaration(self, declare: n.Declare) -> str:
         symbol, init = declare.symbol, declare.init
-        qualifiers = symbol.qualifiers - CONST if init is None else symbol.qualifiers | CONST if declare.final else symbol.qualifiers
-        restrict = symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
+        qualifiers = (
+            symbol.qualifiers - CONST
+            if init is None
+            else symbol.qualifiers | CONST
+            if declare.final
+            else symbol.qualifiers
+        )
+        restrict = (
+            symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
+        )
         name = self.names.local(symbol, symbol.name)
         if symbol.storage is not n.Storage.SHARED:
             text = self.declarator(symbol.type, name, qualifiers, restrict)
         elif isinstance(innermost(symbol.type), Pointer) and self.dialect.spaces:
             text = self.declarator(symbol.type, self.dialect.shared_prefix + name, qualifiers)
         else:
-            text = "extern " * (not symbol.type.size) + self.dialect.shared_prefix + self.declarator(symbol.type, name, qualifiers)
+            text = (
+                "extern " * (not symbol.type.size)
+                + self.dialect.shared_prefix
+                + self.declarator(symbol.type, name, qualifiers)
+            )
         return text + _aligned(symbol.alignment) + ("" if init is None else f" = {self.initializer(init)}")
 
     # Statements
@@ -178,7 +209,9 @@ class Printer(ExpressionPrinter):
         self._place = NOWHERE if self._line_directives else place
 
     def statements(self, body: n.Body) -> None:
-        landings = [at for at, s in enumerate(body) if isinstance(s, n.Label | n.Case)] if self._has_jumps else []
+        landings = (
+            [at for at, s in enumerate(body) if isinstance(s, n.Label | n.Case)] if self._has_jumps else []
+        )
         for at, statement in enumerate(body):
             self._place = statement.span
             if landings and at < landings[-1] and isinstance(statement, n.Declare) and self.dialect.cplusplus:
@@ -207,12 +240,19 @@ class Printer(ExpressionPrinter):
             case n.Barrier():
                 self.line(self.dialect.barrier(statement))
             case n.Atomic():
-                address, operand = self.text(build.address_of(statement.target), ASSIGNMENT), self.listed((statement.operand,))
+                address, operand = (
+                    self.text(build.address_of(statement.target), ASSIGNMENT),
+                    self.listed((statement.operand,)),
+                )
                 self.line(f"{self.dialect.atomic(self, statement, address, operand)};")
             case n.Switch():
                 self.braced(f"switch ({self.text(statement.subject)})", statement.body)
             case n.Case(value=value):
-                self.line("default:;" if value is None else f"case {number(value, build.literal(value).type if value <= LONG.most else ULONG)[0]}:;")
+                self.line(
+                    "default:;"
+                    if value is None
+                    else f"case {number(value, build.literal(value).type if value <= LONG.most else ULONG)[0]}:;"
+                )
             case n.Label():
                 self.line(f"{self.names.unreserved(statement.name)}:;")
             case n.Goto():
@@ -224,7 +264,10 @@ class Printer(ExpressionPrinter):
             case n.Pragma():
                 self._pragma(statement.text)
             case n.Asm(pieces=(first, *pieces)):
-                rest = [self.text(operand) + piece for operand, piece in zip(statement.operands, pieces, strict=True)]
+                rest = [
+                    self.text(operand) + piece
+                    for operand, piece in zip(statement.operands, pieces, strict=True)
+                ]
                 self.line(f"{first.replace('asm', '__asm__', 1)}{''.join(rest)};")
             case _:
                 raise AssertionError(f"{type(statement).__name__} was not lowered")
@@ -247,7 +290,9 @@ class Printer(ExpressionPrinter):
         self.line("}")
 
     def _loop(self, loop: n.Loop) -> None:
-        if len(loop.init) > 1:  # Several declarations may differ in type, so they go in a block around the loop.
+        if (
+            len(loop.init) > 1
+        ):  # Several declarations may differ in type, so they go in a block around the loop.
             return self.braced("", (*loop.init, replace(loop, init=())))
         for pragma in loop.pragmas:
             self._pragma(pragma)
@@ -256,12 +301,22 @@ class Printer(ExpressionPrinter):
             self._indented(loop.body)
             return self.line(f"}} while ({self.text(loop.condition or build.ONE)});")
         with self.names.scope():
-            first = "".join(self._declaration(s) if isinstance(s, n.Declare) else self.text(walk.expressions(s)[0]) for s in loop.init)
+            first = "".join(
+                self._declaration(s) if isinstance(s, n.Declare) else self.text(walk.expressions(s)[0])
+                for s in loop.init
+            )
             condition, step = (f" {self.text(part)}" if part else "" for part in (loop.condition, loop.step))
-            return self.braced(f"for ({first};{condition};{step})" if first or step or not condition else f"while ({condition[1:]})", loop.body)
+            return self.braced(
+                f"for ({first};{condition};{step})"
+                if first or step or not condition
+                else f"while ({condition[1:]})",
+                loop.body,
+            )
 
     def _builtin(self, call: n.Builtin) -> Printed:
-        return self.dialect.builtin(self, call, [self.text(argument, ASSIGNMENT) for argument in call.arguments]), POSTFIX
+        return self.dialect.builtin(
+            self, call, [self.text(argument, ASSIGNMENT) for argument in call.arguments]
+        ), POSTFIX
 
     @staticmethod
     def is_volatile(place: n.Expr) -> bool:

@@ -22,7 +22,9 @@ _HEADER = '''"""Launchers. Each returns a list of (device kernel, grid, block, a
 
 from okl_py.backends import host as okl
 '''
-_RESERVED = frozenset([*keyword.kwlist, "okl", "launches", "resident", "bool", "float", "min", "max", "__debug__"])
+_RESERVED = frozenset(
+    [*keyword.kwlist, "okl", "launches", "resident", "bool", "float", "min", "max", "__debug__"]
+)
 
 
 def python_launchers(kernels: Iterable[CompiledKernel]) -> tuple[str, list[str]]:
@@ -76,7 +78,9 @@ class _Printer(PythonExpressions):
                 self._line(f"{self.names[single]} = okl.single({self.names[single]})")
             for parameter, local in zip(function.parameters, parameters, strict=True):
                 if not self.is_plain(build.variable(parameter)):
-                    self._line(f"{local} = okl.variable({parameter.type.size}, (0, {code_of(parameter.type)}, {local}))")
+                    self._line(
+                        f"{local} = okl.variable({parameter.type.size}, (0, {code_of(parameter.type)}, {local}))"
+                    )
             if function.is_kernel:
                 self._line("launches = []")
             self._statements((*body, *[n.Return(function.span)] * function.is_kernel))
@@ -132,7 +136,13 @@ class _Printer(PythonExpressions):
                 self._continues[-1]()
             case n.Return(expr=expr):
                 assert self._function
-                value = "launches" if self._function.is_kernel else self.converted(expr, self._function.result).text if expr else ""
+                value = (
+                    "launches"
+                    if self._function.is_kernel
+                    else self.converted(expr, self._function.result).text
+                    if expr
+                    else ""
+                )
                 self._line(f"return {value}".rstrip())
             case n.Require():
                 with self._suite(f"if not {self.test(statement.condition).at(NOT)}"):
@@ -149,12 +159,16 @@ class _Printer(PythonExpressions):
     def _launch(self, launch: n.Launch) -> None:
         def listed(items: tuple[n.Expr, ...]) -> str:
             texts = [
-                f"okl.to_bytes({self.value(item).text}, {item.type.size})" if isinstance(item.type, Record) else self.value(item).text
+                f"okl.to_bytes({self.value(item).text}, {item.type.size})"
+                if isinstance(item.type, Record)
+                else self.value(item).text
                 for item in items
             ]
             return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
 
-        self._line(f"launches.append(({launch.kernel!r}, {listed(launch.grid)}, {listed(launch.block)}, {listed(launch.arguments)}))")
+        self._line(
+            f"launches.append(({launch.kernel!r}, {listed(launch.grid)}, {listed(launch.block)}, {listed(launch.arguments)}))"
+        )
 
     def _if(self, branch: n.If) -> None:
         word = "if"
@@ -199,7 +213,9 @@ class _Printer(PythonExpressions):
         for statement in switch.body:
             if isinstance(statement, n.Declare):  # It is visible in later runs too.
                 self._statement(n.Declare(statement.span, statement.symbol))
-                runs[-1] += assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
+                runs[-1] += (
+                    assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
+                )
             elif isinstance(statement, n.Case):
                 runs.append([])
             else:

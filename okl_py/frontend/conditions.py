@@ -24,7 +24,9 @@ def holds(directive: Token, tokens: list[Token]) -> bool:
     for token, following in zip(tokens, [*tokens[1:], directive], strict=True):
         if token.text in _WITHOUT_MEANING or (token.text.isidentifier() and following.text == "("):
             raise TranslationError(f"#{directive.text} cannot evaluate '{token.text}'", token)
-    numbers = [t.respelt("number", str(int(t.text == "true"))) if t.text.isidentifier() else t for t in tokens]
+    numbers = [
+        t.respelt("number", str(int(t.text == "true"))) if t.text.isidentifier() else t for t in tokens
+    ]
     value = _evaluate(parse(numbers, "expression")).value
     if value is None:
         raise TranslationError("the condition divides by zero, overflows or shifts too far", tokens[0])

@@ -10,7 +10,9 @@ from okl_py.tree.arithmetic import Number, single, wrap
 from okl_py.tree.types import CHAR, DOUBLE, FLOAT, INT, LONG, UINT, ULONG, Scalar
 
 _INTEGER = re.compile(r"(0x[0-9a-f]{1,99}|0b[01]{1,99}|0[0-7]{0,99}|[1-9]\d{0,99})(ul{0,2}|l{1,2}u?|)")
-_REAL = re.compile(r"((?:\d+\.\d*|\.\d+)(?:e[-+]?\d+)?|\d+e[-+]?\d+|0x(?:[0-9a-f]+\.?|\.[0-9a-f])[0-9a-f]*p[-+]?\d+)([fl]?)")
+_REAL = re.compile(
+    r"((?:\d+\.\d*|\.\d+)(?:e[-+]?\d+)?|\d+e[-+]?\d+|0x(?:[0-9a-f]+\.?|\.[0-9a-f])[0-9a-f]*p[-+]?\d+)([fl]?)"
+)
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]+)|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
 _SIMPLE_ESCAPES = dict(zip(b"abefnrtv\\'\"?", b"\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
 
@@ -42,7 +44,9 @@ def string(token: Span) -> bytes:
         octal, hexadecimal, unicode, simple = match.groups()
         if unicode:
             return chr(int(unicode, 16)).encode("utf-8", "replace")
-        code = _SIMPLE_ESCAPES.get(simple[0], 256) if simple else int(octal or hexadecimal, 8 if octal else 16)
+        code = (
+            _SIMPLE_ESCAPES.get(simple[0], 256) if simple else int(octal or hexadecimal, 8 if octal else 16)
+        )
         if code > 255:
             raise TranslationError(f"invalid escape sequence '{match[0].decode('latin-1')}'", token)
         return bytes([code])

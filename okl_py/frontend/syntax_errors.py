@@ -54,7 +54,12 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
             same_line = before.position[:2] == token.position[:2]
             return TranslationError(f"expected {closer} {found}", token if same_line else end)
     wanted = "a statement" if accepts("'if'") else "a type" if accepts("TYPE_NAME") else "a name"
-    return TranslationError(f"expected {wanted} {found}" if accepts("NAME") or accepts("TYPE_NAME") else f"invalid syntax {found}", token)
+    return TranslationError(
+        f"expected {wanted} {found}"
+        if accepts("NAME") or accepts("TYPE_NAME")
+        else f"invalid syntax {found}",
+        token,
+    )
 
 
 def _stray(text: str) -> str:

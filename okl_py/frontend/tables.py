@@ -45,10 +45,10 @@ def grammar_text() -> str:
 @cache
 def load() -> Tables:
     grammar = grammar_text()
-    folder = cache_folder("grammar")
+    folder = cache_folder(f"grammar-v{FORMAT_VERSION}")
     if folder is None:
         return build(grammar)
-    path = folder / f"v{FORMAT_VERSION}-{len(grammar)}-{zlib.crc32(grammar.encode()):08x}.json"
+    path = folder / f"{len(grammar)}-{zlib.crc32(grammar.encode()):08x}.json"
     with suppress(OSError, ValueError):
         checksum, _, data = path.read_bytes().partition(b"\n")
         if int(checksum) == zlib.crc32(data):
@@ -71,7 +71,9 @@ def build(grammar: str) -> Tables:
     numbers = {rule: number for number, rule in enumerate(lark.rules)}
     states = [
         {
-            f"'{spellings[symbol]}'" if symbol in spellings else str(symbol): to if action is Shift else ~numbers[to]
+            f"'{spellings[symbol]}'" if symbol in spellings else str(symbol): to
+            if action is Shift
+            else ~numbers[to]
             for symbol, (action, to) in table.states[state].items()
         }
         for state in range(len(table.states))

@@ -44,7 +44,9 @@ def _stands_alone(frame: Frame, parent: n.ParallelLoop, child: n.ParallelLoop) -
             if around == isinstance(statement, n.Loop):
                 return False
         accesses = frame.accesses(statement)
-        if isinstance(statement, n.Label) or any(a.cell in written or (a.writes and a.cell.is_memory) for a in accesses):
+        if isinstance(statement, n.Label) or any(
+            a.cell in written or (a.writes and a.cell.is_memory) for a in accesses
+        ):
             return False
     return True
 

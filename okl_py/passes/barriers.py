@@ -71,7 +71,10 @@ class _Placer:
             case n.Break() | n.Continue():
                 self._at_jumps |= pending
             case n.If():
-                (then, a), (otherwise, b) = self.body(statement.body, pending), self.body(statement.otherwise, pending)
+                (then, a), (otherwise, b) = (
+                    self.body(statement.body, pending),
+                    self.body(statement.otherwise, pending),
+                )
                 statement, pending = replace(statement, body=then, otherwise=otherwise), a | b
             case n.Block() | n.Switch() | n.ParallelLoop():
                 body, after = self.body(statement.body, pending)
@@ -81,7 +84,11 @@ class _Placer:
 
     def _within(self, loop: n.ParallelLoop) -> n.ParallelLoop:
         """Order the `@inner` loops that are nested in another, and the code between them."""
-        if loop in self._done or loops.attribute(loop, "nobarrier") or not any(map(walk.holds_parallel_loop, loop.body)):
+        if (
+            loop in self._done
+            or loops.attribute(loop, "nobarrier")
+            or not any(map(walk.holds_parallel_loop, loop.body))
+        ):
             return loop
         outer, self._at_jumps = self._at_jumps, _NOTHING
         loop = replace(loop, body=self.body(loop.body, _NOTHING)[0])

@@ -48,7 +48,11 @@ class _Completion:
         result: list[n.Stmt] = []
         for runs, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
             statements = tuple(statement for _, statement in group)
-            result += statements if runs is _Runs.AS_IT_IS else _wrapped(statements, missing, runs, statements[0].span)
+            result += (
+                statements
+                if runs is _Runs.AS_IT_IS
+                else _wrapped(statements, missing, runs, statements[0].span)
+            )
         return tuple(result)
 
     def _statement(self, statement: n.Stmt, missing: tuple[int, ...]) -> tuple[_Runs, n.Stmt]:
@@ -61,10 +65,15 @@ class _Completion:
                 missing = tuple(axis for axis in missing if axis != statement.axis)
             if missing and any(map(walk.holds_parallel_loop, statement.body)):
                 return _Runs.AS_IT_IS, replace(statement, body=self.body(statement.body, missing))
-            return _Runs.AS_IT_IS, replace(statement, body=_wrapped(statement.body, missing, _Runs.ONCE, statement.span))
+            return _Runs.AS_IT_IS, replace(
+                statement, body=_wrapped(statement.body, missing, _Runs.ONCE, statement.span)
+            )
         if self._can_be_wrapped(statement):
             accesses = self._frame.within([statement])
-            once, everywhere = any(a.writes and a.cell.is_memory for a in accesses), any(map(_is_exclusive, accesses))
+            once, everywhere = (
+                any(a.writes and a.cell.is_memory for a in accesses),
+                any(map(_is_exclusive, accesses)),
+            )
             if once != everywhere:
                 return _Runs.ONCE if once else _Runs.AT_EVERY_POSITION, statement
         self._require_plain(statement)
@@ -83,7 +92,10 @@ class _Completion:
             return False
         declared = walk.declared_in([statement])
         leaks = any(
-            access.writes and not access.cell.is_memory and not _is_exclusive(access) and access.cell.symbol not in declared
+            access.writes
+            and not access.cell.is_memory
+            and not _is_exclusive(access)
+            and access.cell.symbol not in declared
             for access in self._frame.within([statement])
         )
         return not (leaks or walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))

@@ -15,10 +15,15 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
 
 
-def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, target: Capabilities, simd: bool) -> n.Body:
+def lower_to_loops(
+    frame: Frame, nest: n.ParallelLoop, geometry: Geometry, target: Capabilities, simd: bool
+) -> n.Body:
     axes = [loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.OUTER)]
     axes = list(dict.fromkeys(axes))
-    counters = [n.Symbol(f"tile_{name}", loops.position_type(tiles), writes=1) for name, tiles in zip(loops.AXES, geometry.tiles, strict=True)]
+    counters = [
+        n.Symbol(f"tile_{name}", loops.position_type(tiles), writes=1)
+        for name, tiles in zip(loops.AXES, geometry.tiles, strict=True)
+    ]
     contended = {Space.GLOBAL} if target.concurrent_tiles else set()
     lowering = _Loops(frame, geometry, [build.variable(counter) for counter in counters], contended)
     lowering.simd, lowering.keeps_barriers = simd, target.instrumented
@@ -58,8 +63,14 @@ class _Loops(Lowering):
 
     def _is_vectorizable(self, loop: n.ParallelLoop) -> bool:
         """Iterations are independent by the rules of OKL, except where they use one of these."""
-        if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(self.frame, loop):
+        if (
+            loop.count.value == 1
+            or any(map(walk.holds_parallel_loop, loop.body))
+            or scratch_writes(self.frame, loop)
+        ):
             return False
         ordered = (n.Atomic, n.Asm, n.Foreign, n.Goto, n.Pragma)
         prints = any(access.cell is OUTPUT for access in self.frame.within(loop.body))
-        return not prints and not any(isinstance(node, ordered) for node in walk.walk_with_helpers(*loop.body))
+        return not prints and not any(
+            isinstance(node, ordered) for node in walk.walk_with_helpers(*loop.body)
+        )

@@ -26,10 +26,16 @@ class Lowering(ABC):
     def statement(self, statement: n.Stmt, is_last: bool) -> n.Body:
         if isinstance(statement, n.ParallelLoop):
             outer = statement.level is n.Level.OUTER
-            body = self.at_position(statement, self._tile[statement.axis or 0]) if outer else self.inner(statement)
+            body = (
+                self.at_position(statement, self._tile[statement.axis or 0])
+                if outer
+                else self.inner(statement)
+            )
             return body if is_last or len(body) == 1 else (n.Block(statement.span, body),)
         if isinstance(statement, n.Atomic) and not any(
-            access.cell.space in self._contended for access in self.frame.accesses(statement) if access.at is statement.target
+            access.cell.space in self._contended
+            for access in self.frame.accesses(statement)
+            if access.at is statement.target
         ):
             return (build.assign(statement.target, statement.operand, statement.op),)
         return (walk.map_bodies(statement, self.body),)
@@ -43,4 +49,6 @@ class Lowering(ABC):
         body = loops.run_once(self.body(loop.body), loop.span)
         if loops.has_visible_iterator(loop):
             body = (loops.declare_iterator(loop, position), *body)
-        return build.when(build.all_of(*(build.binary("<", position, end) for end in ends if end)), body, loop.span)
+        return build.when(
+            build.all_of(*(build.binary("<", position, end) for end in ends if end)), body, loop.span
+        )

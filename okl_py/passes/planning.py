@@ -19,7 +19,9 @@ from okl_py.tree.types import round_up
 LARGEST_CLUSTER = 16
 
 
-def make_plan(kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options, target: Capabilities) -> LaunchPlan:
+def make_plan(
+    kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options, target: Capabilities
+) -> LaunchPlan:
     found = extents(kernel, nest)
     algebra = Algebra(kernel.host)
     sizes: dict[n.Level, list[n.Expr]] = {level: [] for level in n.Level}
@@ -55,7 +57,11 @@ def make_plan(kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options
 def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
     constants = [int(count.value) for count in counts if count.value is not None]
     others = {algebra.of(count).key: count for count in counts if count.value is None}
-    return build.extreme("max", *others.values(), *([build.literal(max(constants))] if constants else [])) if counts else build.ONE
+    return (
+        build.extreme("max", *others.values(), *([build.literal(max(constants))] if constants else []))
+        if counts
+        else build.ONE
+    )
 
 
 def shared_layout(body: n.Body) -> tuple[dict[n.Symbol, int], int]:
@@ -117,7 +123,9 @@ def _with_qualifier(
         return replace(plan, reason=_why_unknown(unbounded[0]))
     bound = tuple(max((e.bound or 1 for e in inner if e.loop.axis == axis), default=1) for axis in range(3))
     if math.prod(bound) > (target.block_limit or math.prod(bound)):
-        return replace(plan, reason=f"min() proves only {describe(bound)}, which is above the backend's limit")
+        return replace(
+            plan, reason=f"min() proves only {describe(bound)}, which is above the backend's limit"
+        )
     return replace(plan, bound=bound, reason="proved from min() in the loop bounds")
 
 
@@ -133,15 +141,23 @@ def _why_unknown(extent: Extent) -> str:
 def _check_limits(shape: Shape, what: str, span: Span, target: Capabilities) -> None:
     total, limit = math.prod(shape), target.block_limit or 2**31 - 1
     if total > limit:
-        raise TranslationError(f"the {what} of {total} threads is above this backend's limit of {limit}", span)
+        raise TranslationError(
+            f"the {what} of {total} threads is above this backend's limit of {limit}", span
+        )
     for axis, size, most in zip(loops.AXES, shape, target.block_axis_limits or (), strict=False):
         if size > most and what == "block":
-            raise TranslationError(f"the block has {size} threads along {axis}; this backend allows {most}", span)
+            raise TranslationError(
+                f"the block has {size} threads along {axis}; this backend allows {most}", span
+            )
 
 
 def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> Schedule:
     cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
-    shape = _padded(integers(cluster) if cluster else options.cluster or ())if cluster or options.cluster else (1, 1, 1)
+    shape = (
+        _padded(integers(cluster) if cluster else options.cluster or ())
+        if cluster or options.cluster
+        else (1, 1, 1)
+    )
     if math.prod(shape) > LARGEST_CLUSTER:
         message = f"a cluster of {describe(shape)} has more than {LARGEST_CLUSTER} blocks"
         raise TranslationError(message, cluster.span if cluster else nest.span)
@@ -149,7 +165,11 @@ def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> S
         raise TranslationError("@swizzle takes 1, 2, 4 or 8", swizzle.span)
     cooperation = _cooperation(nest)
     if cooperation and not (target.clusters and (cluster or options.cluster)):
-        need = "a @cluster on its nest" if target.clusters else "CUDA and compute capability 9.0; test OKL_HAS_CLUSTERS to choose a fallback"
+        need = (
+            "a @cluster on its nest"
+            if target.clusters
+            else "CUDA and compute capability 9.0; test OKL_HAS_CLUSTERS to choose a fallback"
+        )
         raise TranslationError(f"working across a cluster needs {need}", cooperation.span)
     schedule = Schedule(
         cluster=shape if target.clusters else (1, 1, 1),

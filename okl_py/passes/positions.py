@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.tree.initialize import assignments
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.initialize import assignments
 from okl_py.tree.types import CONST, INT, LONG, VOID, Array, Field, Opaque, Pointer, Type, innermost
 
 STACK_BYTES = 128 * 1024
@@ -59,8 +59,13 @@ class PerPosition:
         count = build.product(build.ONE, *(self._block[axis] for axis in axes or ()))
         position = build.ZERO
         for axis in reversed(axes or ()):
-            position = build.add(build.variable(self.counters[axis]), build.ZERO if position.value == 0 else build.multiply(self._block[axis], position))
-        stored = replace(symbol, qualifiers=symbol.qualifiers - CONST, storage=n.Storage.LOCAL, restrict=False, value=None)
+            position = build.add(
+                build.variable(self.counters[axis]),
+                build.ZERO if position.value == 0 else build.multiply(self._block[axis], position),
+            )
+        stored = replace(
+            symbol, qualifiers=symbol.qualifiers - CONST, storage=n.Storage.LOCAL, restrict=False, value=None
+        )
         on_stack = count.value is not None and count.value * symbol.type.size <= STACK_BYTES
         last = on_stack and symbol in self._separable
         result: n.Body
@@ -71,7 +76,11 @@ class PerPosition:
         else:
             size = build.multiply(count, build.literal(symbol.type.size, LONG))
             owner, buffer = build.define(f"{symbol.name}_memory", build.builtin("buffer", _BUFFER, size))
-            stored.type, stored.qualifiers, stored.alignment = Pointer(symbol.type, stored.qualifiers), CONST, 0
+            stored.type, stored.qualifiers, stored.alignment = (
+                Pointer(symbol.type, stored.qualifiers),
+                CONST,
+                0,
+            )
             data = build.member(buffer, Field("data", Pointer(VOID)))
             result = (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
         self._places[symbol] = build.variable(stored), position, last

@@ -47,7 +47,10 @@ def _in_one_buffer(offsets: dict[n.Symbol, int], body: n.Body) -> n.Body:
         is_array = isinstance(symbol.type, Array)
         type = Pointer(build.pointee(symbol.type) if is_array else symbol.type, symbol.qualifiers)
         view = replace(symbol, type=type, qualifiers=CONST, storage=n.Storage.LOCAL, alignment=0)
-        address = build.cast(build.add(build.variable(buffer), build.literal(offset)) if offset else build.variable(buffer), type)
+        address = build.cast(
+            build.add(build.variable(buffer), build.literal(offset)) if offset else build.variable(buffer),
+            type,
+        )
         declarations.append(n.Declare(symbol.span, view, address))
         views[symbol] = build.variable(view) if is_array else build.dereference(build.variable(view))
     return (*declarations, *walk.rewrite_body(body, walk.substituting(views)))

@@ -27,7 +27,11 @@ def unroll(body: n.Body) -> tuple[n.Body, list[n.Loop]]:
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Loop) and not statement.pragmas and (counted := _trips(statement)):
             counter, trips = counted
-            if 1 < trips and _subscripts_with(statement, counter, arrays) and _unrolled_size(statement) <= BUDGET:
+            if (
+                trips > 1
+                and _subscripts_with(statement, counter, arrays)
+                and _unrolled_size(statement) <= BUDGET
+            ):
                 statement = replace(statement, pragmas=("unroll",))
                 chosen.append(statement)
         return (statement,)
@@ -41,7 +45,8 @@ def _trips(loop: n.Loop) -> tuple[n.Symbol, int] | None:
         case (
             (n.Declare(symbol=counter, init=n.Expr(value=int(at))),),
             n.Binary(op=op, left=n.Variable() as tested, right=n.Expr(value=int(bound))),
-            n.Increment(target=n.Variable() as stepped) | n.Assign(target=n.Variable() as stepped, op="+" | "-") as step,
+            n.Increment(target=n.Variable() as stepped)
+            | n.Assign(target=n.Variable() as stepped, op="+" | "-") as step,
         ) if op in COMPARISONS and tested.symbol is stepped.symbol is counter and counter.writes == 1:
             amount = step.source.value if isinstance(step, n.Assign) else 1
             for trips in range(MOST_TRIPS + 1 if amount else 0):
@@ -53,13 +58,22 @@ def _trips(loop: n.Loop) -> tuple[n.Symbol, int] | None:
 def _subscripts_with(loop: n.Loop, counter: n.Symbol, arrays: set[n.Symbol]) -> bool:
     derived = {counter}
     for node in walk.walk(*loop.body):
-        if isinstance(node, n.Declare) and node.init and node.symbol.type.is_integer and not node.symbol.modified:
+        if (
+            isinstance(node, n.Declare)
+            and node.init
+            and node.symbol.type.is_integer
+            and not node.symbol.modified
+        ):
             derived |= {node.symbol} if derived & walk.symbols_in(node.init).keys() else set()
         elif isinstance(node, n.Index):
             base = node.base
             while isinstance(base, n.Index):
                 base = base.base
-            if isinstance(base, n.Variable) and base.symbol in arrays and derived & walk.symbols_in(node.index).keys():
+            if (
+                isinstance(base, n.Variable)
+                and base.symbol in arrays
+                and derived & walk.symbols_in(node.index).keys()
+            ):
                 return True
     return False
 

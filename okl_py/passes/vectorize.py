@@ -27,7 +27,9 @@ _CHEAP_FUNCTIONS = ("abs", "fabs", "fmin", "fmax", "min", "max", "fma", "copysig
 _FUNCTION_COST = 24
 
 
-def vectorize(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: Options) -> tuple[Variant | None, str]:
+def vectorize(
+    kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: Options
+) -> tuple[Variant | None, str]:
     """The variant, if there is to be one, and a remark that says what was done or why not."""
     attribute = loops.attribute(nest, "vectorize")
     wanted = integers(attribute, 0)[0] if attribute else options.vectorize
@@ -42,9 +44,17 @@ def vectorize(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: O
         return None, f"no, because {reason}"
     builder = _Builder(nest, shape, plan.block[0], width)
     wide = builder.nest()
-    variant = Variant("vector", wide, replace(plan, tiles=(build.divide_up(plan.tiles[0], build.literal(width)), *plan.tiles[1:])), builder.condition())
+    variant = Variant(
+        "vector",
+        wide,
+        replace(plan, tiles=(build.divide_up(plan.tiles[0], build.literal(width)), *plan.tiles[1:])),
+        builder.condition(),
+    )
     names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
-    return variant, f"{width} iterations a thread, with wide accesses to {names}, if aligned and apart at the launch"
+    return (
+        variant,
+        f"{width} iterations a thread, with wide accesses to {names}, if aligned and apart at the launch",
+    )
 
 
 def _width(shape: Elementwise, block: int, wanted: int) -> int:
@@ -88,7 +98,8 @@ class _Builder:
             stream
             for version, stream in everywhere
             # A neighbour such as x[i + 1] can never be aligned together with x[i], so it stays scalar.
-            if stream.written or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
+            if stream.written
+            or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
         ]
 
     def _is_neighbour(self, stream: Stream, version: Version, anchor: Linear) -> bool:
@@ -104,8 +115,13 @@ class _Builder:
         inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span)
         group, thread = build.variable(outer.iterator), build.variable(inner.iterator)
         type = loops.position_type(build.product(groups, width))
-        define_tile, tile = build.define("tile", build.add(build.multiply(build.converted(group, type), width), build.binary("/", thread, share)))
-        define_lane, self._lane = build.define("lane", build.multiply(build.binary("%", thread, share), width))
+        define_tile, tile = build.define(
+            "tile",
+            build.add(build.multiply(build.converted(group, type), width), build.binary("/", thread, share)),
+        )
+        define_lane, self._lane = build.define(
+            "lane", build.multiply(build.binary("%", thread, share), width)
+        )
         before = build.add(build.product(group, build.literal(self._block)), thread)
         define_first, self._first = build.define("first", build.multiply(before, width))
 
@@ -118,7 +134,12 @@ class _Builder:
         if whole.value != 1:
             work = (n.If(span, whole, work, self._one_by_one()),)
         start = (loops.declare_iterator(nest, tile), *shape.prelude)
-        body = (define_tile, define_lane, define_first, *build.when(build.binary("<", tile, nest.count), (*start, *work), span))
+        body = (
+            define_tile,
+            define_lane,
+            define_first,
+            *build.when(build.binary("<", tile, nest.count), (*start, *work), span),
+        )
         return replace(outer, body=(replace(inner, body=body),))
 
     def _each(self, counter: n.Symbol, body: n.Body, pragma: str) -> n.Body:
@@ -139,7 +160,9 @@ class _Builder:
         loads, stores, lanes = [], [], {}
         for stream in (stream for stream in tree.streams if stream in self.packed):
             pack = self._pack(stream.element)
-            symbol = n.Symbol(f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST, writes=stream.written)
+            symbol = n.Symbol(
+                f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST, writes=stream.written
+            )
             pointer = build.cast(self._address(stream, self._first), Pointer(pack, symbol.qualifiers))
             loads.append(n.Declare(self._span, symbol, build.dereference(pointer) if stream.read else None))
             stores += [build.assign(build.dereference(pointer), build.variable(symbol))] * stream.written
@@ -153,7 +176,9 @@ class _Builder:
         if element not in self._packs:
             name = element.name.replace("unsigned ", "u")
             self._packs[element] = Record(f"{name}_x{self._width}")
-            self._packs[element].define([Field("part", Array(element, self._width))], element.size * self._width)
+            self._packs[element].define(
+                [Field("part", Array(element, self._width))], element.size * self._width
+            )
         return self._packs[element]
 
     def _address(self, stream: Stream, at: n.Expr) -> n.Expr:
@@ -168,7 +193,9 @@ class _Builder:
         count = ceilings[0] if ceilings else build.product(self._nest.count, build.literal(self._block))
         for stream in self.packed:
             size = build.literal(stream.element.size * self._width)
-            tests[stream.pointer, stream.offset.key] = build.builtin("aligned", BOOL, self._address(stream, build.ZERO), size)
+            tests[stream.pointer, stream.offset.key] = build.builtin(
+                "aligned", BOOL, self._address(stream, build.ZERO), size
+            )
         for version in versions(self._shape.tree):
             written = [stream for stream in version.streams if stream.written]
             for a, b in ((a, b) for a in written for b in version.streams if a is not b):
@@ -189,6 +216,8 @@ def _without_unused(body: n.Body) -> n.Body:
     match body:
         case (n.Declare(symbol=symbol, init=n.Expr() as init) as first, *others):
             rest = _without_unused(tuple(others))
-            pure = all(isinstance(part, n.Variable | n.Literal | n.Binary | n.Cast) for part in walk.walk(init))
+            pure = all(
+                isinstance(part, n.Variable | n.Literal | n.Binary | n.Cast) for part in walk.walk(init)
+            )
             return rest if pure and symbol not in walk.symbols_in(*rest) else (first, *rest)
     return body

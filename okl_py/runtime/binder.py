@@ -78,7 +78,13 @@ def make_binder(slots: Sequence[Slot], driver: Driver, **context: Any) -> Callab
     """`context` holds `launcher`, `runners` and `run_all`."""
     checks = "".join(_check(at, slot, driver) for at, slot in enumerate(slots))
     names = "".join(f"a{at}, " for at in range(len(slots)))
-    context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "array_type": driver.array_type, "device_id": driver.device_id}
+    context |= {
+        "LaunchError": LaunchError,
+        "Memory": Memory,
+        "driver": driver,
+        "array_type": driver.array_type,
+        "device_id": driver.device_id,
+    }
     for at, slot in enumerate(slots):
         context |= {f"value{at}": slot.value, f"dtype{at}": slot.dtype, f"accepted{at}": slot.accepted}
     exec(compiled(_FUNCTION.format(names=names, checks=checks), "<okl binder>"), context)

@@ -21,7 +21,8 @@ class Request:
     options: Options
 
     def key(self, variant: Specialization | None = None) -> str:
-        driver, options = self.driver, replace(self.options, verbose=False, specialize=False)
+        driver, options = self.driver, self.options
+        options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
         return cache.digest(repr((toolchain, self.filename, self.name, options, variant)) + self.text)
 
@@ -50,6 +51,11 @@ def _compile(request: Request, image: Image) -> bytes:
     try:
         return request.driver.compile(image.source, request.options)
     except BuildError as error:
-        used, limit = max(entry.shared_bytes for entry in image.entries), request.driver.capabilities.max_shared_bytes
-        cause = f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
+        used, limit = (
+            max(entry.shared_bytes for entry in image.entries),
+            request.driver.capabilities.max_shared_bytes,
+        )
+        cause = (
+            f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
+        )
         raise BuildError(f"kernel '{request.name}': {cause}{error}") from None

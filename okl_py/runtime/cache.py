@@ -34,7 +34,9 @@ class Built:
 
 
 def digest(data: bytes | str) -> str:
-    return hashlib.sha256(data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+    return hashlib.sha256(
+        data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")
+    ).hexdigest()[:32]
 
 
 @cache
@@ -51,7 +53,12 @@ def find(request: str) -> Built | None:
     root = cache_folder(FOLDER)
     with suppress(OSError):
         for name in os.listdir(root / request) if root else ():
-            if root and not name.startswith(".") and (built := _read(root / request / name)) and _is_current(built.inputs):
+            if (
+                root
+                and not name.startswith(".")
+                and (built := _read(root / request / name))
+                and _is_current(built.inputs)
+            ):
                 return built
     return None
 
@@ -68,7 +75,12 @@ def store(request: str, built: Built) -> None:
         "launcher.py": image.pop("launcher").encode("utf-8", "surrogatepass"),
         "binary": built.binary,
     }
-    manifest = {"format": FORMAT_VERSION, "files": {name: digest(data) for name, data in files.items()}, "inputs": built.inputs, "image": image}
+    manifest = {
+        "format": FORMAT_VERSION,
+        "files": {name: digest(data) for name, data in files.items()},
+        "inputs": built.inputs,
+        "image": image,
+    }
     files["manifest.json"] = json.dumps({"digest": digest(json.dumps(manifest)), **manifest}).encode()
     try:
         with suppress(OSError):
@@ -109,4 +121,7 @@ def _read(entry: Path) -> Built | None:
 
 
 def _is_current(inputs: Inputs) -> bool:
-    return all((digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known for path, known in inputs.items())
+    return all(
+        (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known
+        for path, known in inputs.items()
+    )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.diagnostics import DeviceError, LaunchError, TranslationError, did_you_mean, warn
+from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationError, did_you_mean, warn
 from okl_py.frontend import files
 from okl_py.options import Options, canonical_mode
 from okl_py.properties import Properties, flatten, section
@@ -26,7 +26,9 @@ _SETTINGS = ("device_id", "platform_id", "context", "queue")
 
 
 def _open(settings: dict[str, Any]) -> Driver:
-    mode = settings.pop("mode", None) or ("OpenCL" if {"context", "queue"} & settings.keys() else os.environ.get("OKL_MODE"))
+    mode = settings.pop("mode", None) or (
+        "OpenCL" if {"context", "queue"} & settings.keys() else os.environ.get("OKL_MODE")
+    )
     for key in settings:
         if key not in _SETTINGS and not key.startswith("kernel/"):
             warn(f"unknown device property '{key}'{did_you_mean(key, ('mode', *_SETTINGS))}")
@@ -69,9 +71,13 @@ class Device:
 
     def build_kernel(self, path: str | os.PathLike[str], name: str, props: Properties = None) -> Kernel:
         """Build one kernel of a file, or load it from the cache."""
-        return self.build_kernel_from_string(files.decode(files.read_bytes(path)), name, props, filename=os.fspath(path))
+        return self.build_kernel_from_string(
+            files.decode(files.read_bytes(path)), name, props, filename=os.path.abspath(path)
+        )
 
-    def build_kernel_from_string(self, source: str, name: str, props: Properties = None, *, filename: str = "<string>") -> Kernel:
+    def build_kernel_from_string(
+        self, source: str, name: str, props: Properties = None, *, filename: str = "<string>"
+    ) -> Kernel:
         """`filename` appears in messages, and its folder is searched for includes."""
         request = self._request(source, name, props, filename)
         return (Kernel if request.options.enabled else NativeKernel)(self, request)
@@ -79,11 +85,19 @@ class Device:
     buildKernel = build_kernel
     buildKernelFromString = build_kernel_from_string
 
+    def _kernel_names(self, path: str, props: Properties) -> list[str]:
+        from okl_py.imaging import kernel_names
+
+        request = self._request(files.decode(files.read_bytes(path)), "", props, path)
+        return kernel_names(Source(path, request.text), self.mode, request.options)
+
     def _request(self, source: str, name: str, props: Properties, filename: str) -> Request:
         if not isinstance(source, str) or not isinstance(name, str):
             raise TranslationError("the source and the kernel's name must be text")
         options = Options.parse(self._defaults | flatten(props), self.mode)
-        return Request(self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch))
+        return Request(
+            self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch)
+        )
 
     # Memory
 
@@ -114,14 +128,20 @@ class Device:
             return array
         try:
             view = self._driver.adopt(array)
-            if view is None and self._driver.shares_host_memory and (found := memory.host_array(array)) is not None:
+            if (
+                view is None
+                and self._driver.shares_host_memory
+                and (found := memory.host_array(array)) is not None
+            ):
                 if not found.flags.c_contiguous or found.dtype.hasobject:
                     raise LaunchError("is not plain, C-contiguous data")
                 view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)
         except LaunchError as error:
             raise DeviceError(f"the array {error}") from None
         if view is None:
-            raise DeviceError(f"a {type(array).__name__} is not an array on this {self.mode} device; copy it with malloc")
+            raise DeviceError(
+                f"a {type(array).__name__} is not an array on this {self.mode} device; copy it with malloc"
+            )
         return memory.adopt(self, self._driver, view)
 
     # Streams

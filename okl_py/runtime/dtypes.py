@@ -25,11 +25,23 @@ def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
     """The offset, type and length of each run of scalars."""
     if dtype.subdtype:
         element, count = dtype.subdtype[0], dtype.itemsize // dtype.subdtype[0].itemsize
-        runs = [run for at in range(count) for run in _leaves(element, offset + at * element.itemsize)] if element.names or element.subdtype else [(offset, element, count)]
+        runs = (
+            [run for at in range(count) for run in _leaves(element, offset + at * element.itemsize)]
+            if element.names or element.subdtype
+            else [(offset, element, count)]
+        )
     elif dtype.fields:
-        runs = [run for name in dtype.names or () for run in _leaves(dtype.fields[name][0], offset + dtype.fields[name][1])]
+        runs = [
+            run
+            for name in dtype.names or ()
+            for run in _leaves(dtype.fields[name][0], offset + dtype.fields[name][1])
+        ]
     else:
-        return [(offset, np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}"), 2) if dtype.kind == "c" else (offset, dtype, 1)]
+        return [
+            (offset, np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}"), 2)
+            if dtype.kind == "c"
+            else (offset, dtype, 1)
+        ]
     merged = runs[:1]
     for start, type, count in runs[1:]:
         last_start, last_type, last_count = merged[-1]

@@ -25,7 +25,9 @@ Launch = tuple[str, Shape, Shape, Sequence[Any]]
 def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
     """One to three sizes, as three."""
     listed = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
-    if not 1 <= len(listed) <= 3 or not all(isinstance(size, Integral) and int(size) >= least for size in listed):
+    if not 1 <= len(listed) <= 3 or not all(
+        isinstance(size, Integral) and int(size) >= least for size in listed
+    ):
         raise LaunchError(f"{what} takes one to three integers of at least {least}, not {sizes!r}")
     x, y, z = (*map(int, listed), 1, 1)[:3]
     return x, y, z
@@ -46,9 +48,11 @@ class Kernel:
         built = building.build(self._request)
         driver, image = self._request.driver, built.image
         self.source: str = image.source
-        self._info = image.info
+        self._info, self._inputs = image.info, built.inputs
         self._slots = [Slot(parameter) for parameter in image.parameters]
-        self._functions = {function.entry.symbol: function for function in driver.load(built.binary, image.entries)}
+        self._functions = {
+            function.entry.symbol: function for function in driver.load(built.binary, image.entries)
+        }
         self._variants = {
             symbol: Variants(self._request, built.inputs, function)
             for symbol, function in self._functions.items()
@@ -57,10 +61,14 @@ class Kernel:
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: variants.run for symbol, variants in self._variants.items()}
-        module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
+        module: dict[str, Any] = {
+            "resident": lambda symbol, threads: self._functions[symbol].resident(threads)
+        }
         exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
         self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
-        self._fast = binder.make_binder(self._slots, driver, launcher=self._launcher, runners=self._runners, run_all=self._run_all)
+        self._fast = binder.make_binder(
+            self._slots, driver, launcher=self._launcher, runners=self._runners, run_all=self._run_all
+        )
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
@@ -85,7 +93,11 @@ class Kernel:
         nests = []
         for nest in self._info:
             variants = self._variants.get(nest["symbol"])
-            blocks = [{"block": built.entry.block, **built.resources()} for built in variants.built] if variants else []
+            blocks = (
+                [{"block": built.entry.block, **built.resources()} for built in variants.built]
+                if variants
+                else []
+            )
             nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
         return nests
 
@@ -94,7 +106,9 @@ class Kernel:
         block = shape_of((x, y, z), "inner_dim_hint")
         for symbol, variants in self._variants.items():
             function = self._functions[symbol]
-            if (bound := function.entry.bound) and (math.prod(block) > bound[0] if len(bound) == 1 else any(map(int.__gt__, block, bound))):
+            if (bound := function.entry.bound) and (
+                math.prod(block) > bound[0] if len(bound) == 1 else any(map(int.__gt__, block, bound))
+            ):
                 raise LaunchError(f"kernel '{self.name}': the block {block} exceeds the bound {tuple(bound)}")
             function.check_device(block)
             variants.hint(block)
@@ -102,7 +116,9 @@ class Kernel:
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         """Set the grid and block of a native kernel."""
-        raise LaunchError(f"kernel '{self.name}' takes its grid and block from its loops; set_run_dims is for native kernels")
+        raise LaunchError(
+            f"kernel '{self.name}' takes its grid and block from its loops; set_run_dims is for native kernels"
+        )
 
     def _bind(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         names = [slot.parameter.name for slot in self._slots]
@@ -114,19 +130,27 @@ class Kernel:
         absent = [name for name in names[len(arguments) :] if name not in named]
         if absent or len(arguments) > len(names):
             detail = f"; '{absent[0]}' is missing" if absent else ""
-            raise LaunchError(f"takes {len(names)} argument(s) ({', '.join(names)}), not {len(arguments) + len(named)}{detail}")
+            raise LaunchError(
+                f"takes {len(names)} argument(s) ({', '.join(names)}), not {len(arguments) + len(named)}{detail}"
+            )
         return [*arguments, *(named[name] for name in names[len(arguments) :])]
 
     def _call(self, arguments: list[Any]) -> None:
         self._launch_checked(self._slots, arguments, lambda values: self._run_all(self._launcher(*values)))
 
-    def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
+    def _launch_checked(
+        self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]
+    ) -> None:
         driver, values = self._request.driver, []
         for slot, argument in zip(slots, arguments, strict=True):
             try:
-                values.append(slot.pointer(argument, driver) if slot.parameter.is_pointer else slot.value(argument))
+                values.append(
+                    slot.pointer(argument, driver) if slot.parameter.is_pointer else slot.value(argument)
+                )
             except LaunchError as error:
-                raise LaunchError(f"the argument '{slot.parameter.name}' ({slot.parameter.declaration}) {error}") from None
+                raise LaunchError(
+                    f"the argument '{slot.parameter.name}' ({slot.parameter.declaration}) {error}"
+                ) from None
         pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
         with staged(driver, [(slots[at].parameter, values[at]) for at in pointers]) as views:
             for at, view in zip(pointers, views, strict=True):

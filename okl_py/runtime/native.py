@@ -37,7 +37,9 @@ def _text(request: Request) -> str:
         if re.search(r'["\n\r]', path):
             raise TranslationError(f"the path {path!r} cannot stand in an #include")
         lines.append(f'#include "{os.path.abspath(path) if os.path.exists(path) else path}"')
-    return "\n".join([*lines, *request.options.headers, f"#line 1 {quoted(os.fsencode(request.filename))}", request.text])
+    return "\n".join(
+        [*lines, *request.options.headers, f"#line 1 {quoted(os.fsencode(request.filename))}", request.text]
+    )
 
 
 class NativeKernel(Kernel):
@@ -55,7 +57,9 @@ class NativeKernel(Kernel):
             folder = os.path.dirname(os.path.abspath(request.filename))
             options = replace(request.options, include_paths=(folder, *request.options.include_paths))
             image = Image(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"), "", "", [])
-            built = cache.Built(image, driver.compile(driver.native_source(self.source, self.name), options), {})
+            built = cache.Built(
+                image, driver.compile(driver.native_source(self.source, self.name), options), {}
+            )
             if cacheable:
                 cache.store(request.key(), built)
         self._binary = built.binary
@@ -79,17 +83,33 @@ class NativeKernel(Kernel):
             raise LaunchError("a native kernel needs set_run_dims(outer, inner) before its launch")
         grid, block = self._dims
         known = self._signature or ["?"] * len(arguments)
-        slots = [_slot(at, value, code) for at, (value, code) in enumerate(zip(arguments, known, strict=True))]
+        slots = [
+            _slot(at, value, code) for at, (value, code) in enumerate(zip(arguments, known, strict=True))
+        ]
         function = self._function(slots)
-        self._launch_checked(slots, arguments, lambda values: function.run(grid, block, values) if 0 not in grid + block else None)
+        self._launch_checked(
+            slots,
+            arguments,
+            lambda values: function.run(grid, block, values) if 0 not in grid + block else None,
+        )
 
     def _function(self, slots: list[Slot]) -> Function:
-        types = [np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots]
-        codes = tuple("P" if s.parameter.is_pointer else f"{t.itemsize}s" if t.names else s.parameter.layout for s, t in zip(slots, types, strict=True))
+        types = [
+            np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots
+        ]
+        codes = tuple(
+            "P" if s.parameter.is_pointer else f"{t.itemsize}s" if t.names else s.parameter.layout
+            for s, t in zip(slots, types, strict=True)
+        )
         if codes not in self._loaded:
             offsets, end = [], 0
             for type in types:
-                offsets.append(round_up(end, max(type[name].alignment for name in type.names) if type.names else type.alignment))
+                offsets.append(
+                    round_up(
+                        end,
+                        max(type[name].alignment for name in type.names) if type.names else type.alignment,
+                    )
+                )
                 end = offsets[-1] + type.itemsize
             entry = Entry(self.name, list(codes), [*offsets, max(end, 1)])
             (self._loaded[codes],) = self._request.driver.load(self._binary, [entry])
@@ -116,5 +136,9 @@ def _slot(at: int, value: Any, known: str) -> Slot:
         raise LaunchError(f"the argument {name} needs a width: pass a numpy.float32 or numpy.float64")
     if known.isdigit() and dtype.itemsize != int(known):
         raise LaunchError(f"the argument {name} has {dtype.itemsize} bytes, but the parameter has {known}")
-    layout = {"names": ["bytes"], "formats": [dtype], "offsets": [0], "itemsize": dtype.itemsize} if dtype.names else dtype.char.replace("l", "q").replace("L", "Q")
+    layout = (
+        {"names": ["bytes"], "formats": [dtype], "offsets": [0], "itemsize": dtype.itemsize}
+        if dtype.names
+        else dtype.char.replace("l", "q").replace("L", "Q")
+    )
     return Slot(Parameter(name, str(dtype), layout, is_pointer=False))

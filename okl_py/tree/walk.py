@@ -94,7 +94,9 @@ def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[
     for statement in body:
         if isinstance(statement, kind):
             found.append(statement)
-        elif isinstance(statement, n.If | n.Block) or (isinstance(statement, n.Switch) and kind is n.Continue):
+        elif isinstance(statement, n.If | n.Block) or (
+            isinstance(statement, n.Switch) and kind is n.Continue
+        ):
             found += jumps_out(substatements(statement), kind)
     return found
 

@@ -9,7 +9,9 @@ from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scala
 
 
 def is_null(expr: n.Expr) -> bool:
-    return expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
+    return (
+        expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
+    )
 
 
 def assignable(expr: n.Expr, type: Type) -> n.Expr:
@@ -56,7 +58,9 @@ def writable(place: n.Expr, span: Span) -> n.Expr:
     if symbol and symbol.storage is n.Storage.FILE:
         raise TranslationError(f"'{symbol.name}' is read-only, as file-scope and static variables are", span)
     if "const" in build.qualifiers_of(place):
-        raise TranslationError(f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span)
+        raise TranslationError(
+            f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span
+        )
     if symbol:
         symbol.writes += 1
     return place
@@ -79,4 +83,6 @@ def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
     if "const" not in type.qualifiers or isinstance(type.target, Array):
         raise TranslationError(f"this reference needs a variable of type '{type.target}'", expr.span)
     value = assignable(expr, type.target)
-    return n.AddressOf(expr.span, type, None, value if isinstance(value.type, Record) else build.cast(value, type.target))
+    return n.AddressOf(
+        expr.span, type, None, value if isinstance(value.type, Record) else build.cast(value, type.target)
+    )

@@ -20,7 +20,9 @@ _LOOP_PRAGMAS = ("unroll", "nounroll", "ivdep", "simd", "omp simd", "GCC unroll"
 
 def function_definition(context: Context, syntax: Syntax, only_kernel: str | None) -> None:
     head, block = syntax.children
-    named = typenames.declarator(context, typenames.specifiers(context, head.children[0]), head.children[1], head.span)
+    named = typenames.declarator(
+        context, typenames.specifiers(context, head.children[0]), head.children[1], head.span
+    )
     if named.parameters is None:
         raise TranslationError(f"expected a parameter list or '=' after '{named.span.text}'", block.span)
     function, scope = declarations.function(context, named)
@@ -69,7 +71,9 @@ class _Body:
                     result.pop()
                     statement = replace(statement, pragmas=(last.text, *statement.pragmas))
                 result.append(statement)
-        return tuple([s for s in result if not (isinstance(s, n.Pragma) and s.text.startswith(_LOOP_PRAGMAS))])
+        return tuple(
+            [s for s in result if not (isinstance(s, n.Pragma) and s.text.startswith(_LOOP_PRAGMAS))]
+        )
 
     def _body(self, syntax: Syntax | None) -> n.Body:
         with self._context.inside():
@@ -142,7 +146,9 @@ class _Body:
         if not self._switches:
             raise TranslationError("this label is not inside a switch", syntax.span)
         type, seen = self._switches[-1]
-        value = None if is_rule(label, "default") else wrap(self._context.integer(label, "a case label"), type)
+        value = (
+            None if is_rule(label, "default") else wrap(self._context.integer(label, "a case label"), type)
+        )
         if value in seen:
             raise TranslationError("the switch already has this label", syntax.span)
         seen.add(value)

@@ -17,7 +17,14 @@ _DRIVERS = {
     "Check": "check.Check",
 }
 RUNNABLE_MODES = tuple(_DRIVERS)
-_PREFERENCES = (("CUDA", True), ("HIP", True), ("OpenCL", True), ("OpenMP", False), ("Serial", False), ("OpenCL", False))
+_PREFERENCES = (
+    ("CUDA", True),
+    ("HIP", True),
+    ("OpenCL", True),
+    ("OpenMP", False),
+    ("Serial", False),
+    ("OpenCL", False),
+)
 """Each mode in turn, and whether only a GPU will do."""
 
 

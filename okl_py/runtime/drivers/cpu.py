@@ -62,7 +62,10 @@ extern "C" const char *{name}_signature() {{ static const auto text = okl_native
 def _processor() -> dict[str, str]:
     with suppress(OSError), open("/proc/cpuinfo") as file:
         first = file.read(8192).partition("\n\n")[0]
-        return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+        return {
+            key.strip(): value.strip()
+            for key, _, value in (line.partition(":") for line in first.splitlines())
+        }
     return {}
 
 
@@ -75,7 +78,9 @@ def _library(binary: bytes) -> ctypes.CDLL:
         try:
             return ctypes.CDLL(str(path))
         except OSError as error:
-            raise BuildError(f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}") from None
+            raise BuildError(
+                f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}"
+            ) from None
 
 
 def _compiler(named: str | None) -> list[str]:
@@ -85,13 +90,19 @@ def _compiler(named: str | None) -> list[str]:
             program, *arguments = [command] if shutil.which(command) else shlex.split(command)
             if path := shutil.which(program):
                 return [path, *arguments]
-    raise DeviceError(f"cannot find the C++ compiler '{named or 'c++'}'; install g++, or name another in OKL_CXX")
+    raise DeviceError(
+        f"cannot find the C++ compiler '{named or 'c++'}'; install g++, or name another in OKL_CXX"
+    )
 
 
 class CpuFunction(Function):
     def __init__(self, entry: Entry, capabilities: Capabilities, library: ctypes.CDLL) -> None:
         super().__init__(entry, capabilities)
-        call, pack, accepted = library[f"{entry.symbol}_packed"], struct.Struct(entry.format).pack, self.accepted
+        call, pack, accepted = (
+            library[f"{entry.symbol}_packed"],
+            struct.Struct(entry.format).pack,
+            self.accepted,
+        )
         call.restype, call.argtypes = None, [ctypes.c_char_p]
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -133,9 +144,13 @@ class Serial(Driver):
             searched = [f"-I{os.path.abspath(path)}" for path in options.include_paths]
             command = [*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags, *searched, str(text)]
             command += ["-o", str(binary), *options.compiler_flags]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+            result = subprocess.run(
+                command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL
+            )
             if result.returncode or not binary.exists():
-                raise BuildError(f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}")
+                raise BuildError(
+                    f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}"
+                )
             return binary.read_bytes()
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
@@ -202,6 +217,11 @@ class OpenMp(Serial):
 
     def verify(self) -> None:
         try:
-            _library(self.compile('extern "C" int omp_get_max_threads(); int n() { return omp_get_max_threads(); }', Options()))
+            _library(
+                self.compile(
+                    'extern "C" int omp_get_max_threads(); int n() { return omp_get_max_threads(); }',
+                    Options(),
+                )
+            )
         except BuildError as error:
             raise DeviceError(f"the C++ compiler has no working OpenMP: {error}") from None

@@ -57,7 +57,9 @@ class CupyDriver(Driver):
         except ImportError:
             raise missing(f"the {cls.mode} mode needs CuPy", cls.extra) from None
         if cupy.cuda.runtime.is_hip != (cls.mode == "HIP"):
-            raise missing(f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra)
+            raise missing(
+                f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra
+            )
         try:
             if cupy.cuda.runtime.getDeviceCount() > 0:
                 return cupy
@@ -146,7 +148,9 @@ class CupyDriver(Driver):
             name = str(value.dtype).removeprefix("torch.")
             dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
             stream = torch.cuda.current_stream(self.device_id).cuda_stream
-            return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
+            return View(
+                value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True
+            )
         stream, writable = None, True
         if not isinstance(value, self.cupy.ndarray):
             with self.selected():
@@ -159,7 +163,14 @@ class CupyDriver(Driver):
                     return None
         self._require(value.flags.c_contiguous, value.data.device_id if value.size else self.device_id)
         stream = self.cupy.cuda.get_current_stream(self.device_id).ptr if stream is None else stream
-        return View(value.data.ptr, value.nbytes, value.dtype, value, writable, 0 if stream == _LEGACY_STREAM else stream)
+        return View(
+            value.data.ptr,
+            value.nbytes,
+            value.dtype,
+            value,
+            writable,
+            0 if stream == _LEGACY_STREAM else stream,
+        )
 
     def _require(self, contiguous: bool, device_id: int) -> None:
         if device_id != self.device_id:
@@ -177,7 +188,11 @@ class CupyDriver(Driver):
         if not isinstance(pointer := getattr(stream, "cuda_stream", stream), int):
             raise DeviceError(f"a {type(stream).__name__} is not a stream of CuPy or PyTorch")
         with self.selected():
-            return self.cupy.cuda.Stream.from_external(_ForeignStream(pointer, stream)) if pointer else self.cupy.cuda.Stream.null
+            return (
+                self.cupy.cuda.Stream.from_external(_ForeignStream(pointer, stream))
+                if pointer
+                else self.cupy.cuda.Stream.null
+            )
 
     def current_stream(self) -> Any:
         return self.stream or self.cupy.cuda.get_current_stream(self.device_id)
@@ -256,7 +271,11 @@ class Cuda(CupyDriver):
         return nvrtc.compile(source, options.arch or self.arch or "", ("-lineinfo", *flags)).binary
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
-        return int(self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, entry.dynamic_shared))
+        return int(
+            self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+                function, threads, entry.dynamic_shared
+            )
+        )
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         handle, sizes = ctypes.c_void_p(self._handle(binary, name)), list[str]()
@@ -278,14 +297,19 @@ class Hip(CupyDriver):
         super().__init__(settings)
         self._target = self._properties["gcnArchName"].decode()
         self.arch = self._target.partition(":")[0]
-        self.identity = f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
+        self.identity = (
+            f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
+        )
 
     def compile(self, source: str, options: Options) -> bytes:
         """CuPy's binding of NVRTC is hipRTC in its ROCm build, where `getPTX` gives the code object."""
         hiprtc = self.cupy.cuda.nvrtc
         program = hiprtc.createProgram(source, "kernel.hip", (), ())
         try:
-            hiprtc.compileProgram(program, (f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3", *_flags(options)))
+            hiprtc.compileProgram(
+                program,
+                (f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3", *_flags(options)),
+            )
             return bytes(hiprtc.getPTX(program))
         except hiprtc.NVRTCError:
             raise BuildError(f"hipRTC refused the kernel:\n{hiprtc.getProgramLog(program)}") from None

@@ -53,8 +53,14 @@ class GpuFunction(Function):
         # Everything that a launch needs is a local of this closure, since its cost is measured in nanoseconds.
         launch, failure, accepted = self._api.launchKernel, self._api.CUDADriverError, self.accepted
         pack_into, shared = struct.Struct(entry.format).pack_into, entry.dynamic_shared
-        context_now, context, library_stream = driver.context_now, driver.context, driver.cupy.cuda.get_current_stream
-        spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
+        context_now, context, library_stream = (
+            driver.context_now,
+            driver.context,
+            driver.cupy.cuda.get_current_stream,
+        )
+        spare: list[
+            tuple[Any, int, Any]
+        ] = []  # The call releases the GIL, so each thread takes its own buffer.
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
             if context_now() != context:
@@ -69,9 +75,23 @@ class GpuFunction(Function):
             pack_into(slot[0], 0, *arguments)
             (gx, gy, gz), (bx, by, bz) = grid, block
             try:
-                launch(handle, gx, gy, gz, bx, by, bz, shared, (driver.stream or library_stream()).ptr, slot[1], 0)
+                launch(
+                    handle,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared,
+                    (driver.stream or library_stream()).ptr,
+                    slot[1],
+                    0,
+                )
             except (failure, OverflowError) as error:
-                raise LaunchError(f"the driver refused a grid of {grid} and a block of {block}: {error}") from None
+                raise LaunchError(
+                    f"the driver refused a grid of {grid} and a block of {block}: {error}"
+                ) from None
             return spare.append(slot)
 
         self.run = run
@@ -79,7 +99,9 @@ class GpuFunction(Function):
     def _new_slot(self) -> tuple[Any, int, Any]:
         """A buffer for the arguments, and the address of a table that points at each."""
         buffer = ctypes.create_string_buffer(self.entry.offsets[-1])
-        table = (ctypes.c_void_p * len(self.entry.offsets))(*(ctypes.addressof(buffer) + at for at in self.entry.offsets))
+        table = (ctypes.c_void_p * len(self.entry.offsets))(
+            *(ctypes.addressof(buffer) + at for at in self.entry.offsets)
+        )
         return buffer, ctypes.addressof(table), table
 
     def _attribute(self, number: int) -> int:
@@ -95,7 +117,9 @@ class GpuFunction(Function):
             )
         if self.entry.cluster and not self._occupancy(threads):
             size = math.prod(self.entry.cluster)
-            raise LaunchError(f"this device cannot hold a cluster of {size} of these blocks; {_PORTABLE_CLUSTER} is portable")
+            raise LaunchError(
+                f"this device cannot hold a cluster of {size} of these blocks; {_PORTABLE_CLUSTER} is portable"
+            )
 
     def resident(self, threads: int) -> int:
         if threads not in self._resident:
@@ -109,14 +133,21 @@ class GpuFunction(Function):
         with self._driver.selected():
             if not entry.cluster:
                 return self._driver.blocks_per_unit(self._handle, threads, entry) * limits.compute_units
-            count, config = ctypes.c_int(), _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared)
-            libcuda().cuOccupancyMaxActiveClusters(ctypes.byref(count), ctypes.c_void_p(self._handle), ctypes.byref(config))
+            count, config = (
+                ctypes.c_int(),
+                _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared),
+            )
+            libcuda().cuOccupancyMaxActiveClusters(
+                ctypes.byref(count), ctypes.c_void_p(self._handle), ctypes.byref(config)
+            )
             return count.value
 
     def resources(self) -> dict[str, Any]:
         most = self._attribute(_MAX_THREADS)
         threads = math.prod(self.entry.block or self.entry.bound or [most])
-        blocks = self._occupancy(threads) * math.prod(self.entry.cluster or ()) / self.capabilities.compute_units
+        blocks = (
+            self._occupancy(threads) * math.prod(self.entry.cluster or ()) / self.capabilities.compute_units
+        )
         return {
             "registers": self._attribute(_REGISTERS),
             "local_bytes": self._attribute(_LOCAL_BYTES),

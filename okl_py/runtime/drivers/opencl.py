@@ -90,7 +90,9 @@ class OpenClFunction(Function):
                 driver.cl.enqueue_nd_range_kernel(driver.current_stream(), self._kernel, size, block)
         except (driver.cl.Error, TypeError) as error:
             most = self.resources()["max_threads"]
-            raise LaunchError(f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}") from None
+            raise LaunchError(
+                f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}"
+            ) from None
 
     def resources(self) -> dict[str, Any]:
         query = self._driver.cl.kernel_work_group_info.WORK_GROUP_SIZE
@@ -111,8 +113,14 @@ class OpenCl(Driver):
             devices = context.devices
         else:
             platforms = _platforms(cl)
-            best = max(platforms, key=lambda found: (any(d.type & cl.device_type.GPU for d in found), bool(found)))
-            devices = platforms[choose(settings, "platform_id", len(platforms))] if "platform_id" in settings else best
+            best = max(
+                platforms, key=lambda found: (any(d.type & cl.device_type.GPU for d in found), bool(found))
+            )
+            devices = (
+                platforms[choose(settings, "platform_id", len(platforms))]
+                if "platform_id" in settings
+                else best
+            )
         if not devices:
             raise DeviceError("that OpenCL platform has no devices")
         self.device_id = 0 if queue else choose(settings, "device_id", len(devices))
@@ -123,7 +131,10 @@ class OpenCl(Driver):
         self.name, self.is_gpu = device.name.strip(), bool(device.type & cl.device_type.GPU)
         self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
         self.capabilities = Capabilities(
-            device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size, device.max_compute_units
+            device.max_work_group_size,
+            tuple(device.max_work_item_sizes),
+            device.local_mem_size,
+            device.max_compute_units,
         )
         self._buffers: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
         self._buffers_lock = threading.Lock()
@@ -157,7 +168,9 @@ class OpenCl(Driver):
             program.build(" ".join([*flags, *options.compiler_flags]).encode(), [self.device])
         except cl.Error as error:
             raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
-        devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
+        devices, binaries = (
+            program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES)
+        )
         binary = bytes(binaries[devices.index(self.device)])
         self._programs[binary] = program
         return binary
@@ -180,7 +193,9 @@ class OpenCl(Driver):
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         kernel = self._kernel(binary, name)
         try:
-            types = [kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)]
+            types = [
+                kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)
+            ]
         except self.cl.Error:
             return ["?"] * kernel.num_args
         return ["P" if "*" in type else _CODES.get(type.replace("unsigned ", "u"), "?") for type in types]
@@ -200,12 +215,16 @@ class OpenCl(Driver):
 
     def sub_buffer(self, buffer: Any, offset: int) -> Any:
         if offset % (alignment := self.device.mem_base_addr_align // 8):
-            raise LaunchError(f"a native OpenCL kernel takes only slices that start at a multiple of {alignment} bytes")
+            raise LaunchError(
+                f"a native OpenCL kernel takes only slices that start at a multiple of {alignment} bytes"
+            )
         return buffer.get_sub_region(offset, buffer.size - offset)
 
     def allocate(self, nbytes: int) -> View:
         try:
-            address, owner = self._address(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1)))
+            address, owner = self._address(
+                self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1))
+            )
         except (self.cl.Error, TypeError) as error:
             raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
         return View(address, nbytes, None, owner)
@@ -221,7 +240,9 @@ class OpenCl(Driver):
         if not isinstance(handle, cl.MemoryObjectHolder):
             raise LaunchError("is in shared virtual memory, which OpenCL 1.2 kernels cannot take")
         if handle.get_info(cl.mem_info.CONTEXT) != self.context:
-            raise LaunchError("belongs to another OpenCL context; open the device with Device('OpenCL', queue=...)")
+            raise LaunchError(
+                "belongs to another OpenCL context; open the device with Device('OpenCL', queue=...)"
+            )
         if is_array and not value.flags.c_contiguous:
             raise LaunchError("is not C-contiguous")
         address, owner = self._address(handle)
@@ -235,7 +256,9 @@ class OpenCl(Driver):
         """PyOpenCL's arrays keep lists of the events that their contents depend on."""
         queue, arrays = self.current_stream(), [view.stream for view in views if view.stream is not None]
         others = {array.queue for array in arrays if array.queue not in (None, queue)}
-        events = [event for array in arrays for event in array.events] + [self._marker(other) for other in others]
+        events = [event for array in arrays for event in array.events] + [
+            self._marker(other) for other in others
+        ]
         if events:
             self.cl.enqueue_barrier(queue, wait_for=events)
         yield
@@ -254,27 +277,40 @@ class OpenCl(Driver):
     def write(self, address: int, data: Array) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
-            self.cl.enqueue_copy(self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset)
+            self.cl.enqueue_copy(
+                self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset
+            )
 
     def read(self, address: int, data: Array) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
-            self.cl.enqueue_copy(self.current_stream(), data.reshape(-1).view(np.uint8), buffer, src_offset=offset)
+            self.cl.enqueue_copy(
+                self.current_stream(), data.reshape(-1).view(np.uint8), buffer, src_offset=offset
+            )
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         (to, to_offset), (origin, offset) = self.locate(target), self.locate(source)
         with self._reporting():
-            self.cl.enqueue_copy(self.current_stream(), to, origin, byte_count=nbytes, src_offset=offset, dst_offset=to_offset)
+            self.cl.enqueue_copy(
+                self.current_stream(), to, origin, byte_count=nbytes, src_offset=offset, dst_offset=to_offset
+            )
 
     def export(self, view: View) -> Any:
         (buffer, offset), dtype = self.locate(view.address), view.dtype or np.dtype(np.uint8)
-        return self.cl.array.Array(self.current_stream(), view.nbytes // dtype.itemsize, dtype, data=buffer, offset=offset)
+        return self.cl.array.Array(
+            self.current_stream(), view.nbytes // dtype.itemsize, dtype, data=buffer, offset=offset
+        )
 
     def create_stream(self) -> Any:
-        return self.cl.CommandQueue(self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE)
+        return self.cl.CommandQueue(
+            self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE
+        )
 
     def adopt_stream(self, stream: Any) -> Any:
-        if not isinstance(stream, self.cl.CommandQueue) or (stream.context, stream.device) != (self.context, self.device):
+        if not isinstance(stream, self.cl.CommandQueue) or (stream.context, stream.device) != (
+            self.context,
+            self.device,
+        ):
             raise DeviceError("a stream of the OpenCL mode is a CommandQueue of the device's own context")
         if stream.properties & self.cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             raise DeviceError("the queue must be in order, since each nest may depend on the last")

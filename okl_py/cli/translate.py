@@ -1,0 +1,73 @@
+"""`okl translate`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from okl_py.backends.registry import dialect_for
+from okl_py.cli.parser import properties
+from okl_py.diagnostics import OklError
+from okl_py.frontend import files
+from okl_py.storage import write_atomically
+from okl_py.translation import Translation, translate
+from okl_py.version import __version__
+
+
+def translated(name: str, mode: str, props: dict[str, Any], line_directives: bool = False) -> Translation:
+    text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
+    return translate(
+        text, mode, props, filename="<stdin>" if name == "-" else name, line_directives=line_directives
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    """Nothing is written until every file has been translated."""
+    props, destinations = properties(options), _destinations(options)
+    outputs, inputs = [], [name for name in options.files if name != "-"]
+    for name in options.files:
+        translation = translated(name, options.mode, props, options.line_directives)
+        text = translation.launcher() if options.launcher else translation.source
+        if options.verbose or (len(options.files) > 1 and not options.output):
+            facts = {"file": name} | (
+                {"okl_py": __version__, "mode": options.mode, "properties": props} if options.verbose else {}
+            )
+            text = f"{'#' if options.launcher else '//'} {json.dumps(facts)}\n{text}"
+        outputs.append(text.encode("utf-8", "surrogateescape"))
+        inputs += translation.includes
+    for path in destinations:
+        if path.exists() and any(path.samefile(name) for name in inputs):
+            raise OklError(f"the output '{path}' is one of the inputs")
+    if not destinations:
+        sys.stdout.buffer.write(b"\n".join(outputs))
+    for path, data in zip(destinations, outputs, strict=False):
+        _write(path, data)
+
+
+def _destinations(options: argparse.Namespace) -> list[Path]:
+    if options.output in (None, "-"):
+        return []
+    output = Path(options.output)
+    if len(options.files) == 1 and not output.is_dir() and not options.output.endswith("/"):
+        return [output]
+    if not output.is_dir():
+        options.usage_error(f"-o must name a folder that exists, not '{output}'")
+    suffix = "_launcher.py" if options.launcher else f".{dialect_for(options.mode).extension}"
+    paths = [output / (("stdin" if name == "-" else Path(name).stem) + suffix) for name in options.files]
+    if len(set(paths)) < len(paths):
+        options.usage_error("two inputs have the same name, so their outputs would too")
+    return paths
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/null, which must not be replaced.
+            path.write_bytes(data)
+        else:
+            write_atomically(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise OklError(f"cannot write '{path}': {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Searching over defines and properties for the fastest kernel that is still right."""

@@ -1,0 +1,76 @@
+"""What a search has found so far, kept on disk so that it can resume."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from okl_py.storage import cache_folder, write_atomically
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    config: dict[str, Any]
+    """The searched properties, by keys such as `defines/B` and `min_blocks`."""
+    seconds: float | None
+    problem: str = ""
+    """Why the configuration has no time."""
+
+
+def _key(config: dict[str, Any]) -> str:
+    return json.dumps(config, sort_keys=True, default=repr)
+
+
+class Notebook:
+    """The file `tuning-v1/<search>.json`: `{"format": 1, "results": {<config as JSON>: [seconds, problem]}}`."""
+
+    def __init__(self, search: str, resume: bool) -> None:
+        folder = cache_folder(f"tuning-v{FORMAT_VERSION}")
+        self._path = folder and folder / f"{search}.json"
+        self._known: dict[str, tuple[float | None, str]] = {}
+        if self._path and resume:
+            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+                stored = json.loads(self._path.read_bytes())["results"]
+                self._known = {
+                    key: (seconds and float(seconds), str(problem))
+                    for key, (seconds, problem) in stored.items()
+                }
+
+    def recall(self, config: dict[str, Any]) -> Result | None:
+        known = self._known.get(_key(config))
+        return Result(config, *known) if known else None
+
+    def record(self, result: Result) -> Result:
+        self._known[_key(result.config)] = result.seconds, result.problem
+        if self._path:
+            with suppress(OSError):
+                write_atomically(
+                    self._path,
+                    json.dumps({"format": FORMAT_VERSION, "results": self._known}, indent=1).encode(),
+                )
+        return result
+
+
+def table(results: list[Result], chosen: Result) -> str:
+    """The first result is the default's."""
+    keys, default = (
+        list(dict.fromkeys(key for result in results for key in result.config)),
+        results[0].seconds or 0,
+    )
+    rows = [["", *(key.removeprefix("defines/") for key in keys), "time (us)", "speed-up", ""]]
+    for result in sorted(results, key=lambda result: result.seconds or float("inf")):
+        timing = (
+            [f"{result.seconds * 1e6:.1f}", f"{default / result.seconds:.2f}"]
+            if result.seconds
+            else ["-", "-"]
+        )
+        remark = result.problem[:100] or "default" * (result is results[0])
+        rows.append(
+            ["*" * (result is chosen), *(str(result.config.get(key, "-")) for key in keys), *timing, remark]
+        )
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
+    return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]).rstrip() for row in rows)

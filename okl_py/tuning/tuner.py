@@ -1,0 +1,155 @@
+"""The search."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from tqdm import tqdm
+
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError, TranslationError
+from okl_py.properties import Properties, flatten
+from okl_py.runtime import cache
+from okl_py.runtime.default import get_device
+from okl_py.runtime.device import Device
+from okl_py.runtime.kernel import Kernel
+from okl_py.tuning.bench import Bench
+from okl_py.tuning.results import Notebook, Result, table
+
+Config = dict[str, Any]
+_FINALISTS = 3
+
+
+@dataclass(frozen=True)
+class TunedKernel:
+    """The winner of a search. Call it as you would the kernel."""
+
+    kernel: Kernel
+    props: dict[str, Any]
+    """The properties that build it."""
+    best: Result
+    results: list[Result]
+    """Of every configuration, the default's first."""
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> None:
+        self.kernel(*arguments, **named)
+
+    def __str__(self) -> str:
+        return table(self.results, self.best)
+
+
+def tune(
+    path: str | os.PathLike[str],
+    name: str,
+    args: Sequence[Any],
+    space: Mapping[str, Any],
+    props: Properties = None,
+    *,
+    device: Device | None = None,
+    repeats: int = 9,
+    rtol: float | None = None,
+    atol: float | None = None,
+    resume: bool = True,
+    quiet: bool = False,
+) -> TunedKernel:
+    """Try every combination of the values in `space`, and return the fastest whose output matches the default's.
+
+    The default is `props`, with the first value of each searched define that `props` lacks.
+    """
+    chosen_device, base, choices = device or get_device(), flatten(props), flatten(space)
+    for key, values in choices.items():
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise TranslationError(f"the search space needs a list of values for '{key}', not {values!r}")
+    if repeats < 1:
+        raise LaunchError(f"repeats must be at least 1, not {repeats}")
+    default = {
+        key: base.get(key, values[0])
+        for key, values in choices.items()
+        if key in base or key.startswith("defines/")
+    }
+    configs = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+    def build(config: Config) -> Kernel:
+        return chosen_device.build_kernel(path, name, base | config)
+
+    baseline = build(default)
+    bench = Bench(baseline, args, rtol, atol)
+    request = baseline._request
+    facts = (
+        chosen_device.mode,
+        chosen_device.name,
+        request.text,
+        name,
+        sorted(map(repr, (base | default).items())),
+    )
+    notebook = Notebook(
+        cache.digest(
+            repr((facts, [d for d in baseline._inputs.values() if d], bench.signature(), rtol, atol))
+        ),
+        resume,
+    )
+    search = _Search(build, bench, notebook, repeats)
+    try:
+        bench.expect(baseline)
+        if problem := bench.mismatch(baseline):
+            raise LaunchError(
+                f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
+            )
+        others = [config for config in configs if config != default]
+        results = [
+            search.result(config)
+            for config in tqdm([default, *others], f"tuning {name}", leave=False, disable=quiet)
+        ]
+        best = search.final(results)
+    finally:
+        bench.restore()
+        chosen_device.finish()
+    tuned = TunedKernel(build(best.config), base | best.config, best, results)
+    if not quiet:
+        print(tuned, file=sys.stderr)
+    return tuned
+
+
+@dataclass
+class _Search:
+    build: Callable[[Config], Kernel]
+    bench: Bench
+    notebook: Notebook
+    repeats: int
+
+    def result(self, config: Config) -> Result:
+        return self.notebook.recall(config) or self.notebook.record(self._try(config, self.repeats))
+
+    def _try(self, config: Config, repeats: int) -> Result:
+        try:
+            kernel = self.build(config)
+            if problem := self.bench.mismatch(kernel):
+                return Result(config, None, problem)
+            return Result(config, median(self.bench.time(kernel) for _ in range(repeats)))
+        except (TranslationError, BuildError, LaunchError) as error:
+            return Result(config, None, error.message.partition("\n")[0])
+        except (
+            DeviceError
+        ) as error:  # The device may be unusable now. The next search will pass this one over.
+            self.notebook.record(Result(config, None, error.message))
+            raise
+
+    def final(self, results: list[Result]) -> Result:
+        """Check the fastest again, on today's data, and race them against the default in alternation."""
+        finalists = [0]
+        for at in sorted(range(1, len(results)), key=lambda at: results[at].seconds or float("inf")):
+            if results[at].seconds is not None and len(finalists) <= _FINALISTS:
+                if (again := self._try(results[at].config, 1)).seconds is None:
+                    results[at] = self.notebook.record(again)
+                else:
+                    finalists.append(at)
+        kernels = [self.build(results[at].config) for at in finalists]
+        rounds = [[self.bench.time(kernel) for kernel in kernels] for _ in range(2 * self.repeats + 1)]
+        for at, times in zip(finalists, zip(*rounds, strict=True), strict=True):
+            results[at] = self.notebook.record(Result(results[at].config, median(times)))
+        return min((results[at] for at in finalists), key=lambda result: result.seconds or 0)
