@@ -5,15 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from okl_py.diagnostics import (
-    BuildError,
-    CheckError,
-    DeviceError,
-    LaunchError,
-    OklError,
-    OklWarning,
-    TranslationError,
-)
+from okl_py.diagnostics import BuildError, CheckError, DeviceError, LaunchError, OklError, OklWarning, TranslationError
 from okl_py.version import __version__
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 _SPLICE = re.compile(r"\\[ \t]*\n")
@@ -114,14 +115,12 @@ def _excerpt(severity: str, message: str, span: Span, colour: bool) -> str:
     return f"{head}\n{line}\n{indent}{_paint(caret, 'caret', colour)}"
 
 
-def render(
-    severity: str, message: str, span: Span | None, notes: Iterable[Note] = (), colour: bool = False
-) -> str:
+def render(severity: str, message: str, span: Span | None, notes: Iterable[Note] = (), colour: bool = False) -> str:
     """Format a diagnostic with its line, a caret, and the macros and includes that led there."""
     if span is None or span is NOWHERE:
         return f"{_paint(f'{severity}:', severity, colour)} {message}"
     trail = span.trail()
-    chain = [(f"expanded from macro '{use.text}'", body) for use, body in zip(trail, trail[1:], strict=False)]
+    chain = [(f"expanded from macro '{use.text}'", body) for use, body in pairwise(trail)]
     include = trail[0].source.included_at
     while include is not None:
         chain.append(("in the file included here", include))

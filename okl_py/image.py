@@ -68,9 +68,7 @@ class Image:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Image:
         parameters = [Parameter(**fields) for fields in data["parameters"]]
-        return cls(
-            **{**data, "parameters": parameters, "entries": [Entry(**fields) for fields in data["entries"]]}
-        )
+        return cls(**{**data, "parameters": parameters, "entries": [Entry(**fields) for fields in data["entries"]]})
 
 
 @dataclass(frozen=True)

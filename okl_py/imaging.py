@@ -37,16 +37,11 @@ def make_image(
         device_kernels, entries = kernel.device_kernels, [_entry(each) for each in kernel.device_kernels]
         if variant:
             generic = next(each for each in device_kernels if each.symbol == variant.symbol)
-            values = (
-                specialize.values_for(generic, variant.block) if variant.values is None else variant.values
-            )
+            values = specialize.values_for(generic, variant.block) if variant.values is None else variant.values
             fixed = specialize.specialize(generic, variant.block, values)
             if options.optimize and dialect.capabilities.threads:
                 fixed = replace(fixed, body=unroll(fixed.body)[0])
-            device_kernels, entries = (
-                (fixed,),
-                [replace(_entry(fixed), folded=[list(pair) for pair in values])],
-            )
+            device_kernels, entries = ((fixed,), [replace(_entry(fixed), folded=[list(pair) for pair in values])])
         if dialect.capabilities.buffers:  # Any argument may be a slice of its buffer.
             device_kernels = tuple(replace(each, offsets_everywhere=True) for each in device_kernels)
         text = print_kernels(program, device_kernels, dialect, line_directives=True, entries=True).source()
@@ -100,9 +95,7 @@ def _entry(kernel: DeviceKernel) -> Entry:
     codes, offsets, end = [], [], 0
     types = [parameter.type for parameter in kernel.parameters]
     for type in types:
-        codes.append(
-            type.code if isinstance(type, Scalar) else "P" if isinstance(type, Pointer) else f"{type.size}s"
-        )
+        codes.append(type.code if isinstance(type, Scalar) else "P" if isinstance(type, Pointer) else f"{type.size}s")
         offsets.append(round_up(end, type.alignment))
         end = offsets[-1] + type.size
     offsets.append(round_up(max(end, 1), max((type.alignment for type in types), default=1)))

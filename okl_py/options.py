@@ -85,9 +85,7 @@ def _for_mode(flat: dict[str, Any], mode: str) -> dict[str, Any]:
 
 def _flag_defines(flags: tuple[str, ...]) -> dict[str, str]:
     """OCCA leaves unknown names to the backend's compiler, so its users set some with -D there."""
-    texts = [
-        flag[2:] or after for flag, after in zip(flags, (*flags[1:], ""), strict=False) if flag[:2] == "-D"
-    ]
+    texts = [flag[2:] or after for flag, after in zip(flags, (*flags[1:], ""), strict=False) if flag[:2] == "-D"]
     return dict(map(split_define, texts))
 
 

@@ -11,9 +11,7 @@ from okl_py.diagnostics import Source, Span, TranslationError
 
 Properties = Mapping[str, Any] | str | None
 
-_TOKEN = re.compile(
-    r"""(?:\s|//[^\n]*)*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s{}\[\]:,"']+|.|\Z)""", re.DOTALL
-)
+_TOKEN = re.compile(r"""(?:\s|//[^\n]*)*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s{}\[\]:,"']+|.|\Z)""", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _NUMBER = re.compile(r"[-+]?\.?\d[\w.+-]*")
 _DEEPEST = 50

@@ -23,11 +23,7 @@ from okl_py.tree import nodes as n
 
 
 def print_kernels(
-    program: n.Program,
-    kernels: Iterable[DeviceKernel],
-    dialect: Dialect,
-    line_directives: bool,
-    entries: bool = False,
+    program: n.Program, kernels: Iterable[DeviceKernel], dialect: Dialect, line_directives: bool, entries: bool = False
 ) -> Printer:
     """A printer that holds some device kernels; with `entries`, also what the runtime needs to start them."""
     if dialect.capabilities.address_spaces:
@@ -84,18 +80,11 @@ class Translation:
 
 
 def translate(
-    text: str,
-    mode: str,
-    props: Properties = None,
-    *,
-    filename: str = "<string>",
-    line_directives: bool = False,
+    text: str, mode: str, props: Properties = None, *, filename: str = "<string>", line_directives: bool = False
 ) -> Translation:
     """Translate OKL source. `filename` appears in messages, and its folder is searched for includes."""
     if not isinstance(text, str):
-        raise TranslationError(
-            f"the source must be text, not {type(text).__name__}; for a path, use translate_file"
-        )
+        raise TranslationError(f"the source must be text, not {type(text).__name__}; for a path, use translate_file")
     return Translation(Source(filename, text), mode, props, line_directives)
 
 

@@ -39,12 +39,8 @@ class Case:
     def expected(self):
         """Every array argument as it must be after the launch."""
         before = self.arguments()
-        changed = {
-            name: eval(text, {**vars(np), **before}) for name, text in self.spec.get("expect", {}).items()
-        }
-        return {
-            name: changed.get(name, value) for name, value in before.items() if isinstance(value, np.ndarray)
-        }
+        changed = {name: eval(text, {**vars(np), **before}) for name, text in self.spec.get("expect", {}).items()}
+        return {name: changed.get(name, value) for name, value in before.items() if isinstance(value, np.ndarray)}
 
     def verify(self, arrays):
         for name, expected in self.expected().items():
@@ -57,10 +53,7 @@ class Case:
                 np.testing.assert_array_equal(actual, expected, err_msg=name)
 
     def run(self, device, **props):
-        kernel, arguments = (
-            device.buildKernel(self.path, self.kernel, {**self.props, **props}),
-            self.arguments(),
-        )
+        kernel, arguments = (device.buildKernel(self.path, self.kernel, {**self.props, **props}), self.arguments())
         if self.spec.get("launch_error"):
             with pytest.raises(okl.LaunchError):
                 kernel(*arguments.values())
@@ -70,9 +63,7 @@ class Case:
 
 
 def load(path):
-    return Case(
-        path, tomllib.loads(re.search(r"/\* case\n(.*?)\*/", path.read_text(encoding="utf-8"), re.DOTALL)[1])
-    )
+    return Case(path, tomllib.loads(re.search(r"/\* case\n(.*?)\*/", path.read_text(encoding="utf-8"), re.DOTALL)[1]))
 
 
 CASES = [load(path) for path in sorted(FOLDER.glob("*.okl"))]

@@ -19,13 +19,7 @@ def test_gives_the_right_answer(case, device):
 @pytest.mark.parametrize("mode", ["CUDA", "HIP", "OpenCL"])
 def test_has_the_right_qualifier(case, mode):
     def spelt(block):
-        return (
-            ""
-            if block == "runtime"
-            else ",".join(map(str, block))
-            if mode == "OpenCL"
-            else str(math.prod(block))
-        )
+        return "" if block == "runtime" else ",".join(map(str, block)) if mode == "OpenCL" else str(math.prod(block))
 
     source = okl.translate_file(case.path, mode, case.props).source
     assert QUALIFIED.findall(source) == [spelt(block) for block in case.spec["blocks"]]
@@ -38,15 +32,11 @@ def test_nvrtc_takes_the_qualifier(case):
     for plan, block in zip(translation.plans, case.spec["blocks"], strict=True):
         head = re.search(rf"\.entry {plan.symbol}\([^{{]*", ptx)[0]
         if block != "runtime" or not plan.bound:
-            assert re.findall(r"\.maxntid (\d+)", head) == (
-                [] if block == "runtime" else [str(math.prod(block))]
-            )
+            assert re.findall(r"\.maxntid (\d+)", head) == ([] if block == "runtime" else [str(math.prod(block))])
 
 
 @cases(having="error_line")
 @pytest.mark.parametrize("mode", ["CUDA", "HIP", "OpenCL", "OpenMP", "Serial"])
 def test_is_rejected_at_the_right_line(case, mode):
-    with pytest.raises(
-        okl.TranslationError, match=rf"{case.path.name}:{case.spec['error_line']}:\d+: error: "
-    ):
+    with pytest.raises(okl.TranslationError, match=rf"{case.path.name}:{case.spec['error_line']}:\d+: error: "):
         okl.translate_file(case.path, mode, case.props)

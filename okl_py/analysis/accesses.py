@@ -36,9 +36,7 @@ class Cell:
             return self is other
         if self.symbol is None or other.symbol is None:
             return self.is_memory and other.is_memory
-        return self.space is other.space is Space.GLOBAL and not (
-            self.symbol.restrict or other.symbol.restrict
-        )
+        return self.space is other.space is Space.GLOBAL and not (self.symbol.restrict or other.symbol.restrict)
 
 
 ANYWHERE = Cell("memory", Space.GLOBAL)
@@ -81,9 +79,7 @@ def analyse(parameters: Iterable[n.Symbol], body: n.Body) -> Frame:
     frame = Frame(memory, None, body, None)
     for parameter in parameters:
         if isinstance(parameter.type, Pointer):
-            memory.hold(
-                frame.cell(parameter), frozenset({(Cell(parameter.name, Space.GLOBAL, parameter), None)})
-            )
+            memory.hold(frame.cell(parameter), frozenset({(Cell(parameter.name, Space.GLOBAL, parameter), None)}))
         for field in _pointer_fields(parameter.type, set()):
             memory.hold(field, _UNKNOWN)
     memory.changed = True
@@ -107,9 +103,7 @@ def _pointer_fields(type: Type, seen: set[Type]) -> list[Field]:
 class Frame:
     """A kernel, or a helper with particular arguments."""
 
-    def __init__(
-        self, memory: Memory, function: n.Function | None, body: n.Body, caller: Frame | None
-    ) -> None:
+    def __init__(self, memory: Memory, function: n.Function | None, body: n.Body, caller: Frame | None) -> None:
         self.memory = memory
         self.function = function
         self.body = body
@@ -130,9 +124,7 @@ class Frame:
         accesses = self.within(self.body)
         if self.function:
             own = set(self._cells.values())
-            self._effects |= {
-                (access.cell, access.writes): None for access in accesses if access.cell not in own
-            }
+            self._effects |= {(access.cell, access.writes): None for access in accesses if access.cell not in own}
 
     def cell(self, symbol: n.Symbol) -> Cell:
         if symbol not in self._cells:
@@ -164,8 +156,7 @@ class Frame:
         """Where the pointers that are stored at some places may point."""
         held = self.memory.held
         found = [
-            _UNKNOWN if cell.space is Space.GLOBAL else held.get(field or cell, _NOWHERE)
-            for cell, field in places
+            _UNKNOWN if cell.space is Space.GLOBAL else held.get(field or cell, _NOWHERE) for cell, field in places
         ]
         return found[0] if len(found) == 1 else _NOWHERE.union(*found)
 
@@ -196,11 +187,7 @@ class Frame:
                 return _NOWHERE
             case n.Binary():
                 left, right = self._value(expr.left), self._value(expr.right)
-                return (
-                    (right if expr.op == "," else left or right)
-                    if isinstance(expr.type, Pointer)
-                    else _NOWHERE
-                )
+                return (right if expr.op == "," else left or right) if isinstance(expr.type, Pointer) else _NOWHERE
             case n.Index() | n.Variable() | n.Member() | n.Dereference():
                 places = self._places(expr)
                 if isinstance(expr.type, Array):
@@ -278,9 +265,7 @@ class Frame:
         recursive = callee is not None
         callee = callee or self.memory.frames.get((function, arguments))
         if callee is None:
-            callee = self.memory.frames[function, arguments] = Frame(
-                self.memory, function, function.body or (), self
-            )
+            callee = self.memory.frames[function, arguments] = Frame(self.memory, function, function.body or (), self)
         changed, effects = self.memory.changed, len(callee._effects)
         for parameter, targets in zip(function.parameters, arguments, strict=True):
             self.memory.hold(callee.cell(parameter), targets)

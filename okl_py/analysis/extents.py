@@ -45,9 +45,7 @@ def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> Extent:
     return Extent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
 
 
-def _extent(
-    kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]
-) -> Extent:
+def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
@@ -62,18 +60,12 @@ def _extent(
     maxima = [kernel.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
     divisor = kernel.on_host(loop.stride if stride.value is None else build.literal(stride.value))
     known = [maximum for maximum in maxima if maximum is not None]
-    if (divisor is None or len(known) < len(maxima)) and (
-        searched := search.greatest_count(kernel, around, loop)
-    ):
+    if (divisor is None or len(known) < len(maxima)) and (searched := search.greatest_count(kernel, around, loop)):
         return Extent(loop, searched, False, bound)
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)
         uniform = distance.depends_only_on(kernel.host) and len(known) == len(maxima)
-        return (
-            Extent(loop, most, uniform, bound)
-            if most.value is None
-            else _constant(loop, int(most.value), uniform)
-        )
+        return Extent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
     culprit = next(
         (f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in kernel.host and s.value is None),
         "device memory",
@@ -102,7 +94,8 @@ def _quotient(distance: Linear, stride: Linear) -> int | None:
 
 def _alternatives(algebra: Algebra, form: Linear) -> list[Linear]:
     """Forms of which `form` is the least. `min(b + 32, n) - b` gives `32` and `n - b`."""
-    pending, done = [form], []
+    pending = [form]
+    done: list[Linear] = []
     while pending:
         form = pending.pop()
         for term, factor in form.terms.items():

@@ -105,15 +105,13 @@ class Footprints:
             if axes := self._axes_told_by(form, varying):
                 keys.append((depth, form.key))
                 undetermined -= axes
-        return None if undetermined else (varying, *keys)
+        return None if undetermined else (varying, tuple(keys))
 
     def _axes_told_by(self, form: Linear, varying: frozenset[int]) -> set[int]:
         """The axes on which a subscript's value gives away the position, as digits give a number."""
         if not form.without(*self._positions).depends_only_on(self._fixed):
             return set()
-        digits = sorted(
-            (abs(form.terms[self._positions[a]]), a) for a in varying if self._positions[a] in form.terms
-        )
+        digits = sorted((abs(form.terms[self._positions[a]]), a) for a in varying if self._positions[a] in form.terms)
         reach: float = 0
         for weight, axis in digits:
             if weight <= reach:

@@ -44,9 +44,7 @@ class Kernel:
                 return None
         constants = {}
         for node in walk.walk(expr):
-            if isinstance(node, n.Foreign) or (
-                isinstance(node, n.Builtin) and node.name.startswith("cluster")
-            ):
+            if isinstance(node, n.Foreign) or (isinstance(node, n.Builtin) and node.name.startswith("cluster")):
                 return None
             if isinstance(node, n.Variable) and node.symbol not in self.host:
                 if node.value is not None and isinstance(node.type, Scalar):

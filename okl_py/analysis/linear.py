@@ -37,9 +37,7 @@ class Linear:
         return self
 
     def without(self, *terms: Term) -> Linear:
-        return Linear(
-            {term: factor for term, factor in self.terms.items() if term not in terms}, self.constant
-        )
+        return Linear({term: factor for term, factor in self.terms.items() if term not in terms}, self.constant)
 
     @property
     def value(self) -> int | None:
@@ -69,7 +67,7 @@ class Algebra:
 
     def __init__(self, host: Collection[n.Symbol]) -> None:
         self._host = host
-        self._terms: dict[Hashable, Term] = {}
+        self._terms: dict[object, Term] = {}
         self._definitions: dict[n.Symbol, Linear] = {}
 
     def term(self, symbol: n.Symbol) -> Term:
@@ -122,8 +120,7 @@ class Algebra:
             return Linear({self.term(expr.symbol): 1})
         operands = walk.children(expr)
         forms = [
-            self.of(operand) if operand.value is None or operand.type.is_integer else Linear({})
-            for operand in operands
+            self.of(operand) if operand.value is None or operand.type.is_integer else Linear({}) for operand in operands
         ]
         if isinstance(expr, n.Binary) and expr.type.is_integer and expr.op in ("*", "<<"):
             left, right = forms
@@ -138,9 +135,7 @@ class Algebra:
         terms = [term for form in forms for term in form.terms]
         pure = _is_pure(expr) and all(term.pure for term in terms)
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
-        operand_keys = [
-            (operand.type, operand.value, form.key) for operand, form in zip(operands, forms, strict=True)
-        ]
+        operand_keys = [(operand.type, operand.value, form.key) for operand, form in zip(operands, forms, strict=True)]
         key = (type(expr), identity, expr.type, expr.value, *operand_keys) if pure else expr
         if key not in self._terms:
             self._terms[key] = Term(expr, frozenset().union(*[term.symbols for term in terms]), pure)

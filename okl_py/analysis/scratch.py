@@ -40,7 +40,7 @@ def _declares_variables_between_loops(body: n.Body) -> bool:
         isinstance(s, n.Declare) and s.symbol.modified and s.symbol.storage is n.Storage.LOCAL for s in body
     ):
         return True
-    return any([_declares_variables_between_loops(tuple(walk.substatements(holder))) for holder in holders])
+    return any(_declares_variables_between_loops(tuple(walk.substatements(holder))) for holder in holders)
 
 
 class _Flow:
@@ -89,9 +89,7 @@ class _Flow:
                 f"'{access.cell.name}' may hold a value from another iteration of a parallel loop; declare it "
                 "inside that loop, or as @exclusive (one for each iteration) or @shared (one for all)"
             )
-            raise TranslationError(
-                message, access.at.span, [("it is written here", stale[access.cell].at.span)]
-            )
+            raise TranslationError(message, access.at.span, [("it is written here", stale[access.cell].at.span)])
         return stale
 
 
@@ -101,6 +99,4 @@ def _join(a: Stale, b: Stale) -> Stale:
     def is_aggregate(cell: Cell) -> bool:
         return cell.symbol is not None and isinstance(cell.symbol.type, Array | Record)
 
-    return {
-        cell: write for cell, write in (a | b).items() if not is_aggregate(cell) or (cell in a and cell in b)
-    }
+    return {cell: write for cell, write in (a | b).items() if not is_aggregate(cell) or (cell in a and cell in b)}

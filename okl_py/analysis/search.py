@@ -14,9 +14,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG
 
 
-def greatest_count(
-    kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop
-) -> n.Expr | None:
+def greatest_count(kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop) -> n.Expr | None:
     """A call that gives the greatest count of `target`, or None if the host cannot work that out."""
     if not around:
         return None
@@ -70,9 +68,7 @@ class _Slicer:
                 return ((statement,) if acts or statement.symbol in self.relevant else ()), acts
             case n.ParallelLoop():
                 body, acts = self.slice(statement.body, False)
-                return (
-                    (loops.serial(statement, body),) if statement.iterator in self.relevant else body
-                ), acts
+                return ((loops.serial(statement, body),) if statement.iterator in self.relevant else body), acts
             case n.Loop() if self._writes_relevant(list(walk.statements([statement]))):
                 return (replace(statement, body=self.slice(statement.body, True)[0], pragmas=()),), True
             case n.Loop():
@@ -87,9 +83,7 @@ class _Slicer:
             case n.Switch():
                 inside = list(walk.statements(statement.body))
                 if not (
-                    acts
-                    or self._writes_relevant(inside)
-                    or (keep_jumps and walk.jumps_out([statement], n.Continue))
+                    acts or self._writes_relevant(inside) or (keep_jumps and walk.jumps_out([statement], n.Continue))
                 ):
                     return self.slice(statement.body, False)
                 return (replace(statement, body=self.slice(statement.body, True)[0]),), True

@@ -73,9 +73,7 @@ class Elementwise:
                 isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign)
                 or getattr(node, "name", "") == "cluster_rank"
             ):
-                raise NotElementwise(
-                    f"of the code at {node.span.position}, whose iterations cannot be merged"
-                )
+                raise NotElementwise(f"of the code at {node.span.position}, whose iterations cannot be merged")
         self._algebra = Algebra(kernel.host)
         self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
         self._algebra.define_iterator(nest, self._tile)
@@ -134,9 +132,7 @@ class Elementwise:
         at = next((at for at, statement in enumerate(body) if not self._is_definition(statement)), len(body))
         saved = list(self.floors), list(self.ceilings)
         match body[at:]:
-            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._guard(
-                skip.condition, False
-            ):
+            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._guard(skip.condition, False):
                 return (*body[:at], *self._unguarded(tuple(rest)))
             case (n.If(otherwise=(), body=guarded) as only,) if self._guard(only.condition, True):
                 return (*body[:at], *self._unguarded(guarded))
@@ -145,9 +141,7 @@ class Elementwise:
 
     def _unswitched(self, body: n.Body, budget: int) -> Choice | Version:
         branches = [node for node in walk.walk(*body) if isinstance(node, n.If | n.Conditional)]
-        uniform = (
-            b for b in branches if b.condition.value is None and self._kernel.on_host(b.condition) is not None
-        )
+        uniform = (b for b in branches if b.condition.value is None and self._kernel.on_host(b.condition) is not None)
         branch = next(uniform, None) if budget else None
         if branch is None:
             return self._version(body)
@@ -190,18 +184,13 @@ class Elementwise:
                 )
             else:
                 irregular.add(access.cell.symbol)
-                gathers |= not (
-                    isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None
-                )
+                gathers |= not (isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None)
             has_written |= access.writes
         touched, written = self._certain(body, list(streams.values()))
         for stream in (stream for stream in streams.values() if stream.written):
             if stream not in written:
                 raise NotElementwise(f"only some iterations write to '{stream.pointer.name}'")
-            if (
-                stream.pointer in irregular
-                or sum(other.pointer is stream.pointer for other in streams.values()) > 1
-            ):
+            if stream.pointer in irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
                 raise NotElementwise(f"'{stream.pointer.name}' is written at one index and used at another")
         return Version(body, list(streams.values()), touched, loads_first, gathers)
 
@@ -224,15 +213,10 @@ class Elementwise:
                 touched |= {stream for stream in streams if expr in stream.uses}
                 if isinstance(expr, n.Assign | n.Increment):
                     written |= {stream for stream in streams if expr.target in stream.uses}
-                lazy = isinstance(expr, n.Conditional) or (
-                    isinstance(expr, n.Binary) and expr.op in ("&&", "||")
-                )
+                lazy = isinstance(expr, n.Conditional) or (isinstance(expr, n.Binary) and expr.op in ("&&", "||"))
                 pending += walk.children(expr)[: 1 if lazy else None]
             if isinstance(statement, n.If | n.Block):
-                paths = (
-                    statement.body,
-                    statement.otherwise if isinstance(statement, n.If) else statement.body,
-                )
+                paths = (statement.body, statement.otherwise if isinstance(statement, n.If) else statement.body)
                 (a, b), (c, d) = (self._certain(path, streams) for path in paths)
                 touched, written = touched | (a & c), written | (b & d)
             if walk.jumps_out([statement], n.Continue):

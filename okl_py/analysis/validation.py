@@ -29,9 +29,7 @@ def check_helper(function: n.Function) -> None:
 def check_kernel(kernel: Kernel) -> None:
     _check_placement(kernel.body, ())
     if not kernel.nests:
-        raise TranslationError(
-            f"the kernel '{kernel.function.name}' has no @outer loop", kernel.function.span
-        )
+        raise TranslationError(f"the kernel '{kernel.function.name}' has no @outer loop", kernel.function.span)
     _check_host_code(kernel)
     for nest in kernel.nests:
         _check_writes(kernel, nest)
@@ -63,15 +61,11 @@ def _check_statement(statement: n.Stmt, path: Path) -> None:
         message = "return cannot leave a parallel loop, whose iterations have no order; use continue"
         raise TranslationError(message, statement.span)
     if isinstance(statement, n.Barrier | n.Atomic) and not path:
-        raise TranslationError(
-            f"@{type(statement).__name__.lower()} must be inside an @outer loop", statement.span
-        )
-    if isinstance(statement, n.Declare) and statement.symbol.storage in _PER_BLOCK:
-        if not path or any(loop.level is n.Level.INNER for loop in path):
-            what = f"@{statement.symbol.storage.value} variables"
-            raise TranslationError(
-                f"{what} are declared inside @outer loops, outside @inner ones", statement.span
-            )
+        raise TranslationError(f"@{type(statement).__name__.lower()} must be inside an @outer loop", statement.span)
+    at_block_level = path and all(loop.level is n.Level.OUTER for loop in path)
+    if isinstance(statement, n.Declare) and statement.symbol.storage in _PER_BLOCK and not at_block_level:
+        what = f"@{statement.symbol.storage.value} variables"
+        raise TranslationError(f"{what} are declared inside @outer loops, outside @inner ones", statement.span)
 
 
 def _check_loop(loop: n.ParallelLoop, path: Path) -> None:
@@ -102,9 +96,7 @@ def _check_host_code(kernel: Kernel) -> None:
         for access in kernel.frame.accesses(statement):
             if access.cell.space is Space.GLOBAL and access.cell is not OUTPUT:
                 verb = "write to" if access.writes else "read"
-                message = (
-                    f"this code runs on the host, which cannot {verb} the device memory '{access.cell.name}'"
-                )
+                message = f"this code runs on the host, which cannot {verb} the device memory '{access.cell.name}'"
                 raise TranslationError(message, access.at.span)
 
 
@@ -115,13 +107,9 @@ def _check_writes(kernel: Kernel, nest: n.ParallelLoop) -> None:
             continue
         name = access.cell.name
         if access.cell.space is Space.CONSTANT:
-            raise TranslationError(
-                f"'{name}' is read-only, as file-scope and static variables are", access.at.span
-            )
+            raise TranslationError(f"'{name}' is read-only, as file-scope and static variables are", access.at.span)
         if access.cell.symbol in iterators:
-            raise TranslationError(
-                f"cannot assign to '{name}', the iterator of a parallel loop", access.at.span
-            )
+            raise TranslationError(f"cannot assign to '{name}', the iterator of a parallel loop", access.at.span)
         if access.cell.symbol in kernel.host:
             message = f"device code cannot assign to '{name}', which belongs to the host code"
             raise TranslationError(message, access.at.span)

@@ -66,9 +66,7 @@ class Serial(Dialect):
 
     def entry(self, printer: Printer, kernel: DeviceKernel) -> None:
         """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does."""
-        types = [
-            printer.declarator(parameter.type, f"okl_{at}") for at, parameter in enumerate(kernel.parameters)
-        ]
+        types = [printer.declarator(parameter.type, f"okl_{at}") for at, parameter in enumerate(kernel.parameters)]
         fields, arguments = (
             "".join(f"{type}; " for type in types),
             ", ".join(f"okl_arguments.okl_{at}" for at in range(len(types))),
@@ -91,8 +89,7 @@ class Serial(Dialect):
         type = atomic.target.type
         name = f"okl_atomic_{OPERATIONS[atomic.op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
         printer.require(
-            self.function_prefix
-            + _COMPARE_AND_SWAP.format(name=name, T=type, U=operand_type(atomic), op=atomic.op)
+            self.function_prefix + _COMPARE_AND_SWAP.format(name=name, T=type, U=operand_type(atomic), op=atomic.op)
         )
         return f"{name}({address}, {operand})"
 

@@ -91,13 +91,7 @@ class Cuda(Dialect):
         name = f"okl_atomic_{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
         from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
         text = _COMPARE_AND_SWAP.format(
-            name=name,
-            T=type,
-            U=operand_type(atomic),
-            W=_WORDS[type.size],
-            op=op,
-            from_bits=from_bits,
-            to_bits=to_bits,
+            name=name, T=type, U=operand_type(atomic), W=_WORDS[type.size], op=op, from_bits=from_bits, to_bits=to_bits
         )
         printer.require(self.function_prefix + text)
         return f"{name}({address}, {operand})"

@@ -56,9 +56,7 @@ class Dialect:
 
     def macros(self) -> list[tuple[str, str]]:
         """The macros that the source can test to tell where it will run."""
-        macros = [("OKL_MODE", f'"{self.mode.upper()}"'), ("OKL_HAS_CLUSTERS", "1")][
-            : 1 + self.capabilities.clusters
-        ]
+        macros = [("OKL_MODE", f'"{self.mode.upper()}"'), ("OKL_HAS_CLUSTERS", "1")][: 1 + self.capabilities.clusters]
         return macros + [("OCCA_USING_GPU", "1")] * self.capabilities.threads
 
     def header(self, printer: Printer) -> list[str]:
@@ -95,9 +93,7 @@ class Dialect:
         name, type = call.name, call.arguments[0].type if call.arguments else call.type
         if definition := self.support.get(name) or _SUPPORT.get(name):
             text = definition.replace("{T}", str(call.type)).replace("{f}", "f" * (type is FLOAT))
-            printer.require(
-                text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text
-            )
+            printer.require(text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text)
         if name in self.builtins:
             axis = int(call.arguments[0].value or 0) if name.endswith(("_index", "_extent")) else 0
             return self.builtins[name].format(
@@ -114,9 +110,7 @@ def operand_type(atomic: n.Atomic) -> Scalar:
     """The type in which an atomic update computes."""
     target, operand = atomic.target.type, atomic.operand.type
     assert isinstance(target, Scalar)
-    return (
-        common(target, operand) if isinstance(operand, Scalar) and atomic.op not in ("<<", ">>") else target
-    )
+    return common(target, operand) if isinstance(operand, Scalar) and atomic.op not in ("<<", ">>") else target
 
 
 def is_native(atomic: n.Atomic) -> bool:

@@ -20,11 +20,7 @@ Printed = tuple[str, int]
 COMMA, ASSIGNMENT, CONDITIONAL, UNARY, POSTFIX = 1, 2, 3, 14, 15
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
 PRECEDENCE = {",": COMMA} | {op: at for at, ops in enumerate(_LEVELS, CONDITIONAL + 1) for op in ops.split()}
-_MISLEADING = {
-    "||": ("&&",),
-    **dict.fromkeys(("<<", ">>"), ("+", "-")),
-    **dict.fromkeys("|^&", tuple(PRECEDENCE)),
-}
+_MISLEADING = {"||": ("&&",), **dict.fromkeys(("<<", ">>"), ("+", "-")), **dict.fromkeys("|^&", tuple(PRECEDENCE))}
 """Operators that compilers warn about under each of these, unless they are in parentheses."""
 _SUFFIXES: dict[Type, str] = {UINT: "U", LONG: "L", ULONG: "UL", FLOAT: "f"}
 _PORTABLE_LITERAL = re.compile(
@@ -64,10 +60,7 @@ class ExpressionPrinter(ABC):
             n.Binary: self._binary,
             n.Assign: self._assign,
             n.Conditional: self._conditional,
-            n.Cast: lambda cast: (
-                f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}",
-                UNARY,
-            ),
+            n.Cast: lambda cast: (f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}", UNARY),
             n.Index: lambda index: (f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX),
             n.Member: self._member,
             n.Call: lambda call: (f"{self.helper(call.function)}({self.listed(call.arguments)})", POSTFIX),
@@ -101,7 +94,9 @@ class ExpressionPrinter(ABC):
     def initializer(self, value: n.Expr) -> str:
         if not isinstance(value, n.Braces):
             return self.text(value, ASSIGNMENT)
-        return f"{{{', '.join([self.initializer(item) for item in value.items]) or '0' * (not self.dialect.cplusplus)}}}"
+        return (
+            f"{{{', '.join([self.initializer(item) for item in value.items]) or '0' * (not self.dialect.cplusplus)}}}"
+        )
 
     def field_name(self, field: Field) -> str:
         return self.names.unreserved(field.name) if field.name else f"unnamed_at_{field.offset}"
@@ -138,25 +133,17 @@ class ExpressionPrinter(ABC):
             parts.append(self.text(left.right, UNARY if confusing else precedence + 1))
             parts.append(", " if left.op == "," else f" {left.op} ")
             left = left.left
-        parts.append(
-            self.text(left, UNARY if isinstance(left, n.Binary) and left.op in misleading else precedence)
-        )
+        parts.append(self.text(left, UNARY if isinstance(left, n.Binary) and left.op in misleading else precedence))
         return "".join(reversed(parts)), precedence
 
     def _assign(self, assign: n.Assign) -> Printed:
-        return (
-            f"{self.unary_operand(assign.target)} {assign.op}= {self.text(assign.source, ASSIGNMENT)}",
-            ASSIGNMENT,
-        )
+        return (f"{self.unary_operand(assign.target)} {assign.op}= {self.text(assign.source, ASSIGNMENT)}", ASSIGNMENT)
 
     def _conditional(self, conditional: n.Conditional) -> Printed:
         test = conditional.condition
         if test.type.is_float and not self.dialect.cplusplus:  # OpenCL wants an integer.
             test = build.binary("!=", test, build.ZERO)
-        then, otherwise = (
-            self.text(conditional.then, CONDITIONAL),
-            self.text(conditional.otherwise, CONDITIONAL),
-        )
+        then, otherwise = (self.text(conditional.then, CONDITIONAL), self.text(conditional.otherwise, CONDITIONAL))
         return f"{self.text(test, CONDITIONAL + 1)} ? {then} : {otherwise}", CONDITIONAL
 
     def _member(self, member: n.Member) -> Printed:

@@ -59,9 +59,7 @@ def shift(count: int, bits: int) -> int:
 
 def printf(format: str, *values: Any) -> int:
     plain = re.sub(
-        r"%%|(%[-+ #0-9.*]*)(?:hh|h|ll|l|z|t|j)?(p?)",
-        lambda m: f"{m[1]}{m[2] and '#x'}" if m[1] else "%%",
-        format,
+        r"%%|(%[-+ #0-9.*]*)(?:hh|h|ll|l|z|t|j)?(p?)", lambda m: f"{m[1]}{m[2] and '#x'}" if m[1] else "%%", format
     )
     text = plain % values
     print(text, end="")
@@ -118,9 +116,7 @@ def store(address: Address, code: Code, value: Any) -> Any:
     address, span = _range(address, code)
     if isinstance(code, int):
         address.data[span] = to_bytes(value, code)
-        for at in (
-            range(0, code, 8) if isinstance(value, Address) and (value.pointers or address.pointers) else ()
-        ):
+        for at in range(0, code, 8) if isinstance(value, Address) and (value.pointers or address.pointers) else ():
             address.pointers[span.start + at] = value.pointers.get(value.offset + at, 0)
     elif code == "P":
         address.pointers[span.start] = value

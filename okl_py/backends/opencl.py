@@ -55,11 +55,7 @@ class OpenCl(Dialect):
 
     def header(self, printer: Printer) -> list[str]:
         text = printer.text_so_far()
-        return [
-            f"#pragma OPENCL EXTENSION {name} : enable"
-            for name, use in _EXTENSIONS.items()
-            if use.search(text)
-        ]
+        return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
 
     def qualifier(self, plan: LaunchPlan) -> str:
         if not (shape := plan.block or plan.bound):
@@ -78,9 +74,7 @@ class OpenCl(Dialect):
                 offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
                 assert isinstance(base.type, Pointer)
                 address = build.binary(
-                    "+",
-                    build.cast(build.variable(base), replace(base.type, target=CHAR)),
-                    build.variable(offset),
+                    "+", build.cast(build.variable(base), replace(base.type, target=CHAR)), build.variable(offset)
                 )
                 parameters += [base, offset]
                 setup.append(n.Declare(parameter.span, parameter, build.cast(address, base.type)))
@@ -108,15 +102,9 @@ class OpenCl(Dialect):
         type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL
         prefix = "atomic" if type.size == 4 else "atom"
         if is_native(atomic) and (type.size == 4 or op in "+-"):
-            value = (
-                operand
-                if atomic.operand.type is type
-                else f"({type}) {printer.unary_operand(atomic.operand)}"
-            )
+            value = operand if atomic.operand.type is type else f"({type}) {printer.unary_operand(atomic.operand)}"
             return f"{prefix}_{OPERATIONS[op]}({address}, {value})"
-        name = (
-            f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
-        )
+        name = f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
         text = _COMPARE_AND_SWAP.format(
             name=name, space=self.spaces[space], T=type, t=identifier(type), U=operand_type(atomic),
             W="uint" if type.size == 4 else "ulong", atomic=prefix, op=op,

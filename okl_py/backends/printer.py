@@ -79,24 +79,17 @@ class Printer(ExpressionPrinter):
             file, line, _ = self._place.position
             if (file, line) != self._next_line:
                 same_file = self._next_line and self._next_line[0] == file
-                self._lines.append(
-                    f"#line {line}" if same_file else f"#line {line} {quoted(os.fsencode(file))}"
-                )
+                self._lines.append(f"#line {line}" if same_file else f"#line {line} {quoted(os.fsencode(file))}")
             self._next_line = file, line + 1 + text.count("\n")
         self._lines.append("  " * self._depth + text)
 
     # Declarations
 
-    def declarator(
-        self, type: Type, name: str = "", qualifiers: Qualifiers = PLAIN, restrict: bool = False
-    ) -> str:
+    def declarator(self, type: Type, name: str = "", qualifiers: Qualifiers = PLAIN, restrict: bool = False) -> str:
         space = ""
         while isinstance(type, Pointer | Array):
             if isinstance(type, Array):
-                name, type = (
-                    f"{f'({name})' if name.startswith('*') else name}[{type.length or ''}]",
-                    type.element,
-                )
+                name, type = (f"{f'({name})' if name.startswith('*') else name}[{type.length or ''}]", type.element)
                 continue
             words = [
                 *sorted(qualifiers),
@@ -124,18 +117,15 @@ class Printer(ExpressionPrinter):
         if function in self.names:
             if function in self._unfinished:  # Recursion needs a prototype.
                 types = ", ".join(self.declarator(parameter.type) for parameter in function.parameters)
-                self.require(
-                    f"{self.dialect.function_prefix}{self.declarator(function.result, f'{self.names[function]}({types})')};"
-                )
+                prototype = self.declarator(function.result, f"{self.names[function]}({types})")
+                self.require(f"{self.dialect.function_prefix}{prototype};")
             return self.names[function]
         name = self.names.at_file_scope(function, function.name)
         self._unfinished.add(function)
         with self.definition(function.span):
             head, _, tail = self.declarator(function.result, "@").partition("@")
             parameters = [self.parameter(parameter) for parameter in function.parameters]
-            self.function(
-                f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail
-            )
+            self.function(f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail)
         self._unfinished.remove(function)
         return name
 
@@ -157,8 +147,7 @@ class Printer(ExpressionPrinter):
             self.names.at_file_scope(record, record.name or "unnamed")
             self._unfinished.add(record)
             fields = [
-                f"  {self.declarator(f.type, self.field_name(f), f.qualifiers - CONST)};\n"
-                for f in record.fields
+                f"  {self.declarator(f.type, self.field_name(f), f.qualifiers - CONST)};\n" for f in record.fields
             ]
             self._unfinished.remove(record)
             natural = max((field.type.alignment for field in record.fields), default=1)
@@ -177,9 +166,7 @@ class Printer(ExpressionPrinter):
             if declare.final
             else symbol.qualifiers
         )
-        restrict = (
-            symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
-        )
+        restrict = symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
         name = self.names.local(symbol, symbol.name)
         if symbol.storage is not n.Storage.SHARED:
             text = self.declarator(symbol.type, name, qualifiers, restrict)
@@ -209,9 +196,7 @@ class Printer(ExpressionPrinter):
         self._place = NOWHERE if self._line_directives else place
 
     def statements(self, body: n.Body) -> None:
-        landings = (
-            [at for at, s in enumerate(body) if isinstance(s, n.Label | n.Case)] if self._has_jumps else []
-        )
+        landings = [at for at, s in enumerate(body) if isinstance(s, n.Label | n.Case)] if self._has_jumps else []
         for at, statement in enumerate(body):
             self._place = statement.span
             if landings and at < landings[-1] and isinstance(statement, n.Declare) and self.dialect.cplusplus:
@@ -264,10 +249,7 @@ class Printer(ExpressionPrinter):
             case n.Pragma():
                 self._pragma(statement.text)
             case n.Asm(pieces=(first, *pieces)):
-                rest = [
-                    self.text(operand) + piece
-                    for operand, piece in zip(statement.operands, pieces, strict=True)
-                ]
+                rest = [self.text(operand) + piece for operand, piece in zip(statement.operands, pieces, strict=True)]
                 self.line(f"{first.replace('asm', '__asm__', 1)}{''.join(rest)};")
             case _:
                 raise AssertionError(f"{type(statement).__name__} was not lowered")
@@ -290,9 +272,7 @@ class Printer(ExpressionPrinter):
         self.line("}")
 
     def _loop(self, loop: n.Loop) -> None:
-        if (
-            len(loop.init) > 1
-        ):  # Several declarations may differ in type, so they go in a block around the loop.
+        if len(loop.init) > 1:  # Several declarations may differ in type, so they go in a block around the loop.
             return self.braced("", (*loop.init, replace(loop, init=())))
         for pragma in loop.pragmas:
             self._pragma(pragma)
@@ -307,9 +287,7 @@ class Printer(ExpressionPrinter):
             )
             condition, step = (f" {self.text(part)}" if part else "" for part in (loop.condition, loop.step))
             return self.braced(
-                f"for ({first};{condition};{step})"
-                if first or step or not condition
-                else f"while ({condition[1:]})",
+                f"for ({first};{condition};{step})" if first or step or not condition else f"while ({condition[1:]})",
                 loop.body,
             )
 

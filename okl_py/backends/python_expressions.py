@@ -51,16 +51,12 @@ def code_of(type: Type) -> str:
 
 
 def _call(name: str, *arguments: object, range: ranges.Range | None = None) -> Python:
-    return Python(
-        f"{name}({', '.join(a.text if isinstance(a, Python) else str(a) for a in arguments)})", ATOM, range
-    )
+    return Python(f"{name}({', '.join(a.text if isinstance(a, Python) else str(a) for a in arguments)})", ATOM, range)
 
 
 def _infix(op: str, left: Python, right: Python, range: ranges.Range | None = None) -> Python:
     precedence = _PRECEDENCE.get(op, COMPARISON)
-    return Python(
-        f"{left.at(precedence + (op in COMPARISONS))} {op} {right.at(precedence + 1)}", precedence, range
-    )
+    return Python(f"{left.at(precedence + (op in COMPARISONS))} {op} {right.at(precedence + 1)}", precedence, range)
 
 
 def _number(value: int | float) -> Python:
@@ -71,11 +67,7 @@ def _number(value: int | float) -> Python:
 
 def _scaled(count: Python, size: int) -> Python:
     if count.range and count.range[0] == count.range[1]:
-        return (
-            _number(count.range[0] * size)
-            if count.text.lstrip("-").isdigit()
-            else _infix("*", _number(size), count)
-        )
+        return _number(count.range[0] * size) if count.text.lstrip("-").isdigit() else _infix("*", _number(size), count)
     return count if size == 1 else _infix("*", _number(size), count)
 
 
@@ -100,13 +92,7 @@ def convert(value: Python, source: Type, type: Type) -> Python:
     if type is BOOL:
         return _call("bool", value, range=(0, 1))
     if type.is_float:
-        return (
-            _call("okl.single", value)
-            if type is FLOAT
-            else value
-            if source.is_float
-            else _call("float", value)
-        )
+        return _call("okl.single", value) if type is FLOAT else value if source.is_float else _call("float", value)
     if source.is_float:
         return _call("okl.truncate", value, type.least, type.most, range=ranges.of_type(type))
     return _fitted(value, type, may_wrap=True)
@@ -156,9 +142,7 @@ class PythonExpressions(ABC):
             return _number(expr.value)
         match expr:
             case n.Variable() if self.is_plain(expr):
-                return Python(
-                    self.name_of(expr.symbol), ATOM, ranges.of(expr) if expr.type.is_integer else None
-                )
+                return Python(self.name_of(expr.symbol), ATOM, ranges.of(expr) if expr.type.is_integer else None)
             case n.Variable() | n.Index() | n.Member() | n.Dereference():
                 return self._load(self.address(expr), expr.type)
             case n.AddressOf():
@@ -176,10 +160,7 @@ class PythonExpressions(ABC):
             case n.Cast():
                 return self.converted(expr.operand, expr.type)
             case n.Conditional():
-                then, otherwise = (
-                    self.converted(expr.then, expr.type),
-                    self.converted(expr.otherwise, expr.type),
-                )
+                then, otherwise = (self.converted(expr.then, expr.type), self.converted(expr.otherwise, expr.type))
                 text = f"{then.at(OR)} if {self.test(expr.condition).at(OR)} else {otherwise.text}"
                 ends = [*then.range, *otherwise.range] if then.range and otherwise.range else None
                 return Python(text, CONDITIONAL, (min(ends), max(ends)) if ends else None)
@@ -187,8 +168,7 @@ class PythonExpressions(ABC):
                 return self._update(expr)
             case n.Call(function=function):
                 arguments = [
-                    self.converted(a, p.type)
-                    for a, p in zip(expr.arguments, function.parameters, strict=True)
+                    self.converted(a, p.type) for a, p in zip(expr.arguments, function.parameters, strict=True)
                 ]
                 return _call(self.helper(function), *arguments, range=ranges.of(expr))
             case n.Builtin():
@@ -216,8 +196,7 @@ class PythonExpressions(ABC):
     def stored(self, type: Type, init: n.Expr | None) -> Python:
         """New memory that holds a value."""
         parts = [
-            f"({at}, {code_of(part)}, {self.converted(item, part).text})"
-            for at, part, item in _leaves(0, type, init)
+            f"({at}, {code_of(part)}, {self.converted(item, part).text})" for at, part, item in _leaves(0, type, init)
         ]
         return _call("okl.variable", type.size, *parts)
 
@@ -247,11 +226,7 @@ class PythonExpressions(ABC):
             return Python(f"({', '.join(steps)})[0]" if gives_old else steps[1], ATOM, whole)
         if isinstance(update, n.Assign) and not update.op:
             return _call(
-                "okl.store",
-                self.address(target),
-                code_of(target.type),
-                self.updated(update, Python("")),
-                range=whole,
+                "okl.store", self.address(target), code_of(target.type), self.updated(update, Python("")), range=whole
             )
         address, old = Python(self.temporary("address")), Python(self.temporary("old"), ATOM, whole)
         store = _call("okl.store", address, code_of(target.type), self.updated(update, old))
@@ -270,19 +245,13 @@ class PythonExpressions(ABC):
             return operand
         less = unary.op == "~"
         result = Python(
-            unary.op + operand.at(UNARY),
-            UNARY,
-            operand.range and (-operand.range[1] - less, -operand.range[0] - less),
+            unary.op + operand.at(UNARY), UNARY, operand.range and (-operand.range[1] - less, -operand.range[0] - less)
         )
         return result if unary.type.is_float else _fitted(result, unary.type, may_wrap=False)
 
     def _chain(self, binary: n.Binary) -> Python:
         spine = [binary]
-        while (
-            isinstance(left := spine[-1].left, n.Binary)
-            and left.value is None
-            and left.op not in ("&&", "||")
-        ):
+        while isinstance(left := spine[-1].left, n.Binary) and left.value is None and left.op not in ("&&", "||"):
             spine.append(left)
         result, steps = self.value(spine[-1].left), []
         partial = self.temporary("partial") if len(spine) > _LONGEST_CHAIN else ""
@@ -306,16 +275,12 @@ class PythonExpressions(ABC):
             count = self.value(binary.right)
             if not (count.range and ranges.within(count.range, (0, type.bits - 1))):
                 count = _call("okl.shift", count, type.bits)
-            return _fitted(
-                _infix(op, left, count, ranges.of_type(type) if op == ">>" else None), type, may_wrap=True
-            )
+            return _fitted(_infix(op, left, count, ranges.of_type(type) if op == ">>" else None), type, may_wrap=True)
         right = self.converted(binary.right, type)
         if op in COMPARISONS:
             return _infix(op, left, right, (0, 1))
         if type.is_float:
-            return convert(
-                _call("okl.divide", left, right) if op == "/" else _infix(op, left, right), DOUBLE, type
-            )
+            return convert(_call("okl.divide", left, right) if op == "/" else _infix(op, left, right), DOUBLE, type)
         x, y = left.range or ranges.of_type(type), right.range or ranges.of_type(type)
         exact = ranges.of_type(type) if op in "&|^" else ranges.combine(op, x, y)
         if op in "/%" and (x[0] < 0 or y[0] <= 0):
@@ -329,10 +294,7 @@ class PythonExpressions(ABC):
             return _infix(binary.op, left, right, (0, 1))
         if not isinstance(binary.type, Pointer):
             return _infix(
-                "//",
-                _infix("-", left, right),
-                _number(build.pointee(binary.left.type).size),
-                ranges.of(binary),
+                "//", _infix("-", left, right), _number(build.pointee(binary.left.type).size), ranges.of(binary)
             )
         pointer, count = (right, left) if binary.left.type.is_integer else (left, right)
         return _offset(pointer, binary.op, _scaled(count, binary.type.target.size))
@@ -347,12 +309,10 @@ class PythonExpressions(ABC):
             return _call("okl.printf" if name == "printf" else name, *texts, range=whole)
         arguments = [self.value(argument) for argument in call.arguments]
         if name == "aligned":
-            return _infix("==", _infix("%", *arguments[:2]), _number(0))
+            return _infix("==", _infix("%", arguments[0], arguments[1]), _number(0))
         if name == "apart":
             p, p_size, q, q_size = arguments
-            return _infix(
-                "or", _infix("<=", _infix("+", p, p_size), q), _infix("<=", _infix("+", q, q_size), p)
-            )
+            return _infix("or", _infix("<=", _infix("+", p, p_size), q), _infix("<=", _infix("+", q, q_size), p))
         if name in ("min", "max"):
             return _call(name, *arguments, range=whole)
         if name not in mathlib.ON_HOST:
@@ -360,11 +320,7 @@ class PythonExpressions(ABC):
                 f"host code cannot call '{call.span.text}'; call it inside an @outer loop", call.span
             )
         result = _call("okl.evaluate", repr(name), *arguments, range=None if name == "abs" else whole)
-        return (
-            convert(result, DOUBLE, call.type)
-            if call.type.is_float
-            else _fitted(result, call.type, may_wrap=False)
-        )
+        return convert(result, DOUBLE, call.type) if call.type.is_float else _fitted(result, call.type, may_wrap=False)
 
 
 def _leaves(offset: int, type: Type, init: n.Expr | None) -> Iterator[tuple[int, Type, n.Expr]]:

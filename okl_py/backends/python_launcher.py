@@ -22,9 +22,7 @@ _HEADER = '''"""Launchers. Each returns a list of (device kernel, grid, block, a
 
 from okl_py.backends import host as okl
 '''
-_RESERVED = frozenset(
-    [*keyword.kwlist, "okl", "launches", "resident", "bool", "float", "min", "max", "__debug__"]
-)
+_RESERVED = frozenset([*keyword.kwlist, "okl", "launches", "resident", "bool", "float", "min", "max", "__debug__"])
 
 
 def python_launchers(kernels: Iterable[CompiledKernel]) -> tuple[str, list[str]]:
@@ -166,9 +164,8 @@ class _Printer(PythonExpressions):
             ]
             return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
 
-        self._line(
-            f"launches.append(({launch.kernel!r}, {listed(launch.grid)}, {listed(launch.block)}, {listed(launch.arguments)}))"
-        )
+        parts = ", ".join(map(listed, (launch.grid, launch.block, launch.arguments)))
+        self._line(f"launches.append(({launch.kernel!r}, {parts}))")
 
     def _if(self, branch: n.If) -> None:
         word = "if"
@@ -213,9 +210,7 @@ class _Printer(PythonExpressions):
         for statement in switch.body:
             if isinstance(statement, n.Declare):  # It is visible in later runs too.
                 self._statement(n.Declare(statement.span, statement.symbol))
-                runs[-1] += (
-                    assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
-                )
+                runs[-1] += assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
             elif isinstance(statement, n.Case):
                 runs.append([])
             else:

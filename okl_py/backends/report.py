@@ -29,11 +29,7 @@ class _Expressions(Printer):
         def narrowed(node: n.Node) -> n.Node | None:
             if isinstance(node, n.Cast) and node.type is LONG and node.operand.type.is_integer:
                 return walk.rewrite(node.operand, narrowed)
-            return (
-                n.Literal(node.span, node.type, node.value, str(node.value))
-                if isinstance(node, n.Literal)
-                else None
-            )
+            return n.Literal(node.span, node.type, node.value, str(node.value)) if isinstance(node, n.Literal) else None
 
         return self.text(walk.rewrite(expr, narrowed))
 
@@ -59,8 +55,7 @@ def _nest(kernel: CompiledKernel, plan: LaunchPlan, dialect: Dialect) -> dict[st
         "reason": plan.reason,
         "shared_bytes": plan.shared_bytes,
         "barriers": [
-            {"position": str(b.span.position), "reason": b.reason or "written in the source"}
-            for b in barriers
+            {"position": str(b.span.position), "reason": b.reason or "written in the source"} for b in barriers
         ],
         "schedule": {
             "cluster": list(schedule.cluster),

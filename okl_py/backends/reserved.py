@@ -20,9 +20,7 @@ _OPENCL = """kernel global local constant private generic read_only write_only r
     rotate shuffle shuffle2 popcount clz ctz hadd rhadd upsample bitselect prefetch pown powr rootn nan
     mad24 mul24 isequal isless isgreater isordered maxmag minmag"""
 
-EVERYWHERE = frozenset(
-    [*_EVERYWHERE.split(), *PREDECLARED, *SIGNATURES, *(f"{name}f" for name in SIGNATURES)]
-)
+EVERYWHERE = frozenset([*_EVERYWHERE.split(), *PREDECLARED, *SIGNATURES, *(f"{name}f" for name in SIGNATURES)])
 CPLUSPLUS = EVERYWHERE | frozenset(_CPLUSPLUS.split())
 CUDA = CPLUSPLUS | frozenset(_CUDA.split())
 OPENCL = EVERYWHERE | frozenset(_OPENCL.split())

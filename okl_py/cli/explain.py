@@ -25,24 +25,15 @@ def run(options: argparse.Namespace) -> None:
             _add_resources(translation, props.get("arch") or _DEFAULT_ARCH)
         except DeviceError as error:
             remark = f"\n\nNo registers or occupancy: {error}"
-    print(
-        json.dumps(nests, indent=2)
-        if options.json
-        else ("\n\n".join(map(_table, nests)) or "no kernels") + remark
-    )
+    print(json.dumps(nests, indent=2) if options.json else ("\n\n".join(map(_table, nests)) or "no kernels") + remark)
 
 
 def _add_resources(translation: Translation, arch: str) -> None:
     from okl_py.runtime.drivers.occupancy import measure
 
     threads = [plan.most_threads for plan in translation.plans]
-    for key, source in (
-        ("resources", translation.source),
-        ("resources_without_qualifier", translation._unqualified()),
-    ):
-        for nest, used in zip(
-            translation.info, measure(source, arch, translation.info, threads), strict=True
-        ):
+    for key, source in (("resources", translation.source), ("resources_without_qualifier", translation._unqualified())):
+        for nest, used in zip(translation.info, measure(source, arch, translation.info, threads), strict=True):
             nest[key] = {"arch": arch, **used}
 
 
@@ -54,23 +45,17 @@ def _sizes(sizes: list[str]) -> str:
 
 def _schedule(schedule: dict[str, Any]) -> str:
     parts = ["persistent blocks" if schedule["persistent"] else "one block for each tile"]
-    parts += [f"clusters of {_sizes(list(map(str, schedule['cluster'])))}"] * (
-        schedule["cluster"] != [1, 1, 1]
-    )
+    parts += [f"clusters of {_sizes(list(map(str, schedule['cluster'])))}"] * (schedule["cluster"] != [1, 1, 1])
     parts += [f"bands of up to {schedule['swizzle']}"] * (schedule["swizzle"] > 1)
     if schedule["swizzle"] > 1 or schedule["raster"] != "auto":
-        parts.append(
-            f"walking along {'the shorter side' if schedule['raster'] == 'auto' else schedule['raster']}"
-        )
+        parts.append(f"walking along {'the shorter side' if schedule['raster'] == 'auto' else schedule['raster']}")
     return ", ".join(parts)
 
 
 def _resources(used: dict[str, Any]) -> str:
     text = f"{used['registers']} registers, {used['spill_bytes']} bytes spilled"
     if used["occupancy"] == 0 or used["occupancy"] is None:
-        return (
-            f"{text}; {'cannot launch: ' * (used['occupancy'] == 0)}at most {used['max_threads']} threads fit"
-        )
+        return f"{text}; {'cannot launch: ' * (used['occupancy'] == 0)}at most {used['max_threads']} threads fit"
     return f"{text}, {used['occupancy']:.0%} occupancy"
 
 

@@ -27,14 +27,7 @@ def _source_flags(parser: argparse.ArgumentParser, default_mode: str | None) -> 
         default=default_mode,
         help=f"{', '.join(MODES)} (default: {default_mode or 'the best device'})",
     )
-    add(
-        "-k",
-        "--kernel-props",
-        action="append",
-        default=[],
-        metavar="PROPS",
-        help="build properties, as relaxed JSON",
-    )
+    add("-k", "--kernel-props", action="append", default=[], metavar="PROPS", help="build properties, as relaxed JSON")
     add("-I", "--include-path", action="append", default=[], metavar="DIR", help="search DIR for includes")
     add("-D", "--define", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
 
@@ -68,9 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--line-directives", action="store_true", help="add #line, so that tools point at the .okl source")
     add("-v", "--verbose", action="store_true", help="start the output with a comment on how it was made")
 
-    explain = command(
-        "explain", "explain.run", "show each nest's grid, block, qualifier and barriers, and why"
-    )
+    explain = command("explain", "explain.run", "show each nest's grid, block, qualifier and barriers, and why")
     _source_flags(explain, "CUDA")
     explain.add_argument("file", metavar="FILE", help="an .okl file, or - for standard input")
     explain.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -78,14 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
     compile = command("compile", "cache.compile", "build kernels into the cache ahead of time")
     _source_flags(compile, None)
     add = compile.add_argument
-    add(
-        "-d",
-        "--device-props",
-        action="append",
-        default=[],
-        metavar="PROPS",
-        help="the device, as relaxed JSON",
-    )
+    add("-d", "--device-props", action="append", default=[], metavar="PROPS", help="the device, as relaxed JSON")
     add("file", metavar="FILE", help="an .okl file")
     add("kernels", nargs="*", metavar="KERNEL", help="the kernels to build (default: all)")
 

@@ -20,9 +20,7 @@ from okl_py.version import __version__
 
 def translated(name: str, mode: str, props: dict[str, Any], line_directives: bool = False) -> Translation:
     text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
-    return translate(
-        text, mode, props, filename="<stdin>" if name == "-" else name, line_directives=line_directives
-    )
+    return translate(text, mode, props, filename="<stdin>" if name == "-" else name, line_directives=line_directives)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -24,9 +24,7 @@ def holds(directive: Token, tokens: list[Token]) -> bool:
     for token, following in zip(tokens, [*tokens[1:], directive], strict=True):
         if token.text in _WITHOUT_MEANING or (token.text.isidentifier() and following.text == "("):
             raise TranslationError(f"#{directive.text} cannot evaluate '{token.text}'", token)
-    numbers = [
-        t.respelt("number", str(int(t.text == "true"))) if t.text.isidentifier() else t for t in tokens
-    ]
+    numbers = [t.respelt("number", str(int(t.text == "true"))) if t.text.isidentifier() else t for t in tokens]
     value = _evaluate(parse(numbers, "expression")).value
     if value is None:
         raise TranslationError("the condition divides by zero, overflows or shifts too far", tokens[0])
@@ -41,12 +39,12 @@ def _evaluate(syntax: Syntax | Token) -> Expr:
         if type.is_float:
             raise TranslationError("the preprocessor computes with integers only", syntax)
         return build.literal(value, type)
-    match syntax.rule, *syntax.children:
-        case "binary", left, op, right if op.text != ",":
+    match syntax.rule, syntax.children:
+        case "binary", [left, op, right] if op.text != ",":
             result = build.binary(op.text, _evaluate(left), _evaluate(right))
-        case "prefix", op, operand if op.text in ("+", "-", "!", "~"):
+        case "prefix", [op, operand] if op.text in ("+", "-", "!", "~"):
             result = build.unary(op.text, _evaluate(operand))
-        case "conditional", condition, then, otherwise:
+        case "conditional", [condition, then, otherwise]:
             result = build.conditional(_evaluate(condition), _evaluate(then), _evaluate(otherwise))
         case _:
             raise TranslationError("the preprocessor cannot evaluate this", syntax.span)

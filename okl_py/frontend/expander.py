@@ -50,9 +50,7 @@ class Expander:
         self._budget -= tokens
         if self._budget < 0:
             limit = f"{limits.EXPANDED_TOKENS:,}"
-            raise TranslationError(
-                f"macros and includes expand to more than the limit of {limit} tokens", span
-            )
+            raise TranslationError(f"macros and includes expand to more than the limit of {limit} tokens", span)
 
     def take(self, pending: Pending) -> Token | None:
         """The next token, unexpanded."""

@@ -44,9 +44,7 @@ def string(token: Span) -> bytes:
         octal, hexadecimal, unicode, simple = match.groups()
         if unicode:
             return chr(int(unicode, 16)).encode("utf-8", "replace")
-        code = (
-            _SIMPLE_ESCAPES.get(simple[0], 256) if simple else int(octal or hexadecimal, 8 if octal else 16)
-        )
+        code = _SIMPLE_ESCAPES.get(simple[0], 256) if simple else int(octal or hexadecimal, 8 if octal else 16)
         if code > 255:
             raise TranslationError(f"invalid escape sequence '{match[0].decode('latin-1')}'", token)
         return bytes([code])

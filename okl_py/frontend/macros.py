@@ -60,11 +60,7 @@ def _parameters(tokens: list[Token]) -> tuple[list[str], bool, list[Token]]:
 
 
 def substitute(
-    macro: Macro,
-    use: Token,
-    arguments: list[list[Token]],
-    expand: Expand,
-    charge: Callable[[int, Token], None],
+    macro: Macro, use: Token, arguments: list[list[Token]], expand: Expand, charge: Callable[[int, Token], None]
 ) -> list[Token]:
     """The macro's body with its arguments in place. `charge` is told of the work before it is done."""
     charge(len(macro.body), use)

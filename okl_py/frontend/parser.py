@@ -86,7 +86,7 @@ def _start_of(parts: list[Any], lookahead: Token) -> Span:
     first: Any = parts
     while first.__class__ is list:
         first = first[0] if first else lookahead
-    return first.span if first.__class__ is Syntax else first or lookahead  # type: ignore[no-any-return]
+    return first.span if first.__class__ is Syntax else first or lookahead
 
 
 def _reading(terminals: Terminals, at: int, actions: dict[str, int], type_names: TypeNames) -> str:

@@ -55,10 +55,7 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
             return TranslationError(f"expected {closer} {found}", token if same_line else end)
     wanted = "a statement" if accepts("'if'") else "a type" if accepts("TYPE_NAME") else "a name"
     return TranslationError(
-        f"expected {wanted} {found}"
-        if accepts("NAME") or accepts("TYPE_NAME")
-        else f"invalid syntax {found}",
-        token,
+        f"expected {wanted} {found}" if accepts("NAME") or accepts("TYPE_NAME") else f"invalid syntax {found}", token
     )
 
 

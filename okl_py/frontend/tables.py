@@ -71,9 +71,7 @@ def build(grammar: str) -> Tables:
     numbers = {rule: number for number, rule in enumerate(lark.rules)}
     states = [
         {
-            f"'{spellings[symbol]}'" if symbol in spellings else str(symbol): to
-            if action is Shift
-            else ~numbers[to]
+            f"'{spellings[symbol]}'" if symbol in spellings else str(symbol): to if action is Shift else ~numbers[to]
             for symbol, (action, to) in table.states[state].items()
         }
         for state in range(len(table.states))

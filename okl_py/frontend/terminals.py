@@ -11,16 +11,7 @@ STATEMENT_ATTRIBUTES = (
     "outer", "inner", "tile", "barrier", "nobarrier", "atomic", "max_inner_dims", "qualifier", "min_blocks",
     "simd_length", "vectorize", "cluster", "swizzle", "raster", "persistent",
 )  # fmt: skip
-_WITHOUT_ARGUMENTS = (
-    "kernel",
-    "restrict",
-    "shared",
-    "exclusive",
-    "globalPtr",
-    "nobarrier",
-    "atomic",
-    "persistent",
-)
+_WITHOUT_ARGUMENTS = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "nobarrier", "atomic", "persistent")
 
 _KEYWORDS = "struct union enum if else switch while do for case default goto break continue return asm sizeof"
 _PUNCTUATORS = "[ ] ( ) { } . , ; : ? ~ ! < > = + - * / % & | ^ -> ++ -- << >> && || <= >= == !="
@@ -86,9 +77,7 @@ def _special(tokens: list[Token], at: int) -> tuple[list[tuple[str, Token]], int
         return aligned + classify(inside[1:]), end + 1 - at
     if ahead[:2] == ["(", "("] and all(word.text.strip("_") in _HARMLESS_GNU_ATTRIBUTES for word in inside):
         return [], end + 1 - at
-    raise TranslationError(
-        "this __attribute__ is not supported; of those that matter, only 'aligned' is", token
-    )
+    raise TranslationError("this __attribute__ is not supported; of those that matter, only 'aligned' is", token)
 
 
 def _attribute(sign: Token, ahead: list[str]) -> tuple[str, Token]:

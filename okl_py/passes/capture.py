@@ -36,9 +36,7 @@ def capture(kernel: Kernel, body: n.Body, inputs: list[n.Symbol]) -> Captured:
         if isinstance(symbol.type, Array):  # C passes an array by value only inside a struct.
             box = Record(f"{symbol.name}_array")
             box.define([Field("elements", symbol.type)])
-            parameter = n.Symbol(
-                symbol.name, box, symbol.qualifiers & CONST, n.Storage.PARAMETER, symbol.span
-            )
+            parameter = n.Symbol(symbol.name, box, symbol.qualifiers & CONST, n.Storage.PARAMETER, symbol.span)
             replacements[symbol] = build.member(build.variable(parameter), box.fields[0])
             symbol, value = parameter, build.dereference(build.cast(value, Pointer(box, CONST)))
         parameters.append(symbol)

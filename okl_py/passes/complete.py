@@ -48,11 +48,7 @@ class _Completion:
         result: list[n.Stmt] = []
         for runs, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
             statements = tuple(statement for _, statement in group)
-            result += (
-                statements
-                if runs is _Runs.AS_IT_IS
-                else _wrapped(statements, missing, runs, statements[0].span)
-            )
+            result += statements if runs is _Runs.AS_IT_IS else _wrapped(statements, missing, runs, statements[0].span)
         return tuple(result)
 
     def _statement(self, statement: n.Stmt, missing: tuple[int, ...]) -> tuple[_Runs, n.Stmt]:
@@ -70,10 +66,7 @@ class _Completion:
             )
         if self._can_be_wrapped(statement):
             accesses = self._frame.within([statement])
-            once, everywhere = (
-                any(a.writes and a.cell.is_memory for a in accesses),
-                any(map(_is_exclusive, accesses)),
-            )
+            once, everywhere = (any(a.writes and a.cell.is_memory for a in accesses), any(map(_is_exclusive, accesses)))
             if once != everywhere:
                 return _Runs.ONCE if once else _Runs.AT_EVERY_POSITION, statement
         self._require_plain(statement)
@@ -106,5 +99,5 @@ class _Completion:
                 message = f"the @exclusive '{access.cell.name}' has no single value outside the innermost @inner loops"
                 raise TranslationError(message, access.at.span)
             if access.writes and access.cell.is_memory:
-                message = f"outside the innermost @inner loops, a write to '{access.cell.name}' must be a statement of its own"
+                message = f"between @inner loops, a write to '{access.cell.name}' must be a statement of its own"
                 raise TranslationError(message, access.at.span)

@@ -15,9 +15,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
 
 
-def lower_to_loops(
-    frame: Frame, nest: n.ParallelLoop, geometry: Geometry, target: Capabilities, simd: bool
-) -> n.Body:
+def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, target: Capabilities, simd: bool) -> n.Body:
     axes = [loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.OUTER)]
     axes = list(dict.fromkeys(axes))
     counters = [
@@ -63,14 +61,8 @@ class _Loops(Lowering):
 
     def _is_vectorizable(self, loop: n.ParallelLoop) -> bool:
         """Iterations are independent by the rules of OKL, except where they use one of these."""
-        if (
-            loop.count.value == 1
-            or any(map(walk.holds_parallel_loop, loop.body))
-            or scratch_writes(self.frame, loop)
-        ):
+        if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(self.frame, loop):
             return False
         ordered = (n.Atomic, n.Asm, n.Foreign, n.Goto, n.Pragma)
         prints = any(access.cell is OUTPUT for access in self.frame.within(loop.body))
-        return not prints and not any(
-            isinstance(node, ordered) for node in walk.walk_with_helpers(*loop.body)
-        )
+        return not prints and not any(isinstance(node, ordered) for node in walk.walk_with_helpers(*loop.body))

@@ -39,22 +39,15 @@ def _nest_after_continue(body: n.Body) -> n.Body:
     return body
 
 
-def hoist_barriers(
-    kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, target: Capabilities
-) -> n.ParallelLoop:
+def hoist_barriers(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, target: Capabilities) -> n.ParallelLoop:
     def visit(statement: n.Stmt) -> n.Body:
         if not (isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER):
-            return (
-                walk.map_bodies(statement, lambda body: tuple([new for old in body for new in visit(old)])),
-            )
+            return (walk.map_bodies(statement, lambda body: tuple([new for old in body for new in visit(old)])),)
         if not _holds_barrier(statement):
             return (statement,)
         try:
             return (
-                n.Block(
-                    statement.span,
-                    _Fission(kernel.frame, statement).split((statement,), (), lambda body: body),
-                ),
+                n.Block(statement.span, _Fission(kernel.frame, statement).split((statement,), (), lambda body: body)),
             )
         except _Inseparable as obstacle:
             return (_left_in_place(statement, obstacle.statement, plan, target),)
@@ -67,18 +60,12 @@ def hoist_barriers(
 def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Capabilities) -> n.Stmt:
     """Where a loop cannot be cut, a GPU can still obey the user's own barriers if no thread is masked."""
     notes = [("threads may part ways here", obstacle.span)]
-    masked = any(
-        s.iterator in plan.masked or s.limit for s in walk.parallel_loops([loop]) if _holds_barrier(s)
-    )
+    masked = any(s.iterator in plan.masked or s.limit for s in walk.parallel_loops([loop]) if _holds_barrier(s))
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Barrier) and statement.reason:
             if target.threads:
-                warn(
-                    f"nested @inner loops cannot be ordered here, although {statement.reason}",
-                    statement.span,
-                    notes,
-                )
+                warn(f"nested @inner loops cannot be ordered here, although {statement.reason}", statement.span, notes)
             return ()
         if isinstance(statement, n.Barrier) and (masked or not target.threads):
             message = "not every iteration of the @inner loop is sure to reach this @barrier; end the loop before it"
@@ -114,9 +101,7 @@ class _Fission:
                     result.append(statement)
                     continue
                 result.append(n.Declare(statement.span, statement.symbol, axes=axes))
-                piece += (
-                    assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
-                )
+                piece += assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
             else:
                 piece.append(statement)
         return (*result, *(wrap(tuple(piece)) if piece else ()))
@@ -133,9 +118,7 @@ class _Fission:
                 header = walk.expressions(statement)
                 if not any(a.cell in self._written for expr in header for a in self._frame.accesses(expr)):
                     inside = tuple(sorted((*axes, axis)))
-                    return self.split(
-                        statement.body, inside, lambda body: wrap((replace(statement, body=body),))
-                    )
+                    return self.split(statement.body, inside, lambda body: wrap((replace(statement, body=body),)))
             case n.If() if self._uniform(statement.condition):
                 return (walk.map_bodies(statement, lambda body: self.split(body, axes, wrap)),)
             case n.If():

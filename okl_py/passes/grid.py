@@ -62,9 +62,7 @@ class Grid:
 
     def _arrange(self) -> tuple[list[n.Expr], list[n.Expr]]:
         blocks = [
-            build.multiply(build.divide_up(tiles, build.literal(size)), build.literal(size))
-            if size > 1
-            else tiles
+            build.multiply(build.divide_up(tiles, build.literal(size)), build.literal(size)) if size > 1 else tiles
             for tiles, size in zip(self.tiles, self.plan.schedule.cluster, strict=True)
         ]
         return blocks, [self._block_index(axis, blocks[axis]) for axis in range(3)]
@@ -83,8 +81,7 @@ class Grid:
         limit = self.target.grid_limits[axis]
         if self.target.axis_thread_limit:
             limit = min(
-                limit,
-                self.target.axis_thread_limit // int(self.block[axis].value or self.target.block_limit or 1),
+                limit, self.target.axis_thread_limit // int(self.block[axis].value or self.target.block_limit or 1)
             )
         return limit - limit % self.plan.schedule.cluster[axis]
 
@@ -102,6 +99,4 @@ class Grid:
         return size > 1 and not schedule.cooperative and (count is None or count % size != 0)
 
     def _masked(self, body: n.Body, axes: list[int]) -> n.Body:
-        return build.when(
-            build.all_of(*(build.binary("<", self.positions[a], self.tiles[a]) for a in axes)), body
-        )
+        return build.when(build.all_of(*(build.binary("<", self.positions[a], self.tiles[a]) for a in axes)), body)

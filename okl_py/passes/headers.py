@@ -13,16 +13,10 @@ _MOST_ITERATIONS = 2**62
 
 def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.ParallelLoop:
     match loop.init:
-        case (
-            n.Declare(
-                symbol=n.Symbol(type=Scalar(is_integer=True) as type) as iterator, init=n.Expr() as first
-            ),
-        ):
+        case (n.Declare(symbol=n.Symbol(type=Scalar(is_integer=True) as type) as iterator, init=n.Expr() as first),):
             start = build.converted(first, type)
         case _:
-            raise TranslationError(
-                "a parallel loop declares one integer iterator, with a start value", loop.span
-            )
+            raise TranslationError("a parallel loop declares one integer iterator, with a start value", loop.span)
     op, bound = _condition(loop, iterator)
     rising, step = op[0] == "<", _step(loop, iterator)
     for node in walk.walk(start, bound, step):
@@ -32,13 +26,11 @@ def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.Para
     iterator.writes -= 1
     iterator.init = None
 
-    compared = common(type, bound.type)  # type: ignore[arg-type]
+    compared = common(type, bound.type)
     low, high = (build.converted(end, compared) for end in ((start, bound) if rising else (bound, start)))
     distance = _distance(low, high, inclusive=op[-1] == "=")
     stride = step if rising else _negated(step)
-    requires = [
-        _require(distance, build.binary(">", stride, build.ZERO), "steps away from its bound", loop.span)
-    ]
+    requires = [_require(distance, build.binary(">", stride, build.ZERO), "steps away from its bound", loop.span)]
     if stride.value is None or stride.value <= 0:
         stride = build.extreme("max", stride, build.ONE)
     count = build.divide_up(distance, stride)
@@ -50,9 +42,7 @@ def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.Para
     fits = _stays_in_range(type, compared, op, low if rising else high, bound, stride, count)
     requires.append(_require(distance, fits, "would not end, since its iterator wraps around", loop.span))
     kept = tuple(require for require in requires if require)
-    return n.ParallelLoop(
-        loop.span, level, axis, iterator, start, step, distance, stride, count, body, None, kept
-    )
+    return n.ParallelLoop(loop.span, level, axis, iterator, start, step, distance, stride, count, body, None, kept)
 
 
 def _is(expr: n.Node, iterator: n.Symbol) -> bool:
@@ -63,10 +53,7 @@ def _condition(loop: n.Loop, iterator: n.Symbol) -> tuple[str, n.Expr]:
     """The test as `iterator op bound`, with an integer bound."""
     test = loop.condition
     if isinstance(test, n.Binary) and test.op in _MIRRORED and iterator.type is not BOOL:
-        for op, side, bound in (
-            (test.op, test.left, test.right),
-            (_MIRRORED[test.op], test.right, test.left),
-        ):
+        for op, side, bound in ((test.op, test.left, test.right), (_MIRRORED[test.op], test.right, test.left)):
             if _is(side, iterator) and bound.type.is_float:
                 rounded = build.builtin("ceil" if op in ("<", ">=") else "floor", bound.type, bound)
                 return op, build.cast(rounded, LONG, bound.span)
@@ -83,9 +70,9 @@ def _step(loop: n.Loop, iterator: n.Symbol) -> n.Expr:
             return build.literal(1 if op == "++" else -1)
         case n.Assign(op="+" | "-" as op, target=target, source=amount) if _is(target, iterator):
             pass
-        case n.Assign(op="", target=target, source=n.Binary(op="+" | "-" as op, left=left, right=amount)) if (
-            _is(target, iterator) and (_is(left, iterator) or (op == "+" and _is(amount, iterator)))
-        ):
+        case n.Assign(op="", target=target, source=n.Binary(op="+" | "-" as op, left=left, right=amount)) if _is(
+            target, iterator
+        ) and (_is(left, iterator) or (op == "+" and _is(amount, iterator))):
             amount = amount if _is(left, iterator) else left
         case _:
             message = f"a parallel loop steps its iterator '{iterator.name}' with ++, --, += or -="
@@ -98,15 +85,11 @@ def _step(loop: n.Loop, iterator: n.Symbol) -> n.Expr:
 
 def _signed(expr: n.Expr) -> n.Expr:
     """An integer as an `int` if it is sure to fit, and otherwise as a `long`."""
-    return build.folded(
-        build.converted(expr, INT if ranges.within(ranges.of(expr), ranges.of_type(INT)) else LONG)
-    )
+    return build.folded(build.converted(expr, INT if ranges.within(ranges.of(expr), ranges.of_type(INT)) else LONG))
 
 
 def _negated(expr: n.Expr) -> n.Expr:
-    return (
-        expr.operand if isinstance(expr, n.Unary) and expr.op == "-" else build.folded(build.unary("-", expr))
-    )
+    return expr.operand if isinstance(expr, n.Unary) and expr.op == "-" else build.folded(build.unary("-", expr))
 
 
 def _distance(low: n.Expr, high: n.Expr, inclusive: bool) -> n.Expr:

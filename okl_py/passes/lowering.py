@@ -26,11 +26,7 @@ class Lowering(ABC):
     def statement(self, statement: n.Stmt, is_last: bool) -> n.Body:
         if isinstance(statement, n.ParallelLoop):
             outer = statement.level is n.Level.OUTER
-            body = (
-                self.at_position(statement, self._tile[statement.axis or 0])
-                if outer
-                else self.inner(statement)
-            )
+            body = self.at_position(statement, self._tile[statement.axis or 0]) if outer else self.inner(statement)
             return body if is_last or len(body) == 1 else (n.Block(statement.span, body),)
         if isinstance(statement, n.Atomic) and not any(
             access.cell.space in self._contended
@@ -49,6 +45,4 @@ class Lowering(ABC):
         body = loops.run_once(self.body(loop.body), loop.span)
         if loops.has_visible_iterator(loop):
             body = (loops.declare_iterator(loop, position), *body)
-        return build.when(
-            build.all_of(*(build.binary("<", position, end) for end in ends if end)), body, loop.span
-        )
+        return build.when(build.all_of(*(build.binary("<", position, end) for end in ends if end)), body, loop.span)

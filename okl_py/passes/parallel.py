@@ -15,9 +15,7 @@ _KINDS = ("outer", "inner", "tile")
 
 
 def find_parallel_loops(body: n.Body) -> n.Body:
-    return walk.map_statements(
-        body, lambda s: (_convert(s) if isinstance(s, n.Loop) and s.attributes else s,)
-    )
+    return walk.map_statements(body, lambda s: (_convert(s) if isinstance(s, n.Loop) and s.attributes else s,))
 
 
 def _convert(loop: n.Loop) -> n.Stmt:
@@ -37,20 +35,14 @@ def _convert(loop: n.Loop) -> n.Stmt:
 
 def _role(attribute: n.Node) -> tuple[n.Level, int | None]:
     if not isinstance(attribute, n.Attribute) or attribute.name not in ("outer", "inner"):
-        raise TranslationError(
-            "after its size, @tile takes @outer or @inner for each of its two loops", attribute.span
-        )
+        raise TranslationError("after its size, @tile takes @outer or @inner for each of its two loops", attribute.span)
     return n.Level(attribute.name), next(iter(integers(attribute, 0, 2)), None)
 
 
 def _tile(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.Attribute, ...]) -> n.Stmt:
     """A loop over tiles around a loop within one. Either stays an ordinary loop if it has no attribute."""
     size, *roles = tile.arguments
-    if (
-        not isinstance(size, n.Expr)
-        or not size.type.is_integer
-        or (size.value is not None and size.value <= 0)
-    ):
+    if not isinstance(size, n.Expr) or not size.type.is_integer or (size.value is not None and size.value <= 0):
         raise TranslationError("the size of a @tile is a positive integer", size.span)
     size = build.folded(build.converted(size, INT if size.type.size < 8 or size.value is not None else LONG))
     requires = loop.requires
@@ -69,12 +61,8 @@ def _tile(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.Attribute, ..
     first = n.Symbol(f"{loop.iterator.name}_tile", loop.iterator.type)
     stride = per_tile(loop.stride)
     count = build.divide_up(loop.distance, stride)
-    across = replace(
-        loop, iterator=first, step=per_tile(loop.step), stride=stride, count=count, requires=requires
-    )
-    within = replace(
-        loop, start=build.variable(first), distance=size, stride=build.ONE, count=size, requires=()
-    )
+    across = replace(loop, iterator=first, step=per_tile(loop.step), stride=stride, count=count, requires=requires)
+    within = replace(loop, start=build.variable(first), distance=size, stride=build.ONE, count=size, requires=())
     if check.value and (loop.count.value is None or size.value is None or loop.count.value % size.value):
         within = replace(within, limit=_remaining(loop, build.variable(first)))
     if len(roles) == 2 and [_role(role)[0] for role in roles] == [n.Level.INNER, n.Level.OUTER]:
@@ -85,13 +73,9 @@ def _tile(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.Attribute, ..
     def finished(half: n.ParallelLoop, body: n.Body, at: int) -> n.Stmt:
         if at >= len(roles):
             # The tiles of a parallel loop are independent, and so are the iterations within each.
-            return replace(
-                loops.serial(half, body), independent=bool(roles) and _role(roles[0])[0] is n.Level.INNER
-            )
+            return replace(loops.serial(half, body), independent=bool(roles) and _role(roles[0])[0] is n.Level.INNER)
         level, axis = _role(roles[at])
-        return replace(
-            half, level=level, axis=axis, body=body, attributes=() if at else others, from_tile=True
-        )
+        return replace(half, level=level, axis=axis, body=body, attributes=() if at else others, from_tile=True)
 
     return finished(across, (finished(within, loop.body, 1),), 0)
 
@@ -103,6 +87,4 @@ def _remaining(loop: n.ParallelLoop, first: n.Expr) -> n.Expr:
     done = build.subtract(build.converted(first, type), build.converted(loop.start, type))
     if loop.step.value is None:
         return build.subtract(loop.count, build.binary("/", done, loop.step))
-    return build.divide_up(
-        (build.subtract if loop.step.value > 0 else build.add)(loop.distance, done), loop.stride
-    )
+    return build.divide_up((build.subtract if loop.step.value > 0 else build.add)(loop.distance, done), loop.stride)

@@ -19,9 +19,7 @@ from okl_py.tree.types import round_up
 LARGEST_CLUSTER = 16
 
 
-def make_plan(
-    kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options, target: Capabilities
-) -> LaunchPlan:
+def make_plan(kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options, target: Capabilities) -> LaunchPlan:
     found = extents(kernel, nest)
     algebra = Algebra(kernel.host)
     sizes: dict[n.Level, list[n.Expr]] = {level: [] for level in n.Level}
@@ -111,7 +109,9 @@ def _with_qualifier(
     if None not in values:
         block = tuple(int(value or 0) for value in values)
         if declared and not fits(block, declared[0]):
-            message = f"the block of {describe(block)} does not fit the bound of {describe(declared[0])} from {declared[1]}"
+            message = (
+                f"the block of {describe(block)} does not fit the bound of {describe(declared[0])} from {declared[1]}"
+            )
             raise TranslationError(message, declared[2])
         _check_limits(block, "block", plan.span, target)
         return replace(plan, block=block, reason="every @inner loop has a constant trip count")
@@ -123,9 +123,7 @@ def _with_qualifier(
         return replace(plan, reason=_why_unknown(unbounded[0]))
     bound = tuple(max((e.bound or 1 for e in inner if e.loop.axis == axis), default=1) for axis in range(3))
     if math.prod(bound) > (target.block_limit or math.prod(bound)):
-        return replace(
-            plan, reason=f"min() proves only {describe(bound)}, which is above the backend's limit"
-        )
+        return replace(plan, reason=f"min() proves only {describe(bound)}, which is above the backend's limit")
     return replace(plan, bound=bound, reason="proved from min() in the loop bounds")
 
 
@@ -141,22 +139,16 @@ def _why_unknown(extent: Extent) -> str:
 def _check_limits(shape: Shape, what: str, span: Span, target: Capabilities) -> None:
     total, limit = math.prod(shape), target.block_limit or 2**31 - 1
     if total > limit:
-        raise TranslationError(
-            f"the {what} of {total} threads is above this backend's limit of {limit}", span
-        )
+        raise TranslationError(f"the {what} of {total} threads is above this backend's limit of {limit}", span)
     for axis, size, most in zip(loops.AXES, shape, target.block_axis_limits or (), strict=False):
         if size > most and what == "block":
-            raise TranslationError(
-                f"the block has {size} threads along {axis}; this backend allows {most}", span
-            )
+            raise TranslationError(f"the block has {size} threads along {axis}; this backend allows {most}", span)
 
 
 def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> Schedule:
     cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
     shape = (
-        _padded(integers(cluster) if cluster else options.cluster or ())
-        if cluster or options.cluster
-        else (1, 1, 1)
+        _padded(integers(cluster) if cluster else options.cluster or ()) if cluster or options.cluster else (1, 1, 1)
     )
     if math.prod(shape) > LARGEST_CLUSTER:
         message = f"a cluster of {describe(shape)} has more than {LARGEST_CLUSTER} blocks"

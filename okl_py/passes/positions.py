@@ -76,11 +76,7 @@ class PerPosition:
         else:
             size = build.multiply(count, build.literal(symbol.type.size, LONG))
             owner, buffer = build.define(f"{symbol.name}_memory", build.builtin("buffer", _BUFFER, size))
-            stored.type, stored.qualifiers, stored.alignment = (
-                Pointer(symbol.type, stored.qualifiers),
-                CONST,
-                0,
-            )
+            stored.type, stored.qualifiers, stored.alignment = (Pointer(symbol.type, stored.qualifiers), CONST, 0)
             data = build.member(buffer, Field("data", Pointer(VOID)))
             result = (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
         self._places[symbol] = build.variable(stored), position, last

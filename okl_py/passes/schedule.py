@@ -19,9 +19,7 @@ _SHORTER_SIDE_NEEDED = {1: 2, 2: 3, 3: 6}
 
 def is_needed(plan: LaunchPlan) -> bool:
     schedule = plan.schedule
-    return schedule.persistent or (
-        plan.tiles[1].value != 1 and (schedule.swizzle > 1 or schedule.raster == "y")
-    )
+    return schedule.persistent or (plan.tiles[1].value != 1 and (schedule.swizzle > 1 or schedule.raster == "y"))
 
 
 def _choose(condition: n.Expr, then: n.Expr, otherwise: n.Expr) -> n.Expr:
@@ -46,16 +44,12 @@ class ScheduledGrid(Grid):
         padded = [axis for axis in range(3) if self._is_padded(axis) or (self._banded and axis < 2)]
         body = (*self._decode, *self._masked(body, padded))
         width = build.literal(schedule.cluster[0])
-        first = n.Declare(
-            NOWHERE, self._unit, _operate("/", self._first_block, width), final=not schedule.persistent
-        )
+        first = n.Declare(NOWHERE, self._unit, _operate("/", self._first_block, width), final=not schedule.persistent)
         if not schedule.persistent:
             return (first, *body)
         if self.plan.shared_bytes:
             body += (
-                n.Barrier(
-                    self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"
-                ),
+                n.Barrier(self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),
             )
         unit = build.variable(self._unit)
         step = n.Assign(NOWHERE, LONG, None, "+", unit, _operate("/", hardware("grid_extent", 0), width))
@@ -73,13 +67,9 @@ class ScheduledGrid(Grid):
         if schedule.persistent:
             threads = build.product(*self.block)
             name = n.String(NOWHERE, Array(CHAR, None), None, self.symbol.encode())
-            launched = build.extreme(
-                "min", build.builtin("resident", INT, name, threads), build.product(*across)
-            )
+            launched = build.extreme("min", build.builtin("resident", INT, name, threads), build.product(*across))
         blocks = [self._define("blocks", build.product(launched, sizes[0])), *sizes[1:]]
-        self._first_block = (
-            hardware("block_index", 0) if schedule.persistent else self._block_index(0, blocks[0])
-        )
+        self._first_block = hardware("block_index", 0) if schedule.persistent else self._block_index(0, blocks[0])
 
         positions = []
         for axis, (unit, size) in enumerate(zip(units, sizes, strict=True)):
@@ -101,9 +91,7 @@ class ScheduledGrid(Grid):
         shorter, shift = build.extreme("min", x, y), build.ZERO
         for bits, needed in _SHORTER_SIDE_NEEDED.items():
             if 1 << bits <= schedule.swizzle and y.value != 1:
-                shift = _choose(
-                    build.binary(">=", shorter, build.literal(needed)), build.literal(bits), shift
-                )
+                shift = _choose(build.binary(">=", shorter, build.literal(needed)), build.literal(bits), shift)
         shift = self._define("band_bits", shift)
         self._banded = shift.value != 0
         width = _operate("<<", build.ONE, shift)
@@ -117,9 +105,7 @@ class ScheduledGrid(Grid):
             band, along = build.ZERO, step
         else:
             band, along = self._divide(step, length, "band", "along")
-        layer, band = (
-            (build.ZERO, band) if z.value == 1 else self._divide(band, bands, "layer", "band_in_layer")
-        )
+        layer, band = (build.ZERO, band) if z.value == 1 else self._divide(band, bands, "layer", "band_in_layer")
         if self._banded:
             within = build.binary("&", unit, build.subtract(width, build.ONE))
             band = self._local("across", build.add(build.binary("<<", band, shift), within))
@@ -132,9 +118,7 @@ class ScheduledGrid(Grid):
         self._decode.append(declaration)
         return use
 
-    def _divide(
-        self, dividend: n.Expr, divisor: n.Expr, name: str, remainder_name: str
-    ) -> tuple[n.Expr, n.Expr]:
+    def _divide(self, dividend: n.Expr, divisor: n.Expr, name: str, remainder_name: str) -> tuple[n.Expr, n.Expr]:
         """Quotient and remainder, by a multiplication and a shift whose constants the host works out."""
         if divisor.value is not None:
             quotient = _operate("/", dividend, divisor)
@@ -146,6 +130,4 @@ class ScheduledGrid(Grid):
                 build.binary(">>", build.builtin("high_product", ULONG, doubled, reciprocal), shift), LONG
             )
         quotient = self._local(name, quotient)
-        return quotient, self._local(
-            remainder_name, build.subtract(dividend, build.multiply(quotient, divisor))
-        )
+        return quotient, self._local(remainder_name, build.subtract(dividend, build.multiply(quotient, divisor)))

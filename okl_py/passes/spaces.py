@@ -33,18 +33,13 @@ class SpaceInference:
         parameters = tuple(map(scope.symbol, kernel.parameters))
         moved = frozenset(map(scope.symbol, kernel.moved_pointers))
         return replace(
-            kernel,
-            parameters=parameters,
-            body=walk.rewrite_body(kernel.body, scope.rewrite),
-            moved_pointers=moved,
+            kernel, parameters=parameters, body=walk.rewrite_body(kernel.body, scope.rewrite), moved_pointers=moved
         )
 
     def helper(self, frame: Frame, call: n.Call) -> n.Function:
         function, scope = call.function, _Function(self, frame)
         if function in self._in_progress:
-            raise TranslationError(
-                f"'{function.name}' is recursive, which this backend does not allow", call.span
-            )
+            raise TranslationError(f"'{function.name}' is recursive, which this backend does not allow", call.span)
         parameters = tuple(map(scope.symbol, function.parameters))
         key = function, tuple(parameter.type for parameter in parameters)
         if key not in self._clones:
@@ -52,15 +47,9 @@ class SpaceInference:
             body = walk.rewrite_body(function.body or (), scope.rewrite)
             self._in_progress.remove(function)
             targets = frame.memory.held.get(frame.result, frozenset())
-            result = _spaced(
-                frame, function.result, targets, f"the result of '{function.name}'", function.span
-            )
+            result = _spaced(frame, function.result, targets, f"the result of '{function.name}'", function.span)
             spaces = [p.type.space.value for p in parameters if isinstance(p.type, Pointer) and p.type.space]
-            name = (
-                "_".join([function.name, *spaces])
-                if any(f is function for f, _ in self._clones)
-                else function.name
-            )
+            name = "_".join([function.name, *spaces]) if any(f is function for f, _ in self._clones) else function.name
             self._clones[key] = n.Function(name, result, parameters, function.span, body)
         return self._clones[key]
 
@@ -75,9 +64,7 @@ def _settle(field: Field, type: Type, span: Span) -> None:
     field.type = type
 
 
-def _spaced(
-    frame: Frame, type: Type, targets: Places, what: str, span: Span, stated: Space | None = None
-) -> Type:
+def _spaced(frame: Frame, type: Type, targets: Places, what: str, span: Span, stated: Space | None = None) -> Type:
     if isinstance(type, Array):
         return Array(_spaced(frame, type.element, targets, what, span, stated), type.length)
     if not isinstance(type, Pointer):
@@ -85,9 +72,7 @@ def _spaced(
     spaces = {cell.space for cell, _ in targets} | ({stated} if stated else set())
     if len(spaces) > 1:
         listed = " and ".join(sorted(space.value for space in spaces))
-        message = (
-            f"{what} may point into {listed} memory, but this backend needs a separate pointer for each kind"
-        )
+        message = f"{what} may point into {listed} memory, but this backend needs a separate pointer for each kind"
         raise TranslationError(message, span)
     target = _spaced(frame, type.target, frame.held_at(targets), what, span)
     return Pointer(target, type.qualifiers, spaces.pop() if spaces else Space.GLOBAL)
@@ -104,9 +89,7 @@ class _Function:
             return symbol
         if symbol not in self._symbols:
             targets = self._frame.held_at(frozenset({(self._frame.cell(symbol), None)}))
-            type = _spaced(
-                self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into
-            )
+            type = _spaced(self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into)
             self._symbols[symbol] = replace(symbol, type=type)
         return self._symbols[symbol]
 
@@ -127,9 +110,7 @@ class _Function:
                 return replace(self._inside(node), space=pointer.space)
             case n.Call():
                 self._frame.targets(node)  # A call in a constant's dead branch has no frame yet.
-                return replace(
-                    self._inside(node), function=self._inference.helper(self._frame.callees[node], node)
-                )
+                return replace(self._inside(node), function=self._inference.helper(self._frame.callees[node], node))
         return None
 
     def _inside(self, node: walk.N) -> walk.N:

@@ -43,11 +43,7 @@ def values_for(kernel: DeviceKernel, block: Shape) -> Values:
         for at in deciders(kernel):
             own = algebra.of(build.variable(kernel.parameters[at]))
             for term, factor in form.terms.items():
-                if (
-                    len(form.terms) == 1
-                    and own.terms.keys() == {term}
-                    and (size - form.constant) % factor == 0
-                ):
+                if len(form.terms) == 1 and own.terms.keys() == {term} and (size - form.constant) % factor == 0:
                     values[at] = own.terms[term] * (size - form.constant) // factor + own.constant
     return tuple(sorted(values.items()))
 
@@ -60,12 +56,7 @@ def specialize(kernel: DeviceKernel, block: Shape, values: Values) -> DeviceKern
     def replacement(node: n.Node) -> n.Node | None:
         if isinstance(node, n.AddressOf) and isinstance(node.operand, n.Variable):
             return node
-        if (
-            isinstance(node, n.Declare)
-            and node.init
-            and not node.symbol.modified
-            and node.symbol.type.is_integer
-        ):
+        if isinstance(node, n.Declare) and node.init and not node.symbol.modified and node.symbol.type.is_integer:
             init = build.converted(walk.rewrite(node.init, replacement), node.symbol.type)
             if init.value is not None and node.symbol.value is None:
                 known[node.symbol] = n.Variable(node.span, node.symbol.type, init.value, node.symbol)
@@ -73,8 +64,5 @@ def specialize(kernel: DeviceKernel, block: Shape, values: Values) -> DeviceKern
 
     plan = replace(kernel.plan, block=block, bound=None, reason="specialised for one shape of block")
     return replace(
-        kernel,
-        symbol=f"{kernel.symbol}_{SUFFIX}",
-        plan=plan,
-        body=walk.rewrite_body(kernel.body, replacement),
+        kernel, symbol=f"{kernel.symbol}_{SUFFIX}", plan=plan, body=walk.rewrite_body(kernel.body, replacement)
     )

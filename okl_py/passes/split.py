@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from okl_py.analysis.kernel import Kernel
@@ -46,23 +47,16 @@ class Splitter:
         launch = self._launch(nest, Geometry(plan.symbol, plan, tiles, block))
         if variant:
             setup, fewer = self._named(
-                "groups",
-                walk.rewrite(variant.plan.tiles[0], lambda e: tiles[0] if e is plan.tiles[0] else None),
+                "groups", walk.rewrite(variant.plan.tiles[0], lambda e: tiles[0] if e is plan.tiles[0] else None)
             )
             geometry = Geometry(f"{plan.symbol}_{variant.suffix}", variant.plan, (fewer, *tiles[1:]), block)
-            launch = (
-                n.If(nest.span, variant.condition, (*setup, *self._launch(variant.nest, geometry)), launch),
-            )
+            launch = (n.If(nest.span, variant.condition, (*setup, *self._launch(variant.nest, geometry)), launch),)
 
         first_setup, first = sizes.pop(nest.axis or 0)
         others = build.all_of(*(build.binary(">", use, build.ZERO) for _, use in sizes))
-        checks = self._checks(nest, plan, tiles, block)
+        checks = _checks(nest, Geometry(plan.symbol, plan, tiles, block), self._target)
         inner = [require for loop in walk.parallel_loops(nest.body) for require in self._requires(loop)]
-        rest = (
-            *inner,
-            *(s for setup, _ in sizes for s in setup),
-            *build.when(others, (*checks, *launch), nest.span),
-        )
+        rest = (*inner, *(s for setup, _ in sizes for s in setup), *build.when(others, (*checks, *launch), nest.span))
         nonempty = build.when(build.binary(">", first, build.ZERO), rest, nest.span)
         return n.Block(nest.span, (*self._requires(nest), *first_setup, *nonempty))
 
@@ -78,48 +72,6 @@ class Splitter:
         tests = [(require, self._kernel.on_host(require.condition)) for require in loop.requires]
         return [replace(require, condition=test) for require, test in tests if test is not None]
 
-    def _checks(
-        self, nest: n.ParallelLoop, plan: LaunchPlan, tiles: tuple[n.Expr, ...], block: tuple[n.Expr, ...]
-    ) -> n.Body:
-        def at_most(size: n.Expr, most: int) -> n.Expr:
-            return build.binary("<=", size, build.literal(most))
-
-        checks = []
-        if plan.bound:
-            sizes = (build.product(*block),) if len(plan.bound) == 1 else block
-            within = build.all_of(*map(at_most, sizes, plan.bound))
-            checks.append(
-                (
-                    within,
-                    f"the block of {{}} x {{}} x {{}} exceeds the bound of {describe(plan.bound)}, {plan.reason}",
-                    block,
-                )
-            )
-        if plan.schedule.cooperative:
-            cluster = [build.literal(size) for size in plan.schedule.cluster]
-            whole = [
-                build.binary("==", build.binary("%", *pair), build.ZERO)
-                for pair in zip(tiles, cluster, strict=True)
-                if pair[1].value != 1
-            ]
-            checks.append(
-                (
-                    build.all_of(*whole),
-                    f"blocks that cooperate need whole clusters, but {describe(plan.schedule.cluster)} does not divide the grid of {{}} x {{}} x {{}}",
-                    tiles,
-                )
-            )
-        if not self._target.threads and (size := positions.bytes_per_position(nest)):
-            most = _MOST_PER_POSITION_BYTES // size
-            checks.append(
-                (
-                    at_most(build.product(*block), most),
-                    f"the block of {{}} x {{}} x {{}} is too large for its @exclusive data; the limit is {most} positions",
-                    block,
-                )
-            )
-        return tuple(n.Require(nest.span, *check) for check in checks if not check[0].value)
-
     def _launch(self, nest: n.ParallelLoop, geometry: Geometry) -> n.Body:
         frame, target = self._kernel.frame, self._target
         grid = (schedule.ScheduledGrid if schedule.is_needed(geometry.plan) else Grid)(geometry, target)
@@ -129,12 +81,37 @@ class Splitter:
             body, dynamic_shared = lower_to_loops(frame, nest, geometry, target, self._simd), 0
         needs_sizes = not target.threads or geometry.plan.schedule.clustered or type(grid) is not Grid
         sizes = [size.symbol for size in (*geometry.tiles, *geometry.block) if isinstance(size, n.Variable)]
-        parameters, arguments, body, moved = capture(
-            self._kernel, body, (sizes if needs_sizes else []) + grid.inputs
-        )
+        parameters, arguments, body, moved = capture(self._kernel, body, (sizes if needs_sizes else []) + grid.inputs)
         self.device_kernels.append(
             DeviceKernel(geometry.symbol, geometry.plan, parameters, body, dynamic_shared, moved)
         )
-        return grid.on_host(
-            lambda blocks: n.Launch(nest.span, geometry.symbol, blocks, geometry.block, arguments)
-        )
+        return grid.on_host(lambda blocks: n.Launch(nest.span, geometry.symbol, blocks, geometry.block, arguments))
+
+
+def _checks(nest: n.ParallelLoop, geometry: Geometry, target: Capabilities) -> n.Body:
+    """What must hold of the grid and the block for the plan's promises to be kept."""
+    _, plan, tiles, block = geometry
+    checks: list[n.Stmt] = []
+
+    def require(conditions: Iterable[n.Expr], what: str, sizes: tuple[n.Expr, ...], problem: str) -> None:
+        if not (condition := build.all_of(*conditions)).value:
+            checks.append(n.Require(nest.span, condition, f"the {what} of {{}} x {{}} x {{}} {problem}", sizes))
+
+    def at_most(size: n.Expr, most: int) -> n.Expr:
+        return build.binary("<=", size, build.literal(most))
+
+    def divides(count: n.Expr, size: int) -> n.Expr:
+        return build.ONE if size == 1 else build.unary("!", build.binary("%", count, build.literal(size)))
+
+    if bound := plan.bound:
+        sizes = (build.product(*block),) if len(bound) == 1 else block
+        require(map(at_most, sizes, bound), "block", block, f"exceeds the bound of {describe(bound)}, {plan.reason}")
+    if plan.schedule.cooperative:
+        cluster = plan.schedule.cluster
+        problem = f"is not a whole number of clusters of {describe(cluster)}, which blocks that cooperate need"
+        require(map(divides, tiles, cluster), "grid", tiles, problem)
+    if not target.threads and (size := positions.bytes_per_position(nest)):
+        most = _MOST_PER_POSITION_BYTES // size
+        problem = f"is too large for its @exclusive data; the limit is {most} positions"
+        require([at_most(build.product(*block), most)], "block", block, problem)
+    return tuple(checks)

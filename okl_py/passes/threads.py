@@ -48,8 +48,7 @@ def _in_one_buffer(offsets: dict[n.Symbol, int], body: n.Body) -> n.Body:
         type = Pointer(build.pointee(symbol.type) if is_array else symbol.type, symbol.qualifiers)
         view = replace(symbol, type=type, qualifiers=CONST, storage=n.Storage.LOCAL, alignment=0)
         address = build.cast(
-            build.add(build.variable(buffer), build.literal(offset)) if offset else build.variable(buffer),
-            type,
+            build.add(build.variable(buffer), build.literal(offset)) if offset else build.variable(buffer), type
         )
         declarations.append(n.Declare(symbol.span, view, address))
         views[symbol] = build.variable(view) if is_array else build.dereference(build.variable(view))

@@ -27,11 +27,7 @@ def unroll(body: n.Body) -> tuple[n.Body, list[n.Loop]]:
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Loop) and not statement.pragmas and (counted := _trips(statement)):
             counter, trips = counted
-            if (
-                trips > 1
-                and _subscripts_with(statement, counter, arrays)
-                and _unrolled_size(statement) <= BUDGET
-            ):
+            if trips > 1 and _subscripts_with(statement, counter, arrays) and _unrolled_size(statement) <= BUDGET:
                 statement = replace(statement, pragmas=("unroll",))
                 chosen.append(statement)
         return (statement,)
@@ -58,22 +54,13 @@ def _trips(loop: n.Loop) -> tuple[n.Symbol, int] | None:
 def _subscripts_with(loop: n.Loop, counter: n.Symbol, arrays: set[n.Symbol]) -> bool:
     derived = {counter}
     for node in walk.walk(*loop.body):
-        if (
-            isinstance(node, n.Declare)
-            and node.init
-            and node.symbol.type.is_integer
-            and not node.symbol.modified
-        ):
+        if isinstance(node, n.Declare) and node.init and node.symbol.type.is_integer and not node.symbol.modified:
             derived |= {node.symbol} if derived & walk.symbols_in(node.init).keys() else set()
         elif isinstance(node, n.Index):
             base = node.base
             while isinstance(base, n.Index):
                 base = base.base
-            if (
-                isinstance(base, n.Variable)
-                and base.symbol in arrays
-                and derived & walk.symbols_in(node.index).keys()
-            ):
+            if isinstance(base, n.Variable) and base.symbol in arrays and derived & walk.symbols_in(node.index).keys():
                 return True
     return False
 

@@ -27,9 +27,7 @@ _CHEAP_FUNCTIONS = ("abs", "fabs", "fmin", "fmax", "min", "max", "fma", "copysig
 _FUNCTION_COST = 24
 
 
-def vectorize(
-    kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: Options
-) -> tuple[Variant | None, str]:
+def vectorize(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: Options) -> tuple[Variant | None, str]:
     """The variant, if there is to be one, and a remark that says what was done or why not."""
     attribute = loops.attribute(nest, "vectorize")
     wanted = integers(attribute, 0)[0] if attribute else options.vectorize
@@ -51,10 +49,7 @@ def vectorize(
         builder.condition(),
     )
     names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
-    return (
-        variant,
-        f"{width} iterations a thread, with wide accesses to {names}, if aligned and apart at the launch",
-    )
+    return (variant, f"{width} iterations a thread, with wide accesses to {names}, if aligned and apart at the launch")
 
 
 def _width(shape: Elementwise, block: int, wanted: int) -> int:
@@ -98,8 +93,7 @@ class _Builder:
             stream
             for version, stream in everywhere
             # A neighbour such as x[i + 1] can never be aligned together with x[i], so it stays scalar.
-            if stream.written
-            or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
+            if stream.written or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
         ]
 
     def _is_neighbour(self, stream: Stream, version: Version, anchor: Linear) -> bool:
@@ -116,12 +110,9 @@ class _Builder:
         group, thread = build.variable(outer.iterator), build.variable(inner.iterator)
         type = loops.position_type(build.product(groups, width))
         define_tile, tile = build.define(
-            "tile",
-            build.add(build.multiply(build.converted(group, type), width), build.binary("/", thread, share)),
+            "tile", build.add(build.multiply(build.converted(group, type), width), build.binary("/", thread, share))
         )
-        define_lane, self._lane = build.define(
-            "lane", build.multiply(build.binary("%", thread, share), width)
-        )
+        define_lane, self._lane = build.define("lane", build.multiply(build.binary("%", thread, share), width))
         before = build.add(build.product(group, build.literal(self._block)), thread)
         define_first, self._first = build.define("first", build.multiply(before, width))
 
@@ -157,7 +148,8 @@ class _Builder:
         if isinstance(tree, Choice):
             return (n.If(self._span, tree.condition, self._wide(tree.then), self._wide(tree.otherwise)),)
         counter = n.Symbol("part", INT, writes=1)
-        loads, stores, lanes = [], [], {}
+        loads, stores = [], []
+        lanes: dict[n.Node, n.Expr] = {}
         for stream in (stream for stream in tree.streams if stream in self.packed):
             pack = self._pack(stream.element)
             symbol = n.Symbol(
@@ -169,16 +161,14 @@ class _Builder:
             lane = build.index(build.member(build.variable(symbol), pack.fields[0]), build.variable(counter))
             lanes |= dict.fromkeys(stream.uses, lane)
         iterator = loops.declare_iterator(self._shape.inner, build.add(self._lane, build.variable(counter)))
-        body = _without_unused((iterator, *walk.rewrite_body(tree.body, lanes.get)))
+        body = _without_unused((iterator, *walk.rewrite_body(tree.body, walk.replacing(lanes))))
         return (*loads, *self._each(counter, body, "unroll"), *stores)
 
     def _pack(self, element: Scalar) -> Record:
         if element not in self._packs:
             name = element.name.replace("unsigned ", "u")
             self._packs[element] = Record(f"{name}_x{self._width}")
-            self._packs[element].define(
-                [Field("part", Array(element, self._width))], element.size * self._width
-            )
+            self._packs[element].define([Field("part", Array(element, self._width))], element.size * self._width)
         return self._packs[element]
 
     def _address(self, stream: Stream, at: n.Expr) -> n.Expr:
@@ -216,8 +206,6 @@ def _without_unused(body: n.Body) -> n.Body:
     match body:
         case (n.Declare(symbol=symbol, init=n.Expr() as init) as first, *others):
             rest = _without_unused(tuple(others))
-            pure = all(
-                isinstance(part, n.Variable | n.Literal | n.Binary | n.Cast) for part in walk.walk(init)
-            )
+            pure = all(isinstance(part, n.Variable | n.Literal | n.Binary | n.Cast) for part in walk.walk(init))
             return rest if pure and symbol not in walk.symbols_in(*rest) else (first, *rest)
     return body

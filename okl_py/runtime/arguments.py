@@ -61,15 +61,11 @@ class Slot:
     def _record(self, value: Any, dtype: dtypes.DType) -> bytes:
         if isinstance(value, tuple | list) and len(value) == len(dtype.names or ()):
             record = np.zeros((), dtype)
-            for name, layout, part in zip(
-                dtype.names or (), self.parameter.layout["formats"], value, strict=True
-            ):
+            for name, layout, part in zip(dtype.names or (), self.parameter.layout["formats"], value, strict=True):
                 if isinstance(layout, list):
                     raise LaunchError("is a struct that holds an array; pass a NumPy structured scalar")
                 checked = Slot(Parameter(name, "", layout, is_pointer=False)).value(part)
-                record[name] = (
-                    np.frombuffer(checked, dtype[name])[0] if isinstance(checked, bytes) else checked
-                )
+                record[name] = np.frombuffer(checked, dtype[name])[0] if isinstance(checked, bytes) else checked
             return record.tobytes()
         if (
             isinstance(value, np.ndarray | np.generic)
@@ -100,9 +96,7 @@ class Slot:
     def _check(self, array: View | Array, driver: Driver) -> None:
         if array.dtype not in self.accepted:
             assert array.dtype is not None
-            if array.dtype.hasobject or not (
-                self.dtype is None or dtypes.can_point_at(self.dtype, array.dtype)
-            ):
+            if array.dtype.hasobject or not (self.dtype is None or dtypes.can_point_at(self.dtype, array.dtype)):
                 raise LaunchError(f"has the dtype {array.dtype}, but needs {self.dtype or 'plain data'}")
             self.accepted.add(array.dtype)
         if isinstance(array, View):

@@ -51,11 +51,6 @@ def _compile(request: Request, image: Image) -> bytes:
     try:
         return request.driver.compile(image.source, request.options)
     except BuildError as error:
-        used, limit = (
-            max(entry.shared_bytes for entry in image.entries),
-            request.driver.capabilities.max_shared_bytes,
-        )
-        cause = (
-            f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
-        )
+        used, limit = (max(entry.shared_bytes for entry in image.entries), request.driver.capabilities.max_shared_bytes)
+        cause = f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
         raise BuildError(f"kernel '{request.name}': {cause}{error}") from None

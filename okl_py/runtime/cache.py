@@ -34,9 +34,7 @@ class Built:
 
 
 def digest(data: bytes | str) -> str:
-    return hashlib.sha256(
-        data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")
-    ).hexdigest()[:32]
+    return hashlib.sha256(data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 @cache
@@ -122,6 +120,5 @@ def _read(entry: Path) -> Built | None:
 
 def _is_current(inputs: Inputs) -> bool:
     return all(
-        (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known
-        for path, known in inputs.items()
+        (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known for path, known in inputs.items()
     )

@@ -31,9 +31,7 @@ def build_kernel(path: str | os.PathLike[str], name: str, props: Properties = No
     return get_device().build_kernel(path, name, props)
 
 
-def build_kernel_from_string(
-    source: str, name: str, props: Properties = None, *, filename: str = "<string>"
-) -> Kernel:
+def build_kernel_from_string(source: str, name: str, props: Properties = None, *, filename: str = "<string>") -> Kernel:
     return get_device().build_kernel_from_string(source, name, props, filename=filename)
 
 

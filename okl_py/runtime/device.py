@@ -95,9 +95,7 @@ class Device:
         if not isinstance(source, str) or not isinstance(name, str):
             raise TranslationError("the source and the kernel's name must be text")
         options = Options.parse(self._defaults | flatten(props), self.mode)
-        return Request(
-            self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch)
-        )
+        return Request(self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch))
 
     # Memory
 
@@ -128,11 +126,7 @@ class Device:
             return array
         try:
             view = self._driver.adopt(array)
-            if (
-                view is None
-                and self._driver.shares_host_memory
-                and (found := memory.host_array(array)) is not None
-            ):
+            if view is None and self._driver.shares_host_memory and (found := memory.host_array(array)) is not None:
                 if not found.flags.c_contiguous or found.dtype.hasobject:
                     raise LaunchError("is not plain, C-contiguous data")
                 view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)

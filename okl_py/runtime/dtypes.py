@@ -18,7 +18,7 @@ def dtype_of(layout: Layout) -> DType:
     if isinstance(layout, dict):
         spec: Any = {**layout, "formats": [dtype_of(part) for part in layout["formats"]]}
         return np.dtype(spec)  # type: ignore[no-any-return]
-    return np.dtype({"q": np.int64, "Q": np.uint64}.get(layout, layout))  # type: ignore[no-any-return]
+    return np.dtype({"q": np.int64, "Q": np.uint64}.get(layout, layout))
 
 
 def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
@@ -32,9 +32,7 @@ def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
         )
     elif dtype.fields:
         runs = [
-            run
-            for name in dtype.names or ()
-            for run in _leaves(dtype.fields[name][0], offset + dtype.fields[name][1])
+            run for name in dtype.names or () for run in _leaves(dtype.fields[name][0], offset + dtype.fields[name][1])
         ]
     else:
         return [

@@ -25,9 +25,7 @@ Launch = tuple[str, Shape, Shape, Sequence[Any]]
 def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
     """One to three sizes, as three."""
     listed = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
-    if not 1 <= len(listed) <= 3 or not all(
-        isinstance(size, Integral) and int(size) >= least for size in listed
-    ):
+    if not 1 <= len(listed) <= 3 or not all(isinstance(size, Integral) and int(size) >= least for size in listed):
         raise LaunchError(f"{what} takes one to three integers of at least {least}, not {sizes!r}")
     x, y, z = (*map(int, listed), 1, 1)[:3]
     return x, y, z
@@ -50,9 +48,7 @@ class Kernel:
         self.source: str = image.source
         self._info, self._inputs = image.info, built.inputs
         self._slots = [Slot(parameter) for parameter in image.parameters]
-        self._functions = {
-            function.entry.symbol: function for function in driver.load(built.binary, image.entries)
-        }
+        self._functions = {function.entry.symbol: function for function in driver.load(built.binary, image.entries)}
         self._variants = {
             symbol: Variants(self._request, built.inputs, function)
             for symbol, function in self._functions.items()
@@ -61,9 +57,7 @@ class Kernel:
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: variants.run for symbol, variants in self._variants.items()}
-        module: dict[str, Any] = {
-            "resident": lambda symbol, threads: self._functions[symbol].resident(threads)
-        }
+        module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
         exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
         self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
         self._fast = binder.make_binder(
@@ -93,11 +87,7 @@ class Kernel:
         nests = []
         for nest in self._info:
             variants = self._variants.get(nest["symbol"])
-            blocks = (
-                [{"block": built.entry.block, **built.resources()} for built in variants.built]
-                if variants
-                else []
-            )
+            blocks = [{"block": built.entry.block, **built.resources()} for built in variants.built] if variants else []
             nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
         return nests
 
@@ -138,15 +128,11 @@ class Kernel:
     def _call(self, arguments: list[Any]) -> None:
         self._launch_checked(self._slots, arguments, lambda values: self._run_all(self._launcher(*values)))
 
-    def _launch_checked(
-        self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]
-    ) -> None:
+    def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
         driver, values = self._request.driver, []
         for slot, argument in zip(slots, arguments, strict=True):
             try:
-                values.append(
-                    slot.pointer(argument, driver) if slot.parameter.is_pointer else slot.value(argument)
-                )
+                values.append(slot.pointer(argument, driver) if slot.parameter.is_pointer else slot.value(argument))
             except LaunchError as error:
                 raise LaunchError(
                     f"the argument '{slot.parameter.name}' ({slot.parameter.declaration}) {error}"

@@ -113,13 +113,9 @@ class Memory:
         count = self._size - offset if count is None else operator.index(count)
         if offset < 0 or count < 0 or offset + count > self._size:
             raise DeviceError(f"{count} elements at the offset {offset} do not fit in memory of {self._size}")
-        return Memory(
-            self._device, self._allocation, self._address + offset * self._itemsize, count, self._dtype
-        )
+        return Memory(self._device, self._allocation, self._address + offset * self._itemsize, count, self._dtype)
 
-    def copy_from(
-        self, source: Any, count: int | None = None, *, offset: int = 0, source_offset: int = 0
-    ) -> None:
+    def copy_from(self, source: Any, count: int | None = None, *, offset: int = 0, source_offset: int = 0) -> None:
         """Copy in `count` elements, or all that `source` has past `source_offset`. It is an array or `Memory`."""
         if is_on_device(source):
             origin = self._device.wrap_memory(source)
@@ -127,16 +123,12 @@ class Memory:
             origin = origin._part(source_offset, count)
             self._part(offset, self._elements(origin.nbytes))._copy(origin)
             return
-        array = np.ascontiguousarray(
-            source if hasattr(source, "dtype") else np.array(source, self._dtype)
-        ).reshape(-1)
+        array = np.ascontiguousarray(source if hasattr(source, "dtype") else np.array(source, self._dtype)).reshape(-1)
         self._require_dtype(array.dtype)
         array = _part_of(array, source_offset, count)
         self._part(offset, self._elements(array.nbytes))._transfer(array, inwards=True)
 
-    def copy_to(
-        self, target: Any, count: int | None = None, *, offset: int = 0, target_offset: int = 0
-    ) -> None:
+    def copy_to(self, target: Any, count: int | None = None, *, offset: int = 0, target_offset: int = 0) -> None:
         """Copy out `count` elements, or all past `offset`, into an array or `Memory`."""
         part = self._part(offset, count)
         if is_on_device(target):
@@ -147,9 +139,7 @@ class Memory:
         self._require_dtype(array.dtype)
         if part.nbytes % array.itemsize:
             raise DeviceError(f"{part.nbytes} bytes are not a whole number of {array.dtype}")
-        return part._transfer(
-            _part_of(array.reshape(-1), target_offset, part.nbytes // array.itemsize), inwards=False
-        )
+        return part._transfer(_part_of(array.reshape(-1), target_offset, part.nbytes // array.itemsize), inwards=False)
 
     def to_ndarray(self) -> Array:
         """A copy on the host, once the current stream has finished."""

@@ -57,9 +57,7 @@ class NativeKernel(Kernel):
             folder = os.path.dirname(os.path.abspath(request.filename))
             options = replace(request.options, include_paths=(folder, *request.options.include_paths))
             image = Image(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"), "", "", [])
-            built = cache.Built(
-                image, driver.compile(driver.native_source(self.source, self.name), options), {}
-            )
+            built = cache.Built(image, driver.compile(driver.native_source(self.source, self.name), options), {})
             if cacheable:
                 cache.store(request.key(), built)
         self._binary = built.binary
@@ -83,20 +81,14 @@ class NativeKernel(Kernel):
             raise LaunchError("a native kernel needs set_run_dims(outer, inner) before its launch")
         grid, block = self._dims
         known = self._signature or ["?"] * len(arguments)
-        slots = [
-            _slot(at, value, code) for at, (value, code) in enumerate(zip(arguments, known, strict=True))
-        ]
+        slots = [_slot(at, value, code) for at, (value, code) in enumerate(zip(arguments, known, strict=True))]
         function = self._function(slots)
         self._launch_checked(
-            slots,
-            arguments,
-            lambda values: function.run(grid, block, values) if 0 not in grid + block else None,
+            slots, arguments, lambda values: function.run(grid, block, values) if 0 not in grid + block else None
         )
 
     def _function(self, slots: list[Slot]) -> Function:
-        types = [
-            np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots
-        ]
+        types = [np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots]
         codes = tuple(
             "P" if s.parameter.is_pointer else f"{t.itemsize}s" if t.names else s.parameter.layout
             for s, t in zip(slots, types, strict=True)
@@ -105,10 +97,7 @@ class NativeKernel(Kernel):
             offsets, end = [], 0
             for type in types:
                 offsets.append(
-                    round_up(
-                        end,
-                        max(type[name].alignment for name in type.names) if type.names else type.alignment,
-                    )
+                    round_up(end, max(type[name].alignment for name in type.names) if type.names else type.alignment)
                 )
                 end = offsets[-1] + type.itemsize
             entry = Entry(self.name, list(codes), [*offsets, max(end, 1)])

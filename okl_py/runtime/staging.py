@@ -21,9 +21,7 @@ def _check_overlaps(arrays: Sequence[tuple[Parameter, Array]]) -> None:
                     f"the arguments '{a.name}' and '{b.name}' overlap, and one may be written; pass a copy"
                 )
             if a.restrict or b.restrict:
-                raise LaunchError(
-                    f"the arguments '{a.name}' and '{b.name}' are one array, which @restrict rules out"
-                )
+                raise LaunchError(f"the arguments '{a.name}' and '{b.name}' are one array, which @restrict rules out")
 
 
 @contextmanager
@@ -33,14 +31,10 @@ def staged(driver: Driver, pointers: Sequence[tuple[Parameter, View | Array]]) -
     _check_overlaps(arrays)
     copies: dict[int, View] = {}
     with driver.ordered_with([array for _, array in pointers if isinstance(array, View) and array.address]):
-        for _, array in sorted(
-            arrays, key=lambda pair: -pair[1].nbytes
-        ):  # The longest of those that start together.
+        for _, array in sorted(arrays, key=lambda pair: -pair[1].nbytes):  # The longest of those that start together.
             if (start := array.ctypes.data) not in copies:
                 shared = driver.shares_host_memory
-                copies[start] = (
-                    View(start, array.nbytes, None, array) if shared else driver.allocate(array.nbytes)
-                )
+                copies[start] = View(start, array.nbytes, None, array) if shared else driver.allocate(array.nbytes)
                 if array.nbytes and not shared:
                     driver.write(copies[start].address, array)
         yield [array if isinstance(array, View) else copies[array.ctypes.data] for _, array in pointers]

@@ -58,6 +58,4 @@ class Variants:
 
 def _serves(function: Function, block: Shape, arguments: Sequence[Any]) -> bool:
     entry = function.entry
-    return tuple(entry.block or ()) == block and all(
-        arguments[at] == value for at, value in entry.folded or ()
-    )
+    return tuple(entry.block or ()) == block and all(arguments[at] == value for at, value in entry.folded or ())

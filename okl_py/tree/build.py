@@ -84,7 +84,8 @@ def unary(op: str, operand: n.Expr, span: Span = NOWHERE) -> n.Expr:
 
 
 def binary(op: str, left: n.Expr, right: n.Expr, span: Span = NOWHERE) -> n.Expr:
-    a, b, value = left.type, right.type, None
+    a, b = left.type, right.type
+    value: Number | None = None
     type: Type
     if op in ("&&", "||"):
         type = INT

@@ -32,11 +32,7 @@ def declare_iterator(loop: n.ParallelLoop, position: n.Expr) -> n.Stmt:
 
 def run_once(body: n.Body, span: Span) -> n.Body:
     """One iteration's body outside any loop: `continue` must still end it."""
-    return (
-        (n.Loop(span, (), build.ZERO, None, body, tests_first=False),)
-        if walk.jumps_out(body, n.Continue)
-        else body
-    )
+    return (n.Loop(span, (), build.ZERO, None, body, tests_first=False),) if walk.jumps_out(body, n.Continue) else body
 
 
 def active_count(loop: n.ParallelLoop) -> n.Expr:
@@ -51,9 +47,7 @@ def serial(loop: n.ParallelLoop, body: n.Body) -> n.Loop:
     return build.counted(counter, count, (first, *body), loop.span)
 
 
-def over(
-    level: n.Level, axis: int | None, name: str, count: n.Expr, body: n.Body, span: Span
-) -> n.ParallelLoop:
+def over(level: n.Level, axis: int | None, name: str, count: n.Expr, body: n.Body, span: Span) -> n.ParallelLoop:
     """A parallel loop from zero to `count`. An empty name says that nothing uses the iterator."""
     iterator = n.Symbol(name, position_type(count))
     return n.ParallelLoop(span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body)

@@ -18,7 +18,12 @@ SIGNATURES: dict[str, str] = {
     **dict.fromkeys(("isfinite", "isinf", "isnan", "isnormal", "signbit"), "b:r"),
     **dict.fromkeys(("ldexp", "scalbn"), "r:ri"),
     **dict.fromkeys(("lround", "llround", "lrint", "llrint"), "l:r"),
-    "fma": "r:rrr", "ilogb": "i:r", "frexp": "r:rI", "modf": "r:rR", "remquo": "r:rrI", "sincos": "v:rRR",
+    "fma": "r:rrr",
+    "ilogb": "i:r",
+    "frexp": "r:rI",
+    "modf": "r:rR",
+    "remquo": "r:rrI",
+    "sincos": "v:rRR",
 }
 """`result:parameters`. r is the call's real type, i int, l long, b bool, v void; a capital is a pointer."""
 

@@ -153,7 +153,10 @@ PREDECLARED: dict[str, Type] = {
     **{name: scalar for name, scalar in SHORT_NAMES.items() if name.startswith("u")},
     **{f"int{t.bits}_t": t for t in (CHAR, SHORT, INT, LONG)},
     **{f"uint{t.bits}_t": t for t in (UCHAR, USHORT, UINT, ULONG)},
-    "size_t": ULONG, "ptrdiff_t": LONG, "intptr_t": LONG, "uintptr_t": ULONG,
+    "size_t": ULONG,
+    "ptrdiff_t": LONG,
+    "intptr_t": LONG,
+    "uintptr_t": ULONG,
     **{f"{name}{n}": Vector(f"{name}{n}", t, n) for name, t in SHORT_NAMES.items() for n in (2, 3, 4)},
 }
 """Type names that need no header. A program may declare them again."""

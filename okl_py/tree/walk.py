@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import fields, replace
-from functools import cache
 from typing import Any, TypeVar
 
 from okl_py.tree import build
@@ -12,21 +11,14 @@ from okl_py.tree import nodes as n
 
 N = TypeVar("N", bound=n.Node)
 _EXPRESSION_FIELDS = ("Expr", "Expr | None", "tuple[Expr, ...]")
-
-
-@cache
-def _child_fields(cls: type[n.Node]) -> tuple[str, ...]:
-    return tuple(f.name for f in fields(cls) if f.type in (*_EXPRESSION_FIELDS, "Body"))
-
-
-@cache
-def _body_fields(cls: type[n.Node]) -> tuple[str, ...]:
-    return tuple(f.name for f in fields(cls) if f.type == "Body")
+_NODES: list[Any] = [cls for cls in vars(n).values() if isinstance(cls, type) and issubclass(cls, n.Node)]
+_CHILD_FIELDS = {cls: [f.name for f in fields(cls) if f.type in (*_EXPRESSION_FIELDS, "Body")] for cls in _NODES}
+_BODY_FIELDS = {cls: [f.name for f in fields(cls) if f.type == "Body"] for cls in _NODES}
 
 
 def children(node: n.Node) -> list[Any]:
     found: list[Any] = []
-    for name in _child_fields(node.__class__):
+    for name in _CHILD_FIELDS[node.__class__]:
         child = getattr(node, name)
         if child.__class__ is tuple:
             found += child
@@ -56,7 +48,7 @@ def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
 
 
 def substatements(statement: n.Stmt) -> list[n.Stmt]:
-    return [inner for name in _body_fields(statement.__class__) for inner in getattr(statement, name)]
+    return [inner for name in _BODY_FIELDS[statement.__class__] for inner in getattr(statement, name)]
 
 
 def statements(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
@@ -65,7 +57,7 @@ def statements(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
     while stack:
         statement = stack.pop()
         yield statement
-        if _body_fields(statement.__class__):
+        if _BODY_FIELDS[statement.__class__]:
             stack += reversed(substatements(statement))
 
 
@@ -90,13 +82,11 @@ def declared_in(body: Iterable[n.Stmt]) -> set[n.Symbol]:
 
 def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[n.Stmt]:
     """The `break` or `continue` statements that belong to the loop around `body`."""
-    found = []
+    found: list[n.Stmt] = []
     for statement in body:
         if isinstance(statement, kind):
             found.append(statement)
-        elif isinstance(statement, n.If | n.Block) or (
-            isinstance(statement, n.Switch) and kind is n.Continue
-        ):
+        elif isinstance(statement, n.If | n.Block) or (isinstance(statement, n.Switch) and kind is n.Continue):
             found += jumps_out(substatements(statement), kind)
     return found
 
@@ -104,7 +94,7 @@ def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[
 def map_bodies(statement: N, function: Callable[[n.Body], n.Body]) -> N:
     """The statement with `function` applied to each list of statements that it holds."""
     changes = {}
-    for name in _body_fields(statement.__class__):
+    for name in _BODY_FIELDS[statement.__class__]:
         old = getattr(statement, name)
         if old and (new := function(old)) != old:
             changes[name] = new
@@ -123,13 +113,13 @@ def map_statements(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body
 def map_children(node: N, function: Callable[[Any], Any]) -> N:
     """The node with `function` applied to each child, and with its constant value worked out again."""
     changes = {}
-    for name in _child_fields(node.__class__):
+    for name in _CHILD_FIELDS[node.__class__]:
         old = getattr(node, name)
         if old is not None:
             new = tuple([function(item) for item in old]) if old.__class__ is tuple else function(old)
             if new != old:
                 changes[name] = new
-    return _refolded(replace(node, **changes)) if changes else node  # type: ignore[arg-type, no-any-return]
+    return _refolded(replace(node, **changes)) if changes else node  # type: ignore[arg-type]
 
 
 def _refolded(node: Any) -> Any:
@@ -158,6 +148,11 @@ def rewrite(root: N, replacement: Callable[[n.Node], n.Node | None]) -> N:
 
 def rewrite_body(body: n.Body, replacement: Callable[[n.Node], n.Node | None]) -> n.Body:
     return tuple([rewrite(statement, replacement) for statement in body])
+
+
+def replacing(nodes: Mapping[Any, n.Node]) -> Callable[[n.Node], n.Node | None]:
+    """A replacement for `rewrite` that exchanges particular nodes."""
+    return nodes.get
 
 
 def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node | None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from okl_py.runtime.drivers.base import Array
 from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory import Memory, host_array, is_on_device
+from okl_py.runtime.memory import Memory, is_on_device
 
 _POISON = 0xA5
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
@@ -19,9 +19,7 @@ _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 class Bench:
     """Host arrays are copied to the device once. Device arrays are used as they are, and `restore` undoes all."""
 
-    def __init__(
-        self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None
-    ) -> None:
+    def __init__(self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None) -> None:
         self._device, self._rtol, self._atol = default.device, rtol, atol
         self._arguments = default._bind(tuple(arguments), {})
         default._launch_checked(default._slots, self._arguments, lambda values: None)
@@ -31,12 +29,7 @@ class Bench:
         for at, (slot, value) in enumerate(zip(default._slots, list(self._arguments), strict=True)):
             if slot.parameter.is_pointer and value is not None:
                 if id(value) not in moved:
-                    on_device = is_on_device(value)
-                    moved[id(value)] = (
-                        self._device.wrap_memory(value)
-                        if on_device
-                        else self._device.malloc(np.ravel(host_array(value)))
-                    )  # type: ignore[arg-type]
+                    moved[id(value)] = (self._device.wrap_memory if is_on_device(value) else self._device.malloc)(value)
                 memory = self._arguments[at] = moved[id(value)]
                 if slot.parameter.writable:
                     dtype = next(d for d in (memory.dtype, slot.dtype, np.dtype(np.uint8)) if d is not None)
@@ -47,17 +40,13 @@ class Bench:
             if slot.parameter.is_read and isinstance(value, Memory)
         ]
         self._only_written = [
-            memory
-            for memory, _, _ in self._outputs.values()
-            if not any(_overlap(memory, other) for other in read)
+            memory for memory, _, _ in self._outputs.values() if not any(_overlap(memory, other) for other in read)
         ]
         self._expected: dict[str, Array] = {}
 
     def signature(self) -> str:
         """All about the arguments that may decide a kernel's speed, but for the arrays' contents."""
-        return repr(
-            [(value.size, value.dtype) if isinstance(value, Memory) else value for value in self._arguments]
-        )
+        return repr([(value.size, value.dtype) if isinstance(value, Memory) else value for value in self._arguments])
 
     def restore(self) -> None:
         for memory, saved, _ in self._outputs.values():
@@ -70,12 +59,10 @@ class Bench:
             memory.copy_from(np.full(memory.nbytes, _POISON, np.uint8).view(memory.dtype or np.uint8))
         kernel(*self._arguments)
         results = {
-            name: (memory.to_ndarray().view(np.uint8), dtype)
-            for name, (memory, _, dtype) in self._outputs.items()
+            name: (memory.to_ndarray().view(np.uint8), dtype) for name, (memory, _, dtype) in self._outputs.items()
         }
         return {
-            name: data[: data.size - data.size % dtype.itemsize].view(dtype)
-            for name, (data, dtype) in results.items()
+            name: data[: data.size - data.size % dtype.itemsize].view(dtype) for name, (data, dtype) in results.items()
         }
 
     def expect(self, default: Kernel) -> None:
@@ -91,8 +78,7 @@ class Bench:
     def _agrees(self, actual: Array, expected: Array) -> Array:
         if actual.dtype.names:
             fields = [
-                self._agrees(actual[name], expected[name]).reshape(len(actual), -1)
-                for name in actual.dtype.names
+                self._agrees(actual[name], expected[name]).reshape(len(actual), -1) for name in actual.dtype.names
             ]
             return np.concatenate(fields, axis=1).all(axis=1)  # type: ignore[return-value]
         same: Array = actual == expected
@@ -100,13 +86,7 @@ class Bench:
             return same
         rtol = _TOLERANCES[actual.real.itemsize] if self._rtol is None else self._rtol
         finite = np.abs(expected[np.isfinite(expected)])
-        atol = (
-            self._atol
-            if self._atol is not None
-            else rtol * 0.1 * float(np.median(finite))
-            if finite.size
-            else 0
-        )
+        atol = self._atol if self._atol is not None else rtol * 0.1 * float(np.median(finite)) if finite.size else 0
         return np.isclose(actual, expected, rtol, atol, equal_nan=True)
 
     def time(self, kernel: Kernel) -> float:

@@ -36,8 +36,7 @@ class Notebook:
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
                 stored = json.loads(self._path.read_bytes())["results"]
                 self._known = {
-                    key: (seconds and float(seconds), str(problem))
-                    for key, (seconds, problem) in stored.items()
+                    key: (seconds and float(seconds), str(problem)) for key, (seconds, problem) in stored.items()
                 }
 
     def recall(self, config: dict[str, Any]) -> Result | None:
@@ -49,28 +48,18 @@ class Notebook:
         if self._path:
             with suppress(OSError):
                 write_atomically(
-                    self._path,
-                    json.dumps({"format": FORMAT_VERSION, "results": self._known}, indent=1).encode(),
+                    self._path, json.dumps({"format": FORMAT_VERSION, "results": self._known}, indent=1).encode()
                 )
         return result
 
 
 def table(results: list[Result], chosen: Result) -> str:
     """The first result is the default's."""
-    keys, default = (
-        list(dict.fromkeys(key for result in results for key in result.config)),
-        results[0].seconds or 0,
-    )
+    keys, default = (list(dict.fromkeys(key for result in results for key in result.config)), results[0].seconds or 0)
     rows = [["", *(key.removeprefix("defines/") for key in keys), "time (us)", "speed-up", ""]]
     for result in sorted(results, key=lambda result: result.seconds or float("inf")):
-        timing = (
-            [f"{result.seconds * 1e6:.1f}", f"{default / result.seconds:.2f}"]
-            if result.seconds
-            else ["-", "-"]
-        )
+        timing = [f"{result.seconds * 1e6:.1f}", f"{default / result.seconds:.2f}"] if result.seconds else ["-", "-"]
         remark = result.problem[:100] or "default" * (result is results[0])
-        rows.append(
-            ["*" * (result is chosen), *(str(result.config.get(key, "-")) for key in keys), *timing, remark]
-        )
+        rows.append(["*" * (result is chosen), *(str(result.config.get(key, "-")) for key in keys), *timing, remark])
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
     return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]).rstrip() for row in rows)

@@ -68,9 +68,7 @@ def tune(
     if repeats < 1:
         raise LaunchError(f"repeats must be at least 1, not {repeats}")
     default = {
-        key: base.get(key, values[0])
-        for key, values in choices.items()
-        if key in base or key.startswith("defines/")
+        key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
     configs = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
@@ -80,18 +78,9 @@ def tune(
     baseline = build(default)
     bench = Bench(baseline, args, rtol, atol)
     request = baseline._request
-    facts = (
-        chosen_device.mode,
-        chosen_device.name,
-        request.text,
-        name,
-        sorted(map(repr, (base | default).items())),
-    )
+    facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
     notebook = Notebook(
-        cache.digest(
-            repr((facts, [d for d in baseline._inputs.values() if d], bench.signature(), rtol, atol))
-        ),
-        resume,
+        cache.digest(repr((facts, [d for d in baseline._inputs.values() if d], bench.signature(), rtol, atol))), resume
     )
     search = _Search(build, bench, notebook, repeats)
     try:
@@ -102,8 +91,7 @@ def tune(
             )
         others = [config for config in configs if config != default]
         results = [
-            search.result(config)
-            for config in tqdm([default, *others], f"tuning {name}", leave=False, disable=quiet)
+            search.result(config) for config in tqdm([default, *others], f"tuning {name}", leave=False, disable=quiet)
         ]
         best = search.final(results)
     finally:
@@ -133,9 +121,7 @@ class _Search:
             return Result(config, median(self.bench.time(kernel) for _ in range(repeats)))
         except (TranslationError, BuildError, LaunchError) as error:
             return Result(config, None, error.message.partition("\n")[0])
-        except (
-            DeviceError
-        ) as error:  # The device may be unusable now. The next search will pass this one over.
+        except DeviceError as error:  # The device may be unusable now. The next search will pass this one over.
             self.notebook.record(Result(config, None, error.message))
             raise
 

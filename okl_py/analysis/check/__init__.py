@@ -12,9 +12,7 @@ from okl_py.tree.nodes import Program
 def check(unit: Syntax, only_kernel: str | None = None) -> Program:
     """With `only_kernel`, the bodies of all other kernels are passed over."""
     items = _file_scope_items(unit)
-    defined = [
-        unwrap_declarator(item.children[0].children[1])[0] for item in items if is_rule(item, "function")
-    ]  # type: ignore[union-attr]
+    defined = [unwrap_declarator(item.children[0].children[1])[0] for item in items if is_rule(item, "function")]  # type: ignore[union-attr]
     context = Context(expressions.expression, {name.text for name in defined if name})
     for item in items:
         if isinstance(item, Token):

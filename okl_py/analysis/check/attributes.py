@@ -17,12 +17,14 @@ _ARGUMENTS = {
 }  # fmt: skip
 _BARRIERS = {
     **dict.fromkeys(("local", "global", "localMemFence", "globalMemFence"), "block"),
-    "warp": "warp", "cluster": "cluster",
+    "warp": "warp",
+    "cluster": "cluster",
 }
 
 
 def attribute(context: Context, syntax: Syntax) -> n.Attribute:
-    name, arguments, keywords = syntax.span.text[1:], [], []
+    name, keywords = syntax.span.text[1:], []
+    arguments: list[n.Expr | n.Attribute] = []
     for argument in syntax.children[1:]:
         if is_rule(argument, "assignment") and isinstance(key := argument.children[0], Token):
             if (name, key.text) != ("tile", "check"):
@@ -48,9 +50,7 @@ def word(attribute: n.Attribute, choices: tuple[str, ...]) -> str:
     text = argument.data.decode("utf-8", "replace") if isinstance(argument, n.String) else ""
     if text not in choices:
         listed = ", ".join(f'"{choice}"' for choice in choices)
-        raise TranslationError(
-            f"@{attribute.name} takes {listed}{did_you_mean(text, choices)}", argument.span
-        )
+        raise TranslationError(f"@{attribute.name} takes {listed}{did_you_mean(text, choices)}", argument.span)
     return text
 
 
@@ -59,22 +59,16 @@ def integers(attribute: n.Attribute, least: int = 1, most: int = 2**31 - 1) -> t
     values = []
     for argument in attribute.arguments:
         if not isinstance(argument, n.Expr) or argument.value is None or not argument.type.is_integer:
-            raise TranslationError(
-                f"@{attribute.name} takes integers known when the kernel is built", argument.span
-            )
+            raise TranslationError(f"@{attribute.name} takes integers known when the kernel is built", argument.span)
         if not least <= argument.value <= most:
             allowed = f"from {least} to {most}" if most < 2**31 - 1 else f"of at least {least}"
-            raise TranslationError(
-                f"@{attribute.name} takes a value {allowed}, not {argument.value}", argument.span
-            )
+            raise TranslationError(f"@{attribute.name} takes a value {allowed}, not {argument.value}", argument.span)
         values.append(int(argument.value))
     return tuple(values)
 
 
 def barrier(attribute: n.Attribute) -> n.Stmt:
-    return n.Barrier(
-        attribute.span, _BARRIERS[word(attribute, tuple(_BARRIERS))] if attribute.arguments else "block"
-    )
+    return n.Barrier(attribute.span, _BARRIERS[word(attribute, tuple(_BARRIERS))] if attribute.arguments else "block")
 
 
 def atomic(statement: n.Stmt) -> list[n.Stmt]:
@@ -89,9 +83,7 @@ def atomic(statement: n.Stmt) -> list[n.Stmt]:
         case n.Evaluate(expr=n.Increment(op=sign, target=target)):
             op, operand = sign[0], build.ONE
         case _:
-            message = (
-                "@atomic applies to compound assignments such as '+=', to '++' and to '--', and nothing else"
-            )
+            message = "@atomic applies to compound assignments such as '+=', to '++' and to '--', and nothing else"
             raise TranslationError(message, statement.span)
     if not isinstance(target.type, Scalar) or target.type.size < 4:
         message = f"@atomic needs a 32- or 64-bit integer, a float or a double, not '{target.type}'"

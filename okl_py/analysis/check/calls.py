@@ -68,9 +68,7 @@ def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Ex
     context.shapes = shapes
     for operand in (*indices, *sizes):
         if not operand.type.is_integer and operand.type is not t.UNKNOWN:
-            raise TranslationError(
-                f"sizes and indices of a @dim are integers, not '{operand.type}'", operand.span
-            )
+            raise TranslationError(f"sizes and indices of a @dim are integers, not '{operand.type}'", operand.span)
     offset = indices[shape.order[-1]]
     for axis, size in reversed(list(zip(shape.order, sizes, strict=False))):
         offset = build.binary("+", indices[axis], build.binary("*", size, offset))

@@ -83,9 +83,7 @@ class Context:
     def integer(self, syntax: Syntax | Token, what: str) -> int:
         expr = self.expression(syntax)
         if expr.value is None or not expr.type.is_integer:
-            raise TranslationError(
-                f"{what} must be an integer known when the kernel is built", span_of(syntax)
-            )
+            raise TranslationError(f"{what} must be an integer known when the kernel is built", span_of(syntax))
         return int(expr.value)
 
     @contextmanager

@@ -9,9 +9,7 @@ from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scala
 
 
 def is_null(expr: n.Expr) -> bool:
-    return (
-        expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
-    )
+    return expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
 
 
 def assignable(expr: n.Expr, type: Type) -> n.Expr:
@@ -58,9 +56,7 @@ def writable(place: n.Expr, span: Span) -> n.Expr:
     if symbol and symbol.storage is n.Storage.FILE:
         raise TranslationError(f"'{symbol.name}' is read-only, as file-scope and static variables are", span)
     if "const" in build.qualifiers_of(place):
-        raise TranslationError(
-            f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span
-        )
+        raise TranslationError(f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span)
     if symbol:
         symbol.writes += 1
     return place

@@ -31,11 +31,7 @@ def declaration(context: Context, syntax: Syntax) -> list[n.Stmt]:
             # A prototype without a definition announces a function of the library or of the backend.
             if named.span.text in context.defined_functions:
                 function(context, named)
-        elif (
-            context.function is None
-            or (base.words & {"static", "extern"}
-            and "@shared" not in named.attributes)
-        ):
+        elif context.function is None or (base.words & {"static", "extern"} and "@shared" not in named.attributes):
             _table(context, named, init)
         else:
             statements.append(_local(context, named, init))
@@ -54,9 +50,7 @@ def _typedef(context: Context, named: Declarator) -> None:
 def _symbol(context: Context, named: Declarator, storage: n.Storage) -> n.Symbol:
     declared = named.declared
     name = named.name.text if named.name else "unused"
-    symbol = n.Symbol(
-        name, declared.type, declared.qualifiers, storage, named.span, restrict=declared.restrict
-    )
+    symbol = n.Symbol(name, declared.type, declared.qualifiers, storage, named.span, restrict=declared.restrict)
     if declared.reference:
         symbol.type, symbol.qualifiers = t.Pointer(declared.type, declared.qualifiers), t.PLAIN
         context.references.add(symbol)
@@ -67,29 +61,22 @@ def _symbol(context: Context, named: Declarator, storage: n.Storage) -> n.Symbol
     return symbol
 
 
-def _variable(
-    context: Context, named: Declarator, storage: n.Storage, init: Syntax | Token | None
-) -> n.Symbol:
+def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syntax | Token | None) -> n.Symbol:
     value = None
     if typenames.AUTO in (named.declared.type, build.pointee(named.declared.type)) and init is not None:
         value = context.expression(init)
         if value.type is t.UNKNOWN:
-            raise TranslationError(
-                "the type of this value is known only to the backend; write it out", value.span
-            )
-        named.declared = replace(
-            named.declared, type=value.type if named.declared.reference else build.decayed(value)
-        )
+            raise TranslationError("the type of this value is known only to the backend; write it out", value.span)
+        named.declared = replace(named.declared, type=value.type if named.declared.reference else build.decayed(value))
     symbol = _symbol(context, named, storage)
     symbol.alignment = typenames.alignment(context, named.attributes)
     if named.declared.reference:
-        if init is None or not build.is_lvalue(value := value or context.expression(init)):
+        value = value or (context.expression(init) if init else None)
+        if value is None or not build.is_lvalue(value):
             raise TranslationError(f"the reference '{symbol.name}' needs a variable to refer to", named.span)
         value = conversions.bind_reference(value, symbol.type)
         if isinstance(value, n.AddressOf) and not build.is_lvalue(value.operand):
-            raise TranslationError(
-                f"the reference '{symbol.name}' needs a variable of its own type", named.span
-            )
+            raise TranslationError(f"the reference '{symbol.name}' needs a variable of its own type", named.span)
     elif init is not None:
         value = value or initializers.initializer(context, init, symbol.type)
         if isinstance(symbol.type, t.Array):
@@ -109,13 +96,9 @@ def _local(context: Context, named: Declarator, init: Syntax | Token | None) -> 
     # On a pointer with an initialiser, @shared says where it points, as it does on a parameter.
     shared = "@shared" in marks and not (isinstance(named.declared.type, t.Pointer) and init is not None)
     if shared and ("@exclusive" in marks or init is not None):
-        problem = (
-            "have an initialiser; assign to it in an @inner loop" if init is not None else "be @exclusive"
-        )
+        problem = "have an initialiser; assign to it in an @inner loop" if init is not None else "be @exclusive"
         raise TranslationError(f"a @shared variable cannot {problem}", named.span)
-    storage = (
-        n.Storage.SHARED if shared else n.Storage.EXCLUSIVE if "@exclusive" in marks else n.Storage.LOCAL
-    )
+    storage = n.Storage.SHARED if shared else n.Storage.EXCLUSIVE if "@exclusive" in marks else n.Storage.LOCAL
     symbol = _variable(context, named, storage, init)
     if not shared:
         _state_space(symbol, named)
@@ -137,11 +120,7 @@ def _table(context: Context, named: Declarator, init: Syntax | Token | None) -> 
 def _constant(value: n.Expr) -> n.Expr:
     if isinstance(value, n.Braces):
         return replace(value, items=tuple([_constant(item) for item in value.items]))
-    if (
-        isinstance(value, n.Variable)
-        and value.symbol.storage is n.Storage.FILE
-        and isinstance(value.type, t.Record)
-    ):
+    if isinstance(value, n.Variable) and value.symbol.storage is n.Storage.FILE and isinstance(value.type, t.Record):
         return value.symbol.init or value
     if value.value is None:
         raise TranslationError("a file-scope or static variable's initialiser must be constant", value.span)
@@ -163,9 +142,7 @@ def function(context: Context, named: Declarator) -> tuple[n.Function, Scope]:
     if is_kernel and result is not t.VOID:
         raise TranslationError(f"a @kernel returns void, not '{result}'", named.span)
     if result is not t.VOID:
-        typenames.require_complete(
-            t.VOID if isinstance(result, t.Array) else result, "the result", named.span
-        )
+        typenames.require_complete(t.VOID if isinstance(result, t.Array) else result, "the result", named.span)
     scope = Scope(context.scope, of_parameters=True)
     with context.inside(scope):
         listed = [_parameter(context, syntax, is_kernel) for syntax in named.parameters or ()]
@@ -203,9 +180,7 @@ def _parameter(context: Context, syntax: Syntax, of_kernel: bool) -> n.Symbol | 
     if of_kernel and declared.reference:
         declared = replace(declared, reference=False)
     if isinstance(declared.type, t.Array) and not declared.reference:
-        declared = replace(
-            declared, type=t.Pointer(declared.type.element, declared.qualifiers), qualifiers=t.PLAIN
-        )
+        declared = replace(declared, type=t.Pointer(declared.type.element, declared.qualifiers), qualifiers=t.PLAIN)
     named.declared = declared
     symbol = _symbol(context, named, n.Storage.PARAMETER)
     typenames.require_complete(symbol.type, f"the parameter '{symbol.name}'", named.span)

@@ -39,8 +39,7 @@ def _name(context: Context, name: Token) -> n.Expr:
         return build.dereference(use, name) if meaning in context.references else use
     if meaning is not None:
         raise TranslationError(
-            f"'{name.text}' is a {'function' if isinstance(meaning, n.Function) else 'type'}, not a value",
-            name,
+            f"'{name.text}' is a {'function' if isinstance(meaning, n.Function) else 'type'}, not a value", name
         )
     if name.text in ("true", "false"):
         return n.Literal(name, t.BOOL, int(name.text == "true"), name.text)
@@ -49,9 +48,7 @@ def _name(context: Context, name: Token) -> n.Expr:
     if name.text.startswith(_BACKEND_NAMES) or context.has_foreign_header:
         context.program.foreign_names.add(name.text)
         return n.Foreign(name, t.UNKNOWN, None, name.text, (), False)
-    variables = [
-        other for other in context.scope.visible() if isinstance(context.scope.find(other), n.Symbol)
-    ]
+    variables = [other for other in context.scope.visible() if isinstance(context.scope.find(other), n.Symbol)]
     hint = did_you_mean(name.text, variables) or "; is a define missing?"
     raise TranslationError(f"'{name.text}' is not declared{hint}", name)
 
@@ -94,9 +91,7 @@ def _meet_as_pointers(left: n.Expr, right: n.Expr) -> bool:
     a, b = build.decayed(left), build.decayed(right)
     if isinstance(a, t.Pointer) and isinstance(b, t.Pointer):
         return a.target == b.target or t.VOID in (a.target, b.target)
-    return any(
-        isinstance(p, t.Pointer) and conversions.is_null(other) for p, other in ((a, right), (b, left))
-    )
+    return any(isinstance(p, t.Pointer) and conversions.is_null(other) for p, other in ((a, right), (b, left)))
 
 
 def _assignment(context: Context, syntax: Syntax) -> n.Expr:
@@ -109,9 +104,7 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
     result = conversions.assignable(_operate(context, op, target, source, sign), target.type)
     if isinstance(target.type, t.Vector):
         if any(isinstance(part, n.Assign | n.Increment | n.Call | n.Foreign) for part in walk.walk(target)):
-            raise TranslationError(
-                "the target of a vector's compound assignment can have no side effects", sign
-            )
+            raise TranslationError("the target of a vector's compound assignment can have no side effects", sign)
         return n.Assign(target.span, target.type, None, "", target, result)
     return n.Assign(target.span, target.type, None, op, target, source)
 
@@ -244,11 +237,7 @@ def _compound(context: Context, items: list[Syntax | Token], type: t.Type, span:
 
 def _sizeof(context: Context, syntax: Syntax) -> n.Expr:
     (operand,) = syntax.children
-    type = (
-        typenames.type_name(context, operand)
-        if is_rule(operand, "type")
-        else context.expression(operand).type
-    )
+    type = typenames.type_name(context, operand) if is_rule(operand, "type") else context.expression(operand).type
     if not type.size:
         raise TranslationError(f"'{type}' has no known size", syntax.span)
     return build.literal(type.size, t.ULONG, syntax.span)

@@ -45,11 +45,7 @@ class _Aggregate:
         length = max(self.items, default=-1) + 1
         given = [self.items.get(at) or build.zero(self.type_at(at), span) for at in range(length)]
         items = [item.finish(span) if isinstance(item, _Aggregate) else item for item in given]
-        type = (
-            Array(self.type.element, self.type.length or length)
-            if isinstance(self.type, Array)
-            else self.type
-        )
+        type = Array(self.type.element, self.type.length or length) if isinstance(self.type, Array) else self.type
         return n.Braces(span, type, None, tuple(items))
 
 

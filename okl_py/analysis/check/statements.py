@@ -20,9 +20,7 @@ _LOOP_PRAGMAS = ("unroll", "nounroll", "ivdep", "simd", "omp simd", "GCC unroll"
 
 def function_definition(context: Context, syntax: Syntax, only_kernel: str | None) -> None:
     head, block = syntax.children
-    named = typenames.declarator(
-        context, typenames.specifiers(context, head.children[0]), head.children[1], head.span
-    )
+    named = typenames.declarator(context, typenames.specifiers(context, head.children[0]), head.children[1], head.span)
     if named.parameters is None:
         raise TranslationError(f"expected a parameter list or '=' after '{named.span.text}'", block.span)
     function, scope = declarations.function(context, named)
@@ -71,9 +69,7 @@ class _Body:
                     result.pop()
                     statement = replace(statement, pragmas=(last.text, *statement.pragmas))
                 result.append(statement)
-        return tuple(
-            [s for s in result if not (isinstance(s, n.Pragma) and s.text.startswith(_LOOP_PRAGMAS))]
-        )
+        return tuple([s for s in result if not (isinstance(s, n.Pragma) and s.text.startswith(_LOOP_PRAGMAS))])
 
     def _body(self, syntax: Syntax | None) -> n.Body:
         with self._context.inside():
@@ -92,14 +88,15 @@ class _Body:
         return list(self._items(syntax.children))
 
     def _expression_statement(self, syntax: Syntax, expr: Syntax | None) -> Statements:
-        pending, result = [self._context.expression(expr)] if expr else [], []
+        pending = [self._context.expression(expr)] if expr else []
+        result: Statements = []
         while pending:  # `a, b;` is two statements.
             first = pending.pop()
             if isinstance(first, n.Binary) and first.op == ",":
                 pending += (first.right, first.left)
             else:
                 result.append(n.Evaluate(first.span if result else syntax.span, first))
-        return list(result)
+        return result
 
     def _if(self, syntax: Syntax, test: Syntax, then: Syntax, otherwise: Syntax | None) -> Statements:
         return [n.If(syntax.span, self._condition(test), self._body(then), self._body(otherwise))]
@@ -146,9 +143,7 @@ class _Body:
         if not self._switches:
             raise TranslationError("this label is not inside a switch", syntax.span)
         type, seen = self._switches[-1]
-        value = (
-            None if is_rule(label, "default") else wrap(self._context.integer(label, "a case label"), type)
-        )
+        value = None if is_rule(label, "default") else wrap(self._context.integer(label, "a case label"), type)
         if value in seen:
             raise TranslationError("the switch already has this label", syntax.span)
         seen.add(value)

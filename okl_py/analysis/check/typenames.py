@@ -113,9 +113,7 @@ def declarator(context: Context, base: Specifiers, syntax: Syntax | Token | None
             result.parameters = layer.children[1:]
         if marks:
             result.attributes |= {mark.children[0].text: mark for mark in marks if isinstance(mark, Syntax)}
-            result.declared = _qualified(
-                result.declared, {mark.text for mark in marks if isinstance(mark, Token)}
-            )
+            result.declared = _qualified(result.declared, {mark.text for mark in marks if isinstance(mark, Token)})
     if result.attributes:
         _apply_attributes(context, result)
     return result
@@ -134,9 +132,7 @@ def require_complete(type: t.Type, what: str, span: Span) -> None:
     if not type.size and type is not t.UNKNOWN:
         raise TranslationError(f"{what} has the incomplete type '{type}'", span)
     if type.size > limits.OBJECT_BYTES:
-        raise TranslationError(
-            f"{what} takes {type.size:,} bytes; the limit is {limits.OBJECT_BYTES:,}", span
-        )
+        raise TranslationError(f"{what} takes {type.size:,} bytes; the limit is {limits.OBJECT_BYTES:,}", span)
 
 
 def alignment(context: Context, attributes: dict[str, Syntax]) -> int:
@@ -171,9 +167,7 @@ def _apply_attributes(context: Context, target: Declarator) -> None:
             continue
         arguments = attribute.children[1:]
         if not isinstance(declared.type, t.Pointer | t.Array):
-            raise TranslationError(
-                f"{name} applies to pointers and arrays, not to '{declared.type}'", attribute.span
-            )
+            raise TranslationError(f"{name} applies to pointers and arrays, not to '{declared.type}'", attribute.span)
         if name == "@restrict":
             declared.restrict = True
         elif name == "@dim":
@@ -241,7 +235,5 @@ def _enum(context: Context, syntax: Syntax) -> t.Type:
             value = value + 1 if given is None else context.integer(given, "an enumerator")
             if not t.INT.least <= value <= t.INT.most:
                 raise TranslationError(f"the enumerator '{name.text}' does not fit in an int", name)
-            context.declare(
-                name, n.Symbol(name.text, t.INT, t.CONST, n.Storage.ENUMERATOR, name, value=value)
-            )
+            context.declare(name, n.Symbol(name.text, t.INT, t.CONST, n.Storage.ENUMERATOR, name, value=value))
     return t.INT

@@ -101,9 +101,7 @@ class Function(ABC):
             if size > most:
                 raise LaunchError(f"the block has {size} threads along {axis}, but this device allows {most}")
         if shared > (limits.max_shared_bytes or shared):
-            raise LaunchError(
-                f"@shared takes {shared} bytes, but this device allows {limits.max_shared_bytes}"
-            )
+            raise LaunchError(f"@shared takes {shared} bytes, but this device allows {limits.max_shared_bytes}")
 
     def check_code(self, block: Shape) -> None:  # noqa: B027
         """Limits that depend on the compiled code."""

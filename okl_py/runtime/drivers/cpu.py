@@ -36,7 +36,8 @@ namespace okl_native {{
 template <class T> std::string code() {{
   if constexpr (std::is_pointer_v<T>) return "P ";
   else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "f " : "d ";
-  else if constexpr (std::is_integral_v<T>) return {{(std::is_signed_v<T> ? " bh i   q" : " BH I   Q")[sizeof(T)], ' '}};
+  else if constexpr (std::is_integral_v<T>)
+    return {{(std::is_signed_v<T> ? " bh i   q" : " BH I   Q")[sizeof(T)], ' '}};
   else return std::to_string(sizeof(T)) + " ";
 }}
 template <class T> T take(const char *packed, unsigned long &at) {{
@@ -46,7 +47,9 @@ template <class T> T take(const char *packed, unsigned long &at) {{
   at += sizeof value;
   return value;
 }}
-template <class R, class... A> std::string signature(R (*)(A...)) {{ return (std::string() + ... + code<std::decay_t<A>>()); }}
+template <class R, class... A> std::string signature(R (*)(A...)) {{
+  return (std::string() + ... + code<std::decay_t<A>>());
+}}
 template <class R, class... A> void call(R (*function)(A...), const char *packed) {{
   unsigned long at = 0;
   std::tuple<std::decay_t<A>...> arguments{{take<std::decay_t<A>>(packed, at)...}};
@@ -54,7 +57,10 @@ template <class R, class... A> void call(R (*function)(A...), const char *packed
 }}
 }}
 extern "C" void {name}_packed(const char *packed) {{ okl_native::call({name}, packed); }}
-extern "C" const char *{name}_signature() {{ static const auto text = okl_native::signature({name}); return text.c_str(); }}
+extern "C" const char *{name}_signature() {{
+  static const auto text = okl_native::signature({name});
+  return text.c_str();
+}}
 """
 
 
@@ -62,10 +68,7 @@ extern "C" const char *{name}_signature() {{ static const auto text = okl_native
 def _processor() -> dict[str, str]:
     with suppress(OSError), open("/proc/cpuinfo") as file:
         first = file.read(8192).partition("\n\n")[0]
-        return {
-            key.strip(): value.strip()
-            for key, _, value in (line.partition(":") for line in first.splitlines())
-        }
+        return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
     return {}
 
 
@@ -78,9 +81,7 @@ def _library(binary: bytes) -> ctypes.CDLL:
         try:
             return ctypes.CDLL(str(path))
         except OSError as error:
-            raise BuildError(
-                f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}"
-            ) from None
+            raise BuildError(f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}") from None
 
 
 def _compiler(named: str | None) -> list[str]:
@@ -90,19 +91,13 @@ def _compiler(named: str | None) -> list[str]:
             program, *arguments = [command] if shutil.which(command) else shlex.split(command)
             if path := shutil.which(program):
                 return [path, *arguments]
-    raise DeviceError(
-        f"cannot find the C++ compiler '{named or 'c++'}'; install g++, or name another in OKL_CXX"
-    )
+    raise DeviceError(f"cannot find the C++ compiler '{named or 'c++'}'; install g++, or name another in OKL_CXX")
 
 
 class CpuFunction(Function):
     def __init__(self, entry: Entry, capabilities: Capabilities, library: ctypes.CDLL) -> None:
         super().__init__(entry, capabilities)
-        call, pack, accepted = (
-            library[f"{entry.symbol}_packed"],
-            struct.Struct(entry.format).pack,
-            self.accepted,
-        )
+        call, pack, accepted = (library[f"{entry.symbol}_packed"], struct.Struct(entry.format).pack, self.accepted)
         call.restype, call.argtypes = None, [ctypes.c_char_p]
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -144,13 +139,9 @@ class Serial(Driver):
             searched = [f"-I{os.path.abspath(path)}" for path in options.include_paths]
             command = [*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags, *searched, str(text)]
             command += ["-o", str(binary), *options.compiler_flags]
-            result = subprocess.run(
-                command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL
-            )
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
             if result.returncode or not binary.exists():
-                raise BuildError(
-                    f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}"
-                )
+                raise BuildError(f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}")
             return binary.read_bytes()
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
@@ -181,9 +172,9 @@ class Serial(Driver):
         ctypes.memmove(target, source, nbytes)
 
     def export(self, view: View) -> Array:
-        buffer = (ctypes.c_char * view.nbytes).from_address(view.address)
-        buffer.owner = view.owner  # type: ignore[attr-defined]
-        array = np.frombuffer(buffer, view.dtype or np.uint8)
+        buffer: Any = (ctypes.c_char * view.nbytes).from_address(view.address)
+        buffer.owner = view.owner
+        array: Array = np.frombuffer(buffer, view.dtype or np.uint8)
         array.flags.writeable = view.writable
         return array
 
@@ -219,8 +210,7 @@ class OpenMp(Serial):
         try:
             _library(
                 self.compile(
-                    'extern "C" int omp_get_max_threads(); int n() { return omp_get_max_threads(); }',
-                    Options(),
+                    'extern "C" int omp_get_max_threads(); int n() { return omp_get_max_threads(); }', Options()
                 )
             )
         except BuildError as error:

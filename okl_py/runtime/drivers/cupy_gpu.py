@@ -57,9 +57,7 @@ class CupyDriver(Driver):
         except ImportError:
             raise missing(f"the {cls.mode} mode needs CuPy", cls.extra) from None
         if cupy.cuda.runtime.is_hip != (cls.mode == "HIP"):
-            raise missing(
-                f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra
-            )
+            raise missing(f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra)
         try:
             if cupy.cuda.runtime.getDeviceCount() > 0:
                 return cupy
@@ -148,9 +146,7 @@ class CupyDriver(Driver):
             name = str(value.dtype).removeprefix("torch.")
             dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
             stream = torch.cuda.current_stream(self.device_id).cuda_stream
-            return View(
-                value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True
-            )
+            return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
         stream, writable = None, True
         if not isinstance(value, self.cupy.ndarray):
             with self.selected():
@@ -164,12 +160,7 @@ class CupyDriver(Driver):
         self._require(value.flags.c_contiguous, value.data.device_id if value.size else self.device_id)
         stream = self.cupy.cuda.get_current_stream(self.device_id).ptr if stream is None else stream
         return View(
-            value.data.ptr,
-            value.nbytes,
-            value.dtype,
-            value,
-            writable,
-            0 if stream == _LEGACY_STREAM else stream,
+            value.data.ptr, value.nbytes, value.dtype, value, writable, 0 if stream == _LEGACY_STREAM else stream
         )
 
     def _require(self, contiguous: bool, device_id: int) -> None:
@@ -272,9 +263,7 @@ class Cuda(CupyDriver):
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
         return int(
-            self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
-                function, threads, entry.dynamic_shared
-            )
+            self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, entry.dynamic_shared)
         )
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
@@ -297,9 +286,7 @@ class Hip(CupyDriver):
         super().__init__(settings)
         self._target = self._properties["gcnArchName"].decode()
         self.arch = self._target.partition(":")[0]
-        self.identity = (
-            f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
-        )
+        self.identity = f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
 
     def compile(self, source: str, options: Options) -> bytes:
         """CuPy's binding of NVRTC is hipRTC in its ROCm build, where `getPTX` gives the code object."""
@@ -307,8 +294,7 @@ class Hip(CupyDriver):
         program = hiprtc.createProgram(source, "kernel.hip", (), ())
         try:
             hiprtc.compileProgram(
-                program,
-                (f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3", *_flags(options)),
+                program, (f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3", *_flags(options))
             )
             return bytes(hiprtc.getPTX(program))
         except hiprtc.NVRTCError:

@@ -53,14 +53,8 @@ class GpuFunction(Function):
         # Everything that a launch needs is a local of this closure, since its cost is measured in nanoseconds.
         launch, failure, accepted = self._api.launchKernel, self._api.CUDADriverError, self.accepted
         pack_into, shared = struct.Struct(entry.format).pack_into, entry.dynamic_shared
-        context_now, context, library_stream = (
-            driver.context_now,
-            driver.context,
-            driver.cupy.cuda.get_current_stream,
-        )
-        spare: list[
-            tuple[Any, int, Any]
-        ] = []  # The call releases the GIL, so each thread takes its own buffer.
+        context_now, context, library_stream = (driver.context_now, driver.context, driver.cupy.cuda.get_current_stream)
+        spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
             if context_now() != context:
@@ -75,23 +69,9 @@ class GpuFunction(Function):
             pack_into(slot[0], 0, *arguments)
             (gx, gy, gz), (bx, by, bz) = grid, block
             try:
-                launch(
-                    handle,
-                    gx,
-                    gy,
-                    gz,
-                    bx,
-                    by,
-                    bz,
-                    shared,
-                    (driver.stream or library_stream()).ptr,
-                    slot[1],
-                    0,
-                )
+                launch(handle, gx, gy, gz, bx, by, bz, shared, (driver.stream or library_stream()).ptr, slot[1], 0)
             except (failure, OverflowError) as error:
-                raise LaunchError(
-                    f"the driver refused a grid of {grid} and a block of {block}: {error}"
-                ) from None
+                raise LaunchError(f"the driver refused a grid of {grid} and a block of {block}: {error}") from None
             return spare.append(slot)
 
         self.run = run
@@ -133,10 +113,7 @@ class GpuFunction(Function):
         with self._driver.selected():
             if not entry.cluster:
                 return self._driver.blocks_per_unit(self._handle, threads, entry) * limits.compute_units
-            count, config = (
-                ctypes.c_int(),
-                _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared),
-            )
+            count, config = (ctypes.c_int(), _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared))
             libcuda().cuOccupancyMaxActiveClusters(
                 ctypes.byref(count), ctypes.c_void_p(self._handle), ctypes.byref(config)
             )
@@ -145,9 +122,7 @@ class GpuFunction(Function):
     def resources(self) -> dict[str, Any]:
         most = self._attribute(_MAX_THREADS)
         threads = math.prod(self.entry.block or self.entry.bound or [most])
-        blocks = (
-            self._occupancy(threads) * math.prod(self.entry.cluster or ()) / self.capabilities.compute_units
-        )
+        blocks = self._occupancy(threads) * math.prod(self.entry.cluster or ()) / self.capabilities.compute_units
         return {
             "registers": self._attribute(_REGISTERS),
             "local_bytes": self._attribute(_LOCAL_BYTES),

@@ -57,9 +57,7 @@ def compile(source: str, arch: str, flags: tuple[str, ...] = ()) -> Compiled:
     options = [os.fsencode(flag) for flag in (f"-arch={arch}", "-std=c++17", *searched, *flags)]
     library.nvrtcCreateProgram(ctypes.byref(program), os.fsencode(source), b"kernel.cu", 0, None, None)
     try:
-        failed = library.nvrtcCompileProgram(
-            program, len(options), (ctypes.c_char_p * len(options))(*options)
-        )
+        failed = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
         log = output("ProgramLog").rstrip(b"\0\n").decode("utf-8", "replace")
         if failed:
             raise BuildError(f"NVRTC refused the kernel:\n{log}")

@@ -28,9 +28,7 @@ _WARP, _PARTITIONS, _PARTITION_REGISTERS, _REGISTER_UNIT = 32, 4, 16384, 256
 _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
 
 
-def measure(
-    source: str, arch: str, nests: list[dict[str, Any]], threads: list[int | None]
-) -> list[dict[str, Any]]:
+def measure(source: str, arch: str, nests: list[dict[str, Any]], threads: list[int | None]) -> list[dict[str, Any]]:
     """For each nest of `okl explain`, what its device kernel uses with a block of that many threads."""
     log = nvrtc.compile(source, arch, ("--ptxas-options=-v",)).log
     found = {symbol: (int(registers), int(spilled)) for symbol, spilled, registers in _REPORT.findall(log)}
@@ -56,7 +54,5 @@ def _occupancy(capability: int, warps_by_registers: int, threads: int, shared_by
         return None
     warps = -(-threads // _WARP)
     shared = round_up(shared_bytes + 1024 * (capability >= 80), 128)  # The driver keeps 1 KiB for each block.
-    blocks = min(
-        unit.blocks, min(unit.warps, warps_by_registers) // warps, unit.shared_kib * 1024 // max(shared, 1)
-    )
+    blocks = min(unit.blocks, min(unit.warps, warps_by_registers) // warps, unit.shared_kib * 1024 // max(shared, 1))
     return round(blocks * warps / unit.warps, 3)

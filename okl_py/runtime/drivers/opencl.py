@@ -113,14 +113,8 @@ class OpenCl(Driver):
             devices = context.devices
         else:
             platforms = _platforms(cl)
-            best = max(
-                platforms, key=lambda found: (any(d.type & cl.device_type.GPU for d in found), bool(found))
-            )
-            devices = (
-                platforms[choose(settings, "platform_id", len(platforms))]
-                if "platform_id" in settings
-                else best
-            )
+            best = max(platforms, key=lambda found: (any(d.type & cl.device_type.GPU for d in found), bool(found)))
+            devices = platforms[choose(settings, "platform_id", len(platforms))] if "platform_id" in settings else best
         if not devices:
             raise DeviceError("that OpenCL platform has no devices")
         self.device_id = 0 if queue else choose(settings, "device_id", len(devices))
@@ -168,9 +162,7 @@ class OpenCl(Driver):
             program.build(" ".join([*flags, *options.compiler_flags]).encode(), [self.device])
         except cl.Error as error:
             raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
-        devices, binaries = (
-            program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES)
-        )
+        devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
         binary = bytes(binaries[devices.index(self.device)])
         self._programs[binary] = program
         return binary
@@ -193,9 +185,7 @@ class OpenCl(Driver):
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         kernel = self._kernel(binary, name)
         try:
-            types = [
-                kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)
-            ]
+            types = [kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)]
         except self.cl.Error:
             return ["?"] * kernel.num_args
         return ["P" if "*" in type else _CODES.get(type.replace("unsigned ", "u"), "?") for type in types]
@@ -215,16 +205,12 @@ class OpenCl(Driver):
 
     def sub_buffer(self, buffer: Any, offset: int) -> Any:
         if offset % (alignment := self.device.mem_base_addr_align // 8):
-            raise LaunchError(
-                f"a native OpenCL kernel takes only slices that start at a multiple of {alignment} bytes"
-            )
+            raise LaunchError(f"a native OpenCL kernel takes only slices that start at a multiple of {alignment} bytes")
         return buffer.get_sub_region(offset, buffer.size - offset)
 
     def allocate(self, nbytes: int) -> View:
         try:
-            address, owner = self._address(
-                self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1))
-            )
+            address, owner = self._address(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1)))
         except (self.cl.Error, TypeError) as error:
             raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
         return View(address, nbytes, None, owner)
@@ -240,9 +226,7 @@ class OpenCl(Driver):
         if not isinstance(handle, cl.MemoryObjectHolder):
             raise LaunchError("is in shared virtual memory, which OpenCL 1.2 kernels cannot take")
         if handle.get_info(cl.mem_info.CONTEXT) != self.context:
-            raise LaunchError(
-                "belongs to another OpenCL context; open the device with Device('OpenCL', queue=...)"
-            )
+            raise LaunchError("belongs to another OpenCL context; open the device with Device('OpenCL', queue=...)")
         if is_array and not value.flags.c_contiguous:
             raise LaunchError("is not C-contiguous")
         address, owner = self._address(handle)
@@ -256,9 +240,7 @@ class OpenCl(Driver):
         """PyOpenCL's arrays keep lists of the events that their contents depend on."""
         queue, arrays = self.current_stream(), [view.stream for view in views if view.stream is not None]
         others = {array.queue for array in arrays if array.queue not in (None, queue)}
-        events = [event for array in arrays for event in array.events] + [
-            self._marker(other) for other in others
-        ]
+        events = [event for array in arrays for event in array.events] + [self._marker(other) for other in others]
         if events:
             self.cl.enqueue_barrier(queue, wait_for=events)
         yield
@@ -277,16 +259,12 @@ class OpenCl(Driver):
     def write(self, address: int, data: Array) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
-            self.cl.enqueue_copy(
-                self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset
-            )
+            self.cl.enqueue_copy(self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset)
 
     def read(self, address: int, data: Array) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
-            self.cl.enqueue_copy(
-                self.current_stream(), data.reshape(-1).view(np.uint8), buffer, src_offset=offset
-            )
+            self.cl.enqueue_copy(self.current_stream(), data.reshape(-1).view(np.uint8), buffer, src_offset=offset)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         (to, to_offset), (origin, offset) = self.locate(target), self.locate(source)
@@ -302,9 +280,7 @@ class OpenCl(Driver):
         )
 
     def create_stream(self) -> Any:
-        return self.cl.CommandQueue(
-            self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE
-        )
+        return self.cl.CommandQueue(self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE)
 
     def adopt_stream(self, stream: Any) -> Any:
         if not isinstance(stream, self.cl.CommandQueue) or (stream.context, stream.device) != (
