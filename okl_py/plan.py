@@ -25,6 +25,9 @@ class Capabilities:
     static_shared_limit: int | None = None
     """Beyond this, shared memory is requested at the launch."""
     clusters: bool = False
+    """Whether the blocks of a cluster can work together."""
+    cluster_hints: bool = False
+    """Whether a grid is laid out in clusters all the same, which some of the target's devices then honour."""
     address_spaces: bool = False
     """Whether a pointer's type must say what kind of memory it points into."""
     buffers: bool = False

@@ -35,6 +35,8 @@ class Dialect:
 
     mode: ClassVar[str]
     extension: ClassVar[str]
+    declared: ClassVar[frozenset[str]] = reserved.C_LIBRARY
+    """What headers may declare at file scope."""
     reserved: ClassVar[frozenset[str]] = reserved.CPLUSPLUS
     cplusplus: ClassVar[bool] = True
     kernel_prefix: ClassVar[str] = 'extern "C"'

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
 class Names:
     """No name ever hides another, so passes may move declarations between scopes freely."""
 
-    def __init__(self, is_reserved: Callable[[str], bool]) -> None:
+    def __init__(self, is_reserved: Callable[[str], bool], declared: Iterable[str] = ()) -> None:
+        """`declared` are names that headers take at file scope. A local may hide those."""
         self._is_reserved = is_reserved
         self._of: dict[object, str] = {}
         self._locals: dict[object, str] = {}
         self._file_scope: set[str] = set()
         self._visible: set[str] = set()
         self._opened: list[str] = []
-        self._ever: set[str] = set()
+        self._ever = set(declared)
         self._next_suffix: dict[str, int] = {}
 
     def __contains__(self, thing: object) -> bool:
@@ -24,6 +25,11 @@ class Names:
 
     def __getitem__(self, thing: object) -> str:
         return self._locals.get(thing) or self._of[thing]
+
+    def follow(self, earlier: Names, is_shared: Callable[[object], bool]) -> None:
+        """Name code that comes after `earlier`'s in one file. Things that are not shared get new names."""
+        self._of |= {thing: name for thing, name in earlier._of.items() if is_shared(thing)}
+        self._file_scope |= earlier._file_scope
 
     def local(self, thing: object, wanted: str) -> str:
         self._opened.append(name := self._free(wanted, self._visible))

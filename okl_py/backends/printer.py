@@ -38,7 +38,8 @@ _WIDTH = 110
 class Printer(ExpressionPrinter):
     def __init__(self, dialect: Dialect, program: n.Program, line_directives: bool = False) -> None:
         words = dialect.reserved | program.foreign_names
-        super().__init__(dialect, Names(lambda name: name in words or bool(reserved.PATTERN.fullmatch(name))))
+        names = Names(lambda name: name in words or bool(reserved.PATTERN.fullmatch(name)), dialect.declared)
+        super().__init__(dialect, names)
         self.program = program
         self._line_directives = line_directives
         self._definitions: dict[str, None] = {}

@@ -19,11 +19,20 @@ _OPENCL = """kernel global local constant private generic read_only write_only r
     dot cross length distance normalize clamp mix step smoothstep sign degrees radians select any all mad fract
     rotate shuffle shuffle2 popcount clz ctz hadd rhadd upsample bitselect prefetch pown powr rootn nan
     mad24 mul24 isequal isless isgreater isordered maxmag minmag"""
+_C_LIBRARY = """j0 j1 jn y0 y1 yn j0f j1f jnf y0f y1f ynf gamma drem finite significand scalb signgam nan fadd fsub fmul
+    fdiv index rindex div ldiv rand srand random drand48 free malloc calloc realloc exit abort system getenv qsort
+    bsearch atoi atof time clock difftime timezone daylight tm timeval timespec remove rename getc putc puts getline
+    read write open close link pipe sleep pause access sync dup nice alarm select signal raise kill basename ffs
+    memcpy memmove memset memcmp strlen strcmp strcpy isalpha isdigit isspace tolower toupper FILE div_t time_t
+    clock_t off_t id_t key_t mode_t float_t double_t norm rnorm rcbrt rhypot normcdf erfinv erfcx saturate"""
 
 EVERYWHERE = frozenset([*_EVERYWHERE.split(), *PREDECLARED, *SIGNATURES, *(f"{name}f" for name in SIGNATURES)])
 CPLUSPLUS = EVERYWHERE | frozenset(_CPLUSPLUS.split())
 CUDA = CPLUSPLUS | frozenset(_CUDA.split())
 OPENCL = EVERYWHERE | frozenset(_OPENCL.split())
+SYCL = CPLUSPLUS | {"sycl"}
+C_LIBRARY = frozenset(_C_LIBRARY.split())
+"""Likely names of helpers, tables and types that the headers of nvcc, hipcc and SYCL declare too."""
 
 PATTERN = re.compile(
     r"__\w*|_[A-Z]\w*|_occa_\w*|okl_\w*[^_]"

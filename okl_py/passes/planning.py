@@ -164,7 +164,7 @@ def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> S
         )
         raise TranslationError(f"working across a cluster needs {need}", cooperation.span)
     schedule = Schedule(
-        cluster=shape if target.clusters else (1, 1, 1),
+        cluster=shape if target.clusters or target.cluster_hints else (1, 1, 1),
         cooperative=cooperation is not None,
         swizzle=integers(swizzle)[0] if swizzle else options.swizzle,
         raster=word(raster, RASTERS) if raster else options.raster,
