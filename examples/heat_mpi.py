@@ -1,6 +1,6 @@
 """The heat equation on a plate whose rows are shared among MPI ranks.
 
-    mpirun -n 2 python examples/heat_mpi.py [--gpu-aware] [--save plate.npy]
+mpirun -n 2 python examples/heat_mpi.py [--gpu-aware] [--save plate.npy]
 """
 
 import argparse

@@ -10,7 +10,7 @@ from okl_py.analysis.kernel import Kernel
 from okl_py.analysis.linear import Algebra, Linear
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, Pointer, Scalar
+from okl_py.tree.types import INT, Pointer, Scalar, common
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MOST_UNIFORM_CONDITIONS = 3
@@ -112,20 +112,21 @@ class Elementwise:
 
     def _guard(self, test: n.Expr, holds: bool) -> bool:
         """Note the bounds on k that amount to `test` being `holds`."""
-        if isinstance(test, n.Binary) and test.op == ("&&" if holds else "||"):
-            return self._guard(test.left, holds) and self._guard(test.right, holds)
-        if not (
-            isinstance(test, n.Binary)
-            and test.op in _NEGATED
-            and test.left.type.is_integer
-            and test.right.type.is_integer
-        ):
-            return False
-        op = test.op if holds else _NEGATED[test.op]
-        smaller, larger = (test.left, test.right) if op[0] == "<" else (test.right, test.left)
-        return self._bound_by(
-            self._algebra.of(smaller).plus(self._algebra.of(larger), -1).plus(Linear({}, -(op[-1] == "=")))
-        )
+        match test:
+            case n.Binary(op=op) if op == ("&&" if holds else "||"):
+                return self._guard(test.left, holds) and self._guard(test.right, holds)
+            case n.Binary(op=op, left=n.Expr(type=Scalar() as a), right=n.Expr(type=Scalar() as b)) if op in _NEGATED:
+                op = op if holds else _NEGATED[op]
+                sides = (test.left, test.right) if op[0] == "<" else (test.right, test.left)
+                smaller, larger = map(self._algebra.of, sides)
+                if not common(a, b).signed and not self._stays_unwrapped(smaller):
+                    return False
+                return self._bound_by(smaller.plus(larger, -1).plus(Linear({}, -(op[-1] == "="))))
+        return False
+
+    def _stays_unwrapped(self, form: Linear) -> bool:
+        """As unsigned, `i - 1` is large at 0, which its form does not show. So it bounds k from below too."""
+        return form.value >= 0 if form.value is not None else self._bound_by(Linear({}, -1).plus(form, -1))
 
     def _unguarded(self, body: n.Body) -> n.Body:
         """The body without the leading tests that only bound k."""

@@ -1,0 +1,146 @@
+"""Unchanged kernels of a libParanumal checkout beside OCCA's output, on a GPU or under OpenMP."""
+
+import statistics
+import warnings
+from functools import partial
+
+import numpy as np
+
+import okl_py as okl
+from benchmarks import occa
+from benchmarks.harness import Table, check_all, race, race_on_host
+
+# A kernel's file, its name, the data header of its solver, and its number of fields.
+AX = ("solvers/elliptic/okl/ellipticAxHex3D", "ellipticAxHex3D", "ellipticBoundary3D", 1)
+OTHERS = [
+    ("solvers/advection/okl/advectionVolumeHex3D", "advectionVolumeHex3D", "advectionLinear3D", 1),
+    ("solvers/advection/okl/advectionSurfaceHex3D", "advectionSurfaceHex3D", "advectionLinear3D", 1),
+    ("solvers/acoustics/okl/acousticsVolumeHex3D", "acousticsVolumeHex3D", "acousticsGaussian3D", 4),
+    ("solvers/acoustics/okl/acousticsSurfaceHex3D", "acousticsSurfaceHex3D", "acousticsGaussian3D", 4),
+    ("solvers/cns/okl/cnsVolumeHex3D", "cnsVolumeHex3D", "cnsGaussian3D", 5),
+    ("solvers/cns/okl/cnsGradVolumeHex3D", "cnsGradVolumeHex3D", "cnsGaussian3D", 5),
+    ("solvers/cns/okl/cnsGradSurfaceHex3D", "cnsGradSurfaceHex3D", "cnsGaussian3D", 5),
+    ("solvers/gradient/okl/gradientVolumeHex3D", "gradientVolumeHex3D", "gradientCos3D", 1),
+    ("solvers/elliptic/okl/ellipticAxHex3D", "ellipticPartialAxHex3D", "ellipticBoundary3D", 1),
+    ("libs/linAlg/okl/linAlgAXPY", "axpy", None, 1),
+    ("libs/linAlg/okl/linAlgAMXPY", "zamxpy", None, 1),
+    ("libs/linAlg/okl/linAlgScale", "scale", None, 1),
+    ("libs/linAlg/okl/linAlgInnerProd", "innerProd1", None, 1),
+]
+_INDICES = ("RX RY RZ SX SY SZ TX TY TZ J JW IJW", "G00 G01 G02 G11 G12 G22 GWJ", "NX NY NZ SJ IJ IH WSJ WIJ")
+_PER_NODE = {"vgeo": 12, "ggeo": 6, "sgeo": 6, "gradq": 9}
+_SCALARS = {"Nblocks": 1024, "alpha": 1.0001, "beta": 0.5, "gamma": 1.4}
+
+
+def setup(root, entry, points):
+    """The path of a kernel, and the properties that its solver builds it with, for hexahedra of `points` an edge."""
+    file, _, header, fields = entry
+    defines = {f"p_{name}ID": at for names in _INDICES for at, name in enumerate(names.split())}
+    defines |= {"dfloat": "double", "pfloat": "float", "dlong": "int", "p_blockSize": 256, "p_dim": 3, "p_half": 0.5}
+    defines |= {"p_Nq": points, "p_Np": points**3, "p_Nfp": points**2, "p_Nfaces": 6, "p_Nverts": 8, "p_NblockS": 1}
+    defines |= {"p_Nvgeo": 12, "p_Nggeo": 6, "p_Nsgeo": 8, "p_Nfields": fields, "p_Ngrads": 9, "p_two": 2.0}
+    includes = [str((root / file).parents[1] / "data" / f"{header}.h")] if header else []
+    return root / f"{file}.okl", {"defines": defines, "includes": includes}
+
+
+def arguments_for(kernel, xp, points, nodes, fields):
+    """Random data on a ring of elements, each of whose faces touches the same face of the next."""
+    elements, cube = nodes // points**3, np.arange(points**3).reshape(points, points, points)
+    nodes = elements * points**3
+    faces = xp.asarray(
+        np.concatenate([cube[0], cube[:, 0], cube[:, :, -1], cube[:, -1], cube[:, :, 0], cube[-1]], None)
+    )
+    own = xp.arange(elements)[:, None] * points**3 + faces
+    integers = {
+        "vmapM": own,
+        "vmapP": xp.roll(own, 1, 0),
+        "EToB": xp.zeros(6 * elements),
+        "GlobalToLocal": xp.arange(nodes),
+    }
+    integers |= dict.fromkeys(("elementIds", "elementList"), xp.arange(elements))
+    found = []
+    for (name, dtype), slot in zip(kernel.dtypes.items(), kernel._slots, strict=True):
+        if not slot.parameter.is_pointer:
+            found.append({"Nelements": elements, "N": nodes, **_SCALARS}.get(name, 0.7))
+        elif name in integers:
+            found.append(integers[name].astype(dtype).ravel())
+        else:
+            small = name in ("DT", "S", "MM", "LIFT", "dot")
+            found.append(
+                1 + xp.random.random(4096 if small else nodes * _PER_NODE.get(name, fields if "q" in name else 1))
+            )
+    return found
+
+
+def compare(options, device, entry, points, nodes):
+    """Seconds for ours and for OCCA's, with their results checked against each other."""
+    on_gpu, name = device.mode == "CUDA", entry[1]
+    path, props = setup(options.libparanumal, entry, points)
+    kernel = device.buildKernel(path, name, props)
+    arguments = arguments_for(
+        kernel, __import__("cupy") if on_gpu else np, points, nodes * (8 if entry[2] is None else 1), entry[3]
+    )
+    if on_gpu:
+        baseline = device.buildKernel(path, name, {**props, "optimize": False})
+        racers = {
+            "okl_py": partial(kernel, *arguments),
+            "OCCA": occa.on_gpu(options.occa, path, name, props, baseline, arguments),
+        }
+    else:
+        values = [device.wrap_memory(a) if isinstance(a, np.ndarray) else a for a in arguments]
+        racers = {
+            "okl_py": partial(kernel, *values),
+            "OCCA": occa.on_cpu(options.occa, path, name, props, device, arguments),
+        }
+    output, before = arguments[-1], arguments[-1].copy()
+    racers["OCCA"]()
+    check_all(racers, output, output.copy(), partial(output.__setitem__, ..., before))
+    return race(racers) if on_gpu else race_on_host(racers, rounds=15, pick=min)
+
+
+def tables(options, device, nodes):
+    warnings.simplefilter("ignore", okl.OklWarning)
+    title = f"libParanumal on {device.mode}, {device.name}, in microseconds"
+    table = Table(title, ["kernel", "points an edge", "okl_py", "OCCA", "speed-up"])
+    for entry, points in [*((AX, points) for points in (6, 8, 10, 12)), *((entry, 6) for entry in OTHERS)]:
+        times = compare(options, device, entry, points, nodes if entry is AX else nodes // 2)
+        table.add(
+            entry[1],
+            points if entry[2] else None,
+            times["okl_py"] * 1e6,
+            times["OCCA"] * 1e6,
+            times["OCCA"] / times["okl_py"],
+        )
+    mean = statistics.geometric_mean(row[-1] for row in table.rows[-len(OTHERS) :])
+    table.add(f"geometric mean of the last {len(OTHERS)}", None, None, None, mean)
+    return [table]
+
+
+def run(options):
+    return tables(options, okl.Device("CUDA"), 2**24)
+
+
+def run_openmp(options):
+    return tables(options, okl.Device("OpenMP"), 2**20)
+
+
+def run_tuning(options):
+    """The tuner's choice of min_blocks, beside a sweep that does not use the tuner."""
+    import cupy
+
+    device, choices = okl.Device("CUDA"), [0, 1, 2, 3, 4, 5, 6, 8, 10, 12]
+    table = Table(
+        f"Tuning min_blocks of {AX[1]} on {device.name}",
+        ["points an edge", "tuner's choice", "sweep's best", "time to the best", "speed-up on the default"],
+    )
+    for points in (8, 10, 12):
+        path, props = setup(options.libparanumal, AX, points)
+        kernels = {choice: device.buildKernel(path, AX[1], {**props, "min_blocks": choice}) for choice in choices}
+        arguments = arguments_for(kernels[0], cupy, points, 2**24, 1)
+        tuned = okl.tune(
+            path, AX[1], arguments, {"min_blocks": choices[1:]}, props, device=device, resume=False, quiet=True
+        )
+        times = race({choice: partial(kernel, *arguments) for choice, kernel in kernels.items()})
+        chosen, best = tuned.best.config.get("min_blocks", 0), min(times, key=times.get)
+        table.add(points, chosen, best, times[chosen] / times[best], times[0] / times[chosen])
+    return [table]

@@ -1,0 +1,99 @@
+import gc
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from tests.toolchains import ROOT
+
+ADD = ROOT / "examples/add.okl"
+
+
+def test_malloc(device):
+    values = np.arange(12.0).reshape(3, 4)
+    memory = device.malloc(values.T)
+    assert (len(memory), memory.dtype, memory.nbytes) == (12, np.float64, 96)
+    np.testing.assert_array_equal(memory.to_ndarray(), values.T.ravel())
+    np.testing.assert_array_equal(device.malloc(memory[2:5]).to_ndarray(), [8, 1, 5])
+    assert device.malloc([1, 2], np.int16).to_ndarray().tobytes() == b"\1\0\2\0"
+    assert device.malloc(0, np.float32).to_ndarray().size == 0
+    assert (device.malloc(5).nbytes, device.malloc(5).dtype) == (5, None)
+
+
+@pytest.mark.parametrize("arguments", [(-1, "f"), (2.5, "f"), (4, object), (4, "nonsense"), (2**60, "d"), ("text",)])
+def test_malloc_refuses(device, arguments):
+    with pytest.raises(okl.DeviceError):
+        device.malloc(*arguments)
+
+
+def test_slices_are_views_that_kernels_take(device):
+    whole = device.malloc(np.arange(30, dtype=np.float32))
+    device.buildKernel(ADD, "addVectors")(5, whole[1:], whole[7:][3:], whole[-9:-4])
+    expected = np.arange(30.0)
+    expected[21:26] = expected[1:6] + expected[10:15]
+    np.testing.assert_array_equal(whole.to_ndarray(), expected)
+    with pytest.raises(okl.DeviceError, match="step of 1"):
+        whole[::2]
+
+
+def test_copies_with_offsets(device, serial):
+    memory, other, host = device.malloc(np.zeros(8, "i")), device.malloc(np.arange(8, dtype="i")), np.full(6, -1, "i")
+    memory.copy_from(np.arange(10, 20, dtype="i"), 2, offset=1, source_offset=3)
+    memory.copy_from(other, 2, offset=6, source_offset=4)
+    other[7:].copy_to(memory, target_offset=4)
+    memory.copy_from(serial.malloc(np.array([99], "i")))
+    assert memory.to_ndarray().tolist() == [99, 13, 14, 0, 7, 0, 4, 5]
+    memory.copy_to(host, 3, offset=1, target_offset=2)
+    assert host.tolist() == [-1, -1, 13, 14, 0, -1]
+    other.copy_from(other, 7, offset=1)
+    assert other.to_ndarray().tolist() == [0, 0, 1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("copy", "message"),
+    [
+        (lambda m: m.copy_from(np.ones(9, "i")), "9 elements at the offset 0 do not fit in memory of 8"),
+        (lambda m: m.copy_from(np.ones(2, "i"), 3), "do not fit in an array of 2"),
+        (lambda m: m.copy_from(np.ones(2, "i"), offset=-1), "do not fit"),
+        (lambda m: m.copy_from(np.ones(8, "f")), "between int32 and float32"),
+        (lambda m: m.copy_to(np.ones(7, "i")), "do not fit in an array of 7"),
+        (lambda m: m.copy_to(np.ones(16, "i")[::2]), "C-contiguous"),
+        (lambda m: (m[1:].free(), m.to_ndarray()), "freed"),
+    ],
+)
+def test_a_faulty_copy_is_refused(serial, copy, message):
+    with pytest.raises(okl.DeviceError, match=message):
+        copy(serial.malloc(np.zeros(8, "i")))
+
+
+def test_streams_and_tags(device):
+    add, a = device.buildKernel(ADD, "addVectors"), device.malloc(np.ones(2**20, np.float32))
+    default, stream = device.get_stream(), device.create_stream()
+    device.set_stream(stream)
+    try:
+        assert device.get_stream() == stream != default
+        tags = [device.tag_stream()]
+        for _ in range(2):
+            add(len(a), a, a, a)
+            tags.append(device.tag_stream())
+        assert 0 < device.time_between(tags[0], tags[1]) < device.time_between(tags[0], tags[2])
+        assert (a.to_ndarray() == 4).all()
+    finally:
+        device.set_stream(None)
+    assert device.get_stream() == default
+    with pytest.raises(okl.DeviceError, match="does not belong"):
+        device.set_stream(okl.Device("Serial").create_stream())
+
+
+def test_host_memory_is_shared_both_ways(serial):
+    array = np.zeros(4)
+    serial.wrap_memory(array)[1:].copy_from(np.ones(2))
+    assert array.tolist() == [0, 1, 1, 0]
+    memory = serial.malloc(array)
+    shared = np.from_dlpack(memory[2:])
+    shared[1] = 5
+    assert memory.to_ndarray().tolist() == [0, 1, 1, 5]
+    memory.free()
+    del memory
+    gc.collect()
+    assert shared.tolist() == [1, 5]

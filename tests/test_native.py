@@ -1,0 +1,48 @@
+"""Kernels in the backend's own language."""
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+
+BODY = "if (i < n) out[i] = FACTOR * alpha * x[i] + shift;"
+GPU = f"""extern "C" __global__ void scale(const int n, const float alpha, const long shift, const float *x, float *out) {{
+  const int i = blockIdx.x * blockDim.x + threadIdx.x; {BODY} }}"""
+CPU = f"""extern "C" void scale(const int &n, const float alpha, const long &shift, const float *x, float *out) {{
+  for (int i = 0; i < n; ++i) {BODY} }}"""
+OPENCL = f"""__kernel void scale(const int n, const float alpha, const long shift, __global const float *x,
+  __global float *out) {{ const int i = get_global_id(0); {BODY} }}"""
+SOURCES = {"CUDA": GPU, "HIP": GPU, "OpenCL": OPENCL, "Serial": CPU, "OpenMP": CPU}
+PROPS = {"okl/enabled": False, "defines": {"FACTOR": "2 // and nothing\n"}}
+
+
+def test_a_native_kernel_runs(device):
+    scale = device.buildKernelFromString(SOURCES[device.mode], "scale", PROPS)
+    x, out = np.arange(50, dtype=np.float32), device.malloc(50, np.float32)
+    scale.set_run_dims(4, [16])
+    scale(50, np.float32(1.5), np.int64(-3), x, out)
+    np.testing.assert_array_equal(out.to_ndarray(), 3 * x - 3)
+    with pytest.raises(okl.LaunchError, match="takes 5 argument"):
+        scale(50, x, out)
+    with pytest.raises(okl.LaunchError, match="argument '?#1"):
+        scale(x, np.float32(1), np.int64(0), x, out)
+
+
+def test_a_native_gpu_kernel_needs_its_dims(threaded_device):
+    scale = threaded_device.buildKernelFromString(SOURCES[threaded_device.mode], "scale", PROPS)
+    with pytest.raises(okl.LaunchError, match="set_run_dims"):
+        scale(0, np.float32(1), np.int64(0), None, None)
+
+
+def test_a_missing_native_kernel_is_a_build_error(device):
+    with pytest.raises(okl.BuildError, match="absent"):
+        device.buildKernelFromString(SOURCES[device.mode], "absent", PROPS)
+
+
+def test_a_header_of_a_native_kernel_is_read_again(serial, tmp_path):
+    (tmp_path / "k.cpp").write_text('#include "value.h"\nextern "C" void k(int *out) { *out = VALUE; }')
+    out = np.zeros(1, np.int32)
+    for value in (1, 2):
+        (tmp_path / "value.h").write_text(f"#define VALUE {value}\n")
+        serial.buildKernel(tmp_path / "k.cpp", "k", {"okl": {"enabled": False}})(out)
+        assert out[0] == value
