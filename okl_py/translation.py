@@ -55,14 +55,18 @@ class Translation:
         self.plans: list[LaunchPlan] = [plan for kernel in self._kernels for plan in kernel.plans]
         self.includes: list[str] = [path for path, data in inputs.items() if data is not None]
 
-    def launcher(self, language: str = "python") -> str:
-        """The host code that derives grid and block from the loop bounds."""
-        if language != "python":
-            raise TranslationError(f"launchers are written in 'python', not {language!r}")
-        from okl_py.backends.python_launcher import python_launchers
-
+    def launcher(self, language: str = "c++") -> str:
+        """The host code that derives grid and block from the loop bounds, in `c++` or in `python`."""
+        if language not in ("c++", "python"):
+            raise TranslationError(f"launchers are written in 'c++' or 'python', not {language!r}")
         with room_to_compile():
-            return python_launchers(self._kernels)[0]
+            if language == "python":
+                from okl_py.backends.python_launcher import python_launchers
+
+                return python_launchers(self._kernels)[0]
+            from okl_py.backends.cpp_launcher.printer import cpp_launchers
+
+            return cpp_launchers(self._kernels, self._printer)
 
     def _unqualified(self) -> str:
         """The source without its size qualifiers, to show what they are worth."""

@@ -56,7 +56,7 @@ class Printer(ExpressionPrinter):
         return "\n\n".join([*(["\n".join(head)] if head else []), *self._definitions]) + "\n"
 
     def text_so_far(self) -> str:
-        return "\n".join(self._definitions)
+        return "\n\n".join(self._definitions)
 
     def require(self, definition: str) -> None:
         self._definitions[definition] = None

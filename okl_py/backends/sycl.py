@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from typing import TYPE_CHECKING, ClassVar
 
 from okl_py.backends import reserved
@@ -24,26 +25,36 @@ _COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
   {T} seen = okl_atomic(target).load();
   while (!okl_atomic(target).compare_exchange_weak(seen, ({T}) (seen {op} operand))) {{}}
 }}"""
-_IN_CLUSTERS = """template <class Kernel>
+_IN_CLUSTERS = """// Each way of launching needs a kernel of its own type, which `make` gives for each type of argument.
+template <class Make>
 static void okl_in_clusters(sycl::queue &queue, sycl::handler &handler, const sycl::nd_range<3> &range,
-                            const sycl::range<3> &cluster, const Kernel &kernel) {
+                            const sycl::range<3> &cluster, const Make &make) {
 #if __has_include(<sycl/ext/oneapi/experimental/cluster_group_prop.hpp>)
   namespace extension = sycl::ext::oneapi::experimental;
   if (queue.get_device().has(sycl::aspect::ext_oneapi_cuda_cluster_group)) {
     const extension::properties properties{extension::cuda::cluster_size(cluster)};
-    return extension::nd_launch(handler, extension::launch_config(range, properties), kernel);
+    return extension::nd_launch(handler, extension::launch_config(range, properties), make(std::true_type()));
   }
 #endif
-  handler.parallel_for(range, kernel);
+  handler.parallel_for(range, make(std::false_type()));
 }"""
 _SUBMIT = """extern "C" void {symbol}(
     {parameters}) {{
-  okl_queue.submit([&](sycl::handler &okl_handler) {{{shared}
-    {start}[=](const sycl::nd_item<3> okl_item){qualifier} {{
-      {symbol}_item({arguments});
-    }});
+  okl_queue.submit([&](sycl::handler &okl_handler) {{
+{commands}
   }});
 }}"""
+_PLAIN = """okl_handler.parallel_for(okl_range, {kernel} {{
+  {call};
+}});"""
+_CLUSTERED = """#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-attributes"  // DPC++ warns of any attribute beside any property.
+okl_in_clusters(okl_queue, okl_handler, okl_range, sycl::range<3>({cluster}), [&](auto) {{
+  return {kernel} {{
+    {call};
+  }};
+}});
+#pragma clang diagnostic pop"""
 
 
 def _with_result(name: str, result: str, parameters: str, arguments: str) -> str:
@@ -114,19 +125,20 @@ class Sycl(Dialect):
 
     def _submission(self, printer: Printer, kernel: DeviceKernel, shared: list[n.Symbol]) -> str:
         names, cluster = printer.names, kernel.plan.schedule.cluster
-        start = "okl_handler.parallel_for(okl_range, "
-        if 1 < math.prod(cluster) <= _PORTABLE_CLUSTER:
+        if clustered := 1 < math.prod(cluster) <= _PORTABLE_CLUSTER:
             printer.require(_IN_CLUSTERS)
-            start = f"okl_in_clusters(okl_queue, okl_handler, okl_range, sycl::range<3>({_last_fastest(cluster)}), "
-        parameters = [printer.declarator(each.type, names[each], CONST) for each in kernel.parameters]
+        parameters = [printer.declarator(each.type, names[each]) for each in kernel.parameters]
         arguments = [*(names[each] for each in kernel.parameters), *(f"okl_shared[0].{names[each]}" for each in shared)]
+        allocation = f"sycl::local_accessor<{kernel.symbol}_shared> okl_shared(1, okl_handler);\n" * bool(shared)
+        launch = (_CLUSTERED if clustered else _PLAIN).format(
+            kernel=f"[=](const sycl::nd_item<3> okl_item) {self.qualifier(kernel.plan)}".rstrip(),
+            call=f"{kernel.symbol}_item({', '.join(['okl_item', *arguments])})",
+            cluster=_last_fastest(cluster),
+        )
         return _SUBMIT.format(
             symbol=kernel.symbol,
             parameters=",\n    ".join(["sycl::queue &okl_queue", "const sycl::nd_range<3> &okl_range", *parameters]),
-            shared=f"\n    sycl::local_accessor<{kernel.symbol}_shared> okl_shared(1, okl_handler);" * bool(shared),
-            start=start,
-            qualifier=f" {self.qualifier(kernel.plan)}".rstrip(),
-            arguments=", ".join(["okl_item", *arguments]),
+            commands=textwrap.indent(allocation + launch, "    "),
         )
 
     def barrier(self, barrier: n.Barrier) -> str:

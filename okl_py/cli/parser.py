@@ -57,7 +57,14 @@ def make_parser() -> argparse.ArgumentParser:
     add = translate.add_argument
     add("files", nargs="+", metavar="FILE", help="an .okl file, or - for standard input")
     add("-l", "--launcher", action="store_true", help="print the host code that launches the kernels instead")
+    add(
+        "--launcher-language",
+        choices=("c++", "python"),
+        type=str.lower,
+        help="the language of that host code (default: c++); implies --launcher",
+    )
     add("-o", "--output", metavar="PATH", help="write to a file, or for several inputs into a folder")
+    add("--depfile", metavar="PATH", help="also write the files that -o depends on, as rules for Make, Ninja or CMake")
     add("--line-directives", action="store_true", help="add #line, so that tools point at the .okl source")
     add("-v", "--verbose", action="store_true", help="start the output with a comment on how it was made")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from okl_py.backends.registry import dialect_for
+from okl_py.cli.depfile import make_rules
 from okl_py.cli.parser import properties
 from okl_py.diagnostics import OklError
 from okl_py.frontend import files
@@ -25,20 +26,24 @@ def translated(name: str, mode: str, props: dict[str, Any], line_directives: boo
 
 def run(options: argparse.Namespace) -> None:
     """Nothing is written until every file has been translated."""
-    props, destinations = properties(options), _destinations(options)
-    outputs, inputs = [], [name for name in options.files if name != "-"]
+    language = options.launcher_language or ("c++" if options.launcher else None)
+    props, destinations = properties(options), _destinations(options, language)
+    outputs, inputs = [], []
     for name in options.files:
         translation = translated(name, options.mode, props, options.line_directives)
-        text = translation.launcher() if options.launcher else translation.source
+        text = translation.launcher(language) if language else translation.source
         if options.verbose or (len(options.files) > 1 and not options.output):
             facts = {"file": name} | (
                 {"okl_py": __version__, "mode": options.mode, "properties": props} if options.verbose else {}
             )
-            text = f"{'#' if options.launcher else '//'} {json.dumps(facts)}\n{text}"
+            text = f"{'#' if language == 'python' else '//'} {json.dumps(facts)}\n{text}"
         outputs.append(text.encode("utf-8", "surrogateescape"))
-        inputs += translation.includes
+        inputs.append([name] * (name != "-") + translation.includes)
+    if options.depfile:
+        outputs.append(os.fsencode(make_rules(dict(zip(map(str, destinations), inputs, strict=True)))))
+        destinations.append(Path(options.depfile))
     for path in destinations:
-        if path.exists() and any(path.samefile(name) for name in inputs):
+        if path.exists() and any(path.samefile(name) for names in inputs for name in names):
             raise OklError(f"the output '{path}' is one of the inputs")
     if not destinations:
         sys.stdout.buffer.write(b"\n".join(outputs))
@@ -46,19 +51,30 @@ def run(options: argparse.Namespace) -> None:
         _write(path, data)
 
 
-def _destinations(options: argparse.Namespace) -> list[Path]:
+def _destinations(options: argparse.Namespace, language: str | None) -> list[Path]:
     if options.output in (None, "-"):
+        if options.depfile:
+            options.usage_error("--depfile needs -o, which names the target of its rule")
         return []
     output = Path(options.output)
-    if len(options.files) == 1 and not output.is_dir() and not options.output.endswith("/"):
-        return [output]
-    if not output.is_dir():
-        options.usage_error(f"-o must name a folder that exists, not '{output}'")
-    suffix = "_launcher.py" if options.launcher else f".{dialect_for(options.mode).extension}"
-    paths = [output / (("stdin" if name == "-" else Path(name).stem) + suffix) for name in options.files]
+    paths = [output]
+    if len(options.files) > 1 or output.is_dir() or options.output.endswith("/"):
+        if not output.is_dir():
+            options.usage_error(f"-o must name a folder that exists, not '{output}'")
+        suffix = _suffix(options.mode, language)
+        paths = [output / (("stdin" if name == "-" else Path(name).stem) + suffix) for name in options.files]
     if len(set(paths)) < len(paths):
         options.usage_error("two inputs have the same name, so their outputs would too")
+    if options.depfile and os.path.realpath(options.depfile) in map(os.path.realpath, paths):
+        options.usage_error("--depfile and -o name the same file")
     return paths
+
+
+def _suffix(mode: str, language: str | None) -> str:
+    dialect = dialect_for(mode)
+    if language is None:
+        return f".{dialect.extension}"
+    return "_launcher.py" if language == "python" else f"_launcher.{dialect.extension if dialect.cplusplus else 'cpp'}"
 
 
 def _write(path: Path, data: bytes) -> None:
