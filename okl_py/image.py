@@ -43,6 +43,8 @@ class Entry:
     """The positions of the arguments that its block is computed from."""
     folded: list[list[int]] | None = None
     """For a specialised variant, the position and value of each argument that is built in."""
+    probes: dict[str, Any] | None = None
+    """In the Check mode, the table of `passes/probes.py`."""
 
     @property
     def format(self) -> str:

@@ -110,4 +110,5 @@ def _entry(kernel: DeviceKernel) -> Entry:
         dynamic_shared=kernel.dynamic_shared,
         cluster=list(plan.schedule.cluster) if plan.schedule.clustered else None,
         deciders=list(specialize.deciders(kernel)),
+        probes=kernel.probes,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from okl_py.diagnostics import Span
 from okl_py.tree import nodes as n
@@ -105,6 +106,8 @@ class DeviceKernel:
     """Pointers that host code may have moved. On a target with `buffers`, an offset in bytes follows each."""
     offsets_everywhere: bool = False
     """Whether an offset follows every pointer, as this package's runtime passes them."""
+    probes: dict[str, Any] | None = None
+    """On an instrumented target, what the numbers in its probes stand for."""
 
     @property
     def keeps_restrict(self) -> bool:

@@ -27,6 +27,8 @@ def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, targe
     lowering.simd, lowering.keeps_barriers = simd, target.instrumented
     lowering.storage = PerPosition(nest, geometry.block, positions_last=simd)
     body = lowering.storage.apply(lowering.body((nest,)))
+    if target.instrumented:
+        body = walk.rewrite_body(body, lowering.position)
     for axis in reversed(axes):
         collapse = f" collapse({len(axes)})" * (len(axes) > 1)
         pragmas = [f"omp parallel for{collapse}"] * (target.concurrent_tiles and axis == axes[0])
@@ -47,6 +49,12 @@ class _Loops(Lowering):
         if isinstance(statement, n.Barrier) and not self.keeps_barriers:
             return ()
         return super().statement(statement, is_last)
+
+    def position(self, node: n.Node) -> n.Node | None:
+        """A replacement that gives probes the position that a GPU's thread would have."""
+        if isinstance(node, n.Builtin) and node.name == "thread_index":
+            return build.variable(self.storage.counters[int(node.arguments[0].value or 0)])
+        return None
 
     def inner(self, loop: n.ParallelLoop) -> n.Body:
         axis = loop.axis or 0

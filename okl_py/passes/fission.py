@@ -6,8 +6,8 @@ loops one after another gives what the barrier promises.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 from okl_py.analysis.accesses import Frame
 from okl_py.analysis.kernel import Kernel
@@ -16,9 +16,13 @@ from okl_py.plan import Capabilities, LaunchPlan
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
-from okl_py.tree.types import BOOL
+from okl_py.tree.types import BOOL, VOID
 
-Wrap = Callable[[n.Body], n.Body]
+
+class Wrap(Protocol):
+    """Puts statements inside the loops and branches around them. Positions that branch away run `missed`."""
+
+    def __call__(self, piece: n.Body, missed: n.Body = (), /) -> n.Body: ...
 
 
 class _Inseparable(Exception):
@@ -28,6 +32,15 @@ class _Inseparable(Exception):
 
 def _holds_barrier(statement: n.Stmt) -> bool:
     return any(isinstance(inner, n.Barrier) for inner in walk.statements([statement]))
+
+
+def _under(test: n.Expr, wrap: Wrap) -> Wrap:
+    return lambda piece, missed=(): wrap((n.If(test.span, test, piece, missed),), missed)
+
+
+def _roll_call(barrier: n.Barrier, present: bool) -> n.Body:
+    """Tells an instrumented target whether this position would have reached a barrier."""
+    return (n.Evaluate(barrier.span, build.builtin("roll_call", VOID, build.literal(int(present)))),)
 
 
 def _nest_after_continue(body: n.Body) -> n.Body:
@@ -46,15 +59,25 @@ def hoist_barriers(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, targe
         if not _holds_barrier(statement):
             return (statement,)
         try:
-            return (
-                n.Block(statement.span, _Fission(kernel.frame, statement).split((statement,), (), lambda body: body)),
-            )
+            return (_Fission(kernel.frame, statement, target.instrumented).run(),)
         except _Inseparable as obstacle:
+            if target.instrumented and (stepped := _in_lockstep(kernel.frame, statement)):
+                return (stepped,)
             return (_left_in_place(statement, obstacle.statement, plan, target),)
 
     (result,) = visit(nest)
     assert isinstance(result, n.ParallelLoop)
     return result
+
+
+def _in_lockstep(frame: Frame, loop: n.ParallelLoop) -> n.Stmt | None:
+    """What a GPU does with a loop that is left in place: it has only the user's barriers, wherever they are."""
+    (bare,) = walk.map_statements((loop,), lambda s: () if isinstance(s, n.Barrier) and s.reason else (s,))
+    assert isinstance(bare, n.ParallelLoop)
+    try:
+        return _Fission(frame, bare, roll_calls=True, lockstep=True).run()
+    except _Inseparable:
+        return None
 
 
 def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Capabilities) -> n.Stmt:
@@ -76,14 +99,21 @@ def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, tar
 
 
 class _Fission:
-    def __init__(self, frame: Frame, loop: n.ParallelLoop) -> None:
+    def __init__(self, frame: Frame, loop: n.ParallelLoop, roll_calls: bool, lockstep: bool = False) -> None:
+        """`roll_calls` precede the user's barriers. `lockstep` cuts even loops whose trip count may vary."""
         self._frame = frame
+        self._loop = loop
+        self._roll_calls = roll_calls
+        self._lockstep = lockstep
         self._varying = walk.declared_in([loop])
         """Variables that may differ between positions."""
         self._written = {access.cell for access in frame.within([loop]) if access.writes}
         for statement in walk.statements([loop]):
             if isinstance(statement, n.Goto):
                 raise _Inseparable(statement)
+
+    def run(self) -> n.Stmt:
+        return n.Block(self._loop.span, self.split((self._loop,), (), lambda piece, missed=(): piece))
 
     def split(self, body: n.Body, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
         """Statements for the whole block, given those of one position and the loops to `wrap` them in."""
@@ -108,6 +138,8 @@ class _Fission:
 
     def _around_barrier(self, statement: n.Stmt, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
         match statement:
+            case n.Barrier(reason="", scope="block") if self._roll_calls:
+                return (*wrap(_roll_call(statement, True), _roll_call(statement, False)), statement)
             case n.Barrier():
                 return (statement,)
             case n.Block():
@@ -118,7 +150,9 @@ class _Fission:
                 header = walk.expressions(statement)
                 if not any(a.cell in self._written for expr in header for a in self._frame.accesses(expr)):
                     inside = tuple(sorted((*axes, axis)))
-                    return self.split(statement.body, inside, lambda body: wrap((replace(statement, body=body),)))
+                    return self.split(
+                        statement.body, inside, lambda piece, missed=(): wrap((replace(statement, body=piece),), missed)
+                    )
             case n.If() if self._uniform(statement.condition):
                 return (walk.map_bodies(statement, lambda body: self.split(body, axes, wrap)),)
             case n.If():
@@ -126,6 +160,8 @@ class _Fission:
             case n.Loop() if self._uniform_loop(statement):
                 self._forbid_continue(statement.body)
                 return (replace(statement, body=self.split(statement.body, axes, wrap)),)
+            case n.Loop() if self._lockstep and not walk.jumps_out(statement.body, n.Break):
+                return self._divergent_loop(statement, axes, wrap)
         raise _Inseparable(statement)
 
     def _forbid_continue(self, body: n.Body) -> None:
@@ -140,9 +176,33 @@ class _Fission:
         taken = build.variable(flag, branch.span)
         self._varying.add(flag)
         result = [n.Declare(branch.span, flag, axes=axes), *wrap((build.assign(taken, branch.condition),))]
-        for test, body in ((taken, branch.body), (build.unary("!", taken), branch.otherwise)):
-            result += self.split(body, axes, lambda piece, test=test: wrap((n.If(branch.span, test, piece),)))  # type: ignore[misc]
+        for test, body in ((taken, branch.body), (build.unary("!", taken, branch.span), branch.otherwise)):
+            result += self.split(body, axes, _under(test, wrap))
         return (n.Block(branch.span, tuple(result)),)
+
+    def _divergent_loop(self, loop: n.Loop, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
+        """The block goes round until its last position has left the loop."""
+        self._forbid_continue(loop.body)
+        own, any_ = (n.Symbol(name, BOOL, writes=1) for name in ("looping", "any_looping"))
+        looping, any_looping = build.variable(own, loop.span), build.variable(any_)
+        inside = _under(looping, wrap)
+        result: list[n.Stmt] = [n.Declare(loop.span, own, axes=axes), n.Declare(loop.span, any_, build.ZERO)]
+        start: list[n.Stmt] = []
+        for first in loop.init:
+            if isinstance(first, n.Declare):
+                result.append(n.Declare(first.span, first.symbol, axes=axes))
+                start += assignments(build.variable(first.symbol), first.init) if first.init else ()
+            else:
+                start.append(first)
+
+        def test(condition: n.Expr | None) -> n.Body:
+            return build.assign(looping, condition or build.ONE), build.assign(any_looping, looping, "|")
+
+        result += wrap((*start, *test(loop.condition if loop.tests_first else None)))
+        step = (n.Evaluate(loop.span, loop.step),) if loop.step else ()
+        again = build.assign(any_looping, build.ZERO), *inside((*step, *test(loop.condition)))
+        result.append(n.Loop(loop.span, (), any_looping, None, (*self.split(loop.body, axes, inside), *again)))
+        return (n.Block(loop.span, tuple(result)),)
 
     def _uniform(self, node: n.Node, own: frozenset[n.Symbol] = frozenset()) -> bool:
         """Whether an expression has the same value at every position, and changes only `own` variables."""

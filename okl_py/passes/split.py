@@ -10,6 +10,7 @@ from okl_py.passes import positions, schedule
 from okl_py.passes.capture import capture
 from okl_py.passes.cpu import lower_to_loops
 from okl_py.passes.grid import Geometry, Grid
+from okl_py.passes.instrument import instrument
 from okl_py.passes.planning import describe
 from okl_py.passes.threads import lower_to_threads
 from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan
@@ -75,15 +76,18 @@ class Splitter:
     def _launch(self, nest: n.ParallelLoop, geometry: Geometry) -> n.Body:
         frame, target = self._kernel.frame, self._target
         grid = (schedule.ScheduledGrid if schedule.is_needed(geometry.plan) else Grid)(geometry, target)
+        prologue, nest, probes = (
+            instrument(self._kernel, nest, geometry.block) if target.instrumented else ((), nest, None)
+        )
         if target.threads:
             body, dynamic_shared = lower_to_threads(frame, nest, grid)
         else:
-            body, dynamic_shared = lower_to_loops(frame, nest, geometry, target, self._simd), 0
+            body, dynamic_shared = (*prologue, *lower_to_loops(frame, nest, geometry, target, self._simd)), 0
         needs_sizes = not target.threads or geometry.plan.schedule.clustered or type(grid) is not Grid
         sizes = [size.symbol for size in (*geometry.tiles, *geometry.block) if isinstance(size, n.Variable)]
         parameters, arguments, body, moved = capture(self._kernel, body, (sizes if needs_sizes else []) + grid.inputs)
         self.device_kernels.append(
-            DeviceKernel(geometry.symbol, geometry.plan, parameters, body, dynamic_shared, moved)
+            DeviceKernel(geometry.symbol, geometry.plan, parameters, body, dynamic_shared, moved, probes=probes)
         )
         return grid.on_host(lambda blocks: n.Launch(nest.span, geometry.symbol, blocks, geometry.block, arguments))
 

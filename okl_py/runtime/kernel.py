@@ -60,9 +60,10 @@ class Kernel:
         module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
         exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
         self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
-        self._fast = binder.make_binder(
-            self._slots, driver, launcher=self._launcher, runners=self._runners, run_all=self._run_all
-        )
+        if not driver.inspects_arguments:
+            self._fast = binder.make_binder(
+                self._slots, driver, launcher=self._launcher, runners=self._runners, run_all=self._run_all
+            )
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"

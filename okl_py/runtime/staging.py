@@ -24,6 +24,11 @@ def _check_overlaps(arrays: Sequence[tuple[Parameter, Array]]) -> None:
                 raise LaunchError(f"the arguments '{a.name}' and '{b.name}' are one array, which @restrict rules out")
 
 
+def _part(copy: View, array: Array) -> View:
+    """An array's own extent within the copy that it may share with a longer one."""
+    return View(copy.address, array.nbytes, None, copy.owner, array.flags.writeable)
+
+
 @contextmanager
 def staged(driver: Driver, pointers: Sequence[tuple[Parameter, View | Array]]) -> Iterator[list[View]]:
     """Give a view on the device for each array. Unless the body fails, copy back those that may have changed."""
@@ -37,7 +42,9 @@ def staged(driver: Driver, pointers: Sequence[tuple[Parameter, View | Array]]) -
                 copies[start] = View(start, array.nbytes, None, array) if shared else driver.allocate(array.nbytes)
                 if array.nbytes and not shared:
                     driver.write(copies[start].address, array)
-        yield [array if isinstance(array, View) else copies[array.ctypes.data] for _, array in pointers]
+        views = [array if isinstance(array, View) else _part(copies[array.ctypes.data], array) for _, array in pointers]
+        with driver.inspecting(views):
+            yield views
         if arrays and not driver.shares_host_memory:
             for parameter, array in arrays:
                 if parameter.writable and array.nbytes:

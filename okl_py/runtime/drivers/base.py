@@ -118,6 +118,8 @@ class Function(ABC):
 class Driver(ABC):
     mode: ClassVar[str]
     shares_host_memory: ClassVar[bool] = False
+    inspects_arguments: ClassVar[bool] = False
+    """Whether every call must go through `inspecting`, and so cannot take the fast path."""
 
     name: str
     identity: str
@@ -192,6 +194,11 @@ class Driver(ABC):
     @contextmanager
     def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
         """Order the work that is queued inside with that of the libraries that own some arrays."""
+        yield
+
+    @contextmanager
+    def inspecting(self, views: Sequence[View]) -> Iterator[None]:
+        """Surrounds the launches of one call. `views` has the extent of each pointer argument, in order."""
         yield
 
     @abstractmethod

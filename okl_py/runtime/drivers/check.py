@@ -1,0 +1,139 @@
+"""The Check mode: Serial, with each launch run under checker.cpp."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import math
+import struct
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+from okl_py.diagnostics import CheckError, LaunchError, warn
+from okl_py.image import Entry, Image
+from okl_py.options import Options
+from okl_py.runtime import cache
+from okl_py.runtime.drivers.base import Capabilities, Function, Shape, View
+from okl_py.runtime.drivers.cpu import CpuFunction, Serial, _library
+from okl_py.runtime.drivers.findings import Finding, Problem
+
+_MOST_POSITIONS = 2**21
+"""A stamp has room for no more."""
+_SPACES = ("global", "shared", "private")
+_VARIABLE = struct.Struct("lPLl")
+_LOCK = threading.RLock()
+"""A loaded kernel is attached to one checker at a time, and devices share loaded kernels."""
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("kernel", "attach")),
+        *((name, ctypes.c_char_p) for name in ("arguments", "variables", "muted")),
+        *((f"{name}_count", ctypes.c_long) for name in ("variable", "site", "iterator")),
+        *((name, ctypes.c_long) for name in ("granule", "has_warp_barriers")),
+    )
+
+
+class _Checker:
+    """An instance of checker.cpp. It keeps its memory from one launch to the next."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        library.okl_checker_new.restype = ctypes.c_void_p
+        library.okl_checker_run.restype = ctypes.c_char_p
+        self._run = library.okl_checker_run
+        self._handle = ctypes.c_void_p(library.okl_checker_new())
+        if not self._handle:
+            raise MemoryError
+        weakref.finalize(self, library.okl_checker_delete, self._handle).atexit = False
+
+    def run(self, launch: _Launch) -> list[Any]:
+        found = self._run(self._handle, ctypes.byref(launch))
+        if found is None:
+            raise LaunchError("the launch is too large to check; try smaller arrays or a smaller block")
+        return list(json.loads(found))
+
+
+class CheckedFunction(Function):
+    def __init__(self, entry: Entry, driver: Check, library: ctypes.CDLL) -> None:
+        super().__init__(entry, driver.capabilities)
+        assert entry.probes is not None
+        self._probes = entry.probes
+        self._driver = driver
+        self._pack = struct.Struct(entry.format).pack
+        self._addresses = [
+            ctypes.cast(library[name], ctypes.c_void_p) for name in (f"{entry.symbol}_packed", "okl_attach")
+        ]
+        self._muted = bytearray(len(self._probes["sites"]) + 1)
+        self.run = self._run
+
+    def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        if block not in self.accepted:
+            self.check(block)
+        probes = self._probes
+        counts = len(probes["variables"]), len(self._muted), len(probes["iterators"])
+        data = self._pack(*arguments), self._variables(), bytes(self._muted)
+        launch = _Launch(*self._addresses, *data, *counts, probes["granule"], probes["has_warp_barriers"])
+        findings = [Finding(probes, fields) for fields in self._driver.checker.run(launch)]
+        for finding in findings:
+            if finding.problem is not Problem.SAME_VALUE:
+                raise CheckError(*finding.report())
+        for finding in findings:
+            self._muted[finding.site] = True
+            warn(*finding.report())
+
+    def _variables(self) -> bytes:
+        """The table starts with the pointer parameters, in order."""
+        views, packed = iter(self._driver.views), []
+        for variable in self._probes["variables"]:
+            if variable["space"] == "global":
+                view = next(views)
+                start, size, written = view.address, view.nbytes, variable["written"] and view.writable
+            else:
+                start, size, written = 0, variable["element"] * math.prod(variable["shape"]), True
+            packed.append(_VARIABLE.pack(_SPACES.index(variable["space"]), start, size, written))
+        return b"".join(packed)
+
+
+class Check(Serial):
+    mode = "Check"
+    inspects_arguments = True
+    flags = ("-O2",)
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self.capabilities = Capabilities(max_block_threads=_MOST_POSITIONS)
+        self.views: Sequence[View] = ()
+
+    @cached_property
+    def checker(self) -> _Checker:
+        parts = ("okl_py.backends", "check.h"), ("okl_py.runtime.drivers", "checker.cpp")
+        texts = [files(package).joinpath(name).read_text(encoding="utf-8") for package, name in parts]
+        source = "\n".join(["#define OKL_CHECKER", *texts])
+        key = cache.digest(f"{self.identity} {self.toolchain(Options())} {source}")
+        if (built := cache.find(key)) is None:
+            built = cache.Built(
+                Image("checker", [], [], source, "cpp", "", "", []), self.compile(source, Options()), {}
+            )
+            cache.store(key, built)
+        return _Checker(_library(built.binary))
+
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+        library = _library(binary)
+        return [
+            CheckedFunction(entry, self, library) if entry.probes else CpuFunction(entry, self.capabilities, library)
+            for entry in entries
+        ]
+
+    @contextmanager
+    def inspecting(self, views: Sequence[View]) -> Iterator[None]:
+        with _LOCK:
+            self.views = views
+            try:
+                yield
+            finally:
+                self.views = ()

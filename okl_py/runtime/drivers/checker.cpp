@@ -1,0 +1,458 @@
+// Judges the accesses of an instrumented kernel. The driver compiles it once, after backends/check.h.
+//
+// Blocks and positions run one after another. For each granule of memory that the kernel may write, three stamps
+// stand for all of its readers, writers and atomic updaters so far: enough to tell whether an access races, but not
+// with what. So a launch that has a race is run again from a copy of its arrays, watching for the other side.
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace {
+
+typedef okl_word Stamp;
+constexpr Stamp LANES = 1 << 22;      // Several positions of one warp. `okl_everyone` has this bit too.
+constexpr Stamp AFTER_READ = 1 << 23; // Of writers: something has read a value other than the present one.
+constexpr Stamp TICK = 1 << 24;
+constexpr okl_word WARP = 32;
+
+enum Space { GLOBAL, SHARED, PRIVATE };
+enum Plane { READERS = okl_kind_read, WRITERS = okl_kind_write, UPDATERS = okl_kind_atomic, LAST_WRITER, PLANES };
+
+struct Variable { // As the driver passes it.
+  long space;
+  char *start;
+  okl_word size;
+  long written;
+};
+
+struct Launch { // As the driver passes it.
+  void (*kernel)(const void *);
+  long *(*attach)(okl_checker *);
+  const void *arguments;
+  const Variable *variables;
+  const char *muted; // For each site, whether its warning has been given.
+  long variable_count, site_count, iterator_count, granule, has_warp_barriers;
+};
+
+// The times that decide which earlier accesses to one space are ordered before the present.
+struct Horizon {
+  Stamp origin, block, barrier, warp_barrier;
+
+  static bool same_warp(const Stamp a, const Stamp b) {
+    return (a & okl_everyone) != okl_everyone && (b & okl_everyone) != okl_everyone && (a ^ b) % LANES < WARP;
+  }
+
+  bool races(const Stamp earlier, const Stamp now) const {
+    if (earlier < origin) return false;
+    if (earlier < block) return true;
+    if (earlier < barrier || !(((earlier ^ now) & okl_everyone) | (now & LANES))) return false;
+    return earlier >= warp_barrier || !same_warp(earlier, now);
+  }
+};
+
+struct Object {
+  Space space = PRIVATE;
+  int variable = 0;
+  okl_word size = 0;
+  bool writable = true;
+  Stamp *records = nullptr;         // The first plane, indexed by address.
+  okl_word first_record = 0;        // Where a @shared variable's records are in the pool.
+  Stamp declared = 0;               // A @shared variable holds nothing that was written before this.
+  unsigned char *written = nullptr; // The flags of an @exclusive variable.
+};
+
+struct Side {
+  int kind = -1;
+  long site = 0;
+  Stamp stamp = 0;
+  std::vector<long> iterators;
+};
+
+struct Finding {
+  okl_problem problem;
+  int variable;
+  long offset;
+  okl_word size;
+  Side side, other;
+  // What the other side of a race must match.
+  const Stamp *record = nullptr;
+  Plane plane = READERS;
+  Horizon horizon = {};
+};
+
+struct Access {
+  okl_word object;
+  long offset;
+  okl_word size;
+  okl_kind kind;
+  Stamp stamp;
+  long site;
+};
+
+struct Stop {};
+
+class Checker final : public okl_checker {
+public:
+  Checker() : okl_checker(), details(okl_most_objects) { clock = TICK; }
+
+  // Runs a launch, and gives what it found as JSON; or null if memory ran out.
+  const char *run(const Launch &wanted) try {
+    launch = wanted;
+    shift = __builtin_ctzl(launch.granule);
+    iterators = launch.attach(this);
+    watched.clear();
+    replaying = false;
+    lay_out();
+    copy_arrays(true);
+    const Stamp began = clock;
+    const bool finished = attempt();
+    if (std::any_of(findings.begin(), findings.end(), [](const Finding &finding) { return finding.record; })) {
+      watched.swap(findings);
+      for (Finding &finding : watched) {
+        Horizon &h = finding.horizon;
+        for (Stamp *time : {&h.origin, &h.block, &h.barrier, &h.warp_barrier, &finding.side.stamp})
+          *time += clock - began;
+      }
+      replaying = true;
+      copy_arrays(false);
+      if (!attempt() && finished) watched.push_back(findings.back());
+      watched.swap(findings);
+    }
+    report = "[";
+    for (const Finding &finding : findings) report += (report.size() > 1 ? "," : "") + json(finding);
+    return (report += "]").c_str();
+  } catch (const std::bad_alloc &) {
+    return nullptr;
+  }
+
+  void *access(okl_word number, long offset, const Stamp stamp, const long site, const okl_word shape,
+               const void *value) override {
+    const okl_word size = shape >> 32, alignment = (unsigned) shape >> 8;
+    const okl_kind kind = okl_kind(shape & 3);
+    if (!details[number].variable) { // A plain address, or rubbish.
+      const okl_word address = offset + (number << okl_offset_bits);
+      if (!(number = object_at(address))) stop(okl_stray, {0, (long) address, size, kind, stamp, site});
+      offset = address - (okl_word) objects[number].start;
+    }
+    const Object &object = details[number];
+    const Access access = {number, offset, size, kind, stamp, site};
+    if ((okl_word) offset > object.size || size > object.size - offset) stop(okl_outside, access);
+    char *const address = objects[number].start + offset;
+    if (object.space == PRIVATE) {
+      if (object.written) use_flags(object.written + offset, access, shape & 4);
+      return address;
+    }
+    if ((okl_word) address & (alignment - 1)) stop(okl_misaligned, access);
+    if (kind != okl_kind_read && !object.writable) stop(okl_read_only, access);
+    if (!object.records) return address;
+
+    Stamp *const first = object.records + ((okl_word) address >> shift);
+    Stamp *const last = object.records + (((okl_word) address + size - 1) >> shift);
+    if (object.declared && kind != okl_kind_write) {
+      long written = 0;
+      for (Stamp *record = first; record <= last; ++record) written += at(record, WRITERS) >= object.declared;
+      if (shape & 4 ? !written : written <= last - first) stop(okl_unwritten, access);
+    }
+    const Horizon &horizon = horizons[object.space];
+    for (Stamp *record = first; record <= last; ++record) {
+      if (kind == okl_kind_read) read(record, horizon, access);
+      else if (kind == okl_kind_atomic) update_atomically(record, horizon, access);
+      else write(record, horizon, access, address, value);
+      if (replaying) watch(record, access);
+    }
+    return address;
+  }
+
+  // The handle of a pointer that host code passed. It derives from one of some arguments: the nearest.
+  okl_word argument(const okl_word address, const int *candidates, const int count) override {
+    okl_word best = 0, least = -1;
+    for (int at = 0; at < count && address; ++at) {
+      const okl_word start = (okl_word) objects[candidates[at]].start, end = start + details[candidates[at]].size;
+      const okl_word distance = address < start ? start - address : address < end ? 0 : address - end + 1;
+      if (start && distance < least) best = candidates[at], least = distance;
+    }
+    return (okl_word) okl_handle(best) + (address - (okl_word) objects[best].start);
+  }
+
+  // The handle of a private variable. It gets an object when its address is first taken in a block.
+  okl_word borrow(const void *start, const okl_word size, const int variable, unsigned char *written) override {
+    okl_word &number = borrowed[(okl_word) start + (okl_word) okl_handle(variable)];
+    if (!number) {
+      if (object_count == okl_most_objects) throw std::bad_alloc();
+      number = object_count++;
+      details[number].variable = variable;
+      details[number].size = size;
+    }
+    details[number].written = written;
+    objects[number] = {(char *) start, written ? 0 : size, nullptr};
+    return (okl_word) okl_handle(number);
+  }
+
+  void declare(const int variable, const void *start) override {
+    Object &object = details[variable];
+    object.declared = clock += TICK;
+    place(variable, (char *) start, object.first_record);
+  }
+
+  // Code that we cannot see may have written all of it.
+  void escape(const okl_word number) override {
+    details[number].declared = 0;
+    if (details[number].written) std::memset(details[number].written, 1, details[number].size);
+  }
+
+  bool is_argument(const okl_word number) override { return !number || details[number].space == GLOBAL; }
+
+  void begin_block() override {
+    clock += TICK;
+    horizons[GLOBAL] = {horizons[GLOBAL].origin, clock, clock, clock};
+    horizons[SHARED] = {clock, clock, clock, clock};
+    if (object_count > okl_most_objects / 4) forget_from(launch.variable_count + 1);
+  }
+
+  void roll_call(const bool present, const long site) override {
+    if (roll[present].kind < 0) roll[present] = side(okl_kind_read, site, 0);
+  }
+
+  void barrier(const bool shared, const bool global, const bool warp) override {
+    if (roll[true].kind >= 0 && roll[false].kind >= 0) {
+      findings.push_back({okl_divergent, 0, 0, 0, roll[true], roll[false]});
+      throw Stop();
+    }
+    roll[true].kind = roll[false].kind = -1;
+    clock += TICK;
+    if (shared) (warp ? horizons[SHARED].warp_barrier : horizons[SHARED].barrier) = clock;
+    if (global) (warp ? horizons[GLOBAL].warp_barrier : horizons[GLOBAL].barrier) = clock;
+  }
+
+  __attribute__((noreturn)) void fail(const okl_problem problem, const long site, const int variable,
+                                      const long offset) override {
+    findings.push_back({problem, variable, offset, 0, side(okl_kind_read, site, 0), {}});
+    throw Stop();
+  }
+
+private:
+  Launch launch = {};
+  int shift = 0;
+  const long *iterators = nullptr;
+  std::vector<Object> details;
+  okl_word object_count = 1;
+  std::unordered_map<okl_word, okl_word> borrowed;
+  Horizon horizons[2] = {};
+  bool has_atomics = false;
+  Side roll[2];
+  // The pool serves launch after launch without being cleared, since older stamps count for nothing.
+  std::unique_ptr<Stamp, decltype(&std::free)> pool = {nullptr, &std::free};
+  okl_word plane_size = 0;
+  std::vector<char> saved, muted;
+  std::vector<Finding> findings, watched;
+  std::string report;
+
+  // Accesses
+
+  Stamp &at(Stamp *record, const Plane plane) const { return record[plane * plane_size]; }
+
+  // One stamp for two accesses: whatever races with either races with it.
+  Stamp merged(const Stamp earlier, const Stamp now, const Horizon &horizon) const {
+    if (!horizon.races(earlier, now)) return now;
+    if (earlier < horizon.block) return earlier;
+    return now | (launch.has_warp_barriers && Horizon::same_warp(earlier, now) ? LANES : okl_everyone);
+  }
+
+  void forbid(Stamp *record, const Plane plane, const Horizon &horizon, const Access &access) {
+    if (horizon.races(at(record, plane), access.stamp)) race(okl_race, record, plane, access);
+  }
+
+  void read(Stamp *record, const Horizon &horizon, const Access &access) {
+    if (has_atomics) forbid(record, UPDATERS, horizon, access);
+    if (const Stamp writers = at(record, WRITERS); horizon.races(writers, access.stamp)) {
+      // Where racing writers agree, it is enough to come after one of them.
+      const Stamp last = at(record, LAST_WRITER);
+      if (last / TICK < writers / TICK || horizon.races(last, access.stamp)) race(okl_race, record, WRITERS, access);
+    }
+    at(record, READERS) = merged(at(record, READERS), access.stamp, horizon);
+  }
+
+  void update_atomically(Stamp *record, const Horizon &horizon, const Access &access) {
+    has_atomics = true;
+    forbid(record, WRITERS, horizon, access);
+    forbid(record, READERS, horizon, access);
+    at(record, UPDATERS) = merged(at(record, UPDATERS), access.stamp, horizon);
+  }
+
+  void write(Stamp *record, const Horizon &horizon, const Access &access, const char *address, const void *value) {
+    if (has_atomics) forbid(record, UPDATERS, horizon, access);
+    Stamp &writers = at(record, WRITERS);
+    if (!horizon.races(writers, access.stamp)) {
+      forbid(record, READERS, horizon, access);
+      const bool was_read = access.kind == okl_kind_update || at(record, READERS) >= horizon.origin;
+      writers = access.stamp | (was_read ? AFTER_READ : 0);
+      return;
+    }
+    if (!value || std::memcmp(address, value, access.size)) race(okl_race, record, WRITERS, access);
+    if (writers & AFTER_READ) forbid(record, READERS, horizon, access);
+    if (!muted[(int) access.site]) race(okl_same_value, record, WRITERS, access);
+    writers = merged(writers, access.stamp, horizon) | (writers & AFTER_READ);
+    at(record, LAST_WRITER) = access.stamp;
+  }
+
+  // A struct may be copied while only part of it is written.
+  void use_flags(unsigned char *flags, const Access &access, const bool aggregate) {
+    if (access.kind == okl_kind_write) std::memset(flags, 1, access.size);
+    else if (aggregate ? !std::memchr(flags, 1, access.size) : !!std::memchr(flags, 0, access.size))
+      stop(okl_unwritten, access);
+  }
+
+  // Findings
+
+  Side side(const int kind, const long site, const Stamp stamp) const {
+    return {kind, site, stamp, std::vector<long>(iterators, iterators + launch.iterator_count)};
+  }
+
+  Finding &note(const okl_problem problem, const Access &access) {
+    const Object &object = details[access.object];
+    findings.push_back(
+        {problem, object.variable, access.offset, object.size, side(access.kind, access.site, access.stamp), {}});
+    return findings.back();
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void stop(const okl_problem problem, const Access access) {
+    note(problem, access);
+    throw Stop();
+  }
+
+  [[gnu::cold, gnu::noinline]] void race(const okl_problem problem, const Stamp *record, const Plane plane,
+                                         const Access access) {
+    Finding &finding = note(problem, access);
+    finding.record = record, finding.plane = plane, finding.horizon = horizons[details[access.object].space];
+    if (problem == okl_race) throw Stop();
+    muted[(int) access.site] = true;
+  }
+
+  // In the second run, keep the latest access that matches each race which has yet to recur.
+  [[gnu::noinline]] void watch(const Stamp *record, const Access access) {
+    const int plane = access.kind == okl_kind_update ? int(WRITERS) : int(access.kind);
+    for (okl_word at = findings.size(); at < watched.size(); ++at) {
+      Finding &finding = watched[at];
+      if (finding.record == record && finding.plane == plane && finding.horizon.races(access.stamp, finding.side.stamp))
+        finding.other = side(access.kind, access.site, access.stamp);
+    }
+  }
+
+  static std::string json(const Side &side) {
+    if (side.kind < 0) return "null";
+    std::string text = "[" + std::to_string(side.kind) + "," + std::to_string(side.site) + ",[";
+    for (const long value : side.iterators) text += (text.back() == '[' ? "" : ",") + std::to_string(value);
+    return text + "]]";
+  }
+
+  static std::string json(const Finding &finding) {
+    std::string text = "[";
+    for (const long number : {(long) finding.problem, (long) finding.variable, finding.offset, (long) finding.size})
+      text += std::to_string(number) + ",";
+    return text + json(finding.side) + "," + json(finding.other) + "]";
+  }
+
+  // Objects. Variable n is object n, and private variables get further objects as they are borrowed.
+
+  okl_word object_at(const okl_word address) const {
+    for (okl_word number = 1; number < object_count; ++number) {
+      const okl_word older = number > (okl_word) launch.variable_count ? object_count + launch.variable_count - number : number;
+      if (objects[older].start && address - (okl_word) objects[older].start < details[older].size) return older;
+    }
+    return 0;
+  }
+
+  void forget_from(const okl_word first) {
+    for (okl_word number = first; number < object_count; ++number) objects[number] = {}, details[number] = {};
+    object_count = first;
+    borrowed.clear();
+  }
+
+  void place(const int variable, char *start, const okl_word first_record) {
+    Stamp *records = (Stamp *) ((okl_word) (pool.get() + first_record) - ((okl_word) start >> shift) * sizeof(Stamp));
+    details[variable].records = records;
+    objects[variable] = {start, replaying ? 0 : details[variable].size, records};
+  }
+
+  // Arguments that overlap share their records, and those that nothing may write have none.
+  void lay_out() {
+    forget_from(1);
+    object_count = launch.variable_count + 1;
+    std::vector<int> arguments, tracked;
+    okl_word used = 0;
+    for (int number = 1; number <= launch.variable_count; ++number) {
+      const Variable &variable = launch.variables[number - 1];
+      if (variable.space == PRIVATE) continue;
+      details[number] = {Space(variable.space), number, variable.size, variable.written != 0, nullptr, used};
+      objects[number] = {variable.start, variable.start ? variable.size : 0, nullptr};
+      if (variable.space == SHARED) used += (variable.size >> shift) + 1;
+      else if (variable.size) arguments.push_back(number);
+    }
+    const auto first = [&](const int number) { return (okl_word) objects[number].start >> shift; };
+    const auto end = [&](const int number) {
+      return (((okl_word) objects[number].start + details[number].size - 1) >> shift) + 1;
+    };
+    std::sort(arguments.begin(), arguments.end(), [&](const int a, const int b) { return first(a) < first(b); });
+    for (auto from = arguments.begin(), to = from; from != arguments.end(); from = to) {
+      okl_word reach = end(*from);
+      bool written = false;
+      for (; to != arguments.end() && first(*to) < reach; ++to)
+        reach = std::max(reach, end(*to)), written |= details[*to].writable;
+      if (!written) continue;
+      for (auto each = from; each != to; ++each) details[*each].first_record = used + first(*each) - first(*from);
+      tracked.insert(tracked.end(), from, to);
+      used += reach - first(*from);
+    }
+    if (used > plane_size) {
+      pool.reset();
+      plane_size = 0;
+      pool.reset((Stamp *) std::calloc(used + 128, PLANES * sizeof(Stamp)));
+      if (!pool) throw std::bad_alloc();
+      plane_size = (used | 63) + 9; // Planes that are not a power of two apart spare the caches.
+    }
+    for (const int number : tracked) place(number, objects[number].start, details[number].first_record);
+  }
+
+  void copy_arrays(const bool save) {
+    okl_word used = 0;
+    for (int number = 1; number <= launch.variable_count; ++number) {
+      const Object &object = details[number];
+      if (object.space != GLOBAL || !object.records) continue;
+      if (!save) objects[number].quick_size = 0;
+      if (!object.writable) continue;
+      if (saved.size() < used + object.size) saved.resize(used + object.size);
+      char *const array = objects[number].start, *const copy = saved.data() + used;
+      std::memcpy(save ? copy : array, save ? array : copy, object.size);
+      used += object.size;
+    }
+  }
+
+  // Whether the kernel ran to its end.
+  bool attempt() {
+    findings.clear();
+    muted.assign(launch.muted, launch.muted + launch.site_count);
+    forget_from(launch.variable_count + 1);
+    horizons[GLOBAL].origin = clock += TICK;
+    has_atomics = false;
+    roll[true].kind = roll[false].kind = -1;
+    try {
+      launch.kernel(launch.arguments);
+    } catch (const Stop &) {
+      return false;
+    }
+    return true;
+  }
+};
+
+} // namespace
+
+extern "C" void *okl_checker_new() { return new (std::nothrow) Checker(); }
+extern "C" void okl_checker_delete(void *checker) { delete (Checker *) checker; }
+extern "C" const char *okl_checker_run(void *checker, const void *launch) {
+  return ((Checker *) checker)->run(*(const Launch *) launch);
+}

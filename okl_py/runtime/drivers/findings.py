@@ -1,0 +1,132 @@
+"""Puts what checker.cpp found into words, from the table that passes/probes.py made."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum
+from typing import Any, NamedTuple
+
+from okl_py.diagnostics import Note, Source, Span
+
+_VERBS = ("reads", "writes", "atomically updates", "updates")
+"""In the order of `okl_kind`."""
+_NEAR_NULL = 2**36
+
+
+class Problem(Enum):
+    """In the order of `okl_problem`."""
+
+    OUTSIDE = 0
+    SUBSCRIPT = 1
+    STRAY = 2
+    MISALIGNED = 3
+    READ_ONLY = 4
+    UNWRITTEN = 5
+    RACE = 6
+    SAME_VALUE = 7
+    DIVERGENT = 8
+    ZERO_DIVISOR = 9
+    OVERFLOW = 10
+
+
+class Report(NamedTuple):
+    message: str
+    span: Span
+    notes: list[Note]
+
+
+def _span(site: dict[str, Any]) -> Span:
+    """The source is not at hand if the kernel came from the cache, so each line stands in for its file."""
+    span = None
+    for file, line, column, text, token in site["trail"]:
+        source = Source(file, f"\n{text}")
+        source.renumber(0, line, file)
+        span = Span(token, source, column, span)
+    assert span is not None
+    return span
+
+
+class _Side:
+    """An access, and the iteration that made it."""
+
+    def __init__(self, probes: dict[str, Any], kind: int, sites: int, values: list[int]) -> None:
+        caller, self.number = divmod(sites, 2**32)
+        self.site = probes["sites"][self.number - 1]
+        calls = [probes["sites"][caller - 1]] if caller else []
+        slots = [slot for site in (*calls, self.site) for slot in site["iterators"]]
+        iterators = ", ".join(f"{probes['iterators'][slot]} = {values[slot]}" for slot in slots)
+        self.who = f"the iteration ({iterators})" if iterators else "the kernel"
+        self.verb = _VERBS[kind]
+        self.span = _span(self.site)
+        self.notes: list[Note] = [(f"within this call of '{call['name']}'", _span(call)) for call in calls]
+
+
+class Finding:
+    def __init__(self, probes: dict[str, Any], fields: list[Any]) -> None:
+        problem, variable, self._offset, self._size, side, other = fields
+        self.problem = Problem(problem)
+        self._variable = probes["variables"][variable - 1] if variable else {}
+        self._side = _Side(probes, *side)
+        self._other = _Side(probes, *other) if other else None
+        self.site = self._side.number
+
+    def report(self) -> Report:
+        side, other = self._side, self._other
+        notes = list(side.notes)
+        if other and self.problem is not Problem.DIVERGENT:
+            notes += [(f"{other.who} {other.verb} it here", other.span), *other.notes]
+        return Report(self._message(), side.span, notes)
+
+    def _message(self) -> str:
+        side, site, other = self._side, self._side.site, self._other
+        match self.problem:
+            case Problem.SUBSCRIPT:
+                where = f" in dimension {site['dimension']}" if site["dimension"] else ""
+                array = f"'{site['name']}'" if site["name"] else "an array"
+                extent = _elements(site["length"])
+                return f"out of bounds: {side.who} indexes {array} with {self._offset}, but it has {extent}{where}"
+            case Problem.STRAY:
+                pointer = f"'{site['name']}'" if site["name"] else "a pointer"
+                state = "is null" if abs(self._offset) < _NEAR_NULL else "points into no argument or variable"
+                return f"bad pointer: {side.who} {side.verb} through {pointer}, which {state}"
+            case Problem.DIVERGENT:
+                assert other is not None
+                return f"divergent barrier: {side.who} reaches this @barrier, but {other.who} does not"
+            case Problem.ZERO_DIVISOR:
+                return f"division by zero: {side.who} divides an integer by zero"
+            case Problem.OVERFLOW:
+                return f"overflow: {side.who} divides {self._offset} by -1"
+        access, name = f"{side.who} {side.verb} {self._element()}", self._variable["name"]
+        match self.problem:
+            case Problem.OUTSIDE:
+                return f"out of bounds: {access}, but '{name}' has {self._extent()}"
+            case Problem.MISALIGNED:
+                return f"misaligned access: {access} as a type that needs a greater alignment"
+            case Problem.READ_ONLY:
+                return f"write to const data: {access}"
+            case Problem.UNWRITTEN:
+                return f"unwritten data: {access}, which nothing has written yet"
+            case Problem.SAME_VALUE:
+                return f"race of equal values: {access}, and another iteration writes the same value there"
+        return f"race: {access}, and no barrier orders that with another iteration's access"
+
+    def _element(self) -> str:
+        name, shape, size = (self._variable[key] for key in ("name", "shape", "element"))
+        index, within = divmod(self._offset, size)
+        subscripts: list[int] = []
+        for length in reversed(shape[1:]):
+            index, subscript = divmod(index, length)
+            subscripts.insert(0, subscript)
+        text = name + "".join(f"[{each}]" for each in ([index, *subscripts] if shape or index else []))
+        return f"byte {within} of {text}" if within else text
+
+    def _extent(self) -> str:
+        rest, size = self._variable["shape"][1:], self._variable["element"]
+        rows, odd = divmod(self._size, size * math.prod(rest))
+        if odd or 0 <= self._offset < self._size:  # It is accessed as another type.
+            return f"{self._size} bytes"
+        return f"{' x '.join(map(str, (rows, *rest)))} elements" if rest else _elements(rows)
+
+
+def _elements(count: int) -> str:
+    return f"{count} element{'s' * (count != 1)}"
