@@ -165,8 +165,8 @@ def _flags(value: Any) -> tuple[str, ...]:
 
 
 def _arch(value: Any) -> str:
-    if not re.fullmatch(r"sm_\d{2,3}[af]?|gfx[0-9a-f]{3,4}", _text(value)):
-        raise ValueError("an architecture such as 'sm_90' or 'gfx90a'")
+    if not re.fullmatch(r"sm_\d{2,3}[af]?|gfx[0-9a-f]{3,4}|pocl", _text(value)):
+        raise ValueError("an architecture such as 'sm_90', 'gfx90a' or 'pocl'")
     return _text(value)
 
 

@@ -33,6 +33,8 @@ class Capabilities:
     """Whether a pointer's type must say what kind of memory it points into."""
     buffers: bool = False
     """Whether a pointer argument is a handle, so that an offset into it travels separately."""
+    open_branches: bool = True
+    """Whether code may follow the last barrier of a branch."""
     concurrent_tiles: bool = True
     instrumented: bool = False
     """Whether a target without threads wants barriers all the same, and no optimisation."""

@@ -51,7 +51,9 @@ class OpenCl(Dialect):
     }
 
     def __init__(self, arch: str | None = None) -> None:
-        super().__init__(Capabilities(grid_limits=(2**63 - 1,) * 3, address_spaces=True, buffers=True), arch)
+        limits = (2**63 - 1,) * 3
+        target = Capabilities(grid_limits=limits, address_spaces=True, buffers=True, open_branches=arch != "pocl")
+        super().__init__(target, arch)
 
     def header(self, printer: Printer) -> list[str]:
         text = printer.text_so_far()

@@ -9,6 +9,7 @@ from okl_py.diagnostics import NOWHERE
 from okl_py.passes.grid import Grid, hardware
 from okl_py.passes.lowering import Lowering
 from okl_py.passes.planning import shared_layout
+from okl_py.passes.reconverge import close_branches
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, UCHAR, Array, Pointer, Space
@@ -32,6 +33,8 @@ def lower_to_threads(frame: Frame, nest: n.ParallelLoop, grid: Grid) -> tuple[n.
         meet = n.Barrier(plan.span, "cluster", reason="peers may use this block's @shared memory")
         body = (meet, *body, meet)
     body = grid.on_device(body)
+    if not grid.target.open_branches:
+        body = close_branches(body)
     # OpenCL wants shared variables in the kernel's outermost scope, and the others do not mind.
     offsets, size = shared_layout(nest.body)
     if size <= (grid.target.static_shared_limit or size):

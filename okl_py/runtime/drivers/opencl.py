@@ -123,6 +123,7 @@ class OpenCl(Driver):
             self.context = context or cl.Context([device])
             self._queue = self.adopt_stream(queue) if queue else self.create_stream()
         self.name, self.is_gpu = device.name.strip(), bool(device.type & cl.device_type.GPU)
+        self.arch = "pocl" if "Portable Computing Language" in device.platform.name else None
         self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
         self.capabilities = Capabilities(
             device.max_work_group_size,

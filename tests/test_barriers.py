@@ -1,0 +1,117 @@
+"""A barrier stands where a hazard cannot be ruled out, and only there."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from tests import toolchains
+
+
+def source(body, parameters="@restrict int *a, @restrict int *b"):
+    """`T{...}` is an @inner loop over t, and `YX{...}` a nest of two over y and x."""
+    loops = {
+        "YX": "for (int y = 0; y < 4; ++y; @inner) for (int x = 0; x < 8; ++x; @inner)",
+        "X": "for (int x = 0; x < 8; ++x; @inner)",
+        "Y": "for (int y = 0; y < 4; ++y; @inner)",
+        "T": "for (int t = 0; t < 32; ++t; @inner)",
+    }
+    body = re.sub(r"\b(YX|X|Y|T)\{", lambda match: f"{loops[match[1]]} {{", body)
+    return f"""void put(int *p, int at) {{ p[at] = 1; }}
+    @kernel void k(const int n, {parameters}) {{ for (int g = 0; g < 2; ++g; @outer) {{
+      @shared int s[64], r[4][8]; @exclusive int e; {body} }} }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("T{ s[t] = 1; } T{ e = s[31 - t]; }", 1),
+        ("T{ e = s[31 - t]; } T{ s[t] = 1; }", 1),
+        ("T{ s[t] = 1; } T{ s[t + 1] = 1; }", 1),
+        ("T{ s[t] = 1; } T{ s[t] += 1; } T{ a[32 * g + t] = s[t]; }", 0),
+        ("T{ e = s[t]; } T{ e += s[31 - t]; }", 0),
+        ("T{ e = a[t]; } T{ b[t] = e; }", 0),
+        ("T{ a[t] = 1; } T{ b[t] = a[31 - t]; }", 1),
+        ("T{ if (t % 2) s[t / 2] = 1; } T{ e = s[t / 2]; }", 1),
+        ("T{ put(s, t); } T{ e = s[t]; }", 1),
+        ("T{ @atomic s[0] += 1; } T{ @atomic s[0] *= 2; }", 1),
+        ("YX{ r[y][x] = 1; } YX{ e = r[y][x]; }", 0),
+        ("YX{ s[8 * y + x] = 1; } YX{ e = s[8 * y + x]; }", 0),
+        ("YX{ if (x < 4) s[4 * y + x] = 1; } YX{ e = s[4 * y + x]; }", 1),
+        ("YX{ if (y == 0) s[x] = 1; } YX{ e = s[x]; }", 1),
+        ("Y{ X{ r[y][x] = 1; } X{ e = r[y][7 - x]; } }", 1),
+        ("Y{ X{ r[y][x] = 1; } X{ e = r[y][x]; } }", 0),
+        ("for (int k = 0; k < n; ++k) T{ s[t] += k; }", 0),
+        ("for (int k = 0; k < n; ++k) T{ s[t + k] += 1; }", 1),
+        ("T{ s[t] = 1; } for (int k = 0; k < n; ++k) T{ e += s[k]; }", 1),
+        ("T{ s[t] = 1; } if (n) { T{ e = s[0]; } } T{ e = s[1]; }", 2),
+        ("T{ s[t] = 1; } @barrier(); T{ e = s[0]; }", 1),
+        ("T{ s[t] = 1; } const int first = s[0]; T{ s[t] = first; }", 2),
+        ("@nobarrier T{ s[t] = 1; } T{ e = s[0]; }", 0),
+    ],
+)
+def test_the_number_of_barriers(body, expected):
+    assert okl.translate(source(body), "CUDA").source.count("__syncthreads") == expected
+
+
+def test_pointers_without_restrict_may_overlap():
+    (nest,) = okl.translate(source("T{ e = a[t]; } T{ b[t] = e; }", "const int *a, int *b"), "OpenCL").info
+    assert [barrier["reason"][:38] for barrier in nest["barriers"]] == ["'a' is read, then 'b' is written, and "]
+
+
+def test_a_barrier_for_what_precedes_a_loop_stays_outside_it():
+    text = okl.translate(source("T{ s[t] = 1; } for (int k = 0; k < n; ++k) T{ e += s[k]; }"), "CUDA").source
+    assert text.index("__syncthreads") < text.index("for (int k")
+
+
+def test_add_barriers_false_keeps_only_the_users():
+    text = source("T{ s[t] = 1; } T{ s[0] = 1; } @barrier(); T{ e = s[0]; }")
+    assert okl.translate(text, "CUDA", {"okl/add_barriers": False}).source.count("__syncthreads") == 1
+
+
+SCATTER = "YX{ for (int j = y; j < 8; j += 4) if (x + j < n) s[8 * j + x] = 8 * j + x + g; }"
+GATHER = "YX{ for (int j = y; j < 8; j += 4) if (x + j < n) a[64 * g + 8 * j + x] += s[8 * x + j]; }"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"if (g < n) {{ {SCATTER} {GATHER} }}",
+        f"if (g < n) {{ {SCATTER} @barrier(); }} {GATHER}",
+        f"if (g > n) {{ {GATHER} }} else {{ {SCATTER} {GATHER} }}",
+        f"for (int k = 0; k < n / 8; ++k) {{ {SCATTER} {GATHER} }}",
+        f"if (g > n) continue; {SCATTER} {GATHER}",
+        f"for (int k = 0; k < n; ++k) {{ {SCATTER} if (k == 1) break; {GATHER} }}",
+        f"switch (n) {{ case 11: {SCATTER} {GATHER} break; default: {GATHER} }}",
+    ],
+    ids=range(7),
+)
+def test_divergent_code_after_a_conditional_barrier(device, body):
+    a, (j, x) = np.zeros((2, 8, 8), np.int32), np.indices((8, 8))
+    device.buildKernelFromString(source(body), "k")(11, a, None)
+    np.testing.assert_array_equal(a, [np.where(x + j < 11, 8 * x + j + g, 0) for g in range(2)])
+
+
+UNDER_OCLGRIND = """
+import sys, okl_py as okl
+from tests.cases import CASES
+device = okl.Device("OpenCL")
+assert "Oclgrind" in device.name
+for case in CASES:
+    if case.name.startswith(tuple(sys.argv[2:])) and "args" in case.spec:
+        try:
+            case.run(device, **{"okl/add_barriers": sys.argv[1] == "on"})
+        except AssertionError:
+            assert sys.argv[1] == "off", case.name
+"""
+
+
+@pytest.mark.parametrize(("barriers", "prefixes"), [("on", ["shared-", "app-"]), ("off", ["shared-write-then-read"])])
+def test_oclgrind_finds_a_race_only_without_the_barriers(tmp_path, barriers, prefixes):
+    toolchains.device("OpenCL")
+    command = toolchains.program("oclgrind"), "--data-races", "--log", tmp_path / "log"
+    toolchains.run(*command, sys.executable, "-c", UNDER_OCLGRIND, barriers, *prefixes)
+    log = (tmp_path / "log").read_text()
+    assert "data race" in log if barriers == "off" else log == ""
