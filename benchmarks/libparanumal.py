@@ -28,7 +28,7 @@ OTHERS = [
     ("libs/linAlg/okl/linAlgInnerProd", "innerProd1", None, 1),
 ]
 _INDICES = ("RX RY RZ SX SY SZ TX TY TZ J JW IJW", "G00 G01 G02 G11 G12 G22 GWJ", "NX NY NZ SJ IJ IH WSJ WIJ")
-_PER_NODE = {"vgeo": 12, "ggeo": 6, "sgeo": 6, "gradq": 9}
+_PER_NODE = {"vgeo": 12, "ggeo": 6, "sgeo": 8, "gradq": 9}
 _SCALARS = {"Nblocks": 1024, "alpha": 1.0001, "beta": 0.5, "gamma": 1.4}
 
 
