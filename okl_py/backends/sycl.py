@@ -61,7 +61,9 @@ def _with_result(name: str, result: str, parameters: str, arguments: str) -> str
     """A function of the math library that gives a second result through a pointer, which SYCL wants wrapped."""
     return f"""{{T}} okl_{name}({parameters}, {result} *second) {{
   {result} value;
-  const {{T}} first = sycl::{name}({arguments}, sycl::private_ptr<{result}, sycl::access::decorated::no>(&value));
+  using sycl::access::address_space, sycl::access::decorated;
+  const auto pointer = sycl::address_space_cast<address_space::private_space, decorated::no>(&value);
+  const {{T}} first = sycl::{name}({arguments}, pointer);
   *second = value;
   return first;
 }}"""

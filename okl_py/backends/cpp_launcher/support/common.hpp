@@ -22,9 +22,9 @@ template <class... Values>
   throw error;
 }
 
-[[noreturn]] inline void okl_fail(const char *text) { okl_fail("%s", text); }
+[[noreturn, gnu::unused]] inline void okl_fail(const char *text) { okl_fail("%s", text); }
 
-inline long okl_product(const okl_size &size) { return size.x * size.y * size.z; }
+[[gnu::unused]] inline long okl_product(const okl_size &size) { return size.x * size.y * size.z; }
 
 inline void okl_check_block(const okl_size &block, const okl_size &axes, const long threads) {
   if ((double) block.x * block.y * block.z > threads) {
@@ -37,7 +37,7 @@ inline void okl_check_block(const okl_size &block, const okl_size &axes, const l
   }
 }
 
-inline void okl_check_shared(const long bytes, const long most) {
+[[gnu::unused]] inline void okl_check_shared(const long bytes, const long most) {
   if (bytes > most) okl_fail("@shared takes %ld bytes, but this device allows %ld", bytes, most);
 }
 

@@ -1,0 +1,280 @@
+"""Calls of C++ launchers. A scenario adds its calls to a program, yields while that runs, and checks the results."""
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.cases import CASES
+from tests.cpp.programs import Moved
+from tests.toolchains import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def of_cases(*prefixes):
+    """A call with too many arguments does not compile in C++, so that case has a test of its own."""
+
+    def scenario(case):
+        def run(program):
+            program.add(case.path, case.props)
+            arguments = case.arguments()
+            call = program.call(case.kernel, *arguments.values())
+            yield
+            assert bool(call.error) == bool(case.spec.get("launch_error")), call.error
+            case.verify(arguments)
+
+        return run
+
+    chosen = [case for case in CASES if "args" in case.spec and case.name.startswith(prefixes or "")]
+    return {case.name: scenario(case) for case in chosen if case.name != "launcher-surplus-argument"}
+
+
+def named(*scenarios):
+    return {scenario.__name__: scenario for scenario in scenarios}
+
+
+def vectorised_variant(program):
+    """The variant is edited to add 2000, to show which of the two kernels ran."""
+
+    def mark(source):
+        scalar, symbol, vector = source.partition("_0_vector")
+        return scalar + symbol + vector.replace("1000", "2000")
+
+    source = """@kernel void k(const int n, const int shift, const int *a, int *out) {
+      const int *from = a + shift;
+      for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) out[i] = from[i] + 1000;
+    }"""
+    program.add(source, edit=mark)
+    a = np.arange(1100, dtype=np.int32)
+    aligned, misaligned, in_place, overlapping = np.zeros(1024, np.int32), np.zeros(1024, np.int32), a.copy(), a.copy()
+    program.call("k", 1001, 4, a, aligned)
+    program.call("k", 1001, 1, a, misaligned)
+    program.call("k", 1001, 0, in_place, in_place)
+    program.call("k", 4, 4, overlapping, overlapping)
+    yield
+    assert_array_equal(aligned, [*a[4:1005] + 2000, *[0] * 23])
+    assert_array_equal(misaligned, [*a[1:1002] + 1000, *[0] * 23])
+    assert_array_equal(in_place, [*a[:1001] + 2000, *a[1001:]])
+    assert_array_equal(overlapping, [*a[4:8] + 2000, *a[4:]])  # The two ranges only touch.
+
+
+def pointer_into_an_array(program):
+    program.add(EXAMPLES / "add.okl")
+    a, out = np.arange(1000, dtype=np.float32), np.zeros(1000, np.float32)
+    program.call("addVectors", 900, Moved(a, 1), Moved(a, 2), Moved(out, 3))
+    yield
+    assert_array_equal(out, [0, 0, 0, *(a[1:901] + a[2:902]), *[0] * 97])
+
+
+def violated_bound(program):
+    source = """@kernel void k(const int width, int *out) {
+      for (int i = 0; i < 4; ++i; @tile(4, @outer, @inner)) out[i] = 7;
+      @max_inner_dims(8)
+      for (int g = 0; g < 1; ++g; @outer) for (int t = 0; t < width; ++t; @inner) out[4 + t] = t;
+    }"""
+    program.add(source)
+    kept, changed = np.full(16, -1, np.int32), np.full(16, -1, np.int32)
+    refused, accepted = program.call("k", 9, kept), program.call("k", 8, changed)
+    yield
+    expected = "k: the block of 9 x 1 x 1 exceeds the bound of 8, declared by @max_inner_dims (<string>:4:7)"
+    assert (refused.error, accepted.error) == (expected, "")
+    assert_array_equal(kept, -1)  # Not even the first nest has run.
+    assert_array_equal(changed, [7] * 4 + [*range(8)] + [-1] * 4)
+
+
+def block_beyond_the_device(program):
+    source = """@kernel void k(const int width, int *out) {
+      for (int i = 0; i < 4; ++i; @tile(4, @outer, @inner)) out[i] = 7;
+      for (int g = 0; g < 1; ++g; @outer)
+        for (int y = 0; y < width; ++y; @inner) for (int x = 0; x < width; ++x; @inner) if (x + y == 0) out[0] = 1;
+    }"""
+    program.add(source)
+    out = np.zeros(4, np.int32)
+    call = program.call("k", 50000, out)
+    yield
+    assert call.error.startswith("k: the block is 50000 x 50000 x 1, but this device allows")
+    assert_array_equal(out, 0)
+
+
+def _tiles_visited_once(program, attributes, rows, columns):
+    source = f"""@kernel void k(const int rows, const int columns, int *out) {{
+      {attributes}
+      for (int y = 0; y < rows; ++y; @outer) for (int x = 0; x < columns; ++x; @outer) {{
+        @shared int swap[2];
+        for (int t = 0; t < 2; ++t; @inner) swap[t] = 2 * (y * columns + x) + 1 - t;
+        for (int t = 0; t < 2; ++t; @inner) out[2 * (y * columns + x) + t] += swap[1 - t];
+      }}
+    }}"""
+    program.add(source)
+    out = np.ones(2 * rows * columns + 64, np.int32)
+    call = program.call("k", rows, columns, out)
+    yield
+    assert call.error == ""
+    assert_array_equal(out, [*range(1, 2 * rows * columns + 1), *[1] * 64])
+
+
+def clusters(program):
+    return _tiles_visited_once(program, "@cluster(2, 2)", 5, 7)
+
+
+def largest_cluster(program):
+    return _tiles_visited_once(program, "@cluster(4, 4)", 5, 7)
+
+
+def persistent_swizzled_grid(program):
+    return _tiles_visited_once(program, "@persistent @swizzle(4)", 101, 93)
+
+
+def persistent_swizzled_clusters(program):
+    return _tiles_visited_once(program, "@persistent @swizzle(8) @cluster(2)", 93, 101)
+
+
+def more_groups_than_a_grid_holds(program):
+    return _tiles_visited_once(program, "", 70000, 1)
+
+
+def _reversed_through_shared(program, count):
+    source = f"""@kernel void k(int *data) {{
+      for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner)) data[{count}] = 1;
+      for (int g = 0; g < 1; ++g; @outer) {{
+        @shared int kept[{count}];
+        for (int t = 0; t < 128; ++t; @inner) for (int i = t; i < {count}; i += 128) kept[i] = data[i];
+        for (int t = 0; t < 128; ++t; @inner) for (int i = t; i < {count}; i += 128) data[i] = kept[{count} - 1 - i];
+      }}
+    }}"""
+    program.add(source)
+    data = np.arange(count + 1, dtype=np.int32)
+    return program.call("k", data), data
+
+
+def shared_beyond_48_kb(program):
+    call, data = _reversed_through_shared(program, 15000)
+    yield
+    assert call.error == ""
+    assert_array_equal(data, [*range(14999, -1, -1), 1])
+
+
+def shared_beyond_the_device(program):
+    call, data = _reversed_through_shared(program, 2**24)
+    yield
+    assert call.error.startswith(f"k: @shared takes {2**26} bytes, but this device allows")
+    assert data[-1] == 2**24
+
+
+def queue_out_of_order(program):
+    unordered = {
+        "OpenCL": "clCreateCommandQueue(harness::context, harness::device, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, 0)",
+        "SYCL": "sycl::queue(sycl::cpu_selector_v)",
+    }
+    program.add(EXAMPLES / "add.okl")
+    program.statement(f"auto ordered = harness::queue; harness::queue = {unordered[program.mode]};")
+    call = program.call("addVectors", 1, None, None, None)
+    program.statement("harness::queue = ordered;")
+    yield
+    assert call.error == "addVectors: the queue must be in order, since each nest may depend on the last"
+
+
+def another_program(program):
+    """An OpenCL launcher is given its program at run time, so the two may not belong together."""
+    a, calls = np.ones(8, np.float32), []
+    for old, new in [("addVectors", "other"), ("(256,1,1)", "(128,1,1)")]:
+        program.add(EXAMPLES / "add.okl", {"vectorize": 1}, lambda text, old=old, new=new: text.replace(old, new))
+        calls.append(program.call("addVectors", 8, a, a, a))
+    yield
+    assert calls[0].error == "addVectors: cannot find _occa_addVectors_0 in the program: OpenCL error -46"
+    assert calls[1].error.startswith("addVectors: the program's _occa_addVectors_0 has another block")
+    assert_array_equal(a, 1)
+
+
+def host_and_device_share_helpers(program):
+    """The names are ones that the C library has too."""
+    source = """enum { EXTRA = 2 };
+    typedef struct { char tag; double scale; float2 pair; } tm;
+    const int y0[3] = {3, 5, 7};
+    int index(const tm t, const int i) { return min(y0[i % 3], 6) * t.tag + EXTRA; }
+    @kernel void time(const tm t, const bool twice, const int *unused, double *out) {
+      int steps[2] = {index(t, 1), index(t, 2)};
+      double *second = out + 8;
+      if (unused) return;
+      printf("%d%%\\n", steps[0]);
+      for (int i = 0; i < min(steps[1], 8); ++i; @tile(4, @outer, @inner)) {
+        second[i] = (index(t, i) + steps[i % 2]) * t.scale * (twice ? 2 : 1) + t.pair.y;
+      }
+    }"""
+    program.add(source)
+    layout = {"names": ["tag", "scale", "pair"], "formats": ["i1", "f8", "2f4"], "offsets": [0, 8, 16]}
+    out = np.zeros(16)
+    call = program.call("time", np.array([(2, 0.5, (0, 100))], layout)[0], True, None, out)
+    yield
+    assert (call.error, call.printed) == ("", "12%\n")
+    assert_array_equal(out, [0] * 8 + [[8, 12, 14][i % 3] + [12, 14][i % 2] + 100 for i in range(8)])
+
+
+def example_add(program):
+    program.add(EXAMPLES / "add.okl")
+    a, b, out = np.random.default_rng(0).random((3, 1003), np.float32)
+    program.call("addVectors", 1003, a, b, out)
+    yield
+    assert_array_equal(out, a + b)
+
+
+def example_heat(program):
+    program.add(EXAMPLES / "heat.okl")
+    u, after = np.random.default_rng(0).random((21, 45)), np.zeros((21, 45))
+    program.call("step", 19, 45, 0.1, u, after)
+    yield
+    around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+    assert_allclose(after, np.pad(0.6 * u[1:-1, 1:-1] + 0.1 * around, 1), rtol=1e-12)
+
+
+def example_histogram(program):
+    """On CUDA, the blocks of a cluster cooperate."""
+    program.add(EXAMPLES / "histogram.okl")
+    data, bins = np.random.default_rng(0).integers(0, 65536, 100_000, np.uint16), np.zeros(65536, np.int32)
+    program.call("histogram", 3, data.size, data, bins)
+    yield
+    assert_array_equal(bins, np.bincount(data, minlength=65536))
+
+
+def example_matmul(program):
+    program.add(EXAMPLES / "matmul.okl")
+    random = np.random.default_rng(0)
+    a, b, c = (random.random(shape, np.float32) for shape in [(37, 29), (29, 50), (37, 50)])
+    program.call("matmul", 37, 50, 29, a, b, c)
+    yield
+    assert_allclose(c, a @ b, rtol=1e-5)
+
+
+def example_reduction(program):
+    program.add(EXAMPLES / "reduction.okl")
+    (x, y), total = np.random.default_rng(0).random((2, 10_001)), np.zeros(1)
+    program.call("dot", 7, x.size, x, y, total)
+    yield
+    assert_allclose(total, x @ y, rtol=1e-12)
+
+
+def example_registers(program):
+    program.add(EXAMPLES / "registers.okl")
+    x, y = np.random.default_rng(0).random((2, 48, 3 * 20))
+    program.call("mix", 3, 20, 2, x, y)
+    terms = x.copy()
+    for k in [*range(48)] * 2:
+        terms[k] = 0.5 * (terms[k] + terms[(k + 1) % 48])
+    yield
+    assert_allclose(y, terms, rtol=1e-12)
+
+
+def example_tensor(program):
+    program.add(EXAMPLES / "tensor.okl")
+    random = np.random.default_rng(0)
+    d, u, v = random.random((7, 7)), random.random((5, 7, 7)), np.zeros((5, 7, 7))
+    program.call("differentiate", 5, 7, d, u, v)
+    yield
+    assert_allclose(v, d @ u + u @ d.T, rtol=1e-12)
+
+
+OF_EXAMPLES = {name: value for name, value in globals().items() if name.startswith("example_")}
+EVERYWHERE = named(violated_bound, block_beyond_the_device, host_and_device_share_helpers)
+WITH_THREADS = named(vectorised_variant, persistent_swizzled_grid, shared_beyond_48_kb)
+WITH_GRID_LIMITS = named(
+    pointer_into_an_array, clusters, largest_cluster, persistent_swizzled_clusters, more_groups_than_a_grid_holds
+)
