@@ -14,6 +14,7 @@ SUITES = {
     "schedules": "schedules.run",
     "overhead": "overhead.run",
     "translation": "translation.run",
+    "check": "check.run",
     "libparanumal": "libparanumal.run",
     "tuning": "libparanumal.run_tuning",
     "openmp": "libparanumal.run_openmp",

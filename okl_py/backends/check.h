@@ -68,6 +68,7 @@ template <class T> constexpr bool okl_is_aggregate = __is_class(T) || __is_union
 template <okl_word granule> struct okl_thread {
   okl_word stamp;
   long caller; // In a helper, the site of the kernel's call, in the upper half.
+  okl_thread() = default;
   explicit okl_thread(const long position) : stamp(okl_check->clock | (position & okl_everyone)), caller(0) {}
 };
 template <class Thread> OKL_INLINE Thread okl_calling(Thread thread, const long site) {
@@ -128,15 +129,13 @@ OKL_INLINE T *okl_atomic(const volatile void *base, T *handle, const Thread me, 
   return okl_access<okl_kind_atomic>(base, handle, me, site, nullptr);
 }
 
-// A handle means nothing after the launch, so an argument gets the address.
-template <class T> OKL_INLINE T okl_lasting(const T value, const volatile void *) { return value; }
-template <class T> OKL_INLINE T *okl_lasting(T *value, const volatile void *place) {
-  return okl_check->is_argument(okl_object_of(place)) ? okl_address(value) : value;
-}
-template <class T, class Thread>
+// `pointers` are offsets into the value. A handle means nothing after the launch, so an argument gets addresses.
+template <class T, class Thread, class... Offset>
 OKL_INLINE T okl_store(const volatile void *base, volatile T *handle, const Thread me, const long site,
-                       const typename okl_same<T>::type value) {
-  T stored = okl_lasting(value, handle);
+                       const typename okl_same<T>::type value, const Offset... pointers) {
+  T stored = value;
+  if (sizeof...(pointers) && okl_check->is_argument(okl_object_of(handle)))
+    ((*(void **) ((char *) &stored + pointers) = okl_address(*(void **) ((char *) &stored + pointers))), ...);
   *okl_access<okl_kind_write>(base, (T *) handle, me, site, &stored) = stored;
   return value;
 }

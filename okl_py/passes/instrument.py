@@ -17,7 +17,7 @@ from okl_py.passes.probes import Probes
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
-from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Space, Type
+from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
 
 _LARGEST_GRANULE = 8
 _SHARED_ALIGNMENT = 16
@@ -87,6 +87,15 @@ def _name(place: n.Expr) -> str:
     return (
         place.symbol.name if isinstance(place, n.Variable) else place.field.name if isinstance(place, n.Member) else ""
     )
+
+
+def _pointer_offsets(type: Type) -> list[int]:
+    """Where a value is sure to hold pointers."""
+    if isinstance(type, Array) and (inner := _pointer_offsets(type.element)):
+        return [start + offset for start in range(0, type.size, type.element.size) for offset in inner]
+    if isinstance(type, Record) and type.keyword == "struct":
+        return [member.offset + offset for member in type.fields for offset in _pointer_offsets(member.type)]
+    return [0] if isinstance(type, Pointer) else []
 
 
 def _granule(nest: n.ParallelLoop) -> int:
@@ -194,7 +203,8 @@ class _Rewriter:
             case n.AddressOf():
                 return build.address_of(self._through_handle(expr.operand))
             case n.Assign(op="", target=target) if _is_memory(_root(target)):
-                return _probe("store", expr.type, *self._memory(target), self.value(expr.source))
+                source = self.value(expr.source)
+                return _probe("store", expr.type, *self._memory(target), source, *_pointer_offsets(expr.type))
             case n.Assign(op=op, target=target):
                 source = self._operand(op, target, expr.source, target.span)
                 return replace(expr, target=self._access("update" if op else "write", target), source=source)

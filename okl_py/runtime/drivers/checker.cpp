@@ -47,6 +47,8 @@ struct Horizon {
     return (a & okl_everyone) != okl_everyone && (b & okl_everyone) != okl_everyone && (a ^ b) % LANES < WARP;
   }
 
+  bool is_past(const Stamp earlier) const { return earlier < barrier && (earlier >= block || earlier < origin); }
+
   bool races(const Stamp earlier, const Stamp now) const {
     if (earlier < origin) return false;
     if (earlier < block) return true;
@@ -130,8 +132,28 @@ public:
     return nullptr;
   }
 
-  void *access(okl_word number, long offset, const Stamp stamp, const long site, const okl_word shape,
+  // Most accesses are to one granule that is sound to use, and are settled here.
+  void *access(const okl_word number, const long offset, const Stamp stamp, const long site, const okl_word shape,
                const void *value) override {
+    const okl_object &object = objects[number];
+    const okl_word address = (okl_word) object.start + offset, size = shape >> 32;
+    const bool reads = (shape & 3) == okl_kind_read;
+    if (!object.readers || size != (okl_word) launch.granule || address & (size - 1) || is_intricate ||
+        (okl_word) offset >= object.quick_size || offset + size > object.quick_size || (shape & 3) > okl_kind_write)
+      return judge(number, offset, stamp, site, shape, value);
+    const Object &detail = details[number];
+    const Horizon &horizon = horizons[detail.space];
+    Stamp &readers = detail.records[address >> shift], &writers = at(&readers, WRITERS);
+    if (!horizon.is_past(writers) || (reads ? writers < detail.declared : !detail.writable || !horizon.is_past(readers)))
+      return judge(number, offset, stamp, site, shape, value);
+    if (!reads) writers = stamp | (readers >= horizon.origin ? AFTER_READ : 0);
+    else if (horizon.is_past(readers)) readers = stamp;
+    else if (readers >= horizon.block && readers != stamp) readers = stamp | okl_everyone;
+    return (void *) address;
+  }
+
+  [[gnu::noinline]] void *judge(okl_word number, long offset, const Stamp stamp, const long site, const okl_word shape,
+                                const void *value) {
     const okl_word size = shape >> 32, alignment = (unsigned) shape >> 8;
     const okl_kind kind = okl_kind(shape & 3);
     if (!details[number].variable) { // A plain address, or rubbish.
@@ -243,7 +265,7 @@ private:
   okl_word object_count = 1;
   std::unordered_map<okl_word, okl_word> borrowed;
   Horizon horizons[2] = {};
-  bool has_atomics = false;
+  bool has_atomics = false, is_intricate = false; // The second: whether there are atomics or warp barriers.
   Side roll[2];
   // The pool serves launch after launch without being cleared, since older stamps count for nothing.
   std::unique_ptr<Stamp, decltype(&std::free)> pool = {nullptr, &std::free};
@@ -278,7 +300,7 @@ private:
   }
 
   void update_atomically(Stamp *record, const Horizon &horizon, const Access &access) {
-    has_atomics = true;
+    has_atomics = is_intricate = true;
     forbid(record, WRITERS, horizon, access);
     forbid(record, READERS, horizon, access);
     at(record, UPDATERS) = merged(at(record, UPDATERS), access.stamp, horizon);
@@ -360,11 +382,12 @@ private:
   // Objects. Variable n is object n, and private variables get further objects as they are borrowed.
 
   okl_word object_at(const okl_word address) const {
-    for (okl_word number = 1; number < object_count; ++number) {
-      const okl_word older = number > (okl_word) launch.variable_count ? object_count + launch.variable_count - number : number;
-      if (objects[older].start && address - (okl_word) objects[older].start < details[older].size) return older;
-    }
-    return 0;
+    const auto holds = [&](const okl_word number) {
+      return objects[number].start && address - (okl_word) objects[number].start < details[number].size;
+    };
+    okl_word number = object_count - 1; // The newest first, since private variables take over each other's places.
+    while (number && !holds(number)) --number;
+    return number;
   }
 
   void forget_from(const okl_word first) {
@@ -439,6 +462,7 @@ private:
     forget_from(launch.variable_count + 1);
     horizons[GLOBAL].origin = clock += TICK;
     has_atomics = false;
+    is_intricate = launch.has_warp_barriers;
     roll[true].kind = roll[false].kind = -1;
     try {
       launch.kernel(launch.arguments);
