@@ -81,7 +81,9 @@ class Printer(ExpressionPrinter):
             if (file, line) != self._next_line:
                 same_file = self._next_line and self._next_line[0] == file
                 self._lines.append(f"#line {line}" if same_file else f"#line {line} {quoted(os.fsencode(file))}")
-            self._next_line = file, line + 1 + text.count("\n")
+            self._next_line = file, line
+        if self._next_line:
+            self._next_line = self._next_line[0], self._next_line[1] + 1 + text.count("\n")
         self._lines.append("  " * self._depth + text)
 
     # Declarations
