@@ -1,5 +1,5 @@
 // Gives generated calls their arrays, which come from the files 0.bin, 1.bin ... and go back to them.
-// Each mode defines CONTEXT, Memory, upload, download and moved.
+// Each mode defines Memory, upload, download and moved, and CONTEXT if its launchers have first parameters.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -29,7 +29,7 @@ cl_device_id device;
 cl_context context;
 cl_command_queue queue;
 cl_program program;
-#define CONTEXT harness::queue, harness::program,
+#define CONTEXT harness::queue, harness::program
 typedef cl_mem Memory;
 
 inline void start() {
@@ -67,7 +67,7 @@ inline void start() {}
 inline Memory moved(Memory memory, long bytes) { return memory + bytes; }
 
 #if defined(MODE_CUDA)
-#define CONTEXT cudaStreamPerThread,
+#define CONTEXT cudaStreamPerThread
 inline Memory upload(std::string &data) {
   Memory memory;
   require(!cudaMalloc(&memory, data.size() + 1), "cudaMalloc");
@@ -79,12 +79,12 @@ inline void download(Memory memory, std::string &data) {
   require(!cudaDeviceSynchronize() && !cudaMemcpy(&data[0], memory, data.size(), cudaMemcpyDeviceToHost), "download");
 }
 #elif defined(MODE_HIP)  // Only compiled and linked.
-#define CONTEXT hipStream_t(),
+#define CONTEXT hipStream_t()
 inline Memory upload(std::string &) { return nullptr; }
 inline void download(Memory, std::string &) {}
 #elif defined(MODE_SYCL)
 sycl::queue queue(sycl::cpu_selector_v, sycl::property::queue::in_order());
-#define CONTEXT harness::queue,
+#define CONTEXT harness::queue
 inline Memory upload(std::string &data) {
   Memory memory = sycl::aligned_alloc_device<char>(256, data.size() + 1, queue);
   queue.memcpy(memory, &data[0], data.size()).wait_and_throw();
@@ -93,7 +93,6 @@ inline Memory upload(std::string &data) {
 
 inline void download(Memory memory, std::string &data) { queue.memcpy(&data[0], memory, data.size()).wait_and_throw(); }
 #else
-#define CONTEXT
 inline Memory upload(std::string &data) {
   return (Memory) std::memcpy(aligned_alloc(256, data.size() / 256 * 256 + 256), &data[0], data.size());
 }

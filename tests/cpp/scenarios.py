@@ -209,6 +209,33 @@ def host_and_device_share_helpers(program):
     assert_array_equal(out, [0] * 8 + [[8, 12, 14][i % 3] + [12, 14][i % 2] + 100 for i in range(8)])
 
 
+def unusual_host_code(program):
+    """Parameters have the names of a kernel and of a table, and one points at structs."""
+    source = """typedef struct { int a, b; } pair;
+    const int count[2] = {3, 4};
+    int second() { return count[1]; }
+    int factorial(const int x) { return x ? x * factorial(x - 1) : 1; }
+    void swap(int &a, int &b) { const int old = a; a = b; b = old; }
+    @kernel void nothing() { for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner)) {} }
+    @kernel void k(int k, const int count, pair *out, int (*rows)[2]) {
+      int other = 0;
+      switch (k) {
+        case 1: ++out;
+        case 2: int local = factorial(count); other = local; break;
+        default: return;
+      }
+      swap(k, other);
+      do --k; while (k > second());
+      for (int i = 0; i < k; ++i; @tile(2, @outer, @inner)) out[i].b = rows[i][1] + other;
+    }"""
+    program.add(source)
+    out = np.zeros((6, 2), np.int32)
+    calls = [program.call("nothing"), program.call("k", 1, 3, out, np.arange(8, dtype=np.int32))]
+    yield
+    assert [call.error for call in calls] == ["", ""]
+    assert out.tolist() == [[0, b] for b in (0, 2, 4, 6, 8, 0)]
+
+
 def example_add(program):
     program.add(EXAMPLES / "add.okl")
     a, b, out = np.random.default_rng(0).random((3, 1003), np.float32)
@@ -273,7 +300,7 @@ def example_tensor(program):
 
 
 OF_EXAMPLES = {name: value for name, value in globals().items() if name.startswith("example_")}
-EVERYWHERE = named(violated_bound, block_beyond_the_device, host_and_device_share_helpers)
+EVERYWHERE = named(violated_bound, block_beyond_the_device, host_and_device_share_helpers, unusual_host_code)
 WITH_THREADS = named(vectorised_variant, persistent_swizzled_grid, shared_beyond_48_kb)
 WITH_GRID_LIMITS = named(
     pointer_into_an_array, clusters, largest_cluster, persistent_swizzled_clusters, more_groups_than_a_grid_holds

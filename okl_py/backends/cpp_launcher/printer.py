@@ -79,28 +79,38 @@ class _Printer(Printer):
         self._copies: dict[n.Function, n.Function] = {}
 
     def source(self) -> str:
-        namespace = f"okl_host_{self._kernels[0].host.name}"
-        prototypes = [self._prototype(kernel.host) for kernel in self._kernels]
-        self.require("\n".join(f"{prototype};" for prototype in prototypes))
+        hosts = [kernel.host for kernel in self._kernels]
+        namespace = f"okl_host_{hosts[0].name}"
+        signatures = [self._signature(host) for host in hosts]
+        self.require("\n".join(f"{prototype};" for prototype, _ in signatures))
         self.require(f"namespace {namespace} {{")
-        functions = [f"{namespace}::{self._host_code(kernel.host)}" for kernel in self._kernels]
+        launchers = [
+            _LAUNCHER.format(
+                prototype=prototype,
+                name=host.name,
+                driver=self._target.driver,
+                context=", ".join(name for _, name in self._target.context),
+                function=f"{namespace}::{self._host_code(host)}",
+                arguments=", ".join(["okl_driver", *arguments]),
+            )
+            for host, (prototype, arguments) in zip(hosts, signatures, strict=True)
+        ]
         self.require(f"}}  // namespace {namespace}")
-        launchers = list(map(self._launcher, (kernel.host for kernel in self._kernels), prototypes, functions))
         head = ["\n".join(self._target.header), *map(support, self._support)]
         return "\n\n".join(filter(None, [*head, self.text_so_far(), *launchers])) + "\n"
 
     def _is_buffer(self, parameter: n.Symbol) -> bool:
         return self._device.capabilities.buffers and isinstance(parameter.type, Pointer)
 
-    def _prototype(self, kernel: n.Function) -> str:
+    def _signature(self, kernel: n.Function) -> tuple[str, list[str]]:
+        """A launcher's prototype, and the arguments that it hands to the host code."""
+        parameters, arguments = [type + name for type, name in self._target.context], []
         with self.names.function():
-            own = [
-                f"cl_mem {self.names.local(each, each.name)}"
-                if self._is_buffer(each)
-                else self.declarator(each.type, self.names.local(each, each.name))
-                for each in kernel.parameters
-            ]
-        return f"const char *okl_launch_{kernel.name}({', '.join([*map(''.join, self._target.context), *own])})"
+            for parameter in kernel.parameters:
+                name, is_buffer = self.names.local(parameter, parameter.name), self._is_buffer(parameter)
+                parameters.append(f"cl_mem {name}" if is_buffer else self.declarator(parameter.type, name))
+                arguments.append(f"okl_driver.address({name})" if is_buffer else name)
+        return f"const char *okl_launch_{kernel.name}({', '.join(parameters)})", arguments
 
     def _host_code(self, kernel: n.Function) -> str:
         name = self.names.at_file_scope(kernel, kernel.name)
@@ -109,23 +119,6 @@ class _Printer(Printer):
             driver = f"okl_{self._target.driver} &okl_driver"
             self.function(f"static void {name}", [driver, *parameters], self._portable(kernel).body or ())
         return name
-
-    def _launcher(self, kernel: n.Function, prototype: str, function: str) -> str:
-        with self.names.function():
-            arguments = [
-                f"({self.declarator(each.type)}) okl_driver.address({self.names.local(each, each.name)})"
-                if self._is_buffer(each)
-                else self.names.local(each, each.name)
-                for each in kernel.parameters
-            ]
-        return _LAUNCHER.format(
-            prototype=prototype,
-            name=kernel.name,
-            driver=self._target.driver,
-            context=", ".join(name for _, name in self._target.context),
-            function=function,
-            arguments=", ".join(["okl_driver", *arguments]),
-        )
 
     def _portable(self, function: n.Function) -> n.Function:
         """Host code runs twice, so it must have no effects that we cannot see."""

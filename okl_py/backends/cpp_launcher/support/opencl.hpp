@@ -11,15 +11,21 @@ class okl_opencl {
     }
   }
 
-  void *address(cl_mem buffer) {
-    if (!buffer) return nullptr;
+  struct any_pointer {
+    size_t address;
+    template <class T>
+    operator T *() const { return (T *) address; }
+  };
+
+  any_pointer address(cl_mem buffer) {
+    if (!buffer) return {0};
     for (const range &known : ranges) {
-      if (known.buffer == buffer) return (void *) known.start;
+      if (known.buffer == buffer) return {known.start};
     }
     void *host;  // A buffer that uses the caller's memory is only as well aligned as that.
     require(clGetMemObjectInfo(buffer, CL_MEM_HOST_PTR, sizeof host, &host, nullptr));
     ranges.push_back({buffer, ((ranges.size() + 1) << range_bits) + (1UL << (range_bits - 1)) + (size_t) host % 256});
-    return (void *) ranges.back().start;
+    return {ranges.back().start};
   }
 
   cl_mem buffer(const volatile void *address) const { return find(address).buffer; }
