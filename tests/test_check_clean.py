@@ -35,7 +35,8 @@ LANGUAGE = {
         """
         @exclusive int e[2];
         INNER { int r[3] = {1, 2, t}; set(e[0], total(r, 3)); set(e[1], twice(g + 1)); }
-        INNER larger(out[I], e[1]) = e[0] + make(t).v[t % 2] + total(make(g).v, 2) + "abc"[t % 4] + total(weights, 2);""",
+        INNER e[0] += make(t).v[t % 2] + total(make(g).v, 2) + "abc"[t % 4];
+        INNER larger(out[I], e[1]) = e[0] + total(weights, 2);""",
         helpers="""
             typedef struct { int v[2]; } two;
             two make(int x) { two made = {{x, -x}}; return made; }

@@ -190,3 +190,23 @@ def test_threads_check_at_once(check, shift):
     with ThreadPoolExecutor(4) as pool:
         for size, text in enumerate(pool.map(attempt, range(100))):
             assert f"writes out[{size}]," in text
+
+
+def test_the_manuals_report_is_real(check, capsys):
+    page = (toolchains.ROOT / "docs/debugging.md").read_text(encoding="utf-8")
+    program, printed = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", page, re.DOTALL).groups()
+    exec(program, {})
+    assert capsys.readouterr().out == printed
+
+
+def test_launch_beyond_the_checkers_limits_is_refused(check):
+    source = """
+    void set(int *p) { *p = 1; }
+    @kernel void k(const int n) {
+      for (int g = 0; g < 3; ++g; @outer) { @exclusive int e; for (int t = 0; t < n; ++t; @inner) set(&e); }
+    }"""
+    kernel = check.buildKernelFromString(source, "k")
+    for size, problem in ((70_000, "too large to check"), (2**21 + 1, "this device allows 2097152")):
+        with pytest.raises(okl.LaunchError, match=problem):
+            kernel(size)
+    kernel(49_000)

@@ -24,6 +24,7 @@ from okl_py.runtime.drivers.findings import Finding, Problem
 
 _MOST_POSITIONS = 2**21
 """A stamp has room for no more."""
+_CHECKER = ("backends/check.h", "runtime/drivers/records.h", "runtime/drivers/checker.cpp")
 _SPACES = ("global", "shared", "private")
 _VARIABLE = struct.Struct("lPLl")
 _LOCK = threading.RLock()
@@ -111,8 +112,7 @@ class Check(Serial):
 
     @cached_property
     def checker(self) -> _Checker:
-        parts = ("okl_py.backends", "check.h"), ("okl_py.runtime.drivers", "checker.cpp")
-        texts = [files(package).joinpath(name).read_text(encoding="utf-8") for package, name in parts]
+        texts = [files("okl_py").joinpath(path).read_text(encoding="utf-8") for path in _CHECKER]
         source = "\n".join(["#define OKL_CHECKER", *texts])
         key = cache.digest(f"{self.identity} {self.toolchain(Options())} {source}")
         if (built := cache.find(key)) is None:

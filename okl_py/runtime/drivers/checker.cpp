@@ -1,4 +1,4 @@
-// Judges the accesses of an instrumented kernel. The driver compiles it once, after backends/check.h.
+// Judges the accesses of an instrumented kernel. The driver compiles it once, after backends/check.h and records.h.
 //
 // Blocks and positions run one after another. For each granule of memory that the kernel may write, three stamps
 // stand for all of its readers, writers and atomic updaters so far: enough to tell whether an access races, but not
@@ -8,93 +8,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <string>
 #include <unordered_map>
 #include <vector>
 
 namespace {
-
-typedef okl_word Stamp;
-constexpr Stamp LANES = 1 << 22;      // Several positions of one warp. `okl_everyone` has this bit too.
-constexpr Stamp AFTER_READ = 1 << 23; // Of writers: something has read a value other than the present one.
-constexpr Stamp TICK = 1 << 24;
-constexpr okl_word WARP = 32;
-
-enum Space { GLOBAL, SHARED, PRIVATE };
-enum Plane { READERS = okl_kind_read, WRITERS = okl_kind_write, UPDATERS = okl_kind_atomic, LAST_WRITER, PLANES };
-
-struct Variable { // As the driver passes it.
-  long space;
-  char *start;
-  okl_word size;
-  long written;
-};
-
-struct Launch { // As the driver passes it.
-  void (*kernel)(const void *);
-  long *(*attach)(okl_checker *);
-  const void *arguments;
-  const Variable *variables;
-  const char *muted; // For each site, whether its warning has been given.
-  long variable_count, site_count, iterator_count, granule, has_warp_barriers;
-};
-
-// The times that decide which earlier accesses to one space are ordered before the present.
-struct Horizon {
-  Stamp origin, block, barrier, warp_barrier;
-
-  static bool same_warp(const Stamp a, const Stamp b) {
-    return (a & okl_everyone) != okl_everyone && (b & okl_everyone) != okl_everyone && (a ^ b) % LANES < WARP;
-  }
-
-  bool is_past(const Stamp earlier) const { return earlier < barrier && (earlier >= block || earlier < origin); }
-
-  bool races(const Stamp earlier, const Stamp now) const {
-    if (earlier < origin) return false;
-    if (earlier < block) return true;
-    if (earlier < barrier || !(((earlier ^ now) & okl_everyone) | (now & LANES))) return false;
-    return earlier >= warp_barrier || !same_warp(earlier, now);
-  }
-};
-
-struct Object {
-  Space space = PRIVATE;
-  int variable = 0;
-  okl_word size = 0;
-  bool writable = true;
-  Stamp *records = nullptr;         // The first plane, indexed by address.
-  okl_word first_record = 0;        // Where a @shared variable's records are in the pool.
-  Stamp declared = 0;               // A @shared variable holds nothing that was written before this.
-  unsigned char *written = nullptr; // The flags of an @exclusive variable.
-};
-
-struct Side {
-  int kind = -1;
-  long site = 0;
-  Stamp stamp = 0;
-  std::vector<long> iterators;
-};
-
-struct Finding {
-  okl_problem problem;
-  int variable;
-  long offset;
-  okl_word size;
-  Side side, other;
-  // What the other side of a race must match.
-  const Stamp *record = nullptr;
-  Plane plane = READERS;
-  Horizon horizon = {};
-};
-
-struct Access {
-  okl_word object;
-  long offset;
-  okl_word size;
-  okl_kind kind;
-  Stamp stamp;
-  long site;
-};
 
 struct Stop {};
 
@@ -144,8 +61,8 @@ public:
     const Object &detail = details[number];
     const Horizon &horizon = horizons[detail.space];
     Stamp &readers = detail.records[address >> shift], &writers = at(&readers, WRITERS);
-    if (!horizon.is_past(writers) || (reads ? writers < detail.declared : !detail.writable || !horizon.is_past(readers)))
-      return judge(number, offset, stamp, site, shape, value);
+    const bool allowed = reads ? writers >= detail.declared : detail.writable && horizon.is_past(readers);
+    if (!allowed || !horizon.is_past(writers)) return judge(number, offset, stamp, site, shape, value);
     if (!reads) writers = stamp | (readers >= horizon.origin ? AFTER_READ : 0);
     else if (horizon.is_past(readers)) readers = stamp;
     else if (readers >= horizon.block && readers != stamp) readers = stamp | okl_everyone;
@@ -156,7 +73,7 @@ public:
                                 const void *value) {
     const okl_word size = shape >> 32, alignment = (unsigned) shape >> 8;
     const okl_kind kind = okl_kind(shape & 3);
-    if (!details[number].variable) { // A plain address, or rubbish.
+    if (!objects[number].start) { // A plain address, or rubbish.
       const okl_word address = offset + (number << okl_offset_bits);
       if (!(number = object_at(address))) stop(okl_stray, {0, (long) address, size, kind, stamp, site});
       offset = address - (okl_word) objects[number].start;
@@ -363,20 +280,6 @@ private:
       if (finding.record == record && finding.plane == plane && finding.horizon.races(access.stamp, finding.side.stamp))
         finding.other = side(access.kind, access.site, access.stamp);
     }
-  }
-
-  static std::string json(const Side &side) {
-    if (side.kind < 0) return "null";
-    std::string text = "[" + std::to_string(side.kind) + "," + std::to_string(side.site) + ",[";
-    for (const long value : side.iterators) text += (text.back() == '[' ? "" : ",") + std::to_string(value);
-    return text + "]]";
-  }
-
-  static std::string json(const Finding &finding) {
-    std::string text = "[";
-    for (const long number : {(long) finding.problem, (long) finding.variable, finding.offset, (long) finding.size})
-      text += std::to_string(number) + ",";
-    return text + json(finding.side) + "," + json(finding.other) + "]";
   }
 
   // Objects. Variable n is object n, and private variables get further objects as they are borrowed.
