@@ -59,15 +59,17 @@ def race_on_host(contenders, rounds=7, clock=time.perf_counter, pick=statistics.
     return {name: pick(samples) for name, samples in times.items()}
 
 
-def check(name, actual, expected):
+def is_close(actual, expected):
     """Integers must be equal; reals must be close in norm. NaN never passes."""
     if actual.dtype.kind != "f":
-        error, tolerance = float((actual != expected).any()), 0
-    else:
-        error = float(((actual - expected) ** 2).sum(dtype="d") / (expected**2).sum(dtype="d")) ** 0.5
-        tolerance = 1000 * np.finfo(actual.dtype).eps
-    if not error <= tolerance:
-        raise SystemExit(f"{name} gives a wrong result (error {error:.3g})")
+        return bool((actual == expected).all())
+    error = float(((actual - expected) ** 2).sum(dtype="d") / (expected**2).sum(dtype="d")) ** 0.5
+    return error <= 1000 * np.finfo(actual.dtype).eps
+
+
+def check(name, actual, expected):
+    if not is_close(actual, expected):
+        raise SystemExit(f"{name} gives a wrong result")
 
 
 def check_all(contenders, output, expected, reset=None):

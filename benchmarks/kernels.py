@@ -41,14 +41,14 @@ def run(options):
 
 def specialization(device):
     table = Table("examples/tensor.okl on 2^24 nodes, in microseconds", ["n", "generic", "specialised", "speed-up"])
-    for n in (6, 8, 10, 12):
-        D, u = random((n, n)), random((2**24 // n**2, n, n))
+    for n in (4, 6, 8, 10):
+        D, u = random((n, n), "f"), random((2**24 // n**3, n, n, n), "f")
         v = cupy.empty_like(u)
         kernels = {
             s: device.buildKernel(EXAMPLES / "tensor.okl", "differentiate", {"specialize": s}) for s in (False, True)
         }
         racers = {s: partial(kernel, len(u), n, D, u, v) for s, kernel in kernels.items()}
-        check_all(racers, v, D @ u + u @ D.T)
+        check_all(racers, v, sum((u.swapaxes(axis, 3) @ D.T).swapaxes(axis, 3) for axis in (1, 2, 3)))
         times = race(racers)
         table.add(n, times[False] * 1e6, times[True] * 1e6, times[False] / times[True])
     return table

@@ -3,12 +3,13 @@
 import statistics
 import warnings
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
 import okl_py as okl
 from benchmarks import occa
-from benchmarks.harness import Table, check_all, race, race_on_host
+from benchmarks.harness import Table, check, is_close, race, race_on_host
 
 # A kernel's file, its name, the data header of its solver, and its number of fields.
 AX = ("solvers/elliptic/okl/ellipticAxHex3D", "ellipticAxHex3D", "ellipticBoundary3D", 1)
@@ -72,47 +73,45 @@ def arguments_for(kernel, xp, points, nodes, fields):
     return found
 
 
-def compare(options, device, entry, points, nodes):
-    """Seconds for ours and for OCCA's, with their results checked against each other."""
-    on_gpu, name = device.mode == "CUDA", entry[1]
-    path, props = setup(options.libparanumal, entry, points)
+def contenders(options, device, path, name, props, arguments):
     kernel = device.buildKernel(path, name, props)
-    arguments = arguments_for(
-        kernel, __import__("cupy") if on_gpu else np, points, nodes * (8 if entry[2] is None else 1), entry[3]
-    )
-    if on_gpu:
+    if device.mode == "CUDA":
         baseline = device.buildKernel(path, name, {**props, "optimize": False})
-        racers = {
-            "okl_py": partial(kernel, *arguments),
-            "OCCA": occa.on_gpu(options.occa, path, name, props, baseline, arguments),
-        }
+        theirs = occa.on_gpu(options.occa, path, name, props, baseline, arguments)
     else:
-        values = [device.wrap_memory(a) if isinstance(a, np.ndarray) else a for a in arguments]
-        racers = {
-            "okl_py": partial(kernel, *values),
-            "OCCA": occa.on_cpu(options.occa, path, name, props, device, arguments),
-        }
-    output, before = arguments[-1], arguments[-1].copy()
+        theirs = occa.on_cpu(options.occa, path, name, props, device, arguments)
+        arguments = [device.wrap_memory(a) if isinstance(a, np.ndarray) else a for a in arguments]
+    return {"okl_py": partial(kernel, *arguments), "OCCA": theirs}
+
+
+def compare(options, device, entry, points, nodes):
+    """Seconds for ours and for OCCA's, and whether OCCA's result is that of the loops as plain C. Ours must be."""
+    xp, (_, name, header, fields) = import_module("cupy" if device.mode == "CUDA" else "numpy"), entry
+    path, props = setup(options.libparanumal, entry, points)
+    serial = okl.Device("Serial").buildKernel(path, name, {**props, "optimize": False})
+    arguments = arguments_for(serial, xp, points, nodes if header else 8 * nodes, fields)
+    reference = [np.array(a.get() if hasattr(a, "get") else a) if hasattr(a, "shape") else a for a in arguments]
+    serial(*reference)
+    racers = contenders(options, device, path, name, props, arguments)
+    output, before, expected = arguments[-1], arguments[-1].copy(), xp.asarray(reference[-1])
+    racers["okl_py"]()
+    check(name, output, expected)
+    output[...] = before
     racers["OCCA"]()
-    check_all(racers, output, output.copy(), partial(output.__setitem__, ..., before))
-    return race(racers) if on_gpu else race_on_host(racers, rounds=15, pick=min)
+    agrees = is_close(output, expected)
+    return (race(racers) if device.mode == "CUDA" else race_on_host(racers, rounds=21, pick=min)), agrees
 
 
 def tables(options, device, nodes):
     warnings.simplefilter("ignore", okl.OklWarning)
     title = f"libParanumal on {device.mode}, {device.name}, in microseconds"
-    table = Table(title, ["kernel", "points an edge", "okl_py", "OCCA", "speed-up"])
+    table = Table(title, ["kernel", "points an edge", "okl_py", "OCCA", "OCCA's result", "speed-up"])
     for entry, points in [*((AX, points) for points in (6, 8, 10, 12)), *((entry, 6) for entry in OTHERS)]:
-        times = compare(options, device, entry, points, nodes if entry is AX else nodes // 2)
-        table.add(
-            entry[1],
-            points if entry[2] else None,
-            times["okl_py"] * 1e6,
-            times["OCCA"] * 1e6,
-            times["OCCA"] / times["okl_py"],
-        )
+        times, agrees = compare(options, device, entry, points, nodes if entry is AX else nodes // 4)
+        ours, theirs = times["okl_py"] * 1e6, times["OCCA"] * 1e6
+        table.add(entry[1], points if entry[2] else None, ours, theirs, "right" if agrees else "wrong", theirs / ours)
     mean = statistics.geometric_mean(row[-1] for row in table.rows[-len(OTHERS) :])
-    table.add(f"geometric mean of the last {len(OTHERS)}", None, None, None, mean)
+    table.add(f"geometric mean of the last {len(OTHERS)}", None, None, None, None, mean)
     return [table]
 
 

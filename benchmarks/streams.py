@@ -66,7 +66,8 @@ def contenders(device, library, dtype, name, a, b, out):
         )
         for label, optimize in (("okl_py", True), ("baseline", False))
     }
-    elementwise = cupy.ElementwiseKernel(", ".join(["T s", "T a", "T b"][: reads + 1]), "U out", body, f"cupy_{name}")
+    inputs = ", ".join(f"{dtype} {parameter}" for parameter in "sab"[: reads + 1])
+    elementwise = cupy.ElementwiseKernel(inputs, f"{out.dtype} out", body, f"cupy_{name}")
     found["CuPy"] = partial(elementwise, *(a.dtype.type(SCALAR), a, b)[: reads + 1], out)
     if name != "heavy":
         pointers = [ctypes.c_void_p(array.data.ptr) for array in (a, b, out)]

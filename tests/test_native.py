@@ -6,7 +6,7 @@ import pytest
 import okl_py as okl
 
 BODY = "if (i < n) out[i] = FACTOR * alpha * x[i] + shift;"
-GPU = f"""extern "C" __global__ void scale(const int n, const float alpha, const long shift, const float *x, float *out) {{
+GPU = f"""extern "C" __global__ void scale(int n, float alpha, long shift, const float *x, float *out) {{
   const int i = blockIdx.x * blockDim.x + threadIdx.x; {BODY} }}"""
 CPU = f"""extern "C" void scale(const int &n, const float alpha, const long &shift, const float *x, float *out) {{
   for (int i = 0; i < n; ++i) {BODY} }}"""
@@ -24,7 +24,7 @@ def test_a_native_kernel_runs(device):
     np.testing.assert_array_equal(out.to_ndarray(), 3 * x - 3)
     with pytest.raises(okl.LaunchError, match="takes 5 argument"):
         scale(50, x, out)
-    with pytest.raises(okl.LaunchError, match="argument '?#1"):
+    with pytest.raises(okl.LaunchError, match=r"argument '?#1"):
         scale(x, np.float32(1), np.int64(0), x, out)
 
 

@@ -108,7 +108,10 @@ def test_cases_pass_under_each_schedule(case, threaded_device, props):
 
 RANKS = """@kernel void k(const int x, int *ranks, int *sizes) {
   @cluster(X, 2) for (int b = 0; b < 4; ++b; @outer) for (int a = 0; a < x; ++a; @outer)
-    for (int t = 0; t < 1; ++t; @inner) { ranks[b * x + a] = okl_cluster_rank(); sizes[b * x + a] = okl_cluster_size(); }
+    for (int t = 0; t < 1; ++t; @inner) {
+      ranks[b * x + a] = okl_cluster_rank();
+      sizes[b * x + a] = okl_cluster_size();
+    }
 }"""
 
 

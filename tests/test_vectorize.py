@@ -1,6 +1,7 @@
 """The vectorised variant gives exactly what the scalar kernel gives, and touches nothing else."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -30,10 +31,12 @@ BODIES = {
 }
 DTYPES = {"char": "b", "short": "h", "int": "i", "long": "l", "float": "f", "double": "d"}
 ROOM = 704
+FORCED = {"vectorize": 16}
 
 
 def source(body, x="float", y="float"):
-    return f"int twice(int v) {{ return 2 * v; }}\n@kernel void k(const int n, const int k, const {x} *x, {y} *y) {{ {body} }}"
+    return f"""int twice(int v) {{ return 2 * v; }}
+    @kernel void k(const int n, const int k, const {x} *x, {y} *y) {{ {body} }}"""
 
 
 def symbols(kernel, *arguments):
@@ -44,7 +47,7 @@ def symbols(kernel, *arguments):
 def test_the_same_results_as_without_optimisation(threaded_device, name):
     body, x_type, y_type = BODIES[name]
     kernels = [
-        threaded_device.buildKernelFromString(source(body, x_type, y_type), "k", {"optimize": on})
+        threaded_device.buildKernelFromString(source(body, x_type, y_type), "k", {"optimize": on, **FORCED})
         for on in (True, False)
     ]
     first = [np.random.default_rng(0).integers(0, 20, 2 * ROOM).astype(DTYPES[type]) for type in (x_type, y_type)]
@@ -78,9 +81,28 @@ def test_the_same_results_as_without_optimisation(threaded_device, name):
     assert used == {"_occa_k_0", "_occa_k_0_vector"}
 
 
+def test_only_a_large_launch_is_vectorised_by_default(threaded_device):
+    kernel = threaded_device.buildKernelFromString(source(BODIES["branch"][0]), "k")
+    x, y = threaded_device.malloc(np.arange(20_001, dtype="f")), threaded_device.malloc(np.ones(20_002, "f"))
+    assert [symbols(kernel, n, 2, x, y) for n in (1000, 20_001)] == [["_occa_k_0"], ["_occa_k_0_vector"]]
+    kernel(20_001, 2, x, y)
+    np.testing.assert_array_equal(y.to_ndarray(), [*range(2, 20_003), 1])
+
+
+SANITIZED = """
+import sys, pytest
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", "CUDA and not sanitizer", sys.argv[1]]))
+"""
+
+
+def test_compute_sanitizer_is_clean(cuda):
+    sanitizer = toolchains.program("compute-sanitizer"), "--error-exitcode=1", "--padding=32"
+    assert " passed" in toolchains.run(*sanitizer, sys.executable, "-c", SANITIZED, __file__).stdout
+
+
 def test_a_partial_overlap_runs_the_scalar_kernel(threaded_device):
     kernel, x = (
-        threaded_device.buildKernelFromString(source(BODIES["branch"][0]), "k"),
+        threaded_device.buildKernelFromString(source(BODIES["branch"][0]), "k", FORCED),
         threaded_device.malloc(256, "f"),
     )
     assert [symbols(kernel, 100, 0, x, x[shift:]) for shift in (4, 96, 100)] == [["_occa_k_0"]] * 2 + [
@@ -90,14 +112,17 @@ def test_a_partial_overlap_runs_the_scalar_kernel(threaded_device):
 
 @pytest.mark.parametrize("body", ["y[i] = k ? x[i] : 1;", "y[i] = x ? x[i] : 1;", "y[i] = i >= n ? x[i] : 1;"])
 def test_a_pointer_that_is_not_used_may_be_null(threaded_device, body):
-    kernel, y = threaded_device.buildKernelFromString(source(f"{TILED} {body}"), "k"), threaded_device.malloc(99, "f")
+    kernel, y = (
+        threaded_device.buildKernelFromString(source(f"{TILED} {body}"), "k", FORCED),
+        threaded_device.malloc(99, "f"),
+    )
     assert symbols(kernel, 99, 0, 0, y) == ["_occa_k_0_vector"]
     kernel(99, 0, None, y)
     assert (y.to_ndarray() == 1).all()
 
 
 def test_neighbours_stay_scalar_beside_a_wide_store(threaded_device):
-    kernel = threaded_device.buildKernel(toolchains.ROOT / "benchmarks/kernels.okl", "stencil")
+    kernel = threaded_device.buildKernel(toolchains.ROOT / "benchmarks/kernels.okl", "stencil", FORCED)
     u, out = threaded_device.malloc(np.arange(999.0) ** 2), threaded_device.malloc(np.zeros(999))
     assert symbols(kernel, 999, u, out) == ["_occa_stencil_0_vector"]
     kernel(999, u, out)

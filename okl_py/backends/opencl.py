@@ -21,7 +21,7 @@ _EXTENSIONS = {
     "cl_khr_fp64": re.compile(r"\bdouble|(?<![\w.])(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?(?![\w.])"),
     "cl_khr_int64_base_atomics": re.compile(r"\batom_"),
 }
-_COMPARE_AND_SWAP = """void {name}(volatile {space} {T} *target, const {U} operand) {{
+_COMPARE_AND_SWAP = """void {name}(volatile {space} {T} *target, const {U} operand) {{{shortcut}
   volatile {space} {W} *const word = (volatile {space} {W} *) target;
   {W} seen = {atomic}_add(word, 0), expected;
   do {{
@@ -30,6 +30,13 @@ _COMPARE_AND_SWAP = """void {name}(volatile {space} {T} *target, const {U} opera
     seen = {atomic}_cmpxchg(word, expected, as_{W}(updated));
   }} while (seen != expected);
 }}"""
+
+# Under contention, compare-and-swap is a thousand times slower than the instruction.
+_NVIDIA_ADD = """
+#ifdef __NV_CL_C_VERSION
+  __asm__ volatile("red.global.add.f{bits} [%0], %1;" :: "l"(target), "{register}"(({T}) {sign}operand) : "memory");
+  return;
+#endif"""
 
 
 class OpenCl(Dialect):
@@ -107,7 +114,9 @@ class OpenCl(Dialect):
             value = operand if atomic.operand.type is type else f"({type}) {printer.unary_operand(atomic.operand)}"
             return f"{prefix}_{OPERATIONS[op]}({address}, {value})"
         name = f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        shortcut = _NVIDIA_ADD.format(bits=8 * type.size, register=str(type)[0], T=type, sign=op.strip("+"))
         text = _COMPARE_AND_SWAP.format(
+            shortcut=shortcut if type.is_float and op in "+-" and space is Space.GLOBAL else "",
             name=name, space=self.spaces[space], T=type, t=identifier(type), U=operand_type(atomic),
             W="uint" if type.size == 4 else "ulong", atomic=prefix, op=op,
         )  # fmt: skip

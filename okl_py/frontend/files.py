@@ -24,4 +24,4 @@ def decode(data: bytes) -> str:
     """UTF-16 if it has that byte order mark, else UTF-8. Other bytes, as in Latin-1 comments, are kept."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
-    return data.decode("utf-8-sig", "surrogateescape")
+    return data.removeprefix(codecs.BOM_UTF8).decode("utf-8", "surrogateescape")

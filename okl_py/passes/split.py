@@ -47,11 +47,11 @@ class Splitter:
         tiles, block = tuple(use for _, use in sizes[:3]), tuple(use for _, use in sizes[3:])
         launch = self._launch(nest, Geometry(plan.symbol, plan, tiles, block))
         if variant:
-            setup, fewer = self._named(
-                "groups", walk.rewrite(variant.plan.tiles[0], lambda e: tiles[0] if e is plan.tiles[0] else None)
-            )
+            named = walk.replacing({plan.tiles[0]: tiles[0]})
+            setup, fewer = self._named("groups", walk.rewrite(variant.plan.tiles[0], named))
             geometry = Geometry(f"{plan.symbol}_{variant.suffix}", variant.plan, (fewer, *tiles[1:]), block)
-            launch = (n.If(nest.span, variant.condition, (*setup, *self._launch(variant.nest, geometry)), launch),)
+            wide = (*setup, *self._launch(variant.nest, geometry))
+            launch = (n.If(nest.span, walk.rewrite(variant.condition, named), wide, launch),)
 
         first_setup, first = sizes.pop(nest.axis or 0)
         others = build.all_of(*(build.binary(">", use, build.ZERO) for _, use in sizes))

@@ -21,6 +21,8 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, CONST, INT, LONG, PLAIN, Array, Field, Pointer, Record, Scalar
 
 WIDEST_ACCESS = 16
+FEWEST_BLOCKS = 128
+"""A smaller launch cannot fill a GPU, so it is better off with more threads than with wider ones."""
 HEAVY = 64
 """The cost of an iteration above which registers matter more than wide accesses."""
 _CHEAP_FUNCTIONS = ("abs", "fabs", "fmin", "fmax", "min", "max", "fma", "copysign", "floor", "ceil", "trunc")
@@ -40,16 +42,15 @@ def vectorize(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: O
         width = _width(shape, plan.block[0], wanted)
     except NotElementwise as reason:
         return None, f"no, because {reason}"
-    builder = _Builder(nest, shape, plan.block[0], width)
-    wide = builder.nest()
-    variant = Variant(
-        "vector",
-        wide,
-        replace(plan, tiles=(build.divide_up(plan.tiles[0], build.literal(width)), *plan.tiles[1:])),
-        builder.condition(),
-    )
+    builder, fewest = _Builder(nest, shape, plan.block[0], width), 1 if wanted else FEWEST_BLOCKS * width
+    worthwhile = build.ONE if wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
+    if worthwhile.value == 0:
+        return None, f"no, because it has fewer than {fewest} tiles; @vectorize(n) insists"
+    fewer = replace(plan, tiles=(build.divide_up(plan.tiles[0], build.literal(width)), *plan.tiles[1:]))
     names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
-    return (variant, f"{width} iterations a thread, with wide accesses to {names}, if aligned and apart at the launch")
+    when = "aligned and apart" + f", in a launch of {fewest} tiles or more" * (fewest > 1)
+    variant = Variant("vector", builder.nest(), fewer, build.all_of(worthwhile, builder.condition()))
+    return variant, f"{width} iterations a thread, with wide accesses to {names}, if those are {when}"
 
 
 def _width(shape: Elementwise, block: int, wanted: int) -> int:

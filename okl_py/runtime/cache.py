@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from okl_py.image import Image
-from okl_py.storage import cache_folder
+from okl_py.storage import cache_folder, cache_root
 from okl_py.version import __version__
 
 FORMAT_VERSION = 1
@@ -45,6 +45,12 @@ def compiler_identity() -> str:
         statuses = [os.stat(os.path.join(folder, name)) for name in names if not name.endswith(".pyc")]
         stamps += [(status.st_size, status.st_mtime_ns) for status in statuses]
     return f"{__version__} {digest(repr(sorted(stamps)))}"
+
+
+def prepare() -> None:
+    """Do now what every look-up needs done once, so that the first cached build is as quick as the rest."""
+    compiler_identity()
+    cache_root()
 
 
 def find(request: str) -> Built | None:

@@ -46,7 +46,7 @@ class Device:
         except TranslationError as error:
             raise DeviceError(str(error)) from None
         self._defaults = section(flat, "kernel")
-        cache.compiler_identity()
+        cache.prepare()
 
     @property
     def mode(self) -> str:
@@ -105,7 +105,7 @@ class Device:
             dtype = None if dtype is None else np.dtype(dtype)
             if isinstance(source, Integral):
                 return self._allocate(operator.index(source), dtype)
-            source = self.wrap_memory(source) if memory.is_on_device(source) else np.asarray(source, dtype)
+            source = self._borrow(source) if memory.is_on_device(source) else np.asarray(source, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise DeviceError(f"malloc takes an array, or a count and a dtype: {error}") from None
         if isinstance(source, np.ndarray) and source.ndim == 0:
@@ -121,14 +121,25 @@ class Device:
         return memory.adopt(self, self._driver, replace(view, dtype=dtype))
 
     def wrap_memory(self, array: Any) -> Memory:
-        """Another library's array on this device as `Memory`, without a copy."""
+        """Another library's array on this device as `Memory`, without a copy.
+
+        What its library has queued so far comes first. From then on it is ordered by this device's streams.
+        """
+        if isinstance(array, Memory):
+            return array
+        view = self._borrow(array)._view()
+        with self._driver.ordered_with([replace(view, leads=False)]):
+            return memory.adopt(self, self._driver, replace(view, stream=None, leads=False))
+
+    def _borrow(self, array: Any) -> Memory:
+        """An array as `Memory` for one operation, which is ordered with its own library's stream."""
         if isinstance(array, Memory):
             return array
         try:
             view = self._driver.adopt(array)
             if view is None and self._driver.shares_host_memory and (found := memory.host_array(array)) is not None:
-                if not found.flags.c_contiguous or found.dtype.hasobject:
-                    raise LaunchError("is not plain, C-contiguous data")
+                if not found.flags.c_contiguous or not found.flags.aligned or found.dtype.hasobject:
+                    raise LaunchError("is not plain, aligned, C-contiguous data")
                 view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)
         except LaunchError as error:
             raise DeviceError(f"the array {error}") from None

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from okl_py.diagnostics import LaunchError, did_you_mean
+import okl_py.backends.host  # noqa: F401 - every launcher imports it
+from okl_py.diagnostics import LaunchError, OklError, did_you_mean
 from okl_py.runtime import binder, building
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.drivers.base import Function, Run, Shape
@@ -39,7 +40,6 @@ class Kernel:
         self.name = request.name
         self._request = request
         self._slots: list[Slot] = []
-        self._fast: Callable[[tuple[Any, ...]], bool] = lambda arguments: False
         self._load()
 
     def _load(self) -> None:
@@ -61,21 +61,23 @@ class Kernel:
         exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
         self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
         if not driver.inspects_arguments:
-            self._fast = binder.make_binder(
-                self._slots, driver, launcher=self._launcher, runners=self._runners, run_all=self._run_all
-            )
+            parts = {"launcher": self._launcher, "runners": self._runners, "run_all": self._run_all}
+            call = binder.make_binder(self._slots, driver, **parts, general=self.__call__, failure=self._failure)
+            # Python finds __call__ on the class, and going through a method would cost a tenth of a launch.
+            self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(call), "__module__": __name__})
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
 
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         try:
-            if named or not self._fast(arguments):
-                self._call(self._bind(arguments, named))
-        except LaunchError as error:
-            raise error.within(f"kernel '{self.name}'") from None
-        except RecursionError:
-            raise LaunchError(f"kernel '{self.name}': its host code recurses too deeply") from None
+            self._call(self._bind(arguments, named))
+        except (LaunchError, RecursionError) as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: LaunchError | RecursionError) -> OklError:
+        cause = error if isinstance(error, LaunchError) else LaunchError("its host code recurses too deeply")
+        return cause.within(f"kernel '{self.name}'")
 
     @property
     def dtypes(self) -> dict[str, np.dtype[Any] | None]:

@@ -118,7 +118,7 @@ class Memory:
     def copy_from(self, source: Any, count: int | None = None, *, offset: int = 0, source_offset: int = 0) -> None:
         """Copy in `count` elements, or all that `source` has past `source_offset`. It is an array or `Memory`."""
         if is_on_device(source):
-            origin = self._device.wrap_memory(source)
+            origin = self._device._borrow(source)
             self._require_dtype(origin.dtype)
             origin = origin._part(source_offset, count)
             self._part(offset, self._elements(origin.nbytes))._copy(origin)
@@ -132,7 +132,7 @@ class Memory:
         """Copy out `count` elements, or all past `offset`, into an array or `Memory`."""
         part = self._part(offset, count)
         if is_on_device(target):
-            return self._device.wrap_memory(target).copy_from(part, offset=target_offset)
+            return self._device._borrow(target).copy_from(part, offset=target_offset)
         array = host_array(target)
         if array is None or not array.flags.c_contiguous or not array.flags.writeable:
             raise DeviceError("the target of a copy must be a writable, C-contiguous array")

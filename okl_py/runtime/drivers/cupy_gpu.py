@@ -6,7 +6,7 @@ import ctypes
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -28,15 +28,15 @@ _LEGACY_STREAM = 1
 class CupyDriver(Driver):
     extra: ClassVar[str]
     is_gpu = True
-    context_now: Callable[[], int]
-    """Gives `context` exactly when this thread is set up to launch on the device."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.cupy = self._import()
         self._runtime, self.array_type = self.cupy.cuda.runtime, self.cupy.ndarray
         self.device_id = choose(settings, "device_id", self._runtime.getDeviceCount())
+        self.has_siblings = self._runtime.getDeviceCount() > 1
         self._properties = properties = self._runtime.getDeviceProperties(self.device_id)
         self.name = properties["name"].decode()
+        self.warp: int = properties["warpSize"]
         self.threads_per_unit: int = properties["maxThreadsPerMultiProcessor"]
         self.capabilities = Capabilities(
             max_block_threads=properties["maxThreadsPerBlock"],
@@ -48,7 +48,6 @@ class CupyDriver(Driver):
         self._modules: dict[bytes, int] = {}
         with self.selected():
             self._runtime.free(0)  # Creates the context.
-            self.context = self.context_now()
 
     @classmethod
     def _import(cls) -> Any:
@@ -251,7 +250,6 @@ class Cuda(CupyDriver):
     extra = "cuda13"  # Or cuda12.
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.context_now = self._import().cuda.driver.ctxGetCurrent
         super().__init__(settings)
         self.arch = f"sm_{self._properties['major']}{self._properties['minor']}"
         self.identity = f"{self.arch} NVRTC {nvrtc.version()}"
@@ -282,7 +280,6 @@ class Hip(CupyDriver):
     extra = "rocm"
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.context_now = self._import().cuda.runtime.getDevice
         super().__init__(settings)
         self._target = self._properties["gcnArchName"].decode()
         self.arch = self._target.partition(":")[0]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from okl_py.diagnostics import LaunchError
 from okl_py.image import Entry
 from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.tree.types import round_up
 
 if TYPE_CHECKING:
     from okl_py.runtime.drivers.cupy_gpu import CupyDriver
@@ -51,15 +52,12 @@ class GpuFunction(Function):
             self._api.funcSetAttribute(handle, _NON_PORTABLE_CLUSTER, 1)
 
         # Everything that a launch needs is a local of this closure, since its cost is measured in nanoseconds.
-        launch, failure, accepted = self._api.launchKernel, self._api.CUDADriverError, self.accepted
+        launch, failures, accepted = self._api.launchKernel, (self._api.CUDADriverError, OverflowError), self.accepted
         pack_into, shared = struct.Struct(entry.format).pack_into, entry.dynamic_shared
-        context_now, context, library_stream = (driver.context_now, driver.context, driver.cupy.cuda.get_current_stream)
+        library_stream, device_id = driver.cupy.cuda.get_current_stream, driver.device_id
         spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-            if context_now() != context:
-                with driver.selected():
-                    return run(grid, block, arguments)
             if block not in accepted:
                 self.check(block)
             try:
@@ -67,14 +65,27 @@ class GpuFunction(Function):
             except IndexError:
                 slot = self._new_slot()
             pack_into(slot[0], 0, *arguments)
-            (gx, gy, gz), (bx, by, bz) = grid, block
+            gx, gy, gz = grid
+            bx, by, bz = block
+            stream = (driver.stream or library_stream(device_id)).ptr
             try:
-                launch(handle, gx, gy, gz, bx, by, bz, shared, (driver.stream or library_stream()).ptr, slot[1], 0)
-            except (failure, OverflowError) as error:
-                raise LaunchError(f"the driver refused a grid of {grid} and a block of {block}: {error}") from None
-            return spare.append(slot)
+                launch(handle, gx, gy, gz, bx, by, bz, shared, stream, slot[1], 0)
+            except failures:  # As when this thread is new to the GPU, and has no context yet.
+                with driver.selected():
+                    try:
+                        launch(handle, gx, gy, gz, bx, by, bz, shared, stream, slot[1], 0)
+                    except failures as error:
+                        raise LaunchError(f"the driver refused the grid {grid} of blocks {block}: {error}") from None
+            spare.append(slot)
 
-        self.run = run
+        def run_on_own_device(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+            if current_device() == device_id:
+                return run(grid, block, arguments)
+            with driver.selected():
+                return run(grid, block, arguments)
+
+        current_device = driver.cupy.cuda.runtime.getDevice
+        self.run = run_on_own_device if driver.has_siblings else run
 
     def _new_slot(self) -> tuple[Any, int, Any]:
         """A buffer for the arguments, and the address of a table that points at each."""
@@ -127,5 +138,5 @@ class GpuFunction(Function):
             "registers": self._attribute(_REGISTERS),
             "local_bytes": self._attribute(_LOCAL_BYTES),
             "max_threads": most,
-            "occupancy": round(blocks * threads / self._driver.threads_per_unit, 3),
+            "occupancy": round(blocks * round_up(threads, self._driver.warp) / self._driver.threads_per_unit, 3),
         }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import struct
 import threading
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ def _import() -> Any:
         import pyopencl.array
     except ImportError:
         raise missing("the OpenCL mode needs PyOpenCL", "opencl") from None
+    warnings.filterwarnings("ignore", category=pyopencl.CompilerWarning, module=__name__)  # NVIDIA's always chatters.
     return pyopencl
 
 
@@ -210,6 +212,8 @@ class OpenCl(Driver):
         return buffer.get_sub_region(offset, buffer.size - offset)
 
     def allocate(self, nbytes: int) -> View:
+        if nbytes > self.device.global_mem_size:  # Some drivers would not say so until the first use.
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes: {self.name} has {self.device.global_mem_size:,}")
         try:
             address, owner = self._address(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1)))
         except (self.cl.Error, TypeError) as error:
