@@ -7,6 +7,7 @@ to the general path, which is the only place where errors about arguments are wo
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import CodeType
@@ -17,6 +18,7 @@ from okl_py.runtime.arguments import Slot, integer_range
 from okl_py.runtime.drivers.base import Driver
 from okl_py.runtime.memory import Memory
 
+_SMALL = 2**30 - 1
 _INTEGER = """
         if type(a{i}) is not int or not {least} <= a{i} <= {most}:
             a{i} = value{i}(a{i})"""
@@ -31,13 +33,12 @@ _POINTER = """
         else:
             a{i} = address{i}(a{i})"""
 _LIBRARY_ARRAY = """
-        elif type(a{i}) is array_type and a{i}.dtype is dtype{i} and a{i}._c_contiguous and default_stream{same_device}:
-            a{i} = a{i}.data.ptr"""
+        elif (address := seen{i}(id(a{i}))) and driver.stream is None:
+            a{i} = address"""
 _FUNCTION = """
 def call(*arguments, **named):
     try:
-        ({names}) = arguments
-        default_stream = driver.stream is None{checks}
+        ({names}) = arguments{checks}
         if named:
             raise ValueError
     except (ValueError, LaunchError):
@@ -58,24 +59,45 @@ def call(*arguments, **named):
 def _check(at: int, slot: Slot, driver: Driver) -> str:
     dtype = slot.dtype
     if slot.parameter.is_pointer:
-        same_device = f" and a{at}.data.device_id == {driver.device_id}" * driver.has_siblings
-        library_array = _LIBRARY_ARRAY.format(i=at, same_device=same_device) * bool(driver.array_type)
-        return _POINTER.format(i=at, library_array=library_array)
+        return _POINTER.format(i=at, library_array=_LIBRARY_ARRAY.format(i=at) * bool(driver.array_type))
     assert dtype is not None
     if dtype.names or dtype.kind == "f":
         return (_STRUCT if dtype.names else _REAL).format(i=at)
-    least, most = integer_range(dtype)
-    return _INTEGER.format(i=at, least=least, most=most)
+    least, most = integer_range(dtype)  # Python compares small integers fastest; larger ones take the long way.
+    return _INTEGER.format(i=at, least=max(least, -_SMALL), most=min(most, _SMALL))
 
 
-def _address(slot: Slot, driver: Driver, value: object) -> int:
-    """The rarer pointers that need no more than an address: null, and memory of another dtype that fits."""
-    if value is None:
-        return 0
-    plain = type(value) is Memory and value._allocation.plain_on is driver and value._dtype in slot.accepted
-    if isinstance(value, Memory) and plain and value._address % slot.parameter.alignment == 0:
-        return value._address
-    raise ValueError
+class _Addresses:
+    """Finds the address of the arguments for one pointer parameter that are not `Memory` of its very dtype."""
+
+    def __init__(self, slot: Slot, driver: Driver) -> None:
+        self._slot, self._driver = slot, driver
+        self.seen: dict[int, int] = {}
+        """By id, the library's arrays that have passed and are still alive. What was checked cannot change."""
+        self._watchers: dict[int, weakref.ref[Any]] = {}
+
+    def find(self, value: Any) -> int:
+        slot, driver = self._slot, self._driver
+        if value is None:
+            return 0
+        if type(value) is Memory and value._allocation.plain_on is driver:
+            address, dtype = value._address, value._dtype
+        elif type(value) is driver.array_type and driver.stream is None and value.flags.c_contiguous:
+            if value.data.device_id != driver.device_id:
+                raise ValueError
+            address, dtype = value.data.ptr, value.dtype
+        else:
+            raise ValueError
+        if dtype not in slot.accepted or address % slot.parameter.alignment:
+            raise ValueError
+        if type(value) is not Memory:
+            self.seen[id(value)] = address
+            self._watchers[id(value)] = weakref.ref(value, partial(self._forget, id(value)))
+        return address
+
+    def _forget(self, key: int, _: object) -> None:
+        self.seen.pop(key, None)
+        self._watchers.pop(key, None)
 
 
 @lru_cache(maxsize=1024)
@@ -87,10 +109,12 @@ def make_binder(slots: Sequence[Slot], driver: Driver, **context: Any) -> Callab
     """`context` holds `launcher`, `runners`, `run_all`, `general` and `failure`."""
     checks = "".join(_check(at, slot, driver) for at, slot in enumerate(slots))
     names = "".join(f"a{at}, " for at in range(len(slots)))
-    context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "array_type": driver.array_type}
+    context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver}
     for at, slot in enumerate(slots):
         # An array of plain numbers is aligned for them. For any other dtype the address must be looked at.
         dtype = slot.dtype if slot.dtype is not None and slot.dtype.isbuiltin else object()
-        context |= {f"value{at}": slot.value, f"dtype{at}": dtype, f"address{at}": partial(_address, slot, driver)}
+        addresses = _Addresses(slot, driver)
+        context |= {f"value{at}": slot.value, f"dtype{at}": dtype}
+        context |= {f"address{at}": addresses.find, f"seen{at}": addresses.seen.get}
     exec(compiled(_FUNCTION.format(names=names, checks=checks), "<okl binder>"), context)
     return context["call"]  # type: ignore[no-any-return]

@@ -40,6 +40,7 @@ class Kernel:
         self.name = request.name
         self._request = request
         self._slots: list[Slot] = []
+        self._has_fast_path = False
         self._load()
 
     def _load(self) -> None:
@@ -60,16 +61,23 @@ class Kernel:
         module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
         exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
         self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
-        if not driver.inspects_arguments:
-            parts = {"launcher": self._launcher, "runners": self._runners, "run_all": self._run_all}
-            call = binder.make_binder(self._slots, driver, **parts, general=self.__call__, failure=self._failure)
-            # Python finds __call__ on the class, and going through a method would cost a tenth of a launch.
-            self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(call), "__module__": __name__})
+        self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
 
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
+        if not self._has_fast_path:
+            return self._general(*arguments, **named)
+        parts = {"launcher": self._launcher, "runners": self._runners, "run_all": self._run_all}
+        call = binder.make_binder(
+            self._slots, self._request.driver, **parts, general=self._general, failure=self._failure
+        )
+        # Later calls go straight there. Python looks for __call__ on the class, not on the instance.
+        self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(call), "__module__": __name__})
+        return call(*arguments, **named)
+
+    def _general(self, /, *arguments: Any, **named: Any) -> None:
         try:
             self._call(self._bind(arguments, named))
         except (LaunchError, RecursionError) as error:

@@ -130,8 +130,6 @@ class Driver(ABC):
     device_id = 0
     array_type: type | None = None
     """The library's own array, if a launch has a fast path for it."""
-    has_siblings = False
-    """Whether such an array may be on another device."""
     stream: Any = None
     """The one that `set_stream` chose, or None for the default."""
 

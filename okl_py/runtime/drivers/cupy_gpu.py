@@ -33,7 +33,7 @@ class CupyDriver(Driver):
         self.cupy = self._import()
         self._runtime, self.array_type = self.cupy.cuda.runtime, self.cupy.ndarray
         self.device_id = choose(settings, "device_id", self._runtime.getDeviceCount())
-        self.has_siblings = self._runtime.getDeviceCount() > 1
+        self.has_siblings: bool = self._runtime.getDeviceCount() > 1
         self._properties = properties = self._runtime.getDeviceProperties(self.device_id)
         self.name = properties["name"].decode()
         self.warp: int = properties["warpSize"]

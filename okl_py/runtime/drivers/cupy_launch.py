@@ -6,7 +6,7 @@ import ctypes
 import math
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from okl_py.diagnostics import LaunchError
@@ -53,27 +53,31 @@ class GpuFunction(Function):
 
         # Everything that a launch needs is a local of this closure, since its cost is measured in nanoseconds.
         launch, failures, accepted = self._api.launchKernel, (self._api.CUDADriverError, OverflowError), self.accepted
-        pack_into, shared = struct.Struct(entry.format).pack_into, entry.dynamic_shared
+        shared, constant = entry.dynamic_shared, None
         library_stream, device_id = driver.cupy.cuda.get_current_stream, driver.device_id
         spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-            if block not in accepted:
-                self.check(block)
+            nonlocal constant
+            if block is not constant:  # A launcher passes the very same tuple for a constant block.
+                if block not in accepted:
+                    self.check(block)
+                constant = block
             try:
                 slot = spare.pop()
             except IndexError:
                 slot = self._new_slot()
-            pack_into(slot[0], 0, *arguments)
+            pack, table, _ = slot
+            pack(*arguments)
             gx, gy, gz = grid
             bx, by, bz = block
             stream = (driver.stream or library_stream(device_id)).ptr
             try:
-                launch(handle, gx, gy, gz, bx, by, bz, shared, stream, slot[1], 0)
+                launch(handle, gx, gy, gz, bx, by, bz, shared, stream, table, 0)
             except failures:  # As when this thread is new to the GPU, and has no context yet.
                 with driver.selected():
                     try:
-                        launch(handle, gx, gy, gz, bx, by, bz, shared, stream, slot[1], 0)
+                        launch(handle, gx, gy, gz, bx, by, bz, shared, stream, table, 0)
                     except failures as error:
                         raise LaunchError(f"the driver refused the grid {grid} of blocks {block}: {error}") from None
             spare.append(slot)
@@ -88,12 +92,12 @@ class GpuFunction(Function):
         self.run = run_on_own_device if driver.has_siblings else run
 
     def _new_slot(self) -> tuple[Any, int, Any]:
-        """A buffer for the arguments, and the address of a table that points at each."""
+        """What packs the arguments into a new buffer, the address of a table that points at each, and that table."""
         buffer = ctypes.create_string_buffer(self.entry.offsets[-1])
         table = (ctypes.c_void_p * len(self.entry.offsets))(
             *(ctypes.addressof(buffer) + at for at in self.entry.offsets)
         )
-        return buffer, ctypes.addressof(table), table
+        return partial(struct.Struct(self.entry.format).pack_into, buffer, 0), ctypes.addressof(table), table
 
     def _attribute(self, number: int) -> int:
         with self._driver.selected():
