@@ -8,15 +8,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from okl_py.diagnostics import TranslationError
+
 INCLUDE_DEPTH = 200
 MACRO_DEPTH = 1_000
 EXPANDED_TOKENS = 2_000_000
-"""Tokens that macros and includes may produce in one translation."""
+"""Tokens that one file may hold, and that macros and includes may produce in one translation."""
 FILE_BYTES = 32 * 2**20
 NESTING = 4_000
 """Symbols open at once in the parser. A level of brackets or statements takes one to six."""
 EXPRESSION_DEPTH = 20_000
 """The height of an expression's tree: a sum of n terms is n high."""
+TYPE_DEPTH = 100
+"""Pointers, arrays and structs within one another."""
+CALL_DEPTH = 200
 OBJECT_BYTES = 2**31 - 1
 INITIALISED_ELEMENTS = 1_000_000
 
@@ -43,6 +48,8 @@ def room_to_compile() -> Iterator[None]:
         _users += 1
     try:
         yield
+    except RecursionError:
+        raise TranslationError("the source's definitions depend on one another too deeply") from None
     finally:
         with _lock:
             _users -= 1

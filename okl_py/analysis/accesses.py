@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from okl_py import limits
+from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, innermost
@@ -108,6 +110,7 @@ class Frame:
         self.function = function
         self.body = body
         self.caller = caller
+        self.depth: int = caller.depth + 1 if caller else 0
         self.result = Cell("result", Space.PRIVATE)
         self.callees: dict[n.Call, Frame] = {}
         self._cells: dict[n.Symbol, Cell] = {}
@@ -265,6 +268,8 @@ class Frame:
         recursive = callee is not None
         callee = callee or self.memory.frames.get((function, arguments))
         if callee is None:
+            if self.depth >= limits.CALL_DEPTH:
+                raise TranslationError(f"calls nest deeper than the limit of {limits.CALL_DEPTH}", call.span)
             callee = self.memory.frames[function, arguments] = Frame(self.memory, function, function.body or (), self)
         changed, effects = self.memory.changed, len(callee._effects)
         for parameter, targets in zip(function.parameters, arguments, strict=True):

@@ -10,6 +10,7 @@ from okl_py.analysis.linear import Algebra, Linear
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.types import UINT, ULONG
 
 _MOST_ALTERNATIVES = 8
 
@@ -49,14 +50,17 @@ def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tupl
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
-    if (count := _quotient(distance, stride)) is not None:
-        return _constant(loop, count)
-    alternatives = _alternatives(algebra, distance)
-    counts = [count for form in alternatives if (count := _quotient(form, stride)) is not None]
+    exact = not _may_wrap(loop.distance)
+    own = Algebra(kernel.host, at_once=True) if any(not term.pure for term in distance.terms) else algebra
+    own_distance, own_stride = own.of(loop.distance), own.of(_unclamped(loop.stride))
+    if (count := _quotient(own_distance, own_stride)) is not None:
+        return _constant(loop, count, exact)
+    counts = [count for form in _alternatives(own, own_distance) if (count := _quotient(form, own_stride)) is not None]
     bound = max(min(counts), 0) if counts else None
     if (direct := kernel.on_host(loop.count)) is not None:
         return Extent(loop, direct, True, bound)
 
+    alternatives = _alternatives(algebra, distance)
     maxima = [kernel.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
     divisor = kernel.on_host(loop.stride if stride.value is None else build.literal(stride.value))
     known = [maximum for maximum in maxima if maximum is not None]
@@ -64,8 +68,10 @@ def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tupl
         return Extent(loop, searched, False, bound)
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)
-        uniform = distance.depends_only_on(kernel.host) and len(known) == len(maxima)
+        uniform = exact and distance.depends_only_on(kernel.host) and len(known) == len(maxima)
         return Extent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
+    if bound is not None:
+        return _constant(loop, bound, False)
     culprit = next(
         (f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in kernel.host and s.value is None),
         "device memory",
@@ -75,6 +81,11 @@ def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tupl
         "loop up to a bound that the host knows, and test for the real one inside"
     )
     raise TranslationError(message, loop.span)
+
+
+def _may_wrap(distance: n.Expr) -> bool:
+    """Unsigned bounds that wrap around make a loop empty, although their linear forms are a constant apart."""
+    return any(isinstance(node, n.Expr) and node.type in (UINT, ULONG) for node in walk.walk(distance))
 
 
 def _unclamped(stride: n.Expr) -> n.Expr:

@@ -63,10 +63,12 @@ class Algebra:
     """Gives expressions their linear forms, seeing through variables that are only ever initialised.
 
     `host` holds the variables of the host code, none of which changes while a nest runs.
+    `at_once` says that all expressions are evaluated at one moment, so that equal reads of memory agree.
     """
 
-    def __init__(self, host: Collection[n.Symbol]) -> None:
+    def __init__(self, host: Collection[n.Symbol], at_once: bool = False) -> None:
         self._host = host
+        self._at_once = at_once
         self._terms: dict[object, Term] = {}
         self._definitions: dict[n.Symbol, Linear] = {}
 
@@ -136,7 +138,8 @@ class Algebra:
         pure = _is_pure(expr) and all(term.pure for term in terms)
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
         operand_keys = [(operand.type, operand.value, form.key) for operand, form in zip(operands, forms, strict=True)]
-        key = (type(expr), identity, expr.type, expr.value, *operand_keys) if pure else expr
+        repeatable = pure or (self._at_once and (_is_pure(expr) or isinstance(expr, n.Index | n.Dereference)))
+        key = (type(expr), identity, expr.type, expr.value, *operand_keys) if repeatable else expr
         if key not in self._terms:
             self._terms[key] = Term(expr, frozenset().union(*[term.symbols for term in terms]), pure)
         return Linear({self._terms[key]: 1})

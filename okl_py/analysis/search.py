@@ -68,7 +68,11 @@ class _Slicer:
                 return ((statement,) if acts or statement.symbol in self.relevant else ()), acts
             case n.ParallelLoop():
                 body, acts = self.slice(statement.body, False)
-                return ((loops.serial(statement, body),) if statement.iterator in self.relevant else body), acts
+                if statement.iterator not in self.relevant:
+                    return body, acts
+                serial = loops.serial(statement, body)
+                self.relevant |= walk.declared_in(serial.init)  # Each slice has new counters.
+                return (serial,), acts
             case n.Loop() if self._writes_relevant(list(walk.statements([statement]))):
                 return (replace(statement, body=self.slice(statement.body, True)[0], pragmas=()),), True
             case n.Loop():

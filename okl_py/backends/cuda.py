@@ -46,6 +46,11 @@ class Cuda(Dialect):
         "cluster_size": "((int) __clusterSizeInBlocks())",
         "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
     }
+    support: ClassVar = {
+        "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
+        f"{function_prefix}"
+        "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }"
+    }
     barriers: ClassVar = {
         "block": "__syncthreads();",
         "warp": "__syncwarp();",

@@ -117,7 +117,7 @@ class ExpressionPrinter(ABC):
         type, value = self.declarator(address.operand.type), self.text(address.operand, ASSIGNMENT)
         if self.dialect.cplusplus:
             return f"&static_cast<{type} const &>({value})", UNARY
-        return f"({type}[1]) {{{value}}}", POSTFIX
+        return f"(__private {type}[1]) {{{value}}}", POSTFIX
 
     def _increment(self, increment: n.Increment) -> Printed:
         if increment.prefix:

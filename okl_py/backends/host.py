@@ -58,10 +58,24 @@ def shift(count: int, bits: int) -> int:
 
 
 def printf(format: str, *values: Any) -> int:
-    plain = re.sub(
-        r"%%|(%[-+ #0-9.*]*)(?:hh|h|ll|l|z|t|j)?(p?)", lambda m: f"{m[1]}{m[2] and '#x'}" if m[1] else "%%", format
-    )
-    text = plain % values
+    pending = list(reversed(values))
+
+    def converted(match: re.Match[str]) -> str:
+        flags, size, letter = re.sub(r"\*", lambda _: str(pending.pop()), match[1]), match[2], match[3]
+        if letter == "%":
+            return letter
+        value = pending.pop()
+        if isinstance(value, Address) and letter == "s":
+            value = value.data[value.offset :].partition(b"\0")[0].decode("utf-8", "replace")
+        elif letter in "diouxX":
+            bits = {"hh": 8, "h": 16, "": 32, "l": 64}[size]
+            value = wrap(value, bits) if letter in "di" else value % 2**bits
+        return f"%{flags}{letter.replace('p', '#x')}" % value
+
+    try:
+        text = re.sub(r"%([-+ #0-9.*]*)(hh|h|l|)(.)", converted, format)
+    except (IndexError, TypeError, ValueError, OverflowError):
+        raise LaunchError(f"host code cannot print its arguments with the format {format!r}") from None
     print(text, end="")
     return len(text)
 

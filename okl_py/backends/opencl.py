@@ -54,6 +54,7 @@ class OpenCl(Dialect):
         "block_index": "get_group_id({axis})",
         "grid_extent": "get_num_groups({axis})",
         "high_product": "mul_hi({all})",
+        "sincos": "((void) (*({1}) = sincos({0}, {2})))",
         "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
     }
 
@@ -99,13 +100,6 @@ class OpenCl(Dialect):
 
     def math(self, name: str, real: Scalar) -> str:
         return name
-
-    def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
-        if call.name == "printf":  # `long` has 64 bits, and there is no `long long` or `size_t` to print.
-            arguments[0] = re.sub(
-                r"(%%)|(%[-+ #0-9.]*)(?:ll|z|t|j)(?=[diouxX])", lambda m: m[1] or f"{m[2]}l", arguments[0]
-            )
-        return super().builtin(printer, call, arguments)
 
     def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
         type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL

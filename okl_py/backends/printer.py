@@ -33,6 +33,7 @@ from okl_py.tree.types import (
 )
 
 _WIDTH = 110
+_DEEPEST_INDENT = 40
 
 
 class Printer(ExpressionPrinter):
@@ -84,7 +85,7 @@ class Printer(ExpressionPrinter):
             self._next_line = file, line
         if self._next_line:
             self._next_line = self._next_line[0], self._next_line[1] + 1 + text.count("\n")
-        self._lines.append("  " * self._depth + text)
+        self._lines.append("  " * min(self._depth, _DEEPEST_INDENT) + text)
 
     # Declarations
 
@@ -158,7 +159,9 @@ class Printer(ExpressionPrinter):
             self.require(f"{head} {{\n{''.join(fields)}}};" if fields else f"{head};")
         elif record in self._unfinished:
             self.require(f"{record.keyword} {self.names[record]};")
-        return self.names[record] if self.dialect.cplusplus else f"{record.keyword} {self.names[record]}"
+        # Inside a struct, a member may have the name of a type.
+        bare = self.dialect.cplusplus and not any(isinstance(other, Record) for other in self._unfinished)
+        return self.names[record] if bare else f"{record.keyword} {self.names[record]}"
 
     def _declaration(self, declare: n.Declare) -> str:
         symbol, init = declare.symbol, declare.init
@@ -259,7 +262,7 @@ class Printer(ExpressionPrinter):
 
     def _pragma(self, text: str) -> None:
         if spelt := self.dialect.pragma(text):
-            self.line(f"#pragma {spelt.rstrip(chr(92))}")
+            self.line(f"#pragma {spelt}")
 
     def _if(self, branch: n.If) -> None:
         self.line(f"if ({self.text(branch.condition)}) {{")

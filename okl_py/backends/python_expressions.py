@@ -307,7 +307,7 @@ class PythonExpressions(ABC):
                 for a in call.arguments
             ]
             return _call("okl.printf" if name == "printf" else name, *texts, range=whole)
-        arguments = [self.value(argument) for argument in call.arguments]
+        arguments = [self.value(argument) for argument in _operands(call)]
         if name == "aligned":
             return _infix("==", _infix("%", arguments[0], arguments[1]), _number(0))
         if name == "apart":
@@ -321,6 +321,14 @@ class PythonExpressions(ABC):
             )
         result = _call("okl.evaluate", repr(name), *arguments, range=None if name == "abs" else whole)
         return convert(result, DOUBLE, call.type) if call.type.is_float else _fitted(result, call.type, may_wrap=False)
+
+
+def _operands(call: n.Builtin) -> list[n.Expr]:
+    """The arguments of a call. Those of `max(max(a, b), c)` are `a`, `b` and `c`."""
+    backwards = list(reversed(call.arguments))
+    while call.name in ("min", "max") and isinstance(first := backwards[-1], n.Builtin) and first.name == call.name:
+        backwards[-1:] = reversed(first.arguments)
+    return backwards[::-1]
 
 
 def _leaves(offset: int, type: Type, init: n.Expr | None) -> Iterator[tuple[int, Type, n.Expr]]:

@@ -9,6 +9,7 @@ import keyword
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+from okl_py.backends.jumps import without_jumps
 from okl_py.backends.names import Names
 from okl_py.backends.python_expressions import NOT, PythonExpressions, code_of
 from okl_py.diagnostics import TranslationError
@@ -22,6 +23,8 @@ _HEADER = '''"""Launchers. Each returns a list of (device kernel, grid, block, a
 
 from okl_py.backends import host as okl
 '''
+_SHORT = 400
+"""Fewer characters cannot reach any limit of Python's compiler."""
 _RESERVED = frozenset([*keyword.kwlist, "okl", "launches", "resident", "bool", "float", "min", "max", "__debug__"])
 
 
@@ -30,6 +33,17 @@ def python_launchers(kernels: Iterable[CompiledKernel]) -> tuple[str, list[str]]
     printer = _Printer()
     names = [printer.helper(kernel.host) for kernel in kernels]
     return "\n\n".join([_HEADER, *printer.definitions]), names
+
+
+def _runnable(definition: str, function: n.Function) -> str:
+    """Python's compiler has limits of its own: 20 nested loops, 100 blocks, 200 parentheses."""
+    if len(definition) > _SHORT:
+        try:
+            compile(definition, function.name, "exec")
+        except (SyntaxError, MemoryError):
+            message = f"the host code of '{function.name}' nests deeper than the limit of a Python launcher"
+            raise TranslationError(message, function.span) from None
+    return definition
 
 
 def _floats_computed_with(kernel: n.Function) -> list[n.Symbol]:
@@ -62,8 +76,8 @@ class _Printer(PythonExpressions):
             saved = self._lines, self._depth, self._function
             self._lines, self._depth, self._function = [], 0, function
             with self.names.function():
-                self._define(name, function, function.body or ())
-            self.definitions.append("\n".join(self._lines) + "\n")
+                self._define(name, function, without_jumps(function.body or ()))
+            self.definitions.append(_runnable("\n".join(self._lines) + "\n", function))
             self._lines, self._depth, self._function = saved
         return self.names[function]
 

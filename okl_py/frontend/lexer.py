@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 
+from okl_py import limits
 from okl_py.diagnostics import Source, Span, TranslationError
 
 _TOKEN = re.compile(
@@ -14,9 +16,9 @@ _TOKEN = re.compile(
       | (?P<newline>\n|\Z)
       | (?P<open_comment>/\*)
       | (?P<punctuator>\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|[-+*/%&|^<>=!]=|[][(){}.,;:?~!<>=+*/%&|^@\#-])
-      | (?P<string>"(?:[^"\\\n]|\\.)*+")
-      | (?P<character>'(?:[^'\\\n]|\\.)*+')
-      | (?P<stray>.)
+      | (?P<string>"(?:[^"\\\n]|\\[^\n])*+")
+      | (?P<character>'(?:[^'\\\n]|\\[^\n])*+')
+      | (?P<stray>["'][^\n]*+|.)
     )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
@@ -57,7 +59,8 @@ class Directive(Token):
 def tokenize(source: Source, directives: bool = True) -> list[Token]:
     tokens: list[Token] = []
     line_start, previous_end = 0, -1
-    for match in _TOKEN.finditer(source.text):
+    matches = _TOKEN.finditer(source.text)
+    for match in islice(matches, limits.EXPANDED_TOKENS):
         kind = match.lastgroup or ""
         start, end = match.span(kind)
         if kind == "newline":
@@ -69,6 +72,9 @@ def tokenize(source: Source, directives: bool = True) -> list[Token]:
         else:
             tokens.append(Token(kind, match[kind], source, start, start != previous_end))
             previous_end = end
+    if surplus := next(matches, None):
+        message = f"the file has more than the limit of {limits.EXPANDED_TOKENS:,} tokens and lines"
+        raise TranslationError(message, Span(" ", source, surplus.start()))
     return tokens
 
 

@@ -65,7 +65,9 @@ def parse(tokens: list[Token], start: str = "unit") -> Any:
         stack.append(state)
         values.append(token)
         if len(stack) > limits.NESTING:
-            raise TranslationError("brackets or statements nest deeper than the limit", token)
+            raise TranslationError(
+                f"brackets or statements nest deeper than the limit of {limits.NESTING:,} open symbols", token
+            )
     raise AssertionError("the end of the input is never shifted")
 
 

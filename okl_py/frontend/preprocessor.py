@@ -174,7 +174,7 @@ class Preprocessor:
             self._once.add(os.path.realpath(name.source.name))
         elif line:
             expanded = [line[0], *self._expander.expand(line[1:])] if line[0].text == "unroll" else line
-            self._pending.append(name.respelt("pragma", spell(expanded)))
+            self._pending.append(_for_backend(name, "pragma", spell(expanded)))
 
     def _renumber(self, directive: Directive, line: list[Token]) -> None:
         if not line or not re.fullmatch(r"\d{1,10}", line[0].text):
@@ -196,7 +196,7 @@ class Preprocessor:
         if (not quoted and name in BUILT_IN_HEADERS) or self._open_first(name, folders, line[0]):
             return
         if not quoted:
-            self._pending.append(directive.respelt("include", written))
+            self._pending.append(_for_backend(directive, "include", written))
         elif name not in BUILT_IN_HEADERS:
             sought = ", ".join(dict.fromkeys(f"'{folder or '.'}'" for folder in folders))
             raise TranslationError(f"cannot find the file '{name}' in {sought}", line[0])
@@ -227,6 +227,13 @@ class Preprocessor:
             opening = self._branches[-1].opening
             raise TranslationError(f"#{opening.text} without #endif", opening)
         self._depth -= 1
+
+
+def _for_backend(directive: Token, kind: str, text: str) -> Token:
+    """A directive to pass on. It must end with its line there, whatever macros put into it."""
+    if re.search(r"/\*|(\\|\?\?/)\s*$", text):
+        raise TranslationError(f"this #{kind} would run on into the next line of the generated code", directive)
+    return directive.respelt(kind, text)
 
 
 def _macro_name(directive: Token, line: list[Token]) -> str:

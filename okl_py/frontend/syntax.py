@@ -27,6 +27,18 @@ def is_rule(syntax: object, rule: str) -> bool:
     return isinstance(syntax, Syntax) and syntax.rule == rule
 
 
+def words_in(parts: list[Any]) -> list[str]:
+    """The text of every token under some children."""
+    words, pending = [], list(parts)
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Syntax):
+            pending += part.children
+        elif part is not None:
+            words.append(part.text)
+    return words
+
+
 def unwrap_declarator(declarator: Syntax | Token | None) -> tuple[Token | None, list[Syntax]]:
     """The name that a declarator declares, and its layers in the order in which they derive the type."""
     layers = []

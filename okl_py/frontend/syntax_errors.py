@@ -60,8 +60,8 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
 
 
 def _stray(text: str) -> str:
-    if text in ("'", '"'):
-        return f"this {text} is never closed"
+    if text[0] in ("'", '"'):
+        return f"this {text[0]} is never closed"
     if text == "...":
         return "functions with a variable number of arguments are not part of OKL"
     if text == "\0":

@@ -13,7 +13,8 @@ STATEMENT_ATTRIBUTES = (
 )  # fmt: skip
 _WITHOUT_ARGUMENTS = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "nobarrier", "atomic", "persistent")
 
-_KEYWORDS = "struct union enum if else switch while do for case default goto break continue return asm sizeof"
+_KEYWORDS = """struct union enum if else switch while do for case default goto break continue return asm sizeof
+    static_assert"""
 _PUNCTUATORS = "[ ] ( ) { } . , ; : ? ~ ! < > = + - * / % & | ^ -> ++ -- << >> && || <= >= == !="
 _BY_TEXT = {
     **{text: f"'{text}'" for text in f"{_KEYWORDS} {_PUNCTUATORS}".split()},
@@ -28,7 +29,7 @@ _BY_KIND = {
 }  # fmt: skip
 _SYNONYMS = {
     "_Bool": "bool", "constexpr": "const", "__restrict": "restrict", "__restrict__": "restrict",
-    "__volatile__": "volatile", "__asm": "asm", "__asm__": "asm",
+    "__volatile__": "volatile", "__asm": "asm", "__asm__": "asm", "_Static_assert": "static_assert",
     **dict.fromkeys(("register", "__inline", "__inline__", "__forceinline__", "__device__", "__host__"), "inline"),
 }  # fmt: skip
 _HARMLESS_GNU_ATTRIBUTES = {"always_inline", "noinline", "unused", "const", "pure", "hot", "cold", ","}

@@ -107,9 +107,12 @@ class _Function:
             case n.Atomic():
                 pointer = self._pointer(build.address_of(node.target, node.span))
                 assert isinstance(pointer, Pointer)
-                return replace(self._inside(node), space=pointer.space)
+                update = replace(self._inside(node), space=pointer.space)
+                private = pointer.space is Space.PRIVATE
+                return build.assign(update.target, update.operand, update.op) if private else update
             case n.Call():
-                self._frame.targets(node)  # A call in a constant's dead branch has no frame yet.
+                if node not in self._frame.callees:  # It is in a constant's dead branch.
+                    self._frame.targets(node)
                 return replace(self._inside(node), function=self._inference.helper(self._frame.callees[node], node))
         return None
 

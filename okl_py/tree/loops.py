@@ -36,7 +36,10 @@ def run_once(body: n.Body, span: Span) -> n.Body:
 
 
 def active_count(loop: n.ParallelLoop) -> n.Expr:
-    return loop.count if loop.limit is None else build.extreme("min", loop.count, loop.limit)
+    if loop.limit is not None:
+        return build.extreme("min", loop.count, loop.limit)
+    # OpenMP converts a loop's bound to the type of its counter, where a very negative one would wrap.
+    return loop.count if ranges.of(loop.count)[0] >= INT.least else build.extreme("max", loop.count, build.ZERO)
 
 
 def serial(loop: n.ParallelLoop, body: n.Body) -> n.Loop:

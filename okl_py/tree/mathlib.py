@@ -86,6 +86,11 @@ def evaluate(name: str, *arguments: Number) -> Number:
         odd = name in ("sinh", "ldexp") or (name == "pow" and arguments[1] % 2 == 1)
         return math.copysign(math.inf, arguments[0] if odd else 1)
     except ValueError:
+        if name == "lgamma":
+            return math.inf
+        if name == "tgamma" and arguments[0] == 0:
+            return math.copysign(math.inf, arguments[0])
         at_pole = (name == "pow" and arguments[0] == 0) or (name == "atanh" and abs(arguments[0]) == 1)
-        return math.copysign(math.inf, arguments[0]) if at_pole else math.nan
+        odd = name == "atanh" or (name == "pow" and arguments[1] % 2 == 1)
+        return math.copysign(math.inf, arguments[0] if odd else 1) if at_pole else math.nan
     return result

@@ -107,6 +107,7 @@ class Record(Type):
         self.keyword = keyword
         self.fields: tuple[Field, ...] = ()
         self.size, self.alignment = 0, 1
+        self.depth, self.holds_pointers = 0, False
 
     def define(self, fields: list[Field], alignment: int = 1) -> None:
         end = 0
@@ -116,6 +117,8 @@ class Record(Type):
         self.fields = tuple(fields)
         self.alignment = max(alignment, *(field.type.alignment for field in fields))
         self.size = round_up(end, self.alignment)
+        self.depth = 1 + max(depth_of(field.type) for field in fields)
+        self.holds_pointers = any(holds_pointers(field.type) for field in fields)
 
     def __str__(self) -> str:
         return self.name or f"unnamed {self.keyword}"
@@ -129,6 +132,26 @@ class Vector(Record):
         self.element = element
         alignment = element.size if width == 3 else min(16, element.size * width)
         self.define([Field(axis, element) for axis in "xyzw"[:width]], alignment)
+
+
+def innermost(type: Type) -> Type:
+    """The element of an array of any rank, or any other type itself."""
+    while isinstance(type, Array):
+        type = type.element
+    return type
+
+
+def holds_pointers(type: Type) -> bool:
+    type = innermost(type)
+    return type.holds_pointers if isinstance(type, Record) else isinstance(type, Pointer)
+
+
+def depth_of(type: Type) -> int:
+    """How many pointers, arrays and structs lie within one another."""
+    depth = 0
+    while isinstance(type, Pointer | Array):
+        depth, type = depth + 1, type.target if isinstance(type, Pointer) else type.element
+    return depth + type.depth if isinstance(type, Record) else depth
 
 
 VOID = Opaque("void")
@@ -172,17 +195,3 @@ def promoted(type: Type) -> Type:
 def common(left: Scalar, right: Scalar) -> Scalar:
     """The result of C's usual arithmetic conversions."""
     return next((scalar for scalar in reversed(_BY_RANK) if scalar in (left, right)), INT)
-
-
-def innermost(type: Type) -> Type:
-    """The element of an array of any rank, or any other type itself."""
-    while isinstance(type, Array):
-        type = type.element
-    return type
-
-
-def holds_pointers(type: Type) -> bool:
-    type = innermost(type)
-    if isinstance(type, Record):
-        return any(holds_pointers(field.type) for field in type.fields)
-    return isinstance(type, Pointer)

@@ -20,6 +20,8 @@ def check(unit: Syntax, only_kernel: str | None = None) -> Program:
             context.has_foreign_header |= item.kind == "include"
         elif item.rule == "function":
             statements.function_definition(context, item, only_kernel)
+        elif item.rule == "static_assertion":
+            declarations.static_assertion(context, item)
         else:
             declarations.declaration(context, item)
     return context.program

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+
 from okl_py.analysis.check import conversions, initializers
 from okl_py.analysis.check.context import Context, Scope, Shape
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.syntax import Syntax, is_rule
+from okl_py.frontend.syntax import Syntax, is_rule, words_in
 from okl_py.tree import build, mathlib
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 
 _SYNONYMS = {"labs": "abs", "llabs": "abs", "scalbn": "ldexp", "nearbyint": "rint"}
 _LETTERS: dict[str, t.Type] = {"i": t.INT, "l": t.LONG, "b": t.BOOL, "v": t.VOID}
+_WIDE_FORMAT = re.compile(rb"(%%)|(%[-+ #0-9.*]*)(?:ll|z|t|j)(?=[diouxX])")
+"""Every 64-bit integer is a `long`, and `l` is the only name for one that every backend's printf knows."""
 
 
 def call(context: Context, syntax: Syntax) -> n.Expr:
@@ -41,18 +46,26 @@ def _count(name: Span, wanted: int, given: int) -> None:
 def _helper(context: Context, function: n.Function, arguments: list[Syntax | Token], name: Span) -> n.Expr:
     if function.is_kernel:
         raise TranslationError(f"'{function.name}' is a @kernel, which only the host can call", name)
-    _count(name, len(function.parameters), len(arguments))
-    values = []
-    for argument, parameter in zip(arguments, function.parameters, strict=True):
-        if parameter not in context.references:
-            values.append(initializers.initializer(context, argument, parameter.type))
-        elif is_rule(argument, "braces"):
-            value = initializers.initializer(context, argument, build.pointee(parameter.type))
-            values.append(conversions.bind_reference(value, parameter.type))
-        else:
-            values.append(conversions.bind_reference(context.expression(argument), parameter.type))
+    missing = range(len(arguments), len(function.parameters))
+    if not missing or not all((function, at) in context.defaults for at in missing):
+        _count(name, len(function.parameters), len(arguments))
+    values = [_argument(context, syntax, p) for syntax, p in zip(arguments, function.parameters, strict=False)]
+    for at in missing:
+        default = context.defaults.pop((function, at))  # So that it cannot be defined by itself.
+        with context.inside(context.file_scope):
+            values.append(_argument(context, default, function.parameters[at]))
+        context.defaults[function, at] = default
     result = n.Call(name, function.result, None, function, tuple(values))
     return build.dereference(result, name) if function in context.references else result
+
+
+def _argument(context: Context, syntax: Syntax | Token, parameter: n.Symbol) -> n.Expr:
+    if parameter not in context.references:
+        return initializers.initializer(context, syntax, parameter.type)
+    if is_rule(syntax, "braces"):
+        value = initializers.initializer(context, syntax, build.pointee(parameter.type))
+        return conversions.bind_reference(value, parameter.type)
+    return conversions.bind_reference(context.expression(syntax), parameter.type)
 
 
 def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Expr]) -> n.Expr:
@@ -61,7 +74,7 @@ def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Ex
         raise TranslationError(message, base.span)
     # A size means what it did at the @dim. A name unknown there, as in a typedef, is sought at the use.
     scope, declared_in = Scope(context.scope), shape.scope
-    scope.names = {name: meaning for name in declared_in.visible() if (meaning := declared_in.find(name))}
+    scope.names = {name: meaning for name in words_in(shape.sizes) if (meaning := declared_in.find(name))}
     context.shapes, shapes = {}, context.shapes  # So that a @dim cannot be defined by itself.
     with context.inside(scope):
         sizes = [context.expression(shape.sizes[axis]) for axis in shape.order[:-1]]
@@ -93,7 +106,8 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
     if name == "printf":
         if not arguments or not isinstance(arguments[0], n.String):
             raise TranslationError("printf needs a string literal as its format", callee)
-        return n.Builtin(callee, t.INT, None, name, tuple(arguments))
+        format = _WIDE_FORMAT.sub(lambda match: match[1] or match[2] + b"l", arguments[0].data)
+        return n.Builtin(callee, t.INT, None, name, (replace(arguments[0], data=format), *arguments[1:]))
     if name in ("okl_cluster_rank", "okl_cluster_size"):
         _count(callee, 0, len(arguments))
         return n.Builtin(callee, t.INT, None, name.removeprefix("okl_"), ())
@@ -127,4 +141,6 @@ def _math(callee: Token, name: str, arguments: list[n.Expr], forced: t.Scalar | 
     if result == "l":
         rounded = build.builtin(name.lstrip("l"), types["r"], *operands, span=callee)
         return build.cast(rounded, t.LONG, callee)
+    if name == "signbit":  # C's gives any number other than zero.
+        return build.cast(build.builtin(name, t.INT, *operands, span=callee), t.BOOL, callee)
     return build.builtin(name, types[result], *operands, span=callee)

@@ -60,12 +60,15 @@ class Context:
     def __init__(self, expression: Callable[[Context, Syntax | Token], n.Expr], defined: set[str]) -> None:
         self.program = n.Program()
         self.scope = Scope(Scope(None, {name: Declared(type) for name, type in PREDECLARED.items()}))
+        self.file_scope = self.scope
         self.defined_functions = defined
         self.functions: dict[str, n.Function] = {}
         self.function: n.Function | None = None
         self.shapes: dict[n.Symbol | Field, Shape] = {}
         self.references: set[n.Symbol | n.Function] = set()
         """C++ references, and functions that return one. They are pointers, dereferenced at each use."""
+        self.defaults: dict[tuple[n.Function, int], Syntax | Token] = {}
+        """Default arguments by position. They are checked at each call, in the file's scope."""
         self.generated: dict[str, n.Function] = {}
         self.has_foreign_header = False
         self._expression = expression

@@ -9,7 +9,7 @@ from okl_py.analysis.check.context import Context, Scope
 from okl_py.analysis.check.typenames import Declarator
 from okl_py.diagnostics import TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.syntax import Syntax
+from okl_py.frontend.syntax import Syntax, span_of
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
@@ -36,6 +36,13 @@ def declaration(context: Context, syntax: Syntax) -> list[n.Stmt]:
         else:
             statements.append(_local(context, named, init))
     return statements
+
+
+def static_assertion(context: Context, syntax: Syntax) -> None:
+    condition, reason = syntax.children
+    if not context.integer(condition, "the condition of a static_assert"):
+        said = f": {' '.join(token.text for token in reason.children)}" if reason else ""
+        raise TranslationError(f"this static assertion fails{said}", syntax.span)
 
 
 def _typedef(context: Context, named: Declarator) -> None:
@@ -159,6 +166,11 @@ def function(context: Context, named: Declarator) -> tuple[n.Function, Scope]:
         raise TranslationError(message, named.span, [("the earlier declaration", old.span)])
     if old.body is None and old is not context.function:
         old.parameters, old.span, old.is_kernel = parameters, named.span, is_kernel or old.is_kernel
+    for at, syntax in enumerate(named.parameters or ()):
+        if (default := syntax.children[2]) is not None:
+            if is_kernel:
+                raise TranslationError("a kernel's parameter cannot have a default value", span_of(default))
+            context.defaults[old, at] = default
     if context.scope.names.get(new.name) is not old:
         context.declare(named.span, old)
     if declared.reference:

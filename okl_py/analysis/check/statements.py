@@ -8,7 +8,7 @@ from okl_py.analysis.check import attributes, conversions, declarations, initial
 from okl_py.analysis.check.context import Context
 from okl_py.diagnostics import TranslationError, did_you_mean
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.syntax import Syntax, is_rule
+from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.arithmetic import wrap
@@ -81,6 +81,10 @@ class _Body:
     def _declaration(self, syntax: Syntax, *_: object) -> Statements:
         return declarations.declaration(self._context, syntax)
 
+    def _static_assertion(self, syntax: Syntax, *_: object) -> Statements:
+        declarations.static_assertion(self._context, syntax)
+        return []
+
     def _block(self, syntax: Syntax, *_: object) -> Statements:
         return [n.Block(syntax.span, self._body(syntax))]
 
@@ -99,7 +103,15 @@ class _Body:
         return result
 
     def _if(self, syntax: Syntax, test: Syntax, then: Syntax, otherwise: Syntax | None) -> Statements:
-        return [n.If(syntax.span, self._condition(test), self._body(then), self._body(otherwise))]
+        if not is_rule(test, "declared_condition"):
+            return [n.If(syntax.span, self._condition(test), self._body(then), self._body(otherwise))]
+        with self._context.inside():
+            declared = self._declaration(test)
+            name = unwrap_declarator(test.children[1])[0]
+            if name is None or test.children[1].children[1] is None:
+                raise TranslationError("a variable that a condition declares needs a value", test.span)
+            branch = n.If(syntax.span, self._condition(name), self._body(then), self._body(otherwise))
+        return [n.Block(syntax.span, (*declared, branch))]
 
     def _while(self, syntax: Syntax, test: Syntax, body: Syntax) -> Statements:
         return [n.Loop(syntax.span, (), self._condition(test), None, self._body(body))]

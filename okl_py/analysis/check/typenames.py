@@ -114,6 +114,8 @@ def declarator(context: Context, base: Specifiers, syntax: Syntax | Token | None
         if marks:
             result.attributes |= {mark.children[0].text: mark for mark in marks if isinstance(mark, Syntax)}
             result.declared = _qualified(result.declared, {mark.text for mark in marks if isinstance(mark, Token)})
+    if not isinstance(result.declared.type, t.Scalar) and t.depth_of(result.declared.type) > limits.TYPE_DEPTH:
+        raise TranslationError(f"this type nests deeper than the limit of {limits.TYPE_DEPTH}", result.span)
     if result.attributes:
         _apply_attributes(context, result)
     return result
