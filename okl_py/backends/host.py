@@ -70,7 +70,7 @@ def printf(format: str, *values: Any) -> int:
         elif letter in "diouxX":
             bits = {"hh": 8, "h": 16, "": 32, "l": 64}[size]
             value = wrap(value, bits) if letter in "di" else value % 2**bits
-        return f"%{flags}{letter.replace('p', '#x')}" % value
+        return str(f"%{flags}{letter.replace('p', '#x')}" % value)
 
     try:
         text = re.sub(r"%([-+ #0-9.*]*)(hh|h|l|)(.)", converted, format)

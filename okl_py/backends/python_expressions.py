@@ -239,13 +239,13 @@ class PythonExpressions(ABC):
 
     def _unary(self, unary: n.Unary) -> Python:
         if unary.op == "!":
-            return Python(f"not {self.test(unary.operand).at(NOT)}", NOT, (0, 1))
+            return Python(f"not {self.test(unary.operand).at(COMPARISON)}", NOT, (0, 1))
         operand = self.value(unary.operand)
         if unary.op == "+":
             return operand
         less = unary.op == "~"
         result = Python(
-            unary.op + operand.at(UNARY), UNARY, operand.range and (-operand.range[1] - less, -operand.range[0] - less)
+            unary.op + operand.at(ATOM), UNARY, operand.range and (-operand.range[1] - less, -operand.range[0] - less)
         )
         return result if unary.type.is_float else _fitted(result, unary.type, may_wrap=False)
 

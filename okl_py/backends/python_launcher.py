@@ -40,7 +40,9 @@ def _runnable(definition: str, function: n.Function) -> str:
     if len(definition) > _SHORT:
         try:
             compile(definition, function.name, "exec")
-        except (SyntaxError, MemoryError):
+        except (SyntaxError, MemoryError) as error:
+            if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
+                raise
             message = f"the host code of '{function.name}' nests deeper than the limit of a Python launcher"
             raise TranslationError(message, function.span) from None
     return definition
@@ -117,8 +119,8 @@ class _Printer(PythonExpressions):
 
     def _evaluate(self, expr: n.Expr) -> None:
         if isinstance(expr, n.Assign | n.Increment) and self.is_plain(expr.target):
-            old = self.value(expr.target)
-            self._line(f"{old.text} = {self.updated(expr, old).text}")
+            name = self.address(expr.target).text  # A constant's value is a literal, even as a target.
+            self._line(f"{name} = {self.updated(expr, self.value(expr.target)).text}")
         else:
             self._line(self.value(expr).text)
 

@@ -57,6 +57,9 @@ class Directive(Token):
 
 
 def tokenize(source: Source, directives: bool = True) -> list[Token]:
+    if (nul := source.text.find("\0")) >= 0:
+        message = "stray NUL character; is this a binary file, or UTF-16 without a byte order mark?"
+        raise TranslationError(message, Span("\0", source, nul))
     tokens: list[Token] = []
     line_start, previous_end = 0, -1
     matches = _TOKEN.finditer(source.text)

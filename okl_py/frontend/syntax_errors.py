@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import tables
 from okl_py.frontend.lexer import Token
@@ -14,6 +16,13 @@ _CPLUSPLUS = {
     "operator": "overloaded operators", "new": "'new' expressions", "delete": "'delete' expressions",
     "try": "exceptions", "throw": "exceptions", "decltype": "'decltype' specifiers",
 }  # fmt: skip
+_SHAPES = (
+    (r": \^ :|\^ : :", "namespaces"),
+    (r"\w < \^ (int|float|double|long|unsigned|bool|char|short|\w+ [>,])", "templates"),
+    (r"\benum class\b|\bstruct \w+ \^ :", "classes"),
+    (r"\bstruct (\w+) \|.*(\) (const )?\^ \{|\b\1 \( \^|\^ ~)", "classes"),
+    (r"[=(,] \^ \[ [&=]? ?\]", "lambdas"),
+)
 _CLOSERS = ("';'", "')'", "']'", "':'", "'('")
 
 
@@ -21,11 +30,8 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     terminal, token = terminals[at]
     before_terminal, before = terminals[at - 1] if at else ("", token)
     after_terminal = terminals[min(at + 1, len(terminals) - 1)][0]
-    for kind, word in (terminals[at], terminals[at - 1]):
-        if kind == "NAME" and word.text in _CPLUSPLUS:
-            return TranslationError(f"{_CPLUSPLUS[word.text]} are not part of OKL", word)
-    if terminal == "':'" and "':'" in (before_terminal, after_terminal):
-        return TranslationError("namespaces are not part of OKL", token)
+    if construct := _cplusplus(terminals, at):
+        return TranslationError(f"{construct[0]} are not part of OKL", construct[1])
     if terminal == "STRAY":
         return TranslationError(_stray(token.text), token)
     if terminal == "INCLUDE":
@@ -59,13 +65,29 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     )
 
 
+def _cplusplus(terminals: list[tuple[str, Token]], at: int) -> tuple[str, Token] | None:
+    """The construct of C++ that the tokens around an error suggest, and where it is."""
+    for kind, word in (terminals[at], terminals[at - 1]):
+        if kind == "NAME" and word.text in _CPLUSPLUS:
+            return _CPLUSPLUS[word.text], word
+
+    def spelt(start: int, end: int) -> str:
+        return " ".join(token.text for _, token in terminals[max(start, 0) : end])
+
+    depth, opening = 0, at
+    while opening > 0 and depth >= 0:
+        opening -= 1
+        depth += (terminals[opening][0] == "'}'") - (terminals[opening][0] == "'{'")
+    # `^` marks the error, and the text before `|` is what leads to the innermost open brace.
+    around = f"{spelt(opening - 3, opening)} | {spelt(at - 4, at)} ^ {spelt(at, at + 4)}"
+    return next(((name, terminals[at][1]) for pattern, name in _SHAPES if re.search(pattern, around)), None)
+
+
 def _stray(text: str) -> str:
     if text[0] in ("'", '"'):
         return f"this {text[0]} is never closed"
     if text == "...":
         return "functions with a variable number of arguments are not part of OKL"
-    if text == "\0":
-        return "stray NUL character; is this a binary file, or UTF-16 without a byte order mark?"
     return f"stray {text!a} in the program"
 
 
