@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from okl_py import limits
 from okl_py.diagnostics import TranslationError
-from okl_py.tree import build, walk
+from okl_py.tree import build, mathlib, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, innermost
 
@@ -256,7 +256,8 @@ class Frame:
         for argument in arguments:
             places, type = self._value(argument), build.decayed(argument)
             if isinstance(type, Pointer):
-                kinds = (False,) if "const" in type.qualifiers else (False, True)
+                is_result = isinstance(at, n.Builtin) and at.name in mathlib.SIGNATURES
+                kinds = (True,) if is_result else (False,) if "const" in type.qualifiers else (False, True)
                 self._found += [Access(cell, writes, at) for cell, _ in places for writes in kinds]
 
     def _call(self, call: n.Call) -> Places:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, LONG, Array
+from okl_py.tree.types import BOOL, LONG, UINT, Array
 
 
 @dataclass(eq=False, slots=True)
@@ -113,7 +113,9 @@ class Algebra:
             if symbol.init is not None and not symbol.modified and symbol.storage is n.Storage.LOCAL:
                 form = self.of(build.converted(symbol.init, symbol.type))
                 fixed = () if symbol in self._host else self._host
-                if all(t.pure and all(not s.modified or s in fixed for s in t.symbols) for t in form.terms):
+                may_wrap = symbol.type is UINT and min([form.constant, *form.terms.values()]) < 0
+                stable = all(t.pure and all(not s.modified or s in fixed for s in t.symbols) for t in form.terms)
+                if stable and not may_wrap:
                     self._definitions[symbol] = form
         return self._definitions[symbol]
 

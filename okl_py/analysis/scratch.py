@@ -10,23 +10,53 @@ from okl_py.analysis.accesses import Access, Cell, Frame
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
-from okl_py.tree.types import Array, Record, Space
+from okl_py.tree.types import Array, Field, Record, Space
 
-Stale = dict[Cell, Access]
-"""Variables whose value may be another iteration's, each with a write that makes it so."""
+Part = tuple[Cell, tuple[object, ...]]
+"""A variable, and the fields and subscripts that lead to a part of it. None stands for any subscript."""
+Stale = dict[Part, Access]
+"""Parts whose value may be another iteration's, each with a write that makes it so."""
 
 
 def scratch_writes(frame: Frame, loop: n.ParallelLoop) -> Stale:
-    writes = {
-        access.cell: access
+    writes = [
+        access
         for access in frame.within(loop.body)
         if access.writes
         and access.cell.space is Space.PRIVATE
         and access.cell.symbol
         and access.cell.symbol.storage is n.Storage.LOCAL
-    }
+    ]
     declared = walk.declared_in(loop.body) if writes else set()
-    return {cell: access for cell, access in writes.items() if cell.symbol not in declared}
+    return {_part(access): access for access in writes if access.cell.symbol not in declared}
+
+
+def _part(access: Access) -> Part:
+    place = access.at
+    path: list[object] = []
+    while isinstance(place, n.Member | n.Index):
+        is_union = isinstance(place.base.type, Record) and place.base.type.keyword == "union"
+        if is_union:
+            path.clear()
+        else:
+            path.append(place.field if isinstance(place, n.Member) else place.index.value)
+        place = place.base
+    is_direct = isinstance(place, n.Variable) and place.symbol is access.cell.symbol
+    return access.cell, tuple(reversed(path)) if is_direct else ()
+
+
+def _overlap(a: Part, b: Part) -> bool:
+    return a[0] is b[0] and all(x == y or None in (x, y) for x, y in zip(a[1], b[1], strict=False))
+
+
+def _depends_on(root: n.Node, iterator: n.Symbol | None) -> bool:
+    pending = [root]
+    seen: set[n.Symbol] = set()
+    while pending:
+        for symbol in walk.symbols_in(pending.pop()).keys() - seen:
+            seen.add(symbol)
+            pending += [symbol.init] if symbol.init else []
+    return iterator in seen
 
 
 def check_scratch(frame: Frame, nest: n.ParallelLoop) -> None:
@@ -46,6 +76,8 @@ def _declares_variables_between_loops(body: n.Body) -> bool:
 class _Flow:
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
+        self._iterator: n.Symbol | None = None
+        """That of the innermost parallel loop around the current statement."""
 
     def body(self, body: n.Body, stale: Stale) -> Stale:
         at_entry = stale
@@ -63,10 +95,12 @@ class _Flow:
         stale = self._own(statement, stale)
         match statement:
             case n.Declare():
-                return {cell: write for cell, write in stale.items() if cell.symbol is not statement.symbol}
+                return {part: write for part, write in stale.items() if part[0].symbol is not statement.symbol}
             case n.ParallelLoop():
                 stale = stale | scratch_writes(self._frame, statement)
+                around, self._iterator = self._iterator, statement.iterator
                 self.body(statement.body, stale)
+                self._iterator = around
                 return stale
             case n.If():
                 return _join(self.body(statement.body, stale), self.body(statement.otherwise, stale))
@@ -79,24 +113,31 @@ class _Flow:
     def _own(self, statement: n.Stmt, stale: Stale) -> Stale:
         accesses = self._frame.accesses(statement) if stale else []
         for access in accesses:
-            if access.cell not in stale:
+            met = [part for part in stale if part[0] is access.cell and _overlap(part, _part(access))]
+            if not met:
                 continue
-            # A helper's accesses have no order, and one that writes a variable is taken to fill it in.
-            if access.writes or (isinstance(access.at, n.Call) and access._replace(writes=True) in accesses):
-                stale = {cell: write for cell, write in stale.items() if cell is not access.cell}
+            # Code that we cannot see, and that may write a variable, is taken to fill it in.
+            if access.writes or (isinstance(access.at, n.Foreign) and access._replace(writes=True) in accesses):
+                # An element that the iterator chooses leaves the others as other iterations wrote them.
+                if not (isinstance(access.at, n.Index | n.Member) and _depends_on(access.at, self._iterator)):
+                    stale = {part: write for part, write in stale.items() if part not in met}
                 continue
             message = (
                 f"'{access.cell.name}' may hold a value from another iteration of a parallel loop; declare it "
                 "inside that loop, or as @exclusive (one for each iteration) or @shared (one for all)"
             )
-            raise TranslationError(message, access.at.span, [("it is written here", stale[access.cell].at.span)])
+            raise TranslationError(message, access.at.span, [("it is written here", stale[met[0]].at.span)])
         return stale
 
 
 def _join(a: Stale, b: Stale) -> Stale:
     """After either of two paths. Writes to an array's elements cannot be matched to reads, so any will do."""
 
-    def is_aggregate(cell: Cell) -> bool:
-        return cell.symbol is not None and isinstance(cell.symbol.type, Array | Record)
+    return {part: write for part, write in (a | b).items() if _is_exact(part) or (part in a and part in b)}
 
-    return {cell: write for cell, write in (a | b).items() if not is_aggregate(cell) or (cell in a and cell in b)}
+
+def _is_exact(part: Part) -> bool:
+    cell, path = part
+    return not (cell.symbol and isinstance(cell.symbol.type, Array | Record)) or (
+        bool(path) and all(isinstance(step, Field) for step in path)
+    )

@@ -18,7 +18,16 @@ def greatest_count(kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n
     """A call that gives the greatest count of `target`, or None if the host cannot work that out."""
     if not around:
         return None
-    slicer = _Slicer(kernel, target)
+    holders = {s for s in walk.statements(around[:1]) if isinstance(s, n.If) and target in walk.statements([s])}
+    guarded = _retraced(kernel, around, target, holders) if holders else None
+    return guarded or _retraced(kernel, around, target, set())
+
+
+def _retraced(
+    kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop, guards: set[n.If]
+) -> n.Expr | None:
+    """`guards` are branches to keep, since the bounds may be meaningless where the loop does not run."""
+    slicer = _Slicer(kernel, target, guards)
     while True:
         body = slicer.slice(around[:1], False)[0]
         mentioned = walk.symbols_in(*body)
@@ -38,7 +47,8 @@ def greatest_count(kernel: Kernel, around: tuple[n.ParallelLoop, ...], target: n
 
 
 class _Slicer:
-    def __init__(self, kernel: Kernel, target: n.ParallelLoop) -> None:
+    def __init__(self, kernel: Kernel, target: n.ParallelLoop, guards: set[n.If]) -> None:
+        self._guards = guards
         self._frame = kernel.frame
         self._target = target
         self.most = n.Symbol("most", LONG, writes=1)
@@ -81,7 +91,7 @@ class _Slicer:
                 (then, a), (otherwise, b) = (
                     self.slice(part, keep_jumps) for part in (statement.body, statement.otherwise)
                 )
-                if acts or a or b:
+                if acts or a or b or statement in self._guards:
                     return (replace(statement, body=then, otherwise=otherwise),), True
                 return (*then, *otherwise), False
             case n.Switch():

@@ -11,7 +11,21 @@ from okl_py.backends.dialect import OPERATIONS, Dialect, identifier, is_native, 
 from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan
 from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CHAR, CONST, LONG, UCHAR, Pointer, Scalar, Space
+from okl_py.tree.types import (
+    BOOL,
+    CHAR,
+    CONST,
+    LONG,
+    UCHAR,
+    Array,
+    Field,
+    Pointer,
+    Record,
+    Scalar,
+    Space,
+    Type,
+    innermost,
+)
 
 if TYPE_CHECKING:
     from okl_py.backends.printer import Printer
@@ -37,6 +51,11 @@ _NVIDIA_ADD = """
   __asm__ volatile("red.global.add.f{bits} [%0], %1;" :: "l"(target), "{register}"(({T}) {sign}operand) : "memory");
   return;
 #endif"""
+
+
+def _holds_bool(type: Type) -> bool:
+    type = innermost(type)
+    return type is BOOL or (isinstance(type, Record) and any(map(_holds_bool, {field.type for field in type.fields})))
 
 
 class OpenCl(Dialect):
@@ -74,7 +93,7 @@ class OpenCl(Dialect):
         return f"__attribute__(({attribute}({','.join(map(str, (*shape, 1, 1)[:3]))})))"
 
     def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
-        """A kernel's parameter cannot be a `bool`, or point into the middle of a buffer."""
+        """A kernel's parameter cannot be or hold a `bool`, or point into the middle of a buffer."""
         parameters, setup = [], []
         for parameter in kernel.parameters:
             if parameter in kernel.moved_pointers or (
@@ -91,6 +110,13 @@ class OpenCl(Dialect):
             elif parameter.type is BOOL:
                 parameters.append(replace(parameter, name=f"{parameter.name}_byte", type=UCHAR))
                 setup.append(n.Declare(parameter.span, parameter, build.variable(parameters[-1])))
+            elif _holds_bool(parameter.type):
+                box = Record(f"{parameter.type}_bytes")
+                box.define([Field("bytes", Array(UCHAR, parameter.type.size))], parameter.type.alignment)
+                parameters.append(replace(parameter, name=f"{parameter.name}_bytes", type=box))
+                address = build.address_of(build.variable(parameters[-1]))
+                value = build.dereference(build.cast(address, Pointer(parameter.type, CONST, Space.PRIVATE)))
+                setup.append(n.Declare(parameter.span, parameter, value))
             else:
                 parameters.append(parameter)
         super().kernel(printer, replace(kernel, parameters=tuple(parameters), body=(*setup, *kernel.body)))
