@@ -43,18 +43,23 @@ def vectorised_variant(program):
       const int *from = a + shift;
       for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) out[i] = from[i] + 1000;
     }"""
-    program.add(source, edit=mark)
+    program.add(source, {"vectorize": 4}, mark)
     a = np.arange(1100, dtype=np.int32)
-    aligned, misaligned, in_place, overlapping = np.zeros(1024, np.int32), np.zeros(1024, np.int32), a.copy(), a.copy()
+    aligned, misaligned, in_place, touching = np.zeros(1024, np.int32), np.zeros(1024, np.int32), a.copy(), a.copy()
     program.call("k", 1001, 4, a, aligned)
     program.call("k", 1001, 1, a, misaligned)
     program.call("k", 1001, 0, in_place, in_place)
-    program.call("k", 4, 4, overlapping, overlapping)
+    program.call("k", 4, 4, touching, touching)
+    program.add(source, edit=mark)  # Left to itself, it vectorises only launches that fill a GPU.
+    small, large = np.zeros(64, np.int32), np.zeros(2**18, np.int32)
+    for out in (small, large):
+        program.call("k", out.size, 0, out, out)
     yield
     assert_array_equal(aligned, [*a[4:1005] + 2000, *[0] * 23])
     assert_array_equal(misaligned, [*a[1:1002] + 1000, *[0] * 23])
     assert_array_equal(in_place, [*a[:1001] + 2000, *a[1001:]])
-    assert_array_equal(overlapping, [*a[4:8] + 2000, *a[4:]])  # The two ranges only touch.
+    assert_array_equal(touching, [*a[4:8] + 2000, *a[4:]])
+    assert (set(small), set(large)) == ({1000}, {2000})
 
 
 def pointer_into_an_array(program):
@@ -293,10 +298,10 @@ def example_registers(program):
 def example_tensor(program):
     program.add(EXAMPLES / "tensor.okl")
     random = np.random.default_rng(0)
-    d, u, v = random.random((7, 7)), random.random((5, 7, 7)), np.zeros((5, 7, 7))
+    d, u, v = (random.random(shape, np.float32) for shape in [(7, 7), (5, 7, 7, 7), (5, 7, 7, 7)])
     program.call("differentiate", 5, 7, d, u, v)
     yield
-    assert_allclose(v, d @ u + u @ d.T, rtol=1e-12)
+    assert_allclose(v, u @ d.T + d @ u + np.einsum("km,emji->ekji", d, u), rtol=1e-5)
 
 
 OF_EXAMPLES = {name: value for name, value in globals().items() if name.startswith("example_")}

@@ -12,7 +12,7 @@ _OPENCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, s.another_pr
 _SYCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, sycl.math_library, sycl.every_atomic)
 _SYCL |= s.named(sycl.device_printf, sycl.too_many_work_items, sycl.sub_group_size)
 SCENARIOS = {
-    "Serial": s.EVERYWHERE | s.of_cases("launcher-", "loop-") | s.named(s.pointer_into_an_array),
+    "Serial": s.EVERYWHERE | s.of_cases("launcher-", "loop-", "syntax-goto") | s.named(s.pointer_into_an_array),
     "OpenMP": s.EVERYWHERE | s.OF_EXAMPLES,
     "OpenCL": s.EVERYWHERE | s.WITH_THREADS | _OPENCL | s.of_cases("launcher-", "loop-"),
     "CUDA": _GPU | s.named(s.shared_beyond_the_device) | s.of_cases("launcher-"),
