@@ -27,6 +27,7 @@ parser.add_argument(
 )
 parser.add_argument("--occa", type=Path, help="OCCA's `occa` program")
 parser.add_argument("--libparanumal", type=Path, help="a checkout of libParanumal")
+parser.add_argument("--compiler", help="the property `compiler` for libParanumal's kernels, such as nvcc")
 parser.add_argument("--manifest", type=Path, help="for the translation suite, a JSON list of its files")
 parser.add_argument(
     "--chart", type=Path, default="streams.png", help="where to draw the streams (default: %(default)s)"

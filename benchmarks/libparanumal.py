@@ -74,7 +74,7 @@ def arguments_for(kernel, xp, points, nodes, fields):
 
 
 def contenders(options, device, path, name, props, arguments):
-    kernel = device.buildKernel(path, name, props)
+    kernel = device.buildKernel(path, name, {**props, "compiler": options.compiler})
     if device.mode == "CUDA":
         baseline = device.buildKernel(path, name, {**props, "optimize": False})
         theirs = occa.on_gpu(options.occa, path, name, props, baseline, arguments)

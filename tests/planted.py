@@ -155,8 +155,7 @@ FAULTS = {
     "null-pointer": Planted(
         "bad pointer: the iteration (g = 0, t = 7) reads through 'p', which is null",
         "INNER { const int *p = t == 7 ? 0 : in; out[I] = p[t]; }  // fault",
-        oclgrind="Invalid read",
-        sanitizer="memcheck",
+        oclgrind="Invalid read",  # compute-sanitizer cannot see it: NVRTC assumes that p is `in`.
     ),
     "wild-pointer": Planted(
         "writes through 'p', which points into no argument or variable",

@@ -48,6 +48,10 @@ class Serial(Dialect):
         "exp10": "{T} okl_exp10(const {T} x) { return __builtin_pow{f}(10, x); }",
         "sinpi": f"{{T}} okl_sinpi(const {{T}} x) {{ return {_PI_TIMES.format('sin')}; }}",
         "cospi": f"{{T}} okl_cospi(const {{T}} x) {{ return {_PI_TIMES.format('cos')}; }}",
+        "sincos": """void okl_sincos(const {R} x, {R} *sine, {R} *cosine) {
+  *sine = __builtin_sin{f}(x);
+  *cosine = __builtin_cos{f}(x);
+}""",
         "buffer": """struct okl_buffer {
   char *const block;
   void *const data;

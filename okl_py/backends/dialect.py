@@ -50,7 +50,8 @@ class Dialect:
     builtins: ClassVar[Mapping[str, str]] = {}
     """Spellings by name. `{0}` is an argument; `{axis}` and `{letter}` are the first as a number and as xyz."""
     support: ClassVar[Mapping[str, str]] = {}
-    """Definitions by the name of the builtin that needs one. `{T}` is the call's type, `{f}` is `f` for float."""
+    """Definitions by the name of the builtin that needs one. `{T}` is the call's type, `{R}` that of its first
+    argument, and `{f}` is `f` if that is float."""
 
     def __init__(self, capabilities: Capabilities, arch: str | None = None) -> None:
         self.capabilities = capabilities
@@ -94,7 +95,11 @@ class Dialect:
     def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
         name, type = call.name, call.arguments[0].type if call.arguments else call.type
         if definition := self.support.get(name) or _SUPPORT.get(name):
-            text = definition.replace("{T}", str(call.type)).replace("{f}", "f" * (type is FLOAT))
+            text = (
+                definition.replace("{T}", str(call.type))
+                .replace("{R}", str(type))
+                .replace("{f}", "f" * (type is FLOAT))
+            )
             printer.require(text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text)
         if name in self.builtins:
             axis = int(call.arguments[0].value or 0) if name.endswith(("_index", "_extent")) else 0

@@ -10,12 +10,14 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from textwrap import indent
 from types import CodeType
 from typing import Any
 
 from okl_py.diagnostics import LaunchError
 from okl_py.runtime.arguments import Slot, integer_range
 from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.inlining import inlined
 from okl_py.runtime.memory import Memory
 
 _SMALL = 2**30 - 1
@@ -45,11 +47,7 @@ def call(*arguments, **named):
         pass
     else:
         try:
-            launches = launcher({names})
-            if len(launches) != 1:
-                return run_all(launches)
-            symbol, grid, block, values = launches[0]
-            return runners[symbol](grid, block, values)
+{launch}
         except (LaunchError, RecursionError) as error:
             raise failure(error) from None
     return general(*arguments, **named)
@@ -78,14 +76,15 @@ class _Addresses:
 
     def find(self, value: Any) -> int:
         slot, driver = self._slot, self._driver
+        array: Any = value
         if value is None:
             return 0
         if type(value) is Memory and value._allocation.plain_on is driver:
             address, dtype = value._address, value._dtype
-        elif type(value) is driver.array_type and driver.stream is None and value.flags.c_contiguous:
-            if value.data.device_id != driver.device_id:
+        elif type(value) is driver.array_type and driver.stream is None and array.flags.c_contiguous:
+            if array.data.device_id != driver.device_id:
                 raise ValueError
-            address, dtype = value.data.ptr, value.dtype
+            address, dtype = array.data.ptr, array.dtype
         else:
             raise ValueError
         if dtype not in slot.accepted or address % slot.parameter.alignment:
@@ -105,8 +104,8 @@ def compiled(source: str, filename: str) -> CodeType:
     return compile(source, filename, "exec")
 
 
-def make_binder(slots: Sequence[Slot], driver: Driver, **context: Any) -> Callable[..., None]:
-    """`context` holds `launcher`, `runners`, `run_all`, `general` and `failure`."""
+def make_binder(slots: Sequence[Slot], driver: Driver, launcher_source: str, **context: Any) -> Callable[..., None]:
+    """`context` holds `launcher`, `functions`, `runners`, `run_all`, `general` and `failure`."""
     checks = "".join(_check(at, slot, driver) for at, slot in enumerate(slots))
     names = "".join(f"a{at}, " for at in range(len(slots)))
     context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver}
@@ -116,5 +115,10 @@ def make_binder(slots: Sequence[Slot], driver: Driver, **context: Any) -> Callab
         addresses = _Addresses(slot, driver)
         context |= {f"value{at}": slot.value, f"dtype{at}": dtype}
         context |= {f"address{at}": addresses.find, f"seen{at}": addresses.seen.get}
-    exec(compiled(_FUNCTION.format(names=names, checks=checks), "<okl binder>"), context)
+    inline = inlined(launcher_source, context["launcher"], context["functions"], names)
+    launch, needed = inline or (f"return run_all(launcher({names}))", {})
+    context |= needed
+    exec(
+        compiled(_FUNCTION.format(names=names, checks=checks, launch=indent(launch, " " * 12)), "<okl binder>"), context
+    )
     return context["call"]  # type: ignore[no-any-return]

@@ -61,6 +61,7 @@ class Kernel:
         module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
         exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
         self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
+        self._launcher_source = image.launcher
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
@@ -69,9 +70,16 @@ class Kernel:
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         if not self._has_fast_path:
             return self._general(*arguments, **named)
-        parts = {"launcher": self._launcher, "runners": self._runners, "run_all": self._run_all}
         call = binder.make_binder(
-            self._slots, self._request.driver, **parts, general=self._general, failure=self._failure
+            self._slots,
+            self._request.driver,
+            self._launcher_source,
+            launcher=self._launcher,
+            functions=self._functions,
+            runners=self._runners,
+            run_all=self._run_all,
+            general=self._general,
+            failure=self._failure,
         )
         # Later calls go straight there. Python looks for __call__ on the class, not on the instance.
         self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(call), "__module__": __name__})

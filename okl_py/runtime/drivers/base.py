@@ -106,6 +106,10 @@ class Function(ABC):
     def check_code(self, block: Shape) -> None:  # noqa: B027
         """Limits that depend on the compiled code."""
 
+    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
+        """Statements that do what `run` does and return, and the objects that they name; see inlining.py."""
+        return None
+
     def resident(self, threads: int) -> int:
         """How many clusters, or blocks if there are none, the device holds at once."""
         return self.capabilities.compute_units

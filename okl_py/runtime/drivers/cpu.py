@@ -5,10 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import shlex
-import shutil
 import struct
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -22,6 +19,7 @@ import numpy as np
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.image import Entry
 from okl_py.options import Options
+from okl_py.runtime.drivers import programs
 from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, Shape, View
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
@@ -86,12 +84,7 @@ def _library(binary: bytes) -> ctypes.CDLL:
 
 def _compiler(named: str | None) -> list[str]:
     named = named or os.environ.get("OKL_CXX") or os.environ.get("CXX")
-    for command in [named] if named else ["c++", "g++", "clang++"]:
-        with suppress(ValueError):
-            program, *arguments = [command] if shutil.which(command) else shlex.split(command)
-            if path := shutil.which(program):
-                return [path, *arguments]
-    raise DeviceError(f"cannot find the C++ compiler '{named or 'c++'}'; install g++, or name another in OKL_CXX")
+    return programs.find([named] if named else ["c++", "g++", "clang++"], "; install g++, or name another in OKL_CXX")
 
 
 class CpuFunction(Function):
@@ -128,21 +121,10 @@ class Serial(Driver):
         _compiler(None)
 
     def toolchain(self, options: Options) -> str:
-        command = _compiler(options.compiler)
-        status = os.stat(command[0])
-        return f"{command} {status.st_size} {status.st_mtime_ns}"
+        return programs.identity(_compiler(options.compiler))
 
     def compile(self, source: str, options: Options) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="okl-") as folder:
-            text, binary = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
-            text.write_text(source, encoding="utf-8", errors="surrogateescape")
-            searched = [f"-I{os.path.abspath(path)}" for path in options.include_paths]
-            command = [*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags, *searched, str(text)]
-            command += ["-o", str(binary), *options.compiler_flags]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
-            if result.returncode or not binary.exists():
-                raise BuildError(f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}")
-            return binary.read_bytes()
+        return programs.compile([*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags], source, "cpp", options)
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
         return [CpuFunction(entry, self.capabilities, _library(binary)) for entry in entries]
@@ -207,11 +189,8 @@ class OpenMp(Serial):
     flags = ("-fopenmp",)
 
     def verify(self) -> None:
+        probe = 'extern "C" int omp_get_max_threads(); int threads() { return omp_get_max_threads(); }'
         try:
-            _library(
-                self.compile(
-                    'extern "C" int omp_get_max_threads(); int n() { return omp_get_max_threads(); }', Options()
-                )
-            )
+            _library(self.compile(probe, Options()))
         except BuildError as error:
             raise DeviceError(f"the C++ compiler has no working OpenMP: {error}") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.image import Entry
 from okl_py.options import Options
-from okl_py.runtime.drivers import nvrtc
+from okl_py.runtime.drivers import nvrtc, programs
 from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, View, choose, missing
 from okl_py.runtime.drivers.cupy_launch import GpuFunction, libcuda
 
@@ -242,7 +241,7 @@ class _ForeignStream:
 
 
 def _flags(options: Options) -> tuple[str, ...]:
-    return (*(f"-I{os.path.abspath(path)}" for path in options.include_paths), *options.compiler_flags)
+    return (*programs.include_flags(options), *options.compiler_flags)
 
 
 class Cuda(CupyDriver):
@@ -254,10 +253,16 @@ class Cuda(CupyDriver):
         self.arch = f"sm_{self._properties['major']}{self._properties['minor']}"
         self.identity = f"{self.arch} NVRTC {nvrtc.version()}"
 
+    def toolchain(self, options: Options) -> str:
+        return programs.identity(programs.find([options.compiler])) if options.compiler else ""
+
     def compile(self, source: str, options: Options) -> bytes:
+        if options.compiler:
+            flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={options.arch or self.arch}")
+            return programs.compile([*programs.find([options.compiler]), *flags], source, "cu", options)
         # OCCA's users write these for nvcc. NVRTC always optimises, and refuses them.
-        flags = tuple(flag for flag in _flags(options) if flag not in ("-O0", "-O1", "-O2", "-O3"))
-        return nvrtc.compile(source, options.arch or self.arch or "", ("-lineinfo", *flags)).binary
+        kept = [flag for flag in _flags(options) if flag not in ("-O0", "-O1", "-O2", "-O3")]
+        return nvrtc.compile(source, options.arch or self.arch or "", ("-lineinfo", *kept)).binary
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
         return int(

@@ -20,6 +20,17 @@ if TYPE_CHECKING:
 # From CUfunction_attribute in cuda.h. HIP numbers the first five alike.
 _MAX_THREADS, _LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 0, 3, 4, 8, 14
 _PORTABLE_CLUSTER = 8
+_INLINE_RUN = """
+if %s:
+    try:
+        slot = {spare}.pop()
+        slot[0]({values})
+        {launch}({handle}, {grid}{block}%d, (driver.stream or {stream}(%d)).ptr, slot[1], 0)
+        return {spare}.append(slot)
+    except {failures}:
+        pass
+return {run}(({grid}), ({block}), ({values}))
+"""
 
 
 @cache
@@ -50,46 +61,51 @@ class GpuFunction(Function):
             self._api.funcSetAttribute(handle, _MAX_DYNAMIC_SHARED, entry.dynamic_shared)
         if math.prod(entry.cluster or ()) > _PORTABLE_CLUSTER:
             self._api.funcSetAttribute(handle, _NON_PORTABLE_CLUSTER, 1)
+        self._failures = self._api.CUDADriverError, OverflowError
+        self._spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
+        self.run = self._run
 
-        # Everything that a launch needs is a local of this closure, since its cost is measured in nanoseconds.
-        launch, failures, accepted = self._api.launchKernel, (self._api.CUDADriverError, OverflowError), self.accepted
-        shared, constant = entry.dynamic_shared, None
-        library_stream, device_id = driver.cupy.cuda.get_current_stream, driver.device_id
-        spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
-
-        def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-            nonlocal constant
-            if block is not constant:  # A launcher passes the very same tuple for a constant block.
-                if block not in accepted:
-                    self.check(block)
-                constant = block
-            try:
-                slot = spare.pop()
-            except IndexError:
-                slot = self._new_slot()
-            pack, table, _ = slot
-            pack(*arguments)
-            gx, gy, gz = grid
-            bx, by, bz = block
-            stream = (driver.stream or library_stream(device_id)).ptr
-            try:
-                launch(handle, gx, gy, gz, bx, by, bz, shared, stream, table, 0)
-            except failures:  # As when this thread is new to the GPU, and has no context yet.
-                with driver.selected():
-                    try:
-                        launch(handle, gx, gy, gz, bx, by, bz, shared, stream, table, 0)
-                    except failures as error:
-                        raise LaunchError(f"the driver refused the grid {grid} of blocks {block}: {error}") from None
-            spare.append(slot)
-
-        def run_on_own_device(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-            if current_device() == device_id:
-                return run(grid, block, arguments)
+    def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        if block not in self.accepted:
+            self.check(block)
+        try:
+            slot = self._spare.pop()
+        except IndexError:
+            slot = self._new_slot()
+        slot[0](*arguments)
+        driver = self._driver
+        launch = (self._handle, *grid, *block, self.entry.dynamic_shared, driver.current_stream().ptr, slot[1], 0)
+        is_current = not driver.has_siblings or driver.cupy.cuda.runtime.getDevice() == driver.device_id
+        if not is_current or self._refusal(launch):  # A thread that is new to the GPU has no context yet.
             with driver.selected():
-                return run(grid, block, arguments)
+                if refusal := self._refusal(launch):
+                    raise LaunchError(f"the driver refused the grid {grid} of blocks {block}: {refusal}")
+        self._spare.append(slot)
 
-        current_device = driver.cupy.cuda.runtime.getDevice
-        self.run = run_on_own_device if driver.has_siblings else run
+    def _refusal(self, launch: tuple[int, ...]) -> str:
+        try:
+            self._api.launchKernel(*launch)
+        except self._failures as error:
+            return str(error)
+        return ""
+
+    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
+        if self.entry.block is None:
+            return None
+        try:
+            self.check_device(block := (self.entry.block[0], self.entry.block[1], self.entry.block[2]))
+            self.check_code(block)
+        except LaunchError:
+            return None
+        driver, cuda = self._driver, self._driver.cupy.cuda
+        names = {"run": self.run, "launch": self._api.launchKernel, "handle": self._handle, "spare": self._spare}
+        names |= {
+            "failures": (IndexError, *self._failures),
+            "stream": cuda.get_current_stream,
+            "current": cuda.runtime.getDevice,
+        }
+        on_device = f"{{current}}() == {driver.device_id}" if driver.has_siblings else "True"
+        return _INLINE_RUN % (on_device, self.entry.dynamic_shared, driver.device_id), names
 
     def _new_slot(self) -> tuple[Any, int, Any]:
         """What packs the arguments into a new buffer, the address of a table that points at each, and that table."""

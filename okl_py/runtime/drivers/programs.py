@@ -1,0 +1,44 @@
+"""Compilers that are programs. They get a list of arguments, never a shell."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from okl_py.diagnostics import BuildError, DeviceError
+from okl_py.options import Options
+
+
+def find(commands: list[str], advice: str = "") -> list[str]:
+    """The first of some commands, such as `ccache g++`, whose program is installed."""
+    for command in commands:
+        with suppress(ValueError):
+            program, *arguments = [command] if shutil.which(command) else shlex.split(command)
+            if path := shutil.which(program):
+                return [path, *arguments]
+    raise DeviceError(f"cannot find the compiler '{commands[0]}'{advice}")
+
+
+def identity(command: list[str]) -> str:
+    status = os.stat(command[0])
+    return f"{command} {status.st_size} {status.st_mtime_ns}"
+
+
+def include_flags(options: Options) -> list[str]:
+    return [f"-I{os.path.abspath(path)}" for path in options.include_paths]
+
+
+def compile(command: list[str], source: str, extension: str, options: Options) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="okl-") as folder:
+        text, binary = Path(folder, f"kernel.{extension}"), Path(folder, "kernel.bin")
+        text.write_text(source, encoding="utf-8", errors="surrogateescape")
+        whole = [*command, *include_flags(options), str(text), "-o", str(binary), *options.compiler_flags]
+        result = subprocess.run(whole, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+        if result.returncode or not binary.exists():
+            raise BuildError(f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}")
+        return binary.read_bytes()

@@ -1,0 +1,84 @@
+struct Map {
+  float scale;
+  float shift;
+};
+
+extern "C" __global__ __launch_bounds__(64) void _occa_features_0(
+    const int n,
+    const Map map,
+    const float *__restrict__ x,
+    float *__restrict__ y,
+    double *total) {
+  const int i_tile = 64 * (int) blockIdx.x;
+  if ((int) threadIdx.x < n - i_tile) {
+    const int i = i_tile + (int) threadIdx.x;
+    y[i] = map.scale * x[i];
+  }
+}
+
+struct __attribute__((aligned(16))) float_x4 {
+  float part[4];
+};
+
+extern "C" __global__ __launch_bounds__(64) void _occa_features_0_vector(
+    const int n,
+    const Map map,
+    const float *__restrict__ x,
+    float *__restrict__ y,
+    double *total) {
+  const int group = blockIdx.x;
+  const int thread = threadIdx.x;
+  const int tile = group * 4 + thread / 16;
+  const int lane = thread % 16 * 4;
+  const long first = ((long) group * 64 + thread) * 4;
+  if (tile < ((long) n + 63) / 64) {
+    const int i_tile = 64 * tile;
+    if (first + 4 <= (long) n) {
+      const float_x4 x_pack = *(const float_x4 *) (x + first);
+      float_x4 y_pack;
+      #pragma unroll
+      for (int part = 0; part < 4; ++part) {
+        y_pack.part[part] = map.scale * x_pack.part[part];
+      }
+      *(float_x4 *) (y + first) = y_pack;
+    } else {
+      #pragma unroll 1
+      for (int part = 0; part < 4; ++part) {
+        if (lane + part < n - i_tile) {
+          const int i = i_tile + (lane + part);
+          y[i] = map.scale * x[i];
+        }
+      }
+    }
+  }
+}
+
+static __device__ const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
+
+static __device__ inline float smooth(const float *x) {
+  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+}
+
+extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
+    const int n,
+    const Map map,
+    const float *__restrict__ x,
+    float *__restrict__ y,
+    double *total,
+    const long units) {
+  __shared__ float local[34];
+  for (long unit = (int) blockIdx.x; unit < units; unit += (int) gridDim.x) {
+    const int g = unit;
+    float own;
+    {
+      const int t = threadIdx.x;
+      own = local[t] = y[34 * g + t] + map.shift;
+    }
+    __syncthreads();
+    if ((int) threadIdx.x < 32) {
+      const int t = threadIdx.x;
+      atomicAdd(total, (double) (own * (smooth(local + t) - smooth(x + t))));
+    }
+    __syncthreads();
+  }
+}

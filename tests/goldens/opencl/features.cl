@@ -1,0 +1,105 @@
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+
+struct Map {
+  float scale;
+  float shift;
+};
+
+__kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0(
+    const int n,
+    const struct Map map,
+    __global const float *restrict x,
+    __global float *restrict y,
+    __global double *total) {
+  const int i_tile = 64 * (int) get_group_id(0);
+  if ((int) get_local_id(0) < n - i_tile) {
+    const int i = i_tile + (int) get_local_id(0);
+    y[i] = map.scale * x[i];
+  }
+}
+
+struct __attribute__((aligned(16))) float_x4 {
+  float part[4];
+};
+
+__kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vector(
+    const int n,
+    const struct Map map,
+    __global const float *restrict x,
+    __global float *restrict y,
+    __global double *total) {
+  const int group = get_group_id(0);
+  const int thread = get_local_id(0);
+  const int tile = group * 4 + thread / 16;
+  const int lane = thread % 16 * 4;
+  const long first = ((long) group * 64 + thread) * 4;
+  if (tile < ((long) n + 63) / 64) {
+    const int i_tile = 64 * tile;
+    if (first + 4 <= (long) n) {
+      const struct float_x4 x_pack = *(__global const struct float_x4 *) (x + first);
+      struct float_x4 y_pack;
+      #pragma unroll
+      for (int part = 0; part < 4; ++part) {
+        y_pack.part[part] = map.scale * x_pack.part[part];
+      }
+      *(__global struct float_x4 *) (y + first) = y_pack;
+    } else {
+      #pragma unroll 1
+      for (int part = 0; part < 4; ++part) {
+        if (lane + part < n - i_tile) {
+          const int i = i_tile + (lane + part);
+          y[i] = map.scale * x[i];
+        }
+      }
+    }
+  }
+}
+
+__constant float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
+
+static inline float smooth_global(__global const float *x) {
+  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+}
+
+static inline float smooth(__local const float *x) {
+  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+}
+
+static inline void okl_atomic_add_global_double_double(volatile __global double *target, const double operand) {
+#ifdef __NV_CL_C_VERSION
+  __asm__ volatile("red.global.add.f64 [%0], %1;" :: "l"(target), "d"((double) operand) : "memory");
+  return;
+#endif
+  volatile __global ulong *const word = (volatile __global ulong *) target;
+  ulong seen = atom_add(word, 0), expected;
+  do {
+    expected = seen;
+    const double updated = as_double(expected) + operand;
+    seen = atom_cmpxchg(word, expected, as_ulong(updated));
+  } while (seen != expected);
+}
+
+__kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
+    const int n,
+    const struct Map map,
+    __global const float *restrict x,
+    __global float *restrict y,
+    __global double *total,
+    const long units) {
+  __local float local_[34];
+  for (long unit = (int) get_group_id(0); unit < units; unit += (int) get_num_groups(0)) {
+    const int g = unit;
+    float own;
+    {
+      const int t = get_local_id(0);
+      own = local_[t] = y[34 * g + t] + map.shift;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if ((int) get_local_id(0) < 32) {
+      const int t = get_local_id(0);
+      okl_atomic_add_global_double_double(total, own * (smooth(local_ + t) - smooth_global(x + t)));
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+}
