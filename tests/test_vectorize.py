@@ -187,3 +187,18 @@ UNROLLED = """@kernel void k(float *x) { for (int g = 0; g < 1; ++g; @outer) {
 )
 def test_unrolling(pragma, trips, body, props, expected):
     assert re.findall("#pragma (.*)", okl.translate(UNROLLED % (pragma, trips, body), "CUDA", props).source) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "x_type", "props", "expected"),
+    [
+        ("y[i] = twice(x[i]);", "float", {}, True),
+        ("y[i] = x[i];", "float", {"optimize": False}, False),
+        ("y[x[i]] = 1;", "int", {}, False),
+        ("@atomic y[0] += x[i];", "float", {}, False),
+        ('printf("%f", x[i]);', "float", {}, False),
+    ],
+)
+def test_which_cpu_loops_are_simd(body, x_type, props, expected):
+    text = okl.translate(source(f"{TILED} {body}", x_type), "OpenMP", props).source
+    assert ("omp simd" in text, "omp parallel for" in text) == (expected, True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.analysis.accesses import OUTPUT, Frame
+from okl_py.analysis.accesses import Access, Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.passes.grid import Geometry
 from okl_py.passes.lowering import Lowering
@@ -12,7 +12,7 @@ from okl_py.passes.positions import PerPosition
 from okl_py.plan import Capabilities
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Space
+from okl_py.tree.types import Array, Space
 
 
 def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, target: Capabilities, simd: bool) -> n.Body:
@@ -68,9 +68,22 @@ class _Loops(Lowering):
         return (build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas),)
 
     def _is_vectorizable(self, loop: n.ParallelLoop) -> bool:
-        """Iterations are independent by the rules of OKL, except where they use one of these."""
+        """Whether to insist on SIMD. Where we do not, the C++ compiler still uses it if that is safe and pays."""
         if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(self.frame, loop):
             return False
-        ordered = (n.Atomic, n.Asm, n.Foreign, n.Goto, n.Pragma)
-        prints = any(access.cell is OUTPUT for access in self.frame.within(loop.body))
-        return not prints and not any(isinstance(node, ordered) for node in walk.walk_with_helpers(*loop.body))
+        for node in walk.walk_with_helpers(*loop.body):
+            if isinstance(node, n.Atomic | n.Asm | n.Foreign | n.Goto | n.Pragma) or _has_own_memory(node):
+                return False
+        return not any(map(_may_gather, self.frame.within(loop.body)))
+
+
+def _has_own_memory(node: n.Node) -> bool:
+    """Whether a node calls a helper with variables in memory, of which `omp simd` would not give each lane its own."""
+    inside = walk.walk(*node.function.body or ()) if isinstance(node, n.Call) else ()
+    return any(isinstance(part, n.AddressOf) or isinstance(getattr(part, "type", None), Array) for part in inside)
+
+
+def _may_gather(access: Access) -> bool:
+    """Integers from global memory are mostly indices, and gathers are slower than scalar code."""
+    is_integer = isinstance(access.at, n.Expr) and access.at.type.is_integer and not access.writes
+    return access.cell.space is Space.GLOBAL and (is_integer or isinstance(access.at, n.Call | n.Builtin))
