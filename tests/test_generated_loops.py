@@ -55,6 +55,7 @@ def nest(random, number):
     return loops(random.choice(shapes), ())
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be ordered")  # Counting needs no order.
 @pytest.mark.parametrize(("mode", "count"), [("Serial", 50), ("OpenCL", 10)])
 @seeded(2)
 def test_nests_run_the_iterations_of_plain_c(mode, count, tmp_path, random):

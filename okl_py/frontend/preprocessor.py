@@ -172,6 +172,8 @@ class Preprocessor:
     def _pragma(self, name: Token, line: list[Token]) -> None:
         if spell(line) == "once":
             self._once.add(os.path.realpath(name.source.name))
+        elif line and line[0].text == "pack":
+            raise TranslationError("#pragma pack is not part of OKL: a struct has one layout on every backend", name)
         elif line:
             expanded = [line[0], *self._expander.expand(line[1:])] if line[0].text == "unroll" else line
             self._pending.append(_for_backend(name, "pragma", spell(expanded)))

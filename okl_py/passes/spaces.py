@@ -18,6 +18,7 @@ class SpaceInference:
 
     def __init__(self) -> None:
         self._clones: dict[tuple[n.Function, tuple[Type, ...]], n.Function] = {}
+        self._cloned: set[n.Function] = set()
         self._in_progress: set[n.Function] = set()
 
     def kernel(self, kernel: DeviceKernel) -> DeviceKernel:
@@ -49,7 +50,8 @@ class SpaceInference:
             targets = frame.memory.held.get(frame.result, frozenset())
             result = _spaced(frame, function.result, targets, f"the result of '{function.name}'", function.span)
             spaces = [p.type.space.value for p in parameters if isinstance(p.type, Pointer) and p.type.space]
-            name = "_".join([function.name, *spaces]) if any(f is function for f, _ in self._clones) else function.name
+            name = "_".join([function.name, *spaces]) if function in self._cloned else function.name
+            self._cloned.add(function)
             self._clones[key] = n.Function(name, result, parameters, function.span, body)
         return self._clones[key]
 

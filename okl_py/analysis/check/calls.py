@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 
-from okl_py.analysis.check import conversions, initializers
+from okl_py.analysis.check import conversions, initializers, vectors
 from okl_py.analysis.check.context import Context, Scope, Shape
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
@@ -15,6 +16,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 
 _SYNONYMS = {"labs": "abs", "llabs": "abs", "scalbn": "ldexp", "nearbyint": "rint"}
+_ON_ANY_NUMBER = ("min", "max", "abs", "clamp")
 _LETTERS: dict[str, t.Type] = {"i": t.INT, "l": t.LONG, "b": t.BOOL, "v": t.VOID}
 _WIDE_FORMAT = re.compile(rb"(%%)|(%[-+ #0-9.*]*)(?:ll|z|t|j)(?=[diouxX])")
 """Every 64-bit integer is a `long`, and `l` is the only name for one that every backend's printf knows."""
@@ -94,7 +96,17 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         name, forced = name[:-1], t.FLOAT
     name = _SYNONYMS.get(name, name)
     known = all(argument.type is not t.UNKNOWN for argument in arguments)
-    if name in ("min", "max", "abs") and known:
+    if known and any(isinstance(argument.type, t.Vector) for argument in arguments):
+        if name in vectors.GEOMETRY:
+            _count(callee, vectors.GEOMETRY[name], len(arguments))
+            return vectors.geometry(context, name, arguments, callee)
+        if len(arguments) <= 3 and (name in _ON_ANY_NUMBER or set(mathlib.SIGNATURES.get(name, "?")) <= set("r:")):
+            return vectors.each(context, callee.text, partial(_library, context, callee), arguments, callee)
+    if name == "clamp" and known:
+        _count(callee, 3, len(arguments))
+        at_least = _library(context, callee.respelt("name", "max"), arguments[:2])
+        return _library(context, callee.respelt("name", "min"), [at_least, arguments[2]])
+    if name in _ON_ANY_NUMBER and known:
         _count(callee, 1 if name == "abs" else 2, len(arguments))
         type = t.common(_scalar(arguments[0]), t.LONG if callee.text[0] == "l" else _scalar(arguments[-1]))
         operands = [build.converted(argument, type) for argument in arguments]

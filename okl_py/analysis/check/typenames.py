@@ -51,9 +51,11 @@ class Declarator:
 
 def specifiers(context: Context, syntax: Syntax) -> Specifiers:
     result, type_words = Specifiers(Declared(t.INT)), []
-    for part in syntax.children:
+    for at, part in enumerate(syntax.children):
         if isinstance(part, Syntax):
-            if part.rule == "attribute":
+            if part.span.text == "aligned" and at and _defines_record(syntax.children[at - 1]):
+                _align(context, result.base.type, part)
+            elif part.rule == "attribute":
                 result.attributes[part.children[0].text] = part
             else:
                 result.base = Declared((_record if part.rule == "record" else _enum)(context, part))
@@ -188,7 +190,7 @@ def _apply_attributes(context: Context, target: Declarator) -> None:
 
 def _record(context: Context, syntax: Syntax) -> t.Type:
     head, *body = syntax.children
-    keyword, *tag = (token.text for token in head.children)
+    keyword, *tag = (token.text for token in head.children if isinstance(token, Token))
     record = t.Record("".join(tag), keyword)
     if tag:
         key = f"{keyword} {tag[0]}"
@@ -205,7 +207,22 @@ def _record(context: Context, syntax: Syntax) -> t.Type:
         if not fields or len(set(names)) < len(names):
             raise TranslationError(f"a {keyword} needs members, each with a name of its own", syntax.span)
         record.define(fields)
+    for attribute in (part for part in head.children if isinstance(part, Syntax)):
+        if not body or attribute.span.text != "aligned":
+            raise TranslationError(
+                f"only a {keyword}'s definition takes an attribute, and only 'aligned'", attribute.span
+            )
+        _align(context, record, attribute)
     return record
+
+
+def _defines_record(part: Syntax | Token) -> bool:
+    return isinstance(part, Syntax) and part.rule == "record" and len(part.children) > 1
+
+
+def _align(context: Context, record: t.Type, attribute: Syntax) -> None:
+    assert isinstance(record, t.Record)
+    record.define(list(record.fields), max(record.alignment, alignment(context, {"aligned": attribute})))
 
 
 def _fields(context: Context, member: Syntax) -> list[t.Field]:
