@@ -1,10 +1,11 @@
 // The transpose of kernels.okl and the product of examples/matmul.okl, with schedulers written by hand
-// for square grids whose side is a multiple of 8. BAND is 1 or 8; PERSISTENT is 0 or 1.
+// for square grids whose side is a multiple of 8, walked along y.
+// BAND is 1 or 8; PERSISTENT is 0 or 1.
 #define FOR_EACH_TILE(side)                                                                          \
   for (unsigned id = blockIdx.x, once = 1; PERSISTENT ? id < (side) * (side) : once; id += gridDim.x, once = 0)
 #define DECODE(side)                                                 \
-  const int tile_x = id / BAND % (side);                             \
-  const int tile_y = id / BAND / (side) * BAND + id % BAND;          \
+  const int tile_y = id / BAND % (side);                             \
+  const int tile_x = id / BAND / (side) * BAND + id % BAND;          \
   const int x = threadIdx.x, y = threadIdx.y
 
 extern "C" __global__ __launch_bounds__(256) void transpose(int n, const float *__restrict__ a, float *__restrict__ out) {

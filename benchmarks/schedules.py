@@ -9,6 +9,8 @@ from benchmarks.harness import HERE, Table, check_all, race
 
 SCHEDULES = {
     "plain": {},
+    "raster y": {"raster": "y"},
+    "swizzle 8, raster x": {"swizzle": 8, "raster": "x"},
     "swizzle 8": {"swizzle": 8},
     "persistent": {"persistent": True},
     "swizzle 8, persistent": {"swizzle": 8, "persistent": True},
@@ -48,7 +50,7 @@ def run(options):
             label: partial(device.buildKernel(path, name, props), *arguments) for label, props in SCHEDULES.items()
         }
         for label, props in SCHEDULES.items():
-            if props and "cluster" not in props:
+            if props and "cluster" not in props and props.get("raster") != "x":
                 racers[label, "by hand"] = by_hand(device, name, props, tiles, block, arguments)
         check_all(racers, arguments[-1], expected)
         times = race(racers, rounds=5, batch=3)

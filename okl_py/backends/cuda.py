@@ -8,7 +8,8 @@ from okl_py.backends import reserved
 from okl_py.backends.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.plan import Capabilities, LaunchPlan
 from okl_py.tree import nodes as n
-from okl_py.tree.types import DOUBLE, FLOAT, Type
+from okl_py.tree.build import dereference
+from okl_py.tree.types import DOUBLE, FLOAT, Pointer, Space, Type
 
 if TYPE_CHECKING:
     from okl_py.backends.printer import Printer
@@ -26,6 +27,10 @@ _COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
     seen = atomicCAS(({W} *) target, expected, ({W}) {to_bits}(updated));
   }} while (seen != expected);
 }}"""
+_ANYWHERE = """void okl_update_{suffix}(volatile {T} *target, const {U} operand) {{
+  if ({is_private}((const void *) target)) *({T} *) target {op}= operand;
+  else {update};
+}}"""
 
 
 class Cuda(Dialect):
@@ -37,6 +42,7 @@ class Cuda(Dialect):
     table_prefix = "static __device__ const "
     shared_prefix = "__shared__ "
     has_vectors = True
+    is_private: ClassVar[str] = "__isLocal"
     builtins: ClassVar = {
         "thread_index": "threadIdx.{letter}",
         "block_index": "blockIdx.{letter}",
@@ -85,6 +91,18 @@ class Cuda(Dialect):
 
     def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
         type, op = atomic.target.type, atomic.op
+        suffix = f"{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        if atomic.space is None:  # As in a helper. An atomic instruction on a thread's own variable is a fault.
+            pointer = n.Foreign(atomic.span, Pointer(type, frozenset({"volatile"})), None, "target", (), False)
+            value = n.Foreign(atomic.span, operand_type(atomic), None, "operand", (), False)
+            update = self.atomic(
+                printer, n.Atomic(atomic.span, op, dereference(pointer), value, Space.GLOBAL), "target", "operand"
+            )
+            text = _ANYWHERE.format(
+                suffix=suffix, T=type, U=value.type, op=op, is_private=self.is_private, update=update
+            )
+            printer.require(self.function_prefix + text)
+            return f"okl_update_{suffix}({address}, {operand})"
         if is_native(atomic) or (type.is_float and op in "+-"):
             word = _WORDS[8] if type.is_integer and type.size == 8 else str(type)
             if word != str(type) or printer.is_volatile(atomic.target):
@@ -93,7 +111,7 @@ class Cuda(Dialect):
                 operand = f"({word}) {printer.unary_operand(atomic.operand)}"
             negated = f"-({operand})" if op == "-" else operand
             return f"atomic{OPERATIONS[op if op != '-' else '+'].title()}({address}, {negated})"
-        name = f"okl_atomic_{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        name = f"okl_atomic_{suffix}"
         from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
         text = _COMPARE_AND_SWAP.format(
             name=name, T=type, U=operand_type(atomic), W=_WORDS[type.size], op=op, from_bits=from_bits, to_bits=to_bits
@@ -106,6 +124,7 @@ class Hip(Cuda):
     mode = "HIP"
     extension = "hip"
     has_vectors = False  # HIP's are classes, whose layout has changed between releases.
+    is_private = "__builtin_amdgcn_is_private"
     barriers: ClassVar = {
         "block": "__syncthreads();",
         "warp": "__threadfence_block(); __builtin_amdgcn_wave_barrier(); __threadfence_block();",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 from okl_py.analysis.accesses import Frame
 from okl_py.plan import LaunchPlan
@@ -28,12 +29,11 @@ class Lowering(ABC):
             outer = statement.level is n.Level.OUTER
             body = self.at_position(statement, self._tile[statement.axis or 0]) if outer else self.inner(statement)
             return body if is_last or len(body) == 1 else (n.Block(statement.span, body),)
-        if isinstance(statement, n.Atomic) and not any(
-            access.cell.space in self._contended
-            for access in self.frame.accesses(statement)
-            if access.at is statement.target
-        ):
-            return (build.assign(statement.target, statement.operand, statement.op),)
+        if isinstance(statement, n.Atomic):
+            spaces = {access.cell.space for access in self.frame.accesses(statement) if access.at is statement.target}
+            if not spaces & self._contended:
+                return (build.assign(statement.target, statement.operand, statement.op),)
+            return (replace(statement, space=spaces.pop() if len(spaces) == 1 else None),)
         return (walk.map_bodies(statement, self.body),)
 
     @abstractmethod

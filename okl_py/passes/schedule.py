@@ -87,7 +87,7 @@ class ScheduledGrid(Grid):
         if y.value == 1 or schedule.raster != "auto":
             along_x = build.literal(int(y.value == 1 or schedule.raster == "x"))
         else:
-            along_x = self._define("along_x", build.binary("<=", x, y))
+            along_x = self._define("along_x", build.binary("<", x, y))
         shorter, shift = build.extreme("min", x, y), build.ZERO
         for bits, needed in _SHORTER_SIDE_NEEDED.items():
             if 1 << bits <= schedule.swizzle and y.value != 1:

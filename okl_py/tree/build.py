@@ -36,6 +36,8 @@ def literal(value: Number, type: Type | None = None, span: Span = NOWHERE) -> n.
 
 
 ZERO, ONE = literal(0), literal(1)
+_SMALL = 2**20
+"""Constants below this are merged in sums; larger ones are left where they were put to avoid overflow."""
 
 
 def variable(symbol: n.Symbol, span: Span = NOWHERE) -> n.Expr:
@@ -187,7 +189,29 @@ def folded(expr: n.Expr) -> n.Expr:
     return expr if expr.value is None else literal(expr.value, promoted(expr.type), expr.span)
 
 
+def _without_constant(expr: n.Expr) -> tuple[n.Expr, int]:
+    """Split a generated `long` sum `x + c`."""
+    match expr:
+        case n.Binary(op="+" | "-", left=left, right=n.Expr(value=int(constant))) if expr.span is NOWHERE:
+            if left.type is expr.type is LONG and abs(constant) < _SMALL:
+                return left, constant if expr.op == "+" else -constant
+    return expr, 0
+
+
+def _regrouped(op: str, left: n.Expr, right: n.Expr) -> n.Expr | None:
+    """`(a + 1) - (b + 1)` as `a - b`, if there are constants to merge."""
+    (a, first), (b, second) = _without_constant(left), _without_constant(right)
+    if left.type is not LONG or right.type not in (INT, LONG) or not (second or (first and right.value is not None)):
+        return None
+    sign = 1 if op == "+" else -1
+    if right.value is not None:
+        return add(a, literal(first + sign * right.value)) if abs(right.value) < _SMALL else None
+    return add((add if op == "+" else subtract)(a, b), literal(first + sign * second))
+
+
 def add(left: n.Expr, right: n.Expr) -> n.Expr:
+    if merged := _regrouped("+", left, right):
+        return merged
     if right.value is not None and -INT.most <= right.value < 0:
         return folded(binary("-", left, literal(-right.value, right.type)))
     result = binary("+", left, right)
@@ -197,6 +221,8 @@ def add(left: n.Expr, right: n.Expr) -> n.Expr:
 
 
 def subtract(left: n.Expr, right: n.Expr) -> n.Expr:
+    if merged := _regrouped("-", left, right):
+        return merged
     result = binary("-", left, right)
     return converted(left, result.type) if right.value == 0 else folded(result)
 

@@ -314,7 +314,7 @@ class Atomic(Stmt):
     target: Expr
     operand: Expr
     space: Space | None = None
-    """That of the target, on a backend that needs to know."""
+    """That of the target, where it is known."""
 
 
 @node
