@@ -19,7 +19,8 @@ def source(body, parameters="@restrict int *a, @restrict int *b"):
         "T": "for (int t = 0; t < 32; ++t; @inner)",
     }
     body = re.sub(r"\b(YX|X|Y|T)\{", lambda match: f"{loops[match[1]]} {{", body)
-    return f"""void put(int *p, int at) {{ p[at] = 1; }}
+    return f"""union Words {{ int words[32]; char bytes[128]; }};
+    void put(int *p, int at) {{ p[at] = 1; }}
     @kernel void k(const int n, {parameters}) {{ for (int g = 0; g < 2; ++g; @outer) {{
       @shared int s[64], r[4][8]; @exclusive int e; {body} }} }}"""
 
@@ -49,6 +50,10 @@ def source(body, parameters="@restrict int *a, @restrict int *b"):
         ("T{ s[t] = 1; } if (n) { T{ e = s[0]; } } T{ e = s[1]; }", 2),
         ("T{ s[t] = 1; } @barrier(); T{ e = s[0]; }", 1),
         ("T{ s[t] = 1; } const int first = s[0]; T{ s[t] = first; }", 2),
+        ("@shared Words u[1]; T{ u[0].words[t] = 1; } T{ e = u[0].bytes[t]; }", 1),
+        ("@shared Words u[32]; T{ u[t].words[0] = 1; } T{ e = u[t].bytes[0]; }", 0),
+        ("T{ s[t] = 1; } switch (n) { case 0: @barrier(); { case 1: T{ e = s[0]; } } }", 2),
+        ("int u = 0; T{ s[t] = 1; } if (n) goto in; @barrier(); while (u < n) { in: u += s[u]; }", 2),
         ("@nobarrier T{ s[t] = 1; } T{ e = s[0]; }", 0),
     ],
 )
@@ -92,6 +97,23 @@ def test_divergent_code_after_a_conditional_barrier(device, body):
     a, (j, x) = np.zeros((2, 8, 8), np.int32), np.indices((8, 8))
     device.buildKernelFromString(source(body), "k")(11, a, None)
     np.testing.assert_array_equal(a, [np.where(x + j < 11, 8 * x + j + g, 0) for g in range(2)])
+
+
+@pytest.mark.parametrize("mode", ["Serial", "OpenCL", "Check"])
+def test_what_an_iteration_holds_survives_a_barrier(mode):
+    body = """int v, w[2] = {0, 7}, *p;
+      T{ v = t; w[0] = 2 * t; p = a + 32 * g + t; s[t] = t; @barrier(); *p = v + w[0] + w[1] + s[31 - t]; }
+      Y{ v = y; if (n) { const int q = 8 / n; X{ r[y][x] = q; } X{ e = r[y][7 - x]; } }
+         int u; X{ u = x; r[y][x] = v; @barrier(); b[32 * g + 8 * y + x] = 8 * r[y][7 - x] + u + v; } }
+      Y{ if (y < n) { const int q = 8 / n; X{ r[y][x] = q; } X{ b[32 * g + 8 * y + x] = r[y][7 - x]; } } }"""
+    a, b, t = np.zeros((2, 32), np.int32), np.zeros((2, 32), np.int32), np.arange(32)
+    toolchains.device(mode).buildKernelFromString(source(body), "k")(0, a, b)
+    np.testing.assert_array_equal([a, b], [[2 * t + 38] * 2, [t + t // 8] * 2])
+
+
+def test_scratch_behind_a_pointer_is_not_carried_across_a_barrier():
+    with pytest.raises(okl.TranslationError, match="end the loop before it"):
+        okl.translate(source("int v, *p = &v; T{ *p = t; @barrier(); a[t] = *p; }"), "Serial")
 
 
 UNDER_OCLGRIND = """

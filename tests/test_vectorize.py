@@ -81,6 +81,35 @@ def test_the_same_results_as_without_optimisation(threaded_device, name):
     assert used == {"_occa_k_0", "_occa_k_0_vector"}
 
 
+ODD = {
+    "a read that follows a write in a loop": (
+        "int", 0, f"{TILED} {{ int v = x[i]; for (int j = 0; j < 2; ++j) {{ v += x[i]; y[i] = v; }} y[i] = v; }}"),
+    "a guard in reals": ("int", 4, f"{TILED} if (i >= k + 0.5f) y[i] = 0;"),
+    "an offset that is not evaluated": ("int", 0, f"{TILED} y[i] = k ? x[i + n / k] : 0;"),
+    "an unsigned side of a signed guard": ("long", 64, f"{TILED} if ((unsigned) (i - 1) < k) y[i] = 0;"),
+    "a bound that wraps": ("unsigned", 2**32 - 8, f"{TILED} if (i < n + k) y[i] = 0;"),
+    "an offset that wraps": ("unsigned", 2**32 - 8, f"{TILED} if (i >= 8) y[i + k] = i;"),
+    "a constant that wraps": ("int", 0, f"{TILED} if (i >= 8) y[i + -8u] = i;"),
+    "a huge bound": ("long", 2**63 - 1, f"{BY_HAND} if (16 * b + t < k) y[16 * b + t] = 2 * x[16 * b + t];"),
+    "a second name": (
+        "int", 0, f"@restrict int *p = y; int *q = p + 4; {TILED} {{ q[i] = 9; q[i] += p[(i + 4) % 999]; }}"),
+    "an index that acts": ("int", 0, f"{TILED} {{ int j = 0; const int v = x[i + 0 * j++]; y[i] = v + j; }}"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_odd_bodies_in_place(threaded_device, serial, name):
+    type, k, body = ODD[name]
+    text = source(body, "int", "int").replace("int k", f"{type} k")
+    text = text.replace("int *y", "@restrict int *y") if "@restrict" in body else text
+    results = []
+    for device, props in ((threaded_device, FORCED), (serial, {"optimize": False, "compiler_flags": "-O0"})):
+        y = device.malloc(np.arange(1, 99, dtype="i"))
+        device.buildKernelFromString(text, "k", props)(64, k, None if "@restrict" in body else y, y)
+        results.append(y.to_ndarray())
+    np.testing.assert_array_equal(*results)
+
+
 def test_only_a_large_launch_is_vectorised_by_default(threaded_device):
     kernel = threaded_device.buildKernelFromString(source(BODIES["branch"][0]), "k")
     x, y = threaded_device.malloc(np.arange(20_001, dtype="f")), threaded_device.malloc(np.ones(20_002, "f"))

@@ -10,7 +10,7 @@ from okl_py.analysis.kernel import Kernel
 from okl_py.analysis.linear import Algebra, Linear
 from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, Array
+from okl_py.tree.types import INT, Array, Record
 
 
 class Touch(NamedTuple):
@@ -88,12 +88,14 @@ class Footprints:
     def _owner(self, access: Access, varying: frozenset[int]) -> Hashable:
         if not varying:
             return "the first thread"
-        place, subscripts = access.at, []
+        place, subscripts = access.at, list[n.Expr]()
         while isinstance(place, n.Index | n.Member):
             if isinstance(place, n.Index):
                 subscripts.append(place.index)
                 if not isinstance(place.base.type, Array) and not isinstance(place.base, n.Variable):
                     return None
+            elif isinstance(place.base.type, Record) and place.base.type.keyword == "union":
+                subscripts.clear()  # In another member, the same subscript is other bytes.
             place = place.base
         if not isinstance(place, n.Variable) or place.symbol is not access.cell.symbol:
             return None

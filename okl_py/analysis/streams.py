@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from okl_py.analysis.accesses import OUTPUT
+from okl_py.analysis.accesses import Access, Cell
 from okl_py.analysis.kernel import Kernel
 from okl_py.analysis.linear import Algebra, Linear
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, Pointer, Scalar, common
+from okl_py.tree.types import INT, UINT, Pointer, Scalar
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MOST_UNIFORM_CONDITIONS = 3
@@ -58,6 +58,23 @@ def versions(tree: Choice | Version) -> list[Version]:
     return [tree] if isinstance(tree, Version) else versions(tree.then) + versions(tree.otherwise)
 
 
+def _may_fail(expr: n.Expr) -> bool:
+    """Whether the host might refuse to evaluate an expression that the source evaluates only under a condition."""
+    return any(
+        (isinstance(node, n.Binary) and node.op in ("/", "%", "<<", ">>") and node.right.value is None)
+        or (isinstance(node, n.Cast) and node.operand.type.is_float)
+        or isinstance(node, n.Index)
+        for node in walk.walk(expr)
+        if isinstance(node, n.Expr) and node.value is None
+    )
+
+
+def _is_unsigned(expr: n.Expr) -> bool:
+    """Whether some part of an integer expression is computed modulo a power of two."""
+    types = [node.type for node in walk.walk(expr) if isinstance(node, n.Expr)]
+    return any(isinstance(type, Scalar) and not type.signed and type.size >= INT.size for type in types)
+
+
 class Elementwise:
     """`@outer { declarations; @inner { declarations; if (guard) { body } } }`, each `if` optional."""
 
@@ -81,20 +98,26 @@ class Elementwise:
         self.floors: list[Linear] = []
         self.ceilings: list[Linear] = []
         """Iteration k runs its body if k is at least each floor, and below each ceiling."""
+        self.modular: dict[Hashable, Linear] = {}
+        """Offsets and bounds that the source may compute in 32 unsigned bits. They hold only while they are small."""
         if inner.limit is not None:
             lane = Linear({self._lane: 1})
-            if not self._bound_by(lane.plus(self._algebra.of(inner.limit), -1)):
+            if (rest := self._relative(lane.plus(self._algebra.of(inner.limit), -1), 1)) is None:
                 raise NotElementwise("its iterator does not step by one")
+            self.ceilings.append(Linear({}).plus(rest, -1))
         self.tree = self._unswitched(self._unguarded(inner.body), _MOST_UNIFORM_CONDITIONS)
 
     def _is_definition(self, statement: n.Stmt) -> bool:
-        plain = isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.LOCAL
-        changes = isinstance(statement, n.Declare) and statement.symbol.modified
         return (
-            plain
-            and not changes
-            and not any(a.writes or a.cell.is_memory for a in self._kernel.frame.accesses(statement))
+            isinstance(statement, n.Declare)
+            and statement.symbol.storage is n.Storage.LOCAL
+            and not statement.symbol.modified
+            and self._is_plain(statement)
         )
+
+    def _is_plain(self, node: n.Node) -> bool:
+        """Whether it changes nothing and reads no memory, so that it need not be evaluated."""
+        return not any(access.writes or access.cell.is_memory for access in self._kernel.frame.accesses(node))
 
     def _relative(self, form: Linear, sign: int) -> Linear | None:
         """`form - sign * k`, if that is the same for all iterations."""
@@ -102,11 +125,20 @@ class Elementwise:
         on_host = all(self._kernel.on_host(term.expr) is not None for term in rest.terms)
         return rest if on_host and rest.depends_only_on(self._kernel.host) else None
 
+    def _checkable(self, form: Linear, sign: int) -> Linear | None:
+        """As `_relative`, for a form that the host will evaluate although the source may not."""
+        rest = self._relative(form, sign)
+        if rest is None or any(_may_fail(term.expr) for term in rest.terms):
+            return None
+        if abs(rest.constant) > INT.most or any(term.expr.type is UINT for term in rest.terms):
+            self.modular[rest.key] = rest
+        return rest
+
     def _bound_by(self, negative: Linear) -> bool:
         """Note that the body runs only if a form is negative, provided that this bounds k."""
-        if (rest := self._relative(negative, 1)) is not None:
+        if (rest := self._checkable(negative, 1)) is not None:
             self.ceilings.append(Linear({}).plus(rest, -1))
-        elif (rest := self._relative(negative, -1)) is not None:
+        elif (rest := self._checkable(negative, -1)) is not None:
             self.floors.append(rest.plus(Linear({}, 1)))
         return rest is not None
 
@@ -115,11 +147,11 @@ class Elementwise:
         match test:
             case n.Binary(op=op) if op == ("&&" if holds else "||"):
                 return self._guard(test.left, holds) and self._guard(test.right, holds)
-            case n.Binary(op=op, left=n.Expr(type=Scalar() as a), right=n.Expr(type=Scalar() as b)) if op in _NEGATED:
+            case n.Binary(op=op) if op in _NEGATED and test.left.type.is_integer and test.right.type.is_integer:
                 op = op if holds else _NEGATED[op]
                 sides = (test.left, test.right) if op[0] == "<" else (test.right, test.left)
                 smaller, larger = map(self._algebra.of, sides)
-                if not common(a, b).signed and not self._stays_unwrapped(smaller):
+                if not self._is_plain(test) or (_is_unsigned(test) and not self._stays_unwrapped(smaller)):
                     return False
                 return self._bound_by(smaller.plus(larger, -1).plus(Linear({}, -(op[-1] == "="))))
         return False
@@ -163,19 +195,17 @@ class Elementwise:
 
     def _version(self, body: n.Body) -> Version:
         streams: dict[Hashable, Stream] = {}
-        irregular: set[n.Symbol | None] = set()
+        irregular: set[Cell] = set()
         has_written, loads_first, gathers = False, True, False
         addressed = {node.operand for node in walk.walk(*body) if isinstance(node, n.AddressOf)}
-        for access in self._kernel.frame.within(body):
-            if not access.cell.is_memory:
-                continue
+        for access in self._in_order(body):
             loads_first &= access.writes or not has_written
             stream = None if access.at in addressed else self._stream(access.at, streams)
             if stream is not None:
                 stream.uses.add(access.at)
                 stream.written |= access.writes
                 stream.read |= not access.writes
-            elif access.writes or access.cell is OUTPUT:
+            elif access.writes:
                 raise NotElementwise(
                     f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}"
                 )
@@ -184,21 +214,32 @@ class Elementwise:
                     f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not"
                 )
             else:
-                irregular.add(access.cell.symbol)
+                irregular.add(access.cell)
                 gathers |= not (isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None)
             has_written |= access.writes
         touched, written = self._certain(body, list(streams.values()))
         for stream in (stream for stream in streams.values() if stream.written):
             if stream not in written:
                 raise NotElementwise(f"only some iterations write to '{stream.pointer.name}'")
-            if stream.pointer in irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
+            cells = {cell for cell, _ in self._kernel.frame.targets(build.variable(stream.pointer))}
+            if cells & irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
                 raise NotElementwise(f"'{stream.pointer.name}' is written at one index and used at another")
         return Version(body, list(streams.values()), touched, loads_first, gathers)
+
+    def _in_order(self, body: n.Body) -> list[Access]:
+        """The accesses to memory. Those of a loop come twice, since each may follow any other."""
+        frame = self._kernel.frame
+        return [
+            access
+            for statement in walk.statements(body)
+            for access in (frame.within([statement]) if isinstance(statement, n.Loop) else frame.accesses(statement))
+            if access.cell.is_memory
+        ]
 
     def _stream(self, place: n.Node, streams: dict[Hashable, Stream]) -> Stream | None:
         match place:
             case n.Index(base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() as element):
-                offset = self._relative(self._algebra.of(place.index), 1)
+                offset = self._checkable(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
                 if offset is not None and pointer in self._kernel.host and "volatile" not in type.qualifiers:
                     return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))
         return None

@@ -36,14 +36,14 @@ class _Placer:
         self._footprints = footprints
         self._everything = everything
         self._at_jumps = _NOTHING
+        self._at_switch = _NOTHING
         self._done: set[n.Stmt] = set()
 
     def body(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
         result: list[n.Stmt] = []
-        at_entry = pending
         for statement in body:
             if isinstance(statement, n.Case | n.Label):
-                pending |= at_entry if isinstance(statement, n.Case) else self._everything
+                pending |= self._at_switch if isinstance(statement, n.Case) else self._everything
             statements, pending = self._statement(statement, pending)
             result += statements
         return tuple(result), pending
@@ -77,7 +77,10 @@ class _Placer:
                 )
                 statement, pending = replace(statement, body=then, otherwise=otherwise), a | b
             case n.Block() | n.Switch() | n.ParallelLoop():
+                outer = self._at_switch
+                self._at_switch = pending if isinstance(statement, n.Switch) else outer
                 body, after = self.body(statement.body, pending)
+                self._at_switch = outer
                 skipped = _NOTHING if isinstance(statement, n.Block) else pending | self._at_jumps
                 statement, pending = replace(statement, body=body), after | skipped
         return (*barrier, statement), pending
@@ -97,10 +100,9 @@ class _Placer:
         return loop
 
     def _loop(self, loop: n.Loop, pending: Footprint) -> tuple[n.Body, Footprint]:
-        if not any(isinstance(s, n.ParallelLoop | n.Barrier) for s in walk.statements(loop.body)):
+        if not any(isinstance(s, n.ParallelLoop | n.Barrier | n.Label) for s in walk.statements(loop.body)):
             touched = self._footprints.of_body((loop,))
             barrier, pending = self._after(pending, touched, loop.span)
-            self._at_jumps |= (pending | touched) if walk.jumps_out(loop.body, n.Continue) else _NOTHING
             return (*barrier, loop), pending | touched
         header = self._footprints.of(loop) | self._footprints.of_body(loop.init)
         outer, self._at_jumps = self._at_jumps, _NOTHING

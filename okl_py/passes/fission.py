@@ -11,12 +11,13 @@ from typing import Protocol
 
 from okl_py.analysis.accesses import Frame
 from okl_py.analysis.kernel import Kernel
+from okl_py.analysis.scratch import scratch_writes
 from okl_py.diagnostics import TranslationError, warn
 from okl_py.plan import Capabilities, LaunchPlan
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
-from okl_py.tree.types import BOOL, VOID
+from okl_py.tree.types import BOOL, INT, VOID, Array, Pointer, Record
 
 
 class Wrap(Protocol):
@@ -28,10 +29,6 @@ class Wrap(Protocol):
 class _Inseparable(Exception):
     def __init__(self, statement: n.Stmt) -> None:
         self.statement = statement
-
-
-def _holds_barrier(statement: n.Stmt) -> bool:
-    return any(isinstance(inner, n.Barrier) for inner in walk.statements([statement]))
 
 
 def _under(test: n.Expr, wrap: Wrap) -> Wrap:
@@ -52,11 +49,37 @@ def _nest_after_continue(body: n.Body) -> n.Body:
     return body
 
 
+def _with_own_scratch(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
+    """Give each iteration a copy of the outer variables that it uses as scratch, so that they survive a cut."""
+    copies: dict[n.Symbol, n.Expr] = {}
+    start: list[n.Stmt] = []
+    for symbol in dict.fromkeys(cell.symbol for cell, _ in scratch_writes(frame, loop)):
+        assert symbol is not None
+        copy = replace(symbol, init=None)
+        copies[symbol] = build.variable(copy)
+        start.append(n.Declare(symbol.span, copy))
+        if isinstance(symbol.type, Array | Record):  # It may write some parts, and read the others.
+            start += _copying(copies[symbol], build.variable(symbol))
+        frame.memory.hold(frame.cell(copy), frame.held_at(frozenset({(frame.cell(symbol), None)})))
+    outside = map(build.variable, walk.symbols_in(loop).keys() - walk.declared_in([loop]) - copies.keys())
+    if any(cell.symbol in copies for use in outside if isinstance(use.type, Pointer) for cell, _ in frame.targets(use)):
+        raise _Inseparable(loop)
+    return replace(loop, body=(*start, *walk.rewrite_body(loop.body, walk.substituting(copies)))) if copies else loop
+
+
+def _copying(target: n.Expr, source: n.Expr) -> n.Body:
+    if not isinstance(target.type, Array):
+        return (build.assign(target, source),)
+    counter = n.Symbol("element", INT, writes=1)
+    elements = (build.index(array, build.variable(counter)) for array in (target, source))
+    return (build.counted(counter, build.literal(target.type.length or 0), _copying(*elements)),)
+
+
 def hoist_barriers(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, target: Capabilities) -> n.ParallelLoop:
     def visit(statement: n.Stmt) -> n.Body:
         if not (isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER):
             return (walk.map_bodies(statement, lambda body: tuple([new for old in body for new in visit(old)])),)
-        if not _holds_barrier(statement):
+        if not walk.holds_barrier(statement):
             return (statement,)
         try:
             return (_Fission(kernel.frame, statement, target.instrumented).run(),)
@@ -83,7 +106,7 @@ def _in_lockstep(frame: Frame, loop: n.ParallelLoop) -> n.Stmt | None:
 def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Capabilities) -> n.Stmt:
     """Where a loop cannot be cut, a GPU can still obey the user's own barriers if no thread is masked."""
     notes = [("threads may part ways here", obstacle.span)]
-    masked = any(s.iterator in plan.masked or s.limit for s in walk.parallel_loops([loop]) if _holds_barrier(s))
+    masked = any(s.iterator in plan.masked or s.limit for s in walk.parallel_loops([loop]) if walk.holds_barrier(s))
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Barrier) and statement.reason:
@@ -119,14 +142,14 @@ class _Fission:
         """Statements for the whole block, given those of one position and the loops to `wrap` them in."""
         result: list[n.Stmt] = []
         piece: list[n.Stmt] = []
-        last = max((at for at, statement in enumerate(body) if _holds_barrier(statement)), default=-1)
+        last = max((at for at, statement in enumerate(body) if walk.holds_barrier(statement)), default=-1)
         for at, statement in enumerate(body):
-            if at <= last and _holds_barrier(statement):
+            if at <= last and walk.holds_barrier(statement):
                 result += wrap(tuple(piece)) if piece else ()
                 result += self._around_barrier(statement, axes, wrap)
                 piece = []
             elif isinstance(statement, n.Declare) and at < last:
-                if not statement.symbol.modified and statement.init and self._uniform(statement.init):
+                if not statement.symbol.modified and statement.init and self._can_be_shared(statement.init):
                     self._varying.discard(statement.symbol)
                     result.append(statement)
                     continue
@@ -145,7 +168,10 @@ class _Fission:
             case n.Block():
                 return (replace(statement, body=self.split(statement.body, axes, wrap)),)
             case n.ParallelLoop(level=n.Level.INNER, axis=int(axis)):
-                statement = replace(statement, body=_nest_after_continue(statement.body))
+                statement = _with_own_scratch(
+                    self._frame, replace(statement, body=_nest_after_continue(statement.body))
+                )
+                self._varying |= walk.declared_in(statement.body)
                 self._forbid_continue(statement.body)
                 header = walk.expressions(statement)
                 if not any(a.cell in self._written for expr in header for a in self._frame.accesses(expr)):
@@ -166,7 +192,7 @@ class _Fission:
 
     def _forbid_continue(self, body: n.Body) -> None:
         """`continue` can end only the last piece of an iteration."""
-        last = max(at for at, statement in enumerate(body) if _holds_barrier(statement))
+        last = max(at for at, statement in enumerate(body) if walk.holds_barrier(statement))
         for jump in walk.jumps_out(body[: last + 1], n.Continue):
             raise _Inseparable(jump)
 
@@ -213,6 +239,11 @@ class _Fission:
             return False
         symbols = walk.symbols_in(node).keys() - own
         return not any(symbol in self._varying or symbol.storage is n.Storage.EXCLUSIVE for symbol in symbols)
+
+    def _can_be_shared(self, init: n.Expr) -> bool:
+        """Whether to evaluate an initialiser once for the block, even if no position reaches it."""
+        parts = [part for part in walk.walk_with_helpers(init) if isinstance(part, n.Binary) and part.op in "/%"]
+        return self._uniform(init) and all(part.right.value is not None for part in parts)
 
     def _uniform_loop(self, loop: n.Loop) -> bool:
         counters = frozenset(walk.declared_in(loop.init))

@@ -12,17 +12,15 @@ from okl_py.tree import walk
 
 def close_branches(body: n.Body) -> n.Body:
     def visit(statement: n.Stmt) -> n.Body:
-        if not isinstance(statement, n.If) or not _holds_barrier((statement,)):
+        if not isinstance(statement, n.If) or not walk.holds_barrier(statement):
             return (statement,)
         barrier = n.Barrier(statement.span, reason="PoCL needs a branch with a barrier to end with one")
 
         def closed(branch: n.Body) -> n.Body:
-            return (*branch, barrier) if _holds_barrier(branch) and not isinstance(branch[-1], n.Barrier) else branch
+            return (
+                (*branch, barrier) if walk.holds_barrier(*branch) and not isinstance(branch[-1], n.Barrier) else branch
+            )
 
         return walk.map_bodies(statement, closed), barrier
 
     return walk.map_statements(body, visit)
-
-
-def _holds_barrier(body: n.Body) -> bool:
-    return any(isinstance(statement, n.Barrier) for statement in walk.statements(body))

@@ -16,7 +16,7 @@ from okl_py.analysis.streams import Choice, Elementwise, NotElementwise, Stream,
 from okl_py.options import Options
 from okl_py.passes.split import Variant
 from okl_py.plan import LaunchPlan
-from okl_py.tree import build, loops, walk
+from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, CONST, INT, LONG, PLAIN, Array, Field, Pointer, Record, Scalar
 
@@ -46,10 +46,12 @@ def vectorize(kernel: Kernel, nest: n.ParallelLoop, plan: LaunchPlan, options: O
     worthwhile = build.ONE if wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
     if worthwhile.value == 0:
         return None, f"no, because it has fewer than {fewest} tiles; @vectorize(n) insists"
+    if (safe := builder.condition()).value == 0:
+        return None, "no, because an offset or a bound may wrap around"
     fewer = replace(plan, tiles=(build.divide_up(plan.tiles[0], build.literal(width)), *plan.tiles[1:]))
     names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
     when = "aligned and apart" + f", in a launch of {fewest} tiles or more" * (fewest > 1)
-    variant = Variant("vector", builder.nest(), fewer, build.all_of(worthwhile, builder.condition()))
+    variant = Variant("vector", builder.nest(), fewer, build.all_of(worthwhile, safe))
     return variant, f"{width} iterations a thread, with wide accesses to {names}, if those are {when}"
 
 
@@ -179,9 +181,8 @@ class _Builder:
 
     def condition(self) -> n.Expr:
         """What the host must find true of the pointers."""
-        tests: dict[object, n.Expr] = {}
-        ceilings = [ceiling.expression() for ceiling in self._shape.ceilings]
-        count = ceilings[0] if ceilings else build.product(self._nest.count, build.literal(self._block))
+        tests: dict[object, n.Expr] = {key: _is_small(form) for key, form in self._shape.modular.items()}
+        count = self._most_iterations()
         for stream in self.packed:
             size = build.literal(stream.element.size * self._width)
             tests[stream.pointer, stream.offset.key] = build.builtin(
@@ -200,6 +201,21 @@ class _Builder:
                 key = frozenset((stream.pointer, stream.offset.key) for stream in (a, b)), in_place
                 tests[key] = build.binary("||", test, build.binary("==", first, second)) if in_place else test
         return build.all_of(*tests.values())
+
+    def _most_iterations(self) -> n.Expr:
+        shape, launched = self._shape, build.product(self._nest.count, build.literal(self._block))
+        if not shape.ceilings:
+            return launched
+        ceiling = shape.ceilings[0].expression()
+        if shape.inner.limit is not None or ranges.within(ranges.of(ceiling), (-(2**48), 2**48)):
+            return ceiling
+        # A guard's bound may be anything, such as LONG_MAX, whose size in bytes would overflow.
+        return build.extreme("max", build.extreme("min", ceiling, launched), build.ZERO)
+
+
+def _is_small(form: Linear) -> n.Expr:
+    value, most = form.expression(), build.literal(INT.most)
+    return build.all_of(build.binary(">=", value, build.unary("-", most)), build.binary("<=", value, most))
 
 
 def _without_unused(body: n.Body) -> n.Body:

@@ -160,6 +160,10 @@ def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node
     return lambda node: values.get(node.symbol) if isinstance(node, n.Variable) else None
 
 
+def holds_barrier(*body: n.Stmt) -> bool:
+    return any(isinstance(statement, n.Barrier) for statement in statements(body))
+
+
 def holds_parallel_loop(statement: n.Stmt) -> bool:
     """Whether a statement is a parallel loop, or has one inside."""
     return any(isinstance(inner, n.ParallelLoop) for inner in statements([statement]))
