@@ -51,7 +51,7 @@ class Entry:
         """The `struct` format that packs the arguments."""
         parts = ["="]
         for code, start, end in zip(self.codes, self.offsets, self.offsets[1:], strict=False):
-            code = code.replace("P", "Q")
+            code = code.replace("P", "q")  # Host code may move a null pointer backwards.
             parts.append(f"{code}{end - start - calcsize(f'={code}')}x")
         return "".join(parts)
 

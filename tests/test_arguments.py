@@ -59,6 +59,8 @@ FAULTS = {
     "float for int": (lambda d, y: (20.0, 1.0, ones(), y), "'n' (int) is a float, not an integer"),
     "range": (lambda d, y: (2**31, 1.0, ones(), y), "'n' (int) is 2147483648, outside the range"),
     "float range": (lambda d, y: (20, 1e39, ones(), y), "'alpha' (float) is too large"),
+    "long double": (lambda d, y: (20, np.longdouble("1e400"), ones(), y), "'alpha' (float) is too large"),
+    "duration": (lambda d, y: (np.timedelta64(3, "s"), 1.0, ones(), y), "'n' (int) is a timedelta64"),
     "complex": (lambda d, y: (20, 1j, ones(), y), "'alpha' (float) is a complex"),
     "array for scalar": (lambda d, y: (20, ones(), ones(), y), "'alpha' (float) is a ndarray"),
     "scalar for array": (lambda d, y: (20, 1.0, 5, y), "'x' (const float *) is a int, not an array"),
@@ -132,6 +134,14 @@ def test_one_array_passed_twice_is_one_array(device):
     assert a.tolist() == [4] * 4 + [1] * 16
     with pytest.raises(okl.LaunchError, match="are one array, which @restrict rules out"):
         device.buildKernelFromString(SOURCE, "exclusive")(20, a, a)
+
+
+def test_host_code_may_move_a_null_pointer(device):
+    text = """@kernel void k(const int given, const float *x, float *y) {
+      const float *from_one = x - 1;
+      for (int i = 0; i < 20; ++i; @tile(4, @outer, @inner)) y[i] = given ? from_one[i + 1] : 5; }"""
+    device.buildKernelFromString(text, "k")(0, None, y := ones())
+    assert (y == 5).all()
 
 
 def test_a_write_through_a_cast_is_copied_back(device):

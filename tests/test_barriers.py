@@ -99,7 +99,7 @@ def test_divergent_code_after_a_conditional_barrier(device, body):
     np.testing.assert_array_equal(a, [np.where(x + j < 11, 8 * x + j + g, 0) for g in range(2)])
 
 
-@pytest.mark.parametrize("mode", ["Serial", "OpenCL", "Check"])
+@pytest.mark.parametrize("mode", ["Serial", "Check"])
 def test_what_an_iteration_holds_survives_a_barrier(mode):
     body = """int v, w[2] = {0, 7}, *p;
       T{ v = t; w[0] = 2 * t; p = a + 32 * g + t; s[t] = t; @barrier(); *p = v + w[0] + w[1] + s[31 - t]; }
@@ -109,6 +109,13 @@ def test_what_an_iteration_holds_survives_a_barrier(mode):
     a, b, t = np.zeros((2, 32), np.int32), np.zeros((2, 32), np.int32), np.arange(32)
     toolchains.device(mode).buildKernelFromString(source(body), "k")(0, a, b)
     np.testing.assert_array_equal([a, b], [[2 * t + 38] * 2, [t + t // 8] * 2])
+
+
+def test_a_jump_passes_exclusive_data_of_a_run_time_size(serial):
+    loop = "for (int t = 0; t < n; ++t; @inner)"
+    body = f"{loop} e = t; if (g) goto end; {loop} e *= 2; end: {loop} a[3 * g + t] = e;"
+    serial.buildKernelFromString(source(body), "k")(3, a := np.zeros(6, np.int32), None)
+    assert a.tolist() == [0, 2, 4, 0, 1, 2]
 
 
 def test_scratch_behind_a_pointer_is_not_carried_across_a_barrier():

@@ -111,6 +111,27 @@ def test_an_edited_header_is_noticed_even_with_the_same_size_and_time(serial, so
         assert first_value(serial, source) == value
 
 
+@pytest.mark.parametrize(("first", "flags"), [("#include <outer.h>", "-I{0}"), ("", "-include {0}/outer.h")])
+def test_a_header_that_only_the_backend_reads_is_watched(serial, source, monkeypatch, first, flags):
+    (folder := source.parent / "backend").mkdir()
+    (folder / "outer.h").write_text('#include "inner.h"')
+    source.write_text(KERNEL.replace('#include "value.h"', first).replace("VALUE", "value()"))
+    props = {"compiler_flags": flags.format(folder)}
+    for value in (1, 2):
+        (folder / "inner.h").write_text(f"inline int value() {{ return {value}; }}")
+        assert first_value(serial, source, props) == value
+    forbid_compiling(serial, monkeypatch)
+    assert first_value(serial, source, props) == 2
+
+
+def test_a_kernel_that_specialises_outlives_its_header(serial, source):
+    source.write_text(KERNEL.replace("int *out", "int n, int *out").replace("tile(2", "tile(n"))
+    kernel = serial.buildKernel(source, "k", {"specialize": True})
+    (source.parent / "value.h").unlink()
+    kernel(2, out := np.zeros(4, np.int32))
+    assert out.tolist() == [10, 11, 12, 13]
+
+
 def test_a_new_header_that_hides_the_old_one_is_noticed(serial, source, tmp_path):
     (tmp_path / "far").mkdir()
     (tmp_path / "value.h").rename(tmp_path / "far/value.h")

@@ -18,6 +18,11 @@ def test_malloc(device):
     assert device.malloc([1, 2], np.int16).to_ndarray().tobytes() == b"\1\0\2\0"
     assert device.malloc(0, np.float32).to_ndarray().size == 0
     assert (device.malloc(5).nbytes, device.malloc(5).dtype) == (5, None)
+    raw = device.malloc(16)
+    raw.copy_from(np.arange(2.0))
+    typed = device.malloc(raw, "d")
+    typed.copy_from([3], offset=1)
+    assert typed.to_ndarray().tolist() == [0, 3]
 
 
 @pytest.mark.parametrize("arguments", [(-1, "f"), (2.5, "f"), (4, object), (4, "nonsense"), (2**60, "d"), ("text",)])
@@ -58,6 +63,15 @@ def test_copies_with_offsets(device, serial):
         (lambda m: m.copy_from(np.ones(8, "f")), "between int32 and float32"),
         (lambda m: m.copy_to(np.ones(7, "i")), "do not fit in an array of 7"),
         (lambda m: m.copy_to(np.ones(16, "i")[::2]), "C-contiguous"),
+        (lambda m: m.copy_from([1, 2.5]), "2.5 is not a value of int32"),
+        (lambda m: m.copy_from(None), "None is not a value"),
+        (lambda m: m.copy_from([[1], [2, 3]]), "cannot copy from this list"),
+        (lambda m: m.copy_from([2**40]), "out of bounds"),
+        (lambda m: m.copy_from([1], 1.0), "integers, not 1.0"),
+        (lambda m: m.copy_to(np.ones(8, "i"), offset="1"), "integers, not '1'"),
+        (lambda m: m[1.5:], "integers, not 1.5"),
+        (lambda m: m.device.malloc(m.device.malloc(6), "i"), "not a whole number"),
+        (lambda m: m.device.time_between(*[m.device.get_stream()] * 2), "two tags"),
         (lambda m: (m[1:].free(), m.to_ndarray()), "freed"),
     ],
 )

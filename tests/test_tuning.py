@@ -95,8 +95,24 @@ def test_results_of_format_1_open_and_are_checked_again(serial, tune, empty_cach
     assert tuned.results[2].problem.startswith("wrong result") and tuned.props == {"defines/VARIANT": 1}
 
 
+def test_a_skipped_write_of_zero_or_true_is_wrong(serial, tmp_path):
+    (tmp_path / "skip.okl").write_text("""@kernel void k(float *x, bool *flags, float2 *none, float *one) {
+      for (int i = 0; i < 8; ++i; @tile(8, @outer, @inner)) {
+        if (SKIP != 1 || i) x[i] = SKIP == 3 && i == 5 ? 6 : i;
+        if (SKIP != 2 || i) flags[i] = true;
+      } }""")
+    arguments = np.zeros(99, "f"), np.zeros(8, "?"), np.zeros(0, "f,f"), np.zeros((), "f")
+    tuned = okl.tune(tmp_path / "skip.okl", "k", arguments, {"defines/SKIP": np.arange(4)}, device=serial, quiet=True)
+    assert [result.problem.partition(" is ")[0] for result in tuned.results[1:]] == [
+        f"wrong result: {element}" for element in ("x[0]", "flags[0]", "x[5]")
+    ]
+
+
 def test_a_faulty_search_is_refused(serial, tune, tmp_path):
     with pytest.raises(okl.LaunchError, match=r"'total' .* has the dtype float64"):
         tune(serial, None, (80, 8, np.ones(80), None))
     with pytest.raises(okl.TranslationError, match="needs a list of values for 'min_blocks'"):
         okl.tune(tmp_path / "k.okl", "k", (), {"min_blocks": 4}, device=serial)
+    (tmp_path / "k.cpp").write_text('extern "C" void k(int n) {}')
+    with pytest.raises(okl.LaunchError, match="is native"):
+        okl.tune(tmp_path / "k.cpp", "k", (1,), {"defines/B": {1, 2}}, {"okl/enabled": False}, device=serial)

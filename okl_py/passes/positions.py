@@ -43,12 +43,17 @@ class PerPosition:
         self._block = block
         self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
         """For each variable: its storage, the subscript of the current position, and whether that is last."""
+        self._buffers: list[n.Stmt] = []
+        """These come first, and outside the scope of any label, since C++ lets no jump pass them."""
         arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
         self._separable = arrays - _used_as_memory(nest) if arrays and positions_last else set()
 
     def apply(self, body: n.Body) -> n.Body:
         body = walk.map_statements(body, self._declaration)
-        return walk.rewrite_body(body, self._use) if self._places else body
+        body = walk.rewrite_body(body, self._use) if self._places else body
+        if self._buffers and any(isinstance(statement, n.Label) for statement in body):
+            body = (n.Block(body[0].span, body),)
+        return (*self._buffers, *body)
 
     def _declaration(self, statement: n.Stmt) -> n.Body:
         if not isinstance(statement, n.Declare):
@@ -68,7 +73,7 @@ class PerPosition:
         )
         on_stack = count.value is not None and count.value * symbol.type.size <= STACK_BYTES
         last = on_stack and symbol in self._separable
-        result: n.Body
+        result: n.Body = ()
         if on_stack:
             row = Array(innermost(symbol.type) if last else symbol.type, max(int(count.value or 1), 1))
             stored.type = _with_element(symbol.type, row) if last else row
@@ -78,7 +83,7 @@ class PerPosition:
             owner, buffer = build.define(f"{symbol.name}_memory", build.builtin("buffer", _BUFFER, size))
             stored.type, stored.qualifiers, stored.alignment = (Pointer(symbol.type, stored.qualifiers), CONST, 0)
             data = build.member(buffer, Field("data", Pointer(VOID)))
-            result = (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
+            self._buffers += (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
         self._places[symbol] = build.variable(stored), position, last
         if statement.init is None:
             return result

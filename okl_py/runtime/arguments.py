@@ -36,10 +36,12 @@ class Slot:
             value = value[()]
         if self.dtype.names:
             return self._record(value, self.dtype)
+        if isinstance(value, np.timedelta64):  # NumPy calls it an integer.
+            raise LaunchError("is a timedelta64, not a number")
         if isinstance(value, Integral | np.bool_):
             return self._real(int(value)) if self.dtype.kind == "f" else self._integer(int(value), self.dtype)
         if isinstance(value, Real) and self.dtype.kind == "f":
-            return self._real(float(value))
+            return self._real(value)
         raise LaunchError(f"is {_kind(value)}, not {'a number' if self.dtype.kind == 'f' else 'an integer'}")
 
     def _integer(self, value: int, dtype: dtypes.DType) -> int:
@@ -49,9 +51,11 @@ class Slot:
             raise LaunchError(f"is {shown}, outside the range {least} to {most}")
         return value
 
-    def _real(self, value: int | float) -> float:
+    def _real(self, value: Any) -> float:
         try:
-            converted = single(value) if self.dtype == np.float32 else float(value)
+            converted = (
+                single(value if isinstance(value, int) else float(value)) if self.dtype == np.float32 else float(value)
+            )
         except OverflowError:
             converted = math.inf
         if math.isinf(converted) and converted != value:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from okl_py.diagnostics import BuildError, Source
 from okl_py.image import Image, Specialization
 from okl_py.options import Options
-from okl_py.runtime import cache
+from okl_py.runtime import cache, headers
 from okl_py.runtime.drivers.base import Driver
 
 
@@ -24,7 +24,8 @@ class Request:
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
-        return cache.digest(repr((toolchain, self.filename, self.name, options, variant)) + self.text)
+        facts = toolchain, headers.search_path(), self.filename, self.name, options, variant
+        return cache.digest(repr(facts) + self.text)
 
     def say(self, message: str) -> None:
         if self.options.verbose:
@@ -41,6 +42,7 @@ def build(request: Request, variant: Specialization | None = None) -> cache.Buil
     source = Source(request.filename, request.text)
     image, inputs = make_image(source, request.name, request.driver.mode, request.options, variant)
     request.say(f"compiling into the cache entry {key}")
+    inputs = headers.backend_inputs(image.source, request.options.compiler_flags) | inputs
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
     built = cache.Built(image, _compile(request, image), digests)
     cache.store(key, built)

@@ -54,15 +54,11 @@ def prepare() -> None:
 
 
 def find(request: str) -> Built | None:
-    root = cache_folder(FOLDER)
+    if (root := cache_folder(FOLDER)) is None:
+        return None
     with suppress(OSError):
-        for name in os.listdir(root / request) if root else ():
-            if (
-                root
-                and not name.startswith(".")
-                and (built := _read(root / request / name))
-                and _is_current(built.inputs)
-            ):
+        for name in os.listdir(root / request):
+            if not name.startswith(".") and (built := _read(root / request / name)) and is_current(built.inputs):
                 return built
     return None
 
@@ -124,7 +120,11 @@ def _read(entry: Path) -> Built | None:
     return Built(image, files["binary"], manifest["inputs"])
 
 
-def _is_current(inputs: Inputs) -> bool:
-    return all(
-        (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known for path, known in inputs.items()
-    )
+def is_current(inputs: Inputs) -> bool:
+    try:
+        return all(
+            (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known
+            for path, known in inputs.items()
+        )
+    except OSError:
+        return False

@@ -71,6 +71,8 @@ class Device:
 
     def build_kernel(self, path: str | os.PathLike[str], name: str, props: Properties = None) -> Kernel:
         """Build one kernel of a file, or load it from the cache."""
+        if not isinstance(path, str | os.PathLike):
+            raise TranslationError(f"the path of a source is text or a path, not {path!r}")
         return self.build_kernel_from_string(
             files.decode(files.read_bytes(path)), name, props, filename=os.path.abspath(path)
         )
@@ -110,7 +112,10 @@ class Device:
             raise DeviceError(f"malloc takes an array, or a count and a dtype: {error}") from None
         if isinstance(source, np.ndarray) and source.ndim == 0:
             raise DeviceError(f"malloc takes an array or an integer count, not {source!r}")
-        result = self._allocate(source.size, source.dtype if dtype is None else dtype)
+        if source.dtype is None and dtype is not None and dtype.itemsize:  # Raw bytes take the dtype.
+            result = self._allocate(source.size // dtype.itemsize, dtype)
+        else:
+            result = self._allocate(source.size, source.dtype if dtype is None else dtype)
         result.copy_from(source)
         return result
 
@@ -173,6 +178,8 @@ class Device:
 
     def time_between(self, start: StreamTag, end: StreamTag) -> float:
         """Wait for both tags, and give the seconds between them."""
+        if not isinstance(start, StreamTag) or not isinstance(end, StreamTag):
+            raise DeviceError("time_between takes two tags from tag_stream()")
         return self._driver.time_between(self._own(start).native, self._own(end).native)
 
     def _own(self, thing: Stream | StreamTag) -> Stream | StreamTag:

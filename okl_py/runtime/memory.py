@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
+from numbers import Complex, Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -104,15 +105,14 @@ class Memory:
         """A view of some consecutive elements."""
         if not isinstance(part, slice) or part.step not in (None, 1):
             raise DeviceError("memory takes only slices with a step of 1; for values, use to_ndarray()")
-        start, stop, _ = part.indices(self._size)
+        start, stop, _ = slice(*(end if end is None else _whole(end) for end in (part.start, part.stop))).indices(
+            self._size
+        )
         return self._part(start, max(stop - start, 0))
 
     def _part(self, offset: int, count: int | None) -> Memory:
         self._view()
-        offset = operator.index(offset)
-        count = self._size - offset if count is None else operator.index(count)
-        if offset < 0 or count < 0 or offset + count > self._size:
-            raise DeviceError(f"{count} elements at the offset {offset} do not fit in memory of {self._size}")
+        offset, count = _extent(offset, count, self._size, "memory")
         return Memory(self._device, self._allocation, self._address + offset * self._itemsize, count, self._dtype)
 
     def copy_from(self, source: Any, count: int | None = None, *, offset: int = 0, source_offset: int = 0) -> None:
@@ -123,7 +123,7 @@ class Memory:
             origin = origin._part(source_offset, count)
             self._part(offset, self._elements(origin.nbytes))._copy(origin)
             return
-        array = np.ascontiguousarray(source if hasattr(source, "dtype") else np.array(source, self._dtype)).reshape(-1)
+        array = _elements_of(source, self._dtype)
         self._require_dtype(array.dtype)
         array = _part_of(array, source_offset, count)
         self._part(offset, self._elements(array.nbytes))._transfer(array, inwards=True)
@@ -213,11 +213,39 @@ class Memory:
         return array
 
 
+def _whole(number: Any) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise DeviceError(f"counts and offsets are integers, not {number!r}") from None
+
+
+def _extent(offset: int, count: int | None, size: int, what: str) -> tuple[int, int]:
+    """The offset and count of a part of `size` elements, which by default runs to their end."""
+    offset = _whole(offset)
+    count = size - offset if count is None else _whole(count)
+    if offset < 0 or count < 0 or offset + count > size:
+        raise DeviceError(f"{count} elements at the offset {offset} do not fit in {what} of {size}")
+    return offset, count
+
+
 def _part_of(array: Array, offset: int, count: int | None) -> Array:
-    count = array.size - offset if count is None else count
-    if offset < 0 or count < 0 or offset + count > array.size:
-        raise DeviceError(f"{count} elements at the offset {offset} do not fit in an array of {array.size}")
+    offset, count = _extent(offset, count, array.size, "an array")
     return array[offset : offset + count]
+
+
+def _elements_of(source: Any, dtype: np.dtype[Any] | None) -> Array:
+    """An array's elements in C order. Python's numbers convert to `dtype`, as those of a launch do."""
+    try:
+        if not hasattr(source, "dtype") and dtype is not None:
+            kind = {"f": Real, "c": Complex}.get(dtype.kind, Integral)
+            for element in np.array(source, object).flat if dtype.kind in "biufc" else ():
+                if not isinstance(element, kind | np.bool_):
+                    raise TypeError(f"{element!r} is not a value of {dtype}")
+            source = np.array(source, dtype)
+        return np.ascontiguousarray(source).reshape(-1)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise DeviceError(f"cannot copy from this {type(source).__name__}: {error}") from None
 
 
 def adopt(device: Device, driver: Driver, view: View) -> Memory:

@@ -51,7 +51,9 @@ class NativeKernel(Kernel):
             raise BuildError(f"{self.name!r} is not the name of a function")
         self.source = _text(request)
         # Only the backend knows what a source includes, and OpenCL knows parameters only of what it compiled.
-        cacheable = "include" not in self.source and driver.mode != "OpenCL"
+        cacheable = (
+            "include" not in " ".join([self.source, *request.options.compiler_flags]) and driver.mode != "OpenCL"
+        )
         built = cache.find(request.key()) if cacheable else None
         if built is None:
             folder = os.path.dirname(os.path.abspath(request.filename))
@@ -123,6 +125,8 @@ def _slot(at: int, value: Any, known: str) -> Slot:
         dtype = np.dtype(f"f{known}")
     else:
         raise LaunchError(f"the argument {name} needs a width: pass a numpy.float32 or numpy.float64")
+    if dtype.kind not in "biuf" and not dtype.names:
+        raise LaunchError(f"the argument {name} is a {dtype}; pass a real number, or a structured scalar")
     if known.isdigit() and dtype.itemsize != int(known):
         raise LaunchError(f"the argument {name} has {dtype.itemsize} bytes, but the parameter has {known}")
     layout = (

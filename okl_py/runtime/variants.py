@@ -49,8 +49,10 @@ class Variants:
         limit = self._generic.capabilities.max_block_threads
         if len(self.built) >= MOST_VARIANTS or math.prod(block) > (limit or math.inf):
             return None
+        if not cache.is_current(self._inputs):  # A variant must not be of a newer source than the kernel.
+            return None
         built = building.build(self._request, Specialization(self._generic.entry.symbol, block, values))
-        if built.inputs != self._inputs:  # A header has changed since the kernel was built.
+        if built.inputs != self._inputs:
             return None
         self.built += self._request.driver.load(built.binary, built.image.entries)
         return self.built[-1]

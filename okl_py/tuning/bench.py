@@ -11,7 +11,8 @@ from okl_py.runtime.drivers.base import Array
 from okl_py.runtime.kernel import Kernel
 from okl_py.runtime.memory import Memory, is_on_device
 
-_POISON = 0xA5
+_POISON = 0x7B
+"""Repeated, it is a huge number of every type, which no tolerance lets pass for a result."""
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 """The relative tolerance for reals of each size."""
 
@@ -29,7 +30,7 @@ class Bench:
         for at, (slot, value) in enumerate(zip(default._slots, list(self._arguments), strict=True)):
             if slot.parameter.is_pointer and value is not None:
                 if id(value) not in moved:
-                    moved[id(value)] = (self._device.wrap_memory if is_on_device(value) else self._device.malloc)(value)
+                    moved[id(value)] = self._on_device(value)
                 memory = self._arguments[at] = moved[id(value)]
                 if slot.parameter.writable:
                     dtype = next(d for d in (memory.dtype, slot.dtype, np.dtype(np.uint8)) if d is not None)
@@ -43,6 +44,9 @@ class Bench:
             memory for memory, _, _ in self._outputs.values() if not any(_overlap(memory, other) for other in read)
         ]
         self._expected: dict[str, Array] = {}
+
+    def _on_device(self, array: Any) -> Memory:
+        return self._device.wrap_memory(array) if is_on_device(array) else self._device.malloc(np.ravel(array))
 
     def signature(self) -> str:
         """All about the arguments that may decide a kernel's speed, but for the arrays' contents."""
@@ -77,15 +81,17 @@ class Bench:
 
     def _agrees(self, actual: Array, expected: Array) -> Array:
         if actual.dtype.names:
-            fields = [
-                self._agrees(actual[name], expected[name]).reshape(len(actual), -1) for name in actual.dtype.names
-            ]
-            return np.concatenate(fields, axis=1).all(axis=1)  # type: ignore[return-value]
+            fields = [self._agrees(actual[name], expected[name]) for name in actual.dtype.names]
+            whole: Array = np.all([field.all(tuple(range(actual.ndim, field.ndim))) for field in fields], axis=0)
+            return whole
+        if actual.dtype.kind == "b":  # Poison is true too.
+            actual, expected = actual.view(np.uint8), expected.view(np.uint8)
         same: Array = actual == expected
         if actual.dtype.kind not in "fc" or same.all():
             return same
         rtol = _TOLERANCES[actual.real.itemsize] if self._rtol is None else self._rtol
-        finite = np.abs(expected[np.isfinite(expected)])
+        poison = np.full(expected.itemsize, _POISON, np.uint8).view(expected.dtype)
+        finite = np.abs(expected[np.isfinite(expected) & (expected != poison)])
         atol = self._atol if self._atol is not None else rtol * 0.1 * float(np.median(finite)) if finite.size else 0
         return np.isclose(actual, expected, rtol, atol, equal_nan=True)
 

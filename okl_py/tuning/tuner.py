@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from statistics import median
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError, TranslationError
@@ -63,10 +65,11 @@ def tune(
     """
     chosen_device, base, choices = device or get_device(), flatten(props), flatten(space)
     for key, values in choices.items():
-        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+        if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
             raise TranslationError(f"the search space needs a list of values for '{key}', not {values!r}")
-    if repeats < 1:
-        raise LaunchError(f"repeats must be at least 1, not {repeats}")
+        choices[key] = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    if not isinstance(repeats, Integral) or repeats < 1:
+        raise LaunchError(f"repeats must be an integer of at least 1, not {repeats!r}")
     default = {
         key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
@@ -76,8 +79,10 @@ def tune(
         return chosen_device.build_kernel(path, name, base | config)
 
     baseline = build(default)
-    bench = Bench(baseline, args, rtol, atol)
     request = baseline._request
+    if not request.options.enabled:
+        raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
+    bench = Bench(baseline, args, rtol, atol)
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
     notebook = Notebook(
         cache.digest(repr((facts, [d for d in baseline._inputs.values() if d], bench.signature(), rtol, atol))), resume
