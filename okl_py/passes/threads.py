@@ -9,7 +9,7 @@ from okl_py.diagnostics import NOWHERE
 from okl_py.passes.grid import Grid, hardware
 from okl_py.passes.lowering import Lowering
 from okl_py.passes.planning import shared_layout
-from okl_py.passes.reconverge import close_branches
+from okl_py.passes.reconverge import close_branches, close_jumps
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, UCHAR, Array, Pointer, Space
@@ -26,7 +26,7 @@ class _Threads(Lowering):
 
 def lower_to_threads(frame: Frame, nest: n.ParallelLoop, grid: Grid) -> tuple[n.Body, int]:
     """The device kernel's body, and the bytes of shared memory that its launch must request."""
-    plan = grid.plan
+    plan, nest = grid.plan, nest if grid.target.open_branches else close_jumps(nest)
     body = _Threads(frame, plan, grid.positions, {Space.GLOBAL, Space.SHARED}).body((nest,))
     if plan.schedule.cooperative and plan.shared_bytes:
         # A peer's shared memory exists only while that block runs.
