@@ -20,6 +20,7 @@ def source(body, parameters="@restrict int *a, @restrict int *b"):
     }
     body = re.sub(r"\b(YX|X|Y|T)\{", lambda match: f"{loops[match[1]]} {{", body)
     return f"""union Words {{ int words[32]; char bytes[128]; }};
+    union Either {{ int *one, *other; }};
     void put(int *p, int at) {{ p[at] = 1; }}
     @kernel void k(const int n, {parameters}) {{ for (int g = 0; g < 2; ++g; @outer) {{
       @shared int s[64], r[4][8]; @exclusive int e; {body} }} }}"""
@@ -52,6 +53,8 @@ def source(body, parameters="@restrict int *a, @restrict int *b"):
         ("T{ s[t] = 1; } const int first = s[0]; T{ s[t] = first; }", 2),
         ("@shared Words u[1]; T{ u[0].words[t] = 1; } T{ e = u[0].bytes[t]; }", 1),
         ("@shared Words u[32]; T{ u[t].words[0] = 1; } T{ e = u[t].bytes[0]; }", 0),
+        ("Either u; u.one = s; T{ u.other[t] = 1; } T{ e = s[0]; }", 1),
+        ("Either u = {s}; T{ u.other[t] = 1; } T{ e = s[0]; }", 1),
         ("T{ s[t] = 1; } switch (n) { case 0: @barrier(); { case 1: T{ e = s[0]; } } }", 2),
         ("int u = 0; T{ s[t] = 1; } if (n) goto in; @barrier(); while (u < n) { in: u += s[u]; }", 2),
         ("@nobarrier T{ s[t] = 1; } T{ e = s[0]; }", 0),
@@ -97,6 +100,32 @@ def test_divergent_code_after_a_conditional_barrier(device, body):
     a, (j, x) = np.zeros((2, 8, 8), np.int32), np.indices((8, 8))
     device.buildKernelFromString(source(body), "k")(11, a, None)
     np.testing.assert_array_equal(a, [np.where(x + j < 11, 8 * x + j + g, 0) for g in range(2)])
+
+
+def over(y, x):
+    return f"for (int y = {y}; ++y; @inner) for (int x = {x}; ++x; @inner)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"""for (int k = 0; k < 3; ++k) {{
+          {over("1; y < 4", "0; x < 8")} if (e % 2) r[y][(x + g) % 8] += x + y;
+          {over("1; y < 4", "2; x < 7")} s[31 - 8 * y - x] = r[0][x] + r[0][k] + k; }}
+        {over("0; y < 4", "0; x < n")} r[y][x ^ 5] ^= e;""",
+        f"""if (g == 1) goto end;
+        {over("0; y < n - 2", "2; x < 7")} for (int j = y; j < 5; j += 2) if (x + j < n + 3) r[y][x] += s[31 - x];
+        end: {over("1; y < 4", "0; x < 8")} e += s[y] + r[0][x];""",
+    ],
+    ids=["loop", "goto"],
+)
+def test_divergent_code_where_paths_with_barriers_meet(threaded_device, serial, body):
+    first = "YX{ e = g; s[8 * y + x] = x; r[y][x] = y; }"
+    text = source(first + body + "YX{ a[32 * g + 8 * y + x] = e + s[8 * y + x] + r[y][x]; }")
+    results = np.zeros((2, 64), np.int32)
+    for device, a in zip((threaded_device, serial), results, strict=True):
+        device.buildKernelFromString(text, "k", {"persistent": True})(5, a, None)
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("mode", ["Serial", "Check"])

@@ -102,6 +102,16 @@ def _pointer_fields(type: Type, seen: set[Type]) -> list[Field]:
     return own + [found for field in type.fields for found in _pointer_fields(field.type, seen)]
 
 
+def _overlaid(place: n.Expr) -> list[Field]:
+    """If a place is part of a union, all the pointers in that: writing one may change each."""
+    found: list[Field] = []
+    while isinstance(place, n.Member) or (isinstance(place, n.Index) and isinstance(place.base.type, Array)):
+        place = place.base
+        if isinstance(place.type, Record) and place.type.keyword == "union":
+            found = _pointer_fields(place.type, set())
+    return found
+
+
 class Frame:
     """A kernel, or a helper with particular arguments."""
 
@@ -240,7 +250,8 @@ class Frame:
         for cell, field in places:
             self._found += [Access(cell, writes, target) for writes in ((False, True) if reads else (True,))]
             if isinstance(target.type, Pointer):
-                self.memory.hold(field or cell, stored)
+                for holder in _overlaid(target) or [field or cell]:
+                    self.memory.hold(holder, stored)
         return self.held_at(places) if isinstance(target.type, Pointer) else _NOWHERE
 
     def _braces(self, braces: n.Braces) -> Places:
@@ -248,7 +259,8 @@ class Frame:
         if not isinstance(braces.type, Record):
             return _NOWHERE.union(*items)
         for field, targets in zip(braces.type.fields, items, strict=False):
-            self.memory.hold(field, targets)
+            for holder in _pointer_fields(braces.type, set()) if braces.type.keyword == "union" else [field]:
+                self.memory.hold(holder, targets)
         return _NOWHERE
 
     def _escape(self, arguments: Iterable[n.Expr], at: n.Node) -> None:
