@@ -28,6 +28,16 @@ def test_a_native_kernel_runs(device):
         scale(x, np.float32(1), np.int64(0), x, out)
 
 
+def test_a_nested_struct_is_aligned_as_in_c(serial):
+    text = """struct Inner { double value; }; struct Outer { Inner inner; };
+    extern "C" void k(int n, Outer outer, double *out) { *out = n * outer.inner.value; }"""
+    kernel, out = serial.buildKernelFromString(text, "k", {"okl/enabled": False}), np.zeros(1)
+    kernel(3, np.array(((2.5,),), [("inner", [("value", "d")])])[()], out)
+    assert out[0] == 7.5
+    with pytest.raises(okl.LaunchError, match="#2 is a complex64"):
+        kernel(3, np.complex64(1), out)
+
+
 def test_a_native_gpu_kernel_needs_its_dims(threaded_device):
     scale = threaded_device.buildKernelFromString(SOURCES[threaded_device.mode], "scale", PROPS)
     with pytest.raises(okl.LaunchError, match="set_run_dims"):

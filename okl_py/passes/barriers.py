@@ -71,11 +71,9 @@ class _Placer:
             case n.Break() | n.Continue():
                 self._at_jumps |= pending
             case n.If():
-                (then, a), (otherwise, b) = (
-                    self.body(statement.body, pending),
-                    self.body(statement.otherwise, pending),
-                )
-                statement, pending = replace(statement, body=then, otherwise=otherwise), a | b
+                then, after_then = self.body(statement.body, pending)
+                otherwise, after_otherwise = self.body(statement.otherwise, pending)
+                statement, pending = replace(statement, body=then, otherwise=otherwise), after_then | after_otherwise
             case n.Block() | n.Switch() | n.ParallelLoop():
                 outer = self._at_switch
                 self._at_switch = pending if isinstance(statement, n.Switch) else outer

@@ -40,6 +40,14 @@ def _roll_call(barrier: n.Barrier, present: bool) -> n.Body:
     return (n.Evaluate(barrier.span, build.builtin("roll_call", VOID, build.literal(int(present)))),)
 
 
+def _per_position(declaration: n.Declare, axes: tuple[int, ...]) -> n.Stmt:
+    return n.Declare(declaration.span, declaration.symbol, axes=axes)
+
+
+def _initialisation(declaration: n.Declare) -> n.Body:
+    return assignments(build.variable(declaration.symbol), declaration.init) if declaration.init else ()
+
+
 def _nest_after_continue(body: n.Body) -> n.Body:
     """Turn `if (c) continue; rest` into `if (c) {} else { rest }`."""
     for at, statement in enumerate(body):
@@ -153,8 +161,8 @@ class _Fission:
                     self._varying.discard(statement.symbol)
                     result.append(statement)
                     continue
-                result.append(n.Declare(statement.span, statement.symbol, axes=axes))
-                piece += assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
+                result.append(_per_position(statement, axes))
+                piece += _initialisation(statement)
             else:
                 piece.append(statement)
         return (*result, *(wrap(tuple(piece)) if piece else ()))
@@ -216,8 +224,8 @@ class _Fission:
         start: list[n.Stmt] = []
         for first in loop.init:
             if isinstance(first, n.Declare):
-                result.append(n.Declare(first.span, first.symbol, axes=axes))
-                start += assignments(build.variable(first.symbol), first.init) if first.init else ()
+                result.append(_per_position(first, axes))
+                start += _initialisation(first)
             else:
                 start.append(first)
 

@@ -98,13 +98,17 @@ class NativeKernel(Kernel):
         if codes not in self._loaded:
             offsets, end = [], 0
             for type in types:
-                offsets.append(
-                    round_up(end, max(type[name].alignment for name in type.names) if type.names else type.alignment)
-                )
+                offsets.append(round_up(end, _alignment(type)))
                 end = offsets[-1] + type.itemsize
             entry = Entry(self.name, list(codes), [*offsets, max(end, 1)])
             (self._loaded[codes],) = self._request.driver.load(self._binary, [entry])
         return self._loaded[codes]
+
+
+def _alignment(dtype: np.dtype[Any]) -> int:
+    """As C has it. NumPy gives a structured dtype an alignment of 1 unless it was made with `align=True`."""
+    dtype = dtype.base
+    return max(_alignment(dtype[name]) for name in dtype.names) if dtype.names else dtype.alignment
 
 
 def _slot(at: int, value: Any, known: str) -> Slot:
