@@ -250,7 +250,7 @@ class Frame:
         for cell, field in places:
             self._found += [Access(cell, writes, target) for writes in ((False, True) if reads else (True,))]
             if isinstance(target.type, Pointer):
-                for holder in _overlaid(target) or [field or cell]:
+                for holder in (field or cell, *_overlaid(target)):
                     self.memory.hold(holder, stored)
         return self.held_at(places) if isinstance(target.type, Pointer) else _NOWHERE
 
