@@ -117,6 +117,13 @@ def test_structs_travel_as_structured_dtypes(device):
         items(0, many[0], (0, 0), many.astype(packed))
 
 
+def test_a_tuple_is_no_union(serial):
+    text = """union U { int i; float f; };
+    @kernel void k(U u, int *out) { for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner)) *out = u.i; }"""
+    with pytest.raises(okl.LaunchError, match="is a union"):
+        serial.buildKernelFromString(text, "k")((1, 2.0), ones("i"))
+
+
 def test_fields_in_another_order_are_refused(serial):
     source = "@kernel void k(float2 *p) { for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner)) p[i].x = 1; }"
     kernel, numbers = serial.buildKernelFromString(source, "k"), np.zeros(1, np.complex64)

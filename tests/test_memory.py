@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 
 import numpy as np
 import pytest
@@ -55,7 +57,7 @@ def test_copies_with_offsets(device, serial):
 
 
 @pytest.mark.parametrize(
-    ("copy", "message"),
+    ("attempt", "message"),
     [
         (lambda m: m.copy_from(np.ones(9, "i")), "9 elements at the offset 0 do not fit in memory of 8"),
         (lambda m: m.copy_from(np.ones(2, "i"), 3), "do not fit in an array of 2"),
@@ -69,15 +71,32 @@ def test_copies_with_offsets(device, serial):
         (lambda m: m.copy_from([2**40]), "out of bounds"),
         (lambda m: m.copy_from([1], 1.0), "integers, not 1.0"),
         (lambda m: m.copy_to(np.ones(8, "i"), offset="1"), "integers, not '1'"),
+        (pickle.dumps, "cannot be pickled"),
         (lambda m: m[1.5:], "integers, not 1.5"),
         (lambda m: m.device.malloc(m.device.malloc(6), "i"), "not a whole number"),
         (lambda m: m.device.time_between(*[m.device.get_stream()] * 2), "two tags"),
         (lambda m: (m[1:].free(), m.to_ndarray()), "freed"),
     ],
 )
-def test_a_faulty_copy_is_refused(serial, copy, message):
+def test_a_faulty_copy_is_refused(serial, attempt, message):
     with pytest.raises(okl.DeviceError, match=message):
-        copy(serial.malloc(np.zeros(8, "i")))
+        attempt(serial.malloc(np.zeros(8, "i")))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_has_memory_of_its_own(device, duplicate):
+    original = device.malloc(np.arange(4))
+    second = duplicate(original[1:])
+    second.copy_from([9])
+    assert (original.to_ndarray().tolist(), second.to_ndarray().tolist()) == ([0, 1, 2, 3], [9, 2, 3])
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_subclasses_of_arrays_count_as_their_data(device):
+    matrix, masked = np.matrix(np.zeros((2, 2), "f")), np.ma.array(np.zeros(4, "f"), mask=[0, 1, 0, 0])
+    device.malloc(np.ones(2, "f")).copy_to(matrix, target_offset=2)
+    device.buildKernel(ADD, "addVectors")(4, matrix, matrix, masked)
+    assert masked.data.tolist() == [0, 0, 2, 2]
 
 
 def test_streams_and_tags(device):

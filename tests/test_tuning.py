@@ -113,6 +113,8 @@ def test_a_faulty_search_is_refused(serial, tune, tmp_path):
         tune(serial, None, (80, 8, np.ones(80), None))
     with pytest.raises(okl.TranslationError, match="needs a list of values for 'min_blocks'"):
         okl.tune(tmp_path / "k.okl", "k", (), {"min_blocks": 4}, device=serial)
+    with pytest.raises(okl.LaunchError, match="args is a tuple"):
+        tune(serial, None, 80)
     (tmp_path / "k.cpp").write_text('extern "C" void k(int n) {}')
     with pytest.raises(okl.LaunchError, match="is native"):
         okl.tune(tmp_path / "k.cpp", "k", (1,), {"defines/B": {1, 2}}, {"okl/enabled": False}, device=serial)

@@ -64,6 +64,8 @@ class Slot:
 
     def _record(self, value: Any, dtype: dtypes.DType) -> bytes:
         if isinstance(value, tuple | list) and len(value) == len(dtype.names or ()):
+            if len(set(self.parameter.layout["offsets"])) < len(value):
+                raise LaunchError("is a union, whose members cannot all be given; pass a NumPy structured scalar")
             record = np.zeros((), dtype)
             for name, layout, part in zip(dtype.names or (), self.parameter.layout["formats"], value, strict=True):
                 if isinstance(layout, list):
@@ -86,7 +88,7 @@ class Slot:
         array: View | Array | None
         if isinstance(value, Memory):
             array = view_for(value, driver)
-        elif (array := value if isinstance(value, np.ndarray) else driver.adopt(value)) is None:
+        elif isinstance(value, np.ndarray) or (array := driver.adopt(value)) is None:
             array = host_array(value)
         if array is None:
             raise LaunchError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from numbers import Complex, Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _DLPACK_CPUS = (1, 3)
 def host_array(value: Any) -> Array | None:
     """A NumPy view of an array on the host, such as a PyTorch tensor there."""
     if isinstance(value, np.ndarray):
-        return value
+        return np.asarray(value)  # A subclass, such as a masked array, reshapes by rules of its own.
     if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] not in _DLPACK_CPUS:
         return None
     try:
@@ -91,6 +91,15 @@ class Memory:
     def __repr__(self) -> str:
         state = "" if self._allocation.view else ", freed"
         return f"<Memory of {self._size} {self._dtype or 'bytes'} on {self._device.mode}{state}>"
+
+    def __copy__(self) -> Memory:
+        return self._device.malloc(self)
+
+    def __deepcopy__(self, _: object) -> Memory:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise DeviceError("memory cannot be pickled, since its address means nothing elsewhere; use to_ndarray()")
 
     def free(self) -> None:
         """Give up the whole allocation. Every slice of it is then an error to use."""

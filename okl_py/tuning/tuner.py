@@ -68,6 +68,8 @@ def tune(
         if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
             raise TranslationError(f"the search space needs a list of values for '{key}', not {values!r}")
         choices[key] = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    if not isinstance(args, tuple | list):
+        raise LaunchError(f"args is a tuple of the kernel's arguments, not a {type(args).__name__}")
     if not isinstance(repeats, Integral) or repeats < 1:
         raise LaunchError(f"repeats must be an integer of at least 1, not {repeats!r}")
     default = {
