@@ -102,6 +102,13 @@ def test_divergent_code_after_a_conditional_barrier(device, body):
     np.testing.assert_array_equal(a, [np.where(x + j < 11, 8 * x + j + g, 0) for g in range(2)])
 
 
+@pytest.mark.parametrize(("around", "expected"), [("", 0), ("while (a[0])", 0), ("if (n)", 0), ("if (n) if (g)", 1)])
+def test_only_pocl_loses_its_optimiser_and_only_on_tangled_barriers(around, expected):
+    text = source(around + "{ T{ s[t] = 1; } T{ e = s[0]; } }")
+    counts = [okl.translate(text, "OpenCL", props).source.count("optimize off") for props in ({"arch": "pocl"}, {})]
+    assert counts == [expected, 0]
+
+
 def over(y, x):
     return f"for (int y = {y}; ++y; @inner) for (int x = {x}; ++x; @inner)"
 
@@ -116,15 +123,21 @@ def over(y, x):
         f"""if (g == 1) goto end;
         {over("0; y < n - 2", "2; x < 7")} for (int j = y; j < 5; j += 2) if (x + j < n + 3) r[y][x] += s[31 - x];
         end: {over("1; y < 4", "0; x < 8")} e += s[y] + r[0][x];""",
+        f"""for (int k = 0; k < n - 3 + g; ++k) {{
+          if ((g + k) % 2) {{
+            {over("0; y < n - 2", "0; x < n")} for (int j = y; j < 5; j += 2) if (x + j < n + 3) r[y][x] += s[x] + 1;
+            {over("0; y < n - 2", "0; x < 8")} s[4 * x + y] += r[0][0];
+          }} else YX{{ if (x + y < n) s[8 * y + x] += r[0][x] + 1; }} }}
+        {over("1; y < 4", "0; x < 8")} if (e % 2) s[8 * y + x] += r[0][y];""",
     ],
-    ids=["loop", "goto"],
+    ids=["loop", "goto", "branches in a loop"],
 )
 def test_divergent_code_where_paths_with_barriers_meet(threaded_device, serial, body):
     first = "YX{ e = g; s[8 * y + x] = x; r[y][x] = y; }"
     text = source(first + body + "YX{ a[32 * g + 8 * y + x] = e + s[8 * y + x] + r[y][x]; }")
     results = np.zeros((2, 64), np.int32)
     for device, a in zip((threaded_device, serial), results, strict=True):
-        device.buildKernelFromString(text, "k", {"persistent": True})(5, a, None)
+        device.buildKernelFromString(text, "k", {"persistent": "else" not in body})(5, a, None)
     np.testing.assert_array_equal(*results)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from okl_py.backends import reserved
 from okl_py.backends.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.passes.reconverge import is_tangled
 from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan
 from okl_py.tree import build
 from okl_py.tree import nodes as n
@@ -119,7 +120,11 @@ class OpenCl(Dialect):
                 setup.append(n.Declare(parameter.span, parameter, value))
             else:
                 parameters.append(parameter)
+        if unoptimized := not self.capabilities.open_branches and is_tangled(kernel.body):
+            printer.line("#pragma clang optimize off")
         super().kernel(printer, replace(kernel, parameters=tuple(parameters), body=(*setup, *kernel.body)))
+        if unoptimized:
+            printer.line("#pragma clang optimize on")
 
     def barrier(self, barrier: n.Barrier) -> str:
         return f"barrier({' | '.join(flag for space, flag in _FENCES.items() if space in barrier.fences)});"

@@ -42,6 +42,12 @@ def close_branches(body: n.Body) -> n.Body:
     return walk.map_statements(body, visit)
 
 
+def is_tangled(body: n.Body) -> bool:
+    """Whether barriers stand in a branch and in another branch or loop too. Optimised, PoCL still gets some wrong."""
+    holders = [s for s in walk.statements(body) if isinstance(s, n.If | n.Switch | n.Loop) and walk.holds_barrier(s)]
+    return len(holders) > 1 and not all(isinstance(holder, n.Loop) for holder in holders)
+
+
 def _closed(body: n.Body) -> n.Body:
     if not walk.holds_barrier(*body) or isinstance(body[-1], (n.Barrier, *_JUMPS)):
         return body
