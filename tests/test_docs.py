@@ -21,7 +21,9 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name)
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
 
 
 @pages_with("python")
@@ -30,12 +32,14 @@ def test_python_blocks(page, serial):
 
 
 @pages_with("sh")
-def test_shell_blocks(page, serial):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+def test_shell_blocks(page, serial, tmp_path):
+    (tmp_path / "okl").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m okl_py "$@"\n')
+    (tmp_path / "okl").chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
     for text in blocks(page, "sh"):
         for name in re.findall(r"^(cmake|make) ", text, re.MULTILINE):
             toolchains.program(name)
-        toolchains.run("bash", "-ec", f'okl() {{ "{sys.executable}" -m okl_py "$@"; }}\n{text}', cwd=ROOT, env={"PATH": path})
+        toolchains.run("bash", "-ec", text, cwd=ROOT, env={"PATH": path, "TMPDIR": str(tmp_path)})
 
 
 @pages_with("c")

@@ -86,6 +86,11 @@ def test_torch_tensors_on_a_stream_of_their_own(cuda, add):
         assert (ones.to_ndarray() == 11).all()
         assert bool((result == 20).all())
     assert torch.from_dlpack(ones).data_ptr() == torch.as_tensor(ones, device="cuda").data_ptr() == ones._address
+    with pytest.raises(okl.LaunchError, match="lazy conjugate or negation"):
+        add(1, a._neg_view(), a, a)
+    cuda.set_stream(stream := torch.cuda.Stream())
+    assert cuda.get_stream().native.ptr == stream.cuda_stream
+    cuda.set_stream(None)
     host = torch.ones(4)
     add(4, host, host, host)
     assert host.tolist() == [2] * 4

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.runtime.drivers import signatures
+from tests import toolchains
 
 BODY = "if (i < n) out[i] = FACTOR * alpha * x[i] + shift;"
 GPU = f"""extern "C" __global__ void scale(int n, float alpha, long shift, const float *x, float *out) {{
@@ -20,6 +22,8 @@ def test_a_native_kernel_runs(device):
     scale = device.buildKernelFromString(SOURCES[device.mode], "scale", PROPS)
     x, out = np.arange(50, dtype=np.float32), device.malloc(50, np.float32)
     scale.set_run_dims(4, [16])
+    scale(50, 1, -3, x, out)
+    np.testing.assert_array_equal(out.to_ndarray(), 2 * x - 3)
     scale(50, np.float32(1.5), np.int64(-3), x, out)
     np.testing.assert_array_equal(out.to_ndarray(), 3 * x - 3)
     with pytest.raises(okl.LaunchError, match="takes 5 argument"):
@@ -56,3 +60,11 @@ def test_a_header_of_a_native_kernel_is_read_again(serial, tmp_path):
         (tmp_path / "value.h").write_text(f"#define VALUE {value}\n")
         serial.buildKernel(tmp_path / "k.cpp", "k", {"okl": {"enabled": False}})(out)
         assert out[0] == value
+
+
+def test_gpu_compilers_reveal_the_parameter_types(tmp_path):
+    parameters = "const int n, float a, unsigned long b, float3 c, const double *__restrict__ x"
+    source = f'extern "C" __global__ void k({parameters}) {{}}{signatures.probe("k")}'
+    toolchains.compile_hip(f"#include <hip/hip_runtime.h>\n{source}", tmp_path)
+    for binary in (toolchains.compile_cuda(source).binary, (tmp_path / "k.co").read_bytes()):
+        assert signatures.read(binary) == ["i", "f", "Q", "12", "P"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -114,21 +114,16 @@ def _alignment(dtype: np.dtype[Any]) -> int:
 def _slot(at: int, value: Any, known: str) -> Slot:
     """The parameter for an argument, given its `struct` code, its size, or `?` if the backend cannot say."""
     name = f"#{at + 1}"
-    if known == "P" or (not known.isalpha() and not isinstance(value, np.generic | Real)):
-        if known.isdigit() and known != "8":
-            raise LaunchError(f"the argument {name} is an array, but the parameter has {known} bytes")
+    if known == "P":
         read_only = isinstance(value, np.ndarray) and not value.flags.writeable
         return Slot(Parameter(name, "a pointer", None, is_pointer=True, writable=not read_only))
     if known.isalpha():
         return Slot(Parameter(name, str(np.dtype(known)), known, is_pointer=False))
-    if isinstance(value, np.generic):
-        dtype = value.dtype
-    elif isinstance(value, Integral):
-        dtype = np.dtype(np.int64 if known == "8" else np.int32)
-    elif known in ("4", "8"):
-        dtype = np.dtype(f"f{known}")
-    else:
-        raise LaunchError(f"the argument {name} needs a width: pass a numpy.float32 or numpy.float64")
+    if not isinstance(value, np.generic):
+        if known == "?" and not isinstance(value, Real):
+            return _slot(at, value, "P")
+        raise LaunchError(f"the argument {name} must be a NumPy scalar, since its type is not a plain number")
+    dtype = value.dtype
     if dtype.kind not in "biuf" and not dtype.names:
         raise LaunchError(f"the argument {name} is a {dtype}; pass a real number, or a structured scalar")
     if known.isdigit() and dtype.itemsize != int(known):

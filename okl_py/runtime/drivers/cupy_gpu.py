@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,9 +13,9 @@ import numpy as np
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.image import Entry
 from okl_py.options import Options
-from okl_py.runtime.drivers import nvrtc, programs
+from okl_py.runtime.drivers import nvrtc, programs, signatures
 from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, View, choose, missing
-from okl_py.runtime.drivers.cupy_launch import GpuFunction, libcuda
+from okl_py.runtime.drivers.cupy_launch import GpuFunction
 
 _DLPACK_GPUS = (2, 10, 13)
 """kDLCUDA, kDLROCM and kDLCUDAManaged."""
@@ -102,9 +101,12 @@ class CupyDriver(Driver):
         with self.selected():
             return [GpuFunction(self, self._handle(binary, entry.symbol), entry) for entry in entries]
 
+    def native_source(self, source: str, name: str) -> str:
+        return source + signatures.probe(name)
+
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         self._handle(binary, name)
-        return None
+        return signatures.read(binary)
 
     # Memory is not from CuPy's pool, which knows nothing of our streams. Freeing it waits for the device.
 
@@ -140,6 +142,8 @@ class CupyDriver(Driver):
     def adopt(self, value: Any) -> View | None:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor) and value.is_cuda:
+            if value.layout != torch.strided or value.is_conj() or value.is_neg():
+                raise LaunchError("is a sparse tensor, or a lazy conjugate or negation; resolve it first")
             self._require(value.is_contiguous(), value.device.index)
             name = str(value.dtype).removeprefix("torch.")
             dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
@@ -147,14 +151,17 @@ class CupyDriver(Driver):
             return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
         stream, writable = None, True
         if not isinstance(value, self.cupy.ndarray):
-            with self.selected():
-                if interface := getattr(value, "__cuda_array_interface__", None):
-                    stream, writable = interface.get("stream"), not interface["data"][1]
-                    value = self.cupy.asarray(value)
-                elif hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
-                    value = self.cupy.from_dlpack(value)
-                else:
-                    return None
+            try:
+                with self.selected():
+                    if interface := getattr(value, "__cuda_array_interface__", None):
+                        stream, writable = interface.get("stream"), not interface["data"][1]
+                        value = self.cupy.asarray(value, copy=False)
+                    elif hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
+                        value = self.cupy.from_dlpack(value)
+                    else:
+                        return None
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise LaunchError(f"cannot be shared: {error}") from None
         self._require(value.flags.c_contiguous, value.data.device_id if value.size else self.device_id)
         stream = self.cupy.cuda.get_current_stream(self.device_id).ptr if stream is None else stream
         return View(
@@ -172,13 +179,17 @@ class CupyDriver(Driver):
             return self.cupy.cuda.Stream()
 
     def adopt_stream(self, stream: Any) -> Any:
-        if isinstance(stream, self.cupy.cuda.stream._BaseStream):
-            return stream
-        if not isinstance(pointer := getattr(stream, "cuda_stream", stream), int):
+        of_cupy = isinstance(stream, self.cupy.cuda.stream._BaseStream)
+        if not of_cupy and not hasattr(stream, "cuda_stream"):
             raise DeviceError(f"a {type(stream).__name__} is not a stream of CuPy or PyTorch")
+        if (owner := stream.device_id if of_cupy else stream.device_index) not in (-1, self.device_id):
+            raise DeviceError(f"the stream is on GPU {owner}, not on GPU {self.device_id}")
+        return stream if of_cupy else self._stream_at(stream.cuda_stream, stream)
+
+    def _stream_at(self, pointer: int, owner: object = None) -> Any:
         with self.selected():
             return (
-                self.cupy.cuda.Stream.from_external(_ForeignStream(pointer, stream))
+                self.cupy.cuda.Stream.from_external(_ForeignStream(pointer, owner))
                 if pointer
                 else self.cupy.cuda.Stream.null
             )
@@ -201,7 +212,7 @@ class CupyDriver(Driver):
                 others = set()  # A graph cannot wait for work outside it.
             for other in others:
                 self._order(other, leader)
-            with self.stream or self.adopt_stream(leader):
+            with self.stream or self._stream_at(leader):
                 yield
             for other in others:
                 self._order(leader, other)
@@ -268,16 +279,6 @@ class Cuda(CupyDriver):
         return int(
             self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, entry.dynamic_shared)
         )
-
-    def native_signature(self, binary: bytes, name: str) -> list[str] | None:
-        handle, sizes = ctypes.c_void_p(self._handle(binary, name)), list[str]()
-        if not (query := getattr(libcuda(), "cuFuncGetParamInfo", None)):  # It came with CUDA 12.4.
-            return None
-        offset, size = ctypes.c_size_t(), ctypes.c_size_t()
-        with self.selected():
-            while query(handle, ctypes.c_size_t(len(sizes)), ctypes.byref(offset), ctypes.byref(size)) == 0:
-                sizes.append(str(size.value))
-        return sizes
 
 
 class Hip(CupyDriver):

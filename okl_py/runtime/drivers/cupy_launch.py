@@ -34,8 +34,8 @@ return {run}(({grid}), ({block}), ({values}))
 
 
 @cache
-def libcuda() -> ctypes.CDLL:
-    """For the few calls that CuPy does not bind."""
+def _libcuda() -> ctypes.CDLL:
+    """For the one call that CuPy does not bind."""
     return ctypes.CDLL("libcuda.so.1")
 
 
@@ -145,7 +145,7 @@ class GpuFunction(Function):
             if not entry.cluster:
                 return self._driver.blocks_per_unit(self._handle, threads, entry) * limits.compute_units
             count, config = (ctypes.c_int(), _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared))
-            libcuda().cuOccupancyMaxActiveClusters(
+            _libcuda().cuOccupancyMaxActiveClusters(
                 ctypes.byref(count), ctypes.c_void_p(self._handle), ctypes.byref(config)
             )
             return count.value

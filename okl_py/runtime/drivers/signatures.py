@@ -1,0 +1,39 @@
+"""Finds the parameter types of a native CUDA or HIP kernel, by having its compiler write them into the binary."""
+
+from __future__ import annotations
+
+import re
+
+_CODES = {
+    "char": "b", "signed char": "b", "unsigned char": "B", "bool": "B", "short": "h", "unsigned short": "H",
+    "int": "i", "unsigned": "I", "long": "q", "unsigned long": "Q", "long long": "q", "unsigned long long": "Q",
+    "float": "f", "double": "d",
+}  # fmt: skip
+_MARK = b"okl signature:"
+_PROBE = """
+template <class T> constexpr unsigned okl_code = 256 * sizeof(T);
+template <class T> constexpr unsigned okl_code<T *> = 'P';
+{codes}
+template <class F> struct okl_signature;
+template <class... A> struct okl_signature<void(A...)> {{
+  char mark[16] = "{mark}";
+  unsigned count = sizeof...(A), codes[sizeof...(A) + 1] = {{okl_code<A>...}};
+}};
+extern "C" {{ __device__ okl_signature<decltype({name})> okl_signature_of_kernel; }}
+"""
+
+
+def probe(name: str) -> str:
+    """Source to append to the kernel's."""
+    codes = [f"template <> constexpr unsigned okl_code<{type}> = '{code}';" for type, code in _CODES.items()]
+    return _PROBE.format(codes="\n".join(codes), mark=_MARK.decode(), name=name)
+
+
+def read(binary: bytes) -> list[str] | None:
+    """For each parameter, its `struct` code, or else its size."""
+    if not (found := re.search(re.escape(_MARK.ljust(16, b"\0")), binary)):
+        return None
+    start = found.end() + 4
+    count = int.from_bytes(binary[found.end() : start], "little")
+    codes = memoryview(binary[start : start + 4 * count]).cast("I")
+    return [chr(code) if code < 256 else str(code // 256) for code in codes]
