@@ -231,3 +231,9 @@ def test_unrolling(pragma, trips, body, props, expected):
 def test_which_cpu_loops_are_simd(body, x_type, props, expected):
     text = okl.translate(source(f"{TILED} {body}", x_type), "OpenMP", props).source
     assert ("omp simd" in text, "omp parallel for" in text) == (expected, True)
+
+
+def test_a_cpu_loop_with_an_exclusive_index_is_not_simd():
+    loop = "for (int t = 0; t < 8; ++t; @inner)"
+    body = f"for (int g = 0; g < n; ++g; @outer) {{ @exclusive int at; {loop} at = t ^ k; {loop} y[t] = x[at]; }}"
+    assert okl.translate(source(body), "OpenMP").source.count("omp simd") == 1

@@ -84,6 +84,9 @@ def _has_own_memory(node: n.Node) -> bool:
 
 
 def _may_gather(access: Access) -> bool:
-    """Integers from global memory are mostly indices, and gathers are slower than scalar code."""
-    is_integer = isinstance(access.at, n.Expr) and access.at.type.is_integer and not access.writes
-    return access.cell.space is Space.GLOBAL and (is_integer or isinstance(access.at, n.Call | n.Builtin))
+    """Integers from memory or `@exclusive` data are mostly indices, and forced gathers are slower than scalar code."""
+    cell, at = access.cell, access.at
+    if isinstance(at, n.Call | n.Builtin):
+        return cell.space is Space.GLOBAL
+    varies = cell.is_memory or (cell.symbol is not None and cell.symbol.storage is n.Storage.EXCLUSIVE)
+    return varies and isinstance(at, n.Expr) and at.type.is_integer and not access.writes
