@@ -17,7 +17,8 @@ from okl_py.tree.arithmetic import single
 
 
 def _kind(value: object) -> str:
-    return "None" if value is None else f"a {type(value).__name__}"
+    name = type(value).__name__
+    return "None" if value is None else f"an {name}" if name[0] in "aeio" or name == "ndarray" else f"a {name}"
 
 
 class Slot:

@@ -15,7 +15,7 @@ class _Multiprocessor(NamedTuple):
     shared_kib: int
 
 
-# From the table of technical specifications in the CUDA C++ Programming Guide.
+# By compute capability. A GPU test holds the row of the device that it runs on against the driver's own figure.
 _MULTIPROCESSORS = {
     75: _Multiprocessor(32, 16, 64),
     80: _Multiprocessor(64, 32, 164),
