@@ -13,8 +13,8 @@ from tests import toolchains
 
 ROOT = toolchains.ROOT
 LAYERS = [
-    "version", "diagnostics", "limits", "storage", "properties", "options", "tree", "frontend", "analysis", "plan",
-    "passes", "backends", "compiler", "translation", "image", "imaging", "runtime", "tuning", "cli", "__main__",
+    "version", "diagnostics", "limits", "storage", "shapes", "properties", "options", "tree", "frontend", "analysis",
+    "plan", "passes", "backends", "compiler", "translation", "image", "imaging", "runtime", "tuning", "cli", "__main__",
     "__init__",
 ]  # fmt: skip
 

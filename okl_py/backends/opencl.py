@@ -10,6 +10,7 @@ from okl_py.backends import reserved
 from okl_py.backends.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.passes.reconverge import is_tangled
 from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan
+from okl_py.shapes import padded
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
@@ -91,7 +92,7 @@ class OpenCl(Dialect):
         if not (shape := plan.block or plan.bound):
             return ""
         attribute = "reqd_work_group_size" if plan.block and plan.exact else "work_group_size_hint"
-        return f"__attribute__(({attribute}({','.join(map(str, (*shape, 1, 1)[:3]))})))"
+        return f"__attribute__(({attribute}({','.join(map(str, padded(shape)))})))"
 
     def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
         """A kernel's parameter cannot be or hold a `bool`, or point into the middle of a buffer."""

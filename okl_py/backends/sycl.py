@@ -10,6 +10,7 @@ from okl_py.backends import reserved
 from okl_py.backends.cpu import Serial
 from okl_py.backends.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan, Shape
+from okl_py.shapes import padded
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, Array, Scalar
 
@@ -70,7 +71,7 @@ def _with_result(name: str, result: str, parameters: str, arguments: str) -> str
 
 
 def _last_fastest(shape: Shape) -> str:
-    return ",".join(map(str, reversed((*shape, 1, 1)[:3])))
+    return ",".join(map(str, reversed(padded(shape))))
 
 
 class Sycl(Dialect):

@@ -22,11 +22,9 @@ def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, targe
         n.Symbol(f"tile_{name}", loops.position_type(tiles), writes=1)
         for name, tiles in zip(loops.AXES, geometry.tiles, strict=True)
     ]
-    contended = {Space.GLOBAL} if target.concurrent_tiles else set()
-    lowering = _Loops(frame, geometry, [build.variable(counter) for counter in counters], contended)
-    lowering.simd, lowering.keeps_barriers = simd, target.instrumented
-    lowering.storage = PerPosition(nest, geometry.block, positions_last=simd)
-    body = lowering.storage.apply(lowering.body((nest,)))
+    storage = PerPosition(nest, geometry.block, positions_last=simd)
+    lowering = _Loops(frame, geometry, [build.variable(counter) for counter in counters], target, storage, simd)
+    body = storage.apply(lowering.body((nest,)))
     if target.instrumented:
         body = walk.rewrite_body(body, lowering.position)
     for axis in reversed(axes):
@@ -37,34 +35,41 @@ def lower_to_loops(frame: Frame, nest: n.ParallelLoop, geometry: Geometry, targe
 
 
 class _Loops(Lowering):
-    simd: bool
-    keeps_barriers: bool
-    storage: PerPosition
-
-    def __init__(self, frame: Frame, geometry: Geometry, tile: list[n.Expr], contended: set[Space]) -> None:
-        super().__init__(frame, geometry.plan, tile, contended)
+    def __init__(
+        self,
+        frame: Frame,
+        geometry: Geometry,
+        tile: list[n.Expr],
+        target: Capabilities,
+        storage: PerPosition,
+        simd: bool,
+    ) -> None:
+        super().__init__(frame, geometry.plan, tile, {Space.GLOBAL} if target.concurrent_tiles else set())
         self._block = geometry.block
+        self._keeps_barriers = target.instrumented
+        self._counters = storage.counters
+        self._simd = simd
 
     def statement(self, statement: n.Stmt, is_last: bool) -> n.Body:
-        if isinstance(statement, n.Barrier) and not self.keeps_barriers:
+        if isinstance(statement, n.Barrier) and not self._keeps_barriers:
             return ()
         return super().statement(statement, is_last)
 
     def position(self, node: n.Node) -> n.Node | None:
         """A replacement that gives probes the position that a GPU's thread would have."""
         if isinstance(node, n.Builtin) and node.name == "thread_index":
-            return build.variable(self.storage.counters[int(node.arguments[0].value or 0)])
+            return build.variable(self._counters[int(node.arguments[0].value or 0)])
         return None
 
     def inner(self, loop: n.ParallelLoop) -> n.Body:
         axis = loop.axis or 0
         if loops.spans_block(loop):
             loop = replace(loop, count=self._block[axis])
-        counter = self.storage.counters[axis]
+        counter = self._counters[axis]
         body = self.body(loop.body)
         if loops.has_visible_iterator(loop):
             body = (loops.declare_iterator(loop, build.variable(counter)), *body)
-        pragmas = ["omp simd"] * (self.simd and self._is_vectorizable(loop))
+        pragmas = ["omp simd"] * (self._simd and self._is_vectorizable(loop))
         return (build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas),)
 
     def _is_vectorizable(self, loop: n.ParallelLoop) -> bool:

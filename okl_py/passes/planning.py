@@ -12,6 +12,7 @@ from okl_py.analysis.linear import Algebra
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.options import RASTERS, SWIZZLES, Options
 from okl_py.plan import Capabilities, LaunchPlan, Schedule, Shape
+from okl_py.shapes import describe, fits, padded
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import round_up
@@ -55,11 +56,8 @@ def make_plan(kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options
 def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
     constants = [int(count.value) for count in counts if count.value is not None]
     others = {algebra.of(count).key: count for count in counts if count.value is None}
-    return (
-        build.extreme("max", *others.values(), *([build.literal(max(constants))] if constants else []))
-        if counts
-        else build.ONE
-    )
+    largest = [build.literal(max(constants))] if constants else []
+    return build.extreme("max", *others.values(), *largest) if counts else build.ONE
 
 
 def shared_layout(body: n.Body) -> tuple[dict[n.Symbol, int], int]:
@@ -70,18 +68,6 @@ def shared_layout(body: n.Body) -> tuple[dict[n.Symbol, int], int]:
             offsets[symbol] = round_up(size, max(symbol.alignment, symbol.type.alignment))
             size = offsets[symbol] + symbol.type.size
     return offsets, size
-
-
-def fits(block: Shape, bound: Shape) -> bool:
-    return math.prod(block) <= bound[0] if len(bound) == 1 else all(map(int.__le__, block, bound))
-
-
-def describe(shape: Shape) -> str:
-    return " x ".join(map(str, shape))
-
-
-def _padded(sizes: Shape) -> Shape:
-    return (*sizes, 1, 1)[:3]
 
 
 def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str, Span] | None:
@@ -97,7 +83,7 @@ def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str,
     if sizes is None:
         return None
     origin = "@max_inner_dims" if attribute else "the property launch_bounds"
-    return sizes if len(sizes) == 1 else _padded(sizes), origin, attribute.span if attribute else nest.span
+    return sizes if len(sizes) == 1 else padded(sizes), origin, attribute.span if attribute else nest.span
 
 
 def _with_qualifier(
@@ -147,9 +133,7 @@ def _check_limits(shape: Shape, what: str, span: Span, target: Capabilities) -> 
 
 def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> Schedule:
     cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
-    shape = (
-        _padded(integers(cluster) if cluster else options.cluster or ()) if cluster or options.cluster else (1, 1, 1)
-    )
+    shape = padded(integers(cluster) if cluster else options.cluster or ())
     if math.prod(shape) > LARGEST_CLUSTER:
         message = f"a cluster of {describe(shape)} has more than {LARGEST_CLUSTER} blocks"
         raise TranslationError(message, cluster.span if cluster else nest.span)

@@ -11,9 +11,9 @@ from okl_py.passes.capture import capture
 from okl_py.passes.cpu import lower_to_loops
 from okl_py.passes.grid import Geometry, Grid
 from okl_py.passes.instrument import instrument
-from okl_py.passes.planning import describe
 from okl_py.passes.threads import lower_to_threads
 from okl_py.plan import Capabilities, DeviceKernel, LaunchPlan
+from okl_py.shapes import describe
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 
@@ -45,7 +45,8 @@ class Splitter:
             for axis, size in zip(loops.AXES, group, strict=True)
         ]
         tiles, block = tuple(use for _, use in sizes[:3]), tuple(use for _, use in sizes[3:])
-        launch = self._launch(nest, Geometry(plan.symbol, plan, tiles, block))
+        scalar = Geometry(plan.symbol, plan, tiles, block)
+        launch = self._launch(nest, scalar)
         if variant:
             named = walk.replacing({plan.tiles[0]: tiles[0]})
             setup, fewer = self._named("groups", walk.rewrite(variant.plan.tiles[0], named))
@@ -55,7 +56,7 @@ class Splitter:
 
         first_setup, first = sizes.pop(nest.axis or 0)
         others = build.all_of(*(build.binary(">", use, build.ZERO) for _, use in sizes))
-        checks = _checks(nest, Geometry(plan.symbol, plan, tiles, block), self._target)
+        checks = _checks(nest, scalar, self._target)
         inner = [require for loop in walk.parallel_loops(nest.body) for require in self._requires(loop)]
         rest = (*inner, *(s for setup, _ in sizes for s in setup), *build.when(others, (*checks, *launch), nest.span))
         nonempty = build.when(build.binary(">", first, build.ZERO), rest, nest.span)

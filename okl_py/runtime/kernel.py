@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from okl_py.runtime.arguments import Slot
 from okl_py.runtime.drivers.base import Function, Run, Shape
 from okl_py.runtime.staging import staged
 from okl_py.runtime.variants import Variants
+from okl_py.shapes import fits, padded
 
 if TYPE_CHECKING:
     from okl_py.runtime.device import Device
@@ -28,8 +28,7 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
     listed = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
     if not 1 <= len(listed) <= 3 or not all(isinstance(size, Integral) and int(size) >= least for size in listed):
         raise LaunchError(f"{what} takes one to three integers of at least {least}, not {sizes!r}")
-    x, y, z = (*map(int, listed), 1, 1)[:3]
-    return x, y, z
+    return padded(map(int, listed))
 
 
 class Kernel:
@@ -115,9 +114,7 @@ class Kernel:
         block = shape_of((x, y, z), "inner_dim_hint")
         for symbol, variants in self._variants.items():
             function = self._functions[symbol]
-            if (bound := function.entry.bound) and (
-                math.prod(block) > bound[0] if len(bound) == 1 else any(map(int.__gt__, block, bound))
-            ):
+            if (bound := function.entry.bound) and not fits(block, bound):
                 raise LaunchError(f"kernel '{self.name}': the block {block} exceeds the bound {tuple(bound)}")
             function.check_device(block)
             variants.hint(block)
