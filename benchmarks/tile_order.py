@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from okl_py.backends.cuda import Cuda
-from okl_py.backends.python_launcher import python_launchers
-from okl_py.compiler import compile_kernel, read_program
+from okl_py.backends.dialects.cuda import Cuda
+from okl_py.backends.launchers.python.printer import python_launchers
 from okl_py.diagnostics import Source
 from okl_py.options import Options
+from okl_py.pipeline import compile_kernel, read_program
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, VOID
@@ -36,7 +36,7 @@ def visits(shape, props, constant=False, resident=4, grid_limit=None):
     """Each tile that the CUDA kernel visits, block by block. Its body is run as Python, as host code is."""
     options = Options.parse({**props, "defines": dict(zip("XYZ", shape if constant else "xyz", strict=True))}, "CUDA")
     dialect = Cuda()
-    target = replace(dialect.capabilities, grid_limits=(grid_limit,) * 3) if grid_limit else dialect.capabilities
+    target = replace(dialect.target, grid_limits=(grid_limit,) * 3) if grid_limit else dialect.target
     kernel = compile_kernel(read_program(Source("k.okl", SOURCE), dialect, options)[0].kernels[0], options, target)
     hardware = {
         (name, axis): n.Symbol(name, INT)

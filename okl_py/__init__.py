@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from okl_py.runtime.kernel import Kernel
     from okl_py.runtime.memory import Memory
     from okl_py.runtime.streams import Stream, StreamTag
-    from okl_py.translation import Translation, translate, translate_file
+    from okl_py.translation.whole_file import Translation, translate, translate_file
     from okl_py.tuning.tuner import TunedKernel, tune
 
 # Translating needs no NumPy, and running a cached kernel needs no parser, so neither is imported until used.
@@ -31,7 +31,7 @@ _HOMES = {
     "runtime.kernel": "Kernel",
     "runtime.memory": "Memory",
     "runtime.streams": "Stream StreamTag",
-    "translation": "Translation translate translate_file",
+    "translation.whole_file": "Translation translate translate_file",
     "tuning.tuner": "TunedKernel tune",
 }
 

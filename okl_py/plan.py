@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Capabilities:
+class Target:
     """What passes may know of a target."""
 
     threads: bool = True

@@ -56,7 +56,7 @@ def test_report_is_whole_and_survives_the_cache(tmp_path, empty_cache):
         try:
             okl.buildKernel("k.okl", "k")(numpy.zeros(2, "i"))
         except okl.CheckError as error:
-            print(error, "okl_py.imaging" in sys.modules, sep="\\n")"""
+            print(error, "okl_py.translation.one_kernel" in sys.modules, sep="\\n")"""
     expected = """\
 k.okl:6:26: error: kernel 'k': race: the iteration (i = 26) reads out[1], and no barrier orders that with another \
 iteration's access

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.backends.registry import dialect_for
+from okl_py.backends.dialects.registry import dialect_for
 from tests import toolchains
 
 FOLDER = Path(__file__).parent / "goldens"

@@ -14,7 +14,7 @@ from tests import toolchains
 ROOT = toolchains.ROOT
 LAYERS = [
     "version", "diagnostics", "limits", "storage", "shapes", "properties", "options", "tree", "frontend", "analysis",
-    "plan", "passes", "backends", "compiler", "translation", "image", "imaging", "runtime", "tuning", "cli", "__main__",
+    "plan", "passes", "backends", "pipeline", "loadable", "translation", "runtime", "tuning", "cli", "__main__",
     "__init__",
 ]  # fmt: skip
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.variants import MOST_VARIANTS
+from okl_py.runtime.specializations import MOST_SPECIALIZATIONS
 from tests import toolchains
 
 
@@ -150,9 +150,9 @@ def test_a_variant_has_the_exact_qualifier_and_is_cached(empty_cache, monkeypatc
 
 def test_past_the_cap_the_generic_kernel_runs(serial):
     built = serial.buildKernelFromString(kernel(), "k", {"specialize": True})
-    for w in range(1, MOST_VARIANTS + 3):
+    for w in range(1, MOST_SPECIALIZATIONS + 3):
         run(built, w, 1)
-    assert len(blocks(built)) == MOST_VARIANTS
+    assert len(blocks(built)) == MOST_SPECIALIZATIONS
 
 
 def test_a_hint_builds_ahead_and_serves_only_its_shape(device, monkeypatch):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from okl_py.analysis import search
-from okl_py.analysis.kernel import Kernel
+from okl_py.analysis import retrace
+from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra, Linear
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, loops, ranges, walk
@@ -26,7 +26,7 @@ class Extent:
     """A constant that `most` never exceeds."""
 
 
-def extents(kernel: Kernel, nest: n.ParallelLoop) -> list[Extent]:
+def extents(kernel: Facts, nest: n.ParallelLoop) -> list[Extent]:
     """The extent of every loop that has a say in the launch, outermost first."""
     algebra, found = Algebra(kernel.host), []
 
@@ -46,7 +46,7 @@ def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> Extent:
     return Extent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
 
 
-def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
+def _extent(kernel: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
@@ -64,7 +64,7 @@ def _extent(kernel: Kernel, algebra: Algebra, loop: n.ParallelLoop, around: tupl
     maxima = [kernel.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
     divisor = kernel.on_host(loop.stride if stride.value is None else build.literal(stride.value))
     known = [maximum for maximum in maxima if maximum is not None]
-    if (divisor is None or len(known) < len(maxima)) and (searched := search.greatest_count(kernel, around, loop)):
+    if (divisor is None or len(known) < len(maxima)) and (searched := retrace.greatest_count(kernel, around, loop)):
         return Extent(loop, searched, False, bound)
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from okl_py.analysis.accesses import OUTPUT, Access, Cell
-from okl_py.analysis.kernel import Kernel
+from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra, Linear
+from okl_py.analysis.points_to import OUTPUT, Access, Cell
 from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Array, Record
@@ -44,7 +44,7 @@ def conflict(earlier: Footprint, later: Footprint) -> str | None:
 class Footprints:
     """The footprints of the statements of one nest, leaving out memory that nothing in it may write."""
 
-    def __init__(self, kernel: Kernel, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> None:
+    def __init__(self, kernel: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> None:
         self._frame = kernel.frame
         self._algebra = Algebra(kernel.host)
         self._sizes = [extent.value for extent in block]

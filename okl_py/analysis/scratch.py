@@ -6,7 +6,7 @@ if every iteration writes the variable before it reads it, and nothing reads it 
 
 from __future__ import annotations
 
-from okl_py.analysis.accesses import Access, Cell, Frame
+from okl_py.analysis.points_to import Access, Cell, Frame
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import nodes as n
 from okl_py.tree import walk

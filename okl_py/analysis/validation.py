@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from okl_py.analysis.accesses import OUTPUT
-from okl_py.analysis.kernel import Kernel
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.points_to import OUTPUT
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
@@ -26,7 +26,7 @@ def check_helper(function: n.Function) -> None:
         raise TranslationError(f"{what} belongs in a @kernel, and '{function.name}' is not one", span)
 
 
-def check_kernel(kernel: Kernel) -> None:
+def check_kernel(kernel: Facts) -> None:
     _check_placement(kernel.body, ())
     if not kernel.nests:
         raise TranslationError(f"the kernel '{kernel.function.name}' has no @outer loop", kernel.function.span)
@@ -91,7 +91,7 @@ def _stray_cases(body: n.Body) -> list[n.Stmt]:
     return [statement for statement in body if isinstance(statement, n.Case)] + inside
 
 
-def _check_host_code(kernel: Kernel) -> None:
+def _check_host_code(kernel: Facts) -> None:
     for statement in (*kernel.host_code, *kernel.nests):
         for access in kernel.frame.accesses(statement):
             if access.cell.space is Space.GLOBAL and access.cell is not OUTPUT:
@@ -100,7 +100,7 @@ def _check_host_code(kernel: Kernel) -> None:
                 raise TranslationError(message, access.at.span)
 
 
-def _check_writes(kernel: Kernel, nest: n.ParallelLoop) -> None:
+def _check_writes(kernel: Facts, nest: n.ParallelLoop) -> None:
     iterators = {loop.iterator for loop in walk.parallel_loops([nest])}
     for access in kernel.frame.within([nest]):
         if not access.writes or access.cell.is_memory:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from okl_py.backends.dialect import Dialect
-from okl_py.backends.expressions import POSTFIX
-from okl_py.backends.printer import Printer
+from okl_py.backends.c.dialect import Dialect
+from okl_py.backends.c.expressions import POSTFIX
+from okl_py.backends.c.printer import Printer
 from okl_py.plan import CompiledKernel, LaunchPlan
 from okl_py.tree import nodes as n
 from okl_py.tree import walk

@@ -10,7 +10,7 @@ from typing import Any
 from okl_py.cli.parser import properties
 from okl_py.cli.translate import translated
 from okl_py.diagnostics import DeviceError
-from okl_py.translation import Translation
+from okl_py.translation.whole_file import Translation
 
 Nest = dict[str, Any]
 _DEFAULT_ARCH = "sm_90"

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from okl_py.backends.registry import dialect_for
+from okl_py.backends.dialects.registry import dialect_for
 from okl_py.cli.depfile import make_rules
 from okl_py.cli.parser import properties
 from okl_py.diagnostics import OklError
 from okl_py.frontend import files
 from okl_py.storage import write_atomically
-from okl_py.translation import Translation, translate
+from okl_py.translation.whole_file import Translation, translate
 from okl_py.version import __version__
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from okl_py.analysis.check.attributes import integers, word
 from okl_py.analysis.extents import Extent, extents
-from okl_py.analysis.kernel import Kernel
+from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
 from okl_py.diagnostics import Span, TranslationError
+from okl_py.frontend.semantics.attributes import integers, word
 from okl_py.options import RASTERS, SWIZZLES, Options
-from okl_py.plan import Capabilities, LaunchPlan, Schedule, Shape
+from okl_py.plan import LaunchPlan, Schedule, Shape, Target
 from okl_py.shapes import describe, fits, padded
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
@@ -20,7 +20,7 @@ from okl_py.tree.types import round_up
 LARGEST_CLUSTER = 16
 
 
-def make_plan(kernel: Kernel, nest: n.ParallelLoop, index: int, options: Options, target: Capabilities) -> LaunchPlan:
+def make_plan(kernel: Facts, nest: n.ParallelLoop, index: int, options: Options, target: Target) -> LaunchPlan:
     found = extents(kernel, nest)
     algebra = Algebra(kernel.host)
     sizes: dict[n.Level, list[n.Expr]] = {level: [] for level in n.Level}
@@ -87,7 +87,7 @@ def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str,
 
 
 def _with_qualifier(
-    plan: LaunchPlan, inner: list[Extent], declared: tuple[Shape, str, Span] | None, target: Capabilities
+    plan: LaunchPlan, inner: list[Extent], declared: tuple[Shape, str, Span] | None, target: Target
 ) -> LaunchPlan:
     values = [extent.value for extent in plan.extents]
     if 0 in values:
@@ -122,7 +122,7 @@ def _why_unknown(extent: Extent) -> str:
     )
 
 
-def _check_limits(shape: Shape, what: str, span: Span, target: Capabilities) -> None:
+def _check_limits(shape: Shape, what: str, span: Span, target: Target) -> None:
     total, limit = math.prod(shape), target.block_limit or 2**31 - 1
     if total > limit:
         raise TranslationError(f"the {what} of {total} threads is above this backend's limit of {limit}", span)
@@ -131,7 +131,7 @@ def _check_limits(shape: Shape, what: str, span: Span, target: Capabilities) -> 
             raise TranslationError(f"the block has {size} threads along {axis}; this backend allows {most}", span)
 
 
-def _schedule(nest: n.ParallelLoop, options: Options, target: Capabilities) -> Schedule:
+def _schedule(nest: n.ParallelLoop, options: Options, target: Target) -> Schedule:
     cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
     shape = padded(integers(cluster) if cluster else options.cluster or ())
     if math.prod(shape) > LARGEST_CLUSTER:

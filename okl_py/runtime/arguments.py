@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import LaunchError
-from okl_py.image import Parameter
+from okl_py.loadable import Parameter
 from okl_py.runtime import dtypes
 from okl_py.runtime.drivers.base import Array, Driver, View
 from okl_py.runtime.memory import Memory, host_array, is_on_device, view_for

@@ -6,9 +6,9 @@ import sys
 from dataclasses import dataclass, replace
 
 from okl_py.diagnostics import BuildError, Source
-from okl_py.image import Image, Specialization
+from okl_py.loadable import Loadable, Specialization
 from okl_py.options import Options
-from okl_py.runtime import cache, headers
+from okl_py.runtime import backend_includes, cache
 from okl_py.runtime.drivers.base import Driver
 
 
@@ -24,7 +24,7 @@ class Request:
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
-        facts = toolchain, headers.search_path(), self.filename, self.name, options, variant
+        facts = toolchain, backend_includes.search_path(), self.filename, self.name, options, variant
         return cache.digest(repr(facts) + self.text)
 
     def say(self, message: str) -> None:
@@ -37,22 +37,27 @@ def build(request: Request, variant: Specialization | None = None) -> cache.Buil
     if built := cache.find(key):
         request.say(f"loaded from the cache entry {key}")
         return built
-    from okl_py.imaging import make_image  # The translator is not loaded until something must be translated.
+    from okl_py.translation.one_kernel import (
+        translate_kernel,  # The translator is not loaded until something must be translated.
+    )
 
     source = Source(request.filename, request.text)
-    image, inputs = make_image(source, request.name, request.driver.mode, request.options, variant)
+    loadable, inputs = translate_kernel(source, request.name, request.driver.mode, request.options, variant)
     request.say(f"compiling into the cache entry {key}")
-    inputs = headers.backend_inputs(image.source, request.options.compiler_flags) | inputs
+    inputs = backend_includes.backend_inputs(loadable.source, request.options.compiler_flags) | inputs
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
-    built = cache.Built(image, _compile(request, image), digests)
+    built = cache.Built(loadable, _compile(request, loadable), digests)
     cache.store(key, built)
     return built
 
 
-def _compile(request: Request, image: Image) -> bytes:
+def _compile(request: Request, loadable: Loadable) -> bytes:
     try:
-        return request.driver.compile(image.source, request.options)
+        return request.driver.compile(loadable.source, request.options)
     except BuildError as error:
-        used, limit = (max(entry.shared_bytes for entry in image.entries), request.driver.capabilities.max_shared_bytes)
+        used, limit = (
+            max(entry.shared_bytes for entry in loadable.entries),
+            request.driver.capabilities.max_shared_bytes,
+        )
         cause = f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
         raise BuildError(f"kernel '{request.name}': {cause}{error}") from None

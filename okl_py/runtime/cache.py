@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
-from okl_py.image import Image
+from okl_py.loadable import Loadable
 from okl_py.storage import cache_folder, cache_root
 from okl_py.version import __version__
 
@@ -28,7 +28,7 @@ Inputs = dict[str, str | None]
 
 @dataclass(frozen=True)
 class Built:
-    image: Image
+    loadable: Loadable
     binary: bytes
     inputs: Inputs
 
@@ -69,17 +69,17 @@ def store(request: str, built: Built) -> None:
         return
     entry = root / request / digest(json.dumps(built.inputs))
     draft = _hidden_sibling(entry)
-    image = asdict(built.image)
+    loadable = asdict(built.loadable)
     files = {
-        f"source.{built.image.extension}": image.pop("source").encode("utf-8", "surrogatepass"),
-        "launcher.py": image.pop("launcher").encode("utf-8", "surrogatepass"),
+        f"source.{built.loadable.extension}": loadable.pop("source").encode("utf-8", "surrogatepass"),
+        "launcher.py": loadable.pop("launcher").encode("utf-8", "surrogatepass"),
         "binary": built.binary,
     }
     manifest = {
         "format": FORMAT_VERSION,
         "files": {name: digest(data) for name, data in files.items()},
         "inputs": built.inputs,
-        "image": image,
+        "loadable": loadable,
     }
     files["manifest.json"] = json.dumps({"digest": digest(json.dumps(manifest)), **manifest}).encode()
     try:
@@ -116,8 +116,8 @@ def _read(entry: Path) -> Built | None:
     if any(digest(data) != manifest["files"][name] for name, data in files.items()):
         return None
     source, launcher = (files[name].decode("utf-8", "surrogatepass") for name in list(files)[:2])
-    image = Image.from_json({**manifest["image"], "source": source, "launcher": launcher})
-    return Built(image, files["binary"], manifest["inputs"])
+    loadable = Loadable.from_json({**manifest["loadable"], "source": source, "launcher": launcher})
+    return Built(loadable, files["binary"], manifest["inputs"])
 
 
 def is_current(inputs: Inputs) -> bool:

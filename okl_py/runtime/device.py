@@ -16,7 +16,7 @@ from okl_py.options import Options, canonical_mode
 from okl_py.properties import Properties, flatten, section
 from okl_py.runtime import cache, drivers, memory
 from okl_py.runtime.building import Request
-from okl_py.runtime.drivers.base import Capabilities, Driver, View
+from okl_py.runtime.drivers.base import DeviceLimits, Driver, View
 from okl_py.runtime.kernel import Kernel
 from okl_py.runtime.memory import Memory
 from okl_py.runtime.native import NativeKernel
@@ -61,7 +61,7 @@ class Device:
         return self._driver.device_id
 
     @property
-    def capabilities(self) -> Capabilities:
+    def capabilities(self) -> DeviceLimits:
         return self._driver.capabilities
 
     def __repr__(self) -> str:
@@ -88,7 +88,7 @@ class Device:
     buildKernelFromString = build_kernel_from_string
 
     def _kernel_names(self, path: str, props: Properties) -> list[str]:
-        from okl_py.imaging import kernel_names
+        from okl_py.translation.one_kernel import kernel_names
 
         request = self._request(files.decode(files.read_bytes(path)), "", props, path)
         return kernel_names(Source(path, request.text), self.mode, request.options)

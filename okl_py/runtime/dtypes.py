@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.image import Layout
+from okl_py.loadable import Layout
 
 DType = np.dtype[Any]
 _BYTES = tuple(np.dtype(name) for name in ("i1", "u1", "S1"))

@@ -13,8 +13,8 @@ from okl_py.diagnostics import LaunchError, OklError, did_you_mean
 from okl_py.runtime import binder, building
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.drivers.base import Function, Run, Shape
+from okl_py.runtime.specializations import Specializations
 from okl_py.runtime.staging import staged
-from okl_py.runtime.variants import Variants
 from okl_py.shapes import fits, padded
 
 if TYPE_CHECKING:
@@ -44,13 +44,13 @@ class Kernel:
 
     def _load(self) -> None:
         built = building.build(self._request)
-        driver, image = self._request.driver, built.image
-        self.source: str = image.source
-        self._info, self._inputs = image.info, built.inputs
-        self._slots = [Slot(parameter) for parameter in image.parameters]
-        self._functions = {function.entry.symbol: function for function in driver.load(built.binary, image.entries)}
+        driver, loadable = self._request.driver, built.loadable
+        self.source: str = loadable.source
+        self._info, self._inputs = loadable.info, built.inputs
+        self._slots = [Slot(parameter) for parameter in loadable.parameters]
+        self._functions = {function.entry.symbol: function for function in driver.load(built.binary, loadable.entries)}
         self._variants = {
-            symbol: Variants(self._request, built.inputs, function)
+            symbol: Specializations(self._request, built.inputs, function)
             for symbol, function in self._functions.items()
             if function.entry.block is None
         }
@@ -58,9 +58,9 @@ class Kernel:
         if self._request.options.specialize:
             self._runners |= {symbol: variants.run for symbol, variants in self._variants.items()}
         module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
-        exec(binder.compiled(image.launcher, f"<launcher of {self.name}>"), module)
-        self._launcher: Callable[..., list[Launch]] = module[image.launcher_name]
-        self._launcher_source = image.launcher
+        exec(binder.compiled(loadable.launcher, f"<launcher of {self.name}>"), module)
+        self._launcher: Callable[..., list[Launch]] = module[loadable.launcher_name]
+        self._launcher_source = loadable.launcher
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import BuildError, LaunchError, Source, TranslationError
-from okl_py.image import Entry, Image, Parameter
+from okl_py.loadable import Entry, Loadable, Parameter
 from okl_py.runtime import cache
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.building import Request
@@ -24,7 +24,7 @@ _EXTENSIONS = {"CUDA": "cu", "HIP": "hip", "OpenCL": "cl"}
 
 def _text(request: Request) -> str:
     """The source, after what the properties `defines`, `includes` and `headers` add."""
-    from okl_py.backends.expressions import quoted
+    from okl_py.backends.c.expressions import quoted
     from okl_py.frontend.lexer import spell, tokenize
 
     lines = []
@@ -58,8 +58,8 @@ class NativeKernel(Kernel):
         if built is None:
             folder = os.path.dirname(os.path.abspath(request.filename))
             options = replace(request.options, include_paths=(folder, *request.options.include_paths))
-            image = Image(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"), "", "", [])
-            built = cache.Built(image, driver.compile(driver.native_source(self.source, self.name), options), {})
+            loadable = Loadable(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"), "", "", [])
+            built = cache.Built(loadable, driver.compile(driver.native_source(self.source, self.name), options), {})
             if cacheable:
                 cache.store(request.key(), built)
         self._binary = built.binary

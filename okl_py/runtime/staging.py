@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import combinations
 
 from okl_py.diagnostics import LaunchError
-from okl_py.image import Parameter
+from okl_py.loadable import Parameter
 from okl_py.runtime.drivers.base import Array, Driver, View
 
 

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from okl_py.diagnostics import DeviceError, LaunchError
-from okl_py.image import Entry
+from okl_py.loadable import Entry
 from okl_py.options import Options
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -47,7 +47,7 @@ def choose(settings: dict[str, Any], key: str, count: int) -> int:
 
 
 @dataclass(frozen=True)
-class Capabilities:
+class DeviceLimits:
     """What a device can do. None stands for no limit."""
 
     max_block_threads: int | None = None
@@ -80,7 +80,7 @@ class Function(ABC):
     run: Run
     """Launch it on the current stream, checking the block first."""
 
-    def __init__(self, entry: Entry, capabilities: Capabilities) -> None:
+    def __init__(self, entry: Entry, capabilities: DeviceLimits) -> None:
         self.entry = entry
         self.capabilities = capabilities
         self.accepted: set[Shape] = set()
@@ -128,7 +128,7 @@ class Driver(ABC):
     name: str
     identity: str
     """Tells apart the devices and toolchains whose binaries differ."""
-    capabilities: Capabilities
+    capabilities: DeviceLimits
     is_gpu = False
     arch: str | None = None
     device_id = 0

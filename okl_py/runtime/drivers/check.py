@@ -15,16 +15,16 @@ from importlib.resources import files
 from typing import Any
 
 from okl_py.diagnostics import CheckError, LaunchError, warn
-from okl_py.image import Entry, Image
+from okl_py.loadable import Entry, Loadable
 from okl_py.options import Options
 from okl_py.runtime import cache
-from okl_py.runtime.drivers.base import Capabilities, Function, Shape, View
+from okl_py.runtime.drivers.base import DeviceLimits, Function, Shape, View
 from okl_py.runtime.drivers.cpu import CpuFunction, Serial, _library
 from okl_py.runtime.drivers.findings import Finding, Problem
 
 _MOST_POSITIONS = 2**21
 """A stamp has room for no more."""
-_CHECKER = ("backends/check.h", "runtime/drivers/records.h", "runtime/drivers/checker.cpp")
+_CHECKER = ("backends/dialects/check.h", "runtime/drivers/records.h", "runtime/drivers/checker.cpp")
 _SPACES = ("global", "shared", "private")
 _VARIABLE = struct.Struct("lPLl")
 _LOCK = threading.RLock()
@@ -107,7 +107,7 @@ class Check(Serial):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
-        self.capabilities = Capabilities(max_block_threads=_MOST_POSITIONS)
+        self.capabilities = DeviceLimits(max_block_threads=_MOST_POSITIONS)
         self.views: Sequence[View] = ()
 
     @cached_property
@@ -117,7 +117,7 @@ class Check(Serial):
         key = cache.digest(f"{self.identity} {self.toolchain(Options())} {source}")
         if (built := cache.find(key)) is None:
             built = cache.Built(
-                Image("checker", [], [], source, "cpp", "", "", []), self.compile(source, Options()), {}
+                Loadable("checker", [], [], source, "cpp", "", "", []), self.compile(source, Options()), {}
             )
             cache.store(key, built)
         return _Checker(_library(built.binary))

@@ -17,10 +17,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError
-from okl_py.image import Entry
+from okl_py.loadable import Entry
 from okl_py.options import Options
 from okl_py.runtime.drivers import programs
-from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, Shape, View
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
@@ -88,7 +88,7 @@ def _compiler(named: str | None) -> list[str]:
 
 
 class CpuFunction(Function):
-    def __init__(self, entry: Entry, capabilities: Capabilities, library: ctypes.CDLL) -> None:
+    def __init__(self, entry: Entry, capabilities: DeviceLimits, library: ctypes.CDLL) -> None:
         super().__init__(entry, capabilities)
         call, pack, accepted = (library[f"{entry.symbol}_packed"], struct.Struct(entry.format).pack, self.accepted)
         call.restype, call.argtypes = None, [ctypes.c_char_p]
@@ -109,7 +109,7 @@ class Serial(Driver):
     def __init__(self, settings: dict[str, Any]) -> None:
         self.name = _processor().get("model name") or platform.machine()
         self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
-        self.capabilities = Capabilities(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
+        self.capabilities = DeviceLimits(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
-from okl_py.image import Entry
+from okl_py.loadable import Entry
 from okl_py.options import Options
 from okl_py.runtime.drivers import nvrtc, programs, signatures
-from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, View, choose, missing
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, View, choose, missing
 from okl_py.runtime.drivers.cupy_launch import GpuFunction
 
 _DLPACK_GPUS = (2, 10, 13)
@@ -36,7 +36,7 @@ class CupyDriver(Driver):
         self.name = properties["name"].decode()
         self.warp: int = properties["warpSize"]
         self.threads_per_unit: int = properties["maxThreadsPerMultiProcessor"]
-        self.capabilities = Capabilities(
+        self.capabilities = DeviceLimits(
             max_block_threads=properties["maxThreadsPerBlock"],
             max_block_dims=tuple(properties["maxThreadsDim"]),
             max_shared_bytes=properties.get("sharedMemPerBlockOptin") or properties["sharedMemPerBlock"],

@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from okl_py.diagnostics import LaunchError
-from okl_py.image import Entry
+from okl_py.loadable import Entry
 from okl_py.runtime.drivers.base import Function, Shape
 from okl_py.tree.types import round_up
 

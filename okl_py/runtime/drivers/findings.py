@@ -1,4 +1,4 @@
-"""Puts what checker.cpp found into words, from the table that passes/probes.py made."""
+"""Puts what checker.cpp found into words, from the table that passes/instrument/probes.py made."""
 
 from __future__ import annotations
 

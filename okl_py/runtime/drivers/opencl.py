@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
-from okl_py.image import Entry
+from okl_py.loadable import Entry
 from okl_py.options import Options
-from okl_py.runtime.drivers.base import Array, Capabilities, Driver, Function, Shape, View, choose, missing
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View, choose, missing
 
 _OFFSET_BITS = 48
 _ORIGIN = 1 << (_OFFSET_BITS - 1)
@@ -127,7 +127,7 @@ class OpenCl(Driver):
         self.name, self.is_gpu = device.name.strip(), bool(device.type & cl.device_type.GPU)
         self.arch = "pocl" if "Portable Computing Language" in device.platform.name else None
         self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
-        self.capabilities = Capabilities(
+        self.capabilities = DeviceLimits(
             device.max_work_group_size,
             tuple(device.max_work_item_sizes),
             device.local_mem_size,

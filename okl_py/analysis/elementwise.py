@@ -1,0 +1,266 @@
+"""Recognises an element-wise nest, and the arrays that it streams through one element an iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.linear import Algebra, Linear
+from okl_py.analysis.points_to import Access, Cell
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, UINT, Pointer, Scalar
+
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_MOST_UNIFORM_CONDITIONS = 3
+
+
+class NotElementwise(Exception):
+    """Carries the reason, for `okl explain`."""
+
+
+@dataclass(eq=False)
+class Stream:
+    """The elements `pointer[k + offset]`, where k counts the iterations of the whole nest."""
+
+    pointer: n.Symbol
+    offset: Linear
+    element: Scalar
+    uses: set[n.Node] = field(default_factory=set)
+    read: bool = False
+    written: bool = False
+
+
+@dataclass
+class Version:
+    """The loop's body for one outcome of its uniform conditions."""
+
+    body: n.Body
+    streams: list[Stream]
+    certain: set[Stream]
+    """Those that every iteration touches."""
+    loads_first: bool
+    """Whether no iteration reads memory after it has written some."""
+    gathers: bool
+
+
+@dataclass
+class Choice:
+    """A condition that is the same in all iterations."""
+
+    condition: n.Expr
+    then: Choice | Version
+    otherwise: Choice | Version
+
+
+def versions(tree: Choice | Version) -> list[Version]:
+    return [tree] if isinstance(tree, Version) else versions(tree.then) + versions(tree.otherwise)
+
+
+def _may_fail(expr: n.Expr) -> bool:
+    """Whether the host might refuse to evaluate an expression that the source evaluates only under a condition."""
+    return any(
+        (isinstance(node, n.Binary) and node.op in ("/", "%", "<<", ">>") and node.right.value is None)
+        or (isinstance(node, n.Cast) and node.operand.type.is_float)
+        or isinstance(node, n.Index)
+        for node in walk.walk(expr)
+        if isinstance(node, n.Expr) and node.value is None
+    )
+
+
+def _is_unsigned(expr: n.Expr) -> bool:
+    """Whether some part of an integer expression is computed modulo a power of two."""
+    types = [node.type for node in walk.walk(expr) if isinstance(node, n.Expr)]
+    return any(isinstance(type, Scalar) and not type.signed and type.size >= INT.size for type in types)
+
+
+class Elementwise:
+    """`@outer { declarations; @inner { declarations; if (guard) { body } } }`, each `if` optional."""
+
+    def __init__(self, kernel: Facts, nest: n.ParallelLoop, block: int) -> None:
+        *self.prelude, inner = nest.body
+        if not isinstance(inner, n.ParallelLoop) or len(walk.parallel_loops([nest])) != 2:
+            raise NotElementwise("it is not one @outer loop around one @inner loop")
+        self.inner, self._kernel, self._block = inner, kernel, block
+        if not all(map(self._is_definition, self.prelude)):
+            raise NotElementwise("it has @shared or @exclusive data, or other code around its @inner loop")
+        for node in walk.walk_with_helpers(inner):
+            if (
+                isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign)
+                or getattr(node, "name", "") == "cluster_rank"
+            ):
+                raise NotElementwise(f"of the code at {node.span.position}, whose iterations cannot be merged")
+        self._algebra = Algebra(kernel.host)
+        self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
+        self._algebra.define_iterator(nest, self._tile)
+        self._algebra.define_iterator(inner, self._lane)
+        self.floors: list[Linear] = []
+        self.ceilings: list[Linear] = []
+        """Iteration k runs its body if k is at least each floor, and below each ceiling."""
+        self.modular: dict[Hashable, Linear] = {}
+        """Offsets and bounds that the source may compute in 32 unsigned bits. They hold only while they are small."""
+        if inner.limit is not None:
+            lane = Linear({self._lane: 1})
+            if (rest := self._relative(lane.plus(self._algebra.of(inner.limit), -1), 1)) is None:
+                raise NotElementwise("its iterator does not step by one")
+            self.ceilings.append(Linear({}).plus(rest, -1))
+        self.tree = self._unswitched(self._unguarded(inner.body), _MOST_UNIFORM_CONDITIONS)
+
+    def _is_definition(self, statement: n.Stmt) -> bool:
+        return (
+            isinstance(statement, n.Declare)
+            and statement.symbol.storage is n.Storage.LOCAL
+            and not statement.symbol.modified
+            and self._is_plain(statement)
+        )
+
+    def _is_plain(self, node: n.Node) -> bool:
+        """Whether it changes nothing and reads no memory, so that it need not be evaluated."""
+        return not any(access.writes or access.cell.is_memory for access in self._kernel.frame.accesses(node))
+
+    def _relative(self, form: Linear, sign: int) -> Linear | None:
+        """`form - sign * k`, if that is the same for all iterations."""
+        rest = form.plus(Linear({self._tile: self._block, self._lane: 1}), -sign)
+        on_host = all(self._kernel.on_host(term.expr) is not None for term in rest.terms)
+        return rest if on_host and rest.depends_only_on(self._kernel.host) else None
+
+    def _checkable(self, form: Linear, sign: int) -> Linear | None:
+        """As `_relative`, for a form that the host will evaluate although the source may not."""
+        rest = self._relative(form, sign)
+        if rest is None or any(_may_fail(term.expr) for term in rest.terms):
+            return None
+        if abs(rest.constant) > INT.most or any(term.expr.type is UINT for term in rest.terms):
+            self.modular[rest.key] = rest
+        return rest
+
+    def _bound_by(self, negative: Linear) -> bool:
+        """Note that the body runs only if a form is negative, provided that this bounds k."""
+        if (rest := self._checkable(negative, 1)) is not None:
+            self.ceilings.append(Linear({}).plus(rest, -1))
+        elif (rest := self._checkable(negative, -1)) is not None:
+            self.floors.append(rest.plus(Linear({}, 1)))
+        return rest is not None
+
+    def _guard(self, test: n.Expr, holds: bool) -> bool:
+        """Note the bounds on k that amount to `test` being `holds`."""
+        match test:
+            case n.Binary(op=op) if op == ("&&" if holds else "||"):
+                return self._guard(test.left, holds) and self._guard(test.right, holds)
+            case n.Binary(op=op) if op in _NEGATED and test.left.type.is_integer and test.right.type.is_integer:
+                op = op if holds else _NEGATED[op]
+                sides = (test.left, test.right) if op[0] == "<" else (test.right, test.left)
+                smaller, larger = map(self._algebra.of, sides)
+                if not self._is_plain(test) or (_is_unsigned(test) and not self._stays_unwrapped(smaller)):
+                    return False
+                return self._bound_by(smaller.plus(larger, -1).plus(Linear({}, -(op[-1] == "="))))
+        return False
+
+    def _stays_unwrapped(self, form: Linear) -> bool:
+        """As unsigned, `i - 1` is large at 0, which its form does not show. So it bounds k from below too."""
+        return form.value >= 0 if form.value is not None else self._bound_by(Linear({}, -1).plus(form, -1))
+
+    def _unguarded(self, body: n.Body) -> n.Body:
+        """The body without the leading tests that only bound k."""
+        at = next((at for at, statement in enumerate(body) if not self._is_definition(statement)), len(body))
+        saved = list(self.floors), list(self.ceilings)
+        match body[at:]:
+            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._guard(skip.condition, False):
+                return (*body[:at], *self._unguarded(tuple(rest)))
+            case (n.If(otherwise=(), body=guarded) as only,) if self._guard(only.condition, True):
+                return (*body[:at], *self._unguarded(guarded))
+        self.floors, self.ceilings = saved
+        return body
+
+    def _unswitched(self, body: n.Body, budget: int) -> Choice | Version:
+        branches = [node for node in walk.walk(*body) if isinstance(node, n.If | n.Conditional)]
+        uniform = (b for b in branches if b.condition.value is None and self._kernel.on_host(b.condition) is not None)
+        branch = next(uniform, None) if budget else None
+        if branch is None:
+            return self._version(body)
+        condition = self._kernel.on_host(branch.condition)
+        assert condition is not None
+
+        def outcome(taken: bool) -> Choice | Version:
+            def replacement(node: n.Node) -> n.Node | None:
+                if node is not branch:
+                    return None
+                if isinstance(branch, n.If):
+                    return n.Block(node.span, branch.body if taken else branch.otherwise)
+                return build.converted(branch.then if taken else branch.otherwise, branch.type)
+
+            return self._unswitched(walk.rewrite_body(body, replacement), budget - 1)
+
+        return Choice(condition, outcome(True), outcome(False))
+
+    def _version(self, body: n.Body) -> Version:
+        streams: dict[Hashable, Stream] = {}
+        irregular: set[Cell] = set()
+        has_written, loads_first, gathers = False, True, False
+        addressed = {node.operand for node in walk.walk(*body) if isinstance(node, n.AddressOf)}
+        for access in self._in_order(body):
+            loads_first &= access.writes or not has_written
+            stream = None if access.at in addressed else self._stream(access.at, streams)
+            if stream is not None:
+                stream.uses.add(access.at)
+                stream.written |= access.writes
+                stream.read |= not access.writes
+            elif access.writes:
+                raise NotElementwise(
+                    f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}"
+                )
+            elif has_written and not (access.cell.symbol and access.cell.symbol.restrict):
+                raise NotElementwise(
+                    f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not"
+                )
+            else:
+                irregular.add(access.cell)
+                gathers |= not (isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None)
+            has_written |= access.writes
+        touched, written = self._certain(body, list(streams.values()))
+        for stream in (stream for stream in streams.values() if stream.written):
+            if stream not in written:
+                raise NotElementwise(f"only some iterations write to '{stream.pointer.name}'")
+            cells = {cell for cell, _ in self._kernel.frame.targets(build.variable(stream.pointer))}
+            if cells & irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
+                raise NotElementwise(f"'{stream.pointer.name}' is written at one index and used at another")
+        return Version(body, list(streams.values()), touched, loads_first, gathers)
+
+    def _in_order(self, body: n.Body) -> list[Access]:
+        """The accesses to memory. Those of a loop come twice, since each may follow any other."""
+        frame = self._kernel.frame
+        return [
+            access
+            for statement in walk.statements(body)
+            for access in (frame.within([statement]) if isinstance(statement, n.Loop) else frame.accesses(statement))
+            if access.cell.is_memory
+        ]
+
+    def _stream(self, place: n.Node, streams: dict[Hashable, Stream]) -> Stream | None:
+        match place:
+            case n.Index(base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() as element):
+                offset = self._checkable(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
+                if offset is not None and pointer in self._kernel.host and "volatile" not in type.qualifiers:
+                    return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))
+        return None
+
+    def _certain(self, body: n.Body, streams: list[Stream]) -> tuple[set[Stream], set[Stream]]:
+        """The streams that every path through a body touches, and those that every path writes."""
+        touched: set[Stream] = set()
+        written: set[Stream] = set()
+        for statement in body:
+            pending = [] if isinstance(statement, n.Loop) else walk.expressions(statement)
+            while pending:
+                expr = pending.pop()
+                touched |= {stream for stream in streams if expr in stream.uses}
+                if isinstance(expr, n.Assign | n.Increment):
+                    written |= {stream for stream in streams if expr.target in stream.uses}
+                lazy = isinstance(expr, n.Conditional) or (isinstance(expr, n.Binary) and expr.op in ("&&", "||"))
+                pending += walk.children(expr)[: 1 if lazy else None]
+            if isinstance(statement, n.If | n.Block):
+                paths = (statement.body, statement.otherwise if isinstance(statement, n.If) else statement.body)
+                (a, b), (c, d) = (self._certain(path, streams) for path in paths)
+                touched, written = touched | (a & c), written | (b & d)
+            if walk.jumps_out([statement], n.Continue):
+                break
+        return touched, written

@@ -1,0 +1,1 @@
+"""One printer of C, and what it asks of a dialect."""

@@ -1,0 +1,125 @@
+"""What differs between targets, as spelling tables and a few methods over one printer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from okl_py.backends.c import reserved
+from okl_py.plan import DeviceKernel, LaunchPlan, Target
+from okl_py.tree import mathlib
+from okl_py.tree import nodes as n
+from okl_py.tree.types import FLOAT, Scalar, Space, common
+
+if TYPE_CHECKING:
+    from okl_py.backends.c.printer import Printer
+
+OPERATIONS = {
+    "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod",
+    "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr",
+}  # fmt: skip
+_SUPPORT = {
+    "distance": """long okl_distance(const unsigned long from, const unsigned long to) {
+  return to < from ? -1L : to - from < 1UL << 62 ? (long) (to - from) : 1L << 62;
+}"""
+}
+
+
+def identifier(type: object) -> str:
+    """A type's name as one word."""
+    return str(type).replace("unsigned ", "u")
+
+
+class Dialect:
+    """The defaults are those of C++."""
+
+    mode: ClassVar[str]
+    extension: ClassVar[str]
+    declared: ClassVar[frozenset[str]] = reserved.C_LIBRARY
+    """What headers may declare at file scope."""
+    reserved: ClassVar[frozenset[str]] = reserved.CPLUSPLUS
+    cplusplus: ClassVar[bool] = True
+    kernel_prefix: ClassVar[str] = 'extern "C"'
+    function_prefix: ClassVar[str] = "static inline "
+    table_prefix: ClassVar[str] = "static const "
+    shared_prefix: ClassVar[str] = ""
+    restrict: ClassVar[str] = "__restrict__"
+    spaces: ClassVar[Mapping[Space, str]] = {}
+    has_vectors: ClassVar[bool] = False
+    """Whether `float4` and its kin are there already, with the layout that OKL gives them."""
+    builtins: ClassVar[Mapping[str, str]] = {}
+    """Spellings by name. `{0}` is an argument; `{axis}` and `{letter}` are the first as a number and as xyz."""
+    support: ClassVar[Mapping[str, str]] = {}
+    """Definitions by the name of the builtin that needs one. `{T}` is the call's type, `{R}` that of its first
+    argument, and `{f}` is `f` if that is float."""
+
+    def __init__(self, target: Target, arch: str | None = None) -> None:
+        self.target = target
+        self.arch = arch
+
+    def macros(self) -> list[tuple[str, str]]:
+        """The macros that the source can test to tell where it will run."""
+        macros = [("OKL_MODE", f'"{self.mode.upper()}"'), ("OKL_HAS_CLUSTERS", "1")][: 1 + self.target.clusters]
+        return macros + [("OCCA_USING_GPU", "1")] * self.target.threads
+
+    def header(self, printer: Printer) -> list[str]:
+        """The first lines of a file. It is called last, so that it can ask what was used."""
+        return []
+
+    def qualifier(self, plan: LaunchPlan) -> str:
+        """What a device kernel promises about its block, or nothing."""
+        return ""
+
+    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+        parameters = [printer.parameter(parameter, kernel.keeps_restrict) for parameter in kernel.parameters]
+        head = filter(None, (self.kernel_prefix, self.qualifier(kernel.plan), "void", kernel.symbol))
+        printer.function(" ".join(head), parameters, kernel.body)
+
+    def entry(self, printer: Printer, kernel: DeviceKernel) -> None:
+        """Print whatever else this package's runtime needs to start a device kernel."""
+
+    def barrier(self, barrier: n.Barrier) -> str:
+        raise AssertionError("a target without threads has no barriers left")
+
+    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+        raise AssertionError("each dialect has its own")
+
+    def pragma(self, text: str) -> str | None:
+        return text
+
+    def math(self, name: str, real: Scalar) -> str:
+        """The name of a function of the math library."""
+        is_generic = mathlib.SIGNATURES[name].startswith("b")
+        return f"{name}f" if real is FLOAT and not is_generic else name
+
+    def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
+        name, type = call.name, call.arguments[0].type if call.arguments else call.type
+        if definition := self.support.get(name) or _SUPPORT.get(name):
+            text = (
+                definition.replace("{T}", str(call.type))
+                .replace("{R}", str(type))
+                .replace("{f}", "f" * (type is FLOAT))
+            )
+            printer.require(text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text)
+        if name in self.builtins:
+            axis = int(call.arguments[0].value or 0) if name.endswith(("_index", "_extent")) else 0
+            return self.builtins[name].format(
+                *arguments, axis=axis, letter="xyz"[axis], T=call.type, all=", ".join(arguments)
+            )
+        if definition:
+            name = f"okl_{name}"
+        elif name in mathlib.SIGNATURES and isinstance(type, Scalar):
+            name = self.math(name, type)
+        return f"{name}({', '.join(arguments)})"
+
+
+def operand_type(atomic: n.Atomic) -> Scalar:
+    """The type in which an atomic update computes."""
+    target, operand = atomic.target.type, atomic.operand.type
+    assert isinstance(target, Scalar)
+    return common(target, operand) if isinstance(operand, Scalar) and atomic.op not in ("<<", ">>") else target
+
+
+def is_native(atomic: n.Atomic) -> bool:
+    """Whether the update is one that hardware has for integers, once its operand has the target's type."""
+    return atomic.op in "+-&|^" and operand_type(atomic).is_integer

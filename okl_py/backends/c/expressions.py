@@ -1,0 +1,157 @@
+"""Prints expressions as C, with only the parentheses that precedence or a reader needs."""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from okl_py.backends.c.dialect import Dialect
+from okl_py.backends.c.names import Names
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+from okl_py.tree.types import FLOAT, INT, LONG, UINT, ULONG, Field, Record, Scalar, Type
+
+Printed = tuple[str, int]
+"""Text, and the precedence of its outermost operator."""
+
+COMMA, ASSIGNMENT, CONDITIONAL, UNARY, POSTFIX = 1, 2, 3, 14, 15
+_LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
+PRECEDENCE = {",": COMMA} | {op: at for at, ops in enumerate(_LEVELS, CONDITIONAL + 1) for op in ops.split()}
+_MISLEADING = {"||": ("&&",), **dict.fromkeys(("<<", ">>"), ("+", "-")), **dict.fromkeys("|^&", tuple(PRECEDENCE))}
+"""Operators that compilers warn about under each of these, unless they are in parentheses."""
+_SUFFIXES: dict[Type, str] = {UINT: "U", LONG: "L", ULONG: "UL", FLOAT: "f"}
+_PORTABLE_LITERAL = re.compile(
+    r"(0[xX][\da-fA-F]+|\d+)[uU]?[lL]?|[\d.]+([eE][-+]?\d+)?[fF]?|'[ -\[\]-~]'|'\\[nt0]'|true|false"
+)
+
+
+def number(value: int | float, type: Type) -> Printed:
+    suffix = _SUFFIXES.get(type, "")
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"({0.0 if math.isnan(value) else math.copysign(1, value)}{suffix} / 0.0{suffix})", POSTFIX
+    if isinstance(type, Scalar) and type in (INT, LONG) and value == type.least:
+        return f"({value + 1}{suffix} - 1)", POSTFIX
+    text = f"{float(value) if type.is_float else value!r}{suffix}"
+    return text, UNARY if text[0] == "-" else POSTFIX
+
+
+def quoted(data: bytes) -> str:
+    """A string literal that nothing in `data` can end, or turn into a trigraph."""
+    escapes = {10: "\\n", 9: "\\t", 34: '\\"', 92: "\\\\"}
+    text = "".join(escapes.get(code) or (chr(code) if 32 <= code < 127 else f"\\{code:03o}") for code in data)
+    return '"' + re.sub(r"(?<=\?)\?", r"\\?", text) + '"'
+
+
+class ExpressionPrinter(ABC):
+    def __init__(self, dialect: Dialect, names: Names) -> None:
+        self.dialect = dialect
+        self.names = names
+        self._printers: dict[type[n.Expr], Callable[[Any], Printed]] = {
+            n.Literal: self._literal,
+            n.String: lambda string: (quoted(string.data), POSTFIX),
+            n.Variable: lambda variable: (self.name_of(variable.symbol), POSTFIX),
+            n.Unary: lambda unary: self._prefixed(unary.op, unary.operand),
+            n.Dereference: lambda dereference: self._prefixed("*", dereference.pointer),
+            n.AddressOf: self._address_of,
+            n.Increment: self._increment,
+            n.Binary: self._binary,
+            n.Assign: self._assign,
+            n.Conditional: self._conditional,
+            n.Cast: lambda cast: (f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}", UNARY),
+            n.Index: lambda index: (f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX),
+            n.Member: self._member,
+            n.Call: lambda call: (f"{self.helper(call.function)}({self.listed(call.arguments)})", POSTFIX),
+            n.Builtin: self._builtin,
+            n.Foreign: lambda f: (f"{f.name}({self.listed(f.arguments)})" if f.called else f.name, POSTFIX),
+            n.Braces: self._compound,
+        }
+
+    @abstractmethod
+    def declarator(self, type: Type, name: str = "") -> str: ...
+
+    @abstractmethod
+    def name_of(self, symbol: n.Symbol) -> str: ...
+
+    @abstractmethod
+    def helper(self, function: n.Function) -> str: ...
+
+    @abstractmethod
+    def _builtin(self, call: n.Builtin) -> Printed: ...
+
+    def text(self, expr: n.Expr, least: int = COMMA) -> str:
+        text, precedence = self._printers[expr.__class__](expr)
+        return text if precedence >= least else f"({text})"
+
+    def unary_operand(self, expr: n.Expr) -> str:
+        return self.text(expr, UNARY)
+
+    def listed(self, items: tuple[n.Expr, ...]) -> str:
+        return ", ".join([self.text(item, ASSIGNMENT) for item in items])
+
+    def initializer(self, value: n.Expr) -> str:
+        if not isinstance(value, n.Braces):
+            return self.text(value, ASSIGNMENT)
+        return (
+            f"{{{', '.join([self.initializer(item) for item in value.items]) or '0' * (not self.dialect.cplusplus)}}}"
+        )
+
+    def field_name(self, field: Field) -> str:
+        return self.names.unreserved(field.name) if field.name else f"unnamed_at_{field.offset}"
+
+    def _literal(self, literal: n.Literal) -> Printed:
+        if literal.text and _PORTABLE_LITERAL.fullmatch(literal.text):
+            return literal.text, POSTFIX
+        assert literal.value is not None
+        return number(literal.value, literal.type)
+
+    def _prefixed(self, op: str, operand: n.Expr) -> Printed:
+        text = self.unary_operand(operand)
+        return (f"{op}({text})" if op[-1] == text[0] and op[-1] in "+-&" else op + text), UNARY
+
+    def _address_of(self, address: n.AddressOf) -> Printed:
+        if build.is_lvalue(address.operand):
+            return self._prefixed("&", address.operand)
+        type, value = self.declarator(address.operand.type), self.text(address.operand, ASSIGNMENT)
+        if self.dialect.cplusplus:
+            return f"&static_cast<{type} const &>({value})", UNARY
+        return f"(__private {type}[1]) {{{value}}}", POSTFIX
+
+    def _increment(self, increment: n.Increment) -> Printed:
+        if increment.prefix:
+            return self._prefixed(increment.op, increment.target)
+        return self.text(increment.target, POSTFIX) + increment.op, POSTFIX
+
+    def _binary(self, binary: n.Binary) -> Printed:
+        precedence, parts = PRECEDENCE[binary.op], []
+        misleading = _MISLEADING.get(binary.op, ())
+        left: n.Expr = binary
+        while isinstance(left, n.Binary) and PRECEDENCE[left.op] == precedence:  # A long sum is one loop.
+            confusing = isinstance(left.right, n.Binary) and left.right.op in misleading
+            parts.append(self.text(left.right, UNARY if confusing else precedence + 1))
+            parts.append(", " if left.op == "," else f" {left.op} ")
+            left = left.left
+        parts.append(self.text(left, UNARY if isinstance(left, n.Binary) and left.op in misleading else precedence))
+        return "".join(reversed(parts)), precedence
+
+    def _assign(self, assign: n.Assign) -> Printed:
+        return (f"{self.unary_operand(assign.target)} {assign.op}= {self.text(assign.source, ASSIGNMENT)}", ASSIGNMENT)
+
+    def _conditional(self, conditional: n.Conditional) -> Printed:
+        test = conditional.condition
+        if test.type.is_float and not self.dialect.cplusplus:  # OpenCL wants an integer.
+            test = build.binary("!=", test, build.ZERO)
+        then, otherwise = (self.text(conditional.then, CONDITIONAL), self.text(conditional.otherwise, CONDITIONAL))
+        return f"{self.text(test, CONDITIONAL + 1)} ? {then} : {otherwise}", CONDITIONAL
+
+    def _member(self, member: n.Member) -> Printed:
+        name = self.field_name(member.field) if isinstance(member.base.type, Record) else member.field.name
+        if isinstance(member.base, n.Dereference):
+            return f"{self.text(member.base.pointer, POSTFIX)}->{name}", POSTFIX
+        return f"{self.text(member.base, POSTFIX)}.{name}", POSTFIX
+
+    def _compound(self, braces: n.Braces) -> Printed:
+        type = self.declarator(braces.type)
+        return f"{type if self.dialect.cplusplus else f'({type}) '}{self.initializer(braces)}", POSTFIX

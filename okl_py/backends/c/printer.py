@@ -1,0 +1,311 @@
+"""Prints device kernels as C, preceded by just the types, tables and helpers that they use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from okl_py.backends.c import reserved
+from okl_py.backends.c.dialect import Dialect
+from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, ExpressionPrinter, Printed, number, quoted
+from okl_py.backends.c.names import Names
+from okl_py.diagnostics import NOWHERE, Span
+from okl_py.plan import DeviceKernel
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.initialize import assignments
+from okl_py.tree.types import (
+    CONST,
+    INT,
+    LONG,
+    PLAIN,
+    ULONG,
+    Array,
+    Pointer,
+    Qualifiers,
+    Record,
+    Space,
+    Type,
+    Vector,
+    innermost,
+)
+
+_WIDTH = 110
+_DEEPEST_INDENT = 40
+
+
+class Printer(ExpressionPrinter):
+    def __init__(self, dialect: Dialect, program: n.Program, line_directives: bool = False) -> None:
+        words = dialect.reserved | program.foreign_names
+        names = Names(lambda name: name in words or bool(reserved.PATTERN.fullmatch(name)), dialect.declared)
+        super().__init__(dialect, names)
+        self.program = program
+        self._line_directives = line_directives
+        self._definitions: dict[str, None] = {}
+        """The file's top-level pieces, each after those that it needs."""
+        self._lines: list[str] = []
+        self._depth = 0
+        self._place: Span = NOWHERE
+        self._next_line: tuple[str, int] | None = None
+        self._unfinished: set[n.Function | Record] = set()
+        self._has_jumps = False
+
+    def source(self) -> str:
+        head = [*self.dialect.header(self), *self.program.directives]
+        return "\n\n".join([*(["\n".join(head)] if head else []), *self._definitions]) + "\n"
+
+    def text_so_far(self) -> str:
+        return "\n\n".join(self._definitions)
+
+    def require(self, definition: str) -> None:
+        self._definitions[definition] = None
+
+    def kernel(self, kernel: DeviceKernel) -> None:
+        with self.definition(kernel.plan.span):
+            self.dialect.kernel(self, kernel)
+
+    @contextmanager
+    def definition(self, span: Span = NOWHERE) -> Iterator[None]:
+        """Print one top-level piece, even in the middle of another that turns out to need it."""
+        saved = self._lines, self._depth, self._place, self._next_line, self._has_jumps
+        self._lines, self._depth, self._place, self._next_line = [], 0, span, None
+        with self.names.function():
+            yield
+        self.require("\n".join(self._lines))
+        self._lines, self._depth, self._place, self._next_line, self._has_jumps = saved
+
+    def line(self, text: str) -> None:
+        if self._line_directives and self._place is not NOWHERE:
+            file, line, _ = self._place.position
+            if (file, line) != self._next_line:
+                same_file = self._next_line and self._next_line[0] == file
+                self._lines.append(f"#line {line}" if same_file else f"#line {line} {quoted(os.fsencode(file))}")
+            self._next_line = file, line
+        if self._next_line:
+            self._next_line = self._next_line[0], self._next_line[1] + 1 + text.count("\n")
+        self._lines.append("  " * min(self._depth, _DEEPEST_INDENT) + text)
+
+    # Declarations
+
+    def declarator(self, type: Type, name: str = "", qualifiers: Qualifiers = PLAIN, restrict: bool = False) -> str:
+        space = ""
+        while isinstance(type, Pointer | Array):
+            if isinstance(type, Array):
+                name, type = (f"{f'({name})' if name.startswith('*') else name}[{type.length or ''}]", type.element)
+                continue
+            words = [
+                *sorted(qualifiers),
+                *[self.dialect.restrict] * restrict,
+                *[space] * bool(space),
+                *[name] * bool(name),
+            ]
+            space = self.dialect.spaces.get(type.space or Space.GLOBAL, "")
+            name, qualifiers, restrict, type = f"*{' '.join(words)}", type.qualifiers, False, type.target
+        base = self._record(type) if isinstance(type, Record) else str(type)
+        return " ".join(word for word in (space, *sorted(qualifiers), base, name) if word)
+
+    def parameter(self, symbol: n.Symbol, may_restrict: bool = True) -> str:
+        name = self.names.local(symbol, symbol.name)
+        return self.declarator(symbol.type, name, symbol.qualifiers, symbol.restrict and may_restrict)
+
+    def function(self, head: str, parameters: list[str], body: n.Body, tail: str = "") -> None:
+        self._has_jumps = any(isinstance(statement, n.Label | n.Case) for statement in walk.statements(body))
+        listed = ", ".join(parameters) or "void"
+        if len(head) + len(listed) > _WIDTH:
+            listed = "\n    " + ",\n    ".join(parameters)
+        self.braced(f"{head}({listed}){tail}", body)
+
+    def helper(self, function: n.Function) -> str:
+        if function in self.names:
+            if function in self._unfinished:  # Recursion needs a prototype.
+                types = ", ".join(self.declarator(parameter.type) for parameter in function.parameters)
+                prototype = self.declarator(function.result, f"{self.names[function]}({types})")
+                self.require(f"{self.dialect.function_prefix}{prototype};")
+            return self.names[function]
+        name = self.names.at_file_scope(function, function.name)
+        self._unfinished.add(function)
+        with self.definition(function.span):
+            head, _, tail = self.declarator(function.result, "@").partition("@")
+            parameters = [self.parameter(parameter) for parameter in function.parameters]
+            self.function(f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail)
+        self._unfinished.remove(function)
+        return name
+
+    def name_of(self, symbol: n.Symbol) -> str:
+        if symbol not in self.names:
+            name = self.names.at_file_scope(symbol, symbol.name)
+            if symbol.storage is n.Storage.ENUMERATOR:
+                self.require(f"enum {{ {name} = {number(symbol.value or 0, INT)[0]} }};")
+            else:
+                assert symbol.storage is n.Storage.FILE and symbol.init, f"'{symbol.name}' is out of scope"
+                declarator = self.declarator(symbol.type, name) + _aligned(symbol.alignment)
+                self.require(f"{self.dialect.table_prefix}{declarator} = {self.initializer(symbol.init)};")
+        return self.names[symbol]
+
+    def _record(self, record: Record) -> str:
+        if isinstance(record, Vector) and self.dialect.has_vectors:
+            return record.name
+        if record not in self.names:
+            self.names.at_file_scope(record, record.name or "unnamed")
+            self._unfinished.add(record)
+            fields = [
+                f"  {self.declarator(f.type, self.field_name(f), f.qualifiers - CONST)};\n" for f in record.fields
+            ]
+            self._unfinished.remove(record)
+            natural = max((field.type.alignment for field in record.fields), default=1)
+            head = f"{record.keyword}{_aligned(record.alignment * (record.alignment > natural))} {self.names[record]}"
+            self.require(f"{head} {{\n{''.join(fields)}}};" if fields else f"{head};")
+        elif record in self._unfinished:
+            self.require(f"{record.keyword} {self.names[record]};")
+        # Inside a struct, a member may have the name of a type.
+        bare = self.dialect.cplusplus and not any(isinstance(other, Record) for other in self._unfinished)
+        return self.names[record] if bare else f"{record.keyword} {self.names[record]}"
+
+    def _declaration(self, declare: n.Declare) -> str:
+        symbol, init = declare.symbol, declare.init
+        qualifiers = (
+            symbol.qualifiers - CONST
+            if init is None
+            else symbol.qualifiers | CONST
+            if declare.final
+            else symbol.qualifiers
+        )
+        restrict = symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
+        name = self.names.local(symbol, symbol.name)
+        if symbol.storage is not n.Storage.SHARED:
+            text = self.declarator(symbol.type, name, qualifiers, restrict)
+        elif isinstance(innermost(symbol.type), Pointer) and self.dialect.spaces:
+            text = self.declarator(symbol.type, self.dialect.shared_prefix + name, qualifiers)
+        else:
+            text = (
+                "extern " * (not symbol.type.size)
+                + self.dialect.shared_prefix
+                + self.declarator(symbol.type, name, qualifiers)
+            )
+        return text + _aligned(symbol.alignment) + ("" if init is None else f" = {self.initializer(init)}")
+
+    # Statements
+
+    def braced(self, head: str, body: n.Body, tail: str = "") -> None:
+        self.line(f"{head} {{".lstrip())
+        self._indented(body)
+        self.line(f"}}{tail}")
+
+    def _indented(self, body: n.Body) -> None:
+        place = self._place
+        self._depth += 1
+        with self.names.scope():
+            self.statements(body)
+        self._depth -= 1
+        self._place = NOWHERE if self._line_directives else place
+
+    def statements(self, body: n.Body) -> None:
+        landings = [at for at, s in enumerate(body) if isinstance(s, n.Label | n.Case)] if self._has_jumps else []
+        for at, statement in enumerate(body):
+            self._place = statement.span
+            if landings and at < landings[-1] and isinstance(statement, n.Declare) and self.dialect.cplusplus:
+                self._jumped_over(statement)
+            else:
+                self.statement(statement)
+
+    def _jumped_over(self, declare: n.Declare) -> None:
+        """C++ lets a jump pass a declaration only if that has no initialiser."""
+        self.statement(replace(declare, init=None))
+        if declare.init is not None:
+            self.statements(assignments(build.variable(declare.symbol), declare.init))
+
+    def statement(self, statement: n.Stmt) -> None:
+        match statement:
+            case n.Evaluate():
+                self.line(f"{self.text(statement.expr)};")
+            case n.Declare():
+                self.line(f"{self._declaration(statement)};")
+            case n.If():
+                self._if(statement)
+            case n.Loop():
+                self._loop(statement)
+            case n.Block():
+                self.braced("", statement.body)
+            case n.Barrier():
+                self.line(self.dialect.barrier(statement))
+            case n.Atomic():
+                address, operand = (
+                    self.text(build.address_of(statement.target), ASSIGNMENT),
+                    self.listed((statement.operand,)),
+                )
+                self.line(f"{self.dialect.atomic(self, statement, address, operand)};")
+            case n.Switch():
+                self.braced(f"switch ({self.text(statement.subject)})", statement.body)
+            case n.Case(value=value):
+                self.line(
+                    "default:;"
+                    if value is None
+                    else f"case {number(value, build.literal(value).type if value <= LONG.most else ULONG)[0]}:;"
+                )
+            case n.Label():
+                self.line(f"{self.names.unreserved(statement.name)}:;")
+            case n.Goto():
+                self.line(f"goto {self.names.unreserved(statement.label)};")
+            case n.Break() | n.Continue():
+                self.line(f"{type(statement).__name__.lower()};")
+            case n.Return(expr=expr):
+                self.line(f"return {self.text(expr)};" if expr else "return;")
+            case n.Pragma():
+                self._pragma(statement.text)
+            case n.Asm(pieces=(first, *pieces)):
+                rest = [self.text(operand) + piece for operand, piece in zip(statement.operands, pieces, strict=True)]
+                self.line(f"{first.replace('asm', '__asm__', 1)}{''.join(rest)};")
+            case _:
+                raise AssertionError(f"{type(statement).__name__} was not lowered")
+
+    def _pragma(self, text: str) -> None:
+        if spelt := self.dialect.pragma(text):
+            self.line(f"#pragma {spelt}")
+
+    def _if(self, branch: n.If) -> None:
+        self.line(f"if ({self.text(branch.condition)}) {{")
+        self._indented(branch.body)
+        while len(branch.otherwise) == 1 and isinstance(branch.otherwise[0], n.If):
+            branch = branch.otherwise[0]
+            self._place = branch.span
+            self.line(f"}} else if ({self.text(branch.condition)}) {{")
+            self._indented(branch.body)
+        if branch.otherwise:
+            self.line("} else {")
+            self._indented(branch.otherwise)
+        self.line("}")
+
+    def _loop(self, loop: n.Loop) -> None:
+        if len(loop.init) > 1:  # Several declarations may differ in type, so they go in a block around the loop.
+            return self.braced("", (*loop.init, replace(loop, init=())))
+        for pragma in loop.pragmas:
+            self._pragma(pragma)
+        if not loop.tests_first:
+            self.line("do {")
+            self._indented(loop.body)
+            return self.line(f"}} while ({self.text(loop.condition or build.ONE)});")
+        with self.names.scope():
+            first = "".join(
+                self._declaration(s) if isinstance(s, n.Declare) else self.text(walk.expressions(s)[0])
+                for s in loop.init
+            )
+            condition, step = (f" {self.text(part)}" if part else "" for part in (loop.condition, loop.step))
+            return self.braced(
+                f"for ({first};{condition};{step})" if first or step or not condition else f"while ({condition[1:]})",
+                loop.body,
+            )
+
+    def _builtin(self, call: n.Builtin) -> Printed:
+        return self.dialect.builtin(
+            self, call, [self.text(argument, ASSIGNMENT) for argument in call.arguments]
+        ), POSTFIX
+
+    @staticmethod
+    def is_volatile(place: n.Expr) -> bool:
+        return "volatile" in build.qualifiers_of(place)
+
+
+def _aligned(alignment: int) -> str:
+    return f" __attribute__((aligned({alignment})))" if alignment else ""

@@ -1,0 +1,1 @@
+"""What differs between the targets, as spelling tables over the one printer."""

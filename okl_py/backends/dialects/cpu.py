@@ -1,0 +1,124 @@
+"""C++ for the host's own processor: Serial and OpenMP."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.plan import DeviceKernel, Target
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import VOID, Scalar
+
+if TYPE_CHECKING:
+    from okl_py.backends.c.printer import Printer
+
+_UNLIMITED = (2**63 - 1,) * 3
+_FOREIGN_HEADERS = ("assert.h", "math.h", "stdio.h", "stdlib.h", "string.h")
+_COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
+  {T} seen, updated;
+  __atomic_load(({T} *) target, &seen, __ATOMIC_RELAXED);
+  do {{
+    updated = seen {op} operand;
+  }} while (!__atomic_compare_exchange(({T} *) target, &seen, &updated, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+}}"""
+_ENTRY = """extern "C" void {symbol}_packed(const void *okl_packed) {{
+  struct {{ {fields}}} okl_arguments;
+  __builtin_memcpy(&okl_arguments, okl_packed, sizeof okl_arguments);
+  {symbol}({arguments});
+}}"""
+_PI_TIMES = "__builtin_{0}(3.14159265358979323846 * __builtin_remainder(x, 2))"
+
+
+class Serial(Dialect):
+    """The math library comes from the compiler's builtins, since headers would triple the build time."""
+
+    mode = "Serial"
+    extension = "cpp"
+    builtins: ClassVar = {"printf": "__builtin_printf({all})"}
+    support: ClassVar = {
+        "min": "{T} okl_min(const {T} a, const {T} b) { return a < b ? a : b; }",
+        "max": "{T} okl_max(const {T} a, const {T} b) { return a > b ? a : b; }",
+        "abs": "{T} okl_abs(const {T} a) { return a < 0 ? -a : a; }",
+        "fmin": "{T} okl_fmin(const {T} a, const {T} b) { return a < b || b != b ? a : b; }",
+        "fmax": "{T} okl_fmax(const {T} a, const {T} b) { return a > b || b != b ? a : b; }",
+        "rsqrt": "{T} okl_rsqrt(const {T} x) { return 1 / __builtin_sqrt{f}(x); }",
+        "exp10": "{T} okl_exp10(const {T} x) { return __builtin_pow{f}(10, x); }",
+        "sinpi": f"{{T}} okl_sinpi(const {{T}} x) {{ return {_PI_TIMES.format('sin')}; }}",
+        "cospi": f"{{T}} okl_cospi(const {{T}} x) {{ return {_PI_TIMES.format('cos')}; }}",
+        "sincos": """void okl_sincos(const {R} x, {R} *sine, {R} *cosine) {
+  *sine = __builtin_sin{f}(x);
+  *cosine = __builtin_cos{f}(x);
+}""",
+        "buffer": """struct okl_buffer {
+  char *const block;
+  void *const data;
+  explicit okl_buffer(const long bytes)
+      : block(new char[bytes + 1024]), data(block + (-(unsigned long) block & 1023)) {}
+  okl_buffer(const okl_buffer &) = delete;
+  ~okl_buffer() { delete[] block; }
+};""",
+    }
+
+    def __init__(self, arch: str | None = None) -> None:
+        super().__init__(Target(threads=False, grid_limits=_UNLIMITED, concurrent_tiles=False), arch)
+
+    def header(self, printer: Printer) -> list[str]:
+        return [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
+
+    def entry(self, printer: Printer, kernel: DeviceKernel) -> None:
+        """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does."""
+        types = [printer.declarator(parameter.type, f"okl_{at}") for at, parameter in enumerate(kernel.parameters)]
+        fields, arguments = (
+            "".join(f"{type}; " for type in types),
+            ", ".join(f"okl_arguments.okl_{at}" for at in range(len(types))),
+        )
+        printer.require(_ENTRY.format(symbol=kernel.symbol, fields=fields, arguments=arguments))
+
+    def math(self, name: str, real: Scalar) -> str:
+        return f"__builtin_{super().math(name, real)}"
+
+    def pragma(self, text: str) -> str | None:
+        if counted := re.fullmatch(r"unroll\s*\(?\s*(\d{1,4})\s*\)?", text):
+            return f"GCC unroll {counted[1]}"
+        return None if text.startswith(("unroll", "nounroll")) else text
+
+    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+        if not self.target.concurrent_tiles:
+            return f"*({address}) {atomic.op}= {operand}"
+        if is_native(atomic):
+            return f"__atomic_fetch_{OPERATIONS[atomic.op]}({address}, {operand}, __ATOMIC_RELAXED)"
+        type = atomic.target.type
+        name = f"okl_atomic_{OPERATIONS[atomic.op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        printer.require(
+            self.function_prefix + _COMPARE_AND_SWAP.format(name=name, T=type, U=operand_type(atomic), op=atomic.op)
+        )
+        return f"{name}({address}, {operand})"
+
+
+class OpenMp(Serial):
+    mode = "OpenMP"
+
+    def __init__(self, arch: str | None = None) -> None:
+        Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED), arch)
+
+    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+        """Give a tile a function of its own, since GCC forgets `restrict` inside a parallel region."""
+        if not (kernel.keeps_restrict and any(parameter.restrict for parameter in kernel.parameters)):
+            return super().kernel(printer, kernel)
+        *constants, tiles = kernel.body
+        assert isinstance(tiles, n.Loop)
+
+        def outlined(loop: n.Loop, parameters: tuple[n.Symbol, ...]) -> n.Loop:
+            parameters = (*parameters, *walk.declared_in(loop.init))
+            match loop.body:
+                case (n.Loop(span=span) as inner,) if span is loop.span:
+                    return replace(loop, body=(outlined(inner, parameters),))
+            name = f"{kernel.plan.kernel}_tile"
+            tile = n.Function(name, VOID, parameters, loop.span, (*constants, *loop.body))
+            call = n.Call(loop.span, VOID, None, tile, tuple(map(build.variable, parameters)))
+            return replace(loop, body=(n.Evaluate(loop.span, call),))
+
+        return super().kernel(printer, replace(kernel, body=(outlined(tiles, kernel.parameters),)))

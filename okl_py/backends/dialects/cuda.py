@@ -1,0 +1,143 @@
+"""CUDA and HIP."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from okl_py.backends.c import reserved
+from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.plan import LaunchPlan, Target
+from okl_py.tree import nodes as n
+from okl_py.tree.build import dereference
+from okl_py.tree.types import DOUBLE, FLOAT, Pointer, Space, Type
+
+if TYPE_CHECKING:
+    from okl_py.backends.c.printer import Printer
+
+_WORDS = {4: "unsigned int", 8: "unsigned long long"}
+_BIT_CASTS: dict[Type, tuple[str, str]] = {
+    FLOAT: ("__uint_as_float", "__float_as_uint"),
+    DOUBLE: ("__longlong_as_double", "__double_as_longlong"),
+}
+_COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
+  {W} seen = *(volatile {W} *) target, expected;
+  do {{
+    expected = seen;
+    const {T} updated = {from_bits}(expected) {op} operand;
+    seen = atomicCAS(({W} *) target, expected, ({W}) {to_bits}(updated));
+  }} while (seen != expected);
+}}"""
+_ANYWHERE = """void okl_update_{suffix}(volatile {T} *target, const {U} operand) {{
+  if ({is_private}((const void *) target)) *({T} *) target {op}= operand;
+  else {update};
+}}"""
+
+
+class Cuda(Dialect):
+    mode = "CUDA"
+    extension = "cu"
+    reserved = reserved.CUDA
+    kernel_prefix = 'extern "C" __global__'
+    function_prefix = "static __device__ inline "
+    table_prefix = "static __device__ const "
+    shared_prefix = "__shared__ "
+    has_vectors = True
+    is_private: ClassVar[str] = "__isLocal"
+    builtins: ClassVar = {
+        "thread_index": "threadIdx.{letter}",
+        "block_index": "blockIdx.{letter}",
+        "grid_extent": "gridDim.{letter}",
+        "high_product": "__umul64hi({all})",
+        "cluster_rank": "((int) __clusterRelativeBlockRank())",
+        "cluster_size": "((int) __clusterSizeInBlocks())",
+        "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
+    }
+    support: ClassVar = {
+        "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
+        f"{function_prefix}"
+        "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }"
+    }
+    barriers: ClassVar = {
+        "block": "__syncthreads();",
+        "warp": "__syncwarp();",
+        "cluster": "__cluster_barrier_arrive(); __cluster_barrier_wait();",
+    }
+
+    def __init__(self, arch: str | None = None) -> None:
+        capability = int(arch[3:].rstrip("af")) if arch and arch.startswith("sm_") else 90
+        target = Target(
+            block_limit=1024,
+            block_axis_limits=(1024, 1024, 64),
+            grid_limits=(2**31 - 1, 65535, 65535),
+            static_shared_limit=48 * 1024,
+            clusters=capability >= 90,
+        )
+        super().__init__(target, arch)
+
+    def qualifier(self, plan: LaunchPlan) -> str:
+        words = []
+        if threads := plan.most_threads:
+            second = f", {self._second_bound(plan, threads)}" if plan.min_blocks else ""
+            words.append(f"__launch_bounds__({threads}{second})")
+        if plan.schedule.clustered:
+            words.append(f"__cluster_dims__({','.join(map(str, plan.schedule.cluster))})")
+        return " ".join(words)
+
+    def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
+        return plan.min_blocks
+
+    def barrier(self, barrier: n.Barrier) -> str:
+        return self.barriers[barrier.scope]
+
+    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+        type, op = atomic.target.type, atomic.op
+        suffix = f"{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        if atomic.space is None:  # As in a helper. An atomic instruction on a thread's own variable is a fault.
+            pointer = n.Foreign(atomic.span, Pointer(type, frozenset({"volatile"})), None, "target", (), False)
+            value = n.Foreign(atomic.span, operand_type(atomic), None, "operand", (), False)
+            update = self.atomic(
+                printer, n.Atomic(atomic.span, op, dereference(pointer), value, Space.GLOBAL), "target", "operand"
+            )
+            text = _ANYWHERE.format(
+                suffix=suffix, T=type, U=value.type, op=op, is_private=self.is_private, update=update
+            )
+            printer.require(self.function_prefix + text)
+            return f"okl_update_{suffix}({address}, {operand})"
+        if is_native(atomic) or (type.is_float and op in "+-"):
+            word = _WORDS[8] if type.is_integer and type.size == 8 else str(type)
+            if word != str(type) or printer.is_volatile(atomic.target):
+                address = f"({word} *) ({address})"
+            if str(atomic.operand.type) != word:
+                operand = f"({word}) {printer.unary_operand(atomic.operand)}"
+            negated = f"-({operand})" if op == "-" else operand
+            return f"atomic{OPERATIONS[op if op != '-' else '+'].title()}({address}, {negated})"
+        name = f"okl_atomic_{suffix}"
+        from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
+        text = _COMPARE_AND_SWAP.format(
+            name=name, T=type, U=operand_type(atomic), W=_WORDS[type.size], op=op, from_bits=from_bits, to_bits=to_bits
+        )
+        printer.require(self.function_prefix + text)
+        return f"{name}({address}, {operand})"
+
+
+class Hip(Cuda):
+    mode = "HIP"
+    extension = "hip"
+    has_vectors = False  # HIP's are classes, whose layout has changed between releases.
+    is_private = "__builtin_amdgcn_is_private"
+    barriers: ClassVar = {
+        "block": "__syncthreads();",
+        "warp": "__threadfence_block(); __builtin_amdgcn_wave_barrier(); __threadfence_block();",
+    }
+
+    def __init__(self, arch: str | None = None) -> None:
+        target = Target(block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1)
+        Dialect.__init__(self, target, arch)
+
+    def header(self, printer: Printer) -> list[str]:
+        return ["#ifndef __HIPCC_RTC__", "#include <hip/hip_runtime.h>", "#endif"]
+
+    def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
+        """Waves for each execution unit. docs/qualifiers.md has the evidence for the conversion."""
+        wave = 32 if self.arch and self.arch.startswith("gfx1") else 64
+        return -(-(plan.min_blocks or 1) * -(-threads // wave) // 4)

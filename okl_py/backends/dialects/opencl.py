@@ -1,0 +1,150 @@
+"""OpenCL C 1.2."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from okl_py.backends.c import reserved
+from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.passes.lower.reconverge import is_tangled
+from okl_py.plan import DeviceKernel, LaunchPlan, Target
+from okl_py.shapes import padded
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+from okl_py.tree.types import (
+    BOOL,
+    CHAR,
+    CONST,
+    LONG,
+    UCHAR,
+    Array,
+    Field,
+    Pointer,
+    Record,
+    Scalar,
+    Space,
+    Type,
+    innermost,
+)
+
+if TYPE_CHECKING:
+    from okl_py.backends.c.printer import Printer
+
+_FENCES = {Space.SHARED: "CLK_LOCAL_MEM_FENCE", Space.GLOBAL: "CLK_GLOBAL_MEM_FENCE"}
+_EXTENSIONS = {
+    "cl_khr_fp64": re.compile(r"\bdouble|(?<![\w.])(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?(?![\w.])"),
+    "cl_khr_int64_base_atomics": re.compile(r"\batom_"),
+}
+_COMPARE_AND_SWAP = """void {name}(volatile {space} {T} *target, const {U} operand) {{{shortcut}
+  volatile {space} {W} *const word = (volatile {space} {W} *) target;
+  {W} seen = {atomic}_add(word, 0), expected;
+  do {{
+    expected = seen;
+    const {T} updated = as_{t}(expected) {op} operand;
+    seen = {atomic}_cmpxchg(word, expected, as_{W}(updated));
+  }} while (seen != expected);
+}}"""
+
+# Under contention, compare-and-swap is a thousand times slower than the instruction.
+_NVIDIA_ADD = """
+#ifdef __NV_CL_C_VERSION
+  __asm__ volatile("red.global.add.f{bits} [%0], %1;" :: "l"(target), "{register}"(({T}) {sign}operand) : "memory");
+  return;
+#endif"""
+
+
+def _holds_bool(type: Type) -> bool:
+    type = innermost(type)
+    return type is BOOL or (isinstance(type, Record) and any(map(_holds_bool, {field.type for field in type.fields})))
+
+
+class OpenCl(Dialect):
+    mode = "OpenCL"
+    extension = "cl"
+    reserved = reserved.OPENCL
+    cplusplus = False
+    kernel_prefix = "__kernel"
+    table_prefix = "__constant "
+    shared_prefix = "__local "
+    restrict = "restrict"
+    spaces: ClassVar = {Space.GLOBAL: "__global", Space.SHARED: "__local", Space.CONSTANT: "__constant"}
+    builtins: ClassVar = {
+        "thread_index": "get_local_id({axis})",
+        "block_index": "get_group_id({axis})",
+        "grid_extent": "get_num_groups({axis})",
+        "high_product": "mul_hi({all})",
+        "sincos": "((void) (*({1}) = sincos({0}, {2})))",
+        "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
+    }
+
+    def __init__(self, arch: str | None = None) -> None:
+        limits = (2**63 - 1,) * 3
+        target = Target(grid_limits=limits, address_spaces=True, buffers=True, open_branches=arch != "pocl")
+        super().__init__(target, arch)
+
+    def header(self, printer: Printer) -> list[str]:
+        text = printer.text_so_far()
+        return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+
+    def qualifier(self, plan: LaunchPlan) -> str:
+        if not (shape := plan.block or plan.bound):
+            return ""
+        attribute = "reqd_work_group_size" if plan.block and plan.exact else "work_group_size_hint"
+        return f"__attribute__(({attribute}({','.join(map(str, padded(shape)))})))"
+
+    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+        """A kernel's parameter cannot be or hold a `bool`, or point into the middle of a buffer."""
+        parameters, setup = [], []
+        for parameter in kernel.parameters:
+            if parameter in kernel.moved_pointers or (
+                kernel.offsets_everywhere and isinstance(parameter.type, Pointer)
+            ):
+                base = replace(parameter, name=f"{parameter.name}_buffer")
+                offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
+                assert isinstance(base.type, Pointer)
+                address = build.binary(
+                    "+", build.cast(build.variable(base), replace(base.type, target=CHAR)), build.variable(offset)
+                )
+                parameters += [base, offset]
+                setup.append(n.Declare(parameter.span, parameter, build.cast(address, base.type)))
+            elif parameter.type is BOOL:
+                parameters.append(replace(parameter, name=f"{parameter.name}_byte", type=UCHAR))
+                setup.append(n.Declare(parameter.span, parameter, build.variable(parameters[-1])))
+            elif _holds_bool(parameter.type):
+                box = Record(f"{parameter.type}_bytes")
+                box.define([Field("bytes", Array(UCHAR, parameter.type.size))], parameter.type.alignment)
+                parameters.append(replace(parameter, name=f"{parameter.name}_bytes", type=box))
+                address = build.address_of(build.variable(parameters[-1]))
+                value = build.dereference(build.cast(address, Pointer(parameter.type, CONST, Space.PRIVATE)))
+                setup.append(n.Declare(parameter.span, parameter, value))
+            else:
+                parameters.append(parameter)
+        if unoptimized := not self.target.open_branches and is_tangled(kernel.body):
+            printer.line("#pragma clang optimize off")
+        super().kernel(printer, replace(kernel, parameters=tuple(parameters), body=(*setup, *kernel.body)))
+        if unoptimized:
+            printer.line("#pragma clang optimize on")
+
+    def barrier(self, barrier: n.Barrier) -> str:
+        return f"barrier({' | '.join(flag for space, flag in _FENCES.items() if space in barrier.fences)});"
+
+    def math(self, name: str, real: Scalar) -> str:
+        return name
+
+    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+        type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL
+        prefix = "atomic" if type.size == 4 else "atom"
+        if is_native(atomic) and (type.size == 4 or op in "+-"):
+            value = operand if atomic.operand.type is type else f"({type}) {printer.unary_operand(atomic.operand)}"
+            return f"{prefix}_{OPERATIONS[op]}({address}, {value})"
+        name = f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
+        shortcut = _NVIDIA_ADD.format(bits=8 * type.size, register=str(type)[0], T=type, sign=op.strip("+"))
+        text = _COMPARE_AND_SWAP.format(
+            shortcut=shortcut if type.is_float and op in "+-" and space is Space.GLOBAL else "",
+            name=name, space=self.spaces[space], T=type, t=identifier(type), U=operand_type(atomic),
+            W="uint" if type.size == 4 else "ulong", atomic=prefix, op=op,
+        )  # fmt: skip
+        printer.require(self.function_prefix + text)
+        return f"{name}({address}, {operand})"

@@ -1,0 +1,1 @@
+"""Printers of a kernel's host code."""

@@ -1,0 +1,34 @@
+"""Resolves names and checks types, which turns a syntax tree into a typed `Program`."""
+
+from __future__ import annotations
+
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.semantics import declarations, expressions, statements
+from okl_py.frontend.semantics.context import Context
+from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
+from okl_py.tree.nodes import Program
+
+
+def typed_program(unit: Syntax, only_kernel: str | None = None) -> Program:
+    """With `only_kernel`, the bodies of all other kernels are passed over."""
+    items = _file_scope_items(unit)
+    defined = [unwrap_declarator(item.children[0].children[1])[0] for item in items if is_rule(item, "function")]  # type: ignore[union-attr]
+    context = Context(expressions.expression, {name.text for name in defined if name})
+    for item in items:
+        if isinstance(item, Token):
+            context.program.directives.append(f"#{item.kind} {item.text}")
+            context.has_foreign_header |= item.kind == "include"
+        elif item.rule == "function":
+            statements.function_definition(context, item, only_kernel)
+        elif item.rule == "static_assertion":
+            declarations.static_assertion(context, item)
+        else:
+            declarations.declaration(context, item)
+    return context.program
+
+
+def _file_scope_items(syntax: Syntax | Token) -> list[Syntax | Token]:
+    if isinstance(syntax, Syntax) and syntax.rule in ("unit", "linkage"):
+        inside = syntax.children[1:] if syntax.rule == "linkage" else syntax.children
+        return [item for child in inside for item in _file_scope_items(child)]
+    return [syntax]

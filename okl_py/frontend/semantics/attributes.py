@@ -1,0 +1,91 @@
+"""Attributes on statements."""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import TranslationError, did_you_mean
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.semantics.context import Context
+from okl_py.frontend.syntax import Syntax, is_rule
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Scalar
+
+_ARGUMENTS = {
+    "outer": (0, 1), "inner": (0, 1), "tile": (1, 3), "barrier": (0, 1), "nobarrier": (0, 0), "atomic": (0, 0),
+    "max_inner_dims": (1, 3), "qualifier": (2, 4), "min_blocks": (1, 1), "simd_length": (1, 1),
+    "vectorize": (1, 1), "cluster": (1, 3), "swizzle": (1, 1), "raster": (1, 1), "persistent": (0, 0),
+}  # fmt: skip
+_BARRIERS = {
+    **dict.fromkeys(("local", "global", "localMemFence", "globalMemFence"), "block"),
+    "warp": "warp",
+    "cluster": "cluster",
+}
+
+
+def attribute(context: Context, syntax: Syntax) -> n.Attribute:
+    name, keywords = syntax.span.text[1:], []
+    arguments: list[n.Expr | n.Attribute] = []
+    for argument in syntax.children[1:]:
+        if is_rule(argument, "assignment") and isinstance(key := argument.children[0], Token):
+            if (name, key.text) != ("tile", "check"):
+                raise TranslationError(f"@{name} has no option '{key.text}'", key)
+            keywords.append((key.text, context.expression(argument.children[2])))
+        else:
+            nested = is_rule(argument, "attribute") and name == "tile" and arguments
+            arguments.append(attribute(context, argument) if nested else context.expression(argument))
+    least, most = _ARGUMENTS[name]
+    if not least <= len(arguments) <= most:
+        wanted = str(most) if least == most else f"{least} to {most}"
+        raise TranslationError(f"@{name} takes {wanted} argument(s), not {len(arguments)}", syntax.span)
+    result = n.Attribute(syntax.span, name, tuple(arguments), tuple(keywords))
+    if name == "qualifier":
+        word(result, ("inner sizes",))
+        return n.Attribute(syntax.span, "max_inner_dims", result.arguments[1:])
+    return result
+
+
+def word(attribute: n.Attribute, choices: tuple[str, ...]) -> str:
+    """An attribute's first argument, which must be one of some strings."""
+    argument = attribute.arguments[0]
+    text = argument.data.decode("utf-8", "replace") if isinstance(argument, n.String) else ""
+    if text not in choices:
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise TranslationError(f"@{attribute.name} takes {listed}{did_you_mean(text, choices)}", argument.span)
+    return text
+
+
+def integers(attribute: n.Attribute, least: int = 1, most: int = 2**31 - 1) -> tuple[int, ...]:
+    """An attribute's arguments, which must be constant integers."""
+    values = []
+    for argument in attribute.arguments:
+        if not isinstance(argument, n.Expr) or argument.value is None or not argument.type.is_integer:
+            raise TranslationError(f"@{attribute.name} takes integers known when the kernel is built", argument.span)
+        if not least <= argument.value <= most:
+            allowed = f"from {least} to {most}" if most < 2**31 - 1 else f"of at least {least}"
+            raise TranslationError(f"@{attribute.name} takes a value {allowed}, not {argument.value}", argument.span)
+        values.append(int(argument.value))
+    return tuple(values)
+
+
+def barrier(attribute: n.Attribute) -> n.Stmt:
+    return n.Barrier(attribute.span, _BARRIERS[word(attribute, tuple(_BARRIERS))] if attribute.arguments else "block")
+
+
+def atomic(statement: n.Stmt) -> list[n.Stmt]:
+    """The atomic updates of a statement, or of a block of them."""
+    match statement:
+        case n.Atomic():
+            return [statement]
+        case n.Block():
+            return [update for inner in statement.body for update in atomic(inner)]
+        case n.Evaluate(expr=n.Assign(op=op, target=target, source=operand)) if op:
+            pass
+        case n.Evaluate(expr=n.Increment(op=sign, target=target)):
+            op, operand = sign[0], build.ONE
+        case _:
+            message = "@atomic applies to compound assignments such as '+=', to '++' and to '--', and nothing else"
+            raise TranslationError(message, statement.span)
+    if not isinstance(target.type, Scalar) or target.type.size < 4:
+        message = f"@atomic needs a 32- or 64-bit integer, a float or a double, not '{target.type}'"
+        raise TranslationError(message, target.span)
+    return [n.Atomic(statement.span, op, target, operand)]

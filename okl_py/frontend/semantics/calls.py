@@ -1,0 +1,158 @@
+"""Everything that looks like a call: helpers, the library, `@dim` accesses and the backend's own."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.semantics import conversions, initializers, vectors
+from okl_py.frontend.semantics.context import Context, Scope, Shape
+from okl_py.frontend.syntax import Syntax, is_rule, words_in
+from okl_py.tree import build, mathlib
+from okl_py.tree import nodes as n
+from okl_py.tree import types as t
+
+_SYNONYMS = {"labs": "abs", "llabs": "abs", "scalbn": "ldexp", "nearbyint": "rint"}
+_ON_ANY_NUMBER = ("min", "max", "abs", "clamp")
+_LETTERS: dict[str, t.Type] = {"i": t.INT, "l": t.LONG, "b": t.BOOL, "v": t.VOID}
+_WIDE_FORMAT = re.compile(rb"(%%)|(%[-+ #0-9.*]*)(?:ll|z|t|j)(?=[diouxX])")
+"""Every 64-bit integer is a `long`, and `l` is the only name for one that every backend's printf knows."""
+
+
+def call(context: Context, syntax: Syntax) -> n.Expr:
+    callee, *arguments = syntax.children
+    meaning = context.scope.find(callee.text) if isinstance(callee, Token) else None
+    if isinstance(meaning, n.Function):
+        return _helper(context, meaning, arguments, callee)
+    if isinstance(callee, Token) and callee.text.isidentifier() and meaning is None:
+        vector = t.PREDECLARED.get(callee.text.removeprefix("make_"))
+        if isinstance(vector, t.Vector):
+            _count(callee, len(vector.fields), len(arguments))
+            return initializers.braced(context, arguments, vector, callee)
+        return _library(context, callee, [context.expression(argument) for argument in arguments])
+    base = context.expression(callee)
+    key = meaning if isinstance(meaning, n.Symbol) else base.field if isinstance(base, n.Member) else None
+    if key not in context.shapes:
+        raise TranslationError("this is neither a function nor an array with a @dim", base.span)
+    return _dim_access(context, base, context.shapes[key], [context.expression(a) for a in arguments])
+
+
+def _count(name: Span, wanted: int, given: int) -> None:
+    if wanted != given:
+        raise TranslationError(f"'{name.text}' takes {wanted} argument(s), not {given}", name)
+
+
+def _helper(context: Context, function: n.Function, arguments: list[Syntax | Token], name: Span) -> n.Expr:
+    if function.is_kernel:
+        raise TranslationError(f"'{function.name}' is a @kernel, which only the host can call", name)
+    missing = range(len(arguments), len(function.parameters))
+    if not missing or not all((function, at) in context.defaults for at in missing):
+        _count(name, len(function.parameters), len(arguments))
+    values = [_argument(context, syntax, p) for syntax, p in zip(arguments, function.parameters, strict=False)]
+    for at in missing:
+        default = context.defaults.pop((function, at))  # So that it cannot be defined by itself.
+        with context.inside(context.file_scope):
+            values.append(_argument(context, default, function.parameters[at]))
+        context.defaults[function, at] = default
+    result = n.Call(name, function.result, None, function, tuple(values))
+    return build.dereference(result, name) if function in context.references else result
+
+
+def _argument(context: Context, syntax: Syntax | Token, parameter: n.Symbol) -> n.Expr:
+    if parameter not in context.references:
+        return initializers.initializer(context, syntax, parameter.type)
+    if is_rule(syntax, "braces"):
+        value = initializers.initializer(context, syntax, build.pointee(parameter.type))
+        return conversions.bind_reference(value, parameter.type)
+    return conversions.bind_reference(context.expression(syntax), parameter.type)
+
+
+def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Expr]) -> n.Expr:
+    if len(indices) != len(shape.sizes):
+        message = f"this array has {len(shape.sizes)} dimension(s) by its @dim, but {len(indices)} indices are given"
+        raise TranslationError(message, base.span)
+    # A size means what it did at the @dim. A name unknown there, as in a typedef, is sought at the use.
+    scope, declared_in = Scope(context.scope), shape.scope
+    scope.names = {name: meaning for name in words_in(shape.sizes) if (meaning := declared_in.find(name))}
+    context.shapes, shapes = {}, context.shapes  # So that a @dim cannot be defined by itself.
+    with context.inside(scope):
+        sizes = [context.expression(shape.sizes[axis]) for axis in shape.order[:-1]]
+    context.shapes = shapes
+    for operand in (*indices, *sizes):
+        if not operand.type.is_integer and operand.type is not t.UNKNOWN:
+            raise TranslationError(f"sizes and indices of a @dim are integers, not '{operand.type}'", operand.span)
+    offset = indices[shape.order[-1]]
+    for axis, size in reversed(list(zip(shape.order, sizes, strict=False))):
+        offset = build.binary("+", indices[axis], build.binary("*", size, offset))
+    return build.index(base, offset, base.span)
+
+
+def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:
+    name, forced = callee.text, None
+    if name not in mathlib.SIGNATURES and name.endswith("f") and name[:-1] in mathlib.SIGNATURES:
+        name, forced = name[:-1], t.FLOAT
+    name = _SYNONYMS.get(name, name)
+    known = all(argument.type is not t.UNKNOWN for argument in arguments)
+    if known and any(isinstance(argument.type, t.Vector) for argument in arguments):
+        if name in vectors.GEOMETRY:
+            _count(callee, vectors.GEOMETRY[name], len(arguments))
+            return vectors.geometry(context, name, arguments, callee)
+        if len(arguments) <= 3 and (name in _ON_ANY_NUMBER or set(mathlib.SIGNATURES.get(name, "?")) <= set("r:")):
+            return vectors.each(context, callee.text, partial(_library, context, callee), arguments, callee)
+    if name == "clamp" and known:
+        _count(callee, 3, len(arguments))
+        at_least = _library(context, callee.respelt("name", "max"), arguments[:2])
+        return _library(context, callee.respelt("name", "min"), [at_least, arguments[2]])
+    if name in _ON_ANY_NUMBER and known:
+        _count(callee, 1 if name == "abs" else 2, len(arguments))
+        type = t.common(_scalar(arguments[0]), t.LONG if callee.text[0] == "l" else _scalar(arguments[-1]))
+        operands = [build.converted(argument, type) for argument in arguments]
+        if name == "abs" and not type.signed:
+            return operands[0]
+        return build.builtin(f"f{name}" if type.is_float else name, type, *operands, span=callee)
+    if name in mathlib.SIGNATURES and known:
+        return _math(callee, name, arguments, forced)
+    if name == "printf":
+        if not arguments or not isinstance(arguments[0], n.String):
+            raise TranslationError("printf needs a string literal as its format", callee)
+        format = _WIDE_FORMAT.sub(lambda match: match[1] or match[2] + b"l", arguments[0].data)
+        return n.Builtin(callee, t.INT, None, name, (replace(arguments[0], data=format), *arguments[1:]))
+    if name in ("okl_cluster_rank", "okl_cluster_size"):
+        _count(callee, 0, len(arguments))
+        return n.Builtin(callee, t.INT, None, name.removeprefix("okl_"), ())
+    if name == "okl_cluster_peer":
+        _count(callee, 2, len(arguments))
+        if not isinstance(pointer := build.decayed(arguments[0]), t.Pointer):
+            raise TranslationError("okl_cluster_peer takes a pointer into @shared memory", arguments[0].span)
+        rank = conversions.assignable(arguments[1], t.INT)
+        return n.Builtin(callee, pointer, None, "cluster_peer", (arguments[0], rank))
+    context.program.foreign_names.add(callee.text)
+    return n.Foreign(callee, t.UNKNOWN, None, callee.text, tuple(arguments), True)
+
+
+def _scalar(argument: n.Expr) -> t.Scalar:
+    if not isinstance(argument.type, t.Scalar):
+        raise TranslationError(f"expected a number, not '{argument.type}'", argument.span)
+    return argument.type
+
+
+def _math(callee: Token, name: str, arguments: list[n.Expr], forced: t.Scalar | None) -> n.Expr:
+    """As in C++, the call is in `float` if all its real arguments are, and otherwise in `double`."""
+    result, _, letters = mathlib.SIGNATURES[name].partition(":")
+    _count(callee, len(letters), len(arguments))
+    reals = [_scalar(argument) for argument, letter in zip(arguments, letters, strict=True) if letter == "r"]
+    types = _LETTERS | {"r": forced or (t.FLOAT if all(real is t.FLOAT for real in reals) else t.DOUBLE)}
+    operands = []
+    for argument, letter in zip(arguments, letters, strict=True):
+        type = types[letter] if letter.islower() else t.Pointer(types[letter.lower()])
+        checked = conversions.assignable(argument, type)
+        operands.append(build.converted(checked, type) if letter.islower() else checked)
+    if result == "l":
+        rounded = build.builtin(name.lstrip("l"), types["r"], *operands, span=callee)
+        return build.cast(rounded, t.LONG, callee)
+    if name == "signbit":  # C's gives any number other than zero.
+        return build.cast(build.builtin(name, t.INT, *operands, span=callee), t.BOOL, callee)
+    return build.builtin(name, types[result], *operands, span=callee)

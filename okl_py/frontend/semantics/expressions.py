@@ -1,0 +1,261 @@
+"""Expressions: one function for each rule of the grammar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from okl_py.diagnostics import Span, TranslationError, did_you_mean
+from okl_py.frontend import literals
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.semantics import calls, conversions, initializers, typenames, vectors
+from okl_py.frontend.semantics.context import Context
+from okl_py.frontend.syntax import Syntax, is_rule
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree import types as t
+from okl_py.tree.arithmetic import COMPARISONS
+
+_INTEGER_OPERATORS = ("%", "&", "|", "^", "<<", ">>")
+_BACKEND_NAMES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "CLK_", "__")
+
+
+def expression(context: Context, syntax: Syntax | Token) -> n.Expr:
+    if isinstance(syntax, Syntax):
+        if syntax.rule not in _RULES:
+            raise TranslationError("expected an expression", syntax.span)
+        return _RULES[syntax.rule](context, syntax)
+    if syntax.kind == "number":
+        value, type = literals.number(syntax)
+        return n.Literal(syntax, type, value, syntax.text)
+    if syntax.kind == "character":
+        return n.Literal(syntax, t.INT, literals.character(syntax), syntax.text)
+    return _name(context, syntax)
+
+
+def _name(context: Context, name: Token) -> n.Expr:
+    meaning = context.scope.find(name.text)
+    if isinstance(meaning, n.Symbol):
+        use = n.Variable(name, meaning.type, meaning.value, meaning)
+        return build.dereference(use, name) if meaning in context.references else use
+    if meaning is not None:
+        raise TranslationError(
+            f"'{name.text}' is a {'function' if isinstance(meaning, n.Function) else 'type'}, not a value", name
+        )
+    if name.text in ("true", "false"):
+        return n.Literal(name, t.BOOL, int(name.text == "true"), name.text)
+    if name.text == "nullptr":
+        return build.zero(t.Pointer(t.VOID), name)
+    if name.text.startswith(_BACKEND_NAMES) or context.has_foreign_header:
+        context.program.foreign_names.add(name.text)
+        return n.Foreign(name, t.UNKNOWN, None, name.text, (), False)
+    variables = [other for other in context.scope.visible() if isinstance(context.scope.find(other), n.Symbol)]
+    hint = did_you_mean(name.text, variables) or "; is a define missing?"
+    raise TranslationError(f"'{name.text}' is not declared{hint}", name)
+
+
+def _string(context: Context, syntax: Syntax) -> n.Expr:
+    data = b"".join(map(literals.string, syntax.children))
+    return n.String(syntax.span, t.Array(t.CHAR, len(data) + 1), None, data)
+
+
+def _binary(context: Context, syntax: Syntax) -> n.Expr:
+    left, op, right = syntax.children
+    return _operate(context, op.text, context.expression(left), context.expression(right), op)
+
+
+def _operate(context: Context, op: str, left: n.Expr, right: n.Expr, span: Span) -> n.Expr:
+    a, b = left.type, right.type
+    if isinstance(a, t.Scalar) and isinstance(b, t.Scalar):
+        valid = op not in _INTEGER_OPERATORS or (a.is_integer and b.is_integer)
+    elif op == "," or t.UNKNOWN in (a, b):
+        valid = True
+    elif isinstance(a, t.Vector) or isinstance(b, t.Vector):
+        return vectors.operate(context, op, left, right, span)
+    elif op in ("&&", "||"):
+        valid = bool(conversions.condition(left) and conversions.condition(right))
+    else:
+        a, b = build.decayed(left), build.decayed(right)
+        if op in COMPARISONS:
+            valid = _meet_as_pointers(left, right)
+        elif isinstance(a, t.Pointer) and isinstance(b, t.Pointer):
+            valid = op == "-" and a.target == b.target and a.target.size > 0
+        else:
+            pointer, offset = (b, a) if op == "+" and a.is_integer else (a, b)
+            valid = op in ("+", "-") and offset.is_integer and build.pointee(pointer).size > 0
+    if not valid:
+        raise TranslationError(f"'{op}' does not apply to '{a}' and '{b}'", span)
+    return build.binary(op, left, right, span)
+
+
+def _meet_as_pointers(left: n.Expr, right: n.Expr) -> bool:
+    a, b = build.decayed(left), build.decayed(right)
+    if isinstance(a, t.Pointer) and isinstance(b, t.Pointer):
+        return a.target == b.target or t.VOID in (a.target, b.target)
+    return any(isinstance(p, t.Pointer) and conversions.is_null(other) for p, other in ((a, right), (b, left)))
+
+
+def _assignment(context: Context, syntax: Syntax) -> n.Expr:
+    target_syntax, sign, source_syntax = syntax.children
+    target, op = conversions.writable(context.expression(target_syntax), sign), sign.text[:-1]
+    if not op:
+        source = initializers.initializer(context, source_syntax, target.type)
+        return n.Assign(target.span, target.type, None, op, target, source)
+    source = context.expression(source_syntax)
+    result = conversions.assignable(_operate(context, op, target, source, sign), target.type)
+    if isinstance(target.type, t.Vector):
+        if any(isinstance(part, n.Assign | n.Increment | n.Call | n.Foreign) for part in walk.walk(target)):
+            raise TranslationError("the target of a vector's compound assignment can have no side effects", sign)
+        return n.Assign(target.span, target.type, None, "", target, result)
+    return n.Assign(target.span, target.type, None, op, target, source)
+
+
+def _conditional(context: Context, syntax: Syntax) -> n.Expr:
+    test, then, otherwise = [context.expression(child) for child in syntax.children]
+    a, b = then.type, otherwise.type
+    numbers = isinstance(a, t.Scalar) and isinstance(b, t.Scalar)
+    if not (numbers or a is b or t.UNKNOWN in (a, b) or _meet_as_pointers(then, otherwise)):
+        raise TranslationError(f"the branches of '?:' have the unrelated types '{a}' and '{b}'", syntax.span)
+    return build.conditional(conversions.condition(test), then, otherwise, syntax.span)
+
+
+def _increment(target: n.Expr, op: Token, prefix: bool) -> n.Expr:
+    conversions.writable(target, op)
+    if target.type is t.BOOL or not (isinstance(target.type, t.Scalar) or build.pointee(target.type).size):
+        raise TranslationError(f"'{op.text}' does not apply to '{target.type}'", op)
+    return n.Increment(op if prefix else target.span, target.type, None, op.text, target, prefix)
+
+
+def _prefix(context: Context, syntax: Syntax) -> n.Expr:
+    op, operand = syntax.children[0], context.expression(syntax.children[1])
+    type = operand.type
+    if op.text in ("++", "--"):
+        return _increment(operand, op, prefix=True)
+    if op.text == "*":
+        return build.dereference(_pointer(operand), op)
+    if op.text == "&":
+        if not build.is_lvalue(operand):
+            raise TranslationError("this expression has no address", op)
+        return conversions.address(operand, op)
+    if op.text == "!":
+        conversions.condition(operand)
+    elif op.text == "-" and isinstance(type, t.Vector):
+        return vectors.operate(context, "*", build.literal(-1), operand, op)
+    elif not (type.is_integer or type is t.UNKNOWN or (type.is_float and op.text != "~")):
+        raise TranslationError(f"'{op.text}' does not apply to '{type}'", op)
+    return build.unary(op.text, operand, op)
+
+
+def _suffix(context: Context, syntax: Syntax) -> n.Expr:
+    return _increment(context.expression(syntax.children[0]), syntax.children[1], prefix=False)
+
+
+def _pointer(expr: n.Expr) -> n.Expr:
+    if not build.pointee(expr.type).size and expr.type is not t.UNKNOWN:
+        raise TranslationError(f"cannot index or dereference a value of type '{expr.type}'", expr.span)
+    return expr
+
+
+def _index(context: Context, syntax: Syntax) -> n.Expr:
+    base, subscript = context.expression(syntax.children[0]), context.expression(syntax.children[1])
+    if base.type.is_integer and isinstance(subscript.type, t.Pointer | t.Array):
+        base, subscript = subscript, base
+    _pointer(base)
+    if not subscript.type.is_integer and subscript.type is not t.UNKNOWN:
+        raise TranslationError(f"a subscript must be an integer, not '{subscript.type}'", subscript.span)
+    return build.index(base, subscript, syntax.span)
+
+
+def _select(context: Context, syntax: Syntax) -> n.Expr:
+    base, op, name = context.expression(syntax.children[0]), *syntax.children[1:]
+    if op.text == "->":
+        base = build.dereference(_pointer(base), base.span)
+    if base.type is t.UNKNOWN:
+        return build.member(base, t.Field(name.text, t.UNKNOWN), syntax.span)
+    if not (path := _path_to(base.type, name.text)):
+        names = [field.name for field in base.type.fields] if isinstance(base.type, t.Record) else []
+        hint = "; did you mean '->'?" if isinstance(base.type, t.Pointer) else did_you_mean(name.text, names)
+        raise TranslationError(f"'{base.type}' has no member '{name.text}'{hint}", name)
+    for field in path:
+        base = build.member(base, field, syntax.span)
+    return base
+
+
+def _path_to(type: t.Type, name: str) -> list[t.Field]:
+    """The fields that lead to a member, through any anonymous structs and unions."""
+    for field in type.fields if isinstance(type, t.Record) else ():
+        if field.name == name:
+            return [field]
+        if not field.name and (rest := _path_to(field.type, name)):
+            return [field, *rest]
+    return []
+
+
+def _cast(context: Context, syntax: Syntax) -> n.Expr:
+    *_, type_syntax, operand = syntax.children
+    return _convert(context.expression(operand), typenames.type_name(context, type_syntax), syntax.span)
+
+
+def _convert(operand: n.Expr, type: t.Type, span: Span) -> n.Expr:
+    source = build.decayed(operand)
+    if isinstance(type, t.Pointer) and conversions.is_null(operand):
+        return build.zero(type, span)
+    if isinstance(type, t.Record) and source is type:
+        return operand
+    numbers = isinstance(source, t.Scalar) and isinstance(type, t.Scalar)
+    addresses = all(side.is_integer or isinstance(side, t.Pointer) for side in (source, type))
+    if not (numbers or addresses or type is t.VOID or (source is t.UNKNOWN and type.size)):
+        raise TranslationError(f"cannot cast '{source}' to '{type}'", span)
+    return build.cast(operand, type, span)
+
+
+def _functional_cast(context: Context, syntax: Syntax) -> n.Expr:
+    name, *arguments = syntax.children
+    type = typenames.named_type(context, name).type
+    if isinstance(type, t.Vector) and len(arguments) not in (0, len(type.fields)):
+        raise TranslationError(f"'{type}' takes {len(type.fields)} components", name)
+    if len(arguments) == 1 and not isinstance(type, t.Record):
+        return _convert(context.expression(arguments[0]), type, name)
+    return _compound(context, arguments, type, name)
+
+
+def _braced_cast(context: Context, syntax: Syntax) -> n.Expr:
+    name, braces = syntax.children
+    return _compound(context, braces.children, typenames.named_type(context, name).type, name)
+
+
+def _compound_literal(context: Context, syntax: Syntax) -> n.Expr:
+    type_syntax, braces = syntax.children
+    return _compound(context, braces.children, typenames.type_name(context, type_syntax), syntax.span)
+
+
+def _compound(context: Context, items: list[Syntax | Token], type: t.Type, span: Span) -> n.Expr:
+    if isinstance(type, t.Array):
+        raise TranslationError("OKL has no array literals; declare an array instead", span)
+    typenames.require_complete(type, "this value", span)
+    return build.converted(initializers.braced(context, items, type, span), type)
+
+
+def _sizeof(context: Context, syntax: Syntax) -> n.Expr:
+    (operand,) = syntax.children
+    type = typenames.type_name(context, operand) if is_rule(operand, "type") else context.expression(operand).type
+    if not type.size:
+        raise TranslationError(f"'{type}' has no known size", syntax.span)
+    return build.literal(type.size, t.ULONG, syntax.span)
+
+
+_RULES: dict[str, Callable[[Context, Syntax], n.Expr]] = {
+    "string": _string,
+    "binary": _binary,
+    "assignment": _assignment,
+    "conditional": _conditional,
+    "prefix": _prefix,
+    "suffix": _suffix,
+    "index": _index,
+    "select": _select,
+    "call": calls.call,
+    "cast": _cast,
+    "functional_cast": _functional_cast,
+    "braced_cast": _braced_cast,
+    "compound_literal": _compound_literal,
+    "sizeof": _sizeof,
+}

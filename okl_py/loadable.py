@@ -1,0 +1,83 @@
+"""All that the runtime needs to know of a translated kernel, as plain data that the cache can store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from struct import calcsize
+from typing import Any
+
+Layout = Any
+"""A type: a scalar's letter in `struct`, `[element, length]`, or a dict of `names`, `formats`, `offsets`,
+`itemsize`. None for `void`."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    declaration: str
+    """Its type as C spells it."""
+    layout: Layout
+    """For a pointer, that of its target."""
+    is_pointer: bool
+    writable: bool = False
+    restrict: bool = False
+    alignment: int = 1
+    is_read: bool = True
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A device kernel."""
+
+    symbol: str
+    codes: list[str]
+    """The `struct` code of each argument; `P` for a pointer."""
+    offsets: list[int]
+    """Where each argument lies when all are packed as a C struct, and last that struct's size."""
+    block: list[int] | None = None
+    bound: list[int] | None = None
+    shared_bytes: int = 0
+    dynamic_shared: int = 0
+    cluster: list[int] | None = None
+    deciders: list[int] | None = None
+    """The positions of the arguments that its block is computed from."""
+    folded: list[list[int]] | None = None
+    """For a specialised variant, the position and value of each argument that is built in."""
+    probes: dict[str, Any] | None = None
+    """In the Check mode, the table of `passes/instrument/probes.py`."""
+
+    @property
+    def format(self) -> str:
+        """The `struct` format that packs the arguments."""
+        parts = ["="]
+        for code, start, end in zip(self.codes, self.offsets, self.offsets[1:], strict=False):
+            code = code.replace("P", "q")  # Host code may move a null pointer backwards.
+            parts.append(f"{code}{end - start - calcsize(f'={code}')}x")
+        return "".join(parts)
+
+
+@dataclass(frozen=True)
+class Loadable:
+    name: str
+    parameters: list[Parameter]
+    entries: list[Entry]
+    source: str
+    extension: str
+    launcher: str
+    launcher_name: str
+    info: list[dict[str, Any]]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Loadable:
+        parameters = [Parameter(**fields) for fields in data["parameters"]]
+        return cls(**{**data, "parameters": parameters, "entries": [Entry(**fields) for fields in data["entries"]]})
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """A request for one device kernel alone, for one shape of block."""
+
+    symbol: str
+    block: tuple[int, ...]
+    values: tuple[tuple[int, int], ...] | None
+    """The position and value of each argument to fold in. None: as many as `block` implies."""

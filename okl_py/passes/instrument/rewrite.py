@@ -1,0 +1,396 @@
+"""Rewrites a nest for the Check mode, so that each access and each integer division is judged before it is done.
+
+Pointers become handles, which backends/dialects/check.h describes. An lvalue that is reached through one is only ever
+an operand of `&`; a probe turns that handle into the address to use. Private variables are accessed directly.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.points_to import ANYWHERE
+from okl_py.diagnostics import NOWHERE, Span
+from okl_py.passes.instrument.probes import Probes
+from okl_py.passes.lower.grid import hardware
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.arithmetic import COMPARISONS
+from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
+
+_LARGEST_GRANULE = 8
+_SHARED_ALIGNMENT = 16
+_SEVERAL_POSITIONS = build.literal(-1)
+
+
+class Instrumented(NamedTuple):
+    prologue: n.Body
+    """To run once, before the first tile."""
+    nest: n.ParallelLoop
+    probes: dict[str, Any]
+
+
+@dataclass
+class _Common:
+    """What the nest and its helpers have in common."""
+
+    probes: Probes
+    thread_type: Type
+    helpers: dict[n.Function, n.Function] = field(default_factory=dict)
+
+
+def instrument(kernel: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> Instrumented:
+    granule = _granule(nest)
+    warps = any(isinstance(s, n.Barrier) and s.scope == "warp" for s in walk.statements(nest.body))
+    common = _Common(Probes(granule, warps), Opaque(f"okl_thread<{granule}>"))
+    prologue, handles = _arguments(kernel, nest, common.probes)
+    rewriter = _NestRewriter(
+        common, handles, block, {loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.INNER)}
+    )
+    (loop,) = rewriter.body((nest,))
+    assert isinstance(loop, n.ParallelLoop)
+    return Instrumented(prologue, replace(loop, body=(_do("begin_block"), *loop.body)), common.probes.table)
+
+
+def _probe(name: str, type: Type, *arguments: n.Expr | int) -> n.Expr:
+    operands = [build.literal(argument) if isinstance(argument, int) else argument for argument in arguments]
+    return n.Builtin(NOWHERE, type, None, f"check_{name}", tuple(operands))
+
+
+def _do(name: str, *arguments: n.Expr | int) -> n.Stmt:
+    return n.Evaluate(NOWHERE, _probe(name, VOID, *arguments))
+
+
+def _is_pointer(expr: n.Expr) -> bool:
+    return isinstance(expr.type, Pointer | Array) and expr.value is None
+
+
+def _root(place: n.Expr) -> n.Expr:
+    """What is left of an lvalue without its members and its subscripts of arrays."""
+    while isinstance(place, n.Member) or (isinstance(place, n.Index) and isinstance(place.base.type, Array)):
+        place = place.base
+    return place
+
+
+def _is_memory(root: n.Expr) -> bool:
+    """Whether a root is reached through a handle."""
+    if isinstance(root, n.Variable):
+        return root.symbol.storage is n.Storage.SHARED
+    return isinstance(root, n.Index | n.Dereference) and isinstance(walk.children(root)[0].type, Pointer | Array)
+
+
+def _name(place: n.Expr) -> str:
+    """What a report calls the array or pointer that an expression is built on."""
+    while not isinstance(place, n.Variable | n.Member) and walk.children(place):
+        place = next((child for child in walk.children(place) if _is_pointer(child)), walk.children(place)[0])
+    return (
+        place.symbol.name if isinstance(place, n.Variable) else place.field.name if isinstance(place, n.Member) else ""
+    )
+
+
+def _pointer_offsets(type: Type) -> list[int]:
+    """Where a value is sure to hold pointers."""
+    if isinstance(type, Array) and (inner := _pointer_offsets(type.element)):
+        return [start + offset for start in range(0, type.size, type.element.size) for offset in inner]
+    if isinstance(type, Record) and type.keyword == "struct":
+        return [member.offset + offset for member in type.fields for offset in _pointer_offsets(member.type)]
+    return [0] if isinstance(type, Pointer) else []
+
+
+def _granule(nest: n.ParallelLoop) -> int:
+    """A size of which every write to memory covers whole, aligned units."""
+    written: list[Type] = []
+    for node in walk.walk_with_helpers(nest):
+        if isinstance(node, n.Assign | n.Increment | n.Atomic) and _is_memory(_root(node.target)):
+            written.append(node.target.type)
+        elif isinstance(node, n.Asm):
+            written += [output.type for output in node.operands[: node.outputs]]
+        elif isinstance(node, n.Builtin) and node.name != "printf":
+            written += [build.pointee(argument.type) for argument in node.arguments if _is_pointer(argument)]
+    return min([_LARGEST_GRANULE, *(type.alignment for type in written)])
+
+
+def _arguments(kernel: Facts, nest: n.ParallelLoop, probes: Probes) -> tuple[n.Body, dict[n.Symbol, n.Expr]]:
+    """Number the pointer parameters first, and declare a handle for each pointer of the host that the nest uses."""
+    cells = {access.cell for access in kernel.frame.within([nest]) if access.writes}
+    written = {cell.symbol for cell in cells if cell.space is Space.GLOBAL}
+    numbers = {
+        symbol: probes.variable(
+            (symbol, "target"), symbol.name, Array(symbol.type.target, None), Space.GLOBAL,
+            written=symbol in written or ANYWHERE in cells,
+        )
+        for symbol in kernel.function.parameters
+        if isinstance(symbol.type, Pointer)
+    }  # fmt: skip
+    declarations, handles = [], {}
+    for symbol in walk.symbols_in(nest):
+        if symbol in kernel.host and isinstance(symbol.type, Pointer):
+            pointer = build.variable(symbol)
+            origins = {cell.symbol for cell, _ in kernel.frame.targets(pointer)}
+            candidates = [number for origin, number in numbers.items() if origin in origins or None in origins]
+            declaration, handles[symbol] = build.define(
+                symbol.name, _probe("argument", symbol.type, pointer, *candidates)
+            )
+            declarations.append(declaration)
+    return tuple(declarations), handles
+
+
+class _Rewriter:
+    """Instruments the body of a helper."""
+
+    def __init__(self, common: _Common, thread: n.Expr) -> None:
+        self.common = common
+        self.probes = common.probes
+        self.thread = thread
+        self.handles: dict[n.Symbol, n.Expr] = {}
+        """For the host's pointers."""
+        self.flags: dict[n.Symbol, n.Expr] = {}
+        """For `@exclusive` variables that start unwritten."""
+        self.iterators: tuple[n.Symbol, ...] = ()
+        self._statement_span = NOWHERE
+
+    # Statements
+
+    def body(self, body: n.Body, iterators: tuple[n.Symbol, ...] = ()) -> n.Body:
+        """`iterators` take new values each time that the body starts."""
+        outer = self.iterators
+        result = self._enter(iterators)
+        for statement in body:
+            if statement.span is not NOWHERE:
+                self._statement_span = statement.span
+            result += self.statement(statement)
+            if isinstance(statement, n.Declare) and statement.final:  # The iterator of a loop that was parallel.
+                result += self._enter((statement.symbol,))
+        self.iterators = outer
+        return tuple(result)
+
+    def _enter(self, iterators: tuple[n.Symbol, ...]) -> list[n.Stmt]:
+        written = [symbol for symbol in iterators if symbol.span is not NOWHERE and symbol.type.is_integer]
+        self.iterators += tuple(written)
+        return [_do("iterator", self.probes.slot(symbol), build.variable(symbol)) for symbol in written]
+
+    def statement(self, statement: n.Stmt) -> n.Body:
+        match statement:
+            case n.Atomic(op=op, target=target):
+                operand = self._operand(op, target, statement.operand, target.span)
+                return (replace(build.assign(self._access("atomic", target), operand, op), span=statement.span),)
+            case n.Asm(operands=operands, outputs=count):
+                outputs = [self._access("write", output) for output in operands[:count]]
+                return (replace(statement, operands=(*outputs, *map(self._escaping, operands[count:]))),)
+            case n.Loop():
+                counters = tuple(s.symbol for s in statement.init if isinstance(s, n.Declare) and s.init)
+                loop = self.own_expressions(statement)
+                return (replace(loop, init=self.body(loop.init), body=self.body(loop.body, counters)),)
+        return (walk.map_bodies(self.own_expressions(statement), self.body),)
+
+    def own_expressions(self, statement: walk.N) -> walk.N:
+        return walk.map_children(statement, lambda child: self.value(child) if isinstance(child, n.Expr) else child)
+
+    def site(self, span: Span, **details: Any) -> int:
+        return self.probes.site(self._statement_span if span is NOWHERE else span, self.iterators, **details)
+
+    # Expressions
+
+    def value(self, expr: n.Expr) -> n.Expr:
+        if expr.value is not None:
+            return expr
+        match expr:
+            case n.Variable(symbol=symbol) if symbol in self.handles:
+                return self.handles[symbol]
+            case n.Variable() | n.Index() | n.Member() | n.Dereference() | n.String():
+                return self._through_handle(expr) if isinstance(expr.type, Array) else self._access("read", expr)
+            case n.AddressOf():
+                return build.address_of(self._through_handle(expr.operand))
+            case n.Assign(op="", target=target) if _is_memory(_root(target)):
+                source = self.value(expr.source)
+                return _probe("store", expr.type, *self._memory(target), source, *_pointer_offsets(expr.type))
+            case n.Assign(op=op, target=target):
+                source = self._operand(op, target, expr.source, target.span)
+                return replace(expr, target=self._access("update" if op else "write", target), source=source)
+            case n.Increment():
+                return replace(expr, target=self._access("update", expr.target))
+            case n.Binary(op=op) if _is_pointer(expr.left) and _is_pointer(expr.right) and op in ("-", *COMPARISONS):
+                return replace(expr, left=self._address(expr.left), right=self._address(expr.right))
+            case n.Binary(op=op, left=left):
+                return replace(expr, left=self.value(left), right=self._operand(op, left, expr.right, expr.span))
+            case n.Cast() if expr.type.is_integer:
+                return replace(expr, operand=self._address(expr.operand))
+            case n.Call():
+                arguments = (*map(self.value, expr.arguments), self.calling(expr))
+                return replace(expr, function=self._helper(expr.function), arguments=arguments)
+            case n.Foreign():
+                return replace(expr, arguments=tuple(map(self._escaping, expr.arguments)))
+            case n.Builtin(name="printf"):
+                return replace(expr, arguments=tuple(map(self._address, expr.arguments)))
+            case n.Builtin():
+                return replace(expr, arguments=tuple(map(self._math_argument, expr.arguments)))
+        return walk.map_children(expr, self.value)
+
+    def calling(self, call: n.Call) -> n.Expr:
+        """The thread to hand to a helper."""
+        return self.thread
+
+    def _helper(self, function: n.Function) -> n.Function:
+        if function not in self.common.helpers:
+            thread = n.Symbol("thread", self.common.thread_type, CONST, n.Storage.PARAMETER)
+            copy = self.common.helpers[function] = replace(function, parameters=(*function.parameters, thread))
+            copy.body = _Rewriter(self.common, build.variable(thread)).body(function.body or ())
+        return self.common.helpers[function]
+
+    def _operand(self, op: str, left: n.Expr, right: n.Expr, span: Span) -> n.Expr:
+        """The right operand of any operator."""
+        divides = op in ("/", "%") and left.type.is_integer and right.type.is_integer and right.value in (None, 0, -1)
+        operand = self.value(right)
+        return _probe("divisor", right.type, operand, self.thread, self.site(span)) if divides else operand
+
+    def _address(self, expr: n.Expr, probe: str = "address") -> n.Expr:
+        """A value for code that knows nothing of handles."""
+        if isinstance(expr, n.String):
+            return expr
+        return _probe(probe, build.decayed(expr), self.value(expr)) if _is_pointer(expr) else self.value(expr)
+
+    def _escaping(self, expr: n.Expr) -> n.Expr:
+        type = build.decayed(expr)
+        return self._address(
+            expr, "escape" if isinstance(type, Pointer) and "const" not in type.qualifiers else "address"
+        )
+
+    def _math_argument(self, expr: n.Expr) -> n.Expr:
+        """The math library takes pointers only to write through them."""
+        if not isinstance(expr.type, Pointer | Array):
+            return self.value(expr)
+        return build.address_of(self._access("write", build.dereference(expr, expr.span)))
+
+    # Lvalues
+
+    def _access(self, kind: str, place: n.Expr) -> n.Expr:
+        """An lvalue that is safe to use, for a read, a write, an update or an atomic update."""
+        root, type = _root(place), Pointer(place.type)
+        if _is_memory(root):
+            return build.dereference(_probe(kind, type, *self._memory(place)))
+        direct = self._on(self._private(root), place, checked=True)
+        if not (isinstance(root, n.Variable) and root.symbol in self.flags):
+            return direct
+        where = build.address_of(direct), build.address_of(root), self.flags[root.symbol]
+        if kind == "write":
+            return build.dereference(_probe("fill", type, *where))
+        variable = self.probes.symbol(root.symbol)
+        return build.dereference(_probe("filled", type, *where, variable, self.thread, self.site(place.span)))
+
+    def _memory(self, place: n.Expr) -> tuple[n.Expr | int, ...]:
+        """What a probe needs to know of an access through a handle."""
+        root = self._in_memory(_root(place))
+        base = walk.children(root)[0]
+        repeatable = isinstance(base, n.Variable) or isinstance(_root(place), n.Variable)
+        handle = build.address_of(self._on(root, place, checked=True))
+        return base if repeatable else 0, handle, self.thread, self.site(place.span, name=_name(_root(place)))
+
+    def _through_handle(self, place: n.Expr) -> n.Expr:
+        """An lvalue whose address is a handle. Its subscripts may be out of range, until it is accessed."""
+        root = _root(place)
+        if _is_memory(root):
+            return self._on(self._in_memory(root), place, checked=False)
+        if isinstance(root, n.Variable):
+            variable, flags = (
+                self.probes.symbol(root.symbol),
+                [self.flags[root.symbol]] if root.symbol in self.flags else [],
+            )
+        else:
+            name = "a string" if isinstance(root, n.String) else "a temporary"
+            variable, flags = self.probes.variable(root, name, root.type, Space.PRIVATE), []
+        address = build.address_of(self._private(root))
+        return self._on(build.dereference(_probe("borrow", address.type, address, variable, *flags)), place, False)
+
+    def _private(self, root: n.Expr) -> n.Expr:
+        if isinstance(root, n.Variable):
+            return self.handles.get(root.symbol, root)
+        if isinstance(root, n.Index | n.Dereference | n.String):  # Of a type that only the backend knows, or text.
+            return walk.map_children(root, self.value)
+        return self.value(root)
+
+    def _in_memory(self, root: n.Expr) -> n.Expr:
+        if not isinstance(root, n.Variable):
+            return walk.map_children(root, self.value)
+        handle = _probe("handle", Pointer(VOID), self.probes.symbol(root.symbol))
+        return build.dereference(build.cast(handle, Pointer(root.type, root.symbol.qualifiers)))
+
+    def _on(self, root: n.Expr, place: n.Expr, checked: bool) -> n.Expr:
+        """An lvalue with a new root."""
+        if place is _root(place):
+            return root
+        assert isinstance(place, n.Member | n.Index)
+        base = self._on(root, place.base, checked)
+        if isinstance(place, n.Member):
+            return replace(place, base=base)
+        assert isinstance(place.base.type, Array)
+        subscript, length = self.value(place.index), place.base.type.length
+        if checked and length and not 0 <= (-1 if subscript.value is None else subscript.value) < length:
+            site = self.site(place.span, name=_name(place.base), length=length, dimension=_dimension(place))
+            subscript = _probe("subscript", LONG, subscript, length, self.thread, site)
+        return replace(place, base=base, index=subscript)
+
+
+def _dimension(place: n.Index) -> int:
+    """Which subscript of its array this is, from one; or zero if there is no other."""
+    before, base = 0, place.base
+    while isinstance(base, n.Index) and isinstance(base.base.type, Array):
+        before, base = before + 1, base.base
+    return before + 1 if before or isinstance(place.type, Array) else 0
+
+
+class _NestRewriter(_Rewriter):
+    """Adds what only a kernel has: positions, barriers, and `@shared` and `@exclusive` variables."""
+
+    def __init__(
+        self, common: _Common, handles: dict[n.Symbol, n.Expr], block: tuple[n.Expr, ...], axes: set[int]
+    ) -> None:
+        self._block = block
+        self._axes = self._missing = frozenset(axes)
+        super().__init__(common, self._new_thread(common.thread_type))
+        self.handles = handles
+
+    def _new_thread(self, type: Type) -> n.Expr:
+        """Code that lacks a position on some axis runs at all of them on a GPU."""
+        position = build.ZERO
+        for axis in sorted(self._axes - self._missing, reverse=True):
+            stride = build.product(build.ONE, *self._block[:axis])
+            position = build.add(position, build.multiply(stride, hardware("thread_index", axis)))
+        alone = build.all_of(*(build.binary("==", self._block[axis], build.ONE) for axis in sorted(self._missing)))
+        if not alone.value:
+            position = (
+                _SEVERAL_POSITIONS if alone.value == 0 else build.conditional(alone, position, _SEVERAL_POSITIONS)
+            )
+        return _probe("thread", type, position)
+
+    def calling(self, call: n.Call) -> n.Expr:
+        return _probe("calling", self.thread.type, self.thread, self.site(call.span, name=call.function.name))
+
+    def statement(self, statement: n.Stmt) -> n.Body:
+        match statement:
+            case n.ParallelLoop():
+                return (self._parallel(self.own_expressions(statement)),)
+            case n.Evaluate(expr=n.Builtin(name="roll_call", arguments=(present,))):
+                return (_do("roll_call", present, self.site(statement.span)),)
+            case n.Declare(symbol=n.Symbol(storage=n.Storage.SHARED) as symbol):
+                stored = replace(symbol, alignment=max(symbol.alignment, symbol.type.alignment, _SHARED_ALIGNMENT))
+                declare = _do("declare", self.probes.symbol(symbol), build.address_of(build.variable(stored)))
+                return n.Declare(statement.span, stored), declare
+            case n.Declare(symbol=n.Symbol(storage=n.Storage.EXCLUSIVE) as symbol, init=None):
+                flags = n.Symbol(f"{symbol.name}_written", Array(UCHAR, symbol.type.size), storage=symbol.storage)
+                self.flags[symbol] = build.variable(flags)
+                return statement, replace(statement, symbol=flags, init=build.zero(flags.type, NOWHERE))
+        return super().statement(statement)
+
+    def _parallel(self, loop: n.ParallelLoop) -> n.Stmt:
+        if loop.level is n.Level.OUTER:
+            return replace(loop, body=self.body(loop.body, (loop.iterator,)))
+        outer = self.thread, self._missing
+        self._missing -= {loop.axis or 0}
+        self.thread, first = self._new_thread(self.thread.type), []
+        if not self._missing:  # No barrier is left in here, so the stamp cannot change.
+            declaration, self.thread = build.define("thread", self.thread)
+            first.append(declaration)
+        loop = replace(loop, body=(*first, *self.body(loop.body, (loop.iterator,))))
+        self.thread, self._missing = outer
+        return loop

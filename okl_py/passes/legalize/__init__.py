@@ -1,0 +1,1 @@
+"""What one kind of target demands of a device kernel."""

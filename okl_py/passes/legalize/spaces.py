@@ -1,0 +1,122 @@
+"""Infers the address space of every pointer, and clones a helper for each combination that it meets."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis import points_to
+from okl_py.analysis.points_to import Frame, Places
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.plan import DeviceKernel
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Array, Field, Pointer, Space, Type, innermost
+
+
+class SpaceInference:
+    """Works on the device kernels of one file, which share their helpers."""
+
+    def __init__(self) -> None:
+        self._clones: dict[tuple[n.Function, tuple[Type, ...]], n.Function] = {}
+        self._cloned: set[n.Function] = set()
+        self._in_progress: set[n.Function] = set()
+
+    def kernel(self, kernel: DeviceKernel) -> DeviceKernel:
+        frame = points_to.analyse(kernel.parameters, kernel.body)
+        for holder, targets in frame.memory.held.items():
+            if isinstance(holder, Field) and targets:
+                _settle(
+                    holder,
+                    _spaced(frame, holder.type, targets, f"the member '{holder.name}'", kernel.plan.span),
+                    kernel.plan.span,
+                )
+        scope = _Function(self, frame)
+        parameters = tuple(map(scope.symbol, kernel.parameters))
+        moved = frozenset(map(scope.symbol, kernel.moved_pointers))
+        return replace(
+            kernel, parameters=parameters, body=walk.rewrite_body(kernel.body, scope.rewrite), moved_pointers=moved
+        )
+
+    def helper(self, frame: Frame, call: n.Call) -> n.Function:
+        function, scope = call.function, _Function(self, frame)
+        if function in self._in_progress:
+            raise TranslationError(f"'{function.name}' is recursive, which this backend does not allow", call.span)
+        parameters = tuple(map(scope.symbol, function.parameters))
+        key = function, tuple(parameter.type for parameter in parameters)
+        if key not in self._clones:
+            self._in_progress.add(function)
+            body = walk.rewrite_body(function.body or (), scope.rewrite)
+            self._in_progress.remove(function)
+            targets = frame.memory.held.get(frame.result, frozenset())
+            result = _spaced(frame, function.result, targets, f"the result of '{function.name}'", function.span)
+            spaces = [p.type.space.value for p in parameters if isinstance(p.type, Pointer) and p.type.space]
+            name = "_".join([function.name, *spaces]) if function in self._cloned else function.name
+            self._cloned.add(function)
+            self._clones[key] = n.Function(name, result, parameters, function.span, body)
+        return self._clones[key]
+
+
+def _settle(field: Field, type: Type, span: Span) -> None:
+    """A struct has one definition, so each of its pointers has one space in the whole file."""
+    old = innermost(field.type)
+    if isinstance(old, Pointer) and old.space and field.type != type:
+        raise TranslationError(
+            f"the member '{field.name}' points into a different kind of memory in each of two kernels", span
+        )
+    field.type = type
+
+
+def _spaced(frame: Frame, type: Type, targets: Places, what: str, span: Span, stated: Space | None = None) -> Type:
+    if isinstance(type, Array):
+        return Array(_spaced(frame, type.element, targets, what, span, stated), type.length)
+    if not isinstance(type, Pointer):
+        return type
+    spaces = {cell.space for cell, _ in targets} | ({stated} if stated else set())
+    if len(spaces) > 1:
+        listed = " and ".join(sorted(space.value for space in spaces))
+        message = f"{what} may point into {listed} memory, but this backend needs a separate pointer for each kind"
+        raise TranslationError(message, span)
+    target = _spaced(frame, type.target, frame.held_at(targets), what, span)
+    return Pointer(target, type.qualifiers, spaces.pop() if spaces else Space.GLOBAL)
+
+
+class _Function:
+    def __init__(self, inference: SpaceInference, frame: Frame) -> None:
+        self._inference = inference
+        self._frame = frame
+        self._symbols: dict[n.Symbol, n.Symbol] = {}
+
+    def symbol(self, symbol: n.Symbol) -> n.Symbol:
+        if not isinstance(innermost(symbol.type), Pointer):
+            return symbol
+        if symbol not in self._symbols:
+            targets = self._frame.held_at(frozenset({(self._frame.cell(symbol), None)}))
+            type = _spaced(self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into)
+            self._symbols[symbol] = replace(symbol, type=type)
+        return self._symbols[symbol]
+
+    def _pointer(self, expr: n.Expr) -> Type:
+        return _spaced(self._frame, build.decayed(expr), self._frame.targets(expr), "this pointer", expr.span)
+
+    def rewrite(self, node: n.Node) -> n.Node | None:
+        match node:
+            case n.Variable(type=Pointer() | Array()):
+                return replace(node, symbol=self.symbol(node.symbol))
+            case n.Declare():
+                return replace(self._inside(node), symbol=self.symbol(node.symbol))
+            case n.Cast(type=Pointer()) | n.Conditional(type=Pointer()):
+                return replace(self._inside(node), type=self._pointer(node))
+            case n.Atomic():
+                pointer = self._pointer(build.address_of(node.target, node.span))
+                assert isinstance(pointer, Pointer)
+                update = replace(self._inside(node), space=pointer.space)
+                private = pointer.space is Space.PRIVATE
+                return build.assign(update.target, update.operand, update.op) if private else update
+            case n.Call():
+                if node not in self._frame.callees:  # It is in a constant's dead branch.
+                    self._frame.targets(node)
+                return replace(self._inside(node), function=self._inference.helper(self._frame.callees[node], node))
+        return None
+
+    def _inside(self, node: walk.N) -> walk.N:
+        return walk.map_children(node, lambda child: walk.rewrite(child, self.rewrite))

@@ -1,0 +1,1 @@
+"""From nests to device kernels, and the host code that launches them."""

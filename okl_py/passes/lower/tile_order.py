@@ -1,0 +1,133 @@
+"""The tile scheduler: swizzled orders, and persistent blocks that take tile after tile.
+
+Its unit is a cluster of tiles, which is one tile if there are no clusters. Units are numbered in
+bands: across a band first, then along it, then band by band, then through the third axis.
+"""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import NOWHERE
+from okl_py.passes.lower.grid import Geometry, Grid, hardware
+from okl_py.plan import LaunchPlan, Target
+from okl_py.tree import build, loops
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CHAR, INT, LONG, ULONG, Array, Space
+
+_SHORTER_SIDE_NEEDED = {1: 2, 2: 3, 3: 6}
+"""For a band of 2, 4 and 8 units."""
+
+
+def is_needed(plan: LaunchPlan) -> bool:
+    schedule = plan.schedule
+    return schedule.persistent or (plan.tiles[1].value != 1 and (schedule.swizzle > 1 or schedule.raster == "y"))
+
+
+def _choose(condition: n.Expr, then: n.Expr, otherwise: n.Expr) -> n.Expr:
+    if condition.value is not None:
+        return then if condition.value else otherwise
+    return build.conditional(condition, then, otherwise)
+
+
+def _operate(op: str, left: n.Expr, right: n.Expr) -> n.Expr:
+    unchanged = right.value == (1 if op == "/" else 0)
+    return left if unchanged else build.folded(build.binary(op, left, right))
+
+
+class ScheduledGrid(Grid):
+    def __init__(self, geometry: Geometry, target: Target) -> None:
+        self._decode: list[n.Stmt] = []
+        self._unit = n.Symbol("unit", LONG, writes=1)
+        super().__init__(geometry, target)
+
+    def on_device(self, body: n.Body) -> n.Body:
+        schedule = self.plan.schedule
+        padded = [axis for axis in range(3) if self._is_padded(axis) or (self._banded and axis < 2)]
+        body = (*self._decode, *self._masked(body, padded))
+        width = build.literal(schedule.cluster[0])
+        first = n.Declare(NOWHERE, self._unit, _operate("/", self._first_block, width), final=not schedule.persistent)
+        if not schedule.persistent:
+            return (first, *body)
+        if self.plan.shared_bytes:
+            body += (
+                n.Barrier(self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),
+            )
+        unit = build.variable(self._unit)
+        step = n.Assign(NOWHERE, LONG, None, "+", unit, _operate("/", hardware("grid_extent", 0), width))
+        return (n.Loop(NOWHERE, (first,), build.binary("<", unit, self._units), step, body),)
+
+    def _arrange(self) -> tuple[list[n.Expr], list[n.Expr]]:
+        schedule = self.plan.schedule
+        sizes = [build.literal(size) for size in schedule.cluster]
+        across = [
+            self._define(f"units_{axis}", build.divide_up(tiles, size))
+            for axis, tiles, size in zip(loops.AXES, self.tiles, sizes, strict=True)
+        ]
+        units = self._decoded(*across)
+        launched = self._units
+        if schedule.persistent:
+            threads = build.product(*self.block)
+            name = n.String(NOWHERE, Array(CHAR, None), None, self.symbol.encode())
+            launched = build.extreme("min", build.builtin("resident", INT, name, threads), build.product(*across))
+        blocks = [self._define("blocks", build.product(launched, sizes[0])), *sizes[1:]]
+        self._first_block = hardware("block_index", 0) if schedule.persistent else self._block_index(0, blocks[0])
+
+        positions = []
+        for axis, (unit, size) in enumerate(zip(units, sizes, strict=True)):
+            if size.value != 1:
+                rank = hardware("block_index", axis)
+                unit = build.add(build.multiply(unit, size), rank if axis else build.binary("%", rank, size))
+            # Padding may lie just past the range of an int that the tiles fill, and must not wrap into it.
+            type = loops.position_type(build.add(build.converted(self.tiles[axis], LONG), build.literal(128)))
+            positions.append(self._local(f"tile_{loops.AXES[axis]}", build.converted(unit, type)))
+        return blocks, positions
+
+    def _decoded(self, x: n.Expr, y: n.Expr, z: n.Expr) -> tuple[n.Expr, n.Expr, n.Expr]:
+        """The coordinates of the current unit among `x * y * z`."""
+        schedule = self.plan.schedule
+        if y.value == 1 or schedule.raster != "auto":
+            along_x = build.literal(int(y.value == 1 or schedule.raster == "x"))
+        else:
+            along_x = self._define("along_x", build.binary("<", x, y))
+        shorter, shift = build.extreme("min", x, y), build.ZERO
+        for bits, needed in _SHORTER_SIDE_NEEDED.items():
+            if 1 << bits <= schedule.swizzle and y.value != 1:
+                shift = _choose(build.binary(">=", shorter, build.literal(needed)), build.literal(bits), shift)
+        shift = self._define("band_bits", shift)
+        self._banded = shift.value != 0
+        width = _operate("<<", build.ONE, shift)
+        length = self._define("band_length", _choose(along_x, x, y))
+        bands = self._define("bands", build.divide_up(_choose(along_x, y, x), width))
+        self._units = self._define("units", build.product(length, bands, width, z))
+
+        unit = build.variable(self._unit)
+        step = _operate(">>", unit, shift)
+        if bands.value == 1 and z.value == 1:
+            band, along = build.ZERO, step
+        else:
+            band, along = self._divide(step, length, "band", "along")
+        layer, band = (build.ZERO, band) if z.value == 1 else self._divide(band, bands, "layer", "band_in_layer")
+        if self._banded:
+            within = build.binary("&", unit, build.subtract(width, build.ONE))
+            band = self._local("across", build.add(build.binary("<<", band, shift), within))
+        return _choose(along_x, along, band), _choose(along_x, band, along), layer
+
+    def _local(self, name: str, value: n.Expr) -> n.Expr:
+        if value.value is not None or isinstance(value, n.Variable):
+            return value
+        declaration, use = build.define(name, value)
+        self._decode.append(declaration)
+        return use
+
+    def _divide(self, dividend: n.Expr, divisor: n.Expr, name: str, remainder_name: str) -> tuple[n.Expr, n.Expr]:
+        """Quotient and remainder, by a multiplication and a shift whose constants the host works out."""
+        if divisor.value is not None:
+            quotient = _operate("/", dividend, divisor)
+        else:
+            reciprocal = self._define(f"{name}_reciprocal", build.builtin("reciprocal", ULONG, divisor))
+            shift = self._define(f"{name}_shift", build.builtin("ceil_log2", INT, divisor))
+            doubled = build.multiply(build.literal(2), build.cast(dividend, ULONG))
+            quotient = build.cast(
+                build.binary(">>", build.builtin("high_product", ULONG, doubled, reciprocal), shift), LONG
+            )
+        quotient = self._local(name, quotient)
+        return quotient, self._local(remainder_name, build.subtract(dividend, build.multiply(quotient, divisor)))

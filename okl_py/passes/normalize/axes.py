@@ -1,0 +1,75 @@
+"""Decides which loops make up the grid, and gives every parallel loop its axis."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis.points_to import Frame
+from okl_py.diagnostics import TranslationError
+from okl_py.tree import loops, walk
+from okl_py.tree import nodes as n
+
+Axes = frozenset[tuple[n.Level, int]]
+
+
+def keep_one_chain(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
+    """Make nested `@outer` loops ordinary where something must happen before or after all of one.
+
+    Blocks cannot wait for each other. So a nested `@outer` loop is a further axis of the grid only
+    if it is all that its parent does to memory; otherwise each block runs the whole of it.
+    """
+    nested = walk.parallel_loops(loop.body, n.Level.OUTER)
+    if not nested:
+        return loop
+    child = nested[0]
+    if _stands_alone(frame, loop, child):
+        kept = keep_one_chain(frame, child)
+        return replace(loop, body=walk.map_statements(loop.body, lambda s: (kept if s is child else s,)))
+
+    def serial(statement: n.Stmt) -> n.Body:
+        is_outer = isinstance(statement, n.ParallelLoop) and statement.level is n.Level.OUTER
+        return (loops.serial(statement, statement.body) if is_outer else statement,)  # type: ignore[arg-type, attr-defined]
+
+    return replace(loop, body=walk.map_statements(loop.body, serial))
+
+
+def _stands_alone(frame: Frame, parent: n.ParallelLoop, child: n.ParallelLoop) -> bool:
+    inside = set(walk.statements(child.body))
+    written = {access.cell for access in frame.within(child.body) if access.writes and access.cell.is_memory}
+    for statement in walk.statements(parent.body):
+        if statement in inside:
+            continue
+        if isinstance(statement, n.Loop | n.ParallelLoop):
+            around = child in walk.statements([statement])
+            if around == isinstance(statement, n.Loop):
+                return False
+        accesses = frame.accesses(statement)
+        if isinstance(statement, n.Label) or any(
+            a.cell in written or (a.writes and a.cell.is_memory) for a in accesses
+        ):
+            return False
+    return True
+
+
+def number_axes(nest: n.ParallelLoop) -> n.ParallelLoop:
+    """An unnumbered loop takes the first axis that no loop within it, and no numbered one around it, has."""
+
+    def visit(statement: n.Stmt, above: Axes, below: set[tuple[n.Level, int]]) -> n.Stmt:
+        if not isinstance(statement, n.ParallelLoop):
+            return walk.map_bodies(statement, lambda body: tuple([visit(s, above, below) for s in body]))
+        level, axis = statement.level, statement.axis
+        if (level, axis) in above:
+            raise TranslationError(f"a loop around this one is @{level.value}({axis}) too", statement.span)
+        own: set[tuple[n.Level, int]] = set()
+        around = above if axis is None else above | {(level, axis)}
+        body = tuple([visit(inner, around, own) for inner in statement.body])
+        if axis is None:
+            axis = next((free for free in range(3) if (level, free) not in own | above), None)
+            if axis is None:
+                raise TranslationError(f"no @{level.value} axis is left for this loop", statement.span)
+        below |= own | {(level, axis)}
+        return replace(statement, axis=axis, body=body)
+
+    numbered = visit(nest, frozenset(), set())
+    assert isinstance(numbered, n.ParallelLoop)
+    return numbered

@@ -1,0 +1,103 @@
+"""Puts code that stands between the loops of a nest inside loops of its own, where it needs them.
+
+On a GPU every thread runs such code. That is right for private variables, but a write to memory
+must happen once, and an `@exclusive` variable needs a position.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import Enum
+from itertools import groupby
+
+from okl_py.analysis.points_to import Access, Frame
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+
+
+class _Runs(Enum):
+    AS_IT_IS = 0
+    ONCE = 1
+    AT_EVERY_POSITION = 2
+
+
+def complete(frame: Frame, nest: n.ParallelLoop) -> n.ParallelLoop:
+    axes = sorted({loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.INNER)})
+    return replace(nest, body=_Completion(frame, tuple(axes)).body(nest.body, tuple(axes)))
+
+
+def _is_exclusive(access: Access) -> bool:
+    return access.cell.symbol is not None and access.cell.symbol.storage is n.Storage.EXCLUSIVE
+
+
+def _wrapped(body: n.Body, missing: tuple[int, ...], runs: _Runs, span: Span) -> n.Body:
+    for axis in missing:
+        count = build.ONE if runs is _Runs.ONCE else loops.block_extent(axis)
+        body = (loops.over(n.Level.INNER, axis, "", count, body, span),)
+    return body
+
+
+class _Completion:
+    def __init__(self, frame: Frame, axes: tuple[int, ...]) -> None:
+        self._frame = frame
+        self._axes = axes
+
+    def body(self, body: n.Body, missing: tuple[int, ...]) -> n.Body:
+        """Complete statements that lack a position on the `missing` axes."""
+        result: list[n.Stmt] = []
+        for runs, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
+            statements = tuple(statement for _, statement in group)
+            result += statements if runs is _Runs.AS_IT_IS else _wrapped(statements, missing, runs, statements[0].span)
+        return tuple(result)
+
+    def _statement(self, statement: n.Stmt, missing: tuple[int, ...]) -> tuple[_Runs, n.Stmt]:
+        if isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.EXCLUSIVE:
+            self._require_plain(statement, may_use_exclusives=True)
+            return _Runs.AS_IT_IS, replace(statement, axes=self._axes)
+        if isinstance(statement, n.ParallelLoop):
+            self._require_plain(statement)
+            if statement.level is n.Level.INNER:
+                missing = tuple(axis for axis in missing if axis != statement.axis)
+            if missing and any(map(walk.holds_parallel_loop, statement.body)):
+                return _Runs.AS_IT_IS, replace(statement, body=self.body(statement.body, missing))
+            return _Runs.AS_IT_IS, replace(
+                statement, body=_wrapped(statement.body, missing, _Runs.ONCE, statement.span)
+            )
+        if self._can_be_wrapped(statement):
+            accesses = self._frame.within([statement])
+            once, everywhere = (any(a.writes and a.cell.is_memory for a in accesses), any(map(_is_exclusive, accesses)))
+            if once != everywhere:
+                return _Runs.ONCE if once else _Runs.AT_EVERY_POSITION, statement
+        self._require_plain(statement)
+        if isinstance(statement, n.Loop):
+            for first in statement.init:
+                self._require_plain(first)
+        return _Runs.AS_IT_IS, walk.map_bodies(statement, lambda body: self.body(body, missing))
+
+    def _can_be_wrapped(self, statement: n.Stmt) -> bool:
+        inside = list(walk.statements([statement]))
+        if isinstance(statement, n.Declare) or any(
+            isinstance(s, n.ParallelLoop | n.Barrier | n.Goto | n.Label)
+            or (isinstance(s, n.Declare) and s.symbol.storage is not n.Storage.LOCAL)
+            for s in inside
+        ):
+            return False
+        declared = walk.declared_in([statement])
+        leaks = any(
+            access.writes
+            and not access.cell.is_memory
+            and not _is_exclusive(access)
+            and access.cell.symbol not in declared
+            for access in self._frame.within([statement])
+        )
+        return not (leaks or walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
+
+    def _require_plain(self, statement: n.Stmt, may_use_exclusives: bool = False) -> None:
+        for access in self._frame.accesses(statement):
+            if _is_exclusive(access) and not may_use_exclusives:
+                message = f"the @exclusive '{access.cell.name}' has no single value outside the innermost @inner loops"
+                raise TranslationError(message, access.at.span)
+            if access.writes and access.cell.is_memory:
+                message = f"between @inner loops, a write to '{access.cell.name}' must be a statement of its own"
+                raise TranslationError(message, access.at.span)

@@ -1,0 +1,1 @@
+"""Optimisations, one step to a file."""

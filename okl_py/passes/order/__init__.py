@@ -1,0 +1,1 @@
+"""Barriers: where they are needed, and where they may stand."""

@@ -1,0 +1,1 @@
+"""From source text to what users and the runtime are given."""

@@ -1,0 +1,99 @@
+"""Translation of whole files: the public `translate` and `translate_file`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from okl_py.backends.c.dialect import Dialect
+from okl_py.backends.c.printer import Printer
+from okl_py.backends.dialects.registry import dialect_for
+from okl_py.diagnostics import Source, TranslationError
+from okl_py.frontend import files
+from okl_py.limits import room_to_compile
+from okl_py.options import Options, canonical_mode
+from okl_py.passes.legalize.spaces import SpaceInference
+from okl_py.pipeline import compile_kernel, read_program
+from okl_py.plan import DeviceKernel, LaunchPlan
+from okl_py.properties import Properties
+from okl_py.tree import nodes as n
+
+
+def print_kernels(
+    program: n.Program, kernels: Iterable[DeviceKernel], dialect: Dialect, line_directives: bool, entries: bool = False
+) -> Printer:
+    """A printer that holds some device kernels; with `entries`, also what the runtime needs to start them."""
+    if dialect.target.address_spaces:
+        kernels = list(map(SpaceInference().kernel, kernels))
+    printer = Printer(dialect, program, line_directives)
+    for kernel in kernels:
+        printer.kernel(kernel)
+        if entries:
+            dialect.entry(printer, kernel)
+    return printer
+
+
+class Translation:
+    """The kernels of one file, translated for one mode. docs/api.md describes the attributes."""
+
+    def __init__(self, source: Source, mode: str, props: Properties, line_directives: bool) -> None:
+        self.mode = canonical_mode(mode)
+        options = Options.parse(props, self.mode)
+        if not options.enabled:
+            raise TranslationError("there is nothing to translate, since okl/enabled is false")
+        self._dialect = dialect_for(self.mode, options.arch)
+        with room_to_compile():
+            self._program, inputs = read_program(source, self._dialect, options)
+            target = self._dialect.target
+            self._kernels = [compile_kernel(function, options, target) for function in self._program.kernels]
+            device_kernels = [each for kernel in self._kernels for each in kernel.device_kernels]
+            self._printer = print_kernels(self._program, device_kernels, self._dialect, line_directives)
+            self.source: str = self._printer.source()
+        self.plans: list[LaunchPlan] = [plan for kernel in self._kernels for plan in kernel.plans]
+        self.includes: list[str] = [path for path, data in inputs.items() if data is not None]
+
+    def launcher(self, language: str = "c++") -> str:
+        """The host code that derives grid and block from the loop bounds, in `c++` or in `python`."""
+        if language not in ("c++", "python"):
+            raise TranslationError(f"launchers are written in 'c++' or 'python', not {language!r}")
+        with room_to_compile():
+            if language == "python":
+                from okl_py.backends.launchers.python.printer import python_launchers
+
+                return python_launchers(self._kernels)[0]
+            from okl_py.backends.launchers.cpp.printer import cpp_launchers
+
+            return cpp_launchers(self._kernels, self._printer)
+
+    def _unqualified(self) -> str:
+        """The source without its size qualifiers, to show what they are worth."""
+        kernels = [each for kernel in self._kernels for each in kernel.device_kernels]
+        bare = [replace(each, plan=replace(each.plan, block=None, bound=None)) for each in kernels]
+        with room_to_compile():
+            return print_kernels(self._program, bare, self._dialect, line_directives=False).source()
+
+    @cached_property
+    def info(self) -> list[dict[str, Any]]:
+        from okl_py.backends.report import report
+
+        with room_to_compile():
+            return [nest for kernel in self._kernels for nest in report(kernel, self._dialect)]
+
+
+def translate(
+    text: str, mode: str, props: Properties = None, *, filename: str = "<string>", line_directives: bool = False
+) -> Translation:
+    """Translate OKL source. `filename` appears in messages, and its folder is searched for includes."""
+    if not isinstance(text, str):
+        raise TranslationError(f"the source must be text, not {type(text).__name__}; for a path, use translate_file")
+    return Translation(Source(filename, text), mode, props, line_directives)
+
+
+def translate_file(
+    path: str | os.PathLike[str], mode: str, props: Properties = None, *, line_directives: bool = False
+) -> Translation:
+    text = files.decode(files.read_bytes(path))
+    return translate(text, mode, props, filename=os.fspath(path), line_directives=line_directives)
