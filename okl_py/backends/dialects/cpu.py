@@ -24,10 +24,11 @@ _COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
     updated = seen {op} operand;
   }} while (!__atomic_compare_exchange(({T} *) target, &seen, &updated, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
 }}"""
-_ENTRY = """extern "C" void {symbol}_packed(const void *okl_packed) {{
+_ENTRY = """extern "C" const char *{symbol}_packed(const void *okl_packed) {{
   struct {{ {fields}}} okl_arguments;
   __builtin_memcpy(&okl_arguments, okl_packed, sizeof okl_arguments);
   {symbol}({arguments});
+  return nullptr;
 }}"""
 _PI_TIMES = "__builtin_{0}(3.14159265358979323846 * __builtin_remainder(x, 2))"
 
@@ -69,7 +70,10 @@ class Serial(Dialect):
         return [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
 
     def entry(self, printer: Printer, kernel: DeviceKernel) -> None:
-        """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does."""
+        """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does.
+
+        It returns null, or a static message that says why the kernel stopped.
+        """
         types = [printer.declarator(parameter.type, f"okl_{at}") for at, parameter in enumerate(kernel.parameters)]
         fields, arguments = (
             "".join(f"{type}; " for type in types),

@@ -22,7 +22,7 @@ struct Variable { // As the driver passes it.
 };
 
 struct Launch { // As the driver passes it.
-  void (*kernel)(const void *);
+  const char *(*kernel)(const void *); // Gives null, or why the kernel stopped.
   long *(*attach)(okl_checker *);
   const void *arguments;
   const Variable *variables;
