@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from okl_py.backends.c import reserved
+from okl_py.backends.c.printing import Printing
 from okl_py.plan import DeviceKernel, LaunchPlan, Target
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
 from okl_py.tree.types import FLOAT, Scalar, Space, common
-
-if TYPE_CHECKING:
-    from okl_py.backends.c.printer import Printer
 
 OPERATIONS = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod",
@@ -44,6 +42,8 @@ class Dialect:
     table_prefix: ClassVar[str] = "static const "
     shared_prefix: ClassVar[str] = ""
     restrict: ClassVar[str] = "__restrict__"
+    zeroes: ClassVar[str] = "{}"
+    """The initialiser of an aggregate that is zero throughout."""
     spaces: ClassVar[Mapping[Space, str]] = {}
     has_vectors: ClassVar[bool] = False
     """Whether `float4` and its kin are there already, with the layout that OKL gives them."""
@@ -59,10 +59,17 @@ class Dialect:
 
     def macros(self) -> list[tuple[str, str]]:
         """The macros that the source can test to tell where it will run."""
-        macros = [("OKL_MODE", f'"{self.mode.upper()}"'), ("OKL_HAS_CLUSTERS", "1")][: 1 + self.target.clusters]
-        return macros + [("OCCA_USING_GPU", "1")] * self.target.threads
+        macros = [("OKL_MODE", f'"{self.mode.upper()}"')]
+        if self.target.clusters:
+            macros.append(("OKL_HAS_CLUSTERS", "1"))
+        if self.target.threads:
+            macros.append(("OCCA_USING_GPU", "1"))
+        return macros
 
-    def header(self, printer: Printer) -> list[str]:
+    def is_reserved(self, name: str) -> bool:
+        return name in self.reserved or bool(reserved.PATTERN.fullmatch(name))
+
+    def header(self, printer: Printing) -> list[str]:
         """The first lines of a file. It is called last, so that it can ask what was used."""
         return []
 
@@ -70,18 +77,18 @@ class Dialect:
         """What a device kernel promises about its block, or nothing."""
         return ""
 
-    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
         parameters = [printer.parameter(parameter, kernel.keeps_restrict) for parameter in kernel.parameters]
         head = filter(None, (self.kernel_prefix, self.qualifier(kernel.plan), "void", kernel.symbol))
         printer.function(" ".join(head), parameters, kernel.body)
 
-    def entry(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def entry(self, printer: Printing, kernel: DeviceKernel) -> None:
         """Print whatever else this package's runtime needs to start a device kernel."""
 
     def barrier(self, barrier: n.Barrier) -> str:
         raise AssertionError("a target without threads has no barriers left")
 
-    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
         raise AssertionError("each dialect has its own")
 
     def pragma(self, text: str) -> str | None:
@@ -92,13 +99,13 @@ class Dialect:
         is_generic = mathlib.SIGNATURES[name].startswith("b")
         return f"{name}f" if real is FLOAT and not is_generic else name
 
-    def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
+    def builtin(self, printer: Printing, call: n.Builtin, arguments: list[str]) -> str:
         name, type = call.name, call.arguments[0].type if call.arguments else call.type
         if definition := self.support.get(name) or _SUPPORT.get(name):
             text = (
                 definition.replace("{T}", str(call.type))
                 .replace("{R}", str(type))
-                .replace("{f}", "f" * (type is FLOAT))
+                .replace("{f}", "f" if type is FLOAT else "")
             )
             printer.require(text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text)
         if name in self.builtins:

@@ -52,20 +52,20 @@ class ExpressionPrinter(ABC):
         self._printers: dict[type[n.Expr], Callable[[Any], Printed]] = {
             n.Literal: self._literal,
             n.String: lambda string: (quoted(string.data), POSTFIX),
-            n.Variable: lambda variable: (self.name_of(variable.symbol), POSTFIX),
+            n.Variable: self._variable,
             n.Unary: lambda unary: self._prefixed(unary.op, unary.operand),
-            n.Dereference: lambda dereference: self._prefixed("*", dereference.pointer),
+            n.Dereference: self._dereference,
             n.AddressOf: self._address_of,
             n.Increment: self._increment,
             n.Binary: self._binary,
             n.Assign: self._assign,
             n.Conditional: self._conditional,
-            n.Cast: lambda cast: (f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}", UNARY),
+            n.Cast: self._cast,
             n.Index: lambda index: (f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX),
             n.Member: self._member,
-            n.Call: lambda call: (f"{self.helper(call.function)}({self.listed(call.arguments)})", POSTFIX),
+            n.Call: self._call,
             n.Builtin: self._builtin,
-            n.Foreign: lambda f: (f"{f.name}({self.listed(f.arguments)})" if f.called else f.name, POSTFIX),
+            n.Foreign: self._foreign,
             n.Braces: self._compound,
         }
 
@@ -94,9 +94,9 @@ class ExpressionPrinter(ABC):
     def initializer(self, value: n.Expr) -> str:
         if not isinstance(value, n.Braces):
             return self.text(value, ASSIGNMENT)
-        return (
-            f"{{{', '.join([self.initializer(item) for item in value.items]) or '0' * (not self.dialect.cplusplus)}}}"
-        )
+        if not value.items:
+            return self.dialect.zeroes
+        return f"{{{', '.join([self.initializer(item) for item in value.items])}}}"
 
     def field_name(self, field: Field) -> str:
         return self.names.unreserved(field.name) if field.name else f"unnamed_at_{field.offset}"
@@ -106,6 +106,21 @@ class ExpressionPrinter(ABC):
             return literal.text, POSTFIX
         assert literal.value is not None
         return number(literal.value, literal.type)
+
+    def _variable(self, variable: n.Variable) -> Printed:
+        return self.name_of(variable.symbol), POSTFIX
+
+    def _dereference(self, dereference: n.Dereference) -> Printed:
+        return self._prefixed("*", dereference.pointer)
+
+    def _cast(self, cast: n.Cast) -> Printed:
+        return f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}", UNARY
+
+    def _call(self, call: n.Call) -> Printed:
+        return f"{self.helper(call.function)}({self.listed(call.arguments)})", POSTFIX
+
+    def _foreign(self, foreign: n.Foreign) -> Printed:
+        return f"{foreign.name}({self.listed(foreign.arguments)})" if foreign.called else foreign.name, POSTFIX
 
     def _prefixed(self, op: str, operand: n.Expr) -> Printed:
         text = self.unary_operand(operand)
@@ -153,5 +168,5 @@ class ExpressionPrinter(ABC):
         return f"{self.text(member.base, POSTFIX)}.{name}", POSTFIX
 
     def _compound(self, braces: n.Braces) -> Printed:
-        type = self.declarator(braces.type)
-        return f"{type if self.dialect.cplusplus else f'({type}) '}{self.initializer(braces)}", POSTFIX
+        type, items = self.declarator(braces.type), self.initializer(braces)
+        return f"{type}{items}" if self.dialect.cplusplus else f"({type}) {items}", POSTFIX

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, ExpressionPrinter, Printed, number, quoted
 from okl_py.backends.c.names import Names
@@ -23,6 +22,7 @@ from okl_py.tree.types import (
     PLAIN,
     ULONG,
     Array,
+    Field,
     Pointer,
     Qualifiers,
     Record,
@@ -38,8 +38,7 @@ _DEEPEST_INDENT = 40
 
 class Printer(ExpressionPrinter):
     def __init__(self, dialect: Dialect, program: n.Program, line_directives: bool = False) -> None:
-        words = dialect.reserved | program.foreign_names
-        names = Names(lambda name: name in words or bool(reserved.PATTERN.fullmatch(name)), dialect.declared)
+        names = Names(lambda name: name in program.foreign_names or dialect.is_reserved(name), dialect.declared)
         super().__init__(dialect, names)
         self.program = program
         self._line_directives = line_directives
@@ -93,18 +92,16 @@ class Printer(ExpressionPrinter):
         space = ""
         while isinstance(type, Pointer | Array):
             if isinstance(type, Array):
-                name, type = (f"{f'({name})' if name.startswith('*') else name}[{type.length or ''}]", type.element)
+                name = f"({name})" if name.startswith("*") else name
+                name, type = f"{name}[{type.length or ''}]", type.element
                 continue
-            words = [
-                *sorted(qualifiers),
-                *[self.dialect.restrict] * restrict,
-                *[space] * bool(space),
-                *[name] * bool(name),
-            ]
-            space = self.dialect.spaces.get(type.space or Space.GLOBAL, "")
-            name, qualifiers, restrict, type = f"*{' '.join(words)}", type.qualifiers, False, type.target
+            name = "*" + _joined(*sorted(qualifiers), self.dialect.restrict if restrict else "", space, name)
+            space, qualifiers, restrict, type = self._space(type), type.qualifiers, False, type.target
         base = self._record(type) if isinstance(type, Record) else str(type)
-        return " ".join(word for word in (space, *sorted(qualifiers), base, name) if word)
+        return _joined(space, *sorted(qualifiers), base, name)
+
+    def _space(self, pointer: Pointer) -> str:
+        return self.dialect.spaces.get(pointer.space or Space.GLOBAL, "")
 
     def parameter(self, symbol: n.Symbol, may_restrict: bool = True) -> str:
         name = self.names.local(symbol, symbol.name)
@@ -150,12 +147,11 @@ class Printer(ExpressionPrinter):
         if record not in self.names:
             self.names.at_file_scope(record, record.name or "unnamed")
             self._unfinished.add(record)
-            fields = [
-                f"  {self.declarator(f.type, self.field_name(f), f.qualifiers - CONST)};\n" for f in record.fields
-            ]
+            fields = [f"  {self._field(field)};\n" for field in record.fields]
             self._unfinished.remove(record)
             natural = max((field.type.alignment for field in record.fields), default=1)
-            head = f"{record.keyword}{_aligned(record.alignment * (record.alignment > natural))} {self.names[record]}"
+            alignment = _aligned(record.alignment) if record.alignment > natural else ""
+            head = f"{record.keyword}{alignment} {self.names[record]}"
             self.require(f"{head} {{\n{''.join(fields)}}};" if fields else f"{head};")
         elif record in self._unfinished:
             self.require(f"{record.keyword} {self.names[record]};")
@@ -163,15 +159,16 @@ class Printer(ExpressionPrinter):
         bare = self.dialect.cplusplus and not any(isinstance(other, Record) for other in self._unfinished)
         return self.names[record] if bare else f"{record.keyword} {self.names[record]}"
 
+    def _field(self, field: Field) -> str:
+        return self.declarator(field.type, self.field_name(field), field.qualifiers - CONST)
+
     def _declaration(self, declare: n.Declare) -> str:
         symbol, init = declare.symbol, declare.init
-        qualifiers = (
-            symbol.qualifiers - CONST
-            if init is None
-            else symbol.qualifiers | CONST
-            if declare.final
-            else symbol.qualifiers
-        )
+        qualifiers = symbol.qualifiers
+        if init is None:
+            qualifiers -= CONST
+        elif declare.final:
+            qualifiers |= CONST
         restrict = symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
         name = self.names.local(symbol, symbol.name)
         if symbol.storage is not n.Storage.SHARED:
@@ -179,11 +176,8 @@ class Printer(ExpressionPrinter):
         elif isinstance(innermost(symbol.type), Pointer) and self.dialect.spaces:
             text = self.declarator(symbol.type, self.dialect.shared_prefix + name, qualifiers)
         else:
-            text = (
-                "extern " * (not symbol.type.size)
-                + self.dialect.shared_prefix
-                + self.declarator(symbol.type, name, qualifiers)
-            )
+            linkage = "" if symbol.type.size else "extern "
+            text = linkage + self.dialect.shared_prefix + self.declarator(symbol.type, name, qualifiers)
         return text + _aligned(symbol.alignment) + ("" if init is None else f" = {self.initializer(init)}")
 
     # Statements
@@ -231,25 +225,24 @@ class Printer(ExpressionPrinter):
             case n.Barrier():
                 self.line(self.dialect.barrier(statement))
             case n.Atomic():
-                address, operand = (
-                    self.text(build.address_of(statement.target), ASSIGNMENT),
-                    self.listed((statement.operand,)),
-                )
+                address = self.text(build.address_of(statement.target), ASSIGNMENT)
+                operand = self.text(statement.operand, ASSIGNMENT)
                 self.line(f"{self.dialect.atomic(self, statement, address, operand)};")
             case n.Switch():
                 self.braced(f"switch ({self.text(statement.subject)})", statement.body)
-            case n.Case(value=value):
-                self.line(
-                    "default:;"
-                    if value is None
-                    else f"case {number(value, build.literal(value).type if value <= LONG.most else ULONG)[0]}:;"
-                )
+            case n.Case(value=int(value)):
+                label, _ = number(value, build.literal(value).type if value <= LONG.most else ULONG)
+                self.line(f"case {label}:;")
+            case n.Case():
+                self.line("default:;")
             case n.Label():
                 self.line(f"{self.names.unreserved(statement.name)}:;")
             case n.Goto():
                 self.line(f"goto {self.names.unreserved(statement.label)};")
-            case n.Break() | n.Continue():
-                self.line(f"{type(statement).__name__.lower()};")
+            case n.Break():
+                self.line("break;")
+            case n.Continue():
+                self.line("continue;")
             case n.Return(expr=expr):
                 self.line(f"return {self.text(expr)};" if expr else "return;")
             case n.Pragma():
@@ -287,24 +280,24 @@ class Printer(ExpressionPrinter):
             self._indented(loop.body)
             return self.line(f"}} while ({self.text(loop.condition or build.ONE)});")
         with self.names.scope():
-            first = "".join(
-                self._declaration(s) if isinstance(s, n.Declare) else self.text(walk.expressions(s)[0])
-                for s in loop.init
-            )
-            condition, step = (f" {self.text(part)}" if part else "" for part in (loop.condition, loop.step))
-            return self.braced(
-                f"for ({first};{condition};{step})" if first or step or not condition else f"while ({condition[1:]})",
-                loop.body,
-            )
+            return self.braced(self._loop_header(loop), loop.body)
+
+    def _loop_header(self, loop: n.Loop) -> str:
+        if loop.condition and not loop.init and not loop.step:
+            return f"while ({self.text(loop.condition)})"
+        first = ""
+        for init in loop.init:
+            first = self._declaration(init) if isinstance(init, n.Declare) else self.text(walk.expressions(init)[0])
+        condition, step = (f" {self.text(part)}" if part else "" for part in (loop.condition, loop.step))
+        return f"for ({first};{condition};{step})"
 
     def _builtin(self, call: n.Builtin) -> Printed:
-        return self.dialect.builtin(
-            self, call, [self.text(argument, ASSIGNMENT) for argument in call.arguments]
-        ), POSTFIX
+        arguments = [self.text(argument, ASSIGNMENT) for argument in call.arguments]
+        return self.dialect.builtin(self, call, arguments), POSTFIX
 
-    @staticmethod
-    def is_volatile(place: n.Expr) -> bool:
-        return "volatile" in build.qualifiers_of(place)
+
+def _joined(*words: str) -> str:
+    return " ".join([word for word in words if word])
 
 
 def _aligned(alignment: int) -> str:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 from importlib.resources import files
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
 from okl_py.plan import DeviceKernel
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
-
-if TYPE_CHECKING:
-    from okl_py.backends.c.printer import Printer
 
 _PREFIX = "check_"
 
@@ -33,11 +31,11 @@ class Check(Serial):
         self.target = replace(self.target, instrumented=True)
         self._iterators = 1
 
-    def header(self, printer: Printer) -> list[str]:
+    def header(self, printer: Printing) -> list[str]:
         support = files(__package__).joinpath("check.h").read_text(encoding="utf-8")
         return [f"static long okl_iterators[{self._iterators}];", support, *super().header(printer)]
 
-    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
         assert kernel.probes is not None
         self._iterators = max(self._iterators, len(kernel.probes["iterators"]))
         super().kernel(printer, kernel)
@@ -46,7 +44,7 @@ class Check(Serial):
         flags = (Space.SHARED in barrier.fences, Space.GLOBAL in barrier.fences, barrier.scope == "warp")
         return f"okl_check->barrier({', '.join(str(flag).lower() for flag in flags)});"
 
-    def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
+    def builtin(self, printer: Printing, call: n.Builtin, arguments: list[str]) -> str:
         if call.name.startswith(_PREFIX) and call.name not in self.builtins:
             return f"okl_{call.name.removeprefix(_PREFIX)}({', '.join(arguments)})"
         return super().builtin(printer, call, arguments)

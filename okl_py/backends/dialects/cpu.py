@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.printing import Printing
 from okl_py.plan import DeviceKernel, Target
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import VOID, Scalar
-
-if TYPE_CHECKING:
-    from okl_py.backends.c.printer import Printer
 
 _UNLIMITED = (2**63 - 1,) * 3
 _FOREIGN_HEADERS = ("assert.h", "math.h", "stdio.h", "stdlib.h", "string.h")
@@ -66,10 +64,10 @@ class Serial(Dialect):
     def __init__(self, arch: str | None = None) -> None:
         super().__init__(Target(threads=False, grid_limits=_UNLIMITED, concurrent_tiles=False), arch)
 
-    def header(self, printer: Printer) -> list[str]:
+    def header(self, printer: Printing) -> list[str]:
         return [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
 
-    def entry(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def entry(self, printer: Printing, kernel: DeviceKernel) -> None:
         """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does.
 
         It returns null, or a static message that says why the kernel stopped.
@@ -89,7 +87,7 @@ class Serial(Dialect):
             return f"GCC unroll {counted[1]}"
         return None if text.startswith(("unroll", "nounroll")) else text
 
-    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
         if not self.target.concurrent_tiles:
             return f"*({address}) {atomic.op}= {operand}"
         if is_native(atomic):
@@ -108,7 +106,7 @@ class OpenMp(Serial):
     def __init__(self, arch: str | None = None) -> None:
         Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED), arch)
 
-    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
         """Give a tile a function of its own, since GCC forgets `restrict` inside a parallel region."""
         if not (kernel.keeps_restrict and any(parameter.restrict for parameter in kernel.parameters)):
             return super().kernel(printer, kernel)

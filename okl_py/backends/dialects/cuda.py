@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.printing import Printing
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
-from okl_py.tree.build import dereference
+from okl_py.tree.build import dereference, qualifiers_of
 from okl_py.tree.types import DOUBLE, FLOAT, Pointer, Space, Type
-
-if TYPE_CHECKING:
-    from okl_py.backends.c.printer import Printer
 
 _WORDS = {4: "unsigned int", 8: "unsigned long long"}
 _BIT_CASTS: dict[Type, tuple[str, str]] = {
@@ -89,7 +87,7 @@ class Cuda(Dialect):
     def barrier(self, barrier: n.Barrier) -> str:
         return self.barriers[barrier.scope]
 
-    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
         type, op = atomic.target.type, atomic.op
         suffix = f"{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
         if atomic.space is None:  # As in a helper. An atomic instruction on a thread's own variable is a fault.
@@ -105,7 +103,7 @@ class Cuda(Dialect):
             return f"okl_update_{suffix}({address}, {operand})"
         if is_native(atomic) or (type.is_float and op in "+-"):
             word = _WORDS[8] if type.is_integer and type.size == 8 else str(type)
-            if word != str(type) or printer.is_volatile(atomic.target):
+            if word != str(type) or "volatile" in qualifiers_of(atomic.target):
                 address = f"({word} *) ({address})"
             if str(atomic.operand.type) != word:
                 operand = f"({word}) {printer.unary_operand(atomic.operand)}"
@@ -134,7 +132,7 @@ class Hip(Cuda):
         target = Target(block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1)
         Dialect.__init__(self, target, arch)
 
-    def header(self, printer: Printer) -> list[str]:
+    def header(self, printer: Printing) -> list[str]:
         return ["#ifndef __HIPCC_RTC__", "#include <hip/hip_runtime.h>", "#endif"]
 
     def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.printing import Printing
 from okl_py.passes.lower.reconverge import is_tangled
 from okl_py.plan import DeviceKernel, LaunchPlan, Target
 from okl_py.shapes import padded
@@ -28,9 +29,6 @@ from okl_py.tree.types import (
     Type,
     innermost,
 )
-
-if TYPE_CHECKING:
-    from okl_py.backends.c.printer import Printer
 
 _FENCES = {Space.SHARED: "CLK_LOCAL_MEM_FENCE", Space.GLOBAL: "CLK_GLOBAL_MEM_FENCE"}
 _EXTENSIONS = {
@@ -69,6 +67,7 @@ class OpenCl(Dialect):
     table_prefix = "__constant "
     shared_prefix = "__local "
     restrict = "restrict"
+    zeroes = "{0}"
     spaces: ClassVar = {Space.GLOBAL: "__global", Space.SHARED: "__local", Space.CONSTANT: "__constant"}
     builtins: ClassVar = {
         "thread_index": "get_local_id({axis})",
@@ -84,7 +83,7 @@ class OpenCl(Dialect):
         target = Target(grid_limits=limits, address_spaces=True, buffers=True, open_branches=arch != "pocl")
         super().__init__(target, arch)
 
-    def header(self, printer: Printer) -> list[str]:
+    def header(self, printer: Printing) -> list[str]:
         text = printer.text_so_far()
         return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
 
@@ -94,7 +93,7 @@ class OpenCl(Dialect):
         attribute = "reqd_work_group_size" if plan.block and plan.exact else "work_group_size_hint"
         return f"__attribute__(({attribute}({','.join(map(str, padded(shape)))})))"
 
-    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
         """A kernel's parameter cannot be or hold a `bool`, or point into the middle of a buffer."""
         parameters, setup = [], []
         for parameter in kernel.parameters:
@@ -133,7 +132,7 @@ class OpenCl(Dialect):
     def math(self, name: str, real: Scalar) -> str:
         return name
 
-    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
         type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL
         prefix = "atomic" if type.size == 4 else "atom"
         if is_native(atomic) and (type.size == 4 or op in "+-"):

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 import textwrap
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
 from okl_py.plan import DeviceKernel, LaunchPlan, Shape, Target
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, Array, Scalar
-
-if TYPE_CHECKING:
-    from okl_py.backends.c.printer import Printer
 
 _PORTABLE_CLUSTER = 8
 _ATOMIC = """template <class T>
@@ -93,7 +91,7 @@ class Sycl(Dialect):
         target = Target(grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**31 - 1, cluster_hints=True)
         super().__init__(target, arch)
 
-    def header(self, printer: Printer) -> list[str]:
+    def header(self, printer: Printing) -> list[str]:
         return ["#include <sycl/sycl.hpp>"]
 
     def qualifier(self, plan: LaunchPlan) -> str:
@@ -105,7 +103,7 @@ class Sycl(Dialect):
             words.append(f"[[sycl::reqd_sub_group_size({plan.simd_length})]]")
         return " ".join(words)
 
-    def kernel(self, printer: Printer, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
         """The `@shared` variables are the members of one struct in local memory, passed on by reference."""
         declarations = [s for s in kernel.body if isinstance(s, n.Declare) and s.symbol.storage is n.Storage.SHARED]
         shared = [declaration.symbol for declaration in declarations]
@@ -115,7 +113,7 @@ class Sycl(Dialect):
             name, qualifiers = printer.names.local(symbol, symbol.name), symbol.qualifiers - CONST
             reference = f"(&{name})" if isinstance(symbol.type, Array) else f"&{name}"
             parameters.append(printer.declarator(symbol.type, reference, qualifiers))
-            alignment = f"alignas({symbol.alignment}) " * (symbol.alignment > symbol.type.alignment)
+            alignment = f"alignas({symbol.alignment}) " if symbol.alignment > symbol.type.alignment else ""
             members.append(f"  {alignment}{printer.declarator(symbol.type, name, qualifiers)};\n")
         if members:
             printer.require(f"struct {kernel.symbol}_shared {{\n{''.join(members)}}};")
@@ -124,13 +122,13 @@ class Sycl(Dialect):
         printer.function(head, ["const sycl::nd_item<3> &okl_item", *parameters], body)
         printer.line(f"\n{self._submission(printer, kernel, shared)}")
 
-    def _submission(self, printer: Printer, kernel: DeviceKernel, shared: list[n.Symbol]) -> str:
+    def _submission(self, printer: Printing, kernel: DeviceKernel, shared: list[n.Symbol]) -> str:
         names, cluster = printer.names, kernel.plan.schedule.cluster
         if clustered := 1 < math.prod(cluster) <= _PORTABLE_CLUSTER:
             printer.require(_IN_CLUSTERS)
         parameters = [printer.declarator(each.type, names[each]) for each in kernel.parameters]
         arguments = [*(names[each] for each in kernel.parameters), *(f"okl_shared[0].{names[each]}" for each in shared)]
-        allocation = f"sycl::local_accessor<{kernel.symbol}_shared> okl_shared(1, okl_handler);\n" * bool(shared)
+        allocation = f"sycl::local_accessor<{kernel.symbol}_shared> okl_shared(1, okl_handler);\n" if shared else ""
         launch = (_CLUSTERED if clustered else _PLAIN).format(
             kernel=f"[=](const sycl::nd_item<3> okl_item) {self.qualifier(kernel.plan)}".rstrip(),
             call=f"{kernel.symbol}_item({', '.join(['okl_item', *arguments])})",
@@ -149,7 +147,7 @@ class Sycl(Dialect):
     def math(self, name: str, real: Scalar) -> str:
         return f"sycl::{name}"
 
-    def builtin(self, printer: Printer, call: n.Builtin, arguments: list[str]) -> str:
+    def builtin(self, printer: Printing, call: n.Builtin, arguments: list[str]) -> str:
         if call.name in self._INDICES:
             return f"okl_item.{self._INDICES[call.name]}({2 - int(call.arguments[0].value or 0)})"
         if call.name == "sincos":
@@ -161,7 +159,7 @@ class Sycl(Dialect):
             return f"okl_sincos({', '.join(arguments)})"
         return super().builtin(printer, call, arguments)
 
-    def atomic(self, printer: Printer, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
         printer.require(_ATOMIC)
         type, op = atomic.target.type, atomic.op
         if is_native(atomic) or (type.is_float and op in "+-"):

@@ -174,7 +174,8 @@ class _Printer(Printer):
             text = self.text(argument, ASSIGNMENT)
             if self._is_buffer(parameter):
                 arguments.append(f"okl_driver.buffer({text})")
-                arguments += [f"okl_driver.offset({text})"] * (parameter in kernel.moved_pointers)
+                if parameter in kernel.moved_pointers:
+                    arguments.append(f"okl_driver.offset({text})")
             else:
                 arguments.append(text)
         self.line(f"okl_launch(okl_driver, {self._described(kernel)}, {', '.join(arguments)});")
