@@ -7,12 +7,14 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from okl_py import paths
 from okl_py.diagnostics import TranslationError, did_you_mean, warn
-from okl_py.properties import Properties, flatten, section
+from okl_py.occa_properties import for_kernel, is_occas
+from okl_py.properties import Properties, section
 
 MODES = ("CUDA", "HIP", "OpenCL", "OpenMP", "Serial", "Check", "SYCL")
 SWIZZLES = (1, 2, 4, 8)
@@ -35,6 +37,7 @@ class Options:
     includes: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
     include_paths: tuple[str, ...] = ()
+    libraries: tuple[tuple[str, str], ...] = ()
     compiler: str | None = None
     compiler_flags: tuple[str, ...] = ()
     verbose: bool = False
@@ -54,33 +57,69 @@ class Options:
 
     @classmethod
     def parse(cls, properties: Properties, mode: str) -> Options:
-        flat = _for_mode(flatten(properties), mode)
+        """The environment is read here, so that equal options mean equal builds."""
+        flat = for_kernel(properties, mode)
         fields: dict[str, Any] = {"specialize": os.environ.get("OKL_SPECIALIZE", "") not in ("", "0")}
         for key, value in flat.items():
             if key in _READERS:
                 if value is not None:
                     fields[key.removeprefix("okl/")] = _read(key, value, _READERS[key])
-            elif key == "defines":
-                raise TranslationError(f"the property 'defines' must be a dict, not {value!r}")
-            elif not key.startswith("defines/") and key not in _WITHOUT_EFFECT:
-                known = {name.removeprefix("okl/"): name for name in (*_READERS, "defines")}
+            elif key in _SECTIONS:
+                raise TranslationError(f"the property '{key}' must be a dict, not {value!r}")
+            elif not key.startswith(tuple(f"{name}/" for name in _SECTIONS)) and not is_occas(key, value):
+                known = {name.removeprefix("okl/"): name for name in (*_READERS, *_SECTIONS)}
                 head = key.removeprefix("okl/").partition("/")[0]
                 hint = did_you_mean(known.get(head, key), known.values()) or did_you_mean(head, known)
                 warn(f"unknown property '{key}'{hint}")
-        defines = _flag_defines(fields.get("compiler_flags", ()))
+        options = _with_occas(cls(**fields), flat, mode)
+        defines = _flag_defines(options.compiler_flags)
         for name, value in section(flat, "defines").items():
             defines[name] = _read(f"defines/{name}", value, _macro_text)
-        return cls(defines=tuple(defines.items()), **fields)
+        libraries = _libraries(flat)
+        folders = (*paths.folders_in("OCCA_INCLUDE_PATH"), *options.include_paths)
+        return replace(
+            options,
+            defines=tuple(defines.items()),
+            libraries=libraries,
+            includes=tuple(paths.expand(path, libraries) for path in options.includes),
+            include_paths=tuple(paths.expand(folder, libraries) for folder in folders),
+        )
 
 
-def _for_mode(flat: dict[str, Any], mode: str) -> dict[str, Any]:
-    """Let the properties under `modes/<mode>` override the others, and drop those of other modes."""
-    chosen = {key: value for key, value in flat.items() if not key.startswith("modes/")}
-    for key, value in section(flat, "modes").items():
-        name, _, rest = key.partition("/")
-        if name.lower().replace("dpcpp", "sycl") == mode.lower():
-            chosen[rest] = value
-    return chosen
+def kernel_file(path: str | os.PathLike[str], properties: Properties, mode: str) -> str:
+    """The file that the path of a kernel's source names."""
+    if not isinstance(path, str | os.PathLike):
+        raise TranslationError(f"the path of a source is text or a path, not {path!r}")
+    return paths.find_kernel_file(path, _libraries(for_kernel(properties, mode)))
+
+
+def _libraries(flat: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    given = section(flat, "okl/libraries").items()
+    return tuple((name, paths.expand(_read(f"okl/libraries/{name}", folder, _text))) for name, folder in given)
+
+
+def _with_occas(options: Options, flat: dict[str, Any], mode: str) -> Options:
+    """Add what OCCA's properties for one backend say."""
+
+    def read(key: str, reader: Callable[[Any], Any], default: Any) -> Any:
+        return default if flat.get(key) is None else _read(key, flat[key], reader)
+
+    if mode == "CUDA" and section(flat, "arch"):
+        major, minor = _read("arch/major", flat.get("arch/major"), _integer(1)), read("arch/minor", _integer(0), 0)
+        return replace(options, arch=options.arch or _read("arch", f"sm_{major}{minor}", _arch))
+    if mode == "HIP":
+        flags = read("hipcc_compiler_flags", _flags, ())
+        targets = [flag for flag in flags if re.fullmatch(r"--offload-arch=gfx[0-9a-f]{3,4}", flag)][:1]
+        arch = targets[0].partition("=")[2] if targets else options.arch
+        others = [flag for flag in flags if flag not in targets]
+        return replace(options, arch=arch, compiler_flags=(*options.compiler_flags, *others))
+    if mode == "OpenCL":  # The output enables cl_khr_fp64 by itself, and only if it needs it.
+        names = [name for name in section(flat, "extensions") if read(f"extensions/{name}", _boolean, False)]
+        pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in names if name != "cl_khr_fp64"]
+        return replace(options, headers=(*pragmas, *options.headers))
+    if mode in ("Serial", "OpenMP", "Check"):
+        return replace(options, compiler_flags=(*options.compiler_flags, *read("compiler_linker_flags", _flags, ())))
+    return options
 
 
 def _flag_defines(flags: tuple[str, ...]) -> dict[str, str]:
@@ -92,7 +131,7 @@ def _flag_defines(flags: tuple[str, ...]) -> dict[str, str]:
 def split_define(text: str) -> tuple[str, str]:
     """Split `NAME=VALUE` as a compiler's -D does."""
     name, equals, value = text.partition("=")
-    return name, value if equals else "1"
+    return name.strip(), value if equals else "1"
 
 
 def _read(key: str, value: Any, reader: Callable[[Any], Any]) -> Any:
@@ -191,5 +230,4 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "raster": _choice(*RASTERS),
     "arch": _arch,
 }
-# OCCA's switches for what okl_py always does.
-_WITHOUT_EFFECT = ("mode", "serial/include_std", "kernel/include_occa", "okl/strict_headers")
+_SECTIONS = ("defines", "okl/libraries")

@@ -14,11 +14,12 @@ Properties = Mapping[str, Any] | str | None
 _TOKEN = re.compile(r"""(?:\s|//[^\n]*)*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s{}\[\]:,"']+|.|\Z)""", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _NUMBER = re.compile(r"[-+]?\.?\d[\w.+-]*")
+_PADDED_DEFINE = re.compile(r"(\bdefines/)\s*(.*\S)\s*")
 _DEEPEST = 50
 
 
 def flatten(properties: Properties) -> dict[str, Any]:
-    """One flat dictionary with keys such as `okl/include_paths` and `defines/N`."""
+    """One flat dictionary with keys such as `okl/include_paths` and `defines/N`, whose `N` has no space around it."""
     if isinstance(properties, str):
         properties = _RelaxedJson(properties).document()
     if not isinstance(properties, Mapping | None):
@@ -29,7 +30,7 @@ def flatten(properties: Properties) -> dict[str, Any]:
             flat.update({f"{key}/{inner}": leaf for inner, leaf in flatten(value).items()})
         else:
             flat[str(key)] = value
-    return flat
+    return {_PADDED_DEFINE.sub(r"\1\2", key): value for key, value in flat.items()}
 
 
 def section(flat: Mapping[str, Any], name: str) -> dict[str, Any]:

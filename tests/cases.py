@@ -30,6 +30,12 @@ class Case:
     def props(self):
         return self.spec.get("props", {})
 
+    @property
+    def marks(self):
+        """Any other warning stays an error."""
+        expected = [self.spec["warning"]] if "warning" in self.spec else []
+        return [pytest.mark.filterwarnings(f"ignore:.*{re.escape(text)}") for text in expected]
+
     def arguments(self):
         scope = dict(vars(np))
         for name, text in self.spec["args"].items():
@@ -72,4 +78,4 @@ CASES = [load(path) for path in sorted(FOLDER.glob("*.okl"))]
 def cases(*prefixes, having="args"):
     """A mark that runs a test for each case that has some key, and whose name starts with one of `prefixes`."""
     chosen = [case for case in CASES if having in case.spec and case.name.startswith(prefixes or "")]
-    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+    return pytest.mark.parametrize("case", [pytest.param(case, id=case.name, marks=case.marks) for case in chosen])

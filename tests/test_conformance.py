@@ -35,6 +35,12 @@ def test_nvrtc_takes_the_qualifier(case):
             assert re.findall(r"\.maxntid (\d+)", head) == ([] if block == "runtime" else [str(math.prod(block))])
 
 
+@cases(having="warning")
+def test_gives_its_warning(case):
+    with pytest.warns(okl.OklWarning, match=rf"{case.path.name}:\d+:\d+: warning: .*{re.escape(case.spec['warning'])}"):
+        okl.translate_file(case.path, "CUDA", case.props)
+
+
 @cases(having="error_line")
 @pytest.mark.parametrize("mode", ["CUDA", "HIP", "OpenCL", "OpenMP", "Serial"])
 def test_is_rejected_at_the_right_line(case, mode):

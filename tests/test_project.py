@@ -13,7 +13,8 @@ from tests import toolchains
 
 ROOT = toolchains.ROOT
 LAYERS = [
-    "version", "diagnostics", "limits", "storage", "shapes", "properties", "options", "tree", "frontend", "analysis",
+    "version", "diagnostics", "limits", "storage", "shapes", "properties", "occa_properties", "paths",
+    "options", "tree", "frontend", "analysis",
     "plan", "passes", "backends", "pipeline", "loadable", "translation", "runtime", "tuning", "cli", "__main__",
     "__init__",
 ]  # fmt: skip

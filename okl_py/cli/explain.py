@@ -8,7 +8,7 @@ import textwrap
 from typing import Any
 
 from okl_py.cli.parser import properties
-from okl_py.cli.translate import translated
+from okl_py.cli.translate import source_file, translated
 from okl_py.diagnostics import DeviceError
 from okl_py.translation.whole_file import Translation
 
@@ -18,7 +18,7 @@ _DEFAULT_ARCH = "sm_90"
 
 def run(options: argparse.Namespace) -> None:
     props = properties(options)
-    translation = translated(options.file, options.mode, props, line_directives=True)
+    translation = translated(source_file(options.file, options.mode, props), options.mode, props, line_directives=True)
     nests, remark = translation.info, ""
     if options.mode == "CUDA" and nests:
         try:

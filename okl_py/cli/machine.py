@@ -51,9 +51,11 @@ def env(_: argparse.Namespace) -> None:
         "OKL_MODE": "the best device",
         "OKL_SPECIALIZE": 0,
         "OKL_CXX": os.environ.get("CXX") or "c++",
+        "OCCA_INCLUDE_PATH": "no folders",
+        "OCCA_KERNEL_PATH": "no folders",
     }
     for name, default in defaults.items():
-        print(f"{name:15} {os.environ.get(name) or f'{default} (default)'}")
+        print(f"{name:18} {os.environ.get(name) or f'{default} (default)'}")
 
 
 def version(options: argparse.Namespace) -> None:

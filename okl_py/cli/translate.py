@@ -14,9 +14,14 @@ from okl_py.cli.depfile import make_rules
 from okl_py.cli.parser import properties
 from okl_py.diagnostics import OklError
 from okl_py.frontend import files
+from okl_py.options import kernel_file
 from okl_py.storage import write_atomically
 from okl_py.translation.whole_file import Translation, translate
 from okl_py.version import __version__
+
+
+def source_file(name: str, mode: str, props: dict[str, Any]) -> str:
+    return name if name == "-" else kernel_file(name, props, mode)
 
 
 def translated(name: str, mode: str, props: dict[str, Any], line_directives: bool = False) -> Translation:
@@ -29,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     language = options.launcher_language or ("c++" if options.launcher else None)
     props, destinations = properties(options), _destinations(options, language)
     outputs, inputs = [], []
-    for name in options.files:
+    for name in (source_file(name, options.mode, props) for name in options.files):
         translation = translated(name, options.mode, props, options.line_directives)
         text = translation.launcher(language) if language else translation.source
         if options.verbose or (len(options.files) > 1 and not options.output):

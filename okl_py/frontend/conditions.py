@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from okl_py import limits
-from okl_py.diagnostics import TranslationError
+from okl_py.diagnostics import TranslationError, warn
 from okl_py.frontend import literals
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.parser import parse
@@ -25,10 +25,27 @@ def holds(directive: Token, tokens: list[Token]) -> bool:
         if token.text in _WITHOUT_MEANING or (token.text.isidentifier() and following.text == "("):
             raise TranslationError(f"#{directive.text} cannot evaluate '{token.text}'", token)
     numbers = [t.respelt("number", str(int(t.text == "true"))) if t.text.isidentifier() else t for t in tokens]
-    value = _evaluate(parse(numbers, "expression")).value
+    value = _evaluate(parse(_without_assignments(directive, numbers), "expression")).value
     if value is None:
         raise TranslationError("the condition divides by zero, overflows or shifts too far", tokens[0])
     return bool(value)
+
+
+def _without_assignments(directive: Token, tokens: list[Token]) -> list[Token]:
+    """OCCA takes `#if X=1`. Its `=` binds more loosely than any other operator, and gives its right side."""
+    kept: list[Token] = []
+    starts = [0]
+    for token in tokens:
+        if token.text == "=" and len(kept) > starts[-1]:
+            warn(f"'=' in #{directive.text} gives its right side, whatever the left is; write '==' to compare", token)
+            del kept[starts[-1] :]
+            continue
+        kept.append(token)
+        if token.text == "(":
+            starts.append(len(kept))
+        elif token.text == ")" and len(starts) > 1:
+            starts.pop()
+    return kept
 
 
 def _evaluate(syntax: Syntax | Token) -> Expr:

@@ -121,6 +121,9 @@ class Expander:
             arguments.append([])
         if not wanted and arguments == [[]]:
             return []
+        if wanted and arguments[wanted:] == [[]]:  # OCCA allows this.
+            warn(f"a comma follows the last argument of the macro '{use.text}'; remove it", use)
+            arguments.pop()
         if len(arguments) != wanted:
             message = f"the macro '{use.text}' takes {wanted} argument(s), not {len(arguments)}"
             raise TranslationError(message, use, [("its definition", macro.name)])

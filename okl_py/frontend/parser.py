@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import Any
 
 from okl_py import limits
-from okl_py.diagnostics import NOWHERE, Span, TranslationError
+from okl_py.diagnostics import NOWHERE, Span, TranslationError, warn
 from okl_py.frontend import tables
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.syntax import Syntax
-from okl_py.frontend.syntax_errors import unexpected
+from okl_py.frontend.syntax_errors import stray_semicolons, unexpected
 from okl_py.frontend.terminals import classify
 from okl_py.frontend.typenames import TypeNames
 
@@ -22,11 +22,23 @@ Terminals = list[tuple[str, Token]]
 
 def parse(tokens: list[Token], start: str = "unit") -> Any:
     """The `Syntax` of a start rule, or the `Token` if an expression is no more than that."""
-    states, rules, entries = tables.load()
-    state, accepting = entries[start]
     terminals = classify(tokens)
     last = tokens[-1] if tokens else Token("end", "", NOWHERE.source, 0, False)
     terminals.append((tables.END, last))
+    try:
+        return _run(terminals, start)
+    except TranslationError:
+        if not (strays := stray_semicolons(terminals)):
+            raise
+    syntax = _run([pair for at, pair in enumerate(terminals) if at not in strays], start)
+    for at in sorted(strays):
+        warn("this ';' is inside an expression, and is ignored; remove it", terminals[at][1])
+    return syntax
+
+
+def _run(terminals: Terminals, start: str) -> Any:
+    states, rules, entries = tables.load()
+    state, accepting = entries[start]
     type_names = TypeNames()
     hooks, candidates = type_names.on_reduce, type_names.candidates
     stack: list[int] = [state]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from okl_py import limits
+from okl_py import limits, paths
 from okl_py.diagnostics import Source, Span, TranslationError, did_you_mean, warn
 from okl_py.frontend import conditions, files, literals
 from okl_py.frontend.expander import Expander, Pending
@@ -32,12 +32,17 @@ class _Branch:
     settled: bool
     """Whether no later branch may be taken."""
     in_else: bool = False
+    left_open: bool = False
+    """Whether its file has ended."""
 
 
 class Preprocessor:
     def __init__(self, options: Options, mode_macros: Iterable[tuple[str, str]] = ()) -> None:
         self.inputs: dict[str, bytes | None] = {}
-        """The content of each included file, and None for each path where one was sought in vain."""
+        """The content of each included file, and None for each path where one was sought in vain.
+
+        The keys with None include the settings of the environment that an `#include` has read.
+        """
         self._options = options
         self._expander = Expander()
         self._pending: Pending = []
@@ -191,14 +196,15 @@ class Preprocessor:
         written = spell(line)
         if not re.fullmatch(r'"[^"]+"|<[^<>]+>', written):
             raise TranslationError('expected "file" or <file> after #include', directive)
-        name, quoted = written[1:-1], written[0] == '"'
+        name, quoted = paths.expand(written[1:-1], self._options.libraries, line[0]), written[0] == '"'
+        self.inputs |= dict.fromkeys(paths.settings_in(written[1:-1]))
         folders = list(self._options.include_paths)
         if quoted:
             folders = [os.path.dirname(directive.source.name), *folders, ""]
         if (not quoted and name in BUILT_IN_HEADERS) or self._open_first(name, folders, line[0]):
             return
         if not quoted:
-            self._pending.append(_for_backend(directive, "include", written))
+            self._pending.append(_for_backend(directive, "include", f"<{name}>"))
         elif name not in BUILT_IN_HEADERS:
             sought = ", ".join(dict.fromkeys(f"'{folder or '.'}'" for folder in folders))
             raise TranslationError(f"cannot find the file '{name}' in {sought}", line[0])
@@ -225,9 +231,13 @@ class Preprocessor:
         self._pending += reversed(tokens)
 
     def _close(self) -> None:
-        if self._branches and self._branches[-1].depth == self._depth:
-            opening = self._branches[-1].opening
-            raise TranslationError(f"#{opening.text} without #endif", opening)
+        """As in OCCA, an `#if` that its file leaves open goes on in the text that follows the file."""
+        for branch in self._branches:
+            if branch.depth == self._depth:
+                if not branch.left_open:
+                    message = f"this #{branch.opening.text} is still open at the end of its file; add an #endif"
+                    warn(message, branch.opening)
+                branch.depth, branch.left_open = max(1, self._depth - 1), True
         self._depth -= 1
 
 

@@ -24,6 +24,8 @@ _SHAPES = (
     (r"[=(,] \^ \[ [&=]? ?\]", "lambdas"),
 )
 _CLOSERS = ("';'", "')'", "']'", "':'", "'('")
+_BRACKETS = {"'('": "')'", "'['": "']'", "'{'": "'}'"}
+_WITH_HEADERS = ("'for'", "'if'", "'while'", "'switch'")
 
 
 def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) -> TranslationError:
@@ -63,6 +65,28 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     return TranslationError(
         f"expected {wanted} {found}" if accepts("NAME") or accepts("TYPE_NAME") else f"invalid syntax {found}", token
     )
+
+
+def stray_semicolons(terminals: list[tuple[str, Token]]) -> set[int]:
+    """The position of each `;` that lies within the brackets of an expression. OCCA passes over those."""
+    strays: set[int] = set()
+    opened: list[tuple[str, bool, list[int]]] = []  # The closer, whether an expression is inside, its semicolons.
+    in_initializer = False
+    for at, (terminal, _) in enumerate(terminals):
+        if terminal in _BRACKETS:
+            in_code = bool(opened) or in_initializer
+            of_expression = in_code and terminal != "'{'" and terminals[at - 1][0] not in _WITH_HEADERS
+            opened.append((_BRACKETS[terminal], of_expression, []))
+        elif not opened:
+            in_initializer = terminal == "'='" or (in_initializer and terminal != "';'")
+        elif terminal == "';'":
+            opened[-1][2].append(at)
+        elif terminal in _BRACKETS.values():
+            closer, of_expression, semicolons = opened.pop()
+            if terminal != closer:
+                break
+            strays.update(semicolons if of_expression else ())
+    return strays
 
 
 def _cplusplus(terminals: list[tuple[str, Token]], at: int) -> tuple[str, Token] | None:

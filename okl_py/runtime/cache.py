@@ -17,13 +17,14 @@ from functools import cache
 from pathlib import Path
 
 from okl_py.loadable import Loadable
+from okl_py.paths import is_outdated_setting
 from okl_py.storage import cache_folder, cache_root
 from okl_py.version import __version__
 
 FORMAT_VERSION = 1
 FOLDER = f"kernels-v{FORMAT_VERSION}"
 Inputs = dict[str, str | None]
-"""The digest of each included file, and None for each path where there must be none."""
+"""The digest of each included file, and None for each path where there must be none or setting that must hold."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def _read(entry: Path) -> Built | None:
 
 def is_current(inputs: Inputs) -> bool:
     try:
-        return all(
+        return not any(map(is_outdated_setting, inputs)) and all(
             (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known
             for path, known in inputs.items()
         )

@@ -12,8 +12,9 @@ import numpy as np
 
 from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationError, did_you_mean, warn
 from okl_py.frontend import files
-from okl_py.options import Options, canonical_mode
-from okl_py.properties import Properties, flatten, section
+from okl_py.occa_properties import for_device, for_kernel, is_for_any_object, kernel_defaults
+from okl_py.options import Options, canonical_mode, kernel_file
+from okl_py.properties import Properties, flatten
 from okl_py.runtime import cache, drivers, memory
 from okl_py.runtime.building import Request
 from okl_py.runtime.drivers.base import DeviceLimits, Driver, View
@@ -29,10 +30,12 @@ def _open(settings: dict[str, Any]) -> Driver:
     mode = settings.pop("mode", None) or (
         "OpenCL" if {"context", "queue"} & settings.keys() else os.environ.get("OKL_MODE")
     )
-    for key in settings:
-        if key not in _SETTINGS and not key.startswith("kernel/"):
+    mode = canonical_mode(mode) if mode else ""
+    settings = for_device(settings, mode)
+    for key, value in settings.items():
+        if key not in _SETTINGS and not is_for_any_object(key, value):
             warn(f"unknown device property '{key}'{did_you_mean(key, ('mode', *_SETTINGS))}")
-    return drivers.driver_class(canonical_mode(mode))(settings) if mode else drivers.open_best(settings)
+    return drivers.driver_class(mode)(settings) if mode else drivers.open_best(settings)
 
 
 class Device:
@@ -45,7 +48,7 @@ class Device:
             self._driver = _open(flat)
         except TranslationError as error:
             raise DeviceError(str(error)) from None
-        self._defaults = section(flat, "kernel")
+        self._defaults = kernel_defaults(flat, self.mode)
         cache.prepare()
 
     @property
@@ -71,8 +74,7 @@ class Device:
 
     def build_kernel(self, path: str | os.PathLike[str], name: str, props: Properties = None) -> Kernel:
         """Build one kernel of a file, or load it from the cache."""
-        if not isinstance(path, str | os.PathLike):
-            raise TranslationError(f"the path of a source is text or a path, not {path!r}")
+        path = kernel_file(path, self._properties(props), self.mode)
         return self.build_kernel_from_string(
             files.decode(files.read_bytes(path)), name, props, filename=os.path.abspath(path)
         )
@@ -90,13 +92,17 @@ class Device:
     def _kernel_names(self, path: str, props: Properties) -> list[str]:
         from okl_py.translation.one_kernel import kernel_names
 
+        path = kernel_file(path, self._properties(props), self.mode)
         request = self._request(files.decode(files.read_bytes(path)), "", props, path)
         return kernel_names(Source(path, request.text), self.mode, request.options)
+
+    def _properties(self, props: Properties) -> dict[str, Any]:
+        return self._defaults | for_kernel(props, self.mode)
 
     def _request(self, source: str, name: str, props: Properties, filename: str) -> Request:
         if not isinstance(source, str) or not isinstance(name, str):
             raise TranslationError("the source and the kernel's name must be text")
-        options = Options.parse(self._defaults | flatten(props), self.mode)
+        options = Options.parse(self._properties(props), self.mode)
         return Request(self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch))
 
     # Memory

@@ -14,7 +14,7 @@ from okl_py.backends.dialects.registry import dialect_for
 from okl_py.diagnostics import Source, TranslationError
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
-from okl_py.options import Options, canonical_mode
+from okl_py.options import Options, canonical_mode, kernel_file
 from okl_py.passes.legalize.spaces import SpaceInference
 from okl_py.pipeline import compile_kernel, read_program
 from okl_py.plan import DeviceKernel, LaunchPlan
@@ -95,5 +95,5 @@ def translate(
 def translate_file(
     path: str | os.PathLike[str], mode: str, props: Properties = None, *, line_directives: bool = False
 ) -> Translation:
-    text = files.decode(files.read_bytes(path))
-    return translate(text, mode, props, filename=os.fspath(path), line_directives=line_directives)
+    name = kernel_file(path, props, canonical_mode(mode))
+    return translate(files.decode(files.read_bytes(name)), mode, props, filename=name, line_directives=line_directives)

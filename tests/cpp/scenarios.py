@@ -24,7 +24,7 @@ def of_cases(*prefixes):
 
         return run
 
-    chosen = [case for case in CASES if "args" in case.spec and case.name.startswith(prefixes or "")]
+    chosen = [case for case in CASES if "args" in case.spec and not case.marks and case.name.startswith(prefixes or "")]
     return {case.name: scenario(case) for case in chosen if case.name != "launcher-surplus-argument"}
 
 

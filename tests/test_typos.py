@@ -1,0 +1,72 @@
+"""Slips that OCCA lets through get its result and a warning. Those that it refuses stay errors."""
+
+import pytest
+
+import okl_py as okl
+from tests.shapes import on_device
+
+
+def translated(source, warning, props=None):
+    with pytest.warns(okl.OklWarning, match=warning) as caught:
+        text = okl.translate(source, "CUDA", props).source
+    return text, len(caught)
+
+
+@pytest.mark.parametrize(
+    ("code", "before"),
+    [
+        ("v = 2 * (n + 1; * 3; - v);", ""),
+        ("v = out[n;] + min(n;, 1;);", ""),
+        ("if ((n; > 1)) v = 1;", ""),
+        ("for (int i = (n; - 1); i < 4; i++) v += i;", ""),
+        ("v = c[n];", "const int c[] = {(1; + 2), 4};"),
+        ("v = n * c;", "const int c = (1; + 2);"),
+    ],
+)
+def test_a_semicolon_within_an_expression_is_dropped(code, before):
+    def mended(text):
+        for rest in (" *", " -", " +", " >", "]", ",", ")"):
+            text = text.replace(f";{rest}", rest)
+        return text
+
+    text, count = translated(on_device(code, before), "';' is inside an expression")
+    assert text == okl.translate(on_device(mended(code), mended(before)), "CUDA").source
+    assert count == len(code + before) - len(mended(code) + mended(before))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        on_device("if (v = 3; -n) v = 1;"),
+        on_device("while (v; -n) v = 1;"),
+        on_device("v = (n; v);"),
+        on_device("v = min(n, 1; -v;"),
+        on_device("", "int f(int a;) { return a; }"),
+        on_device("v = F(1, 2,,);", "#define F(a, b) a"),
+        on_device("v = F(1, 2);", "#define F(a) a"),
+        on_device("v = F(,);", "#define F() 1"),
+        on_device("", "#if = 1\n#endif"),
+        on_device("", "#if N =\n#endif"),
+        on_device("", "#endif"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*gives its right side")
+def test_other_slips_are_errors(source):
+    with pytest.raises(okl.TranslationError):
+        okl.translate(source, "CUDA")
+
+
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [("N=1", True), ("N=0", False), ("0 && N=1", True), ("N=1 && 0", False), ("0 && (N=1)", False), ("N=1=0", False)],
+)
+def test_an_assignment_in_a_condition_gives_its_right_side(condition, holds):
+    source = on_device(f"#if 0\n#elif {condition}\nv = 4321;\n#endif")
+    assert ("4321" in translated(source, "write '=='", {"defines/N": 0})[0]) == holds
+
+
+def test_an_open_if_goes_on_after_its_file(tmp_path):
+    (tmp_path / "open.h").write_text("#ifdef ABSENT\n")
+    source = on_device('#include "open.h"\nv = 1111;\n#else\nv = 2222;')
+    text, count = translated(source, "open.h:1:2: warning: this #ifdef is still", {"okl/include_paths": tmp_path})
+    assert ("1111" in text, "2222" in text, count) == (False, True, 1)
