@@ -1,0 +1,1 @@
+"""Prints trees as OKL, to show what a pass has done."""
