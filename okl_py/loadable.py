@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from struct import calcsize
 from typing import Any
 
@@ -42,7 +42,9 @@ class Entry:
     deciders: list[int] | None = None
     """The positions of the arguments that its block is computed from."""
     folded: list[list[int]] | None = None
-    """For a specialised variant, the position and value of each argument that is built in."""
+    """For a specialization, the position and value of each argument that is built in."""
+    private_bytes: int = 0
+    """What the variables of one work-item take."""
     probes: dict[str, Any] | None = None
     """In the Check mode, the table of `passes/instrument/probes.py`."""
 
@@ -57,20 +59,53 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class PrintedLaunch:
+    """A launch among the lines of a launcher. Its grid, block and values are lists of Python expressions."""
+
+    depth: int
+    symbol: str
+    grid: list[str]
+    block: list[str]
+    values: list[str]
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """A kernel's host code, in Python. Every name that it takes from the source starts with `host_`."""
+
+    source: str = ""
+    """A module."""
+    name: str = ""
+    """The module's generator, which yields the symbol, grid, block and values of each launch."""
+    parameters: list[str] = field(default_factory=list)
+    inline: list[str | PrintedLaunch] | None = None
+    """The lines of that generator's body, if nothing can run after a launch. The binder pastes them in."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Launcher:
+        lines = data["inline"]
+        inline = lines and [line if isinstance(line, str) else PrintedLaunch(**line) for line in lines]
+        return cls(**{**data, "inline": inline})
+
+
+@dataclass(frozen=True)
 class Loadable:
     name: str
     parameters: list[Parameter]
     entries: list[Entry]
     source: str
     extension: str
-    launcher: str
-    launcher_name: str
-    info: list[dict[str, Any]]
+    launcher: Launcher = Launcher()
+    info: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Loadable:
-        parameters = [Parameter(**fields) for fields in data["parameters"]]
-        return cls(**{**data, "parameters": parameters, "entries": [Entry(**fields) for fields in data["entries"]]})
+        parts: dict[str, Any] = {
+            "parameters": [Parameter(**fields) for fields in data["parameters"]],
+            "entries": [Entry(**fields) for fields in data["entries"]],
+            "launcher": Launcher.from_json(data["launcher"]),
+        }
+        return cls(**data | parts)
 
 
 @dataclass(frozen=True)

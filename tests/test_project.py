@@ -15,7 +15,7 @@ ROOT = toolchains.ROOT
 LAYERS = [
     "version", "diagnostics", "limits", "storage", "shapes", "properties", "occa_properties", "paths",
     "options", "tree", "frontend", "analysis",
-    "plan", "passes", "backends", "pipeline", "loadable", "translation", "runtime", "tuning", "cli", "__main__",
+    "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "cli", "__main__",
     "__init__",
 ]  # fmt: skip
 

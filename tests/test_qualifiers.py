@@ -158,7 +158,7 @@ def test_past_the_cap_the_generic_kernel_runs(serial):
 def test_a_hint_builds_ahead_and_serves_only_its_shape(device, monkeypatch):
     built = device.buildKernelFromString(kernel("@max_inner_dims(16, 16)"), "k")
     built.inner_dim_hint(6, 2)
-    (variant,) = built._variants["_occa_k_1"].built
+    (variant,) = built._specializations["_occa_k_1"].built
     assert (variant.entry.block, variant.entry.folded) == ([6, 2, 1], [[0, 6], [1, 2]])
     for shape in [(2, 6), (6, 2), (12, 1)]:
         run(built, *shape)

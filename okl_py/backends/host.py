@@ -8,6 +8,9 @@ from __future__ import annotations
 import math
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import total_ordering
 from typing import Any
 
@@ -20,6 +23,7 @@ __all__ = ["LaunchError", "divide", "evaluate", "inf", "nan", "single"]
 inf, nan = math.inf, math.nan
 Code = str | int
 """A scalar's letter in `struct`, `P` for a pointer, or the size of an aggregate."""
+_is_silent = ContextVar("is_silent", default=False)
 
 
 def wrap(value: int, bits: int) -> int:
@@ -57,6 +61,16 @@ def shift(count: int, bits: int) -> int:
     raise LaunchError(f"host code or a loop bound shifts a {bits}-bit integer by {count}")
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Mute this thread's `printf`, for a second run of host code."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
 def printf(format: str, *values: Any) -> int:
     pending = list(reversed(values))
 
@@ -76,7 +90,8 @@ def printf(format: str, *values: Any) -> int:
         text = re.sub(r"%([-+ #0-9.*]*)(hh|h|l|)(.)", converted, format)
     except (IndexError, TypeError, ValueError, OverflowError):
         raise LaunchError(f"host code cannot print its arguments with the format {format!r}") from None
-    print(text, end="")
+    if not _is_silent.get():
+        print(text, end="")
     return len(text)
 
 

@@ -14,13 +14,13 @@ from okl_py.storage import cache_root
 
 
 def compile(options: argparse.Namespace) -> None:
-    from okl_py.runtime.device import Device
+    from okl_py.runtime.device import Device, kernel_names
 
     settings: dict[str, Any] = {}
     for text in options.device_props:
         settings |= flatten(text)
     device, props = Device(settings | ({"mode": options.mode} if options.mode else {})), properties(options)
-    names = options.kernels or device._kernel_names(options.file, props)
+    names = options.kernels or kernel_names(device, options.file, props)
     if not names:
         raise TranslationError(f"{options.file} has no @kernel")
     for name in names:

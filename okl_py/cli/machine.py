@@ -32,7 +32,7 @@ def info(_: argparse.Namespace) -> None:
             continue
         for device in devices:
             numbers = ", ".join(f"{key}={value}" for key, value in device.items() if key != "name")
-            print(f"{mode:8} {device['name']}" + f" ({numbers})" * bool(numbers))
+            print(f"{mode:8} {device['name']}" + (f" ({numbers})" if numbers else ""))
     try:
         print(f"\nDevice() picks {Device().mode}.")
     except DeviceError:

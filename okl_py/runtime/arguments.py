@@ -111,7 +111,8 @@ class Slot:
         else:
             if not array.flags.c_contiguous:
                 raise LaunchError("is not C-contiguous; pass numpy.ascontiguousarray of it")
-            address, writable = array.ctypes.data * driver.shares_host_memory, array.flags.writeable
+            address = array.ctypes.data if driver.shares_host_memory else 0  # A copy on the device is aligned.
+            writable = array.flags.writeable
         if self.parameter.writable and not writable:
             raise LaunchError("is read-only, but the parameter is not const")
         if address % self.parameter.alignment and array.nbytes:

@@ -8,16 +8,16 @@ to the general path, which is the only place where errors about arguments are wo
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from textwrap import indent
 from types import CodeType
 from typing import Any
 
 from okl_py.diagnostics import LaunchError
+from okl_py.loadable import Launcher, PrintedLaunch
 from okl_py.runtime.arguments import Slot, integer_range
-from okl_py.runtime.drivers.base import Driver
-from okl_py.runtime.inlining import inlined
+from okl_py.runtime.drivers.base import Driver, Function
 from okl_py.runtime.memory import Memory
 
 _SMALL = 2**30 - 1
@@ -37,6 +37,7 @@ _POINTER = """
 _LIBRARY_ARRAY = """
         elif (address := seen{i}(id(a{i}))) and driver.stream is None:
             a{i} = address"""
+_THROUGH_RUNNER = "return runners[{symbol!r}](({grid}), ({block}), ({values}))"
 _FUNCTION = """
 def call(*arguments, **named):
     try:
@@ -57,7 +58,7 @@ def call(*arguments, **named):
 def _check(at: int, slot: Slot, driver: Driver) -> str:
     dtype = slot.dtype
     if slot.parameter.is_pointer:
-        return _POINTER.format(i=at, library_array=_LIBRARY_ARRAY.format(i=at) * bool(driver.array_type))
+        return _POINTER.format(i=at, library_array=_LIBRARY_ARRAY.format(i=at) if driver.array_type else "")
     assert dtype is not None
     if dtype.names or dtype.kind == "f":
         return (_STRUCT if dtype.names else _REAL).format(i=at)
@@ -104,10 +105,28 @@ def compiled(source: str, filename: str) -> CodeType:
     return compile(source, filename, "exec")
 
 
-def make_binder(slots: Sequence[Slot], driver: Driver, launcher_source: str, **context: Any) -> Callable[..., None]:
-    """`context` holds `launcher`, `functions`, `runners`, `run_all`, `general` and `failure`."""
+def _listed(items: Iterable[str]) -> str:
+    return "".join(f"{item}, " for item in items)
+
+
+def _pasted(line: str | PrintedLaunch, functions: Mapping[str, Function], context: dict[str, Any]) -> str:
+    """A line of a launcher. A launch becomes the driver's own statements, whose objects join `context`."""
+    if isinstance(line, str):
+        return line
+    template, objects = functions[line.symbol].inline_run() or (_THROUGH_RUNNER, {})
+    names = {name: f"{name}_{len(context)}" for name in objects}
+    context |= {names[name]: value for name, value in objects.items()}
+    grid, block, values = map(_listed, (line.grid, line.block, line.values))
+    text = template.format(symbol=line.symbol, grid=grid, block=block, values=values, **names)
+    return indent(text.strip(), "    " * line.depth)
+
+
+def make_binder(
+    slots: Sequence[Slot], driver: Driver, launcher: Launcher, functions: Mapping[str, Function], **context: Any
+) -> Callable[..., None]:
+    """`context` holds the names of the launcher's module, and `runners`, `run_all`, `general` and `failure`."""
     checks = "".join(_check(at, slot, driver) for at, slot in enumerate(slots))
-    names = "".join(f"a{at}, " for at in range(len(slots)))
+    names = _listed(f"a{at}" for at in range(len(slots)))
     context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver}
     for at, slot in enumerate(slots):
         # An array of plain numbers is aligned for them. For any other dtype the address must be looked at.
@@ -115,10 +134,11 @@ def make_binder(slots: Sequence[Slot], driver: Driver, launcher_source: str, **c
         addresses = _Addresses(slot, driver)
         context |= {f"value{at}": slot.value, f"dtype{at}": dtype}
         context |= {f"address{at}": addresses.find, f"seen{at}": addresses.seen.get}
-    inline = inlined(launcher_source, context["launcher"], context["functions"], names)
-    launch, needed = inline or (f"return run_all(launcher({names}))", {})
-    context |= needed
-    exec(
-        compiled(_FUNCTION.format(names=names, checks=checks, launch=indent(launch, " " * 12)), "<okl binder>"), context
-    )
+    if launcher.inline is None:
+        lines = [f"return run_all(({names}))"]
+    else:
+        lines = [f"({_listed(launcher.parameters)}) = ({names})"]
+        lines += [_pasted(line, functions, context) for line in launcher.inline]
+    source = _FUNCTION.format(names=names, checks=checks, launch=indent("\n".join(lines), " " * 12))
+    exec(compiled(source, "<okl binder>"), context)
     return context["call"]  # type: ignore[no-any-return]

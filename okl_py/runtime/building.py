@@ -20,11 +20,11 @@ class Request:
     name: str
     options: Options
 
-    def key(self, variant: Specialization | None = None) -> str:
+    def key(self, specialization: Specialization | None = None) -> str:
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
-        facts = toolchain, backend_includes.search_path(), self.filename, self.name, options, variant
+        facts = toolchain, backend_includes.search_path(), self.filename, self.name, options, specialization
         return cache.digest(repr(facts) + self.text)
 
     def say(self, message: str) -> None:
@@ -32,17 +32,15 @@ class Request:
             print(f"okl: {self.name} ({self.driver.mode}): {message}", file=sys.stderr)
 
 
-def build(request: Request, variant: Specialization | None = None) -> cache.Built:
-    key = request.key(variant)
+def build(request: Request, specialization: Specialization | None = None) -> cache.Built:
+    key = request.key(specialization)
     if built := cache.find(key):
         request.say(f"loaded from the cache entry {key}")
         return built
-    from okl_py.translation.one_kernel import (
-        translate_kernel,  # The translator is not loaded until something must be translated.
-    )
+    from okl_py.translation.one_kernel import translate_kernel  # A cached build loads no translator.
 
     source = Source(request.filename, request.text)
-    loadable, inputs = translate_kernel(source, request.name, request.driver.mode, request.options, variant)
+    loadable, inputs = translate_kernel(source, request.name, request.driver.mode, request.options, specialization)
     request.say(f"compiling into the cache entry {key}")
     inputs = backend_includes.backend_inputs(loadable.source, request.options.compiler_flags) | inputs
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}

@@ -73,7 +73,7 @@ def store(request: str, built: Built) -> None:
     loadable = asdict(built.loadable)
     files = {
         f"source.{built.loadable.extension}": loadable.pop("source").encode("utf-8", "surrogatepass"),
-        "launcher.py": loadable.pop("launcher").encode("utf-8", "surrogatepass"),
+        "launcher.py": loadable["launcher"].pop("source").encode("utf-8", "surrogatepass"),
         "binary": built.binary,
     }
     manifest = {
@@ -117,7 +117,8 @@ def _read(entry: Path) -> Built | None:
     if any(digest(data) != manifest["files"][name] for name, data in files.items()):
         return None
     source, launcher = (files[name].decode("utf-8", "surrogatepass") for name in list(files)[:2])
-    loadable = Loadable.from_json({**manifest["loadable"], "source": source, "launcher": launcher})
+    manifest["loadable"]["launcher"]["source"] = launcher
+    loadable = Loadable.from_json({**manifest["loadable"], "source": source})
     return Built(loadable, files["binary"], manifest["inputs"])
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationError, did_you_mean, warn
+from okl_py.diagnostics import DeviceError, Source, TranslationError, did_you_mean, warn
 from okl_py.frontend import files
 from okl_py.occa_properties import for_device, for_kernel, is_for_any_object, kernel_defaults
 from okl_py.options import Options, canonical_mode, kernel_file
 from okl_py.properties import Properties, flatten
 from okl_py.runtime import cache, drivers, memory
 from okl_py.runtime.building import Request
-from okl_py.runtime.drivers.base import DeviceLimits, Driver, View
+from okl_py.runtime.drivers.base import DeviceLimits, Driver
 from okl_py.runtime.kernel import Kernel
 from okl_py.runtime.memory import Memory
 from okl_py.runtime.native import NativeKernel
@@ -89,13 +89,6 @@ class Device:
     buildKernel = build_kernel
     buildKernelFromString = build_kernel_from_string
 
-    def _kernel_names(self, path: str, props: Properties) -> list[str]:
-        from okl_py.translation.one_kernel import kernel_names
-
-        path = kernel_file(path, self._properties(props), self.mode)
-        request = self._request(files.decode(files.read_bytes(path)), "", props, path)
-        return kernel_names(Source(path, request.text), self.mode, request.options)
-
     def _properties(self, props: Properties) -> dict[str, Any]:
         return self._defaults | for_kernel(props, self.mode)
 
@@ -113,7 +106,8 @@ class Device:
             dtype = None if dtype is None else np.dtype(dtype)
             if isinstance(source, Integral):
                 return self._allocate(operator.index(source), dtype)
-            source = self._borrow(source) if memory.is_on_device(source) else np.asarray(source, dtype)
+            on_device = memory.is_on_device(source)
+            source = memory.borrow(self, self._driver, source) if on_device else np.asarray(source, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise DeviceError(f"malloc takes an array, or a count and a dtype: {error}") from None
         if isinstance(source, np.ndarray) and source.ndim == 0:
@@ -126,39 +120,14 @@ class Device:
         return result
 
     def _allocate(self, count: int, dtype: np.dtype[Any] | None) -> Memory:
-        if count < 0 or (dtype is not None and (dtype.hasobject or dtype.shape or not dtype.itemsize)):
-            raise DeviceError(f"cannot allocate {count} elements of {dtype or 'bytes'}")
-        view = self._driver.allocate(count * (1 if dtype is None else dtype.itemsize))
-        return memory.adopt(self, self._driver, replace(view, dtype=dtype))
+        return memory.allocate(self, self._driver, count, dtype)
 
     def wrap_memory(self, array: Any) -> Memory:
         """Another library's array on this device as `Memory`, without a copy.
 
         What its library has queued so far comes first. From then on it is ordered by this device's streams.
         """
-        if isinstance(array, Memory):
-            return array
-        view = self._borrow(array)._view()
-        with self._driver.ordered_with([replace(view, leads=False)]):
-            return memory.adopt(self, self._driver, replace(view, stream=None, leads=False))
-
-    def _borrow(self, array: Any) -> Memory:
-        """An array as `Memory` for one operation, which is ordered with its own library's stream."""
-        if isinstance(array, Memory):
-            return array
-        try:
-            view = self._driver.adopt(array)
-            if view is None and self._driver.shares_host_memory and (found := memory.host_array(array)) is not None:
-                if not found.flags.c_contiguous or not found.flags.aligned or found.dtype.hasobject:
-                    raise LaunchError("is not plain, aligned, C-contiguous data")
-                view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)
-        except LaunchError as error:
-            raise DeviceError(f"the array {error}") from None
-        if view is None:
-            raise DeviceError(
-                f"a {type(array).__name__} is not an array on this {self.mode} device; copy it with malloc"
-            )
-        return memory.adopt(self, self._driver, view)
+        return array if isinstance(array, Memory) else memory.wrap(self, self._driver, array)
 
     # Streams
 
@@ -192,3 +161,12 @@ class Device:
         if getattr(thing, "_driver", None) is not self._driver:
             raise DeviceError(f"this {type(thing).__name__} does not belong to {self!r}")
         return thing
+
+
+def kernel_names(device: Device, path: str, props: Properties) -> list[str]:
+    """The kernels that a file has when it is read for a device."""
+    from okl_py.translation import one_kernel
+
+    path = kernel_file(path, device._properties(props), device.mode)
+    request = device._request(files.decode(files.read_bytes(path)), "", props, path)
+    return one_kernel.kernel_names(Source(path, request.text), device.mode, request.options)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-import okl_py.backends.host  # noqa: F401 - every launcher imports it
+from okl_py.backends import host
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
-from okl_py.runtime import binder, building
+from okl_py.runtime import binder, building, cache
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.drivers.base import Function, Run, Shape
+from okl_py.runtime.memory import AnyDevice
 from okl_py.runtime.specializations import Specializations
 from okl_py.runtime.staging import staged
 from okl_py.shapes import fits, padded
 
-if TYPE_CHECKING:
-    from okl_py.runtime.device import Device
-
 Launch = tuple[str, Shape, Shape, Sequence[Any]]
+_MOST_HELD_LAUNCHES = 4096
 
 
 def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
@@ -34,7 +33,7 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
 class Kernel:
     """Call it with the kernel's arguments, by position or by name."""
 
-    def __init__(self, device: Device, request: building.Request) -> None:
+    def __init__(self, device: AnyDevice, request: building.Request) -> None:
         self.device = device
         self.name = request.name
         self._request = request
@@ -46,21 +45,20 @@ class Kernel:
         built = building.build(self._request)
         driver, loadable = self._request.driver, built.loadable
         self.source: str = loadable.source
-        self._info, self._inputs = loadable.info, built.inputs
+        self._built, self._info = built, loadable.info
         self._slots = [Slot(parameter) for parameter in loadable.parameters]
         self._functions = {function.entry.symbol: function for function in driver.load(built.binary, loadable.entries)}
-        self._variants = {
+        self._specializations = {
             symbol: Specializations(self._request, built.inputs, function)
             for symbol, function in self._functions.items()
             if function.entry.block is None
         }
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
-            self._runners |= {symbol: variants.run for symbol, variants in self._variants.items()}
-        module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
-        exec(binder.compiled(loadable.launcher, f"<launcher of {self.name}>"), module)
-        self._launcher: Callable[..., list[Launch]] = module[loadable.launcher_name]
-        self._launcher_source = loadable.launcher
+            self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
+        self._module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
+        exec(binder.compiled(loadable.launcher.source, f"<launcher of {self.name}>"), self._module)
+        self._launcher: Callable[..., Iterator[Launch]] = self._module[loadable.launcher.name]
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
@@ -72,9 +70,9 @@ class Kernel:
         call = binder.make_binder(
             self._slots,
             self._request.driver,
-            self._launcher_source,
-            launcher=self._launcher,
-            functions=self._functions,
+            self._built.loadable.launcher,
+            self._functions,
+            **self._module,
             runners=self._runners,
             run_all=self._run_all,
             general=self._general,
@@ -101,24 +99,25 @@ class Kernel:
 
     @property
     def info(self) -> list[dict[str, Any]]:
-        """For each nest: what `okl explain` says, what the compiled code uses, and its specialised variants."""
+        """For each nest: what `okl explain` says, what the compiled code uses, and its specializations."""
         nests = []
         for nest in self._info:
-            variants = self._variants.get(nest["symbol"])
-            blocks = [{"block": built.entry.block, **built.resources()} for built in variants.built] if variants else []
+            specializations = self._specializations.get(nest["symbol"])
+            built = specializations.built if specializations else []
+            blocks = [{"block": function.entry.block, **function.resources()} for function in built]
             nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
         return nests
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
         """Build now, for each nest whose block comes from arguments, a binary for this one shape."""
         block = shape_of((x, y, z), "inner_dim_hint")
-        for symbol, variants in self._variants.items():
+        for symbol, specializations in self._specializations.items():
             function = self._functions[symbol]
             if (bound := function.entry.bound) and not fits(block, bound):
                 raise LaunchError(f"kernel '{self.name}': the block {block} exceeds the bound {tuple(bound)}")
             function.check_device(block)
-            variants.hint(block)
-            self._runners[symbol] = variants.run
+            specializations.hint(block)
+            self._runners[symbol] = specializations.run
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         """Set the grid and block of a native kernel."""
@@ -142,7 +141,7 @@ class Kernel:
         return [*arguments, *(named[name] for name in names[len(arguments) :])]
 
     def _call(self, arguments: list[Any]) -> None:
-        self._launch_checked(self._slots, arguments, lambda values: self._run_all(self._launcher(*values)))
+        self._launch_checked(self._slots, arguments, self._run_all)
 
     def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
         driver, values = self._request.driver, []
@@ -159,15 +158,43 @@ class Kernel:
                 values[at] = view.address
             launch(values)
 
-    def _run_all(self, launches: list[Launch]) -> None:
+    def _run_all(self, arguments: Sequence[Any]) -> None:
         """Check every launch before the first runs, so that a refused call changes nothing."""
-        functions = [self._select(symbol, block, values) for symbol, _, block, values in launches]
-        for function, (_, _, block, _) in zip(functions, launches, strict=True):
-            if block not in function.accepted:
-                function.check(block)
-        for function, (_, grid, block, values) in zip(functions, launches, strict=True):
+        launches, held = self._launcher(*arguments), []
+        for symbol, grid, block, values in launches:
+            held.append((self._checked(symbol, block, values), grid, block, values))
+            if len(held) == _MOST_HELD_LAUNCHES:
+                return self._run_many(launches, arguments)
+        for function, grid, block, values in held:
             function.run(grid, block, values)
 
-    def _select(self, symbol: str, block: Shape, values: Sequence[Any]) -> Function:
-        variants = self._variants.get(symbol)
-        return variants.select(block, values) if variants else self._functions[symbol]
+    def _run_many(self, unchecked: Iterator[Launch], arguments: Sequence[Any]) -> None:
+        """Hold no launch. Host code depends on its arguments alone, so a second run gives the same launches."""
+        for symbol, _, block, values in unchecked:
+            self._checked(symbol, block, values)
+        with host.silenced():
+            for symbol, grid, block, values in self._launcher(*arguments):
+                self._checked(symbol, block, values).run(grid, block, values)
+
+    def _checked(self, symbol: str, block: Shape, values: Sequence[Any]) -> Function:
+        """The function that serves a launch, once it has accepted the block."""
+        specializations = self._specializations.get(symbol)
+        function = specializations.select(block, values) if specializations else self._functions[symbol]
+        if block not in function.accepted:
+            function.check(block)
+        return function
+
+
+# What the rest of the package may ask of a kernel, beside what users may.
+
+
+def origin(kernel: Kernel) -> tuple[building.Request, cache.Built]:
+    """What was asked for, and what was built."""
+    return kernel._request, kernel._built
+
+
+def checked_arguments(kernel: Kernel, arguments: Sequence[Any]) -> list[tuple[Slot, Any]]:
+    """Each argument beside its parameter. They are checked as in a call, but nothing is launched."""
+    bound = kernel._bind(tuple(arguments), {})
+    kernel._launch_checked(kernel._slots, bound, lambda values: None)
+    return list(zip(kernel._slots, bound, strict=True))

@@ -5,16 +5,15 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from numbers import Complex, Integral, Real
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.runtime.drivers.base import Array, Driver, View
 
-if TYPE_CHECKING:
-    from okl_py.runtime.device import Device
-
+AnyDevice = Any
+"""The `Device` that made a memory or a kernel, which they only hand back. They work through its driver."""
 _DLPACK_CPUS = (1, 3)
 """kDLCPU and kDLCUDAHost."""
 
@@ -57,7 +56,7 @@ class Memory:
     __slots__ = ("__weakref__", "_address", "_allocation", "_device", "_dtype", "_size")
 
     def __init__(
-        self, device: Device, allocation: _Allocation, address: int, size: int, dtype: np.dtype[Any] | None
+        self, device: AnyDevice, allocation: _Allocation, address: int, size: int, dtype: np.dtype[Any] | None
     ) -> None:
         self._device = device
         self._allocation = allocation
@@ -66,7 +65,7 @@ class Memory:
         self._dtype = dtype
 
     @property
-    def device(self) -> Device:
+    def device(self) -> AnyDevice:
         return self._device
 
     @property
@@ -90,10 +89,12 @@ class Memory:
 
     def __repr__(self) -> str:
         state = "" if self._allocation.view else ", freed"
-        return f"<Memory of {self._size} {self._dtype or 'bytes'} on {self._device.mode}{state}>"
+        return f"<Memory of {self._size} {self._dtype or 'bytes'} on {self._allocation.driver.mode}{state}>"
 
     def __copy__(self) -> Memory:
-        return self._device.malloc(self)
+        copy = allocate(self._device, self._allocation.driver, self._size, self._dtype)
+        copy._copy(self)
+        return copy
 
     def __deepcopy__(self, _: object) -> Memory:
         return self.__copy__()
@@ -127,7 +128,7 @@ class Memory:
     def copy_from(self, source: Any, count: int | None = None, *, offset: int = 0, source_offset: int = 0) -> None:
         """Copy in `count` elements, or all that `source` has past `source_offset`. It is an array or `Memory`."""
         if is_on_device(source):
-            origin = self._device._borrow(source)
+            origin = borrow(self._device, self._allocation.driver, source)
             self._require_dtype(origin.dtype)
             origin = origin._part(source_offset, count)
             self._part(offset, self._elements(origin.nbytes))._copy(origin)
@@ -141,7 +142,7 @@ class Memory:
         """Copy out `count` elements, or all past `offset`, into an array or `Memory`."""
         part = self._part(offset, count)
         if is_on_device(target):
-            return self._device._borrow(target).copy_from(part, offset=target_offset)
+            return borrow(self._device, self._allocation.driver, target).copy_from(part, offset=target_offset)
         array = host_array(target)
         if array is None or not array.flags.c_contiguous or not array.flags.writeable:
             raise DeviceError("the target of a copy must be a writable, C-contiguous array")
@@ -192,16 +193,16 @@ class Memory:
 
     def share(self) -> Any:
         """The same memory as an array of the mode's own library: NumPy, CuPy or PyOpenCL."""
-        view = self._view()
-        self._device.finish()
-        return self._allocation.driver.export(view)
+        driver, view = self._allocation.driver, self._view()
+        driver.finish(driver.current_stream())
+        return driver.export(view)
 
     def __dlpack__(self, **options: Any) -> Any:
         self.__dlpack_device__()
         return self.share().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self._device.mode == "OpenCL":
+        if self._allocation.driver.mode == "OpenCL":
             raise BufferError("OpenCL memory cannot be shared through DLPack; use share() or to_ndarray()")
         device: tuple[int, int] = self._allocation.driver.export(self._view()).__dlpack_device__()
         return device
@@ -257,9 +258,46 @@ def _elements_of(source: Any, dtype: np.dtype[Any] | None) -> Array:
         raise DeviceError(f"cannot copy from this {type(source).__name__}: {error}") from None
 
 
-def adopt(device: Device, driver: Driver, view: View) -> Memory:
+def _memory_of(device: AnyDevice, driver: Driver, view: View) -> Memory:
     size = view.nbytes // (1 if view.dtype is None else view.dtype.itemsize)
     return Memory(device, _Allocation(driver, view), view.address, size, view.dtype)
+
+
+def allocate(device: AnyDevice, driver: Driver, count: int, dtype: np.dtype[Any] | None) -> Memory:
+    if count < 0 or (dtype is not None and (dtype.hasobject or dtype.shape or not dtype.itemsize)):
+        raise DeviceError(f"cannot allocate {count} elements of {dtype or 'bytes'}")
+    view = driver.allocate(count * (1 if dtype is None else dtype.itemsize))
+    return _memory_of(device, driver, replace(view, dtype=dtype))
+
+
+def borrow(device: AnyDevice, driver: Driver, array: Any) -> Memory:
+    """An array as `Memory` for one operation, which is ordered with its own library's stream."""
+    return array if isinstance(array, Memory) else _memory_of(device, driver, _view_of(array, driver))
+
+
+def wrap(device: AnyDevice, driver: Driver, array: Any) -> Memory:
+    """An array as `Memory` for good, which from now on is ordered by the driver's streams."""
+    view = replace(_view_of(array, driver), leads=False)
+    with driver.ordered_with([view]):
+        return _memory_of(device, driver, replace(view, stream=None))
+
+
+def _view_of(array: Any, driver: Driver) -> View:
+    try:
+        view = driver.adopt(array)
+        if view is None and driver.shares_host_memory and (found := host_array(array)) is not None:
+            if not found.flags.c_contiguous or not found.flags.aligned or found.dtype.hasobject:
+                raise LaunchError("is not plain, aligned, C-contiguous data")
+            view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)
+    except LaunchError as error:
+        raise DeviceError(f"the array {error}") from None
+    if view is None:
+        raise DeviceError(f"a {type(array).__name__} is not an array on this {driver.mode} device; copy it with malloc")
+    return view
+
+
+def overlap(a: Memory, b: Memory) -> bool:
+    return a._address < b._address + b.nbytes and b._address < a._address + a.nbytes
 
 
 def view_for(memory: Memory, driver: Driver) -> View:

@@ -58,15 +58,15 @@ class NativeKernel(Kernel):
         if built is None:
             folder = os.path.dirname(os.path.abspath(request.filename))
             options = replace(request.options, include_paths=(folder, *request.options.include_paths))
-            loadable = Loadable(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"), "", "", [])
+            loadable = Loadable(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"))
             built = cache.Built(loadable, driver.compile(driver.native_source(self.source, self.name), options), {})
             if cacheable:
                 cache.store(request.key(), built)
-        self._binary = built.binary
+        self._built = built
         self._signature = driver.native_signature(built.binary, self.name)
         self._dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
         self._loaded: dict[tuple[str, ...], Function] = {}
-        self._info, self._variants = [], {}
+        self._info, self._specializations = [], {}
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         self._dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)
@@ -101,7 +101,7 @@ class NativeKernel(Kernel):
                 offsets.append(round_up(end, _alignment(type)))
                 end = offsets[-1] + type.itemsize
             entry = Entry(self.name, list(codes), [*offsets, max(end, 1)])
-            (self._loaded[codes],) = self._request.driver.load(self._binary, [entry])
+            (self._loaded[codes],) = self._request.driver.load(self._built.binary, [entry])
         return self._loaded[codes]
 
 

@@ -49,7 +49,7 @@ class Specializations:
         limit = self._generic.capabilities.max_block_threads
         if len(self.built) >= MOST_SPECIALIZATIONS or math.prod(block) > (limit or math.inf):
             return None
-        if not cache.is_current(self._inputs):  # A variant must not be of a newer source than the kernel.
+        if not cache.is_current(self._inputs):  # A specialization must not be of a newer source than the kernel.
             return None
         built = building.build(self._request, Specialization(self._generic.entry.symbol, block, values))
         if built.inputs != self._inputs:

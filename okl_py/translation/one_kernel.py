@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.backends.dialects.registry import dialect_for
-from okl_py.backends.launchers.python.printer import python_launchers
+from okl_py.backends.launchers.python.runtime_form import runtime_launcher
 from okl_py.backends.report import report
 from okl_py.diagnostics import Source, TranslationError, did_you_mean
 from okl_py.limits import room_to_compile
@@ -45,10 +45,10 @@ def translate_kernel(
         if dialect.target.buffers:  # Any argument may be a slice of its buffer.
             device_kernels = tuple(replace(each, offsets_everywhere=True) for each in device_kernels)
         text = print_kernels(program, device_kernels, dialect, line_directives=True, entries=True).source()
-        launcher, (launcher_name,) = python_launchers([kernel])
+        launcher = runtime_launcher(kernel)
         parameters = [_parameter(kernel, parameter) for parameter in kernel.host.parameters]
         info = report(kernel, dialect)
-    return Loadable(name, parameters, entries, text, dialect.extension, launcher, launcher_name, info), inputs
+    return Loadable(name, parameters, entries, text, dialect.extension, launcher, info), inputs
 
 
 def _named(program: n.Program, name: str, source: Source) -> n.Function:

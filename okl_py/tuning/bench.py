@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from okl_py.runtime.device import Device
 from okl_py.runtime.drivers.base import Array
-from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory import Memory, is_on_device
+from okl_py.runtime.kernel import Kernel, checked_arguments
+from okl_py.runtime.memory import Memory, is_on_device, overlap
 
 _POISON = 0x7B
 """Repeated, it is a huge number of every type, which no tolerance lets pass for a result."""
@@ -21,13 +22,14 @@ class Bench:
     """Host arrays are copied to the device once. Device arrays are used as they are, and `restore` undoes all."""
 
     def __init__(self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None) -> None:
-        self._device, self._rtol, self._atol = default.device, rtol, atol
-        self._arguments = default._bind(tuple(arguments), {})
-        default._launch_checked(default._slots, self._arguments, lambda values: None)
+        self._device: Device = default.device
+        self._rtol, self._atol = rtol, atol
+        given = checked_arguments(default, arguments)
+        self._arguments = [value for _, value in given]
         self._outputs: dict[str, tuple[Memory, Memory, np.dtype[Any]]] = {}
         """For each array that may be written: itself, its first contents, and its element type."""
         moved: dict[int, Memory] = {}
-        for at, (slot, value) in enumerate(zip(default._slots, list(self._arguments), strict=True)):
+        for at, (slot, value) in enumerate(given):
             if slot.parameter.is_pointer and value is not None:
                 if id(value) not in moved:
                     moved[id(value)] = self._on_device(value)
@@ -37,11 +39,11 @@ class Bench:
                     self._outputs[slot.parameter.name] = memory, self._device.malloc(memory), dtype.base
         read = [
             value
-            for slot, value in zip(default._slots, self._arguments, strict=True)
+            for (slot, _), value in zip(given, self._arguments, strict=True)
             if slot.parameter.is_read and isinstance(value, Memory)
         ]
         self._only_written = [
-            memory for memory, _, _ in self._outputs.values() if not any(_overlap(memory, other) for other in read)
+            memory for memory, _, _ in self._outputs.values() if not any(overlap(memory, other) for other in read)
         ]
         self._expected: dict[str, Array] = {}
 
@@ -100,7 +102,3 @@ class Bench:
         start = self._device.tag_stream()
         kernel(*self._arguments)
         return max(self._device.time_between(start, self._device.tag_stream()), 1e-9)
-
-
-def _overlap(a: Memory, b: Memory) -> bool:
-    return a._address < b._address + b.nbytes and b._address < a._address + a.nbytes

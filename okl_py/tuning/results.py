@@ -59,7 +59,8 @@ def table(results: list[Result], chosen: Result) -> str:
     rows = [["", *(key.removeprefix("defines/") for key in keys), "time (us)", "speed-up", ""]]
     for result in sorted(results, key=lambda result: result.seconds or float("inf")):
         timing = [f"{result.seconds * 1e6:.1f}", f"{default / result.seconds:.2f}"] if result.seconds else ["-", "-"]
-        remark = result.problem[:100] or "default" * (result is results[0])
-        rows.append(["*" * (result is chosen), *(str(result.config.get(key, "-")) for key in keys), *timing, remark])
+        remark = result.problem[:100] or ("default" if result is results[0] else "")
+        mark = "*" if result is chosen else ""
+        rows.append([mark, *(str(result.config.get(key, "-")) for key in keys), *timing, remark])
     widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
     return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]).rstrip() for row in rows)

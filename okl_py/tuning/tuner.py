@@ -19,7 +19,7 @@ from okl_py.properties import Properties, flatten
 from okl_py.runtime import cache
 from okl_py.runtime.default import get_device
 from okl_py.runtime.device import Device
-from okl_py.runtime.kernel import Kernel
+from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning.bench import Bench
 from okl_py.tuning.results import Notebook, Result, table
 
@@ -81,13 +81,13 @@ def tune(
         return chosen_device.build_kernel(path, name, base | config)
 
     baseline = build(default)
-    request = baseline._request
+    request, built = origin(baseline)
     if not request.options.enabled:
         raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
     bench = Bench(baseline, args, rtol, atol)
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
     notebook = Notebook(
-        cache.digest(repr((facts, [d for d in baseline._inputs.values() if d], bench.signature(), rtol, atol))), resume
+        cache.digest(repr((facts, [d for d in built.inputs.values() if d], bench.signature(), rtol, atol))), resume
     )
     search = _Search(build, bench, notebook, repeats)
     try:

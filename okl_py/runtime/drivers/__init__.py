@@ -9,8 +9,8 @@ from okl_py.diagnostics import DeviceError
 from okl_py.runtime.drivers.base import Driver, NoSuchDevice
 
 _DRIVERS = {
-    "CUDA": "cupy_gpu.Cuda",
-    "HIP": "cupy_gpu.Hip",
+    "CUDA": "cuda.Cuda",
+    "HIP": "hip.Hip",
     "OpenCL": "opencl.OpenCl",
     "OpenMP": "cpu.OpenMp",
     "Serial": "cpu.Serial",

@@ -107,7 +107,10 @@ class Function(ABC):
         """Limits that depend on the compiled code."""
 
     def inline_run(self) -> tuple[str, dict[str, Any]] | None:
-        """Statements that do what `run` does and return, and the objects that they name; see inlining.py."""
+        """Statements that do what `run` does and return, and the objects that they name.
+
+        The binder fills in `{grid}`, `{block}`, `{values}`, and a field for each object.
+        """
         return None
 
     def resident(self, threads: int) -> int:

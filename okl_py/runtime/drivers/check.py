@@ -116,9 +116,7 @@ class Check(Serial):
         source = "\n".join(["#define OKL_CHECKER", *texts])
         key = cache.digest(f"{self.identity} {self.toolchain(Options())} {source}")
         if (built := cache.find(key)) is None:
-            built = cache.Built(
-                Loadable("checker", [], [], source, "cpp", "", "", []), self.compile(source, Options()), {}
-            )
+            built = cache.Built(Loadable("checker", [], [], source, "cpp"), self.compile(source, Options()), {})
             cache.store(key, built)
         return _Checker(_library(built.binary))
 

@@ -1,4 +1,4 @@
-"""CUDA and HIP, through CuPy's builds for each."""
+"""What CUDA and HIP share, through CuPy's builds for each: devices, memory and streams."""
 
 from __future__ import annotations
 
@@ -12,10 +12,8 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.options import Options
-from okl_py.runtime.drivers import nvrtc, programs, signatures
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, View, choose, missing
-from okl_py.runtime.drivers.cupy_launch import GpuFunction
+from okl_py.runtime.drivers import signatures
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, View, choose, missing
 
 _DLPACK_GPUS = (2, 10, 13)
 """kDLCUDA, kDLROCM and kDLCUDAManaged."""
@@ -86,7 +84,7 @@ class CupyDriver(Driver):
     @abstractmethod
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int: ...
 
-    def _handle(self, binary: bytes, symbol: str) -> int:
+    def handle(self, binary: bytes, symbol: str) -> int:
         """A module is never unloaded, since a graph that was captured may still launch its kernels."""
         api = self.cupy.cuda.driver
         with self.selected():
@@ -97,15 +95,11 @@ class CupyDriver(Driver):
             except api.CUDADriverError:
                 raise BuildError(f"the source has no extern \"C\" kernel named '{symbol}'") from None
 
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        with self.selected():
-            return [GpuFunction(self, self._handle(binary, entry.symbol), entry) for entry in entries]
-
     def native_source(self, source: str, name: str) -> str:
         return source + signatures.probe(name)
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
-        self._handle(binary, name)
+        self.handle(binary, name)
         return signatures.read(binary)
 
     # Memory is not from CuPy's pool, which knows nothing of our streams. Freeing it waits for the device.
@@ -249,63 +243,3 @@ class _ForeignStream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self._pointer
-
-
-def _flags(options: Options) -> tuple[str, ...]:
-    return (*programs.include_flags(options), *options.compiler_flags)
-
-
-class Cuda(CupyDriver):
-    mode = "CUDA"
-    extra = "cuda13"  # Or cuda12.
-
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
-        self.arch = f"sm_{self._properties['major']}{self._properties['minor']}"
-        self.identity = f"{self.arch} NVRTC {nvrtc.version()}"
-
-    def toolchain(self, options: Options) -> str:
-        return programs.identity(programs.find([options.compiler])) if options.compiler else ""
-
-    def compile(self, source: str, options: Options) -> bytes:
-        if options.compiler:
-            flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={options.arch or self.arch}")
-            return programs.compile([*programs.find([options.compiler]), *flags], source, "cu", options)
-        # OCCA's users write these for nvcc. NVRTC always optimises, and refuses them.
-        kept = [flag for flag in _flags(options) if flag not in ("-O0", "-O1", "-O2", "-O3")]
-        return nvrtc.compile(source, options.arch or self.arch or "", ("-lineinfo", *kept)).binary
-
-    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
-        return int(
-            self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, entry.dynamic_shared)
-        )
-
-
-class Hip(CupyDriver):
-    mode = "HIP"
-    extra = "rocm"
-
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
-        self._target = self._properties["gcnArchName"].decode()
-        self.arch = self._target.partition(":")[0]
-        self.identity = f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
-
-    def compile(self, source: str, options: Options) -> bytes:
-        """CuPy's binding of NVRTC is hipRTC in its ROCm build, where `getPTX` gives the code object."""
-        hiprtc = self.cupy.cuda.nvrtc
-        program = hiprtc.createProgram(source, "kernel.hip", (), ())
-        try:
-            hiprtc.compileProgram(
-                program, (f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3", *_flags(options))
-            )
-            return bytes(hiprtc.getPTX(program))
-        except hiprtc.NVRTCError:
-            raise BuildError(f"hipRTC refused the kernel:\n{hiprtc.getProgramLog(program)}") from None
-        finally:
-            hiprtc.destroyProgram(program)
-
-    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
-        """From threads and shared memory alone, since CuPy's ROCm build has no occupancy query."""
-        by_shared = (self.capabilities.max_shared_bytes or 0) // max(entry.shared_bytes, 1)
-        return min(self.threads_per_unit // threads, by_shared)

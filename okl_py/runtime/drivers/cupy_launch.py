@@ -7,15 +7,13 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Entry
 from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.runtime.drivers.cupy_gpu import CupyDriver
 from okl_py.tree.types import round_up
-
-if TYPE_CHECKING:
-    from okl_py.runtime.drivers.cupy_gpu import CupyDriver
 
 # From CUfunction_attribute in cuda.h. HIP numbers the first five alike.
 _MAX_THREADS, _LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 0, 3, 4, 8, 14
@@ -50,6 +48,11 @@ class _LaunchConfig(ctypes.Structure):
         ("attributes", ctypes.c_void_p),
         ("attribute_count", ctypes.c_uint),
     )
+
+
+def load(driver: CupyDriver, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+    with driver.selected():
+        return [GpuFunction(driver, driver.handle(binary, entry.symbol), entry) for entry in entries]
 
 
 class GpuFunction(Function):

@@ -129,4 +129,4 @@ class Finding:
 
 
 def _elements(count: int) -> str:
-    return f"{count} element{'s' * (count != 1)}"
+    return "1 element" if count == 1 else f"{count} elements"

@@ -53,6 +53,7 @@ def _occupancy(capability: int, warps_by_registers: int, threads: int, shared_by
     if (unit := _MULTIPROCESSORS.get(capability)) is None:
         return None
     warps = -(-threads // _WARP)
-    shared = round_up(shared_bytes + 1024 * (capability >= 80), 128)  # The driver keeps 1 KiB for each block.
+    reserved = 1024 if capability >= 80 else 0  # The driver keeps this much for each block.
+    shared = round_up(shared_bytes + reserved, 128)
     blocks = min(unit.blocks, min(unit.warps, warps_by_registers) // warps, unit.shared_kib * 1024 // max(shared, 1))
     return round(blocks * warps / unit.warps, 3)

@@ -33,6 +33,10 @@ def include_flags(options: Options) -> list[str]:
     return [f"-I{os.path.abspath(path)}" for path in options.include_paths]
 
 
+def flags(options: Options) -> list[str]:
+    return [*include_flags(options), *options.compiler_flags]
+
+
 def compile(command: list[str], source: str, extension: str, options: Options) -> bytes:
     with tempfile.TemporaryDirectory(prefix="okl-") as folder:
         text, binary = Path(folder, f"kernel.{extension}"), Path(folder, "kernel.bin")

@@ -62,7 +62,8 @@ def _infix(op: str, left: Python, right: Python, range: ranges.Range | None = No
 def _number(value: int | float) -> Python:
     if isinstance(value, int):
         return Python(str(value), UNARY if value < 0 else ATOM, (value, value))
-    return Python(repr(value) if math.isfinite(value) else f"{'-' * (value < 0)}okl.{abs(value)}", UNARY)
+    sign = "-" if value < 0 else ""
+    return Python(repr(value) if math.isfinite(value) else f"{sign}okl.{abs(value)}", UNARY)
 
 
 def _scaled(count: Python, size: int) -> Python:
@@ -284,10 +285,15 @@ class PythonExpressions(ABC):
         x, y = left.range or ranges.of_type(type), right.range or ranges.of_type(type)
         exact = ranges.of_type(type) if op in "&|^" else ranges.combine(op, x, y)
         if op in "/%" and (x[0] < 0 or y[0] <= 0):
-            result = _call("okl.quotient" if op == "/" else "okl.remainder", left, right, range=exact)
+            result = self.quotient(left, right) if op == "/" else _call("okl.remainder", left, right)
+            result = result._replace(range=exact)
         else:
             result = _infix(op.replace("/", "//"), left, right, exact)
         return _fitted(result, type, may_wrap=False)
+
+    def quotient(self, left: Python, right: Python) -> Python:
+        """Of integers that may be negative, or by one that may be zero."""
+        return _call("okl.quotient", left, right)
 
     def _on_pointers(self, binary: n.Binary, left: Python, right: Python) -> Python:
         if binary.op in COMPARISONS:

@@ -30,9 +30,14 @@ _RESERVED = frozenset([*keyword.kwlist, "okl", "launches", "resident", "bool", "
 
 def python_launchers(kernels: Iterable[CompiledKernel]) -> tuple[str, list[str]]:
     """The module's source, and the name of each kernel's function in it."""
-    printer = _Printer()
+    printer = PythonPrinter(Names(_RESERVED.__contains__))
     names = [printer.helper(kernel.host) for kernel in kernels]
     return "\n\n".join([_HEADER, *printer.definitions]), names
+
+
+def launch_tuple(symbol: str, *parts: list[str]) -> str:
+    tuples = [f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})" for texts in parts]
+    return f"({symbol!r}, {', '.join(tuples)})"
 
 
 def _runnable(definition: str, function: n.Function) -> str:
@@ -56,9 +61,9 @@ def _floats_computed_with(kernel: n.Function) -> list[n.Symbol]:
     return [parameter for parameter in kernel.parameters if parameter.type is FLOAT and parameter in used]
 
 
-class _Printer(PythonExpressions):
-    def __init__(self) -> None:
-        super().__init__(Names(_RESERVED.__contains__))
+class PythonPrinter(PythonExpressions):
+    def __init__(self, names: Names) -> None:
+        super().__init__(names)
         self.definitions: list[str] = []
         self._lines: list[str] = []
         self._depth = 0
@@ -96,8 +101,20 @@ class _Printer(PythonExpressions):
                         f"{local} = okl.variable({parameter.type.size}, (0, {code_of(parameter.type)}, {local}))"
                     )
             if function.is_kernel:
-                self._line("launches = []")
-            self._statements((*body, *[n.Return(function.span)] * function.is_kernel))
+                self._kernel_body(parameters, body)
+            else:
+                self._statements(body)
+
+    def _kernel_body(self, parameters: list[str], body: n.Body) -> None:
+        self._line("launches = []")
+        self._statements(body)
+        self._leave_kernel()
+
+    def _leave_kernel(self) -> None:
+        self._line("return launches")
+
+    def _launch(self, symbol: str, grid: list[str], block: list[str], values: list[str]) -> None:
+        self._line(f"launches.append({launch_tuple(symbol, grid, block, values)})")
 
     def _line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -150,38 +167,26 @@ class _Printer(PythonExpressions):
                 self._continues[-1]()
             case n.Return(expr=expr):
                 assert self._function
-                value = (
-                    "launches"
-                    if self._function.is_kernel
-                    else self.converted(expr, self._function.result).text
-                    if expr
-                    else ""
-                )
-                self._line(f"return {value}".rstrip())
+                if self._function.is_kernel:
+                    self._leave_kernel()
+                else:
+                    self._line(f"return {self.converted(expr, self._function.result).text}" if expr else "return")
             case n.Require():
                 with self._suite(f"if not {self.test(statement.condition).at(NOT)}"):
                     values = ", ".join([self.value(value).text for value in statement.values])
-                    message = f"{statement.message!r}{f'.format({values})' * bool(values)}"
+                    message = f"{statement.message!r}.format({values})" if values else repr(statement.message)
                     self._line(f"raise okl.LaunchError({message} + {f' ({statement.span.position})'!r})")
             case n.Launch():
-                self._launch(statement)
+                parts = statement.grid, statement.block, statement.arguments
+                self._launch(statement.kernel, *([self._passed(item) for item in part] for part in parts))
             case n.Pragma() | n.Label():
                 pass
             case _:
                 raise TranslationError(f"host code cannot use this '{statement.span.text}'", statement.span)
 
-    def _launch(self, launch: n.Launch) -> None:
-        def listed(items: tuple[n.Expr, ...]) -> str:
-            texts = [
-                f"okl.to_bytes({self.value(item).text}, {item.type.size})"
-                if isinstance(item.type, Record)
-                else self.value(item).text
-                for item in items
-            ]
-            return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
-
-        parts = ", ".join(map(listed, (launch.grid, launch.block, launch.arguments)))
-        self._line(f"launches.append(({launch.kernel!r}, {parts}))")
+    def _passed(self, item: n.Expr) -> str:
+        text = self.value(item).text
+        return f"okl.to_bytes({text}, {item.type.size})" if isinstance(item.type, Record) else text
 
     def _if(self, branch: n.If) -> None:
         word = "if"
