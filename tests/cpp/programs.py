@@ -13,7 +13,6 @@ import pytest
 import okl_py as okl
 from tests import toolchains
 
-_SUPPORT = re.compile(r"^#ifndef OKL_SUPPORT_.*?^}  // namespace\n#endif\n", re.DOTALL | re.MULTILINE)
 _INCLUDES = re.compile(r"^#include <.*>\n", re.MULTILINE)
 
 
@@ -123,13 +122,11 @@ class Program:
         return "nullptr" if value is None else f"{int(value)}{'UL' * (int(value) >= 2**63)}"
 
     def build(self, *flags):
-        """Headers and support code are lifted out of the namespace that keeps each translation's names apart."""
-        bodies = [_SUPPORT.sub("", unit) for unit in self._units]
+        """Headers are lifted out of the namespace that keeps each translation's names apart."""
         lines = [
             f"#define MODE_{self.mode.upper()}\n#define CL_TARGET_OPENCL_VERSION 120",
-            *dict.fromkeys(line for body in bodies for line in _INCLUDES.findall(body)),
-            *dict.fromkeys(part for unit in self._units for part in _SUPPORT.findall(unit)),
-            *(f"namespace unit_{at} {{\n{_INCLUDES.sub('', body)}}}" for at, body in enumerate(bodies)),
+            *dict.fromkeys(line for body in self._units for line in _INCLUDES.findall(body)),
+            *(f"namespace unit_{at} {{\n{_INCLUDES.sub('', body)}}}" for at, body in enumerate(self._units)),
             f'#include "{Path(__file__).parent / "harness.hpp"}"',
             "int main() {\nharness::start();",
             *self._steps,

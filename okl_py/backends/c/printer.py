@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, ExpressionPrinter, Printed, number, quoted
+from okl_py.backends.c.layout import WIDTH, broken
 from okl_py.backends.c.names import Names
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.plan import DeviceKernel
@@ -32,7 +33,6 @@ from okl_py.tree.types import (
     innermost,
 )
 
-_WIDTH = 110
 _DEEPEST_INDENT = 40
 
 
@@ -84,7 +84,16 @@ class Printer(ExpressionPrinter):
             self._next_line = file, line
         if self._next_line:
             self._next_line = self._next_line[0], self._next_line[1] + 1 + text.count("\n")
-        self._lines.append("  " * min(self._depth, _DEEPEST_INDENT) + text)
+        indent = 2 * min(self._depth, _DEEPEST_INDENT)
+        if not self._line_directives:  # With them, each line stands for one line of the source.
+            text = broken(text, indent)
+        self._lines.append(" " * indent + text)
+
+    @contextmanager
+    def indented(self) -> Iterator[None]:
+        self._depth += 1
+        yield
+        self._depth -= 1
 
     # Declarations
 
@@ -110,7 +119,7 @@ class Printer(ExpressionPrinter):
     def function(self, head: str, parameters: list[str], body: n.Body, tail: str = "") -> None:
         self._has_jumps = any(isinstance(statement, n.Label | n.Case) for statement in walk.statements(body))
         listed = ", ".join(parameters) or "void"
-        if len(head) + len(listed) > _WIDTH:
+        if len(head) + len(listed) > WIDTH:
             listed = "\n    " + ",\n    ".join(parameters)
         self.braced(f"{head}({listed}){tail}", body)
 
@@ -184,15 +193,13 @@ class Printer(ExpressionPrinter):
 
     def braced(self, head: str, body: n.Body, tail: str = "") -> None:
         self.line(f"{head} {{".lstrip())
-        self._indented(body)
+        self._nested(body)
         self.line(f"}}{tail}")
 
-    def _indented(self, body: n.Body) -> None:
+    def _nested(self, body: n.Body) -> None:
         place = self._place
-        self._depth += 1
-        with self.names.scope():
+        with self.indented(), self.names.scope():
             self.statements(body)
-        self._depth -= 1
         self._place = NOWHERE if self._line_directives else place
 
     def statements(self, body: n.Body) -> None:
@@ -259,15 +266,15 @@ class Printer(ExpressionPrinter):
 
     def _if(self, branch: n.If) -> None:
         self.line(f"if ({self.text(branch.condition)}) {{")
-        self._indented(branch.body)
+        self._nested(branch.body)
         while len(branch.otherwise) == 1 and isinstance(branch.otherwise[0], n.If):
             branch = branch.otherwise[0]
             self._place = branch.span
             self.line(f"}} else if ({self.text(branch.condition)}) {{")
-            self._indented(branch.body)
+            self._nested(branch.body)
         if branch.otherwise:
             self.line("} else {")
-            self._indented(branch.otherwise)
+            self._nested(branch.otherwise)
         self.line("}")
 
     def _loop(self, loop: n.Loop) -> None:
@@ -277,7 +284,7 @@ class Printer(ExpressionPrinter):
             self._pragma(pragma)
         if not loop.tests_first:
             self.line("do {")
-            self._indented(loop.body)
+            self._nested(loop.body)
             return self.line(f"}} while ({self.text(loop.condition or build.ONE)});")
         with self.names.scope():
             return self.braced(self._loop_header(loop), loop.body)

@@ -4,39 +4,93 @@
 #include <CL/cl.h>
 #include <vector>
 
-#ifndef OKL_SUPPORT_COMMON
-#define OKL_SUPPORT_COMMON
+struct Map {
+  float scale;
+  float shift;
+};
+
+const char *okl_launch_features(cl_command_queue okl_queue, cl_program okl_program, int n, Map map, cl_mem x,
+                                cl_mem y, cl_mem total);
+
 namespace {
+namespace okl_host_features {
 
-struct okl_size {
-  long x, y, z;
-};
+static inline bool okl_aligned(const volatile void *pointer, const unsigned long bytes) {
+  return (unsigned long) pointer % bytes == 0;
+}
 
-template <class Function>
-struct okl_kernel {
-  Function *function;
-  long shared_bytes, dynamic_shared_bytes;
-  okl_size cluster;
-  int simd_length;
-};
+static inline long okl_min(const long a, const long b) { return a < b ? a : b; }
+
+template <class okl_platform>
+void features(okl_platform &okl_driver, const int n, const Map map, const float *x, float *y, double *total) {
+  {
+    const long tiles_x = ((long) n + 63) / 64;
+    if (tiles_x > 0) {
+      if (tiles_x >= 512 && (okl_aligned(x, 16) && okl_aligned(y, 16))) {
+        const long groups = (tiles_x + 3) / 4;
+        okl_driver.launch("_occa_features_0_vector", {groups, 1, 1}, {64, 1, 1}, n, map, okl_driver.buffer(x),
+                          okl_driver.buffer(y), okl_driver.buffer(total));
+      } else {
+        okl_driver.launch("_occa_features_0", {tiles_x, 1, 1}, {64, 1, 1}, n, map, okl_driver.buffer(x),
+                          okl_driver.buffer(y), okl_driver.buffer(total));
+      }
+    }
+  }
+  if (n < 34) {
+    return;
+  }
+  const int half = n / 34;
+  {
+    const int tiles_x = half;
+    if (tiles_x > 0) {
+      const long units = (long) tiles_x;
+      const long blocks = okl_min((long) okl_driver.resident("_occa_features_1", 34L), (long) tiles_x);
+      okl_driver.check_shared(136);
+      okl_driver.launch("_occa_features_1", {blocks, 1, 1}, {34, 1, 1}, n, map, okl_driver.buffer(x),
+                        okl_driver.buffer(y), okl_driver.buffer(total), units);
+    }
+  }
+}
+
+// Support code, as far as these kernels use it.
 
 struct okl_error {
   char text[768];
 };
 
-// Each value is a long or a string.
+// Each value is a long or a string. The zero after them lets compilers take a format that has none.
 template <class... Values>
 [[noreturn]] void okl_fail(const char *format, const Values... values) {
   okl_error error;
-  __builtin_snprintf(error.text, sizeof error.text, format, values...);
+  __builtin_snprintf(error.text, sizeof error.text, format, values..., 0);
   throw error;
 }
 
-[[noreturn, gnu::unused]] inline void okl_fail(const char *text) { okl_fail("%s", text); }
+// Host code cannot read device memory, so it runs twice: to check every launch, and then to make them.
+thread_local bool okl_checking;
 
-[[gnu::unused]] inline long okl_product(const okl_size &size) { return size.x * size.y * size.z; }
+template <class HostCode>
+const char *okl_run(const char *name, const HostCode &host_code) {
+  thread_local char message[1024];
+  try {
+    okl_checking = true;
+    host_code();
+    okl_checking = false;
+    host_code();
+    return nullptr;
+  } catch (const okl_error &error) {
+    __builtin_snprintf(message, sizeof message, "%s: %s", name, error.text);
+  } catch (...) {
+    __builtin_snprintf(message, sizeof message, "%s: out of memory, or another C++ exception", name);
+  }
+  return message;
+}
 
-inline void okl_check_block(const okl_size &block, const okl_size &axes, const long threads) {
+struct okl_size {
+  long x, y, z;
+};
+
+inline void okl_check_block(const okl_size block, const okl_size axes, const long threads) {
   if ((double) block.x * block.y * block.z > threads) {
     okl_fail("the block is %ld x %ld x %ld, but this device allows this kernel %ld threads",
              block.x, block.y, block.z, threads);
@@ -47,46 +101,9 @@ inline void okl_check_block(const okl_size &block, const okl_size &axes, const l
   }
 }
 
-[[gnu::unused]] inline void okl_check_shared(const long bytes, const long most) {
+inline void okl_check_shared(const long bytes, const long most) {
   if (bytes > most) okl_fail("@shared takes %ld bytes, but this device allows %ld", bytes, most);
 }
-
-// Host code cannot read device memory, so it runs twice: to check every launch, and then to make them.
-thread_local bool okl_checking;
-thread_local char okl_message[1024];
-
-template <class Driver, class Function, class... Arguments>
-void okl_launch(Driver &driver, const okl_kernel<Function> &kernel, const okl_size &grid, const okl_size &block,
-                Arguments... arguments) {
-  if (okl_checking) {
-    driver.check(kernel, grid, block);
-  } else {
-    driver.start(kernel, grid, block, arguments...);
-  }
-}
-
-template <class HostCode>
-const char *okl_run(const char *name, const HostCode &host_code) {
-  try {
-    okl_checking = true;
-    host_code();
-    okl_checking = false;
-    host_code();
-    return nullptr;
-  } catch (const okl_error &error) {
-    __builtin_snprintf(okl_message, sizeof okl_message, "%s: %s", name, error.text);
-  } catch (...) {
-    __builtin_snprintf(okl_message, sizeof okl_message, "%s: out of memory, or another C++ exception", name);
-  }
-  return okl_message;
-}
-
-}  // namespace
-#endif
-
-#ifndef OKL_SUPPORT_OPENCL
-#define OKL_SUPPORT_OPENCL
-namespace {
 
 // OpenCL has buffers where the others have addresses. So that host code can do the same arithmetic here, each
 // buffer gets a range of made-up addresses, and starts in the middle of it.
@@ -120,31 +137,16 @@ class okl_opencl {
 
   cl_mem buffer(const volatile void *address) const { return find(address).buffer; }
 
-  cl_long offset(const volatile void *address) const { return (size_t) address - find(address).start; }
+  int resident(const char *, long) const { return info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS); }
 
-  int resident(const okl_kernel<const char> &, long) const { return info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS); }
-
-  void check(const okl_kernel<const char> &kernel, const okl_size &grid, const okl_size &block) const {
-    size_t axes[16], required[3];
-    require(clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof axes, axes, nullptr));
-    okl_check_block(block, {(long) axes[0], (long) axes[1], (long) axes[2]}, info<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
-    okl_check_shared(kernel.shared_bytes, info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE));
-    const long most = CL_LONG_MAX;
-    if (grid.x > most / block.x || grid.y > most / block.y || grid.z > most / block.z) {
-      okl_fail("the grid has too many work-items to count");
-    }
-    const instance created(program, kernel.function);
-    require(clGetKernelWorkGroupInfo(created.handle, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
-                                     required, nullptr));
-    if (required[0] && ((long) required[0] != block.x || (long) required[1] != block.y || (long) required[2] != block.z)) {
-      okl_fail("the program's %s has another block; translate kernels and launchers with the same flags", kernel.function);
-    }
+  void check_shared(const long bytes) const {
+    if (okl_checking) okl_check_shared(bytes, info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE));
   }
 
   template <class... Arguments>
-  void start(const okl_kernel<const char> &kernel, const okl_size &grid, const okl_size &block,
-             Arguments... arguments) const {
-    const instance created(program, kernel.function);
+  void launch(const char *kernel, const okl_size grid, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) return check(kernel, grid, block);
+    const instance created(program, kernel);
     const size_t sizes[] = {sizeof arguments..., 0};
     const void *const values[] = {&arguments..., nullptr};
     for (cl_uint at = 0; values[at]; ++at) require(clSetKernelArg(created.handle, at, sizes[at], values[at]));
@@ -173,6 +175,23 @@ class okl_opencl {
     ~instance() { clReleaseKernel(handle); }
   };
 
+  void check(const char *kernel, const okl_size grid, const okl_size block) const {
+    size_t axes[16], required[3];
+    require(clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof axes, axes, nullptr));
+    const long threads = info<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE), most = CL_LONG_MAX;
+    okl_check_block(block, {(long) axes[0], (long) axes[1], (long) axes[2]}, threads);
+    if (grid.x > most / block.x || grid.y > most / block.y || grid.z > most / block.z) {
+      okl_fail("the grid has too many work-items to count");
+    }
+    const instance created(program, kernel);
+    require(clGetKernelWorkGroupInfo(created.handle, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
+                                     required, nullptr));
+    const okl_size built = {(long) required[0], (long) required[1], (long) required[2]};
+    if (built.x && (built.x != block.x || built.y != block.y || built.z != block.z)) {
+      okl_fail("the program's %s has another block; translate kernels and launchers with the same flags", kernel);
+    }
+  }
+
   static void require(const cl_int status) {
     if (status != CL_SUCCESS) okl_fail("OpenCL error %ld", (long) status);
   }
@@ -195,67 +214,14 @@ class okl_opencl {
   std::vector<range> ranges;
 };
 
-}  // namespace
-#endif
-
-struct Map {
-  float scale;
-  float shift;
-};
-
-const char *okl_launch_features(cl_command_queue okl_queue, cl_program okl_program, int n, Map map, cl_mem x, cl_mem y, cl_mem total);
-
-namespace okl_host_features {
-
-static inline bool okl_aligned(const volatile void *pointer, const unsigned long bytes) {
-  return (unsigned long) pointer % bytes == 0;
-}
-
-static const okl_kernel<const char> okl_kernel_features_0_vector = {"_occa_features_0_vector", 0, 0, {1, 1, 1}, 0};
-
-static const okl_kernel<const char> okl_kernel_features_0 = {"_occa_features_0", 0, 0, {1, 1, 1}, 0};
-
-static const okl_kernel<const char> okl_kernel_features_1 = {"_occa_features_1", 136, 0, {1, 1, 1}, 0};
-
-static inline long okl_min(const long a, const long b) { return a < b ? a : b; }
-
-static void features(
-    okl_opencl &okl_driver,
-    const int n,
-    const Map map,
-    const float *x,
-    float *y,
-    double *total) {
-  {
-    const long tiles_x = ((long) n + 63) / 64;
-    if (tiles_x > 0) {
-      if (tiles_x >= 512 && (okl_aligned(x, 16) && okl_aligned(y, 16))) {
-        const long groups = (tiles_x + 3) / 4;
-        okl_launch(okl_driver, okl_kernel_features_0_vector, {groups, 1, 1}, {64, 1, 1}, n, map, okl_driver.buffer(x), okl_driver.buffer(y), okl_driver.buffer(total));
-      } else {
-        okl_launch(okl_driver, okl_kernel_features_0, {tiles_x, 1, 1}, {64, 1, 1}, n, map, okl_driver.buffer(x), okl_driver.buffer(y), okl_driver.buffer(total));
-      }
-    }
-  }
-  if (n < 34) {
-    return;
-  }
-  const int half = n / 34;
-  {
-    const int tiles_x = half;
-    if (tiles_x > 0) {
-      const long units = (long) tiles_x;
-      const long blocks = okl_min((long) okl_driver.resident(okl_kernel_features_1, 34L), (long) tiles_x);
-      okl_launch(okl_driver, okl_kernel_features_1, {blocks, 1, 1}, {34, 1, 1}, n, map, okl_driver.buffer(x), okl_driver.buffer(y), okl_driver.buffer(total), units);
-    }
-  }
-}
-
 }  // namespace okl_host_features
+}  // namespace
 
-const char *okl_launch_features(cl_command_queue okl_queue, cl_program okl_program, int n, Map map, cl_mem x, cl_mem y, cl_mem total) {
-  return okl_run("features", [&] {
-    okl_opencl okl_driver{okl_queue, okl_program};
-    okl_host_features::features(okl_driver, n, map, okl_driver.address(x), okl_driver.address(y), okl_driver.address(total));
+const char *okl_launch_features(cl_command_queue okl_queue, cl_program okl_program, int n, Map map, cl_mem x,
+                                cl_mem y, cl_mem total) {
+  return okl_host_features::okl_run("features", [&] {
+    okl_host_features::okl_opencl okl_driver{okl_queue, okl_program};
+    okl_host_features::features(okl_driver, n, map, okl_driver.address(x), okl_driver.address(y),
+                                okl_driver.address(total));
   });
 }

@@ -1,36 +1,67 @@
-#ifndef OKL_SUPPORT_COMMON
-#define OKL_SUPPORT_COMMON
+const char *okl_launch_features(int n, Map map, const float *x, float *y, double *total);
+
 namespace {
+namespace okl_host_features {
 
-struct okl_size {
-  long x, y, z;
-};
+template <class okl_platform>
+void features(okl_platform &okl_driver, const int n, const Map map, const float *x, float *y, double *total) {
+  {
+    const long tiles_x = ((long) n + 63) / 64;
+    if (tiles_x > 0) {
+      okl_driver.launch(_occa_features_0, {tiles_x, 1, 1}, {64, 1, 1}, n, map, x, y, total, tiles_x);
+    }
+  }
+  if (n < 34) {
+    return;
+  }
+  const int half = n / 34;
+  {
+    const int tiles_x = half;
+    if (tiles_x > 0) {
+      okl_driver.launch(_occa_features_1, {tiles_x, 1, 1}, {34, 1, 1}, n, map, x, y, total, tiles_x);
+    }
+  }
+}
 
-template <class Function>
-struct okl_kernel {
-  Function *function;
-  long shared_bytes, dynamic_shared_bytes;
-  okl_size cluster;
-  int simd_length;
-};
+// Support code, as far as these kernels use it.
 
 struct okl_error {
   char text[768];
 };
 
-// Each value is a long or a string.
+// Each value is a long or a string. The zero after them lets compilers take a format that has none.
 template <class... Values>
 [[noreturn]] void okl_fail(const char *format, const Values... values) {
   okl_error error;
-  __builtin_snprintf(error.text, sizeof error.text, format, values...);
+  __builtin_snprintf(error.text, sizeof error.text, format, values..., 0);
   throw error;
 }
 
-[[noreturn, gnu::unused]] inline void okl_fail(const char *text) { okl_fail("%s", text); }
+// Host code cannot read device memory, so it runs twice: to check every launch, and then to make them.
+thread_local bool okl_checking;
 
-[[gnu::unused]] inline long okl_product(const okl_size &size) { return size.x * size.y * size.z; }
+template <class HostCode>
+const char *okl_run(const char *name, const HostCode &host_code) {
+  thread_local char message[1024];
+  try {
+    okl_checking = true;
+    host_code();
+    okl_checking = false;
+    host_code();
+    return nullptr;
+  } catch (const okl_error &error) {
+    __builtin_snprintf(message, sizeof message, "%s: %s", name, error.text);
+  } catch (...) {
+    __builtin_snprintf(message, sizeof message, "%s: out of memory, or another C++ exception", name);
+  }
+  return message;
+}
 
-inline void okl_check_block(const okl_size &block, const okl_size &axes, const long threads) {
+struct okl_size {
+  long x, y, z;
+};
+
+inline void okl_check_block(const okl_size block, const okl_size axes, const long threads) {
   if ((double) block.x * block.y * block.z > threads) {
     okl_fail("the block is %ld x %ld x %ld, but this device allows this kernel %ld threads",
              block.x, block.y, block.z, threads);
@@ -41,96 +72,26 @@ inline void okl_check_block(const okl_size &block, const okl_size &axes, const l
   }
 }
 
-[[gnu::unused]] inline void okl_check_shared(const long bytes, const long most) {
-  if (bytes > most) okl_fail("@shared takes %ld bytes, but this device allows %ld", bytes, most);
-}
-
-// Host code cannot read device memory, so it runs twice: to check every launch, and then to make them.
-thread_local bool okl_checking;
-thread_local char okl_message[1024];
-
-template <class Driver, class Function, class... Arguments>
-void okl_launch(Driver &driver, const okl_kernel<Function> &kernel, const okl_size &grid, const okl_size &block,
-                Arguments... arguments) {
-  if (okl_checking) {
-    driver.check(kernel, grid, block);
-  } else {
-    driver.start(kernel, grid, block, arguments...);
-  }
-}
-
-template <class HostCode>
-const char *okl_run(const char *name, const HostCode &host_code) {
-  try {
-    okl_checking = true;
-    host_code();
-    okl_checking = false;
-    host_code();
-    return nullptr;
-  } catch (const okl_error &error) {
-    __builtin_snprintf(okl_message, sizeof okl_message, "%s: %s", name, error.text);
-  } catch (...) {
-    __builtin_snprintf(okl_message, sizeof okl_message, "%s: out of memory, or another C++ exception", name);
-  }
-  return okl_message;
-}
-
-}  // namespace
-#endif
-
-#ifndef OKL_SUPPORT_CPU
-#define OKL_SUPPORT_CPU
-namespace {
-
 // A device kernel is a function that loops over its tiles, and has their number among its arguments.
 struct okl_cpu {
-  template <class Function>
-  void check(const okl_kernel<Function> &, const okl_size &, const okl_size &block) const {
+  static void check(const okl_size block) {
     const long most = 2147483647;
     okl_check_block(block, {most, most, most}, most);
   }
 
-  template <class Function, class... Arguments>
-  void start(const okl_kernel<Function> &kernel, const okl_size &, const okl_size &, Arguments... arguments) const {
-    kernel.function(arguments...);
+  template <class Kernel, class... Arguments>
+  void launch(Kernel *kernel, okl_size, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) return check(block);
+    kernel(arguments...);
   }
 };
 
-}  // namespace
-#endif
-
-const char *okl_launch_features(int n, Map map, const float *x, float *y, double *total);
-
-namespace okl_host_features {
-
-static const okl_kernel<decltype(_occa_features_0)> okl_kernel_features_0 = {_occa_features_0, 0, 0, {1, 1, 1}, 0};
-
-static const okl_kernel<decltype(_occa_features_1)> okl_kernel_features_1 = {_occa_features_1, 136, 0, {1, 1, 1}, 0};
-
-static void features(okl_cpu &okl_driver, const int n, const Map map, const float *x, float *y, double *total) {
-  {
-    const long tiles_x = ((long) n + 63) / 64;
-    if (tiles_x > 0) {
-      okl_launch(okl_driver, okl_kernel_features_0, {tiles_x, 1, 1}, {64, 1, 1}, n, map, x, y, total, tiles_x);
-    }
-  }
-  if (n < 34) {
-    return;
-  }
-  const int half = n / 34;
-  {
-    const int tiles_x = half;
-    if (tiles_x > 0) {
-      okl_launch(okl_driver, okl_kernel_features_1, {tiles_x, 1, 1}, {34, 1, 1}, n, map, x, y, total, tiles_x);
-    }
-  }
-}
-
 }  // namespace okl_host_features
+}  // namespace
 
 const char *okl_launch_features(int n, Map map, const float *x, float *y, double *total) {
-  return okl_run("features", [&] {
-    okl_cpu okl_driver{};
+  return okl_host_features::okl_run("features", [&] {
+    okl_host_features::okl_cpu okl_driver{};
     okl_host_features::features(okl_driver, n, map, x, y, total);
   });
 }

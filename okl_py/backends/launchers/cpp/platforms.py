@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from okl_py.diagnostics import TranslationError
 
@@ -11,16 +10,20 @@ from okl_py.diagnostics import TranslationError
 @dataclass(frozen=True)
 class Platform:
     driver: str
-    """Names the class `okl_<driver>` in support/<driver>.hpp, which has `check`, `start` and `resident`."""
+    """Names the class `okl_<driver>` in support/<driver>.hpp, which has `launch`."""
     context: tuple[tuple[str, str], ...] = ()
     """The type and name of each parameter that a launcher has before the kernel's own. They make the driver."""
     header: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    """What the driver checks of a kernel, through a method `check_<name>`, beyond its grid and block."""
+    other_members: tuple[str, ...] = ()
+    """The first values of the driver's members that follow the context."""
 
 
 _CPU = Platform("cpu")
 _PLATFORMS = {
-    "CUDA": Platform("cuda", (("cudaStream_t ", "okl_stream"),), ("#include <cuda_runtime.h>",)),
-    "HIP": Platform("hip", (("hipStream_t ", "okl_stream"),), ("#include <hip/hip_runtime.h>",)),
+    "CUDA": Platform("cuda", (("cudaStream_t ", "okl_stream"),), ("#include <cuda_runtime.h>",), other_members=("0",)),
+    "HIP": Platform("hip", (("hipStream_t ", "okl_stream"),), ("#include <hip/hip_runtime.h>",), ("shared",)),
     "OpenCL": Platform(
         "opencl",
         (("cl_command_queue ", "okl_queue"), ("cl_program ", "okl_program")),
@@ -31,8 +34,11 @@ _PLATFORMS = {
             "#include <CL/cl.h>",
             "#include <vector>",
         ),
+        ("shared",),
     ),
-    "SYCL": Platform("sycl", (("sycl::queue &", "okl_queue"),), ("#include <sycl/sycl.hpp>",)),
+    "SYCL": Platform(
+        "sycl", (("sycl::queue &", "okl_queue"),), ("#include <sycl/sycl.hpp>",), ("shared", "simd_length")
+    ),
     "OpenMP": _CPU,
     "Serial": _CPU,
 }
@@ -42,10 +48,3 @@ def platform_for(mode: str) -> Platform:
     if mode not in _PLATFORMS:
         raise TranslationError(f"the {mode} mode has no C++ launcher, since it needs this package's runtime")
     return _PLATFORMS[mode]
-
-
-def support(name: str) -> str:
-    """A file of support/, guarded so that the launchers of several files can be compiled as one."""
-    text = (Path(__file__).parent / "support" / f"{name}.hpp").read_text(encoding="utf-8")
-    guard = f"OKL_SUPPORT_{name.upper()}"
-    return f"#ifndef {guard}\n#define {guard}\nnamespace {{\n\n{text}\n}}  // namespace\n#endif"

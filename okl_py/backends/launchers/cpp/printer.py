@@ -1,7 +1,8 @@
 """Prints each kernel's host code as a C++ function, with the same meaning as its Python launcher.
 
-The output has the support code, the launchers' prototypes, a namespace with the host code and its own copies
-of helpers and tables, and last the launchers, which run that code and turn a failure into a message.
+The output has the launchers' prototypes; a namespace with the host code, its own copies of helpers and tables,
+and the support code that it uses; and last the launchers, which run the host code and turn a failure into a
+message. Host code is a template over the driver, so that it can come ahead of that.
 """
 
 from __future__ import annotations
@@ -10,21 +11,23 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, Printed, quoted
+from okl_py.backends.c.layout import broken
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.dialects.cpu import Serial
+from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.guards import guarded
-from okl_py.backends.launchers.cpp.platforms import platform_for, support
+from okl_py.backends.launchers.cpp.platforms import platform_for
 from okl_py.diagnostics import TranslationError
 from okl_py.plan import CompiledKernel, DeviceKernel
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG, Pointer, Record, Vector
 
-_SUPPORT_FILES = {"checked": "arithmetic", "abs": "arithmetic", "truncate": "truncate", "real": "truncate"}
+_SHARED_SUPPORT = ("common", "arithmetic")
 _LAUNCHER = """{prototype} {{
-  return okl_run("{name}", [&] {{
-    okl_{driver} okl_driver{{{context}}};
-    {function}({arguments});
+  return {namespace}::okl_run("{name}", [&] {{
+    {namespace}::okl_{driver} okl_driver{{{members}}};
+    {call};
   }});
 }}"""
 
@@ -35,6 +38,7 @@ def cpp_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
 
 
 class _Host(Serial):
+    declared = Serial.declared | {"dim3", "sycl"}  # The drivers use these, in the namespace of the host code.
     builtins: ClassVar = {
         "printf": "(okl_checking ? __builtin_printf({all}) : __builtin_snprintf(nullptr, 0, {all}))",
         "checked": "okl_checked({0})",
@@ -75,29 +79,45 @@ class _Printer(Printer):
         self._platform = platform_for(device.dialect.mode)
         self._kernels = kernels
         self._device_kernels = {each.symbol: each for kernel in kernels for each in kernel.device_kernels}
-        self._support = dict.fromkeys(("common", self._platform.driver))
         self._copies: dict[n.Function, n.Function] = {}
 
     def source(self) -> str:
         hosts = [kernel.host for kernel in self._kernels]
         namespace = f"okl_host_{hosts[0].name}"
         signatures = [self._signature(host) for host in hosts]
-        self.require("\n".join(f"{prototype};" for prototype, _ in signatures))
-        self.require(f"namespace {namespace} {{")
-        launchers = [
+        self.require("\n".join(broken(f"{prototype};", 0) for prototype, _ in signatures))
+        declarations = self.text_so_far()
+        members = [*(name for _, name in self._platform.context), *self._platform.other_members]
+        launchers = "\n\n".join(
             _LAUNCHER.format(
-                prototype=prototype,
+                prototype=broken(prototype, 0),
+                namespace=namespace,
                 name=host.name,
                 driver=self._platform.driver,
-                context=", ".join(name for _, name in self._platform.context),
-                function=f"{namespace}::{self._host_code(host)}",
-                arguments=", ".join(["okl_driver", *arguments]),
+                members=", ".join(members),
+                call=broken(f"{namespace}::{self._host_code(host)}({', '.join(['okl_driver', *arguments])})", 4),
             )
             for host, (prototype, arguments) in zip(hosts, signatures, strict=True)
+        )
+        host_code = self.text_so_far().removeprefix(declarations).strip()
+
+        support = Support()
+        ahead = support.used_by(host_code, *_SHARED_SUPPORT)
+        driver = support.used_by(host_code + launchers, self._platform.driver)
+        behind = support.used_by(driver + launchers, *_SHARED_SUPPORT)
+        parts = [
+            "\n".join(self._platform.header),
+            declarations,
+            f"namespace {{\nnamespace {namespace} {{",
+            ahead,
+            host_code,
+            "// Support code, as far as these kernels use it.",
+            behind,
+            driver,
+            f"}}  // namespace {namespace}\n}}  // namespace",
+            launchers,
         ]
-        self.require(f"}}  // namespace {namespace}")
-        head = ["\n".join(self._platform.header), *map(support, self._support)]
-        return "\n\n".join(filter(None, [*head, self.text_so_far(), *launchers])) + "\n"
+        return "\n\n".join(filter(None, parts)) + "\n"
 
     def _is_buffer(self, parameter: n.Symbol) -> bool:
         return self._device.target.buffers and isinstance(parameter.type, Pointer)
@@ -116,8 +136,11 @@ class _Printer(Printer):
         name = self.names.at_file_scope(kernel, kernel.name)
         with self.definition():
             parameters = [self.parameter(parameter, may_restrict=False) for parameter in kernel.parameters]
-            driver = f"okl_{self._platform.driver} &okl_driver"
-            self.function(f"static void {name}", [driver, *parameters], self._portable(kernel).body or ())
+            body = self._portable(kernel).body or ()
+            if len(body) == 1 and isinstance(body[0], n.Block):
+                body = body[0].body
+            self.line("template <class okl_platform>")
+            self.function(f"void {name}", ["okl_platform &okl_driver", *parameters], body)
         return name
 
     def _portable(self, function: n.Function) -> n.Function:
@@ -139,14 +162,12 @@ class _Printer(Printer):
         return record.name if is_vendors else super()._record(record)
 
     def _builtin(self, call: n.Builtin) -> Printed:
-        if call.name in _SUPPORT_FILES:
-            self._support[_SUPPORT_FILES[call.name]] = None
         if call.name != "resident":
             return super()._builtin(call)
         symbol, threads = call.arguments
         assert isinstance(symbol, n.String)
-        kernel = self._described(self._device_kernels[symbol.data.decode()])
-        return f"okl_driver.resident({kernel}, {self.text(threads, ASSIGNMENT)})", POSTFIX
+        kernel = self._device_kernels[symbol.data.decode()]
+        return self._driver_call("resident", kernel, [self.text(threads, ASSIGNMENT)]), POSTFIX
 
     def statement(self, statement: n.Stmt) -> None:
         match statement:
@@ -158,13 +179,18 @@ class _Printer(Printer):
                 super().statement(statement)
 
     def _require(self, require: n.Require) -> None:
-        text = f"{require.message} ({require.span.position})"
-        if require.values:
-            text = text.replace("%", "%%").replace("{}", "%ld", len(require.values))
+        text = f"{require.message} ({require.span.position})".replace("%", "%%")
+        text = text.replace("{}", "%ld", len(require.values))
         message = quoted(text.encode("utf-8", "surrogateescape"))
         values = [self.text(build.converted(value, LONG), ASSIGNMENT) for value in require.values]
-        self.line(f"if ({self.text(build.unary('!', require.condition))}) {{")
-        self.line(f"  okl_fail({', '.join([message, *values])});")
+        match require.condition:
+            case n.Unary(op="!", operand=failure):
+                pass
+            case condition:
+                failure = build.unary("!", condition)
+        self.line(f"if ({self.text(failure)}) {{")
+        with self.indented():
+            self.line(f"okl_fail({', '.join([message, *values])});")
         self.line("}")
 
     def _launch(self, launch: n.Launch) -> None:
@@ -178,14 +204,18 @@ class _Printer(Printer):
                     arguments.append(f"okl_driver.offset({text})")
             else:
                 arguments.append(text)
-        self.line(f"okl_launch(okl_driver, {self._described(kernel)}, {', '.join(arguments)});")
+        needs = {"shared": kernel.plan.shared_bytes, "simd_length": kernel.plan.simd_length}
+        for name in self._platform.checks:
+            if needs[name]:
+                self.line(f"okl_driver.check_{name}({needs[name]});")
+        self.line(f"{self._driver_call('launch', kernel, arguments)};")
 
-    def _described(self, kernel: DeviceKernel) -> str:
-        """The name of a constant that tells the driver about a device kernel."""
-        plan, symbol = kernel.plan, kernel.symbol
-        name = symbol.replace("_occa_", "okl_kernel_", 1)
-        type, function = (f"decltype({symbol})", symbol) if self._continues_device else ("const char", f'"{symbol}"')
-        cluster = ", ".join(map(str, plan.schedule.cluster))
-        fields = f"{function}, {plan.shared_bytes}, {kernel.dynamic_shared}, {{{cluster}}}, {plan.simd_length or 0}"
-        self.require(f"static const okl_kernel<{type}> {name} = {{{fields}}};")
-        return name
+    def _driver_call(self, method: str, kernel: DeviceKernel, arguments: list[str]) -> str:
+        """A call of the driver's `launch` or `resident`, in the form for what the kernel needs of the device."""
+        driver, function = "okl_driver", kernel.symbol if self._continues_device else f'"{kernel.symbol}"'
+        if kernel.dynamic_shared:
+            driver += f".with_shared({function}, {kernel.dynamic_shared})"
+        if kernel.plan.schedule.clustered and self._device.target.clusters:
+            method += "_clusters"
+            arguments = [f"{{{', '.join(map(str, kernel.plan.schedule.cluster))}}}", *arguments]
+        return f"{driver}.{method}({', '.join([function, *arguments])})"

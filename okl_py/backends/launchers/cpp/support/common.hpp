@@ -1,32 +1,49 @@
-struct okl_size {
-  long x, y, z;
-};
-
-template <class Function>
-struct okl_kernel {
-  Function *function;
-  long shared_bytes, dynamic_shared_bytes;
-  okl_size cluster;
-  int simd_length;
-};
-
+//? okl_error
 struct okl_error {
   char text[768];
 };
 
-// Each value is a long or a string.
+//? okl_fail(
+// Each value is a long or a string. The zero after them lets compilers take a format that has none.
 template <class... Values>
 [[noreturn]] void okl_fail(const char *format, const Values... values) {
   okl_error error;
-  __builtin_snprintf(error.text, sizeof error.text, format, values...);
+  __builtin_snprintf(error.text, sizeof error.text, format, values..., 0);
   throw error;
 }
 
-[[noreturn, gnu::unused]] inline void okl_fail(const char *text) { okl_fail("%s", text); }
+//? okl_checking
+// Host code cannot read device memory, so it runs twice: to check every launch, and then to make them.
+thread_local bool okl_checking;
 
-[[gnu::unused]] inline long okl_product(const okl_size &size) { return size.x * size.y * size.z; }
+//? okl_run(
+template <class HostCode>
+const char *okl_run(const char *name, const HostCode &host_code) {
+  thread_local char message[1024];
+  try {
+    okl_checking = true;
+    host_code();
+    okl_checking = false;
+    host_code();
+    return nullptr;
+  } catch (const okl_error &error) {
+    __builtin_snprintf(message, sizeof message, "%s: %s", name, error.text);
+  } catch (...) {
+    __builtin_snprintf(message, sizeof message, "%s: out of memory, or another C++ exception", name);
+  }
+  return message;
+}
 
-inline void okl_check_block(const okl_size &block, const okl_size &axes, const long threads) {
+//? okl_size
+struct okl_size {
+  long x, y, z;
+};
+
+//? okl_product(
+inline long okl_product(const okl_size size) { return size.x * size.y * size.z; }
+
+//? okl_check_block(
+inline void okl_check_block(const okl_size block, const okl_size axes, const long threads) {
   if ((double) block.x * block.y * block.z > threads) {
     okl_fail("the block is %ld x %ld x %ld, but this device allows this kernel %ld threads",
              block.x, block.y, block.z, threads);
@@ -37,36 +54,7 @@ inline void okl_check_block(const okl_size &block, const okl_size &axes, const l
   }
 }
 
-[[gnu::unused]] inline void okl_check_shared(const long bytes, const long most) {
+//? okl_check_shared(
+inline void okl_check_shared(const long bytes, const long most) {
   if (bytes > most) okl_fail("@shared takes %ld bytes, but this device allows %ld", bytes, most);
-}
-
-// Host code cannot read device memory, so it runs twice: to check every launch, and then to make them.
-thread_local bool okl_checking;
-thread_local char okl_message[1024];
-
-template <class Driver, class Function, class... Arguments>
-void okl_launch(Driver &driver, const okl_kernel<Function> &kernel, const okl_size &grid, const okl_size &block,
-                Arguments... arguments) {
-  if (okl_checking) {
-    driver.check(kernel, grid, block);
-  } else {
-    driver.start(kernel, grid, block, arguments...);
-  }
-}
-
-template <class HostCode>
-const char *okl_run(const char *name, const HostCode &host_code) {
-  try {
-    okl_checking = true;
-    host_code();
-    okl_checking = false;
-    host_code();
-    return nullptr;
-  } catch (const okl_error &error) {
-    __builtin_snprintf(okl_message, sizeof okl_message, "%s: %s", name, error.text);
-  } catch (...) {
-    __builtin_snprintf(okl_message, sizeof okl_message, "%s: out of memory, or another C++ exception", name);
-  }
-  return okl_message;
 }

@@ -1,14 +1,77 @@
 struct okl_cuda {
   cudaStream_t stream;
+  long dynamic_shared_bytes;
 
-  static void require(const cudaError_t status) {
-    if (status == cudaSuccess) return;
-    cudaGetLastError();  // It is reported here, and must not surface again at the caller's next check.
-    okl_fail("CUDA: %s", cudaGetErrorString(status));
+  template <class Kernel, class... Arguments>
+  void launch(Kernel *kernel, const okl_size grid, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) return okl_check_block(block, {1024, 1024, 64}, most_threads((const void *) kernel));
+    void *addresses[] = {&arguments..., nullptr};
+    require(cudaLaunchKernel((const void *) kernel, dimensions(grid), dimensions(block), addresses,
+                             dynamic_shared_bytes, stream));
   }
 
-  static dim3 dimensions(const okl_size &size) { return dim3((unsigned) size.x, (unsigned) size.y, (unsigned) size.z); }
+  //? .with_shared(
+  // Opts in to shared memory beyond 48 KB, and gives a driver that asks for it.
+  template <class Kernel>
+  okl_cuda with_shared(Kernel *kernel, const long bytes) const {
+    if (okl_checking) {
+      okl_check_shared(bytes, attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
+      require(cudaFuncSetAttribute((const void *) kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int) bytes));
+    }
+    return {stream, bytes};
+  }
 
+  //? .launch_clusters(
+  template <class Kernel, class... Arguments>
+  void launch_clusters(Kernel *kernel, const okl_size cluster, const okl_size grid, const okl_size block,
+                       Arguments... arguments) const {
+    if (okl_checking) allow_cluster((const void *) kernel, cluster);
+    launch(kernel, grid, block, arguments...);
+    if (okl_checking && !active_clusters((const void *) kernel, cluster, okl_product(block))) {
+      okl_fail("this device cannot hold a cluster of %ld of these blocks; 8 is portable", okl_product(cluster));
+    }
+  }
+
+  //? .resident(
+  // How many blocks the device holds at once. If none fits, the launch says why.
+  template <class Kernel>
+  int resident(Kernel *kernel, const long threads) const {
+    int count = 0;
+    if (threads <= most_threads((const void *) kernel)) {
+      require(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, (const void *) kernel, (int) threads,
+                                                            dynamic_shared_bytes));
+    }
+    return count ? count * (int) attribute(cudaDevAttrMultiProcessorCount) : 1;
+  }
+
+  //? .resident_clusters(
+  // How many clusters the device holds at once. If none fits, the launch says why.
+  template <class Kernel>
+  int resident_clusters(Kernel *kernel, const okl_size cluster, const long threads) const {
+    const void *const function = (const void *) kernel;
+    allow_cluster(function, cluster);
+    const int count = threads <= most_threads(function) ? active_clusters(function, cluster, threads) : 0;
+    return count ? count : 1;
+  }
+
+  //? allow_cluster(
+  static void allow_cluster(const void *kernel, const okl_size cluster) {
+    if (okl_product(cluster) <= 8) return;
+    require(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  }
+
+  //? active_clusters(
+  int active_clusters(const void *kernel, const okl_size cluster, const long threads) const {
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dimensions(cluster);
+    config.blockDim = dimensions({threads, 1, 1});
+    config.dynamicSmemBytes = dynamic_shared_bytes;
+    int count = 0;
+    require(cudaOccupancyMaxActiveClusters(&count, kernel, &config));
+    return count;
+  }
+
+  //? attribute(
   static long attribute(const cudaDeviceAttr which) {
     int device, value;
     require(cudaGetDevice(&device));
@@ -16,62 +79,17 @@ struct okl_cuda {
     return value;
   }
 
-  // Opts in to what is beyond the portable limits, and gives the most threads that a block can have.
-  template <class Function>
-  static long prepare(const okl_kernel<Function> &kernel) {
-    const void *const function = (const void *) kernel.function;
-    if (const long bytes = kernel.dynamic_shared_bytes) {
-      okl_check_shared(bytes, attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
-      require(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int) bytes));
-    }
-#if CUDART_VERSION >= 11080
-    if (okl_product(kernel.cluster) > 8) {
-      require(cudaFuncSetAttribute(function, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-    }
-#endif
+  static long most_threads(const void *kernel) {
     cudaFuncAttributes attributes;
-    require(cudaFuncGetAttributes(&attributes, function));
+    require(cudaFuncGetAttributes(&attributes, kernel));
     return attributes.maxThreadsPerBlock;
   }
 
-  // How many clusters, or blocks if there are none, the device holds at once.
-  template <class Function>
-  static int occupancy(const okl_kernel<Function> &kernel, const long threads) {
-    const void *const function = (const void *) kernel.function;
-    int count = 0;
-#if CUDART_VERSION >= 11080
-    if (okl_product(kernel.cluster) > 1) {
-      cudaLaunchConfig_t config = {};
-      config.gridDim = dimensions(kernel.cluster);
-      config.blockDim = dimensions({threads, 1, 1});
-      config.dynamicSmemBytes = kernel.dynamic_shared_bytes;
-      require(cudaOccupancyMaxActiveClusters(&count, function, &config));
-      return count;
-    }
-#endif
-    require(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, function, (int) threads, kernel.dynamic_shared_bytes));
-    return count * (int) attribute(cudaDevAttrMultiProcessorCount);
-  }
+  static dim3 dimensions(const okl_size size) { return dim3((unsigned) size.x, (unsigned) size.y, (unsigned) size.z); }
 
-  template <class Function>
-  int resident(const okl_kernel<Function> &kernel, const long threads) const {
-    const int count = threads <= prepare(kernel) ? occupancy(kernel, threads) : 0;
-    return count ? count : 1;  // If none fits, `check` says why.
-  }
-
-  template <class Function>
-  void check(const okl_kernel<Function> &kernel, const okl_size &, const okl_size &block) const {
-    okl_check_block(block, {1024, 1024, 64}, prepare(kernel));
-    if (okl_product(kernel.cluster) > 1 && !occupancy(kernel, okl_product(block))) {
-      okl_fail("this device cannot hold a cluster of %ld of these blocks; 8 is portable", okl_product(kernel.cluster));
-    }
-  }
-
-  template <class Function, class... Arguments>
-  void start(const okl_kernel<Function> &kernel, const okl_size &grid, const okl_size &block,
-             Arguments... arguments) const {
-    void *addresses[] = {&arguments..., nullptr};
-    require(cudaLaunchKernel((const void *) kernel.function, dimensions(grid), dimensions(block), addresses,
-                             kernel.dynamic_shared_bytes, stream));
+  static void require(const cudaError_t status) {
+    if (status == cudaSuccess) return;
+    cudaGetLastError();  // The error is reported here, and must not surface again at the caller's next check.
+    okl_fail("CUDA: %s", cudaGetErrorString(status));
   }
 };

@@ -1,14 +1,30 @@
 struct okl_hip {
   hipStream_t stream;
 
-  static void require(const hipError_t status) {
-    if (status == hipSuccess) return;
-    (void) hipGetLastError();  // It is reported here, and must not surface again at the caller's next check.
-    okl_fail("HIP: %s", hipGetErrorString(status));
+  template <class Kernel, class... Arguments>
+  void launch(Kernel *kernel, const okl_size grid, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) return okl_check_block(block, {1024, 1024, 1024}, most_threads((const void *) kernel));
+    void *addresses[] = {&arguments..., nullptr};
+    require(hipLaunchKernel((const void *) kernel, dimensions(grid), dimensions(block), addresses, 0, stream));
   }
 
-  static dim3 dimensions(const okl_size &size) { return dim3((unsigned) size.x, (unsigned) size.y, (unsigned) size.z); }
+  //? .check_shared(
+  void check_shared(const long bytes) const {
+    if (okl_checking) okl_check_shared(bytes, attribute(hipDeviceAttributeMaxSharedMemoryPerBlock));
+  }
 
+  //? .resident(
+  // How many blocks the device holds at once. If none fits, the launch says why.
+  template <class Kernel>
+  int resident(Kernel *kernel, const long threads) const {
+    int count = 0;
+    if (threads <= most_threads((const void *) kernel)) {
+      require(hipOccupancyMaxActiveBlocksPerMultiprocessor(&count, (const void *) kernel, (int) threads, 0));
+    }
+    return count ? count * (int) attribute(hipDeviceAttributeMultiprocessorCount) : 1;
+  }
+
+  //? attribute(
   static long attribute(const hipDeviceAttribute_t which) {
     int device, value;
     require(hipGetDevice(&device));
@@ -16,32 +32,17 @@ struct okl_hip {
     return value;
   }
 
-  template <class Function>
-  static long most_threads(const okl_kernel<Function> &kernel) {
+  static long most_threads(const void *kernel) {
     hipFuncAttributes attributes;
-    require(hipFuncGetAttributes(&attributes, (const void *) kernel.function));
+    require(hipFuncGetAttributes(&attributes, kernel));
     return attributes.maxThreadsPerBlock;
   }
 
-  template <class Function>
-  int resident(const okl_kernel<Function> &kernel, const long threads) const {
-    int count = 0;
-    if (threads <= most_threads(kernel)) {
-      require(hipOccupancyMaxActiveBlocksPerMultiprocessor(&count, (const void *) kernel.function, (int) threads, 0));
-    }
-    return count ? count * (int) attribute(hipDeviceAttributeMultiprocessorCount) : 1;
-  }
+  static dim3 dimensions(const okl_size size) { return dim3((unsigned) size.x, (unsigned) size.y, (unsigned) size.z); }
 
-  template <class Function>
-  void check(const okl_kernel<Function> &kernel, const okl_size &, const okl_size &block) const {
-    okl_check_block(block, {1024, 1024, 1024}, most_threads(kernel));
-    if (kernel.shared_bytes) okl_check_shared(kernel.shared_bytes, attribute(hipDeviceAttributeMaxSharedMemoryPerBlock));
-  }
-
-  template <class Function, class... Arguments>
-  void start(const okl_kernel<Function> &kernel, const okl_size &grid, const okl_size &block,
-             Arguments... arguments) const {
-    void *addresses[] = {&arguments..., nullptr};
-    require(hipLaunchKernel((const void *) kernel.function, dimensions(grid), dimensions(block), addresses, 0, stream));
+  static void require(const hipError_t status) {
+    if (status == hipSuccess) return;
+    (void) hipGetLastError();  // The error is reported here, and must not surface again at the caller's next check.
+    okl_fail("HIP: %s", hipGetErrorString(status));
   }
 };

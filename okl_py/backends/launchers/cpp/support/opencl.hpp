@@ -11,12 +11,14 @@ class okl_opencl {
     }
   }
 
+  //? any_pointer
   struct any_pointer {
     size_t address;
     template <class T>
     operator T *() const { return (T *) address; }
   };
 
+  //? .address(
   any_pointer address(cl_mem buffer) {
     if (!buffer) return {0};
     for (const range &known : ranges) {
@@ -28,33 +30,24 @@ class okl_opencl {
     return {ranges.back().start};
   }
 
+  //? .buffer(
   cl_mem buffer(const volatile void *address) const { return find(address).buffer; }
 
+  //? .offset(
   cl_long offset(const volatile void *address) const { return (size_t) address - find(address).start; }
 
-  int resident(const okl_kernel<const char> &, long) const { return info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS); }
+  //? .resident(
+  int resident(const char *, long) const { return info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS); }
 
-  void check(const okl_kernel<const char> &kernel, const okl_size &grid, const okl_size &block) const {
-    size_t axes[16], required[3];
-    require(clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof axes, axes, nullptr));
-    okl_check_block(block, {(long) axes[0], (long) axes[1], (long) axes[2]}, info<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE));
-    okl_check_shared(kernel.shared_bytes, info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE));
-    const long most = CL_LONG_MAX;
-    if (grid.x > most / block.x || grid.y > most / block.y || grid.z > most / block.z) {
-      okl_fail("the grid has too many work-items to count");
-    }
-    const instance created(program, kernel.function);
-    require(clGetKernelWorkGroupInfo(created.handle, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
-                                     required, nullptr));
-    if (required[0] && ((long) required[0] != block.x || (long) required[1] != block.y || (long) required[2] != block.z)) {
-      okl_fail("the program's %s has another block; translate kernels and launchers with the same flags", kernel.function);
-    }
+  //? .check_shared(
+  void check_shared(const long bytes) const {
+    if (okl_checking) okl_check_shared(bytes, info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE));
   }
 
   template <class... Arguments>
-  void start(const okl_kernel<const char> &kernel, const okl_size &grid, const okl_size &block,
-             Arguments... arguments) const {
-    const instance created(program, kernel.function);
+  void launch(const char *kernel, const okl_size grid, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) return check(kernel, grid, block);
+    const instance created(program, kernel);
     const size_t sizes[] = {sizeof arguments..., 0};
     const void *const values[] = {&arguments..., nullptr};
     for (cl_uint at = 0; values[at]; ++at) require(clSetKernelArg(created.handle, at, sizes[at], values[at]));
@@ -83,6 +76,23 @@ class okl_opencl {
     ~instance() { clReleaseKernel(handle); }
   };
 
+  void check(const char *kernel, const okl_size grid, const okl_size block) const {
+    size_t axes[16], required[3];
+    require(clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof axes, axes, nullptr));
+    const long threads = info<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE), most = CL_LONG_MAX;
+    okl_check_block(block, {(long) axes[0], (long) axes[1], (long) axes[2]}, threads);
+    if (grid.x > most / block.x || grid.y > most / block.y || grid.z > most / block.z) {
+      okl_fail("the grid has too many work-items to count");
+    }
+    const instance created(program, kernel);
+    require(clGetKernelWorkGroupInfo(created.handle, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
+                                     required, nullptr));
+    const okl_size built = {(long) required[0], (long) required[1], (long) required[2]};
+    if (built.x && (built.x != block.x || built.y != block.y || built.z != block.z)) {
+      okl_fail("the program's %s has another block; translate kernels and launchers with the same flags", kernel);
+    }
+  }
+
   static void require(const cl_int status) {
     if (status != CL_SUCCESS) okl_fail("OpenCL error %ld", (long) status);
   }
@@ -94,6 +104,7 @@ class okl_opencl {
     return value;
   }
 
+  //? find(
   range find(const volatile void *address) const {
     const size_t number = (size_t) address >> range_bits;
     return number >= 1 && number <= ranges.size() ? ranges[number - 1] : range{nullptr, (size_t) address};
