@@ -1,0 +1,100 @@
+"""The kernel that is being generated: its random choices, names, arguments and helpers."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.nests.choices import FEATURES
+from tests.nests.integers import Int
+
+DTYPES = {
+    "unsigned": np.uint32,
+    "unsigned char": np.uint8,
+    "unsigned short": np.uint16,
+    "int": np.int32,
+    "float": np.float32,
+    "double": np.float64,
+}
+REALS = ("float", "double")
+"""These hold small whole numbers, so that their arithmetic is exact."""
+
+_HELPERS = {
+    "get": "{type} {name}(const {type} *p, int at) {{ return p[at]; }}",
+    "put": "void {name}({type} *p, int at, {type} value) {{ p[at] = value; }}",
+    "bump": "void {name}({type} &place, {type} value) {{ place += value; }}",
+    "find": "{type} *{name}({type} *p, int at) {{ return p + at; }}",
+    "mix": "{type} {name}({type} a, {type} b) {{ return a > b ? a - b : 3 * a + b; }}",
+    "mirror": "{type} {name}({type} at, {type} count) {{ return count - 1 - at; }}",
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An array, and the parameters that it is passed as."""
+
+    names: tuple[str, ...]
+    type: str
+    size: int
+
+
+class Draft(random.Random):
+    def __init__(self, seed, without):
+        """A seed has only some features. With all at once, one needed barrier would hide the lack of another."""
+        super().__init__(seed)
+        density = self.uniform(0.3, 0.9)
+        self._enabled = {name for name in FEATURES if self.chance(density)} - set(without)
+        self._numbers = np.random.RandomState(seed)
+        self._names = 0
+        self.used = set()
+        self.helpers = {}
+        self.parameters, self.values = [], []
+        self.results = []
+        """The arrays that earlier nests wrote."""
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def uses(self, feature, probability=1.0):
+        """Whether to use a feature here."""
+        assert feature in FEATURES, feature
+        chosen = self.chance(probability) and feature in self._enabled
+        if chosen:
+            self.used.add(feature)
+        return chosen
+
+    def name(self, stem):
+        self._names += 1
+        return f"{stem}{self._names}"
+
+    def helper(self, kind, type):
+        name = f"{kind}_{type.split()[-1]}"
+        self.helpers[name] = _HELPERS[kind].format(name=name, type=type)
+        return name
+
+    def scalar(self, value):
+        name = self.name("n")
+        self.parameters.append(f"const int {name}")
+        self.values.append(value)
+        return Int(name, value, value)
+
+    def array(self, stem, type, size, *, below=None, const=False, twice=False, may_restrict=True):
+        """An array of random numbers. It is a little longer than `size`, so that a stray write shows on any mode."""
+        below = below or (8 if type in REALS else np.iinfo(DTYPES[type]).max)
+        values = self._numbers.randint(0, below, size + 3).astype(DTYPES[type])
+        names = [self._pointer(stem, type, values, const, may_restrict and not twice) for _ in range(1 + twice)]
+        return Argument(tuple(names), type, size)
+
+    def permutation(self, size):
+        return self._pointer("order", "int", self._numbers.permutation(size).astype(np.int32), True, True)
+
+    def _pointer(self, stem, type, values, const, may_restrict):
+        name = self.name(stem)
+        restrict = "@restrict " if may_restrict and self.uses("restrict", 0.9) else ""
+        self.parameters.append(f"{restrict}{'const ' if const else ''}{type} *{name}")
+        self.values.append(values)
+        return name
+
+    def block_count(self, threads):
+        """From 1 to 41, and fewer for a large block, which Oclgrind is slow on."""
+        return self.choice([count for count in (1, 2, 3, 3, 4, 5, 7, 8, 11, 13, 23, 37, 41) if count * threads <= 350])

@@ -1,0 +1,88 @@
+"""What a program means: its loops as plain C++, compiled by g++. Nothing here uses okl_py.
+
+A variable for each position is an array, which counters on the @inner loops index. A loop with a barrier inside
+is cut there.
+"""
+
+import ctypes
+import re
+import subprocess
+
+from tests import plain_c
+from tests.nests.model import Barrier, Compound, Parallel, PerPosition, Uniform, inside, lines
+
+PRELUDE = """static const int p0 = 0, p1 = 0, p2 = 0;
+static int min(int a, int b) { return a < b ? a : b; }
+#define POSITIONS [8][8][64]
+#define HERE [p2][p1][p0]
+#define EACH_POSITION for (int p2 = 0; p2 < 8; ++p2) for (int p1 = 0; p1 < 8; ++p1) for (int p0 = 0; p0 < 64; ++p0)
+"""
+
+
+def source(program):
+    kernel = Compound(f'extern "C" void {program.name}({", ".join(program.parameters)})', _plain(program.body))
+    text = "\n".join([f"namespace of_{program.name} {{", *program.helpers, *lines([kernel]), "}", ""])
+    text = re.sub(r"\bown\d+\b(?! POSITIONS)", r"\g<0> HERE", text)
+    return re.sub(r"@(shared|atomic|restrict) ", "", text)
+
+
+def compile_all(programs, path):
+    command = ["g++", "-O0", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
+    subprocess.run(command, input=PRELUDE + "".join(map(source, programs)), text=True, check=True)
+
+
+def results(program, path):
+    """The arguments after a call of the program in the library at `path`."""
+    arguments = program.arguments()
+    plain_c.call(ctypes.CDLL(str(path))[program.name], *arguments)
+    return arguments
+
+
+def _plain(body):
+    result = []
+    for statement in body:
+        match statement:
+            case Parallel(axis=int()) if _holds_barrier(statement):
+                result.append(Compound("", _plain(_cut([statement], statement.body))))
+            case Parallel(start, condition, step, _, axis, inner):
+                if axis is not None:
+                    start, step = f"{start}, p{axis} = 0", f"{step}, ++p{axis}"
+                result.append(Compound(f"for (int {start}; {condition}; {step})", _plain(inner)))
+            case Compound(head, inner, tail):
+                result.append(Compound(head, _plain(inner), tail))
+            case PerPosition(type, name, dimensions, init):
+                result.append(f"{type} {name} POSITIONS{dimensions};")
+                if init:
+                    copy = f"EACH_POSITION __builtin_memcpy(&{name}, &first, sizeof first);"
+                    result.append(Compound("", [f"const {type} first{dimensions} = {init};", copy]))
+            case Barrier():
+                pass
+            case _:
+                result.append(statement)
+    return result
+
+
+def _holds_barrier(statement):
+    return isinstance(statement, Barrier) or any(map(_holds_barrier, getattr(statement, "body", ())))
+
+
+def _cut(loops, body):
+    """Put `loops` around each stretch of `body` between barriers. Control flow around a barrier is uniform."""
+    result, stretch = [], []
+    for statement in body:
+        if isinstance(statement, PerPosition):
+            result.append(PerPosition(statement.type, statement.name))
+            stretch.append(f"{statement.name} = {statement.init};")
+        elif isinstance(statement, Uniform) or _holds_barrier(statement):
+            result += inside(loops, stretch) if stretch else []
+            stretch = []
+            match statement:
+                case Parallel():
+                    result += _cut([*loops, statement], statement.body)
+                case Compound(head, inner, tail):
+                    result.append(Compound(head, _cut(loops, inner), tail))
+                case Uniform():
+                    result.append(statement)
+        else:
+            stretch.append(statement)
+    return result + (inside(loops, stretch) if stretch else [])

@@ -1,0 +1,59 @@
+"""Runs seeds on one mode. As a process, it takes a job as JSON and writes a line for each seed that it finishes."""
+
+import json
+import signal
+import sys
+import traceback
+import warnings
+
+import numpy as np
+
+import okl_py as okl
+from tests import toolchains
+from tests.nests import oracle
+from tests.nests.generator import generate
+
+SECONDS_FOR_A_SEED = 60
+_QUICK_BUILDS = {"Serial": "-O0", "OpenMP": "-O1", "Check": "-O0"}
+"""-O1 is the least at which g++ acts on `omp simd`."""
+
+
+def fault(device, program, library, properties=None):
+    """What goes wrong with a program on a device, or nothing. `library` holds its oracle."""
+    quick = {"compiler_flags": _QUICK_BUILDS[device.mode]} if device.mode in _QUICK_BUILDS else {}
+    properties = quick | program.properties | (properties or {})
+    arguments = program.arguments()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", okl.OklWarning)
+            device.buildKernelFromString(program.okl(), program.name, properties, filename="nest.okl")(*arguments)
+    except (okl.OklError, okl.OklWarning) as error:
+        return f"{type(error).__name__}: {error}"
+    except Exception:
+        return f"crash: {traceback.format_exc(-2)}"
+    for name, actual, expected in zip(
+        program.parameter_names, arguments, oracle.results(program, library), strict=True
+    ):
+        if (wrong := np.flatnonzero(actual != expected)).size:
+            at = wrong[0]
+            return (
+                f"wrong answer: {name}[{at}] is {actual[at]}, not {expected[at]}; {wrong.size} of {actual.size} differ"
+            )
+    return ""
+
+
+def main(mode, seeds, without, properties, library, report, log):
+    device = okl.Device("OpenCL") if mode == "Oclgrind" else toolchains.device(mode)
+    assert (mode == "Oclgrind") == ("Oclgrind" in device.name), device.name
+    with open(report, "w", buffering=1) as lines, open(log, errors="replace") as complaints:
+        for seed in seeds:
+            signal.alarm(SECONDS_FOR_A_SEED)  # With no handler this ends the process, even inside a kernel.
+            found = fault(device, generate(seed, without), library, properties)
+            if complaint := complaints.read().strip():
+                first = "\n".join(complaint.splitlines()[:14])
+                found = f"{found}\nOclgrind: {first}".strip()
+            print(json.dumps(found), file=lines)
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))
