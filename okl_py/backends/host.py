@@ -5,6 +5,7 @@ A pointer into device memory is a plain integer, since host code never reads thr
 
 from __future__ import annotations
 
+import ctypes
 import math
 import re
 import struct
@@ -121,6 +122,13 @@ class Address:
         return self.offset < other.offset
 
 
+def number(pointer: Address | int) -> int:
+    """A pointer, cast to an integer."""
+    if not isinstance(pointer, Address):
+        return pointer
+    return ctypes.addressof(ctypes.c_char.from_buffer(pointer.data)) + pointer.offset
+
+
 def _range(address: Address | int, code: Code) -> tuple[Address, slice]:
     size = code if isinstance(code, int) else struct.calcsize(code)
     if not isinstance(address, Address) or not 0 <= address.offset <= len(address.data) - size:
@@ -151,6 +159,7 @@ def store(address: Address, code: Code, value: Any) -> Any:
         address.pointers[span.start] = value
     else:
         address.data[span] = struct.pack(code, value)
+        address.pointers.pop(span.start - span.start % 8, None)  # A number takes the place of a pointer there.
     return value
 
 

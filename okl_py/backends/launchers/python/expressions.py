@@ -96,7 +96,7 @@ def convert(value: Python, source: Type, type: Type) -> Python:
         return _call("okl.single", value) if type is FLOAT else value if source.is_float else _call("float", value)
     if source.is_float:
         return _call("okl.truncate", value, type.least, type.most, range=ranges.of_type(type))
-    return _fitted(value, type, may_wrap=True)
+    return _fitted(value if isinstance(source, Scalar) else _call("okl.number", value), type, may_wrap=True)
 
 
 class PythonExpressions(ABC):
