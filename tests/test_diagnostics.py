@@ -58,7 +58,7 @@ def test_colour_is_only_there_when_asked_for():
         (on_device("int count = 0; v = cuont;"), "did you mean 'count'?"),
         (on_device("flaot x = 1;"), "unknown type 'flaot'; did you mean 'float'?"),
         (on_device("S s; v = s.vlaue;", "struct S { int value; };"), "did you mean 'value'?"),
-        (on_device('@barrier("lcoal");'), "did you mean 'local'?"),
+        (on_device("@barrier(1);"), "@barrier takes a string"),
         ("#pragma pack(1)", "#pragma pack is not part of OKL"),
         ("#inclde <a>", "did you mean '#include'?"),
         ("template <class T> T f(T x) { return x; }", "templates are not part of OKL"),

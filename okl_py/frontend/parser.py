@@ -117,11 +117,13 @@ def _reading(terminals: Terminals, at: int, actions: dict[str, int], type_names:
 
 
 def _opens_declarator(terminals: Terminals, at: int) -> bool:
-    """Tell the parenthesis of `int (*p)[3]` or `int (x) = 1` from that of `int(*p)`."""
+    """Tell the parenthesis of `int (*p)[3]`, `int (x) = 1` or `(int (*))` from that of `int(*p)`."""
+    starts_statement = terminals[at - 2][0] in ("';'", "'{'", "'}'")
     end = at + 1
-    while terminals[end][0] in ("'*'", "'&'", "QUALIFIER", "DECLARATION_ATTRIBUTE"):
+    while terminals[end][0] in ("'('", "'*'", "'&'", "QUALIFIER", "DECLARATION_ATTRIBUTE"):
         end += 1
+    prefix = [terminal for terminal, _ in terminals[at + 1 : end]]
+    if "'*'" in prefix and (starts_statement or terminals[end][0] in ("')'", "'['")):  # A type's `*` has no operand.
+        return True
     end += terminals[end][0] == "NAME"
-    if terminals[end][0] == "'['":
-        return False
-    return terminals[end][0] == "')'" and terminals[end + 1][0] in ("'['", "'('", "'='")
+    return "'('" not in prefix and terminals[end][0] == "')'" and terminals[end + 1][0] in ("'['", "'('", "'='")

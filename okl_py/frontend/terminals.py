@@ -14,7 +14,7 @@ STATEMENT_ATTRIBUTES = (
 _WITHOUT_ARGUMENTS = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "nobarrier", "atomic", "persistent")
 
 _KEYWORDS = """struct union enum if else switch while do for case default goto break continue return asm sizeof
-    static_assert"""
+    static_assert _Alignof __builtin_offsetof"""
 _PUNCTUATORS = "[ ] ( ) { } . , ; : ? ~ ! < > = + - * / % & | ^ -> ++ -- << >> && || <= >= == !="
 _BY_TEXT = {
     **{text: f"'{text}'" for text in f"{_KEYWORDS} {_PUNCTUATORS}".split()},

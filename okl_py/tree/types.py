@@ -75,7 +75,7 @@ class Pointer(Type):
     alignment = 8
 
     def __str__(self) -> str:
-        return " ".join([*sorted(self.qualifiers), f"{self.target} *"])
+        return _spelt(self)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,21 @@ class Array(Type):
         vars(self).update(size=self.element.size * (self.length or 0), alignment=self.element.alignment)
 
     def __str__(self) -> str:
-        return f"{self.element}[{self.length or ''}]"
+        return _spelt(self)
+
+
+def _spelt(type: Type) -> str:
+    """As in a cast: `const double *const *`, or `int (*)[3]`."""
+    declarator, qualifiers = "", PLAIN
+    while isinstance(type, Pointer | Array):
+        if isinstance(type, Pointer):
+            declarator = "*" + " ".join([*sorted(qualifiers), declarator]).rstrip()
+            qualifiers, type = type.qualifiers, type.target
+        else:
+            declarator = f"({declarator})" if declarator.startswith("*") else declarator
+            declarator, type = f"{declarator}[{type.length or ''}]", type.element
+    base = " ".join([*sorted(qualifiers), str(type)])
+    return base + declarator if declarator.startswith("[") else f"{base} {declarator}"
 
 
 @dataclass(eq=False)
@@ -144,6 +158,25 @@ def innermost(type: Type) -> Type:
 def holds_pointers(type: Type) -> bool:
     type = innermost(type)
     return type.holds_pointers if isinstance(type, Record) else isinstance(type, Pointer)
+
+
+def similar(a: Type, b: Type) -> bool:
+    """Whether two types differ in nothing but qualifiers."""
+    if isinstance(a, Pointer) and isinstance(b, Pointer):
+        return similar(a.target, b.target)
+    if isinstance(a, Array) and isinstance(b, Array):
+        return a.length == b.length and similar(a.element, b.element)
+    return a is b
+
+
+def combined(a: Type, b: Type) -> Type:
+    """The least qualified type that C++ converts two similar types to. Above a level that differs, all are const."""
+    if isinstance(a, Pointer) and isinstance(b, Pointer):
+        target = combined(a.target, b.target)
+        return Pointer(target, a.qualifiers | b.qualifiers | (PLAIN if a.target == b.target else CONST))
+    if isinstance(a, Array) and isinstance(b, Array):
+        return Array(combined(a.element, b.element), a.length)
+    return a
 
 
 def depth_of(type: Type) -> int:

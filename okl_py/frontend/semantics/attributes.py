@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from okl_py.diagnostics import TranslationError, did_you_mean
+from difflib import get_close_matches
+
+from okl_py.diagnostics import TranslationError, did_you_mean, warn
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule
@@ -15,11 +17,6 @@ _ARGUMENTS = {
     "max_inner_dims": (1, 3), "qualifier": (2, 4), "min_blocks": (1, 1), "simd_length": (1, 1),
     "vectorize": (1, 1), "cluster": (1, 3), "swizzle": (1, 1), "raster": (1, 1), "persistent": (0, 0),
 }  # fmt: skip
-_BARRIERS = {
-    **dict.fromkeys(("local", "global", "localMemFence", "globalMemFence"), "block"),
-    "warp": "warp",
-    "cluster": "cluster",
-}
 
 
 def attribute(context: Context, syntax: Syntax) -> n.Attribute:
@@ -68,7 +65,16 @@ def integers(attribute: n.Attribute, least: int = 1, most: int = 2**31 - 1) -> t
 
 
 def barrier(attribute: n.Attribute) -> n.Stmt:
-    return n.Barrier(attribute.span, _BARRIERS[word(attribute, tuple(_BARRIERS))] if attribute.arguments else "block")
+    """Two strings name a scope. Any other is only a label."""
+    if not attribute.arguments:
+        return n.Barrier(attribute.span)
+    (argument,) = attribute.arguments
+    if not isinstance(argument, n.String):
+        raise TranslationError('@barrier takes a string: "warp", "cluster" or any label', argument.span)
+    label = argument.data.decode("utf-8", "replace")
+    if label != "cluster" and get_close_matches(label.lower(), ["cluster"], cutoff=0.85):
+        warn(f"'{label}' is only a label, so this waits for the block alone; did you mean 'cluster'?", argument.span)
+    return n.Barrier(attribute.span, label if label in ("warp", "cluster") else "block")
 
 
 def atomic(statement: n.Stmt) -> list[n.Stmt]:

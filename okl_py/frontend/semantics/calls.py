@@ -8,8 +8,9 @@ from functools import partial
 
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import conversions, initializers, vectors
+from okl_py.frontend.semantics import conversions, initializers, library, vectors
 from okl_py.frontend.semantics.context import Context, Scope, Shape
+from okl_py.frontend.semantics.conversions import count_arguments
 from okl_py.frontend.syntax import Syntax, is_rule, words_in
 from okl_py.tree import build, mathlib
 from okl_py.tree import nodes as n
@@ -30,19 +31,14 @@ def call(context: Context, syntax: Syntax) -> n.Expr:
     if isinstance(callee, Token) and callee.text.isidentifier() and meaning is None:
         vector = t.PREDECLARED.get(callee.text.removeprefix("make_"))
         if isinstance(vector, t.Vector):
-            _count(callee, len(vector.fields), len(arguments))
+            count_arguments(callee, len(vector.fields), len(arguments))
             return initializers.braced(context, arguments, vector, callee)
         return _library(context, callee, [context.expression(argument) for argument in arguments])
     base = context.expression(callee)
     key = meaning if isinstance(meaning, n.Symbol) else base.field if isinstance(base, n.Member) else None
-    if key not in context.shapes:
+    if key not in context.shapes or not build.pointee(base.type).size:
         raise TranslationError("this is neither a function nor an array with a @dim", base.span)
     return _dim_access(context, base, context.shapes[key], [context.expression(a) for a in arguments])
-
-
-def _count(name: Span, wanted: int, given: int) -> None:
-    if wanted != given:
-        raise TranslationError(f"'{name.text}' takes {wanted} argument(s), not {given}", name)
 
 
 def _helper(context: Context, function: n.Function, arguments: list[Syntax | Token], name: Span) -> n.Expr:
@@ -50,7 +46,7 @@ def _helper(context: Context, function: n.Function, arguments: list[Syntax | Tok
         raise TranslationError(f"'{function.name}' is a @kernel, which only the host can call", name)
     missing = range(len(arguments), len(function.parameters))
     if not missing or not all((function, at) in context.defaults for at in missing):
-        _count(name, len(function.parameters), len(arguments))
+        count_arguments(name, len(function.parameters), len(arguments))
     values = [_argument(context, syntax, p) for syntax, p in zip(arguments, function.parameters, strict=False)]
     for at in missing:
         default = context.defaults.pop((function, at))  # So that it cannot be defined by itself.
@@ -98,16 +94,16 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
     known = all(argument.type is not t.UNKNOWN for argument in arguments)
     if known and any(isinstance(argument.type, t.Vector) for argument in arguments):
         if name in vectors.GEOMETRY:
-            _count(callee, vectors.GEOMETRY[name], len(arguments))
+            count_arguments(callee, vectors.GEOMETRY[name], len(arguments))
             return vectors.geometry(context, name, arguments, callee)
         if len(arguments) <= 3 and (name in _ON_ANY_NUMBER or set(mathlib.SIGNATURES.get(name, "?")) <= set("r:")):
             return vectors.each(context, callee.text, partial(_library, context, callee), arguments, callee)
     if name == "clamp" and known:
-        _count(callee, 3, len(arguments))
+        count_arguments(callee, 3, len(arguments))
         at_least = _library(context, callee.respelt("name", "max"), arguments[:2])
         return _library(context, callee.respelt("name", "min"), [at_least, arguments[2]])
     if name in _ON_ANY_NUMBER and known:
-        _count(callee, 1 if name == "abs" else 2, len(arguments))
+        count_arguments(callee, 1 if name == "abs" else 2, len(arguments))
         type = t.common(_scalar(arguments[0]), t.LONG if callee.text[0] == "l" else _scalar(arguments[-1]))
         operands = [build.converted(argument, type) for argument in arguments]
         if name == "abs" and not type.signed:
@@ -115,16 +111,18 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         return build.builtin(f"f{name}" if type.is_float else name, type, *operands, span=callee)
     if name in mathlib.SIGNATURES and known:
         return _math(callee, name, arguments, forced)
+    if library.has(name):
+        return library.call(context, callee, arguments)
     if name == "printf":
         if not arguments or not isinstance(arguments[0], n.String):
             raise TranslationError("printf needs a string literal as its format", callee)
         format = _WIDE_FORMAT.sub(lambda match: match[1] or match[2] + b"l", arguments[0].data)
         return n.Builtin(callee, t.INT, None, name, (replace(arguments[0], data=format), *arguments[1:]))
     if name in ("okl_cluster_rank", "okl_cluster_size"):
-        _count(callee, 0, len(arguments))
+        count_arguments(callee, 0, len(arguments))
         return n.Builtin(callee, t.INT, None, name.removeprefix("okl_"), ())
     if name == "okl_cluster_peer":
-        _count(callee, 2, len(arguments))
+        count_arguments(callee, 2, len(arguments))
         if not isinstance(pointer := build.decayed(arguments[0]), t.Pointer):
             raise TranslationError("okl_cluster_peer takes a pointer into @shared memory", arguments[0].span)
         rank = conversions.assignable(arguments[1], t.INT)
@@ -140,11 +138,11 @@ def _scalar(argument: n.Expr) -> t.Scalar:
 
 
 def _math(callee: Token, name: str, arguments: list[n.Expr], forced: t.Scalar | None) -> n.Expr:
-    """As in C++, the call is in `float` if all its real arguments are, and otherwise in `double`."""
+    """As in OpenCL, an integer beside a `float` becomes one, so `pow(x, 2)` needs no `double`."""
     result, _, letters = mathlib.SIGNATURES[name].partition(":")
-    _count(callee, len(letters), len(arguments))
+    count_arguments(callee, len(letters), len(arguments))
     reals = [_scalar(argument) for argument, letter in zip(arguments, letters, strict=True) if letter == "r"]
-    types = _LETTERS | {"r": forced or (t.FLOAT if all(real is t.FLOAT for real in reals) else t.DOUBLE)}
+    types = _LETTERS | {"r": forced or library.real_type(reals)}
     operands = []
     for argument, letter in zip(arguments, letters, strict=True):
         type = types[letter] if letter.islower() else t.Pointer(types[letter.lower()])

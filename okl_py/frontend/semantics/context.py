@@ -32,6 +32,8 @@ class Declared:
     restrict: bool = False
     reference: bool = False
     shape: Shape | None = None
+    storage: frozenset[str] = frozenset()
+    """A typedef's `@shared` and `@exclusive`, which its local variables inherit."""
 
 
 Meaning = n.Symbol | n.Function | Declared
@@ -69,10 +71,17 @@ class Context:
         """C++ references, and functions that return one. They are pointers, dereferenced at each use."""
         self.defaults: dict[tuple[n.Function, int], Syntax | Token] = {}
         """Default arguments by position. They are checked at each call, in the file's scope."""
-        self.generated: dict[str, n.Function] = {}
+        self.generated: dict[tuple[str, Type], n.Function] = {}
+        """The helpers that stand for vector operations and for the library, by name and the type that they are for."""
         self.has_foreign_header = False
         self._expression = expression
         self._depth = 0
+
+    def for_another_file(self) -> Context:
+        """A context that sees none of this one's names, and shares its generated helpers."""
+        other = Context(self._expression, set())
+        other.generated = self.generated
+        return other
 
     def expression(self, syntax: Syntax | Token) -> n.Expr:
         self._depth += 1

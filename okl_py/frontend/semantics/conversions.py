@@ -5,7 +5,7 @@ from __future__ import annotations
 from okl_py.diagnostics import Span, TranslationError, warn
 from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type
+from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, combined, similar
 
 
 def is_null(expr: n.Expr) -> bool:
@@ -25,9 +25,24 @@ def assignable(expr: n.Expr, type: Type) -> n.Expr:
             if lost and not isinstance(expr, n.String) and not _names_file_scope(expr):
                 warn(f"converting '{source}' to '{type}' discards '{min(lost)}'", expr.span)
             return build.cast(expr, type, expr.span) if lost or source.target != type.target else expr
+        if similar(source, type) and combined(source, type) == type:  # C++ does this by itself, and OpenCL C does not.
+            return build.cast(expr, type, expr.span)
     elif (source is type and isinstance(type, Record)) or (type is BOOL and isinstance(source, Pointer)):
         return expr
     raise TranslationError(f"cannot convert '{source}' to '{type}'", expr.span)
+
+
+def alike(left: n.Expr, right: n.Expr) -> tuple[n.Expr, n.Expr]:
+    """Two operands, cast to one type if they are pointers to pointers that differ in qualifiers."""
+    a, b = build.decayed(left), build.decayed(right)
+    if isinstance(a, Pointer) and isinstance(b, Pointer) and a.target != b.target and similar(a, b):
+        return build.converted(left, combined(a, b)), build.converted(right, combined(a, b))
+    return left, right
+
+
+def count_arguments(callee: Span, wanted: int, given: int) -> None:
+    if wanted != given:
+        raise TranslationError(f"'{callee.text}' takes {wanted} argument(s), not {given}", callee)
 
 
 def _names_file_scope(expr: n.Expr) -> bool:

@@ -31,7 +31,7 @@ def declaration(context: Context, syntax: Syntax) -> list[n.Stmt]:
             # A prototype without a definition announces a function of the library or of the backend.
             if named.span.text in context.defined_functions:
                 function(context, named)
-        elif context.function is None or (base.words & {"static", "extern"} and "@shared" not in named.attributes):
+        elif context.function is None or (base.words & {"static", "extern"} and "@shared" not in _storage_marks(named)):
             _table(context, named, init)
         else:
             statements.append(_local(context, named, init))
@@ -46,12 +46,16 @@ def static_assertion(context: Context, syntax: Syntax) -> None:
 
 
 def _typedef(context: Context, named: Declarator) -> None:
-    named.allow_only("a typedef", "@globalPtr")
+    named.allow_only("a typedef", "@globalPtr", "@shared", "@exclusive")
     if named.parameters is not None:
         raise TranslationError("OKL has no function types", named.span)
     if isinstance(named.declared.type, t.Record) and not named.declared.type.name:
         named.declared.type.name = named.span.text
-    context.declare(named.span, named.declared)
+    context.declare(named.span, replace(named.declared, storage=_storage_marks(named)))
+
+
+def _storage_marks(named: Declarator) -> frozenset[str]:
+    return named.declared.storage | (named.attributes.keys() & {"@shared", "@exclusive"})
 
 
 def _symbol(context: Context, named: Declarator, storage: n.Storage) -> n.Symbol:
@@ -99,7 +103,7 @@ def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syn
 
 def _local(context: Context, named: Declarator, init: Syntax | Token | None) -> n.Stmt:
     named.allow_only("a local variable", "@shared", "@exclusive", "@globalPtr", "aligned")
-    marks = named.attributes
+    marks = _storage_marks(named)
     # On a pointer with an initialiser, @shared says where it points, as it does on a parameter.
     shared = "@shared" in marks and not (isinstance(named.declared.type, t.Pointer) and init is not None)
     if shared and ("@exclusive" in marks or init is not None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import literals
@@ -74,6 +75,7 @@ def _operate(context: Context, op: str, left: n.Expr, right: n.Expr, span: Span)
     elif op in ("&&", "||"):
         valid = bool(conversions.condition(left) and conversions.condition(right))
     else:
+        left, right = conversions.alike(left, right)
         a, b = build.decayed(left), build.decayed(right)
         if op in COMPARISONS:
             valid = _meet_as_pointers(left, right)
@@ -111,6 +113,7 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
 
 def _conditional(context: Context, syntax: Syntax) -> n.Expr:
     test, then, otherwise = [context.expression(child) for child in syntax.children]
+    then, otherwise = conversions.alike(then, otherwise)
     a, b = then.type, otherwise.type
     numbers = isinstance(a, t.Scalar) and isinstance(b, t.Scalar)
     if not (numbers or a is b or t.UNKNOWN in (a, b) or _meet_as_pointers(then, otherwise)):
@@ -171,13 +174,17 @@ def _select(context: Context, syntax: Syntax) -> n.Expr:
         base = build.dereference(_pointer(base), base.span)
     if base.type is t.UNKNOWN:
         return build.member(base, t.Field(name.text, t.UNKNOWN), syntax.span)
-    if not (path := _path_to(base.type, name.text)):
-        names = [field.name for field in base.type.fields] if isinstance(base.type, t.Record) else []
-        hint = "; did you mean '->'?" if isinstance(base.type, t.Pointer) else did_you_mean(name.text, names)
-        raise TranslationError(f"'{base.type}' has no member '{name.text}'{hint}", name)
-    for field in path:
+    for field in _member_path(base.type, name):
         base = build.member(base, field, syntax.span)
     return base
+
+
+def _member_path(type: t.Type, name: Token) -> list[t.Field]:
+    if not (path := _path_to(type, name.text)):
+        names = [field.name for field in type.fields] if isinstance(type, t.Record) else []
+        hint = "; did you mean '->'?" if isinstance(type, t.Pointer) else did_you_mean(name.text, names)
+        raise TranslationError(f"'{type}' has no member '{name.text}'{hint}", name)
+    return path
 
 
 def _path_to(type: t.Type, name: str) -> list[t.Field]:
@@ -240,7 +247,25 @@ def _sizeof(context: Context, syntax: Syntax) -> n.Expr:
     type = typenames.type_name(context, operand) if is_rule(operand, "type") else context.expression(operand).type
     if not type.size:
         raise TranslationError(f"'{type}' has no known size", syntax.span)
-    return build.literal(type.size, t.ULONG, syntax.span)
+    return build.literal(type.size if syntax.rule == "sizeof" else type.alignment, t.ULONG, syntax.span)
+
+
+def _offsetof(context: Context, syntax: Syntax) -> n.Expr:
+    type_syntax, first, *designators = syntax.children
+    type, offset = typenames.type_name(context, type_syntax), build.literal(0, t.ULONG, syntax.span)
+    for designator in [Syntax("field_designator", [first], first), *designators]:
+        (key,) = designator.children
+        if designator.rule == "field_designator":
+            path = _member_path(type, key)
+            type, step = path[-1].type, build.literal(sum(field.offset for field in path), t.ULONG)
+        else:
+            subscript = context.expression(key)
+            if not isinstance(type, t.Array) or not subscript.type.is_integer:
+                raise TranslationError("a subscript in offsetof needs an array and an integer", designator.span)
+            type = type.element
+            step = build.multiply(subscript, build.literal(type.size, t.ULONG))
+        offset = build.add(offset, step)
+    return replace(offset, span=syntax.span)
 
 
 _RULES: dict[str, Callable[[Context, Syntax], n.Expr]] = {
@@ -258,4 +283,6 @@ _RULES: dict[str, Callable[[Context, Syntax], n.Expr]] = {
     "braced_cast": _braced_cast,
     "compound_literal": _compound_literal,
     "sizeof": _sizeof,
+    "alignof": _sizeof,
+    "offsetof": _offsetof,
 }

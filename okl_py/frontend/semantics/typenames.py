@@ -90,7 +90,7 @@ def named_type(context: Context, name: Token) -> Declared:
 def _qualified(declared: Declared, words: set[str]) -> Declared:
     qualifiers = declared.qualifiers | (words & {"const", "volatile"})
     restrict = declared.restrict or "restrict" in words
-    return Declared(declared.type, qualifiers, restrict, declared.reference, declared.shape)
+    return Declared(declared.type, qualifiers, restrict, declared.reference, declared.shape, declared.storage)
 
 
 def declarator(context: Context, base: Specifiers, syntax: Syntax | Token | None, span: Span) -> Declarator:
@@ -105,7 +105,8 @@ def declarator(context: Context, base: Specifiers, syntax: Syntax | Token | None
             marks = layer.children[1:]
         elif layer.rule == "pointer":
             marks = layer.children[0].children
-            result.declared = Declared(t.Pointer(declared.type, declared.qualifiers))
+            pointer = t.Pointer(declared.type, declared.qualifiers)
+            result.declared = Declared(pointer, shape=declared.shape, storage=declared.storage)
         elif layer.rule == "reference":
             result.declared = replace(declared, reference=True)
         elif layer.rule == "array":
@@ -119,7 +120,7 @@ def declarator(context: Context, base: Specifiers, syntax: Syntax | Token | None
     if not isinstance(result.declared.type, t.Scalar) and t.depth_of(result.declared.type) > limits.TYPE_DEPTH:
         raise TranslationError(f"this type nests deeper than the limit of {limits.TYPE_DEPTH}", result.span)
     if result.attributes:
-        _apply_attributes(context, result)
+        _apply_attributes(context, result, "typedef" in base.words)
     return result
 
 
@@ -163,14 +164,15 @@ def _array(context: Context, element: t.Type, layer: Syntax, within: Declarator)
     return t.Array(element, length)
 
 
-def _apply_attributes(context: Context, target: Declarator) -> None:
+def _apply_attributes(context: Context, target: Declarator, of_typedef: bool) -> None:
     """Fold the attributes that describe the type into `declared`. The others stay for the caller."""
     declared = target.declared = replace(target.declared)
     for name in ("@restrict", "@dim", "@dimOrder"):
         if (attribute := target.attributes.pop(name, None)) is None:
             continue
         arguments = attribute.children[1:]
-        if not isinstance(declared.type, t.Pointer | t.Array):
+        for_later_pointers = of_typedef and name != "@restrict"
+        if not isinstance(declared.type, t.Pointer | t.Array) and not for_later_pointers:
             raise TranslationError(f"{name} applies to pointers and arrays, not to '{declared.type}'", attribute.span)
         if name == "@restrict":
             declared.restrict = True

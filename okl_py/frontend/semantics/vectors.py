@@ -9,7 +9,8 @@ from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.semantics.context import Context
 from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, Scalar, Type, Vector
+from okl_py.tree.arithmetic import single
+from okl_py.tree.types import CONST, DOUBLE, FLOAT, Scalar, Type, Vector, common
 
 _NAMES = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 GEOMETRY = {"dot": 2, "cross": 2, "distance": 2, "length": 1, "normalize": 1}
@@ -82,11 +83,28 @@ def _call(
 ) -> n.Expr:
     """Call the helper that returns `result` of its parameters, and define it if this is its first use."""
     vector = _vector_of(arguments, span)
-    types: list[Type] = [vector if argument.type is vector else vector.element for argument in arguments]
+    types: list[Type] = [_parameter_type(argument, vector) for argument in arguments]
     name = "_".join([name, *(str(type).replace(" ", "_") for type in types)])
-    if name not in context.generated:
+    if (name, vector) not in context.generated:
         parameters = tuple(n.Symbol("abc"[at], type, CONST, n.Storage.PARAMETER) for at, type in enumerate(types))
         value = result(list(map(build.variable, parameters)))
-        context.generated[name] = n.Function(name, value.type, parameters, span, (n.Return(span, value),))
-    function = context.generated[name]
-    return n.Call(span, function.result, None, function, tuple(arguments))
+        context.generated[name, vector] = n.Function(name, value.type, parameters, span, (n.Return(span, value),))
+    function = context.generated[name, vector]
+    values = map(_passed, arguments, types)
+    return n.Call(span, function.result, None, function, tuple(values))
+
+
+def _passed(argument: n.Expr, type: Type) -> n.Expr:
+    """A double that a float holds exactly is printed as one, for devices that have no doubles."""
+    narrows = argument.type is DOUBLE and type is FLOAT
+    return build.folded(build.cast(argument, type, argument.span)) if narrows else argument
+
+
+def _parameter_type(argument: n.Expr, vector: Vector) -> Type:
+    """A scalar has the type in which C would combine it with one component, so that nothing of it is cut off first."""
+    if not isinstance(argument.type, Scalar):
+        return vector
+    # A double holds more than twice a float's digits, so with a constant such as 0.5 both give the same float.
+    if vector.element is FLOAT and argument.value is not None and single(argument.value) == argument.value:
+        return FLOAT
+    return common(vector.element, argument.type)
