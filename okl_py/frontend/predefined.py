@@ -45,7 +45,16 @@ BUILT_IN = "<built-in>"
 
 @cache
 def predefined_macros() -> dict[str, Macro]:
-    text = "\n".join(f"#define {definition.strip()}" for definition in _DEFINITIONS.split(";"))
+    return _macros(_DEFINITIONS) | {"assert": assert_macro(checks=True)}
+
+
+@cache
+def assert_macro(checks: bool) -> Macro:
+    return _macros("assert(...) " + ("__okl_assert((__VA_ARGS__), #__VA_ARGS__)" if checks else "((void) 0)"))["assert"]
+
+
+def _macros(definitions: str) -> dict[str, Macro]:
+    text = "\n".join(f"#define {definition.strip()}" for definition in definitions.split(";"))
     lines = [token for token in tokenize(Source(BUILT_IN, text)) if isinstance(token, Directive)]
     macros = [parse_definition(line, line.line[1:]) for line in lines]
     return {macro.name.text: macro for macro in macros}

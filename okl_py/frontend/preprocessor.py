@@ -13,7 +13,7 @@ from okl_py.frontend import conditions, files, literals
 from okl_py.frontend.expander import Expander, Pending
 from okl_py.frontend.lexer import Directive, Token, spell, tokenize
 from okl_py.frontend.macros import parse_definition
-from okl_py.frontend.predefined import BUILT_IN_HEADERS
+from okl_py.frontend.predefined import BUILT_IN, BUILT_IN_HEADERS, assert_macro
 from okl_py.options import Options
 
 _CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
@@ -50,16 +50,17 @@ class Preprocessor:
         self._skipping = False
         self._depth = 0
         self._once: set[str] = set()
+        self._has_assert_header = False
         self._handlers: dict[str, Callable[[Token, list[Token]], None]] = {
-            "define": lambda name, line: self._expander.define(parse_definition(name, line)),
-            "undef": lambda name, line: self._expander.undefine(_macro_name(name, line)),
+            "define": self._define,
+            "undef": self._undefine,
             "warning": lambda name, line: warn(f"#warning {spell(line)}", name),
             "error": _error,
             "include": self._include,
             "pragma": self._pragma,
         }
         for name, value in dict((*mode_macros, *options.defines)).items():
-            self._define(name, value)
+            self._define_from_property(name, value)
 
     def run(self, main: Source) -> list[Token]:
         output: list[Token] = []
@@ -73,12 +74,30 @@ class Preprocessor:
             self._drain(output)
         return output
 
-    def _define(self, name: str, value: str) -> None:
+    def _define_from_property(self, name: str, value: str) -> None:
         if not _MACRO_HEAD.fullmatch(name):
             raise TranslationError(f"the define {name!r} is not a valid name for a macro")
         # The value is cut into tokens by itself, so nothing in it can end the definition early.
         tokens = tokenize(Source("<defines>", f"{name} {value}"), directives=False)
-        self._expander.define(parse_definition(tokens[0], tokens))
+        self._define(tokens[0], tokens)
+
+    def _define(self, directive: Token, line: list[Token]) -> None:
+        self._expander.define(parse_definition(directive, line))
+        self._follow_ndebug(line[0].text)
+
+    def _undefine(self, directive: Token, line: list[Token]) -> None:
+        self._expander.undefine(_macro_name(directive, line))
+        self._follow_ndebug(line[0].text)
+
+    def _follow_ndebug(self, changed: str) -> None:
+        """C heeds NDEBUG where <assert.h> is included. Without that header, it takes effect at once."""
+        current = self._expander.macros.get("assert")
+        if changed == "NDEBUG" and not self._has_assert_header and current and current.name.source.name == BUILT_IN:
+            self._define_assert()
+
+    def _define_assert(self) -> None:
+        self._expander.undefine("assert")
+        self._expander.define(assert_macro(checks="NDEBUG" not in self._expander.names))
 
     def _drain(self, output: list[Token]) -> None:
         pending, expander, names = self._pending, self._expander, self._expander.names
@@ -201,11 +220,16 @@ class Preprocessor:
         folders = list(self._options.include_paths)
         if quoted:
             folders = [os.path.dirname(directive.source.name), *folders, ""]
-        if (not quoted and name in BUILT_IN_HEADERS) or self._open_first(name, folders, line[0]):
+        if (quoted or name not in BUILT_IN_HEADERS) and self._open_first(name, folders, line[0]):
             return
-        if not quoted:
+        if name in ("assert.h", "cassert"):
+            self._has_assert_header = True
+            self._define_assert()
+        elif name in BUILT_IN_HEADERS:
+            pass
+        elif not quoted:
             self._pending.append(_for_backend(directive, "include", f"<{name}>"))
-        elif name not in BUILT_IN_HEADERS:
+        else:
             sought = ", ".join(dict.fromkeys(f"'{folder or '.'}'" for folder in folders))
             raise TranslationError(f"cannot find the file '{name}' in {sought}", line[0])
 

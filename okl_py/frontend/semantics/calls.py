@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from functools import partial
@@ -113,6 +114,9 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         return _math(callee, name, arguments, forced)
     if library.has(name):
         return library.call(context, callee, arguments)
+    if name == "__okl_assert":
+        count_arguments(callee, 2, len(arguments))
+        return _assertion(callee.expansion or callee, *arguments)
     if name == "printf":
         if not arguments or not isinstance(arguments[0], n.String):
             raise TranslationError("printf needs a string literal as its format", callee)
@@ -129,6 +133,18 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         return n.Builtin(callee, pointer, None, "cluster_peer", (arguments[0], rank))
     context.program.foreign_names.add(callee.text)
     return n.Foreign(callee, t.UNKNOWN, None, callee.text, tuple(arguments), True)
+
+
+def _assertion(use: Span, condition: n.Expr, text: n.Expr) -> n.Expr:
+    """What the macro `assert` stands for."""
+    if not isinstance(text, n.String):
+        raise TranslationError("expected the text of the condition", text.span)
+    if conversions.condition(condition).type not in (t.INT, t.BOOL):
+        condition = build.binary("!=", condition, build.ZERO, condition.span)
+    file, line, _ = use.position
+    data = os.fsencode(f"{file}:{line}: assertion failed: ") + text.data
+    message = n.String(use, t.Array(t.CHAR, len(data) + 1), None, data)
+    return n.Builtin(use, t.VOID, None, "assert", (condition, message))
 
 
 def _scalar(argument: n.Expr) -> t.Scalar:

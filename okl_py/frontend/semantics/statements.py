@@ -98,7 +98,7 @@ class _Body:
             first = pending.pop()
             if isinstance(first, n.Binary) and first.op == ",":
                 pending += (first.right, first.left)
-            else:
+            elif not _is_nothing(first):
                 result.append(n.Evaluate(first.span if result else syntax.span, first))
         return result
 
@@ -205,6 +205,11 @@ class _Body:
                     pieces[-1:] = [f"{pieces[-1]}(", ")"]
         pieces[-1] += ")"
         return [n.Asm(syntax.span, tuple(pieces), tuple(operands), outputs)]
+
+
+def _is_nothing(expr: n.Expr) -> bool:
+    """Whether this is `(void) 0`, which a macro that is switched off leaves."""
+    return isinstance(expr, n.Cast) and expr.type is VOID and isinstance(expr.operand, n.Literal)
 
 
 def _spelt(string: Syntax) -> str:
