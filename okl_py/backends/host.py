@@ -72,6 +72,11 @@ def silenced() -> Iterator[None]:
         _is_silent.reset(token)
 
 
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise LaunchError(message)
+
+
 def printf(format: str, *values: Any) -> int:
     pending = list(reversed(values))
 

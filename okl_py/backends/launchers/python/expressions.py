@@ -313,6 +313,10 @@ class PythonExpressions(ABC):
                 for a in call.arguments
             ]
             return _call("okl.printf" if name == "printf" else name, *texts, range=whole)
+        if name == "assert":
+            condition, message = call.arguments
+            assert isinstance(message, n.String)
+            return _call("okl.require", self.test(condition), repr(message.data.decode("utf-8", "replace")))
         arguments = [self.value(argument) for argument in _operands(call)]
         if name == "aligned":
             return _infix("==", _infix("%", arguments[0], arguments[1]), _number(0))
