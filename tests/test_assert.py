@@ -29,7 +29,7 @@ def test_ndebug_decides_as_in_c(before, props, checks):
         assert source == okl.translate(on_device(""), "CUDA").source
 
 
-@pytest.mark.parametrize("condition", ["n < LIMIT", "0.25 * (2 - n)", "(2L - n) << 32", 'n == 1 ? out : NULL'])
+@pytest.mark.parametrize("condition", ["n < LIMIT", "0.25 * (2 - n)", "(2L - n) << 32", "n == 1 ? out : NULL"])
 def test_a_failure_in_host_code_launches_nothing(condition, serial):
     source = on_host(f"v = n; assert({condition});", "#define LIMIT 2")
     kernel, out = serial.buildKernelFromString(source, "k", filename="k.okl"), np.zeros(1, np.int32)
