@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from okl_py.analysis.atomics import check_atomics
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import OUTPUT
 from okl_py.diagnostics import TranslationError
@@ -31,6 +32,7 @@ def check_kernel(kernel: Facts) -> None:
     if not kernel.nests:
         raise TranslationError(f"the kernel '{kernel.function.name}' has no @outer loop", kernel.function.span)
     _check_host_code(kernel)
+    check_atomics(kernel.frame)
     for nest in kernel.nests:
         _check_writes(kernel, nest)
 
