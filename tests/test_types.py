@@ -6,6 +6,7 @@ import pytest
 
 import okl_py as okl
 from tests import toolchains
+from tests.cases import FOLDER
 from tests.shapes import on_device
 
 
@@ -59,3 +60,22 @@ def test_a_kernel_of_floats_needs_no_doubles():
     flags = "-x cl -cl-std=CL1.2 -Xclang -finclude-default-header -Xclang -cl-ext=-cl_khr_fp64 -fsyntax-only -Werror -"
     toolchains.run(clang, *flags.split(), input=source)
     assert toolchains.run(clang, *flags.split(), input=f"{source}\nconstant double d = 1;", check=False).returncode
+
+
+@pytest.mark.parametrize(
+    ("code", "before", "message"),
+    [
+        ("static const int *p = &v;", "", "can point only at strings and others like it"),
+        ("static const int *p = a + n;", "const int a[] = {1};", "must be constant"),
+        ("", "struct Link { const struct Link *next; } ring = {&ring};", "cannot refer to the variable itself"),
+        ("*p[0] = 1;", "int a[] = {1}; int *p[] = {a};", "'a' is read-only"),
+    ],
+)
+def test_a_table_of_pointers_is_constant(code, before, message):
+    with pytest.raises(okl.TranslationError, match=message):
+        okl.translate(on_device(code, before), "CUDA")
+
+
+def test_nvrtc_takes_tables_of_pointers():
+    source = okl.translate_file(FOLDER / "launcher-tables-of-pointers.okl", "CUDA").source
+    assert "_occa_k_0" in toolchains.compile_cuda(source).ptx

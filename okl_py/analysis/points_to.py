@@ -14,7 +14,7 @@ from okl_py import limits
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, mathlib, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, innermost
+from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_pointers, innermost
 
 _SPACES = {n.Storage.SHARED: Space.SHARED, n.Storage.FILE: Space.CONSTANT}
 _OBSERVED = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
@@ -142,6 +142,8 @@ class Frame:
     def cell(self, symbol: n.Symbol) -> Cell:
         if symbol not in self._cells:
             self._cells[symbol] = Cell(symbol.name, _SPACES.get(symbol.storage, Space.PRIVATE), symbol)
+            if symbol.storage is n.Storage.FILE and symbol.init and holds_pointers(symbol.type):
+                self.memory.hold(self._cells[symbol], self.targets(symbol.init))
         return self._cells[symbol]
 
     def within(self, body: Iterable[n.Stmt]) -> list[Access]:

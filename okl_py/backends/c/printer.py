@@ -146,9 +146,16 @@ class Printer(ExpressionPrinter):
                 self.require(f"enum {{ {name} = {number(symbol.value or 0, INT)[0]} }};")
             else:
                 assert symbol.storage is n.Storage.FILE and symbol.init, f"'{symbol.name}' is out of scope"
-                declarator = self.declarator(symbol.type, name) + _aligned(symbol.alignment)
-                self.require(f"{self.dialect.table_prefix}{declarator} = {self.initializer(symbol.init)};")
+                declarator = self._table_declarator(symbol.type, name) + _aligned(symbol.alignment)
+                self.require(f"{declarator} = {self.initializer(symbol.init)};")
         return self.names[symbol]
+
+    def _table_declarator(self, type: Type, name: str) -> str:
+        """The last word of the dialect's prefix is a qualifier, which for pointers stands after their `*`."""
+        if not isinstance(innermost(type), Pointer):
+            return self.dialect.table_prefix + self.declarator(type, name)
+        *storage, qualifier = self.dialect.table_prefix.split()
+        return " ".join([*storage, self.declarator(type, f"{qualifier} {name}")])
 
     def _record(self, record: Record) -> str:
         if isinstance(record, Vector) and self.dialect.has_vectors:

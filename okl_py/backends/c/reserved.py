@@ -28,7 +28,8 @@ _C_LIBRARY = """j0 j1 jn y0 y1 yn j0f j1f jnf y0f y1f ynf gamma drem finite sign
     memcpy memmove memset memcmp strlen strcmp strcpy isalpha isdigit isspace tolower toupper FILE div_t time_t
     clock_t off_t id_t key_t mode_t float_t double_t norm rnorm rcbrt rhypot normcdf erfinv erfcx saturate
     norm3d norm4d rnorm3d rnorm4d normcdfinv erfcinv cyl_bessel_i0 cyl_bessel_i1 sincospi scalbln labs llabs umin umax
-    llmin llmax ullmin ullmax"""
+    llmin llmax ullmin ullmax memchr strnlen strncmp strncpy strcat strncat strchr strrchr strstr strspn strcspn
+    strpbrk fpclassify isgreater isgreaterequal isless islessequal islessgreater isunordered"""
 
 EVERYWHERE = frozenset([*_EVERYWHERE.split(), *PREDECLARED, *SIGNATURES, *(f"{name}f" for name in SIGNATURES)])
 CPLUSPLUS = EVERYWHERE | frozenset(_CPLUSPLUS.split())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from okl_py.diagnostics import Span, TranslationError, warn
-from okl_py.tree import build
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, combined, similar
 
@@ -46,8 +46,10 @@ def count_arguments(callee: Span, wanted: int, given: int) -> None:
 
 
 def _names_file_scope(expr: n.Expr) -> bool:
-    symbol = owner(expr)
-    return symbol is not None and symbol.storage is n.Storage.FILE
+    """Whether a pointer is into a file-scope variable, which is const even if the source does not say so."""
+    while isinstance(expr, n.AddressOf | n.Dereference | n.Index | n.Member | n.Binary):
+        expr = walk.children(expr)[0]
+    return isinstance(expr, n.Variable) and expr.symbol.storage is n.Storage.FILE
 
 
 def condition(expr: n.Expr) -> n.Expr:

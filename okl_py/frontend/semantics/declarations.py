@@ -10,7 +10,7 @@ from okl_py.frontend.semantics import conversions, initializers, typenames
 from okl_py.frontend.semantics.context import Context, Scope
 from okl_py.frontend.semantics.typenames import Declarator
 from okl_py.frontend.syntax import Syntax, span_of
-from okl_py.tree import build
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 from okl_py.tree.arithmetic import convert
@@ -125,17 +125,44 @@ def _table(context: Context, named: Declarator, init: Syntax | Token | None) -> 
     named.declared = replace(named.declared, qualifiers=t.CONST)
     symbol = _variable(context, named, n.Storage.FILE, init)
     assert symbol.init is not None
+    if symbol in walk.symbols_in(symbol.init):
+        raise TranslationError(f"the value of '{symbol.name}' cannot refer to the variable itself", named.span)
     symbol.init = _constant(symbol.init)
 
 
 def _constant(value: n.Expr) -> n.Expr:
     if isinstance(value, n.Braces):
         return replace(value, items=tuple([_constant(item) for item in value.items]))
-    if isinstance(value, n.Variable) and value.symbol.storage is n.Storage.FILE and isinstance(value.type, t.Record):
+    if (
+        isinstance(value, n.Variable)
+        and value.symbol.storage is n.Storage.FILE
+        and isinstance(value.type, t.Record | t.Pointer)
+    ):
         return value.symbol.init or value
-    if value.value is None:
-        raise TranslationError("a file-scope or static variable's initialiser must be constant", value.span)
-    return value if isinstance(value, n.Literal) else build.folded(value)
+    if value.value is not None:
+        return value if isinstance(value, n.Literal) else build.folded(value)
+    match value:
+        case n.Conditional(condition=n.Expr(value=int(holds))):
+            return _constant(value.then if holds else value.otherwise)
+        case n.Cast(type=t.Pointer()) | n.Binary(op="+" | "-", type=t.Pointer()):
+            return walk.map_children(value, _constant)
+        case n.AddressOf():
+            return walk.map_children(value, _constant_place)
+        case n.Expr(type=t.Array()):
+            return _constant_place(value)
+    raise TranslationError("a file-scope or static variable's initialiser must be constant", value.span)
+
+
+def _constant_place(place: n.Expr) -> n.Expr:
+    """A string, or a part of a file-scope variable."""
+    match place:
+        case n.String() | n.Variable(symbol=n.Symbol(storage=n.Storage.FILE)):
+            return place
+        case n.Member():
+            return walk.map_children(place, _constant_place)
+        case n.Index() | n.Dereference():
+            return walk.map_children(place, _constant)
+    raise TranslationError("a file-scope or static variable can point only at strings and others like it", place.span)
 
 
 def _state_space(symbol: n.Symbol, named: Declarator) -> None:

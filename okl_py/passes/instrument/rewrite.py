@@ -13,6 +13,7 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import ANYWHERE
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.passes.instrument.probes import Probes
+from okl_py.passes.instrument.tables import addresses_in_tables
 from okl_py.passes.lower.grid import hardware
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -50,7 +51,8 @@ def instrument(kernel: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -
     )
     (loop,) = rewriter.body((nest,))
     assert isinstance(loop, n.ParallelLoop)
-    return Instrumented(prologue, replace(loop, body=(_do("begin_block"), *loop.body)), common.probes.table)
+    known = [n.Evaluate(NOWHERE, rewriter.value(address)) for address in addresses_in_tables(nest)]
+    return Instrumented(prologue, replace(loop, body=(_do("begin_block"), *known, *loop.body)), common.probes.table)
 
 
 def _probe(name: str, type: Type, *arguments: n.Expr | int) -> n.Expr:

@@ -10,7 +10,7 @@ from okl_py.diagnostics import Span, TranslationError
 from okl_py.plan import DeviceKernel
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Field, Pointer, Space, Type, innermost
+from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_pointers, innermost
 
 
 class SpaceInference:
@@ -18,6 +18,7 @@ class SpaceInference:
 
     def __init__(self) -> None:
         self._clones: dict[tuple[n.Function, tuple[Type, ...]], n.Function] = {}
+        self.tables: dict[n.Symbol, n.Symbol] = {}
         self._cloned: set[n.Function] = set()
         self._in_progress: set[n.Function] = set()
 
@@ -87,20 +88,24 @@ class _Function:
         self._symbols: dict[n.Symbol, n.Symbol] = {}
 
     def symbol(self, symbol: n.Symbol) -> n.Symbol:
-        if not isinstance(innermost(symbol.type), Pointer):
+        is_table = symbol.storage is n.Storage.FILE
+        if not (holds_pointers(symbol.type) if is_table else isinstance(innermost(symbol.type), Pointer)):
             return symbol
-        if symbol not in self._symbols:
+        known = self._inference.tables if is_table else self._symbols
+        if symbol not in known:
             targets = self._frame.held_at(frozenset({(self._frame.cell(symbol), None)}))
             type = _spaced(self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into)
-            self._symbols[symbol] = replace(symbol, type=type)
-        return self._symbols[symbol]
+            known[symbol] = replace(symbol, type=type)
+            if is_table and symbol.init:
+                known[symbol].init = walk.rewrite(symbol.init, self.rewrite)
+        return known[symbol]
 
     def _pointer(self, expr: n.Expr) -> Type:
         return _spaced(self._frame, build.decayed(expr), self._frame.targets(expr), "this pointer", expr.span)
 
     def rewrite(self, node: n.Node) -> n.Node | None:
         match node:
-            case n.Variable(type=Pointer() | Array()):
+            case n.Variable(type=Pointer() | Array() | Record()):
                 return replace(node, symbol=self.symbol(node.symbol))
             case n.Declare():
                 return replace(self._inside(node), symbol=self.symbol(node.symbol))
