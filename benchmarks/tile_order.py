@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from okl_py import pipeline
 from okl_py.backends.dialects.cuda import Cuda
 from okl_py.backends.launchers.python.printer import python_launchers
 from okl_py.diagnostics import Source
 from okl_py.options import Options
-from okl_py.pipeline import compile_kernel, read_program
+from okl_py.passes.compilation import Compilation
+from okl_py.plan import CompiledKernel
+from okl_py.translation.program import read_program
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, VOID
@@ -37,7 +40,8 @@ def visits(shape, props, constant=False, resident=4, grid_limit=None):
     options = Options.parse({**props, "defines": dict(zip("XYZ", shape if constant else "xyz", strict=True))}, "CUDA")
     dialect = Cuda()
     target = replace(dialect.target, grid_limits=(grid_limit,) * 3) if grid_limit else dialect.target
-    kernel = compile_kernel(read_program(Source("k.okl", SOURCE), dialect, options)[0].kernels[0], options, target)
+    (written,) = read_program(Source("k.okl", SOURCE), dialect, options)[0].kernels
+    (kernel,) = pipeline.run(Compilation((CompiledKernel(written),), options, target)).kernels
     hardware = {
         (name, axis): n.Symbol(name, INT)
         for name in ("thread_index", "block_index", "grid_extent")

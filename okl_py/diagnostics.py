@@ -173,6 +173,10 @@ class DeviceError(OklError):
     """A device is missing or failed, or its memory was misused."""
 
 
+class Declined(Exception):
+    """An optimisation does not apply. Its text is the reason, for `okl explain`; it never reaches a caller."""
+
+
 class OklWarning(UserWarning):
     """The input is suspect, but has a meaning."""
 

@@ -1,64 +1,95 @@
-"""The order of the passes."""
+"""The passes, in order. Each takes a `Compilation` and gives a new one, and none calls another."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from okl_py.analysis import validation
-from okl_py.analysis.facts import Facts
-from okl_py.analysis.scratch import check_scratch
-from okl_py.backends.c.dialect import Dialect
-from okl_py.diagnostics import Source
-from okl_py.frontend.parser import parse
-from okl_py.frontend.preprocessor import Preprocessor
-from okl_py.frontend.semantics import typed_program
-from okl_py.options import Options
-from okl_py.passes.lower.split import Splitter
-from okl_py.passes.normalize.axes import keep_one_chain, number_axes
+from okl_py.passes.compilation import Compilation, Pass, each_kernel, each_nest, each_variant
+from okl_py.passes.instrument.rewrite import instrument
+from okl_py.passes.legalize.parameters import legalize_parameters
+from okl_py.passes.legalize.spaces import infer_address_spaces
+from okl_py.passes.lower.atomics import lower_atomics
+from okl_py.passes.lower.capture import capture
+from okl_py.passes.lower.cpu import lower_to_loops
+from okl_py.passes.lower.gpu import lower_to_threads
+from okl_py.passes.lower.host import write_launches
+from okl_py.passes.lower.outline import outline_tile
+from okl_py.passes.lower.shared import place_shared_memory
+from okl_py.passes.lower.tiles import lower_tiles
+from okl_py.passes.normalize.axes import assign_axes
+from okl_py.passes.normalize.nests import separate_nests
 from okl_py.passes.normalize.parallel import find_parallel_loops
-from okl_py.passes.normalize.wrap import complete
-from okl_py.passes.optimize.unroll import unroll
-from okl_py.passes.optimize.vectorize import vectorize
+from okl_py.passes.normalize.wrap import wrap_statements
+from okl_py.passes.optimize.specialize import Specialize
+from okl_py.passes.optimize.step import as_pass
+from okl_py.passes.optimize.unroll import Unroll
+from okl_py.passes.optimize.vectorize import Vectorize
 from okl_py.passes.order.barriers import insert_barriers
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
-from okl_py.plan import CompiledKernel, Target
-from okl_py.tree import nodes as n
-from okl_py.tree import walk
 
 
-def read_program(
-    source: Source, dialect: Dialect, options: Options, only_kernel: str | None = None
-) -> tuple[n.Program, dict[str, bytes | None]]:
-    """The checked program, and the files that it was read from (see `Preprocessor.inputs`)."""
-    preprocessor = Preprocessor(options, dialect.macros())
-    program = typed_program(parse(preprocessor.run(source)), only_kernel)
-    for helper in program.helpers:
-        validation.check_helper(helper)
-    return program, preprocessor.inputs
+class Stage(NamedTuple):
+    name: str
+    run: Pass
+    promises: tuple[str, ...] = ()
+    """The checks of tree/verify.py that hold of every nest from here on."""
+    ends: tuple[str, ...] = ()
+    """Those that no longer do."""
 
 
-def compile_kernel(function: n.Function, options: Options, target: Target) -> CompiledKernel:
-    kernel = Facts(function, find_parallel_loops(function.body or ()))
-    validation.check_kernel(kernel)
-    optimize = options.optimize and not target.instrumented
-    splitter = Splitter(kernel, target, simd=optimize)
-    plans, launches = [], {}
-    for index, written in enumerate(kernel.nests):
-        check_scratch(kernel.frame, written)
-        nest = complete(kernel.frame, number_axes(keep_one_chain(kernel.frame, written)))
-        plan = make_plan(kernel, nest, index, options, target)
-        if options.add_barriers and (target.threads or target.instrumented):
-            nest = insert_barriers(kernel, nest, plan)
-        nest = hoist_barriers(kernel, nest, plan, target)
-        variant = None
-        if optimize and target.threads:
-            body, unrolled = unroll(nest.body)
-            nest = replace(nest, body=body)
-            variant, vectorized = vectorize(kernel, nest, plan, options)
-            plan = replace(plan, vectorized=vectorized, unrolled=tuple(loop.span for loop in unrolled))
-        plans.append(plan)
-        launches[written] = splitter.split(nest, plan, variant)
-    host = replace(function, body=walk.rewrite_body(kernel.body, walk.replacing(launches)))
-    read, written_to = (kernel.parameters_accessed(writes) for writes in (False, True))
-    return CompiledKernel(host, tuple(splitter.device_kernels), tuple(plans), read, written_to)
+STAGES = (
+    # All else reads parallel loops in this one form: a start, a step and a trip count.
+    Stage("parallel", each_kernel(find_parallel_loops)),
+    # The rules of OKL are checked while the tree is still what the user wrote.
+    Stage("nests", each_kernel(separate_nests), ("no_loop_attributes",)),
+    # Which @outer loops are the grid depends on what is between them, so this precedes wrapping.
+    Stage("axes", each_variant(assign_axes), ("axes_are_numbered", "outer_loops_form_one_chain")),
+    # It needs the axes. From here on, each write to memory is made by known positions.
+    Stage("wrap", each_variant(wrap_statements)),
+    # Wrapping adds loops, which need masks as the others do.
+    Stage("plan", each_nest(make_plan)),
+    # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.
+    Stage("specialize", as_pass(Specialize)),
+    # Who touches an element depends on the block, so each variant gets its own.
+    Stage("barriers", each_variant(insert_barriers)),
+    # Masked threads must reach barriers too, the compiler's as well as the user's.
+    Stage("fission", each_variant(hoist_barriers)),
+    # Before vectorising, whose variant copies the body with its pragmas.
+    Stage("unroll", as_pass(Unroll)),
+    Stage("vectorize", as_pass(Vectorize)),
+    # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
+    Stage("instrument", each_variant(instrument)),
+    # What can run at the same time is plain only while there are parallel loops.
+    Stage("atomics", each_variant(lower_atomics)),
+    # One of these two removes the @inner loops.
+    Stage("threads", each_variant(lower_to_threads)),
+    Stage("loops", each_variant(lower_to_loops), ends=("outer_loops_form_one_chain",)),
+    # It may put a loop around the whole block, and decides how the host launches it.
+    Stage("tiles", each_nest(lower_tiles), ("no_parallel_loops",)),
+    # The variables go outside any loop over tiles.
+    Stage("shared", each_variant(place_shared_memory)),
+    # Only now is it known which of the host's variables and sizes the device code reads.
+    Stage("capture", each_nest(capture)),
+    # The tile's function takes the captured parameters.
+    Stage("outline", each_variant(outline_tile)),
+    # Each launch has its arguments.
+    Stage("host", each_kernel(write_launches)),
+    # Every pointer that any pass makes needs a space.
+    Stage("spaces", infer_address_spaces),
+    # The casts that it adds keep the spaces.
+    Stage("parameters", each_variant(legalize_parameters)),
+)
+
+Observer = Callable[[Stage, Compilation], None]
+OBSERVERS: list[Observer] = []
+"""These see the result of every pass of every compilation. The tests put the verifier here."""
+
+
+def run(compilation: Compilation, observers: Sequence[Observer] = (), stages: Sequence[Stage] = STAGES) -> Compilation:
+    for stage in stages:
+        compilation = stage.run(compilation)
+        for observe in (*OBSERVERS, *observers):
+            observe(stage, compilation)
+    return compilation

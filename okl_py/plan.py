@@ -1,12 +1,13 @@
-"""The launch plan of an `@outer` nest. Qualifiers, launchers, checks and reports all read it."""
+"""What the passes work on: kernels, their nests, and each nest's variants with their launch plans."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Span
+from okl_py.tree import build
 from okl_py.tree import nodes as n
 
 Shape = tuple[int, ...]
@@ -58,31 +59,41 @@ class Schedule:
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    """One top-level `@outer` nest. docs/api.md lists the attributes that are public."""
+    """How one variant is launched. Qualifiers, launchers, checks and reports all read it.
+
+    docs/api.md lists the attributes that are public.
+    """
 
     kernel: str
     index: int
     span: Span = field(repr=False)
-    tiles: tuple[n.Expr, ...] = field(repr=False)
+    setup: n.Body = field(default=(), repr=False)
+    """Host code that defines those of `tiles` and `extents` that are not constant."""
+    tiles: tuple[n.Expr, ...] = field(default=(), repr=False)
     """The logical tile count on each axis. The physical grid follows from it and from `schedule`."""
-    extents: tuple[n.Expr, ...] = field(repr=False)
+    extents: tuple[n.Expr, ...] = field(default=(), repr=False)
     """The block's size on each axis."""
-    block: Shape | None
+    block: Shape | None = None
     """`extents`, if they are constant and the block is not empty."""
-    bound: Shape | None
+    bound: Shape | None = None
     """For a block that is not constant: the greatest size on each axis, or one number for the total."""
-    reason: str
+    reason: str = ""
     """Why the block is constant, bounded or unknown."""
-    masked: frozenset[n.Symbol] = field(repr=False)
-    """The iterators of the loops that may be shorter than their axis."""
-    exact: bool
+    exact: bool = True
     """Whether a constant block's qualifier is a requirement, not a hint."""
-    min_blocks: int | None
-    simd_length: int | None
-    shared_bytes: int
-    schedule: Schedule
-    vectorized: str = "no, because optimisation is off or the mode has no GPU threads"
-    unrolled: tuple[Span, ...] = field(default=(), repr=False)
+    min_blocks: int | None = None
+    simd_length: int | None = None
+    shared_bytes: int = 0
+    schedule: Schedule = Schedule()
+    most_positions: int | None = None
+    """How many positions a block that is run as loops has room for, if they have data of their own."""
+
+    def definition(self, size: n.Expr) -> n.Expr:
+        """One of `tiles` or `extents`, in terms of the source's own variables."""
+        for statement in self.setup:
+            if isinstance(statement, n.Declare) and isinstance(size, n.Variable) and statement.symbol is size.symbol:
+                return statement.init or size
+        return size
 
     @property
     def symbol(self) -> str:
@@ -95,21 +106,37 @@ class LaunchPlan:
 
 
 @dataclass(frozen=True)
-class DeviceKernel:
-    """A nest, or a variant of it, with no parallel loops left."""
+class Variant:
+    """One form of a nest, on its way from parallel loops to a device kernel."""
 
     symbol: str
     plan: LaunchPlan
-    parameters: tuple[n.Symbol, ...]
     body: n.Body
+    about: str = ""
+    """How it differs from the nest as written."""
+    condition: n.Expr | None = build.ONE
+    """When the host launches it. None if the runtime does, in the first variant's place and with its arguments."""
+    launch: n.Body = ()
+    """The host code that starts it."""
+    is_captured: bool = False
+    """Whether it sees nothing of the host code but its `parameters`."""
+    parameters: tuple[n.Symbol, ...] = ()
+    """One for each argument of its `Launch`."""
+    signature: tuple[n.Symbol, ...] | None = None
+    """The parameters as the device kernel declares them, if the target cannot take them as they are."""
     dynamic_shared: int = 0
     """Bytes of shared memory to request at the launch."""
     moved_pointers: frozenset[n.Symbol] = frozenset()
     """Pointers that host code may have moved. On a target with `buffers`, an offset in bytes follows each."""
-    offsets_everywhere: bool = False
-    """Whether an offset follows every pointer, as this package's runtime passes them."""
     probes: dict[str, Any] | None = None
     """On an instrumented target, what the numbers in its probes stand for."""
+
+    @property
+    def loop(self) -> n.ParallelLoop:
+        """The outermost `@outer` loop, until that is lowered."""
+        loop = self.body[-1]
+        assert isinstance(loop, n.ParallelLoop)
+        return loop
 
     @property
     def keeps_restrict(self) -> bool:
@@ -117,13 +144,43 @@ class DeviceKernel:
         return all(pointer.storage is n.Storage.PARAMETER for pointer in self.moved_pointers)
 
 
+DeviceKernel = Variant
+
+
+class Remark(NamedTuple):
+    """What a step of the optimiser did to a nest, or why it did nothing."""
+
+    step: str
+    applied: bool
+    reason: str
+    places: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A top-level `@outer` loop. The host launches the last of its variants whose condition holds."""
+
+    variants: tuple[Variant, ...]
+    """The first is the nest as written, which serves every launch."""
+    written: n.ParallelLoop
+    """The loop as it was planned."""
+    remarks: tuple[Remark, ...] = ()
+
+
 @dataclass(frozen=True)
 class CompiledKernel:
-    """A `@kernel`: host code whose `Launch` statements start its device kernels."""
+    """A `@kernel`: host code, and the nests that it launches."""
 
     host: n.Function
-    device_kernels: tuple[DeviceKernel, ...]
-    plans: tuple[LaunchPlan, ...]
-    read: frozenset[n.Symbol]
-    written: frozenset[n.Symbol]
+    nests: tuple[Nest, ...] = ()
+    read: frozenset[n.Symbol] = frozenset()
+    written: frozenset[n.Symbol] = frozenset()
     """The parameters through which it may read, and write."""
+
+    @property
+    def device_kernels(self) -> list[Variant]:
+        return [variant for nest in self.nests for variant in nest.variants]
+
+    @property
+    def plans(self) -> list[LaunchPlan]:
+        return [nest.variants[0].plan for nest in self.nests]

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from okl_py import pipeline
+from okl_py.translation.inspection import verify_stage
 from tests import toolchains
 
 CPU_MODES = ["Serial", "OpenMP", "OpenCL"]
@@ -12,6 +14,7 @@ ALL_MODES = [*CPU_MODES, *(pytest.param(mode, marks=pytest.mark.gpu) for mode in
 
 
 def pytest_configure(config):
+    pipeline.OBSERVERS.append(verify_stage)
     os.environ.setdefault("OMP_NUM_THREADS", "4")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     for name in ("OKL_MODE", "OKL_SPECIALIZE"):

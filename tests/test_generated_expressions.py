@@ -11,7 +11,7 @@ from okl_py.diagnostics import Source
 from okl_py.frontend.lexer import tokenize
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.options import Options
-from okl_py.pipeline import read_program
+from okl_py.translation.program import read_program
 from okl_py.tree import walk
 from okl_py.tree.nodes import Variable
 from tests import plain_c, strategies, toolchains

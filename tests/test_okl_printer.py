@@ -9,14 +9,14 @@ from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import as_okl, statements_as_okl
 from okl_py.diagnostics import NOWHERE, Source
 from okl_py.options import Options
-from okl_py.passes.normalize.parallel import find_parallel_loops
-from okl_py.pipeline import read_program
+from okl_py.passes.normalize.parallel import with_parallel_loops
+from okl_py.translation.program import read_program
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import FLOAT, INT, Pointer, Space
 from tests.cases import cases
 
-STAGES = {"parsed": lambda body: body, "parallel": find_parallel_loops}
+STAGES = {"parsed": lambda body: body, "parallel": with_parallel_loops}
 
 
 def parsed(text, name="k", props=None, path="k.okl"):
@@ -63,7 +63,7 @@ def test_the_printed_kernel_gives_the_right_answer(case, stage, serial, tmp_path
 )
 def test_a_parallel_loop_keeps_its_header(header):
     kernel = parsed(f"@kernel void k(int n, int m, int s, size_t u) {{ for ({header}) {{}} }}")
-    assert statements_as_okl(find_parallel_loops(kernel.body)) == f"for ({header}) {{\n}}\n"
+    assert statements_as_okl(with_parallel_loops(kernel.body)) == f"for ({header}) {{\n}}\n"
 
 
 def test_a_tile_is_two_loops_and_a_guard():
@@ -107,5 +107,5 @@ def test_what_only_passes_make_is_printed():
 
 
 def test_a_count_that_a_pass_changed_is_the_one_printed():
-    (loop,) = find_parallel_loops(parsed("@kernel void k(int n) { for (int i = 0; i < n; ++i; @outer) {} }").body)
+    (loop,) = with_parallel_loops(parsed("@kernel void k(int n) { for (int i = 0; i < n; ++i; @outer) {} }").body)
     assert statements_as_okl((replace(loop, count=build.literal(5)),)).startswith("for (int i = 0; i < 5; ++i;")

@@ -143,7 +143,7 @@ def test_a_variant_has_the_exact_qualifier_and_is_cached(empty_cache, monkeypatc
     (variant,) = [
         text for path in empty_cache.glob("*/*/*/source.cl") if "_occa_k_1_fixed" in (text := path.read_text())
     ]
-    assert "reqd_work_group_size(5,3,1)" in variant and "1000 * 5 + 100 * j" in variant
+    assert "reqd_work_group_size(5,3,1)" in variant and "5000 + 100 * j" in variant
     monkeypatch.setattr(device._driver, "compile", lambda *_: pytest.fail("compiled again"))
     run(device.buildKernelFromString(kernel(), "k"), 5, 3)
 

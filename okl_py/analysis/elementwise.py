@@ -6,18 +6,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.linear import Algebra, Linear
+from okl_py.analysis.linear import Linear
 from okl_py.analysis.points_to import Access, Cell
-from okl_py.tree import build, walk
+from okl_py.diagnostics import Declined
+from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, UINT, Pointer, Scalar
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MOST_UNIFORM_CONDITIONS = 3
-
-
-class NotElementwise(Exception):
-    """Carries the reason, for `okl explain`."""
 
 
 @dataclass(eq=False)
@@ -78,20 +75,18 @@ def _is_unsigned(expr: n.Expr) -> bool:
 class Elementwise:
     """`@outer { declarations; @inner { declarations; if (guard) { body } } }`, each `if` optional."""
 
-    def __init__(self, kernel: Facts, nest: n.ParallelLoop, block: int) -> None:
+    def __init__(self, facts: Facts, nest: n.ParallelLoop, block: int) -> None:
         *self.prelude, inner = nest.body
         if not isinstance(inner, n.ParallelLoop) or len(walk.parallel_loops([nest])) != 2:
-            raise NotElementwise("it is not one @outer loop around one @inner loop")
-        self.inner, self._kernel, self._block = inner, kernel, block
+            raise Declined("it is not one @outer loop around one @inner loop")
+        self.inner, self._facts, self.block = inner, facts, block
         if not all(map(self._is_definition, self.prelude)):
-            raise NotElementwise("it has @shared or @exclusive data, or other code around its @inner loop")
-        for node in walk.walk_with_helpers(inner):
-            if (
-                isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign)
-                or getattr(node, "name", "") == "cluster_rank"
-            ):
-                raise NotElementwise(f"of the code at {node.span.position}, whose iterations cannot be merged")
-        self._algebra = Algebra(kernel.host)
+            raise Declined("it has @shared or @exclusive data, or other code around its @inner loop")
+        for node in facts.notable:
+            is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
+            if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign):
+                raise Declined(f"of the code at {node.span.position}, whose iterations cannot be merged")
+        self._algebra = facts.algebra()
         self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
         self._algebra.define_iterator(nest, self._tile)
         self._algebra.define_iterator(inner, self._lane)
@@ -103,7 +98,7 @@ class Elementwise:
         if inner.limit is not None:
             lane = Linear({self._lane: 1})
             if (rest := self._relative(lane.plus(self._algebra.of(inner.limit), -1), 1)) is None:
-                raise NotElementwise("its iterator does not step by one")
+                raise Declined("its iterator does not step by one")
             self.ceilings.append(Linear({}).plus(rest, -1))
         self.tree = self._unswitched(self._unguarded(inner.body), _MOST_UNIFORM_CONDITIONS)
 
@@ -111,19 +106,19 @@ class Elementwise:
         return (
             isinstance(statement, n.Declare)
             and statement.symbol.storage is n.Storage.LOCAL
-            and not statement.symbol.modified
+            and not self._facts.definitions.is_modified(statement.symbol)
             and self._is_plain(statement)
         )
 
     def _is_plain(self, node: n.Node) -> bool:
         """Whether it changes nothing and reads no memory, so that it need not be evaluated."""
-        return not any(access.writes or access.cell.is_memory for access in self._kernel.frame.accesses(node))
+        return not any(access.writes or access.cell.is_memory for access in self._facts.frame.accesses(node))
 
     def _relative(self, form: Linear, sign: int) -> Linear | None:
         """`form - sign * k`, if that is the same for all iterations."""
-        rest = form.plus(Linear({self._tile: self._block, self._lane: 1}), -sign)
-        on_host = all(self._kernel.on_host(term.expr) is not None for term in rest.terms)
-        return rest if on_host and rest.depends_only_on(self._kernel.host) else None
+        rest = form.plus(Linear({self._tile: self.block, self._lane: 1}), -sign)
+        on_host = all(self._facts.on_host(term.expr) is not None for term in rest.terms)
+        return rest if on_host and rest.depends_only_on(self._facts.host.symbols) else None
 
     def _checkable(self, form: Linear, sign: int) -> Linear | None:
         """As `_relative`, for a form that the host will evaluate although the source may not."""
@@ -174,11 +169,11 @@ class Elementwise:
 
     def _unswitched(self, body: n.Body, budget: int) -> Choice | Version:
         branches = [node for node in walk.walk(*body) if isinstance(node, n.If | n.Conditional)]
-        uniform = (b for b in branches if b.condition.value is None and self._kernel.on_host(b.condition) is not None)
+        uniform = (b for b in branches if b.condition.value is None and self._facts.on_host(b.condition) is not None)
         branch = next(uniform, None) if budget else None
         if branch is None:
             return self._version(body)
-        condition = self._kernel.on_host(branch.condition)
+        condition = self._facts.on_host(branch.condition)
         assert condition is not None
 
         def outcome(taken: bool) -> Choice | Version:
@@ -206,29 +201,27 @@ class Elementwise:
                 stream.written |= access.writes
                 stream.read |= not access.writes
             elif access.writes:
-                raise NotElementwise(
+                raise Declined(
                     f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}"
                 )
             elif has_written and not (access.cell.symbol and access.cell.symbol.restrict):
-                raise NotElementwise(
-                    f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not"
-                )
+                raise Declined(f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not")
             else:
                 irregular.add(access.cell)
-                gathers |= not (isinstance(access.at, n.Index) and self._kernel.on_host(access.at.index) is not None)
+                gathers |= not (isinstance(access.at, n.Index) and self._facts.on_host(access.at.index) is not None)
             has_written |= access.writes
         touched, written = self._certain(body, list(streams.values()))
         for stream in (stream for stream in streams.values() if stream.written):
             if stream not in written:
-                raise NotElementwise(f"only some iterations write to '{stream.pointer.name}'")
-            cells = {cell for cell, _ in self._kernel.frame.targets(build.variable(stream.pointer))}
+                raise Declined(f"only some iterations write to '{stream.pointer.name}'")
+            cells = {cell for cell, _ in self._facts.frame.targets(build.variable(stream.pointer))}
             if cells & irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
-                raise NotElementwise(f"'{stream.pointer.name}' is written at one index and used at another")
+                raise Declined(f"'{stream.pointer.name}' is written at one index and used at another")
         return Version(body, list(streams.values()), touched, loads_first, gathers)
 
     def _in_order(self, body: n.Body) -> list[Access]:
         """The accesses to memory. Those of a loop come twice, since each may follow any other."""
-        frame = self._kernel.frame
+        frame = self._facts.frame
         return [
             access
             for statement in walk.statements(body)
@@ -240,7 +233,7 @@ class Elementwise:
         match place:
             case n.Index(base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() as element):
                 offset = self._checkable(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
-                if offset is not None and pointer in self._kernel.host and "volatile" not in type.qualifiers:
+                if offset is not None and pointer in self._facts.host.symbols and "volatile" not in type.qualifiers:
                     return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))
         return None
 

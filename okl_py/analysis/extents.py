@@ -26,14 +26,14 @@ class Extent:
     """A constant that `most` never exceeds."""
 
 
-def extents(kernel: Facts, nest: n.ParallelLoop) -> list[Extent]:
+def extents(facts: Facts, nest: n.ParallelLoop) -> list[Extent]:
     """The extent of every loop that has a say in the launch, outermost first."""
-    algebra, found = Algebra(kernel.host), []
+    algebra, found = facts.algebra(), []
 
     def visit(statement: n.Stmt, around: tuple[n.ParallelLoop, ...]) -> None:
         if isinstance(statement, n.ParallelLoop):
             if not loops.spans_block(statement):
-                found.append(_extent(kernel, algebra, statement, around))
+                found.append(_extent(facts, algebra, statement, around))
             around = (*around, statement)
         for inner in walk.substatements(statement):
             visit(inner, around)
@@ -46,34 +46,34 @@ def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> Extent:
     return Extent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
 
 
-def _extent(kernel: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
+def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
     exact = not _may_wrap(loop.distance)
-    own = Algebra(kernel.host, at_once=True) if any(not term.pure for term in distance.terms) else algebra
+    own = facts.algebra(at_once=True) if any(not term.pure for term in distance.terms) else algebra
     own_distance, own_stride = own.of(loop.distance), own.of(_unclamped(loop.stride))
     if (count := _quotient(own_distance, own_stride)) is not None:
         return _constant(loop, count, exact)
     counts = [count for form in _alternatives(own, own_distance) if (count := _quotient(form, own_stride)) is not None]
     bound = max(min(counts), 0) if counts else None
-    if (direct := kernel.on_host(loop.count)) is not None:
+    if (direct := facts.on_host(loop.count)) is not None:
         return Extent(loop, direct, True, bound)
 
     alternatives = _alternatives(algebra, distance)
-    maxima = [kernel.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
-    divisor = kernel.on_host(loop.stride if stride.value is None else build.literal(stride.value))
+    maxima = [facts.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
+    divisor = facts.on_host(loop.stride if stride.value is None else build.literal(stride.value))
     known = [maximum for maximum in maxima if maximum is not None]
-    if (divisor is None or len(known) < len(maxima)) and (searched := retrace.greatest_count(kernel, around, loop)):
+    if (divisor is None or len(known) < len(maxima)) and (searched := retrace.greatest_count(facts, around, loop)):
         return Extent(loop, searched, False, bound)
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)
-        uniform = exact and distance.depends_only_on(kernel.host) and len(known) == len(maxima)
+        uniform = exact and distance.depends_only_on(facts.host.symbols) and len(known) == len(maxima)
         return Extent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
     if bound is not None:
         return _constant(loop, bound, False)
     culprit = next(
-        (f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in kernel.host and s.value is None),
+        (f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in facts.host.symbols and s.value is None),
         "device memory",
     )
     message = (

@@ -1,54 +1,89 @@
-"""A kernel, with the facts about it that every later stage asks for."""
+"""What is true of one tree. Each analysis runs when it is first asked for.
+
+No node ever changes, so facts cannot go stale: a pass that changes anything makes a new tree, which has new facts.
+"""
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from okl_py.analysis import points_to
-from okl_py.tree import build, walk
+from okl_py.analysis.definitions import Definitions
+from okl_py.analysis.linear import Algebra
+from okl_py.analysis.uniformity import Uniformity
+from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar, Space
 
 
-def host_statements(body: n.Body) -> list[n.Stmt]:
-    """The statements outside all parallel loops, and the outermost parallel loops themselves."""
-    found: list[n.Stmt] = []
-    for statement in body:
-        found.append(statement)
-        if not isinstance(statement, n.ParallelLoop):
-            found += host_statements(tuple(walk.substatements(statement)))
-    return found
+class HostFacts:
+    """Of a kernel's host code, in which a `Launch` stands for each nest."""
+
+    def __init__(self, function: n.Function) -> None:
+        self.function = function
+        self.body = function.body or ()
+        self.locals = [s.symbol for s in walk.statements(self.body) if isinstance(s, n.Declare)]
+        self.symbols = {*function.parameters, *self.locals}
+        """None of these changes while a nest runs."""
+        self.definitions = Definitions(self.body)
+        self.frame = points_to.analyse(function.parameters, self.body, self.definitions)
+        self._nests: dict[n.Body, Facts] = {}
+
+    def of_nest(self, body: n.Body) -> Facts:
+        if body not in self._nests:
+            self._nests[body] = Facts(self, body)
+        return self._nests[body]
 
 
 class Facts:
-    def __init__(self, function: n.Function, body: n.Body) -> None:
-        self.function = function
-        self.body = body
-        self.frame = points_to.analyse(function.parameters, body)
-        outside = host_statements(body)
-        self.nests = [statement for statement in outside if isinstance(statement, n.ParallelLoop)]
-        self.host_code = [statement for statement in outside if not isinstance(statement, n.ParallelLoop)]
-        self.host_locals = [statement.symbol for statement in outside if isinstance(statement, n.Declare)]
-        self.host = {*function.parameters, *self.host_locals}
-        """The variables of the host code."""
+    """Of a nest, at any stage."""
 
-    def parameters_accessed(self, writes: bool) -> frozenset[n.Symbol]:
-        """The pointer parameters through which some nest may write, or else read."""
-        cells = {access.cell for access in self.frame.within(self.body) if access.writes == writes}
-        return frozenset(cell.symbol for cell in cells if cell.space is Space.GLOBAL and cell.symbol)
+    def __init__(self, host: HostFacts, body: n.Body) -> None:
+        self.host = host
+        self.body = body
+
+    @cached_property
+    def definitions(self) -> Definitions:
+        return Definitions(self.body, self.host.definitions)
+
+    @cached_property
+    def frame(self) -> points_to.Frame:
+        return points_to.analyse_within(self.host.frame, self.body, self.definitions)
+
+    @cached_property
+    def accesses(self) -> list[points_to.Access]:
+        return self.frame.within(self.body)
+
+    @cached_property
+    def uniformity(self) -> Uniformity:
+        return Uniformity(self.body, self.frame, self.definitions)
+
+    @cached_property
+    def notable(self) -> list[n.Node]:
+        """The rare nodes (see `Definitions.notable`) of the nest, and of the helpers that it reaches."""
+        found, seen = list(self.definitions.notable), set()
+        for node in found:
+            if isinstance(node, n.Call) and node.function not in seen:
+                seen.add(node.function)
+                found += Definitions(node.function.body or ()).notable
+        return found
+
+    def algebra(self, at_once: bool = False) -> Algebra:
+        return Algebra(self.definitions, self.host.symbols, at_once)
 
     def on_host(self, expr: n.Expr) -> n.Expr | None:
-        """An expression of a nest as the host can evaluate it before the launch, if it can."""
+        """An expression of the nest as the host can evaluate it before the launch, if it can."""
         if expr.value is not None:
             return build.folded(expr)
-        for access in self.frame.accesses(expr):
-            if access.writes or access.cell.is_memory:
-                return None
         constants = {}
         for node in walk.walk(expr):
-            if isinstance(node, n.Foreign) or (isinstance(node, n.Builtin) and node.name.startswith("cluster")):
+            if isinstance(node, n.Foreign) or (isinstance(node, n.Builtin) and intrinsics.of(node).is_positional):
                 return None
-            if isinstance(node, n.Variable) and node.symbol not in self.host:
+            if isinstance(node, n.Variable) and node.symbol not in self.host.symbols:
                 if node.value is not None and isinstance(node.type, Scalar):
                     constants[node.symbol] = build.folded(node)
                 elif self.frame.cell(node.symbol).space is not Space.CONSTANT:
                     return None
+        if any(access.writes or access.cell.is_memory for access in self.frame.accesses(expr)):
+            return None
         return walk.rewrite(expr, walk.substituting(constants)) if constants else expr

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.linear import Algebra, Linear
+from okl_py.analysis.linear import Linear
 from okl_py.analysis.points_to import OUTPUT, Access, Cell
 from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
@@ -44,12 +44,12 @@ def conflict(earlier: Footprint, later: Footprint) -> str | None:
 class Footprints:
     """The footprints of the statements of one nest, leaving out memory that nothing in it may write."""
 
-    def __init__(self, kernel: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> None:
-        self._frame = kernel.frame
-        self._algebra = Algebra(kernel.host)
+    def __init__(self, facts: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> None:
+        self._frame = facts.frame
+        self._algebra = facts.algebra()
         self._sizes = [extent.value for extent in block]
         self._positions = [self._algebra.term(n.Symbol(axis, INT)) for axis in loops.AXES]
-        self._fixed = kernel.host | {loop.iterator for loop in walk.parallel_loops([nest], n.Level.OUTER)}
+        self._fixed = facts.host.symbols | {loop.iterator for loop in walk.parallel_loops([nest], n.Level.OUTER)}
         accesses = [a for a in self._frame.within([nest]) if a.cell.is_memory and a.cell is not OUTPUT]
         written = {access.cell for access in accesses if access.writes}
         self._shared = {cell for cell in {a.cell for a in accesses} if any(map(cell.may_alias, written))}
@@ -99,7 +99,11 @@ class Footprints:
             place = place.base
         if not isinstance(place, n.Variable) or place.symbol is not access.cell.symbol:
             return None
-        if place.symbol.modified and not isinstance(place.type, Array) and place.symbol not in self._fixed:
+        if (
+            self._frame.definitions.is_modified(place.symbol)
+            and not isinstance(place.type, Array)
+            and place.symbol not in self._fixed
+        ):
             return None
         keys, undetermined = [], set(varying)
         for depth, subscript in enumerate(reversed(subscripts)):

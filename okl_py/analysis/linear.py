@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
-from okl_py.tree import build, walk
+from okl_py.analysis.definitions import Definitions
+from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, LONG, UINT, Array
 
@@ -66,11 +67,12 @@ class Algebra:
     `at_once` says that all expressions are evaluated at one moment, so that equal reads of memory agree.
     """
 
-    def __init__(self, host: Collection[n.Symbol], at_once: bool = False) -> None:
+    def __init__(self, definitions: Definitions, host: Collection[n.Symbol], at_once: bool = False) -> None:
+        self._definitions = definitions
         self._host = host
         self._at_once = at_once
         self._terms: dict[object, Term] = {}
-        self._definitions: dict[n.Symbol, Linear] = {}
+        self._forms: dict[n.Symbol, Linear] = {}
 
     def term(self, symbol: n.Symbol) -> Term:
         if symbol not in self._terms:
@@ -80,7 +82,7 @@ class Algebra:
     def define_iterator(self, loop: n.ParallelLoop, position: Term) -> None:
         """Let a loop's iterator stand for `start + step * position`, if the step is constant."""
         if (step := self.of(loop.step).value) is not None:
-            self._definitions[loop.iterator] = self.of(loop.start).plus(Linear({position: step}))
+            self._forms[loop.iterator] = self.of(loop.start).plus(Linear({position: step}))
 
     def of(self, expr: n.Expr) -> Linear:
         total = Linear({})
@@ -107,17 +109,21 @@ class Algebra:
         else:
             total.absorb(self._opaque(expr), factor)
 
+    def outlasts(self, form: Linear, symbol: n.Symbol) -> bool:
+        """Whether a form keeps its value from the declaration of a variable to the end of its scope."""
+        fixed = () if symbol in self._host else self._host
+        steady = self._definitions.is_steady
+        return all(term.pure and all(used in fixed or steady(used) for used in term.symbols) for term in form.terms)
+
     def _variable(self, symbol: n.Symbol) -> Linear:
-        if symbol not in self._definitions:
-            self._definitions[symbol] = Linear({self.term(symbol): 1})
-            if symbol.init is not None and not symbol.modified and symbol.storage is n.Storage.LOCAL:
-                form = self.of(build.converted(symbol.init, symbol.type))
-                fixed = () if symbol in self._host else self._host
+        if symbol not in self._forms:
+            self._forms[symbol] = Linear({self.term(symbol): 1})
+            if (init := self._definitions.value_of(symbol)) is not None:
+                form = self.of(build.converted(init, symbol.type))
                 may_wrap = symbol.type is UINT and min([form.constant, *form.terms.values()]) < 0
-                stable = all(t.pure and all(not s.modified or s in fixed for s in t.symbols) for t in form.terms)
-                if stable and not may_wrap:
-                    self._definitions[symbol] = form
-        return self._definitions[symbol]
+                if self.outlasts(form, symbol) and not may_wrap:
+                    self._forms[symbol] = form
+        return self._forms[symbol]
 
     def _opaque(self, expr: n.Expr) -> Linear:
         if isinstance(expr, n.Variable):
@@ -157,7 +163,7 @@ def _keeps_bits(cast: n.Cast) -> bool:
 
 def _is_pure(expr: n.Expr) -> bool:
     if isinstance(expr, n.Builtin):
-        return expr.name != "printf"
+        return intrinsics.of(expr).is_pure
     if isinstance(expr, n.Index):
         return isinstance(expr.base.type, Array) and "const" in build.qualifiers_of(expr)
     return isinstance(expr, n.Literal | n.Unary | n.Binary | n.Conditional | n.Cast | n.Member)

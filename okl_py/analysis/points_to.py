@@ -1,23 +1,27 @@
 """Which objects each statement reads and writes, through pointers and helpers too.
 
 The analysis ignores the order of statements, and looks at a helper once for each set of objects
-that its arguments point into. A pointer kept in a struct is tracked by field, not by struct.
+that its arguments point into, up to a limit. A pointer kept in a struct is tracked by field, not by struct.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from okl_py import limits
+from okl_py.analysis.definitions import Definitions
 from okl_py.diagnostics import TranslationError
-from okl_py.tree import build, mathlib, walk
+from okl_py.tree import build, intrinsics, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_pointers, innermost
 
 _SPACES = {n.Storage.SHARED: Space.SHARED, n.Storage.FILE: Space.CONSTANT}
 _OBSERVED = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
+_MOST_FRAMES = 64
+"""Of one helper. Beyond this, calls share a frame if their arguments point into the same kinds of memory."""
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +31,8 @@ class Cell:
     name: str
     space: Space
     symbol: n.Symbol | None = None
+    function: n.Function | None = None
+    """The helper that it is a variable of."""
 
     @property
     def is_memory(self) -> bool:
@@ -47,10 +53,10 @@ OUTPUT = Cell("the output of printf", Space.GLOBAL)
 _STRINGS = Cell("a string", Space.CONSTANT)
 _TEMPORARY = Cell("a temporary", Space.PRIVATE)
 
-Place = tuple[Cell, Field | None]
-Places = frozenset[Place]
-_NOWHERE: Places = frozenset()
-_UNKNOWN: Places = frozenset({(ANYWHERE, None)})
+Target = tuple[Cell, Field | None]
+Targets = frozenset[Target]
+_NOWHERE: Targets = frozenset()
+_UNKNOWN: Targets = frozenset({(ANYWHERE, None)})
 
 
 class Access(NamedTuple):
@@ -61,33 +67,44 @@ class Access(NamedTuple):
 
 
 class PointsTo:
-    """What all the frames of one kernel share."""
+    """What all the frames of one analysis share."""
 
     def __init__(self) -> None:
-        self.held: dict[Cell | Field, Places] = {}
-        self.frames: dict[tuple[n.Function, tuple[Places, ...]], Frame] = {}
+        self.held: dict[Cell | Field, Targets] = {}
+        self.frames: dict[tuple[n.Function, Hashable], Frame] = {}
+        self.frame_counts: Counter[n.Function] = Counter()
         self.round = 0
         self.changed = False
 
-    def hold(self, holder: Cell | Field, targets: Places) -> None:
+    def hold(self, holder: Cell | Field, targets: Targets) -> None:
         if not targets <= (old := self.held.get(holder, _NOWHERE)):
             self.held[holder] = old | targets
             self.changed = True
 
 
-def analyse(parameters: Iterable[n.Symbol], body: n.Body) -> Frame:
+def analyse(parameters: Iterable[n.Symbol], body: n.Body, definitions: Definitions) -> Frame:
     """The frame of a kernel, each of whose pointer parameters points at global memory."""
-    memory = PointsTo()
-    frame = Frame(memory, None, body, None)
+    frame = Frame(PointsTo(), None, body, definitions, None)
     for parameter in parameters:
         if isinstance(parameter.type, Pointer):
-            memory.hold(frame.cell(parameter), frozenset({(Cell(parameter.name, Space.GLOBAL, parameter), None)}))
+            frame.common.hold(frame.cell(parameter), frozenset({(Cell(parameter.name, Space.GLOBAL, parameter), None)}))
         for field in _pointer_fields(parameter.type, set()):
-            memory.hold(field, _UNKNOWN)
-    memory.changed = True
-    while memory.changed:
-        memory.changed = False
-        memory.round += 1
+            frame.common.hold(field, _UNKNOWN)
+    return _settled(frame)
+
+
+def analyse_within(host: Frame, body: n.Body, definitions: Definitions) -> Frame:
+    """The frame of a nest, which starts from all that is known of its host code."""
+    frame = Frame(PointsTo(), None, body, definitions, None)
+    frame.common.held, frame.cells = dict(host.common.held), dict(host.cells)
+    return _settled(frame)
+
+
+def _settled(frame: Frame) -> Frame:
+    frame.common.changed = True
+    while frame.common.changed:
+        frame.common.changed = False
+        frame.common.round += 1
         frame.refresh()
     return frame
 
@@ -102,28 +119,32 @@ def _pointer_fields(type: Type, seen: set[Type]) -> list[Field]:
     return own + [found for field in type.fields for found in _pointer_fields(field.type, seen)]
 
 
-def _overlaid(place: n.Expr) -> list[Field]:
-    """If a place is part of a union, all the pointers in that: writing one may change each."""
-    found: list[Field] = []
-    while isinstance(place, n.Member) or (isinstance(place, n.Index) and isinstance(place.base.type, Array)):
-        place = place.base
-        if isinstance(place.type, Record) and place.type.keyword == "union":
-            found = _pointer_fields(place.type, set())
-    return found
+def _overlaid(lvalue: n.Expr) -> list[Field]:
+    """If an lvalue is part of a union, all the pointers in that: writing one may change each."""
+    union = places.of(lvalue).union
+    return _pointer_fields(union, set()) if union else []
 
 
 class Frame:
     """A kernel, or a helper with particular arguments."""
 
-    def __init__(self, memory: PointsTo, function: n.Function | None, body: n.Body, caller: Frame | None) -> None:
-        self.memory = memory
+    def __init__(
+        self,
+        common: PointsTo,
+        function: n.Function | None,
+        body: n.Body,
+        definitions: Definitions,
+        caller: Frame | None,
+    ) -> None:
+        self.common = common
+        self.definitions = definitions
         self.function = function
         self.body = body
         self.caller = caller
         self.depth: int = caller.depth + 1 if caller else 0
         self.result = Cell("result", Space.PRIVATE)
         self.callees: dict[n.Call, Frame] = {}
-        self._cells: dict[n.Symbol, Cell] = {}
+        self.cells: dict[n.Symbol, Cell] = {}
         self._known: dict[n.Node, list[Access]] = {}
         self._effects: dict[tuple[Cell, bool], None] = {}
         self._recursive_effects: dict[n.Call, int] = {}
@@ -131,20 +152,20 @@ class Frame:
         self._round = 0
 
     def refresh(self) -> None:
-        if self._round == self.memory.round:
+        if self._round == self.common.round:
             return
-        self._round, self._known = self.memory.round, {}
+        self._round, self._known = self.common.round, {}
         accesses = self.within(self.body)
         if self.function:
-            own = set(self._cells.values())
-            self._effects |= {(access.cell, access.writes): None for access in accesses if access.cell not in own}
+            self._effects |= {(a.cell, a.writes): None for a in accesses if a.cell.function is not self.function}
 
     def cell(self, symbol: n.Symbol) -> Cell:
-        if symbol not in self._cells:
-            self._cells[symbol] = Cell(symbol.name, _SPACES.get(symbol.storage, Space.PRIVATE), symbol)
-            if symbol.storage is n.Storage.FILE and symbol.init and holds_pointers(symbol.type):
-                self.memory.hold(self._cells[symbol], self.targets(symbol.init))
-        return self._cells[symbol]
+        if symbol not in self.cells:
+            owner = None if symbol.storage is n.Storage.FILE else self.function
+            self.cells[symbol] = Cell(symbol.name, _SPACES.get(symbol.storage, Space.PRIVATE), symbol, owner)
+            if symbol.contents and holds_pointers(symbol.type):
+                self.common.hold(self.cells[symbol], self.targets(symbol.contents))
+        return self.cells[symbol]
 
     def within(self, body: Iterable[n.Stmt]) -> list[Access]:
         """The accesses of some statements, and of all those inside them."""
@@ -161,17 +182,17 @@ class Frame:
             self._known[node], self._found = self._found, outer
         return self._known[node]
 
-    def targets(self, pointer: n.Expr) -> Places:
-        """The places that a pointer may point into."""
+    def targets(self, pointer: n.Expr) -> Targets:
+        """What a pointer may point into."""
         outer, self._found = self._found, []
-        places, self._found = self._value(pointer), outer
-        return places
+        targets, self._found = self._value(pointer), outer
+        return targets
 
-    def held_at(self, places: Places) -> Places:
-        """Where the pointers that are stored at some places may point."""
-        held = self.memory.held
+    def held_at(self, targets: Targets) -> Targets:
+        """Where the pointers that are stored at some targets may point."""
+        held = self.common.held
         found = [
-            _UNKNOWN if cell.space is Space.GLOBAL else held.get(field or cell, _NOWHERE) for cell, field in places
+            _UNKNOWN if cell.space is Space.GLOBAL else held.get(field or cell, _NOWHERE) for cell, field in targets
         ]
         return found[0] if len(found) == 1 else _NOWHERE.union(*found)
 
@@ -179,9 +200,9 @@ class Frame:
         match statement:
             case n.Declare(symbol=symbol, init=init):
                 if init is not None:
-                    self.memory.hold(self.cell(symbol), self._value(init))
+                    self.common.hold(self.cell(symbol), self._value(init))
             case n.Return(expr=n.Expr() as expr):
-                self.memory.hold(self.result, self._value(expr))
+                self.common.hold(self.result, self._value(expr))
             case n.Atomic():
                 self._value(statement.operand)
                 self._update(statement.target, True, _NOWHERE)
@@ -193,39 +214,42 @@ class Frame:
                 for expr in walk.expressions(statement):
                     self._value(expr)
 
-    def _value(self, expr: n.Expr) -> Places:
+    def _value(self, expr: n.Expr) -> Targets:
         """Record the accesses of an expression; give what it points into, if it is a pointer."""
         if expr.value is not None:
             return _NOWHERE
         match expr:
-            case n.Variable(symbol=symbol) if not symbol.writes and _is_plain(symbol):
+            case n.Variable(symbol=symbol) if _is_plain(symbol) and not self.definitions.is_modified(symbol):
                 return _NOWHERE
             case n.Binary():
                 left, right = self._value(expr.left), self._value(expr.right)
                 return (right if expr.op == "," else left or right) if isinstance(expr.type, Pointer) else _NOWHERE
             case n.Index() | n.Variable() | n.Member() | n.Dereference():
-                places = self._places(expr)
+                targets = self._locate(expr)
                 if isinstance(expr.type, Array):
-                    return places
-                self._found += [Access(cell, False, expr) for cell, _ in places]
-                return self.held_at(places) if isinstance(expr.type, Pointer) else _NOWHERE
+                    return targets
+                self._found += [Access(cell, False, expr) for cell, _ in targets]
+                return self.held_at(targets) if isinstance(expr.type, Pointer) else _NOWHERE
             case n.Assign():
                 return self._update(expr.target, bool(expr.op), self._value(expr.source))
             case n.Increment():
                 return self._update(expr.target, True, _NOWHERE)
             case n.AddressOf():
-                return self._places(expr.operand)
+                return self._locate(expr.operand)
             case n.Call():
                 return self._call(expr)
             case n.String():
                 return frozenset({(_STRINGS, None)})
             case n.Braces():
                 return self._braces(expr)
-            case n.Builtin(name="printf"):
-                self._found.append(Access(OUTPUT, True, expr))
-            case n.Foreign() | n.Builtin() if expr.name != "cluster_peer":
+            case n.Foreign():
                 self._escape(expr.arguments, expr)
-                return _UNKNOWN if isinstance(expr, n.Foreign) else _NOWHERE
+                return _UNKNOWN
+            case n.Builtin() if intrinsics.of(expr).writes_arguments:
+                self._escape(expr.arguments, expr)
+                return _NOWHERE
+            case n.Builtin() if intrinsics.of(expr).is_output:
+                self._found.append(Access(OUTPUT, True, expr))
         operands = [self._value(operand) for operand in walk.children(expr)]
         if not isinstance(expr.type, Pointer):
             return _NOWHERE
@@ -233,7 +257,7 @@ class Frame:
             return _UNKNOWN
         return _NOWHERE.union(*operands[isinstance(expr, n.Conditional) :])
 
-    def _places(self, place: n.Expr) -> Places:
+    def _locate(self, place: n.Expr) -> Targets:
         match place:
             case n.Variable():
                 return frozenset({(self.cell(place.symbol), None)})
@@ -243,61 +267,77 @@ class Frame:
             case n.Dereference():
                 return self._value(place.pointer)
             case n.Member():
-                return frozenset({(cell, place.field) for cell, _ in self._places(place.base)})
+                return frozenset({(cell, place.field) for cell, _ in self._locate(place.base)})
         self._value(place)
         return frozenset({(_TEMPORARY, None)})
 
-    def _update(self, target: n.Expr, reads: bool, stored: Places) -> Places:
-        places = self._places(target)
-        for cell, field in places:
+    def _update(self, target: n.Expr, reads: bool, stored: Targets) -> Targets:
+        targets = self._locate(target)
+        for cell, field in targets:
             self._found += [Access(cell, writes, target) for writes in ((False, True) if reads else (True,))]
             if isinstance(target.type, Pointer):
                 for holder in (field or cell, *_overlaid(target)):
-                    self.memory.hold(holder, stored)
-        return self.held_at(places) if isinstance(target.type, Pointer) else _NOWHERE
+                    self.common.hold(holder, stored)
+        return self.held_at(targets) if isinstance(target.type, Pointer) else _NOWHERE
 
-    def _braces(self, braces: n.Braces) -> Places:
+    def _braces(self, braces: n.Braces) -> Targets:
         items = [self._value(item) for item in braces.items]
         if not isinstance(braces.type, Record):
             return _NOWHERE.union(*items)
         for field, targets in zip(braces.type.fields, items, strict=False):
             for holder in _pointer_fields(braces.type, set()) if braces.type.keyword == "union" else [field]:
-                self.memory.hold(holder, targets)
+                self.common.hold(holder, targets)
         return _NOWHERE
 
     def _escape(self, arguments: Iterable[n.Expr], at: n.Node) -> None:
         """Code that we cannot see may read through each pointer, and write unless it is to const."""
         for argument in arguments:
-            places, type = self._value(argument), build.decayed(argument)
+            targets, type = self._value(argument), build.decayed(argument)
             if isinstance(type, Pointer):
-                is_result = isinstance(at, n.Builtin) and at.name in mathlib.SIGNATURES
+                is_result = isinstance(at, n.Builtin)
                 kinds = (True,) if is_result else (False,) if "const" in type.qualifiers else (False, True)
-                self._found += [Access(cell, writes, at) for cell, _ in places for writes in kinds]
+                self._found += [Access(cell, writes, at) for cell, _ in targets for writes in kinds]
 
-    def _call(self, call: n.Call) -> Places:
+    def _call(self, call: n.Call) -> Targets:
         function = call.function
         arguments = tuple([self._value(argument) for argument in call.arguments])
         callee: Frame | None = self
         while callee is not None and callee.function is not function:  # Recursion shares one frame.
             callee = callee.caller
         recursive = callee is not None
-        callee = callee or self.memory.frames.get((function, arguments))
-        if callee is None:
-            if self.depth >= limits.CALL_DEPTH:
-                raise TranslationError(f"calls nest deeper than the limit of {limits.CALL_DEPTH}", call.span)
-            callee = self.memory.frames[function, arguments] = Frame(self.memory, function, function.body or (), self)
-        changed, effects = self.memory.changed, len(callee._effects)
+        callee = callee or self._frame_for(call, arguments)
+        changed, effects = self.common.changed, len(callee._effects)
         for parameter, targets in zip(function.parameters, arguments, strict=True):
-            self.memory.hold(callee.cell(parameter), targets)
-        if not recursive:
-            self.memory.changed = changed  # The callee is yet to read them.
-        elif self._recursive_effects.get(call) != effects:
+            self.common.hold(callee.cell(parameter), targets)
+        if callee._round != self.common.round:
+            self.common.changed = changed  # The callee is yet to read them.
+        elif recursive and self._recursive_effects.get(call) != effects:
             self._recursive_effects[call] = effects
-            self.memory.changed = True
+            self.common.changed = True
         callee.refresh()
         self.callees[call] = callee
-        self._found += [Access(cell, writes, call) for cell, writes in callee._effects]
-        return self.memory.held.get(callee.result, _NOWHERE)
+        self._found += [Access(cell, writes, call) for cell, writes in callee._effects if self._can_reach(cell)]
+        return self.common.held.get(callee.result, _NOWHERE)
+
+    def _can_reach(self, cell: Cell) -> bool:
+        """A frame that calls share also knows the variables of helpers that are not running now."""
+        frame: Frame | None = self
+        while frame is not None and frame.function is not cell.function:
+            frame = frame.caller
+        return frame is not None
+
+    def _frame_for(self, call: n.Call, arguments: tuple[Targets, ...]) -> Frame:
+        function, frames = call.function, self.common.frames
+        key: Hashable = arguments
+        if (function, key) not in frames and self.common.frame_counts[function] >= _MOST_FRAMES:
+            key = tuple(frozenset(cell.space for cell, _ in targets) for targets in arguments)
+        if (function, key) not in frames:
+            if self.depth >= limits.CALL_DEPTH:
+                raise TranslationError(f"calls nest deeper than the limit of {limits.CALL_DEPTH}", call.span)
+            body = function.body or ()
+            frames[function, key] = Frame(self.common, function, body, Definitions(body), self)
+            self.common.frame_counts[function] += 1
+        return frames[function, key]
 
 
 def _is_plain(symbol: n.Symbol) -> bool:

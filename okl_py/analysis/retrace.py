@@ -14,32 +14,32 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG
 
 
-def greatest_count(kernel: Facts, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop) -> n.Expr | None:
+def greatest_count(facts: Facts, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop) -> n.Expr | None:
     """A call that gives the greatest count of `target`, or None if the host cannot work that out."""
     if not around:
         return None
     holders = {s for s in walk.statements(around[:1]) if isinstance(s, n.If) and target in walk.statements([s])}
-    guarded = _retraced(kernel, around, target, holders) if holders else None
-    return guarded or _retraced(kernel, around, target, set())
+    guarded = _retraced(facts, around, target, holders) if holders else None
+    return guarded or _retraced(facts, around, target, set())
 
 
 def _retraced(
-    kernel: Facts, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop, guards: set[n.If]
+    facts: Facts, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop, guards: set[n.If]
 ) -> n.Expr | None:
     """`guards` are branches to keep, since the bounds may be meaningless where the loop does not run."""
-    slicer = _Slicer(kernel, target, guards)
+    slicer = _Slicer(facts, target, guards)
     while True:
         body = slicer.slice(around[:1], False)[0]
         mentioned = walk.symbols_in(*body)
         if mentioned.keys() <= slicer.relevant:
             break
         slicer.relevant |= mentioned.keys()
-    on_device = any(access.cell.is_memory for access in kernel.frame.within(body))
+    on_device = any(access.cell.is_memory for access in facts.frame.within(body))
     per_thread = any(symbol.storage is n.Storage.EXCLUSIVE for symbol in mentioned)
     unknown = any(isinstance(node, n.Foreign | n.Asm | n.Atomic) for node in walk.walk(*body))
     if on_device or per_thread or unknown or any(isinstance(s, n.Goto) for s in walk.statements(around[:1])):
         return None
-    parameters = tuple(symbol for symbol in mentioned if symbol in kernel.host)
+    parameters = tuple(symbol for symbol in mentioned if symbol in facts.host.symbols)
     result = n.Return(target.span, build.variable(slicer.most))
     body = (n.Declare(target.span, slicer.most, build.ZERO), *body, result)
     function = n.Function(f"most_{target.iterator.name}", LONG, parameters, target.span, body)
@@ -47,11 +47,11 @@ def _retraced(
 
 
 class _Slicer:
-    def __init__(self, kernel: Facts, target: n.ParallelLoop, guards: set[n.If]) -> None:
+    def __init__(self, facts: Facts, target: n.ParallelLoop, guards: set[n.If]) -> None:
         self._guards = guards
-        self._frame = kernel.frame
+        self._frame = facts.frame
         self._target = target
-        self.most = n.Symbol("most", LONG, writes=1)
+        self.most = n.Symbol("most", LONG)
         self.relevant: set[n.Symbol] = set()
 
     def slice(self, body: n.Body, keep_jumps: bool) -> tuple[n.Body, bool]:

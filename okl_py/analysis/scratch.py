@@ -49,13 +49,13 @@ def _overlap(a: Part, b: Part) -> bool:
     return a[0] is b[0] and all(x == y or None in (x, y) for x, y in zip(a[1], b[1], strict=False))
 
 
-def _depends_on(root: n.Node, iterator: n.Symbol | None) -> bool:
+def _depends_on(frame: Frame, root: n.Node, iterator: n.Symbol | None) -> bool:
     pending = [root]
     seen: set[n.Symbol] = set()
     while pending:
         for symbol in walk.symbols_in(pending.pop()).keys() - seen:
             seen.add(symbol)
-            pending += [symbol.init] if symbol.init else []
+            pending += [init] if (init := frame.definitions.value_of(symbol)) else []
     return iterator in seen
 
 
@@ -66,9 +66,7 @@ def check_scratch(frame: Frame, nest: n.ParallelLoop) -> None:
 
 def _declares_variables_between_loops(body: n.Body) -> bool:
     holders = [statement for statement in body if walk.holds_parallel_loop(statement)]
-    if holders and any(
-        isinstance(s, n.Declare) and s.symbol.modified and s.symbol.storage is n.Storage.LOCAL for s in body
-    ):
+    if holders and any(isinstance(s, n.Declare) and s.symbol.storage is n.Storage.LOCAL for s in body):
         return True
     return any(_declares_variables_between_loops(tuple(walk.substatements(holder))) for holder in holders)
 
@@ -119,7 +117,9 @@ class _Flow:
             # Code that we cannot see, and that may write a variable, is taken to fill it in.
             if access.writes or (isinstance(access.at, n.Foreign) and access._replace(writes=True) in accesses):
                 # An element that the iterator chooses leaves the others as other iterations wrote them.
-                if not (isinstance(access.at, n.Index | n.Member) and _depends_on(access.at, self._iterator)):
+                if not (
+                    isinstance(access.at, n.Index | n.Member) and _depends_on(self._frame, access.at, self._iterator)
+                ):
                     stale = {part: write for part, write in stale.items() if part not in met}
                 continue
             message = (

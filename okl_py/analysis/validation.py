@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from okl_py.analysis.atomics import check_atomics
-from okl_py.analysis.facts import Facts
-from okl_py.analysis.points_to import OUTPUT
+from okl_py.analysis.facts import Facts, HostFacts
+from okl_py.analysis.points_to import OUTPUT, Access
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
@@ -27,14 +27,10 @@ def check_helper(function: n.Function) -> None:
         raise TranslationError(f"{what} belongs in a @kernel, and '{function.name}' is not one", span)
 
 
-def check_kernel(kernel: Facts) -> None:
-    _check_placement(kernel.body, ())
-    if not kernel.nests:
-        raise TranslationError(f"the kernel '{kernel.function.name}' has no @outer loop", kernel.function.span)
-    _check_host_code(kernel)
-    check_atomics(kernel.frame)
-    for nest in kernel.nests:
-        _check_writes(kernel, nest)
+def check_placement(kernel: n.Function) -> None:
+    _check_placement(kernel.body or (), ())
+    if not walk.parallel_loops(kernel.body or ()):
+        raise TranslationError(f"the kernel '{kernel.name}' has no @outer loop", kernel.span)
 
 
 def _check_placement(body: n.Body, path: Path) -> None:
@@ -83,28 +79,28 @@ def _check_loop(loop: n.ParallelLoop, path: Path) -> None:
             raise TranslationError("an @outer loop needs an @inner loop inside it", loop.span)
     if sum(around.level is loop.level for around in path) >= 3:
         raise TranslationError(f"at most three @{loop.level.value} loops can nest", loop.span)
-    for case in _stray_cases(loop.body):
+    for case in walk.cases_in(loop.body):
         raise TranslationError("a switch cannot jump into a parallel loop", case.span)
 
 
-def _stray_cases(body: n.Body) -> list[n.Stmt]:
-    nested = [s for s in body if isinstance(s, n.If | n.Block | n.Loop)]
-    inside = [case for statement in nested for case in _stray_cases(tuple(walk.substatements(statement)))]
-    return [statement for statement in body if isinstance(statement, n.Case)] + inside
+def check_host_code(host: HostFacts) -> None:
+    _check_runs_on_host(host.frame.within(host.body))
 
 
-def _check_host_code(kernel: Facts) -> None:
-    for statement in (*kernel.host_code, *kernel.nests):
-        for access in kernel.frame.accesses(statement):
-            if access.cell.space is Space.GLOBAL and access.cell is not OUTPUT:
-                verb = "write to" if access.writes else "read"
-                message = f"this code runs on the host, which cannot {verb} the device memory '{access.cell.name}'"
-                raise TranslationError(message, access.at.span)
+def _check_runs_on_host(accesses: list[Access]) -> None:
+    for access in accesses:
+        if access.cell.space is Space.GLOBAL and access.cell is not OUTPUT:
+            verb = "write to" if access.writes else "read"
+            message = f"this code runs on the host, which cannot {verb} the device memory '{access.cell.name}'"
+            raise TranslationError(message, access.at.span)
 
 
-def _check_writes(kernel: Facts, nest: n.ParallelLoop) -> None:
+def check_nest(facts: Facts, nest: n.ParallelLoop) -> None:
+    _check_runs_on_host(facts.frame.accesses(nest))
+    if any(isinstance(node, n.Atomic) for node in facts.notable):
+        check_atomics(facts.frame)
     iterators = {loop.iterator for loop in walk.parallel_loops([nest])}
-    for access in kernel.frame.within([nest]):
+    for access in facts.accesses:
         if not access.writes or access.cell.is_memory:
             continue
         name = access.cell.name
@@ -112,6 +108,6 @@ def _check_writes(kernel: Facts, nest: n.ParallelLoop) -> None:
             raise TranslationError(f"'{name}' is read-only, as file-scope and static variables are", access.at.span)
         if access.cell.symbol in iterators:
             raise TranslationError(f"cannot assign to '{name}', the iterator of a parallel loop", access.at.span)
-        if access.cell.symbol in kernel.host:
+        if access.cell.symbol in facts.host.symbols:
             message = f"device code cannot assign to '{name}', which belongs to the host code"
             raise TranslationError(message, access.at.span)

@@ -7,7 +7,7 @@ from typing import Any
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import POSTFIX
 from okl_py.backends.c.printer import Printer
-from okl_py.plan import CompiledKernel, LaunchPlan
+from okl_py.plan import CompiledKernel, Nest, Remark
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import LONG
@@ -35,20 +35,21 @@ class _Expressions(Printer):
 
 
 def report(kernel: CompiledKernel, dialect: Dialect) -> list[dict[str, Any]]:
-    return [_nest(kernel, plan, dialect) for plan in kernel.plans]
+    return [_nest(nest, dialect) for nest in kernel.nests]
 
 
-def _nest(kernel: CompiledKernel, plan: LaunchPlan, dialect: Dialect) -> dict[str, Any]:
+def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
+    device_kernel, remarks = nest.variants[0], {remark.step: remark for remark in nest.remarks}
+    plan, vectorized = device_kernel.plan, remarks["vectorize"]
     expressions, schedule = _Expressions(dialect, n.Program()), plan.schedule
-    device_kernel = next(found for found in kernel.device_kernels if found.symbol == plan.symbol)
     barriers = [s for s in walk.statements(device_kernel.body) if isinstance(s, n.Barrier)]
     return {
         "kernel": plan.kernel,
         "nest": plan.index,
         "symbol": plan.symbol,
         "position": str(plan.span.position),
-        "grid": [expressions.plain(tiles) for tiles in plan.tiles],
-        "block": [expressions.plain(extent) for extent in plan.extents],
+        "grid": [expressions.plain(plan.definition(tiles)) for tiles in plan.tiles],
+        "block": [expressions.plain(plan.definition(extent)) for extent in plan.extents],
         "constant_block": plan.block and list(plan.block),
         "bound": plan.bound and list(plan.bound),
         "qualifier": dialect.qualifier(plan) or None,
@@ -63,6 +64,16 @@ def _nest(kernel: CompiledKernel, plan: LaunchPlan, dialect: Dialect) -> dict[st
             "raster": schedule.raster,
             "persistent": schedule.persistent,
         },
-        "vectorized": plan.vectorized,
-        "unrolled": [str(span.position) for span in plan.unrolled],
+        "vectorized": vectorized.reason if vectorized.applied else f"no, because {vectorized.reason}",
+        "unrolled": [str(span.position) for span in remarks["unroll"].places],
+        "optimizations": [_optimization(remark) for remark in nest.remarks],
+    }
+
+
+def _optimization(remark: Remark) -> dict[str, Any]:
+    places = ", ".join(dict.fromkeys(str(span.position) for span in remark.places))
+    return {
+        "step": remark.step,
+        "applied": remark.applied,
+        "reason": f"{remark.reason}: {places}" if places else remark.reason,
     }

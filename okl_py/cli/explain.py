@@ -67,8 +67,10 @@ def _table(nest: Nest) -> str:
         ("why", nest["reason"]),
         ("shared", f"{nest['shared_bytes']} bytes"),
         *(("barrier", f"{barrier['position']}: {barrier['reason']}") for barrier in nest["barriers"]),
-        ("vectorised", nest["vectorized"]),
-        *(("unrolled", position) for position in nest["unrolled"]),
+        *(
+            (done["step"], f"{'' if done['applied'] else 'no, because '}{done['reason']}")
+            for done in nest["optimizations"]
+        ),
         ("schedule", _schedule(nest["schedule"])),
     ]
     if used := nest.get("resources"):

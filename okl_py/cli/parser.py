@@ -66,6 +66,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("-o", "--output", metavar="PATH", help="write to a file, or for several inputs into a folder")
     add("--depfile", metavar="PATH", help="also write the files that -o depends on, as rules for Make, Ninja or CMake")
     add("--line-directives", action="store_true", help="add #line, so that tools point at the .okl source")
+    add(
+        "--print-after",
+        action="append",
+        metavar="PASS",
+        help="print the nests as OKL to standard error, after one pass of the compiler or after 'all'",
+    )
     add("-v", "--verbose", action="store_true", help="start the output with a comment on how it was made")
 
     explain = command("explain", "explain.run", "show each nest's grid, block, qualifier and barriers, and why")

@@ -6,17 +6,19 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.cli.depfile import make_rules
 from okl_py.cli.parser import properties
-from okl_py.diagnostics import OklError
+from okl_py.diagnostics import OklError, Source, did_you_mean
 from okl_py.frontend import files
 from okl_py.options import kernel_file
+from okl_py.pipeline import STAGES, Observer
 from okl_py.storage import write_atomically
-from okl_py.translation.whole_file import Translation, translate
+from okl_py.translation.whole_file import Translation
 from okl_py.version import __version__
 
 
@@ -24,18 +26,20 @@ def source_file(name: str, mode: str, props: dict[str, Any]) -> str:
     return name if name == "-" else kernel_file(name, props, mode)
 
 
-def translated(name: str, mode: str, props: dict[str, Any], line_directives: bool = False) -> Translation:
+def translated(
+    name: str, mode: str, props: dict[str, Any], line_directives: bool = False, observers: Sequence[Observer] = ()
+) -> Translation:
     text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
-    return translate(text, mode, props, filename="<stdin>" if name == "-" else name, line_directives=line_directives)
+    return Translation(Source("<stdin>" if name == "-" else name, text), mode, props, line_directives, observers)
 
 
 def run(options: argparse.Namespace) -> None:
     """Nothing is written until every file has been translated."""
     language = options.launcher_language or ("c++" if options.launcher else None)
     props, destinations = properties(options), _destinations(options, language)
-    outputs, inputs = [], []
+    outputs, inputs, observers = [], [], _observers(options)
     for name in (source_file(name, options.mode, props) for name in options.files):
-        translation = translated(name, options.mode, props, options.line_directives)
+        translation = translated(name, options.mode, props, options.line_directives, observers)
         text = translation.launcher(language) if language else translation.source
         if options.verbose or (len(options.files) > 1 and not options.output):
             facts = {"file": name} | (
@@ -54,6 +58,19 @@ def run(options: argparse.Namespace) -> None:
         sys.stdout.buffer.write(b"\n".join(outputs))
     for path, data in zip(destinations, outputs, strict=False):
         _write(path, data)
+
+
+def _observers(options: argparse.Namespace) -> list[Observer]:
+    if not options.print_after:
+        return []
+    from okl_py.translation.inspection import printing_after
+
+    known = ["all", *(stage.name for stage in STAGES)]
+    for name in options.print_after:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"; --print-after takes {', '.join(known)}"
+            options.usage_error(f"there is no pass '{name}'{hint}")
+    return [printing_after(options.print_after)]
 
 
 def _destinations(options: argparse.Namespace, language: str | None) -> list[Path]:

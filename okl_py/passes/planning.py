@@ -11,46 +11,57 @@ from okl_py.analysis.linear import Algebra
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.semantics.attributes import integers, word
 from okl_py.options import RASTERS, SWIZZLES, Options
-from okl_py.plan import LaunchPlan, Schedule, Shape, Target
+from okl_py.passes.compilation import Site
+from okl_py.plan import LaunchPlan, Nest, Schedule, Shape, Target
 from okl_py.shapes import describe, fits, padded
-from okl_py.tree import build, loops, walk
+from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import round_up
 
 LARGEST_CLUSTER = 16
 
 
-def make_plan(kernel: Facts, nest: n.ParallelLoop, index: int, options: Options, target: Target) -> LaunchPlan:
-    found = extents(kernel, nest)
-    algebra = Algebra(kernel.host)
+def make_plan(site: Site) -> Nest:
+    facts, loop, options = site.facts, site.loop, site.options
+    found = extents(facts, loop)
+    algebra = facts.algebra()
+    setup: list[n.Stmt] = []
     sizes: dict[n.Level, list[n.Expr]] = {level: [] for level in n.Level}
-    masked: set[n.Symbol] = set()
-    for level in n.Level:
-        for axis in range(3):
+    filling: set[n.Stmt] = set()
+    for level, kind in ((n.Level.OUTER, "tiles"), (n.Level.INNER, "block")):
+        for axis, letter in enumerate(loops.AXES):
             siblings = [extent for extent in found if (extent.loop.level, extent.loop.axis) == (level, axis)]
             size = _greatest(algebra, [extent.most for extent in siblings])
-            sizes[level].append(size)
             key = algebra.of(size).key
-            masked |= {e.loop.iterator for e in siblings if not e.uniform or algebra.of(e.most).key != key}
-    inner = [extent for extent in found if extent.loop.level is n.Level.INNER]
-    min_blocks, simd_length = (loops.attribute(nest, name) for name in ("min_blocks", "simd_length"))
-    plan = LaunchPlan(
-        kernel=kernel.function.name,
-        index=index,
-        span=nest.span,
+            filling |= {extent.loop for extent in siblings if extent.uniform and algebra.of(extent.most).key == key}
+            if size.value is None:
+                declaration, size = build.define(f"{kind}_{letter}", size)
+                setup.append(declaration)
+            sizes[level].append(size)
+    min_blocks, simd_length = (loops.attribute(loop, name) for name in ("min_blocks", "simd_length"))
+    plan = replace(
+        site.plan,
+        setup=tuple(setup),
         tiles=tuple(sizes[n.Level.OUTER]),
         extents=tuple(sizes[n.Level.INNER]),
-        block=None,
-        bound=None,
-        reason="",
-        masked=frozenset(masked),
         exact=options.work_group_size == "required",
         min_blocks=integers(min_blocks)[0] if min_blocks else options.min_blocks or None,
         simd_length=integers(simd_length, 0)[0] if simd_length else None,
-        shared_bytes=shared_layout(nest.body)[1],
-        schedule=_schedule(nest, options, target),
+        shared_bytes=shared_layout(loop.body)[1],
+        schedule=_schedule(facts, loop, options, site.target),
     )
-    return _with_qualifier(plan, inner, _declared_bound(nest, options), target)
+    inner = [extent for extent in found if extent.loop.level is n.Level.INNER]
+    plan = _with_qualifier(plan, inner, _declared_bound(loop, options), site.target)
+    planned = replace(site.variant, plan=plan, body=_marked(site.variant.body, filling))
+    return Nest((planned,), planned.loop)
+
+
+def _marked(body: n.Body, filling: set[n.Stmt]) -> n.Body:
+    def visit(statement: n.Stmt) -> n.Body:
+        new = walk.map_bodies(statement, lambda inner: _marked(inner, filling))
+        return (replace(new, fills=True) if isinstance(new, n.ParallelLoop) and statement in filling else new,)
+
+    return walk.flat_map(body, visit)
 
 
 def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
@@ -131,7 +142,7 @@ def _check_limits(shape: Shape, what: str, span: Span, target: Target) -> None:
             raise TranslationError(f"the block has {size} threads along {axis}; this backend allows {most}", span)
 
 
-def _schedule(nest: n.ParallelLoop, options: Options, target: Target) -> Schedule:
+def _schedule(facts: Facts, nest: n.ParallelLoop, options: Options, target: Target) -> Schedule:
     cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
     shape = padded(integers(cluster) if cluster else options.cluster or ())
     if math.prod(shape) > LARGEST_CLUSTER:
@@ -139,7 +150,7 @@ def _schedule(nest: n.ParallelLoop, options: Options, target: Target) -> Schedul
         raise TranslationError(message, cluster.span if cluster else nest.span)
     if swizzle and integers(swizzle)[0] not in SWIZZLES:
         raise TranslationError("@swizzle takes 1, 2, 4 or 8", swizzle.span)
-    cooperation = _cooperation(nest)
+    cooperation = _cooperation(facts)
     if cooperation and not (target.clusters and (cluster or options.cluster)):
         need = (
             "a @cluster on its nest"
@@ -157,10 +168,7 @@ def _schedule(nest: n.ParallelLoop, options: Options, target: Target) -> Schedul
     return schedule if target.threads else Schedule()
 
 
-def _cooperation(nest: n.ParallelLoop) -> n.Node | None:
-    for node in walk.walk_with_helpers(nest):
-        if (isinstance(node, n.Builtin) and node.name.startswith("cluster_")) or (
-            isinstance(node, n.Barrier) and node.scope == "cluster"
-        ):
-            return node
-    return None
+def _cooperation(facts: Facts) -> n.Node | None:
+    calls = (node for node in facts.notable if isinstance(node, n.Builtin) and intrinsics.of(node).cooperates)
+    barriers = (node for node in facts.notable if isinstance(node, n.Barrier) and node.scope == "cluster")
+    return next(calls, None) or next(barriers, None)

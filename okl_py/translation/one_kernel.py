@@ -1,9 +1,11 @@
-"""Translates one kernel of a file into an `Loadable` for the runtime."""
+"""Translates one kernel of a file into a `Loadable` for the runtime."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
+from okl_py import pipeline
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.python.runtime_form import runtime_launcher
 from okl_py.backends.report import report
@@ -11,11 +13,10 @@ from okl_py.diagnostics import Source, TranslationError, did_you_mean
 from okl_py.limits import room_to_compile
 from okl_py.loadable import Entry, Layout, Loadable, Parameter, Specialization
 from okl_py.options import Options
+from okl_py.passes.compilation import Compilation, FixedShape
 from okl_py.passes.optimize import specialize
-from okl_py.passes.optimize.unroll import unroll
-from okl_py.pipeline import compile_kernel, read_program
-from okl_py.plan import CompiledKernel, DeviceKernel
-from okl_py.translation.whole_file import print_kernels
+from okl_py.plan import CompiledKernel, Variant
+from okl_py.translation.program import print_kernels, read_program
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Pointer, Record, Scalar, Type, round_up
 
@@ -27,28 +28,43 @@ def kernel_names(source: Source, mode: str, options: Options) -> list[str]:
 
 
 def translate_kernel(
-    source: Source, name: str, mode: str, options: Options, variant: Specialization | None = None
+    source: Source, name: str, mode: str, options: Options, wanted: Specialization | None = None
 ) -> tuple[Loadable, dict[str, bytes | None]]:
     """The loadable, and the files that it was read from."""
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
-        kernel = compile_kernel(_named(program, name, source), options, dialect.target)
-        device_kernels, entries = kernel.device_kernels, [_entry(each) for each in kernel.device_kernels]
-        if variant:
-            generic = next(each for each in device_kernels if each.symbol == variant.symbol)
-            values = specialize.values_for(generic, variant.block) if variant.values is None else variant.values
-            fixed = specialize.specialize(generic, variant.block, values)
-            if options.optimize and dialect.target.threads:
-                fixed = replace(fixed, body=unroll(fixed.body)[0])
-            device_kernels, entries = ((fixed,), [replace(_entry(fixed), folded=[list(pair) for pair in values])])
-        if dialect.target.buffers:  # Any argument may be a slice of its buffer.
-            device_kernels = tuple(replace(each, offsets_everywhere=True) for each in device_kernels)
-        text = print_kernels(program, device_kernels, dialect, line_directives=True, entries=True).source()
+        start = Compilation((CompiledKernel(_named(program, name, source)),), options, dialect.target, for_runtime=True)
+        compiled = pipeline.run(start)
+        if wanted:
+            compiled, variants, entries = _specialized(start, compiled, wanted)
+        else:
+            variants = compiled.kernels[0].device_kernels
+            host = compiled.host_facts(compiled.kernels[0])
+            entries = [_entry(variant, specialize.deciders(host, variant.plan)) for variant in variants]
+        (kernel,) = compiled.kernels
+        text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
         launcher = runtime_launcher(kernel)
         parameters = [_parameter(kernel, parameter) for parameter in kernel.host.parameters]
         info = report(kernel, dialect)
     return Loadable(name, parameters, entries, text, dialect.extension, launcher, info), inputs
+
+
+def _specialized(
+    start: Compilation, generic: Compilation, wanted: Specialization
+) -> tuple[Compilation, list[Variant], list[Entry]]:
+    """The runtime names arguments by their positions, which only a finished compilation has."""
+    (kernel,) = generic.kernels
+    model = next(each for each in kernel.device_kernels if each.symbol == wanted.symbol)
+    if wanted.values is None:
+        implied = specialize.values_for(generic.host_facts(kernel), model.plan, wanted.block)
+        folded = {at: implied[symbol] for at, symbol in enumerate(model.parameters) if symbol in implied}
+    else:
+        folded = dict(wanted.values)
+    values = {model.parameters[at]: value for at, value in folded.items()}
+    compiled = pipeline.run(replace(start, fixed=FixedShape(wanted.symbol, wanted.block, values)))
+    fixed = next(each for each in compiled.kernels[0].device_kernels if each.condition is None)
+    return compiled, [fixed], [replace(_entry(fixed), folded=[list(pair) for pair in folded.items()])]
 
 
 def _named(program: n.Program, name: str, source: Source) -> n.Function:
@@ -91,7 +107,7 @@ def _layout(type: Type) -> Layout:
     return type.code if isinstance(type, Scalar) else "Q" if isinstance(type, Pointer) else None
 
 
-def _entry(kernel: DeviceKernel) -> Entry:
+def _entry(kernel: Variant, deciders: Collection[n.Symbol] = ()) -> Entry:
     codes, offsets, end = [], [], 0
     types = [parameter.type for parameter in kernel.parameters]
     for type in types:
@@ -109,6 +125,6 @@ def _entry(kernel: DeviceKernel) -> Entry:
         shared_bytes=plan.shared_bytes,
         dynamic_shared=kernel.dynamic_shared,
         cluster=list(plan.schedule.cluster) if plan.schedule.clustered else None,
-        deciders=list(specialize.deciders(kernel)),
+        deciders=[at for at, parameter in enumerate(kernel.parameters) if parameter in deciders],
         probes=kernel.probes,
     )

@@ -3,43 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from okl_py.backends.c.dialect import Dialect
-from okl_py.backends.c.printer import Printer
+from okl_py import pipeline
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.diagnostics import Source, TranslationError
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
 from okl_py.options import Options, canonical_mode, kernel_file
-from okl_py.passes.legalize.spaces import SpaceInference
-from okl_py.pipeline import compile_kernel, read_program
-from okl_py.plan import DeviceKernel, LaunchPlan
+from okl_py.passes.compilation import Compilation
+from okl_py.plan import CompiledKernel, LaunchPlan
 from okl_py.properties import Properties
-from okl_py.tree import nodes as n
-
-
-def print_kernels(
-    program: n.Program, kernels: Iterable[DeviceKernel], dialect: Dialect, line_directives: bool, entries: bool = False
-) -> Printer:
-    """A printer that holds some device kernels; with `entries`, also what the runtime needs to start them."""
-    if dialect.target.address_spaces:
-        kernels = list(map(SpaceInference().kernel, kernels))
-    printer = Printer(dialect, program, line_directives)
-    for kernel in kernels:
-        printer.kernel(kernel)
-        if entries:
-            dialect.entry(printer, kernel)
-    return printer
+from okl_py.translation.program import print_kernels, read_program
 
 
 class Translation:
     """The kernels of one file, translated for one mode. docs/api.md describes the attributes."""
 
-    def __init__(self, source: Source, mode: str, props: Properties, line_directives: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        mode: str,
+        props: Properties,
+        line_directives: bool,
+        observers: Sequence[pipeline.Observer] = (),
+    ) -> None:
         self.mode = canonical_mode(mode)
         options = Options.parse(props, self.mode)
         if not options.enabled:
@@ -47,10 +38,11 @@ class Translation:
         self._dialect = dialect_for(self.mode, options.arch)
         with room_to_compile():
             self._program, inputs = read_program(source, self._dialect, options)
-            target = self._dialect.target
-            self._kernels = [compile_kernel(function, options, target) for function in self._program.kernels]
-            device_kernels = [each for kernel in self._kernels for each in kernel.device_kernels]
-            self._printer = print_kernels(self._program, device_kernels, self._dialect, line_directives)
+            kernels = tuple(map(CompiledKernel, self._program.kernels))
+            compiled = pipeline.run(Compilation(kernels, options, self._dialect.target), observers)
+            self._kernels, self._member_types = compiled.kernels, compiled.member_types
+            variants = [each for kernel in self._kernels for each in kernel.device_kernels]
+            self._printer = print_kernels(self._program, variants, self._member_types, self._dialect, line_directives)
             self.source: str = self._printer.source()
         self.plans: list[LaunchPlan] = [plan for kernel in self._kernels for plan in kernel.plans]
         self.includes: list[str] = [path for path, data in inputs.items() if data is not None]
@@ -73,7 +65,7 @@ class Translation:
         kernels = [each for kernel in self._kernels for each in kernel.device_kernels]
         bare = [replace(each, plan=replace(each.plan, block=None, bound=None)) for each in kernels]
         with room_to_compile():
-            return print_kernels(self._program, bare, self._dialect, line_directives=False).source()
+            return print_kernels(self._program, bare, self._member_types, self._dialect).source()
 
     @cached_property
     def info(self) -> list[dict[str, Any]]:

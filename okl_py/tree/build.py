@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import reduce
 
 from okl_py.diagnostics import NOWHERE, Span
-from okl_py.tree import mathlib
+from okl_py.tree import mathlib, ranges
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS, Number, convert, operate
 from okl_py.tree.types import (
@@ -148,8 +148,8 @@ def index(base: n.Expr, subscript: n.Expr, span: Span = NOWHERE) -> n.Expr:
 def _table_entry(table: n.Expr, at: int) -> n.Expr | None:
     """What a const array's initialiser puts at one position."""
     items = None
-    if isinstance(table, n.Variable) and isinstance(table.type, Array) and table.symbol.qualifiers == CONST:
-        items = table.symbol.init
+    if isinstance(table, n.Variable) and isinstance(table.type, Array):
+        items = table.symbol.contents
     elif isinstance(table, n.Index) and table.index.value is not None:
         items = _table_entry(table.base, int(table.index.value))
     return items.items[at] if isinstance(items, n.Braces) and 0 <= at < len(items.items) else None
@@ -261,14 +261,26 @@ def all_of(*conditions: n.Expr) -> n.Expr:
     return reduce(lambda a, b: binary("&&", a, b), open_conditions) if open_conditions else ONE
 
 
+def any_of(*conditions: n.Expr) -> n.Expr:
+    return reduce(lambda a, b: binary("||", a, b), conditions)
+
+
 def assign(target: n.Expr, source: n.Expr, op: str = "") -> n.Stmt:
     return n.Evaluate(source.span, n.Assign(source.span, target.type, None, op, target, source))
 
 
-def define(name: str, init: n.Expr, type: Type | None = None) -> tuple[n.Stmt, n.Expr]:
+def define(name: str, init: n.Expr, type: Type | None = None) -> tuple[n.Declare, n.Expr]:
     """Declare a new const variable; give its declaration and a use of it."""
-    symbol = n.Symbol(name, type or init.type, CONST, init=init)
+    symbol = n.Symbol(name, type or init.type, CONST, range=ranges.of(init) if init.type.is_integer else None)
     return n.Declare(NOWHERE, symbol, init), variable(symbol)
+
+
+def named(name: str, value: n.Expr) -> tuple[n.Body, n.Expr]:
+    """As `define`, but a constant or a variable needs no name."""
+    if value.value is not None or isinstance(value, n.Variable):
+        return (), folded(value)
+    declaration, use = define(name, value)
+    return (declaration,), use
 
 
 def when(condition: n.Expr, body: n.Body, span: Span = NOWHERE) -> n.Body:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from okl_py.diagnostics import Span
+from okl_py.diagnostics import NOWHERE, Span
 from okl_py.tree import build, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, Type
+from okl_py.tree.types import INT, LONG, UNKNOWN, Type
 
 AXES = "xyz"
 
@@ -27,7 +27,7 @@ def declare_iterator(loop: n.ParallelLoop, position: n.Expr) -> n.Stmt:
     value = iterator_at(loop, position)
     if isinstance(value, n.Cast) and value.type.size >= loop.iterator.type.size:
         value = value.operand
-    return n.Declare(loop.span, loop.iterator, value, final=not loop.iterator.modified)
+    return n.Declare(loop.span, loop.iterator, value, final=True)
 
 
 def run_once(body: n.Body, span: Span) -> n.Body:
@@ -45,20 +45,27 @@ def active_count(loop: n.ParallelLoop) -> n.Expr:
 def serial(loop: n.ParallelLoop, body: n.Body) -> n.Loop:
     """An ordinary loop with the same iterations."""
     count = active_count(loop)
-    counter = n.Symbol(f"{loop.iterator.name}_at", position_type(count), writes=1)
+    counter = n.Symbol(f"{loop.iterator.name}_at", position_type(count))
     first = declare_iterator(loop, build.variable(counter))
     return build.counted(counter, count, (first, *body), loop.span)
 
 
-def over(level: n.Level, axis: int | None, name: str, count: n.Expr, body: n.Body, span: Span) -> n.ParallelLoop:
+def over(level: n.Level, axis: int, name: str, count: n.Expr, body: n.Body, span: Span, fills: bool) -> n.ParallelLoop:
     """A parallel loop from zero to `count`. An empty name says that nothing uses the iterator."""
     iterator = n.Symbol(name, position_type(count))
-    return n.ParallelLoop(span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body)
+    return n.ParallelLoop(
+        span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body, fills=fills
+    )
 
 
 def has_visible_iterator(loop: n.ParallelLoop) -> bool:
     """False for a loop that only gives the statements in it a position."""
     return bool(loop.iterator.name)
+
+
+def hardware(name: str, axis: int, type: Type = INT) -> n.Expr:
+    """`thread_index`, `block_index` or `grid_extent`, whose own type is the backend's."""
+    return build.cast(n.Builtin(NOWHERE, UNKNOWN, None, name, (build.literal(axis),)), type)
 
 
 def block_extent(axis: int) -> n.Expr:
@@ -68,6 +75,10 @@ def block_extent(axis: int) -> n.Expr:
 
 def spans_block(loop: n.ParallelLoop) -> bool:
     return isinstance(loop.count, n.Builtin) and loop.count.name == "block_extent"
+
+
+def inner_axes(body: n.Body) -> tuple[int, ...]:
+    return tuple(sorted({loop.axis or 0 for loop in walk.parallel_loops(body, n.Level.INNER)}))
 
 
 def attribute(loop: n.ParallelLoop | n.Loop, name: str) -> n.Attribute | None:

@@ -30,27 +30,27 @@ class Storage(Enum):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Symbol:
-    """A variable. Its identity tells it from others; printers make the names unique."""
+    """A variable. Its identity tells it from others; printers make the names unique.
+
+    It holds what its declaration says, and nothing of how it is used: analysis/definitions.py reads that off the tree.
+    """
 
     name: str
     type: Type
     qualifiers: Qualifiers = PLAIN
     storage: Storage = Storage.LOCAL
     span: Span = NOWHERE
-    init: Expr | None = None
     value: Number | None = None
-    """Set for a constant."""
-    writes: int = 0
-    """How many places, its initialiser aside, may write to it. Taking its address counts."""
+    """Set for a constant number."""
+    contents: Expr | None = None
+    """Set for a variable at file scope, and for a const array of constants."""
+    range: tuple[int, int] | None = None
+    """Set for an integer that holds only part of its type's range."""
     restrict: bool = False
     points_into: Space | None = None
     """What `@globalPtr` or `@shared` says of a pointer."""
     alignment: int = 0
     """Set if the source asks for more than the type's own."""
-
-    @property
-    def modified(self) -> bool:
-        return self.writes > 0
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -353,6 +353,8 @@ class ParallelLoop(Stmt):
     requires: tuple[Require, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     from_tile: bool = False
+    fills: bool = False
+    """Whether `count` is always the size of the grid or block on its axis, so that no position needs a mask."""
 
 
 @node
@@ -366,9 +368,9 @@ class Require(Stmt):
 
 @node
 class Launch(Stmt):
-    """Host code that starts a device kernel on a grid that is not empty."""
+    """Host code that starts a device kernel on a grid that is not empty. Until it has a grid, it stands for a nest."""
 
     kernel: str
-    grid: tuple[Expr, ...]
-    block: tuple[Expr, ...]
-    arguments: tuple[Expr, ...]
+    grid: tuple[Expr, ...] = ()
+    block: tuple[Expr, ...] = ()
+    arguments: tuple[Expr, ...] = ()

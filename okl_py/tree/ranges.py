@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from okl_py.diagnostics import NOWHERE
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS, quotient
 from okl_py.tree.types import LONG, Scalar, Type
@@ -48,6 +47,6 @@ def of(expr: n.Expr) -> Range:
         case n.Binary(op=op, left=a, right=b) | n.Builtin(name=op, arguments=(a, b)) if a.type.is_integer:
             ranges = of(a), of(b)
             found = combine(op, *ranges) if within(ranges[0], whole) and within(ranges[1], whole) else None
-        case n.Variable(symbol=n.Symbol(init=n.Expr() as init, modified=False)):
-            found = of(init) if isinstance(init, n.Literal) or expr.symbol.span is NOWHERE else None
+        case n.Variable():
+            found = expr.symbol.range
     return found if found and within(found, whole) else whole

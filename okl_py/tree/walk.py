@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from okl_py.tree import build
@@ -14,6 +15,8 @@ _EXPRESSION_FIELDS = ("Expr", "Expr | None", "tuple[Expr, ...]")
 _NODES: list[Any] = [cls for cls in vars(n).values() if isinstance(cls, type) and issubclass(cls, n.Node)]
 _CHILD_FIELDS = {cls: [f.name for f in fields(cls) if f.type in (*_EXPRESSION_FIELDS, "Body")] for cls in _NODES}
 _BODY_FIELDS = {cls: [f.name for f in fields(cls) if f.type == "Body"] for cls in _NODES}
+_ALL_FIELDS = {cls: [f.name for f in fields(cls)] for cls in _NODES}
+_GET_FIELDS = {cls: attrgetter(*names, "span") for cls, names in _ALL_FIELDS.items()}
 
 
 def children(node: n.Node) -> list[Any]:
@@ -29,11 +32,14 @@ def children(node: n.Node) -> list[Any]:
 
 def walk(*roots: n.Node) -> Iterator[n.Node]:
     """Every node, parents first and in source order. It does not follow calls."""
-    stack = list(reversed(roots))
+    stack: list[Any] = list(reversed(roots))
     while stack:
         node = stack.pop()
         yield node
-        stack += reversed(children(node))
+        if node.__class__ is n.Binary:  # With the leaves, these are most nodes.
+            stack += (node.right, node.left)
+        elif _CHILD_FIELDS[node.__class__]:
+            stack += reversed(children(node))
 
 
 def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
@@ -91,6 +97,26 @@ def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[
     return found
 
 
+def cases_in(body: Iterable[n.Stmt]) -> list[n.Case]:
+    """The labels that belong to the switch around `body`."""
+    found: list[n.Case] = []
+    for statement in body:
+        if isinstance(statement, n.Case):
+            found.append(statement)
+        elif isinstance(statement, n.If | n.Block | n.Loop):
+            found += cases_in(substatements(statement))
+    return found
+
+
+def _with(node: N, changes: Mapping[str, Any]) -> N:
+    """As `dataclasses.replace`, which is several times slower."""
+    cls = node.__class__
+    values = list(_GET_FIELDS[cls](node)[:-1])
+    for name, value in changes.items():
+        values[_ALL_FIELDS[cls].index(name)] = value
+    return cls(*values)
+
+
 def map_bodies(statement: N, function: Callable[[n.Body], n.Body]) -> N:
     """The statement with `function` applied to each list of statements that it holds."""
     changes = {}
@@ -98,16 +124,31 @@ def map_bodies(statement: N, function: Callable[[n.Body], n.Body]) -> N:
         old = getattr(statement, name)
         if old and (new := function(old)) != old:
             changes[name] = new
-    return replace(statement, **changes) if changes else statement  # type: ignore[arg-type]
+    return _with(statement, changes) if changes else statement
+
+
+def with_body(statement: N, body: n.Body) -> N:
+    """The statement with another `body`, or itself if that is no different."""
+    return statement if body == statement.body else _with(statement, {"body": body})  # type: ignore[attr-defined]
+
+
+def flat_map(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body:
+    """Replace each statement of one list by the statements that `function` gives for it."""
+    return tuple([new for old in body for new in function(old)])
 
 
 def map_statements(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body:
     """Replace each statement, innermost first, by the statements that `function` gives for it."""
 
     def mapped(body: n.Body) -> n.Body:
-        return tuple([new for old in body for new in function(map_bodies(old, mapped))])
+        return flat_map(body, lambda old: function(map_bodies(old, mapped) if _BODY_FIELDS[old.__class__] else old))
 
     return mapped(body)
+
+
+def map_expressions(statement: N, function: Callable[[n.Expr], n.Expr]) -> N:
+    """The statement with `function` applied to each expression that it evaluates itself."""
+    return map_children(statement, lambda child: function(child) if isinstance(child, n.Expr) else child)
 
 
 def map_children(node: N, function: Callable[[Any], Any]) -> N:
@@ -119,7 +160,7 @@ def map_children(node: N, function: Callable[[Any], Any]) -> N:
             new = tuple([function(item) for item in old]) if old.__class__ is tuple else function(old)
             if new != old:
                 changes[name] = new
-    return _refolded(replace(node, **changes)) if changes else node  # type: ignore[arg-type]
+    return _refolded(_with(node, changes)) if changes else node
 
 
 def _refolded(node: Any) -> Any:
@@ -130,6 +171,8 @@ def _refolded(node: Any) -> Any:
             return build.binary(node.op, node.left, node.right, node.span)
         case n.Conditional():
             return build.conditional(node.condition, node.then, node.otherwise, node.span)
+        case n.Index() if node.index.value is not None or node.value is not None:
+            return build.index(node.base, node.index, node.span)
         case n.Cast():
             return build.cast(node.operand, node.type, node.span)
         case n.Builtin():

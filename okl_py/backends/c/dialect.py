@@ -78,7 +78,9 @@ class Dialect:
         return ""
 
     def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
-        parameters = [printer.parameter(parameter, kernel.keeps_restrict) for parameter in kernel.parameters]
+        parameters = [
+            printer.parameter(parameter, kernel.keeps_restrict) for parameter in kernel.signature or kernel.parameters
+        ]
         head = filter(None, (self.kernel_prefix, self.qualifier(kernel.plan), "void", kernel.symbol))
         printer.function(" ".join(head), parameters, kernel.body)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -37,10 +37,18 @@ _DEEPEST_INDENT = 40
 
 
 class Printer(ExpressionPrinter):
-    def __init__(self, dialect: Dialect, program: n.Program, line_directives: bool = False) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        program: n.Program,
+        line_directives: bool = False,
+        member_types: Mapping[Field, Type] | None = None,
+    ) -> None:
+        """`member_types` overrides the types of some fields."""
         names = Names(lambda name: name in program.foreign_names or dialect.is_reserved(name), dialect.declared)
         super().__init__(dialect, names)
         self.program = program
+        self._member_types = member_types or {}
         self._line_directives = line_directives
         self._definitions: dict[str, None] = {}
         """The file's top-level pieces, each after those that it needs."""
@@ -145,9 +153,9 @@ class Printer(ExpressionPrinter):
             if symbol.storage is n.Storage.ENUMERATOR:
                 self.require(f"enum {{ {name} = {number(symbol.value or 0, INT)[0]} }};")
             else:
-                assert symbol.storage is n.Storage.FILE and symbol.init, f"'{symbol.name}' is out of scope"
+                assert symbol.storage is n.Storage.FILE and symbol.contents, f"'{symbol.name}' is out of scope"
                 declarator = self._table_declarator(symbol.type, name) + _aligned(symbol.alignment)
-                self.require(f"{declarator} = {self.initializer(symbol.init)};")
+                self.require(f"{declarator} = {self.initializer(symbol.contents)};")
         return self.names[symbol]
 
     def _table_declarator(self, type: Type, name: str) -> str:
@@ -176,7 +184,8 @@ class Printer(ExpressionPrinter):
         return self.names[record] if bare else f"{record.keyword} {self.names[record]}"
 
     def _field(self, field: Field) -> str:
-        return self.declarator(field.type, self.field_name(field), field.qualifiers - CONST)
+        type = self._member_types.get(field, field.type)
+        return self.declarator(type, self.field_name(field), field.qualifiers - CONST)
 
     def _declaration(self, declare: n.Declare) -> str:
         symbol, init = declare.symbol, declare.init

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from typing import ClassVar
 
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.backends.c.printing import Printing
 from okl_py.plan import DeviceKernel, Target
-from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import VOID, Scalar
+from okl_py.tree.types import Scalar
 
 _UNLIMITED = (2**63 - 1,) * 3
 _FOREIGN_HEADERS = ("assert.h", "math.h", "stdio.h", "stdlib.h", "string.h")
@@ -105,22 +103,3 @@ class OpenMp(Serial):
 
     def __init__(self, arch: str | None = None) -> None:
         Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED), arch)
-
-    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
-        """Give a tile a function of its own, since GCC forgets `restrict` inside a parallel region."""
-        if not (kernel.keeps_restrict and any(parameter.restrict for parameter in kernel.parameters)):
-            return super().kernel(printer, kernel)
-        *constants, tiles = kernel.body
-        assert isinstance(tiles, n.Loop)
-
-        def outlined(loop: n.Loop, parameters: tuple[n.Symbol, ...]) -> n.Loop:
-            parameters = (*parameters, *walk.declared_in(loop.init))
-            match loop.body:
-                case (n.Loop(span=span) as inner,) if span is loop.span:
-                    return replace(loop, body=(outlined(inner, parameters),))
-            name = f"{kernel.plan.kernel}_tile"
-            tile = n.Function(name, VOID, parameters, loop.span, (*constants, *loop.body))
-            call = n.Call(loop.span, VOID, None, tile, tuple(map(build.variable, parameters)))
-            return replace(loop, body=(n.Evaluate(loop.span, call),))
-
-        return super().kernel(printer, replace(kernel, body=(outlined(tiles, kernel.parameters),)))

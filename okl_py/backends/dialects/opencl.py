@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from typing import ClassVar
 
 from okl_py.backends.c import reserved
@@ -12,22 +11,10 @@ from okl_py.backends.c.printing import Printing
 from okl_py.passes.lower.reconverge import is_tangled
 from okl_py.plan import DeviceKernel, LaunchPlan, Target
 from okl_py.shapes import padded
-from okl_py.tree import build
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
-    BOOL,
-    CHAR,
-    CONST,
-    LONG,
-    UCHAR,
-    Array,
-    Field,
-    Pointer,
-    Record,
     Scalar,
     Space,
-    Type,
-    innermost,
 )
 
 _FENCES = {Space.SHARED: "CLK_LOCAL_MEM_FENCE", Space.GLOBAL: "CLK_GLOBAL_MEM_FENCE"}
@@ -51,11 +38,6 @@ _NVIDIA_ADD = """
   __asm__ volatile("red.global.add.f{bits} [%0], %1;" :: "l"(target), "{register}"(({T}) {sign}operand) : "memory");
   return;
 #endif"""
-
-
-def _holds_bool(type: Type) -> bool:
-    type = innermost(type)
-    return type is BOOL or (isinstance(type, Record) and any(map(_holds_bool, {field.type for field in type.fields})))
 
 
 class OpenCl(Dialect):
@@ -94,35 +76,9 @@ class OpenCl(Dialect):
         return f"__attribute__(({attribute}({','.join(map(str, padded(shape)))})))"
 
     def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
-        """A kernel's parameter cannot be or hold a `bool`, or point into the middle of a buffer."""
-        parameters, setup = [], []
-        for parameter in kernel.parameters:
-            if parameter in kernel.moved_pointers or (
-                kernel.offsets_everywhere and isinstance(parameter.type, Pointer)
-            ):
-                base = replace(parameter, name=f"{parameter.name}_buffer")
-                offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
-                assert isinstance(base.type, Pointer)
-                address = build.binary(
-                    "+", build.cast(build.variable(base), replace(base.type, target=CHAR)), build.variable(offset)
-                )
-                parameters += [base, offset]
-                setup.append(n.Declare(parameter.span, parameter, build.cast(address, base.type)))
-            elif parameter.type is BOOL:
-                parameters.append(replace(parameter, name=f"{parameter.name}_byte", type=UCHAR))
-                setup.append(n.Declare(parameter.span, parameter, build.variable(parameters[-1])))
-            elif _holds_bool(parameter.type):
-                box = Record(f"{parameter.type}_bytes")
-                box.define([Field("bytes", Array(UCHAR, parameter.type.size))], parameter.type.alignment)
-                parameters.append(replace(parameter, name=f"{parameter.name}_bytes", type=box))
-                address = build.address_of(build.variable(parameters[-1]))
-                value = build.dereference(build.cast(address, Pointer(parameter.type, CONST, Space.PRIVATE)))
-                setup.append(n.Declare(parameter.span, parameter, value))
-            else:
-                parameters.append(parameter)
         if unoptimized := not self.target.open_branches and is_tangled(kernel.body):
             printer.line("#pragma clang optimize off")
-        super().kernel(printer, replace(kernel, parameters=tuple(parameters), body=(*setup, *kernel.body)))
+        super().kernel(printer, kernel)
         if unoptimized:
             printer.line("#pragma clang optimize on")
 

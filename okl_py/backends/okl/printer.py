@@ -72,8 +72,7 @@ class _Okl(Dialect):
 
 class _OklPrinter(Printer):
     def __init__(self, body: n.Body, member_types: Mapping[Field, Type]) -> None:
-        super().__init__(_Okl(Target()), n.Program())
-        self._member_types = member_types
+        super().__init__(_Okl(Target()), n.Program(), member_types=member_types)
         self._references: set[n.Symbol] = set()
         """Pointer parameters that some call binds to a temporary, which OKL can say only with a reference."""
         spelt = {"min", "max", *(name for name, type in PREDECLARED.items() if isinstance(type, Record))}
@@ -112,9 +111,6 @@ class _OklPrinter(Printer):
     def _declaration(self, declare: n.Declare) -> str:
         is_exclusive = declare.symbol.storage is n.Storage.EXCLUSIVE or declare.axes is not None
         return ("@exclusive " if is_exclusive else "") + _marks(declare.symbol) + super()._declaration(declare)
-
-    def _field(self, field: Field) -> str:
-        return super()._field(replace(field, type=self._member_types.get(field, field.type)))
 
     def _space(self, pointer: Pointer) -> str:
         return f"__{pointer.space.value}" if pointer.space else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from okl_py.diagnostics import Span, TranslationError, warn
-from okl_py.tree import build, walk
+from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, combined, similar
 
@@ -58,32 +58,16 @@ def condition(expr: n.Expr) -> n.Expr:
     return expr
 
 
-def owner(place: n.Expr) -> n.Symbol | None:
-    """The variable that an lvalue is a part of, unless the way there is through a pointer."""
-    while isinstance(place, n.Member) or (isinstance(place, n.Index) and isinstance(place.base.type, Array)):
-        place = place.base
-    return place.symbol if isinstance(place, n.Variable) else None
-
-
 def writable(place: n.Expr, span: Span) -> n.Expr:
-    """Check the target of an assignment, and note that its variable changes."""
-    symbol = owner(place)
+    """Check the target of an assignment."""
+    symbol = places.of(place).variable
     if not build.is_lvalue(place) or isinstance(place.type, Array):
         raise TranslationError("this expression cannot be assigned to", span)
     if symbol and symbol.storage is n.Storage.FILE:
         raise TranslationError(f"'{symbol.name}' is read-only, as file-scope and static variables are", span)
     if "const" in build.qualifiers_of(place):
         raise TranslationError(f"cannot assign to {repr(symbol.name) if symbol else 'memory'}, which is const", span)
-    if symbol:
-        symbol.writes += 1
     return place
-
-
-def address(place: n.Expr, span: Span) -> n.Expr:
-    """Take an address, through which the variable may then change."""
-    if (symbol := owner(place)) and "const" not in symbol.qualifiers:
-        symbol.writes += 1
-    return build.address_of(place, span)
 
 
 def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
@@ -92,7 +76,7 @@ def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
     if build.is_lvalue(expr) and expr.type == type.target:
         if not build.qualifiers_of(expr) <= type.qualifiers:
             raise TranslationError("the reference would lose this object's const or volatile", expr.span)
-        return address(expr, expr.span)
+        return build.address_of(expr, expr.span)
     if "const" not in type.qualifiers or isinstance(type.target, Array):
         raise TranslationError(f"this reference needs a variable of type '{type.target}'", expr.span)
     value = assignable(expr, type.target)

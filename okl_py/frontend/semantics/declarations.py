@@ -72,7 +72,7 @@ def _symbol(context: Context, named: Declarator, storage: n.Storage) -> n.Symbol
     return symbol
 
 
-def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syntax | Token | None) -> n.Symbol:
+def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syntax | Token | None) -> n.Declare:
     value = None
     if typenames.AUTO in (named.declared.type, build.pointee(named.declared.type)) and init is not None:
         value = context.expression(init)
@@ -93,12 +93,13 @@ def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syn
         if isinstance(symbol.type, t.Array):
             symbol.type = value.type
     typenames.require_complete(symbol.type, f"'{symbol.name}'", named.span)
-    symbol.init = value
     constant = symbol.qualifiers == t.CONST and isinstance(symbol.type, t.Scalar)
     if constant and value is not None and value.value is not None:
         symbol.value = convert(value.value, symbol.type)  # type: ignore[arg-type]
-    symbol.writes += isinstance(symbol.type, t.Array | t.Record) and "const" not in symbol.qualifiers
-    return symbol
+    if isinstance(symbol.type, t.Array) and symbol.qualifiers == t.CONST and value is not None:
+        is_constant = all(isinstance(part, n.Braces) or part.value is not None for part in walk.walk(value))  # type: ignore[attr-defined]
+        symbol.contents = value if is_constant else None
+    return n.Declare(named.span, symbol, value)
 
 
 def _local(context: Context, named: Declarator, init: Syntax | Token | None) -> n.Stmt:
@@ -110,10 +111,10 @@ def _local(context: Context, named: Declarator, init: Syntax | Token | None) -> 
         problem = "have an initialiser; assign to it in an @inner loop" if init is not None else "be @exclusive"
         raise TranslationError(f"a @shared variable cannot {problem}", named.span)
     storage = n.Storage.SHARED if shared else n.Storage.EXCLUSIVE if "@exclusive" in marks else n.Storage.LOCAL
-    symbol = _variable(context, named, storage, init)
+    declaration = _variable(context, named, storage, init)
     if not shared:
-        _state_space(symbol, named)
-    return n.Declare(named.span, symbol, symbol.init)
+        _state_space(declaration.symbol, named)
+    return declaration
 
 
 def _table(context: Context, named: Declarator, init: Syntax | Token | None) -> None:
@@ -123,11 +124,12 @@ def _table(context: Context, named: Declarator, init: Syntax | Token | None) -> 
         message = f"'{named.span.text}' needs a constant value: file-scope and static variables are read-only"
         raise TranslationError(message, named.span)
     named.declared = replace(named.declared, qualifiers=t.CONST)
-    symbol = _variable(context, named, n.Storage.FILE, init)
-    assert symbol.init is not None
-    if symbol in walk.symbols_in(symbol.init):
+    declaration = _variable(context, named, n.Storage.FILE, init)
+    symbol, value = declaration.symbol, declaration.init
+    assert value is not None
+    if symbol in walk.symbols_in(value):
         raise TranslationError(f"the value of '{symbol.name}' cannot refer to the variable itself", named.span)
-    symbol.init = _constant(symbol.init)
+    symbol.contents = _constant(value)
 
 
 def _constant(value: n.Expr) -> n.Expr:
@@ -138,7 +140,7 @@ def _constant(value: n.Expr) -> n.Expr:
         and value.symbol.storage is n.Storage.FILE
         and isinstance(value.type, t.Record | t.Pointer)
     ):
-        return value.symbol.init or value
+        return value.symbol.contents or value
     if value.value is not None:
         return value if isinstance(value, n.Literal) else build.folded(value)
     match value:
@@ -227,6 +229,5 @@ def _parameter(context: Context, syntax: Syntax, of_kernel: bool) -> n.Symbol | 
     named.declared = declared
     symbol = _symbol(context, named, n.Storage.PARAMETER)
     typenames.require_complete(symbol.type, f"the parameter '{symbol.name}'", named.span)
-    symbol.writes += isinstance(symbol.type, t.Record) and "const" not in symbol.qualifiers
     _state_space(symbol, named)
     return symbol

@@ -138,7 +138,7 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
     if op.text == "&":
         if not build.is_lvalue(operand):
             raise TranslationError("this expression has no address", op)
-        return conversions.address(operand, op)
+        return build.address_of(operand, op)
     if op.text == "!":
         conversions.condition(operand)
     elif op.text == "-" and isinstance(type, t.Vector):

@@ -7,15 +7,16 @@ an operand of `&`; a probe turns that handle into the address to use. Private va
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import ANYWHERE
 from okl_py.diagnostics import NOWHERE, Span
+from okl_py.passes.compilation import Site
 from okl_py.passes.instrument.probes import Probes
 from okl_py.passes.instrument.tables import addresses_in_tables
-from okl_py.passes.lower.grid import hardware
-from okl_py.tree import build, walk
+from okl_py.plan import Variant
+from okl_py.tree import build, intrinsics, loops, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
 from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
@@ -23,13 +24,6 @@ from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, 
 _LARGEST_GRANULE = 8
 _SHARED_ALIGNMENT = 16
 _SEVERAL_POSITIONS = build.literal(-1)
-
-
-class Instrumented(NamedTuple):
-    prologue: n.Body
-    """To run once, before the first tile."""
-    nest: n.ParallelLoop
-    probes: dict[str, Any]
 
 
 @dataclass
@@ -41,23 +35,25 @@ class _Common:
     helpers: dict[n.Function, n.Function] = field(default_factory=dict)
 
 
-def instrument(kernel: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> Instrumented:
+def instrument(site: Site) -> Variant:
+    if not site.target.instrumented:
+        return site.variant
+    nest = site.loop
     granule = _granule(nest)
     warps = any(isinstance(s, n.Barrier) and s.scope == "warp" for s in walk.statements(nest.body))
     common = _Common(Probes(granule, warps), Opaque(f"okl_thread<{granule}>"))
-    prologue, handles = _arguments(kernel, nest, common.probes)
-    rewriter = _NestRewriter(
-        common, handles, block, {loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.INNER)}
-    )
+    prologue, handles = _arguments(site.facts, nest, common.probes)
+    rewriter = _NestRewriter(common, handles, site.plan.extents, set(loops.inner_axes((nest,))))
     (loop,) = rewriter.body((nest,))
     assert isinstance(loop, n.ParallelLoop)
     known = [n.Evaluate(NOWHERE, rewriter.value(address)) for address in addresses_in_tables(nest)]
-    return Instrumented(prologue, replace(loop, body=(_do("begin_block"), *known, *loop.body)), common.probes.table)
+    body = *prologue, replace(loop, body=(_do("begin_block"), *known, *loop.body))
+    return replace(site.variant, body=body, probes=common.probes.table)
 
 
 def _probe(name: str, type: Type, *arguments: n.Expr | int) -> n.Expr:
     operands = [build.literal(argument) if isinstance(argument, int) else argument for argument in arguments]
-    return n.Builtin(NOWHERE, type, None, f"check_{name}", tuple(operands))
+    return n.Builtin(NOWHERE, type, None, intrinsics.PROBE_PREFIX + name, tuple(operands))
 
 
 def _do(name: str, *arguments: n.Expr | int) -> n.Stmt:
@@ -66,13 +62,6 @@ def _do(name: str, *arguments: n.Expr | int) -> n.Stmt:
 
 def _is_pointer(expr: n.Expr) -> bool:
     return isinstance(expr.type, Pointer | Array) and expr.value is None
-
-
-def _root(place: n.Expr) -> n.Expr:
-    """What is left of an lvalue without its members and its subscripts of arrays."""
-    while isinstance(place, n.Member) or (isinstance(place, n.Index) and isinstance(place.base.type, Array)):
-        place = place.base
-    return place
 
 
 def _is_memory(root: n.Expr) -> bool:
@@ -104,32 +93,32 @@ def _granule(nest: n.ParallelLoop) -> int:
     """A size of which every write to memory covers whole, aligned units."""
     written: list[Type] = []
     for node in walk.walk_with_helpers(nest):
-        if isinstance(node, n.Assign | n.Increment | n.Atomic) and _is_memory(_root(node.target)):
+        if isinstance(node, n.Assign | n.Increment | n.Atomic) and _is_memory(places.of(node.target).root):
             written.append(node.target.type)
         elif isinstance(node, n.Asm):
             written += [output.type for output in node.operands[: node.outputs]]
-        elif isinstance(node, n.Builtin) and node.name != "printf":
+        elif isinstance(node, n.Builtin) and intrinsics.of(node).writes_arguments:
             written += [build.pointee(argument.type) for argument in node.arguments if _is_pointer(argument)]
     return min([_LARGEST_GRANULE, *(type.alignment for type in written)])
 
 
-def _arguments(kernel: Facts, nest: n.ParallelLoop, probes: Probes) -> tuple[n.Body, dict[n.Symbol, n.Expr]]:
+def _arguments(facts: Facts, nest: n.ParallelLoop, probes: Probes) -> tuple[n.Body, dict[n.Symbol, n.Expr]]:
     """Number the pointer parameters first, and declare a handle for each pointer of the host that the nest uses."""
-    cells = {access.cell for access in kernel.frame.within([nest]) if access.writes}
+    cells = {access.cell for access in facts.accesses if access.writes}
     written = {cell.symbol for cell in cells if cell.space is Space.GLOBAL}
     numbers = {
         symbol: probes.variable(
             (symbol, "target"), symbol.name, Array(symbol.type.target, None), Space.GLOBAL,
             written=symbol in written or ANYWHERE in cells,
         )
-        for symbol in kernel.function.parameters
+        for symbol in facts.host.function.parameters
         if isinstance(symbol.type, Pointer)
     }  # fmt: skip
     declarations, handles = [], {}
     for symbol in walk.symbols_in(nest):
-        if symbol in kernel.host and isinstance(symbol.type, Pointer):
+        if symbol in facts.host.symbols and isinstance(symbol.type, Pointer):
             pointer = build.variable(symbol)
-            origins = {cell.symbol for cell, _ in kernel.frame.targets(pointer)}
+            origins = {cell.symbol for cell, _ in facts.frame.targets(pointer)}
             candidates = [number for origin, number in numbers.items() if origin in origins or None in origins]
             declaration, handles[symbol] = build.define(
                 symbol.name, _probe("argument", symbol.type, pointer, *candidates)
@@ -187,7 +176,7 @@ class _Rewriter:
         return (walk.map_bodies(self.own_expressions(statement), self.body),)
 
     def own_expressions(self, statement: walk.N) -> walk.N:
-        return walk.map_children(statement, lambda child: self.value(child) if isinstance(child, n.Expr) else child)
+        return walk.map_expressions(statement, self.value)
 
     def site(self, span: Span, **details: Any) -> int:
         return self.probes.site(self._statement_span if span is NOWHERE else span, self.iterators, **details)
@@ -204,7 +193,7 @@ class _Rewriter:
                 return self._through_handle(expr) if isinstance(expr.type, Array) else self._access("read", expr)
             case n.AddressOf():
                 return build.address_of(self._through_handle(expr.operand))
-            case n.Assign(op="", target=target) if _is_memory(_root(target)):
+            case n.Assign(op="", target=target) if _is_memory(places.of(target).root):
                 source = self.value(expr.source)
                 return _probe("store", expr.type, *self._memory(target), source, *_pointer_offsets(expr.type))
             case n.Assign(op=op, target=target):
@@ -223,10 +212,9 @@ class _Rewriter:
                 return replace(expr, function=self._helper(expr.function), arguments=arguments)
             case n.Foreign():
                 return replace(expr, arguments=tuple(map(self._escaping, expr.arguments)))
-            case n.Builtin(name="printf"):
-                return replace(expr, arguments=tuple(map(self._address, expr.arguments)))
             case n.Builtin():
-                return replace(expr, arguments=tuple(map(self._math_argument, expr.arguments)))
+                operand = self._math_argument if intrinsics.of(expr).writes_arguments else self._address
+                return replace(expr, arguments=tuple(map(operand, expr.arguments)))
         return walk.map_children(expr, self.value)
 
     def calling(self, call: n.Call) -> n.Expr:
@@ -268,7 +256,7 @@ class _Rewriter:
 
     def _access(self, kind: str, place: n.Expr) -> n.Expr:
         """An lvalue that is safe to use, for a read, a write, an update or an atomic update."""
-        root, type = _root(place), Pointer(place.type)
+        root, type = places.of(place).root, Pointer(place.type)
         if _is_memory(root):
             return build.dereference(_probe(kind, type, *self._memory(place)))
         direct = self._on(self._private(root), place, checked=True)
@@ -282,15 +270,15 @@ class _Rewriter:
 
     def _memory(self, place: n.Expr) -> tuple[n.Expr | int, ...]:
         """What a probe needs to know of an access through a handle."""
-        root = self._in_memory(_root(place))
+        root = self._in_memory(places.of(place).root)
         base = walk.children(root)[0]
-        repeatable = isinstance(base, n.Variable) or isinstance(_root(place), n.Variable)
+        repeatable = isinstance(base, n.Variable) or isinstance(places.of(place).root, n.Variable)
         handle = build.address_of(self._on(root, place, checked=True))
-        return base if repeatable else 0, handle, self.thread, self.site(place.span, name=_name(_root(place)))
+        return base if repeatable else 0, handle, self.thread, self.site(place.span, name=_name(places.of(place).root))
 
     def _through_handle(self, place: n.Expr) -> n.Expr:
         """An lvalue whose address is a handle. Its subscripts may be out of range, until it is accessed."""
-        root = _root(place)
+        root = places.of(place).root
         if _is_memory(root):
             return self._on(self._in_memory(root), place, checked=False)
         if isinstance(root, n.Variable):
@@ -319,7 +307,7 @@ class _Rewriter:
 
     def _on(self, root: n.Expr, place: n.Expr, checked: bool) -> n.Expr:
         """An lvalue with a new root."""
-        if place is _root(place):
+        if place is places.of(place).root:
             return root
         assert isinstance(place, n.Member | n.Index)
         base = self._on(root, place.base, checked)
@@ -357,7 +345,7 @@ class _NestRewriter(_Rewriter):
         position = build.ZERO
         for axis in sorted(self._axes - self._missing, reverse=True):
             stride = build.product(build.ONE, *self._block[:axis])
-            position = build.add(position, build.multiply(stride, hardware("thread_index", axis)))
+            position = build.add(position, build.multiply(stride, loops.hardware("thread_index", axis)))
         alone = build.all_of(*(build.binary("==", self._block[axis], build.ONE) for axis in sorted(self._missing)))
         if not alone.value:
             position = (

@@ -13,9 +13,9 @@ def addresses_in_tables(nest: n.ParallelLoop) -> list[n.Expr]:
     pending = list(dict.fromkeys(node.symbol for node in walk.walk_with_helpers(nest) if isinstance(node, n.Variable)))
     while pending:
         table = pending.pop()
-        if table.storage is not n.Storage.FILE or not holds_pointers(table.type) or table.init is None:
+        if table.storage is not n.Storage.FILE or not holds_pointers(table.type) or table.contents is None:
             continue
-        for node in walk.walk(table.init):
+        for node in walk.walk(table.contents):
             if isinstance(node, n.String):
                 found[node.data] = node
             elif isinstance(node, n.Variable) and node.symbol not in found:

@@ -5,32 +5,42 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.analysis import points_to
-from okl_py.analysis.points_to import Frame, Places
+from okl_py.analysis.definitions import Definitions
+from okl_py.analysis.points_to import Frame, Targets
 from okl_py.diagnostics import Span, TranslationError
-from okl_py.plan import DeviceKernel
+from okl_py.passes.compilation import Compilation, each_variant
+from okl_py.plan import Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_pointers, innermost
 
 
-class SpaceInference:
+def infer_address_spaces(compilation: Compilation) -> Compilation:
+    if not compilation.target.address_spaces:
+        return compilation
+    inference = _Inference()
+    spaced = each_variant(lambda site: inference.kernel(site.variant))(compilation)
+    return replace(spaced, member_types=inference.member_types)
+
+
+class _Inference:
     """Works on the device kernels of one file, which share their helpers."""
 
     def __init__(self) -> None:
+        self.member_types: dict[Field, Type] = {}
         self._clones: dict[tuple[n.Function, tuple[Type, ...]], n.Function] = {}
         self.tables: dict[n.Symbol, n.Symbol] = {}
         self._cloned: set[n.Function] = set()
         self._in_progress: set[n.Function] = set()
 
-    def kernel(self, kernel: DeviceKernel) -> DeviceKernel:
-        frame = points_to.analyse(kernel.parameters, kernel.body)
-        for holder, targets in frame.memory.held.items():
+    def kernel(self, kernel: Variant) -> Variant:
+        frame, span = points_to.analyse(kernel.parameters, kernel.body, Definitions(kernel.body)), kernel.plan.span
+        for holder, targets in frame.common.held.items():
             if isinstance(holder, Field) and targets:
-                _settle(
-                    holder,
-                    _spaced(frame, holder.type, targets, f"the member '{holder.name}'", kernel.plan.span),
-                    kernel.plan.span,
-                )
+                type = _spaced(frame, holder.type, targets, f"the member '{holder.name}'", span)
+                if self.member_types.setdefault(holder, type) != type:  # A struct has one definition in the file.
+                    message = f"the member '{holder.name}' points into a different kind of memory in two kernels"
+                    raise TranslationError(message, span)
         scope = _Function(self, frame)
         parameters = tuple(map(scope.symbol, kernel.parameters))
         moved = frozenset(map(scope.symbol, kernel.moved_pointers))
@@ -48,7 +58,7 @@ class SpaceInference:
             self._in_progress.add(function)
             body = walk.rewrite_body(function.body or (), scope.rewrite)
             self._in_progress.remove(function)
-            targets = frame.memory.held.get(frame.result, frozenset())
+            targets = frame.common.held.get(frame.result, frozenset())
             result = _spaced(frame, function.result, targets, f"the result of '{function.name}'", function.span)
             spaces = [p.type.space.value for p in parameters if isinstance(p.type, Pointer) and p.type.space]
             name = "_".join([function.name, *spaces]) if function in self._cloned else function.name
@@ -57,17 +67,7 @@ class SpaceInference:
         return self._clones[key]
 
 
-def _settle(field: Field, type: Type, span: Span) -> None:
-    """A struct has one definition, so each of its pointers has one space in the whole file."""
-    old = innermost(field.type)
-    if isinstance(old, Pointer) and old.space and field.type != type:
-        raise TranslationError(
-            f"the member '{field.name}' points into a different kind of memory in each of two kernels", span
-        )
-    field.type = type
-
-
-def _spaced(frame: Frame, type: Type, targets: Places, what: str, span: Span, stated: Space | None = None) -> Type:
+def _spaced(frame: Frame, type: Type, targets: Targets, what: str, span: Span, stated: Space | None = None) -> Type:
     if isinstance(type, Array):
         return Array(_spaced(frame, type.element, targets, what, span, stated), type.length)
     if not isinstance(type, Pointer):
@@ -82,7 +82,7 @@ def _spaced(frame: Frame, type: Type, targets: Places, what: str, span: Span, st
 
 
 class _Function:
-    def __init__(self, inference: SpaceInference, frame: Frame) -> None:
+    def __init__(self, inference: _Inference, frame: Frame) -> None:
         self._inference = inference
         self._frame = frame
         self._symbols: dict[n.Symbol, n.Symbol] = {}
@@ -96,8 +96,8 @@ class _Function:
             targets = self._frame.held_at(frozenset({(self._frame.cell(symbol), None)}))
             type = _spaced(self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into)
             known[symbol] = replace(symbol, type=type)
-            if is_table and symbol.init:
-                known[symbol].init = walk.rewrite(symbol.init, self.rewrite)
+            if is_table and symbol.contents:
+                known[symbol].contents = walk.rewrite(symbol.contents, self.rewrite)
         return known[symbol]
 
     def _pointer(self, expr: n.Expr) -> Type:
@@ -106,7 +106,7 @@ class _Function:
     def rewrite(self, node: n.Node) -> n.Node | None:
         match node:
             case n.Variable(type=Pointer() | Array() | Record()):
-                return replace(node, symbol=self.symbol(node.symbol))
+                return build.variable(self.symbol(node.symbol), node.span)
             case n.Declare():
                 return replace(self._inside(node), symbol=self.symbol(node.symbol))
             case n.Cast(type=Pointer()) | n.Conditional(type=Pointer()):

@@ -1,30 +1,32 @@
-"""Hands a device kernel the variables of the host code that it uses."""
+"""Hands each device kernel the variables of the host code that it uses."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
 
-from okl_py.analysis.facts import Facts
+from okl_py.analysis.facts import HostFacts
 from okl_py.diagnostics import TranslationError
+from okl_py.passes.compilation import Site
+from okl_py.plan import Nest, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, Array, Field, Pointer, Record, Space, holds_pointers
 
 
-class Captured(NamedTuple):
-    parameters: tuple[n.Symbol, ...]
-    arguments: tuple[n.Expr, ...]
-    body: n.Body
-    moved_pointers: frozenset[n.Symbol]
-    """Pointer parameters that may point past the start of an argument."""
+def capture(site: Site) -> Nest:
+    """A variant that the runtime puts in the first one's place takes the first one's arguments."""
+    host = site.compilation.host_facts(site.kernel)
+    variants = [_captured(host, each, site.variant if each.condition is None else each) for each in site.nest.variants]
+    return replace(site.nest, variants=tuple(variants))
 
 
-def capture(kernel: Facts, body: n.Body, inputs: list[n.Symbol]) -> Captured:
-    """A device kernel takes all of the kernel's parameters, then the host's locals and `inputs` that it uses."""
-    parameters = list(kernel.function.parameters)
+def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
+    """It takes all of the kernel's parameters, then the host's locals and the launch's sizes that `model` uses."""
+    parameters = list(host.function.parameters)
     arguments = [build.variable(parameter) for parameter in parameters]
-    candidates = [*kernel.host_locals, *inputs]
-    used = walk.symbols_in(*body) if candidates else {}
+    sizes = [s.symbol for s in walk.statements((*model.plan.setup, *model.launch)) if isinstance(s, n.Declare)]
+    candidates = [*host.locals, *sizes]
+    used = walk.symbols_in(*model.body) if candidates else {}
     constants: list[n.Stmt] = []
     replacements: dict[n.Symbol, n.Expr] = {}
     for symbol in (symbol for symbol in candidates if symbol in used):
@@ -32,7 +34,7 @@ def capture(kernel: Facts, body: n.Body, inputs: list[n.Symbol]) -> Captured:
         if value.value is not None:
             constants.append(n.Declare(symbol.span, symbol, build.folded(value)))
             continue
-        _check_portable(kernel, symbol)
+        _check_portable(host, symbol)
         if isinstance(symbol.type, Array):  # C passes an array by value only inside a struct.
             box = Record(f"{symbol.name}_array")
             box.define([Field("elements", symbol.type)])
@@ -41,16 +43,25 @@ def capture(kernel: Facts, body: n.Body, inputs: list[n.Symbol]) -> Captured:
             symbol, value = parameter, build.dereference(build.cast(value, Pointer(box, CONST)))
         parameters.append(symbol)
         arguments.append(value)
-    if replacements:
-        body = walk.rewrite_body(body, walk.substituting(replacements))
+    body = walk.rewrite_body(variant.body, walk.substituting(replacements)) if replacements else variant.body
     pointers = [parameter for parameter in parameters if isinstance(parameter.type, Pointer)]
-    moved = frozenset(p for p in pointers if p.modified or p.storage is not n.Storage.PARAMETER)
-    return Captured(tuple(parameters), tuple(arguments), (*constants, *body), moved)
+    return replace(
+        variant,
+        body=(*constants, *body),
+        is_captured=True,
+        parameters=tuple(parameters),
+        moved_pointers=frozenset(
+            p for p in pointers if host.definitions.is_modified(p) or p.storage is not n.Storage.PARAMETER
+        ),
+        launch=walk.map_statements(
+            variant.launch, lambda s: (replace(s, arguments=tuple(arguments)) if isinstance(s, n.Launch) else s,)
+        ),
+    )
 
 
-def _check_portable(kernel: Facts, symbol: n.Symbol) -> None:
+def _check_portable(host: HostFacts, symbol: n.Symbol) -> None:
     if isinstance(symbol.type, Pointer):
-        if all(cell.space is Space.GLOBAL for cell, _ in kernel.frame.targets(build.variable(symbol))):
+        if all(cell.space is Space.GLOBAL for cell, _ in host.frame.targets(build.variable(symbol))):
             return
     elif not holds_pointers(symbol.type):
         return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.tree import build, loops, walk
+from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
 from okl_py.tree.types import CONST, INT, LONG, VOID, Array, Field, Opaque, Pointer, Type, innermost
@@ -22,15 +22,6 @@ def _per_position(nest: n.ParallelLoop) -> list[n.Declare]:
     return [s for s in walk.statements(nest.body) if isinstance(s, n.Declare) and s.axes is not None]
 
 
-def _subscripted(expr: n.Node) -> tuple[n.Node, list[n.Expr]]:
-    """Split `a[i][j]` into `a` and `[i, j]`."""
-    subscripts: list[n.Expr] = []
-    while isinstance(expr, n.Index) and isinstance(expr.base.type, Array):
-        subscripts.insert(0, expr.index)
-        expr = expr.base
-    return expr, subscripts
-
-
 def _with_element(type: Type, element: Type) -> Type:
     return Array(_with_element(type.element, element), type.length) if isinstance(type, Array) else element
 
@@ -39,7 +30,7 @@ class PerPosition:
     """Gives each such variable one more subscript. It comes last if it can, so that SIMD lanes are adjacent."""
 
     def __init__(self, nest: n.ParallelLoop, block: tuple[n.Expr, ...], positions_last: bool) -> None:
-        self.counters = [n.Symbol(f"lane_{axis}", INT, writes=1) for axis in loops.AXES]
+        self.counters = [n.Symbol(f"lane_{axis}", INT) for axis in loops.AXES]
         self._block = block
         self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
         """For each variable: its storage, the subscript of the current position, and whether that is last."""
@@ -69,7 +60,12 @@ class PerPosition:
                 build.ZERO if position.value == 0 else build.multiply(self._block[axis], position),
             )
         stored = replace(
-            symbol, qualifiers=symbol.qualifiers - CONST, storage=n.Storage.LOCAL, restrict=False, value=None
+            symbol,
+            qualifiers=symbol.qualifiers - CONST,
+            storage=n.Storage.LOCAL,
+            restrict=False,
+            value=None,
+            contents=None,
         )
         on_stack = count.value is not None and count.value * symbol.type.size <= STACK_BYTES
         last = on_stack and symbol in self._separable
@@ -95,28 +91,29 @@ class PerPosition:
     def _use(self, node: n.Node) -> n.Node | None:
         if not isinstance(node, n.Variable | n.Index):
             return None
-        base, subscripts = _subscripted(node)
+        base, steps = places.of(node)
         if not isinstance(base, n.Variable) or base.symbol not in self._places:
+            return None
+        if not all(isinstance(step, n.Index) for step in steps):
             return None
         if node.value is not None and node.value == base.value and base.symbol.storage is n.Storage.EXCLUSIVE:
             return build.folded(node)  # A constant may be used where there is no position.
         place, position, last = self._places[base.symbol]
-        subscripts = [walk.rewrite(subscript, self._use) for subscript in subscripts]
+        subscripts = [walk.rewrite(subscript, self._use) for subscript in places.of(node).subscripts]
         for subscript in (*subscripts, position) if last else (position, *subscripts):
             place = build.index(place, subscript, node.span)
         return place
 
 
-def _used_as_memory(nest: n.ParallelLoop) -> set[n.Symbol]:
+def _used_as_memory(nest: n.ParallelLoop) -> set[n.Symbol | None]:
     """The arrays whose elements must be adjacent, since a pointer to them is formed."""
-    found, whole = set(), set()
+    found, inner_parts = set(), set()
     for node in walk.walk(nest):
-        inside = node.operand if isinstance(node, n.AddressOf) else node
-        while inside is not node and isinstance(inside, n.Member):
-            inside = inside.base
-        base = _subscripted(inside)[0] if isinstance(inside, n.Index | n.Variable) else None
-        if isinstance(base, n.Variable):
-            if inside is not node or (base not in whole and isinstance(inside.type, Array)):  # type: ignore[attr-defined]
-                found.add(base.symbol)
-            whole.add(base)
+        if isinstance(node, n.AddressOf):
+            found.add(places.of(node.operand).variable)
+        elif isinstance(node, n.Index | n.Member | n.Variable):
+            if isinstance(node.type, Array) and node not in inner_parts:
+                found.add(places.of(node).variable)
+            if not isinstance(node, n.Variable):
+                inner_parts.add(node.base)
     return found

@@ -2,43 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from okl_py.diagnostics import NOWHERE
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import build, loops, ranges
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, UNKNOWN, Type
-
-Launcher = Callable[[tuple[n.Expr, ...]], n.Stmt]
-"""Gives the statement that launches a grid."""
-
-
-def hardware(name: str, axis: int, type: Type = INT) -> n.Expr:
-    """`thread_index`, `block_index`, `block_extent` or `grid_extent`, whose own type is the backend's."""
-    return build.cast(n.Builtin(NOWHERE, UNKNOWN, None, name, (build.literal(axis),)), type)
-
-
-class Geometry(NamedTuple):
-    """One device kernel's sizes, as constants or as variables of the host code."""
-
-    symbol: str
-    plan: LaunchPlan
-    tiles: tuple[n.Expr, ...]
-    block: tuple[n.Expr, ...]
+from okl_py.tree.types import LONG
 
 
 class Grid:
     """One block for each tile. Where the backend's grid is too small for that, there are several launches."""
 
-    def __init__(self, geometry: Geometry, target: Target) -> None:
-        self.symbol, self.plan, self.tiles, self.block = geometry
-        self.target = target
-        self.setup: list[n.Stmt] = []
-        """Host code to run first."""
-        self.inputs: list[n.Symbol] = []
-        """Host variables that the device code may read."""
+    def __init__(self, symbol: str, plan: LaunchPlan, target: Target) -> None:
+        self.symbol, self.plan, self.target = symbol, plan, target
+        self.tiles, self.block = plan.tiles, plan.extents
+        self._setup: list[n.Stmt] = []
         self._firsts: dict[int, n.Symbol] = {}
         self.blocks, self.positions = self._arrange()
         """The physical grid, and the position of a block's tile on each axis."""
@@ -47,18 +24,19 @@ class Grid:
         """The device kernel's body, given that of one tile."""
         return self._masked(body, [axis for axis in range(3) if self._is_padded(axis)])
 
-    def on_host(self, launch: Launcher) -> n.Body:
+    def on_host(self) -> n.Body:
+        """The host code that launches the grid, as yet with no arguments."""
         chunks = list(self.blocks)
         for axis, first in self._firsts.items():
             left = build.subtract(self.blocks[axis], build.variable(first))
             chunks[axis] = build.extreme("min", left, build.literal(self._limit(axis)))
-        body: n.Body = (launch(tuple(chunks)),)
+        body: n.Body = (n.Launch(self.plan.span, self.symbol, tuple(chunks), self.block),)
         for axis, first in self._firsts.items():
             use = build.variable(first)
             step = n.Assign(NOWHERE, LONG, None, "+", use, build.literal(self._limit(axis)))
             test = build.binary("<", use, self.blocks[axis])
             body = (n.Loop(NOWHERE, (n.Declare(NOWHERE, first, build.ZERO),), test, step, body),)
-        return (*self.setup, *body)
+        return (*self._setup, *body)
 
     def _arrange(self) -> tuple[list[n.Expr], list[n.Expr]]:
         blocks = [
@@ -69,12 +47,8 @@ class Grid:
 
     def _define(self, name: str, value: n.Expr) -> n.Expr:
         """Compute a value once on the host, and let the device read it."""
-        if value.value is not None or isinstance(value, n.Variable):
-            return build.folded(value)
-        declaration, use = build.define(name, value)
-        assert isinstance(declaration, n.Declare)
-        self.setup.append(declaration)
-        self.inputs.append(declaration.symbol)
+        setup, use = build.named(name, value)
+        self._setup += setup
         return use
 
     def _limit(self, axis: int) -> int:
@@ -88,10 +62,9 @@ class Grid:
     def _block_index(self, axis: int, blocks: n.Expr) -> n.Expr:
         type = loops.position_type(blocks)
         if ranges.of(blocks)[1] <= self._limit(axis):
-            return hardware("block_index", axis, type)
-        first = self._firsts[axis] = n.Symbol(f"first_{loops.AXES[axis]}", LONG, writes=1)
-        self.inputs.append(first)
-        return build.add(build.converted(build.variable(first), type), hardware("block_index", axis, type))
+            return loops.hardware("block_index", axis, type)
+        first = self._firsts[axis] = n.Symbol(f"first_{loops.AXES[axis]}", LONG)
+        return build.add(build.converted(build.variable(first), type), loops.hardware("block_index", axis, type))
 
     def _is_padded(self, axis: int) -> bool:
         schedule, count = self.plan.schedule, self.tiles[axis].value

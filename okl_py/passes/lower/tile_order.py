@@ -7,7 +7,7 @@ bands: across a band first, then along it, then band by band, then through the t
 from __future__ import annotations
 
 from okl_py.diagnostics import NOWHERE
-from okl_py.passes.lower.grid import Geometry, Grid, hardware
+from okl_py.passes.lower.grid import Grid
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
@@ -17,7 +17,7 @@ _SHORTER_SIDE_NEEDED = {1: 2, 2: 3, 3: 6}
 """For a band of 2, 4 and 8 units."""
 
 
-def is_needed(plan: LaunchPlan) -> bool:
+def is_scheduled(plan: LaunchPlan) -> bool:
     schedule = plan.schedule
     return schedule.persistent or (plan.tiles[1].value != 1 and (schedule.swizzle > 1 or schedule.raster == "y"))
 
@@ -34,10 +34,10 @@ def _operate(op: str, left: n.Expr, right: n.Expr) -> n.Expr:
 
 
 class ScheduledGrid(Grid):
-    def __init__(self, geometry: Geometry, target: Target) -> None:
+    def __init__(self, symbol: str, plan: LaunchPlan, target: Target) -> None:
         self._decode: list[n.Stmt] = []
-        self._unit = n.Symbol("unit", LONG, writes=1)
-        super().__init__(geometry, target)
+        self._unit = n.Symbol("unit", LONG)
+        super().__init__(symbol, plan, target)
 
     def on_device(self, body: n.Body) -> n.Body:
         schedule = self.plan.schedule
@@ -52,7 +52,7 @@ class ScheduledGrid(Grid):
                 n.Barrier(self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),
             )
         unit = build.variable(self._unit)
-        step = n.Assign(NOWHERE, LONG, None, "+", unit, _operate("/", hardware("grid_extent", 0), width))
+        step = n.Assign(NOWHERE, LONG, None, "+", unit, _operate("/", loops.hardware("grid_extent", 0), width))
         return (n.Loop(NOWHERE, (first,), build.binary("<", unit, self._units), step, body),)
 
     def _arrange(self) -> tuple[list[n.Expr], list[n.Expr]]:
@@ -69,12 +69,12 @@ class ScheduledGrid(Grid):
             name = n.String(NOWHERE, Array(CHAR, None), None, self.symbol.encode())
             launched = build.extreme("min", build.builtin("resident", INT, name, threads), build.product(*across))
         blocks = [self._define("blocks", build.product(launched, sizes[0])), *sizes[1:]]
-        self._first_block = hardware("block_index", 0) if schedule.persistent else self._block_index(0, blocks[0])
+        self._first_block = loops.hardware("block_index", 0) if schedule.persistent else self._block_index(0, blocks[0])
 
         positions = []
         for axis, (unit, size) in enumerate(zip(units, sizes, strict=True)):
             if size.value != 1:
-                rank = hardware("block_index", axis)
+                rank = loops.hardware("block_index", axis)
                 unit = build.add(build.multiply(unit, size), rank if axis else build.binary("%", rank, size))
             # Padding may lie just past the range of an int that the tiles fill, and must not wrap into it.
             type = loops.position_type(build.add(build.converted(self.tiles[axis], LONG), build.literal(128)))
@@ -112,10 +112,8 @@ class ScheduledGrid(Grid):
         return _choose(along_x, along, band), _choose(along_x, band, along), layer
 
     def _local(self, name: str, value: n.Expr) -> n.Expr:
-        if value.value is not None or isinstance(value, n.Variable):
-            return value
-        declaration, use = build.define(name, value)
-        self._decode.append(declaration)
+        setup, use = build.named(name, value)
+        self._decode += setup
         return use
 
     def _divide(self, dividend: n.Expr, divisor: n.Expr, name: str, remainder_name: str) -> tuple[n.Expr, n.Expr]:

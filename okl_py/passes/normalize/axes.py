@@ -5,14 +5,22 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.analysis.points_to import Frame
+from okl_py.analysis.scratch import check_scratch
 from okl_py.diagnostics import TranslationError
+from okl_py.passes.compilation import Site
+from okl_py.plan import Variant
 from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
 
 Axes = frozenset[tuple[n.Level, int]]
 
 
-def keep_one_chain(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
+def assign_axes(site: Site) -> Variant:
+    check_scratch(site.facts.frame, site.loop)
+    return site.with_body(_numbered(_with_one_chain(site.facts.frame, site.loop)))
+
+
+def _with_one_chain(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
     """Make nested `@outer` loops ordinary where something must happen before or after all of one.
 
     Blocks cannot wait for each other. So a nested `@outer` loop is a further axis of the grid only
@@ -23,8 +31,8 @@ def keep_one_chain(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
         return loop
     child = nested[0]
     if _stands_alone(frame, loop, child):
-        kept = keep_one_chain(frame, child)
-        return replace(loop, body=walk.map_statements(loop.body, lambda s: (kept if s is child else s,)))
+        kept = _with_one_chain(frame, child)
+        return walk.with_body(loop, walk.map_statements(loop.body, lambda s: (kept if s is child else s,)))
 
     def serial(statement: n.Stmt) -> n.Body:
         is_outer = isinstance(statement, n.ParallelLoop) and statement.level is n.Level.OUTER
@@ -51,7 +59,7 @@ def _stands_alone(frame: Frame, parent: n.ParallelLoop, child: n.ParallelLoop) -
     return True
 
 
-def number_axes(nest: n.ParallelLoop) -> n.ParallelLoop:
+def _numbered(nest: n.ParallelLoop) -> n.ParallelLoop:
     """An unnumbered loop takes the first axis that no loop within it, and no numbered one around it, has."""
 
     def visit(statement: n.Stmt, above: Axes, below: set[tuple[n.Level, int]]) -> n.Stmt:
@@ -68,7 +76,7 @@ def number_axes(nest: n.ParallelLoop) -> n.ParallelLoop:
             if axis is None:
                 raise TranslationError(f"no @{level.value} axis is left for this loop", statement.span)
         below |= own | {(level, axis)}
-        return replace(statement, axis=axis, body=body)
+        return walk.with_body(statement, body) if axis == statement.axis else replace(statement, axis=axis, body=body)
 
     numbered = visit(nest, frozenset(), set())
     assert isinstance(numbered, n.ParallelLoop)

@@ -23,8 +23,6 @@ def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.Para
         if isinstance(node, n.Assign | n.Increment) or _is(node, iterator):
             message = "the bounds and step of a parallel loop must be the same in every iteration"
             raise TranslationError(message, node.span)
-    iterator.writes -= 1
-    iterator.init = None
 
     compared = common(type, bound.type)
     low, high = (build.converted(end, compared) for end in ((start, bound) if rising else (bound, start)))

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from okl_py.diagnostics import TranslationError
 from okl_py.frontend.semantics.attributes import integers
+from okl_py.passes.compilation import Compilation
 from okl_py.passes.normalize import loop_headers
+from okl_py.plan import CompiledKernel
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG
@@ -14,7 +16,11 @@ from okl_py.tree.types import INT, LONG
 _KINDS = ("outer", "inner", "tile")
 
 
-def find_parallel_loops(body: n.Body) -> n.Body:
+def find_parallel_loops(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    return replace(kernel, host=replace(kernel.host, body=with_parallel_loops(kernel.host.body or ())))
+
+
+def with_parallel_loops(body: n.Body) -> n.Body:
     return walk.map_statements(body, lambda s: (_convert(s) if isinstance(s, n.Loop) and s.attributes else s,))
 
 

@@ -12,6 +12,8 @@ from itertools import groupby
 
 from okl_py.analysis.points_to import Access, Frame
 from okl_py.diagnostics import Span, TranslationError
+from okl_py.passes.compilation import Site
+from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 
@@ -22,9 +24,9 @@ class _Runs(Enum):
     AT_EVERY_POSITION = 2
 
 
-def complete(frame: Frame, nest: n.ParallelLoop) -> n.ParallelLoop:
-    axes = sorted({loop.axis or 0 for loop in walk.parallel_loops([nest], n.Level.INNER)})
-    return replace(nest, body=_Completion(frame, tuple(axes)).body(nest.body, tuple(axes)))
+def wrap_statements(site: Site) -> Variant:
+    axes = loops.inner_axes(site.variant.body)
+    return site.with_body(walk.with_body(site.loop, _Wrapper(site.facts.frame, axes).body(site.loop.body, axes)))
 
 
 def _is_exclusive(access: Access) -> bool:
@@ -34,17 +36,17 @@ def _is_exclusive(access: Access) -> bool:
 def _wrapped(body: n.Body, missing: tuple[int, ...], runs: _Runs, span: Span) -> n.Body:
     for axis in missing:
         count = build.ONE if runs is _Runs.ONCE else loops.block_extent(axis)
-        body = (loops.over(n.Level.INNER, axis, "", count, body, span),)
+        body = (loops.over(n.Level.INNER, axis, "", count, body, span, fills=runs is not _Runs.ONCE),)
     return body
 
 
-class _Completion:
+class _Wrapper:
     def __init__(self, frame: Frame, axes: tuple[int, ...]) -> None:
         self._frame = frame
         self._axes = axes
 
     def body(self, body: n.Body, missing: tuple[int, ...]) -> n.Body:
-        """Complete statements that lack a position on the `missing` axes."""
+        """Wrap statements that lack a position on the `missing` axes."""
         result: list[n.Stmt] = []
         for runs, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
             statements = tuple(statement for _, statement in group)
@@ -60,9 +62,9 @@ class _Completion:
             if statement.level is n.Level.INNER:
                 missing = tuple(axis for axis in missing if axis != statement.axis)
             if missing and any(map(walk.holds_parallel_loop, statement.body)):
-                return _Runs.AS_IT_IS, replace(statement, body=self.body(statement.body, missing))
-            return _Runs.AS_IT_IS, replace(
-                statement, body=_wrapped(statement.body, missing, _Runs.ONCE, statement.span)
+                return _Runs.AS_IT_IS, walk.with_body(statement, self.body(statement.body, missing))
+            return _Runs.AS_IT_IS, walk.with_body(
+                statement, _wrapped(statement.body, missing, _Runs.ONCE, statement.span)
             )
         if self._can_be_wrapped(statement):
             accesses = self._frame.within([statement])

@@ -6,11 +6,14 @@ unroll small loops by themselves, but not the large ones in which this matters m
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from okl_py.diagnostics import Declined
+from okl_py.passes.optimize.step import Step
+from okl_py.plan import Remark, Variant
 from okl_py.tree import nodes as n
-from okl_py.tree import walk
-from okl_py.tree.arithmetic import COMPARISONS
+from okl_py.tree import places, walk
 from okl_py.tree.types import Array
 
 MOST_TRIPS = 32
@@ -18,55 +21,54 @@ BUDGET = 40_000
 """Tree nodes that a loop may grow to, with the constant loops inside it unrolled as well."""
 
 
-def unroll(body: n.Body) -> tuple[n.Body, list[n.Loop]]:
-    """The body with its pragmas added, and the loops that got one."""
-    declared = [s.symbol for s in walk.statements(body) if isinstance(s, n.Declare)]
-    arrays = {s for s in declared if isinstance(s.type, Array) and s.storage is not n.Storage.SHARED}
-    chosen: list[n.Loop] = []
+class Unroll(Step[tuple[n.Loop, ...]]):
+    name = "unroll"
 
-    def visit(statement: n.Stmt) -> n.Body:
-        if isinstance(statement, n.Loop) and not statement.pragmas and (counted := _trips(statement)):
-            counter, trips = counted
-            if trips > 1 and _subscripts_with(statement, counter, arrays) and _unrolled_size(statement) <= BUDGET:
-                statement = replace(statement, pragmas=("unroll",))
-                chosen.append(statement)
-        return (statement,)
+    def candidates(self) -> Sequence[tuple[n.Loop, ...]]:
+        self.require_threads()
+        declared = [s.symbol for s in walk.statements(self.site.variant.body) if isinstance(s, n.Declare)]
+        arrays = {s for s in declared if isinstance(s.type, Array) and s.storage is not n.Storage.SHARED}
+        chosen = tuple(
+            loop
+            for loop, header in (self.site.facts.definitions.counted.items() if arrays else ())
+            if not loop.pragmas and self._trips(loop) > 1
+            if self._subscripts_with(loop, header.counter, arrays) and self._unrolled_size(loop) <= BUDGET
+        )
+        if not chosen:
+            raise Declined("no short constant loop indexes a private array")
+        return [chosen]
 
-    return (walk.map_statements(body, visit) if arrays else body), chosen
+    def check(self, setting: tuple[n.Loop, ...]) -> None:
+        """A pragma changes no result."""
 
+    def rewrite(self, setting: tuple[n.Loop, ...]) -> tuple[Variant, Remark]:
+        def visit(statement: n.Stmt) -> n.Body:
+            new = walk.map_bodies(statement, lambda body: walk.flat_map(body, visit))
+            return (replace(new, pragmas=("unroll",)) if isinstance(new, n.Loop) and statement in chosen else new,)
 
-def _trips(loop: n.Loop) -> tuple[n.Symbol, int] | None:
-    """The counter and trip count of a short loop whose header is constant."""
-    match loop.init, loop.condition, loop.step:
-        case (
-            (n.Declare(symbol=counter, init=n.Expr(value=int(at))),),
-            n.Binary(op=op, left=n.Variable() as tested, right=n.Expr(value=int(bound))),
-            n.Increment(target=n.Variable() as stepped)
-            | n.Assign(target=n.Variable() as stepped, op="+" | "-") as step,
-        ) if op in COMPARISONS and tested.symbol is stepped.symbol is counter and counter.writes == 1:
-            amount = step.source.value if isinstance(step, n.Assign) else 1
-            for trips in range(MOST_TRIPS + 1 if amount else 0):
-                if not COMPARISONS[op](at + trips * (amount or 0) * (1 if step.op[0] == "+" else -1), bound):
-                    return counter, trips
-    return None
+        chosen, spans = set(setting), tuple(loop.span for loop in setting)
+        remark = Remark(self.name, True, "short constant loops, so that private arrays can be registers", spans)
+        return self.site.with_body(*walk.flat_map(self.site.variant.body, visit)), remark
 
+    def _trips(self, statement: n.Stmt) -> int:
+        """Those of a short loop whose header is constant. Any other statement counts once."""
+        header = self.site.facts.definitions.counted.get(statement) if isinstance(statement, n.Loop) else None
+        values = header.values if header else None
+        return 1 if values is None or values[MOST_TRIPS:] else len(values)
 
-def _subscripts_with(loop: n.Loop, counter: n.Symbol, arrays: set[n.Symbol]) -> bool:
-    derived = {counter}
-    for node in walk.walk(*loop.body):
-        if isinstance(node, n.Declare) and node.init and node.symbol.type.is_integer and not node.symbol.modified:
-            derived |= {node.symbol} if derived & walk.symbols_in(node.init).keys() else set()
-        elif isinstance(node, n.Index):
-            base = node.base
-            while isinstance(base, n.Index):
-                base = base.base
-            if isinstance(base, n.Variable) and base.symbol in arrays and derived & walk.symbols_in(node.index).keys():
+    def _subscripts_with(self, loop: n.Loop, counter: n.Symbol, arrays: set[n.Symbol]) -> bool:
+        derived = {counter}
+        for node in walk.walk(*loop.body):
+            if isinstance(node, n.Declare) and node.symbol.type.is_integer:
+                init = self.site.facts.definitions.value_of(node.symbol)
+                if init and derived & walk.symbols_in(init).keys():
+                    derived.add(node.symbol)
+            is_private_element = isinstance(node, n.Index) and places.of(node).variable in arrays
+            if is_private_element and derived & walk.symbols_in(node).keys():
                 return True
-    return False
+        return False
 
-
-def _unrolled_size(statement: n.Stmt) -> int:
-    size = sum(1 for _ in walk.walk(*walk.expressions(statement)))
-    size += sum([_unrolled_size(inner) for inner in walk.substatements(statement)])
-    counted = _trips(statement) if isinstance(statement, n.Loop) else None
-    return size * (counted[1] if counted else 1)
+    def _unrolled_size(self, statement: n.Stmt) -> int:
+        size = sum(1 for _ in walk.walk(*walk.expressions(statement)))
+        size += sum([self._unrolled_size(inner) for inner in walk.substatements(statement)])
+        return size * self._trips(statement)

@@ -7,16 +7,18 @@ picks the variant only if the real pointers are aligned, and overlap in no way t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from okl_py.analysis.elementwise import Choice, Elementwise, NotElementwise, Stream, Version, versions
-from okl_py.analysis.facts import Facts
+from okl_py.analysis.elementwise import Choice, Elementwise, Stream, Version, versions
 from okl_py.analysis.linear import Linear
+from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
-from okl_py.options import Options
-from okl_py.passes.lower.split import Variant
-from okl_py.plan import LaunchPlan
-from okl_py.tree import build, loops, ranges, walk
+from okl_py.passes.compilation import Site
+from okl_py.passes.optimize.step import Step
+from okl_py.plan import Remark, Variant
+from okl_py.tree import build, intrinsics, loops, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, CONST, INT, LONG, PLAIN, Array, Field, Pointer, Record, Scalar
 
@@ -25,69 +27,84 @@ FEWEST_BLOCKS = 128
 """A smaller launch cannot fill a GPU, so it is better off with more threads than with wider ones."""
 HEAVY = 64
 """The cost of an iteration above which registers matter more than wide accesses."""
-_CHEAP_FUNCTIONS = ("abs", "fabs", "fmin", "fmax", "min", "max", "fma", "copysign", "floor", "ceil", "trunc")
-_FUNCTION_COST = 24
 
 
-def vectorize(kernel: Facts, nest: n.ParallelLoop, plan: LaunchPlan, options: Options) -> tuple[Variant | None, str]:
-    """The variant, if there is to be one, and a remark that says what was done or why not."""
-    attribute = loops.attribute(nest, "vectorize")
-    wanted = integers(attribute, 0)[0] if attribute else options.vectorize
-    try:
-        if wanted == 1:
-            raise NotElementwise("it is turned off")
-        if plan.block is None or plan.masked or any(loop.axis for loop in walk.parallel_loops([nest])):
-            raise NotElementwise("it needs one axis, with a constant block that its @inner loop fills")
-        shape = Elementwise(kernel, nest, plan.block[0])
-        width = _width(shape, plan.block[0], wanted)
-    except NotElementwise as reason:
-        return None, f"no, because {reason}"
-    builder, fewest = _Builder(nest, shape, plan.block[0], width), 1 if wanted else FEWEST_BLOCKS * width
-    worthwhile = build.ONE if wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
-    if worthwhile.value == 0:
-        return None, f"no, because it has fewer than {fewest} tiles; @vectorize(n) insists"
-    if (safe := builder.condition()).value == 0:
-        return None, "no, because an offset or a bound may wrap around"
-    fewer = replace(plan, tiles=(build.divide_up(plan.tiles[0], build.literal(width)), *plan.tiles[1:]))
-    names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
-    when = "aligned and apart" + f", in a launch of {fewest} tiles or more" * (fewest > 1)
-    variant = Variant("vector", builder.nest(), fewer, build.all_of(worthwhile, safe))
-    return variant, f"{width} iterations a thread, with wide accesses to {names}, if those are {when}"
+class Vectorize(Step[int]):
+    """The setting is the number of iterations that a thread takes."""
+
+    name = "vectorize"
+    adds_variant = True
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        attribute = loops.attribute(site.loop, "vectorize")
+        self._wanted = integers(attribute, 0)[0] if attribute else site.options.vectorize
+
+    @cached_property
+    def _shape(self) -> Elementwise:
+        block, parallel = self.site.plan.block, walk.parallel_loops([self.site.loop])
+        if block is None or any(loop.axis or not loop.fills for loop in parallel):
+            raise Declined("it needs one axis, with a constant block that its @inner loop fills")
+        return Elementwise(self.site.facts, self.site.loop, block[0])
+
+    def candidates(self) -> Sequence[int]:
+        self.require_threads()
+        if self._wanted == 1:
+            raise Declined("it is turned off")
+        all_versions = versions(self._shape.tree)
+        sizes = [stream.element.size for version in all_versions for stream in version.streams if stream.written]
+        if not sizes:
+            raise Declined("it writes no array one element an iteration")
+        if not self._wanted and any(version.gathers for version in all_versions):
+            raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
+        if not self._wanted and max(_instructions(version.body) for version in all_versions) > HEAVY:
+            raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
+        sizes += [stream.element.size for version in all_versions for stream in version.certain]
+        widest = min(WIDEST_ACCESS // max(sizes), self._wanted or WIDEST_ACCESS)
+        return [width for width in (2, 4, 8, 16) if width <= max(widest, 2)]
+
+    def cost(self, setting: int) -> float:
+        """Accesses to memory, for each iteration."""
+        return 1 / setting
+
+    def check(self, setting: int) -> None:
+        """`Elementwise` has shown that iterations can be merged, provided that they are of one tile."""
+        if self._shape.block % setting:
+            raise Declined(f"its block of {self._shape.block} is odd")
+
+    def rewrite(self, setting: int) -> tuple[Variant, Remark]:
+        plan, builder = self.site.plan, _Builder(self.site.loop, self._shape, setting)
+        fewest = 1 if self._wanted else FEWEST_BLOCKS * setting
+        worthwhile = build.ONE if self._wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
+        if worthwhile.value == 0:
+            raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) insists")
+        if (safe := builder.condition()).value == 0:
+            raise Declined("an offset or a bound may wrap around")
+        setup, groups = build.named("groups", build.divide_up(plan.tiles[0], build.literal(setting)))
+        plan = replace(plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]))
+        names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
+        about = f"{setting} iterations a thread, with wide accesses to {names}, if those are aligned and apart"
+        if fewest > 1:
+            about += f", in a launch of {fewest} tiles or more"
+        variant = Variant(f"{plan.symbol}_vector", plan, (builder.nest(),), about, build.all_of(worthwhile, safe))
+        return variant, Remark(self.name, True, about)
 
 
-def _width(shape: Elementwise, block: int, wanted: int) -> int:
-    all_versions = versions(shape.tree)
-    sizes = [stream.element.size for version in all_versions for stream in version.streams if stream.written]
-    if not sizes:
-        raise NotElementwise("it writes no array one element an iteration")
-    if not wanted and any(version.gathers for version in all_versions):
-        raise NotElementwise("it gathers, which wide threads would scatter further; @vectorize(n) insists")
-    if not wanted and max(_cost(version.body) for version in all_versions) > HEAVY:
-        raise NotElementwise("its body is heavy, so registers matter more; @vectorize(n) insists")
-    sizes += [stream.element.size for version in all_versions for stream in version.certain]
-    width = WIDEST_ACCESS // max(sizes)
-    while width > (wanted or width) or block % width:
-        width //= 2
-    if width == 1:
-        raise NotElementwise(f"its block of {block} is odd")
-    return width
-
-
-def _cost(body: n.Body) -> int:
-    cost = 0
+def _instructions(body: n.Body) -> int:
+    count = 0
     for node in walk.walk_with_helpers(*body):
         if isinstance(node, n.Loop):
             return HEAVY + 1
-        if isinstance(node, n.Builtin) and node.name not in _CHEAP_FUNCTIONS:
-            cost += _FUNCTION_COST
-        elif isinstance(node, n.Binary | n.Assign | n.Builtin) and node.value is None:
-            cost += 8 if getattr(node, "op", "") in ("/", "%") else 1
-    return cost
+        if isinstance(node, n.Builtin) and node.value is None:
+            count += intrinsics.of(node).cost
+        elif isinstance(node, n.Binary | n.Assign) and node.value is None:
+            count += 8 if node.op in ("/", "%") else 1
+    return count
 
 
 class _Builder:
-    def __init__(self, nest: n.ParallelLoop, shape: Elementwise, block: int, width: int) -> None:
-        self._nest, self._shape, self._block, self._width = nest, shape, block, width
+    def __init__(self, nest: n.ParallelLoop, shape: Elementwise, width: int) -> None:
+        self._nest, self._shape, self._block, self._width = nest, shape, shape.block, width
         self._span = nest.span
         self._packs: dict[Scalar, Record] = {}
         everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
@@ -108,8 +125,8 @@ class _Builder:
         nest, shape, span = self._nest, self._shape, self._span
         width, share = build.literal(self._width), build.literal(self._block // self._width)
         groups = build.divide_up(nest.count, width)
-        outer = loops.over(n.Level.OUTER, 0, "group", groups, (), span)
-        inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span)
+        outer = loops.over(n.Level.OUTER, 0, "group", groups, (), span, fills=True)
+        inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span, fills=True)
         group, thread = build.variable(outer.iterator), build.variable(inner.iterator)
         type = loops.position_type(build.product(groups, width))
         define_tile, tile = build.define(
@@ -140,7 +157,7 @@ class _Builder:
         return (build.counted(counter, build.literal(self._width), body, self._span, pragma),)
 
     def _one_by_one(self) -> n.Body:
-        inner, counter = self._shape.inner, n.Symbol("part", INT, writes=1)
+        inner, counter = self._shape.inner, n.Symbol("part", INT)
         position = build.add(self._lane, build.variable(counter))
         body: n.Body = (loops.declare_iterator(inner, position), *inner.body)
         if inner.limit is not None:
@@ -150,17 +167,16 @@ class _Builder:
     def _wide(self, tree: Choice | Version) -> n.Body:
         if isinstance(tree, Choice):
             return (n.If(self._span, tree.condition, self._wide(tree.then), self._wide(tree.otherwise)),)
-        counter = n.Symbol("part", INT, writes=1)
+        counter = n.Symbol("part", INT)
         loads, stores = [], []
         lanes: dict[n.Node, n.Expr] = {}
         for stream in (stream for stream in tree.streams if stream in self.packed):
             pack = self._pack(stream.element)
-            symbol = n.Symbol(
-                f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST, writes=stream.written
-            )
+            symbol = n.Symbol(f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST)
             pointer = build.cast(self._address(stream, self._first), Pointer(pack, symbol.qualifiers))
             loads.append(n.Declare(self._span, symbol, build.dereference(pointer) if stream.read else None))
-            stores += [build.assign(build.dereference(pointer), build.variable(symbol))] * stream.written
+            if stream.written:
+                stores.append(build.assign(build.dereference(pointer), build.variable(symbol)))
             lane = build.index(build.member(build.variable(symbol), pack.fields[0]), build.variable(counter))
             lanes |= dict.fromkeys(stream.uses, lane)
         iterator = loops.declare_iterator(self._shape.inner, build.add(self._lane, build.variable(counter)))

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.analysis.facts import Facts
 from okl_py.analysis.hazards import Footprint, Footprints, conflict
 from okl_py.diagnostics import Span
-from okl_py.plan import LaunchPlan
+from okl_py.passes.compilation import Site
+from okl_py.plan import Variant
 from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
 
 _NOTHING: Footprint = frozenset()
 
 
-def insert_barriers(kernel: Facts, nest: n.ParallelLoop, plan: LaunchPlan) -> n.ParallelLoop:
-    if loops.attribute(nest, "nobarrier"):
-        return nest
-    footprints = Footprints(kernel, nest, plan.extents)
-    return replace(nest, body=_Placer(footprints, footprints.of_body(nest.body)).body(nest.body, _NOTHING)[0])
+def insert_barriers(site: Site) -> Variant:
+    nest, is_wanted = site.loop, site.options.add_barriers and (site.target.threads or site.target.instrumented)
+    if not is_wanted or loops.attribute(nest, "nobarrier"):
+        return site.variant
+    footprints = Footprints(site.facts, nest, site.plan.extents)
+    placer = _Placer(footprints, footprints.of_body(nest.body))
+    return site.with_body(walk.with_body(nest, placer.body(nest.body, _NOTHING)[0]))
 
 
 def _barrier(span: Span, pending: Footprint, reason: str) -> n.Stmt:

@@ -9,15 +9,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Protocol
 
-from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.diagnostics import TranslationError, warn
-from okl_py.plan import LaunchPlan, Target
+from okl_py.passes.compilation import Site
+from okl_py.plan import Target, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.initialize import assignments
-from okl_py.tree.types import BOOL, INT, VOID, Array, Pointer, Record
+from okl_py.tree.initialize import assignments, initialisation
+from okl_py.tree.types import BOOL, VOID, Array, Pointer, Record
 
 
 class Wrap(Protocol):
@@ -44,10 +44,6 @@ def _per_position(declaration: n.Declare, axes: tuple[int, ...]) -> n.Stmt:
     return n.Declare(declaration.span, declaration.symbol, axes=axes)
 
 
-def _initialisation(declaration: n.Declare) -> n.Body:
-    return assignments(build.variable(declaration.symbol), declaration.init) if declaration.init else ()
-
-
 def _nest_after_continue(body: n.Body) -> n.Body:
     """Turn `if (c) continue; rest` into `if (c) {} else { rest }`."""
     for at, statement in enumerate(body):
@@ -63,42 +59,33 @@ def _with_own_scratch(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
     start: list[n.Stmt] = []
     for symbol in dict.fromkeys(cell.symbol for cell, _ in scratch_writes(frame, loop)):
         assert symbol is not None
-        copy = replace(symbol, init=None)
+        copy = replace(symbol)
         copies[symbol] = build.variable(copy)
         start.append(n.Declare(symbol.span, copy))
         if isinstance(symbol.type, Array | Record):  # It may write some parts, and read the others.
-            start += _copying(copies[symbol], build.variable(symbol))
-        frame.memory.hold(frame.cell(copy), frame.held_at(frozenset({(frame.cell(symbol), None)})))
+            start += assignments(copies[symbol], build.variable(symbol))
     outside = map(build.variable, walk.symbols_in(loop).keys() - walk.declared_in([loop]) - copies.keys())
     if any(cell.symbol in copies for use in outside if isinstance(use.type, Pointer) for cell, _ in frame.targets(use)):
         raise _Inseparable(loop)
     return replace(loop, body=(*start, *walk.rewrite_body(loop.body, walk.substituting(copies)))) if copies else loop
 
 
-def _copying(target: n.Expr, source: n.Expr) -> n.Body:
-    if not isinstance(target.type, Array):
-        return (build.assign(target, source),)
-    counter = n.Symbol("element", INT, writes=1)
-    elements = (build.index(array, build.variable(counter)) for array in (target, source))
-    return (build.counted(counter, build.literal(target.type.length or 0), _copying(*elements)),)
+def hoist_barriers(site: Site) -> Variant:
+    target = site.target
 
-
-def hoist_barriers(kernel: Facts, nest: n.ParallelLoop, plan: LaunchPlan, target: Target) -> n.ParallelLoop:
     def visit(statement: n.Stmt) -> n.Body:
         if not (isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER):
             return (walk.map_bodies(statement, lambda body: tuple([new for old in body for new in visit(old)])),)
         if not walk.holds_barrier(statement):
             return (statement,)
         try:
-            return (_Fission(kernel.frame, statement, target.instrumented).run(),)
+            return (_Fission(site.facts.frame, statement, target.instrumented).run(),)
         except _Inseparable as obstacle:
-            if target.instrumented and (stepped := _in_lockstep(kernel.frame, statement)):
+            if target.instrumented and (stepped := _in_lockstep(site.facts.frame, statement)):
                 return (stepped,)
-            return (_left_in_place(statement, obstacle.statement, plan, target),)
+            return (_left_in_place(statement, obstacle.statement, target),)
 
-    (result,) = visit(nest)
-    assert isinstance(result, n.ParallelLoop)
-    return result
+    return site.with_body(*visit(site.loop))
 
 
 def _in_lockstep(frame: Frame, loop: n.ParallelLoop) -> n.Stmt | None:
@@ -111,10 +98,10 @@ def _in_lockstep(frame: Frame, loop: n.ParallelLoop) -> n.Stmt | None:
         return None
 
 
-def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Target) -> n.Stmt:
+def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, target: Target) -> n.Stmt:
     """Where a loop cannot be cut, a GPU can still obey the user's own barriers if no thread is masked."""
     notes = [("threads may part ways here", obstacle.span)]
-    masked = any(s.iterator in plan.masked or s.limit for s in walk.parallel_loops([loop]) if walk.holds_barrier(s))
+    masked = any(not s.fills or s.limit for s in walk.parallel_loops([loop]) if walk.holds_barrier(s))
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Barrier) and statement.reason:
@@ -157,12 +144,16 @@ class _Fission:
                 result += self._around_barrier(statement, axes, wrap)
                 piece = []
             elif isinstance(statement, n.Declare) and at < last:
-                if not statement.symbol.modified and statement.init and self._can_be_shared(statement.init):
+                if (
+                    statement.init
+                    and self._frame.definitions.value_of(statement.symbol)
+                    and self._can_be_shared(statement.init)
+                ):
                     self._varying.discard(statement.symbol)
                     result.append(statement)
                     continue
                 result.append(_per_position(statement, axes))
-                piece += _initialisation(statement)
+                piece += initialisation(statement)
             else:
                 piece.append(statement)
         return (*result, *(wrap(tuple(piece)) if piece else ()))
@@ -206,7 +197,7 @@ class _Fission:
 
     def _divergent(self, branch: n.If, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
         """Each position remembers its way, and all of them pass the barriers of both branches."""
-        flag = n.Symbol("taken", BOOL, span=branch.span, writes=1)
+        flag = n.Symbol("taken", BOOL, span=branch.span)
         taken = build.variable(flag, branch.span)
         self._varying.add(flag)
         result = [n.Declare(branch.span, flag, axes=axes), *wrap((build.assign(taken, branch.condition),))]
@@ -217,7 +208,7 @@ class _Fission:
     def _divergent_loop(self, loop: n.Loop, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
         """The block goes round until its last position has left the loop."""
         self._forbid_continue(loop.body)
-        own, any_ = (n.Symbol(name, BOOL, writes=1) for name in ("looping", "any_looping"))
+        own, any_ = (n.Symbol(name, BOOL) for name in ("looping", "any_looping"))
         looping, any_looping = build.variable(own, loop.span), build.variable(any_)
         inside = _under(looping, wrap)
         result: list[n.Stmt] = [n.Declare(loop.span, own, axes=axes), n.Declare(loop.span, any_, build.ZERO)]
@@ -225,7 +216,7 @@ class _Fission:
         for first in loop.init:
             if isinstance(first, n.Declare):
                 result.append(_per_position(first, axes))
-                start += _initialisation(first)
+                start += initialisation(first)
             else:
                 start.append(first)
 

@@ -13,7 +13,7 @@ from itertools import groupby
 from okl_py.diagnostics import NOWHERE, TranslationError
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.initialize import assignments
+from okl_py.tree.initialize import initialisation
 from okl_py.tree.types import INT
 
 
@@ -33,14 +33,12 @@ def _is_jump(statement: n.Stmt) -> bool:
 
 
 def _initialisation(statement: n.Stmt) -> n.Body:
-    if not isinstance(statement, n.Declare):
-        return (statement,)
-    return assignments(build.variable(statement.symbol), statement.init) if statement.init else ()
+    return initialisation(statement) if isinstance(statement, n.Declare) else (statement,)
 
 
 class _Jumps:
     def __init__(self, labels: list[str]) -> None:
-        self.target = n.Symbol("jump", INT, writes=1)
+        self.target = n.Symbol("jump", INT)
         self._numbers = {label: build.literal(number) for number, label in enumerate(labels, 1)}
         self._jump = build.variable(self.target)
         self._running = build.unary("!", self._jump)

@@ -74,7 +74,7 @@ class PythonPrinter(PythonExpressions):
     def name_of(self, symbol: n.Symbol) -> str:
         if symbol not in self.names:
             name = self.names.at_file_scope(symbol, symbol.name)
-            self.definitions.append(f"{name} = {self.stored(symbol.type, symbol.init).text}\n")
+            self.definitions.append(f"{name} = {self.stored(symbol.type, symbol.contents).text}\n")
         return self.names[symbol]
 
     def helper(self, function: n.Function) -> str:

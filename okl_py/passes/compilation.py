@@ -1,0 +1,103 @@
+"""What every pass takes and gives, and how a pass over one kernel, nest or variant becomes a pass over all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from okl_py.analysis.facts import Facts, HostFacts
+from okl_py.options import Options
+from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Shape, Target, Variant
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Field, Type
+
+
+class FixedShape(NamedTuple):
+    """Asks for a variant of one nest for one shape of block, and for given values of the host's variables."""
+
+    symbol: str
+    block: Shape
+    values: Mapping[n.Symbol, int]
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """The kernels of one file, at some stage."""
+
+    kernels: tuple[CompiledKernel, ...]
+    options: Options
+    target: Target
+    for_runtime: bool = False
+    """Whether this package's runtime will launch them, and not a printed launcher."""
+    fixed: FixedShape | None = None
+    member_types: Mapping[Field, Type] = field(default_factory=dict)
+    """On a target with address spaces, the type of each pointer in a struct."""
+    _facts: dict[n.Function, HostFacts] = field(default_factory=dict)
+
+    def host_facts(self, kernel: CompiledKernel) -> HostFacts:
+        if kernel.host not in self._facts:
+            self._facts[kernel.host] = HostFacts(kernel.host)
+        return self._facts[kernel.host]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A variant, with all that is around it."""
+
+    compilation: Compilation
+    kernel: CompiledKernel
+    nest: Nest
+    variant: Variant
+
+    @property
+    def options(self) -> Options:
+        return self.compilation.options
+
+    @property
+    def target(self) -> Target:
+        return self.compilation.target
+
+    @property
+    def plan(self) -> LaunchPlan:
+        return self.variant.plan
+
+    @property
+    def loop(self) -> n.ParallelLoop:
+        return self.variant.loop
+
+    @property
+    def facts(self) -> Facts:
+        return self.compilation.host_facts(self.kernel).of_nest(self.variant.body)
+
+    def at(self, variant: Variant) -> Site:
+        return Site(self.compilation, self.kernel, self.nest, variant)
+
+    def with_body(self, *body: n.Stmt) -> Variant:
+        return self.variant if body == self.variant.body else replace(self.variant, body=body)
+
+
+Pass = Callable[[Compilation], Compilation]
+
+
+def each_kernel(function: Callable[[Compilation, CompiledKernel], CompiledKernel]) -> Pass:
+    return lambda whole: replace(whole, kernels=tuple([function(whole, kernel) for kernel in whole.kernels]))
+
+
+def each_nest(function: Callable[[Site], Nest]) -> Pass:
+    """`function` is given the site of each nest's first variant."""
+
+    def run(whole: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+        sites = [Site(whole, kernel, nest, nest.variants[0]) for nest in kernel.nests]
+        return replace(kernel, nests=tuple([function(site) for site in sites]))
+
+    return each_kernel(run)
+
+
+def each_variant(function: Callable[[Site], Variant]) -> Pass:
+    def run(site: Site) -> Nest:
+        variants = [function(site.at(variant)) for variant in site.nest.variants]
+        unchanged = all(new is old for new, old in zip(variants, site.nest.variants, strict=True))
+        return site.nest if unchanged else replace(site.nest, variants=tuple(variants))
+
+    return each_nest(run)

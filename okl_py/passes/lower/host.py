@@ -1,0 +1,79 @@
+"""Puts each nest's launch into the host code: its sizes, its checks, and the choice among its variants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from okl_py.passes.compilation import Compilation, Site
+from okl_py.plan import CompiledKernel, LaunchPlan
+from okl_py.shapes import describe
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+
+
+def write_launches(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    launches = {}
+    for nest in kernel.nests:
+        as_written = replace(nest.variants[0], body=(nest.written,))
+        launches[as_written.symbol] = _host_code(Site(compilation, kernel, nest, as_written))
+    body = walk.map_statements(
+        kernel.host.body or (), lambda s: (launches[s.kernel] if isinstance(s, n.Launch) else s,)
+    )
+    return replace(kernel, host=replace(kernel.host, body=body))
+
+
+def _host_code(site: Site) -> n.Stmt:
+    """It evaluates nothing of the inner loops if the outermost one is empty."""
+    loop, plan = site.loop, site.plan
+    launch = site.variant.launch
+    for variant in site.nest.variants[1:]:
+        if variant.condition is not None:
+            own = tuple(statement for statement in variant.plan.setup if statement not in plan.setup)
+            launch = (n.If(loop.span, variant.condition, (*own, *variant.launch), launch),)
+
+    sizes = [*plan.tiles, *plan.extents]
+    first = sizes.pop(loop.axis or 0)
+    first_setup = [s for s in plan.setup if isinstance(s, n.Declare) and s.symbol in walk.symbols_in(first)]
+    others = build.all_of(*(build.binary(">", size, build.ZERO) for size in sizes))
+    rest = (
+        *(require for inner in walk.parallel_loops(loop.body) for require in _requires(site, inner)),
+        *(statement for statement in plan.setup if statement not in first_setup),
+        *build.when(others, (*_promises(plan), *launch), loop.span),
+    )
+    nonempty = build.when(build.binary(">", first, build.ZERO), rest, loop.span)
+    return n.Block(loop.span, (*_requires(site, loop), *first_setup, *nonempty))
+
+
+def _requires(site: Site, loop: n.ParallelLoop) -> list[n.Stmt]:
+    """The loop's preconditions that the host can test."""
+    tests = [(require, site.facts.on_host(require.condition)) for require in loop.requires]
+    return [replace(require, condition=test) for require, test in tests if test is not None]
+
+
+def _promises(plan: LaunchPlan) -> n.Body:
+    """What must hold of the grid and the block for the plan's promises to be kept."""
+    checks: list[n.Stmt] = []
+
+    def require(conditions: Iterable[n.Expr], what: str, sizes: tuple[n.Expr, ...], problem: str) -> None:
+        if not (condition := build.all_of(*conditions)).value:
+            checks.append(n.Require(plan.span, condition, f"the {what} of {{}} x {{}} x {{}} {problem}", sizes))
+
+    def at_most(size: n.Expr, most: int) -> n.Expr:
+        return build.binary("<=", size, build.literal(most))
+
+    def divides(count: n.Expr, size: int) -> n.Expr:
+        return build.ONE if size == 1 else build.unary("!", build.binary("%", count, build.literal(size)))
+
+    if bound := plan.bound:
+        sizes = (build.product(*plan.extents),) if len(bound) == 1 else plan.extents
+        problem = f"exceeds the bound of {describe(bound)}, {plan.reason}"
+        require(map(at_most, sizes, bound), "block", plan.extents, problem)
+    if plan.schedule.cooperative:
+        cluster = plan.schedule.cluster
+        problem = f"is not a whole number of clusters of {describe(cluster)}, which blocks that cooperate need"
+        require(map(divides, plan.tiles, cluster), "grid", plan.tiles, problem)
+    if most := plan.most_positions:
+        problem = f"is too large for its @exclusive data; the limit is {most} positions"
+        require([at_most(build.product(*plan.extents), most)], "block", plan.extents, problem)
+    return tuple(checks)

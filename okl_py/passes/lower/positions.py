@@ -1,0 +1,37 @@
+"""Removes the parallel loops of one level, by running each at the position of the current thread or block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+
+
+def replace_loops(body: n.Body, level: n.Level, lowered: Callable[[n.ParallelLoop, n.Body], n.Body]) -> n.Body:
+    """`lowered` gives the statements for a loop, from the loop as it was and what its body has become."""
+
+    def visit_body(body: n.Body) -> n.Body:
+        return tuple([new for at, old in enumerate(body, 1) for new in visit(old, at == len(body))])
+
+    def visit(statement: n.Stmt, is_last: bool) -> n.Body:
+        if not (isinstance(statement, n.ParallelLoop) and statement.level is level):
+            return (walk.map_bodies(statement, visit_body),)
+        result = lowered(statement, visit_body(statement.body))
+        return result if is_last or len(result) == 1 else (n.Block(statement.span, result),)
+
+    return visit_body(body)
+
+
+def at_positions(body: n.Body, level: n.Level, positions: Sequence[n.Expr]) -> n.Body:
+    """Replace each loop by its one iteration at the position on its axis, if it has such an iteration."""
+
+    def iteration(loop: n.ParallelLoop, body: n.Body) -> n.Body:
+        position = positions[loop.axis or 0]
+        ends = filter(None, (None if loop.fills else loop.count, loop.limit))
+        body = loops.run_once(body, loop.span)
+        if loops.has_visible_iterator(loop):
+            body = (loops.declare_iterator(loop, position), *body)
+        return build.when(build.all_of(*(build.binary("<", position, end) for end in ends)), body, loop.span)
+
+    return replace_loops(body, level, iteration)

@@ -1,0 +1,36 @@
+"""Gives a GPU kernel's `@shared` variables their storage, and the plan their size."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.diagnostics import NOWHERE
+from okl_py.passes.compilation import Site
+from okl_py.passes.lower.reconverge import close_branches
+from okl_py.passes.lower.views import relocated
+from okl_py.passes.planning import shared_layout
+from okl_py.plan import Variant
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import UCHAR, Array
+
+
+def place_shared_memory(site: Site) -> Variant:
+    """OpenCL wants the variables in the kernel's outermost scope, and the others do not mind."""
+    offsets, size = shared_layout(site.variant.body)
+    if not site.target.threads:
+        return site.variant
+    body = walk.map_statements(site.variant.body, lambda s: () if getattr(s, "symbol", None) in offsets else (s,))
+    if not site.target.open_branches:
+        body = close_branches(body)
+    if size <= (site.target.static_shared_limit or size):
+        return site.with_body(*(n.Declare(symbol.span, symbol) for symbol in offsets), *body)
+    return replace(site.variant, body=_in_one_buffer(offsets, body), dynamic_shared=size)
+
+
+def _in_one_buffer(offsets: dict[n.Symbol, int], body: n.Body) -> n.Body:
+    alignment = max(16, *(symbol.alignment for symbol in offsets))
+    buffer = n.Symbol("shared_memory", Array(UCHAR, None), storage=n.Storage.SHARED, alignment=alignment)
+    start = build.variable(buffer)
+    addresses = {symbol: build.add(start, build.literal(at)) if at else start for symbol, at in offsets.items()}
+    return n.Declare(NOWHERE, buffer), *relocated(body, addresses)

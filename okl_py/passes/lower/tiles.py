@@ -1,0 +1,51 @@
+"""Lowers `@outer` loops: to the blocks of a grid, or on a CPU to loops that threads share out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.passes.compilation import Site
+from okl_py.passes.lower.grid import Grid
+from okl_py.passes.lower.positions import at_positions
+from okl_py.passes.lower.tile_order import ScheduledGrid, is_scheduled
+from okl_py.plan import Nest
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+
+
+def lower_tiles(site: Site) -> Nest:
+    """A variant that the runtime puts in the first one's place has the first one's grid."""
+    first = _grid(site)
+    lower = _as_blocks if site.target.threads else _as_loops
+    variants = []
+    for variant in site.nest.variants:
+        grid = first if variant is site.variant or variant.condition is None else _grid(site.at(variant))
+        variants.append(replace(variant, body=lower(site.at(variant), grid), launch=grid.on_host()))
+    return replace(site.nest, variants=tuple(variants))
+
+
+def _grid(site: Site) -> Grid:
+    return (ScheduledGrid if is_scheduled(site.plan) else Grid)(site.variant.symbol, site.plan, site.target)
+
+
+def _as_blocks(site: Site, grid: Grid) -> n.Body:
+    body = at_positions(site.variant.body, n.Level.OUTER, grid.positions)
+    if site.plan.schedule.cooperative and site.plan.shared_bytes:
+        # A peer's shared memory exists only while that block runs.
+        meet = n.Barrier(site.plan.span, "cluster", reason="peers may use this block's @shared memory")
+        body = (meet, *body, meet)
+    return grid.on_device(body)
+
+
+def _as_loops(site: Site, grid: Grid) -> n.Body:
+    tiles, loop = site.plan.tiles, site.loop
+    axes = list(dict.fromkeys(each.axis or 0 for each in walk.parallel_loops([loop], n.Level.OUTER)))
+    counters = [
+        n.Symbol(f"tile_{name}", loops.position_type(count)) for name, count in zip(loops.AXES, tiles, strict=True)
+    ]
+    body = at_positions((loop,), n.Level.OUTER, [build.variable(counter) for counter in counters])
+    for axis in reversed(axes[1:]):
+        body = (build.counted(counters[axis], tiles[axis], body, loop.span),)
+    pragma = f"omp parallel for collapse({len(axes)})" if len(axes) > 1 else "omp parallel for"
+    pragmas = [pragma] if site.target.concurrent_tiles else []
+    return *site.variant.body[:-1], build.counted(counters[axes[0]], tiles[axes[0]], body, loop.span, *pragmas)

@@ -1,0 +1,41 @@
+"""Takes a kernel's nests out of its host code, and holds both to the rules of OKL."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis import validation
+from okl_py.passes.compilation import Compilation
+from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Variant
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
+from okl_py.tree.types import Space
+
+
+def separate_nests(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    validation.check_placement(kernel.host)
+    nests: list[Nest] = []
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if not isinstance(statement, n.ParallelLoop):
+            return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
+        plan = LaunchPlan(kernel.host.name, len(nests), statement.span)
+        nests.append(Nest((Variant(plan.symbol, plan, (statement,)),), statement))
+        return (n.Launch(statement.span, plan.symbol),)
+
+    host = replace(kernel.host, body=walk.flat_map(kernel.host.body or (), visit))
+    return _checked(compilation, CompiledKernel(host, tuple(nests)))
+
+
+def _checked(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    host = compilation.host_facts(kernel)
+    validation.check_host_code(host)
+    read: set[n.Symbol] = set()
+    written: set[n.Symbol] = set()
+    for nest in kernel.nests:
+        facts = host.of_nest((nest.written,))
+        validation.check_nest(facts, nest.written)
+        for cell, writes, _ in facts.accesses:
+            if cell.space is Space.GLOBAL and cell.symbol:
+                (written if writes else read).add(cell.symbol)
+    return replace(kernel, read=frozenset(read), written=frozenset(written))

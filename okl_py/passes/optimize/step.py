@@ -1,0 +1,80 @@
+"""An optimisation as data: what it could do, whether that is legal, what it would cost, and the rewrite."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Generic, TypeVar
+
+from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Pass, Site, each_nest
+from okl_py.plan import Nest, Remark, Variant
+
+Setting = TypeVar("Setting")
+
+
+class Step(ABC, Generic[Setting]):
+    """One optimisation of one variant. Any method may raise `Declined`, with the reason."""
+
+    name: ClassVar[str]
+    adds_variant: ClassVar[bool] = False
+    """Whether it gives the nest one more variant, made from the first. If not, it rewrites each that there is."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abstractmethod
+    def candidates(self) -> Sequence[Setting]:
+        """The settings that are worth a thought. If the user has asked for one, that alone."""
+
+    @abstractmethod
+    def check(self, setting: Setting) -> None:
+        """Decline a setting that could change what the nest computes."""
+
+    def cost(self, setting: Setting) -> float:
+        """The least wins."""
+        return 0
+
+    @abstractmethod
+    def rewrite(self, setting: Setting) -> tuple[Variant, Remark]: ...
+
+    def best(self) -> Setting:
+        reasons = []
+        for setting in sorted(self.candidates(), key=self.cost):
+            try:
+                self.check(setting)
+            except Declined as reason:
+                reasons.append(reason)
+            else:
+                return setting
+        raise reasons[0]
+
+    def require_optimisation(self) -> None:
+        if not self.site.options.optimize or self.site.target.instrumented:
+            raise Declined("optimisation is off")
+
+    def require_threads(self) -> None:
+        self.require_optimisation()
+        if not self.site.target.threads:
+            raise Declined("the mode has no GPU threads")
+
+
+def attempt(step: Step[Setting]) -> tuple[Variant | None, Remark]:
+    try:
+        return step.rewrite(step.best())
+    except Declined as reason:
+        return None, Remark(step.name, False, str(reason))
+
+
+def as_pass(step: type[Step[Setting]]) -> Pass:
+    def run(site: Site) -> Nest:
+        variants, (first, remark) = site.nest.variants, attempt(step(site))
+        if step.adds_variant:
+            variants = (*variants, first) if first else variants
+        else:
+            others = [attempt(step(site.at(variant)))[0] or variant for variant in variants[1:]]
+            variants = (first or variants[0], *others)
+        return replace(site.nest, variants=variants, remarks=(*site.nest.remarks, remark))
+
+    return each_nest(run)

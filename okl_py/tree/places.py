@@ -1,0 +1,47 @@
+"""Takes an lvalue apart: into the object that it is a part of, and the way from there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Array, Record
+
+
+class Place(NamedTuple):
+    """`a[i].x` is the root `a` and two steps. No step passes through a pointer, so `p[i].x` has the root `p[i]`."""
+
+    root: n.Expr
+    steps: Sequence[n.Index | n.Member]
+    """Members, and subscripts of arrays, from the root outwards."""
+
+    @property
+    def variable(self) -> n.Symbol | None:
+        """The variable that the place is a part of, unless the way there is through a pointer."""
+        return self.root.symbol if isinstance(self.root, n.Variable) else None
+
+    @property
+    def pointer(self) -> n.Expr | None:
+        """The pointer through which the place is reached, if it is."""
+        if isinstance(self.root, n.Index):
+            return self.root.base
+        return self.root.pointer if isinstance(self.root, n.Dereference) else None
+
+    @property
+    def subscripts(self) -> list[n.Expr]:
+        return [step.index for step in self.steps if isinstance(step, n.Index)]
+
+    @property
+    def union(self) -> Record | None:
+        """The outermost union that the place is inside."""
+        types = (step.base.type for step in self.steps)
+        return next((type for type in types if isinstance(type, Record) and type.keyword == "union"), None)
+
+
+def of(lvalue: n.Expr) -> Place:
+    steps: list[n.Index | n.Member] = []
+    while isinstance(lvalue, n.Member) or (isinstance(lvalue, n.Index) and isinstance(lvalue.base.type, Array)):
+        steps.append(lvalue)
+        lvalue = lvalue.base
+    return Place(lvalue, steps[::-1])

@@ -1,0 +1,56 @@
+"""Builds a nest from text, runs passes on it, and prints what they give."""
+
+import re
+import textwrap
+from itertools import dropwhile
+
+from okl_py import pipeline
+from okl_py.backends.dialects.registry import dialect_for
+from okl_py.backends.okl.printer import statements_as_okl
+from okl_py.diagnostics import Source
+from okl_py.options import Options
+from okl_py.passes.compilation import Compilation
+from okl_py.plan import CompiledKernel
+from okl_py.translation.program import read_program
+
+_LOOPS = {
+    "YX": "for (int y = 0; y < 4; ++y; @inner) for (int x = 0; x < 8; ++x; @inner)",
+    "X": "for (int x = 0; x < 8; ++x; @inner)",
+    "Y": "for (int y = 0; y < 4; ++y; @inner)",
+    "T": "for (int t = 0; t < 32; ++t; @inner)",
+}
+
+
+def nest(body, parameters="const int n, @restrict int *a, @restrict int *b", before=""):
+    """A kernel of one nest over g. `T{...}` is an @inner loop over t, and `YX{...}` a nest of two over y and x."""
+    body = re.sub(r"\b(YX|X|Y|T)\{", lambda match: f"{_LOOPS[match[1]]} {{", body)
+    return f"{before}\n@kernel void k({parameters}) {{ for (int g = 0; g < n; ++g; @outer) {{ {body} }} }}"
+
+
+def start(text, mode="CUDA", props=None, **fields):
+    options = Options.parse(props, mode)
+    dialect = dialect_for(mode, options.arch)
+    program, _ = read_program(Source("k.okl", text), dialect, options)
+    return Compilation(tuple(map(CompiledKernel, program.kernels)), options, dialect.target, **fields)
+
+
+def from_stage(name):
+    return list(dropwhile(lambda stage: stage.name != name, pipeline.STAGES))
+
+
+def before(name, compilation):
+    """What the pass of that name is given."""
+    return pipeline.run(compilation, stages=pipeline.STAGES[: -len(from_stage(name))])
+
+
+def after(name, compilation):
+    return pipeline.run(before(name, compilation), stages=from_stage(name)[:1])
+
+
+def printed(compilation):
+    """The last variant of the first nest."""
+    return statements_as_okl(compilation.kernels[0].nests[0].variants[-1].body)
+
+
+def expected(text):
+    return textwrap.dedent(text).strip() + "\n"
