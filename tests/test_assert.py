@@ -38,3 +38,9 @@ def test_a_failure_in_host_code_launches_nothing(condition, serial):
         kernel(2, out)
     assert f"k.okl:4: assertion failed: {condition}" in str(caught.value)
     assert out[0] == 1
+
+
+def test_a_program_may_declare_its_own(serial):
+    out = np.zeros(1, np.int32)
+    serial.buildKernelFromString(on_device("assert(&v);", "void assert(int *p) { *p = 7; }"), "k")(1, out)
+    assert out[0] == 7

@@ -34,6 +34,7 @@ EXPRESSIONS = {
     'strstr(s, "lo") - s + 10 * !strstr(s, "lol") + 100 * (strstr(s, "") == s)': 113,
     'strspn(s, "leh") + 10 * strcspn(s, "ol") + 100 * (strpbrk(s, "ox") - s) + 1000 * !strpbrk(s, "x")': 1424,
     "offsetof(Item, value) + 100 * offsetof(Item, parts[1].b[2]) + 10000 * offsetof(Item, f)": 323008,
+    "sizeof(char[(size_t) &((Item *) 0)->parts[1].b[2]])": 30,
     "offsetof(Item, parts[n].b) + 100 * alignof(Item)": 826,
     "fpclassify(f) == FP_NORMAL && fpclassify(f - 1) == FP_ZERO && fpclassify(n - 1) == FP_ZERO": 1,
     "fpclassify(f / 0) == FP_INFINITE && fpclassify(d * NAN) == FP_NAN && fpclassify(d * FLT_MIN / 2) == FP_NORMAL": 1,

@@ -70,3 +70,22 @@ def test_an_open_if_goes_on_after_its_file(tmp_path):
     source = on_device('#include "open.h"\nv = 1111;\n#else\nv = 2222;')
     text, count = translated(source, "open.h:1:2: warning: this #ifdef is still", {"okl/include_paths": tmp_path})
     assert ("1111" in text, "2222" in text, count) == (False, True, 1)
+
+
+def test_a_comma_after_variable_arguments_is_dropped_only_where_c_refuses_it():
+    macros = "#define LEAST(...) min(__VA_ARGS__)\n#define LIST(...) {__VA_ARGS__}"
+    text, count = translated(on_device("int a[] = LIST(1, 2,); v = LEAST(n, a[v],);", macros), "a comma follows")
+    assert count == 1
+    assert text == okl.translate(on_device("int a[] = {1, 2}; v = min(n, a[v]);"), "CUDA").source
+
+
+def test_unicodes_spaces_are_spaces():
+    source = on_device("v = N;", "#define N 2")
+    for space in "\xa0\u2009\u3000":
+        assert okl.translate(source.replace(" ", space), "CUDA").source == okl.translate(source, "CUDA").source
+
+
+@pytest.mark.parametrize(("code", "cause"), [("v = \u22121;", "minus sign"), ("\x1b[32mv = 1;", "its colours")])
+def test_a_stray_character_is_named(code, cause):
+    with pytest.raises(okl.TranslationError, match=cause):
+        okl.translate(on_device(code), "CUDA")

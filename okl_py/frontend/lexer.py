@@ -8,9 +8,10 @@ from itertools import islice
 from okl_py import limits
 from okl_py.diagnostics import Source, Span, TranslationError
 
+# White space includes Unicode's, which comes with code that is pasted from a web page or a paper.
 _TOKEN = re.compile(
     r"""
-    (?:[ \t\f\v]++|//[^\n]*+|/\*.*?\*/)*+
+    (?:[ \t\f\v\xa0\u2000-\u200b\u202f\u3000\ufeff]++|//[^\n]*+|/\*.*?\*/)*+
     (?: (?P<name>[A-Za-z_]\w*+)
       | (?P<number>\.?\d(?:[eEpP][-+]|[\w.]|'\w)*+)
       | (?P<newline>\n|\Z)

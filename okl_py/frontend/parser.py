@@ -13,7 +13,7 @@ from okl_py.diagnostics import NOWHERE, Span, TranslationError, warn
 from okl_py.frontend import tables
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.syntax import Syntax
-from okl_py.frontend.syntax_errors import stray_semicolons, unexpected
+from okl_py.frontend.syntax_errors import slips, unexpected
 from okl_py.frontend.terminals import classify
 from okl_py.frontend.typenames import TypeNames
 
@@ -28,11 +28,11 @@ def parse(tokens: list[Token], start: str = "unit") -> Any:
     try:
         return _run(terminals, start)
     except TranslationError:
-        if not (strays := stray_semicolons(terminals)):
+        if not (ignored := slips(terminals)):
             raise
-    syntax = _run([pair for at, pair in enumerate(terminals) if at not in strays], start)
-    for at in sorted(strays):
-        warn("this ';' is inside an expression, and is ignored; remove it", terminals[at][1])
+    syntax = _run([pair for at, pair in enumerate(terminals) if at not in ignored], start)
+    for at, message in sorted(ignored.items()):
+        warn(message, terminals[at][1])
     return syntax
 
 

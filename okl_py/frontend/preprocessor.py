@@ -105,7 +105,10 @@ class Preprocessor:
             token = pending.pop()
             kind = token.kind
             if kind == "name" and token.text in names and not self._skipping:
-                if kept := expander.replace(token, pending, self._take):
+                if token.text == "assert" and output and output[-1].text == "void":  # The program declares its own.
+                    expander.undefine("assert")
+                    output.append(token)
+                elif kept := expander.replace(token, pending, self._take):
                     output.append(kept)
             elif kind == "macro_end":
                 expander.active.discard(token.text)

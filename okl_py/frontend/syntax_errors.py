@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from itertools import pairwise
 
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import tables
@@ -67,8 +69,24 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     )
 
 
-def stray_semicolons(terminals: list[tuple[str, Token]]) -> set[int]:
-    """The position of each `;` that lies within the brackets of an expression. OCCA passes over those."""
+def slips(terminals: list[tuple[str, Token]]) -> dict[int, str]:
+    """The tokens that OCCA passes over although C does not, by position, each with its warning."""
+    semicolon = "this ';' is inside an expression, and is ignored; remove it"
+    comma = "a comma follows the last argument of a macro; remove it"
+    return dict.fromkeys(_stray_semicolons(terminals), semicolon) | dict.fromkeys(_trailing_commas(terminals), comma)
+
+
+def _trailing_commas(terminals: list[tuple[str, Token]]) -> list[int]:
+    """A comma at the end of a macro's `__VA_ARGS__` shows as one before a `)` of that macro's body."""
+    return [
+        at
+        for at, ((first, comma), (second, closer)) in enumerate(pairwise(terminals))
+        if (first, second) == ("','", "')'") and closer.expansion not in (None, comma.expansion)
+    ]
+
+
+def _stray_semicolons(terminals: list[tuple[str, Token]]) -> set[int]:
+    """The position of each `;` that lies within the brackets of an expression."""
     strays: set[int] = set()
     opened: list[tuple[str, bool, list[int]]] = []  # The closer, whether an expression is inside, its semicolons.
     in_initializer = False
@@ -112,7 +130,10 @@ def _stray(text: str) -> str:
         return f"this {text[0]} is never closed"
     if text == "...":
         return "functions with a variable number of arguments are not part of OKL"
-    return f"stray {text!a} in the program"
+    if text == "\x1b":
+        return "stray escape character; was this text saved from a terminal, with its colours?"
+    name = "" if text.isascii() else unicodedata.name(text, "")
+    return f"stray {text!a} ({name.lower()}) in the program" if name else f"stray {text!a} in the program"
 
 
 def _accepts(stack: list[int], terminal: str) -> bool:

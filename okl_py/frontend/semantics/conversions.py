@@ -25,11 +25,15 @@ def assignable(expr: n.Expr, type: Type) -> n.Expr:
             if lost and not isinstance(expr, n.String) and not _names_file_scope(expr):
                 warn(f"converting '{source}' to '{type}' discards '{min(lost)}'", expr.span)
             return build.cast(expr, type, expr.span) if lost or source.target != type.target else expr
-        if similar(source, type) and combined(source, type) == type:  # C++ does this by itself, and OpenCL C does not.
+        if _only_gains_const(source, type):  # C++ does this by itself, and OpenCL C does not.
             return build.cast(expr, type, expr.span)
     elif (source is type and isinstance(type, Record)) or (type is BOOL and isinstance(source, Pointer)):
         return expr
     raise TranslationError(f"cannot convert '{source}' to '{type}'", expr.span)
+
+
+def _only_gains_const(source: Type, type: Type) -> bool:
+    return similar(source, type) and combined(source, type) == type
 
 
 def alike(left: n.Expr, right: n.Expr) -> tuple[n.Expr, n.Expr]:
@@ -77,6 +81,8 @@ def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
         if not build.qualifiers_of(expr) <= type.qualifiers:
             raise TranslationError("the reference would lose this object's const or volatile", expr.span)
         return build.address_of(expr, expr.span)
+    if build.is_lvalue(expr) and _only_gains_const(build.address_of(expr).type, type):
+        return build.cast(build.address_of(expr, expr.span), type, expr.span)
     if "const" not in type.qualifiers or isinstance(type.target, Array):
         raise TranslationError(f"this reference needs a variable of type '{type.target}'", expr.span)
     value = assignable(expr, type.target)

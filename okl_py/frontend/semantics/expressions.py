@@ -11,7 +11,7 @@ from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics import calls, conversions, initializers, typenames, vectors
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule
-from okl_py.tree import build, walk
+from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 from okl_py.tree.arithmetic import COMPARISONS
@@ -208,11 +208,29 @@ def _convert(operand: n.Expr, type: t.Type, span: Span) -> n.Expr:
         return build.zero(type, span)
     if isinstance(type, t.Record) and source is type:
         return operand
+    if type.is_integer and (offset := _offset_from_null(operand)):
+        return build.cast(offset, type, span)
     numbers = isinstance(source, t.Scalar) and isinstance(type, t.Scalar)
     addresses = all(side.is_integer or isinstance(side, t.Pointer) for side in (source, type))
     if not (numbers or addresses or type is t.VOID or (source is t.UNKNOWN and type.size)):
         raise TranslationError(f"cannot cast '{source}' to '{type}'", span)
     return build.cast(operand, type, span)
+
+
+def _offset_from_null(pointer: n.Expr) -> n.Expr | None:
+    """The value of `&((T *) 0)->member`, with which programs define an `offsetof` of their own."""
+    if not isinstance(pointer, n.AddressOf):
+        return None
+    place = places.of(pointer.operand)
+    if not isinstance(place.root, n.Dereference) or not conversions.is_null(place.root.pointer):
+        return None
+    offset = build.literal(0, t.ULONG)
+    for step in place.steps:
+        if isinstance(step, n.Member):
+            offset = build.add(offset, build.literal(step.field.offset, t.ULONG))
+        else:
+            offset = build.add(offset, build.multiply(step.index, build.literal(step.type.size, t.ULONG)))
+    return offset
 
 
 def _functional_cast(context: Context, syntax: Syntax) -> n.Expr:
