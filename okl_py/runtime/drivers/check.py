@@ -114,7 +114,7 @@ class Check(Serial):
     def checker(self) -> _Checker:
         texts = [files("okl_py").joinpath(path).read_text(encoding="utf-8") for path in _CHECKER]
         source = "\n".join(["#define OKL_CHECKER", *texts])
-        key = cache.digest(f"{self.identity} {self.toolchain(Options())} {source}")
+        key = cache.digest(f"{cache.compiler_identity()} {self.identity} {self.toolchain(Options())} {source}")
         if (built := cache.find(key)) is None:
             built = cache.Built(Loadable("checker", [], [], source, "cpp"), self.compile(source, Options()), {})
             cache.store(key, built)
