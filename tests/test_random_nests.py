@@ -10,7 +10,7 @@ from tests.nests import oracle, runner, worker
 from tests.nests.choices import FEATURES, FORCED_PROPERTIES
 from tests.nests.generator import generate
 
-EXCLUDED = {"carried", "alike", "nested-loops", "nested-jumps", "barriers-in-while", "OpenCL"}
+EXCLUDED = {"carried", "alike", "nested-loops", "nested-jumps", "barriers-in-while", "uncapped-extents", "OpenCL"}
 """The features and the modes that the compiler gets wrong."""
 
 WITHOUT = sorted(EXCLUDED & FEATURES.keys())

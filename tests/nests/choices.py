@@ -35,6 +35,7 @@ FEATURES = {
     "axes": "two or three @inner axes",
     "shallow": "phases with fewer @inner loops than the block has axes",
     "ragged": "@inner loops that are short, shifted, reversed, or differ between blocks or rows",
+    "uncapped-extents": "@inner bounds that follow another loop's variable, with no min() around them",
     "run-time-extents": "a block whose size comes from arguments",
     "grids": "two @outer axes, with steps and offsets",
     "tiles": "@tile",

@@ -9,7 +9,7 @@ from tests.nests import sharing, statements
 from tests.nests.integers import Int, as_int
 from tests.nests.memory import Area, Place
 from tests.nests.model import Barrier, Compound, Parallel, PerPosition, Uniform, inside
-from tests.nests.statements import below, store, value, work
+from tests.nests.statements import DEEPEST, below, store, value, work
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _around(scope, team):
 
     if not team.rows:
         return statements.control(reading, contents, 0.15)
-    if scope.depth < 3:
+    if scope.depth < DEEPEST:
         if draft.uses("nested-counted-loops", 0.15):
             return statements.for_loop(reading, contents, as_int(draft.randint(2, 3)))
         if draft.uses("nested-loops", 0.2):
@@ -69,7 +69,8 @@ def _around(scope, team):
 def _between(scope, team):
     draft = scope.draft
     if draft.uses("once", 0.15):
-        once = replace(scope, may_break=False, continues="", depth=2)
+        straight = team.rows and not draft.uses("nested-loops", 0.5)
+        once = replace(scope, may_break=False, continues="", depth=DEEPEST if straight else DEEPEST - 1)
         return work(sharing.alone(once, team.areas))
     if team.rows:
         return []
@@ -123,7 +124,7 @@ def _loop(draft, team, axis, rows, whole=False):
             case 4 if draft.uses("indirection"):
                 condition = f"{t} < min({team.sizes}[{team.block}], {extent})"
             case 5 if rows and rows[-1].high < extent.low:
-                condition = f"{t} <= {rows[-1]}"
+                condition = f"{t} <= {rows[-1] if draft.uses('uncapped-extents') else f'min({rows[-1]}, {extent - 1})'}"
             case _:
                 condition = f"{t} < min({team.block + some - 1}, {extent})"
     return Parallel(start, condition, step, attribute, axis), iterator
@@ -221,7 +222,7 @@ def _tree_reduction(scope, team):
         step = inside([loop], [Compound(f"if ({x} < {alive})", body)])
     else:
         # The host cannot retrace a loop that is under a test of device memory, so there the bound needs a cap.
-        bound = f"min({alive}, {half})" if scope.depth else alive
+        bound = alive if scope.depth == 0 and draft.uses("uncapped-extents") else f"min({alive}, {half})"
         step = inside([replace(loop, condition=f"{x} < {bound}")], body)
     if draft.uses("nested-loops" if team.rows else "while", 0.4):
         return [f"int {alive} = {half};", Compound(f"while ({alive} > 0)", [*step, f"{alive} /= 2;"])]

@@ -6,6 +6,9 @@ from tests.nests.draft import REALS, Draft
 from tests.nests.integers import Int, as_int
 from tests.nests.model import Compound
 
+DEEPEST = 3
+"""Branches and ordinary loops within one another."""
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -172,7 +175,7 @@ def control(scope, contents, probability):
     """A branch or a loop around `contents(scope)`, or nothing."""
     draft = scope.draft
     for feature, make in draft.sample(_CONTROL, len(_CONTROL)):
-        if scope.depth < 3 and draft.uses(feature, probability / (1 + scope.depth)):
+        if scope.depth < DEEPEST and draft.uses(feature, probability / (1 + scope.depth)):
             return make(scope, contents)
     return []
 

@@ -14,14 +14,18 @@ from tests.nests import oracle
 from tests.nests.generator import generate
 
 SECONDS_FOR_A_SEED = 60
-_QUICK_BUILDS = {"Serial": "-O0", "OpenMP": "-O1", "Check": "-O0"}
-"""-O1 is the least at which g++ acts on `omp simd`."""
+_FLAGS = {
+    "Serial": "-O0",
+    "Check": "-O0",
+    "OpenMP": "-O1",  # The least at which g++ acts on `omp simd`.
+    "Oclgrind": "-cl-opt-disable",  # Its optimiser moves loads out from under their guards, and those show as races.
+}
 
 
 def fault(device, program, library, properties=None):
     """What goes wrong with a program on a device, or nothing. `library` holds its oracle."""
-    quick = {"compiler_flags": _QUICK_BUILDS[device.mode]} if device.mode in _QUICK_BUILDS else {}
-    properties = quick | program.properties | (properties or {})
+    flags = _FLAGS.get("Oclgrind" if "Oclgrind" in device.name else device.mode)
+    properties = ({"compiler_flags": flags} if flags else {}) | program.properties | (properties or {})
     arguments = program.arguments()
     try:
         with warnings.catch_warnings():
