@@ -36,7 +36,7 @@ def loop(*body, init=(), attributes=()):
 
 
 def parallel(level, axis, *body):
-    return loops.over(level, axis, "t", i, body, NOWHERE)
+    return loops.over(level, axis, "t", i, body, NOWHERE, fills=False)
 
 
 def call(*arguments, type=INT, body=()):
