@@ -9,6 +9,8 @@ import warnings
 import numpy as np
 
 import okl_py as okl
+from okl_py import pipeline
+from okl_py.translation.inspection import verify_stage
 from tests import toolchains
 from tests.nests import oracle
 from tests.nests.generator import generate
@@ -47,6 +49,7 @@ def fault(device, program, library, properties=None):
 
 
 def main(mode, seeds, without, properties, library, report, log):
+    pipeline.OBSERVERS.append(verify_stage)
     device = okl.Device("OpenCL") if mode == "Oclgrind" else toolchains.device(mode)
     assert (mode == "Oclgrind") == ("Oclgrind" in device.name), device.name
     with open(report, "w", buffering=1) as lines, open(log, errors="replace") as complaints:
