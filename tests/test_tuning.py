@@ -118,3 +118,51 @@ def test_a_faulty_search_is_refused(serial, tune, tmp_path):
     (tmp_path / "k.cpp").write_text('extern "C" void k(int n) {}')
     with pytest.raises(okl.LaunchError, match="is native"):
         okl.tune(tmp_path / "k.cpp", "k", (1,), {"defines/B": {1, 2}}, {"okl/enabled": False}, device=serial)
+
+
+HEADER_OF_ONE = """
+#if VARIANT
+#include "twice.h"
+#else
+int twice(int v) { return 2 * v; }
+#endif
+// BLOK is read by no code.
+@kernel void k(int *x) { for (int i = 0; i < 64; ++i; @tile(8, @outer, @inner)) x[i] = twice(i); }
+@kernel void other(int *x) { for (int i = 0; i < 64; ++i; @tile(BLOK, @outer, @inner)) x[i] = i; }
+"""
+
+
+def search(device, folder, **defines):
+    (folder / "k.okl").write_text(HEADER_OF_ONE)
+    return okl.tune(folder / "k.okl", "k", (np.zeros(64, "i"),), {"defines": defines}, device=device, quiet=True)
+
+
+def test_a_verdict_holds_only_while_the_headers_of_its_configuration_do(serial, tmp_path, empty_cache):
+    def problem(header):
+        if header:
+            (tmp_path / "twice.h").write_text(header)
+        return search(serial, tmp_path, VARIANT=[0, 1]).results[1].problem
+
+    assert "cannot find the file" in problem(None)
+    assert "not yet" in problem("#error not yet")
+    assert "wrong result" in problem("int twice(int v) { return v + 2; }")
+    (stored,) = empty_cache.glob("tuning-v1/*.json")
+    stored.write_text(stored.read_text().replace("wrong result", "recalled"))
+    assert "recalled" in problem(None)
+    # A file that does not say what a configuration included cannot vouch for it.
+    stored.write_text(stored.read_text().replace('"includes"', '"other"'))
+    assert "wrong result" in problem(None)
+    assert problem("int twice(int v) { return v + v; }") == ""
+
+
+def test_a_define_that_the_kernel_never_reads_is_not_searched(serial, tmp_path, empty_cache):
+    (tmp_path / "twice.h").write_text("int twice(int v) { return v + v; }")
+    with pytest.warns(okl.OklWarning, match="'BLOK' is not searched") as seen:
+        tuned = search(serial, tmp_path, BLOK=[8, 4], VARIANT=[0, 1])
+    assert len(seen) == 1
+    assert [list(result.config.values()) for result in tuned.results] == [[8, 0], [8, 1]]
+
+
+def test_a_define_that_only_some_configurations_read_is_searched(serial, tmp_path, empty_cache):
+    (tmp_path / "twice.h").write_text("int twice(int v) { return A * v + (2 - A) * v; }")
+    assert len(search(serial, tmp_path, A=[0, 1], VARIANT=[0, 1]).results) == 4

@@ -21,35 +21,46 @@ class Result:
     """Why the configuration has no time."""
 
 
-def _key(config: dict[str, Any]) -> str:
+def key_of(config: dict[str, Any]) -> str:
     return json.dumps(config, sort_keys=True, default=repr)
 
 
 class Notebook:
-    """The file `tuning-v1/<search>.json`: `{"format": 1, "results": {<config as JSON>: [seconds, problem]}}`."""
+    """The file `tuning-v1/<search>.json`, which docs/tuning.md describes.
 
-    def __init__(self, search: str, resume: bool) -> None:
+    A result holds for the included files that it was measured with. Their digest is stored beside it,
+    unless they are the default's, on which the name of the search depends.
+    """
+
+    def __init__(self, search: str, usual_includes: str, resume: bool) -> None:
         folder = cache_folder(f"tuning-v{FORMAT_VERSION}")
         self._path = folder and folder / f"{search}.json"
+        self._usual_includes = usual_includes
         self._known: dict[str, tuple[float | None, str]] = {}
+        self._includes: dict[str, str] = {}
         if self._path and resume:
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-                stored = json.loads(self._path.read_bytes())["results"]
+                stored = json.loads(self._path.read_bytes())
+                self._includes = dict(stored.get("includes", {}))
                 self._known = {
-                    key: (seconds and float(seconds), str(problem)) for key, (seconds, problem) in stored.items()
+                    key: (seconds and float(seconds), str(problem))
+                    for key, (seconds, problem) in stored["results"].items()
                 }
 
-    def recall(self, config: dict[str, Any]) -> Result | None:
-        known = self._known.get(_key(config))
-        return Result(config, *known) if known else None
+    def recall(self, config: dict[str, Any], includes: str) -> Result | None:
+        known = self._known.get(key := key_of(config))
+        is_current = self._includes.get(key, self._usual_includes) == includes
+        return Result(config, *known) if known and is_current else None
 
-    def record(self, result: Result) -> Result:
-        self._known[_key(result.config)] = result.seconds, result.problem
+    def record(self, result: Result, includes: str) -> Result:
+        self._known[key := key_of(result.config)] = result.seconds, result.problem
+        self._includes.pop(key, None)
+        if includes != self._usual_includes:
+            self._includes[key] = includes
         if self._path:
+            stored = {"format": FORMAT_VERSION, "results": self._known, "includes": self._includes}
             with suppress(OSError):
-                write_atomically(
-                    self._path, json.dumps({"format": FORMAT_VERSION, "results": self._known}, indent=1).encode()
-                )
+                write_atomically(self._path, json.dumps(stored, indent=1).encode())
         return result
 
 

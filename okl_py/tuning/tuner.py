@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from statistics import median
@@ -21,9 +20,9 @@ from okl_py.runtime.default import get_device
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning.bench import Bench
+from okl_py.tuning.candidates import Candidates, Config, combinations, included_contents
 from okl_py.tuning.results import Notebook, Result, table
 
-Config = dict[str, Any]
 _FINALISTS = 3
 
 
@@ -75,21 +74,16 @@ def tune(
     default = {
         key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
-    configs = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
-
-    def build(config: Config) -> Kernel:
-        return chosen_device.build_kernel(path, name, base | config)
-
-    baseline = build(default)
-    request, built = origin(baseline)
+    candidates = Candidates(lambda config: chosen_device.build_kernel(path, name, base | config), default)
+    baseline = candidates.baseline
+    request, _ = origin(baseline)
     if not request.options.enabled:
         raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
     bench = Bench(baseline, args, rtol, atol)
+    configs = combinations(candidates.without_idle_defines(choices))
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
-    notebook = Notebook(
-        cache.digest(repr((facts, [d for d in built.inputs.values() if d], bench.signature(), rtol, atol))), resume
-    )
-    search = _Search(build, bench, notebook, repeats)
+    title = cache.digest(repr((facts, included_contents(baseline), bench.signature(), rtol, atol)))
+    search = _Search(candidates, bench, Notebook(title, candidates.includes(default), resume), repeats)
     try:
         bench.expect(baseline)
         if problem := bench.mismatch(baseline):
@@ -104,7 +98,7 @@ def tune(
     finally:
         bench.restore()
         chosen_device.finish()
-    tuned = TunedKernel(build(best.config), base | best.config, best, results)
+    tuned = TunedKernel(candidates.kernel(best.config), base | best.config, best, results)
     if not quiet:
         print(tuned, file=sys.stderr)
     return tuned
@@ -112,24 +106,31 @@ def tune(
 
 @dataclass
 class _Search:
-    build: Callable[[Config], Kernel]
+    candidates: Candidates
     bench: Bench
     notebook: Notebook
     repeats: int
 
     def result(self, config: Config) -> Result:
-        return self.notebook.recall(config) or self.notebook.record(self._try(config, self.repeats))
+        """A failed build is never recalled, since the file that was at fault may have been mended."""
+        includes = self.candidates.includes(config)
+        recalled = self.notebook.recall(config, includes) if includes else None
+        return recalled or self._record(self._try(config, self.repeats))
+
+    def _record(self, result: Result) -> Result:
+        return self.notebook.record(result, self.candidates.includes(result.config))
 
     def _try(self, config: Config, repeats: int) -> Result:
+        if isinstance(kernel := self.candidates.outcome(config), str):
+            return Result(config, None, kernel)
         try:
-            kernel = self.build(config)
             if problem := self.bench.mismatch(kernel):
                 return Result(config, None, problem)
             return Result(config, median(self.bench.time(kernel) for _ in range(repeats)))
         except (TranslationError, BuildError, LaunchError) as error:
             return Result(config, None, error.message.partition("\n")[0])
         except DeviceError as error:  # The device may be unusable now. The next search will pass this one over.
-            self.notebook.record(Result(config, None, error.message))
+            self._record(Result(config, None, error.message))
             raise
 
     def final(self, results: list[Result]) -> Result:
@@ -138,11 +139,11 @@ class _Search:
         for at in sorted(range(1, len(results)), key=lambda at: results[at].seconds or float("inf")):
             if results[at].seconds is not None and len(finalists) <= _FINALISTS:
                 if (again := self._try(results[at].config, 1)).seconds is None:
-                    results[at] = self.notebook.record(again)
+                    results[at] = self._record(again)
                 else:
                     finalists.append(at)
-        kernels = [self.build(results[at].config) for at in finalists]
+        kernels = [self.candidates.kernel(results[at].config) for at in finalists]
         rounds = [[self.bench.time(kernel) for kernel in kernels] for _ in range(2 * self.repeats + 1)]
         for at, times in zip(finalists, zip(*rounds, strict=True), strict=True):
-            results[at] = self.notebook.record(Result(results[at].config, median(times)))
+            results[at] = self._record(Result(results[at].config, median(times)))
         return min((results[at] for at in finalists), key=lambda result: result.seconds or 0)
