@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -181,16 +183,45 @@ class OklWarning(UserWarning):
     """The input is suspect, but has a meaning."""
 
     def __init__(self, message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
-        self._parts = message, span, tuple(notes)
+        notes = tuple(notes)
+        self._reports = [render("warning", message, span, notes, colour) for colour in (False, True)]
         super().__init__(self.render() if span else message)
 
     def render(self, colour: bool = False) -> str:
-        return render("warning", *self._parts, colour)
+        return self._reports[1 if colour else 0]
+
+
+WarningRecord = list[str]
+"""A warning as plain data: its text, and its report without colour and with it."""
+_records: ContextVar[list[WarningRecord] | None] = ContextVar("records", default=None)
 
 
 def warn(message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
+    _issue(OklWarning(message, span, notes))
+
+
+def warn_again(record: WarningRecord) -> None:
+    warning = OklWarning(record[0])
+    warning._reports = record[1:]
+    _issue(warning)
+
+
+def _issue(warning: OklWarning) -> None:
     """The text has its own place in the source, so none in Python is given."""
-    warnings.warn_explicit(OklWarning(message, span, notes), OklWarning, "okl_py", 0)
+    if (records := _records.get()) is not None:
+        records.append([str(warning), *warning._reports])
+    warnings.warn_explicit(warning, OklWarning, "okl_py", 0)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[WarningRecord]]:
+    """Collect the warnings that this thread issues, whether or not a filter lets them show."""
+    records: list[WarningRecord] = []
+    token = _records.set(records)
+    try:
+        yield records
+    finally:
+        _records.reset(token)
 
 
 def did_you_mean(word: str, candidates: Iterable[str], prefix: str = "") -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from okl_py.diagnostics import BuildError, Source
+from okl_py.diagnostics import BuildError, Source, recorded_warnings, warn_again
 from okl_py.loadable import Loadable, Specialization
 from okl_py.options import Options
 from okl_py.runtime import backend_includes, cache
@@ -32,21 +33,32 @@ class Request:
             print(f"okl: {self.name} ({self.driver.mode}): {message}", file=sys.stderr)
 
 
-def build(request: Request, specialization: Specialization | None = None) -> cache.Built:
-    key = request.key(specialization)
+def cached(request: Request, key: str, make: Callable[[], cache.Built]) -> cache.Built:
+    """The cache's entry, or else what `make` builds. Either way, the warnings are those of the first build."""
     if built := cache.find(key):
         request.say(f"loaded from the cache entry {key}")
+        for record in built.warnings:
+            warn_again(record)
         return built
+    request.say(f"compiling into the cache entry {key}")
+    with recorded_warnings() as records:
+        built = replace(make(), warnings=records)
+    cache.store(key, built)
+    return built
+
+
+def build(request: Request, specialization: Specialization | None = None) -> cache.Built:
+    return cached(request, request.key(specialization), lambda: _translate_and_compile(request, specialization))
+
+
+def _translate_and_compile(request: Request, specialization: Specialization | None) -> cache.Built:
     from okl_py.translation.one_kernel import translate_kernel  # A cached build loads no translator.
 
     source = Source(request.filename, request.text)
     loadable, inputs = translate_kernel(source, request.name, request.driver.mode, request.options, specialization)
-    request.say(f"compiling into the cache entry {key}")
     inputs = backend_includes.backend_inputs(loadable.source, request.options.compiler_flags) | inputs
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
-    built = cache.Built(loadable, _compile(request, loadable), digests)
-    cache.store(key, built)
-    return built
+    return cache.Built(loadable, _compile(request, loadable), digests)
 
 
 def _compile(request: Request, loadable: Loadable) -> bytes:

@@ -11,11 +11,13 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
+from okl_py.diagnostics import WarningRecord
 from okl_py.loadable import Loadable
 from okl_py.paths import is_outdated_setting
 from okl_py.storage import cache_folder, cache_root
@@ -32,6 +34,7 @@ class Built:
     loadable: Loadable
     binary: bytes
     inputs: Inputs
+    warnings: Sequence[WarningRecord] = ()
 
 
 def digest(data: bytes | str) -> str:
@@ -80,6 +83,7 @@ def store(request: str, built: Built) -> None:
         "format": FORMAT_VERSION,
         "files": {name: digest(data) for name, data in files.items()},
         "inputs": built.inputs,
+        "warnings": built.warnings,
         "loadable": loadable,
     }
     files["manifest.json"] = json.dumps({"digest": digest(json.dumps(manifest)), **manifest}).encode()
@@ -102,7 +106,10 @@ def _hidden_sibling(entry: Path) -> Path:
 
 def _discard(entry: Path) -> None:
     hidden = entry.rename(_hidden_sibling(entry))
-    shutil.rmtree(hidden) if hidden.is_dir() else hidden.unlink()
+    if hidden.is_dir():
+        shutil.rmtree(hidden)
+    else:
+        hidden.unlink()
 
 
 def _read(entry: Path) -> Built | None:
@@ -119,7 +126,7 @@ def _read(entry: Path) -> Built | None:
     source, launcher = (files[name].decode("utf-8", "surrogatepass") for name in list(files)[:2])
     manifest["loadable"]["launcher"]["source"] = launcher
     loadable = Loadable.from_json({**manifest["loadable"], "source": source})
-    return Built(loadable, files["binary"], manifest["inputs"])
+    return Built(loadable, files["binary"], manifest["inputs"], manifest["warnings"])
 
 
 def is_current(inputs: Inputs) -> bool:

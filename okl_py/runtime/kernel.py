@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from okl_py.backends import host
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
 from okl_py.runtime import binder, building, cache
 from okl_py.runtime.arguments import Slot
-from okl_py.runtime.drivers.base import Function, Run, Shape
+from okl_py.runtime.drivers.base import Function, Run, Shape, View
 from okl_py.runtime.memory import AnyDevice
 from okl_py.runtime.specializations import Specializations
 from okl_py.runtime.staging import staged
@@ -33,19 +34,23 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
 class Kernel:
     """Call it with the kernel's arguments, by position or by name."""
 
-    def __init__(self, device: AnyDevice, request: building.Request) -> None:
+    def __init__(self, device: AnyDevice, request: building.Request, built: cache.Built | None = None) -> None:
         self.device = device
         self.name = request.name
         self._request = request
         self._slots: list[Slot] = []
         self._has_fast_path = False
-        self._load()
+        self._hints: list[Shape] = []
+        self._built = built or self._build()
+        self._load(self._built)
 
-    def _load(self) -> None:
-        built = building.build(self._request)
+    def _build(self) -> cache.Built:
+        return building.build(self._request)
+
+    def _load(self, built: cache.Built) -> None:
         driver, loadable = self._request.driver, built.loadable
         self.source: str = loadable.source
-        self._built, self._info = built, loadable.info
+        self._info = loadable.info
         self._slots = [Slot(parameter) for parameter in loadable.parameters]
         self._functions = {function.entry.symbol: function for function in driver.load(built.binary, loadable.entries)}
         self._specializations = {
@@ -63,6 +68,16 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The binary travels too, so that the kernel is the same one whatever has become of its files."""
+        kind = next(base for base in type(self).__mro__ if "_load" in vars(base))  # Not the class of the fast path.
+        state = self.device, self._request, _platform(self._request), self._built, self._later_calls()
+        return _unpickled, (kind, pickle.dumps(state))
+
+    def _later_calls(self) -> list[tuple[str, tuple[Any, ...]]]:
+        """The methods and arguments that bring a newly built kernel to this one's state."""
+        return [("inner_dim_hint", block) for block in self._hints]
 
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         if not self._has_fast_path:
@@ -118,6 +133,8 @@ class Kernel:
             function.check_device(block)
             specializations.hint(block)
             self._runners[symbol] = specializations.run
+        if block not in self._hints:
+            self._hints.append(block)
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         """Set the grid and block of a native kernel."""
@@ -155,8 +172,11 @@ class Kernel:
         pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
         with staged(driver, [(slots[at].parameter, values[at]) for at in pointers]) as views:
             for at, view in zip(pointers, views, strict=True):
-                values[at] = view.address
+                values[at] = self._address_of(view)
             launch(values)
+
+    def _address_of(self, view: View) -> int:
+        return view.address
 
     def _run_all(self, arguments: Sequence[Any]) -> None:
         """Check every launch before the first runs, so that a refused call changes nothing."""
@@ -183,6 +203,35 @@ class Kernel:
         if block not in function.accepted:
             function.check(block)
         return function
+
+
+def _platform(request: building.Request) -> tuple[str, str]:
+    """What two processes must have in common for one to run the other's binary."""
+    return cache.compiler_identity(), request.driver.identity
+
+
+def _unpickled(kind: type[Kernel], state: bytes) -> Kernel | _Unavailable:
+    try:
+        device, request, platform, built, later_calls = pickle.loads(state)
+        kernel = kind(device, request, built if platform == _platform(request) else None)
+        for method, arguments in later_calls:
+            getattr(kernel, method)(*arguments)
+    except OklError as error:
+        return _Unavailable(error)
+    return kernel
+
+
+class _Unavailable:
+    """A kernel that could not be unpickled. Its error waits for its use, since a pool hangs on an earlier one."""
+
+    def __init__(self, error: OklError) -> None:
+        self._error = error
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> NoReturn:
+        raise self._error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("_") else self._error
 
 
 # What the rest of the package may ask of a kernel, beside what users may.

@@ -279,7 +279,7 @@ def wrap(device: AnyDevice, driver: Driver, array: Any) -> Memory:
     """An array as `Memory` for good, which from now on is ordered by the driver's streams."""
     view = replace(_view_of(array, driver), leads=False)
     with driver.ordered_with([view]):
-        return _memory_of(device, driver, replace(view, stream=None))
+        return _memory_of(device, driver, driver.leased(replace(view, stream=None, is_foreign=False)))
 
 
 def _view_of(array: Any, driver: Driver) -> View:

@@ -14,8 +14,8 @@ from okl_py.diagnostics import BuildError, LaunchError, Source, TranslationError
 from okl_py.loadable import Entry, Loadable, Parameter
 from okl_py.runtime import cache
 from okl_py.runtime.arguments import Slot
-from okl_py.runtime.building import Request
-from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.runtime.building import Request, cached
+from okl_py.runtime.drivers.base import Function, Shape, View
 from okl_py.runtime.kernel import Kernel, shape_of
 from okl_py.tree.types import round_up
 
@@ -45,31 +45,41 @@ def _text(request: Request) -> str:
 class NativeKernel(Kernel):
     """Its arguments are checked as far as the backend can say what the parameters are."""
 
-    def _load(self) -> None:
-        request, driver = self._request, self._request.driver
+    def _build(self) -> cache.Built:
+        request = self._request
         if not re.fullmatch(r"[A-Za-z_]\w*", self.name, re.ASCII):
             raise BuildError(f"{self.name!r} is not the name of a function")
-        self.source = _text(request)
-        # Only the backend knows what a source includes, and OpenCL knows parameters only of what it compiled.
-        cacheable = (
-            "include" not in " ".join([self.source, *request.options.compiler_flags]) and driver.mode != "OpenCL"
-        )
-        built = cache.find(request.key()) if cacheable else None
-        if built is None:
-            folder = os.path.dirname(os.path.abspath(request.filename))
-            options = replace(request.options, include_paths=(folder, *request.options.include_paths))
-            loadable = Loadable(self.name, [], [], self.source, _EXTENSIONS.get(driver.mode, "cpp"))
-            built = cache.Built(loadable, driver.compile(driver.native_source(self.source, self.name), options), {})
-            if cacheable:
-                cache.store(request.key(), built)
-        self._built = built
-        self._signature = driver.native_signature(built.binary, self.name)
+        source = _text(request)
+        if "include" in " ".join([source, *request.options.compiler_flags]):  # Only the backend knows what it reads.
+            return self._compile(source)
+        return cached(request, request.key(), lambda: self._compile(source))
+
+    def _compile(self, source: str) -> cache.Built:
+        """Its one entry has the signature, if that is known. OpenCL can tell it only of what it has just compiled."""
+        request, driver = self._request, self._request.driver
+        folder = os.path.dirname(os.path.abspath(request.filename))
+        options = replace(request.options, include_paths=(folder, *request.options.include_paths))
+        binary = driver.compile(driver.native_source(source, self.name), options)
+        signature = driver.native_signature(binary, self.name)
+        entries = [] if signature is None else [Entry(self.name, signature, [])]
+        return cache.Built(Loadable(self.name, [], entries, source, _EXTENSIONS.get(driver.mode, "cpp")), binary, {})
+
+    def _load(self, built: cache.Built) -> None:
+        driver, entries = self._request.driver, built.loadable.entries
+        self.source = built.loadable.source
+        self._signature = entries[0].codes if entries else None
         self._dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
         self._loaded: dict[tuple[str, ...], Function] = {}
         self._info, self._specializations = [], {}
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         self._dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)
+
+    def _later_calls(self) -> list[tuple[str, tuple[Any, ...]]]:
+        return [("set_run_dims", self._dims)] if self._dims else []
+
+    def _address_of(self, view: View) -> int:
+        return self._request.driver.native_address(view)
 
     def _bind(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         if named:

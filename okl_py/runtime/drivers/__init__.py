@@ -42,14 +42,12 @@ def open_best(settings: dict[str, Any]) -> Driver:
     for mode, only_gpu in _PREFERENCES:
         try:
             driver = driver_class(mode)(settings)
-            driver.verify()
+            if driver.is_gpu or not only_gpu:
+                driver.verify()
+                return driver
         except NoSuchDevice:
             if mode != "OpenCL":  # The mode works, and falling back would hide the wrong number.
                 raise
-            continue
         except DeviceError as error:
             problems[mode] = f"\n  {mode}: {error}"
-            continue
-        if driver.is_gpu or not only_gpu:
-            return driver
     raise DeviceError(f"no device works here:{''.join(problems.values())}")

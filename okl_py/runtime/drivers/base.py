@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from okl_py.diagnostics import DeviceError, LaunchError
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
 from okl_py.options import Options
 
@@ -21,9 +22,10 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, int, int]
 Run = Callable[[Shape, Shape, Sequence[Any]], None]
 
+# A launcher that runs inside another comes first: torchrun under srun or mpirun, and mpirun in a Slurm job.
 _LOCAL_RANK_VARIABLES = (
-    "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID",
-    "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID", "LOCAL_RANK",
+    "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MVP_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID",
 )  # fmt: skip
 
 
@@ -72,6 +74,8 @@ class View:
     """The stream on which its own library is using it."""
     leads: bool = False
     """Whether a launch should follow it onto that stream."""
+    is_foreign: bool = False
+    """Whether its library may reuse the memory as soon as `owner` is dropped, whatever is queued on `stream`."""
 
 
 class Function(ABC):
@@ -127,6 +131,8 @@ class Driver(ABC):
     shares_host_memory: ClassVar[bool] = False
     inspects_arguments: ClassVar[bool] = False
     """Whether every call must go through `inspecting`, and so cannot take the fast path."""
+    probe: ClassVar[str] = ""
+    """The source of an empty device kernel named `probe`, for `verify`."""
 
     name: str
     identity: str
@@ -140,16 +146,30 @@ class Driver(ABC):
     stream: Any = None
     """The one that `set_stream` chose, or None for the default."""
 
-    @abstractmethod
-    def __init__(self, settings: dict[str, Any]) -> None: ...
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._token = os.urandom(16)
+        """Names this driver, and those that stand for it in other processes."""
+        _OPEN[self._token] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (type(self), self.settings(), self._token)
+
+    def settings(self) -> dict[str, Any]:
+        """Those that open the same device in another process."""
+        return {"device_id": self.device_id}
 
     @classmethod
     @abstractmethod
     def devices(cls) -> list[dict[str, Any]]:
         """The settings and name of each device of this mode."""
 
-    def verify(self) -> None:  # noqa: B027
+    def verify(self) -> None:
         """Raise `DeviceError` unless kernels can be built."""
+        if self.probe:
+            try:
+                self.load(self.compile(self.probe, Options()), [Entry("probe", [], [1])])
+            except BuildError as error:
+                raise DeviceError(f"the {self.mode} mode cannot build a kernel: {error}") from None
 
     def toolchain(self, options: Options) -> str:
         """What else, beside `identity`, decides the binary."""
@@ -169,12 +189,20 @@ class Driver(ABC):
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown."""
 
+    def native_address(self, view: View) -> int:
+        """What a native kernel is passed for an array."""
+        return view.address
+
     @abstractmethod
     def allocate(self, nbytes: int) -> View: ...
 
     def adopt(self, value: object) -> View | None:
         """Another library's array as a view, None if it is not one, or `LaunchError` if it is unusable."""
         return None
+
+    def leased(self, view: View) -> View:
+        """The same view, with an owner that keeps the memory alive for the work that is queued when it is dropped."""
+        return view
 
     @abstractmethod
     def write(self, address: int, data: Array) -> None: ...
@@ -219,3 +247,15 @@ class Driver(ABC):
 
     @abstractmethod
     def time_between(self, start: Any, end: Any) -> float: ...
+
+
+_OPEN: weakref.WeakValueDictionary[bytes, Driver] = weakref.WeakValueDictionary()
+_REOPENED: dict[bytes, Driver] = {}
+
+
+def _reopened(kind: type[Driver], settings: dict[str, Any], token: bytes) -> Driver:
+    """One driver in each process stands for a pickled one, so that its kernels can share memory there too."""
+    if (driver := _OPEN.get(token) or _REOPENED.get(token)) is None:
+        driver = _REOPENED.setdefault(token, kind(settings))
+        driver._token = token
+    return driver

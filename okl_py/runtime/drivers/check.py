@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import json
 import math
+import os
 import struct
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any
 
@@ -18,8 +19,9 @@ from okl_py.diagnostics import CheckError, LaunchError, warn
 from okl_py.loadable import Entry, Loadable
 from okl_py.options import Options
 from okl_py.runtime import cache
+from okl_py.runtime.drivers import libraries
 from okl_py.runtime.drivers.base import DeviceLimits, Function, Shape, View
-from okl_py.runtime.drivers.cpu import CpuFunction, Serial, _library
+from okl_py.runtime.drivers.cpu import CpuFunction, Serial
 from okl_py.runtime.drivers.findings import Finding, Problem
 
 _MOST_POSITIONS = 2**21
@@ -29,6 +31,7 @@ _SPACES = ("global", "shared", "private")
 _VARIABLE = struct.Struct("lPLl")
 _LOCK = threading.RLock()
 """A loaded kernel is attached to one checker at a time, and devices share loaded kernels."""
+os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 class _Launch(ctypes.Structure):
@@ -46,10 +49,11 @@ class _Checker:
     def __init__(self, library: ctypes.CDLL) -> None:
         library.okl_checker_new.restype = ctypes.c_void_p
         library.okl_checker_run.restype = ctypes.c_char_p
-        self._run = library.okl_checker_run
+        library.okl_checker_failure.restype = ctypes.c_char_p
+        self._run, self._failure = library.okl_checker_run, library.okl_checker_failure
         self._handle = ctypes.c_void_p(library.okl_checker_new())
         if not self._handle:
-            raise MemoryError
+            raise CheckError("there is no memory for the checker")
         weakref.finalize(self, library.okl_checker_delete, self._handle).atexit = False
 
     def run(self, launch: _Launch) -> list[Any]:
@@ -57,6 +61,14 @@ class _Checker:
         if found is None:
             raise LaunchError("the launch is too large to check; try smaller arrays or a smaller block")
         return list(json.loads(found))
+
+    def failure(self) -> str:
+        """Why the kernel itself stopped in the last run, if it did."""
+        return (self._failure(self._handle) or b"").decode("utf-8", "replace")
+
+
+class _UncheckedFunction(CpuFunction):
+    failure = CheckError
 
 
 class CheckedFunction(Function):
@@ -86,6 +98,8 @@ class CheckedFunction(Function):
         for finding in findings:
             self._muted[finding.site] = True
             warn(*finding.report())
+        if failure := self._driver.checker.failure():
+            raise CheckError(failure)
 
     def _variables(self) -> bytes:
         """The table starts with the pointer parameters, in order."""
@@ -118,14 +132,12 @@ class Check(Serial):
         if (built := cache.find(key)) is None:
             built = cache.Built(Loadable("checker", [], [], source, "cpp"), self.compile(source, Options()), {})
             cache.store(key, built)
-        return _Checker(_library(built.binary))
+        return _Checker(libraries.load(built.binary))
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        library = _library(binary)
-        return [
-            CheckedFunction(entry, self, library) if entry.probes else CpuFunction(entry, self.capabilities, library)
-            for entry in entries
-        ]
+        library = libraries.load(binary)
+        unchecked = partial(_UncheckedFunction, capabilities=self.capabilities, library=library)
+        return [CheckedFunction(entry, self, library) if entry.probes else unchecked(entry) for entry in entries]
 
     @contextmanager
     def inspecting(self, views: Sequence[View]) -> Iterator[None]:

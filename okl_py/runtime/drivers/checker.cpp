@@ -19,6 +19,8 @@ class Checker final : public okl_checker {
 public:
   Checker() : okl_checker(), details(okl_most_objects) { clock = TICK; }
 
+  const char *failure = nullptr; // Why the kernel itself stopped in the last launch, if it did.
+
   // Runs a launch, and gives what it found as JSON; or null if memory ran out.
   const char *run(const Launch &wanted) try {
     launch = wanted;
@@ -26,6 +28,7 @@ public:
     iterators = launch.attach(this);
     watched.clear();
     replaying = false;
+    failure = nullptr;
     lay_out();
     copy_arrays(true);
     const Stamp began = clock;
@@ -358,7 +361,7 @@ private:
     }
   }
 
-  // Whether the kernel ran to its end.
+  // Whether the kernel ran until it returned.
   bool attempt() {
     findings.clear();
     muted.assign(launch.muted, launch.muted + launch.site_count);
@@ -368,7 +371,8 @@ private:
     is_intricate = launch.has_warp_barriers;
     roll[true].kind = roll[false].kind = -1;
     try {
-      launch.kernel(launch.arguments);
+      const char *const reason = launch.kernel(launch.arguments);
+      if (!replaying) failure = reason;
     } catch (const Stop &) {
       return false;
     }
@@ -380,6 +384,7 @@ private:
 
 extern "C" void *okl_checker_new() { return new (std::nothrow) Checker(); }
 extern "C" void okl_checker_delete(void *checker) { delete (Checker *) checker; }
+extern "C" const char *okl_checker_failure(void *checker) { return ((Checker *) checker)->failure; }
 extern "C" const char *okl_checker_run(void *checker, const void *launch) {
   return ((Checker *) checker)->run(*(const Launch *) launch);
 }

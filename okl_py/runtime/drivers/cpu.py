@@ -6,55 +6,29 @@ import ctypes
 import os
 import platform
 import struct
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from importlib.resources import files
 from typing import Any, ClassVar
 
 import numpy as np
 
-from okl_py.diagnostics import BuildError, DeviceError
+from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.loadable import Entry
 from okl_py.options import Options
-from okl_py.runtime.drivers import programs
+from okl_py.runtime.drivers import libraries, programs
 from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
 _ALIGNMENT = 64
-# Gives a native function, whose parameters may be references as in OCCA, the entry that OKL kernels have.
-_NATIVE_ENTRY = """
-#include <string>
-#include <tuple>
-#include <type_traits>
-namespace okl_native {{
-template <class T> std::string code() {{
-  if constexpr (std::is_pointer_v<T>) return "P ";
-  else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "f " : "d ";
-  else if constexpr (std::is_integral_v<T>)
-    return {{(std::is_signed_v<T> ? " bh i   q" : " BH I   Q")[sizeof(T)], ' '}};
-  else return std::to_string(sizeof(T)) + " ";
-}}
-template <class T> T take(const char *packed, unsigned long &at) {{
-  T value;
-  at = (at + alignof(T) - 1) / alignof(T) * alignof(T);
-  __builtin_memcpy(&value, packed + at, sizeof value);
-  at += sizeof value;
-  return value;
-}}
-template <class R, class... A> std::string signature(R (*)(A...)) {{
-  return (std::string() + ... + code<std::decay_t<A>>());
-}}
-template <class R, class... A> void call(R (*function)(A...), const char *packed) {{
-  unsigned long at = 0;
-  std::tuple<std::decay_t<A>...> arguments{{take<std::decay_t<A>>(packed, at)...}};
-  std::apply(function, arguments);
-}}
-}}
-extern "C" void {name}_packed(const char *packed) {{ okl_native::call({name}, packed); }}
+# glibc's `assert` calls __assert_fail, and native_entry.h defines what stands in for that.
+_NATIVE_SOURCE = """{entry}
+#define __assert_fail okl_assert_fail
+{source}
+extern "C" const char *{name}_packed(const char *packed) {{ return okl_native::call({name}, packed); }}
 extern "C" const char *{name}_signature() {{
   static const auto text = okl_native::signature({name});
   return text.c_str();
@@ -70,33 +44,25 @@ def _processor() -> dict[str, str]:
     return {}
 
 
-@cache
-def _library(binary: bytes) -> ctypes.CDLL:
-    """Load a private copy, so that nothing that happens to the cache can touch running code."""
-    with tempfile.TemporaryDirectory(prefix="okl-") as folder:
-        path = Path(folder, "kernel.so")
-        path.write_bytes(binary)
-        try:
-            return ctypes.CDLL(str(path))
-        except OSError as error:
-            raise BuildError(f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}") from None
-
-
 def _compiler(named: str | None) -> list[str]:
     named = named or os.environ.get("OKL_CXX") or os.environ.get("CXX")
     return programs.find([named] if named else ["c++", "g++", "clang++"], "; install g++, or name another in OKL_CXX")
 
 
 class CpuFunction(Function):
+    failure: ClassVar[type[LaunchError]] = LaunchError
+    """What is raised if the kernel stops early."""
+
     def __init__(self, entry: Entry, capabilities: DeviceLimits, library: ctypes.CDLL) -> None:
         super().__init__(entry, capabilities)
         call, pack, accepted = (library[f"{entry.symbol}_packed"], struct.Struct(entry.format).pack, self.accepted)
-        call.restype, call.argtypes = None, [ctypes.c_char_p]
+        call.restype, call.argtypes = ctypes.c_char_p, [ctypes.c_char_p]
 
         def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
             if block not in accepted:
                 self.check(block)
-            call(pack(*arguments))
+            if message := call(pack(*arguments)):
+                raise self.failure(message.decode("utf-8", "replace"))
 
         self.run = run
 
@@ -105,8 +71,10 @@ class Serial(Driver):
     mode = "Serial"
     shares_host_memory = True
     flags: ClassVar[tuple[str, ...]] = ("-fopenmp-simd",)
+    probe = 'extern "C" const char *probe_packed(const void *) { return nullptr; }'
 
     def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
         self.name = _processor().get("model name") or platform.machine()
         self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
         self.capabilities = DeviceLimits(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
@@ -117,9 +85,6 @@ class Serial(Driver):
         driver.verify()
         return [{"name": driver.name}]
 
-    def verify(self) -> None:
-        _compiler(None)
-
     def toolchain(self, options: Options) -> str:
         return programs.identity(_compiler(options.compiler))
 
@@ -127,13 +92,14 @@ class Serial(Driver):
         return programs.compile([*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags], source, "cpp", options)
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        return [CpuFunction(entry, self.capabilities, _library(binary)) for entry in entries]
+        return [CpuFunction(entry, self.capabilities, libraries.load(binary)) for entry in entries]
 
     def native_source(self, source: str, name: str) -> str:
-        return source + _NATIVE_ENTRY.format(name=name)
+        entry = files("okl_py.runtime.drivers").joinpath("native_entry.h").read_text(encoding="utf-8")
+        return _NATIVE_SOURCE.format(source=source, entry=entry, name=name)
 
     def native_signature(self, binary: bytes, name: str) -> list[str]:
-        signature = _library(binary)[f"{name}_signature"]
+        signature = libraries.load(binary)[f"{name}_signature"]
         signature.restype = ctypes.c_char_p
         return list(signature().decode().split())
 
@@ -187,10 +153,5 @@ class Serial(Driver):
 class OpenMp(Serial):
     mode = "OpenMP"
     flags = ("-fopenmp",)
-
-    def verify(self) -> None:
-        probe = 'extern "C" int omp_get_max_threads(); int threads() { return omp_get_max_threads(); }'
-        try:
-            _library(self.compile(probe, Options()))
-        except BuildError as error:
-            raise DeviceError(f"the C++ compiler has no working OpenMP: {error}") from None
+    probe = """extern "C" int omp_get_max_threads();
+extern "C" const char *probe_packed(const void *) { return omp_get_max_threads() ? nullptr : "no threads"; }"""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+from okl_py.diagnostics import DeviceError
 from okl_py.loadable import Entry
 from okl_py.options import Options
 from okl_py.runtime.drivers import cupy_launch, nvrtc, programs
@@ -18,19 +21,32 @@ class Cuda(CupyDriver):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
-        self.arch = f"sm_{self._properties['major']}{self._properties['minor']}"
-        self.identity = f"{self.arch} NVRTC {nvrtc.version()}"
+        capability = 10 * self._properties["major"] + self._properties["minor"]
+        major, rest = divmod(self._runtime.driverGetVersion(), 1000)
+        self.arch = self.identity = f"sm_{capability}"
+        self._wanted = capability, (major, rest // 10)
+        with suppress(DeviceError):  # Memory and nvcc work without NVRTC.
+            compiler, target = self._nvrtc
+            self.identity = f"{self.arch} {target} NVRTC {compiler.version}"
+
+    @cached_property
+    def _nvrtc(self) -> tuple[nvrtc.Nvrtc, str]:
+        return nvrtc.choose(*self._wanted)
+
+    def verify(self) -> None:
+        _ = self._nvrtc
 
     def toolchain(self, options: Options) -> str:
         return programs.identity(programs.find([options.compiler])) if options.compiler else ""
 
     def compile(self, source: str, options: Options) -> bytes:
+        arch = options.arch or self.arch or ""
         if options.compiler:
-            flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={options.arch or self.arch}")
+            flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={arch}")
             return programs.compile([*programs.find([options.compiler]), *flags], source, "cu", options)
-        # OCCA's users write these for nvcc. NVRTC always optimises, and refuses them.
-        kept = [flag for flag in programs.flags(options) if flag not in ("-O0", "-O1", "-O2", "-O3")]
-        return nvrtc.compile(source, options.arch or self.arch or "", ("-lineinfo", *kept)).binary
+        compiler, target = self._nvrtc
+        target = target if arch == self.arch else arch
+        return compiler.compile(source, target, ["-lineinfo", *programs.flags(options)]).binary
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
         return cupy_launch.load(self, binary, entries)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import sys
+import weakref
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from okl_py.diagnostics import BuildError, DeviceError, LaunchError
+from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers import signatures
+from okl_py.runtime.drivers import cupy_arrays, signatures
 from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, View, choose, missing
+from okl_py.runtime.drivers.forks import ForkGuard
 
-_DLPACK_GPUS = (2, 10, 13)
-"""kDLCUDA, kDLROCM and kDLCUDAManaged."""
-_LEGACY_STREAM = 1
-"""How the CUDA array interface spells stream 0."""
+FORK_GUARD = ForkGuard()
 
 
 class CupyDriver(Driver):
@@ -26,6 +26,7 @@ class CupyDriver(Driver):
     is_gpu = True
 
     def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
         self.cupy = self._import()
         self._runtime, self.array_type = self.cupy.cuda.runtime, self.cupy.ndarray
         self.device_id = choose(settings, "device_id", self._runtime.getDeviceCount())
@@ -42,6 +43,8 @@ class CupyDriver(Driver):
             clusters=self.mode == "CUDA" and properties["major"] >= 9,
         )
         self._modules: dict[bytes, int] = {}
+        self._held: deque[tuple[Any, object]] = deque()
+        """Owners of arrays, each after the event that ends the work on them."""
         with self.selected():
             self._runtime.free(0)  # Creates the context.
 
@@ -53,6 +56,7 @@ class CupyDriver(Driver):
             raise missing(f"the {cls.mode} mode needs CuPy", cls.extra) from None
         if cupy.cuda.runtime.is_hip != (cls.mode == "HIP"):
             raise missing(f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra)
+        FORK_GUARD.enter(cls.mode)
         try:
             if cupy.cuda.runtime.getDeviceCount() > 0:
                 return cupy
@@ -69,6 +73,7 @@ class CupyDriver(Driver):
     @contextmanager
     def selected(self) -> Iterator[None]:
         """Make this the thread's current device for a while, and report the driver's failures as ours."""
+        FORK_GUARD.enter(self.mode)
         runtime = self._runtime
         try:
             previous = runtime.getDevice()
@@ -134,39 +139,40 @@ class CupyDriver(Driver):
         return self.cupy.ndarray(view.nbytes // dtype.itemsize, dtype, cuda.MemoryPointer(memory, 0))
 
     def adopt(self, value: Any) -> View | None:
-        torch = sys.modules.get("torch")
-        if torch and isinstance(value, torch.Tensor) and value.is_cuda:
-            if value.layout != torch.strided or value.is_conj() or value.is_neg():
-                raise LaunchError("is a sparse tensor, or a lazy conjugate or negation; resolve it first")
-            self._require(value.is_contiguous(), value.device.index)
-            name = str(value.dtype).removeprefix("torch.")
-            dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
-            stream = torch.cuda.current_stream(self.device_id).cuda_stream
-            return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
-        stream, writable = None, True
-        if not isinstance(value, self.cupy.ndarray):
-            try:
-                with self.selected():
-                    if interface := getattr(value, "__cuda_array_interface__", None):
-                        stream, writable = interface.get("stream"), not interface["data"][1]
-                        value = self.cupy.asarray(value, copy=False)
-                    elif hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
-                        value = self.cupy.from_dlpack(value)
-                    else:
-                        return None
-            except (BufferError, RuntimeError, TypeError, ValueError) as error:
-                raise LaunchError(f"cannot be shared: {error}") from None
-        self._require(value.flags.c_contiguous, value.data.device_id if value.size else self.device_id)
-        stream = self.cupy.cuda.get_current_stream(self.device_id).ptr if stream is None else stream
-        return View(
-            value.data.ptr, value.nbytes, value.dtype, value, writable, 0 if stream == _LEGACY_STREAM else stream
-        )
+        if isinstance(value, self.cupy.ndarray):
+            return cupy_arrays.view_of_cupy(self.cupy, self.device_id, value)
+        if view := cupy_arrays.view_of_tensor(self.device_id, value):
+            return view
+        with self.selected():
+            return cupy_arrays.view_by_protocol(self.cupy, self.device_id, value)
 
-    def _require(self, contiguous: bool, device_id: int) -> None:
-        if device_id != self.device_id:
-            raise LaunchError(f"is on GPU {device_id}, not on GPU {self.device_id}")
-        if not contiguous:
-            raise LaunchError("is not C-contiguous")
+    # Another library cannot know of our launches, so the owners of its arrays are held until those are done.
+
+    def leased(self, view: View) -> View:
+        lease = _Lease()
+        weakref.finalize(lease, self._end_lease, view.owner).atexit = False
+        return replace(view, owner=lease)
+
+    def _end_lease(self, owner: object) -> None:
+        with suppress(DeviceError, RuntimeError), self.selected():  # The device has failed, so nothing runs on it.
+            self._hold(owner, self.current_stream().ptr)
+
+    def _hold(self, owner: object, stream: int) -> None:
+        """A graph's arrays are not held: they must live for as long as the graph, which only its user can see to."""
+        if not self._is_capturing(stream):
+            event = self.cupy.cuda.Event(disable_timing=True)
+            self._runtime.eventRecord(event.ptr, stream)
+            self._held.append((event, owner))
+
+    def _release_finished(self) -> None:
+        with suppress(IndexError):
+            while True:
+                event, _ = oldest = self._held.popleft()
+                if not event.done:
+                    return self._held.appendleft(oldest)
+
+    def _is_capturing(self, stream: int) -> bool:
+        return bool(stream and self._runtime.streamIsCapturing(stream))
 
     def create_stream(self) -> Any:
         with self.selected():
@@ -194,22 +200,29 @@ class CupyDriver(Driver):
     @contextmanager
     def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
         """Launch on a tensor's stream unless `set_stream` chose one; wait for the other streams, and they for it."""
+        FORK_GUARD.enter(self.mode)
         own = self.current_stream().ptr
         leader = next((view.stream for view in views if view.leads and not self.stream), own)
         others = {own if view.stream is None else view.stream for view in views} - {leader}
-        if leader == own and not others:
+        foreign = [view.owner for view in views if view.is_foreign]
+        if leader == own and not (others or foreign or self._held):
             yield
             return
-        runtime = self._runtime
         with self.selected():
-            if self.mode == "CUDA" and leader and runtime.streamIsCapturing(leader):
-                others = set()  # A graph cannot wait for work outside it.
+            if self._is_capturing(leader):
+                others = set()  # A graph cannot wait for work outside it, and asking after an event would spoil it.
+            else:
+                self._release_finished()
             for other in others:
                 self._order(other, leader)
-            with self.stream or self._stream_at(leader):
-                yield
-            for other in others:
-                self._order(leader, other)
+            try:
+                with nullcontext() if leader == own else self._stream_at(leader):
+                    yield
+            finally:
+                for other in others:
+                    self._order(leader, other)
+                if foreign:
+                    self._hold(foreign, leader)
 
     def _order(self, earlier: int, later: int) -> None:
         event = self.cupy.cuda.Event(disable_timing=True)
@@ -219,6 +232,7 @@ class CupyDriver(Driver):
     def finish(self, stream: Any) -> None:
         with self.selected():
             stream.synchronize()
+            self._release_finished()
 
     def tag(self) -> Any:
         with self.selected():
@@ -233,6 +247,10 @@ class CupyDriver(Driver):
             start.synchronize()
             end.synchronize()
             return float(self.cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+
+class _Lease:
+    """Stands in for the owner of an array that has become `Memory`."""
 
 
 class _ForeignStream:

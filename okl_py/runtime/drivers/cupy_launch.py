@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import struct
+import weakref
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
@@ -12,7 +14,7 @@ from typing import Any
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Entry
 from okl_py.runtime.drivers.base import Function, Shape
-from okl_py.runtime.drivers.cupy_gpu import CupyDriver
+from okl_py.runtime.drivers.cupy_gpu import FORK_GUARD, CupyDriver
 from okl_py.tree.types import round_up
 
 # From CUfunction_attribute in cuda.h. HIP numbers the first five alike.
@@ -67,6 +69,7 @@ class GpuFunction(Function):
         self._failures = self._api.CUDADriverError, OverflowError
         self._spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
         self.run = self._run
+        _LOADED.add(self)
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         if block not in self.accepted:
@@ -74,6 +77,7 @@ class GpuFunction(Function):
         try:
             slot = self._spare.pop()
         except IndexError:
+            FORK_GUARD.enter(self._driver.mode)
             slot = self._new_slot()
         slot[0](*arguments)
         driver = self._driver
@@ -163,3 +167,15 @@ class GpuFunction(Function):
             "max_threads": most,
             "occupancy": round(blocks * round_up(threads, self._driver.warp) / self._driver.threads_per_unit, 3),
         }
+
+
+_LOADED: weakref.WeakSet[GpuFunction] = weakref.WeakSet()
+
+
+def _drop_spare_slots() -> None:
+    """A launch that finds no slot takes the slow way, and there meets the guard against forks."""
+    for function in _LOADED:
+        function._spare.clear()
+
+
+os.register_at_fork(after_in_child=_drop_spare_slots)

@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+import os
+import re
+import subprocess
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from okl_py.diagnostics import BuildError
+from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
 from okl_py.options import Options
 from okl_py.runtime.drivers import cupy_launch, programs
 from okl_py.runtime.drivers.base import Function
 from okl_py.runtime.drivers.cupy_gpu import CupyDriver
+
+_LIST_FOLDERS = ("-x", "hip", "-E", "-v", os.devnull)
+
+
+@cache
+def include_flags() -> list[str]:
+    """hipRTC does not always search the folders that hipcc does. Without hipcc, it is left to its own."""
+    try:
+        command = [*programs.find(["hipcc", f"{os.environ.get('ROCM_HOME', '/opt/rocm')}/bin/hipcc"]), *_LIST_FOLDERS]
+    except DeviceError:
+        return []
+    environment = {**os.environ, "HIP_PLATFORM": "amd"}  # Else it would run nvcc, if there is one.
+    log = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment).stderr
+    listed = re.search(r"#include <\.\.\.> search starts here:\n(.*?)\nEnd of search list", log, re.DOTALL)
+    return [f"-I{folder.strip()}" for folder in listed[1].splitlines()] if listed else []
 
 
 class Hip(CupyDriver):
@@ -29,7 +48,7 @@ class Hip(CupyDriver):
         flags = f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3"
         program = hiprtc.createProgram(source, "kernel.hip", (), ())
         try:
-            hiprtc.compileProgram(program, (*flags, *programs.flags(options)))
+            hiprtc.compileProgram(program, (*flags, *programs.flags(options), *include_flags()))
             return bytes(hiprtc.getPTX(program))
         except hiprtc.NVRTCError:
             raise BuildError(f"hipRTC refused the kernel:\n{hiprtc.getProgramLog(program)}") from None

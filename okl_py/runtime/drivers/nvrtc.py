@@ -4,63 +4,138 @@ from __future__ import annotations
 
 import ctypes
 import os
-from functools import cache
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-from okl_py.diagnostics import BuildError
+from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.runtime.drivers.base import missing
+
+Version = tuple[int, int]
+_WHEELS = {"libnvrtc.so.13": "nvidia/cu13/lib", "libnvrtc.so.12": "nvidia/cuda_nvrtc/lib"}
+"""Each library that will do, and its folder among Python's packages."""
+# Flags of nvcc that NVRTC refuses, and that mean nothing to it: it always optimises, and runs no host compiler.
+_FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options", "-ccbin", "--compiler-bindir")
+_WITHOUT_EFFECT = re.compile(
+    r"-O\d?|-g|--debug|-m64|-fPIC|--?Wno-deprecated-gpu-targets|--?expt-relaxed-constexpr|--?(expt-)?extended-lambda"
+    r"|--?allow-unsupported-compiler|--?forward-unknown-to-host-compiler"
+)
 
 
 class Compiled(NamedTuple):
     binary: bytes
+    """What the driver loads: a cubin, or for an architecture such as `compute_90`, PTX."""
     ptx: str
     log: str
 
 
-@cache
-def _library() -> ctypes.CDLL:
+class Nvrtc:
+    """One installed version."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._library = path, ctypes.CDLL(path)
+        major, minor, count = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        self._library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        self._library.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+        self._library.nvrtcGetSupportedArchs(capabilities := (ctypes.c_int * count.value)())
+        self.version: Version = major.value, minor.value
+        self.capabilities: list[int] = list(capabilities)
+        """The compute capabilities that it compiles for, such as 90."""
+
+    @cached_property
+    def _header_folder(self) -> str | None:
+        """The headers that were installed with it, or else any."""
+        root = Path(self._path).parent.parent
+        for folder in (root / "include", root.parent / "cuda_runtime/include"):
+            if folder.is_absolute() and (folder / "cuda_runtime.h").exists():
+                return str(folder)
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        found: str | None = find_nvidia_header_directory("cudart")
+        return found
+
+    def compile(self, source: str, arch: str, flags: Sequence[str] = ()) -> Compiled:
+        library, program = self._library, ctypes.c_void_p()
+
+        def output(name: str) -> bytes:
+            size = ctypes.c_size_t()
+            getattr(library, f"nvrtcGet{name}Size")(program, ctypes.byref(size))
+            buffer = ctypes.create_string_buffer(size.value)
+            getattr(library, f"nvrtcGet{name}")(program, buffer)
+            return buffer.raw
+
+        searched = [f"-I{self._header_folder}"] if "#include" in source and self._header_folder else []
+        options = [os.fsencode(flag) for flag in (f"-arch={arch}", "-std=c++17", *searched, *_meaningful(flags))]
+        library.nvrtcCreateProgram(ctypes.byref(program), os.fsencode(source), b"kernel.cu", 0, None, None)
+        try:
+            failed = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+            log = output("ProgramLog").rstrip(b"\0\n").decode("utf-8", "replace")
+            if failed:
+                raise BuildError(f"NVRTC refused the kernel:\n{log}")
+            ptx = output("PTX")
+            return Compiled(output("CUBIN") or ptx, ptx.rstrip(b"\0").decode("utf-8", "replace"), log)
+        finally:
+            library.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def _meaningful(flags: Sequence[str]) -> Iterator[str]:
+    """OCCA's users write their flags for nvcc."""
+    pending = iter(flags)
+    for flag in pending:
+        if flag in _FOR_THE_HOST:
+            next(pending, None)
+        elif flag in ("-Xptxas", "--ptxas-options"):  # Its argument may look like a flag to drop.
+            yield f"{flag}={next(pending, '')}"
+        elif flag.partition("=")[0] not in _FOR_THE_HOST and not _WITHOUT_EFFECT.fullmatch(flag):
+            yield flag
+
+
+_open = cache(Nvrtc)
+
+
+def installed() -> Iterator[Nvrtc]:
+    """First the one that CuPy and PyTorch use, then the others. Each is loaded only when it is reached."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        return ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        first = _open(load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, OSError, RuntimeError):
         raise missing("NVRTC is not installed", "nvrtc") from None
+    yield first
+    toolkits = [f"{os.environ[name]}/lib64" for name in ("CUDA_PATH", "CUDA_HOME") if name in os.environ]
+    for name, wheel in _WHEELS.items():
+        for folder in (*(os.path.join(packages, wheel) for packages in sys.path), *toolkits, ""):
+            with suppress(OSError):
+                yield _open(os.path.join(folder, name))
 
 
-@cache
-def version() -> tuple[int, int]:
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    _library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    return major.value, minor.value
+def choose(capability: int, driver: Version) -> tuple[Nvrtc, str]:
+    """An NVRTC whose output a driver of that CUDA version can run on that GPU, and the architecture to ask it for.
+
+    A cubin needs a driver of its major version. PTX serves a newer GPU too, but needs a driver as new as itself.
+    """
+    for found in installed():
+        if capability in found.capabilities and found.version[0] <= driver[0]:
+            return found, f"sm_{capability}"
+    for found in installed():
+        older = [known for known in found.capabilities if known < capability]
+        if older and found.version <= driver:
+            return found, f"compute_{max(older)}"
+    versions = ", ".join(dict.fromkeys("{}.{}".format(*found.version) for found in installed()))
+    needs_12 = driver[0] < 13 or capability < 75
+    package = "nvidia-cuda-nvrtc-cu12" if needs_12 else f"'nvidia-cuda-nvrtc=={driver[0]}.{driver[1]}.*'"
+    raise DeviceError(
+        f"no installed NVRTC ({versions}) compiles for sm_{capability} and a driver of CUDA {driver[0]}.{driver[1]}; "
+        f"install one with: pip install {package}"
+    )
 
 
-@cache
-def header_folder() -> str | None:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    folder: str | None = find_nvidia_header_directory("cudart")
-    return folder
-
-
-def compile(source: str, arch: str, flags: tuple[str, ...] = ()) -> Compiled:
-    """Compile for a real architecture such as `sm_90`."""
-    library, program = _library(), ctypes.c_void_p()
-
-    def output(name: str) -> bytes:
-        size = ctypes.c_size_t()
-        getattr(library, f"nvrtcGet{name}Size")(program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        getattr(library, f"nvrtcGet{name}")(program, buffer)
-        return buffer.raw
-
-    searched = [f"-I{header_folder()}"] if "#include" in source and header_folder() else []
-    options = [os.fsencode(flag) for flag in (f"-arch={arch}", "-std=c++17", *searched, *flags)]
-    library.nvrtcCreateProgram(ctypes.byref(program), os.fsencode(source), b"kernel.cu", 0, None, None)
-    try:
-        failed = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
-        log = output("ProgramLog").rstrip(b"\0\n").decode("utf-8", "replace")
-        if failed:
-            raise BuildError(f"NVRTC refused the kernel:\n{log}")
-        return Compiled(output("CUBIN"), output("PTX").rstrip(b"\0").decode("utf-8", "replace"), log)
-    finally:
-        library.nvrtcDestroyProgram(ctypes.byref(program))
+def compile(source: str, arch: str, flags: Sequence[str] = ()) -> Compiled:
+    """Compile for an architecture such as `sm_90`, with the first NVRTC that knows it."""
+    capability = int(re.sub(r"\D", "", arch) or 0)
+    knowing = (found for found in installed() if capability in found.capabilities)
+    return (next(knowing, None) or next(installed())).compile(source, arch, flags)

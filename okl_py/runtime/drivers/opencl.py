@@ -6,6 +6,7 @@ bits and an offset in the low ones, so that launchers can do the same arithmetic
 
 from __future__ import annotations
 
+import math
 import os
 import struct
 import threading
@@ -20,7 +21,9 @@ import numpy as np
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
 from okl_py.options import Options
+from okl_py.runtime.drivers import opencl_quirks
 from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View, choose, missing
+from okl_py.runtime.drivers.forks import ForkGuard
 
 _OFFSET_BITS = 48
 _ORIGIN = 1 << (_OFFSET_BITS - 1)
@@ -30,6 +33,7 @@ _CODES = {
     "char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "long": "q", "ulong": "Q",
     "float": "f", "double": "d",
 }  # fmt: skip
+_FORK_GUARD = ForkGuard()
 
 
 def _import() -> Any:
@@ -39,6 +43,7 @@ def _import() -> Any:
     except ImportError:
         raise missing("the OpenCL mode needs PyOpenCL", "opencl") from None
     warnings.filterwarnings("ignore", category=pyopencl.CompilerWarning, module=__name__)  # NVIDIA's always chatters.
+    _FORK_GUARD.enter("OpenCL")
     return pyopencl
 
 
@@ -96,6 +101,17 @@ class OpenClFunction(Function):
                 f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}"
             ) from None
 
+    def check_code(self, block: Shape) -> None:
+        threads, device = math.prod(block), self._driver.device
+        if self._driver.arch == "pocl":
+            opencl_quirks.require_stack(threads, self.entry.private_bytes)
+        # NVIDIA's rating of a kernel is no limit, but AMD's is.
+        if opencl_quirks.is_amd(device) and threads > (most := self.resources()["max_threads"]):
+            raise LaunchError(
+                f"the block has {threads} threads, but this kernel was compiled for {most}; "
+                "make the block a constant, or build with specialize: true"
+            )
+
     def resources(self) -> dict[str, Any]:
         query = self._driver.cl.kernel_work_group_info.WORK_GROUP_SIZE
         return {"max_threads": self._kernel.get_work_group_info(query, self._driver.device)}
@@ -103,8 +119,10 @@ class OpenClFunction(Function):
 
 class OpenCl(Driver):
     mode = "OpenCL"
+    probe = "__kernel void probe(void) {}"
 
     def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
         self.cl = cl = _import()
         queue, context = settings.get("queue"), settings.get("context")
         if not isinstance(queue, cl.CommandQueue | None) or not isinstance(context, cl.Context | None):
@@ -123,12 +141,12 @@ class OpenCl(Driver):
         self.device = device = devices[self.device_id]
         with self._reporting():
             self.context = context or cl.Context([device])
-            self._queue = self.adopt_stream(queue) if queue else self.create_stream()
+        self._queue = self.adopt_stream(queue) if queue else self.create_stream()
         self.name, self.is_gpu = device.name.strip(), bool(device.type & cl.device_type.GPU)
         self.arch = "pocl" if "Portable Computing Language" in device.platform.name else None
         self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
         self.capabilities = DeviceLimits(
-            device.max_work_group_size,
+            opencl_quirks.largest_group(device),
             tuple(device.max_work_item_sizes),
             device.local_mem_size,
             device.max_compute_units,
@@ -145,8 +163,15 @@ class OpenCl(Driver):
             for device_id, device in enumerate(devices)
         ]
 
+    def settings(self) -> dict[str, Any]:
+        for platform_id, devices in enumerate(_platforms(self.cl)):
+            if self.device in devices:
+                return {"platform_id": platform_id, "device_id": devices.index(self.device)}
+        raise DeviceError("a sub-device of OpenCL cannot be pickled, since another process could not find it")
+
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        _FORK_GUARD.enter(self.mode)
         try:
             yield
         except self.cl.Error as error:
@@ -157,14 +182,14 @@ class OpenCl(Driver):
         flags = ["-w", *(["-cl-std=CL1.2"] if options.enabled else ["-cl-kernel-arg-info"])]
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        if "#include" in source:
-            flags += [f'-I "{os.path.abspath(path)}"' for path in options.include_paths]
-        # Not pyopencl.Program, whose cache and warnings would double ours.
-        program = cl._cl._Program(self.context, source.encode("utf-8", "replace").decode())
-        try:
-            program.build(" ".join([*flags, *options.compiler_flags]).encode(), [self.device])
-        except cl.Error as error:
-            raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
+        folders = [f"-I{os.path.abspath(path)}" for path in options.include_paths] if "include" in source else []
+        with self._reporting(), opencl_quirks.joined([*flags, *folders, *options.compiler_flags]) as line:
+            # Not pyopencl.Program, whose cache and warnings would double ours.
+            program = cl._cl._Program(self.context, source.encode("utf-8", "replace").decode())
+            try:
+                program.build(os.fsencode(line), [self.device])
+            except cl.Error as error:
+                raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
         devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
         binary = bytes(binaries[devices.index(self.device)])
         self._programs[binary] = program
@@ -193,6 +218,10 @@ class OpenCl(Driver):
             return ["?"] * kernel.num_args
         return ["P" if "*" in type else _CODES.get(type.replace("unsigned ", "u"), "?") for type in types]
 
+    def native_address(self, view: View) -> int:
+        """A slice is passed as a sub-buffer, and there are no empty ones."""
+        return view.address if view.nbytes else 0
+
     def _address(self, handle: Any) -> tuple[int, _Buffer]:
         offset = 0
         if parent := handle.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT):
@@ -212,6 +241,7 @@ class OpenCl(Driver):
         return buffer.get_sub_region(offset, buffer.size - offset)
 
     def allocate(self, nbytes: int) -> View:
+        _FORK_GUARD.enter(self.mode)
         if nbytes > self.device.global_mem_size:  # Some drivers would not say so until the first use.
             raise DeviceError(f"cannot allocate {nbytes:,} bytes: {self.name} has {self.device.global_mem_size:,}")
         try:
@@ -285,7 +315,8 @@ class OpenCl(Driver):
         )
 
     def create_stream(self) -> Any:
-        return self.cl.CommandQueue(self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE)
+        with self._reporting():
+            return self.cl.CommandQueue(self.context, self.device, self.cl.command_queue_properties.PROFILING_ENABLE)
 
     def adopt_stream(self, stream: Any) -> Any:
         if not isinstance(stream, self.cl.CommandQueue) or (stream.context, stream.device) != (
@@ -298,6 +329,7 @@ class OpenCl(Driver):
         return stream
 
     def current_stream(self) -> Any:
+        _FORK_GUARD.enter(self.mode)
         return self.stream or self._queue
 
     def finish(self, stream: Any) -> None:

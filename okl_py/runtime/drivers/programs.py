@@ -38,11 +38,15 @@ def flags(options: Options) -> list[str]:
 
 
 def compile(command: list[str], source: str, extension: str, options: Options) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="okl-") as folder:
-        text, binary = Path(folder, f"kernel.{extension}"), Path(folder, "kernel.bin")
-        text.write_text(source, encoding="utf-8", errors="surrogateescape")
-        whole = [*command, *include_flags(options), str(text), "-o", str(binary), *options.compiler_flags]
-        result = subprocess.run(whole, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
-        if result.returncode or not binary.exists():
-            raise BuildError(f"{os.path.basename(command[0])} refused the kernel:\n{result.stderr.strip()}")
-        return binary.read_bytes()
+    program = os.path.basename(command[0])
+    try:
+        with tempfile.TemporaryDirectory(prefix="okl-", ignore_cleanup_errors=True) as folder:
+            text, binary = Path(folder, f"kernel.{extension}"), Path(folder, "kernel.bin")
+            text.write_text(source, encoding="utf-8", errors="surrogateescape")
+            whole = [*command, *include_flags(options), str(text), "-o", str(binary), *options.compiler_flags]
+            result = subprocess.run(whole, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+            if result.returncode or not binary.exists():
+                raise BuildError(f"{program} refused the kernel:\n{result.stderr.strip()}")
+            return binary.read_bytes()
+    except OSError as error:
+        raise BuildError(f"cannot run {program} in a temporary folder, which TMPDIR can move: {error}") from None

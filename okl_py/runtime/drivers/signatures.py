@@ -10,6 +10,7 @@ _CODES = {
     "float": "f", "double": "d",
 }  # fmt: skip
 _MARK = b"okl signature:"
+_IN_PTX = re.compile(rb"okl_signature_of_kernel\[(\d+)\] = \{([\d, ]+)\}")
 _PROBE = """
 template <class T> constexpr unsigned okl_code = 256 * sizeof(T);
 template <class T> constexpr unsigned okl_code<T *> = 'P';
@@ -31,6 +32,8 @@ def probe(name: str) -> str:
 
 def read(binary: bytes) -> list[str] | None:
     """For each parameter, its `struct` code, or else its size."""
+    if listed := _IN_PTX.search(binary):  # PTX lists the bytes as numbers, without the last zeros.
+        binary = bytes(map(int, listed[2].split(b","))).ljust(int(listed[1]), b"\0")
     if not (found := re.search(re.escape(_MARK.ljust(16, b"\0")), binary)):
         return None
     start = found.end() + 4

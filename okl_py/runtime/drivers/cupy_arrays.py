@@ -1,0 +1,98 @@
+"""Other libraries' arrays on a CUDA or HIP device, as views. None is ever copied, which would lose the writes."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import LaunchError
+from okl_py.runtime.drivers.base import View
+
+_DLPACK_GPUS = (2, 10, 13)
+"""kDLCUDA, kDLROCM and kDLCUDAManaged."""
+_LEGACY_STREAM = 1
+"""How the CUDA array interface spells stream 0."""
+_VERSIONED, _FLAGS_OFFSET, _READ_ONLY, _IS_COPIED = b"dltensor_versioned", 24, 1, 2
+"""From dlpack.h: the name of a DLManagedTensorVersioned's capsule, where that has its flags, and two of them."""
+_capsule_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _require_device(found: int, device_id: int) -> None:
+    if found != device_id:
+        raise LaunchError(f"is on GPU {found}, not on GPU {device_id}" if found >= 0 else "is not in a GPU's memory")
+
+
+def view_of_cupy(cupy: Any, device_id: int, array: Any) -> View:
+    if array.size:
+        _require_device(array.data.device_id, device_id)
+    if not array.flags.c_contiguous:
+        raise LaunchError("is not C-contiguous")
+    return View(array.data.ptr, array.nbytes, array.dtype, array, stream=cupy.cuda.get_current_stream(device_id).ptr)
+
+
+def view_of_tensor(device_id: int, value: Any) -> View | None:
+    """None unless it is a tensor of PyTorch on a GPU."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(value, torch.Tensor) and value.is_cuda):
+        return None
+    if value.layout != torch.strided or value.is_conj() or value.is_neg():
+        raise LaunchError("is a sparse tensor, or a lazy conjugate or negation; resolve it first")
+    _require_device(value.device.index, device_id)
+    if not value.is_contiguous():
+        raise LaunchError("is not C-contiguous")
+    name = str(value.dtype).removeprefix("torch.")
+    dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
+    stream = torch.cuda.current_stream(device_id).cuda_stream
+    return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
+
+
+def view_by_protocol(cupy: Any, device_id: int, value: Any) -> View | None:
+    """Through DLPack or the CUDA array interface. None if it has neither.
+
+    An interface that names no stream, as JAX's, says nothing of when the data will be ready.
+    With DLPack its library makes our stream wait, so that is preferred then.
+    """
+    try:
+        interface = getattr(value, "__cuda_array_interface__", None) or {}
+        address, is_read_only = interface.get("data", (0, False))
+        stream = interface.get("stream")
+        if stream is None and hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
+            array = cupy.from_dlpack(export := _Export(value))
+            is_read_only = is_read_only or export.flags & (_READ_ONLY | _IS_COPIED)
+        elif interface:
+            if address:  # `asarray` would copy it from another GPU.
+                _require_device(cupy.cuda.UnownedMemory(address, 0, value).device_id, device_id)
+            array = cupy.asarray(value, copy=False)
+        else:
+            return None
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise LaunchError(f"cannot be shared: {error}") from None
+    view = view_of_cupy(cupy, device_id, array)
+    view = replace(view, owner=(array, value), writable=not is_read_only, is_foreign=True)
+    return view if stream is None else replace(view, stream=0 if stream == _LEGACY_STREAM else stream)
+
+
+class _Export:
+    """Passes an array on through DLPack, and notes its flags, which CuPy does not read."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.flags = 0
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._array.__dlpack__(**options)
+        if _capsule_is_named(capsule, _VERSIONED):
+            self.flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, _VERSIONED) + _FLAGS_OFFSET).value
+        return capsule

@@ -1,0 +1,65 @@
+"""Where implementations of OpenCL depart from what the specification leads one to expect."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+from okl_py.diagnostics import LaunchError
+
+_STACK_RESERVE = 2**18
+"""Room for PoCL's own frames, for the thread's variables, and for the temporaries of the compiled code."""
+
+
+def is_amd(device: Any) -> bool:
+    return "cl_amd_device_attribute_query" in device.extensions.split()
+
+
+def largest_group(device: Any) -> int:
+    """AMD reports the size that it prefers, 256. PyOpenCL cannot ask it for the limit, which is that of an axis."""
+    return int(max(device.max_work_item_sizes) if is_amd(device) else device.max_work_group_size)
+
+
+@contextmanager
+def joined(flags: Sequence[str]) -> Iterator[str]:
+    """Flags as the one string that a build takes.
+
+    PoCL keeps quotes and splits at every space, so an include folder that would need quotes
+    is opened for the time of the build, and named by its descriptor.
+    """
+    words, pending = [], iter(flags)
+    with ExitStack() as opened:
+        for flag in pending:
+            if not flag.startswith("-I"):
+                words.append(flag)
+            elif not re.search(r"""[\s"'\\]""", folder := flag[2:] or next(pending, "")):
+                words.append(f"-I{folder}")
+            elif os.path.isdir(folder):
+                descriptor = os.open(folder, os.O_PATH)
+                opened.callback(os.close, descriptor)
+                words.append(f"-I{os.path.realpath('/proc/self/fd')}/{descriptor}")
+        yield " ".join(words)
+
+
+def require_stack(threads: int, private_bytes: int) -> None:
+    """PoCL keeps the variables of a whole group on one thread's stack, and rates every kernel's alike."""
+    if threads * private_bytes > (room := max(_thread_stack_bytes() - _STACK_RESERVE, 0)):
+        raise LaunchError(
+            f"the variables of a block take {threads} x {private_bytes:,} bytes, but PoCL's threads have room for "
+            f"{room:,} on their stacks; use a smaller block, raise `ulimit -s`, or use the OpenMP mode"
+        )
+
+
+@cache
+def _thread_stack_bytes() -> int:
+    """What a thread gets by default. It is not `ulimit -s` if that is unlimited, or has changed since the start."""
+    libc, attributes, size = ctypes.CDLL(None), ctypes.create_string_buffer(256), ctypes.c_size_t()
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+    libc.pthread_attr_destroy(attributes)
+    return size.value

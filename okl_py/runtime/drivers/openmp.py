@@ -1,0 +1,47 @@
+"""The OpenMP runtime, which the whole process shares: how its threads wait, and what a fork does to them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import threading
+from contextlib import suppress
+
+_RUNTIME = re.compile(rb"\0(lib[gi]?omp5?\.so[.\d]*)\0")
+"""Its name among the libraries that a binary needs: GCC's, LLVM's or Intel's."""
+# By default a waiting thread spins for milliseconds, and so keeps the one that it waits for off a busy machine's
+# cores. GCC's runtime is told to spin for about as long as a wake-up takes, which back-to-back launches then save.
+_WAITING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "300"}
+_CHOICES = (*_WAITING, "KMP_BLOCKTIME", "KMP_LIBRARY")
+"""The variables through which a user chooses how threads wait."""
+_PAUSE_SOFT = 1
+_started: set[bytes] = set()
+_lock = threading.Lock()
+
+
+def load(path: str, binary: bytes) -> ctypes.CDLL:
+    """Load a library. If that starts an OpenMP runtime, give it a way to wait unless the user has chosen one."""
+    runtime = _RUNTIME.search(binary)
+    if runtime is None or runtime[1] in _started or any(name in os.environ for name in _CHOICES):
+        return ctypes.CDLL(path)
+    with _lock:
+        for name, value in _WAITING.items():  # A runtime takes these from the environment alone, and only once.
+            os.putenv(name, value)
+        try:
+            library = ctypes.CDLL(path)
+            library.omp_get_max_threads()  # LLVM's runtime reads them at its first call.
+        finally:
+            for name in _WAITING:
+                os.unsetenv(name)
+        _started.add(runtime[1])
+    return library
+
+
+def _dismiss_threads() -> None:
+    """GCC's runtime would wait in a forked child for threads that only the parent has. Each starts new ones."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_PAUSE_SOFT)
+
+
+os.register_at_fork(before=_dismiss_threads)
