@@ -55,7 +55,7 @@ def env(_: argparse.Namespace) -> None:
         "OCCA_KERNEL_PATH": "no folders",
     }
     for name, default in defaults.items():
-        print(f"{name:18} {os.environ.get(name) or f'{default} (default)'}")
+        print(f"{name:15} {os.environ.get(name) or f'{default} (default)'}")
 
 
 def version(options: argparse.Namespace) -> None:
