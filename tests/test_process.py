@@ -123,9 +123,9 @@ print((np.array([1], np.uint64).view("d") * 2.0).view(np.uint64))"""
 
 
 @pytest.mark.parametrize(
-    ("setting", "spins"), [({}, 300), ({"OMP_WAIT_POLICY": "active"}, 30_000_000_000), ({"GOMP_SPINCOUNT": "7"}, 7)]
+    ("setting", "spins"), [({}, 0), ({"OMP_WAIT_POLICY": "active"}, 30_000_000_000), ({"GOMP_SPINCOUNT": "7"}, 7)]
 )
-def test_openmp_threads_spin_briefly_unless_the_user_chooses(setting, spins, monkeypatch):
+def test_openmp_threads_do_not_spin_unless_the_user_chooses(setting, spins, monkeypatch):
     toolchains.device("OpenMP")
     monkeypatch.delenv("OMP_WAIT_POLICY")
     program = """

@@ -10,10 +10,7 @@ from contextlib import suppress
 
 _RUNTIME = re.compile(rb"\0(lib[gi]?omp5?\.so[.\d]*)\0")
 """Its name among the libraries that a binary needs: GCC's, LLVM's or Intel's."""
-# By default a waiting thread spins for milliseconds, and so keeps the one that it waits for off a busy machine's
-# cores. GCC's runtime is told to spin for about as long as a wake-up takes, which back-to-back launches then save.
-_WAITING = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "300"}
-_CHOICES = (*_WAITING, "KMP_BLOCKTIME", "KMP_LIBRARY")
+_CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME", "KMP_LIBRARY")
 """The variables through which a user chooses how threads wait."""
 _PAUSE_SOFT = 1
 _started: set[bytes] = set()
@@ -21,19 +18,20 @@ _lock = threading.Lock()
 
 
 def load(path: str, binary: bytes) -> ctypes.CDLL:
-    """Load a library. If that starts an OpenMP runtime, give it a way to wait unless the user has chosen one."""
+    """Load a library. If that starts an OpenMP runtime, its threads wait asleep, unless the user has chosen.
+
+    By default a waiting thread spins for milliseconds, and so keeps the one that it waits for off a busy core.
+    """
     runtime = _RUNTIME.search(binary)
     if runtime is None or runtime[1] in _started or any(name in os.environ for name in _CHOICES):
         return ctypes.CDLL(path)
     with _lock:
-        for name, value in _WAITING.items():  # A runtime takes these from the environment alone, and only once.
-            os.putenv(name, value)
+        os.putenv("OMP_WAIT_POLICY", "passive")  # A runtime takes it from the environment alone, and only once.
         try:
             library = ctypes.CDLL(path)
-            library.omp_get_max_threads()  # LLVM's runtime reads them at its first call.
+            library.omp_get_max_threads()  # LLVM's runtime reads it at its first call.
         finally:
-            for name in _WAITING:
-                os.unsetenv(name)
+            os.unsetenv("OMP_WAIT_POLICY")
         _started.add(runtime[1])
     return library
 
