@@ -5,7 +5,7 @@ from __future__ import annotations
 from okl_py.diagnostics import Span, TranslationError, warn
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, combined, similar
+from okl_py.tree.types import BOOL, CHAR, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, combined, similar
 
 
 def is_null(expr: n.Expr) -> bool:
@@ -15,6 +15,8 @@ def is_null(expr: n.Expr) -> bool:
 def assignable(expr: n.Expr, type: Type) -> n.Expr:
     """Check that C converts `expr` to `type` by itself, and add a cast where C++ would not."""
     source = build.decayed(expr)
+    if source is UNKNOWN and isinstance(type, Pointer) and type.target is CHAR:  # Ours is C++'s `signed char`.
+        return build.cast(expr, type, expr.span)
     if (isinstance(source, Scalar) and isinstance(type, Scalar)) or UNKNOWN in (source, type):
         return expr
     if isinstance(type, Pointer) and is_null(expr):
