@@ -17,5 +17,5 @@ elseif(NOT OKL_MODE STREQUAL "Serial")
 endif()
 
 add_executable(squares main.cpp)
-target_compile_options(squares PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fsigned-char;-fno-strict-aliasing>")
+target_compile_options(squares PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing>")
 okl_add_kernels(squares ${OKL_MODE} squares.okl -D BLOCK=128)

@@ -69,7 +69,7 @@ def compiler_for(mode, source):
         return [toolchains.program("hipcc"), "--offload-arch=gfx90a", "-O1", source], {"HIP_PLATFORM": "amd"}
     if mode == "OpenCL":
         return [opencl_compiler(), "-std=c++11", source, "-lOpenCL"], {}
-    openmp = ["-fopenmp"] * (mode == "OpenMP")
+    openmp = ["-fopenmp"] if mode == "OpenMP" else []
     return [
         toolchains.program("g++"),
         "-std=c++17",
@@ -136,8 +136,8 @@ class Program:
         command, self._environment = compiler_for(self.mode, "main.cpp")
         toolchains.run(*command, *flags, "-o", "main", cwd=self.folder, env=self._environment)
 
-    def run(self):
-        self.build()
+    def run(self, *flags):
+        self.build(*flags)
         output = toolchains.run(self.folder / "main", cwd=self.folder, env=self._environment).stdout
         results = re.findall(r"(.*?)\nresult: ([^\n]*)\n", output, re.DOTALL)
         for call, (printed, error) in zip(self._calls, results, strict=True):

@@ -241,6 +241,34 @@ def unusual_host_code(program):
     assert out.tolist() == [[0, b] for b in (0, 2, 4, 6, 8, 0)]
 
 
+_ASSERTS = """#include <assert.h>
+int half(const int n) { assert(n % 2 == 0); return n / 2; }
+@kernel void k(const int n, const int *in, int *out) {
+  for (int i = 0; i < 4; ++i; @tile(4, @outer, @inner)) out[i] = 7;
+  const int count = half(n);
+  for (int i = 0; i < count; ++i; @tile(2, @outer, @inner)) out[i] = half(in[i]);
+}"""
+
+
+def assert_in_host_code(program):
+    program.add(_ASSERTS)
+    even, kept, changed = np.arange(0, 8, 2, dtype=np.int32), np.zeros(4, np.int32), np.zeros(4, np.int32)
+    calls = program.call("k", 7, even, kept), program.call("k", 6, even, changed)
+    yield
+    assert [call.error for call in calls] == ["k: <string>:2: assertion failed: n % 2 == 0", ""]
+    assert (kept.tolist(), changed.tolist()) == ([0, 0, 0, 0], [0, 1, 2, 7])
+
+
+def assert_in_a_kernel(program):
+    """A CPU stops the kernel. OpenCL and SYCL can only print."""
+    program.add(_ASSERTS)
+    call = program.call("k", 8, np.array([2, 4, 5, 8], np.int32), np.zeros(4, np.int32))
+    yield
+    message = "<string>:2: assertion failed: n % 2 == 0"
+    stops = program.mode in ("Serial", "OpenMP")
+    assert (call.error, call.printed) == ((f"k: {message}", "") if stops else ("", f"{message}\n"))
+
+
 def example_add(program):
     program.add(EXAMPLES / "add.okl")
     a, b, out = np.random.default_rng(0).random((3, 1003), np.float32)
@@ -306,6 +334,7 @@ def example_tensor(program):
 
 OF_EXAMPLES = {name: value for name, value in globals().items() if name.startswith("example_")}
 EVERYWHERE = named(violated_bound, block_beyond_the_device, host_and_device_share_helpers, unusual_host_code)
+EVERYWHERE |= named(assert_in_host_code)
 WITH_THREADS = named(vectorised_variant, persistent_swizzled_grid, shared_beyond_48_kb)
 WITH_GRID_LIMITS = named(
     pointer_into_an_array, clusters, largest_cluster, persistent_swizzled_clusters, more_groups_than_a_grid_holds

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from okl_py.backends.c import reserved
@@ -10,8 +10,10 @@ from okl_py.backends.c.printing import Printing
 from okl_py.plan import DeviceKernel, LaunchPlan, Target
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
-from okl_py.tree.types import FLOAT, Scalar, Space, common
+from okl_py.tree.types import FLOAT, Opaque, Scalar, Space, common
 
+PLAIN_CHAR = Opaque("char")
+"""The `char` of C++, which is unsigned on some hosts. That of OKL is signed everywhere."""
 OPERATIONS = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod",
     "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr",
@@ -41,6 +43,7 @@ class Dialect:
     function_prefix: ClassVar[str] = "static inline "
     table_prefix: ClassVar[str] = "static const "
     shared_prefix: ClassVar[str] = ""
+    char: ClassVar[str] = "signed char"
     restrict: ClassVar[str] = "__restrict__"
     zeroes: ClassVar[str] = "{}"
     """The initialiser of an aggregate that is zero throughout."""
@@ -78,10 +81,13 @@ class Dialect:
         return ""
 
     def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
+        self.kernel_function(printer, kernel, "void ")
+
+    def kernel_function(self, printer: Printing, kernel: DeviceKernel, result: str) -> None:
         parameters = [
             printer.parameter(parameter, kernel.keeps_restrict) for parameter in kernel.signature or kernel.parameters
         ]
-        head = filter(None, (self.kernel_prefix, self.qualifier(kernel.plan), "void", kernel.symbol))
+        head = filter(None, (self.kernel_prefix, self.qualifier(kernel.plan), result + kernel.symbol))
         printer.function(" ".join(head), parameters, kernel.body)
 
     def entry(self, printer: Printing, kernel: DeviceKernel) -> None:
@@ -92,6 +98,9 @@ class Dialect:
 
     def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
         raise AssertionError("each dialect has its own")
+
+    def loop_pragmas(self, loop: n.Loop) -> Sequence[str]:
+        return loop.pragmas
 
     def pragma(self, text: str) -> str | None:
         return text
@@ -112,8 +121,9 @@ class Dialect:
             printer.require(text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text)
         if name in self.builtins:
             axis = int(call.arguments[0].value or 0) if name.endswith(("_index", "_extent")) else 0
+            result = printer.declarator(call.type) if "{T}" in self.builtins[name] else ""
             return self.builtins[name].format(
-                *arguments, axis=axis, letter="xyz"[axis], T=call.type, all=", ".join(arguments)
+                *arguments, axis=axis, letter="xyz"[axis], T=result, all=", ".join(arguments)
             )
         if definition:
             name = f"okl_{name}"

@@ -6,13 +6,15 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from okl_py.backends.c.dialect import Dialect
+from okl_py.backends.c.dialect import PLAIN_CHAR, Dialect
 from okl_py.backends.c.names import Names
 from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import FLOAT, INT, LONG, UINT, ULONG, Field, Record, Scalar, Type
+from okl_py.tree.arithmetic import COMPARISONS
+from okl_py.tree.types import CHAR, FLOAT, INT, LONG, UINT, ULONG, UNKNOWN, Array, Field, Pointer, Record, Scalar, Type
 
 Printed = tuple[str, int]
 """Text, and the precedence of its outermost operator."""
@@ -45,13 +47,22 @@ def quoted(data: bytes) -> str:
     return '"' + re.sub(r"(?<=\?)\?", r"\\?", text) + '"'
 
 
+def with_plain_char(type: Type) -> Type:
+    """The type as C++ code that is not ours writes it: with `char` where we have `signed char`."""
+    if isinstance(type, Pointer):
+        return replace(type, target=with_plain_char(type.target))
+    if isinstance(type, Array):
+        return Array(with_plain_char(type.element), type.length)
+    return PLAIN_CHAR if type is CHAR else type
+
+
 class ExpressionPrinter(ABC):
     def __init__(self, dialect: Dialect, names: Names) -> None:
         self.dialect = dialect
         self.names = names
         self._printers: dict[type[n.Expr], Callable[[Any], Printed]] = {
             n.Literal: self._literal,
-            n.String: lambda string: (quoted(string.data), POSTFIX),
+            n.String: self._string,
             n.Variable: self._variable,
             n.Unary: lambda unary: self._prefixed(unary.op, unary.operand),
             n.Dereference: self._dereference,
@@ -91,6 +102,10 @@ class ExpressionPrinter(ABC):
     def listed(self, items: tuple[n.Expr, ...]) -> str:
         return ", ".join([self.text(item, ASSIGNMENT) for item in items])
 
+    def library_argument(self, value: n.Expr) -> str:
+        """An argument for code that is not ours, to which a string literal is made of plain `char`."""
+        return quoted(value.data) if isinstance(value, n.String) else self.text(value, ASSIGNMENT)
+
     def initializer(self, value: n.Expr) -> str:
         if not isinstance(value, n.Braces):
             return self.text(value, ASSIGNMENT)
@@ -107,6 +122,11 @@ class ExpressionPrinter(ABC):
         assert literal.value is not None
         return number(literal.value, literal.type)
 
+    def _string(self, string: n.String) -> Printed:
+        if self.dialect.char == "char":
+            return quoted(string.data), POSTFIX
+        return f"(const {self.dialect.char} *) {quoted(string.data)}", UNARY
+
     def _variable(self, variable: n.Variable) -> Printed:
         return self.name_of(variable.symbol), POSTFIX
 
@@ -114,19 +134,34 @@ class ExpressionPrinter(ABC):
         return self._prefixed("*", dereference.pointer)
 
     def _cast(self, cast: n.Cast) -> Printed:
-        return f"({self.declarator(cast.type)}) {self.unary_operand(cast.operand)}", UNARY
+        operand = cast.operand
+        text = quoted(operand.data) if isinstance(operand, n.String) else self.unary_operand(operand)
+        return f"({self.declarator(cast.type)}) {text}", UNARY
 
     def _call(self, call: n.Call) -> Printed:
         return f"{self.helper(call.function)}({self.listed(call.arguments)})", POSTFIX
 
     def _foreign(self, foreign: n.Foreign) -> Printed:
-        return f"{foreign.name}({self.listed(foreign.arguments)})" if foreign.called else foreign.name, POSTFIX
+        if not foreign.called:
+            return foreign.name, POSTFIX
+        is_intrinsic = foreign.name.startswith("__")  # Such as `__ldg`, whose result has the type pointed at.
+        arguments = foreign.arguments if is_intrinsic else map(self._as_plain, foreign.arguments)
+        return f"{foreign.name}({', '.join(map(self.library_argument, arguments))})", POSTFIX
+
+    def _as_plain(self, value: n.Expr) -> n.Expr:
+        """A pointer to characters in the type that the backend's own functions take and give."""
+        type = build.decayed(value)
+        if self.dialect.char == "char" or isinstance(value, n.String) or (plain := with_plain_char(type)) == type:
+            return value
+        return build.cast(value, plain) if isinstance(type, Pointer) else value
 
     def _prefixed(self, op: str, operand: n.Expr) -> Printed:
         text = self.unary_operand(operand)
         return (f"{op}({text})" if op[-1] == text[0] and op[-1] in "+-&" else op + text), UNARY
 
     def _address_of(self, address: n.AddressOf) -> Printed:
+        if isinstance(address.operand, n.String) and self.dialect.char != "char":
+            return self._cast(n.Cast(address.span, address.type, None, address.operand))
         if build.is_lvalue(address.operand):
             return self._prefixed("&", address.operand)
         type, value = self.declarator(address.operand.type), self.text(address.operand, ASSIGNMENT)
@@ -140,6 +175,10 @@ class ExpressionPrinter(ABC):
         return self.text(increment.target, POSTFIX) + increment.op, POSTFIX
 
     def _binary(self, binary: n.Binary) -> Printed:
+        if binary.left.type is UNKNOWN and (binary.op == "-" or binary.op in COMPARISONS):
+            binary = replace(binary, right=self._as_plain(binary.right))
+        elif binary.right.type is UNKNOWN and binary.op in COMPARISONS:
+            binary = replace(binary, left=self._as_plain(binary.left))
         precedence, parts = PRECEDENCE[binary.op], []
         misleading = _MISLEADING.get(binary.op, ())
         left: n.Expr = binary
@@ -158,7 +197,12 @@ class ExpressionPrinter(ABC):
         test = conditional.condition
         if test.type.is_float and not self.dialect.cplusplus:  # OpenCL wants an integer.
             test = build.binary("!=", test, build.ZERO)
-        then, otherwise = (self.text(conditional.then, CONDITIONAL), self.text(conditional.otherwise, CONDITIONAL))
+        sides = [conditional.then, conditional.otherwise]
+        if conditional.type is UNKNOWN:
+            sides = [self._as_plain(side) for side in sides]
+        elif self.dialect.char != "char" and with_plain_char(conditional.type) != conditional.type:
+            sides = [build.cast(side, conditional.type) if side.type is UNKNOWN else side for side in sides]
+        then, otherwise = (self.text(side, CONDITIONAL) for side in sides)
         return f"{self.text(test, CONDITIONAL + 1)} ? {then} : {otherwise}", CONDITIONAL
 
     def _member(self, member: n.Member) -> Printed:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, ExpressionPrinter, Printed, number, quoted
+from okl_py.backends.c.jumps import with_buffers_ahead
 from okl_py.backends.c.layout import WIDTH, broken
 from okl_py.backends.c.names import Names
 from okl_py.diagnostics import NOWHERE, Span
@@ -17,6 +18,7 @@ from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
 from okl_py.tree.types import (
+    CHAR,
     CONST,
     INT,
     LONG,
@@ -58,6 +60,7 @@ class Printer(ExpressionPrinter):
         self._next_line: tuple[str, int] | None = None
         self._unfinished: set[n.Function | Record] = set()
         self._has_jumps = False
+        self._handlers: dict[n.Stmt, tuple[str, n.Body]] = {}
 
     def source(self) -> str:
         head = [*self.dialect.header(self), *self.program.directives]
@@ -114,8 +117,11 @@ class Printer(ExpressionPrinter):
                 continue
             name = "*" + _joined(*sorted(qualifiers), self.dialect.restrict if restrict else "", space, name)
             space, qualifiers, restrict, type = self._space(type), type.qualifiers, False, type.target
-        base = self._record(type) if isinstance(type, Record) else str(type)
+        base = self._record(type) if isinstance(type, Record) else self._scalar(type)
         return _joined(space, *sorted(qualifiers), base, name)
+
+    def _scalar(self, type: Type) -> str:
+        return self.dialect.char if type is CHAR else str(type)
 
     def _space(self, pointer: Pointer) -> str:
         return self.dialect.spaces.get(pointer.space or Space.GLOBAL, "")
@@ -126,6 +132,8 @@ class Printer(ExpressionPrinter):
 
     def function(self, head: str, parameters: list[str], body: n.Body, tail: str = "") -> None:
         self._has_jumps = any(isinstance(statement, n.Label | n.Case) for statement in walk.statements(body))
+        if self._has_jumps:
+            body = with_buffers_ahead(body)
         listed = ", ".join(parameters) or "void"
         if len(head) + len(listed) > WIDTH:
             listed = "\n    " + ",\n    ".join(parameters)
@@ -244,7 +252,7 @@ class Printer(ExpressionPrinter):
             case n.Loop():
                 self._loop(statement)
             case n.Block():
-                self.braced("", statement.body)
+                self._block(statement)
             case n.Barrier():
                 self.line(self.dialect.barrier(statement))
             case n.Atomic():
@@ -271,10 +279,27 @@ class Printer(ExpressionPrinter):
             case n.Pragma():
                 self._pragma(statement.text)
             case n.Asm(pieces=(first, *pieces)):
-                rest = [self.text(operand) + piece for operand, piece in zip(statement.operands, pieces, strict=True)]
+                operands = map(self.library_argument, statement.operands)
+                rest = [operand + piece for operand, piece in zip(operands, pieces, strict=True)]
                 self.line(f"{first.replace('asm', '__asm__', 1)}{''.join(rest)};")
             case _:
                 raise AssertionError(f"{type(statement).__name__} was not lowered")
+
+    def try_block(self, body: n.Body, caught: str, handler: n.Body) -> n.Stmt:
+        """It is a block whose last statement stands for the handler, so that it survives a rewrite of the body."""
+        mark = n.Block(NOWHERE, ())
+        self._handlers[mark] = caught, handler
+        return n.Block(NOWHERE, (n.Block(NOWHERE, body), mark))
+
+    def _block(self, block: n.Block) -> None:
+        match block.body:
+            case (n.Block(body=attempt), mark) if mark in self._handlers:
+                caught, handler = self._handlers[mark]
+                self.line("try {")
+                self._nested(attempt)
+                self.braced(f"}} catch ({caught})", handler)
+            case _:
+                self.braced("", block.body)
 
     def _pragma(self, text: str) -> None:
         if spelt := self.dialect.pragma(text):
@@ -296,7 +321,7 @@ class Printer(ExpressionPrinter):
     def _loop(self, loop: n.Loop) -> None:
         if len(loop.init) > 1:  # Several declarations may differ in type, so they go in a block around the loop.
             return self.braced("", (*loop.init, replace(loop, init=())))
-        for pragma in loop.pragmas:
+        for pragma in self.dialect.loop_pragmas(loop):
             self._pragma(pragma)
         if not loop.tests_first:
             self.line("do {")
@@ -315,7 +340,7 @@ class Printer(ExpressionPrinter):
         return f"for ({first};{condition};{step})"
 
     def _builtin(self, call: n.Builtin) -> Printed:
-        arguments = [self.text(argument, ASSIGNMENT) for argument in call.arguments]
+        arguments = [self.library_argument(argument) for argument in call.arguments]
         return self.dialect.builtin(self, call, arguments), POSTFIX
 
 

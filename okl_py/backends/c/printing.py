@@ -25,6 +25,9 @@ class Printing(Protocol):
     def function(self, head: str, parameters: list[str], body: n.Body) -> None:
         """Add a function's definition to the piece being printed."""
 
+    def try_block(self, body: n.Body, caught: str, handler: n.Body) -> n.Stmt:
+        """A statement that prints as C++'s `try`, where `caught` declares the exception."""
+
     def parameter(self, symbol: n.Symbol, may_restrict: bool = ...) -> str:
         """Name a parameter, and give its declaration."""
 

@@ -18,6 +18,7 @@ _PREFIX = "check_"
 class Check(Serial):
     mode = "Check"
     builtins: ClassVar = {
+        **Serial.builtins,
         "printf": "okl_printf({all})",
         "check_thread": "{T}({0})",
         "check_iterator": "okl_iterators[{0}] = {1}",

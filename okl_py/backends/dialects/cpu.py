@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.backends.c.printing import Printing
+from okl_py.backends.dialects import stopping
 from okl_py.plan import DeviceKernel, Target
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
@@ -23,8 +26,7 @@ _COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
 _ENTRY = """extern "C" const char *{symbol}_packed(const void *okl_packed) {{
   struct {{ {fields}}} okl_arguments;
   __builtin_memcpy(&okl_arguments, okl_packed, sizeof okl_arguments);
-  {symbol}({arguments});
-  return nullptr;
+  {call}
 }}"""
 _PI_TIMES = "__builtin_{0}(3.14159265358979323846 * __builtin_remainder(x, 2))"
 
@@ -34,7 +36,7 @@ class Serial(Dialect):
 
     mode = "Serial"
     extension = "cpp"
-    builtins: ClassVar = {"printf": "__builtin_printf({all})"}
+    builtins: ClassVar = {"printf": "__builtin_printf({all})", **stopping.BUILTINS}
     support: ClassVar = {
         "min": "{T} okl_min(const {T} a, const {T} b) { return a < b ? a : b; }",
         "max": "{T} okl_max(const {T} a, const {T} b) { return a > b ? a : b; }",
@@ -49,14 +51,7 @@ class Serial(Dialect):
   *sine = __builtin_sin{f}(x);
   *cosine = __builtin_cos{f}(x);
 }""",
-        "buffer": """struct okl_buffer {
-  char *const block;
-  void *const data;
-  explicit okl_buffer(const long bytes)
-      : block(new char[bytes + 1024]), data(block + (-(unsigned long) block & 1023)) {}
-  okl_buffer(const okl_buffer &) = delete;
-  ~okl_buffer() { delete[] block; }
-};""",
+        **stopping.SUPPORT,
     }
 
     def __init__(self, arch: str | None = None) -> None:
@@ -65,20 +60,29 @@ class Serial(Dialect):
     def header(self, printer: Printing) -> list[str]:
         return [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
 
+    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
+        if not stopping.can_stop(*kernel.body):
+            return super().kernel(printer, kernel)
+        body = stopping.returning_failure(printer, kernel.body)
+        return self.kernel_function(printer, replace(kernel, body=body), "const char *")
+
     def entry(self, printer: Printing, kernel: DeviceKernel) -> None:
         """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does.
 
         It returns null, or a static message that says why the kernel stopped.
         """
         types = [printer.declarator(parameter.type, f"okl_{at}") for at, parameter in enumerate(kernel.parameters)]
-        fields, arguments = (
-            "".join(f"{type}; " for type in types),
-            ", ".join(f"okl_arguments.okl_{at}" for at in range(len(types))),
-        )
-        printer.require(_ENTRY.format(symbol=kernel.symbol, fields=fields, arguments=arguments))
+        fields = "".join(f"{type}; " for type in types)
+        call = f"{kernel.symbol}({', '.join(f'okl_arguments.okl_{at}' for at in range(len(types)))});"
+        call = f"return {call}" if stopping.can_stop(*kernel.body) else f"{call}\n  return nullptr;"
+        printer.require(_ENTRY.format(symbol=kernel.symbol, fields=fields, call=call))
 
     def math(self, name: str, real: Scalar) -> str:
         return f"__builtin_{super().math(name, real)}"
+
+    def loop_pragmas(self, loop: n.Loop) -> Sequence[str]:
+        """The exception that stops a kernel must not leave an `omp simd` loop."""
+        return [text for text in loop.pragmas if not (text.startswith("omp simd") and stopping.can_stop(loop))]
 
     def pragma(self, text: str) -> str | None:
         if counted := re.fullmatch(r"unroll\s*\(?\s*(\d{1,4})\s*\)?", text):

@@ -45,6 +45,7 @@ class Cuda(Dialect):
         "thread_index": "threadIdx.{letter}",
         "block_index": "blockIdx.{letter}",
         "grid_extent": "gridDim.{letter}",
+        "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
         "high_product": "__umul64hi({all})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
         "cluster_size": "((int) __clusterSizeInBlocks())",
@@ -71,6 +72,9 @@ class Cuda(Dialect):
             clusters=capability >= 90,
         )
         super().__init__(target, arch)
+
+    def header(self, printer: Printing) -> list[str]:
+        return ["#ifndef __CUDACC_RTC__", "#include <assert.h>", "#endif"] if "assert(" in printer.text_so_far() else []
 
     def qualifier(self, plan: LaunchPlan) -> str:
         words = []
@@ -123,6 +127,15 @@ class Hip(Cuda):
     extension = "hip"
     has_vectors = False  # HIP's are classes, whose layout has changed between releases.
     is_private = "__builtin_amdgcn_is_private"
+    builtins: ClassVar = {name: text for name, text in Cuda.builtins.items() if name != "assert"}  # hipRTC has none.
+    support: ClassVar = {
+        **Cuda.support,
+        "assert": """void okl_assert(const bool holds, const char *message) {
+  if (holds) return;
+  printf("%s\\n", message);
+  __builtin_trap();
+}""",
+    }
     barriers: ClassVar = {
         "block": "__syncthreads();",
         "warp": "__threadfence_block(); __builtin_amdgcn_wave_barrier(); __threadfence_block();",

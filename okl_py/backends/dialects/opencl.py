@@ -48,6 +48,7 @@ class OpenCl(Dialect):
     kernel_prefix = "__kernel"
     table_prefix = "__constant "
     shared_prefix = "__local "
+    char = "char"
     restrict = "restrict"
     zeroes = "{0}"
     spaces: ClassVar = {Space.GLOBAL: "__global", Space.SHARED: "__local", Space.CONSTANT: "__constant"}
@@ -57,6 +58,7 @@ class OpenCl(Dialect):
         "grid_extent": "get_num_groups({axis})",
         "high_product": "mul_hi({all})",
         "sincos": "((void) (*({1}) = sincos({0}, {2})))",
+        "assert": '((void) (({0}) || printf("%s\\n", {1})))',  # OpenCL has no way to stop a kernel.
         "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
     }
 

@@ -16,6 +16,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, Array, Scalar
 
 _PORTABLE_CLUSTER = 8
+_PRINTF = "sycl::ext::oneapi::experimental::printf"
 _ATOMIC = """template <class T>
 static inline auto okl_atomic(volatile T *target) {
   return sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device>(*const_cast<T *>(target));
@@ -76,7 +77,10 @@ class Sycl(Dialect):
     mode = "SYCL"
     extension = "cpp"
     reserved = reserved.SYCL
-    builtins: ClassVar = {"printf": "sycl::ext::oneapi::experimental::printf({all})"}
+    builtins: ClassVar = {
+        "printf": f"{_PRINTF}({{all}})",
+        "assert": f'((void) (({{0}}) || {_PRINTF}("%s\\n", {{1}})))',  # SYCL has no way to stop a kernel.
+    }
     support: ClassVar = {
         **{name: Serial.support[name] for name in ("min", "max", "abs")},  # SYCL's refuse a bool or an enumerator.
         "high_product": "{T} okl_high_product(const {T} a, const {T} b) { return sycl::mul_hi(a, b); }",

@@ -52,6 +52,7 @@ class _Okl(Dialect):
     function_prefix = ""
     table_prefix = "const "
     shared_prefix = "@shared "
+    char = "char"
     restrict = ""
     has_vectors = True
     builtins: ClassVar = {"assert": "assert({0})"}

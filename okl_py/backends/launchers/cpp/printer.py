@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, Printed, quoted
+from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, Printed, quoted, with_plain_char
 from okl_py.backends.c.layout import broken
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.dialects.cpu import Serial
+from okl_py.backends.dialects.stopping import can_stop
 from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.guards import guarded
 from okl_py.backends.launchers.cpp.platforms import platform_for
@@ -53,6 +54,9 @@ class _Host(Serial):
 }""",
         "apart": """bool okl_apart(const volatile void *a, long a_bytes, const volatile void *b, long b_bytes) {
   return a_bytes <= (long) b - (long) a || b_bytes <= (long) a - (long) b;
+}""",
+        "assert": """void okl_assert(const bool holds, const char *message) {
+  if (!holds) okl_fail("%s", message);
 }""",
         "ceil_log2": "int okl_ceil_log2(const unsigned long x) { return x > 1 ? 64 - __builtin_clzl(x - 1) : 0; }",
         "reciprocal": """unsigned long okl_reciprocal(const unsigned long x) {
@@ -123,13 +127,17 @@ class _Printer(Printer):
         return self._device.target.buffers and isinstance(parameter.type, Pointer)
 
     def _signature(self, kernel: n.Function) -> tuple[str, list[str]]:
-        """A launcher's prototype, and the arguments that it hands to the host code."""
+        """A launcher's prototype, which has plain `char`, and the arguments that it hands to the host code."""
         parameters, arguments = [type + name for type, name in self._platform.context], []
         with self.names.function():
             for parameter in kernel.parameters:
-                name, is_buffer = self.names.local(parameter, parameter.name), self._is_buffer(parameter)
-                parameters.append(f"cl_mem {name}" if is_buffer else self.declarator(parameter.type, name))
-                arguments.append(f"okl_driver.address({name})" if is_buffer else name)
+                name, type = self.names.local(parameter, parameter.name), with_plain_char(parameter.type)
+                if self._is_buffer(parameter):
+                    parameters.append(f"cl_mem {name}")
+                    arguments.append(f"okl_driver.address({name})")
+                else:
+                    parameters.append(self.declarator(type, name))
+                    arguments.append(name if type == parameter.type else f"({self.declarator(parameter.type)}) {name}")
         return f"const char *okl_launch_{kernel.name}({', '.join(parameters)})", arguments
 
     def _host_code(self, kernel: n.Function) -> str:
@@ -208,7 +216,8 @@ class _Printer(Printer):
         for name in self._platform.checks:
             if needs[name]:
                 self.line(f"okl_driver.check_{name}({needs[name]});")
-        self.line(f"{self._driver_call('launch', kernel, arguments)};")
+        is_stoppable = isinstance(self._device, Serial) and can_stop(*kernel.body)
+        self.line(f"{self._driver_call('launch_stoppable' if is_stoppable else 'launch', kernel, arguments)};")
 
     def _driver_call(self, method: str, kernel: DeviceKernel, arguments: list[str]) -> str:
         """A call of the driver's `launch` or `resident`, in the form for what the kernel needs of the device."""

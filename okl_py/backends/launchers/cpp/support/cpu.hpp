@@ -11,4 +11,12 @@ struct okl_cpu {
     if (okl_checking) return check(block);
     kernel(arguments...);
   }
+
+  //? .launch_stoppable(
+  // For a kernel that returns null, or why it stopped.
+  template <class Kernel, class... Arguments>
+  void launch_stoppable(Kernel *kernel, okl_size, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) return check(block);
+    if (const char *failure = kernel(arguments...)) okl_fail("%s", failure);
+  }
 };
