@@ -99,7 +99,8 @@ class Program:
         return translation
 
     def call(self, kernel, *arguments):
-        listed = ", ".join([*["CONTEXT"] * (self.mode not in ("Serial", "OpenMP")), *map(self._argument, arguments)])
+        context = [] if self.mode in ("Serial", "OpenMP") else ["CONTEXT"]
+        listed = ", ".join([*context, *map(self._argument, arguments)])
         self._steps.append(f"harness::finish(unit_{len(self._units) - 1}::okl_launch_{kernel}({listed}));")
         self._calls.append(Call())
         return self._calls[-1]
