@@ -43,6 +43,8 @@ class Nvrtc:
         self._library.nvrtcGetNumSupportedArchs(ctypes.byref(count))
         self._library.nvrtcGetSupportedArchs(capabilities := (ctypes.c_int * count.value)())
         self.version: Version = major.value, minor.value
+        with suppress(OSError):  # It opens its builtins by name, and the wheel of 13.0 does not look beside itself.
+            ctypes.CDLL(os.path.join(os.path.dirname(path), "libnvrtc-builtins.so.{}.{}".format(*self.version)))
         self.capabilities: list[int] = list(capabilities)
         """The compute capabilities that it compiles for, such as 90."""
 
