@@ -26,6 +26,8 @@ class Target:
     """The most threads that a grid may have along one axis."""
     static_shared_limit: int | None = None
     """Beyond this, shared memory is requested at the launch."""
+    shared_alignment: int = 0
+    """The widest load from shared memory, where the target's compiler gains from arrays that are aligned for it."""
     clusters: bool = False
     """Whether the blocks of a cluster can work together."""
     cluster_hints: bool = False

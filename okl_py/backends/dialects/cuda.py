@@ -69,6 +69,7 @@ class Cuda(Dialect):
             block_axis_limits=(1024, 1024, 64),
             grid_limits=(2**31 - 1, 65535, 65535),
             static_shared_limit=48 * 1024,
+            shared_alignment=16,
             clusters=capability >= 90,
         )
         super().__init__(target, arch)

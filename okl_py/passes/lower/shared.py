@@ -24,8 +24,24 @@ def place_shared_memory(site: Site) -> Variant:
     if not site.target.open_branches:
         body = close_branches(body)
     if size <= (site.target.static_shared_limit or size):
-        return site.with_body(*(n.Declare(symbol.span, symbol) for symbol in offsets), *body)
+        aligned = _aligned(list(offsets), site) if site.options.optimize else {}
+        if aligned:
+            body = walk.rewrite_body(body, walk.substituting({old: build.variable(aligned[old]) for old in aligned}))
+        return site.with_body(*(n.Declare(symbol.span, aligned.get(symbol, symbol)) for symbol in offsets), *body)
     return replace(site.variant, body=_in_one_buffer(offsets, body), dynamic_shared=size)
+
+
+def _aligned(symbols: list[n.Symbol], site: Site) -> dict[n.Symbol, n.Symbol]:
+    """The arrays, aligned so that neighbouring elements can be loaded together, if the padding surely fits.
+
+    NVRTC up to 13.0 gives shared memory 64-bit addresses, and then merges fewer loads than nvcc unless it is told.
+    """
+    widest = site.target.shared_alignment
+    padded = sum(symbol.type.size + max(widest, symbol.alignment, symbol.type.alignment) for symbol in symbols)
+    if padded > (site.target.static_shared_limit or padded):
+        return {}
+    narrow = [s for s in symbols if max(s.alignment, s.type.alignment) < widest <= s.type.size]
+    return {symbol: replace(symbol, alignment=widest) for symbol in narrow if isinstance(symbol.type, Array)}
 
 
 def _in_one_buffer(offsets: dict[n.Symbol, int], body: n.Body) -> n.Body:

@@ -66,7 +66,7 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
     float *__restrict__ y,
     double *total,
     const long units) {
-  __shared__ float local[34];
+  __shared__ float local[34] __attribute__((aligned(16)));
   for (long unit = (int) blockIdx.x; unit < units; unit += (int) gridDim.x) {
     const int g = unit;
     float own;
