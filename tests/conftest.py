@@ -17,7 +17,7 @@ def pytest_configure(config):
     pipeline.OBSERVERS.append(verify_stage)
     os.environ.setdefault("OMP_NUM_THREADS", "4")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    for name in ("OKL_MODE", "OKL_SPECIALIZE"):
+    for name in ("OKL_MODE", "OKL_SPECIALIZE", "OKL_AUTOTUNE"):
         os.environ.pop(name, None)
 
 

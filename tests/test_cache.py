@@ -207,9 +207,9 @@ def test_okl_compile_fills_the_cache_and_okl_clear_empties_it(serial, source, em
     with monkeypatch.context() as patch:
         forbid_compiling(serial, patch)
         assert first_value(serial, source, {"defines": {"X": 1}}) == 10
-    for name in ("mine", "tuning-v1"):
+    for name in ("mine", "tuning-v1", "autotune-v1"):
         (empty_cache / name).mkdir()
     toolchains.okl_command("clear")
-    assert {path.name for path in empty_cache.iterdir()} == {"mine", "tuning-v1", "grammar-v1"}
+    assert {path.name for path in empty_cache.iterdir()} == {"mine", "tuning-v1", "autotune-v1", "grammar-v1"}
     toolchains.okl_command("clear", "--all")
     assert [path.name for path in empty_cache.iterdir()] == ["mine"]

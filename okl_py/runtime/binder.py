@@ -38,6 +38,12 @@ _LIBRARY_ARRAY = """
         elif (address := seen{i}(id(a{i}))) and driver.stream is None:
             a{i} = address"""
 _THROUGH_RUNNER = "return runners[{symbol!r}](({grid}), ({block}), ({values}))"
+_WITH_DETOUR = """
+try:
+{launch}
+except detours:
+    pass
+return run_again(({names}))"""
 _FUNCTION = """
 def call(*arguments, **named):
     try:
@@ -124,7 +130,10 @@ def _pasted(line: str | PrintedLaunch, functions: Mapping[str, Function], contex
 def make_binder(
     slots: Sequence[Slot], driver: Driver, launcher: Launcher, functions: Mapping[str, Function], **context: Any
 ) -> Callable[..., None]:
-    """`context` holds the names of the launcher's module, and `runners`, `run_all`, `general` and `failure`."""
+    """`context` holds the names of the launcher's module, and `runners`, `run_all`, `general` and `failure`.
+
+    If it has `detours`, these exceptions say that nothing was launched, and `run_again` takes over the call.
+    """
     checks = "".join(_check(at, slot, driver) for at, slot in enumerate(slots))
     names = _listed(f"a{at}" for at in range(len(slots)))
     context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver}
@@ -139,6 +148,8 @@ def make_binder(
     else:
         lines = [f"({_listed(launcher.parameters)}) = ({names})"]
         lines += [_pasted(line, functions, context) for line in launcher.inline]
+        if "detours" in context:
+            lines = [_WITH_DETOUR.format(launch=indent("\n".join(lines), "    "), names=names)]
     source = _FUNCTION.format(names=names, checks=checks, launch=indent("\n".join(lines), " " * 12))
     exec(compiled(source, "<okl binder>"), context)
     return context["call"]  # type: ignore[no-any-return]

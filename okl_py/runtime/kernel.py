@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
 
-from okl_py.backends import host
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
 from okl_py.runtime import binder, building, cache
 from okl_py.runtime.arguments import Slot
-from okl_py.runtime.drivers.base import Function, Run, Shape, View
+from okl_py.runtime.autotune.autotuner import Autotuner
+from okl_py.runtime.drivers.base import Run, Shape, View
+from okl_py.runtime.host_code import HostCode
 from okl_py.runtime.memory import AnyDevice
 from okl_py.runtime.specializations import Specializations
 from okl_py.runtime.staging import staged
 from okl_py.shapes import fits, padded
-
-Launch = tuple[str, Shape, Shape, Sequence[Any]]
-_MOST_HELD_LAUNCHES = 4096
 
 
 def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
@@ -61,9 +59,10 @@ class Kernel:
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
-        self._module: dict[str, Any] = {"resident": lambda symbol, threads: self._functions[symbol].resident(threads)}
-        exec(binder.compiled(loadable.launcher.source, f"<launcher of {self.name}>"), self._module)
-        self._launcher: Callable[..., Iterator[Launch]] = self._module[loadable.launcher.name]
+        self._code = HostCode(loadable, self._functions, self._specializations)
+        has_contests = any(nest.get("contenders") for nest in loadable.info)
+        self._autotuner = Autotuner(driver, built, self._code) if has_contests else None
+        self._run_all = (self._autotuner or self._code).run
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
@@ -87,7 +86,8 @@ class Kernel:
             self._request.driver,
             self._built.loadable.launcher,
             self._functions,
-            **self._module,
+            **self._code.module,
+            **(self._autotuner.binder_names() if self._autotuner else {}),
             runners=self._runners,
             run_all=self._run_all,
             general=self._general,
@@ -114,13 +114,15 @@ class Kernel:
 
     @property
     def info(self) -> list[dict[str, Any]]:
-        """For each nest: what `okl explain` says, what the compiled code uses, and its specializations."""
+        """For each nest: what `okl explain` says, what the compiled code uses, its specializations and contests."""
         nests = []
         for nest in self._info:
             specializations = self._specializations.get(nest["symbol"])
             built = specializations.built if specializations else []
             blocks = [{"block": function.entry.block, **function.resources()} for function in built]
             nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
+            if self._autotuner:
+                nests[-1]["contests"] = self._autotuner.report(nest["symbol"])
         return nests
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
@@ -177,32 +179,6 @@ class Kernel:
 
     def _address_of(self, view: View) -> int:
         return view.address
-
-    def _run_all(self, arguments: Sequence[Any]) -> None:
-        """Check every launch before the first runs, so that a refused call changes nothing."""
-        launches, held = self._launcher(*arguments), []
-        for symbol, grid, block, values in launches:
-            held.append((self._checked(symbol, block, values), grid, block, values))
-            if len(held) == _MOST_HELD_LAUNCHES:
-                return self._run_many(launches, arguments)
-        for function, grid, block, values in held:
-            function.run(grid, block, values)
-
-    def _run_many(self, unchecked: Iterator[Launch], arguments: Sequence[Any]) -> None:
-        """Hold no launch. Host code depends on its arguments alone, so a second run gives the same launches."""
-        for symbol, _, block, values in unchecked:
-            self._checked(symbol, block, values)
-        with host.silenced():
-            for symbol, grid, block, values in self._launcher(*arguments):
-                self._checked(symbol, block, values).run(grid, block, values)
-
-    def _checked(self, symbol: str, block: Shape, values: Sequence[Any]) -> Function:
-        """The function that serves a launch, once it has accepted the block."""
-        specializations = self._specializations.get(symbol)
-        function = specializations.select(block, values) if specializations else self._functions[symbol]
-        if block not in function.accepted:
-            function.check(block)
-        return function
 
 
 def _platform(request: building.Request) -> tuple[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -14,13 +15,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from okl_py.diagnostics import BuildError, DeviceError, LaunchError
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError, OklError
 from okl_py.loadable import Entry
 from okl_py.options import Options
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, int, int]
 Run = Callable[[Shape, Shape, Sequence[Any]], None]
+Reading = Callable[[], float | None]
+"""Gives the seconds that a launch took, or None if it has not ended. It never waits."""
 
 # A launcher that runs inside another comes first: torchrun under srun or mpirun, and mpirun in a Slurm job.
 _LOCAL_RANK_VARIABLES = (
@@ -31,6 +34,13 @@ _LOCAL_RANK_VARIABLES = (
 
 class NoSuchDevice(DeviceError):
     """The mode works, but has no device with that number."""
+
+
+class Refusal(LaunchError):
+    """The device would not take a launch, so nothing of it has run."""
+
+    def within(self, context: str) -> OklError:
+        return LaunchError(f"{context}: {self.message}")
 
 
 def missing(what: str, extra: str) -> DeviceError:
@@ -91,8 +101,11 @@ class Function(ABC):
 
     def check(self, block: Shape) -> None:
         """Refuse a launch that is beyond some limit. Blocks that pass are remembered in `accepted`."""
-        self.check_device(block)
-        self.check_code(block)
+        try:
+            self.check_device(block)
+            self.check_code(block)
+        except LaunchError as error:
+            raise Refusal(error.message) from None
         if len(self.accepted) < 4096:
             self.accepted.add(block)
 
@@ -109,6 +122,13 @@ class Function(ABC):
 
     def check_code(self, block: Shape) -> None:  # noqa: B027
         """Limits that depend on the compiled code."""
+
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+        """As `run`, if the driver `can_time`. This form is for launches that have ended when `run` returns."""
+        start = time.perf_counter()
+        self.run(grid, block, arguments)
+        seconds = time.perf_counter() - start
+        return lambda: seconds
 
     def inline_run(self) -> tuple[str, dict[str, Any]] | None:
         """Statements that do what `run` does and return, and the objects that they name.
@@ -235,6 +255,10 @@ class Driver(ABC):
     def inspecting(self, views: Sequence[View]) -> Iterator[None]:
         """Surrounds the launches of one call. `views` has the extent of each pointer argument, in order."""
         yield
+
+    def can_time(self) -> bool:
+        """Whether a launch on the current stream may be timed now, and earlier readings may be taken."""
+        return True
 
     @abstractmethod
     def finish(self, stream: Any) -> None: ...

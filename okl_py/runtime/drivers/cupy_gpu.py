@@ -172,7 +172,12 @@ class CupyDriver(Driver):
                     return self._held.appendleft(oldest)
 
     def _is_capturing(self, stream: int) -> bool:
-        return bool(stream and self._runtime.streamIsCapturing(stream))
+        """CuPy's ROCm build can neither capture a stream nor ask."""
+        return bool(stream and not self._runtime.is_hip and self._runtime.streamIsCapturing(stream))
+
+    def can_time(self) -> bool:
+        with self.selected():
+            return not self._is_capturing(self.current_stream().ptr)
 
     def create_stream(self) -> Any:
         with self.selected():

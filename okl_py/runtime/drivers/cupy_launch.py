@@ -13,7 +13,7 @@ from typing import Any
 
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.runtime.drivers.base import Function, Reading, Refusal, Shape
 from okl_py.runtime.drivers.cupy_gpu import FORK_GUARD, CupyDriver
 from okl_py.tree.types import round_up
 
@@ -86,8 +86,24 @@ class GpuFunction(Function):
         if not is_current or self._refusal(launch):  # A thread that is new to the GPU has no context yet.
             with driver.selected():
                 if refusal := self._refusal(launch):
-                    raise LaunchError(f"the driver refused the grid {grid} of blocks {block}: {refusal}")
+                    raise Refusal(f"the driver refused the grid {grid} of blocks {block}: {refusal}")
         self._spare.append(slot)
+
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+        """An idle GPU counts the host's time between the two events too, so all else is done before the first."""
+        driver, cuda = self._driver, self._driver.cupy.cuda
+        with driver.selected():
+            start, end = cuda.Event(), cuda.Event()
+            record, stream = cuda.runtime.eventRecord, driver.current_stream().ptr
+            record(start.ptr, stream)
+            self._run(grid, block, arguments)
+            record(end.ptr, stream)
+
+        def reading() -> float | None:
+            with driver.selected():
+                return float(cuda.get_elapsed_time(start, end)) / 1000 if end.done else None
+
+        return reading
 
     def _refusal(self, launch: tuple[int, ...]) -> str:
         try:

@@ -1,8 +1,4 @@
-"""OpenCL, through PyOpenCL.
-
-OpenCL has buffers where the others have addresses. Here an address is a buffer's handle in the high
-bits and an offset in the low ones, so that launchers can do the same arithmetic on every mode.
-"""
+"""OpenCL, through PyOpenCL."""
 
 from __future__ import annotations
 
@@ -11,7 +7,6 @@ import os
 import struct
 import threading
 import warnings
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,12 +17,21 @@ from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
 from okl_py.options import Options
 from okl_py.runtime.drivers import opencl_quirks
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View, choose, missing
+from okl_py.runtime.drivers.base import (
+    Array,
+    DeviceLimits,
+    Driver,
+    Function,
+    Reading,
+    Refusal,
+    Shape,
+    View,
+    choose,
+    missing,
+)
 from okl_py.runtime.drivers.forks import ForkGuard
+from okl_py.runtime.drivers.opencl_addresses import Addresses
 
-_OFFSET_BITS = 48
-_ORIGIN = 1 << (_OFFSET_BITS - 1)
-"""Where a buffer starts in its range of addresses, which leaves room for pointers before it."""
 _OFFSET = struct.Struct("=q")
 _CODES = {
     "char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "long": "q", "ulong": "Q",
@@ -63,11 +67,6 @@ def _platforms(cl: Any) -> list[list[Any]]:
     return platforms
 
 
-class _Buffer:
-    def __init__(self, handle: Any) -> None:
-        self.handle = handle
-
-
 class OpenClFunction(Function):
     def __init__(self, driver: OpenCl, kernel: Any, entry: Entry) -> None:
         super().__init__(entry, driver.capabilities)
@@ -77,6 +76,9 @@ class OpenClFunction(Function):
         self.run = self._run
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        self._enqueue(grid, block, arguments)
+
+    def _enqueue(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Any:
         if block not in self.accepted:
             self.check(block)
         driver, values = self._driver, []
@@ -94,12 +96,21 @@ class OpenClFunction(Function):
             with self._lock:  # A kernel's arguments are state.
                 for at, value in enumerate(values):
                     self._kernel.set_arg(at, value)
-                driver.cl.enqueue_nd_range_kernel(driver.current_stream(), self._kernel, size, block)
+                return driver.cl.enqueue_nd_range_kernel(driver.current_stream(), self._kernel, size, block)
         except (driver.cl.Error, TypeError) as error:
             most = self.resources()["max_threads"]
-            raise LaunchError(
+            raise Refusal(
                 f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}"
             ) from None
+
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+        """The launch's own event has its start and its end, so none of the host's time is counted."""
+        event = self._enqueue(grid, block, arguments)
+        self._driver.current_stream().flush()
+        complete = self._driver.cl.command_execution_status.COMPLETE
+        return lambda: (
+            (event.profile.end - event.profile.start) * 1e-9 if event.command_execution_status == complete else None
+        )
 
     def check_code(self, block: Shape) -> None:
         threads, device = math.prod(block), self._driver.device
@@ -151,8 +162,8 @@ class OpenCl(Driver):
             device.local_mem_size,
             device.max_compute_units,
         )
-        self._buffers: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
-        self._buffers_lock = threading.Lock()
+        self._addresses = Addresses(cl)
+        self.locate = self._addresses.locate
         self._programs: dict[bytes, Any] = {}
 
     @classmethod
@@ -222,19 +233,6 @@ class OpenCl(Driver):
         """A slice is passed as a sub-buffer, and there are no empty ones."""
         return view.address if view.nbytes else 0
 
-    def _address(self, handle: Any) -> tuple[int, _Buffer]:
-        offset = 0
-        if parent := handle.get_info(self.cl.mem_info.ASSOCIATED_MEMOBJECT):
-            handle, offset = parent, handle.get_info(self.cl.mem_info.OFFSET)
-        with self._buffers_lock:
-            buffer = self._buffers.setdefault(handle.int_ptr, _Buffer(handle))
-        return (handle.int_ptr << _OFFSET_BITS) + _ORIGIN + offset, buffer
-
-    def locate(self, address: int) -> tuple[Any, int]:
-        """The buffer that an address is in, or None for a null pointer, and the offset into it."""
-        handle, offset = divmod(address, 1 << _OFFSET_BITS)
-        return (self._buffers[handle].handle, offset - _ORIGIN) if handle > 0 else (None, 0)
-
     def sub_buffer(self, buffer: Any, offset: int) -> Any:
         if offset % (alignment := self.device.mem_base_addr_align // 8):
             raise LaunchError(f"a native OpenCL kernel takes only slices that start at a multiple of {alignment} bytes")
@@ -245,7 +243,9 @@ class OpenCl(Driver):
         if nbytes > self.device.global_mem_size:  # Some drivers would not say so until the first use.
             raise DeviceError(f"cannot allocate {nbytes:,} bytes: {self.name} has {self.device.global_mem_size:,}")
         try:
-            address, owner = self._address(self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1)))
+            address, owner = self._addresses.of(
+                self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1))
+            )
         except (self.cl.Error, TypeError) as error:
             raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
         return View(address, nbytes, None, owner)
@@ -264,7 +264,7 @@ class OpenCl(Driver):
             raise LaunchError("belongs to another OpenCL context; open the device with Device('OpenCL', queue=...)")
         if is_array and not value.flags.c_contiguous:
             raise LaunchError("is not C-contiguous")
-        address, owner = self._address(handle)
+        address, owner = self._addresses.of(handle)
         writable = not handle.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY
         if not is_array:
             return View(address, handle.get_info(cl.mem_info.SIZE), None, (owner, value), writable)
@@ -331,6 +331,9 @@ class OpenCl(Driver):
     def current_stream(self) -> Any:
         _FORK_GUARD.enter(self.mode)
         return self.stream or self._queue
+
+    def can_time(self) -> bool:
+        return bool(self.current_stream().properties & self.cl.command_queue_properties.PROFILING_ENABLE)
 
     def finish(self, stream: Any) -> None:
         with self._reporting():

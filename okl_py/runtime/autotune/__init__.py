@@ -1,0 +1,1 @@
+"""The property `autotune`: a program's own first launches find the fastest variant of each nest."""

@@ -1,0 +1,197 @@
+"""Runs host code that asks `choose(nest, tiles)` which contender to launch, and then makes that one launch.
+
+A call first runs the host code with the winners that are known. If it met no open contest, that is all. Otherwise
+that run has only checked the launches, and a silent second one takes turns, making each launch as it is asked for.
+So no turn is ever handed out for a launch that does not follow.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+from okl_py.backends import host
+from okl_py.runtime import cache
+from okl_py.runtime.autotune.contest import Contest
+from okl_py.runtime.autotune.records import Records
+from okl_py.runtime.drivers.base import Driver, Function, Refusal, Shape
+from okl_py.runtime.host_code import MOST_HELD_LAUNCHES, HostCode, Launch
+
+
+class _Undecided(Exception):
+    """The fast path has met a contest that is still open."""
+
+
+@dataclass(frozen=True)
+class _Choice:
+    nest: str
+    tiles: int
+    contender: int
+    is_turn: bool = False
+    """Whether the launch counts in the contest."""
+
+
+def _size_of(tiles: int) -> int:
+    """Launches whose tiles lie between the same powers of two share a contest."""
+    return tiles.bit_length()
+
+
+class Autotuner:
+    def __init__(self, driver: Driver, built: cache.Built, code: HostCode) -> None:
+        self._driver, self._code, self._records = driver, code, Records(driver, built)
+        self._contenders = {nest["symbol"]: nest.get("contenders") or [] for nest in built.loadable.info}
+        self._optional = {each["symbol"] for contenders in self._contenders.values() for each in contenders[1:]}
+        """The device kernels that a call can do without."""
+        self._contests: dict[str, dict[int, Contest]] = {nest: {} for nest in self._contenders}
+        self._winners: dict[str, dict[int, int]] = {nest: {} for nest in self._contenders}
+        self._lock = threading.Lock()
+        self._misses = 0
+        """It grows when host code meets an open contest. Another thread's miss only costs a second run."""
+        self._known_launches = self._launcher(self._winner_or_written)
+
+    def _launcher(self, choose: Callable[[str, int], int]) -> Callable[..., Iterator[Launch]]:
+        return FunctionType(self._code.launches.__code__, self._code.module | {"choose": choose})
+
+    def binder_names(self) -> dict[str, Any]:
+        """What the fast path needs in place of, or beside, the names that it has without contests."""
+        winners = self._winners
+
+        def choose(nest: str, tiles: int) -> int:
+            try:
+                return winners[nest][tiles.bit_length()]  # `_size_of`, without the cost of a call.
+            except KeyError:
+                raise _Undecided from None
+
+        def run_again(arguments: Sequence[Any]) -> None:
+            with host.silenced():
+                self.run(arguments)
+
+        return {"choose": choose, "detours": (_Undecided, Refusal), "run_again": run_again}
+
+    def _winner_or_written(self, nest: str, tiles: int) -> int:
+        if (winner := self._winners[nest].get(_size_of(tiles))) is None:
+            self._misses += 1
+        return winner or 0
+
+    def run(self, arguments: Sequence[Any]) -> None:
+        """Check every launch before the first runs, so that a refused call changes nothing."""
+        held: list[tuple[Function, Shape, Shape, Sequence[Any]]] = []
+        misses, lost_a_winner = self._misses, False
+        for symbol, grid, block, values in self._known_launches(*arguments):
+            try:
+                function = self._code.checked(symbol, block, values)
+            except Refusal:
+                if symbol not in self._optional:
+                    raise
+                lost_a_winner = True
+            else:
+                if len(held) < MOST_HELD_LAUNCHES:
+                    held.append((function, grid, block, values))
+        if lost_a_winner:
+            self._check_as_written(arguments)
+        if lost_a_winner or misses != self._misses or len(held) == MOST_HELD_LAUNCHES:
+            return self._take_turns(arguments, 0)
+        for made, (function, grid, block, values) in enumerate(held):
+            try:
+                function.run(grid, block, values)
+            except Refusal:
+                return self._take_turns(arguments, made)
+
+    def _check_as_written(self, arguments: Sequence[Any]) -> None:
+        with host.silenced():
+            for symbol, _, block, values in self._launcher(lambda nest, tiles: 0)(*arguments):
+                self._code.checked(symbol, block, values)
+
+    def _take_turns(self, arguments: Sequence[Any], made: int) -> None:
+        """Make all launches but the first `made`. When a contender is refused, go on from there without it."""
+        can_time = self._driver.can_time()
+        choices: list[_Choice] = []
+
+        def choose(nest: str, tiles: int) -> int:
+            choices.append(choice := self._choose(nest, tiles, can_time))
+            return choice.contender
+
+        def launches() -> Iterator[tuple[Launch, _Choice | None]]:
+            for launch in self._launcher(choose)(*arguments):
+                yield launch, choices.pop() if choices else None
+
+        with host.silenced():
+            while True:
+                for launch, choice in islice(launches(), made, None):
+                    try:
+                        self._launch(launch, choice)
+                    except Refusal:
+                        if not choice or choice.contender == 0:
+                            raise
+                        self._drop(choice)
+                        break
+                    made += 1
+                else:
+                    return
+
+    def _choose(self, nest: str, tiles: int, can_time: bool) -> _Choice:
+        size = _size_of(tiles)
+        with self._lock:
+            if size not in self._contests[nest]:
+                self._open(nest, size)
+            if can_time:
+                self._settle(nest, size)
+            if (winner := self._winners[nest].get(size)) is not None:
+                return _Choice(nest, tiles, winner)
+            contest = self._contests[nest][size]
+            if can_time and (due := contest.next_turn()) is not None:
+                return _Choice(nest, tiles, due, is_turn=True)
+            return _Choice(nest, tiles, contest.leader)
+
+    def _open(self, nest: str, size: int) -> None:
+        untried: dict[int, list[float]] = {contender: [] for contender in range(len(self._contenders[nest]))}
+        contest = self._contests[nest][size] = Contest(self._records.find(nest, size) or untried)
+        if contest.is_over:
+            self._winners[nest][size] = contest.leader
+
+    def _settle(self, nest: str, size: int) -> None:
+        """Take the results that are in, and declare a winner if they are enough."""
+        if size not in self._winners[nest]:
+            contest = self._contests[nest][size]
+            contest.collect()
+            if contest.is_over:
+                self._winners[nest][size] = contest.leader
+                self._records.store(nest, size, contest.times)
+
+    def _launch(self, launch: Launch, choice: _Choice | None) -> None:
+        symbol, grid, block, values = launch
+        function = self._code.checked(symbol, block, values)
+        if not choice or not choice.is_turn:
+            return function.run(grid, block, values)
+        contest, reading = self._contests[choice.nest][_size_of(choice.tiles)], None
+        if choice.contender in contest.warm:
+            reading = function.run_timed(grid, block, values)
+        else:
+            function.run(grid, block, values)
+        with self._lock:
+            contest.record(choice.contender, choice.tiles, reading)
+
+    def _drop(self, choice: _Choice) -> None:
+        size = _size_of(choice.tiles)
+        with self._lock:
+            self._contests[choice.nest][size].drop(choice.contender)
+            self._winners[choice.nest].pop(size, None)
+
+    def report(self, nest: str) -> list[dict[str, Any]]:
+        """The nest's contests, as `kernel.info` shows them."""
+        with self._lock:
+            if self._driver.can_time():
+                for size in self._contests[nest]:
+                    self._settle(nest, size)
+            return [
+                {
+                    "tiles": [2 ** (size - 1), 2**size - 1],
+                    "seconds_per_tile": {contender: list(times) for contender, times in contest.times.items()},
+                    "winner": self._winners[nest].get(size),
+                }
+                for size, contest in sorted(self._contests[nest].items())
+            ]
