@@ -95,7 +95,7 @@ def test_printed_expressions_parse_to_the_same_tree(random):
     ]
     texts = [text for text in texts if not re.search("min|max", text)]  # Their conversions are printed as casts.
     source = f"@kernel void k({PARAMETERS}) {{ {NEST} {{ double x; {' '.join(texts)} }} }}"
-    printed = re.findall(r"^ *(x = .*)", okl.translate(source, "CUDA").source, re.MULTILINE)
+    printed = re.findall(r"^ *(x = [^;]*;)", okl.translate(source, "CUDA").source, re.MULTILINE)
     assert len(printed) > 50
     for text, before, after in zip(texts, trees(texts), trees(printed), strict=True):
         assert before == after, text
@@ -134,6 +134,8 @@ def test_the_preprocessor_agrees_with_gcc(random):
             ours[program] = [token.text for token in Preprocessor(Options()).run(Source("macros.okl", program))]
         except okl.TranslationError as error:
             assert re.match("pasting|the macro|the condition divides", error.message)
+        except okl.OklWarning as warning:  # gcc refuses what OCCA allows here.
+            assert "a comma follows the last argument" in str(warning)
     assert len(ours) > 80
     text = toolchains.run(toolchains.program("gcc"), "-E", "-P", "-w", "-", input="\nNEXT\n".join(ours)).stdout
     for (program, tokens), theirs in zip(ours.items(), text.split("NEXT"), strict=True):
