@@ -30,7 +30,7 @@ def flatten(properties: Properties) -> dict[str, Any]:
             flat.update({f"{key}/{inner}": leaf for inner, leaf in flatten(value).items()})
         else:
             flat[str(key)] = value
-    return {_PADDED_DEFINE.sub(r"\1\2", key): value for key, value in flat.items()}
+    return {_PADDED_DEFINE.sub(lambda match: match[1] + match[2], key): value for key, value in flat.items()}
 
 
 def section(flat: Mapping[str, Any], name: str) -> dict[str, Any]:

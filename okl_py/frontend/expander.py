@@ -90,10 +90,14 @@ class Expander:
             arguments = self._arguments(macro, use, pending, take)
         if len(self.active) + self._argument_depth >= limits.MACRO_DEPTH:
             raise TranslationError(f"macros nest deeper than the limit of {limits.MACRO_DEPTH:,}", use)
+        if macro.parameters is None and len(macro.body) == 1 and macro.body[0].kind == "number":  # Most macros.
+            number = macro.body[0]
+            self.charge(1, use)
+            return Token("number", number.text, number.source, number.offset, use.spaced, use)
         self._argument_depth += 1
         replacement = respaced(substitute(macro, use, arguments, self.expand, self.charge), use)
         self._argument_depth -= 1
-        if len(replacement) == 1 and replacement[0].kind == "number":  # The commonest macro by far.
+        if len(replacement) == 1 and replacement[0].kind == "number":
             return replacement[0]
         self.charge(1, use)
         self.active.add(use.text)

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import re
-from itertools import islice
 
 from okl_py import limits
 from okl_py.diagnostics import Source, Span, TranslationError
 
 # White space includes Unicode's, which comes with code that is pasted from a web page or a paper.
-_TOKEN = re.compile(
-    r"""
-    (?:[ \t\f\v\xa0\u2000-\u200b\u202f\u3000\ufeff]++|//[^\n]*+|/\*.*?\*/)*+
-    (?: (?P<name>[A-Za-z_]\w*+)
-      | (?P<number>\.?\d(?:[eEpP][-+]|[\w.]|'\w)*+)
-      | (?P<newline>\n|\Z)
-      | (?P<open_comment>/\*)
-      | (?P<punctuator>\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|[-+*/%&|^<>=!]=|[][(){}.,;:?~!<>=+*/%&|^@\#-])
-      | (?P<string>"(?:[^"\\\n]|\\[^\n])*+")
-      | (?P<character>'(?:[^'\\\n]|\\[^\n])*+')
-      | (?P<stray>["'][^\n]*+|.)
-    )""",
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
+_SPACE = r"(?:[ \t\f\v\xa0\u2000-\u200b\u202f\u3000\ufeff]++|//[^\n]*+|/\*.*?\*/)*+"
+_PATTERNS = {
+    "name": r"[A-Za-z_]\w*+",
+    "number": r"\.?\d(?:[eEpP][-+]|[\w.]|'\w)*+",
+    "newline": r"\n|\Z",
+    "open_comment": r"/\*.*",
+    "punctuator": r"\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|[-+*/%&|^<>=!]=|[][(){}.,;:?~!<>=+*/%&|^@#-]",
+    "string": r'"(?:[^"\\\n]|\\[^\n])*+"',
+    "character": r"'(?:[^'\\\n]|\\[^\n])*+'",
+    "stray": r"[\"'][^\n]*+|.",
+}
+_SPACE_AND_TOKEN = re.compile(f"({_SPACE})({'|'.join(_PATTERNS.values())})", re.DOTALL | re.ASCII)
+_TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()), re.DOTALL | re.ASCII)
 
 
 class Token(Span):
-    """`kind` is a group of the pattern above, or one that the preprocessor makes."""
+    """`kind` is a key of `_PATTERNS`, or one that the preprocessor makes."""
 
     __slots__ = ("kind", "spaced")
 
@@ -61,12 +59,14 @@ def tokenize(source: Source, directives: bool = True) -> list[Token]:
     if (nul := source.text.find("\0")) >= 0:
         message = "stray NUL character; is this a binary file, or UTF-16 without a byte order mark?"
         raise TranslationError(message, Span("\0", source, nul))
+    pieces = _SPACE_AND_TOKEN.split(source.text, limits.EXPANDED_TOKENS + 1)
+    spaces, texts = pieces[1::3], pieces[2::3]
+    kinds = {text: _first_token(text)[0] for text in set(texts)}
     tokens: list[Token] = []
-    line_start, previous_end = 0, -1
-    matches = _TOKEN.finditer(source.text)
-    for match in islice(matches, limits.EXPANDED_TOKENS):
-        kind = match.lastgroup or ""
-        start, end = match.span(kind)
+    line_start, end, previous_end = 0, 0, -1
+    for space, text in zip(spaces, texts[: limits.EXPANDED_TOKENS], strict=False):
+        kind, start = kinds[text], end + len(space)
+        end = start + len(text)
         if kind == "newline":
             if directives and line_start < len(tokens) and tokens[line_start].text == "#":
                 tokens[line_start:] = [Directive(tokens[line_start:], start)]
@@ -74,20 +74,25 @@ def tokenize(source: Source, directives: bool = True) -> list[Token]:
         elif kind == "open_comment":
             raise TranslationError("this comment is never closed", Span("/*", source, start))
         else:
-            tokens.append(Token(kind, match[kind], source, start, start != previous_end))
+            tokens.append(Token(kind, text, source, start, start != previous_end))
             previous_end = end
-    if surplus := next(matches, None):
+    if len(texts) > limits.EXPANDED_TOKENS:
         message = f"the file has more than the limit of {limits.EXPANDED_TOKENS:,} tokens and lines"
-        raise TranslationError(message, Span(" ", source, surplus.start()))
+        raise TranslationError(message, Span(" ", source, end))
     return tokens
+
+
+def _first_token(text: str) -> tuple[str, str]:
+    """Its kind and its text."""
+    match = _TOKEN.match(text)
+    assert match and match.lastgroup, "any character is a stray, if nothing else"
+    return match.lastgroup, match[0]
 
 
 def kind_of(text: str) -> str | None:
     """The kind of token that the whole of `text` spells, if it spells one."""
-    match = _TOKEN.match(text)
-    if match is None or match.lastgroup in (None, "newline", "open_comment", "stray"):
-        return None
-    return match.lastgroup if match[match.lastgroup or 0] == text else None
+    kind, first = _first_token(text)
+    return kind if first == text and kind not in ("newline", "open_comment", "stray") else None
 
 
 def spell(tokens: list[Token]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.tree.arithmetic import Number, single, wrap
@@ -19,7 +20,15 @@ _SIMPLE_ESCAPES = dict(zip(b"abefnrtv\\'\"?", b"\a\b\x1b\f\n\r\t\v\\'\"?", stric
 
 def number(token: Span, widest: bool = False) -> tuple[Number, Scalar]:
     """A number's value and type. With `widest`, as in `#if`, every integer has 64 bits."""
-    text = token.text.lower().replace("'", "")
+    try:
+        return _number(token.text, widest)
+    except ValueError as error:
+        raise TranslationError(str(error), token) from None
+
+
+@lru_cache(maxsize=1024)
+def _number(spelling: str, widest: bool) -> tuple[Number, Scalar]:
+    text = spelling.lower().replace("'", "")
     if match := _INTEGER.fullmatch(text):
         digits, suffix = match.groups()
         value = int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
@@ -27,14 +36,14 @@ def number(token: Span, widest: bool = False) -> tuple[Number, Scalar]:
             allowed = "u" not in suffix if type.signed else "u" in suffix or digits[0] == "0" or type is ULONG
             if allowed and value <= type.most:
                 return value, type
-        raise TranslationError("this integer does not fit in 64 bits", token)
+        raise ValueError("this integer does not fit in 64 bits")
     if match := _REAL.fullmatch(text):
         try:
             real = float.fromhex(match[1]) if text.startswith("0x") else float(match[1])
         except OverflowError:
             real = math.inf
         return (single(real), FLOAT) if match[2] == "f" else (real, DOUBLE)
-    raise TranslationError(f"'{token.text[:40]}' is not a valid number", token)
+    raise ValueError(f"'{spelling[:40]}' is not a valid number")
 
 
 def string(token: Span) -> bytes:

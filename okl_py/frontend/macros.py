@@ -31,13 +31,13 @@ def parse_definition(directive: Token, line: list[Token]) -> Macro:
     name, body, parameters, variadic = line[0], line[1:], None, False
     if body and body[0].text == "(" and not body[0].spaced:
         parameters, variadic, body = _parameters(body)
-    for at, token in enumerate(body):
-        if token.text == "##" and at in (0, len(body) - 1):
-            raise TranslationError("'##' cannot stand at either end of a macro", token)
-        operand = body[at + 1].text if at + 1 < len(body) else ""
-        if token.text == "#" and parameters is not None and operand not in parameters:
-            raise TranslationError("'#' must be followed by a parameter of the macro", token)
-    return Macro(name, parameters, variadic, body, any(token.text == "##" for token in body))
+    texts = [token.text for token in body]
+    for at, text in enumerate(texts):
+        if text == "##" and at in (0, len(body) - 1):
+            raise TranslationError("'##' cannot stand at either end of a macro", body[at])
+        if text == "#" and parameters is not None and "".join(texts[at + 1 : at + 2]) not in parameters:
+            raise TranslationError("'#' must be followed by a parameter of the macro", body[at])
+    return Macro(name, parameters, variadic, body, "##" in texts)
 
 
 def _parameters(tokens: list[Token]) -> tuple[list[str], bool, list[Token]]:

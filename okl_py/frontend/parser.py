@@ -15,7 +15,7 @@ from okl_py.frontend.lexer import Token
 from okl_py.frontend.syntax import Syntax
 from okl_py.frontend.syntax_errors import slips, unexpected
 from okl_py.frontend.terminals import classify
-from okl_py.frontend.typenames import TypeNames
+from okl_py.frontend.typenames import ON_REDUCE, TypeNames
 
 Terminals = list[tuple[str, Token]]
 
@@ -40,37 +40,40 @@ def _run(terminals: Terminals, start: str) -> Any:
     states, rules, entries = tables.load()
     state, accepting = entries[start]
     type_names = TypeNames()
-    hooks, candidates = type_names.on_reduce, type_names.candidates
+    candidates, goto = type_names.candidates, tables.goto
     stack: list[int] = [state]
     values: list[Any] = []
 
     for at, (terminal, token) in enumerate(terminals):
-        ambiguous = terminal == "TYPE_WORD" or (terminal == "NAME" and token.text in candidates)
+        # A word that may be a type has no fixed terminal: each state reads it anew.
+        fixed = None if terminal == "TYPE_WORD" or (terminal == "NAME" and token.text in candidates) else terminal
         while True:
             actions = states[state]
-            action = actions.get(_reading(terminals, at, actions, type_names) if ambiguous else terminal)
+            action = actions.get(fixed or _reading(terminals, at, actions, type_names))
             if action is None:
                 if state == accepting and terminal == tables.END:
                     return values[0]
                 raise unexpected(terminals, at, stack)
             if action >= 0:
                 break
-            origin, length, name, kept = rules[~action]
+            origin, length, name, kept, plain = rules[~action]
             if kept is None:
-                state = stack[-1] = states[stack[-2]][origin]
+                state = stack[-1] = goto(stack[-2], origin, fixed)
                 continue
-            parts = values[-length:] if length else []
-            value = _children(parts, kept)
+            base = len(values) - length
+            parts = values[base:]
+            del values[base:], stack[base + 1 :]
+            value: Any = parts if plain else _children(parts, kept)
             if name:
-                value = Syntax(name, value, _start_of(parts, token))
-                if name in hooks:
-                    hooks[name](value)
-                    ambiguous = ambiguous or (terminal == "NAME" and token.text in candidates)
+                first = parts[0] if parts else token
+                value = Syntax(name, value, first if first.__class__ is Token else _start_of(first, token))
+                if name in ON_REDUCE:
+                    ON_REDUCE[name](type_names, value)
+                    if terminal == "NAME" and token.text in candidates:
+                        fixed = None
             elif origin[0] != "_":
                 value = value[0]
-            if length:
-                del values[-length:], stack[-length:]
-            state = states[stack[-1]][origin]
+            state = goto(stack[-1], origin, fixed)
             stack.append(state)
             values.append(value)
         state = action
@@ -96,8 +99,7 @@ def _children(parts: list[Any], kept: list[int]) -> Any:
     return children
 
 
-def _start_of(parts: list[Any], lookahead: Token) -> Span:
-    first: Any = parts
+def _start_of(first: Any, lookahead: Token) -> Span:
     while first.__class__ is list:
         first = first[0] if first else lookahead
     return first.span if first.__class__ is Syntax else first or lookahead
@@ -113,7 +115,10 @@ def _reading(terminals: Terminals, at: int, actions: dict[str, int], type_names:
         readings.insert(1 if _opens_declarator(terminals, at + 1) else 0, "CAST_TYPE")
     elif terminals[at + 1][0] == "':'" and terminal == "NAME":
         readings.reverse()
-    return next((reading for reading in readings if reading in actions), terminal)
+    for reading in readings:
+        if reading in actions:
+            return reading
+    return terminal
 
 
 def _opens_declarator(terminals: Terminals, at: int) -> bool:

@@ -6,19 +6,21 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from okl_py import limits, paths
 from okl_py.diagnostics import Source, Span, TranslationError, did_you_mean, warn
 from okl_py.frontend import conditions, files, literals
 from okl_py.frontend.expander import Expander, Pending
 from okl_py.frontend.lexer import Directive, Token, spell, tokenize
-from okl_py.frontend.macros import parse_definition
+from okl_py.frontend.macros import Macro, parse_definition
 from okl_py.frontend.predefined import BUILT_IN, BUILT_IN_HEADERS, assert_macro
 from okl_py.options import Options
 
 _CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
 _MACRO_HEAD = re.compile(r"[A-Za-z_]\w*(\([\w., ]*\))?", re.ASCII)
-_OPERATORS = ("@", "_Pragma", "OKL")
+_ORDINARY = {"name", "number", "punctuator"}
+_OPERATORS = {"@", "_Pragma", "OKL"}
 """The first tokens of `@directive("...")`, `_Pragma("...")` and `OKL("...")`."""
 
 
@@ -51,14 +53,6 @@ class Preprocessor:
         self._depth = 0
         self._once: set[str] = set()
         self._has_assert_header = False
-        self._handlers: dict[str, Callable[[Token, list[Token]], None]] = {
-            "define": self._define,
-            "undef": self._undefine,
-            "warning": lambda name, line: warn(f"#warning {spell(line)}", name),
-            "error": _error,
-            "include": self._include,
-            "pragma": self._pragma,
-        }
         for name, value in dict((*mode_macros, *options.defines)).items():
             self._define_from_property(name, value)
 
@@ -75,11 +69,9 @@ class Preprocessor:
         return output
 
     def _define_from_property(self, name: str, value: str) -> None:
-        if not _MACRO_HEAD.fullmatch(name):
-            raise TranslationError(f"the define {name!r} is not a valid name for a macro")
-        # The value is cut into tokens by itself, so nothing in it can end the definition early.
-        tokens = tokenize(Source("<defines>", f"{name} {value}"), directives=False)
-        self._define(tokens[0], tokens)
+        is_number = value[:1].isdigit() and value.isalnum()
+        self._expander.define((_numeric_property if is_number else _property)(name, value))
+        self._follow_ndebug(name.partition("(")[0])
 
     def _define(self, directive: Token, line: list[Token]) -> None:
         self._expander.define(parse_definition(directive, line))
@@ -104,7 +96,10 @@ class Preprocessor:
         while pending:
             token = pending.pop()
             kind = token.kind
-            if kind == "name" and token.text in names and not self._skipping:
+            if kind in _ORDINARY and token.text not in names and token.text not in _OPERATORS:
+                if not self._skipping:
+                    output.append(token)
+            elif kind == "name" and token.text in names and not self._skipping:
                 if token.text == "assert" and output and output[-1].text == "void":  # The program declares its own.
                     expander.undefine("assert")
                     output.append(token)
@@ -168,12 +163,12 @@ class Preprocessor:
             self._skipping = bool(self._branches) and not self._branches[-1].live
         elif self._skipping:
             pass
-        elif name.text in self._handlers:
-            self._handlers[name.text](name, line)
+        elif name.text in _HANDLERS:
+            _HANDLERS[name.text](self, name, line)
         elif name.text == "line" or name.kind == "number":
             self._renumber(directive, self._expander.expand(line) if name.text == "line" else directive.line)
         else:
-            hint = did_you_mean(name.text, [*self._handlers, *_CONDITIONALS], "#")
+            hint = did_you_mean(name.text, [*_HANDLERS, *_CONDITIONALS], "#")
             raise TranslationError(f"unknown directive '#{name.text}'{hint}", name)
 
     def _conditional(self, name: Token, line: list[Token]) -> None:
@@ -195,6 +190,12 @@ class Preprocessor:
         if name.text.endswith("def"):
             return (_macro_name(name, line) in self._expander.names) != name.text.endswith("ndef")
         return conditions.holds(name, self._expander.expand(line, in_condition=True))
+
+    def _warning(self, name: Token, line: list[Token]) -> None:
+        warn(f"#warning {spell(line)}", name)
+
+    def _error(self, name: Token, line: list[Token]) -> None:
+        raise TranslationError(f"#error {spell(line)}", name)
 
     def _pragma(self, name: Token, line: list[Token]) -> None:
         if spell(line) == "once":
@@ -268,6 +269,19 @@ class Preprocessor:
         self._depth -= 1
 
 
+def _property(name: str, value: str) -> Macro:
+    """The macro for one of the build's defines."""
+    if not _MACRO_HEAD.fullmatch(name):
+        raise TranslationError(f"the define {name!r} is not a valid name for a macro")
+    # The value is cut into tokens by itself, so nothing in it can end the definition early.
+    tokens = tokenize(Source("<defines>", f"{name} {value}"), directives=False)
+    return parse_definition(tokens[0], tokens)
+
+
+_numeric_property = lru_cache(maxsize=1024)(_property)
+"""Programs pass dozens of sizes to every kernel. A number cannot spell a `#line`, so its `Source` never changes."""
+
+
 def _for_backend(directive: Token, kind: str, text: str) -> Token:
     """A directive to pass on. It must end with its line there, whatever macros put into it."""
     if re.search(r"/\*|(\\|\?\?/)\s*$", text):
@@ -281,5 +295,11 @@ def _macro_name(directive: Token, line: list[Token]) -> str:
     return line[0].text
 
 
-def _error(name: Token, line: list[Token]) -> None:
-    raise TranslationError(f"#error {spell(line)}", name)
+_HANDLERS: dict[str, Callable[[Preprocessor, Token, list[Token]], None]] = {
+    "define": Preprocessor._define,
+    "undef": Preprocessor._undefine,
+    "warning": Preprocessor._warning,
+    "error": Preprocessor._error,
+    "include": Preprocessor._include,
+    "pragma": Preprocessor._pragma,
+}

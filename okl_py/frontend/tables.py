@@ -26,6 +26,8 @@ class Rule(NamedTuple):
     """That of the node to build. Empty if the children are to be spliced into the parent."""
     kept: list[int] | None
     """The position of each child, or -1 for an absent option. None if the one child stands for the rule."""
+    plain: bool = False
+    """Whether the children are just the rule's symbols, with none left out, absent or spliced in."""
 
 
 class Tables(NamedTuple):
@@ -48,7 +50,8 @@ def load() -> Tables:
     folder = cache_folder(f"grammar-v{FORMAT_VERSION}")
     if folder is None:
         return build(grammar)
-    path = folder / f"{len(grammar)}-{zlib.crc32(grammar.encode()):08x}.json"
+    key = f"{grammar}{Rule._fields}".encode()
+    path = folder / f"{len(key)}-{zlib.crc32(key):08x}.json"
     with suppress(OSError, ValueError):
         checksum, _, data = path.read_bytes().partition(b"\n")
         if int(checksum) == zlib.crc32(data):
@@ -59,6 +62,15 @@ def load() -> Tables:
     with suppress(OSError):
         write_atomically(path, b"%d\n%s" % (zlib.crc32(data), data))
     return tables
+
+
+@cache
+def goto(state: int, origin: str, lookahead: str | None) -> int:
+    """The state after `origin`, and after every rule that would then only pass it up, as from a name to a sum."""
+    states, rules, _ = load()
+    while (action := states[states[state][origin]].get(lookahead or "", 0)) < 0 and rules[~action].kept is None:
+        origin = rules[~action].origin
+    return states[state][origin]
 
 
 def build(grammar: str) -> Tables:
@@ -95,4 +107,7 @@ def _shape(rule: Any) -> Rule:
     inline = origin.startswith("_") or (rule.options.expand1 and not rule.alias and len(kept) == 1)
     if inline and len(rule.expansion) == len(kept) == 1:
         return Rule(origin, 1, "", None)
-    return Rule(origin, len(rule.expansion), "" if inline else str(rule.alias or origin), kept)
+    plain = kept == list(range(len(rule.expansion))) and not any(
+        symbol.name.startswith("_") and not symbol.is_term for symbol in rule.expansion
+    )
+    return Rule(origin, len(rule.expansion), "" if inline else str(rule.alias or origin), kept, plain)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable
 
 from okl_py.frontend.lexer import Token
@@ -14,42 +13,37 @@ class TypeNames:
     def __init__(self) -> None:
         self.candidates = set(PREDECLARED)
         """Every name that has been a type, so that all others need no look-up."""
-        self._is_type = ChainMap(dict.fromkeys(PREDECLARED, True))
-        self.on_reduce: dict[str, Callable[[Syntax], None]] = {
-            "open_block": self._open,
-            "open_for": self._open,
-            "function_head": self._function_head,
-            "block": self._close,
-            "for": self._close,
-            "function": self._close,
-            "declaration": self._declaration,
-            "record_head": self._tag,
-            "enum_head": self._tag,
-            "enumerator": lambda syntax: self._declare(syntax.children[0], False),
-        }
+        self._scopes = [dict.fromkeys(PREDECLARED, True)]
+        """Whether each name is a type, the innermost scope last."""
 
     def is_type(self, name: str) -> bool:
-        return self._is_type.get(name, False)
+        for scope in reversed(self._scopes):
+            if name in scope:
+                return scope[name]
+        return False
 
     def _open(self, _: Syntax) -> None:
-        self._is_type.maps.insert(0, {})
+        self._scopes.append({})
 
     def _close(self, _: Syntax) -> None:
-        del self._is_type.maps[0]
+        self._scopes.pop()
 
     def _declare(self, name: Token | None, is_type: bool) -> None:
         if name is not None:
-            self._is_type[name.text] = is_type
+            self._scopes[-1][name.text] = is_type
             if is_type:
                 self.candidates.add(name.text)
 
     def _tag(self, head: Syntax) -> None:
-        if head.children[-1].text not in self._is_type:
+        if not any(head.children[-1].text in scope for scope in self._scopes):
             self._declare(head.children[-1], True)
+
+    def _enumerator(self, enumerator: Syntax) -> None:
+        self._declare(enumerator.children[0], False)
 
     def _declaration(self, declaration: Syntax) -> None:
         specifiers, *declarators = declaration.children
-        is_typedef = any(isinstance(word, Token) and word.text == "typedef" for word in specifiers.children)
+        is_typedef = "typedef" in [word.text for word in specifiers.children if isinstance(word, Token)]
         for declarator in declarators:
             self._declare(unwrap_declarator(declarator)[0], is_typedef)
 
@@ -60,3 +54,18 @@ class TypeNames:
         if layers[-1].rule == "callable":
             for parameter in layers[-1].children[1:]:
                 self._declare(unwrap_declarator(parameter.children[1])[0], False)
+
+
+ON_REDUCE: dict[str, Callable[[TypeNames, Syntax], None]] = {
+    "open_block": TypeNames._open,
+    "open_for": TypeNames._open,
+    "function_head": TypeNames._function_head,
+    "block": TypeNames._close,
+    "for": TypeNames._close,
+    "function": TypeNames._close,
+    "declaration": TypeNames._declaration,
+    "record_head": TypeNames._tag,
+    "enum_head": TypeNames._tag,
+    "enumerator": TypeNames._enumerator,
+}
+"""What the parser must call when it has built a node of each of these rules."""

@@ -80,9 +80,8 @@ def named_type(context: Context, name: Token) -> Declared:
     """The type that one word names."""
     if name.text in _BY_WORDS:
         return Declared(_BY_WORDS[name.text])
-    meanings = [context.scope.find(prefix + name.text) for prefix in ("", "struct ", "union ", "enum ")]
-    for meaning in meanings:
-        if isinstance(meaning, Declared):
+    for prefix in ("", "struct ", "union ", "enum "):
+        if isinstance(meaning := context.scope.find(prefix + name.text), Declared):
             return meaning
     raise TranslationError(f"'{name.text}' is not a type here", name)
 
