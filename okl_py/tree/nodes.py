@@ -16,6 +16,7 @@ T = TypeVar("T")
 @dataclass_transform(eq_default=False, frozen_default=True)
 def node(cls: type[T]) -> type[T]:
     """Make a node class. The type checker holds it frozen; doing so at run time would triple its cost."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` writes one, which takes a third of its time.
     return dataclass(slots=True, eq=False, repr=False)(cls)
 
 

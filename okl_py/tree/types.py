@@ -27,6 +27,8 @@ class Space(Enum):
     GLOBAL = "global"
     CONSTANT = "constant"
 
+    __hash__ = object.__hash__  # That of `Enum` is written in Python, and the analyses hash spaces all the time.
+
 
 class Type:
     size: int

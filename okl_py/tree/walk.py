@@ -19,27 +19,37 @@ _ALL_FIELDS = {cls: [f.name for f in fields(cls)] for cls in _NODES}
 _GET_FIELDS = {cls: attrgetter(*names, "span") for cls, names in _ALL_FIELDS.items()}
 
 
+def _lister(cls: Any, names: list[str]) -> Callable[[Any], list[Any]] | None:
+    """A function such as `lambda node: [node.condition, *node.body]`, which is much faster than a loop over names."""
+    forms = {"Expr": "node.{0}", "Expr | None": "*(() if node.{0} is None else (node.{0},))"}
+    items = [forms.get(f.type, "*node.{0}").format(f.name) for f in fields(cls) if f.name in names]  # type: ignore[arg-type]
+    return eval(f"lambda node: [{', '.join(items)}]") if items else None
+
+
+_CHILDREN = {cls: _lister(cls, names) for cls, names in _CHILD_FIELDS.items()}
+_SUBSTATEMENTS = {cls: _lister(cls, names) for cls, names in _BODY_FIELDS.items()}
+
+
 def children(node: n.Node) -> list[Any]:
-    found: list[Any] = []
-    for name in _CHILD_FIELDS[node.__class__]:
-        child = getattr(node, name)
-        if child.__class__ is tuple:
-            found += child
-        elif child is not None:
-            found.append(child)
-    return found
+    lister = _CHILDREN[node.__class__]
+    return lister(node) if lister else []
 
 
 def walk(*roots: n.Node) -> Iterator[n.Node]:
     """Every node, parents first and in source order. It does not follow calls."""
-    stack: list[Any] = list(reversed(roots))
+    return _preorder(roots, _CHILDREN)
+
+
+def _preorder(roots: Iterable[N], listers: Mapping[type, Callable[[Any], list[Any]] | None]) -> Iterator[N]:
+    stack = list(roots)
+    stack.reverse()
     while stack:
         node = stack.pop()
         yield node
-        if node.__class__ is n.Binary:  # With the leaves, these are most nodes.
-            stack += (node.right, node.left)
-        elif _CHILD_FIELDS[node.__class__]:
-            stack += reversed(children(node))
+        if lister := listers[node.__class__]:
+            below = lister(node)
+            below.reverse()
+            stack += below
 
 
 def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
@@ -54,22 +64,19 @@ def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
 
 
 def substatements(statement: n.Stmt) -> list[n.Stmt]:
-    return [inner for name in _BODY_FIELDS[statement.__class__] for inner in getattr(statement, name)]
+    lister = _SUBSTATEMENTS[statement.__class__]
+    return lister(statement) if lister else []
 
 
 def statements(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
     """Every statement, parents first and in source order."""
-    stack = list(body)[::-1]
-    while stack:
-        statement = stack.pop()
-        yield statement
-        if _BODY_FIELDS[statement.__class__]:
-            stack += reversed(substatements(statement))
+    return _preorder(body, _SUBSTATEMENTS)
 
 
 def expressions(statement: n.Stmt) -> list[n.Expr]:
     """The expressions that a statement evaluates itself, not through a statement within it."""
-    return [child for child in children(statement) if isinstance(child, n.Expr)]
+    found = children(statement)
+    return [child for child in found if isinstance(child, n.Expr)] if _BODY_FIELDS[statement.__class__] else found
 
 
 def parallel_loops(body: Iterable[n.Stmt], level: n.Level | None = None) -> list[n.ParallelLoop]:
@@ -92,7 +99,7 @@ def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[
     for statement in body:
         if isinstance(statement, kind):
             found.append(statement)
-        elif isinstance(statement, n.If | n.Block) or (isinstance(statement, n.Switch) and kind is n.Continue):
+        elif statement.__class__ in (n.If, n.Block) or (isinstance(statement, n.Switch) and kind is n.Continue):
             found += jumps_out(substatements(statement), kind)
     return found
 
@@ -103,7 +110,7 @@ def cases_in(body: Iterable[n.Stmt]) -> list[n.Case]:
     for statement in body:
         if isinstance(statement, n.Case):
             found.append(statement)
-        elif isinstance(statement, n.If | n.Block | n.Loop):
+        elif statement.__class__ in (n.If, n.Block, n.Loop):
             found += cases_in(substatements(statement))
     return found
 
@@ -139,11 +146,12 @@ def flat_map(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body:
 
 def map_statements(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body:
     """Replace each statement, innermost first, by the statements that `function` gives for it."""
-
-    def mapped(body: n.Body) -> n.Body:
-        return flat_map(body, lambda old: function(map_bodies(old, mapped) if _BODY_FIELDS[old.__class__] else old))
-
-    return mapped(body)
+    result: list[n.Stmt] = []
+    for statement in body:
+        if _BODY_FIELDS[statement.__class__]:
+            statement = map_bodies(statement, lambda inner: map_statements(inner, function))
+        result += function(statement)
+    return tuple(result)
 
 
 def map_expressions(statement: N, function: Callable[[n.Expr], n.Expr]) -> N:
@@ -182,11 +190,7 @@ def _refolded(node: Any) -> Any:
 
 def rewrite(root: N, replacement: Callable[[n.Node], n.Node | None]) -> N:
     """Replace each node for which `replacement` gives one, and look inside the others."""
-
-    def visit(node: Any) -> Any:
-        return replacement(node) or map_children(node, visit)
-
-    return visit(root)  # type: ignore[no-any-return]
+    return replacement(root) or map_children(root, lambda child: rewrite(child, replacement))  # type: ignore[return-value]
 
 
 def rewrite_body(body: n.Body, replacement: Callable[[n.Node], n.Node | None]) -> n.Body:
@@ -204,9 +208,9 @@ def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node
 
 
 def holds_barrier(*body: n.Stmt) -> bool:
-    return any(isinstance(statement, n.Barrier) for statement in statements(body))
+    return n.Barrier in map(type, statements(body))
 
 
 def holds_parallel_loop(statement: n.Stmt) -> bool:
     """Whether a statement is a parallel loop, or has one inside."""
-    return any(isinstance(inner, n.ParallelLoop) for inner in statements([statement]))
+    return n.ParallelLoop in map(type, statements([statement]))
