@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from okl_py.backends.c.dialect import PLAIN_CHAR, Dialect
 from okl_py.backends.c.names import Names
@@ -28,6 +26,12 @@ _SUFFIXES: dict[Type, str] = {UINT: "U", LONG: "L", ULONG: "UL", FLOAT: "f"}
 _PORTABLE_LITERAL = re.compile(
     r"(0[xX][\da-fA-F]+|\d+)[uU]?[lL]?|[\d.]+([eE][-+]?\d+)?[fF]?|'[ -\[\]-~]'|'\\[nt0]'|true|false"
 )
+_METHODS: dict[type[n.Expr], str] = {
+    n.Literal: "_literal", n.String: "_string", n.Variable: "_variable", n.Unary: "_unary",
+    n.Dereference: "_dereference", n.AddressOf: "_address_of", n.Increment: "_increment", n.Binary: "_binary",
+    n.Assign: "_assign", n.Conditional: "_conditional", n.Cast: "_cast", n.Index: "_index", n.Member: "_member",
+    n.Call: "_call", n.Foreign: "_foreign", n.Braces: "_compound", n.Builtin: "_builtin",
+}  # fmt: skip
 
 
 def number(value: int | float, type: Type) -> Printed:
@@ -60,25 +64,6 @@ class ExpressionPrinter(ABC):
     def __init__(self, dialect: Dialect, names: Names) -> None:
         self.dialect = dialect
         self.names = names
-        self._printers: dict[type[n.Expr], Callable[[Any], Printed]] = {
-            n.Literal: self._literal,
-            n.String: self._string,
-            n.Variable: self._variable,
-            n.Unary: lambda unary: self._prefixed(unary.op, unary.operand),
-            n.Dereference: self._dereference,
-            n.AddressOf: self._address_of,
-            n.Increment: self._increment,
-            n.Binary: self._binary,
-            n.Assign: self._assign,
-            n.Conditional: self._conditional,
-            n.Cast: self._cast,
-            n.Index: lambda index: (f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX),
-            n.Member: self._member,
-            n.Call: self._call,
-            n.Builtin: self._builtin,
-            n.Foreign: self._foreign,
-            n.Braces: self._compound,
-        }
 
     @abstractmethod
     def declarator(self, type: Type, name: str = "") -> str: ...
@@ -93,7 +78,7 @@ class ExpressionPrinter(ABC):
     def _builtin(self, call: n.Builtin) -> Printed: ...
 
     def text(self, expr: n.Expr, least: int = COMMA) -> str:
-        text, precedence = self._printers[expr.__class__](expr)
+        text, precedence = getattr(self, _METHODS[expr.__class__])(expr)
         return text if precedence >= least else f"({text})"
 
     def unary_operand(self, expr: n.Expr) -> str:
@@ -129,6 +114,12 @@ class ExpressionPrinter(ABC):
 
     def _variable(self, variable: n.Variable) -> Printed:
         return self.name_of(variable.symbol), POSTFIX
+
+    def _unary(self, unary: n.Unary) -> Printed:
+        return self._prefixed(unary.op, unary.operand)
+
+    def _index(self, index: n.Index) -> Printed:
+        return f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX
 
     def _dereference(self, dereference: n.Dereference) -> Printed:
         return self._prefixed("*", dereference.pointer)

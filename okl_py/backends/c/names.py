@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
 class Names:
@@ -11,7 +12,7 @@ class Names:
 
     def __init__(self, is_reserved: Callable[[str], bool], declared: Iterable[str] = ()) -> None:
         """`declared` are names that headers take at file scope. A local may hide those."""
-        self._is_reserved = is_reserved
+        self._is_reserved = cache(is_reserved)
         self._of: dict[object, str] = {}
         self._locals: dict[object, str] = {}
         self._file_scope: set[str] = set()
