@@ -190,7 +190,10 @@ def _refolded(node: Any) -> Any:
 
 def rewrite(root: N, replacement: Callable[[n.Node], n.Node | None]) -> N:
     """Replace each node for which `replacement` gives one, and look inside the others."""
-    return replacement(root) or map_children(root, lambda child: rewrite(child, replacement))  # type: ignore[return-value]
+    new: Any = replacement(root)
+    if new is None and _CHILD_FIELDS[root.__class__]:
+        return map_children(root, lambda child: rewrite(child, replacement))
+    return new or root
 
 
 def rewrite_body(body: n.Body, replacement: Callable[[n.Node], n.Node | None]) -> n.Body:
