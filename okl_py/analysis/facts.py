@@ -5,6 +5,7 @@ No node ever changes, so facts cannot go stale: a pass that changes anything mak
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 from okl_py.analysis import points_to
@@ -31,7 +32,9 @@ class HostFacts:
 
     def of_nest(self, body: n.Body) -> Facts:
         if body not in self._nests:
-            self._nests[body] = Facts(self, body)
+            host = copy(self)
+            host._nests = {}  # Facts that led back to this table would keep every tree until a full collection.
+            self._nests[body] = Facts(host, body)
         return self._nests[body]
 
 
