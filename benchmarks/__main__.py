@@ -12,14 +12,18 @@ SUITES = {
     "streams": "streams.run",
     "kernels": "kernels.run",
     "schedules": "schedules.run",
+    "matmul": "matmul.run",
+    "builds": "builds.run",
     "overhead": "overhead.run",
     "translation": "translation.run",
     "check": "check.run",
     "libparanumal": "libparanumal.run",
     "tuning": "libparanumal.run_tuning",
     "openmp": "libparanumal.run_openmp",
+    "production": "production.run",
 }
-NEED_PATHS = ("libparanumal", "tuning", "openmp")
+NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
+NEEDS["production"] = ("listing", "libparanumal")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -34,14 +38,29 @@ parser.add_argument(
 )
 parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
+listed = parser.add_argument_group("the suites production and builds")
+listed.add_argument("--listing", type=Path, help="a JSON list of libParanumal's kernels; see benchmarks/listing.py")
+listed.add_argument("--only", default="", help="a regular expression for the kernels' names")
+listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
+listed.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
+production = parser.add_argument_group("the suite production")
+production.add_argument("-m", "--mode", default="CUDA", help="any other is checked against Serial, and not timed")
+production.add_argument(
+    "-k", "--props", type=json.loads, action="append", help="JSON properties to build with; repeat it to compare sets"
+)
+production.add_argument("--elements", type=int, help="default: the listing's on CUDA, and 37 elsewhere")
+production.add_argument("--warm-up", type=int, default=2, help="launches before timing, beyond those of autotune")
+production.add_argument("--json", type=Path, help="write each kernel's results, building with an empty cache")
 options = parser.parse_args()
 
-has_paths = options.occa and options.libparanumal
 options.libparanumal = options.libparanumal and options.libparanumal.resolve()
-suites = options.suites or [name for name in SUITES if has_paths or name not in NEED_PATHS]
+runnable = [name for name in SUITES if all(getattr(options, path) for path in NEEDS.get(name, ()))]
+suites = options.suites or runnable
 for name in suites:
-    if name not in SUITES or (name in NEED_PATHS and not has_paths):
-        parser.error(f"{name} needs --occa and --libparanumal" if name in SUITES else f"there is no suite {name}")
+    if name not in runnable:
+        parser.error(f"{name} needs --{' and --'.join(NEEDS[name])}" if name in SUITES else f"there is no suite {name}")
+if options.degree is not None and options.degree < 2:
+    parser.error("--degree must be at least 2")
 
 tables = [Table(**table) for table in json.loads(options.load.read_text())] if options.load else []
 print(*tables, sep="\n")

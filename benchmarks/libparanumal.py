@@ -10,6 +10,7 @@ import numpy as np
 import okl_py as okl
 from benchmarks import occa
 from benchmarks.harness import Table, check, is_close, race, race_on_host
+from benchmarks.listing import indices, sizes
 
 # A kernel's file, its name, the data header of its solver, and its number of fields.
 AX = ("solvers/elliptic/okl/ellipticAxHex3D", "ellipticAxHex3D", "ellipticBoundary3D", 1)
@@ -38,33 +39,22 @@ def setup(root, entry, points):
     file, _, header, fields = entry
     defines = {f"p_{name}ID": at for names in _INDICES for at, name in enumerate(names.split())}
     defines |= {"dfloat": "double", "pfloat": "float", "dlong": "int", "p_blockSize": 256, "p_dim": 3, "p_half": 0.5}
-    defines |= {"p_Nq": points, "p_Np": points**3, "p_Nfp": points**2, "p_Nfaces": 6, "p_Nverts": 8, "p_NblockS": 1}
+    defines |= {"p_Nverts": 8, **sizes("hex", points - 1)}
     defines |= {"p_Nvgeo": 12, "p_Nggeo": 6, "p_Nsgeo": 8, "p_Nfields": fields, "p_Ngrads": 9, "p_two": 2.0}
     includes = [str((root / file).parents[1] / "data" / f"{header}.h")] if header else []
     return root / f"{file}.okl", {"defines": defines, "includes": includes}
 
 
 def arguments_for(kernel, xp, points, nodes, fields):
-    """Random data on a ring of elements, each of whose faces touches the same face of the next."""
-    elements, cube = nodes // points**3, np.arange(points**3).reshape(points, points, points)
+    """Random data, in arrays no larger than they must be."""
+    elements = nodes // points**3
     nodes = elements * points**3
-    faces = xp.asarray(
-        np.concatenate([cube[0], cube[:, 0], cube[:, :, -1], cube[:, -1], cube[:, :, 0], cube[-1]], None)
-    )
-    own = xp.arange(elements)[:, None] * points**3 + faces
-    integers = {
-        "vmapM": own,
-        "vmapP": xp.roll(own, 1, 0),
-        "EToB": xp.zeros(6 * elements),
-        "GlobalToLocal": xp.arange(nodes),
-    }
-    integers |= dict.fromkeys(("elementIds", "elementList"), xp.arange(elements))
     found = []
     for (name, dtype), slot in zip(kernel.dtypes.items(), kernel._slots, strict=True):
         if not slot.parameter.is_pointer:
             found.append({"Nelements": elements, "N": nodes, **_SCALARS}.get(name, 0.7))
-        elif name in integers:
-            found.append(integers[name].astype(dtype).ravel())
+        elif dtype.kind == "i":
+            found.append(indices(name, sizes("hex", points - 1), elements, xp).astype(dtype))
         else:
             small = name in ("DT", "S", "MM", "LIFT", "dot")
             found.append(

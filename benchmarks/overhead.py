@@ -1,17 +1,15 @@
 """What a launch and a build cost on the host."""
 
-import os
 import statistics
 import sys
-import tempfile
 import time
 
 import cupy
 
 import okl_py as okl
-from benchmarks.harness import HERE, Table, check_all, race_on_host, shell
+from benchmarks.harness import Table, check_all, race_on_host, shell
+from benchmarks.workers import ADD, empty_cache
 
-ADD = HERE.parent / "examples/add.okl"
 RAW = """extern "C" __global__ void add(int n, const float *a, const float *b, float *out) {
   const int i = blockIdx.x * 256 + threadIdx.x;
   if (i < n) out[i] = a[i] + b[i];
@@ -75,8 +73,6 @@ def builds(device):
 
 
 def run(options):
-    with tempfile.TemporaryDirectory() as os.environ["OKL_CACHE_DIR"]:
+    with empty_cache():
         device = okl.Device("CUDA")
-        tables = [launches(device), builds(device)]
-    del os.environ["OKL_CACHE_DIR"]
-    return tables
+        return [launches(device), builds(device)]

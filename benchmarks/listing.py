@@ -1,0 +1,106 @@
+"""Reads a listing of libParanumal's kernels, and makes defines and arguments for them.
+
+A listing is JSON. Its `families` has the defines of `hex` and of `tet`. Each of its `kernels` has a `name`, a `family`,
+a `path` in the checkout, a count of `elements`, the names of its `scalars` and of the arrays that are `written`, and
+perhaps `defines` and `includes` of its own.
+"""
+
+import json
+import math
+import re
+
+import numpy as np
+
+VALUES_A_NODE = 36
+"""Enough for the largest array of any kernel, from degree 2 up."""
+_BLOCK = 256
+"""The solvers put as many elements in a block as this many threads can take."""
+_TET_CUBATURE = {2: (11, 6), 3: (23, 12), 4: (44, 16), 5: (74, 25), 6: (122, 33), 7: (177, 42)}
+"""By degree, the cubature points in the volume and on a face. libParanumal has no rule beyond these."""
+_NEED_CUBATURE = re.compile("cub|p_int", re.IGNORECASE)
+
+
+def sizes(family, degree):
+    """The defines that depend on the polynomial degree, as libParanumal's meshes and solvers work them out."""
+    points, coarse = degree + 1, max(1, degree // 2)
+    if family == "hex":
+        faces, nodes, face_nodes, coarse_nodes = 6, points**3, points**2, (coarse + 1) ** 3
+        cubature = (points + 1) ** 3, (points + 1) ** 2
+        found = {"Nq": points, "cubNq": points + 1, "NqFine": points, "NqCoarse": coarse + 1}
+        found |= {"halfN": (points + 1) // 2, "halfC": (points + 2) // 2}
+    else:
+        faces, nodes, face_nodes = 4, math.comb(degree + 3, 3), math.comb(degree + 2, 2)
+        coarse_nodes, cubature, found = math.comb(coarse + 3, 3), _TET_CUBATURE.get(degree), {}
+    most = max(nodes, faces * face_nodes)
+    found |= {"N": degree, "Np": nodes, "Nfp": face_nodes, "Nfaces": faces, "NfacesNfp": faces * face_nodes}
+    found |= {"maxNodes": most, "Nmax": most, "NpFine": nodes, "NpCoarse": coarse_nodes}
+    threads = {"NblockV": nodes, "NblockS": most, "NblockVFine": nodes, "NblockVCoarse": coarse_nodes}
+    if cubature:
+        volume, face = cubature
+        found |= {"cubNp": volume, "intNfp": face, "cubNfp": face, "intNfpNfaces": faces * face}
+        found |= {"cubMaxNodes": max(nodes, faces * face), "cubMaxNodes1": max(nodes, face)}
+        threads |= {"NblockCub": volume, "cubNblockV": volume, "cubNblockS": found["cubMaxNodes"]}
+    found |= {name: max(1, _BLOCK // count) for name, count in threads.items()}
+    return {f"p_{name}": value for name, value in found.items()}
+
+
+def entries(listing, root, degree=None):
+    """The kernels, each with its `props`. At another degree, a mesh has about as many nodes as the listing's."""
+    data = json.loads(listing.read_text(encoding="utf-8"))
+    for entry in data["kernels"]:
+        defines = data["families"][entry["family"]] | entry.get("defines", {})
+        if degree not in (None, defines["p_N"]):
+            derived = sizes(entry["family"], degree)
+            entry["elements"] = entry["elements"] * defines["p_Np"] // derived["p_Np"] | 1
+            kept = [name for name in defines if name in derived or not _NEED_CUBATURE.search(name)]
+            defines = {name: derived.get(name, defines[name]) for name in kept}
+        entry["props"] = {"defines": defines, "includes": [str(root / path) for path in entry.get("includes", [])]}
+        entry["path"] = root / entry["path"]
+    return data["kernels"]
+
+
+def chosen_entries(options):
+    found = entries(options.listing, options.libparanumal, options.degree)
+    if chosen := [entry for entry in found if re.search(options.only, entry["name"])]:
+        return chosen
+    raise SystemExit(f"no kernel's name matches {options.only}")
+
+
+def indices(name, defines, elements, xp):
+    """A ring of elements, each of whose faces touches the same face of the next."""
+    size, on_faces = defines["p_Np"], defines["p_Nfp"] * defines["p_Nfaces"]
+    if defines["p_Nfaces"] == 6:
+        cube = np.arange(size).reshape((defines["p_Nq"],) * 3)
+        faces = np.concatenate([cube[0], cube[:, 0], cube[:, :, -1], cube[:, -1], cube[:, :, 0], cube[-1]], None)
+    else:
+        faces = np.arange(on_faces) * 3 % size
+    if name in ("vmapM", "vmapP"):
+        return xp.roll(xp.arange(elements)[:, None] * size + xp.asarray(faces), int(name == "vmapP"), 0).ravel()
+    if name == "mapP":
+        return xp.roll(xp.arange(elements * on_faces), on_faces)
+    if name == "GlobalToLocal":
+        return xp.arange(elements * size)
+    return xp.arange(elements) if re.search("List|Ids", name) else xp.zeros(2 * elements * size)
+
+
+def noise_for(entry, elements, xp):
+    """Reals near 1, as many as the largest array or operator needs."""
+    return 1 + 0.1 * xp.random.random(max(2**18, VALUES_A_NODE * elements * entry["props"]["defines"]["p_Np"]))
+
+
+def arguments(entry, kernel, elements, noise, xp):
+    """By name and in order. Each array of reals is `noise`, turned by another amount."""
+    defines = entry["props"]["defines"]
+    nodes = elements * defines["p_Np"]
+    integers = {"cubatureOffset": elements * defines.get("p_cubNp", 0), "NUoffset": 3 * nodes, "startElement": 0}
+    found = {}
+    for at, (name, dtype) in enumerate(kernel.dtypes.items()):
+        number = dtype[0] if dtype.names else dtype
+        if name not in entry["scalars"]:
+            values = xp.roll(noise, 1 + at) if number.kind == "f" else indices(name, defines, elements, xp)
+            found[name] = values.astype(number, copy=False)
+        elif number.kind == "f":
+            found[name] = 0.7
+        else:
+            found[name] = integers.get(name, elements if "lements" in name else nodes if "ffset" in name else 1)
+    return found
