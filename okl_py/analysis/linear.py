@@ -6,9 +6,11 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from okl_py.analysis.definitions import Definitions
-from okl_py.tree import build, intrinsics, walk
+from okl_py.tree import build, intrinsics, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, LONG, UINT, Array
+from okl_py.tree.types import INT, LONG, UINT, ULONG, Array
+
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 @dataclass(eq=False, slots=True)
@@ -25,9 +27,11 @@ class Term:
 class Linear:
     terms: dict[Term, int]
     constant: int = 0
+    wraps: bool = False
+    """Whether unsigned arithmetic went into it, so that it is exact only modulo 2**32."""
 
     def plus(self, other: Linear, factor: int = 1) -> Linear:
-        return Linear(dict(self.terms), self.constant).absorb(other, factor)
+        return Linear(dict(self.terms), self.constant, self.wraps).absorb(other, factor)
 
     def absorb(self, other: Linear, factor: int) -> Linear:
         for term, coefficient in other.terms.items():
@@ -35,10 +39,12 @@ class Linear:
             if not self.terms[term]:
                 del self.terms[term]
         self.constant += factor * other.constant
+        self.wraps |= other.wraps
         return self
 
     def without(self, *terms: Term) -> Linear:
-        return Linear({term: factor for term, factor in self.terms.items() if term not in terms}, self.constant)
+        kept = {term: factor for term, factor in self.terms.items() if term not in terms}
+        return Linear(kept, self.constant, self.wraps)
 
     @property
     def value(self) -> int | None:
@@ -58,6 +64,15 @@ class Linear:
             product = build.multiply(build.literal(abs(factor)), build.converted(term.expr, LONG))
             total = (build.add if factor > 0 else build.subtract)(total, product)
         return build.add(total, build.literal(self.constant))
+
+
+def differences(left: Linear, op: str, right: Linear, holds: bool = True) -> list[Linear]:
+    """Forms that are all at most zero if a comparison `holds`, or else if it does not."""
+    op = op if holds else _NEGATED[op]
+    below, above, one = left.plus(right, -1), right.plus(left, -1), Linear({}, 1)
+    return {"<": [below.plus(one)], "<=": [below], ">": [above.plus(one)], ">=": [above], "==": [below, above]}.get(
+        op, []
+    )
 
 
 class Algebra:
@@ -90,6 +105,7 @@ class Algebra:
         return total
 
     def _add(self, expr: n.Expr, factor: int, total: Linear) -> None:
+        total.wraps |= _may_wrap(expr)
         if not expr.type.is_integer:
             total.absorb(self._opaque(expr), factor)
         elif expr.value is not None:
@@ -138,14 +154,16 @@ class Algebra:
                 return Linear({}).absorb(left, right.value if expr.op == "*" else 1 << right.value)
             if left.value is not None and expr.op == "*":
                 return Linear({}).absorb(right, left.value)
-        if operands and expr.type.is_integer and not any(form.terms for form in forms):
+        if operands and expr.type.is_integer and not any(form.terms or form.wraps for form in forms):
             known = {old: _as_literal(old, form) for old, form in zip(operands, forms, strict=True)}
             if (value := walk.map_children(expr, known.__getitem__).value) is not None:
                 return Linear({}, int(value))
         terms = [term for form in forms for term in form.terms]
         pure = _is_pure(expr) and all(term.pure for term in terms)
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
-        operand_keys = [(operand.type, operand.value, form.key) for operand, form in zip(operands, forms, strict=True)]
+        operand_keys = [
+            (each.type, each.value, form.key, form.wraps) for each, form in zip(operands, forms, strict=True)
+        ]
         repeatable = pure or (self._at_once and (_is_pure(expr) or isinstance(expr, n.Index | n.Dereference)))
         key = (type(expr), identity, expr.type, expr.value, *operand_keys) if repeatable else expr
         if key not in self._terms:
@@ -158,7 +176,21 @@ def _as_literal(expr: n.Expr, form: Linear) -> n.Expr:
 
 
 def _keeps_bits(cast: n.Cast) -> bool:
-    return cast.operand.type.is_integer and cast.type.size >= cast.operand.type.size and cast.type is not BOOL
+    """Whether a cast keeps a value, at least modulo 2**32."""
+    source, type = cast.operand.type, cast.type
+    return source.is_integer and (type.size >= max(source.size, INT.size) or _keeps_value(cast))
+
+
+def _keeps_value(cast: n.Cast) -> bool:
+    return ranges.within(ranges.of_type(cast.operand.type), ranges.of_type(cast.type))
+
+
+def _may_wrap(expr: n.Expr) -> bool:
+    if expr.value is not None:
+        return False
+    if isinstance(expr, n.Cast):
+        return _keeps_bits(expr) and not _keeps_value(expr)
+    return expr.type in (UINT, ULONG) and isinstance(expr, n.Unary | n.Binary) and expr.op in ("+", "-", "*", "<<")
 
 
 def _is_pure(expr: n.Expr) -> bool:

@@ -29,6 +29,8 @@ def combine(op: str, a: Range, b: Range) -> Range | None:
         return min(corners), max(corners)
     if op == "%" and b[0] > 0:
         return (0 if a[0] >= 0 else 1 - b[1]), b[1] - 1
+    if op == "&" and b[0] >= 0:
+        return 0, b[1]
     if op in ("min", "max"):
         choose = min if op == "min" else max
         return choose(a[0], b[0]), choose(a[1], b[1])

@@ -1,0 +1,168 @@
+"""Which bytes an access may touch from which positions, and whether two positions may touch the same.
+
+An access is an offset from a base, as a linear form. Two may meet if the difference of their forms can be zero.
+That is ruled out by ranges (`s[t]` and `s[32 + t]`), or by what divides what (`s[32 * k + t]` and itself).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from okl_py.analysis.bounds import Bounds, Known
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.linear import Linear, Term
+from okl_py.tree import build, places, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.ranges import Range
+from okl_py.tree.types import INT, Array, Pointer
+
+Unknown = tuple[int, Range]
+"""A term of an equation: its factor, and the range of its variable."""
+_WRAP: Unknown = 2**32, (-(2**64), 2**64)
+
+
+class Region(NamedTuple):
+    base: n.Symbol | None
+    """An array or a pointer. None if the access may be anywhere."""
+    offset: Linear
+    size: int
+    known: Known
+
+
+class Regions(Bounds):
+    def __init__(self, facts: Facts, block: tuple[n.Expr, ...]) -> None:
+        super().__init__(facts, block)
+        self._host = facts.host.symbols
+
+    def region(self, statement: n.Stmt, at: n.Node) -> Region:
+        """Of an lvalue that a statement uses, or of whatever a call touches."""
+        known = self.at(statement)
+        if isinstance(at, n.Index | n.Member | n.Dereference | n.Variable) and (found := self._address(at, known)):
+            return found._replace(size=at.type.size)
+        return Region(None, Linear({}), 0, known)
+
+    def key(self, region: Region) -> Hashable:
+        """Equal for regions that are the same."""
+        limits = [self.of_term(term, region.known) for term in (*self.positions, *region.offset.terms)]
+        return region.base, region.offset.key, region.size, *limits, *region.known.pinned.items()
+
+    def differing_axes(self, a: Region, b: Region) -> list[Term]:
+        """The positions on which the thread that makes one access may differ from that which makes the other."""
+        return [
+            position
+            for position in self.positions
+            if len({*a.known.ranges[position], *b.known.ranges[position]}) > 1
+            if a.known.pinned.get(position, a) != b.known.pinned.get(position)
+        ]
+
+    def may_meet(self, a: Region, b: Region) -> bool:
+        """Whether two different positions may touch the same byte of one object."""
+        axes = self.differing_axes(a, b)
+        if not axes or a.base is None or a.base is not b.base:
+            return bool(axes)
+        target, others = b.offset.constant - a.offset.constant, self._other_unknowns(a, b)
+        weights = {p: (a.offset.terms.get(p, 0), b.offset.terms.get(p, 0)) for p in self.positions}
+        apart = [each for p, (x, y) in weights.items() for each in ((x, a.known.ranges[p]), (-y, b.known.ranges[p]))]
+        if not _is_solvable([*others, *apart], target):
+            return False
+        # With b's position written as a's less a distance, some distance must not be zero.
+        others += [(x - y, a.known.ranges[p]) for p, (x, y) in weights.items()]
+        distances = {p: _distance(a.known.ranges[p], b.known.ranges[p]) if p in axes else (0, 0) for p in weights}
+        for axis in axes:
+            low, high = distances[axis]
+            for nonzero in ((low, min(high, -1)), (max(low, 1), high)):
+                chosen = [(weights[p][1], nonzero if p is axis else distances[p]) for p in weights]
+                if _is_solvable([*others, *chosen], target):
+                    return True
+        return False
+
+    def _other_unknowns(self, a: Region, b: Region) -> list[Unknown]:
+        """Those of `a.offset - b.offset` but for the positions. A term that is not fixed has a value for each side."""
+        unknowns = [(1, (1 - b.size, a.size - 1))]
+        if a.offset.wraps or b.offset.wraps:
+            unknowns.append(_WRAP)
+        for term in dict.fromkeys([*a.offset.terms, *b.offset.terms]):
+            x, y = a.offset.terms.get(term, 0), b.offset.terms.get(term, 0)
+            if term in self.positions:
+                continue
+            if self.is_fixed(term):
+                unknowns.append((x - y, self.of_term(term, a.known if x else b.known)))
+            else:
+                unknowns += [(x, self.of_term(term, a.known)), (-y, self.of_term(term, b.known))]
+        return unknowns
+
+    def _address(self, lvalue: n.Expr, known: Known) -> Region | None:
+        place = places.of(lvalue)
+        if place.pointer is not None:
+            start = self._pointed_at(place.pointer, known)
+        else:
+            start = Region(place.variable, Linear({}), 0, known) if place.variable else None
+        if not start:
+            return None
+        offset, known = start.offset, start.known
+        if isinstance(place.root, n.Index):
+            offset = offset.plus(self.algebra.of(place.root.index), place.root.type.size)
+        for step in place.steps:
+            if isinstance(step, n.Member):
+                offset = offset.plus(Linear({}, step.field.offset))
+                continue
+            subscript = self.algebra.of(step.index)
+            if offset.terms and isinstance(step.base.type, Array) and step.base.type.length:
+                subscript, known = self._within_row(subscript, step.base.type.length, known)
+            offset = offset.plus(subscript, step.type.size)
+        return Region(start.base, offset, 0, known)
+
+    def _within_row(self, subscript: Linear, length: int, known: Known) -> tuple[Linear, Known]:
+        """Real code does index across rows, so C's word that it does not is taken only where nothing else is known."""
+        low, high = self.of(subscript, known)
+        if high - low < INT.most // 2:
+            return subscript, known
+        term = next(iter(subscript.terms))
+        if subscript.key != Linear({term: 1}).key or term not in self.positions:
+            term = self.algebra.term(n.Symbol("column", INT))
+        return Linear({term: 1}), Known({**known.ranges, term: (0, length - 1)}, known.pinned)
+
+    def _pointed_at(self, pointer: n.Expr, known: Known) -> Region | None:
+        match pointer:
+            case n.Expr(type=Array()):
+                return self._address(pointer, known)
+            case n.AddressOf():
+                return self._address(pointer.operand, known)
+            case n.Cast(operand=n.Expr(type=Pointer() | Array())):
+                return self._pointed_at(pointer.operand, known)
+            case n.Binary(op="+" | "-" as op, left=n.Expr(type=Pointer() | Array()), right=count):
+                start, size = self._pointed_at(pointer.left, known), build.pointee(pointer.type).size
+                moved = start and start.offset.plus(self.algebra.of(count), size if op == "+" else -size)
+                return start._replace(offset=moved) if start and moved else None
+            case n.Variable(symbol=symbol):
+                init = None if symbol in self._host else self._definitions.value_of(symbol)
+                found = self._pointed_at(init, known) if init and symbol not in walk.symbols_in(init) else None
+                if found and self.algebra.outlasts(found.offset, symbol):
+                    return found
+                return Region(symbol, Linear({}), 0, known) if symbol in self.fixed else None
+        return None
+
+
+def _distance(a: Range, b: Range) -> Range:
+    return a[0] - b[1], a[1] - b[0]
+
+
+def _is_solvable(unknowns: list[Unknown], target: int) -> bool:
+    """False only if no values make the terms add up to `target`.
+
+    For each cut between the small factors and the large, the large add up to a multiple of their common divisor.
+    So the small must be able to make up the rest.
+    """
+    if any(low > high for _, (low, high) in unknowns):
+        return False
+    target -= sum(factor * low for factor, (low, high) in unknowns if low == high)
+    free = sorted((abs(f), *sorted((f * low, f * high))) for f, (low, high) in unknowns if f and low != high)
+    least = most = 0
+    for at, (_, low, high) in enumerate(free):
+        divisor = math.gcd(*(factor for factor, _, _ in free[at:]))
+        if (target - least) // divisor * divisor < target - most:
+            return False
+        least, most = least + low, most + high
+    return least <= target <= most
