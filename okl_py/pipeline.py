@@ -16,6 +16,7 @@ from okl_py.passes.lower.gpu import lower_to_threads
 from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
 from okl_py.passes.lower.shared import place_shared_memory
+from okl_py.passes.lower.tidy import tidy
 from okl_py.passes.lower.tiles import lower_tiles
 from okl_py.passes.normalize.axes import assign_axes
 from okl_py.passes.normalize.nests import separate_nests
@@ -76,6 +77,8 @@ STAGES = (
     Stage("outline", each_variant(outline_tile)),
     # Each launch has its arguments.
     Stage("host", each_kernel(write_launches)),
+    # After all that generates arithmetic.
+    Stage("tidy", tidy),
     # Every pointer that any pass makes needs a space.
     Stage("spaces", infer_address_spaces),
     # The casts that it adds keep the spaces.

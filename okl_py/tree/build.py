@@ -254,8 +254,15 @@ def extreme(name: str, *operands: n.Expr) -> n.Expr:
     return reduce(lambda a, b: folded(builtin(name, type, a, b)), values)
 
 
+def conjuncts(condition: n.Expr) -> list[n.Expr]:
+    """The operands of a chain of `&&`."""
+    if isinstance(condition, n.Binary) and condition.op == "&&":
+        return [*conjuncts(condition.left), *conjuncts(condition.right)]
+    return [condition]
+
+
 def all_of(*conditions: n.Expr) -> n.Expr:
-    open_conditions = [condition for condition in conditions if not condition.value]
+    open_conditions = [part for condition in conditions for part in conjuncts(condition) if not part.value]
     if any(condition.value == 0 for condition in open_conditions):
         return ZERO
     return reduce(lambda a, b: binary("&&", a, b), open_conditions) if open_conditions else ONE

@@ -7,9 +7,9 @@ stays as written, and so does a constant that has a name.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
+from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
@@ -23,50 +23,67 @@ _CONVERTING = frozenset({"+", "-", "*", "/", "%", *COMPARISONS})
 
 
 def simplify(
-    body: n.Body, known: Mapping[n.Symbol, n.Expr] = {}, is_modified: Callable[[n.Symbol], bool] | None = None
+    body: n.Body,
+    known: Mapping[n.Symbol, n.Expr] | None = None,
+    is_modified: Callable[[n.Symbol], bool] | None = None,
+    helpers: dict[n.Function, n.Function] | None = None,
 ) -> n.Body:
-    """`known` has constants to put in the place of variables. Given `is_modified`, they spread through other ones."""
-    return _Simplifier(dict(known), is_modified).body(body)
+    """`known` has constants to put in the place of variables. Given `is_modified`, they spread through other ones.
+
+    Given `helpers`, which keeps the results, the functions that are called are simplified too.
+    """
+    return _Simplifier(dict(known or {}), is_modified, helpers).body(body)
 
 
+@dataclass
 class _Simplifier:
-    def __init__(self, known: dict[n.Symbol, n.Expr], is_modified: Callable[[n.Symbol], bool] | None) -> None:
-        self._known = known
-        self._is_modified = is_modified
+    _known: dict[n.Symbol, n.Expr]
+    _is_modified: Callable[[n.Symbol], bool] | None
+    _helpers: dict[n.Function, n.Function] | None
 
     def body(self, body: n.Body) -> n.Body:
         return walk.flat_map(body, self._statement)
 
     def _statement(self, statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Loop):  # The rest of a loop's header is in the scope of its first part.
+            statement = replace(statement, init=self.body(statement.init))
+            return (walk.with_body(walk.map_expressions(statement, self._expression), self.body(statement.body)),)
         statement = walk.map_bodies(walk.map_expressions(statement, self._expression), self.body)
         match statement:
+            case n.Declare(init=n.Expr() as init):
+                return self._declaration(statement, init)
             case n.If(condition=n.Literal(value=value)) if not _is_landed_in(statement):
                 return _in_own_scope(statement, statement.body if value else statement.otherwise)
             case n.Block():
                 return _in_own_scope(statement, statement.body)
-            case n.Declare(init=n.Expr() as init):
-                return (self._declaration(statement, init),)
         return (statement,)
 
-    def _declaration(self, declaration: n.Declare, init: n.Expr) -> n.Stmt:
+    def _declaration(self, declaration: n.Declare, init: n.Expr) -> n.Body:
         symbol = declaration.symbol
-        if self._is_modified and symbol.type.is_integer and symbol.storage is n.Storage.LOCAL:
+        self._known.pop(symbol, None)  # A pass may declare one symbol in several scopes.
+        if not symbol.type.is_integer or symbol.storage is not n.Storage.LOCAL:
+            return (declaration,)
+        if declaration.final and isinstance(init, n.Variable) and _is_twin(symbol, init.symbol):
+            self._known[symbol] = init
+            return ()
+        if isinstance(init, n.Cast) and init.type is symbol.type and init.span is NOWHERE:
+            return (replace(declaration, init=init.operand),)
+        if self._is_modified and symbol.value is None and not self._is_modified(symbol):
             value = build.cast(init, symbol.type).value
-            if value is not None and symbol.value is None and not self._is_modified(symbol):
+            if value is not None:
                 constant = replace(symbol, qualifiers=symbol.qualifiers | CONST, value=value)
                 self._known[symbol] = build.variable(constant)
-                return replace(declaration, symbol=constant)
-        return declaration
+                return (replace(declaration, symbol=constant),)
+        return (declaration,)
 
-    def _expression(self, expr: Any) -> n.Expr:
-        kind = expr.__class__
-        if kind is n.Variable:
+    def _expression(self, expr: n.Expr) -> n.Expr:
+        if isinstance(expr, n.Variable):
             return self._known.get(expr.symbol, expr)
-        if kind in _LEAVES:
-            return expr  # type: ignore[no-any-return]
-        if kind is n.AddressOf:
+        if isinstance(expr, _LEAVES):
+            return expr
+        if isinstance(expr, n.AddressOf):
             return self._address(expr)
-        new: n.Expr = walk.map_children(expr, self._expression)
+        new = walk.map_children(expr, self._expression)
         if new.value is not None and new.type.is_integer and new.type.size >= INT.size and _is_nameless(new):
             return build.folded(new)
         if isinstance(new, n.Binary):
@@ -75,7 +92,15 @@ class _Simplifier:
             return _cast(new)
         if isinstance(new, n.Conditional) and isinstance(new.condition, n.Literal) and isinstance(new.type, Scalar):
             return build.converted(new.then if new.condition.value else new.otherwise, new.type)
+        if isinstance(new, n.Call) and self._helpers is not None:
+            return replace(new, function=self._helper(new.function, self._helpers))
         return new
+
+    def _helper(self, function: n.Function, helpers: dict[n.Function, n.Function]) -> n.Function:
+        if function not in helpers:
+            helpers[function] = replace(function)  # It may call itself.
+            helpers[function].body = simplify(function.body or (), helpers=helpers)
+        return helpers[function]
 
     def _address(self, address: n.AddressOf) -> n.Expr:
         """An object must not become a number, nor a temporary copy the object itself."""
@@ -85,6 +110,10 @@ class _Simplifier:
     def _renamed(self, expr: n.Expr) -> n.Expr:
         variables = {symbol: use for symbol, use in self._known.items() if isinstance(use, n.Variable)}
         return walk.rewrite(expr, walk.substituting(variables))
+
+
+def _is_twin(symbol: n.Symbol, other: n.Symbol) -> bool:
+    return (symbol.name, symbol.type) == (other.name, other.type) and other.qualifiers == CONST
 
 
 def _is_nameless(constant: n.Expr) -> bool:
@@ -109,19 +138,19 @@ def _binary(binary: n.Binary) -> n.Expr:
         return left
     if isinstance(left, n.Literal) and left.value == _LEFT_IDENTITIES.get(op) and right.type is binary.type:
         return right
-    if op in _CONVERTING and _is_implied(right, left):
-        return build.binary(op, left, right.operand, binary.span)  # type: ignore[attr-defined]
-    if op in _CONVERTING and _is_implied(left, right):
-        return build.binary(op, left.operand, right, binary.span)  # type: ignore[attr-defined]
+    if op in _CONVERTING and isinstance(right, n.Cast) and _is_implied(right, left):
+        return build.binary(op, left, right.operand, binary.span)
+    if op in _CONVERTING and isinstance(left, n.Cast) and _is_implied(left, right):
+        return build.binary(op, left.operand, right, binary.span)
     return binary
 
 
-def _is_implied(operand: n.Expr, other: n.Expr) -> bool:
-    """Whether an operand is a cast that C would make by itself, beside the other."""
-    if not isinstance(operand, n.Cast) or operand.type is not other.type:
-        return False
-    source = operand.operand.type
-    return isinstance(source, Scalar) and isinstance(other.type, Scalar) and common(source, other.type) is other.type
+def _is_implied(cast: n.Cast, other: n.Expr) -> bool:
+    """Whether C would make a cast by itself, beside the other operand."""
+    source, type = cast.operand.type, cast.type
+    return (
+        type is other.type and isinstance(source, Scalar) and isinstance(type, Scalar) and common(source, type) is type
+    )
 
 
 def _cast(cast: n.Cast) -> n.Expr:

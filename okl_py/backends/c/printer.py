@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -74,6 +75,7 @@ class Printer(ExpressionPrinter):
 
     def kernel(self, kernel: DeviceKernel) -> None:
         with self.definition(kernel.plan.span):
+            self._lines += textwrap.wrap(kernel.about, 100, initial_indent="// Variant: ", subsequent_indent="// ")
             self.dialect.kernel(self, kernel)
 
     @contextmanager

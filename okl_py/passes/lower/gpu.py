@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import replace
+
+from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.passes.lower.positions import at_positions
 from okl_py.passes.lower.reconverge import close_jumps
 from okl_py.plan import Variant
-from okl_py.tree import loops
+from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, INT
 
 
 def lower_to_threads(site: Site) -> Variant:
     if not site.target.threads:
         return site.variant
-    positions = [loops.hardware("thread_index", axis) for axis in range(3)]
+    inner = walk.parallel_loops(site.variant.body, n.Level.INNER)
+    declarations, positions = [], [build.ZERO] * 3
+    for axis in loops.inner_axes(site.variant.body):
+        symbol = _position(axis, [loop for loop in inner if loop.axis == axis])
+        declarations.append(n.Declare(NOWHERE, symbol, loops.hardware("thread_index", axis)))
+        positions[axis] = build.variable(symbol)
     loop = site.loop if site.target.open_branches else close_jumps(site.loop)
-    return site.with_body(*at_positions((loop,), n.Level.INNER, positions))
+    body = at_positions(loop.body, n.Level.INNER, positions)
+    return site.with_body(replace(loop, body=(*declarations, *body)))
+
+
+def _position(axis: int, along: list[n.ParallelLoop]) -> n.Symbol:
+    """It takes the name of most iterators that equal it, which the simplifier then has no need to declare."""
+    plain = [loop.iterator for loop in along if loop.start.value == 0 and loop.step.value == 1]
+    names = Counter(iterator.name for iterator in plain if iterator.name and iterator.type is INT)
+    return n.Symbol(names.most_common(1)[0][0] if names else f"thread_{loops.AXES[axis]}", INT, CONST)

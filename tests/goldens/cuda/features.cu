@@ -10,8 +10,9 @@ extern "C" __global__ __launch_bounds__(64) void _occa_features_0(
     float *__restrict__ y,
     double *total) {
   const int i_tile = 64 * (int) blockIdx.x;
-  if ((int) threadIdx.x < n - i_tile) {
-    const int i = i_tile + (int) threadIdx.x;
+  const int thread_x = threadIdx.x;
+  if (thread_x < n - i_tile) {
+    const int i = i_tile + thread_x;
     y[i] = map.scale * x[i];
   }
 }
@@ -20,6 +21,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
+// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart,
+// in a launch of 512 tiles or more
 extern "C" __global__ __launch_bounds__(64) void _occa_features_0_vector(
     const int n,
     const Map map,
@@ -33,7 +36,7 @@ extern "C" __global__ __launch_bounds__(64) void _occa_features_0_vector(
   const long first = ((long) group * 64 + thread) * 4;
   if (tile < ((long) n + 63) / 64) {
     const int i_tile = 64 * tile;
-    if (first + 4 <= (long) n) {
+    if (first + 4 <= n) {
       const float_x4 x_pack = *(const float_x4 *) (x + first);
       float_x4 y_pack;
       #pragma unroll
@@ -69,14 +72,11 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
   __shared__ float local[34] __attribute__((aligned(16)));
   for (long unit = (int) blockIdx.x; unit < units; unit += (int) gridDim.x) {
     const int g = unit;
+    const int t = threadIdx.x;
     float own;
-    {
-      const int t = threadIdx.x;
-      own = local[t] = y[34 * g + t] + map.shift;
-    }
+    own = local[t] = y[34 * g + t] + map.shift;
     __syncthreads();
-    if ((int) threadIdx.x < 32) {
-      const int t = threadIdx.x;
+    if (t < 32) {
       atomicAdd(total, (double) (own * (smooth(local + t) - smooth(x + t))));
     }
     __syncthreads();

@@ -13,8 +13,9 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0(
     __global float *restrict y,
     __global double *total) {
   const int i_tile = 64 * (int) get_group_id(0);
-  if ((int) get_local_id(0) < n - i_tile) {
-    const int i = i_tile + (int) get_local_id(0);
+  const int thread_x = get_local_id(0);
+  if (thread_x < n - i_tile) {
+    const int i = i_tile + thread_x;
     y[i] = map.scale * x[i];
   }
 }
@@ -23,6 +24,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
+// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart,
+// in a launch of 512 tiles or more
 __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vector(
     const int n,
     const struct Map map,
@@ -36,7 +39,7 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vec
   const long first = ((long) group * 64 + thread) * 4;
   if (tile < ((long) n + 63) / 64) {
     const int i_tile = 64 * tile;
-    if (first + 4 <= (long) n) {
+    if (first + 4 <= n) {
       const struct float_x4 x_pack = *(__global const struct float_x4 *) (x + first);
       struct float_x4 y_pack;
       #pragma unroll
@@ -90,14 +93,11 @@ __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
   __local float local_[34];
   for (long unit = (int) get_group_id(0); unit < units; unit += (int) get_num_groups(0)) {
     const int g = unit;
+    const int t = get_local_id(0);
     float own;
-    {
-      const int t = get_local_id(0);
-      own = local_[t] = y[34 * g + t] + map.shift;
-    }
+    own = local_[t] = y[34 * g + t] + map.shift;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if ((int) get_local_id(0) < 32) {
-      const int t = get_local_id(0);
+    if (t < 32) {
       okl_atomic_add_global_double_double(total, own * (smooth(local_ + t) - smooth_global(x + t)));
     }
     barrier(CLK_LOCAL_MEM_FENCE);

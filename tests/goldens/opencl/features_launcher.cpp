@@ -26,7 +26,7 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
   {
     const long tiles_x = ((long) n + 63) / 64;
     if (tiles_x > 0) {
-      if (tiles_x >= 512 && (okl_aligned(x, 16) && okl_aligned(y, 16))) {
+      if (tiles_x >= 512 && okl_aligned(x, 16) && okl_aligned(y, 16)) {
         const long groups = (tiles_x + 3) / 4;
         okl_driver.launch("_occa_features_0_vector", {groups, 1, 1}, {64, 1, 1}, n, map, okl_driver.buffer(x),
                           okl_driver.buffer(y), okl_driver.buffer(total));
@@ -43,7 +43,7 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
   {
     const int tiles_x = half;
     if (tiles_x > 0) {
-      const long units = (long) tiles_x;
+      const long units = tiles_x;
       const long blocks = okl_min((long) okl_driver.resident("_occa_features_1", 34L), (long) tiles_x);
       okl_driver.check_shared(136);
       okl_driver.launch("_occa_features_1", {blocks, 1, 1}, {34, 1, 1}, n, map, okl_driver.buffer(x),

@@ -14,8 +14,9 @@ static inline void _occa_features_0_item(
     double *total,
     long first_x) {
   const int i_tile = 64 * ((int) first_x + (int) okl_item.get_group(2));
-  if ((int) okl_item.get_local_id(2) < n - i_tile) {
-    const int i = i_tile + (int) okl_item.get_local_id(2);
+  const int thread_x = okl_item.get_local_id(2);
+  if (thread_x < n - i_tile) {
+    const int i = i_tile + thread_x;
     y[i] = map.scale * x[i];
   }
 }
@@ -40,6 +41,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
+// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart,
+// in a launch of 512 tiles or more
 static inline void _occa_features_0_vector_item(
     const sycl::nd_item<3> &okl_item,
     const int n,
@@ -54,7 +57,7 @@ static inline void _occa_features_0_vector_item(
   const long first = ((long) group * 64 + thread) * 4;
   if (tile < ((long) n + 63) / 64) {
     const int i_tile = 64 * tile;
-    if (first + 4 <= (long) n) {
+    if (first + 4 <= n) {
       const float_x4 x_pack = *(const float_x4 *) (x + first);
       float_x4 y_pack;
       #pragma unroll
@@ -115,14 +118,11 @@ static inline void _occa_features_1_item(
     float (&local)[34]) {
   for (long unit = (int) okl_item.get_group(2); unit < units; unit += (int) okl_item.get_group_range(2)) {
     const int g = unit;
+    const int t = okl_item.get_local_id(2);
     float own;
-    {
-      const int t = okl_item.get_local_id(2);
-      own = local[t] = y[34 * g + t] + map.shift;
-    }
+    own = local[t] = y[34 * g + t] + map.shift;
     sycl::group_barrier(okl_item.get_group());
-    if ((int) okl_item.get_local_id(2) < 32) {
-      const int t = okl_item.get_local_id(2);
+    if (t < 32) {
       okl_atomic(total).fetch_add(own * (smooth(local + t) - smooth(x + t)));
     }
     sycl::group_barrier(okl_item.get_group());

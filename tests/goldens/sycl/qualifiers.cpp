@@ -2,8 +2,8 @@
 
 static inline void _occa_constant_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
-  const int y = okl_item.get_local_id(1);
   const int x = okl_item.get_local_id(2);
+  const int y = okl_item.get_local_id(1);
   out[y * 16 + x] = 1 + y * 16 + x;
 }
 
@@ -21,8 +21,8 @@ extern "C" void _occa_constant_0(
 
 static inline void _occa_resident_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
-  const int y = okl_item.get_local_id(1);
   const int x = okl_item.get_local_id(2);
+  const int y = okl_item.get_local_id(1);
   out[y * 64 + x] = 1 + y * 64 + x;
 }
 
@@ -40,8 +40,8 @@ extern "C" void _occa_resident_0(
 
 static inline void _occa_declared_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
-  const int y = okl_item.get_local_id(1);
   const int x = okl_item.get_local_id(2);
+  const int y = okl_item.get_local_id(1);
   out[y * n + x] = 1 + y * n + x;
 }
 
@@ -61,8 +61,8 @@ static inline int okl_min(const int a, const int b) { return a < b ? a : b; }
 
 static inline void _occa_proved_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
-  const int y = okl_item.get_local_id(1);
   const int x = okl_item.get_local_id(2);
+  const int y = okl_item.get_local_id(1);
   out[y * okl_min(n, 24) + x] = 1 + y * okl_min(n, 24) + x;
 }
 
@@ -80,8 +80,8 @@ extern "C" void _occa_proved_0(
 
 static inline void _occa_unknown_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
-  const int y = okl_item.get_local_id(1);
   const int x = okl_item.get_local_id(2);
+  const int y = okl_item.get_local_id(1);
   out[y * n + x] = 1 + y * n + x;
 }
 
@@ -99,8 +99,8 @@ extern "C" void _occa_unknown_0(
 
 static inline void _occa_empty_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
-  const int y = okl_item.get_local_id(1);
   const int x = okl_item.get_local_id(2);
+  const int y = okl_item.get_local_id(1);
   out[y * 0 + x] = 1 + y * 0 + x;
 }
 
