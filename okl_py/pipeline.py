@@ -19,7 +19,7 @@ from okl_py.passes.lower.shared import place_shared_memory
 from okl_py.passes.lower.tidy import tidy
 from okl_py.passes.lower.tiles import lower_tiles
 from okl_py.passes.normalize.axes import assign_axes
-from okl_py.passes.normalize.nests import separate_nests
+from okl_py.passes.normalize.nests import check_rules, separate_nests
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.wrap import wrap_statements
 from okl_py.passes.optimize.specialize import Specialize
@@ -43,10 +43,12 @@ class Stage(NamedTuple):
 STAGES = (
     # All else reads parallel loops in this one form: a start, a step and a trip count.
     Stage("parallel", each_kernel(find_parallel_loops)),
-    # The rules of OKL are checked while the tree is still what the user wrote.
+    # From here on each nest has facts of its own, which a change to another leaves alone.
     Stage("nests", each_kernel(separate_nests), ("no_loop_attributes",)),
     # Which @outer loops are the grid depends on what is between them, so this precedes wrapping.
     Stage("axes", each_variant(assign_axes), ("axes_are_numbered", "outer_loops_form_one_chain")),
+    # Before any statement moves, so that an error names what the user wrote. Later passes count on the rules.
+    Stage("rules", each_kernel(check_rules)),
     # It needs the axes. From here on, each write to memory is made by known positions.
     Stage("wrap", each_variant(wrap_statements)),
     # Wrapping adds loops, which need masks as the others do.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Span
-from okl_py.tree import build
+from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 
 Shape = tuple[int, ...]
@@ -81,6 +81,8 @@ class LaunchPlan:
     """For a block that is not constant: the greatest size on each axis, or one number for the total."""
     reason: str = ""
     """Why the block is constant, bounded or unknown."""
+    filling: frozenset[n.Symbol] = field(default=frozenset(), repr=False)
+    """The iterators of loops that are shown to be as long as their axis each time that they run."""
     exact: bool = True
     """Whether a constant block's qualifier is a requirement, not a hint."""
     min_blocks: int | None = None
@@ -89,6 +91,12 @@ class LaunchPlan:
     schedule: Schedule = Schedule()
     most_positions: int | None = None
     """How many positions a block that is run as loops has room for, if they have data of their own."""
+
+    def is_filled_by(self, loop: n.ParallelLoop) -> bool:
+        """Whether a loop has an iteration at every position of its axis, so that none needs a mask."""
+        size = (self.tiles if loop.level is n.Level.OUTER else self.extents)[loop.axis or 0]
+        is_size = loop.count is size or (size.value is not None and loop.count.value == size.value)
+        return is_size or loop.iterator in self.filling or loops.spans_block(loop)
 
     def definition(self, size: n.Expr) -> n.Expr:
         """One of `tiles` or `extents`, in terms of the source's own variables."""

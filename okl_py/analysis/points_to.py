@@ -20,7 +20,7 @@ from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_
 
 _SPACES = {n.Storage.SHARED: Space.SHARED, n.Storage.FILE: Space.CONSTANT}
 _OBSERVED = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
-_MOST_FRAMES = 64
+_MOST_FRAMES = 32
 """Of one helper. Beyond this, calls share a frame if their arguments point into the same kinds of memory."""
 
 
@@ -31,8 +31,8 @@ class Cell:
     name: str
     space: Space
     symbol: n.Symbol | None = None
-    function: n.Function | None = None
-    """The helper that it is a variable of."""
+    is_helpers: bool = False
+    """Whether it is a helper's own, so that the nest need not know what happens to it."""
 
     @property
     def is_memory(self) -> bool:
@@ -51,7 +51,7 @@ ANYWHERE = Cell("memory", Space.GLOBAL)
 """What a pointer of unknown origin points at."""
 OUTPUT = Cell("the output of printf", Space.GLOBAL)
 _STRINGS = Cell("a string", Space.CONSTANT)
-_TEMPORARY = Cell("a temporary", Space.PRIVATE)
+_TEMPORARY = Cell("a temporary", Space.PRIVATE, is_helpers=True)
 
 Target = tuple[Cell, Field | None]
 Targets = frozenset[Target]
@@ -157,12 +157,14 @@ class Frame:
         self._round, self._known = self.common.round, {}
         accesses = self.within(self.body)
         if self.function:
-            self._effects |= {(a.cell, a.writes): None for a in accesses if a.cell.function is not self.function}
+            self._effects |= {(a.cell, a.writes): None for a in accesses if not a.cell.is_helpers}
 
     def cell(self, symbol: n.Symbol) -> Cell:
         if symbol not in self.cells:
-            owner = None if symbol.storage is n.Storage.FILE else self.function
-            self.cells[symbol] = Cell(symbol.name, _SPACES.get(symbol.storage, Space.PRIVATE), symbol, owner)
+            is_helpers = self.function is not None and symbol.storage is not n.Storage.FILE
+            if is_helpers and not holds_pointers(symbol.type):  # Telling these apart would only multiply the frames.
+                return _TEMPORARY
+            self.cells[symbol] = Cell(symbol.name, _SPACES.get(symbol.storage, Space.PRIVATE), symbol, is_helpers)
             if symbol.contents and holds_pointers(symbol.type):
                 self.common.hold(self.cells[symbol], self.targets(symbol.contents))
         return self.cells[symbol]
@@ -316,15 +318,8 @@ class Frame:
             self.common.changed = True
         callee.refresh()
         self.callees[call] = callee
-        self._found += [Access(cell, writes, call) for cell, writes in callee._effects if self._can_reach(cell)]
+        self._found += [Access(cell, writes, call) for cell, writes in callee._effects]
         return self.common.held.get(callee.result, _NOWHERE)
-
-    def _can_reach(self, cell: Cell) -> bool:
-        """A frame that calls share also knows the variables of helpers that are not running now."""
-        frame: Frame | None = self
-        while frame is not None and frame.function is not cell.function:
-            frame = frame.caller
-        return frame is not None
 
     def _frame_for(self, call: n.Call, arguments: tuple[Targets, ...]) -> Frame:
         function, frames = call.function, self.common.frames

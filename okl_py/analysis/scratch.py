@@ -68,7 +68,7 @@ def _declares_variables_between_loops(body: n.Body) -> bool:
     holders = [statement for statement in body if walk.holds_parallel_loop(statement)]
     if holders and any(isinstance(s, n.Declare) and s.symbol.storage is n.Storage.LOCAL for s in body):
         return True
-    return any(_declares_variables_between_loops(tuple(walk.substatements(holder))) for holder in holders)
+    return any(_declares_variables_between_loops(walk.substatements(holder)) for holder in holders)
 
 
 class _Flow:

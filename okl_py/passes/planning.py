@@ -27,13 +27,13 @@ def make_plan(site: Site) -> Nest:
     algebra = facts.algebra()
     setup: list[n.Stmt] = []
     sizes: dict[n.Level, list[n.Expr]] = {level: [] for level in n.Level}
-    filling: set[n.Stmt] = set()
+    filling: set[n.Symbol] = set()
     for level, kind in ((n.Level.OUTER, "tiles"), (n.Level.INNER, "block")):
         for axis, letter in enumerate(loops.AXES):
             siblings = [extent for extent in found if (extent.loop.level, extent.loop.axis) == (level, axis)]
             size = _greatest(algebra, [extent.most for extent in siblings])
             key = algebra.of(size).key
-            filling |= {extent.loop for extent in siblings if extent.uniform and algebra.of(extent.most).key == key}
+            filling |= {e.loop.iterator for e in siblings if e.uniform and algebra.of(e.most).key == key}
             if size.value is None:
                 declaration, size = build.define(f"{kind}_{letter}", size)
                 setup.append(declaration)
@@ -44,6 +44,7 @@ def make_plan(site: Site) -> Nest:
         setup=tuple(setup),
         tiles=tuple(sizes[n.Level.OUTER]),
         extents=tuple(sizes[n.Level.INNER]),
+        filling=frozenset(filling),
         exact=options.work_group_size == "required",
         min_blocks=integers(min_blocks)[0] if min_blocks else options.min_blocks or None,
         simd_length=integers(simd_length, 0)[0] if simd_length else None,
@@ -52,16 +53,7 @@ def make_plan(site: Site) -> Nest:
     )
     inner = [extent for extent in found if extent.loop.level is n.Level.INNER]
     plan = _with_qualifier(plan, inner, _declared_bound(loop, options), site.target)
-    planned = replace(site.variant, plan=plan, body=_marked(site.variant.body, filling))
-    return Nest((planned,), planned.loop)
-
-
-def _marked(body: n.Body, filling: set[n.Stmt]) -> n.Body:
-    def visit(statement: n.Stmt) -> n.Body:
-        new = walk.map_bodies(statement, lambda inner: _marked(inner, filling))
-        return (replace(new, fills=True) if isinstance(new, n.ParallelLoop) and statement in filling else new,)
-
-    return walk.flat_map(body, visit)
+    return Nest((replace(site.variant, plan=plan),), loop)
 
 
 def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:

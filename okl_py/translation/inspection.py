@@ -15,7 +15,7 @@ from okl_py.tree import verify, walk
 
 
 def verify_stage(stage: Stage, compilation: Compilation) -> None:
-    passed = [*takewhile(lambda earlier: earlier is not stage, STAGES), stage]
+    passed = [*takewhile(lambda earlier: earlier.name != stage.name, STAGES), stage]
     ended = {name for each in passed for name in each.ends}
     promises = [getattr(verify, name) for each in passed for name in each.promises if name not in ended]
     try:

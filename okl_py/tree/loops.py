@@ -50,12 +50,10 @@ def serial(loop: n.ParallelLoop, body: n.Body) -> n.Loop:
     return build.counted(counter, count, (first, *body), loop.span)
 
 
-def over(level: n.Level, axis: int, name: str, count: n.Expr, body: n.Body, span: Span, fills: bool) -> n.ParallelLoop:
+def over(level: n.Level, axis: int, name: str, count: n.Expr, body: n.Body, span: Span) -> n.ParallelLoop:
     """A parallel loop from zero to `count`. An empty name says that nothing uses the iterator."""
     iterator = n.Symbol(name, position_type(count))
-    return n.ParallelLoop(
-        span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body, fills=fills
-    )
+    return n.ParallelLoop(span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body)
 
 
 def has_visible_iterator(loop: n.ParallelLoop) -> bool:

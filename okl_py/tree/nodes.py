@@ -354,8 +354,6 @@ class ParallelLoop(Stmt):
     requires: tuple[Require, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     from_tile: bool = False
-    fills: bool = False
-    """Whether `count` is always the size of the grid or block on its axis, so that no position needs a mask."""
 
 
 @node

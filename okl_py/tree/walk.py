@@ -15,6 +15,7 @@ _EXPRESSION_FIELDS = ("Expr", "Expr | None", "tuple[Expr, ...]")
 _NODES: list[Any] = [cls for cls in vars(n).values() if isinstance(cls, type) and issubclass(cls, n.Node)]
 _CHILD_FIELDS = {cls: [f.name for f in fields(cls) if f.type in (*_EXPRESSION_FIELDS, "Body")] for cls in _NODES}
 _BODY_FIELDS = {cls: [f.name for f in fields(cls) if f.type == "Body"] for cls in _NODES}
+_OWN_FIELDS = {cls: [f.name for f in fields(cls) if f.type in _EXPRESSION_FIELDS] for cls in _NODES}
 _ALL_FIELDS = {cls: [f.name for f in fields(cls)] for cls in _NODES}
 _GET_FIELDS = {cls: attrgetter(*names, "span") for cls, names in _ALL_FIELDS.items()}
 
@@ -27,6 +28,7 @@ def _lister(cls: Any, names: list[str]) -> Callable[[Any], list[Any]] | None:
 
 
 _CHILDREN = {cls: _lister(cls, names) for cls, names in _CHILD_FIELDS.items()}
+_EXPRESSIONS = {cls: _lister(cls, names) for cls, names in _OWN_FIELDS.items()}
 _SUBSTATEMENTS = {cls: _lister(cls, names) for cls, names in _BODY_FIELDS.items()}
 
 
@@ -63,9 +65,9 @@ def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
                 pending.append(node.function.body or ())
 
 
-def substatements(statement: n.Stmt) -> list[n.Stmt]:
+def substatements(statement: n.Stmt) -> n.Body:
     lister = _SUBSTATEMENTS[statement.__class__]
-    return lister(statement) if lister else []
+    return tuple(lister(statement)) if lister else ()
 
 
 def statements(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
@@ -75,8 +77,8 @@ def statements(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
 
 def expressions(statement: n.Stmt) -> list[n.Expr]:
     """The expressions that a statement evaluates itself, not through a statement within it."""
-    found = children(statement)
-    return [child for child in found if isinstance(child, n.Expr)] if _BODY_FIELDS[statement.__class__] else found
+    lister = _EXPRESSIONS[statement.__class__]
+    return lister(statement) if lister else []
 
 
 def parallel_loops(body: Iterable[n.Stmt], level: n.Level | None = None) -> list[n.ParallelLoop]:
@@ -156,13 +158,13 @@ def map_statements(body: n.Body, function: Callable[[n.Stmt], n.Body]) -> n.Body
 
 def map_expressions(statement: N, function: Callable[[n.Expr], n.Expr]) -> N:
     """The statement with `function` applied to each expression that it evaluates itself."""
-    return map_children(statement, lambda child: function(child) if isinstance(child, n.Expr) else child)
+    return map_children(statement, function, _OWN_FIELDS)
 
 
-def map_children(node: N, function: Callable[[Any], Any]) -> N:
+def map_children(node: N, function: Callable[[Any], Any], fields: Mapping[Any, list[str]] = _CHILD_FIELDS) -> N:
     """The node with `function` applied to each child, and with its constant value worked out again."""
     changes = {}
-    for name in _CHILD_FIELDS[node.__class__]:
+    for name in fields[node.__class__]:
         old = getattr(node, name)
         if old is not None:
             new = tuple([function(item) for item in old]) if old.__class__ is tuple else function(old)

@@ -25,7 +25,7 @@ def lower_to_threads(site: Site) -> Variant:
         declarations.append(n.Declare(NOWHERE, symbol, loops.hardware("thread_index", axis)))
         positions[axis] = build.variable(symbol)
     loop = site.loop if site.target.open_branches else close_jumps(site.loop)
-    body = at_positions(loop.body, n.Level.INNER, positions)
+    body = at_positions(site.plan, loop.body, n.Level.INNER, positions)
     return site.with_body(replace(loop, body=(*declarations, *body)))
 
 

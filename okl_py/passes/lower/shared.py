@@ -17,9 +17,9 @@ from okl_py.tree.types import UCHAR, Array
 
 def place_shared_memory(site: Site) -> Variant:
     """OpenCL wants the variables in the kernel's outermost scope, and the others do not mind."""
-    offsets, size = shared_layout(site.variant.body)
     if not site.target.threads:
         return site.variant
+    offsets, size = shared_layout(site.variant.body)
     body = walk.map_statements(site.variant.body, lambda s: () if getattr(s, "symbol", None) in offsets else (s,))
     if not site.target.open_branches:
         body = close_branches(body)

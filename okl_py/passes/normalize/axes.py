@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.analysis.points_to import Frame
-from okl_py.analysis.scratch import check_scratch
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
@@ -16,11 +15,10 @@ Axes = frozenset[tuple[n.Level, int]]
 
 
 def assign_axes(site: Site) -> Variant:
-    check_scratch(site.facts.frame, site.loop)
-    return site.with_body(_numbered(_with_one_chain(site.facts.frame, site.loop)))
+    return site.with_body(_numbered(_with_one_chain(site, site.loop)))
 
 
-def _with_one_chain(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
+def _with_one_chain(site: Site, loop: n.ParallelLoop) -> n.ParallelLoop:
     """Make nested `@outer` loops ordinary where something must happen before or after all of one.
 
     Blocks cannot wait for each other. So a nested `@outer` loop is a further axis of the grid only
@@ -30,8 +28,8 @@ def _with_one_chain(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
     if not nested:
         return loop
     child = nested[0]
-    if _stands_alone(frame, loop, child):
-        kept = _with_one_chain(frame, child)
+    if _stands_alone(site.facts.frame, loop, child):
+        kept = _with_one_chain(site, child)
         return walk.with_body(loop, walk.map_statements(loop.body, lambda s: (kept if s is child else s,)))
 
     def serial(statement: n.Stmt) -> n.Body:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.analysis import validation
+from okl_py.analysis.scratch import check_scratch
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Variant
 from okl_py.tree import nodes as n
@@ -24,17 +25,19 @@ def separate_nests(compilation: Compilation, kernel: CompiledKernel) -> Compiled
         return (n.Launch(statement.span, plan.symbol),)
 
     host = replace(kernel.host, body=walk.flat_map(kernel.host.body or (), visit))
-    return _checked(compilation, CompiledKernel(host, tuple(nests)))
+    return CompiledKernel(host, tuple(nests))
 
 
-def _checked(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+def check_rules(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    """It notes too through which parameters the kernel reads and writes."""
     host = compilation.host_facts(kernel)
     validation.check_host_code(host)
     read: set[n.Symbol] = set()
     written: set[n.Symbol] = set()
     for nest in kernel.nests:
-        facts = host.of_nest((nest.written,))
+        facts = host.of_nest(nest.variants[0].body)
         validation.check_nest(facts, nest.written)
+        check_scratch(facts.frame, nest.variants[0].loop)
         for cell, writes, _ in facts.accesses:
             if cell.space is Space.GLOBAL and cell.symbol:
                 (written if writes else read).add(cell.symbol)

@@ -36,7 +36,7 @@ def _is_exclusive(access: Access) -> bool:
 def _wrapped(body: n.Body, missing: tuple[int, ...], runs: _Runs, span: Span) -> n.Body:
     for axis in missing:
         count = build.ONE if runs is _Runs.ONCE else loops.block_extent(axis)
-        body = (loops.over(n.Level.INNER, axis, "", count, body, span, fills=runs is not _Runs.ONCE),)
+        body = (loops.over(n.Level.INNER, axis, "", count, body, span),)
     return body
 
 

@@ -43,7 +43,7 @@ class Vectorize(Step[int]):
     @cached_property
     def _shape(self) -> Elementwise:
         block, parallel = self.site.plan.block, walk.parallel_loops([self.site.loop])
-        if block is None or any(loop.axis or not loop.fills for loop in parallel):
+        if block is None or any(loop.axis or not self.site.plan.is_filled_by(loop) for loop in parallel):
             raise Declined("it needs one axis, with a constant block that its @inner loop fills")
         return Elementwise(self.site.facts, self.site.loop, block[0])
 
@@ -80,13 +80,16 @@ class Vectorize(Step[int]):
             raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) insists")
         if (safe := builder.condition()).value == 0:
             raise Declined("an offset or a bound may wrap around")
+        nest = builder.nest()
         setup, groups = build.named("groups", build.divide_up(plan.tiles[0], build.literal(setting)))
-        plan = replace(plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]))
+        plan = replace(
+            plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]), filling=frozenset({nest.iterator})
+        )
         names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
         about = f"{setting} iterations a thread, with wide accesses to {names}, if those are aligned and apart"
         if fewest > 1:
             about += f", in a launch of {fewest} tiles or more"
-        variant = Variant(f"{plan.symbol}_vector", plan, (builder.nest(),), about, build.all_of(worthwhile, safe))
+        variant = Variant(f"{plan.symbol}_vector", plan, (nest,), about, build.all_of(worthwhile, safe))
         return variant, Remark(self.name, True, about)
 
 
@@ -125,8 +128,8 @@ class _Builder:
         nest, shape, span = self._nest, self._shape, self._span
         width, share = build.literal(self._width), build.literal(self._block // self._width)
         groups = build.divide_up(nest.count, width)
-        outer = loops.over(n.Level.OUTER, 0, "group", groups, (), span, fills=True)
-        inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span, fills=True)
+        outer = loops.over(n.Level.OUTER, 0, "group", groups, (), span)
+        inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span)
         group, thread = build.variable(outer.iterator), build.variable(inner.iterator)
         type = loops.position_type(build.product(groups, width))
         define_tile, tile = build.define(

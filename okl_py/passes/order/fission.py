@@ -13,7 +13,7 @@ from okl_py.analysis.points_to import Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.diagnostics import TranslationError, warn
 from okl_py.passes.compilation import Site
-from okl_py.plan import Target, Variant
+from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments, initialisation
@@ -83,7 +83,7 @@ def hoist_barriers(site: Site) -> Variant:
         except _Inseparable as obstacle:
             if target.instrumented and (stepped := _in_lockstep(site.facts.frame, statement)):
                 return (stepped,)
-            return (_left_in_place(statement, obstacle.statement, target),)
+            return (_left_in_place(statement, obstacle.statement, site.plan, target),)
 
     return site.with_body(*visit(site.loop))
 
@@ -98,10 +98,10 @@ def _in_lockstep(frame: Frame, loop: n.ParallelLoop) -> n.Stmt | None:
         return None
 
 
-def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, target: Target) -> n.Stmt:
+def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Target) -> n.Stmt:
     """Where a loop cannot be cut, a GPU can still obey the user's own barriers if no thread is masked."""
     notes = [("threads may part ways here", obstacle.span)]
-    masked = any(not s.fills or s.limit for s in walk.parallel_loops([loop]) if walk.holds_barrier(s))
+    masked = any(not plan.is_filled_by(s) or s.limit for s in walk.parallel_loops([loop]) if walk.holds_barrier(s))
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Barrier) and statement.reason:
