@@ -13,13 +13,16 @@ from okl_py.passes.lower.atomics import lower_atomics
 from okl_py.passes.lower.capture import capture
 from okl_py.passes.lower.cpu import lower_to_loops
 from okl_py.passes.lower.gpu import lower_to_threads
+from okl_py.passes.lower.heap import move_to_heap
 from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
 from okl_py.passes.lower.shared import place_shared_memory
 from okl_py.passes.lower.tidy import tidy
 from okl_py.passes.lower.tiles import lower_tiles
 from okl_py.passes.normalize.axes import assign_axes
+from okl_py.passes.normalize.carried import share_carried_variables
 from okl_py.passes.normalize.nests import check_rules, separate_nests
+from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.wrap import wrap_statements
 from okl_py.passes.optimize.specialize import Specialize
@@ -49,6 +52,8 @@ STAGES = (
     Stage("axes", each_variant(assign_axes), ("axes_are_numbered", "outer_loops_form_one_chain")),
     # Before any statement moves, so that an error names what the user wrote. Later passes count on the rules.
     Stage("rules", each_kernel(check_rules)),
+    # It may make a plain variable @shared, whose writes then need positions.
+    Stage("carried", each_variant(share_carried_variables)),
     # It needs the axes. From here on, each write to memory is made by known positions.
     Stage("wrap", each_variant(wrap_statements)),
     # Wrapping adds loops, which need masks as the others do.
@@ -57,6 +62,8 @@ STAGES = (
     Stage("specialize", as_pass(Specialize)),
     # Who touches an element depends on the block, so each variant gets its own.
     Stage("barriers", each_variant(insert_barriers)),
+    # Only now is it known whether the nest needs a barrier.
+    Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers)),
     # Before vectorising, whose variant copies the body with its pragmas.
@@ -69,6 +76,8 @@ STAGES = (
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
     Stage("loops", each_variant(lower_to_loops), ends=("outer_loops_form_one_chain",)),
+    # After the arrays for positions are made, and inside the loop over tiles, so that each thread has its own.
+    Stage("heap", each_variant(move_to_heap)),
     # It may put a loop around the whole block, and decides how the host launches it.
     Stage("tiles", each_nest(lower_tiles), ("no_parallel_loops",)),
     # The variables go outside any loop over tiles.

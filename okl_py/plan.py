@@ -36,8 +36,8 @@ class Target:
     """Whether a pointer's type must say what kind of memory it points into."""
     buffers: bool = False
     """Whether a pointer argument is a handle, so that an offset into it travels separately."""
-    open_branches: bool = True
-    """Whether code may follow the last barrier of a branch."""
+    emulates_threads: bool = False
+    """Whether threads are loops that its compiler makes, which cannot be trusted with barriers."""
     concurrent_tiles: bool = True
     instrumented: bool = False
     """Whether a target without threads wants barriers all the same, and no optimisation."""
@@ -89,6 +89,8 @@ class LaunchPlan:
     simd_length: int | None = None
     shared_bytes: int = 0
     schedule: Schedule = Schedule()
+    one_thread: str = ""
+    """Why one thread of a GPU runs the whole block, if it does."""
     most_positions: int | None = None
     """How many positions a block that is run as loops has room for, if they have data of their own."""
 

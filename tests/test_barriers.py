@@ -128,13 +128,6 @@ def test_divergent_code_after_a_conditional_barrier(device, body):
     np.testing.assert_array_equal(a, [np.where(x + j < 11, 8 * x + j + g, 0) for g in range(2)])
 
 
-@pytest.mark.parametrize(("around", "expected"), [("", 0), ("while (a[0])", 0), ("if (n)", 0), ("if (n) if (g)", 1)])
-def test_only_pocl_loses_its_optimiser_and_only_on_tangled_barriers(around, expected):
-    text = source(around + "{ T{ s[t] = 1; } T{ e = s[0]; } }")
-    counts = [okl.translate(text, "OpenCL", props).source.count("optimize off") for props in ({"arch": "pocl"}, {})]
-    assert counts == [expected, 0]
-
-
 def over(y, x):
     return f"for (int y = {y}; ++y; @inner) for (int x = {x}; ++x; @inner)"
 

@@ -10,10 +10,6 @@ from tests.nests import oracle, runner, worker
 from tests.nests.choices import FEATURES, FORCED_PROPERTIES
 from tests.nests.generator import generate
 
-EXCLUDED = {"carried", "alike", "nested-loops", "nested-jumps", "barriers-in-while", "uncapped-extents", "OpenCL"}
-"""The features and the modes that the compiler gets wrong."""
-
-WITHOUT = sorted(EXCLUDED & FEATURES.keys())
 SEEDS = {"Oclgrind": range(48), "Serial": range(24), "Check": range(24, 48), "OpenMP": range(12), "OpenCL": range(12)}
 NO_BARRIERS = {"okl/add_barriers": False}
 
@@ -21,10 +17,10 @@ NO_BARRIERS = {"okl/add_barriers": False}
 def failures(seeds, mode, properties=None):
     toolchains.program("g++")
     toolchains.device("OpenCL" if mode == "Oclgrind" else mode)
-    return list(runner.failures(seeds, [mode], WITHOUT, properties))
+    return list(runner.failures(seeds, [mode], (), properties))
 
 
-@pytest.mark.parametrize("mode", [mode for mode in SEEDS if mode not in EXCLUDED])
+@pytest.mark.parametrize("mode", SEEDS)
 def test_nests_agree_with_plain_c_and_have_no_race(mode):
     assert failures(SEEDS[mode], mode) == []
 
@@ -32,7 +28,7 @@ def test_nests_agree_with_plain_c_and_have_no_race(mode):
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", GPU_MODES)
 def test_nests_agree_with_plain_c_on_a_gpu(mode, tmp_path):
-    device, programs = toolchains.device(mode), [generate(seed, WITHOUT) for seed in SEEDS["Oclgrind"]]
+    device, programs = toolchains.device(mode), [generate(seed) for seed in SEEDS["Oclgrind"]]
     toolchains.program("g++")
     oracle.compile_all(programs, library := tmp_path / "oracles.so")
     faults = {program.seed: worker.fault(device, program, library) for program in programs}
@@ -40,8 +36,8 @@ def test_nests_agree_with_plain_c_on_a_gpu(mode, tmp_path):
 
 
 def test_these_seeds_use_every_feature_and_every_set_of_properties():
-    programs = [generate(seed, WITHOUT) for seed in SEEDS["Oclgrind"]]
-    assert set().union(*(program.features for program in programs)) == FEATURES.keys() - EXCLUDED
+    programs = [generate(seed) for seed in SEEDS["Oclgrind"]]
+    assert set().union(*(program.features for program in programs)) == FEATURES.keys()
     assert [row for row in FORCED_PROPERTIES if all(program.properties != row for program in programs)] == []
 
 

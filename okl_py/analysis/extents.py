@@ -10,7 +10,6 @@ from okl_py.analysis.linear import Algebra, Linear
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import UINT, ULONG
 
 _MOST_ALTERNATIVES = 8
 
@@ -30,15 +29,18 @@ def extents(facts: Facts, nest: n.ParallelLoop) -> list[Extent]:
     """The extent of every loop that has a say in the launch, outermost first."""
     algebra, found = facts.algebra(), []
 
-    def visit(statement: n.Stmt, around: tuple[n.ParallelLoop, ...]) -> None:
-        if isinstance(statement, n.ParallelLoop):
-            if not loops.spans_block(statement):
-                found.append(_extent(facts, algebra, statement, around))
-            around = (*around, statement)
-        for inner in walk.substatements(statement):
-            visit(inner, around)
+    def visit(body: n.Body, around: tuple[Extent, ...], is_guarded: bool) -> None:
+        for statement in body:
+            if not isinstance(statement, n.ParallelLoop):
+                visit(walk.substatements(statement), around, is_guarded or not isinstance(statement, n.Block))
+                is_guarded |= bool(walk.jumps_out([statement], n.Continue))
+            elif loops.spans_block(statement):
+                visit(statement.body, around, is_guarded)
+            else:
+                found.append(_extent(facts, algebra, statement, around, is_guarded))
+                visit(statement.body, (*around, found[-1]), is_guarded)
 
-    visit(nest, ())
+    visit((nest,), (), False)
     return found
 
 
@@ -46,29 +48,37 @@ def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> Extent:
     return Extent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
 
 
-def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[n.ParallelLoop, ...]) -> Extent:
+def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[Extent, ...], guarded: bool) -> Extent:
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
-    exact = not _may_wrap(loop.distance)
     own = facts.algebra(at_once=True) if any(not term.pure for term in distance.terms) else algebra
     own_distance, own_stride = own.of(loop.distance), own.of(_unclamped(loop.stride))
-    if (count := _quotient(own_distance, own_stride)) is not None:
-        return _constant(loop, count, exact)
-    counts = [count for form in _alternatives(own, own_distance) if (count := _quotient(form, own_stride)) is not None]
+    if _is_upper_bound(own_distance, own_stride) and (count := _quotient(own_distance, own_stride)) is not None:
+        # Bounds that wrap around, or a step that is not positive, make the loop empty instead.
+        return _constant(loop, count, not own_distance.wraps and own_stride.value is not None)
+    caps = [form for form in _alternatives(own, own_distance) if _is_upper_bound(form, own_stride)]
+    counts = [count for form in caps if (count := _quotient(form, own_stride)) is not None]
     bound = max(min(counts), 0) if counts else None
+
+    def retraced() -> Extent | None:
+        most = retrace.greatest_count(facts, loop, {each.loop: each.most for each in around}) if around else None
+        return Extent(loop, most, False, bound) if most else None
+
+    if guarded and any(map(walk.may_divide_by_zero, walk.walk(loop.distance))) and (found := retraced()):
+        return found
     if (direct := facts.on_host(loop.count)) is not None:
         return Extent(loop, direct, True, bound)
-
     alternatives = _alternatives(algebra, distance)
-    maxima = [facts.on_host(_maximum(algebra, form, around).expression()) for form in alternatives]
+    maxima = [_maximum(algebra, form, around) for form in alternatives if _is_upper_bound(form)]
+    known = [most for maximum in maxima if (most := facts.on_host(maximum.expression())) is not None]
     divisor = facts.on_host(loop.stride if stride.value is None else build.literal(stride.value))
-    known = [maximum for maximum in maxima if maximum is not None]
-    if (divisor is None or len(known) < len(maxima)) and (searched := retrace.greatest_count(facts, around, loop)):
-        return Extent(loop, searched, False, bound)
+    is_capped = distance.wraps and bound is not None
+    if (divisor is None or len(known) < len(alternatives)) and not is_capped and (found := retraced()):
+        return found
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)
-        uniform = exact and distance.depends_only_on(facts.host.symbols) and len(known) == len(maxima)
+        uniform = not distance.wraps and distance.depends_only_on(facts.host.symbols) and len(known) == len(maxima)
         return Extent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
     if bound is not None:
         return _constant(loop, bound, False)
@@ -83,9 +93,12 @@ def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[
     raise TranslationError(message, loop.span)
 
 
-def _may_wrap(distance: n.Expr) -> bool:
-    """Unsigned bounds that wrap around make a loop empty, although their linear forms are a constant apart."""
-    return any(isinstance(node, n.Expr) and node.type in (UINT, ULONG) for node in walk.walk(distance))
+def _is_upper_bound(distance: Linear, stride: Linear | None = None) -> bool:
+    """A form that wraps is the distance modulo a power of two, and so no less than that only if it is not negative."""
+    if stride is not None and stride.wraps and stride.value is None:
+        return False
+    terms = distance.terms.items()
+    return not distance.wraps or (distance.constant >= 0 and all(f > 0 and ranges.of(t.expr)[0] >= 0 for t, f in terms))
 
 
 def _unclamped(stride: n.Expr) -> n.Expr:
@@ -136,13 +149,14 @@ def _choices(algebra: Algebra, expr: n.Expr, extreme: str) -> list[Linear]:
     return [algebra.of(a), algebra.of(b)] if exact else []
 
 
-def _maximum(algebra: Algebra, form: Linear, around: tuple[n.ParallelLoop, ...]) -> Linear:
+def _maximum(algebra: Algebra, form: Linear, around: tuple[Extent, ...]) -> Linear:
     """Put each iterator at the end of its range at which `form` is greatest."""
-    for loop in reversed(around):
-        term, step = algebra.term(loop.iterator), algebra.of(loop.step).value
-        if term in form.terms and step is not None:
-            end = algebra.of(loop.start)
-            if form.terms[term] * step > 0:
-                end = end.plus(algebra.of(loop.count).plus(Linear({}, -1)), step)
+    for extent in reversed(around):
+        loop = extent.loop
+        term, step, start = algebra.term(loop.iterator), algebra.of(loop.step).value, algebra.of(loop.start)
+        if term in form.terms and step is not None and not start.wraps:
+            count = algebra.of(loop.count)
+            count = algebra.of(extent.most) if count.wraps or not all(each.pure for each in count.terms) else count
+            end = start.plus(count.plus(Linear({}, -1)), step) if form.terms[term] * step > 0 else start
             form = form.without(term).plus(end, form.terms[term])
     return form

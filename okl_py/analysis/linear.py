@@ -83,8 +83,8 @@ class Algebra:
     """
 
     def __init__(self, definitions: Definitions, host: Collection[n.Symbol], at_once: bool = False) -> None:
-        self._definitions = definitions
-        self._host = host
+        self.definitions = definitions
+        self.host = host
         self._at_once = at_once
         self._terms: dict[object, Term] = {}
         self._forms: dict[n.Symbol, Linear] = {}
@@ -105,7 +105,20 @@ class Algebra:
         return total
 
     def _add(self, expr: n.Expr, factor: int, total: Linear) -> None:
-        total.wraps |= _may_wrap(expr)
+        if _may_wrap(expr):
+            total.absorb(self._wrapping(expr), factor)
+        else:
+            self._add_exactly(expr, factor, total)
+
+    def _wrapping(self, expr: n.Expr) -> Linear:
+        """The least of some numbers need not stay the least once they wrap, so a sum that holds one is a term."""
+        form = Linear({}, 0, True)
+        self._add_exactly(expr, 1, form)
+        if any(isinstance(term.expr, n.Builtin | n.Conditional) for term in form.terms):
+            return self._as_term(expr, (expr.type, form.key), [form], True)
+        return form
+
+    def _add_exactly(self, expr: n.Expr, factor: int, total: Linear) -> None:
         if not expr.type.is_integer:
             total.absorb(self._opaque(expr), factor)
         elif expr.value is not None:
@@ -127,14 +140,14 @@ class Algebra:
 
     def outlasts(self, form: Linear, symbol: n.Symbol) -> bool:
         """Whether a form keeps its value from the declaration of a variable to the end of its scope."""
-        fixed = () if symbol in self._host else self._host
-        steady = self._definitions.is_steady
+        fixed = () if symbol in self.host else self.host
+        steady = self.definitions.is_steady
         return all(term.pure and all(used in fixed or steady(used) for used in term.symbols) for term in form.terms)
 
     def _variable(self, symbol: n.Symbol) -> Linear:
         if symbol not in self._forms:
             self._forms[symbol] = Linear({self.term(symbol): 1})
-            if (init := self._definitions.value_of(symbol)) is not None:
+            if (init := self.definitions.value_of(symbol)) is not None:
                 form = self.of(build.converted(init, symbol.type))
                 may_wrap = symbol.type is UINT and min([form.constant, *form.terms.values()]) < 0
                 if self.outlasts(form, symbol) and not may_wrap:
@@ -158,14 +171,15 @@ class Algebra:
             known = {old: _as_literal(old, form) for old, form in zip(operands, forms, strict=True)}
             if (value := walk.map_children(expr, known.__getitem__).value) is not None:
                 return Linear({}, int(value))
-        terms = [term for form in forms for term in form.terms]
-        pure = _is_pure(expr) and all(term.pure for term in terms)
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
-        operand_keys = [
-            (each.type, each.value, form.key, form.wraps) for each, form in zip(operands, forms, strict=True)
-        ]
-        repeatable = pure or (self._at_once and (_is_pure(expr) or isinstance(expr, n.Index | n.Dereference)))
-        key = (type(expr), identity, expr.type, expr.value, *operand_keys) if repeatable else expr
+        keys = [(each.type, each.value, form.key, form.wraps) for each, form in zip(operands, forms, strict=True)]
+        return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, _is_pure(expr))
+
+    def _as_term(self, expr: n.Expr, key: object, parts: list[Linear], is_pure_itself: bool) -> Linear:
+        terms = [term for form in parts for term in form.terms]
+        pure = is_pure_itself and all(term.pure for term in terms)
+        if not (pure or (self._at_once and (is_pure_itself or isinstance(expr, n.Index | n.Dereference)))):
+            key = expr
         if key not in self._terms:
             self._terms[key] = Term(expr, frozenset().union(*[term.symbols for term in terms]), pure)
         return Linear({self._terms[key]: 1})

@@ -20,6 +20,7 @@ from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_
 
 _SPACES = {n.Storage.SHARED: Space.SHARED, n.Storage.FILE: Space.CONSTANT}
 _OBSERVED = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
+_STORED = (n.Variable, n.Index, n.Member, n.Dereference, n.Call, n.Foreign)
 _MOST_FRAMES = 32
 """Of one helper. Beyond this, calls share a frame if their arguments point into the same kinds of memory."""
 
@@ -51,6 +52,8 @@ ANYWHERE = Cell("memory", Space.GLOBAL)
 """What a pointer of unknown origin points at."""
 OUTPUT = Cell("the output of printf", Space.GLOBAL)
 _STRINGS = Cell("a string", Space.CONSTANT)
+_EXPOSED = Cell("an address", Space.PRIVATE)
+"""Holds each pointer that the analysis has lost sight of."""
 _TEMPORARY = Cell("a temporary", Space.PRIVATE, is_helpers=True)
 
 Target = tuple[Cell, Field | None]
@@ -73,6 +76,8 @@ class PointsTo:
         self.held: dict[Cell | Field, Targets] = {}
         self.frames: dict[tuple[n.Function, Hashable], Frame] = {}
         self.frame_counts: Counter[n.Function] = Counter()
+        self.is_closed = True
+        """Whether no address can come from outside as a number."""
         self.round = 0
         self.changed = False
 
@@ -90,6 +95,7 @@ def analyse(parameters: Iterable[n.Symbol], body: n.Body, definitions: Definitio
             frame.common.hold(frame.cell(parameter), frozenset({(Cell(parameter.name, Space.GLOBAL, parameter), None)}))
         for field in _pointer_fields(parameter.type, set()):
             frame.common.hold(field, _UNKNOWN)
+        frame.common.is_closed &= not _holds_wide_integers(parameter.type, set())
     return _settled(frame)
 
 
@@ -97,6 +103,7 @@ def analyse_within(host: Frame, body: n.Body, definitions: Definitions) -> Frame
     """The frame of a nest, which starts from all that is known of its host code."""
     frame = Frame(PointsTo(), None, body, definitions, None)
     frame.common.held, frame.cells = dict(host.common.held), dict(host.cells)
+    frame.common.is_closed = host.common.is_closed
     return _settled(frame)
 
 
@@ -123,6 +130,21 @@ def _overlaid(lvalue: n.Expr) -> list[Field]:
     """If an lvalue is part of a union, all the pointers in that: writing one may change each."""
     union = places.of(lvalue).union
     return _pointer_fields(union, set()) if union else []
+
+
+def _shares_bytes_with_a_number(lvalue: n.Expr) -> bool:
+    union = places.of(lvalue).union
+    return union is not None and _holds_wide_integers(union, set())
+
+
+def _holds_wide_integers(type: Type, seen: set[Type]) -> bool:
+    """Whether a value, or what it points at, may hold an address as a number."""
+    while isinstance(type, Pointer | Array):
+        type = build.pointee(type)
+    if not isinstance(type, Record) or type in seen:
+        return type.is_integer and type.size == Pointer.size
+    seen.add(type)
+    return any(_holds_wide_integers(field.type, seen) for field in type.fields)
 
 
 class Frame:
@@ -194,7 +216,8 @@ class Frame:
         """Where the pointers that are stored at some targets may point."""
         held = self.common.held
         found = [
-            _UNKNOWN if cell.space is Space.GLOBAL else held.get(field or cell, _NOWHERE) for cell, field in targets
+            self._anywhere() if cell.space is Space.GLOBAL else held.get(field or cell, _NOWHERE)
+            for cell, field in targets
         ]
         return found[0] if len(found) == 1 else _NOWHERE.union(*found)
 
@@ -231,7 +254,10 @@ class Frame:
                 if isinstance(expr.type, Array):
                     return targets
                 self._found += [Access(cell, False, expr) for cell, _ in targets]
-                return self.held_at(targets) if isinstance(expr.type, Pointer) else _NOWHERE
+                if not isinstance(expr.type, Pointer):
+                    return _NOWHERE
+                is_punned = isinstance(expr, n.Member) and _shares_bytes_with_a_number(expr)
+                return self.held_at(targets) | self._anywhere() if is_punned else self.held_at(targets)
             case n.Assign():
                 return self._update(expr.target, bool(expr.op), self._value(expr.source))
             case n.Increment():
@@ -246,18 +272,36 @@ class Frame:
                 return self._braces(expr)
             case n.Foreign():
                 self._escape(expr.arguments, expr)
-                return _UNKNOWN
+                return _UNKNOWN.union(*map(self.targets, expr.arguments))
             case n.Builtin() if intrinsics.of(expr).writes_arguments:
                 self._escape(expr.arguments, expr)
                 return _NOWHERE
             case n.Builtin() if intrinsics.of(expr).is_output:
                 self._found.append(Access(OUTPUT, True, expr))
         operands = [self._value(operand) for operand in walk.children(expr)]
+        if isinstance(expr, n.Cast) and expr.type.size == Pointer.size and not isinstance(expr.type, Pointer):
+            self.common.hold(_EXPOSED, operands[0])
         if not isinstance(expr.type, Pointer):
             return _NOWHERE
         if isinstance(expr, n.Cast) and expr.operand.type.is_integer:
-            return _UNKNOWN
+            return self._from_integer(expr.operand)
         return _NOWHERE.union(*operands[isinstance(expr, n.Conditional) :])
+
+    def _from_integer(self, address: n.Expr) -> Targets:
+        """An integer may be the address of whatever has had its own turned into one, or come from outside."""
+        casts = [node for node in walk.walk(address) if isinstance(node, n.Cast) and node.type.size == Pointer.size]
+        pointers = [cast.operand for cast in casts if isinstance(cast.operand.type, Pointer | Array)]
+        theirs = set(walk.walk(*pointers))
+        others = (node for node in walk.walk(address) if isinstance(node, _STORED) and node not in theirs)
+        if pointers and not any(node.type.size >= Pointer.size and node.value is None for node in others):
+            return _NOWHERE.union(*map(self.targets, pointers))
+        is_made_here = self.common.is_closed and not any(
+            isinstance(node, n.Foreign) for node in self.definitions.notable
+        )
+        return self.common.held.get(_EXPOSED, _NOWHERE) if is_made_here else self._anywhere()
+
+    def _anywhere(self) -> Targets:
+        return _UNKNOWN | self.common.held.get(_EXPOSED, _NOWHERE)
 
     def _locate(self, place: n.Expr) -> Targets:
         match place:
@@ -280,6 +324,8 @@ class Frame:
             if isinstance(target.type, Pointer):
                 for holder in (field or cell, *_overlaid(target)):
                     self.common.hold(holder, stored)
+                if cell.space is Space.GLOBAL or _shares_bytes_with_a_number(target):
+                    self.common.hold(_EXPOSED, stored)
         return self.held_at(targets) if isinstance(target.type, Pointer) else _NOWHERE
 
     def _braces(self, braces: n.Braces) -> Targets:

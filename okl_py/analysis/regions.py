@@ -10,13 +10,13 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from okl_py.analysis.addresses import Addresses
 from okl_py.analysis.bounds import Bounds, Known
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear, Term
-from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.ranges import Range
-from okl_py.tree.types import INT, Array, Pointer
+from okl_py.tree.types import INT
 
 Unknown = tuple[int, Range]
 """A term of an equation: its factor, and the range of its variable."""
@@ -34,13 +34,15 @@ class Region(NamedTuple):
 class Regions(Bounds):
     def __init__(self, facts: Facts, block: tuple[n.Expr, ...]) -> None:
         super().__init__(facts, block)
-        self._host = facts.host.symbols
+        self._addresses = Addresses(self.algebra, self.fixed)
 
     def region(self, statement: n.Stmt, at: n.Node) -> Region:
         """Of an lvalue that a statement uses, or of whatever a call touches."""
         known = self.at(statement)
-        if isinstance(at, n.Index | n.Member | n.Dereference | n.Variable) and (found := self._address(at, known)):
-            return found._replace(size=at.type.size)
+        if isinstance(at, n.Index | n.Member | n.Dereference | n.Variable):
+            narrowed = dict(known.ranges)
+            if address := self._addresses.of(at, lambda row, length: self._within_row(row, length, narrowed, known)):
+                return Region(*address, at.type.size, Known(narrowed, known.pinned))
         return Region(None, Linear({}), 0, known)
 
     def key(self, region: Region) -> Hashable:
@@ -93,56 +95,16 @@ class Regions(Bounds):
                 unknowns += [(x, self.of_term(term, a.known)), (-y, self.of_term(term, b.known))]
         return unknowns
 
-    def _address(self, lvalue: n.Expr, known: Known) -> Region | None:
-        place = places.of(lvalue)
-        if place.pointer is not None:
-            start = self._pointed_at(place.pointer, known)
-        else:
-            start = Region(place.variable, Linear({}), 0, known) if place.variable else None
-        if not start:
-            return None
-        offset, known = start.offset, start.known
-        if isinstance(place.root, n.Index):
-            offset = offset.plus(self.algebra.of(place.root.index), place.root.type.size)
-        for step in place.steps:
-            if isinstance(step, n.Member):
-                offset = offset.plus(Linear({}, step.field.offset))
-                continue
-            subscript = self.algebra.of(step.index)
-            if offset.terms and isinstance(step.base.type, Array) and step.base.type.length:
-                subscript, known = self._within_row(subscript, step.base.type.length, known)
-            offset = offset.plus(subscript, step.type.size)
-        return Region(start.base, offset, 0, known)
-
-    def _within_row(self, subscript: Linear, length: int, known: Known) -> tuple[Linear, Known]:
+    def _within_row(self, subscript: Linear, length: int, narrowed: dict[Term, Range], known: Known) -> Linear:
         """Real code does index across rows, so C's word that it does not is taken only where nothing else is known."""
         low, high = self.of(subscript, known)
         if high - low < INT.most // 2:
-            return subscript, known
+            return subscript
         term = next(iter(subscript.terms))
         if subscript.key != Linear({term: 1}).key or term not in self.positions:
             term = self.algebra.term(n.Symbol("column", INT))
-        return Linear({term: 1}), Known({**known.ranges, term: (0, length - 1)}, known.pinned)
-
-    def _pointed_at(self, pointer: n.Expr, known: Known) -> Region | None:
-        match pointer:
-            case n.Expr(type=Array()):
-                return self._address(pointer, known)
-            case n.AddressOf():
-                return self._address(pointer.operand, known)
-            case n.Cast(operand=n.Expr(type=Pointer() | Array())):
-                return self._pointed_at(pointer.operand, known)
-            case n.Binary(op="+" | "-" as op, left=n.Expr(type=Pointer() | Array()), right=count):
-                start, size = self._pointed_at(pointer.left, known), build.pointee(pointer.type).size
-                moved = start and start.offset.plus(self.algebra.of(count), size if op == "+" else -size)
-                return start._replace(offset=moved) if start and moved else None
-            case n.Variable(symbol=symbol):
-                init = None if symbol in self._host else self._definitions.value_of(symbol)
-                found = self._pointed_at(init, known) if init and symbol not in walk.symbols_in(init) else None
-                if found and self.algebra.outlasts(found.offset, symbol):
-                    return found
-                return Region(symbol, Linear({}), 0, known) if symbol in self.fixed else None
-        return None
+        narrowed[term] = 0, length - 1
+        return Linear({term: 1})
 
 
 def _distance(a: Range, b: Range) -> Range:

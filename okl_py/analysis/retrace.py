@@ -1,43 +1,43 @@
 """The last resort for sizing a loop: a host function that retraces the nest and keeps the greatest count.
 
-The function is a slice of the nest: only what the loop's bounds depend on. It takes time in
-proportion to the iterations that it retraces, at each launch.
+The function is a slice of the nest: what the loop's bounds depend on, and the branches and jumps that may keep it
+from running, where its bounds may mean nothing. A test that only the device can make is taken to go both ways. It
+takes time in proportion to the iterations that it retraces, at each launch.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from okl_py.analysis.facts import Facts
+from okl_py.analysis.uniformity import Varies
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG
 
+Kept = frozenset[type[n.Stmt]]
+"""Which of `break`, `continue` and `case` have their meaning in the slice, at some place."""
+_OF_LOOP: Kept = frozenset({n.Break, n.Continue})
 
-def greatest_count(facts: Facts, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop) -> n.Expr | None:
-    """A call that gives the greatest count of `target`, or None if the host cannot work that out."""
-    if not around:
+
+class _OnlyOnDevice(Exception):
+    pass
+
+
+def greatest_count(facts: Facts, target: n.ParallelLoop, most: Mapping[n.Stmt, n.Expr]) -> n.Expr | None:
+    """A call that gives the greatest count of `target`, if the host can. `most` has those of the loops around it."""
+    if not facts.definitions.is_structured:
         return None
-    holders = {s for s in walk.statements(around[:1]) if isinstance(s, n.If) and target in walk.statements([s])}
-    guarded = _retraced(facts, around, target, holders) if holders else None
-    return guarded or _retraced(facts, around, target, set())
-
-
-def _retraced(
-    facts: Facts, around: tuple[n.ParallelLoop, ...], target: n.ParallelLoop, guards: set[n.If]
-) -> n.Expr | None:
-    """`guards` are branches to keep, since the bounds may be meaningless where the loop does not run."""
-    slicer = _Slicer(facts, target, guards)
-    while True:
-        body = slicer.slice(around[:1], False)[0]
-        mentioned = walk.symbols_in(*body)
-        if mentioned.keys() <= slicer.relevant:
-            break
-        slicer.relevant |= mentioned.keys()
-    on_device = any(access.cell.is_memory for access in facts.frame.within(body))
-    per_thread = any(symbol.storage is n.Storage.EXCLUSIVE for symbol in mentioned)
-    unknown = any(isinstance(node, n.Foreign | n.Asm | n.Atomic) for node in walk.walk(*body))
-    if on_device or per_thread or unknown or any(isinstance(s, n.Goto) for s in walk.statements(around[:1])):
+    slicer = _Slicer(facts, target, most)
+    try:
+        while True:
+            body = slicer.slice(facts.body, frozenset())
+            mentioned = walk.symbols_in(*body)
+            if mentioned.keys() - slicer.counters <= slicer.relevant:
+                break
+            slicer.relevant |= mentioned.keys()
+    except _OnlyOnDevice:
         return None
     parameters = tuple(symbol for symbol in mentioned if symbol in facts.host.symbols)
     result = n.Return(target.span, build.variable(slicer.most))
@@ -47,62 +47,102 @@ def _retraced(
 
 
 class _Slicer:
-    def __init__(self, facts: Facts, target: n.ParallelLoop, guards: set[n.If]) -> None:
-        self._guards = guards
-        self._frame = facts.frame
-        self._target = target
+    def __init__(self, facts: Facts, target: n.ParallelLoop, most: Mapping[n.Stmt, n.Expr]) -> None:
+        self._frame, self._uniformity = facts.frame, facts.uniformity
+        self._target, self._most_around = target, most
         self.most = n.Symbol("most", LONG)
         self.relevant: set[n.Symbol] = set()
+        self.counters: set[n.Symbol] = set()
+        """Those of the ordinary loops that stand for parallel ones. Each slice has new ones."""
 
-    def slice(self, body: n.Body, keep_jumps: bool) -> tuple[n.Body, bool]:
-        """What is left of a body, and whether any of it changes a variable or the flow of control."""
-        kept: list[n.Stmt] = []
-        acts = False
-        for statement in body:
-            statements, acting = self._statement(statement, keep_jumps)
-            kept += statements
-            acts |= acting
-        return tuple(kept), acts
+    def slice(self, body: n.Body, kept: Kept) -> n.Body:
+        return walk.flat_map(body, lambda statement: self._statement(statement, kept))
 
-    def _writes_relevant(self, statements: list[n.Stmt]) -> bool:
+    def _is_known(self, *expressions: n.Expr) -> bool:
+        return not any(self._uniformity.of_expression(expr) & Varies.WITH_MEMORY for expr in expressions)
+
+    def _known(self, statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Asm | n.Atomic) or not self._is_known(*walk.expressions(statement)):
+            raise _OnlyOnDevice
+        return (statement,)
+
+    def _writes_relevant(self, *statements: n.Stmt) -> bool:
         accesses = [access for statement in statements for access in self._frame.accesses(statement)]
         return any(access.writes and access.cell.symbol in self.relevant for access in accesses)
 
-    def _statement(self, statement: n.Stmt, keep_jumps: bool) -> tuple[n.Body, bool]:
+    def _matters(self, statement: n.Stmt) -> bool:
+        inside = list(walk.statements([statement]))
+        return self._target in inside or self._writes_relevant(*inside)
+
+    def _statement(self, statement: n.Stmt, kept: Kept) -> n.Body:
         if statement is self._target:
             most = build.variable(self.most)
-            return (build.assign(most, build.extreme("max", most, self._target.count)),), False
-        acts = self._writes_relevant([statement])
+            self._known(n.Evaluate(statement.span, self._target.count))
+            return (build.assign(most, build.extreme("max", most, self._target.count)),)
         match statement:
-            case n.Declare():
-                return ((statement,) if acts or statement.symbol in self.relevant else ()), acts
-            case n.ParallelLoop():
-                body, acts = self.slice(statement.body, False)
-                if statement.iterator not in self.relevant:
-                    return body, acts
-                serial = loops.serial(statement, body)
-                self.relevant |= walk.declared_in(serial.init)  # Each slice has new counters.
-                return (serial,), acts
-            case n.Loop() if self._writes_relevant(list(walk.statements([statement]))):
-                return (replace(statement, body=self.slice(statement.body, True)[0], pragmas=()),), True
-            case n.Loop():
-                return self.slice((*statement.init, *statement.body), False)
-            case n.If():
-                (then, a), (otherwise, b) = (
-                    self.slice(part, keep_jumps) for part in (statement.body, statement.otherwise)
-                )
-                if acts or a or b or statement in self._guards:
-                    return (replace(statement, body=then, otherwise=otherwise),), True
-                return (*then, *otherwise), False
-            case n.Switch():
-                inside = list(walk.statements(statement.body))
-                if not (
-                    acts or self._writes_relevant(inside) or (keep_jumps and walk.jumps_out([statement], n.Continue))
-                ):
-                    return self.slice(statement.body, False)
-                return (replace(statement, body=self.slice(statement.body, True)[0]),), True
-            case n.Block():
-                return self.slice(statement.body, keep_jumps)
+            case n.Declare() if statement.symbol in self.relevant:
+                return self._known(statement)
             case n.Break() | n.Continue() | n.Case():
-                acts = keep_jumps
-        return ((statement,) if acts else ()), acts
+                return (statement,) if type(statement) in kept else ()
+            case n.Block():
+                return self._in_block(statement, self.slice(statement.body, kept))
+            case n.If():
+                return self._branch(statement, kept)
+            case n.Switch():
+                return self._switch(statement, kept)
+            case n.ParallelLoop() | n.Loop() if not self._matters(statement):
+                return ()
+            case n.ParallelLoop():
+                return self._parallel_loop(statement)
+            case n.Loop():
+                return self._loop(statement)
+        return self._known(statement) if self._writes_relevant(statement) else ()
+
+    @staticmethod
+    def _in_block(statement: n.Stmt, body: n.Body) -> n.Body:
+        return (n.Block(statement.span, body),) if body else ()
+
+    def _branch(self, branch: n.If, kept: Kept) -> n.Body:
+        is_kept = self._is_known(branch.condition) or bool(self._writes_relevant(branch) and self._known(branch))
+        then, otherwise = (
+            self.slice(part, kept if is_kept else frozenset()) for part in (branch.body, branch.otherwise)
+        )
+        if not is_kept:
+            return *self._in_block(branch, then), *self._in_block(branch, otherwise)
+        return (
+            (replace(branch, body=then, otherwise=otherwise),)
+            if then or otherwise or self._writes_relevant(branch)
+            else ()
+        )
+
+    def _switch(self, switch: n.Switch, kept: Kept) -> n.Body:
+        if not (self._matters(switch) or (n.Continue in kept and walk.jumps_out([switch], n.Continue))):
+            return ()
+        if not (self._is_known(switch.subject) or (self._writes_relevant(switch) and self._known(switch))):
+            return self._in_block(switch, self.slice(switch.body, frozenset()))
+        return (replace(switch, body=self.slice(switch.body, kept | {n.Break, n.Case})),)
+
+    def _parallel_loop(self, loop: n.ParallelLoop) -> n.Body:
+        body = self.slice(loop.body, _OF_LOOP)
+        if loop.iterator not in self.relevant:
+            return self._in_block(loop, loops.run_once(body, loop.span))
+        if not self._is_known(loop.count):
+            if loop not in self._most_around:
+                raise _OnlyOnDevice
+            loop = replace(loop, count=self._most_around[loop], distance=self._most_around[loop], limit=None)
+        self._known(loop)
+        serial = loops.serial(loop, body)
+        self.counters |= walk.declared_in(serial.init)
+        return (serial,)
+
+    def _loop(self, loop: n.Loop) -> n.Body:
+        body, inside = self.slice(loop.body, _OF_LOOP), walk.declared_in(loop.body)
+        changing = {access.cell.symbol for access in self._frame.within([loop]) if access.writes} - inside
+        if not changing & self.relevant:  # Every pass is like the first.
+            once = n.Loop(loop.span, (), build.ZERO, None, body, tests_first=False)
+            return self._in_block(loop, (*self.slice(loop.init, frozenset()), once))
+        loses_an_exit = len(walk.jumps_out(body, n.Break)) < len(walk.jumps_out(loop.body, n.Break))
+        if loses_an_exit and loop not in self._frame.definitions.counted:
+            raise _OnlyOnDevice
+        self._known(loop)
+        return (replace(loop, init=self.slice(loop.init, frozenset()), body=body, pragmas=()),)

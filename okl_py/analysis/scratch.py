@@ -1,143 +1,280 @@
-"""Ordinary variables that a parallel loop writes, although they are declared outside it.
+"""Plain variables that a parallel loop writes, although they are declared outside it.
 
-As plain C there is one such variable, while on a GPU each thread has its own. The two agree only
-if every iteration writes the variable before it reads it, and nothing reads it after the loop.
+As plain C there is one such variable, while on a GPU each thread has its own. The two agree if no read can meet a
+*stale* byte: one that another iteration may have written last. The analysis follows the stale bytes through the
+nest. A write clears them only if it is sure to happen, so constant loops are run and helpers are entered.
 """
 
 from __future__ import annotations
 
-from okl_py.analysis.points_to import Access, Cell, Frame
-from okl_py.diagnostics import TranslationError
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.linear import Algebra, Linear
+from okl_py.analysis.points_to import Access, Frame
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree import walk
-from okl_py.tree.types import Array, Field, Record, Space
+from okl_py.tree.types import Array, Record, Space
 
-Part = tuple[Cell, tuple[object, ...]]
-"""A variable, and the fields and subscripts that lead to a part of it. None stands for any subscript."""
-Stale = dict[Part, Access]
-"""Parts whose value may be another iteration's, each with a write that makes it so."""
+Bytes = dict[n.Symbol, int]
+"""For each variable, a mask with a bit for each of its bytes."""
+_MOST_STEPS = 50_000
+_MOST_BYTES = 2**16
+"""The bytes of a variable from here on share one bit, which no write clears."""
 
 
-def scratch_writes(frame: Frame, loop: n.ParallelLoop) -> Stale:
-    writes = [
-        access
-        for access in frame.within(loop.body)
-        if access.writes
-        and access.cell.space is Space.PRIVATE
-        and access.cell.symbol
-        and access.cell.symbol.storage is n.Storage.LOCAL
-    ]
+class StaleRead(NamedTuple):
+    at: n.Node
+    is_certain: bool
+    """False if a write that the analysis could not follow may have made it harmless."""
+
+
+def scratch_writes(frame: Frame, loop: n.ParallelLoop) -> dict[n.Symbol, Access]:
+    """The plain variables from outside a loop that it may write, each with one such write."""
+    writes = {
+        symbol: access
+        for access in reversed(frame.within(loop.body))
+        if access.writes and access.cell.space is Space.PRIVATE
+        if (symbol := access.cell.symbol) and symbol.storage is n.Storage.LOCAL
+    }
     declared = walk.declared_in(loop.body) if writes else set()
-    return {_part(access): access for access in writes if access.cell.symbol not in declared}
+    return {symbol: access for symbol, access in reversed(writes.items()) if symbol not in declared}
 
 
-def _part(access: Access) -> Part:
-    place = access.at
-    path: list[object] = []
-    while isinstance(place, n.Member | n.Index):
-        is_union = isinstance(place.base.type, Record) and place.base.type.keyword == "union"
-        if is_union:
-            path.clear()
-        else:
-            path.append(place.field if isinstance(place, n.Member) else place.index.value)
-        place = place.base
-    is_direct = isinstance(place, n.Variable) and place.symbol is access.cell.symbol
-    return access.cell, tuple(reversed(path)) if is_direct else ()
+def stale_reads(facts: Facts) -> dict[n.Symbol, list[StaleRead]]:
+    if not _declares_variables_between_loops(facts, facts.body):
+        return {}
+    watched = {symbol for loop in walk.parallel_loops(facts.body) for symbol in scratch_writes(facts.frame, loop)}
+    if not watched:
+        return {}
+    flow = _Flow(watched, facts.definitions.is_structured)
+    flow.body(facts.body, {}, _Scope(facts.frame, Addresses(facts.algebra(), ())))
+    return {symbol: list(reads.values()) for symbol, reads in flow.found.items()}
 
 
-def _overlap(a: Part, b: Part) -> bool:
-    return a[0] is b[0] and all(x == y or None in (x, y) for x, y in zip(a[1], b[1], strict=False))
-
-
-def _depends_on(frame: Frame, root: n.Node, iterator: n.Symbol | None) -> bool:
-    pending = [root]
-    seen: set[n.Symbol] = set()
-    while pending:
-        for symbol in walk.symbols_in(pending.pop()).keys() - seen:
-            seen.add(symbol)
-            pending += [init] if (init := frame.definitions.value_of(symbol)) else []
-    return iterator in seen
-
-
-def check_scratch(frame: Frame, nest: n.ParallelLoop) -> None:
-    if _declares_variables_between_loops(nest.body):
-        _Flow(frame).body(nest.body, {})
-
-
-def _declares_variables_between_loops(body: n.Body) -> bool:
+def _declares_variables_between_loops(facts: Facts, body: n.Body) -> bool:
     holders = [statement for statement in body if walk.holds_parallel_loop(statement)]
-    if holders and any(isinstance(s, n.Declare) and s.symbol.storage is n.Storage.LOCAL for s in body):
+    plain = [s.symbol for s in body if isinstance(s, n.Declare) and s.symbol.storage is n.Storage.LOCAL]
+    if holders and any(map(facts.definitions.is_modified, plain)):
         return True
-    return any(_declares_variables_between_loops(walk.substatements(holder)) for holder in holders)
+    return any(_declares_variables_between_loops(facts, walk.substatements(holder)) for holder in holders)
+
+
+def _either(*states: Bytes) -> Bytes:
+    joined: Bytes = {}
+    for state in states:
+        for symbol, mask in state.items():
+            joined[symbol] = joined.get(symbol, 0) | mask
+    return joined
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where the analysis is: in the nest or in a helper, and in which pass of the loops that it runs."""
+
+    frame: Frame
+    addresses: Addresses
+    numbers: dict[n.Symbol, int] = field(default_factory=dict)
+    pointers: dict[n.Symbol, tuple[n.Symbol, int]] = field(default_factory=dict)
+    is_conditional: bool = False
+
+    def number(self, form: Linear) -> int | None:
+        total = form.constant
+        for term, factor in form.terms.items():
+            if not isinstance(term.expr, n.Variable) or term.expr.symbol not in self.numbers:
+                return None
+            total += factor * self.numbers[term.expr.symbol]
+        return total
+
+    def value(self, expr: n.Expr) -> int | None:
+        form = self.addresses.algebra.of(expr)
+        return None if form.wraps or not expr.type.is_integer else self.number(form)
+
+    def located(self, address: Address | None) -> tuple[n.Symbol, int] | None:
+        if address is None or (offset := self.number(address.offset)) is None:
+            return None
+        base, start = self.pointers.get(address.base, (address.base, 0))
+        return base, start + offset
 
 
 class _Flow:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self._iterator: n.Symbol | None = None
-        """That of the innermost parallel loop around the current statement."""
+    def __init__(self, watched: set[n.Symbol], is_structured: bool) -> None:
+        self.found: dict[n.Symbol, dict[n.Node, StaleRead]] = {}
+        self._watched = watched
+        self._is_structured = is_structured
+        self._doubtful: set[n.Symbol] = set()
+        self._written: Bytes = {}
+        self._at_jumps: Bytes = {}
+        self._summaries: dict[n.Stmt, tuple[Bytes, Bytes]] = {}
+        self._relevant: dict[tuple[Frame, n.Stmt], bool] = {}
+        self._calls: list[n.Call] = []
+        self._steps = 0
 
-    def body(self, body: n.Body, stale: Stale) -> Stale:
-        at_entry = stale
+    def body(self, body: n.Body, stale: Bytes, scope: _Scope, at_case: Bytes | None = None) -> Bytes:
         for statement in body:
-            if isinstance(statement, n.Case | n.Label):
-                stale = stale | at_entry
-            stale = self._statement(statement, stale)
+            if isinstance(statement, n.Label) or (isinstance(statement, n.Case) and at_case is None):
+                stale = {symbol: self._whole(symbol) for symbol in self._watched}
+                self._doubtful |= self._watched
+            elif isinstance(statement, n.Case):
+                stale = _either(stale, at_case or {})
+            stale = self._statement(statement, stale, scope)
         return stale
 
-    def _statement(self, statement: n.Stmt, stale: Stale) -> Stale:
+    def _statement(self, statement: n.Stmt, stale: Bytes, scope: _Scope) -> Bytes:
+        self._steps += 1
+        if not self._is_relevant(statement, scope.frame):
+            if _jumps(statement):
+                self._at_jumps = _either(self._at_jumps, stale)
+            return stale
         if isinstance(statement, n.Loop):
-            stale = self.body(statement.init, stale)
-            if walk.holds_parallel_loop(statement):
-                stale = stale | self.body(statement.body, stale)
-        stale = self._own(statement, stale)
+            return self._loop(statement, self.body(statement.init, stale, scope), scope)
+        stale, branch = self._own(statement, stale, scope), replace(scope, is_conditional=True)
         match statement:
             case n.Declare():
-                return {part: write for part, write in stale.items() if part[0].symbol is not statement.symbol}
+                return {symbol: mask for symbol, mask in stale.items() if symbol is not statement.symbol}
             case n.ParallelLoop():
-                stale = stale | scratch_writes(self._frame, statement)
-                around, self._iterator = self._iterator, statement.iterator
-                self.body(statement.body, stale)
-                self._iterator = around
-                return stale
+                inside = walk.declared_in(statement.body)
+                written = self._summary(statement, scope)[0]
+                stale = _either(stale, {symbol: mask for symbol, mask in written.items() if symbol not in inside})
+                self._left_by_jumps(statement.body, stale, replace(scope, is_conditional=False))
             case n.If():
-                return _join(self.body(statement.body, stale), self.body(statement.otherwise, stale))
+                return _either(self.body(statement.body, stale, branch), self.body(statement.otherwise, stale, branch))
             case n.Block():
-                return self.body(statement.body, stale)
-            case n.Loop() | n.Switch():
-                return _join(stale, self.body(statement.body, stale))
+                return self.body(statement.body, stale, scope)
+            case n.Switch():
+                has_default = any(case.value is None for case in walk.cases_in(statement.body))
+                at_end = self.body(statement.body, stale, branch, at_case=stale)
+                return _either(at_end, self._at_jumps, {} if has_default else stale)
+            case n.Return():
+                self._at_jumps = _either(self._at_jumps, stale)
         return stale
 
-    def _own(self, statement: n.Stmt, stale: Stale) -> Stale:
-        accesses = self._frame.accesses(statement) if stale else []
-        for access in accesses:
-            met = [part for part in stale if part[0] is access.cell and _overlap(part, _part(access))]
-            if not met:
-                continue
-            # Code that we cannot see, and that may write a variable, is taken to fill it in.
-            if access.writes or (isinstance(access.at, n.Foreign) and access._replace(writes=True) in accesses):
-                # An element that the iterator chooses leaves the others as other iterations wrote them.
-                if not (
-                    isinstance(access.at, n.Index | n.Member) and _depends_on(self._frame, access.at, self._iterator)
-                ):
-                    stale = {part: write for part, write in stale.items() if part not in met}
-                continue
-            message = (
-                f"'{access.cell.name}' may hold a value from another iteration of a parallel loop; declare it "
-                "inside that loop, or as @exclusive (one for each iteration) or @shared (one for all)"
-            )
-            raise TranslationError(message, access.at.span, [("it is written here", stale[met[0]].at.span)])
+    def _left_by_jumps(self, body: n.Body, stale: Bytes, scope: _Scope) -> Bytes:
+        """The state at the end of a body, or wherever it is left early."""
+        outer, self._at_jumps = self._at_jumps, {}
+        stale = _either(self.body(body, stale, scope), self._at_jumps)
+        returns = self._calls and any(isinstance(s, n.Return) for s in walk.statements(body))
+        self._at_jumps = _either(outer, self._at_jumps) if returns else outer
         return stale
 
+    def _loop(self, loop: n.Loop, stale: Bytes, scope: _Scope) -> Bytes:
+        if walk.holds_parallel_loop(loop):
+            stale = _either(stale, self._summary(loop, scope)[1])
+        elif header := scope.frame.definitions.counted.get(loop):
+            start, bound = scope.value(header.start), scope.value(header.bound)
+            if start is not None and bound is not None and not walk.jumps_out(loop.body, n.Break):
+                values = header._replace(start=build.literal(start), bound=build.literal(bound)).values or range(0)
+                if not values[max(_MOST_STEPS - self._steps, 0) :]:
+                    for value in values:
+                        at = replace(scope, numbers={**scope.numbers, header.counter: value})
+                        stale = self._left_by_jumps(loop.body, stale, at)
+                    return stale
+        if loop.tests_first:
+            stale = self._own(loop, stale, scope, [loop.condition] if loop.condition else [])
+        at_end = self._left_by_jumps(loop.body, stale, replace(scope, is_conditional=True))
+        self._own(loop, at_end, scope)
+        return _either(stale, at_end) if loop.tests_first else at_end
 
-def _join(a: Stale, b: Stale) -> Stale:
-    """After either of two paths. Writes to an array's elements cannot be matched to reads, so any will do."""
+    def _summary(self, loop: n.Loop | n.ParallelLoop, scope: _Scope) -> tuple[Bytes, Bytes]:
+        """What one pass through a loop's body may write, and what it may leave stale."""
+        if loop not in self._summaries:
+            saved = self.found, self._written, self._doubtful
+            self.found, self._written, self._doubtful = {}, {}, set()
+            left = self._left_by_jumps(loop.body, {}, scope)
+            self._summaries[loop] = self._written, left
+            self.found, self._written, self._doubtful = saved
+        self._written = _either(self._written, self._summaries[loop][0])
+        return self._summaries[loop]
 
-    return {part: write for part, write in (a | b).items() if _is_exact(part) or (part in a and part in b)}
+    def _own(self, statement: n.Stmt, stale: Bytes, scope: _Scope, parts: list[n.Expr] | None = None) -> Bytes:
+        """Follow a statement's own expressions, or some `parts` of them."""
+        accesses = [a for node in ([statement] if parts is None else parts) for a in scope.frame.accesses(node)]
+        optional, entered = _optional_parts(statement), set()
+        for access in (access for access in accesses if access.cell.symbol in self._watched):
+            at = access.at
+            if isinstance(at, n.Call) and at not in self._calls and self._steps < _MOST_STEPS:
+                after = stale if at in entered else self._call(at, stale, scope)
+                entered.add(at)
+            else:
+                after = self._access(access, stale, scope)
+            stale = _either(stale, after) if at in optional else after
+        return stale
+
+    def _call(self, call: n.Call, stale: Bytes, scope: _Scope) -> Bytes:
+        frame = scope.frame.callees[call]
+        steady = [p for p in call.function.parameters if not frame.definitions.is_modified(p)]
+        inside = _Scope(frame, Addresses(Algebra(frame.definitions, ()), steady))
+        for parameter, argument in zip(call.function.parameters, call.arguments, strict=True):
+            if parameter in steady and (number := scope.value(build.converted(argument, parameter.type))) is not None:
+                inside.numbers[parameter] = number
+            elif parameter in steady and (place := scope.located(scope.addresses.pointed_at(argument))):
+                inside.pointers[parameter] = place
+        outer = self._at_jumps
+        self._calls.append(call)
+        stale = self._left_by_jumps(frame.body, stale, inside)
+        self._calls.pop()
+        self._at_jumps = outer
+        return stale
+
+    def _access(self, access: Access, stale: Bytes, scope: _Scope) -> Bytes:
+        symbol, at = access.cell.symbol, access.at
+        assert symbol is not None
+        exact = self._bytes(symbol, at, scope)
+        mask = exact or self._whole(symbol)
+        if not access.writes:
+            if mask & stale.get(symbol, 0):
+                is_certain = symbol not in self._doubtful and not isinstance(at, n.Foreign | n.Asm | n.Call)
+                where = self._calls[0] if self._calls else at
+                self.found.setdefault(symbol, {}).setdefault(where, StaleRead(where, is_certain))
+            return stale
+        self._written[symbol] = self._written.get(symbol, 0) | mask
+        if not exact or self._calls or (scope.is_conditional and isinstance(symbol.type, Array | Record)):
+            self._doubtful.add(symbol)
+        return {**stale, symbol: stale.get(symbol, 0) & ~exact}
+
+    def _bytes(self, symbol: n.Symbol, at: n.Node, scope: _Scope) -> int:
+        """Those of a variable that an access is sure to touch, if it is known to touch no others of it."""
+        lvalues = [at]
+        if isinstance(at, n.Builtin):  # The math library writes one number through each pointer.
+            lvalues = [build.dereference(argument) for argument in at.arguments if build.pointee(argument.type).size]
+        mask = 0
+        for lvalue in lvalues:
+            if not isinstance(lvalue, n.Variable | n.Index | n.Member | n.Dereference):
+                return 0
+            if (place := scope.located(scope.addresses.of(lvalue))) is None:
+                return 0
+            if place[0] is symbol:
+                if not 0 <= place[1] <= _MOST_BYTES - lvalue.type.size:
+                    return 0
+                mask |= ((1 << lvalue.type.size) - 1) << place[1]
+        return mask
+
+    @staticmethod
+    def _whole(symbol: n.Symbol) -> int:
+        return (1 << min(symbol.type.size, _MOST_BYTES + 1)) - 1
+
+    def _is_relevant(self, statement: n.Stmt, frame: Frame) -> bool:
+        if (frame, statement) not in self._relevant:
+            touches = any(access.cell.symbol in self._watched for access in frame.accesses(statement))
+            declares = isinstance(statement, n.Declare) and statement.symbol in self._watched
+            inside = [self._is_relevant(inner, frame) for inner in walk.substatements(statement)]
+            self._relevant[frame, statement] = touches or declares or any(inside) or not self._is_structured
+        return self._relevant[frame, statement]
 
 
-def _is_exact(part: Part) -> bool:
-    cell, path = part
-    return not (cell.symbol and isinstance(cell.symbol.type, Array | Record)) or (
-        bool(path) and all(isinstance(step, Field) for step in path)
-    )
+def _jumps(statement: n.Stmt) -> bool:
+    """Whether a statement may end otherwise than at its end."""
+    returns = any(isinstance(inner, n.Return) for inner in walk.statements([statement]))
+    return returns or bool(walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
+
+
+def _optional_parts(statement: n.Stmt) -> set[n.Node]:
+    """What a statement may leave unevaluated."""
+    found: set[n.Node] = set()
+    for node in walk.walk(*walk.expressions(statement)):
+        is_lazy = isinstance(node, n.Conditional) or (isinstance(node, n.Binary) and node.op in ("&&", "||"))
+        if is_lazy and node not in found:
+            found.update(walk.walk(*walk.children(node)[1:]))
+    return found

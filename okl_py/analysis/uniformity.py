@@ -11,6 +11,8 @@ has one value for all: a program in which it had not would have a race.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from enum import IntFlag
 
 from okl_py.analysis.definitions import Definitions
@@ -37,9 +39,10 @@ Vertex = n.Stmt | n.Symbol
 
 
 class Uniformity:
-    def __init__(self, body: n.Body, frame: Frame, definitions: Definitions) -> None:
+    def __init__(self, body: n.Body, frame: Frame, definitions: Definitions, varying: Iterable[n.Stmt] = ()) -> None:
+        """The statements in `varying` count as differing within the block, whatever they use."""
         self._frame = frame
-        self._variation: dict[Vertex, int] = defaultdict(int)
+        self._variation: dict[Vertex, int] = defaultdict(int, dict.fromkeys(varying, Varies.IN_BLOCK.value))
         self._flows: dict[Vertex, list[Vertex]] = defaultdict(list)
         self._depths: dict[n.Symbol, int] = {}
         """How many branches and loops are around each declaration."""
@@ -54,27 +57,45 @@ class Uniformity:
         """Of a variable, or of a statement's own expressions. For a loop or switch, also of where it is left."""
         return self._variation[vertex]
 
-    def of_control(self, statement: n.Stmt, within: n.Stmt | None = None) -> int:
-        """Of whether a statement is reached, once `within` has been."""
-        variation = 0
-        for control in reversed(self._controls[statement]):
-            variation |= self._variation[control]
-            if control is within:
-                break
+    def of_expression(self, expr: n.Expr) -> int:
+        if any(map(self._is_opaque, walk.walk(expr))):
+            return Varies.ALWAYS.value
+        cells = [access.cell for access in self._frame.accesses(expr)]
+        variation = Varies.WITH_MEMORY.value if any(cell.is_memory for cell in cells) else 0
+        for symbol in (*walk.symbols_in(expr), *(cell.symbol for cell in cells if cell.space is not Space.CONSTANT)):
+            variation |= self._variation[symbol] if symbol else Varies.ALWAYS.value
         return variation
+
+    def controls(self, statement: n.Stmt, outermost: n.Stmt) -> tuple[n.Stmt, ...]:
+        """The branches and loops around a statement, from one of them inwards."""
+        around = self._controls[statement]
+        return around[around.index(outermost) :]
 
     def _visit(self, body: n.Body, controls: tuple[n.Stmt, ...]) -> None:
         for statement in body:
             self._controls[statement] = controls
             if isinstance(statement, n.Loop):
-                self._visit(statement.init, controls)
-            self._note(statement, controls)
+                self._note_header(statement, controls)
+            else:
+                self._note(statement, controls)
             if isinstance(statement, n.Block):
                 self._visit(statement.body, controls)
             elif isinstance(statement, n.If):
                 self._visit(statement.body + statement.otherwise, (*controls, statement))
             elif isinstance(statement, n.Loop | n.ParallelLoop | n.Switch):
                 self._visit(statement.body, (*controls, statement))
+
+    def _note_header(self, loop: n.Loop, controls: tuple[n.Stmt, ...]) -> None:
+        """The parts of a header vary together. A jump makes the loop vary, but not what its counter is in each pass."""
+        header = replace(loop, init=(), body=())
+        self._variation[header] = self._variation[loop]
+        self._visit(loop.init, controls)
+        self._note(header, controls)
+        self._flows[header] += (loop, *loop.init)
+        for first in loop.init:
+            self._flows[first].append(header)
+        written = {a.cell.symbol for part in (loop, *loop.init) for a in self._frame.accesses(part) if a.writes}
+        self._flows[loop] += filter(None, written - walk.declared_in(loop.init))
 
     def _note(self, statement: n.Stmt, controls: tuple[n.Stmt, ...]) -> None:
         for node in walk.walk(*walk.expressions(statement)):

@@ -53,7 +53,7 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
         "constant_block": plan.block and list(plan.block),
         "bound": plan.bound and list(plan.bound),
         "qualifier": dialect.qualifier(plan) or None,
-        "reason": plan.reason,
+        "reason": f"one thread runs each block, since {plan.one_thread}" if plan.one_thread else plan.reason,
         "shared_bytes": plan.shared_bytes,
         "barriers": [
             {"position": str(b.span.position), "reason": b.reason or "written in the source"} for b in barriers

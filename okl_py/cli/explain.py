@@ -10,6 +10,7 @@ from typing import Any
 from okl_py.cli.parser import properties
 from okl_py.cli.translate import source_file, translated
 from okl_py.diagnostics import DeviceError
+from okl_py.options import Options
 from okl_py.translation.whole_file import Translation
 
 Nest = dict[str, Any]
@@ -22,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
     nests, remark = translation.info, ""
     if options.mode == "CUDA" and nests:
         try:
-            _add_resources(translation, props.get("arch") or _DEFAULT_ARCH)
+            _add_resources(translation, Options.parse(props, options.mode).arch or _DEFAULT_ARCH)
         except DeviceError as error:
             remark = f"\n\nNo registers or occupancy: {error}"
     print(json.dumps(nests, indent=2) if options.json else ("\n\n".join(map(_table, nests)) or "no kernels") + remark)

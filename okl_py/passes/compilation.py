@@ -70,6 +70,11 @@ class Site:
     def facts(self) -> Facts:
         return self.compilation.host_facts(self.kernel).of_nest(self.variant.body)
 
+    @property
+    def runs_threads(self) -> bool:
+        """Whether each position of the block will be a thread."""
+        return self.target.threads and not self.plan.one_thread
+
     def at(self, variant: Variant) -> Site:
         return Site(self.compilation, self.kernel, self.nest, variant)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from okl_py.analysis.extents import Extent, extents
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
+from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.semantics.attributes import integers, word
 from okl_py.options import RASTERS, SWIZZLES, Options
@@ -16,7 +17,6 @@ from okl_py.plan import LaunchPlan, Nest, Schedule, Shape, Target
 from okl_py.shapes import describe, fits, padded
 from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import round_up
 
 LARGEST_CLUSTER = 16
 
@@ -53,6 +53,8 @@ def make_plan(site: Site) -> Nest:
     )
     inner = [extent for extent in found if extent.loop.level is n.Level.INNER]
     plan = _with_qualifier(plan, inner, _declared_bound(loop, options), site.target)
+    if plan.one_thread and plan.schedule.cooperative:
+        raise TranslationError(f"blocks cannot work across a cluster, since {plan.one_thread}", loop.span)
     return Nest((replace(site.variant, plan=plan),), loop)
 
 
@@ -61,16 +63,6 @@ def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
     others = {algebra.of(count).key: count for count in counts if count.value is None}
     largest = [build.literal(max(constants))] if constants else []
     return build.extreme("max", *others.values(), *largest) if counts else build.ONE
-
-
-def shared_layout(body: n.Body) -> tuple[dict[n.Symbol, int], int]:
-    """The offset of each `@shared` variable if all are packed into one buffer, and that buffer's size."""
-    offsets, size = {}, 0
-    for statement in walk.statements(body):
-        if isinstance(statement, n.Declare) and (symbol := statement.symbol).storage is n.Storage.SHARED:
-            offsets[symbol] = round_up(size, max(symbol.alignment, symbol.type.alignment))
-            size = offsets[symbol] + symbol.type.size
-    return offsets, size
 
 
 def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str, Span] | None:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from okl_py import pipeline
+from okl_py.analysis.sizes import private_bytes
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.python.runtime_form import runtime_launcher
 from okl_py.backends.report import report
@@ -127,4 +128,5 @@ def _entry(kernel: Variant, deciders: Collection[n.Symbol] = ()) -> Entry:
         cluster=list(plan.schedule.cluster) if plan.schedule.clustered else None,
         deciders=[at for at, parameter in enumerate(kernel.parameters) if parameter in deciders],
         probes=kernel.probes,
+        private_bytes=private_bytes(kernel.body),
     )

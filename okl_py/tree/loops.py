@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.tree import build, ranges, walk
 from okl_py.tree import nodes as n
@@ -54,6 +56,27 @@ def over(level: n.Level, axis: int, name: str, count: n.Expr, body: n.Body, span
     """A parallel loop from zero to `count`. An empty name says that nothing uses the iterator."""
     iterator = n.Symbol(name, position_type(count))
     return n.ParallelLoop(span, level, axis, iterator, build.ZERO, build.ONE, count, build.ONE, count, body)
+
+
+def at_first_position(body: n.Body, axes: Iterable[int], span: Span) -> n.Body:
+    """Statements that run once, although there are several positions on some axes."""
+    for axis in axes:
+        body = (over(n.Level.INNER, axis, "", build.ONE, body, span),)
+    return body
+
+
+def at_every_position(body: n.Body, axes: Iterable[int], span: Span) -> n.Body:
+    for axis in axes if body else ():
+        body = (over(n.Level.INNER, axis, "", block_extent(axis), body, span),)
+    return body
+
+
+def has_phases(loop: n.ParallelLoop) -> bool:
+    """False for parallel loops that are each all there is in the last."""
+    match loop.body:
+        case (n.ParallelLoop() as inner,):
+            return has_phases(inner)
+    return any(map(walk.holds_parallel_loop, loop.body))
 
 
 def has_visible_iterator(loop: n.ParallelLoop) -> bool:

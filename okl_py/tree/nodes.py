@@ -53,6 +53,10 @@ class Symbol:
     alignment: int = 0
     """Set if the source asks for more than the type's own."""
 
+    @property
+    def is_constant(self) -> bool:
+        return self.value is not None or self.contents is not None
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Function:

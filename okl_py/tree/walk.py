@@ -212,6 +212,19 @@ def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node
     return lambda node: values.get(node.symbol) if isinstance(node, n.Variable) else None
 
 
+def may_trap(expr: n.Expr) -> bool:
+    """Whether an expression may fail or never end for some values, so that it must stay under its guards."""
+    parts = [node for node in walk(expr) if isinstance(node, n.Expr) and node.value is None]
+    return any(
+        isinstance(part, n.Call | n.Foreign | n.Index | n.Dereference) or may_divide_by_zero(part) for part in parts
+    )
+
+
+def may_divide_by_zero(node: n.Node) -> bool:
+    divides = isinstance(node, n.Binary | n.Assign) and node.op in ("/", "%") and node.type.is_integer
+    return divides and children(node)[1].value in (None, 0, -1)
+
+
 def holds_barrier(*body: n.Stmt) -> bool:
     return n.Barrier in map(type, statements(body))
 

@@ -8,8 +8,7 @@ from typing import ClassVar
 from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.backends.c.printing import Printing
-from okl_py.passes.lower.reconverge import is_tangled
-from okl_py.plan import DeviceKernel, LaunchPlan, Target
+from okl_py.plan import LaunchPlan, Target
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
@@ -64,7 +63,7 @@ class OpenCl(Dialect):
 
     def __init__(self, arch: str | None = None) -> None:
         limits = (2**63 - 1,) * 3
-        target = Target(grid_limits=limits, address_spaces=True, buffers=True, open_branches=arch != "pocl")
+        target = Target(grid_limits=limits, address_spaces=True, buffers=True, emulates_threads=arch == "pocl")
         super().__init__(target, arch)
 
     def header(self, printer: Printing) -> list[str]:
@@ -76,13 +75,6 @@ class OpenCl(Dialect):
             return ""
         attribute = "reqd_work_group_size" if plan.block and plan.exact else "work_group_size_hint"
         return f"__attribute__(({attribute}({','.join(map(str, padded(shape)))})))"
-
-    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
-        if unoptimized := not self.target.open_branches and is_tangled(kernel.body):
-            printer.line("#pragma clang optimize off")
-        super().kernel(printer, kernel)
-        if unoptimized:
-            printer.line("#pragma clang optimize on")
 
     def barrier(self, barrier: n.Barrier) -> str:
         return f"barrier({' | '.join(flag for space, flag in _FENCES.items() if space in barrier.fences)});"

@@ -16,7 +16,7 @@ def lower_atomics(site: Site) -> Variant:
     if not any(isinstance(statement, n.Atomic) for statement in walk.statements(body)):
         return site.variant
     contended = {Space.GLOBAL} if site.target.concurrent_tiles else set()
-    if site.target.threads:
+    if site.runs_threads:
         contended.add(Space.SHARED)
 
     def visit(statement: n.Stmt) -> n.Body:

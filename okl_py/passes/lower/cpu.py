@@ -1,4 +1,4 @@
-"""Lowers `@inner` loops for a CPU: they stay loops, for SIMD."""
+"""Lowers `@inner` loops for a CPU, or for one thread of a GPU: they stay loops."""
 
 from __future__ import annotations
 
@@ -15,14 +15,18 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Space
 
 _MOST_PER_POSITION_BYTES = 2**30
+_MOST_BYTES_OF_A_THREAD = 2**18
+_MOST_BYTES_OF_A_LANE = 2048
+"""Under SIMD, each of up to 64 lanes has its own copy of a loop's variables on the stack."""
 
 
 def lower_to_loops(site: Site) -> Variant:
-    if site.target.threads:
+    if site.runs_threads:
         return site.variant
     nest, block, instrumented = site.loop, site.plan.extents, site.target.instrumented
-    simd = site.options.optimize and not instrumented
-    storage = PerPosition(nest, block, positions_last=simd)
+    simd = site.options.optimize and not (instrumented or site.target.threads)
+    most = _most_positions(site)
+    storage = PerPosition(nest, block, positions_last=simd, room=most if site.target.threads else None)
 
     def counted(loop: n.ParallelLoop, body: n.Body) -> n.Body:
         counter = storage.counters[loop.axis or 0]
@@ -44,9 +48,18 @@ def lower_to_loops(site: Site) -> Variant:
         body = walk.rewrite_body(body, position)
     else:
         body = walk.map_statements(body, lambda statement: () if isinstance(statement, n.Barrier) else (statement,))
-    size = bytes_per_position(nest)
-    plan = replace(site.plan, most_positions=_MOST_PER_POSITION_BYTES // size if size else None)
+    plan = replace(site.plan, most_positions=most)
+    if site.plan.one_thread:
+        plan = replace(plan, block=(1, 1, 1), min_blocks=None)
     return replace(site.variant, plan=plan, body=(*site.variant.body[:-1], replace(nest, body=body)))
+
+
+def _most_positions(site: Site) -> int | None:
+    if not (size := bytes_per_position(site.loop)):
+        return None
+    if not site.target.threads:
+        return _MOST_PER_POSITION_BYTES // size
+    return site.plan.most_threads or min(max(_MOST_BYTES_OF_A_THREAD // size, 1), site.target.block_limit or 4096)
 
 
 def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
@@ -55,6 +68,8 @@ def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
         return False
     for node in walk.walk_with_helpers(*loop.body):
         if isinstance(node, n.Atomic | n.Asm | n.Foreign | n.Goto | n.Pragma) or _has_own_memory(node):
+            return False
+        if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_BYTES_OF_A_LANE:
             return False
     return not any(map(_may_gather, frame.within(loop.body)))
 

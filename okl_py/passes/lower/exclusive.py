@@ -1,17 +1,16 @@
-"""Storage on a CPU for variables with a value at each position of the block, and for large arrays."""
+"""Storage for variables with a value at each position of a block that is run as loops."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from okl_py.passes.lower.views import buffer_of
 from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
-from okl_py.tree.types import CONST, INT, LONG, VOID, Array, Field, Opaque, Pointer, Type, innermost
+from okl_py.tree.types import CONST, INT, LONG, Array, Pointer, Type, innermost
 
-STACK_BYTES = 128 * 1024
-"""A larger variable goes on the heap."""
-_BUFFER = Opaque("okl_buffer")
+_MOST_INTERLEAVED_BYTES = 128 * 1024
 
 
 def bytes_per_position(nest: n.ParallelLoop) -> int:
@@ -29,7 +28,9 @@ def _with_element(type: Type, element: Type) -> Type:
 class PerPosition:
     """Gives each such variable one more subscript. It comes last if it can, so that SIMD lanes are adjacent."""
 
-    def __init__(self, nest: n.ParallelLoop, block: tuple[n.Expr, ...], positions_last: bool) -> None:
+    def __init__(self, nest: n.ParallelLoop, block: tuple[n.Expr, ...], positions_last: bool, room: int | None) -> None:
+        """With `room`, a block that is not constant has at most that many positions, and needs no heap."""
+        self._room = room
         self.counters = [n.Symbol(f"lane_{axis}", INT) for axis in loops.AXES]
         self._block = block
         self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
@@ -50,11 +51,11 @@ class PerPosition:
         if not isinstance(statement, n.Declare):
             return (statement,)
         symbol, axes = statement.symbol, statement.axes
-        if axes is None and (symbol.storage is not n.Storage.SHARED or symbol.type.size <= STACK_BYTES):
+        if axes is None:
             return (statement,)
-        count = build.product(build.ONE, *(self._block[axis] for axis in axes or ()))
+        count = build.product(build.ONE, *(self._block[axis] for axis in axes))
         position = build.ZERO
-        for axis in reversed(axes or ()):
+        for axis in reversed(axes):
             position = build.add(
                 build.variable(self.counters[axis]),
                 build.ZERO if position.value == 0 else build.multiply(self._block[axis], position),
@@ -67,24 +68,22 @@ class PerPosition:
             value=None,
             contents=None,
         )
-        on_stack = count.value is not None and count.value * symbol.type.size <= STACK_BYTES
-        last = on_stack and symbol in self._separable
+        length = self._room if count.value is None else max(int(count.value), 1)
+        last = length is not None and symbol in self._separable and length * symbol.type.size <= _MOST_INTERLEAVED_BYTES
         result: n.Body = ()
-        if on_stack:
-            row = Array(innermost(symbol.type) if last else symbol.type, max(int(count.value or 1), 1))
+        if length is not None:
+            row = Array(innermost(symbol.type) if last else symbol.type, length)
             stored.type = _with_element(symbol.type, row) if last else row
             result = (n.Declare(statement.span, stored),)
         else:
-            size = build.multiply(count, build.literal(symbol.type.size, LONG))
-            owner, buffer = build.define(f"{symbol.name}_memory", build.builtin("buffer", _BUFFER, size))
+            owner, data = buffer_of(symbol, build.multiply(count, build.literal(symbol.type.size, LONG)))
             stored.type, stored.qualifiers, stored.alignment = (Pointer(symbol.type, stored.qualifiers), CONST, 0)
-            data = build.member(buffer, Field("data", Pointer(VOID)))
             self._buffers += (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
         self._places[symbol] = build.variable(stored), position, last
         if statement.init is None:
             return result
         initialise = assignments(n.Variable(statement.span, symbol.type, None, symbol), statement.init)
-        for axis in axes or ():
+        for axis in axes:
             initialise = (build.counted(self.counters[axis], self._block[axis], initialise, statement.span),)
         return (*result, *initialise)
 
@@ -96,8 +95,6 @@ class PerPosition:
             return None
         if not all(isinstance(step, n.Index) for step in steps):
             return None
-        if node.value is not None and node.value == base.value and base.symbol.storage is n.Storage.EXCLUSIVE:
-            return build.folded(node)  # A constant may be used where there is no position.
         place, position, last = self._places[base.symbol]
         subscripts = [walk.rewrite(subscript, self._use) for subscript in places.of(node).subscripts]
         for subscript in (*subscripts, position) if last else (position, *subscripts):

@@ -8,7 +8,6 @@ from dataclasses import replace
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.passes.lower.positions import at_positions
-from okl_py.passes.lower.reconverge import close_jumps
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
@@ -16,7 +15,7 @@ from okl_py.tree.types import CONST, INT
 
 
 def lower_to_threads(site: Site) -> Variant:
-    if not site.target.threads:
+    if not site.runs_threads:
         return site.variant
     inner = walk.parallel_loops(site.variant.body, n.Level.INNER)
     declarations, positions = [], [build.ZERO] * 3
@@ -24,9 +23,8 @@ def lower_to_threads(site: Site) -> Variant:
         symbol = _position(axis, [loop for loop in inner if loop.axis == axis])
         declarations.append(n.Declare(NOWHERE, symbol, loops.hardware("thread_index", axis)))
         positions[axis] = build.variable(symbol)
-    loop = site.loop if site.target.open_branches else close_jumps(site.loop)
-    body = at_positions(site.plan, loop.body, n.Level.INNER, positions)
-    return site.with_body(replace(loop, body=(*declarations, *body)))
+    body = at_positions(site.plan, site.loop.body, n.Level.INNER, positions)
+    return site.with_body(replace(site.loop, body=(*declarations, *body)))
 
 
 def _position(axis: int, along: list[n.ParallelLoop]) -> n.Symbol:

@@ -37,7 +37,7 @@ def _host_code(site: Site) -> n.Stmt:
     first_setup = [s for s in plan.setup if isinstance(s, n.Declare) and s.symbol in walk.symbols_in(first)]
     others = build.all_of(*(build.binary(">", size, build.ZERO) for size in sizes))
     rest = (
-        *(require for inner in walk.parallel_loops(loop.body) for require in _requires(site, inner)),
+        *_requires_within(site, loop.body),
         *(statement for statement in plan.setup if statement not in first_setup),
         *build.when(others, (*_promises(plan), *launch), loop.span),
     )
@@ -49,6 +49,22 @@ def _requires(site: Site, loop: n.ParallelLoop) -> list[n.Stmt]:
     """The loop's preconditions that the host can test."""
     tests = [(require, site.facts.on_host(require.condition)) for require in loop.requires]
     return [replace(require, condition=test) for require, test in tests if test is not None]
+
+
+def _requires_within(site: Site, body: n.Body) -> n.Body:
+    """Those of the loops in a body, under the branches around them that the host can take too."""
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.If) and walk.holds_parallel_loop(statement):
+            then, otherwise = (_requires_within(site, part) for part in (statement.body, statement.otherwise))
+            test = site.facts.on_host(statement.condition) if then or otherwise else None
+            return (
+                (n.If(statement.span, test, then, otherwise),) if test and not walk.may_trap(test) else then + otherwise
+            )
+        own = _requires(site, statement) if isinstance(statement, n.ParallelLoop) else []
+        return *own, *_requires_within(site, walk.substatements(statement))
+
+    return walk.flat_map(body, visit)
 
 
 def _promises(plan: LaunchPlan) -> n.Body:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
-from okl_py.passes.lower.reconverge import close_branches
 from okl_py.passes.lower.views import relocated
-from okl_py.passes.planning import shared_layout
 from okl_py.plan import Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -21,8 +20,6 @@ def place_shared_memory(site: Site) -> Variant:
         return site.variant
     offsets, size = shared_layout(site.variant.body)
     body = walk.map_statements(site.variant.body, lambda s: () if getattr(s, "symbol", None) in offsets else (s,))
-    if not site.target.open_branches:
-        body = close_branches(body)
     if size <= (site.target.static_shared_limit or size):
         aligned = _aligned(list(offsets), site) if site.options.optimize else {}
         if aligned:

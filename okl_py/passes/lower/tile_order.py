@@ -47,7 +47,7 @@ class ScheduledGrid(Grid):
         first = n.Declare(NOWHERE, self._unit, _operate("/", self._first_block, width), final=not schedule.persistent)
         if not schedule.persistent:
             return (first, *body)
-        if self.plan.shared_bytes:
+        if self.plan.shared_bytes and not self.plan.one_thread:
             body += (
                 n.Barrier(self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),
             )

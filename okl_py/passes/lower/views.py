@@ -7,7 +7,15 @@ from dataclasses import replace
 
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, Array, Pointer
+from okl_py.tree.types import CONST, VOID, Array, Field, Opaque, Pointer
+
+_BUFFER = Opaque("okl_buffer")
+
+
+def buffer_of(symbol: n.Symbol, size: n.Expr) -> tuple[n.Stmt, n.Expr]:
+    """The declaration of memory on a CPU's heap, which lasts as long as its scope, and its address."""
+    owner, buffer = build.define(f"{symbol.name}_memory", build.builtin("buffer", _BUFFER, size))
+    return owner, build.member(buffer, Field("data", Pointer(VOID)))
 
 
 def relocated(body: n.Body, addresses: Mapping[n.Symbol, n.Expr]) -> n.Body:

@@ -51,7 +51,7 @@ def _stands_alone(frame: Frame, parent: n.ParallelLoop, child: n.ParallelLoop) -
                 return False
         accesses = frame.accesses(statement)
         if isinstance(statement, n.Label) or any(
-            a.cell in written or (a.writes and a.cell.is_memory) for a in accesses
+            any(map(a.cell.may_alias, written)) or (a.writes and a.cell.is_memory) for a in accesses
         ):
             return False
     return True

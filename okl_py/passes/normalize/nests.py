@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.analysis import validation
-from okl_py.analysis.scratch import check_scratch
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Variant
 from okl_py.tree import nodes as n
@@ -37,7 +36,6 @@ def check_rules(compilation: Compilation, kernel: CompiledKernel) -> CompiledKer
     for nest in kernel.nests:
         facts = host.of_nest(nest.variants[0].body)
         validation.check_nest(facts, nest.written)
-        check_scratch(facts.frame, nest.variants[0].loop)
         for cell, writes, _ in facts.accesses:
             if cell.space is Space.GLOBAL and cell.symbol:
                 (written if writes else read).add(cell.symbol)

@@ -10,12 +10,13 @@ from dataclasses import replace
 from enum import Enum
 from itertools import groupby
 
-from okl_py.analysis.points_to import Access, Frame
+from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.types import Array
 
 
 class _Runs(Enum):
@@ -29,32 +30,50 @@ def wrap_statements(site: Site) -> Variant:
     return site.with_body(walk.with_body(site.loop, _Wrapper(site.facts.frame, axes).body(site.loop.body, axes)))
 
 
-def _is_exclusive(access: Access) -> bool:
-    return access.cell.symbol is not None and access.cell.symbol.storage is n.Storage.EXCLUSIVE
+def _is_exclusive(symbol: n.Symbol | None) -> bool:
+    """A constant is the same at every position, and needs none."""
+    return symbol is not None and symbol.storage is n.Storage.EXCLUSIVE and not symbol.is_constant
 
 
 def _wrapped(body: n.Body, missing: tuple[int, ...], runs: _Runs, span: Span) -> n.Body:
-    for axis in missing:
-        count = build.ONE if runs is _Runs.ONCE else loops.block_extent(axis)
-        body = (loops.over(n.Level.INNER, axis, "", count, body, span),)
-    return body
+    return (loops.at_first_position if runs is _Runs.ONCE else loops.at_every_position)(body, missing, span)
+
+
+def _copy_of(value: n.Expr) -> n.Expr:
+    """An initialiser with the value of an object, which for an array must list its elements."""
+    if not isinstance(value.type, Array):
+        return value
+    items = [_copy_of(build.index(value, build.literal(at))) for at in range(value.type.length or 0)]
+    return n.Braces(value.span, value.type, None, tuple(items))
 
 
 class _Wrapper:
     def __init__(self, frame: Frame, axes: tuple[int, ...]) -> None:
         self._frame = frame
         self._axes = axes
+        self._exclusives = set(filter(_is_exclusive, walk.declared_in(frame.body)))
 
     def body(self, body: n.Body, missing: tuple[int, ...]) -> n.Body:
         """Wrap statements that lack a position on the `missing` axes."""
         result: list[n.Stmt] = []
+        body = walk.flat_map(body, self._with_effects_first)
         for runs, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
             statements = tuple(statement for _, statement in group)
             result += statements if runs is _Runs.AS_IT_IS else _wrapped(statements, missing, runs, statements[0].span)
         return tuple(result)
 
+    def _with_effects_first(self, statement: n.Stmt) -> n.Body:
+        """The initialiser of an `@exclusive` variable is evaluated at each position, but has its effects once."""
+        if not (isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.EXCLUSIVE):
+            return (statement,)
+        symbol = statement.symbol
+        if not any(access.writes for access in self._frame.accesses(statement)):
+            return (statement,)
+        once = replace(symbol, name=f"{symbol.name}_first", storage=n.Storage.LOCAL)
+        return replace(statement, symbol=once), replace(statement, init=_copy_of(build.variable(once)))
+
     def _statement(self, statement: n.Stmt, missing: tuple[int, ...]) -> tuple[_Runs, n.Stmt]:
-        if isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.EXCLUSIVE:
+        if isinstance(statement, n.Declare) and _is_exclusive(statement.symbol):
             self._require_plain(statement, may_use_exclusives=True)
             return _Runs.AS_IT_IS, replace(statement, axes=self._axes)
         if isinstance(statement, n.ParallelLoop):
@@ -68,7 +87,10 @@ class _Wrapper:
             )
         if self._can_be_wrapped(statement):
             accesses = self._frame.within([statement])
-            once, everywhere = (any(a.writes and a.cell.is_memory for a in accesses), any(map(_is_exclusive, accesses)))
+            once, everywhere = (
+                any(a.writes and a.cell.is_memory for a in accesses),
+                any(_is_exclusive(a.cell.symbol) for a in accesses),
+            )
             if once != everywhere:
                 return _Runs.ONCE if once else _Runs.AT_EVERY_POSITION, statement
         self._require_plain(statement)
@@ -89,17 +111,18 @@ class _Wrapper:
         leaks = any(
             access.writes
             and not access.cell.is_memory
-            and not _is_exclusive(access)
+            and not _is_exclusive(access.cell.symbol)
             and access.cell.symbol not in declared
             for access in self._frame.within([statement])
         )
         return not (leaks or walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
 
     def _require_plain(self, statement: n.Stmt, may_use_exclusives: bool = False) -> None:
+        for node in () if may_use_exclusives or not self._exclusives else walk.walk(*walk.expressions(statement)):
+            if isinstance(node, n.Variable) and node.symbol in self._exclusives:
+                message = f"the @exclusive '{node.symbol.name}' has no single value outside the innermost @inner loops"
+                raise TranslationError(message, node.span)
         for access in self._frame.accesses(statement):
-            if _is_exclusive(access) and not may_use_exclusives:
-                message = f"the @exclusive '{access.cell.name}' has no single value outside the innermost @inner loops"
-                raise TranslationError(message, access.at.span)
             if access.writes and access.cell.is_memory:
                 message = f"between @inner loops, a write to '{access.cell.name}' must be a statement of its own"
                 raise TranslationError(message, access.at.span)

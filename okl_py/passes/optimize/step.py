@@ -56,8 +56,8 @@ class Step(ABC, Generic[Setting]):
 
     def require_threads(self) -> None:
         self.require_optimisation()
-        if not self.site.target.threads:
-            raise Declined("the mode has no GPU threads")
+        if not self.site.runs_threads:
+            raise Declined("one thread runs each block")
 
 
 def attempt(step: Step[Setting]) -> tuple[Variant | None, Remark]:

@@ -20,7 +20,7 @@ from okl_py.passes.optimize.step import Step
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, intrinsics, loops, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CONST, INT, LONG, PLAIN, Array, Field, Pointer, Record, Scalar
+from okl_py.tree.types import BOOL, CONST, INT, LONG, PLAIN, ULONG, Array, Field, Pointer, Record, Scalar
 
 WIDEST_ACCESS = 16
 FEWEST_BLOCKS = 128
@@ -193,8 +193,9 @@ class _Builder:
             self._packs[element].define([Field("part", Array(element, self._width))], element.size * self._width)
         return self._packs[element]
 
-    def _address(self, stream: Stream, at: n.Expr) -> n.Expr:
-        offset = build.add(at, stream.offset.expression())
+    def _address(self, stream: Stream, at: n.Expr | None = None) -> n.Expr:
+        """Of a stream's element in one iteration, or for the host in the first."""
+        offset = build.add(at, stream.offset.expression()) if at else _evaluable(stream.offset)
         pointer = build.variable(stream.pointer)
         return pointer if offset.value == 0 else build.binary("+", pointer, offset)
 
@@ -204,15 +205,13 @@ class _Builder:
         count = self._most_iterations()
         for stream in self.packed:
             size = build.literal(stream.element.size * self._width)
-            tests[stream.pointer, stream.offset.key] = build.builtin(
-                "aligned", BOOL, self._address(stream, build.ZERO), size
-            )
+            tests[stream.pointer, stream.offset.key] = build.builtin("aligned", BOOL, self._address(stream), size)
         for version in versions(self._shape.tree):
             written = [stream for stream in version.streams if stream.written]
             for a, b in ((a, b) for a in written for b in version.streams if a is not b):
                 if a.pointer.restrict and b.pointer.restrict and version.loads_first and not b.written:
                     continue
-                first, second = (self._address(stream, build.ZERO) for stream in (a, b))
+                first, second = (self._address(stream) for stream in (a, b))
                 sizes = [build.product(count, build.literal(stream.element.size, LONG)) for stream in (a, b)]
                 test = build.builtin("apart", BOOL, first, sizes[0], second, sizes[1])
                 # An update in place is safe if each iteration reads all that it needs before it writes.
@@ -225,15 +224,33 @@ class _Builder:
         shape, launched = self._shape, build.product(self._nest.count, build.literal(self._block))
         if not shape.ceilings:
             return launched
-        ceiling = shape.ceilings[0].expression()
+        ceiling = _evaluable(shape.ceilings[0])
         if shape.inner.limit is not None or ranges.within(ranges.of(ceiling), (-(2**48), 2**48)):
             return ceiling
         # A guard's bound may be anything, such as LONG_MAX, whose size in bytes would overflow.
         return build.extreme("max", build.extreme("min", ceiling, launched), build.ZERO)
 
 
+def _evaluable(form: Linear) -> n.Expr:
+    """A form as the host can always evaluate it: wrapping around where the source, if it got there, would overflow."""
+
+    def visit(expr: n.Expr) -> n.Expr:
+        expr = walk.map_children(expr, visit)
+        if isinstance(expr, n.Unary) and expr.op == "-" and expr.value is None:
+            return visit(build.binary("-", build.zero(expr.type, expr.span), expr.operand))
+        if not (isinstance(expr, n.Binary) and expr.op in ("+", "-", "*") and expr.type in (INT, LONG)):
+            return expr
+        exact = ranges.combine(expr.op, ranges.of(expr.left), ranges.of(expr.right))
+        if exact and ranges.within(exact, ranges.of_type(expr.type)):
+            return expr
+        left, right = (build.converted(side, ULONG) for side in (expr.left, expr.right))
+        return build.cast(build.binary(expr.op, left, right), expr.type)
+
+    return visit(form.expression())
+
+
 def _is_small(form: Linear) -> n.Expr:
-    value, most = form.expression(), build.literal(INT.most)
+    value, most = _evaluable(form), build.literal(INT.most)
     return build.all_of(build.binary(">=", value, build.unary("-", most)), build.binary("<=", value, most))
 
 

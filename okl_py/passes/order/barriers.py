@@ -18,19 +18,11 @@ from okl_py.tree.types import Space
 
 
 def insert_barriers(site: Site) -> Variant:
-    nest, is_wanted = site.loop, site.options.add_barriers and (site.target.threads or site.target.instrumented)
-    if not is_wanted or loops.attribute(nest, "nobarrier") or not _has_phases(nest):
+    nest, is_wanted = site.loop, site.options.add_barriers and (site.runs_threads or site.target.instrumented)
+    if not is_wanted or loops.attribute(nest, "nobarrier") or not loops.has_phases(nest):
         return site.variant
     placer = _Placer(Hazards.in_memory(site.facts, site.plan.extents), nest)
     return site.with_body(walk.with_body(nest, placer.body(nest.body, NOTHING)[0]))
-
-
-def _has_phases(loop: n.ParallelLoop) -> bool:
-    """False for parallel loops that are each all there is in the last."""
-    match loop.body:
-        case (n.ParallelLoop() as inner,):
-            return _has_phases(inner)
-    return any(map(walk.holds_parallel_loop, loop.body))
 
 
 def _fences(pending: Footprint) -> frozenset[Space]:
@@ -109,7 +101,7 @@ class _Placer:
 
     def _within(self, loop: n.ParallelLoop) -> n.ParallelLoop:
         """Order the `@inner` loops that are nested in another, and the code between them."""
-        if loops.attribute(loop, "nobarrier") or not _has_phases(loop):
+        if loops.attribute(loop, "nobarrier") or not loops.has_phases(loop):
             return loop
         outer, self._at_jumps = self._at_jumps, NOTHING
         loop = walk.with_body(loop, self.body(loop.body, NOTHING)[0])

@@ -1,38 +1,221 @@
-"""Moves barriers out of `@inner` loops, by cutting each such loop in two at its barrier.
+"""Moves barriers out of `@inner` loops, by cutting each such loop into pieces at its barriers.
 
-Every thread then reaches every barrier, however the loops are masked, and a CPU that runs the
-loops one after another gives what the barrier promises.
+Every thread then reaches every barrier, however the loops are masked, and a CPU that runs the pieces one after
+another gives what the barrier promises. Each position still runs its own statements in their order, so the cut is
+legal wherever it is made. A branch or loop around a barrier is *lifted* out if it is the same for all positions.
+If not, the whole block goes through it, and each position runs the pieces that are on its own way.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from okl_py.analysis.points_to import Frame
-from okl_py.analysis.scratch import scratch_writes
-from okl_py.diagnostics import TranslationError, warn
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.sizes import shared_layout
+from okl_py.analysis.uniformity import Uniformity, Varies
+from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
-from okl_py.plan import LaunchPlan, Target, Variant
-from okl_py.tree import build, walk
+from okl_py.passes.normalize.one_thread import on_one_thread, without_added_barriers
+from okl_py.passes.order.structure import Inseparable, self_contained, without_jumps
+from okl_py.plan import Variant
+from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments, initialisation
-from okl_py.tree.types import BOOL, VOID, Array, Pointer, Record
+from okl_py.tree.types import BOOL, UINT, VOID, Array, Record, Space
 
 
-class Wrap(Protocol):
-    """Puts statements inside the loops and branches around them. Positions that branch away run `missed`."""
-
-    def __call__(self, piece: n.Body, missed: n.Body = (), /) -> n.Body: ...
-
-
-class _Inseparable(Exception):
-    def __init__(self, statement: n.Stmt) -> None:
-        self.statement = statement
+def hoist_barriers(site: Site) -> Variant:
+    if not any(map(walk.holds_barrier, walk.parallel_loops([site.loop], n.Level.INNER))):
+        return site.variant
+    try:
+        return cut_at_barriers(site)
+    except Inseparable as obstacle:
+        return _left_whole(site, obstacle.statement)
 
 
-def _under(test: n.Expr, wrap: Wrap) -> Wrap:
-    return lambda piece, missed=(): wrap((n.If(test.span, test, piece, missed),), missed)
+def cut_at_barriers(site: Site) -> Variant:
+    """Raises `Inseparable` if some loop cannot be cut."""
+    site = _each_cut_loop(site, lambda loop: self_contained(site.facts.frame, loop))
+    site = _each_cut_loop(site, without_jumps)
+    cut = _each_cut_loop(site, _Fission(site).run).variant
+    return replace(cut, plan=replace(cut.plan, shared_bytes=shared_layout(cut.body)[1]))
+
+
+def _each_cut_loop(site: Site, function: Callable[[n.ParallelLoop], n.Body]) -> Site:
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER:
+            return function(statement) if walk.holds_barrier(statement) else (statement,)
+        return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
+
+    return site.at(site.with_body(*visit(site.loop)))
+
+
+def _left_whole(site: Site, obstacle: n.Stmt) -> Variant:
+    """One thread needs none of the compiler's barriers, and a GPU obeys the user's own if no thread is masked."""
+    inner = [loop for loop in walk.parallel_loops([site.loop], n.Level.INNER) if walk.holds_barrier(loop)]
+    barriers = [s for loop in inner for s in walk.statements(loop.body) if isinstance(s, n.Barrier)]
+    if added := next((barrier for barrier in barriers if barrier.reason), None):
+        if site.target.threads:
+            cause = f"nested @inner loops cannot be ordered here, although {added.reason}"
+            return hoist_barriers(site.at(on_one_thread(site, cause, "avoid this jump or pointer", obstacle.span)))
+        return hoist_barriers(_each_cut_loop(site, lambda loop: without_added_barriers((loop,))))
+    if site.runs_threads and all(site.plan.is_filled_by(loop) and not loop.limit for loop in inner):
+        return site.variant
+    message = "not every iteration of the @inner loop is sure to reach this @barrier; end the loop before it"
+    raise TranslationError(message, barriers[0].span, [("threads may part ways here", obstacle.span)])
+
+
+@dataclass(frozen=True)
+class _Way:
+    """The loops, branches and definitions that a piece must be put inside, to be run by the right positions."""
+
+    axes: tuple[int, ...] = ()
+    wrap: Callable[[n.Body, n.Body], n.Body] = lambda piece, missed: piece
+    """Given a piece, and what the positions that branch away run instead."""
+
+    def around(self, *piece: n.Stmt) -> n.Body:
+        return self.wrap(piece, ()) if piece else ()
+
+    def into(self, loop: n.ParallelLoop) -> _Way:
+        axes = tuple(sorted((*self.axes, loop.axis or 0)))
+        return _Way(axes, lambda piece, missed: self.wrap((replace(loop, body=piece),), missed))
+
+    def under(self, test: n.Expr) -> _Way:
+        return _Way(self.axes, lambda piece, missed: self.wrap((n.If(test.span, test, piece, missed),), missed))
+
+    def after(self, definition: n.Declare) -> _Way:
+        def wrap(piece: n.Body, missed: n.Body) -> n.Body:
+            return self.wrap((definition, *piece) if definition.symbol in walk.symbols_in(*piece) else piece, missed)
+
+        return _Way(self.axes, wrap)
+
+
+class _Fission:
+    def __init__(self, site: Site) -> None:
+        self._site, self._facts = site, site.facts
+        self._axes = loops.inner_axes(site.variant.body)
+        self._uniformity = Uniformity(
+            site.variant.body, site.facts.frame, site.facts.definitions, _unliftable(site.facts)
+        )
+        self._addressed = {node.operand for node in walk.walk(site.loop) if isinstance(node, n.AddressOf)}
+        self._lifted: set[n.Symbol] = set()
+
+    def run(self, loop: n.ParallelLoop) -> n.Body:
+        return (n.Block(loop.span, self._split((loop,), _Way())),)
+
+    def _split(self, body: n.Body, way: _Way) -> n.Body:
+        """Statements for the whole block, given those of one position."""
+        self._lifted |= {s.symbol for s in body if isinstance(s, n.Declare) and self._is_uniform(s)}
+        cuts = [self._is_cut(statement) for statement in body]
+        result: list[n.Stmt] = []
+        piece: list[n.Stmt] = []
+        for at, statement in enumerate(body):
+            if cuts[at]:
+                result += (*way.around(*piece), *self._at_cut(statement, way))
+                piece = []
+            elif not isinstance(statement, n.Declare):
+                piece.append(statement)
+            elif statement.symbol in self._lifted:
+                result.append(statement)
+            elif statement.axes is not None:
+                result.append(replace(statement, init=None, axes=tuple(sorted((*way.axes, *statement.axes)))))
+                piece += loops.at_every_position(initialisation(statement), statement.axes, statement.span)
+            elif not any(cuts[at:]):
+                piece.append(statement)
+            elif self._can_be_repeated(statement):
+                way = way.after(statement)
+            else:
+                result.append(n.Declare(statement.span, statement.symbol, axes=way.axes))
+                piece += initialisation(statement)
+        return *result, *way.around(*piece)
+
+    def _is_uniform(self, statement: n.Stmt) -> bool:
+        return not self._uniformity.of(statement) & Varies.IN_BLOCK
+
+    def _is_cut(self, statement: n.Stmt) -> bool:
+        accesses = self._facts.frame.within([statement])
+        return walk.holds_barrier(statement) or any(a.writes and a.cell.symbol in self._lifted for a in accesses)
+
+    def _can_be_repeated(self, node: n.Declare | n.Expr) -> bool:
+        """Whether a definition or a test gives the same each time that a position evaluates it."""
+        definitions = self._facts.definitions
+        if isinstance(node, n.Declare):
+            is_plain = definitions.value_of(node.symbol) is not None and not isinstance(
+                node.symbol.type, Array | Record
+            )
+            if not is_plain or any(
+                isinstance(use, n.Variable) and use.symbol is node.symbol for use in self._addressed
+            ):
+                return False
+        if any(isinstance(part, n.Call | n.Foreign | n.Builtin) and part.value is None for part in walk.walk(node)):
+            return False
+        return all(
+            not a.writes and not a.cell.is_memory and a.cell.symbol and not definitions.is_modified(a.cell.symbol)
+            for a in self._facts.frame.accesses(node)
+        )
+
+    def _at_cut(self, statement: n.Stmt, way: _Way) -> n.Body:
+        match statement:
+            case n.Barrier(reason="", scope="block") if self._site.target.instrumented:
+                return *way.wrap(_roll_call(statement, True), _roll_call(statement, False)), statement
+            case n.ParallelLoop():
+                return self._split(statement.body, way.into(statement))
+            case n.If() if not self._is_uniform(statement):
+                return (self._divergent_branch(statement, way),)
+            case n.Loop() if not self._is_uniform(statement):
+                return (self._divergent_loop(statement, way),)
+            case n.Loop():
+                self._lifted |= walk.declared_in(statement.init)
+                return (replace(statement, body=self._split(statement.body, way)),)
+        return (walk.map_bodies(statement, lambda body: self._split(body, way)),)
+
+    def _divergent_branch(self, branch: n.If, way: _Way) -> n.Stmt:
+        taken, result = branch.condition, list[n.Stmt]()
+        if not self._can_be_repeated(taken):
+            flag = n.Symbol("taken", BOOL, span=branch.span)
+            taken = build.variable(flag, branch.span)
+            result += n.Declare(branch.span, flag, axes=way.axes), *way.around(build.assign(taken, branch.condition))
+        result += self._split(branch.body, way.under(taken))
+        result += self._split(branch.otherwise, way.under(build.unary("!", taken, branch.span)))
+        return n.Block(branch.span, tuple(result))
+
+    def _divergent_loop(self, loop: n.Loop, way: _Way) -> n.Stmt:
+        """The block goes round until its last position has left the loop."""
+        flag = n.Symbol("looping", BOOL, span=loop.span)
+        looping, inside = build.variable(flag, loop.span), way.under(build.variable(flag, loop.span))
+        condition = loop.condition or build.ONE
+        start: list[n.Stmt] = [n.Declare(loop.span, flag, axes=way.axes)]
+        start += [n.Declare(s.span, s.symbol, axes=way.axes) for s in loop.init if isinstance(s, n.Declare)]
+        first = walk.flat_map(loop.init, lambda s: initialisation(s) if isinstance(s, n.Declare) else (s,))
+        start += way.around(*first, build.assign(looping, condition if loop.tests_first else build.ONE))
+        setup, vote = self._vote(loop, inside)
+        step = [n.Evaluate(loop.span, loop.step)] if loop.step else []
+        body = *vote, *self._split(loop.body, inside), *inside.around(*step, build.assign(looping, condition))
+        return n.Block(loop.span, (*start, *setup, n.Loop(loop.span, (), None, None, body)))
+
+    def _vote(self, loop: n.Loop, inside: _Way) -> tuple[n.Body, n.Body]:
+        """What precedes a loop, and what leaves it unless some position is still `inside`. Each such casts a vote."""
+        span, has_threads = loop.span, self._site.runs_threads
+        counter = n.Symbol("votes", UINT, storage=n.Storage.SHARED if has_threads else n.Storage.LOCAL)
+        earlier = n.Symbol("earlier_votes", UINT)
+        votes, zero = build.variable(counter), build.literal(0, UINT)
+        count, counted = build.define("counted", votes)
+        leave = n.If(span, build.binary("==", counted, build.variable(earlier)), (n.Break(span),))
+        decide = leave, *assignments(build.variable(earlier), counted)
+        if not has_threads:
+            setup = n.Declare(span, counter, zero), n.Declare(span, earlier, zero)
+            return setup, (*inside.around(build.assign(votes, build.ONE, "+")), count, *decide)
+        wait = n.Barrier(span, "block", frozenset({Space.SHARED}), "the block goes round until its last thread is done")
+        reset = loops.at_first_position((build.assign(votes, zero),), self._axes, span)
+        cast = inside.around(n.Atomic(span, "+", votes, build.literal(1, UINT)))
+        return (n.Declare(span, counter), n.Declare(span, earlier, zero), *reset, wait), (
+            *cast,
+            wait,
+            count,
+            wait,
+            *decide,
+        )
 
 
 def _roll_call(barrier: n.Barrier, present: bool) -> n.Body:
@@ -40,217 +223,41 @@ def _roll_call(barrier: n.Barrier, present: bool) -> n.Body:
     return (n.Evaluate(barrier.span, build.builtin("roll_call", VOID, build.literal(int(present)))),)
 
 
-def _per_position(declaration: n.Declare, axes: tuple[int, ...]) -> n.Stmt:
-    return n.Declare(declaration.span, declaration.symbol, axes=axes)
+def _unliftable(facts: Facts) -> set[n.Stmt]:
+    """Statements in `@inner` loops that the whole block must not run in one position's place, uniform or not.
 
+    It would run them even if no position gets there, and the barriers were placed for the positions that do.
+    """
+    written = {access.cell for access in facts.accesses if access.writes}
+    found: set[n.Stmt] = set()
 
-def _nest_after_continue(body: n.Body) -> n.Body:
-    """Turn `if (c) continue; rest` into `if (c) {} else { rest }`."""
-    for at, statement in enumerate(body):
-        if isinstance(statement, n.If) and statement.body and isinstance(statement.body[-1], n.Continue):
-            rest = _nest_after_continue((*statement.otherwise, *body[at + 1 :]))
-            return (*body[:at], replace(statement, body=statement.body[:-1], otherwise=rest))
-    return body
-
-
-def _with_own_scratch(frame: Frame, loop: n.ParallelLoop) -> n.ParallelLoop:
-    """Give each iteration a copy of the outer variables that it uses as scratch, so that they survive a cut."""
-    copies: dict[n.Symbol, n.Expr] = {}
-    start: list[n.Stmt] = []
-    for symbol in dict.fromkeys(cell.symbol for cell, _ in scratch_writes(frame, loop)):
-        assert symbol is not None
-        copy = replace(symbol)
-        copies[symbol] = build.variable(copy)
-        start.append(n.Declare(symbol.span, copy))
-        if isinstance(symbol.type, Array | Record):  # It may write some parts, and read the others.
-            start += assignments(copies[symbol], build.variable(symbol))
-    outside = map(build.variable, walk.symbols_in(loop).keys() - walk.declared_in([loop]) - copies.keys())
-    if any(cell.symbol in copies for use in outside if isinstance(use.type, Pointer) for cell, _ in frame.targets(use)):
-        raise _Inseparable(loop)
-    return replace(loop, body=(*start, *walk.rewrite_body(loop.body, walk.substituting(copies)))) if copies else loop
-
-
-def hoist_barriers(site: Site) -> Variant:
-    target = site.target
-
-    def visit(statement: n.Stmt) -> n.Body:
-        if not (isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER):
-            return (walk.map_bodies(statement, lambda body: tuple([new for old in body for new in visit(old)])),)
-        if not walk.holds_barrier(statement):
-            return (statement,)
-        try:
-            return (_Fission(site.facts.frame, statement, target.instrumented).run(),)
-        except _Inseparable as obstacle:
-            if target.instrumented and (stepped := _in_lockstep(site.facts.frame, statement)):
-                return (stepped,)
-            return (_left_in_place(statement, obstacle.statement, site.plan, target),)
-
-    return site.with_body(*visit(site.loop))
-
-
-def _in_lockstep(frame: Frame, loop: n.ParallelLoop) -> n.Stmt | None:
-    """What a GPU does with a loop that is left in place: it has only the user's barriers, wherever they are."""
-    (bare,) = walk.map_statements((loop,), lambda s: () if isinstance(s, n.Barrier) and s.reason else (s,))
-    assert isinstance(bare, n.ParallelLoop)
-    try:
-        return _Fission(frame, bare, roll_calls=True, lockstep=True).run()
-    except _Inseparable:
-        return None
-
-
-def _left_in_place(loop: n.ParallelLoop, obstacle: n.Stmt, plan: LaunchPlan, target: Target) -> n.Stmt:
-    """Where a loop cannot be cut, a GPU can still obey the user's own barriers if no thread is masked."""
-    notes = [("threads may part ways here", obstacle.span)]
-    masked = any(not plan.is_filled_by(s) or s.limit for s in walk.parallel_loops([loop]) if walk.holds_barrier(s))
-
-    def visit(statement: n.Stmt) -> n.Body:
-        if isinstance(statement, n.Barrier) and statement.reason:
-            if target.threads:
-                warn(f"nested @inner loops cannot be ordered here, although {statement.reason}", statement.span, notes)
-            return ()
-        if isinstance(statement, n.Barrier) and (masked or not target.threads):
-            message = "not every iteration of the @inner loop is sure to reach this @barrier; end the loop before it"
-            raise TranslationError(message, statement.span, notes)
-        return (statement,)
-
-    return walk.map_statements((loop,), visit)[0]
-
-
-class _Fission:
-    def __init__(self, frame: Frame, loop: n.ParallelLoop, roll_calls: bool, lockstep: bool = False) -> None:
-        """`roll_calls` precede the user's barriers. `lockstep` cuts even loops whose trip count may vary."""
-        self._frame = frame
-        self._loop = loop
-        self._roll_calls = roll_calls
-        self._lockstep = lockstep
-        self._varying = walk.declared_in([loop])
-        """Variables that may differ between positions."""
-        self._written = {access.cell for access in frame.within([loop]) if access.writes}
-        for statement in walk.statements([loop]):
-            if isinstance(statement, n.Goto):
-                raise _Inseparable(statement)
-
-    def run(self) -> n.Stmt:
-        return n.Block(self._loop.span, self.split((self._loop,), (), lambda piece, missed=(): piece))
-
-    def split(self, body: n.Body, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
-        """Statements for the whole block, given those of one position and the loops to `wrap` them in."""
-        result: list[n.Stmt] = []
-        piece: list[n.Stmt] = []
-        last = max((at for at, statement in enumerate(body) if walk.holds_barrier(statement)), default=-1)
-        for at, statement in enumerate(body):
-            if at <= last and walk.holds_barrier(statement):
-                result += wrap(tuple(piece)) if piece else ()
-                result += self._around_barrier(statement, axes, wrap)
-                piece = []
-            elif isinstance(statement, n.Declare) and at < last:
-                if (
-                    statement.init
-                    and self._frame.definitions.value_of(statement.symbol)
-                    and self._can_be_shared(statement.init)
-                ):
-                    self._varying.discard(statement.symbol)
-                    result.append(statement)
-                    continue
-                result.append(_per_position(statement, axes))
-                piece += initialisation(statement)
+    def visit(body: n.Body, is_inner: bool, is_reached: bool) -> None:
+        for statement in body:
+            read = [access.cell for access in facts.frame.accesses(statement) if access.cell.is_memory]
+            is_unsafe = not is_reached and (bool(read) or _may_fail(facts, statement))
+            if is_inner and (is_unsafe or any(cell.may_alias(other) for cell in read for other in written)):
+                found.add(statement)
+            if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER:
+                visit(statement.body, True, is_reached and (statement.count.value or 0) > 0 and not statement.limit)
             else:
-                piece.append(statement)
-        return (*result, *(wrap(tuple(piece)) if piece else ()))
+                is_open = not is_inner or isinstance(statement, n.Block)
+                visit(walk.substatements(statement), is_inner, is_reached and is_open)
+                if isinstance(statement, n.Loop) and is_reached:
+                    found.difference_update(statement.init)
+                    visit(statement.init, is_inner, True)
 
-    def _around_barrier(self, statement: n.Stmt, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
-        match statement:
-            case n.Barrier(reason="", scope="block") if self._roll_calls:
-                return (*wrap(_roll_call(statement, True), _roll_call(statement, False)), statement)
-            case n.Barrier():
-                return (statement,)
-            case n.Block():
-                return (replace(statement, body=self.split(statement.body, axes, wrap)),)
-            case n.ParallelLoop(level=n.Level.INNER, axis=int(axis)):
-                statement = _with_own_scratch(
-                    self._frame, replace(statement, body=_nest_after_continue(statement.body))
-                )
-                self._varying |= walk.declared_in(statement.body)
-                self._forbid_continue(statement.body)
-                header = walk.expressions(statement)
-                if not any(a.cell in self._written for expr in header for a in self._frame.accesses(expr)):
-                    inside = tuple(sorted((*axes, axis)))
-                    return self.split(
-                        statement.body, inside, lambda piece, missed=(): wrap((replace(statement, body=piece),), missed)
-                    )
-            case n.If() if self._uniform(statement.condition):
-                return (walk.map_bodies(statement, lambda body: self.split(body, axes, wrap)),)
-            case n.If():
-                return self._divergent(statement, axes, wrap)
-            case n.Loop() if self._uniform_loop(statement):
-                self._forbid_continue(statement.body)
-                return (replace(statement, body=self.split(statement.body, axes, wrap)),)
-            case n.Loop() if self._lockstep and not walk.jumps_out(statement.body, n.Break):
-                return self._divergent_loop(statement, axes, wrap)
-        raise _Inseparable(statement)
+    visit(facts.body, False, True)
+    return found
 
-    def _forbid_continue(self, body: n.Body) -> None:
-        """`continue` can end only the last piece of an iteration."""
-        last = max(at for at, statement in enumerate(body) if walk.holds_barrier(statement))
-        for jump in walk.jumps_out(body[: last + 1], n.Continue):
-            raise _Inseparable(jump)
 
-    def _divergent(self, branch: n.If, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
-        """Each position remembers its way, and all of them pass the barriers of both branches."""
-        flag = n.Symbol("taken", BOOL, span=branch.span)
-        taken = build.variable(flag, branch.span)
-        self._varying.add(flag)
-        result = [n.Declare(branch.span, flag, axes=axes), *wrap((build.assign(taken, branch.condition),))]
-        for test, body in ((taken, branch.body), (build.unary("!", taken, branch.span), branch.otherwise)):
-            result += self.split(body, axes, _under(test, wrap))
-        return (n.Block(branch.span, tuple(result)),)
-
-    def _divergent_loop(self, loop: n.Loop, axes: tuple[int, ...], wrap: Wrap) -> n.Body:
-        """The block goes round until its last position has left the loop."""
-        self._forbid_continue(loop.body)
-        own, any_ = (n.Symbol(name, BOOL) for name in ("looping", "any_looping"))
-        looping, any_looping = build.variable(own, loop.span), build.variable(any_)
-        inside = _under(looping, wrap)
-        result: list[n.Stmt] = [n.Declare(loop.span, own, axes=axes), n.Declare(loop.span, any_, build.ZERO)]
-        start: list[n.Stmt] = []
-        for first in loop.init:
-            if isinstance(first, n.Declare):
-                result.append(_per_position(first, axes))
-                start += initialisation(first)
-            else:
-                start.append(first)
-
-        def test(condition: n.Expr | None) -> n.Body:
-            return build.assign(looping, condition or build.ONE), build.assign(any_looping, looping, "|")
-
-        result += wrap((*start, *test(loop.condition if loop.tests_first else None)))
-        step = (n.Evaluate(loop.span, loop.step),) if loop.step else ()
-        again = build.assign(any_looping, build.ZERO), *inside((*step, *test(loop.condition)))
-        result.append(n.Loop(loop.span, (), any_looping, None, (*self.split(loop.body, axes, inside), *again)))
-        return (n.Block(loop.span, tuple(result)),)
-
-    def _uniform(self, node: n.Node, own: frozenset[n.Symbol] = frozenset()) -> bool:
-        """Whether an expression has the same value at every position, and changes only `own` variables."""
-        if any(isinstance(part, n.Foreign) for part in walk.walk(node)):
-            return False
-        accesses = [access for access in self._frame.accesses(node) if access.cell.symbol not in own]
-        if any(a.writes or a.cell.is_memory or a.cell in self._written for a in accesses):
-            return False
-        symbols = walk.symbols_in(node).keys() - own
-        return not any(symbol in self._varying or symbol.storage is n.Storage.EXCLUSIVE for symbol in symbols)
-
-    def _can_be_shared(self, init: n.Expr) -> bool:
-        """Whether to evaluate an initialiser once for the block, even if no position reaches it."""
-        parts = [part for part in walk.walk_with_helpers(init) if isinstance(part, n.Binary) and part.op in "/%"]
-        return self._uniform(init) and all(part.right.value is not None for part in parts)
-
-    def _uniform_loop(self, loop: n.Loop) -> bool:
-        counters = frozenset(walk.declared_in(loop.init))
-        header = [*loop.init, *walk.expressions(loop)]
-        if any(access.writes and access.cell.symbol in counters for access in self._frame.within(loop.body)):
-            return False
-        if walk.jumps_out(loop.body, n.Break) or not all(self._uniform(part, counters) for part in header):
-            return False
-        self._varying -= counters
-        self._written -= {self._frame.cell(counter) for counter in counters}
+def _may_fail(facts: Facts, statement: n.Stmt) -> bool:
+    """Whether a statement's own expressions may trap, or it is a loop that may never end."""
+    if any(map(walk.may_trap, walk.expressions(statement))):
         return True
+    if not isinstance(statement, n.Loop) or statement in facts.definitions.counted:
+        return False
+    counters = walk.declared_in(statement.init)
+    is_closed = walk.symbols_in(*statement.init, *walk.expressions(statement)).keys() <= counters
+    return not (counters and is_closed) or any(
+        a.writes and a.cell.symbol in counters for a in facts.frame.within(statement.body)
+    )

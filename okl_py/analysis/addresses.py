@@ -1,0 +1,69 @@
+"""The address of an lvalue, as an array or a pointer and a linear offset from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import NamedTuple
+
+from okl_py.analysis.linear import Algebra, Linear
+from okl_py.tree import build, places, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Array, Pointer
+
+Row = Callable[[Linear, int], Linear]
+"""May replace the subscript into a row of an array, given the row's length."""
+
+
+class Address(NamedTuple):
+    base: n.Symbol
+    offset: Linear
+    """In bytes."""
+
+    def moved(self, count: Linear, size: int) -> Address:
+        return Address(self.base, self.offset.plus(count, size))
+
+
+class Addresses:
+    """It sees through pointers that have one value. `fixed` are those that may serve as a base."""
+
+    def __init__(self, algebra: Algebra, fixed: Container[n.Symbol]) -> None:
+        self.algebra = algebra
+        self._fixed = fixed
+
+    def of(self, lvalue: n.Expr, row: Row | None = None) -> Address | None:
+        place = places.of(lvalue)
+        address = Address(place.variable, Linear({})) if place.variable else None
+        if place.pointer is not None:
+            address = self.pointed_at(place.pointer)
+        if address is None:
+            return None
+        if isinstance(place.root, n.Index):
+            address = address.moved(self.algebra.of(place.root.index), place.root.type.size)
+        for step in place.steps:
+            if isinstance(step, n.Member):
+                address = address.moved(Linear({}, step.field.offset), 1)
+                continue
+            subscript, array = self.algebra.of(step.index), step.base.type
+            if row and address.offset.terms and isinstance(array, Array) and array.length:
+                subscript = row(subscript, array.length)
+            address = address.moved(subscript, step.type.size)
+        return address
+
+    def pointed_at(self, pointer: n.Expr) -> Address | None:
+        match pointer:
+            case n.Expr(type=Array()):
+                return self.of(pointer)
+            case n.AddressOf():
+                return self.of(pointer.operand)
+            case n.Cast(operand=n.Expr(type=Pointer() | Array())):
+                return self.pointed_at(pointer.operand)
+            case n.Binary(op="+" | "-" as op, left=n.Expr(type=Pointer() | Array()), right=count):
+                start, size = self.pointed_at(pointer.left), build.pointee(pointer.type).size
+                return start and start.moved(self.algebra.of(count), size if op == "+" else -size)
+            case n.Variable(symbol=symbol):
+                init = None if symbol in self.algebra.host else self.algebra.definitions.value_of(symbol)
+                found = self.pointed_at(init) if init and symbol not in walk.symbols_in(init) else None
+                if found and self.algebra.outlasts(found.offset, symbol):
+                    return found
+                return Address(symbol, Linear({})) if symbol in self._fixed else None
+        return None

@@ -1,0 +1,60 @@
+"""Moves large variables of a CPU's kernels and helpers to the heap, since a thread's stack may be small."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis.sizes import private_bytes
+from okl_py.passes.compilation import Site
+from okl_py.passes.lower.views import buffer_of, relocated
+from okl_py.plan import Variant
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.initialize import initialisation
+from okl_py.tree.types import LONG, Array, Record
+
+STACK_BYTES = 256 * 1024
+"""What the variables of one tile may take of the stack."""
+_HELPER_STACK_BYTES = 16 * 1024
+"""Helpers nest, and may recurse."""
+_SMALL_BYTES = 256
+"""A variable of this size always stays where it is."""
+
+
+def move_to_heap(site: Site) -> Variant:
+    if site.target.threads:
+        return site.variant
+    body = _within(site.loop.body, STACK_BYTES)
+    helpers: dict[n.Function, n.Function] = {}
+
+    def replacement(node: n.Node) -> n.Node | None:
+        if not isinstance(node, n.Call):
+            return None
+        if (function := node.function) not in helpers:
+            helpers[function] = replace(function)  # It may call itself.
+            helpers[function].body = walk.rewrite_body(_within(function.body or (), _HELPER_STACK_BYTES), replacement)
+        return replace(
+            node, function=helpers[function], arguments=tuple([walk.rewrite(a, replacement) for a in node.arguments])
+        )
+
+    if private_bytes(body) > _HELPER_STACK_BYTES:
+        body = walk.rewrite_body(body, replacement)
+    return site.with_body(*site.variant.body[:-1], walk.with_body(site.loop, body))
+
+
+def _within(body: n.Body, budget: int) -> n.Body:
+    """The smallest variables stay. Each other has one buffer, however often its scope is entered."""
+    declared = dict.fromkeys(s.symbol for s in walk.statements(body) if isinstance(s, n.Declare))
+    owners, addresses = [], {}
+    for symbol in sorted(declared, key=lambda symbol: symbol.type.size):
+        budget -= symbol.type.size
+        if budget < 0 and symbol.type.size > _SMALL_BYTES and isinstance(symbol.type, Array | Record):
+            owner, addresses[symbol] = buffer_of(symbol, build.literal(symbol.type.size, LONG))
+            owners.append(owner)
+    if not owners:
+        return body
+    body = walk.map_statements(
+        body, lambda s: initialisation(s) if isinstance(s, n.Declare) and s.symbol in addresses else (s,)
+    )
+    # C++ lets no jump pass the buffers' declarations, so any label stays in a scope of its own.
+    return *owners, *relocated((n.Block(body[0].span, body),) if body else (), addresses)

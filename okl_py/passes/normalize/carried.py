@@ -1,0 +1,139 @@
+"""Gives plain C's meaning to a plain variable whose value outlives an iteration of an `@inner` loop.
+
+If no two iterations of a loop touch the same part of it, or all set it alike, it becomes `@shared`, and barriers
+then order it as any other. If the analysis cannot tell, one thread runs the block. Anything else is a race.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis.hazards import Hazards
+from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
+from okl_py.analysis.uniformity import Varies
+from okl_py.diagnostics import TranslationError
+from okl_py.passes.compilation import Site
+from okl_py.passes.normalize.one_thread import on_one_thread
+from okl_py.plan import Variant
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.initialize import initialisation
+from okl_py.tree.types import INT
+
+_MOST_SHARED_BYTES = 4096
+_ADVICE = "declare it inside that loop, or as @exclusive (one for each iteration) or @shared (one for all)"
+
+
+def share_carried_variables(site: Site) -> Variant:
+    variant = site.variant
+    for symbol in stale_reads(site.facts):
+        here = site.at(variant)
+        variant = _Carried(here, symbol, stale_reads(here.facts)[symbol]).resolved()
+    return variant
+
+
+class _Carried:
+    def __init__(self, site: Site, symbol: n.Symbol, reads: list[StaleRead]) -> None:
+        self._site, self._symbol, self._reads = site, symbol, reads
+        self._facts = site.facts
+        writers = [
+            loop for loop in walk.parallel_loops([site.loop]) if symbol in scratch_writes(site.facts.frame, loop)
+        ]
+        nested = {inner for loop in writers for inner in walk.parallel_loops(loop.body)}
+        self._writers = [loop for loop in writers if loop not in nested]
+
+    def resolved(self) -> Variant:
+        if any(loop.level is n.Level.OUTER for loop in self._writers):
+            raise self._race()
+        clashing = [loop for loop in self._writers if self._clashes(loop)]
+        is_orderly = all(map(self._is_set_alike, clashing))
+        if is_orderly and self._can_be_shared():
+            return self._as_shared(clashing)
+        is_race = not is_orderly and any(read.is_certain for read in self._reads)
+        if is_race or any(walk.holds_barrier(loop) or loops.has_phases(loop) for loop in clashing):
+            raise self._race()
+        doubt = f"'{self._symbol.name}' may hold a value from another iteration of an @inner loop"
+        return on_one_thread(self._site, doubt, _ADVICE, self._reads[0].at.span)
+
+    def _race(self) -> TranslationError:
+        read = next((read for read in self._reads if read.is_certain), self._reads[0])
+        write = scratch_writes(self._facts.frame, self._writers[0])[self._symbol]
+        message = f"'{self._symbol.name}' may hold a value from another iteration of a parallel loop; {_ADVICE}"
+        return TranslationError(message, read.at.span, [("it is written here", write.at.span)])
+
+    def _clashes(self, loop: n.ParallelLoop) -> bool:
+        """Whether two iterations may touch the same part of the variable."""
+        axes, unknown = loops.inner_axes((loop,)), build.variable(n.Symbol("size", INT))
+        block = tuple(unknown if axis in axes else build.ONE for axis in range(3))
+        hazards = Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)])
+        return hazards.between(hazards.whole(loop), hazards.whole(loop)) is not None
+
+    def _assignments(self, loop: n.ParallelLoop) -> list[n.Stmt]:
+        cell, frame = self._facts.frame.cell(self._symbol), self._facts.frame
+        return [s for s in walk.statements(loop.body) if any(a.writes and a.cell is cell for a in frame.accesses(s))]
+
+    def _is_set_alike(self, loop: n.ParallelLoop) -> bool:
+        """Whether every iteration that sets it ends with the same value, and reads only what it has set itself."""
+        nodes, uniformity, assignments = set(walk.walk(loop)), self._facts.uniformity, self._assignments(loop)
+        cell = self._facts.frame.cell(self._symbol)
+        by_pointer = any(a.cell is cell and not isinstance(a.at, n.Variable) for a in self._facts.frame.within([loop]))
+        if by_pointer or any(read.at in nodes for read in self._reads):
+            return False
+        for statement in assignments:
+            match statement:
+                case n.Evaluate(expr=n.Assign(target=n.Variable(symbol=self._symbol), source=source)):
+                    if uniformity.of_expression(source) & Varies.IN_BLOCK:
+                        return False
+                case _:
+                    return False
+        if all(self._is_reached_by_all(statement, loop) for statement in assignments):
+            return True
+        repeats = any(isinstance(control, n.Loop) for control in uniformity.controls(assignments[0], loop))
+        return len(assignments) == 1 and not repeats
+
+    def _is_reached_by_all(self, statement: n.Stmt, loop: n.ParallelLoop) -> bool:
+        uniformity = self._facts.uniformity
+        return not any(uniformity.of(control) & Varies.IN_BLOCK for control in uniformity.controls(statement, loop))
+
+    def _can_be_shared(self) -> bool:
+        """It must be of the whole block, and the barriers that it needs must be ours to add."""
+        nest, symbol = self._site.loop, self._symbol
+        parallel = walk.parallel_loops([nest])
+        ordinary = [statement for statement in walk.statements([nest]) if isinstance(statement, n.Loop)]
+        return (
+            self._site.options.add_barriers
+            and symbol.type.size <= _MOST_SHARED_BYTES
+            and not any(loops.attribute(loop, "nobarrier") for loop in parallel)
+            and not any(symbol in walk.declared_in(loop.body) for loop in parallel if loop.level is n.Level.INNER)
+            and not any(symbol in walk.declared_in(loop.init) for loop in ordinary)
+        )
+
+    def _as_shared(self, set_alike: list[n.ParallelLoop]) -> Variant:
+        shared = replace(self._symbol, storage=n.Storage.SHARED, restrict=False)
+
+        def visit(statement: n.Stmt) -> n.Body:
+            if isinstance(statement, n.Declare) and statement.symbol is self._symbol:
+                return n.Declare(statement.span, shared), *initialisation(replace(statement, symbol=shared))
+            if isinstance(statement, n.ParallelLoop) and statement in set_alike:
+                return (self._with_own_copy(statement, build.variable(shared)),)
+            return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
+
+        body = walk.rewrite_body(visit(self._site.loop), walk.substituting({self._symbol: build.variable(shared)}))
+        return self._site.with_body(*body)
+
+    def _with_own_copy(self, loop: n.ParallelLoop, shared: n.Expr) -> n.Stmt:
+        """Each iteration works on a copy. The first publishes it, or if that may not get there, each that does."""
+        own, assignments = replace(self._symbol, name=f"{self._symbol.name}_own"), self._assignments(loop)
+
+        def visit(statement: n.Stmt) -> n.Body:
+            if statement not in assignments:
+                return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
+            around = [c for c in self._facts.uniformity.controls(statement, loop) if isinstance(c, n.ParallelLoop)]
+            firsts = [build.binary("==", build.variable(each.iterator), each.start) for each in around]
+            is_first = build.all_of(*firsts) if self._is_reached_by_all(statement, loop) else build.ONE
+            return statement, *build.when(is_first, (build.assign(shared, build.variable(own, statement.span)),))
+
+        body = walk.rewrite_body(
+            walk.flat_map(loop.body, visit), walk.substituting({self._symbol: build.variable(own)})
+        )
+        return replace(loop, body=(n.Declare(loop.span, own), *body))

@@ -1,0 +1,165 @@
+"""Nests at the edge of what threads can do give plain C's answer on every mode, or a clear error."""
+
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from tests import plain_c, toolchains
+from tests.stages import nest
+
+HELPERS = """typedef union { int *pointer; unsigned long number; } Pun;
+void set(int *p, int v) { *p = v; }
+void set_if(int *p, int c, int v) { if (!c) return; *p = v; }
+void fill(int *p, int count, int v) { for (int k = 0; k < count; ++k) p[k] = v + k; }
+int through_a_large_array(int v) { int w[3000000]; for (int k = 0; k < 3; ++k) w[k * 999999] = v + k; return w[999999]; }
+void require(int c) { if (!c) while (1) {} }"""
+OUT = "b[32 * g + t]"
+ROWS = "@shared int r[4][8]; Y{ X{ r[y][x] = a[8 * y + x]; } %s X{ b[32 * g + 8 * y + x] = r[y][7 - x]; } }"
+STEP = "X{ if (x < 4) r[y][x] += r[y][x + 4]; } X{ if (x >= 4) r[y][x] ^= r[y][7 - x]; }"
+
+RIGHT = {
+    "rows loop for different times": ROWS % f"for (int q = 0; q <= y; ++q) {{ {STEP} }}",
+    "a bound from memory": ROWS % f"for (int q = 0; q < a[g] % 4; ++q) {{ {STEP} }}",
+    "a bound that the loop writes": ROWS % f"while (r[y][0] < 40) {{ {STEP} }}",
+    "break and continue": ROWS % f"for (int q = 0;; ++q) {{ if (q == y) continue; {STEP} if (q > a[y] % 3) break; }}",
+    "a switch": ROWS % f"switch (y + g) {{ case 1: {STEP} default: {STEP} break; case 3: continue; }}",
+    "an endless loop that no row enters": ROWS
+    % f"if (y > n + 9) {{ int q = n - 2; while (q != 1) {{ {STEP} q /= 2; }} }}",
+    "a division that no row makes": ROWS % f"if (y > n + 9) for (int q = 0; q < 4 / (n - 2); ++q) {{ {STEP} }}",
+    "an array filled by a loop": f"int w[6]; T{{ w[0] = t; for (int k = 1; k < 6; ++k) w[k] = w[k - 1] + 1; {OUT} = w[a[t] % 6]; }}",
+    "scratch filled by helpers": f"int v, w[4]; T{{ set(&v, t); fill(w, 2, v); fill(w + 2, 2, g); {OUT} = w[t % 4]; }}",
+    "an array that keeps a part": f"int w[2] = {{5, 7}}; T{{ w[0] = t; {OUT} = w[0] + w[1]; }} T{{ {OUT} += w[1]; }}",
+    "an element for each position": f"int w[32]; T{{ w[t] = a[t]; }} T{{ {OUT} = w[31 - t]; }}",
+    "one position in a helper": f"int v = 1; T{{ if (t == n) set(&v, a[t]); }} T{{ {OUT} = v; }}",
+    "set alike, and used at once": f"int v = 0; T{{ v = a[g]; v += 1; {OUT} = v; }} T{{ {OUT} += v; }}",
+    "set alike by a short loop": f"int v = 0; for (int t = 0; t < g; ++t; @inner) v = n; T{{ {OUT} = v; }}",
+    "a pointer through a variable": f"""@shared int s[36]; size_t at = (size_t) s; at += 16; int *p = (int *) at;
+        T{{ p[t] = a[t]; }} T{{ {OUT} = s[35 - t]; }}""",
+    "a step that is negative": "for (int t = 0; t < 3 * (1 - n); t += 1 - n; @inner) b[t] = 1; T{ b[32 + t] = 2; }",
+    "a difference that wraps": f"for (unsigned t = 0; t < min(min(g + 4u, 1u) - 2u * g, 32u); ++t; @inner) {OUT} = 1;",
+    "a bound under a guard": f"if (n > 2) for (int t = 0; t < 32 / (n - 2); ++t; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
+    "a step under a guard": f"if (n > 2) for (int t = 0; t < 32; t += n - 2; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
+    "guards of both kinds": f"if (a[g] > 0) if (g) for (int t = 0; t < 32 / g; ++t; @inner) {OUT} = 1;",
+    "continue in a switch": f"switch (g) {{ case 0: continue; default: for (int t = 0; t < 9 / g; ++t; @inner) {OUT} = 1; }}",
+    "halving under a test of memory": f"if (a[g]) for (int m = 16; m; m /= 2) for (int t = 0; t < m; ++t; @inner) {OUT} += m;",
+    "a row capped by memory": """for (int y = 0; y < min(a[g], 4); ++y; @inner)
+        for (int x = 0; x <= y; ++x; @inner) b[32 * g + 8 * y + x] = 1;""",
+    "an endless loop that no position enters": f"T{{ if (t % 3) require(n); {OUT} = t; }}",
+}
+ON_ONE_THREAD = {
+    "a helper that may write": f"int v = 3; T{{ set_if(&v, t % 2, t); {OUT} = v; }}",
+    "elements that only the run tells": f"int w[4] = {{1, 2, 3, 4}}; T{{ fill(w, n, t); {OUT} = w[t % 4]; w[3] = t; }}",
+    "goto between nested loops": ROWS % f"if (y == 1) goto over; {STEP} over: ;",
+}
+RACES = {
+    "a sum": f"int v = 0; T{{ v += t; }} T{{ {OUT} = v; }}",
+    "a write under &&": f"int v = 0; T{{ t % 2 && (v = t); {OUT} = v; }}",
+    "a write under ?:": f"int v = 0; T{{ t % 2 ? v = t : 0; {OUT} = v; }}",
+    "one element of two": f"int w[2] = {{0, 0}}; T{{ for (int q = 0; q < 1; ++q) w[q] = t; {OUT} = w[1]; w[1] = t; }}",
+    "each its own": f"int v; T{{ v = t; }} T{{ {OUT} = v; }}",
+    "alike but for the loop": f"int v = 0; T{{ for (int q = 0; q < 9; ++q) if (a[t] == q) v = q; }} T{{ {OUT} = v; }}",
+    "read while it is set": f"int v = 0; T{{ {OUT} = v; v = n; }}",
+}
+
+
+def agrees(device, body, folder):
+    source = nest(body, "const int n, const int *a, int *b", HELPERS)
+    a, results = np.arange(64, dtype=np.int32) * 7 % 23 + 1, np.zeros((2, 64), np.int32)
+    plain_c.call(plain_c.library(source, folder).k, 2, a, results[0])
+    device.buildKernelFromString(source, "k")(2, a, results[1])
+    np.testing.assert_array_equal(results[1], results[0])
+
+
+@pytest.mark.parametrize("body", RIGHT.values(), ids=RIGHT)
+def test_is_plain_c(device, body, tmp_path):
+    agrees(device, body, tmp_path)
+
+
+@pytest.mark.parametrize("body", RIGHT.values(), ids=RIGHT)
+def test_is_clean_under_check(body, tmp_path):
+    agrees(toolchains.device("Check"), body, tmp_path)
+
+
+UNDER_OCLGRIND = """
+import pathlib, sys, okl_py as okl
+from tests import test_plain_c_meaning as tests
+device = okl.Device("OpenCL", kernel={"compiler_flags": "-cl-opt-disable"})
+assert "Oclgrind" in device.name
+for body in tests.RIGHT.values():
+    tests.agrees(device, body, pathlib.Path(sys.argv[1]))
+"""
+
+
+def test_the_threads_have_no_race(tmp_path):
+    toolchains.device("OpenCL")
+    command = toolchains.program("oclgrind"), "--data-races", "--log", tmp_path / "log"
+    toolchains.run(*command, sys.executable, "-c", UNDER_OCLGRIND, tmp_path)
+    assert (tmp_path / "log").read_text() == ""
+
+
+@pytest.mark.parametrize("body", ON_ONE_THREAD.values(), ids=ON_ONE_THREAD)
+def test_what_threads_cannot_do_runs_on_one(device, body, tmp_path):
+    with pytest.warns(okl.OklWarning, match="one thread runs each block"):
+        assert okl.translate(nest(body, before=HELPERS), "CUDA").plans[0].block == (1, 1, 1)
+    with warnings.catch_warnings(action="ignore"):
+        agrees(device, body, tmp_path)
+
+
+@pytest.mark.parametrize("body", RACES.values(), ids=RACES)
+@pytest.mark.parametrize("mode", ["CUDA", "Serial"])
+def test_a_race_is_an_error(body, mode):
+    with pytest.raises(okl.TranslationError, match="another iteration"):
+        okl.translate(nest(body), mode)
+
+
+def test_a_flag_that_some_positions_set_alike(device, tmp_path):
+    agrees(device, f"int v = 0; T{{ if (a[t] == 23 * g) v = 5; }} T{{ {OUT} = v; }}", tmp_path)
+
+
+def test_a_pointer_through_a_union_is_ordered():
+    body = f"@shared int s[32]; Pun u; u.number = (size_t) s; T{{ u.pointer[t] = 1; }} T{{ {OUT} = s[0]; }}"
+    assert okl.translate(nest(body, before=HELPERS), "CUDA").source.count("__syncthreads") == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"T{{ int w[3000000] = {{t}}; w[a[t] * 99999] = 1; {OUT} = w[0] + w[99999]; }}",
+        f"T{{ {OUT} = through_a_large_array(t) - 1 + (a[t] == 1); }}",
+        "".join(f"@exclusive int e{at}[1000]; T{{ e{at}[a[t]] = t; }}" for at in range(80))
+        + f"T{{ {OUT} = {' & '.join(f'e{at}[a[t]]' for at in range(80))}; {OUT} += a[t] == 1; }}",
+    ],
+    ids=["private", "in a helper", "many exclusive"],
+)
+@pytest.mark.parametrize("mode", ["Serial", "OpenMP", "Check", "OpenCL"])
+def test_large_variables_do_not_overflow_the_stack(mode, body):
+    a, b = np.arange(32, dtype=np.int32) % 23 + 1, np.zeros(32, np.int32)
+    flags = {} if mode == "OpenCL" else {"compiler_flags": "-O0"}
+    kernel = toolchains.device(mode).buildKernelFromString(nest(body, before=HELPERS), "k", flags)
+    if mode == "OpenCL":
+        with pytest.raises(okl.LaunchError, match="stack"):
+            kernel(1, a, b)
+    else:
+        kernel(1, a, b)
+        np.testing.assert_array_equal(b, np.arange(32) + (a == 1))
+
+
+def test_private_arrays_that_only_one_thread_has_room_for(device, tmp_path):
+    body = f"T{{ int w[70000]; for (int k = 0; k < 70; ++k) w[1000 * k] = t + k; {OUT} = w[1000 * a[t]]; }}"
+    agrees(device, body, tmp_path)
+
+
+def test_an_exclusive_array_has_the_effects_of_its_initialiser_once(device):
+    body = f"int count = 0; @exclusive int e[3] = {{++count, 5}}; T{{ {OUT} = 100 * e[0] + 10 * e[1] + e[2] + count; }}"
+    device.buildKernelFromString(nest(body), "k")(1, None, b := np.zeros(32, np.int32))
+    assert b.tolist() == [151] * 32
+
+
+def test_only_pocl_runs_a_block_on_one_thread():
+    source = nest(f"@shared int s[32]; T{{ s[t] = t; }} T{{ {OUT} = s[0]; }}")
+    emulated, real = (okl.translate(source, "OpenCL", props) for props in ({"arch": "pocl"}, {}))
+    assert emulated.plans[0].block == (1, 1, 1) and "barrier" not in emulated.source
+    assert real.plans[0].block == (32, 1, 1) and "barrier" in real.source
