@@ -14,7 +14,8 @@ HELPERS = """typedef union { int *pointer; unsigned long number; } Pun;
 void set(int *p, int v) { *p = v; }
 void set_if(int *p, int c, int v) { if (!c) return; *p = v; }
 void fill(int *p, int count, int v) { for (int k = 0; k < count; ++k) p[k] = v + k; }
-int through_a_large_array(int v) { int w[3000000]; for (int k = 0; k < 3; ++k) w[k * 999999] = v + k; return w[999999]; }
+int through_a_large_array(int v) {
+  int w[3000000]; for (int k = 0; k < 3; ++k) w[k * 999999] = v + k; return w[999999]; }
 void require(int c) { if (!c) while (1) {} }"""
 OUT = "b[32 * g + t]"
 ROWS = "@shared int r[4][8]; Y{ X{ r[y][x] = a[8 * y + x]; } %s X{ b[32 * g + 8 * y + x] = r[y][7 - x]; } }"
@@ -29,7 +30,9 @@ RIGHT = {
     "an endless loop that no row enters": ROWS
     % f"if (y > n + 9) {{ int q = n - 2; while (q != 1) {{ {STEP} q /= 2; }} }}",
     "a division that no row makes": ROWS % f"if (y > n + 9) for (int q = 0; q < 4 / (n - 2); ++q) {{ {STEP} }}",
-    "an array filled by a loop": f"int w[6]; T{{ w[0] = t; for (int k = 1; k < 6; ++k) w[k] = w[k - 1] + 1; {OUT} = w[a[t] % 6]; }}",
+    "a definition after a load": ROWS % "const int v = a[y], w = v + 1; X{ r[y][x] += 1; } X{ r[y][7 - x] *= w; }",
+    "an array filled by a loop": f"""int w[6];
+        T{{ w[0] = t; for (int k = 1; k < 6; ++k) w[k] = w[k - 1] + 1; {OUT} = w[a[t] % 6]; }}""",
     "scratch filled by helpers": f"int v, w[4]; T{{ set(&v, t); fill(w, 2, v); fill(w + 2, 2, g); {OUT} = w[t % 4]; }}",
     "an array that keeps a part": f"int w[2] = {{5, 7}}; T{{ w[0] = t; {OUT} = w[0] + w[1]; }} T{{ {OUT} += w[1]; }}",
     "an element for each position": f"int w[32]; T{{ w[t] = a[t]; }} T{{ {OUT} = w[31 - t]; }}",
@@ -43,8 +46,10 @@ RIGHT = {
     "a bound under a guard": f"if (n > 2) for (int t = 0; t < 32 / (n - 2); ++t; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
     "a step under a guard": f"if (n > 2) for (int t = 0; t < 32; t += n - 2; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
     "guards of both kinds": f"if (a[g] > 0) if (g) for (int t = 0; t < 32 / g; ++t; @inner) {OUT} = 1;",
-    "continue in a switch": f"switch (g) {{ case 0: continue; default: for (int t = 0; t < 9 / g; ++t; @inner) {OUT} = 1; }}",
-    "halving under a test of memory": f"if (a[g]) for (int m = 16; m; m /= 2) for (int t = 0; t < m; ++t; @inner) {OUT} += m;",
+    "continue in a switch": f"""switch (g) {{ case 0: continue;
+        default: for (int t = 0; t < 9 / g; ++t; @inner) {OUT} = 1; }}""",
+    "halving under a test of memory": f"""if (a[g]) for (int m = 16; m; m /= 2)
+        for (int t = 0; t < m; ++t; @inner) {OUT} += m;""",
     "a row capped by memory": """for (int y = 0; y < min(a[g], 4); ++y; @inner)
         for (int x = 0; x <= y; ++x; @inner) b[32 * g + 8 * y + x] = 1;""",
     "an endless loop that no position enters": f"T{{ if (t % 3) require(n); {OUT} = t; }}",

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.sizes import shared_layout
@@ -110,10 +111,14 @@ class _Fission:
         cuts = [self._is_cut(statement) for statement in body]
         result: list[n.Stmt] = []
         piece: list[n.Stmt] = []
+        repeated: list[n.Declare] = []
         for at, statement in enumerate(body):
             if cuts[at]:
-                result += (*way.around(*piece), *self._at_cut(statement, way))
-                piece = []
+                while piece and piece[-1] in repeated:
+                    piece.pop()
+                result += way.around(*piece)
+                way, piece, repeated = reduce(_Way.after, repeated, way), [], []
+                result += self._at_cut(statement, way)
             elif not isinstance(statement, n.Declare):
                 piece.append(statement)
             elif statement.symbol in self._lifted:
@@ -124,7 +129,8 @@ class _Fission:
             elif not any(cuts[at:]):
                 piece.append(statement)
             elif self._can_be_repeated(statement):
-                way = way.after(statement)
+                piece.append(statement)
+                repeated.append(statement)
             else:
                 result.append(n.Declare(statement.span, statement.symbol, axes=way.axes))
                 piece += initialisation(statement)
