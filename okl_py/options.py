@@ -49,6 +49,13 @@ class Options:
     specialize: bool = False
     optimize: bool = True
     vectorize: int = 0
+    coarsen: tuple[int, ...] = (0,)
+    pack: int = 0
+    unroll_trips: int = 0
+    pad: int | None = None
+    prefetch: bool | None = None
+    post_updates: bool | None = None
+    autotune: bool = False
     cluster: tuple[int, ...] | None = None
     persistent: bool = False
     swizzle: int = 1
@@ -59,7 +66,9 @@ class Options:
     def parse(cls, properties: Properties, mode: str) -> Options:
         """The environment is read here, so that equal options mean equal builds."""
         flat = for_kernel(properties, mode)
-        fields: dict[str, Any] = {"specialize": os.environ.get("OKL_SPECIALIZE", "") not in ("", "0")}
+        fields: dict[str, Any] = {
+            name: os.environ.get(f"OKL_{name.upper()}", "") not in ("", "0") for name in ("specialize", "autotune")
+        }
         for key, value in flat.items():
             if key in _READERS:
                 if value is not None:
@@ -177,6 +186,23 @@ def _sizes(value: Any) -> tuple[int, ...]:
     return tuple(map(_integer(1), sizes))
 
 
+def _factors(value: Any) -> tuple[int, ...]:
+    factors = value if isinstance(value, list | tuple) else [value]
+    if not 1 <= len(factors) <= 2:
+        raise ValueError("one or two integers")
+    return tuple(map(_integer(0), factors))
+
+
+def _or_automatic(reader: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def read(value: Any) -> Any:
+        try:
+            return None if value == "auto" else reader(value)
+        except ValueError as wanted:
+            raise ValueError(f"'auto' or {wanted}") from None
+
+    return read
+
+
 def _choice(*choices: object) -> Callable[[Any], object]:
     def read(value: Any) -> object:
         if value not in choices:
@@ -224,6 +250,13 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "specialize": _boolean,
     "optimize": _boolean,
     "vectorize": _integer(0),
+    "coarsen": _factors,
+    "pack": _integer(0),
+    "unroll_trips": _integer(0),
+    "pad": _or_automatic(_integer(0)),
+    "prefetch": _or_automatic(_boolean),
+    "post_updates": _or_automatic(_boolean),
+    "autotune": _boolean,
     "cluster": _sizes,
     "persistent": _boolean,
     "swizzle": _choice(*SWIZZLES),

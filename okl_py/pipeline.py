@@ -25,6 +25,7 @@ from okl_py.passes.normalize.nests import check_rules, separate_nests
 from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.wrap import wrap_statements
+from okl_py.passes.optimize.search import tune
 from okl_py.passes.optimize.specialize import Specialize
 from okl_py.passes.optimize.step import as_pass
 from okl_py.passes.optimize.unroll import Unroll
@@ -69,6 +70,8 @@ STAGES = (
     # Before vectorising, whose variant copies the body with its pragmas.
     Stage("unroll", as_pass(Unroll)),
     Stage("vectorize", as_pass(Vectorize)),
+    # Its variant is made from the nest with its barriers and pragmas, and is preferred to a vector one.
+    Stage("tune", each_nest(tune)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
     Stage("instrument", each_variant(instrument)),
     # What can run at the same time is plain only while there are parallel loops.

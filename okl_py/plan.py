@@ -38,6 +38,10 @@ class Target:
     """Whether a pointer argument is a handle, so that an offset into it travels separately."""
     emulates_threads: bool = False
     """Whether threads are loops that its compiler makes, which cannot be trusted with barriers."""
+    prefetches: bool = False
+    """Whether one instruction brings a range of memory into the cache."""
+    adds_doubles_in_memory: bool = False
+    """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
     concurrent_tiles: bool = True
     instrumented: bool = False
     """Whether a target without threads wants barriers all the same, and no optimisation."""
@@ -154,9 +158,6 @@ class Variant:
     def keeps_restrict(self) -> bool:
         """False if host code made a second pointer into some argument, which is then no longer exclusive."""
         return all(pointer.storage is n.Storage.PARAMETER for pointer in self.moved_pointers)
-
-
-DeviceKernel = Variant
 
 
 class Remark(NamedTuple):

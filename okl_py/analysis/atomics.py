@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, walk
@@ -11,7 +9,7 @@ from okl_py.tree import nodes as n
 
 
 def check_atomics(kernel: Frame) -> None:
-    for frame in _reached(kernel):
+    for frame in kernel.reached():
         for statement in walk.statements(frame.body):
             if isinstance(statement, n.Atomic):
                 _check(frame, statement)
@@ -23,7 +21,7 @@ def _check(frame: Frame, atomic: n.Atomic) -> None:
         if _is_plain_write(frame, node):
             raise TranslationError(message, node.span)
         if isinstance(node, n.Call) and node in frame.callees:
-            for callee in _reached(frame.callees[node]):
+            for callee in frame.callees[node].reached():
                 for inner in walk.walk(*callee.body):
                     if _is_plain_write(callee, inner):
                         raise TranslationError(message, node.span, [("the write", inner.span)])
@@ -33,14 +31,3 @@ def _is_plain_write(frame: Frame, node: n.Node) -> bool:
     if not isinstance(node, n.Assign | n.Increment):
         return False
     return any(cell.is_memory for cell, _ in frame.targets(build.address_of(node.target)))
-
-
-def _reached(first: Frame) -> Iterator[Frame]:
-    """A frame, and those of every helper that it reaches."""
-    pending, seen = [first], {first}
-    while pending:
-        frame = pending.pop()
-        yield frame
-        callees = [callee for callee in dict.fromkeys(frame.callees.values()) if callee not in seen]
-        seen.update(callees)
-        pending += callees

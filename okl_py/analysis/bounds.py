@@ -12,6 +12,8 @@ from okl_py.tree import nodes as n
 from okl_py.tree.ranges import Range
 from okl_py.tree.types import INT, Scalar, common
 
+_UNKNOWN_TRIPS = 8
+
 
 class Known(NamedTuple):
     """What holds whenever some statement runs."""
@@ -46,6 +48,17 @@ class Bounds:
 
     def at(self, statement: n.Stmt) -> Known:
         return self._along(self._ways.get(statement) if self._definitions.is_structured else None)
+
+    def trips(self, statement: n.Stmt) -> int:
+        """A guess at how often a position runs a statement, from the ordinary loops around it."""
+        way, count = self._ways.get(statement), 1
+        while way is not None:
+            if isinstance(way.turn, n.Loop):
+                header = self._definitions.counted.get(way.turn)
+                values = header.values if header else None
+                count *= _UNKNOWN_TRIPS if values is None else len(values[: 2**20])
+            way = way.before
+        return count
 
     def is_fixed(self, term: Term) -> bool:
         return term.pure and term.symbols <= self.fixed

@@ -191,6 +191,15 @@ class Frame:
                 self.common.hold(self.cells[symbol], self.targets(symbol.contents))
         return self.cells[symbol]
 
+    def reached(self) -> list[Frame]:
+        """This frame, and those of every helper that it reaches."""
+        found, seen = [self], {self}
+        for frame in found:
+            callees = [callee for callee in dict.fromkeys(frame.callees.values()) if callee not in seen]
+            seen.update(callees)
+            found += callees
+        return found
+
     def within(self, body: Iterable[n.Stmt]) -> list[Access]:
         """The accesses of some statements, and of all those inside them."""
         return [access for statement in walk.statements(body) for access in self.accesses(statement)]

@@ -191,7 +191,7 @@ class _Flow:
     def _own(self, statement: n.Stmt, stale: Bytes, scope: _Scope, parts: list[n.Expr] | None = None) -> Bytes:
         """Follow a statement's own expressions, or some `parts` of them."""
         accesses = [a for node in ([statement] if parts is None else parts) for a in scope.frame.accesses(node)]
-        optional, entered = _optional_parts(statement), set()
+        optional, entered = walk.optional_parts(statement), set()
         for access in (access for access in accesses if access.cell.symbol in self._watched):
             at = access.at
             if isinstance(at, n.Call) and at not in self._calls and self._steps < _MOST_STEPS:
@@ -268,13 +268,3 @@ def _jumps(statement: n.Stmt) -> bool:
     """Whether a statement may end otherwise than at its end."""
     returns = any(isinstance(inner, n.Return) for inner in walk.statements([statement]))
     return returns or bool(walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
-
-
-def _optional_parts(statement: n.Stmt) -> set[n.Node]:
-    """What a statement may leave unevaluated."""
-    found: set[n.Node] = set()
-    for node in walk.walk(*walk.expressions(statement)):
-        is_lazy = isinstance(node, n.Conditional) or (isinstance(node, n.Binary) and node.op in ("&&", "||"))
-        if is_lazy and node not in found:
-            found.update(walk.walk(*walk.children(node)[1:]))
-    return found

@@ -11,7 +11,7 @@ has one value for all: a program in which it had not would have a race.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
 from enum import IntFlag
 
@@ -39,10 +39,13 @@ Vertex = n.Stmt | n.Symbol
 
 
 class Uniformity:
-    def __init__(self, body: n.Body, frame: Frame, definitions: Definitions, varying: Iterable[n.Stmt] = ()) -> None:
-        """The statements in `varying` count as differing within the block, whatever they use."""
+    def __init__(
+        self, body: n.Body, frame: Frame, definitions: Definitions, varying: Mapping[n.Stmt, int] | None = None
+    ) -> None:
+        """`varying` says how some statements count as differing, whatever they use."""
         self._frame = frame
-        self._variation: dict[Vertex, int] = defaultdict(int, dict.fromkeys(varying, Varies.IN_BLOCK.value))
+        self._variation: dict[Vertex, int] = defaultdict(int)
+        self._variation.update((varying or {}).items())
         self._flows: dict[Vertex, list[Vertex]] = defaultdict(list)
         self._depths: dict[n.Symbol, int] = {}
         """How many branches and loops are around each declaration."""

@@ -9,7 +9,7 @@ TYPE_WORDS = ("void", "bool", "char", "short", "int", "long", "float", "double",
 DECLARATION_ATTRIBUTES = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "dim", "dimOrder")
 STATEMENT_ATTRIBUTES = (
     "outer", "inner", "tile", "barrier", "nobarrier", "atomic", "max_inner_dims", "qualifier", "min_blocks",
-    "simd_length", "vectorize", "cluster", "swizzle", "raster", "persistent",
+    "simd_length", "vectorize", "coarsen", "pack", "cluster", "swizzle", "raster", "persistent",
 )  # fmt: skip
 _WITHOUT_ARGUMENTS = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "nobarrier", "atomic", "persistent")
 

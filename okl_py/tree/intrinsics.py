@@ -27,7 +27,7 @@ class Intrinsic(NamedTuple):
 
 
 _ONE_INSTRUCTION = "abs min max fabs fmin fmax fma copysign floor ceil trunc"
-_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident block_extent"
+_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident choose block_extent"
 _TABLE = {
     **{
         name: Intrinsic(writes_arguments=not signature.islower(), cost=24)
@@ -36,6 +36,7 @@ _TABLE = {
     **dict.fromkeys(f"{_ONE_INSTRUCTION} {_OF_THE_COMPILER}".split(), Intrinsic()),
     **dict.fromkeys(("thread_index", "block_index", "grid_extent"), Intrinsic(is_positional=True)),
     **dict.fromkeys(("cluster_rank", "cluster_size", "cluster_peer"), Intrinsic(is_positional=True, cooperates=True)),
+    "prefetch": Intrinsic(),
     **dict.fromkeys(("printf", "assert", "roll_call", "buffer"), Intrinsic(is_output=True, cost=24)),
 }
 _PROBE = Intrinsic(is_output=True, is_positional=True)

@@ -42,7 +42,9 @@ class _Simplifier:
     _helpers: dict[n.Function, n.Function] | None
 
     def body(self, body: n.Body) -> n.Body:
-        return walk.flat_map(body, self._statement)
+        body = walk.flat_map(body, self._statement)
+        # Nothing follows a last block that its declarations could be seen by.
+        return (*body[:-1], *body[-1].body) if body and isinstance(body[-1], n.Block) else body
 
     def _statement(self, statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Loop):  # The rest of a loop's header is in the scope of its first part.
@@ -88,6 +90,12 @@ class _Simplifier:
             return build.folded(new)
         if isinstance(new, n.Binary):
             return _binary(new)
+        if (
+            isinstance(new, n.Dereference)
+            and isinstance(new.pointer, n.AddressOf)
+            and build.is_lvalue(new.pointer.operand)
+        ):
+            return new.pointer.operand
         if isinstance(new, n.Cast):
             return _cast(new)
         if isinstance(new, n.Conditional) and isinstance(new.condition, n.Literal) and isinstance(new.type, Scalar):

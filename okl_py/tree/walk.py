@@ -212,6 +212,16 @@ def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node
     return lambda node: values.get(node.symbol) if isinstance(node, n.Variable) else None
 
 
+def optional_parts(statement: n.Stmt) -> set[n.Node]:
+    """What a statement may leave unevaluated."""
+    found: set[n.Node] = set()
+    for node in walk(*expressions(statement)):
+        is_lazy = isinstance(node, n.Conditional) or (isinstance(node, n.Binary) and node.op in ("&&", "||"))
+        if is_lazy and node not in found:
+            found.update(walk(*children(node)[1:]))
+    return found
+
+
 def may_trap(expr: n.Expr) -> bool:
     """Whether an expression may fail or never end for some values, so that it must stay under its guards."""
     parts = [node for node in walk(expr) if isinstance(node, n.Expr) and node.value is None]

@@ -6,6 +6,12 @@ FORCED_PROPERTIES = [
     {"vectorize": 4},
     {"specialize": True},
     {"vectorize": 16, "specialize": True},
+    {"coarsen": 3},
+    {"coarsen": [2, 3], "unroll_trips": 5},
+    {"pack": 3, "pad": 1},
+    {"pack": 5, "post_updates": True, "prefetch": True},
+    {"coarsen": [3, 2], "pack": 2, "pad": 3},
+    {"coarsen": 2, "pack": 3, "post_updates": True, "prefetch": True, "min_blocks": 1},
 ]
 
 FEATURES = {

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from okl_py.backends.c import reserved
 from okl_py.backends.c.printing import Printing
-from okl_py.plan import DeviceKernel, LaunchPlan, Target
+from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
 from okl_py.tree.types import FLOAT, Opaque, Scalar, Space, common
@@ -80,17 +80,17 @@ class Dialect:
         """What a device kernel promises about its block, or nothing."""
         return ""
 
-    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: Variant) -> None:
         self.kernel_function(printer, kernel, "void ")
 
-    def kernel_function(self, printer: Printing, kernel: DeviceKernel, result: str) -> None:
+    def kernel_function(self, printer: Printing, kernel: Variant, result: str) -> None:
         parameters = [
             printer.parameter(parameter, kernel.keeps_restrict) for parameter in kernel.signature or kernel.parameters
         ]
         head = filter(None, (self.kernel_prefix, self.qualifier(kernel.plan), result + kernel.symbol))
         printer.function(" ".join(head), parameters, kernel.body)
 
-    def entry(self, printer: Printing, kernel: DeviceKernel) -> None:
+    def entry(self, printer: Printing, kernel: Variant) -> None:
         """Print whatever else this package's runtime needs to start a device kernel."""
 
     def barrier(self, barrier: n.Barrier) -> str:

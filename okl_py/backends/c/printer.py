@@ -14,7 +14,7 @@ from okl_py.backends.c.jumps import with_buffers_ahead
 from okl_py.backends.c.layout import WIDTH, broken
 from okl_py.backends.c.names import Names
 from okl_py.diagnostics import NOWHERE, Span
-from okl_py.plan import DeviceKernel
+from okl_py.plan import Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
@@ -73,7 +73,7 @@ class Printer(ExpressionPrinter):
     def require(self, definition: str) -> None:
         self._definitions[definition] = None
 
-    def kernel(self, kernel: DeviceKernel) -> None:
+    def kernel(self, kernel: Variant) -> None:
         with self.definition(kernel.plan.span):
             self._lines += textwrap.wrap(kernel.about, 100, initial_indent="// Variant: ", subsequent_indent="// ")
             self.dialect.kernel(self, kernel)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
-from okl_py.plan import DeviceKernel
+from okl_py.plan import Variant
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
 
@@ -36,7 +36,7 @@ class Check(Serial):
         support = files(__package__).joinpath("check.h").read_text(encoding="utf-8")
         return [f"static long okl_iterators[{self._iterators}];", support, *super().header(printer)]
 
-    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: Variant) -> None:
         assert kernel.probes is not None
         self._iterators = max(self._iterators, len(kernel.probes["iterators"]))
         super().kernel(printer, kernel)

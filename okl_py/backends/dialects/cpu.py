@@ -10,7 +10,7 @@ from typing import ClassVar
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects import stopping
-from okl_py.plan import DeviceKernel, Target
+from okl_py.plan import Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
 
@@ -60,13 +60,13 @@ class Serial(Dialect):
     def header(self, printer: Printing) -> list[str]:
         return [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
 
-    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: Variant) -> None:
         if not stopping.can_stop(*kernel.body):
             return super().kernel(printer, kernel)
         body = stopping.returning_failure(printer, kernel.body)
         return self.kernel_function(printer, replace(kernel, body=body), "const char *")
 
-    def entry(self, printer: Printing, kernel: DeviceKernel) -> None:
+    def entry(self, printer: Printing, kernel: Variant) -> None:
         """Print `<symbol>_packed`, which takes all the arguments in one struct, as a GPU's driver does.
 
         It returns null, or a static message that says why the kernel stopped.

@@ -52,9 +52,16 @@ class Cuda(Dialect):
         "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
     }
     support: ClassVar = {
+        "prefetch": """void okl_prefetch(const void *start, const unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  const unsigned long long address = __cvta_generic_to_global(start), first = (address + 15) & ~15ULL;
+  const unsigned size = (address + bytes - first) & ~15U;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
+#endif
+}""",
         "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
         f"{function_prefix}"
-        "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }"
+        "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }",
     }
     barriers: ClassVar = {
         "block": "__syncthreads();",
@@ -71,6 +78,8 @@ class Cuda(Dialect):
             static_shared_limit=48 * 1024,
             shared_alignment=16,
             clusters=capability >= 90,
+            prefetches=capability >= 90,
+            adds_doubles_in_memory=True,
         )
         super().__init__(target, arch)
 
@@ -130,6 +139,13 @@ class Hip(Cuda):
     is_private = "__builtin_amdgcn_is_private"
     builtins: ClassVar = {name: text for name, text in Cuda.builtins.items() if name != "assert"}  # hipRTC has none.
     support: ClassVar = {
+        "prefetch": """void okl_prefetch(const void *start, const unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  const unsigned long long address = __cvta_generic_to_global(start), first = (address + 15) & ~15ULL;
+  const unsigned size = (address + bytes - first) & ~15U;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
+#endif
+}""",
         **Cuda.support,
         "assert": """void okl_assert(const bool holds, const char *message) {
   if (holds) return;

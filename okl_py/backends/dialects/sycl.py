@@ -10,7 +10,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
-from okl_py.plan import DeviceKernel, LaunchPlan, Shape, Target
+from okl_py.plan import LaunchPlan, Shape, Target, Variant
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, Array, Scalar
@@ -107,7 +107,7 @@ class Sycl(Dialect):
             words.append(f"[[sycl::reqd_sub_group_size({plan.simd_length})]]")
         return " ".join(words)
 
-    def kernel(self, printer: Printing, kernel: DeviceKernel) -> None:
+    def kernel(self, printer: Printing, kernel: Variant) -> None:
         """The `@shared` variables are the members of one struct in local memory, passed on by reference."""
         declarations = [s for s in kernel.body if isinstance(s, n.Declare) and s.symbol.storage is n.Storage.SHARED]
         shared = [declaration.symbol for declaration in declarations]
@@ -126,7 +126,7 @@ class Sycl(Dialect):
         printer.function(head, ["const sycl::nd_item<3> &okl_item", *parameters], body)
         printer.line(f"\n{self._submission(printer, kernel, shared)}")
 
-    def _submission(self, printer: Printing, kernel: DeviceKernel, shared: list[n.Symbol]) -> str:
+    def _submission(self, printer: Printing, kernel: Variant, shared: list[n.Symbol]) -> str:
         names, cluster = printer.names, kernel.plan.schedule.cluster
         if clustered := 1 < math.prod(cluster) <= _PORTABLE_CLUSTER:
             printer.require(_IN_CLUSTERS)

@@ -15,6 +15,7 @@ from okl_py.tree.types import Scalar
 _ARGUMENTS = {
     "outer": (0, 1), "inner": (0, 1), "tile": (1, 3), "barrier": (0, 1), "nobarrier": (0, 0), "atomic": (0, 0),
     "max_inner_dims": (1, 3), "qualifier": (2, 4), "min_blocks": (1, 1), "simd_length": (1, 1),
+    "coarsen": (1, 2), "pack": (1, 1),
     "vectorize": (1, 1), "cluster": (1, 3), "swizzle": (1, 1), "raster": (1, 1), "persistent": (0, 0),
 }  # fmt: skip
 

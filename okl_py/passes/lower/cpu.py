@@ -8,7 +8,7 @@ from okl_py.analysis.points_to import Access, Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.passes.compilation import Site
 from okl_py.passes.lower.exclusive import PerPosition, bytes_per_position
-from okl_py.passes.lower.positions import replace_loops
+from okl_py.passes.positions import replace_loops
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n

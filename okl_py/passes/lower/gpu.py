@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
-from okl_py.passes.lower.positions import at_positions
+from okl_py.passes.positions import at_positions
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
@@ -18,7 +18,7 @@ def lower_to_threads(site: Site) -> Variant:
     if not site.runs_threads:
         return site.variant
     inner = walk.parallel_loops(site.variant.body, n.Level.INNER)
-    declarations, positions = [], [build.ZERO] * 3
+    declarations, positions = [], {}
     for axis in loops.inner_axes(site.variant.body):
         symbol = _position(axis, [loop for loop in inner if loop.axis == axis])
         declarations.append(n.Declare(NOWHERE, symbol, loops.hardware("thread_index", axis)))

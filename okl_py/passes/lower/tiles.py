@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from okl_py.passes.compilation import Site
 from okl_py.passes.lower.grid import Grid
-from okl_py.passes.lower.positions import at_positions
 from okl_py.passes.lower.tile_order import ScheduledGrid, is_scheduled
+from okl_py.passes.positions import at_positions
 from okl_py.plan import Nest
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
@@ -29,7 +29,7 @@ def _grid(site: Site) -> Grid:
 
 
 def _as_blocks(site: Site, grid: Grid) -> n.Body:
-    body = at_positions(site.plan, site.variant.body, n.Level.OUTER, grid.positions)
+    body = at_positions(site.plan, site.variant.body, n.Level.OUTER, dict(enumerate(grid.positions)))
     if site.plan.schedule.cooperative and site.plan.shared_bytes:
         # A peer's shared memory exists only while that block runs.
         meet = n.Barrier(site.plan.span, "cluster", reason="peers may use this block's @shared memory")
@@ -43,7 +43,7 @@ def _as_loops(site: Site, grid: Grid) -> n.Body:
     counters = [
         n.Symbol(f"tile_{name}", loops.position_type(count)) for name, count in zip(loops.AXES, tiles, strict=True)
     ]
-    body = at_positions(site.plan, (loop,), n.Level.OUTER, [build.variable(counter) for counter in counters])
+    body = at_positions(site.plan, (loop,), n.Level.OUTER, dict(enumerate(map(build.variable, counters))))
     for axis in reversed(axes[1:]):
         body = (build.counted(counters[axis], tiles[axis], body, loop.span),)
     pragma = f"omp parallel for collapse({len(axes)})" if len(axes) > 1 else "omp parallel for"

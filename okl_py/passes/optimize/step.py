@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from okl_py.diagnostics import Declined
+from okl_py.frontend.semantics.attributes import integers
 from okl_py.passes.compilation import Pass, Site, each_nest
 from okl_py.plan import Nest, Remark, Variant
+from okl_py.tree import loops
 
 Setting = TypeVar("Setting")
 
@@ -58,6 +60,38 @@ class Step(ABC, Generic[Setting]):
         self.require_optimisation()
         if not self.site.runs_threads:
             raise Declined("one thread runs each block")
+
+
+class TunedStep(Step[Setting]):
+    """A step whose worth depends on the others, so that one search chooses the settings of all (see search.py)."""
+
+    off: ClassVar[Any]
+    """The setting that changes nothing."""
+    makes_variant: ClassVar[bool] = True
+    """Whether asking for it is reason enough for a variant."""
+
+    def __init__(self, site: Site, estimate: Callable[[Setting], float] = lambda _: 0) -> None:
+        super().__init__(site)
+        self._estimate = estimate
+
+    @abstractmethod
+    def wanted(self) -> Setting | None:
+        """What the user has asked for, unless that is left to the search."""
+
+    @abstractmethod
+    def choices(self) -> Sequence[Setting]: ...
+
+    def candidates(self) -> Sequence[Setting]:
+        return self.choices() if (wanted := self.wanted()) is None else [wanted]
+
+    def cost(self, setting: Setting) -> float:
+        return self._estimate(setting)
+
+    def integers(self, default: int | tuple[int, ...]) -> tuple[int, ...]:
+        """The arguments of the nest's attribute of this step's name, or else the value of the property."""
+        if attribute := loops.attribute(self.site.nest.written, self.name):
+            return integers(attribute, 0)
+        return default if isinstance(default, tuple) else (default,)
 
 
 def attempt(step: Step[Setting]) -> tuple[Variant | None, Remark]:

@@ -97,7 +97,10 @@ class _Fission:
         self._site, self._facts = site, site.facts
         self._axes = loops.inner_axes(site.variant.body)
         self._uniformity = Uniformity(
-            site.variant.body, site.facts.frame, site.facts.definitions, _unliftable(site.facts)
+            site.variant.body,
+            site.facts.frame,
+            site.facts.definitions,
+            dict.fromkeys(_unliftable(site.facts), Varies.IN_BLOCK.value),
         )
         self._addressed = {node.operand for node in walk.walk(site.loop) if isinstance(node, n.AddressOf)}
         self._lifted: set[n.Symbol] = set()
@@ -241,7 +244,9 @@ def _unliftable(facts: Facts) -> set[n.Stmt]:
         for statement in body:
             read = [access.cell for access in facts.frame.accesses(statement) if access.cell.is_memory]
             is_unsafe = not is_reached and (bool(read) or _may_fail(facts, statement))
-            if is_inner and (is_unsafe or any(cell.may_alias(other) for cell in read for other in written)):
+            if is_inner and (
+                is_unsafe or _takes_jumps(statement) or any(cell.may_alias(other) for cell in read for other in written)
+            ):
                 found.add(statement)
             if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER:
                 visit(statement.body, True, is_reached and (statement.count.value or 0) > 0 and not statement.limit)
@@ -254,6 +259,13 @@ def _unliftable(facts: Facts) -> set[n.Stmt]:
 
     visit(facts.body, False, True)
     return found
+
+
+def _takes_jumps(statement: n.Stmt) -> bool:
+    """Such a statement has no barrier by now, and cannot be cut for any other reason."""
+    if not isinstance(statement, n.Loop | n.ParallelLoop):
+        return isinstance(statement, n.Switch)
+    return bool(walk.jumps_out(statement.body, n.Break) or walk.jumps_out(statement.body, n.Continue))
 
 
 def _may_fail(facts: Facts, statement: n.Stmt) -> bool:

@@ -15,11 +15,9 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
     return;
   }
   const int half = n / 34;
-  {
-    const int tiles_x = half;
-    if (tiles_x > 0) {
-      okl_driver.launch(_occa_features_1, {tiles_x, 1, 1}, {34, 1, 1}, n, map, x, y, total, tiles_x);
-    }
+  const int tiles_x = half;
+  if (tiles_x > 0) {
+    okl_driver.launch(_occa_features_1, {tiles_x, 1, 1}, {34, 1, 1}, n, map, x, y, total, tiles_x);
   }
 }
 

@@ -19,7 +19,7 @@ from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.guards import guarded
 from okl_py.backends.launchers.cpp.platforms import platform_for
 from okl_py.diagnostics import TranslationError
-from okl_py.plan import CompiledKernel, DeviceKernel
+from okl_py.plan import CompiledKernel, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG, Pointer, Record, Vector
@@ -219,7 +219,7 @@ class _Printer(Printer):
         is_stoppable = isinstance(self._device, Serial) and can_stop(*kernel.body)
         self.line(f"{self._driver_call('launch_stoppable' if is_stoppable else 'launch', kernel, arguments)};")
 
-    def _driver_call(self, method: str, kernel: DeviceKernel, arguments: list[str]) -> str:
+    def _driver_call(self, method: str, kernel: Variant, arguments: list[str]) -> str:
         """A call of the driver's `launch` or `resident`, in the form for what the kernel needs of the device."""
         driver, function = "okl_driver", kernel.symbol if self._continues_device else f'"{kernel.symbol}"'
         if kernel.dynamic_shared:

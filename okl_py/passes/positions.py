@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 from okl_py.plan import LaunchPlan
 from okl_py.tree import build, loops, walk
@@ -24,11 +24,12 @@ def replace_loops(body: n.Body, level: n.Level, lowered: Callable[[n.ParallelLoo
     return visit_body(body)
 
 
-def at_positions(plan: LaunchPlan, body: n.Body, level: n.Level, positions: Sequence[n.Expr]) -> n.Body:
-    """Replace each loop by its one iteration at the position on its axis, if it has such an iteration."""
+def at_positions(plan: LaunchPlan, body: n.Body, level: n.Level, positions: Mapping[int, n.Expr]) -> n.Body:
+    """Replace each loop of an axis that has a position by its one iteration there, if it has such an iteration."""
 
     def iteration(loop: n.ParallelLoop, body: n.Body) -> n.Body:
-        position = positions[loop.axis or 0]
+        if (position := positions.get(loop.axis or 0)) is None:
+            return (walk.with_body(loop, body),)
         ends = filter(None, (None if plan.is_filled_by(loop) else loop.count, loop.limit))
         body = loops.run_once(body, loop.span)
         if loops.has_visible_iterator(loop):

@@ -1,0 +1,102 @@
+"""Guards such as `e < elements`, which fail only at the end of the grid, and what makes them hold for a whole block."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Hashable, Mapping
+
+from okl_py.analysis.bounds import Bounds, Known
+from okl_py.analysis.linear import Linear, Term, differences
+from okl_py.passes.compilation import Site
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, LONG
+
+_ORDERINGS = ("<", "<=", ">", ">=")
+
+
+class Guards:
+    """A guard compares an `@outer` iterator, plus something bounded, with what the size of the grid comes from."""
+
+    def __init__(self, site: Site, bounds: Bounds) -> None:
+        self._bounds = bounds
+        self._iterators = {loop.iterator: loop for loop in walk.parallel_loops([site.loop], n.Level.OUTER)}
+        self._sizes = walk.symbols_in(*site.plan.tiles, *site.plan.setup).keys()
+        self._worst: dict[Hashable, Linear] = {}
+
+    def assume(self, test: n.Expr, holds: bool, known: Known) -> bool:
+        """Whether a test is a guard. If so, `conditions` from now on make it come out as `holds`."""
+        if not (
+            isinstance(test, n.Binary) and test.op in _ORDERINGS and {test.left.type, test.right.type} <= {INT, LONG}
+        ):
+            return False
+        (form,) = differences(self._bounds.algebra.of(test.left), test.op, self._bounds.algebra.of(test.right), holds)
+        tiles = [term for term in form.terms if _is_among(term, self._iterators)]
+        sizes = [term for term in form.terms if _is_among(term, self._sizes)]
+        rest = form.without(*tiles, *sizes)
+        if form.wraps or not tiles or any(form.terms[term] < 0 for term in tiles):
+            return False
+        if not all(term.pure for term in rest.terms) or any(walk.may_trap(term.expr) for term in rest.terms):
+            return False
+        most = self._bounds.of(rest, known)[1]
+        if most > INT.most // 2 or not (
+            sizes or self._holds_midway(Linear({term: form.terms[term] for term in tiles}, most))
+        ):
+            return False
+        worst = Linear({term: form.terms[term] for term in (*tiles, *sizes)}, most)
+        key = frozenset(worst.terms.items())
+        self._worst[key] = max(worst, self._worst.get(key, worst), key=lambda each: each.constant)
+        return True
+
+    def _holds_midway(self, form: Linear) -> bool:
+        """On a constant grid, a test that fails early picks out a few blocks, and is no guard."""
+        loops = [self._iterators[symbol] for term in form.terms for symbol in term.symbols]
+        middles = [
+            build.add(loop.start, build.multiply(loop.step, build.binary("/", loop.count, build.literal(2)))).value
+            for loop in loops
+        ]
+        return (
+            None not in middles
+            and sum(f * int(m or 0) for f, m in zip(form.terms.values(), middles, strict=True)) + form.constant <= 0
+        )
+
+    def conditions(self, last: Mapping[n.Symbol, n.Expr]) -> list[n.Expr]:
+        """That every guard holds, up to the tile at which the iterators have the values `last`."""
+        tests = []
+        for form in self._worst.values():
+            limit = Linear({term: -factor for term, factor in form.terms.items() if factor < 0})
+            test = build.binary("<=", form.plus(limit).expression(), limit.expression())
+            tests.append(walk.rewrite(test, walk.substituting(last)))
+        return tests
+
+    def removed(self, body: n.Body) -> n.Body:
+        """The body for tiles at which the `conditions` hold."""
+        return walk.flat_map(body, self._statement)
+
+    def _statement(self, statement: n.Stmt) -> n.Body:
+        known = self._bounds.at(statement)
+
+        def open_parts(test: n.Expr) -> n.Expr:
+            parts = build.conjuncts(test)
+            left = [part for part in parts if not self.assume(part, True, known)]
+            return test if len(left) == len(parts) else build.all_of(*left)
+
+        def choice(node: n.Node) -> n.Node | None:
+            if not isinstance(node, n.Conditional) or (test := open_parts(node.condition)) is node.condition:
+                return None
+            return build.conditional(test, node.then, node.otherwise, node.span)
+
+        if isinstance(statement, n.If):
+            ends = len(statement.body) == 1 and isinstance(statement.body[0], n.Continue)
+            if ends and self.assume(statement.condition, False, known):
+                return (n.Block(statement.span, self.removed(statement.otherwise)),) if statement.otherwise else ()
+            test = open_parts(statement.condition)
+            if test.value:
+                return (n.Block(statement.span, self.removed(statement.body)),)
+            return (n.If(statement.span, test, self.removed(statement.body), self.removed(statement.otherwise)),)
+        return (
+            walk.map_bodies(walk.map_expressions(statement, lambda expr: walk.rewrite(expr, choice)), self.removed),
+        )
+
+
+def _is_among(term: Term, symbols: Container[n.Symbol]) -> bool:
+    return isinstance(term.expr, n.Variable) and term.expr.symbol in symbols
