@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from statistics import median
@@ -13,15 +13,17 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from okl_py.diagnostics import BuildError, DeviceError, LaunchError, TranslationError
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError, TranslationError, warn
+from okl_py.occa_properties import for_kernel
 from okl_py.properties import Properties, flatten
 from okl_py.runtime import cache
 from okl_py.runtime.default import get_device
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin
+from okl_py.tuning import steps
 from okl_py.tuning.bench import Bench
 from okl_py.tuning.candidates import Candidates, Config, combinations, included_contents
-from okl_py.tuning.results import Notebook, Result, table
+from okl_py.tuning.results import Notebook, Result, key_of, table
 
 _FINALISTS = 3
 
@@ -48,7 +50,7 @@ def tune(
     path: str | os.PathLike[str],
     name: str,
     args: Sequence[Any],
-    space: Mapping[str, Any],
+    space: Mapping[str, Any] | None = None,
     props: Properties = None,
     *,
     device: Device | None = None,
@@ -61,9 +63,12 @@ def tune(
     """Try every combination of the values in `space`, and return the fastest whose output matches the default's.
 
     The default is `props`, with the first value of each searched define that `props` lacks.
+    With no `space`, the settings of the compiler's optimisation steps are searched.
     """
     chosen_device, base, choices = device or get_device(), flatten(props), flatten(space)
     for key, values in choices.items():
+        if key == "autotune":
+            raise TranslationError("'autotune' cannot be searched; give no space, and its variants are")
         if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
             raise TranslationError(f"the search space needs a list of values for '{key}', not {values!r}")
         choices[key] = values.tolist() if isinstance(values, np.ndarray) else list(values)
@@ -74,16 +79,24 @@ def tune(
     default = {
         key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
-    candidates = Candidates(lambda config: chosen_device.build_kernel(path, name, base | config), default)
+
+    def build(config: Config, autotune: bool = False) -> Kernel:
+        properties = for_kernel(base | config, chosen_device.mode) | {"autotune": autotune}
+        return chosen_device.build_kernel(path, name, properties)
+
+    candidates = Candidates(build, default)
     baseline = candidates.baseline
     request, _ = origin(baseline)
     if not request.options.enabled:
         raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
     bench = Bench(baseline, args, rtol, atol)
-    configs = combinations(candidates.without_idle_defines(choices))
+    if space is not None:
+        configs = combinations(candidates.without_idle_defines(choices))
+    elif not (configs := steps.contenders(build(default, autotune=True))):
+        warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to search in a space")
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
     title = cache.digest(repr((facts, included_contents(baseline), bench.signature(), rtol, atol)))
-    search = _Search(candidates, bench, Notebook(title, candidates.includes(default), resume), repeats)
+    search = _Search(candidates, bench, Notebook(title, candidates.includes(default), resume), repeats, quiet)
     try:
         bench.expect(baseline)
         if problem := bench.mismatch(baseline):
@@ -91,17 +104,22 @@ def tune(
                 f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
             )
         others = [config for config in configs if config != default]
-        results = [
-            search.result(config) for config in tqdm([default, *others], f"tuning {name}", leave=False, disable=quiet)
-        ]
+        results = search.results([default, *others])
+        if space is None and results[1:]:
+            results += search.results(steps.neighbours(min(results[1:], key=_seconds).config), known=results)
         best = search.final(results)
     finally:
         bench.restore()
         chosen_device.finish()
-    tuned = TunedKernel(candidates.kernel(best.config), base | best.config, best, results)
+    winning = base | best.config | ({"autotune": False} if "autotune" in base else {})
+    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results)
     if not quiet:
         print(tuned, file=sys.stderr)
     return tuned
+
+
+def _seconds(result: Result) -> float:
+    return result.seconds or float("inf")
 
 
 @dataclass
@@ -110,8 +128,16 @@ class _Search:
     bench: Bench
     notebook: Notebook
     repeats: int
+    quiet: bool
 
-    def result(self, config: Config) -> Result:
+    def results(self, configs: Iterable[Config], known: Sequence[Result] = ()) -> list[Result]:
+        """Of each configuration once, but for those that are `known`."""
+        skipped = {key_of(result.config) for result in known}
+        fresh = {key: config for config in configs if (key := key_of(config)) not in skipped}
+        title = f"tuning {self.candidates.baseline.name}"
+        return [self._result(config) for config in tqdm(fresh.values(), title, leave=False, disable=self.quiet)]
+
+    def _result(self, config: Config) -> Result:
         """A failed build is never recalled, since the file that was at fault may have been mended."""
         includes = self.candidates.includes(config)
         recalled = self.notebook.recall(config, includes) if includes else None
@@ -136,7 +162,7 @@ class _Search:
     def final(self, results: list[Result]) -> Result:
         """Check the fastest again, on today's data, and race them against the default in alternation."""
         finalists = [0]
-        for at in sorted(range(1, len(results)), key=lambda at: results[at].seconds or float("inf")):
+        for at in sorted(range(1, len(results)), key=lambda at: _seconds(results[at])):
             if results[at].seconds is not None and len(finalists) <= _FINALISTS:
                 if (again := self._try(results[at].config, 1)).seconds is None:
                     results[at] = self._record(again)

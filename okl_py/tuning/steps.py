@@ -1,0 +1,31 @@
+"""The configurations of a search that is given no space: settings of the compiler's own optimisation steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from okl_py.runtime.kernel import Kernel, origin
+from okl_py.tuning.candidates import Config
+
+_FACTORS = (1, 2, 3, 4, 6, 8, 12, 16)
+
+
+def contenders(autotuned: Kernel) -> list[Config]:
+    """What forces each variant that `autotune` would try, of any nest."""
+    return [each["properties"] for nest in origin(autotuned)[1].loadable.info for each in nest.get("contenders") or ()]
+
+
+def neighbours(config: Config) -> Iterator[Config]:
+    """Each differs from `config` by one step down or up in `pack`, or along one axis of `coarsen`."""
+    for key in ("coarsen", "pack"):
+        match config.get(key):
+            case int(factor):
+                yield from (config | {key: other} for other in _beside(factor))
+            case [*factors]:
+                for axis, factor in enumerate(factors):
+                    for other in _beside(factor):
+                        yield config | {key: [*factors[:axis], other, *factors[axis + 1 :]]}
+
+
+def _beside(factor: int) -> list[int]:
+    return [each for each in _FACTORS if each < factor][-1:] + [each for each in _FACTORS if each > factor][:1]
