@@ -187,7 +187,8 @@ def test_scratch_behind_a_pointer_is_not_carried_across_a_barrier():
 UNDER_OCLGRIND = """
 import sys, okl_py as okl
 from tests.cases import CASES
-device = okl.Device("OpenCL")
+# Oclgrind's optimiser moves loads out from under their guards, and those show as races.
+device = okl.Device("OpenCL", kernel={"compiler_flags": "-cl-opt-disable"})
 assert "Oclgrind" in device.name
 for case in CASES:
     if case.name.startswith(tuple(sys.argv[2:])) and "args" in case.spec:

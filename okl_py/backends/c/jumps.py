@@ -9,11 +9,13 @@ from okl_py.tree import walk
 def with_buffers_ahead(body: n.Body) -> n.Body:
     """Declare each buffer that a jump could pass at the start of the nearest block that no jump enters.
 
-    That is legal for a constant size, since no printed name hides another. Other buffers start a tile already.
+    That is legal for a constant size, since no printed name hides another. Other buffers start a tile already,
+    and only need what follows them to be a block of its own.
     """
-    owners = {s.symbol for s in walk.statements(body) if isinstance(s, n.Declare) and _is_allocation(s.init)}
-    if not owners:
+    sizes = {s.symbol: size for s in walk.statements(body) if isinstance(s, n.Declare) and (size := _allocated(s.init))}
+    if not sizes:
         return body
+    owners = {symbol for symbol, size in sizes.items() if size.value is not None}
     gotos = [statement for statement in walk.statements(body) if isinstance(statement, n.Goto)]
     rising: list[n.Stmt] = []
 
@@ -28,6 +30,9 @@ def with_buffers_ahead(body: n.Body) -> n.Body:
         inside = list(walk.statements(body))
         if not any(isinstance(statement, n.Label | n.Case) for statement in inside):
             return body
+        for at, statement in enumerate(body, 1):
+            if isinstance(statement, n.Declare) and statement.symbol in sizes.keys() - owners:
+                return *body[:at], n.Block(statement.span, moved(body[at:]))
         mark, rest = len(rising), []
         for statement in body:
             if belongs_to_buffer(statement):
@@ -45,8 +50,9 @@ def with_buffers_ahead(body: n.Body) -> n.Body:
     return moved(body)
 
 
-def _is_allocation(init: n.Expr | None) -> bool:
-    return isinstance(init, n.Builtin) and init.name == "buffer" and init.arguments[0].value is not None
+def _allocated(init: n.Expr | None) -> n.Expr | None:
+    """The size of the buffer that an initialiser makes, if it makes one."""
+    return init.arguments[0] if isinstance(init, n.Builtin) and init.name == "buffer" else None
 
 
 def _has_open_case(body: n.Body | list[n.Stmt]) -> bool:

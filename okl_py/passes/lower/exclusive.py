@@ -36,15 +36,13 @@ class PerPosition:
         self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
         """For each variable: its storage, the subscript of the current position, and whether that is last."""
         self._buffers: list[n.Stmt] = []
-        """These come first, and outside the scope of any label, since C++ lets no jump pass them."""
+        """These come first, since C++ lets no jump pass them."""
         arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
         self._separable = arrays - _used_as_memory(nest) if arrays and positions_last else set()
 
     def apply(self, body: n.Body) -> n.Body:
         body = walk.map_statements(body, self._declaration)
         body = walk.rewrite_body(body, self._use) if self._places else body
-        if self._buffers and any(isinstance(statement, n.Label) for statement in body):
-            body = (n.Block(body[0].span, body),)
         return (*self._buffers, *body)
 
     def _declaration(self, statement: n.Stmt) -> n.Body:

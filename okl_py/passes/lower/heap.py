@@ -56,5 +56,4 @@ def _within(body: n.Body, budget: int) -> n.Body:
     body = walk.map_statements(
         body, lambda s: initialisation(s) if isinstance(s, n.Declare) and s.symbol in addresses else (s,)
     )
-    # C++ lets no jump pass the buffers' declarations, so any label stays in a scope of its own.
-    return *owners, *relocated((n.Block(body[0].span, body),) if body else (), addresses)
+    return *owners, *relocated(body, addresses)
