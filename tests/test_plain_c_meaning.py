@@ -37,11 +37,15 @@ RIGHT = {
     "an array that keeps a part": f"int w[2] = {{5, 7}}; T{{ w[0] = t; {OUT} = w[0] + w[1]; }} T{{ {OUT} += w[1]; }}",
     "an element for each position": f"int w[32]; T{{ w[t] = a[t]; }} T{{ {OUT} = w[31 - t]; }}",
     "one position in a helper": f"int v = 1; T{{ if (t == n) set(&v, a[t]); }} T{{ {OUT} = v; }}",
+    "one position under &&": f"int v = 1; T{{ t == 5 && (v = a[t]); }} T{{ {OUT} = v; }}",
+    "one position under ?:": f"int v = 1; T{{ t != 5 ? 0 : (v += a[t]); }} T{{ {OUT} = v; }}",
+    "a store under ||": f"@shared int s[32]; T{{ s[t] = t; }} T{{ t < 31 || (s[0] = 9); }} T{{ {OUT} = s[t]; }}",
+    "its own element beside another": f"int w[64]; T{{ w[t] = a[t]; }} T{{ w[32 + t] = 1; {OUT} = w[t]; }}",
     "set alike, and used at once": f"int v = 0; T{{ v = a[g]; v += 1; {OUT} = v; }} T{{ {OUT} += v; }}",
     "set alike by a short loop": f"int v = 0; for (int t = 0; t < g; ++t; @inner) v = n; T{{ {OUT} = v; }}",
     "a pointer through a variable": f"""@shared int s[36]; size_t at = (size_t) s; at += 16; int *p = (int *) at;
         T{{ p[t] = a[t]; }} T{{ {OUT} = s[35 - t]; }}""",
-    "a step that is negative": "for (int t = 0; t < 3 * (1 - n); t += 1 - n; @inner) b[t] = 1; T{ b[32 + t] = 2; }",
+    "a step that is negative": f"for (int t = 0; t < 3 * (1 - n); t += 1 - n; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
     "a difference that wraps": f"for (unsigned t = 0; t < min(min(g + 4u, 1u) - 2u * g, 32u); ++t; @inner) {OUT} = 1;",
     "a bound under a guard": f"if (n > 2) for (int t = 0; t < 32 / (n - 2); ++t; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
     "a step under a guard": f"if (n > 2) for (int t = 0; t < 32; t += n - 2; @inner) {OUT} = 1; T{{ {OUT} += 2; }}",
@@ -57,6 +61,8 @@ RIGHT = {
 ON_ONE_THREAD = {
     "a helper that may write": f"int v = 3; T{{ set_if(&v, t % 2, t); {OUT} = v; }}",
     "elements that only the run tells": f"int w[4] = {{1, 2, 3, 4}}; T{{ fill(w, n, t); {OUT} = w[t % 4]; w[3] = t; }}",
+    "elements set alike": f"int w[3] = {{1, 2, 3}}; T{{ w[0] = n; w[1] = a[g]; }} T{{ {OUT} = w[t % 3]; }}",
+    "set alike in steps": f"int v, u; T{{ v = u = n; ++v; }} T{{ {OUT} = v * u; }}",
     "goto between nested loops": ROWS % f"if (y == 1) goto over; {STEP} over: ;",
 }
 RACES = {
@@ -66,6 +72,8 @@ RACES = {
     "one element of two": f"int w[2] = {{0, 0}}; T{{ for (int q = 0; q < 1; ++q) w[q] = t; {OUT} = w[1]; w[1] = t; }}",
     "each its own": f"int v; T{{ v = t; }} T{{ {OUT} = v; }}",
     "alike but for the loop": f"int v = 0; T{{ for (int q = 0; q < 9; ++q) if (a[t] == q) v = q; }} T{{ {OUT} = v; }}",
+    "two positions under &&": f"int v = 0; T{{ t < 2 && (v = t); }} T{{ {OUT} = v; }}",
+    "a count": f"int w[1] = {{0}}; T{{ ++w[0]; }} T{{ {OUT} = w[0]; }}",
     "read while it is set": f"int v = 0; T{{ {OUT} = v; v = n; }}",
 }
 

@@ -49,6 +49,22 @@ class Bounds:
     def at(self, statement: n.Stmt) -> Known:
         return self._along(self._ways.get(statement) if self._definitions.is_structured else None)
 
+    def at_part(self, statement: n.Stmt, part: n.Node) -> Known:
+        """A statement that is an `&&`, an `||` or a `?:` guards its parts as an `if` would."""
+        known, expr = self.at(statement), statement.expr if isinstance(statement, n.Evaluate) else None
+        while True:
+            match expr:
+                case n.Binary(op="&&" | "||", left=test):
+                    arms = {expr.op == "&&": expr.right}
+                case n.Conditional(condition=test):
+                    arms = {True: expr.then, False: expr.otherwise}
+                case _:
+                    return known
+            outcomes = [holds for holds, arm in arms.items() if part in walk.walk(arm)]
+            if len(outcomes) != 1 or part in walk.walk(test):
+                return known
+            known, expr = self._given(known, test, outcomes[0]), arms[outcomes[0]]
+
     def trips(self, statement: n.Stmt) -> int:
         """A guess at how often a position runs a statement, from the ordinary loops around it."""
         way, count = self._ways.get(statement), 1

@@ -38,7 +38,7 @@ class Regions(Bounds):
 
     def region(self, statement: n.Stmt, at: n.Node) -> Region:
         """Of an lvalue that a statement uses, or of whatever a call touches."""
-        known = self.at(statement)
+        known = self.at_part(statement, at)
         if isinstance(at, n.Index | n.Member | n.Dereference | n.Variable):
             narrowed = dict(known.ranges)
             if address := self._addresses.of(at, lambda row, length: self._within_row(row, length, narrowed, known)):
@@ -59,16 +59,23 @@ class Regions(Bounds):
             if a.known.pinned.get(position, a) != b.known.pinned.get(position)
         ]
 
+    def may_overlap(self, a: Region, b: Region) -> bool:
+        """Whether two positions, the same or not, may touch the same byte of one object."""
+        if a.base is None or a.base is not b.base:
+            return True
+        ours = [(a.offset.terms.get(p, 0), a.known.ranges[p]) for p in self.positions]
+        theirs = [(-b.offset.terms.get(p, 0), b.known.ranges[p]) for p in self.positions]
+        return _is_solvable([*self._other_unknowns(a, b), *ours, *theirs], b.offset.constant - a.offset.constant)
+
     def may_meet(self, a: Region, b: Region) -> bool:
         """Whether two different positions may touch the same byte of one object."""
         axes = self.differing_axes(a, b)
         if not axes or a.base is None or a.base is not b.base:
             return bool(axes)
+        if not self.may_overlap(a, b):
+            return False
         target, others = b.offset.constant - a.offset.constant, self._other_unknowns(a, b)
         weights = {p: (a.offset.terms.get(p, 0), b.offset.terms.get(p, 0)) for p in self.positions}
-        apart = [each for p, (x, y) in weights.items() for each in ((x, a.known.ranges[p]), (-y, b.known.ranges[p]))]
-        if not _is_solvable([*others, *apart], target):
-            return False
         # With b's position written as a's less a distance, some distance must not be zero.
         others += [(x - y, a.known.ranges[p]) for p, (x, y) in weights.items()]
         distances = {p: _distance(a.known.ranges[p], b.known.ranges[p]) if p in axes else (0, 0) for p in weights}

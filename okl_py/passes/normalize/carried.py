@@ -1,14 +1,15 @@
 """Gives plain C's meaning to a plain variable whose value outlives an iteration of an `@inner` loop.
 
 If no two iterations of a loop touch the same part of it, or all set it alike, it becomes `@shared`, and barriers
-then order it as any other. If the analysis cannot tell, one thread runs the block. Anything else is a race.
+then order it as any other. If the analysis cannot tell, one thread runs the block. Anything else is a race, and so
+is a loop whose iterations take the variable for their own, yet read a part that another position left.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.analysis.hazards import Hazards
+from okl_py.analysis.hazards import Hazards, Use
 from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import TranslationError
@@ -44,29 +45,50 @@ class _Carried:
 
     def resolved(self) -> Variant:
         if any(loop.level is n.Level.OUTER for loop in self._writers):
-            raise self._race()
+            raise self._race(self._reads)
+        if foreign := [read for loop in self._writers for read in self._foreign_reads(loop)]:
+            raise self._race(foreign)
         clashing = [loop for loop in self._writers if self._clashes(loop)]
-        is_orderly = all(map(self._is_set_alike, clashing))
-        if is_orderly and self._can_be_shared():
+        disorderly = [loop for loop in clashing if not self._is_set_alike(loop)]
+        if not disorderly and self._can_be_shared():
             return self._as_shared(clashing)
-        is_race = not is_orderly and any(read.is_certain for read in self._reads)
+        is_race = not all(map(self._runs_alike, disorderly)) and any(read.is_certain for read in self._reads)
         if is_race or any(walk.holds_barrier(loop) or loops.has_phases(loop) for loop in clashing):
-            raise self._race()
+            raise self._race(self._reads)
         doubt = f"'{self._symbol.name}' may hold a value from another iteration of an @inner loop"
         return on_one_thread(self._site, doubt, _ADVICE, self._reads[0].at.span)
 
-    def _race(self) -> TranslationError:
-        read = next((read for read in self._reads if read.is_certain), self._reads[0])
+    def _race(self, reads: list[StaleRead]) -> TranslationError:
+        read = next((read for read in reads if read.is_certain), reads[0])
         write = scratch_writes(self._facts.frame, self._writers[0])[self._symbol]
         message = f"'{self._symbol.name}' may hold a value from another iteration of a parallel loop; {_ADVICE}"
         return TranslationError(message, read.at.span, [("it is written here", write.at.span)])
 
+    def _hazards(self, *body: n.Stmt) -> Hazards:
+        axes, unknown = loops.inner_axes(body), build.variable(n.Symbol("size", INT))
+        block = tuple(unknown if axis in axes else build.ONE for axis in range(3))
+        return Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)])
+
     def _clashes(self, loop: n.ParallelLoop) -> bool:
         """Whether two iterations may touch the same part of the variable."""
-        axes, unknown = loops.inner_axes((loop,)), build.variable(n.Symbol("size", INT))
-        block = tuple(unknown if axis in axes else build.ONE for axis in range(3))
-        hazards = Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)])
+        hazards = self._hazards(loop)
         return hazards.between(hazards.whole(loop), hazards.whole(loop)) is not None
+
+    def _foreign_reads(self, loop: n.ParallelLoop) -> list[StaleRead]:
+        """If every iteration writes the variable, its reads of the other parts that another position has written."""
+        if not any(self._is_reached_by_all(statement, loop) for statement in self._assignments(loop)):
+            return []
+        hazards, cell = self._hazards(*self._writers), self._facts.frame.cell(self._symbol)
+        regions, written, here = hazards.regions, Use(cell, writes=True), hazards.whole(loop)
+        ours = [regions.region(*touch) for touch in here.get(written, ())]
+        theirs = [regions.region(*touch) for touch in hazards.whole(*self._writers).get(written, ())]
+        read = {at: regions.region(statement, at) for statement, at in here.get(Use(cell, writes=False), ())}
+        return [
+            stale
+            for stale in self._reads
+            if (part := read.get(stale.at)) and not any(regions.may_overlap(part, own) for own in ours)
+            if any(other.base is part.base and regions.may_meet(other, part) for other in theirs)
+        ]
 
     def _assignments(self, loop: n.ParallelLoop) -> list[n.Stmt]:
         cell, frame = self._facts.frame.cell(self._symbol), self._facts.frame
@@ -90,6 +112,14 @@ class _Carried:
             return True
         repeats = any(isinstance(control, n.Loop) for control in uniformity.controls(assignments[0], loop))
         return len(assignments) == 1 and not repeats
+
+    def _runs_alike(self, loop: n.ParallelLoop) -> bool:
+        """Whether all iterations write the same to it, if in ways that `_with_own_copy` cannot follow."""
+        nodes = set(walk.walk(loop))
+        return not any(read.at in nodes for read in self._reads) and all(
+            self._is_reached_by_all(statement, loop) and not self._facts.uniformity.of(statement) & Varies.IN_BLOCK
+            for statement in self._assignments(loop)
+        )
 
     def _is_reached_by_all(self, statement: n.Stmt, loop: n.ParallelLoop) -> bool:
         uniformity = self._facts.uniformity
