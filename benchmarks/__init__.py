@@ -1,1 +1,1 @@
-"""Benchmarks. `python -m benchmarks --help` lists the suites; docs/performance.md has their figures."""
+"""Benchmarks. `python -m benchmarks --help` lists the suites; docs/benchmarks.md has their figures."""
