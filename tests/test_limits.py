@@ -10,6 +10,7 @@ import okl_py as okl
 from okl_py import limits
 from tests import shapes, toolchains
 from tests.shapes import DEEP, LONG, lines, on_device, on_host
+from tests.stages import nest
 
 LARGE = {"sum": 5_000, "statements": 10_000}
 
@@ -44,6 +45,13 @@ def test_many_inner_loops_of_different_extents_launch():
     source = shapes.kernel(f"for (int g = 0; g < 1; ++g; @outer) {{ {inner} }}")
     exec(okl.translate(source, "CUDA").launcher("python"), module)
     assert module["k"](1, 0)[0][2] == (301, 1, 1)
+
+
+def test_ordinary_loops_around_a_barrier_do_not_multiply_the_work():
+    """Two looks at the body of each loop would be 2**40 in all."""
+    around = lines(40, "for (int q# = 0; q# < n; ++q#)")
+    body = f"@shared int s[32]; {around} {{ T{{ s[t] = t; }} T{{ a[t] = s[31 - t]; }} }}"
+    assert okl.translate(nest(body), "CUDA", {"optimize": False}).source.count("__syncthreads()") == 2
 
 
 @pytest.mark.parametrize("shape", DEEP)

@@ -52,6 +52,8 @@ RIGHT = {
     "guards of both kinds": f"if (a[g] > 0) if (g) for (int t = 0; t < 32 / g; ++t; @inner) {OUT} = 1;",
     "continue in a switch": f"""switch (g) {{ case 0: continue;
         default: for (int t = 0; t < 9 / g; ++t; @inner) {OUT} = 1; }}""",
+    "halving after a continue in a switch": f"""switch (n) {{ case 2: if (n > 3) continue;
+        for (int m = 16; m; m /= 2) for (int t = 0; t < m; ++t; @inner) {OUT} += m; }}""",
     "halving under a test of memory": f"""if (a[g]) for (int m = 16; m; m /= 2)
         for (int t = 0; t < m; ++t; @inner) {OUT} += m;""",
     "a row capped by memory": """for (int y = 0; y < min(a[g], 4); ++y; @inner)
