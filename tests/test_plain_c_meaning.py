@@ -16,6 +16,10 @@ void set_if(int *p, int c, int v) { if (!c) return; *p = v; }
 void fill(int *p, int count, int v) { for (int k = 0; k < count; ++k) p[k] = v + k; }
 int through_a_large_array(int v) {
   int w[3000000]; for (int k = 0; k < 3; ++k) w[k * 999999] = v + k; return w[999999]; }
+typedef struct { int *low, *high; } Halves;
+Halves halves(int *p, int at) { Halves h; h.low = p; h.high = p + 16; if (at < 32) h.low[at] = at * at; return h; }
+int is_odd(int v) { if (v % 2) return 1; return 0; }
+int first(const int *p) { return *p; }
 void require(int c) { if (!c) while (1) {} }"""
 OUT = "b[32 * g + t]"
 ROWS = "@shared int r[4][8]; Y{ X{ r[y][x] = a[8 * y + x]; } %s X{ b[32 * g + 8 * y + x] = r[y][7 - x]; } }"
@@ -42,6 +46,8 @@ RIGHT = {
     "a store under ||": f"@shared int s[32]; T{{ s[t] = t; }} T{{ t < 31 || (s[0] = 9); }} T{{ {OUT} = s[t]; }}",
     "its own element beside another": f"int w[64]; T{{ w[t] = a[t]; }} T{{ w[32 + t] = 1; {OUT} = w[t]; }}",
     "set alike, and used at once": f"int v = 0; T{{ v = a[g]; v += 1; {OUT} = v; }} T{{ {OUT} += v; }}",
+    "set alike by a helper that also works": f"""@shared int s[32]; Halves h;
+        T{{ h = halves(s, t); }} T{{ {OUT} = h.high[t / 2] - h.low[t / 2]; }}""",
     "set alike by a short loop": f"int v = 0; for (int t = 0; t < g; ++t; @inner) v = n; T{{ {OUT} = v; }}",
     "a pointer through a variable": f"""@shared int s[36]; size_t at = (size_t) s; at += 16; int *p = (int *) at;
         T{{ p[t] = a[t]; }} T{{ {OUT} = s[35 - t]; }}""",
@@ -75,6 +81,8 @@ RACES = {
     "each its own": f"int v; T{{ v = t; }} T{{ {OUT} = v; }}",
     "alike but for the loop": f"int v = 0; T{{ for (int q = 0; q < 9; ++q) if (a[t] == q) v = q; }} T{{ {OUT} = v; }}",
     "two positions under &&": f"int v = 0; T{{ t < 2 && (v = t); }} T{{ {OUT} = v; }}",
+    "a helper's choice": f"int v; T{{ v = is_odd(t); }} T{{ {OUT} = v; }}",
+    "a helper's read": f"int v; T{{ int u = t; v = first(&u); }} T{{ {OUT} = v; }}",
     "a count": f"int w[1] = {{0}}; T{{ ++w[0]; }} T{{ {OUT} = w[0]; }}",
     "read while it is set": f"int v = 0; T{{ {OUT} = v; v = n; }}",
 }
@@ -127,7 +135,7 @@ def test_what_threads_cannot_do_runs_on_one(device, body, tmp_path):
 @pytest.mark.parametrize("mode", ["CUDA", "Serial"])
 def test_a_race_is_an_error(body, mode):
     with pytest.raises(okl.TranslationError, match="another iteration"):
-        okl.translate(nest(body), mode)
+        okl.translate(nest(body, before=HELPERS), mode)
 
 
 def test_a_flag_that_some_positions_set_alike(device, tmp_path):

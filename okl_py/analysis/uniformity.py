@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import IntFlag
+from typing import TypeVar
 
 from okl_py.analysis.definitions import Definitions
 from okl_py.analysis.points_to import Cell, Frame
@@ -36,13 +37,14 @@ def along(level: n.Level, axis: int) -> int:
 
 
 Vertex = n.Stmt | n.Symbol
+V = TypeVar("V", bound=Vertex)
 
 
 class Uniformity:
     def __init__(
-        self, body: n.Body, frame: Frame, definitions: Definitions, varying: Mapping[n.Stmt, int] | None = None
+        self, body: n.Body, frame: Frame, definitions: Definitions, varying: Mapping[V, int] | None = None
     ) -> None:
-        """`varying` says how some statements count as differing, whatever they use."""
+        """`varying` says how some statements or variables count as differing, whatever they use."""
         self._frame = frame
         self._variation: dict[Vertex, int] = defaultdict(int)
         self._variation.update((varying or {}).items())
@@ -67,6 +69,19 @@ class Uniformity:
         variation = Varies.WITH_MEMORY.value if any(cell.is_memory for cell in cells) else 0
         for symbol in (*walk.symbols_in(expr), *(cell.symbol for cell in cells if cell.space is not Space.CONSTANT)):
             variation |= self._variation[symbol] if symbol else Varies.ALWAYS.value
+        return variation
+
+    def of_value(self, expr: n.Expr) -> int:
+        """Leaves out the effects of a call: a helper may work on what varies, and still return the same to all."""
+        if not isinstance(expr, n.Call) or not (frame := self._frame.callees[expr]).definitions.is_structured:
+            return self.of_expression(expr)
+        given = {symbol: self.of(symbol) for access in self._frame.accesses(expr) if (symbol := access.cell.symbol)}
+        given.update(zip(expr.function.parameters, map(self.of_expression, expr.arguments), strict=True))
+        inside, variation = Uniformity(frame.body, frame, frame.definitions, given), 0
+        for statement in walk.statements(frame.body):
+            if isinstance(statement, n.Return):
+                for cause in (statement, *inside._controls[statement]):
+                    variation |= inside.of(cause)
         return variation
 
     def controls(self, statement: n.Stmt, outermost: n.Stmt) -> tuple[n.Stmt, ...]:

@@ -104,7 +104,7 @@ class _Carried:
         for statement in assignments:
             match statement:
                 case n.Evaluate(expr=n.Assign(target=n.Variable(symbol=self._symbol), source=source)):
-                    if uniformity.of_expression(source) & Varies.IN_BLOCK:
+                    if uniformity.of_value(source) & Varies.IN_BLOCK:
                         return False
                 case _:
                     return False
