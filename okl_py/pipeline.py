@@ -25,9 +25,9 @@ from okl_py.passes.normalize.nests import check_rules, separate_nests
 from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.wrap import wrap_statements
-from okl_py.passes.optimize.search import tune
 from okl_py.passes.optimize.specialize import Specialize
 from okl_py.passes.optimize.step import as_pass
+from okl_py.passes.optimize.tune import tune
 from okl_py.passes.optimize.unroll import Unroll
 from okl_py.passes.optimize.vectorize import Vectorize
 from okl_py.passes.order.barriers import insert_barriers

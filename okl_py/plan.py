@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Span
+from okl_py.multiprocessor import Multiprocessor
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 
@@ -42,6 +44,8 @@ class Target:
     """Whether one instruction brings a range of memory into the cache."""
     adds_doubles_in_memory: bool = False
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
+    multiprocessor: Multiprocessor | None = None
+    """What the cost model works with. Without it, steps are taken only when they are asked for."""
     concurrent_tiles: bool = True
     instrumented: bool = False
     """Whether a target without threads wants barriers all the same, and no optimisation."""
@@ -132,6 +136,8 @@ class Variant:
     """How it differs from the nest as written."""
     condition: n.Expr | None = build.ONE
     """When the host launches it. None if the runtime does, in the first variant's place and with its arguments."""
+    properties: Mapping[str, Any] | None = None
+    """For one that the search has made or has measured the others against, the properties that would force it."""
     launch: n.Body = ()
     """The host code that starts it."""
     is_captured: bool = False
@@ -178,6 +184,12 @@ class Nest:
     written: n.ParallelLoop
     """The loop as it was planned."""
     remarks: tuple[Remark, ...] = ()
+    contest: n.Expr | None = None
+    """When the runtime chooses among the `contenders`, if it ever does."""
+
+    @property
+    def contenders(self) -> list[Variant]:
+        return [variant for variant in self.variants if variant.properties is not None] if self.contest else []
 
 
 @dataclass(frozen=True)

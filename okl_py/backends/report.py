@@ -7,7 +7,7 @@ from typing import Any
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import POSTFIX
 from okl_py.backends.c.printer import Printer
-from okl_py.plan import CompiledKernel, Nest, Remark
+from okl_py.plan import CompiledKernel, Nest, Remark, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import LONG
@@ -67,6 +67,18 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
         "vectorized": vectorized.reason if vectorized.applied else f"no, because {vectorized.reason}",
         "unrolled": [str(span.position) for span in remarks["unroll"].places],
         "optimizations": [_optimization(remark) for remark in nest.remarks],
+        "alternatives": [_alternative(variant, dialect) for variant in nest.variants[1:] if variant.condition],
+        "contenders": [{"symbol": each.symbol, "properties": dict(each.properties or {})} for each in nest.contenders],
+    }
+
+
+def _alternative(variant: Variant, dialect: Dialect) -> dict[str, Any]:
+    return {
+        "symbol": variant.symbol,
+        "about": variant.about,
+        "constant_block": variant.plan.block and list(variant.plan.block),
+        "qualifier": dialect.qualifier(variant.plan) or None,
+        "shared_bytes": variant.plan.shared_bytes,
     }
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import textwrap
+from functools import partial
 from typing import Any
 
 from okl_py.cli.parser import properties
 from okl_py.cli.translate import source_file, translated
 from okl_py.diagnostics import DeviceError
 from okl_py.options import Options
+from okl_py.translation.measuring import Report
 from okl_py.translation.whole_file import Translation
 
 Nest = dict[str, Any]
@@ -18,24 +21,36 @@ _DEFAULT_ARCH = "sm_90"
 
 
 def run(options: argparse.Namespace) -> None:
-    props = properties(options)
-    translation = translated(source_file(options.file, options.mode, props), options.mode, props, line_directives=True)
-    nests, remark = translation.info, ""
-    if options.mode == "CUDA" and nests:
+    props, usage, remark = properties(options), None, ""
+    arch = Options.parse(props, options.mode).arch or _DEFAULT_ARCH
+    if options.mode == "CUDA":
         try:
-            _add_resources(translation, Options.parse(props, options.mode).arch or _DEFAULT_ARCH)
+            usage = _reporter(arch)
         except DeviceError as error:
             remark = f"\n\nNo registers or occupancy: {error}"
+    name = source_file(options.file, options.mode, props)
+    translation = translated(name, options.mode, props, line_directives=True, usage=usage)
+    if (nests := translation.info) and usage:
+        _add_resources(translation, arch, usage)
     print(json.dumps(nests, indent=2) if options.json else ("\n\n".join(map(_table, nests)) or "no kernels") + remark)
 
 
-def _add_resources(translation: Translation, arch: str) -> None:
-    from okl_py.runtime.drivers.occupancy import measure
+def _reporter(arch: str) -> Report:
+    from okl_py.runtime.drivers import nvrtc, occupancy
 
-    threads = [plan.most_threads for plan in translation.plans]
-    for key, source in (("resources", translation.source), ("resources_without_qualifier", translation._unqualified())):
-        for nest, used in zip(translation.info, measure(source, arch, translation.info, threads), strict=True):
-            nest[key] = {"arch": arch, **used}
+    return partial(occupancy.usage, nvrtc.knowing(arch), arch=arch)
+
+
+def _add_resources(translation: Translation, arch: str, usage: Report) -> None:
+    from okl_py.runtime.drivers.occupancy import resources
+
+    used, unqualified = usage(translation.source), usage(translation._unqualified())
+    for nest, plan in zip(translation.info, translation.plans, strict=True):
+        for key, found in (("resources", used), ("resources_without_qualifier", unqualified)):
+            nest[key] = resources(found[nest["symbol"]], arch, plan.most_threads, nest["shared_bytes"])
+        for variant in nest["alternatives"]:
+            threads = math.prod(variant["constant_block"]) if variant["constant_block"] else plan.most_threads
+            variant["resources"] = resources(used[variant["symbol"]], arch, threads, variant["shared_bytes"])
 
 
 def _sizes(sizes: list[str]) -> str:
@@ -46,8 +61,10 @@ def _sizes(sizes: list[str]) -> str:
 
 def _schedule(schedule: dict[str, Any]) -> str:
     parts = ["persistent blocks" if schedule["persistent"] else "one block for each tile"]
-    parts += [f"clusters of {_sizes(list(map(str, schedule['cluster'])))}"] * (schedule["cluster"] != [1, 1, 1])
-    parts += [f"bands of up to {schedule['swizzle']}"] * (schedule["swizzle"] > 1)
+    if schedule["cluster"] != [1, 1, 1]:
+        parts.append(f"clusters of {_sizes(list(map(str, schedule['cluster'])))}")
+    if schedule["swizzle"] > 1:
+        parts.append(f"bands of up to {schedule['swizzle']}")
     if schedule["swizzle"] > 1 or schedule["raster"] != "auto":
         parts.append(f"walking along {'the shorter side' if schedule['raster'] == 'auto' else schedule['raster']}")
     return ", ".join(parts)
@@ -56,8 +73,13 @@ def _schedule(schedule: dict[str, Any]) -> str:
 def _resources(used: dict[str, Any]) -> str:
     text = f"{used['registers']} registers, {used['spill_bytes']} bytes spilled"
     if used["occupancy"] == 0 or used["occupancy"] is None:
-        return f"{text}; {'cannot launch: ' * (used['occupancy'] == 0)}at most {used['max_threads']} threads fit"
+        return f"{text}; {'cannot launch: ' if used['occupancy'] == 0 else ''}at most {used['max_threads']} threads fit"
     return f"{text}, {used['occupancy']:.0%} occupancy"
+
+
+def _variant(variant: dict[str, Any]) -> str:
+    used = f"; {_resources(variant['resources'])}" if "resources" in variant else ""
+    return f"{variant['symbol']}, {variant['qualifier'] or 'with no qualifier'}{used}"
 
 
 def _table(nest: Nest) -> str:
@@ -76,13 +98,15 @@ def _table(nest: Nest) -> str:
     ]
     if used := nest.get("resources"):
         rows.append((used["arch"], _resources(used)))
-        rows += [("unqualified", _resources(nest["resources_without_qualifier"]))] * bool(nest["qualifier"])
+        if nest["qualifier"]:
+            rows.append(("unqualified", _resources(nest["resources_without_qualifier"])))
+    rows += [("variant", _variant(variant)) for variant in nest["alternatives"]]
     lines = [
         textwrap.fill(
             text,
             110,
-            initial_indent=f"  {label:12}",
-            subsequent_indent=" " * 14,
+            initial_indent=f"  {label:13}",
+            subsequent_indent=" " * 15,
             break_long_words=False,
             break_on_hyphens=False,
         )

@@ -18,6 +18,7 @@ from okl_py.frontend import files
 from okl_py.options import kernel_file
 from okl_py.pipeline import STAGES, Observer
 from okl_py.storage import write_atomically
+from okl_py.translation.measuring import Report
 from okl_py.translation.whole_file import Translation
 from okl_py.version import __version__
 
@@ -27,10 +28,15 @@ def source_file(name: str, mode: str, props: dict[str, Any]) -> str:
 
 
 def translated(
-    name: str, mode: str, props: dict[str, Any], line_directives: bool = False, observers: Sequence[Observer] = ()
+    name: str,
+    mode: str,
+    props: dict[str, Any],
+    line_directives: bool = False,
+    observers: Sequence[Observer] = (),
+    usage: Report | None = None,
 ) -> Translation:
     text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
-    return Translation(Source("<stdin>" if name == "-" else name, text), mode, props, line_directives, observers)
+    return Translation(Source("<stdin>" if name == "-" else name, text), mode, props, line_directives, observers, usage)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts, HostFacts
+from okl_py.multiprocessor import Usage
 from okl_py.options import Options
 from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Shape, Target, Variant
 from okl_py.tree import nodes as n
@@ -31,6 +32,8 @@ class Compilation:
     for_runtime: bool = False
     """Whether this package's runtime will launch them, and not a printed launcher."""
     fixed: FixedShape | None = None
+    measure: Measure | None = None
+    """Gives what the backend's compiler makes of some variants, if there is one to ask."""
     member_types: Mapping[Field, Type] = field(default_factory=dict)
     """On a target with address spaces, the type of each pointer in a struct."""
     _facts: dict[n.Function, HostFacts] = field(default_factory=dict)
@@ -83,6 +86,7 @@ class Site:
 
 
 Pass = Callable[[Compilation], Compilation]
+Measure = Callable[[Site, Sequence[Variant]], Sequence[Usage | None]]
 
 
 def each_kernel(function: Callable[[Compilation, CompiledKernel], CompiledKernel]) -> Pass:

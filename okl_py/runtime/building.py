@@ -54,8 +54,10 @@ def build(request: Request, specialization: Specialization | None = None) -> cac
 def _translate_and_compile(request: Request, specialization: Specialization | None) -> cache.Built:
     from okl_py.translation.one_kernel import translate_kernel  # A cached build loads no translator.
 
-    source = Source(request.filename, request.text)
-    loadable, inputs = translate_kernel(source, request.name, request.driver.mode, request.options, specialization)
+    source, driver, options = Source(request.filename, request.text), request.driver, request.options
+    loadable, inputs = translate_kernel(
+        source, request.name, driver.mode, options, specialization, driver.usage(options)
+    )
     inputs = backend_includes.backend_inputs(loadable.source, request.options.compiler_flags) | inputs
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
     return cache.Built(loadable, _compile(request, loadable), digests)

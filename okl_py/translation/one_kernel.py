@@ -17,6 +17,7 @@ from okl_py.options import Options
 from okl_py.passes.compilation import Compilation, FixedShape
 from okl_py.passes.optimize import specialize
 from okl_py.plan import CompiledKernel, Variant
+from okl_py.translation.measuring import Report, measurer
 from okl_py.translation.program import print_kernels, read_program
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Pointer, Record, Scalar, Type, round_up
@@ -29,13 +30,19 @@ def kernel_names(source: Source, mode: str, options: Options) -> list[str]:
 
 
 def translate_kernel(
-    source: Source, name: str, mode: str, options: Options, wanted: Specialization | None = None
+    source: Source,
+    name: str,
+    mode: str,
+    options: Options,
+    wanted: Specialization | None = None,
+    usage: Report | None = None,
 ) -> tuple[Loadable, dict[str, bytes | None]]:
     """The loadable, and the files that it was read from."""
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
-        start = Compilation((CompiledKernel(_named(program, name, source)),), options, dialect.target, for_runtime=True)
+        kernels, measure = (CompiledKernel(_named(program, name, source)),), measurer(program, dialect, usage)
+        start = Compilation(kernels, options, dialect.target, for_runtime=True, measure=measure)
         compiled = pipeline.run(start)
         if wanted:
             compiled, variants, entries = _specialized(start, compiled, wanted)

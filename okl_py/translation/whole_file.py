@@ -17,6 +17,7 @@ from okl_py.options import Options, canonical_mode, kernel_file
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel, LaunchPlan
 from okl_py.properties import Properties
+from okl_py.translation.measuring import Report, measurer
 from okl_py.translation.program import print_kernels, read_program
 
 
@@ -30,6 +31,7 @@ class Translation:
         props: Properties,
         line_directives: bool,
         observers: Sequence[pipeline.Observer] = (),
+        usage: Report | None = None,
     ) -> None:
         self.mode = canonical_mode(mode)
         options = Options.parse(props, self.mode)
@@ -39,7 +41,8 @@ class Translation:
         with room_to_compile():
             self._program, inputs = read_program(source, self._dialect, options)
             kernels = tuple(map(CompiledKernel, self._program.kernels))
-            compiled = pipeline.run(Compilation(kernels, options, self._dialect.target), observers)
+            measure = measurer(self._program, self._dialect, usage)
+            compiled = pipeline.run(Compilation(kernels, options, self._dialect.target, measure=measure), observers)
             self._kernels, self._member_types = compiled.kernels, compiled.member_types
             variants = [each for kernel in self._kernels for each in kernel.device_kernels]
             self._printer = print_kernels(self._program, variants, self._member_types, self._dialect, line_directives)
@@ -62,7 +65,7 @@ class Translation:
 
     def _unqualified(self) -> str:
         """The source without its size qualifiers, to show what they are worth."""
-        kernels = [each for kernel in self._kernels for each in kernel.device_kernels]
+        kernels = [nest.variants[0] for kernel in self._kernels for nest in kernel.nests]
         bare = [replace(each, plan=replace(each.plan, block=None, bound=None)) for each in kernels]
         with room_to_compile():
             return print_kernels(self._program, bare, self._member_types, self._dialect).source()

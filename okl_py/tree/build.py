@@ -14,6 +14,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS, Number, convert, operate
 from okl_py.tree.types import (
     BOOL,
+    CHAR,
     CONST,
     INT,
     LONG,
@@ -38,6 +39,10 @@ def literal(value: Number, type: Type | None = None, span: Span = NOWHERE) -> n.
 ZERO, ONE = literal(0), literal(1)
 _SMALL = 2**20
 """Constants below this are merged in sums; larger ones are left where they were put to avoid overflow."""
+
+
+def string(text: str) -> n.Expr:
+    return n.String(NOWHERE, Array(CHAR, None), None, text.encode())
 
 
 def variable(symbol: n.Symbol, span: Span = NOWHERE) -> n.Expr:

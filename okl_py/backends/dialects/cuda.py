@@ -7,6 +7,7 @@ from typing import ClassVar
 from okl_py.backends.c import reserved
 from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
 from okl_py.backends.c.printing import Printing
+from okl_py.multiprocessor import nearest
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
 from okl_py.tree.build import dereference, qualifiers_of
@@ -80,6 +81,7 @@ class Cuda(Dialect):
             clusters=capability >= 90,
             prefetches=capability >= 90,
             adds_doubles_in_memory=True,
+            multiprocessor=nearest(capability),
         )
         super().__init__(target, arch)
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from okl_py.passes.compilation import Compilation, Site
-from okl_py.plan import CompiledKernel, LaunchPlan
+from okl_py.plan import CompiledKernel, LaunchPlan, Nest
 from okl_py.shapes import describe
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, LONG
 
 
 def write_launches(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
@@ -26,12 +27,6 @@ def write_launches(compilation: Compilation, kernel: CompiledKernel) -> Compiled
 def _host_code(site: Site) -> n.Stmt:
     """It evaluates nothing of the inner loops if the outermost one is empty."""
     loop, plan = site.loop, site.plan
-    launch = site.variant.launch
-    for variant in site.nest.variants[1:]:
-        if variant.condition is not None:
-            own = tuple(statement for statement in variant.plan.setup if statement not in plan.setup)
-            launch = (n.If(loop.span, variant.condition, (*own, *variant.launch), launch),)
-
     sizes = [*plan.tiles, *plan.extents]
     first = sizes.pop(loop.axis or 0)
     first_setup = [s for s in plan.setup if isinstance(s, n.Declare) and s.symbol in walk.symbols_in(first)]
@@ -39,10 +34,26 @@ def _host_code(site: Site) -> n.Stmt:
     rest = (
         *_requires_within(site, loop.body),
         *(statement for statement in plan.setup if statement not in first_setup),
-        *build.when(others, (*_promises(plan), *launch), loop.span),
+        *build.when(others, (*_promises(plan), *_launch_of_one(site.nest)), loop.span),
     )
     nonempty = build.when(build.binary(">", first, build.ZERO), rest, loop.span)
     return n.Block(loop.span, (*_requires(site, loop), *first_setup, *nonempty))
+
+
+def _launch_of_one(nest: Nest) -> n.Body:
+    """The last variant whose condition holds. A contender must also be the runtime's choice, by its number."""
+    first, *others = nest.variants
+    launch, numbers = first.launch, {variant.symbol: at for at, variant in enumerate(nest.contenders)}
+    tiles = build.product(*(build.converted(count, LONG) for count in first.plan.tiles))
+    asked = build.builtin("choose", INT, build.string(first.symbol), tiles)
+    declaration, choice = build.define("choice", build.conditional(nest.contest or build.ZERO, asked, build.ZERO))
+    for variant in (variant for variant in others if variant.condition is not None):
+        conditions = [variant.condition or build.ONE]
+        if variant.symbol in numbers:
+            conditions.insert(0, build.binary("==", choice, build.literal(numbers[variant.symbol])))
+        own = tuple(statement for statement in variant.plan.setup if statement not in first.plan.setup)
+        launch = (n.If(first.plan.span, build.all_of(*conditions), (*own, *variant.launch), launch),)
+    return (declaration, *launch) if numbers else launch
 
 
 def _requires(site: Site, loop: n.ParallelLoop) -> list[n.Stmt]:

@@ -11,7 +11,7 @@ from okl_py.passes.lower.grid import Grid
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CHAR, INT, LONG, ULONG, Array, Space
+from okl_py.tree.types import INT, LONG, ULONG, Space
 
 _SHORTER_SIDE_NEEDED = {1: 2, 2: 3, 3: 6}
 """For a band of 2, 4 and 8 units."""
@@ -66,7 +66,7 @@ class ScheduledGrid(Grid):
         launched = self._units
         if schedule.persistent:
             threads = build.product(*self.block)
-            name = n.String(NOWHERE, Array(CHAR, None), None, self.symbol.encode())
+            name = build.string(self.symbol)
             launched = build.extreme("min", build.builtin("resident", INT, name, threads), build.product(*across))
         blocks = [self._define("blocks", build.product(launched, sizes[0])), *sizes[1:]]
         self._first_block = loops.hardware("block_index", 0) if schedule.persistent else self._block_index(0, blocks[0])

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
+from okl_py.passes.optimize.step import Setting, TunedStep
 from okl_py.passes.positions import at_positions, replace_loops
 from okl_py.plan import LaunchPlan
 from okl_py.tree import build, loops, walk
@@ -19,8 +20,18 @@ MOST_TILES = 2**30
 _WIDEST_ACCESS = 16
 
 
-def check_batching(site: Site) -> None:
+class Batching(TunedStep[Setting]):
     """The iterations of an `@outer` loop are independent, so any may run together, if we see all that they do."""
+
+    _is_checked = False
+
+    def check(self, setting: Setting) -> None:
+        if not self._is_checked:
+            _check_batching(self.site)
+            self._is_checked = True
+
+
+def _check_batching(site: Site) -> None:
     if site.plan.schedule.cooperative:
         raise Declined("its blocks work together across a cluster")
     for node in site.facts.notable:

@@ -16,7 +16,6 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.optimize import batching
 from okl_py.passes.optimize.guards import Guards
 from okl_py.passes.optimize.interleave import Interleaving
-from okl_py.passes.optimize.step import TunedStep
 from okl_py.passes.optimize.unroll import rolled
 from okl_py.plan import LaunchPlan, Remark, Variant
 from okl_py.shapes import describe
@@ -29,7 +28,7 @@ MOST_COPIES = 256
 _FACTORS = (1, 2, 3, 4, 5, 6, 8)
 
 
-class Coarsen(TunedStep[Factors]):
+class Coarsen(batching.Batching[Factors]):
     name = "coarsen"
     off = (1, 1)
 
@@ -44,7 +43,7 @@ class Coarsen(TunedStep[Factors]):
         return [(x, y) for x in ((1, 2, 4, 8) if 0 in axes else (1,)) for y in (1, 2, 4, 8)]
 
     def check(self, setting: Factors) -> None:
-        batching.check_batching(self.site)
+        super().check(setting)
         if not self._factors(setting):
             raise Declined("it has no @outer loop on that axis")
         if math.prod(setting) > MOST_COPIES:

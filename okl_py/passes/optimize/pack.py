@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Declined
+from okl_py.multiprocessor import WARP, warps_in
 from okl_py.passes.optimize import batching
-from okl_py.passes.optimize.step import TunedStep
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.positions import at_positions
@@ -25,11 +25,12 @@ from okl_py.tree.types import INT
 
 _MOST_THREADS = 512
 """Larger blocks are legal, but leave the compiler too few registers to be worth a thought."""
+_MOST_TILES = 32
 _PORTABLE_BLOCK = 1024
 _WIDEST_WARP = 64
 
 
-class Pack(TunedStep[int]):
+class Pack(batching.Batching[int]):
     name = "pack"
     off = 1
 
@@ -37,11 +38,18 @@ class Pack(TunedStep[int]):
         return self.integers(self.site.options.pack)[0] or None
 
     def choices(self) -> Sequence[int]:
-        return range(1, _MOST_THREADS // (self.site.plan.most_threads or _MOST_THREADS) + 1)[:16]
+        """Those that waste hardly more lanes than any smaller one does. With whole warps, only small blocks gain."""
+        threads, found, best = self.site.plan.most_threads or _MOST_THREADS, [], 0.0
+        for count in range(1, min(_MOST_THREADS // threads, _MOST_TILES) + 1):
+            lanes = threads * count / (warps_in(threads * count) * WARP)
+            if lanes > best + 0.01 or (lanes >= best - 0.02 and threads * count <= _MOST_THREADS // 2):
+                found.append(count)
+            best = max(best, lanes)
+        return found
 
     def check(self, setting: int) -> None:
         site, (axis, block) = self.site, self._packed(setting)
-        batching.check_batching(site)
+        super().check(setting)
         if site.plan.extents[axis].value != 1 and not site.runs_threads:
             raise Declined("its @inner loops take all three axes")
         limits = site.target.block_axis_limits or (_PORTABLE_BLOCK,) * 3

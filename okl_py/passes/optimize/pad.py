@@ -7,7 +7,6 @@ inside its row. Real code does index across rows, and such an array stays as it 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +14,9 @@ from functools import cached_property
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.sizes import shared_layout
+from okl_py.analysis.workload import WIDE_BYTES, bank_passes
 from okl_py.diagnostics import Declined
+from okl_py.multiprocessor import WARP
 from okl_py.passes.optimize.step import TunedStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, places, ranges, walk
@@ -24,7 +25,6 @@ from okl_py.tree.types import Array, Scalar, Type, innermost
 
 Padding = tuple[tuple[n.Symbol, int], ...]
 """Arrays, each with the number of elements to add to its rows."""
-_WARP, _BANKS, _BANK_BYTES, _WIDE_BYTES = 32, 32, 4, 16
 _WORTH = 0.9
 """The cost, to that of the array as it is, below which it is padded."""
 
@@ -51,7 +51,7 @@ class Pad(TunedStep[Padding]):
 
     def rewrite(self, setting: Padding) -> tuple[Variant, Remark]:
         padded = {
-            symbol: replace(symbol, type=_longer(symbol.type, amount), alignment=max(symbol.alignment, _WIDE_BYTES))
+            symbol: replace(symbol, type=_longer(symbol.type, amount), alignment=max(symbol.alignment, WIDE_BYTES))
             for symbol, amount in setting
         }
 
@@ -99,29 +99,20 @@ class Pad(TunedStep[Padding]):
         return {symbol: accesses for symbol, accesses in found.items() if accesses}
 
     def _passes(self, symbol: n.Symbol, amount: int) -> float:
-        """How often the accesses to an array go through the banks, in a block's first two warps."""
+        """How often the accesses to an array go through the banks."""
         *outer, row = _shape(symbol.type)
-        size, (x, y, z) = innermost(symbol.type).size, self.site.plan.block or (_WARP, 1, 1)
+        size, block = innermost(symbol.type).size, self.site.plan.block or (WARP, 1, 1)
         lengths = [*outer[1:], row + amount, size]
         strides = [math.prod(lengths[at:]) for at in range(len(lengths))]
-        threads = [(at % x, at // x % y, at // (x * y)) for at in range(min(x * y * z, 2 * _WARP))]
-        total, known = 0.0, {}
+        total = 0.0
         for statement, forms in self._accesses[symbol]:
             steps = tuple(
                 sum(f.terms.get(p, 0) * s for f, s in zip(forms, strides, strict=True)) for p in self._bounds.positions
             )
-            if steps not in known:
-                offsets = [sum(map(int.__mul__, steps, thread)) for thread in threads]
-                known[steps] = sum(_conflicts(offsets[at : at + _WARP], size) for at in range(0, len(offsets), _WARP))
             sweeps_row = forms[-1].terms and not any(position in forms[-1].terms for position in self._bounds.positions)
-            is_wide = sweeps_row and (strides[-2] % _WIDE_BYTES == 0 or not any(steps))
-            total += self._bounds.trips(statement) * known[steps] * (0.7 if is_wide else 1)
+            is_wide = sweeps_row and (strides[-2] % WIDE_BYTES == 0 or not any(steps))
+            total += self._bounds.trips(statement) * bank_passes(steps, block, size) * (0.7 if is_wide else 1)
         return total
-
-
-def _conflicts(offsets: list[int], size: int) -> int:
-    words = {offset // _BANK_BYTES + part for offset in offsets for part in range(-(-size // _BANK_BYTES))}
-    return max(Counter(word % _BANKS for word in words).values())
 
 
 def _shape(type: Type) -> list[int]:

@@ -1,53 +1,131 @@
-"""Gives a nest a tuned variant: the steps that the user forces, with the settings of the others that cost least."""
+"""Ranks the recipes for a nest by the cost model, and asks the backend's compiler about the most promising.
+
+Nothing is timed, so the same source, properties and compiler always give the same choice.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from okl_py.diagnostics import Declined
+from okl_py.multiprocessor import Usage
 from okl_py.passes.compilation import Site
-from okl_py.passes.optimize import batching
-from okl_py.passes.optimize.bound import MinBlocks
-from okl_py.passes.optimize.coarsen import Coarsen
-from okl_py.passes.optimize.pack import Pack
-from okl_py.passes.optimize.pad import Pad
-from okl_py.passes.optimize.post import PostUpdates
-from okl_py.passes.optimize.prefetch import Prefetch
-from okl_py.passes.optimize.step import TunedStep
-from okl_py.passes.optimize.unroll import UnrollShortLoops
-from okl_py.plan import Nest, Remark, Variant
+from okl_py.passes.optimize.cost import Model
+from okl_py.passes.optimize.recipe import Recipe, Rewriter
+from okl_py.passes.optimize.registers import Registers
+from okl_py.plan import Remark
 
-STEPS: tuple[type[TunedStep[Any]], ...] = (Pad, PostUpdates, Prefetch, Pack, Coarsen, UnrollShortLoops, MinBlocks)
-Recipe = dict[str, Any]
+_LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.07, 1.3
+"""For a variant to be taken, with the compiler's report and without."""
+_ROUNDS = 3, 2
+"""How many recipes are compiled at a time. The second round learns from the first."""
+_CONTENDERS = 12
+_SMALL_STEPS = "post_updates", "pad", "unroll_trips", "prefetch"
 
 
-def tune(site: Site) -> Nest:
-    recipe, remarks = {}, {}
-    for step in (kind(site) for kind in STEPS):
-        try:
-            step.require_optimisation()
-            setting = step.wanted()
-            if setting is None or setting == step.off:
-                raise Declined("it is turned off")
-            recipe[step.name] = setting
-        except Declined as reason:
-            remarks[step.name] = Remark(step.name, False, str(reason))
-    variant, done = _cooked(site, recipe)
-    variants = site.nest.variants
-    if any(remark.applied and kind.makes_variant for kind in STEPS if (remark := done.get(kind.name))):
-        variants += (replace(variant, symbol=f"{variant.symbol}_tuned", condition=batching.countable(site.plan)),)
-    earlier = {remark.step: remark for remark in site.nest.remarks}
-    return replace(site.nest, variants=variants, remarks=tuple((earlier | (remarks | earlier) | done).values()))
+class Search:
+    def __init__(self, site: Site, rewriter: Rewriter, given: Recipe, choices: Mapping[str, Sequence[Any]]) -> None:
+        """`choices` has the legal settings of the steps that are free, and `given` the settings of the others."""
+        self._site, self._rewriter, self._given = site, rewriter, given
+        self._choices = {name: choices.get(name) or [setting] for name, setting in given._asdict().items()}
+        self._model = Model(site, rewriter)
+        self._registers = Registers(self._model)
+        self._measure = site.compilation.measure
+        self._tried: dict[Recipe, Usage | None] = {}
+        """None if a step of it was declined after all, or the compiler refused it."""
+
+    def best(self) -> Recipe:
+        """The given recipe, unless another is expected to be clearly faster."""
+        given, least = self._given, _LEAST_GAIN if self._measure else _LEAST_GUESSED_GAIN
+        if not any(self.gain(recipe) > (1 if self._measure else least) for recipe in self._promising()[:1]):
+            return given
+        self._try([given])
+        if self._tried[given] is None:
+            raise Declined("the compiler does not take the nest as it is")
+        for count in _ROUNDS if self._measure else (1, 1):
+            to_beat = max(least, *map(self.gain, self._usable()))
+            self._try([recipe for recipe in self._promising()[:count] if self.gain(recipe) > to_beat])
+        best = max(self._usable(), key=self.gain)
+        return best if self.gain(best) > least else given
+
+    def contenders(self, best: Recipe) -> list[Recipe]:
+        """For a contest, where it pays to differ: each further one is the best that is least like the others."""
+        wanted = [best, *(recipe for recipe in self._usable() if self.gain(recipe) > 1), *self._neighbours(best)]
+        chosen = [recipe for recipe in dict.fromkeys(wanted) if recipe != self._given and self._is_whole(recipe)]
+        times = {recipe: self._time(recipe) for alike in self._untried() for recipe in alike if recipe not in chosen}
+        times = {recipe: time for recipe, time in times.items() if time < 1.3 * self._time(self._given)}
+        while times and len(chosen) < _CONTENDERS:
+            taken = Counter(trait for recipe in chosen for trait in _traits(recipe))
+            recipe = min(times, key=lambda recipe: times[recipe] * 1.04 ** sum(taken[t] for t in _traits(recipe)))
+            del times[recipe]
+            if recipe != self._given and self._is_whole(recipe):
+                chosen.append(recipe)
+        return chosen
+
+    def gain(self, recipe: Recipe) -> float:
+        time = self._time(recipe)
+        return self._time(self._given) / time if time < math.inf else 0
+
+    def remark(self, best: Recipe) -> Remark:
+        source = "the compiler's" if self._measure and self._tried else "estimated"
+        before = self._model.describe(self._given, self._usage(self._given))
+        if best == self._given:
+            return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
+        after = self._model.describe(best, self._usage(best))
+        text = f"expects {self.gain(best):.2f} times the speed: from {before}; to {after} (registers are {source})"
+        return Remark("model", True, text)
+
+    def _usable(self) -> list[Recipe]:
+        return [recipe for recipe, usage in self._tried.items() if usage]
+
+    def _usage(self, recipe: Recipe) -> Usage:
+        return self._tried.get(recipe) or self._registers.estimate(recipe)
+
+    def _time(self, recipe: Recipe) -> float:
+        return self._model.time(recipe, self._usage(recipe))
+
+    def _promising(self) -> list[Recipe]:
+        """The untried recipes from the best down, no two of which batch their tiles alike."""
+        return sorted((min(alike, key=self._time) for alike in self._untried() if alike), key=self._time)
+
+    def _untried(self) -> Iterator[list[Recipe]]:
+        """For each way to batch the tiles, the recipes that differ in their bound."""
+        choices = self._choices
+        start = self._given._replace(post_updates=choices["post_updates"][-1], unroll_trips=choices["unroll_trips"][-1])
+        for pack, coarsen in product(choices["pack"], choices["coarsen"]):
+            # Wide loads of padded rows take registers, which a thread of several tiles has better use for.
+            recipe = start._replace(pack=pack, coarsen=coarsen, pad=choices["pad"][-1 if coarsen == (1, 1) else 0])
+            bounded = (
+                recipe._replace(min_blocks=at) for at in self._registers.worthwhile(recipe, choices["min_blocks"])
+            )
+            yield [each for each in bounded if each not in self._tried]
+
+    def _neighbours(self, recipe: Recipe) -> list[Recipe]:
+        """The recipe with another setting of one small step, whose worth the model cannot tell."""
+        return [recipe._replace(**{name: setting}) for name in _SMALL_STEPS for setting in self._choices[name]]
+
+    def _is_whole(self, recipe: Recipe) -> bool:
+        """Whether its rewrites succeed, and its blocks still fit once they have their real size."""
+        outcome, given = self._rewriter.apply(recipe), self._rewriter.apply(self._given)
+        fits = outcome.variant.plan.shared_bytes <= max(given.variant.plan.shared_bytes, self._model.most_shared)
+        return fits and outcome.declined <= given.declined
+
+    def _try(self, recipes: Sequence[Recipe]) -> None:
+        self._tried |= dict.fromkeys(recipes)
+        whole = list(filter(self._is_whole, recipes))
+        if self._measure is None:
+            self._tried |= {recipe: self._registers.estimate(recipe) for recipe in whole}
+            return
+        variants = [self._rewriter.apply(recipe).variant for recipe in whole]
+        for recipe, usage in zip(whole, self._measure(self._site, variants), strict=True):
+            self._tried[recipe] = usage
+            if usage:
+                self._registers.learn(recipe, usage)
 
 
-def _cooked(site: Site, recipe: Recipe) -> tuple[Variant, dict[str, Remark]]:
-    variant, remarks = site.variant, {}
-    for kind in (kind for kind in STEPS if kind.name in recipe):
-        step = kind(site.at(variant))
-        try:
-            step.check(recipe[kind.name])
-            variant, remarks[kind.name] = step.rewrite(recipe[kind.name])
-        except Declined as reason:
-            remarks[kind.name] = Remark(kind.name, False, str(reason))
-    return replace(variant, about="; ".join(remark.reason for remark in remarks.values() if remark.applied)), remarks
+def _traits(recipe: Recipe) -> list[tuple[Any, ...]]:
+    return [("pack", recipe.pack), ("coarsen", recipe.coarsen), (recipe.pack, recipe.coarsen)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -63,16 +63,12 @@ class Step(ABC, Generic[Setting]):
 
 
 class TunedStep(Step[Setting]):
-    """A step whose worth depends on the others, so that one search chooses the settings of all (see search.py)."""
+    """A step whose worth depends on the others, so that search.py chooses the settings of all, by cost.py."""
 
     off: ClassVar[Any]
     """The setting that changes nothing."""
     makes_variant: ClassVar[bool] = True
     """Whether asking for it is reason enough for a variant."""
-
-    def __init__(self, site: Site, estimate: Callable[[Setting], float] = lambda _: 0) -> None:
-        super().__init__(site)
-        self._estimate = estimate
 
     @abstractmethod
     def wanted(self) -> Setting | None:
@@ -84,8 +80,18 @@ class TunedStep(Step[Setting]):
     def candidates(self) -> Sequence[Setting]:
         return self.choices() if (wanted := self.wanted()) is None else [wanted]
 
-    def cost(self, setting: Setting) -> float:
-        return self._estimate(setting)
+    def legal(self) -> list[Setting]:
+        """The choices that change something and pass the check."""
+        legal, reason = [], Declined("there is nothing for it to gain")
+        for setting in (setting for setting in self.choices() if setting != self.off):
+            try:
+                self.check(setting)
+                legal.append(setting)
+            except Declined as declined:
+                reason = declined
+        if not legal:
+            raise reason
+        return legal
 
     def integers(self, default: int | tuple[int, ...]) -> tuple[int, ...]:
         """The arguments of the nest's attribute of this step's name, or else the value of the property."""

@@ -55,16 +55,20 @@ class UnrollShortLoops(TunedStep[int]):
         return self.site.options.unroll_trips or None
 
     def choices(self) -> Sequence[int]:
-        return 1, 16
+        return 1, 64
 
     def check(self, setting: int) -> None:
-        if not _Loops(self.site, setting).short():
-            raise Declined(f"no other constant loop has up to {setting} trips")
+        if not self._loops(setting):
+            raise Declined(f"no other constant loop without a barrier has up to {setting} trips")
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
-        chosen = _Loops(self.site, setting).short()
+        chosen = self._loops(setting)
         remark = Remark(self.name, True, f"constant loops of up to {setting} trips are unrolled")
         return self.site.with_body(*_with_pragma(self.site.variant.body, chosen, "unroll")), remark
+
+    def _loops(self, trips: int) -> list[n.Loop]:
+        """A loop around whole phases has nothing to overlap, and its copies would crowd the instruction cache."""
+        return [loop for loop in _Loops(self.site, trips).short() if not walk.holds_barrier(loop)]
 
 
 def rolled(site: Site, body: n.Body) -> n.Body:

@@ -7,7 +7,7 @@ import os
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
@@ -17,6 +17,7 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError, OklError
 from okl_py.loadable import Entry
+from okl_py.multiprocessor import Usage
 from okl_py.options import Options
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -200,6 +201,10 @@ class Driver(ABC):
 
     @abstractmethod
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]: ...
+
+    def usage(self, options: Options) -> Callable[[str], Mapping[str, Usage]] | None:
+        """What compiles source for a report of each device kernel's registers and spills, if anything does."""
+        return None
 
     def native_source(self, source: str, name: str) -> str:
         """A native kernel's source, with whatever `load` needs added."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from okl_py.diagnostics import DeviceError
 from okl_py.loadable import Entry
+from okl_py.multiprocessor import Usage
 from okl_py.options import Options
-from okl_py.runtime.drivers import cupy_launch, nvrtc, programs
+from okl_py.runtime.drivers import cupy_launch, nvrtc, occupancy, programs
 from okl_py.runtime.drivers.base import Function
 from okl_py.runtime.drivers.cupy_gpu import CupyDriver
 
@@ -47,6 +48,12 @@ class Cuda(CupyDriver):
         compiler, target = self._nvrtc
         target = target if arch == self.arch else arch
         return compiler.compile(source, target, ["-lineinfo", *programs.flags(options)]).binary
+
+    def usage(self, options: Options) -> Callable[[str], Mapping[str, Usage]] | None:
+        arch, flags = options.arch or self.arch or "", programs.flags(options)
+        if options.compiler or not self._nvrtc[1].startswith("sm_"):
+            return None
+        return lambda source: occupancy.usage(self._nvrtc[0], source, arch, flags)
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
         return cupy_launch.load(self, binary, entries)

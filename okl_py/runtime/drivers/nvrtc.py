@@ -136,8 +136,11 @@ def choose(capability: int, driver: Version) -> tuple[Nvrtc, str]:
     )
 
 
-def compile(source: str, arch: str, flags: Sequence[str] = ()) -> Compiled:
-    """Compile for an architecture such as `sm_90`, with the first NVRTC that knows it."""
+def knowing(arch: str) -> Nvrtc:
+    """The first NVRTC that knows an architecture such as `sm_90`, or else one that will say that it does not."""
     capability = int(re.sub(r"\D", "", arch) or 0)
-    knowing = (found for found in installed() if capability in found.capabilities)
-    return (next(knowing, None) or next(installed())).compile(source, arch, flags)
+    return next((found for found in installed() if capability in found.capabilities), None) or next(installed())
+
+
+def compile(source: str, arch: str, flags: Sequence[str] = ()) -> Compiled:
+    return knowing(arch).compile(source, arch, flags)

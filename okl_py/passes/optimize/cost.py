@@ -1,0 +1,179 @@
+"""The cost model: how many cycles of a multiprocessor one tile takes, under a recipe.
+
+Three pipes can be full: loads and stores, arithmetic, and memory. Besides, a block takes some time however empty
+they are, which other blocks hide. The more blocks there are to take turns, the closer the time comes to the greatest
+of the four, and the fewer, to their sum. docs/performance.md says how the constants were fitted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from functools import cache
+from typing import NamedTuple
+
+from okl_py.analysis.uniformity import along
+from okl_py.analysis.waits import waits
+from okl_py.analysis.workload import Workload, workload
+from okl_py.multiprocessor import MULTIPROCESSORS, WARP, Usage, registers_for, warps_in
+from okl_py.passes.compilation import Site
+from okl_py.passes.optimize.pad import Padding
+from okl_py.passes.optimize.post import PostUpdates
+from okl_py.passes.optimize.recipe import Recipe, Rewriter
+from okl_py.plan import Shape
+from okl_py.tree.nodes import Level
+
+# Cycles of a pipe, for one of each.
+_GLOBAL_PASS, _SHARED_PASS, _SPILLED_BYTE, _OTHER_INSTRUCTION = 1.38, 0.75, 2.5, 0.25
+# Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
+_START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
+_CACHED = 0.66
+"""The share of the bytes counted that do come from memory."""
+_CACHE_BYTES = 380_000
+"""A multiprocessor's share of the second-level cache."""
+_POSTED = 0.88
+"""The time with posted updates, to that without, beyond the waits that they save."""
+_SCHEDULERS = 4
+
+
+class Demand(NamedTuple):
+    """What a recipe asks for, whatever registers it gets. The first five are for each tile."""
+
+    global_passes: float
+    shared_passes: float
+    arithmetic: float
+    """In cycles."""
+    bytes: float
+    scattered_bytes: float
+    fixed_cycles: float
+    load_cycles: float
+    """Of a block's own time: those that do not depend on its registers, and those that do."""
+    loads_per_operation: float
+    lanes: float
+    """The share of the warps' lanes that have work."""
+    shared_bytes: int
+
+
+class Model:
+    def __init__(self, site: Site, rewriter: Rewriter) -> None:
+        self._site, self._rewriter = site, rewriter
+        self._unit = site.target.multiprocessor or MULTIPROCESSORS[90]
+        self._block = site.plan.block or (1, 1, 1)
+        # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
+        is_known = site.compilation.measure is not None
+        self.most_shared = (self._unit.shared_kib - 1) * 1024 if is_known else site.target.static_shared_limit or 2**15
+        self.most_shared = max(self.most_shared, site.plan.shared_bytes)
+        self._workloads: dict[Padding, Workload] = {}
+        self._waits: dict[bool, float] = {}
+        self._demands: dict[Hashable, Demand] = {}
+
+    def threads(self, recipe: Recipe) -> int:
+        return math.prod(self._block) * recipe.pack
+
+    def resident(self, recipe: Recipe, registers: int) -> int:
+        shared = self._demand(recipe).shared_bytes
+        return self._unit.resident(self.threads(recipe), registers, shared) if shared <= self.most_shared else 0
+
+    def most_registers(self, recipe: Recipe) -> int:
+        return registers_for(warps_in(self.threads(recipe)) * max(recipe.min_blocks, 1))
+
+    def time(self, recipe: Recipe, usage: Usage) -> float:
+        """Infinite if no block fits."""
+        if not (blocks := self.resident(recipe, usage.registers)):
+            return math.inf
+        pipes = self._cycles(recipe, usage, blocks).values()
+        overlap = 1.46 + 0.46 * math.log2(blocks)
+        warps = warps_in(self.threads(recipe))
+        imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
+        # Larger groups leave more idle in the last wave, and spills cost more than their passes.
+        risks = (1 + 0.006 * (recipe.pack - 1)) * recipe.copies**0.03 * (1 + 0.02 * math.log1p(usage.spill_bytes / 16))
+        total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**0.15 * risks
+        return total * _POSTED if recipe.post_updates else total
+
+    def describe(self, recipe: Recipe, usage: Usage) -> str:
+        demand, blocks = self._demand(recipe), self.resident(recipe, usage.registers)
+        cycles = self._cycles(recipe, usage, max(blocks, 1))
+        spills = f" and {usage.spill_bytes} bytes spilled" if usage.spill_bytes else ""
+        return (
+            f"{demand.loads_per_operation:.2f} loads for each multiply-add, {demand.lanes:.0%} of the lanes, "
+            f"{demand.shared_bytes} shared bytes, {usage.registers} registers{spills}, "
+            f"limited by {max(cycles, key=cycles.__getitem__)}"
+        )
+
+    def _cycles(self, recipe: Recipe, usage: Usage, blocks: int) -> dict[str, float]:
+        demand, tiles = self._demand(recipe), recipe.pack * recipe.copies
+        # Shared memory is taken from the first-level cache, and what resident tiles gather competes for the second.
+        misses = 3 * (blocks * demand.shared_bytes / (self._unit.shared_kib * 1024)) ** 2
+        crowding = 0.56 * math.log1p(demand.scattered_bytes * tiles * blocks / _CACHE_BYTES)
+        spills = _SPILLED_BYTE * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles
+        # A thread has as many loads in flight as it has registers to spare.
+        scarcity = (64 * recipe.copies**0.45 / usage.registers) ** 1.5
+        return {
+            "loads and stores": _GLOBAL_PASS * demand.global_passes * (1 + misses)
+            + _SHARED_PASS * demand.shared_passes
+            + spills,
+            "arithmetic": demand.arithmetic,
+            "memory": (_CACHED * demand.bytes + crowding * demand.scattered_bytes) / self._unit.bytes,
+            "latency": (demand.fixed_cycles + demand.load_cycles * scarcity) / (blocks * tiles),
+        }
+
+    def workload(self, pad: Padding = ()) -> Workload:
+        if pad not in self._workloads:
+            padded = self._site.at(self._rewriter.apply(Recipe(pad)).variant)
+            self._workloads[pad] = workload(padded.facts, self._block)
+        return self._workloads[pad]
+
+    def _waiting(self, posted: bool) -> float:
+        if posted not in self._waits:
+            self._waits[posted] = waits(self._site.facts, PostUpdates(self._site).updates if posted else ())
+        return self._waits[posted]
+
+    def _demand(self, recipe: Recipe) -> Demand:
+        if (key := (recipe.pad, recipe.post_updates, recipe.pack, recipe.coarsen)) not in self._demands:
+            self._demands[key] = self._add_up(recipe)
+        return self._demands[key]
+
+    def _add_up(self, recipe: Recipe) -> Demand:
+        counted, tiles = self.workload(recipe.pad), recipe.pack * recipe.copies
+        global_passes = shared_passes = arithmetic = own = scattered = loading = loads = operations = lanes = 0.0
+        fixed = _START + _WAIT * self._waiting(recipe.post_updates)
+        fixed += _BARRIER_WARP * (4 + warps_in(self.threads(recipe))) * counted.barriers
+        for who, work in counted.work.items():
+            copies, threads = _copies(recipe, who.differs), math.prod(who.positions) * recipe.pack
+            warps, halves = (_groups(who.positions, self._block, recipe.pack, size) for size in (WARP, WARP // 2))
+            global_passes += copies * work.global_passes * halves / 2
+            shared_passes += copies * work.shared_passes * warps
+            arithmetic += copies * warps * (work.doubles * WARP / self._unit.doubles + work.others * _OTHER_INSTRUCTION)
+            own += copies * work.bytes * threads
+            scattered += copies * work.scattered_bytes * threads
+            fixed += copies * work.doubles * _DOUBLE
+            loading += copies * work.loads * (_OWN_LOAD if who.differs else _COMMON_LOAD)
+            loads += copies * threads * (work.loads + work.shared_loads)
+            operations += copies * threads * (work.doubles + work.floats)
+            lanes += copies * warps * WARP * (work.doubles + work.floats)
+        shared = sum(_copies(recipe, differs) * size for differs, size in counted.shared_bytes.items()) * recipe.pack
+        return Demand(
+            global_passes=global_passes / tiles,
+            shared_passes=shared_passes / tiles,
+            arithmetic=arithmetic / tiles,
+            bytes=own / tiles,
+            scattered_bytes=scattered / tiles,
+            fixed_cycles=fixed,
+            load_cycles=loading,
+            loads_per_operation=loads / max(operations, 1),
+            lanes=operations / lanes if lanes else 1,
+            shared_bytes=shared,
+        )
+
+
+def _copies(recipe: Recipe, differs: int) -> int:
+    """How often a thread does something that differs along some axes of the grid."""
+    return math.prod(factor for axis, factor in enumerate(recipe.coarsen) if differs & along(Level.OUTER, axis))
+
+
+@cache
+def _groups(positions: Shape, block: Shape, pack: int, size: int) -> int:
+    """How many groups of so many consecutive threads have one of the positions, in a block of packed tiles."""
+    (x, y, z), (wide, high, deep) = block, positions
+    rows = [((tile * z + k) * y + j) * x for tile in range(pack) for k in range(deep) for j in range(high)]
+    return len({group for row in rows for group in range(row // size, (row + wide - 1) // size + 1)}) if wide else 0
