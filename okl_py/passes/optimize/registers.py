@@ -9,8 +9,8 @@ from okl_py.multiprocessor import MOST_REGISTERS, Usage
 from okl_py.passes.optimize.cost import Model
 from okl_py.passes.optimize.recipe import Recipe
 
-_ROOM = 1.3
-"""What the compiler takes if a bound allows it, to what it takes with none."""
+_ROOM, _SQUEEZED = 1.3, 0.9
+"""What the compiler takes if a bound allows it, and the least that it can do with, to what it takes with none."""
 
 
 class Registers:
@@ -20,7 +20,7 @@ class Registers:
         doubles = sum(work.doubles for work in counted.work.values())
         self._kept = counted.kept_words
         self._needs = {1: min(max(13 + 3 * math.sqrt(loads) + 1.4 * math.sqrt(doubles), 32), MOST_REGISTERS)}
-        """By the tiles of a thread, the registers with which nothing is spilled."""
+        """By the tiles of a thread, the registers that it takes with no bound."""
         self._is_guessed = True
 
     def learn(self, recipe: Recipe, usage: Usage) -> None:
@@ -34,7 +34,7 @@ class Registers:
     def estimate(self, recipe: Recipe) -> Usage:
         need, most = self._need(recipe.copies), self._model.most_registers(recipe)
         registers = min(round(need * _ROOM if recipe.min_blocks else need), most)
-        return Usage(registers, round(max(need - most, 0) ** 2 * recipe.copies / 2))
+        return Usage(registers, round(max(need * _SQUEEZED - most, 0) ** 2 * recipe.copies / 2))
 
     def worthwhile(self, recipe: Recipe, bounds: Sequence[int]) -> list[int]:
         """Of some values of `min_blocks`, those that can be met, and leave about as many registers as are needed."""

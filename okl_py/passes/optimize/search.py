@@ -23,6 +23,8 @@ _LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.07, 1.3
 """For a variant to be taken, with the compiler's report and without."""
 _ROUNDS = 3, 2
 """How many recipes are compiled at a time. The second round learns from the first."""
+_DOUBT = 0.97
+"""A recipe is worth compiling if its estimate comes this close to the best so far."""
 _CONTENDERS = 12
 _SMALL_STEPS = "post_updates", "pad", "unroll_trips", "prefetch"
 
@@ -48,7 +50,7 @@ class Search:
             raise Declined("the compiler does not take the nest as it is")
         for count in _ROUNDS if self._measure else (1, 1):
             to_beat = max(least, *map(self.gain, self._usable()))
-            self._try([recipe for recipe in self._promising()[:count] if self.gain(recipe) > to_beat])
+            self._try([recipe for recipe in self._promising()[:count] if self.gain(recipe) > to_beat * _DOUBT])
         best = max(self._usable(), key=self.gain)
         return best if self.gain(best) > least else given
 
