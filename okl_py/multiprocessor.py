@@ -24,6 +24,8 @@ class Multiprocessor(NamedTuple):
     """Arithmetic operations in double precision for each cycle."""
     bytes: float
     """Its share of the memory's bandwidth for each cycle, on a typical card."""
+    on_largest_card: int
+    """How many of them the largest card has."""
     reserved_bytes: int = 1024
     """The shared memory that the driver keeps for each block."""
 
@@ -35,14 +37,14 @@ class Multiprocessor(NamedTuple):
 
 # By compute capability. A GPU test holds the row of the device that it runs on against the driver's own figure.
 MULTIPROCESSORS = {
-    70: Multiprocessor(64, 32, 96, 32, 7, reserved_bytes=0),
-    75: Multiprocessor(32, 16, 64, 2, 5, reserved_bytes=0),
-    80: Multiprocessor(64, 32, 164, 32, 11),
-    86: Multiprocessor(48, 16, 100, 2, 6),
-    89: Multiprocessor(48, 24, 100, 2, 3),
-    90: Multiprocessor(64, 32, 228, 64, 14),
-    100: Multiprocessor(64, 32, 228, 64, 26),
-    120: Multiprocessor(48, 24, 100, 2, 4),
+    70: Multiprocessor(64, 32, 96, 32, 7, 80, reserved_bytes=0),
+    75: Multiprocessor(32, 16, 64, 2, 5, 72, reserved_bytes=0),
+    80: Multiprocessor(64, 32, 164, 32, 11, 108),
+    86: Multiprocessor(48, 16, 100, 2, 6, 84),
+    89: Multiprocessor(48, 24, 100, 2, 3, 142),
+    90: Multiprocessor(64, 32, 228, 64, 14, 132),
+    100: Multiprocessor(64, 32, 228, 64, 26, 148),
+    120: Multiprocessor(48, 24, 100, 2, 4, 188),
 }
 
 

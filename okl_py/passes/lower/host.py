@@ -10,7 +10,7 @@ from okl_py.plan import CompiledKernel, LaunchPlan, Nest
 from okl_py.shapes import describe
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG
+from okl_py.tree.types import INT
 
 
 def write_launches(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
@@ -44,7 +44,7 @@ def _launch_of_one(nest: Nest) -> n.Body:
     """The last variant whose condition holds. A contender must also be the runtime's choice, by its number."""
     first, *others = nest.variants
     launch, numbers = first.launch, {variant.symbol: at for at, variant in enumerate(nest.contenders)}
-    tiles = build.product(*(build.converted(count, LONG) for count in first.plan.tiles))
+    tiles = build.product(*first.plan.tiles)
     asked = build.builtin("choose", INT, build.string(first.symbol), tiles)
     declaration, choice = build.define("choice", build.conditional(nest.contest or build.ZERO, asked, build.ZERO))
     for variant in (variant for variant in others if variant.condition is not None):

@@ -74,6 +74,10 @@ class Model:
         shared = self._demand(recipe).shared_bytes
         return self._unit.resident(self.threads(recipe), registers, shared) if shared <= self.most_shared else 0
 
+    def tiles_at_once(self, recipe: Recipe, registers: int) -> int:
+        """How many fill the GPU."""
+        return self._unit.on_largest_card * self.resident(recipe, registers) * recipe.pack * recipe.copies
+
     def most_registers(self, recipe: Recipe) -> int:
         return registers_for(warps_in(self.threads(recipe)) * max(recipe.min_blocks, 1))
 

@@ -25,6 +25,7 @@ _ROUNDS = 3, 2
 """How many recipes are compiled at a time. The second round learns from the first."""
 _DOUBT = 0.97
 """A recipe is worth compiling if its estimate comes this close to the best so far."""
+_MOST_WAVES = 3
 _CONTENDERS = 12
 _SMALL_STEPS = "post_updates", "pad", "unroll_trips", "prefetch"
 
@@ -72,13 +73,19 @@ class Search:
         time = self._time(recipe)
         return self._time(self._given) / time if time < math.inf else 0
 
+    def fewest_tiles(self, recipe: Recipe) -> int:
+        """Those that fill the GPU so often that the recipe's gain outweighs a last wave that is nearly empty."""
+        waves = 1 if recipe == self._given else min(max(1 / (self.gain(recipe) - 1), 1), _MOST_WAVES)
+        return math.ceil(waves * self._model.tiles_at_once(recipe, self._usage(recipe).registers))
+
     def remark(self, best: Recipe) -> Remark:
         source = "the compiler's" if self._measure and self._tried else "estimated"
         before = self._model.describe(self._given, self._usage(self._given))
         if best == self._given:
             return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
         after = self._model.describe(best, self._usage(best))
-        text = f"expects {self.gain(best):.2f} times the speed: from {before}; to {after} (registers are {source})"
+        gain = f"expects {self.gain(best):.2f} times the speed, with {self.fewest_tiles(best)} tiles or more"
+        text = f"{gain}: from {before}; to {after} (registers are {source})"
         return Remark("model", True, text)
 
     def _usable(self) -> list[Recipe]:

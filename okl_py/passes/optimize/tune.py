@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
@@ -17,24 +16,22 @@ from okl_py.passes.optimize.step import TunedStep
 from okl_py.plan import Nest, Remark, Schedule, Variant
 from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG
 
 _FEWEST_TILES = 256
-"""Fewer fill no GPU. A launcher tests this first, so that a small launch costs one comparison more."""
-_MOST_WAVES = 3
+"""Fewer fill no GPU."""
 
 
 def tune(site: Site) -> Nest:
     settings, rewriter = _Settings(site), Rewriter(site)
     best = given = Recipe(**settings.forced)
     is_forced = any(kind.makes_variant and kind.name in rewriter.apply(given).applied for kind in STEPS)
-    gain, contenders = math.inf, []
+    fewest, contenders = 0, []
     try:
         search = Search(site, rewriter, given, settings.choices())
         best = search.best()
-        gain, judgement = search.gain(best), search.remark(best)
+        judgement, fewest = search.remark(best), search.fewest_tiles(best)
         if site.options.autotune and site.compilation.for_runtime and not is_forced:
-            contenders = search.contenders(best)
+            contenders, fewest = search.contenders(best), search.fewest_tiles(given)
     except Declined as reason:
         judgement = Remark("model", False, str(reason))
 
@@ -42,13 +39,11 @@ def tune(site: Site) -> Nest:
     remarks = [done.get(kind.name) or Remark(kind.name, False, settings.reasons[kind.name]) for kind in STEPS]
     nest, first = replace(site.nest, remarks=(*site.nest.remarks, *remarks, judgement)), site.variant
     if contenders:
-        return _with_contest(nest, rewriter, given, contenders)
+        return _with_contest(nest, rewriter, given, contenders, _has_tiles(first, fewest))
     if not is_forced and best == given:
         return nest
-    variant = replace(variant, symbol=f"{first.symbol}_tuned")
-    fills = build.ONE if is_forced else _fills(first, variant, _waves(gain) * best.pack * best.copies)
-    condition = build.all_of(fills, batching.countable(first.plan))
-    return replace(nest, variants=(*nest.variants, replace(variant, condition=condition)))
+    variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=_has_tiles(first, 0 if is_forced else fewest))
+    return replace(nest, variants=(*nest.variants, variant))
 
 
 class _Settings:
@@ -103,29 +98,21 @@ class _Settings:
             raise Declined("the grid is too small to fill a GPU")
 
 
-def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe]) -> Nest:
+def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:
     first = replace(nest.variants[0], properties=given.properties())
     symbols = [f"{first.symbol}_tuned", *(f"{first.symbol}_tuned_{letter}" for letter in ascii_lowercase[1:])]
     others = [
         replace(rewriter.apply(recipe).variant, symbol=symbol, properties=recipe.properties())
         for recipe, symbol in zip(recipes, symbols, strict=False)
     ]
-    contest = build.all_of(_fills(first, first, 1), batching.countable(first.plan))
-    return replace(nest, variants=(first, *others), contest=contest)
-
-
-def _waves(gain: float) -> int:
-    """How often a variant must fill the GPU for its gain to outweigh a last wave that is nearly empty."""
-    return max(math.ceil(1 / max(gain - 1, 1 / _MOST_WAVES)), 1)
+    return replace(nest, variants=(first, *others), contest=when)
 
 
 def _tiles(variant: Variant) -> n.Expr:
-    return build.product(*(build.converted(count, LONG) for count in variant.plan.tiles))
+    return build.product(*variant.plan.tiles)
 
 
-def _fills(first: Variant, variant: Variant, tiles: int) -> n.Expr:
-    """Whether the launch has so many tiles for each block of the variant that the GPU holds at a time."""
-    threads = build.literal(variant.plan.most_threads or 1)
-    resident = build.builtin("resident", INT, build.string(variant.symbol), threads)
-    wanted = build.literal(_FEWEST_TILES), build.multiply(build.literal(tiles), resident)
-    return build.all_of(*(build.binary(">=", _tiles(first), least) for least in wanted))
+def _has_tiles(variant: Variant, fewest: int) -> n.Expr:
+    """It is asked of a constant, and not of the driver, so that a launch costs no more than a comparison."""
+    fills = build.binary(">=", _tiles(variant), build.literal(fewest)) if fewest else build.ONE
+    return build.all_of(batching.countable(variant.plan), fills)

@@ -1,0 +1,129 @@
+"""The steps that make a tuned variant, each forced on a small nest."""
+
+import re
+
+import pytest
+
+import okl_py as okl
+from okl_py.passes.optimize.recipe import Recipe
+from tests import toolchains
+from tests.cases import cases
+from tests.stages import after, expected, nest, printed, start
+
+OFF = Recipe().properties()
+DOUBLES = "const int n, @restrict const double *D, @restrict const double *u, @restrict double *v"
+OPERATOR = nest(
+    "@shared double s[32]; T{ s[t] = u[32 * g + t]; }"
+    "T{ double sum = 0; for (int j = 0; j < 32; ++j) sum += D[32 * j + t] * s[j]; v[32 * g + t] += sum; }",
+    DOUBLES,
+)
+ALL_ODD = {"coarsen": [3, 3], "pack": 3, "pad": 1, "unroll_trips": 7, "prefetch": True, "post_updates": True}
+
+
+def tuned(text, **props):
+    return printed(after("tune", start(text, props=OFF | props)))
+
+
+def remark(text, step, mode="CUDA", **props):
+    (info,) = okl.translate(text, mode, OFF | props).info
+    return next(each for each in info["optimizations"] if each["step"] == step)
+
+
+def test_coarsening_loads_the_operator_once_and_keeps_a_tail():
+    whole, tail = tuned(OPERATOR, coarsen=2).split("} else {")
+    assert expected("""
+        for (int j = 0; j < 32; ++j) {
+          const double D_value = D[32 * j + t];
+          #pragma unroll
+          for (int copy_x = 0; copy_x < 2; ++copy_x) {
+            sum[copy_x] += D_value * s[copy_x][j];
+          }
+        }""").replace(" ", "") in whole.replace(" ", "")
+    assert "if (first_tile_x + 1 < tiles_x)" in whole and whole.count("@barrier") == 1
+    assert "next_x < min(first_tile_x + 2, tiles_x)" in tail and tail.count("@barrier") == 2
+
+
+def test_coarsening_keeps_one_copy_of_an_operator_in_shared_memory():
+    text = nest(
+        "@shared double d[32], s[32]; T{ d[t] = D[t]; s[t] = u[32 * g + t]; } T{ v[32 * g + t] = d[31 - t] * s[0]; }",
+        DOUBLES,
+    )
+    assert re.findall(r"@shared double (\S+?)[ ;]", tuned(text, coarsen=5)) == ["d[32]", "s[5][32]"]
+
+
+def test_coarsening_asks_a_guard_once_for_the_whole_group():
+    whole, tail = tuned(
+        nest("T{ const int e = 32 * g + t; if (e < n) v[e] = D[t] * u[e]; }", DOUBLES), coarsen=3
+    ).split("} else {")
+    assert whole.count("if (") == 1 and "if (e < n)" in tail
+
+
+def test_packing_takes_the_barrier_out_from_under_the_test_of_the_tail():
+    lines = [line.strip() for line in tuned(OPERATOR, pack=2).splitlines()]
+    barrier = next(at for at, line in enumerate(lines) if line.startswith("@barrier"))
+    assert lines[barrier + 1] == "for (int slot = 0; slot < 2; ++slot; @inner(1)) {"
+    assert lines.count("if (tile_x < tiles_x) {") == 2 and "s[slot][t] = u[32 * g + t];" in lines
+
+
+def test_the_nest_as_written_stays_and_the_variant_has_its_own_qualifier():
+    plain, forced = (okl.translate(OPERATOR, "CUDA", props).source for props in (OFF, OFF | {"pack": 3, "coarsen": 2}))
+    assert plain[plain.index('extern "C"') :] in forced
+    ptx = toolchains.compile_cuda(forced).ptx
+    assert re.findall(r"\.entry (\w+)\(.*?\.maxntid (\d+)", ptx, re.DOTALL) == [
+        ("_occa_k_0", "32"),
+        ("_occa_k_0_tuned", "96"),
+    ]
+
+
+def test_an_attribute_overrides_the_property():
+    text = OPERATOR.replace("@outer", "@outer @coarsen(3) @pack(1)")
+    assert remark(text, "coarsen", coarsen=2)["reason"].startswith("3 tiles a thread, which share 'D'")
+    assert remark(text, "pack", pack=2)["reason"] == "it is turned off"
+
+
+def test_rows_are_padded_only_if_no_subscript_leaves_them():
+    text = "@shared int s[4][8]; YX{ s[y][x] = a[x]; } YX{ b[32 * g + 8 * y + x] = s[%s]; }"
+    assert "s[4][9]" in tuned(nest(text % "x % 4][y"), pad=1)
+    assert "indexed only within" in remark(nest(text % "0][8 * y + x"), "pad", pad=1)["reason"]
+
+
+def test_an_update_is_posted_only_if_nothing_reads_the_array():
+    posted = toolchains.compile_cuda(okl.translate(OPERATOR, "CUDA", OFF | {"post_updates": True}).source).ptx
+    assert len(re.findall(r"(?:red|atom)\.global\.add\.f64", posted)) == 1
+    read_again = nest("T{ v[32 * g + t] += u[t]; v[32 * g + t] += v[32 * g + t]; }", DOUBLES)
+    assert not remark(read_again, "post_updates", post_updates=True)["applied"]
+    assert not remark(OPERATOR.replace("double", "float"), "post_updates", post_updates=True)["applied"]
+
+
+def test_a_prefetch_covers_only_what_is_sure_to_be_read():
+    text = "@shared double s[32]; T{ s[t] = D[t]; } T{ %s v[32 * g + t] = s[0] * u[32 * g + t]; }"
+    assert "'u'" in remark(nest(text % "", DOUBLES), "prefetch", prefetch=True)["reason"]
+    assert not remark(nest(text % "if (s[1] > 0)", DOUBLES), "prefetch", prefetch=True)["applied"]
+
+
+@pytest.mark.parametrize(
+    ("step", "setting", "body", "reason"),
+    [
+        ("pack", 33, "T{ a[32 * g + t] = 1; }", "above the backend's limit"),
+        ("pack", 2, "for (int t = 0; t < n; ++t; @inner) a[n * g + t] = 1;", "its block is not constant"),
+        ("pack", 2, 'T{ a[32 * g + t] = 1; } @barrier("warp"); T{ b[32 * g + t] = 1; }', "which of them share a warp"),
+        ("coarsen", 2, "T{ a[32 * g + t] = blockIdx.x; }", "only the backend knows"),
+        ("coarsen", 2, "T{ if (t) goto end; a[g] = 1; end:; }", "it has a label"),
+        ("coarsen", [1, 2], "T{ a[32 * g + t] = 1; }", "no @outer loop on that axis"),
+        ("coarsen", 300, "T{ a[32 * g + t] = 1; }", "at most 256 tiles"),
+    ],
+)
+def test_an_illegal_setting_is_declined_with_its_reason(step, setting, body, reason):
+    assert reason in remark(nest(body), step, **{step: setting})["reason"]
+    assert "_tuned" not in okl.translate(nest(body), "CUDA", OFF | {step: setting}).source
+
+
+@cases("shared-", "app-", "exclusive-")
+def test_cases_with_every_step_forced_on_a_cpu(case, serial):
+    case.run(serial, **ALL_ODD)
+
+
+@cases()
+@pytest.mark.parametrize("props", [OFF | {"coarsen": 5}, OFF | {"pack": 5}, ALL_ODD], ids=["coarsen", "pack", "all"])
+def test_cases_with_steps_forced_on_a_gpu(case, cuda, props):
+    case.run(cuda, **props)
