@@ -170,6 +170,15 @@ def test_large_variables_do_not_overflow_the_stack(mode, body):
         np.testing.assert_array_equal(b, np.arange(32) + (a == 1))
 
 
+def test_a_helper_too_large_to_be_inlined_shares_the_kernels_array(device):
+    steps = "".join(f"if (v & {1 << at % 9}) s[t] += (v + {at}) % {at + 3};" for at in range(60))
+    body = f"@shared int s[32]; T{{ s[t] = t; }} T{{ add(s, t, a[t]); }} T{{ add(s, t, n); }} T{{ {OUT} = s[31 - t]; }}"
+    kernel = device.buildKernelFromString(nest(body, before=f"void add(int *s, int t, int v) {{ {steps} }}"), "k")
+    kernel(1, a := np.arange(32, dtype=np.int32) * 13, b := np.zeros(32, np.int32))
+    added = [sum((v + at) % (at + 3) for at in range(60) if v & 1 << at % 9) for v in (*a.tolist(), 1)]
+    assert b[::-1].tolist() == [t + added[t] + added[-1] for t in range(32)]
+
+
 def test_private_arrays_that_only_one_thread_has_room_for(device, tmp_path):
     body = f"T{{ int w[70000]; for (int k = 0; k < 70; ++k) w[1000 * k] = t + k; {OUT} = w[1000 * a[t]]; }}"
     agrees(device, body, tmp_path)

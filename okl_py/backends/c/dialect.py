@@ -40,7 +40,7 @@ class Dialect:
     reserved: ClassVar[frozenset[str]] = reserved.CPLUSPLUS
     cplusplus: ClassVar[bool] = True
     kernel_prefix: ClassVar[str] = 'extern "C"'
-    function_prefix: ClassVar[str] = "static inline "
+    function_prefix = "static inline "
     table_prefix: ClassVar[str] = "static const "
     shared_prefix: ClassVar[str] = ""
     char: ClassVar[str] = "signed char"

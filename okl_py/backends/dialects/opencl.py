@@ -65,6 +65,10 @@ class OpenCl(Dialect):
         limits = (2**63 - 1,) * 3
         target = Target(grid_limits=limits, address_spaces=True, buffers=True, emulates_threads=arch == "pocl")
         super().__init__(target, arch)
+        if arch == "pocl":
+            # LLVM folds the address of a __local array into a static helper. PoCL then moves the array,
+            # and corrects its address in the kernel alone.
+            self.function_prefix = "static inline __attribute__((always_inline)) "
 
     def header(self, printer: Printing) -> list[str]:
         text = printer.text_so_far()
