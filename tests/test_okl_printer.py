@@ -89,7 +89,7 @@ def test_what_only_passes_make_is_printed():
     body = (
         n.Declare(NOWHERE, carried, axes=(0,)),
         n.Declare(NOWHERE, n.Symbol("near", Pointer(FLOAT, space=Space.SHARED))),
-        loops.over(n.Level.INNER, 0, "", loops.block_extent(0), (store,), NOWHERE, fills=True),
+        loops.over(n.Level.INNER, 0, "", loops.block_extent(0), (store,), NOWHERE),
         n.Barrier(NOWHERE, reason="'s' is read after it is written"),
         n.Require(NOWHERE, build.binary(">", size, build.ZERO), "the size is {}", (size,)),
         n.Launch(NOWHERE, "k_0", (size, build.ONE), (build.literal(8),), (size,)),

@@ -1,1 +1,1 @@
-"""Rewrites of the typed tree, one to a file. compiler.py gives their order."""
+"""Rewrites of the typed tree, one to a file. pipeline.py gives their order."""
