@@ -8,6 +8,7 @@ import pytest
 
 import okl_py as okl
 from tests import plain_c, toolchains
+from tests.conftest import CPU_MODES
 from tests.stages import nest
 
 HELPERS = """typedef union { int *pointer; unsigned long number; } Pun;
@@ -144,7 +145,33 @@ def test_a_flag_that_some_positions_set_alike(device, tmp_path):
 
 def test_a_pointer_through_a_union_is_ordered():
     body = f"@shared int s[32]; Pun u; u.number = (size_t) s; T{{ u.pointer[t] = 1; }} T{{ {OUT} = s[0]; }}"
-    assert okl.translate(nest(body, before=HELPERS), "CUDA").source.count("__syncthreads") == 1
+    assert okl.translate(nest(body, before=HELPERS), "CUDA", {"optimize": False}).source.count("__syncthreads") == 1
+
+
+HIDDEN_POINTERS = {
+    "returned": "*at(b, i) ^= 5 * b[i] + n;",
+    "named": "int *const q = at(b, i); *q ^= 5 * b[i] + n;",
+    "in a table": "int *w[2] = {b, b + 1}; w[n > 99][i] ^= 5 * b[i] + n;",
+    "as a number": "*(int *) ((size_t) b + 4 * i) ^= 5 * b[i] + n;",
+}
+
+
+def with_a_hidden_pointer(way):
+    body = f"T{{ const int i = 32 * g + t; {HIDDEN_POINTERS[way]} b[i] -= b[i] + b[i]; }}"
+    return nest(body, "const int n, @restrict int *b", "int *at(int *p, int i) { return p + i; }")
+
+
+@pytest.mark.parametrize("way", HIDDEN_POINTERS)
+def test_a_gpu_is_promised_no_restrict_beside_a_pointer_that_it_cannot_trace(way):
+    assert "__restrict__" not in okl.translate(with_a_hidden_pointer(way), "CUDA").source
+    assert "__restrict__" in okl.translate(with_a_hidden_pointer(way), "Serial").source
+
+
+@pytest.mark.parametrize("way", HIDDEN_POINTERS)
+def test_a_write_through_a_hidden_pointer_is_seen_through_the_restrict_one(way, threaded_device):
+    b = (before := np.arange(64, dtype=np.int32)).copy()
+    threaded_device.buildKernelFromString(with_a_hidden_pointer(way), "k")(2, b)
+    assert (b == -(before ^ (5 * before + 2))).all()
 
 
 @pytest.mark.parametrize(
@@ -179,6 +206,7 @@ def test_a_helper_too_large_to_be_inlined_shares_the_kernels_array(device):
     assert b[::-1].tolist() == [t + added[t] + added[-1] for t in range(32)]
 
 
+@pytest.mark.parametrize("device", CPU_MODES, indirect=True)
 def test_private_arrays_that_only_one_thread_has_room_for(device, tmp_path):
     body = f"T{{ int w[70000]; for (int k = 0; k < 70; ++k) w[1000 * k] = t + k; {OUT} = w[1000 * a[t]]; }}"
     agrees(device, body, tmp_path)

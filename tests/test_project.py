@@ -13,7 +13,8 @@ from tests import toolchains
 
 ROOT = toolchains.ROOT
 LAYERS = [
-    "version", "diagnostics", "limits", "storage", "shapes", "properties", "occa_properties", "paths",
+    "version", "diagnostics", "limits", "storage", "shapes", "multiprocessor",
+    "properties", "occa_properties", "paths",
     "options", "tree", "frontend", "analysis",
     "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "cli", "__main__",
     "__init__",

@@ -18,6 +18,7 @@ from okl_py.plan import Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
+from okl_py.tree.places import hides_a_pointer
 from okl_py.tree.types import (
     CHAR,
     CONST,
@@ -61,6 +62,7 @@ class Printer(ExpressionPrinter):
         self._next_line: tuple[str, int] | None = None
         self._unfinished: set[n.Function | Record] = set()
         self._has_jumps = False
+        self._may_restrict = True
         self._handlers: dict[n.Stmt, tuple[str, n.Body]] = {}
 
     def source(self) -> str:
@@ -74,7 +76,7 @@ class Printer(ExpressionPrinter):
         self._definitions[definition] = None
 
     def kernel(self, kernel: Variant) -> None:
-        with self.definition(kernel.plan.span):
+        with self.definition(kernel.plan.span), self._restricting(kernel.body):
             self._lines += textwrap.wrap(kernel.about, 100, initial_indent="// Variant: ", subsequent_indent="// ")
             self.dialect.kernel(self, kernel)
 
@@ -87,6 +89,13 @@ class Printer(ExpressionPrinter):
             yield
         self.require("\n".join(self._lines))
         self._lines, self._depth, self._place, self._next_line, self._has_jumps = saved
+
+    @contextmanager
+    def _restricting(self, body: n.Body) -> Iterator[None]:
+        """NVIDIA's compilers take a pointer whose origin they cannot trace for one that no `restrict` pointer gave."""
+        saved, self._may_restrict = self._may_restrict, not (self.dialect.target.threads and hides_a_pointer(body))
+        yield
+        self._may_restrict = saved
 
     def line(self, text: str) -> None:
         if self._line_directives and self._place is not NOWHERE:
@@ -117,7 +126,9 @@ class Printer(ExpressionPrinter):
                 name = f"({name})" if name.startswith("*") else name
                 name, type = f"{name}[{type.length or ''}]", type.element
                 continue
-            name = "*" + _joined(*sorted(qualifiers), self.dialect.restrict if restrict else "", space, name)
+            name = "*" + _joined(
+                *sorted(qualifiers), self.dialect.restrict if restrict and self._may_restrict else "", space, name
+            )
             space, qualifiers, restrict, type = self._space(type), type.qualifiers, False, type.target
         base = self._record(type) if isinstance(type, Record) else self._scalar(type)
         return _joined(space, *sorted(qualifiers), base, name)
@@ -150,7 +161,7 @@ class Printer(ExpressionPrinter):
             return self.names[function]
         name = self.names.at_file_scope(function, function.name)
         self._unfinished.add(function)
-        with self.definition(function.span):
+        with self.definition(function.span), self._restricting(function.body or ()):
             head, _, tail = self.declarator(function.result, "@").partition("@")
             parameters = [self.parameter(parameter) for parameter in function.parameters]
             self.function(f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail)

@@ -54,7 +54,10 @@ int strncmp(const char *left, const char *right, const size_t most) {
 
 int strcmp(const char *left, const char *right) { return strncmp(left, right, SIZE_MAX); }
 
-char *strcpy(char *to, const char *from) { return memcpy(to, from, strlen(from) + 1); }
+char *strcpy(char *to, const char *from) {
+  for (size_t i = 0; (to[i] = from[i]); ++i) {}
+  return to;
+}
 
 char *strncpy(char *to, const char *from, const size_t size) {
   const size_t length = strnlen(from, size);

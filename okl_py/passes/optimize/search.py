@@ -25,7 +25,7 @@ _ROUNDS = 3, 2
 """How many recipes are compiled at a time. The second round learns from the first."""
 _DOUBT = 0.97
 """A recipe is worth compiling if its estimate comes this close to the best so far."""
-_MOST_WAVES = 3
+_MOST_WAVES = 2
 _CONTENDERS = 12
 _SMALL_STEPS = "post_updates", "pad", "unroll_trips", "prefetch"
 
@@ -75,7 +75,7 @@ class Search:
 
     def fewest_tiles(self, recipe: Recipe) -> int:
         """Those that fill the GPU so often that the recipe's gain outweighs a last wave that is nearly empty."""
-        waves = 1 if recipe == self._given else min(max(1 / (self.gain(recipe) - 1), 1), _MOST_WAVES)
+        waves = 1 if recipe == self._given else min(max(0.4 / (self.gain(recipe) - 1), 1), _MOST_WAVES)
         return math.ceil(waves * self._model.tiles_at_once(recipe, self._usage(recipe).registers))
 
     def remark(self, best: Recipe) -> Remark:
