@@ -126,9 +126,8 @@ class Printer(ExpressionPrinter):
                 name = f"({name})" if name.startswith("*") else name
                 name, type = f"{name}[{type.length or ''}]", type.element
                 continue
-            name = "*" + _joined(
-                *sorted(qualifiers), self.dialect.restrict if restrict and self._may_restrict else "", space, name
-            )
+            promise = self.dialect.restrict if restrict and self._may_restrict else ""
+            name = "*" + _joined(*sorted(qualifiers), promise, space, name)
             space, qualifiers, restrict, type = self._space(type), type.qualifiers, False, type.target
         base = self._record(type) if isinstance(type, Record) else self._scalar(type)
         return _joined(space, *sorted(qualifiers), base, name)

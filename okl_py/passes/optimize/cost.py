@@ -31,8 +31,8 @@ _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
 """A multiprocessor's share of the second-level cache."""
-_POSTED = 0.88
-"""The time with posted updates, to that without, beyond the waits that they save."""
+_POSTED = 0.12
+"""What posted updates save of the time of a nest that only gathers and scatters, beyond their waits."""
 _SCHEDULERS = 4
 
 
@@ -89,10 +89,15 @@ class Model:
         overlap = 1.46 + 0.46 * math.log2(blocks)
         warps = warps_in(self.threads(recipe))
         imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
-        # Larger groups leave more idle in the last wave, and spills cost more than their passes.
-        risks = (1 + 0.006 * (recipe.pack - 1)) * recipe.copies**0.03 * (1 + 0.02 * math.log1p(usage.spill_bytes / 16))
-        total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**0.15 * risks
-        return total * _POSTED if recipe.post_updates else total
+        total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**0.15
+        return total * self._risk(recipe, usage)
+
+    def _risk(self, recipe: Recipe, usage: Usage) -> float:
+        """Large groups leave more idle in the last wave and strain the compiler. Spills cost more than their passes."""
+        groups = (1 + 0.006 * (recipe.pack - 1)) * math.pow(max(*recipe.coarsen, 2) / 2, 0.14)
+        demand = self._demand(recipe)
+        posted = _POSTED * demand.scattered_bytes / demand.bytes if recipe.post_updates and demand.bytes else 0
+        return groups * (1 + 0.02 * math.log1p(usage.spill_bytes / 16)) * (1 - min(posted, _POSTED))
 
     def describe(self, recipe: Recipe, usage: Usage) -> str:
         demand, blocks = self._demand(recipe), self.resident(recipe, usage.registers)

@@ -21,10 +21,12 @@ from okl_py.plan import Remark
 
 _LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.07, 1.3
 """For a variant to be taken, with the compiler's report and without."""
-_ROUNDS = 3, 2
-"""How many recipes are compiled at a time. The second round learns from the first."""
-_DOUBT = 0.97
-"""A recipe is worth compiling if its estimate comes this close to the best so far."""
+_ROUNDS = (3, 0.97), (2, 1.06)
+"""How many recipes are compiled at a time, and the gain over the best so far that each must promise."""
+_MOST_NEW_SPILL_BYTES = 256
+"""Beyond this a variant may be many times slower, and the report does not say how often each spill runs."""
+_STRAIN = 1.2
+"""A few spills, where a larger group has very many, show a compiler that no longer issues its loads early."""
 _MOST_WAVES = 2
 _CONTENDERS = 12
 _SMALL_STEPS = "post_updates", "pad", "unroll_trips", "prefetch"
@@ -49,9 +51,9 @@ class Search:
         self._try([given])
         if self._tried[given] is None:
             raise Declined("the compiler does not take the nest as it is")
-        for count in _ROUNDS if self._measure else (1, 1):
+        for count, promise in _ROUNDS if self._measure else [(1, 1.0)]:
             to_beat = max(least, *map(self.gain, self._usable()))
-            self._try([recipe for recipe in self._promising()[:count] if self.gain(recipe) > to_beat * _DOUBT])
+            self._try(_varied([each for each in self._promising() if self.gain(each) > to_beat * promise], count))
         best = max(self._usable(), key=self.gain)
         return best if self.gain(best) > least else given
 
@@ -95,7 +97,15 @@ class Search:
         return self._tried.get(recipe) or self._registers.estimate(recipe)
 
     def _time(self, recipe: Recipe) -> float:
-        return self._model.time(recipe, self._usage(recipe))
+        if self._spills_badly(recipe):
+            return math.inf
+        usage = self._usage(recipe)
+        larger = (each for each in self._tried if recipe.copies < each.copies <= 2 * recipe.copies)
+        is_strained = usage.spill_bytes and recipe.copies > 1 and any(map(self._spills_badly, larger))
+        return self._model.time(recipe, usage) * (_STRAIN if is_strained else 1)
+
+    def _spills_badly(self, recipe: Recipe) -> bool:
+        return self._usage(recipe).spill_bytes > self._usage(self._given).spill_bytes + _MOST_NEW_SPILL_BYTES
 
     def _promising(self) -> list[Recipe]:
         """The untried recipes from the best down, no two of which batch their tiles alike."""
@@ -121,7 +131,7 @@ class Search:
         """Whether its rewrites succeed, and its blocks still fit once they have their real size."""
         outcome, given = self._rewriter.apply(recipe), self._rewriter.apply(self._given)
         fits = outcome.variant.plan.shared_bytes <= max(given.variant.plan.shared_bytes, self._model.most_shared)
-        return fits and outcome.declined <= given.declined
+        return fits and outcome.declined - {"unroll_trips"} <= given.declined
 
     def _try(self, recipes: Sequence[Recipe]) -> None:
         self._tried |= dict.fromkeys(recipes)
@@ -134,6 +144,12 @@ class Search:
             self._tried[recipe] = usage
             if usage:
                 self._registers.learn(recipe, usage)
+
+
+def _varied(ranked: Sequence[Recipe], count: int) -> list[Recipe]:
+    """First the best of each size of group, since too large a one fails without showing what would have done."""
+    sizes = {(max(recipe.coarsen) - 1).bit_length(): recipe for recipe in reversed(ranked)}
+    return sorted(ranked, key=lambda recipe: recipe not in sizes.values())[:count]
 
 
 def _traits(recipe: Recipe) -> list[tuple[Any, ...]]:

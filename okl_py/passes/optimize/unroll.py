@@ -58,17 +58,16 @@ class UnrollShortLoops(TunedStep[int]):
         return 1, 64
 
     def check(self, setting: int) -> None:
-        if not self._loops(setting):
+        loops = _Loops(self.site, setting)
+        if not (chosen := loops.without_barriers()):
             raise Declined(f"no other constant loop without a barrier has up to {setting} trips")
+        if self.wanted() is None and sum(map(loops.size, chosen)) > BUDGET:
+            raise Declined("the code would crowd the instruction cache")
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
-        chosen = self._loops(setting)
+        chosen = _Loops(self.site, setting).without_barriers()
         remark = Remark(self.name, True, f"constant loops of up to {setting} trips are unrolled")
         return self.site.with_body(*_with_pragma(self.site.variant.body, chosen, "unroll")), remark
-
-    def _loops(self, trips: int) -> list[n.Loop]:
-        """A loop around whole phases has nothing to overlap, and its copies would crowd the instruction cache."""
-        return [loop for loop in _Loops(self.site, trips).short() if not walk.holds_barrier(loop)]
 
 
 def rolled(site: Site, body: n.Body) -> n.Body:
@@ -100,8 +99,12 @@ class _Loops:
     def short(self) -> list[n.Loop]:
         """The constant loops that have no pragma yet, and would not grow too large."""
         return [
-            loop for loop in self.counted if not loop.pragmas and self._trips(loop) > 1 and self._size(loop) <= BUDGET
+            loop for loop in self.counted if not loop.pragmas and self._trips(loop) > 1 and self.size(loop) <= BUDGET
         ]
+
+    def without_barriers(self) -> list[n.Loop]:
+        """A loop around whole phases has nothing to overlap."""
+        return [loop for loop in self.short() if not walk.holds_barrier(loop)]
 
     def indexes_private_array(self, loop: n.Loop) -> bool:
         derived = {self.counted[loop].counter}
@@ -121,7 +124,7 @@ class _Loops:
         values = header.values if header else None
         return 1 if values is None or values[self._most_trips :] else len(values)
 
-    def _size(self, statement: n.Stmt) -> int:
+    def size(self, statement: n.Stmt) -> int:
         size = sum(1 for _ in walk.walk(*walk.expressions(statement)))
-        size += sum([self._size(inner) for inner in walk.substatements(statement)])
+        size += sum([self.size(inner) for inner in walk.substatements(statement)])
         return size * self._trips(statement)
