@@ -50,6 +50,8 @@ class Work:
     """Arithmetic instructions, in double and in single precision."""
     others: float = 0
     """All instructions but the `doubles`. Those for addresses mostly fold away, and are not counted."""
+    code: float = 0
+    """Instructions in its code, if every constant loop is unrolled."""
     global_passes: float = 0
     shared_passes: float = 0
     """How often its warp goes through the banks of the first-level cache, for global and for `@shared` memory."""
@@ -75,7 +77,7 @@ class Workload:
 
 class _Place(NamedTuple):
     frame: Frame
-    loops: tuple[tuple[float, frozenset[n.Symbol]], ...] = ()
+    loops: tuple[tuple[int, frozenset[n.Symbol]], ...] = ()
     """The trips of each ordinary loop inside the innermost `@inner` one, and the variables that change in it."""
     weight: float = 1
     """How often all those loops are reached."""
@@ -83,6 +85,8 @@ class _Place(NamedTuple):
     positions: Shape | None = None
     """Inside a helper, those of the call."""
     depth: int = 0
+    rolled: int = 1
+    """The part of `runs` that is due to loops that cannot be unrolled."""
 
     @property
     def runs(self) -> float:
@@ -148,7 +152,10 @@ class _Counter:
                 case n.Loop():
                     changing = frozenset(walk.declared_in([statement]) | walk.symbols_in(*statement.init).keys())
                     loops = *place.loops, (trips(place.frame, statement), changing)
-                    self.body(statement.body, place._replace(loops=loops, differs=place.differs | varies), loaded)
+                    header = place.frame.definitions.counted.get(statement)
+                    rolled = place.rolled * (1 if header and header.values is not None else loops[-1][0])
+                    inside = place._replace(loops=loops, differs=place.differs | varies, rolled=rolled)
+                    self.body(statement.body, inside, loaded)
                 case n.If():
                     self._expressions(statement, place, loaded)
                     by_data = varies & Varies.WITH_MEMORY and not walk.holds_parallel_loop(statement)
@@ -175,12 +182,15 @@ class _Counter:
         work.doubles += doubles * place.runs
         work.floats += floats * place.runs
         work.others += floats * place.runs
+        work.code += (doubles + floats) * place.runs / place.rolled
         for cell, writes, at in place.frame.accesses(statement):
             if cell.is_memory and isinstance(at, n.Index | n.Member | n.Dereference):
                 self._access(at, cell.space, writes, positions, place, loaded)
         for call in (node for node in nodes if isinstance(node, n.Call)) if place.depth < DEEPEST_CALL else ():
             if callee := place.frame.callees.get(call):
-                inside = _Place(callee, weight=place.runs, positions=positions, depth=place.depth + 1)
+                inside = _Place(
+                    callee, weight=place.runs, positions=positions, depth=place.depth + 1, rolled=place.rolled
+                )
                 self.body(callee.body, inside, set())
 
     def _access(
@@ -208,6 +218,7 @@ class _Counter:
                     passes = max(size / WIDE_BYTES, 0.5)
         work = self.result.work[Who(positions, differs)]
         work.others += runs
+        work.code += runs / place.rolled
         if space is Space.SHARED:
             work.shared_passes += runs * passes
             work.shared_loads += 0 if writes else runs

@@ -78,6 +78,10 @@ class Model:
         """How many fill the GPU."""
         return self._unit.on_largest_card * self.resident(recipe, registers) * recipe.pack * recipe.copies
 
+    def code(self, recipe: Recipe) -> float:
+        """Instructions, by which the time to compile it grows."""
+        return sum(_copies(recipe, who.differs) * work.code for who, work in self.workload().work.items())
+
     def most_registers(self, recipe: Recipe) -> int:
         return registers_for(warps_in(self.threads(recipe)) * max(recipe.min_blocks, 1))
 

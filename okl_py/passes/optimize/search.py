@@ -28,6 +28,8 @@ _MOST_NEW_SPILL_BYTES = 256
 _STRAIN = 1.2
 """A few spills, where a larger group has very many, show a compiler that no longer issues its loads early."""
 _MOST_WAVES = 2
+_MOST_COARSENED_CODE, _MOST_CONTEST_CODE = 7000, 30_000
+"""In instructions. They bound the time of a build."""
 _CONTENDERS = 12
 _SMALL_STEPS = "post_updates", "pad", "unroll_trips", "prefetch"
 
@@ -63,7 +65,7 @@ class Search:
         chosen = [recipe for recipe in dict.fromkeys(wanted) if recipe != self._given and self._is_whole(recipe)]
         times = {recipe: self._time(recipe) for alike in self._untried() for recipe in alike if recipe not in chosen}
         times = {recipe: time for recipe, time in times.items() if time < 1.3 * self._time(self._given)}
-        while times and len(chosen) < _CONTENDERS:
+        while times and len(chosen) < _CONTENDERS and sum(map(self._model.code, chosen)) < _MOST_CONTEST_CODE:
             taken = Counter(trait for recipe in chosen for trait in _traits(recipe))
             recipe = min(times, key=lambda recipe: times[recipe] * 1.04 ** sum(taken[t] for t in _traits(recipe)))
             del times[recipe]
@@ -118,6 +120,8 @@ class Search:
         for pack, coarsen in product(choices["pack"], choices["coarsen"]):
             # Wide loads of padded rows take registers, which a thread of several tiles has better use for.
             recipe = start._replace(pack=pack, coarsen=coarsen, pad=choices["pad"][-1 if coarsen == (1, 1) else 0])
+            if coarsen != self._given.coarsen and self._model.code(recipe) > _MOST_COARSENED_CODE:
+                continue
             bounded = (
                 recipe._replace(min_blocks=at) for at in self._registers.worthwhile(recipe, choices["min_blocks"])
             )
