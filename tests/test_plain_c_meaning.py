@@ -207,6 +207,13 @@ def test_a_helper_too_large_to_be_inlined_shares_the_kernels_array(device):
 
 
 @pytest.mark.parametrize("device", CPU_MODES, indirect=True)
+def test_exclusive_data_that_coarsened_tiles_have_in_common(device):
+    body = f"@shared int s[32]; @exclusive int e; T{{ e = a[t]; s[t] = g + e; }} T{{ {OUT} = e * s[31 - t]; }}"
+    kernel = device.buildKernelFromString(nest(body), "k", {"coarsen": 3})
+    kernel(4, a := np.arange(32, dtype=np.int32), b := np.zeros((4, 32), np.int32))
+    assert b.tolist() == [(a * (g + a[::-1])).tolist() for g in range(4)]
+
+
 def test_private_arrays_that_only_one_thread_has_room_for(device, tmp_path):
     body = f"T{{ int w[70000]; for (int k = 0; k < 70; ++k) w[1000 * k] = t + k; {OUT} = w[1000 * a[t]]; }}"
     agrees(device, body, tmp_path)

@@ -35,6 +35,7 @@ class PerPosition:
         self._block = block
         self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
         """For each variable: its storage, the subscript of the current position, and whether that is last."""
+        self._storage: dict[n.Symbol, n.Body] = {}
         self._buffers: list[n.Stmt] = []
         """These come first, since C++ lets no jump pass them."""
         arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
@@ -51,6 +52,18 @@ class PerPosition:
         symbol, axes = statement.symbol, statement.axes
         if axes is None:
             return (statement,)
+        if symbol not in self._storage:  # A copy of a body declares the same variables again.
+            self._storage[symbol] = self._allocate(statement, axes)
+        if statement.init is None:
+            return self._storage[symbol]
+        initialise = assignments(n.Variable(statement.span, symbol.type, None, symbol), statement.init)
+        for axis in axes:
+            initialise = (build.counted(self.counters[axis], self._block[axis], initialise, statement.span),)
+        return (*self._storage[symbol], *initialise)
+
+    def _allocate(self, statement: n.Declare, axes: tuple[int, ...]) -> n.Body:
+        """Give a variable its place. The result stands where it was declared."""
+        symbol = statement.symbol
         count = build.product(build.ONE, *(self._block[axis] for axis in axes))
         position = build.ZERO
         for axis in reversed(axes):
@@ -78,12 +91,7 @@ class PerPosition:
             stored.type, stored.qualifiers, stored.alignment = (Pointer(symbol.type, stored.qualifiers), CONST, 0)
             self._buffers += (owner, n.Declare(statement.span, stored, build.cast(data, stored.type)))
         self._places[symbol] = build.variable(stored), position, last
-        if statement.init is None:
-            return result
-        initialise = assignments(n.Variable(statement.span, symbol.type, None, symbol), statement.init)
-        for axis in axes:
-            initialise = (build.counted(self.counters[axis], self._block[axis], initialise, statement.span),)
-        return (*result, *initialise)
+        return result
 
     def _use(self, node: n.Node) -> n.Node | None:
         if not isinstance(node, n.Variable | n.Index):
