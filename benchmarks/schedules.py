@@ -6,6 +6,7 @@ import cupy
 
 import okl_py as okl
 from benchmarks.harness import HERE, Table, check_all, race
+from okl_py.passes.optimize.recipe import Recipe
 
 SCHEDULES = {
     "plain": {},
@@ -47,7 +48,8 @@ def run(options):
     table = Table(f"Transpose of 16384^2 and product of 4096^2 floats on {device.name}, in microseconds", columns)
     for path, name, arguments, expected, tiles, block in problems:
         racers = {
-            label: partial(device.buildKernel(path, name, props), *arguments) for label, props in SCHEDULES.items()
+            label: partial(device.buildKernel(path, name, Recipe().properties() | props), *arguments)
+            for label, props in SCHEDULES.items()
         }
         for label, props in SCHEDULES.items():
             if props and "cluster" not in props and props.get("raster") != "x":

@@ -37,7 +37,9 @@ def _as_python(kernel, function, **names):
 
 def visits(shape, props, constant=False, resident=4, grid_limit=None):
     """Each tile that the CUDA kernel visits, block by block. Its body is run as Python, as host code is."""
-    options = Options.parse({**props, "defines": dict(zip("XYZ", shape if constant else "xyz", strict=True))}, "CUDA")
+    options = Options.parse(
+        {**props, "optimize": False, "defines": dict(zip("XYZ", shape if constant else "xyz", strict=True))}, "CUDA"
+    )
     dialect = Cuda()
     target = replace(dialect.target, grid_limits=(grid_limit,) * 3) if grid_limit else dialect.target
     (written,) = read_program(Source("k.okl", SOURCE), dialect, options)[0].kernels

@@ -29,6 +29,11 @@ class Multiprocessor(NamedTuple):
     reserved_bytes: int = 1024
     """The shared memory that the driver keeps for each block."""
 
+    @property
+    def most_shared_bytes(self) -> int:
+        """Of one block."""
+        return self.shared_kib * 1024 - self.reserved_bytes
+
     def resident(self, threads: int, registers: int, shared_bytes: int) -> int:
         shared = -(-(shared_bytes + self.reserved_bytes) // 128) * 128
         warps = min(self.warps, warps_with(registers))

@@ -110,6 +110,7 @@ def test_a_prefetch_covers_only_what_is_sure_to_be_read():
         ("coarsen", 2, "T{ a[32 * g + t] = blockIdx.x; }", "only the backend knows"),
         ("coarsen", 2, "T{ if (t) goto end; a[g] = 1; end:; }", "it has a label"),
         ("coarsen", [1, 2], "T{ a[32 * g + t] = 1; }", "no @outer loop on that axis"),
+        ("coarsen", 7, "@shared int s[9000]; T{ s[t] = a[g]; } T{ b[32 * g + t] = s[0]; }", "252,000 bytes of @shared"),
         ("coarsen", 300, "T{ a[32 * g + t] = 1; }", "at most 256 tiles"),
     ],
 )

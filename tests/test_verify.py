@@ -36,7 +36,7 @@ def loop(*body, init=(), attributes=()):
 
 
 def parallel(level, axis, *body):
-    return loops.over(level, axis, "t", i, body, NOWHERE, fills=False)
+    return loops.over(level, axis, "t", i, body, NOWHERE)
 
 
 def call(*arguments, type=INT, body=()):

@@ -126,7 +126,9 @@ class ExpressionPrinter(ABC):
 
     def _cast(self, cast: n.Cast) -> Printed:
         operand = cast.operand
-        text = quoted(operand.data) if isinstance(operand, n.String) else self.unary_operand(operand)
+        # To NVRTC, one cast that changes a string's type and drops its `const` is no constant, though two are.
+        is_direct = isinstance(cast.type, Pointer) and "const" in cast.type.qualifiers
+        text = quoted(operand.data) if isinstance(operand, n.String) and is_direct else self.unary_operand(operand)
         return f"({self.declarator(cast.type)}) {text}", UNARY
 
     def _call(self, call: n.Call) -> Printed:

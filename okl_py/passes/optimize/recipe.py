@@ -19,6 +19,8 @@ from okl_py.plan import Remark, Variant
 
 STEPS: tuple[type[TunedStep[Any]], ...] = (Pad, PostUpdates, Prefetch, Pack, Coarsen, UnrollShortLoops, MinBlocks)
 """In the order of their rewrites. The first three look at one tile, and the last two at the code of all."""
+_PORTABLE_SHARED_BYTES = 32 * 1024
+"""The least that OpenCL promises."""
 
 
 class Recipe(NamedTuple):
@@ -77,7 +79,14 @@ class Rewriter:
             step = kind(self._site.at(outcome.variant))
             step.check(setting)
             variant, remark = step.rewrite(setting)
+            self._check_size(variant.plan.shared_bytes)
         except Declined as reason:
             return Outcome(outcome.variant, outcome.remarks | {kind.name: Remark(kind.name, False, str(reason))})
         about = "; ".join(filter(None, (outcome.variant.about, remark.reason)))
         return Outcome(replace(variant, about=about), outcome.remarks | {kind.name: remark})
+
+    def _check_size(self, shared_bytes: int) -> None:
+        target = self._site.target
+        most = target.multiprocessor.most_shared_bytes if target.multiprocessor else _PORTABLE_SHARED_BYTES
+        if target.threads and shared_bytes > max(most, self._site.plan.shared_bytes):
+            raise Declined(f"it would take {shared_bytes:,} bytes of @shared memory, and a block can count on {most:,}")
