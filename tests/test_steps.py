@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import okl_py as okl
@@ -58,6 +59,50 @@ def test_coarsening_asks_a_guard_once_for_the_whole_group():
     assert whole.count("if (") == 1 and "if (e < n)" in tail
 
 
+def test_a_guard_is_judged_anew_on_each_side_of_a_barrier(serial):
+    text = nest(
+        "T{ const int c = 32 * g + t + k < m ? 1 : 2; a[32 * g + t] = c;"
+        "   if (k < 2) { @barrier(); a[32 * g + t] += c; } }",
+        "const int m, const int k, int *a",
+    ).replace("g < n", "g < m / 32")
+    a = np.zeros(256, np.int32)
+    serial.buildKernelFromString(text, "k", {"coarsen": 2})(256, 100, a)
+    assert a.tolist() == [1] * 156 + [2] * 100
+
+
+def test_the_search_does_not_multiply_a_large_private_array():
+    def coarsened(length, **props):
+        text = OPERATOR.replace("double sum = 0;", f"double w[{length}]; w[t] = s[1]; double sum = w[(int) s[0]];")
+        text = text.replace("* s[j]", "* s[j] * D[32 * j + t + 2000] * D[32 * j + t + 4000]")
+        return "copy_x" in okl.translate(text, "CUDA", props).source
+
+    assert coarsened(32) and not coarsened(20_000) and coarsened(20_000, coarsen=2)
+
+
+def test_the_search_survives_loops_that_would_never_end():
+    loops = "".join(f"for (int j{at} = 0; j{at} < 2000000; ++j{at})" for at in range(55))
+    text = nest(f"@shared int s[4][32]; {loops} {{ T{{ s[1][t] = a[g + j0]; }} T{{ b[32 * g + t] += s[1][0]; }} }}")
+    (info,) = okl.translate(text, "CUDA").info
+    model = next(each for each in info["optimizations"] if each["step"] == "model")
+    assert "limited by" in model["reason"]
+
+
+@pytest.mark.parametrize("step", ["coarsen", "pack"])
+@pytest.mark.parametrize(
+    ("shape", "helper", "reason"),
+    [
+        ("[3][7]", "void put(void *p) { ((float4 *) p)[0].x = 1; }", "could not all be aligned"),
+        ("[3][8]", "void put(void *p) { ((float4 *) p)[0].x = 1; }", "2 tiles"),
+        ("[3][7]", "void put(void *p) { ((float *) p)[0] = 1; }", "2 tiles"),
+        ("[35]", "void put(float (&p)[35]) { p[0] = 1; }", "reference to the whole array"),
+        ("[36]", "void put(float (&p)[36]) { p[0] = 1; }", "2 tiles"),
+    ],
+)
+def test_copies_of_a_shared_array_serve_for_every_use(step, shape, helper, reason):
+    body = f"@shared float s{shape}; T{{ if (t == 0) put(s); }} T{{ a[32 * g + t] = g + *(float *) s; }}"
+    assert reason in remark(nest(body, before=helper), step, **{step: 2})["reason"]
+
+
 def test_packing_takes_the_barrier_out_from_under_the_test_of_the_tail():
     lines = [line.strip() for line in tuned(OPERATOR, pack=2).splitlines()]
     barrier = next(at for at, line in enumerate(lines) if line.startswith("@barrier"))
@@ -101,6 +146,15 @@ def test_a_prefetch_covers_only_what_is_sure_to_be_read():
     assert not remark(nest(text % "if (s[1] > 0)", DOUBLES), "prefetch", prefetch=True)["applied"]
 
 
+@pytest.mark.parametrize(("test", "is_reached"), [("t == 31", True), ("t == 32", False), ("2 * t == 5", False)])
+def test_a_prefetch_leaves_out_a_branch_that_no_position_takes(test, is_reached):
+    text = (
+        "@shared double s[32]; T{ s[t] = D[t]; }"
+        "T{ double x = s[0]; if (%s) for (int j = 0; j < 64; ++j) x += u[64 * g + j]; v[32 * g + t] = x; }"
+    )
+    assert remark(nest(text % test, DOUBLES), "prefetch", prefetch=True)["applied"] is is_reached
+
+
 @pytest.mark.parametrize(
     ("step", "setting", "body", "reason"),
     [
@@ -111,6 +165,7 @@ def test_a_prefetch_covers_only_what_is_sure_to_be_read():
         ("coarsen", 2, "T{ if (t) goto end; a[g] = 1; end:; }", "it has a label"),
         ("coarsen", [1, 2], "T{ a[32 * g + t] = 1; }", "no @outer loop on that axis"),
         ("coarsen", 7, "@shared int s[9000]; T{ s[t] = a[g]; } T{ b[32 * g + t] = s[0]; }", "252,000 bytes of @shared"),
+        ("coarsen", 2, "T{\n#pragma omp atomic\na[t] += b[t]; }", "from its statement"),
         ("coarsen", 300, "T{ a[32 * g + t] = 1; }", "at most 256 tiles"),
     ],
 )

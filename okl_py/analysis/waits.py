@@ -12,7 +12,7 @@ from collections.abc import Container
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Cell, Frame
 from okl_py.analysis.uniformity import Varies
-from okl_py.analysis.workload import DEEPEST_CALL, trips
+from okl_py.analysis.workload import DEEPEST_CALL, MOST_RUNS, trips
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import Space
@@ -56,7 +56,7 @@ class _Clock:
             elif not walk.holds_barrier(loop):
                 return
             if further := (self.latest - before) * (count - 1):
-                self._earliest = self.latest = self.latest + further
+                self._earliest = self.latest = min(self.latest + further, MOST_RUNS)
 
     def _statement(self, statement: n.Stmt, frame: Frame, depth: int) -> None:
         nodes = list(walk.walk(*walk.expressions(statement)))

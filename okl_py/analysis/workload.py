@@ -25,6 +25,8 @@ from okl_py.tree.types import DOUBLE, Scalar, Space
 
 _BANKS, _BANK_BYTES, WIDE_BYTES = 32, 4, 16
 _UNKNOWN_TRIPS, DEEPEST_CALL = 16, 3
+MOST_RUNS = 2**60
+"""Counts stop here, so that no power of one overflows."""
 _LONG_OPERATION = 12
 """Instructions for a division, a root or the like."""
 _ANY_TILE = Varies.IN_GRID.value
@@ -151,9 +153,10 @@ class _Counter:
                     self.body(statement.body, place._replace(loops=(), weight=place.runs), set())
                 case n.Loop():
                     changing = frozenset(walk.declared_in([statement]) | walk.symbols_in(*statement.init).keys())
-                    loops = *place.loops, (trips(place.frame, statement), changing)
+                    count = min(trips(place.frame, statement), math.ceil(MOST_RUNS / max(place.runs, 1)))
+                    loops = *place.loops, (count, changing)
                     header = place.frame.definitions.counted.get(statement)
-                    rolled = place.rolled * (1 if header and header.values is not None else loops[-1][0])
+                    rolled = place.rolled * (1 if header and header.values is not None else count)
                     inside = place._replace(loops=loops, differs=place.differs | varies, rolled=rolled)
                     self.body(statement.body, inside, loaded)
                 case n.If():

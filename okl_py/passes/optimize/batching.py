@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.optimize.step import Setting, TunedStep
@@ -13,7 +14,7 @@ from okl_py.passes.positions import at_positions, replace_loops
 from okl_py.plan import LaunchPlan
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT, Array, round_up
+from okl_py.tree.types import CONST, INT, Array, Pointer, Space, round_up
 
 MOST_TILES = 2**30
 """On one axis of a launch that is batched, so that tiles and their padding can be counted in an `int`."""
@@ -44,9 +45,31 @@ def _check_batching(site: Site) -> None:
             raise Declined("it has an @outer loop inside an @inner one")
     if any((size.value or 0) > MOST_TILES for size in site.plan.tiles):
         raise Declined(f"it has more than {MOST_TILES:,} tiles on one axis")
-    for symbol in walk.declared_in(site.variant.body):
-        if symbol.alignment and symbol.type.size % symbol.alignment and not isinstance(symbol.type, Array):
+    _check_copies(site)
+
+
+def _check_copies(site: Site) -> None:
+    """A copy of a variable must serve for each use that the variable has."""
+    body, claimed = site.variant.body, _alignments_claimed(site.facts.frame)
+    addressed = {getattr(node.operand, "symbol", None) for node in walk.walk(*body) if isinstance(node, n.AddressOf)}
+    for symbol in (s.symbol for s in walk.statements(body) if isinstance(s, n.Declare)):
+        size = stacked(symbol, ()).type.size
+        if size % max(symbol.alignment, claimed.get(symbol, 1)):
             raise Declined(f"copies of '{symbol.name}' could not all be aligned")
+        if size != symbol.type.size and symbol in addressed:
+            raise Declined(f"aligned copies of '{symbol.name}' would not fit a pointer or reference to the whole array")
+
+
+def _alignments_claimed(nest: Frame) -> dict[n.Symbol | None, int]:
+    """For `@shared` variables, what casts of pointers into them take for granted, as one to `float4 *` does."""
+    claimed: dict[n.Symbol | None, int] = {}
+    for frame in nest.reached():
+        for node in walk.walk(*frame.body):
+            if isinstance(node, n.Cast) and isinstance(node.type, Pointer):
+                alignment = min(build.pointee(node.type).alignment, _WIDEST_ACCESS)
+                for cell in (cell for cell, _ in frame.targets(node) if cell.space is Space.SHARED):
+                    claimed[cell.symbol] = max(alignment, claimed.get(cell.symbol, 1))
+    return claimed
 
 
 def outer_axes(site: Site) -> list[int]:
@@ -92,7 +115,7 @@ def without_shared(body: n.Body) -> tuple[list[n.Symbol], n.Body]:
 
 
 def stacked(symbol: n.Symbol, counts: Sequence[int]) -> n.Symbol:
-    """An array of copies of a variable. Each copy of a `@shared` array is as well aligned as any access can want."""
+    """An array of copies of a variable. Each copy of a `@shared` array is aligned for any access, if that is cheap."""
     type, alignment = symbol.type, symbol.alignment
     if isinstance(type, Array):
         alignment = max(alignment, _WIDEST_ACCESS) if symbol.storage is n.Storage.SHARED else alignment

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.sizes import shared_layout
@@ -26,6 +27,8 @@ from okl_py.tree.types import INT, Space
 Factors = tuple[int, int]
 MOST_COPIES = 256
 _FACTORS = (1, 2, 3, 4, 5, 6, 8)
+_MOST_PRIVATE_BYTES = 8192
+"""For the copies of one variable, unless the user asks. A GPU sets that much aside for each thread it could run."""
 
 
 class Coarsen(batching.Batching[Factors]):
@@ -48,6 +51,16 @@ class Coarsen(batching.Batching[Factors]):
             raise Declined("it has no @outer loop on that axis")
         if math.prod(setting) > MOST_COPIES:
             raise Declined(f"a thread takes at most {MOST_COPIES} tiles")
+        for node in self.site.facts.definitions.notable:
+            if isinstance(node, n.Pragma) and "omp" in node.text.split()[:2]:
+                raise Declined(f"it would part the #pragma at {node.span.position} from its statement")
+        if self.wanted() is None and self._largest_private_bytes * math.prod(setting) > _MOST_PRIVATE_BYTES:
+            raise Declined("copies of its private data would take too much memory")
+
+    @cached_property
+    def _largest_private_bytes(self) -> int:
+        own = (s for s in walk.declared_in(self.site.variant.body) if s.storage is not n.Storage.SHARED)
+        return max((symbol.type.size for symbol in own if not symbol.is_constant), default=0)
 
     def _factors(self, setting: Factors) -> dict[int, int]:
         return {axis: setting[axis] for axis in batching.outer_axes(self.site) if axis < 2 and setting[axis] > 1}

@@ -14,7 +14,7 @@ from functools import cached_property
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.sizes import shared_layout
-from okl_py.analysis.workload import WIDE_BYTES, bank_passes
+from okl_py.analysis.workload import MOST_RUNS, WIDE_BYTES, bank_passes
 from okl_py.diagnostics import Declined
 from okl_py.multiprocessor import WARP
 from okl_py.passes.optimize.step import TunedStep
@@ -111,7 +111,8 @@ class Pad(TunedStep[Padding]):
             )
             sweeps_row = forms[-1].terms and not any(position in forms[-1].terms for position in self._bounds.positions)
             is_wide = sweeps_row and (strides[-2] % WIDE_BYTES == 0 or not any(steps))
-            total += self._bounds.trips(statement) * bank_passes(steps, block, size) * (0.7 if is_wide else 1)
+            runs = min(self._bounds.trips(statement), MOST_RUNS)
+            total += runs * bank_passes(steps, block, size) * (0.7 if is_wide else 1)
         return total
 
 

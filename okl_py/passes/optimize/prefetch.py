@@ -149,7 +149,9 @@ class Prefetch(TunedStep[bool]):
             for term in rest.terms
         ):
             return None
+        if any(low > high for low, high in known.ranges.values()):  # No position gets here.
+            return None
         counts = [high - low + 1 for low, high in (bounds.of_term(term, known) for term in rest.terms)]
         low, high = bounds.of(rest, known)
         start = Address(address.base, Linear({term: offset.terms[term] for term in common}))
-        return Stretch(start, low, high + size, math.prod(counts) * size) if min(counts, default=1) > 0 else None
+        return Stretch(start, low, high + size, math.prod(counts) * size)

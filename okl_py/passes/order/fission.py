@@ -86,8 +86,11 @@ class _Way:
         return _Way(self.axes, lambda piece, missed: self.wrap((n.If(test.span, test, piece, missed),), missed))
 
     def after(self, definition: n.Declare) -> _Way:
+        """Each piece gets a statement of its own, since what is known at one need not hold at another."""
+
         def wrap(piece: n.Body, missed: n.Body) -> n.Body:
-            return self.wrap((definition, *piece) if definition.symbol in walk.symbols_in(*piece) else piece, missed)
+            is_used = definition.symbol in walk.symbols_in(*piece)
+            return self.wrap((replace(definition), *piece) if is_used else piece, missed)
 
         return _Way(self.axes, wrap)
 
