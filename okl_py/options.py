@@ -19,6 +19,9 @@ from okl_py.properties import Properties, section
 MODES = ("CUDA", "HIP", "OpenCL", "OpenMP", "Serial", "Check", "SYCL")
 SWIZZLES = (1, 2, 4, 8)
 RASTERS = ("x", "y", "auto")
+_FAST_MATH = re.compile(
+    r"--?use_fast_math|-Ofast|-f(fast|associative)-math|-cl-fast-relaxed-math|-(f|cl-)unsafe-math-optimizations"
+)
 
 
 def canonical_mode(name: object) -> str:
@@ -55,6 +58,8 @@ class Options:
     pad: int | None = None
     prefetch: bool | None = None
     post_updates: bool | None = None
+    tensor_cores: bool | None = None
+    reassociate: bool = False
     autotune: bool = False
     cluster: tuple[int, ...] | None = None
     persistent: bool = False
@@ -88,6 +93,7 @@ class Options:
         folders = (*paths.folders_in("OCCA_INCLUDE_PATH"), *options.include_paths)
         return replace(
             options,
+            reassociate=fields.get("reassociate", any(map(_FAST_MATH.fullmatch, options.compiler_flags))),
             defines=tuple(defines.items()),
             libraries=libraries,
             includes=tuple(paths.expand(path, libraries) for path in options.includes),
@@ -256,6 +262,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),
     "post_updates": _or_automatic(_boolean),
+    "tensor_cores": _or_automatic(_boolean),
+    "reassociate": _boolean,
     "autotune": _boolean,
     "cluster": _sizes,
     "persistent": _boolean,

@@ -44,6 +44,8 @@ class Target:
     """Whether one instruction brings a range of memory into the cache."""
     adds_doubles_in_memory: bool = False
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
+    multiplies_matrices: bool = False
+    """Whether a warp has a fast instruction for the product of two small matrices of doubles."""
     multiprocessor: Multiprocessor | None = None
     """What the cost model works with. Without it, steps are taken only when they are asked for."""
     concurrent_tiles: bool = True

@@ -12,6 +12,7 @@ FORCED_PROPERTIES = [
     {"pack": 5, "post_updates": True, "prefetch": True},
     {"coarsen": [3, 2], "pack": 2, "pad": 3},
     {"coarsen": 2, "pack": 3, "post_updates": True, "prefetch": True, "min_blocks": 1},
+    {"tensor_cores": True, "reassociate": True, "pack": 2},
 ]
 
 FEATURES = {

@@ -30,6 +30,24 @@ _ANYWHERE = """void okl_update_{suffix}(volatile {T} *target, const {U} operand)
   if ({is_private}((const void *) target)) *({T} *) target {op}= operand;
   else {update};
 }}"""
+# A warp adds the product of a 16 x 4 and a 4 x 8 matrix to its sums. Lane 4 * g + q gives rows g and g + 8 of the first
+# and column g of the second, all at step q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
+_MMA = """void okl_mma(double *sums, const double upper, const double lower, const double column) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3]) : "d"(upper), "d"(lower), "d"(column));
+#elif __CUDA_ARCH__ >= 800
+  for (int at = 0; at < 4; at += 2)
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+d"(sums[at]), "+d"(sums[at + 1]) : "d"(at ? lower : upper), "d"(column));
+#else
+  const int lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
+  for (int step = 0; step < 4; ++step)
+    for (int at = 0; at < 4; ++at)
+      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + step),
+                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + step), sums[at]);
+#endif
+}"""
 
 
 class Cuda(Dialect):
@@ -48,6 +66,7 @@ class Cuda(Dialect):
         "grid_extent": "gridDim.{letter}",
         "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
         "high_product": "__umul64hi({all})",
+        "any_lane": "__any_sync(0xffffffff, {0})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
         "cluster_size": "((int) __clusterSizeInBlocks())",
         "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
@@ -60,6 +79,7 @@ class Cuda(Dialect):
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
 #endif
 }""",
+        "mma": _MMA,
         "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
         f"{function_prefix}"
         "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }",
@@ -81,6 +101,7 @@ class Cuda(Dialect):
             clusters=capability >= 90,
             prefetches=capability >= 90,
             adds_doubles_in_memory=True,
+            multiplies_matrices=capability in (80, 90, 100),
             multiprocessor=nearest(capability),
         )
         super().__init__(target, arch)
@@ -141,13 +162,6 @@ class Hip(Cuda):
     is_private = "__builtin_amdgcn_is_private"
     builtins: ClassVar = {name: text for name, text in Cuda.builtins.items() if name != "assert"}  # hipRTC has none.
     support: ClassVar = {
-        "prefetch": """void okl_prefetch(const void *start, const unsigned bytes) {
-#if __CUDA_ARCH__ >= 900
-  const unsigned long long address = __cvta_generic_to_global(start), first = (address + 15) & ~15ULL;
-  const unsigned size = (address + bytes - first) & ~15U;
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
-#endif
-}""",
         **Cuda.support,
         "assert": """void okl_assert(const bool holds, const char *message) {
   if (holds) return;
