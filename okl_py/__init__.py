@@ -12,34 +12,46 @@ if TYPE_CHECKING:
     from okl_py.runtime.default import (
         build_kernel,
         build_kernel_from_string,
+        build_module,
+        build_module_from_string,
         buildKernel,
         buildKernelFromString,
+        buildModule,
+        buildModuleFromString,
         get_device,
         set_device,
     )
     from okl_py.runtime.device import Device
     from okl_py.runtime.kernel import Kernel
     from okl_py.runtime.memory import Memory
+    from okl_py.runtime.module import Module
+    from okl_py.runtime.profiling import Profile
+    from okl_py.runtime.recording import Recording
     from okl_py.runtime.streams import Stream, StreamTag
     from okl_py.translation.whole_file import Translation, translate, translate_file
     from okl_py.tuning.tuner import TunedKernel, tune
 
 # Translating needs no NumPy, and running a cached kernel needs no parser, so neither is imported until used.
 _HOMES = {
-    "runtime.default": "build_kernel build_kernel_from_string buildKernel buildKernelFromString get_device set_device",
+    "runtime.default": """build_kernel build_kernel_from_string buildKernel buildKernelFromString get_device set_device
+        build_module build_module_from_string buildModule buildModuleFromString""",
     "runtime.device": "Device",
     "runtime.kernel": "Kernel",
     "runtime.memory": "Memory",
+    "runtime.module": "Module",
+    "runtime.profiling": "Profile",
+    "runtime.recording": "Recording",
     "runtime.streams": "Stream StreamTag",
     "translation.whole_file": "Translation translate translate_file",
     "tuning.tuner": "TunedKernel tune",
 }
 
 __all__ = [
-    "BuildError", "CheckError", "Device", "DeviceError", "Kernel", "LaunchError", "Memory", "OklError",
-    "OklWarning", "Stream", "StreamTag", "Translation", "TranslationError", "TunedKernel", "__version__",
-    "buildKernel", "buildKernelFromString", "build_kernel", "build_kernel_from_string", "get_device",
-    "set_device", "translate", "translate_file", "tune",
+    "BuildError", "CheckError", "Device", "DeviceError", "Kernel", "LaunchError", "Memory", "Module", "OklError",
+    "OklWarning", "Profile", "Recording", "Stream", "StreamTag", "Translation", "TranslationError", "TunedKernel",
+    "__version__", "buildKernel", "buildKernelFromString", "buildModule", "buildModuleFromString", "build_kernel",
+    "build_kernel_from_string", "build_module", "build_module_from_string", "get_device", "set_device", "translate",
+    "translate_file", "tune",
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""All that the runtime needs to know of a translated kernel, as plain data that the cache can store."""
+"""All that the runtime needs to know of a translated kernel or file, as plain data that the cache can store."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 Layout = Any
 """A type: a scalar's letter in `struct`, `[element, length]`, or a dict of `names`, `formats`, `offsets`,
 `itemsize`. None for `void`."""
+Size = Any
+"""One size of a `@dim`: a number, a parameter's name, or `[operator, left, right]`. None if it is anything else."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Parameter:
     restrict: bool = False
     alignment: int = 1
     is_read: bool = True
+    is_written: bool = False
+    """Whether the kernel may write through it. One that is `writable` may in fact be only read."""
+    shape: list[Size] | None = None
+    """What its `@dim` says, in NumPy's order: the slowest axis first."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,10 @@ class Loadable:
     extension: str
     launcher: Launcher = Launcher()
     info: list[dict[str, Any]] = field(default_factory=list)
+    comment: str = ""
+    """The one that stands before the kernel in the source."""
+    members: list[Loadable] = field(default_factory=list)
+    """For a whole file, its kernels. They have no `source` of their own."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Loadable:
@@ -104,6 +114,7 @@ class Loadable:
             "parameters": [Parameter(**fields) for fields in data["parameters"]],
             "entries": [Entry(**fields) for fields in data["entries"]],
             "launcher": Launcher.from_json(data["launcher"]),
+            "members": [cls.from_json(member) for member in data["members"]],
         }
         return cls(**data | parts)
 

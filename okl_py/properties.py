@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,12 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 _NUMBER = re.compile(r"[-+]?\.?\d[\w.+-]*")
 _PADDED_DEFINE = re.compile(r"(\bdefines/)\s*(.*\S)\s*")
 _DEEPEST = 50
+_C_TYPES = {
+    "bool": "bool", "int8": "signed char", "uint8": "unsigned char", "int16": "short", "uint16": "unsigned short",
+    "int32": "int", "uint32": "unsigned", "int64": "long", "uint64": "unsigned long",
+    "float16": "_Float16", "bfloat16": "__bf16", "float32": "float", "float64": "double",
+    "complex64": "float _Complex", "complex128": "double _Complex",
+}  # fmt: skip
 
 
 def flatten(properties: Properties) -> dict[str, Any]:
@@ -30,7 +37,22 @@ def flatten(properties: Properties) -> dict[str, Any]:
             flat.update({f"{key}/{inner}": leaf for inner, leaf in flatten(value).items()})
         else:
             flat[str(key)] = value
-    return {_PADDED_DEFINE.sub(lambda match: match[1] + match[2], key): value for key, value in flat.items()}
+    return {
+        _PADDED_DEFINE.sub(lambda match: match[1] + match[2], key): c_type(key, value) if "defines/" in key else value
+        for key, value in flat.items()
+    }
+
+
+def c_type(key: str, value: Any) -> Any:
+    """The value of a define, with C's name in place of a dtype of NumPy or of a class that stands for one."""
+    numpy = sys.modules.get("numpy")  # With no import, there are no dtypes.
+    if numpy is None or not isinstance(value, type | numpy.dtype):
+        return value
+    try:
+        dtype = numpy.dtype(value)
+        return _C_TYPES[dtype.name if dtype.isnative else ""]
+    except (KeyError, TypeError):
+        raise TranslationError(f"the property '{key}' is {value!r}, for which C has no type") from None
 
 
 def section(flat: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -72,7 +72,7 @@ FAULTS = {
     "transposed": (lambda d, y: (20, 1.0, ones().reshape(4, 5).T, y), "is not C-contiguous"),
     "read-only": (lambda d, y: (20, 1.0, y, read_only()), "'y' (float *) is read-only"),
     "freed": (lambda d, y: (18, 1.0, freed(d), y), "'x' (const float *) has been freed"),
-    "other device": (lambda d, y: (20, 1.0, okl.Device("Serial").malloc(ones()), y), "belongs to another device"),
+    "other device": (lambda d, y: (20, 1.0, okl.Device("Check").malloc(ones()), y), "belongs to another device"),
     "overlap": (lambda d, y: (19, 1.0, y[1:], y[:-1]), "'x' and 'y' overlap"),
 }
 

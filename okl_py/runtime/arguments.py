@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.diagnostics import LaunchError
+from okl_py.diagnostics import LaunchError, warn
 from okl_py.loadable import Parameter
 from okl_py.runtime import dtypes
+from okl_py.runtime.drivers import advice, tensors
 from okl_py.runtime.drivers.base import Array, Driver, View
-from okl_py.runtime.memory import Memory, host_array, is_on_device, view_for
+from okl_py.runtime.host_arrays import host_array
+from okl_py.runtime.memory import Memory, is_on_device, view_for
 from okl_py.tree.arithmetic import single
 
 
@@ -29,6 +31,9 @@ class Slot:
         self.dtype = None if parameter.layout is None else dtypes.dtype_of(parameter.layout)
         self.accepted: set[dtypes.DType | None] = {None, self.dtype}
         """The dtypes of the arrays that are known to fit."""
+        self.tensor_dtypes: set[Any] = set()
+        """The same, as PyTorch names them."""
+        self._has_warned = False
 
     def value(self, value: Any) -> Any:
         """A number or a struct, as the launcher takes it."""
@@ -87,34 +92,52 @@ class Slot:
         if value is None:
             return View(0, 0, None, None)
         array: View | Array | None
-        if isinstance(value, Memory):
-            array = view_for(value, driver)
+        if isinstance(value, Memory | View):
+            array = value if isinstance(value, View) else view_for(value, driver)
         elif isinstance(value, np.ndarray) or (array := driver.adopt(value)) is None:
             array = host_array(value)
         if array is None:
             raise LaunchError(
-                f"is on another device than this {driver.mode} one"
+                f"is on another device than this {driver.mode} one{advice.to_bring_home(value)}"
                 if is_on_device(value)
                 else f"is {_kind(value)}, not an array"
             )
-        self._check(array, driver)
+        self._check(value, array, driver)
+        if tensors.is_tensor(value):
+            self._check_tensor(value)
         return array
 
-    def _check(self, array: View | Array, driver: Driver) -> None:
+    def _check_tensor(self, tensor: Any) -> None:
+        """Autograd knows nothing of a write. That spoils the gradient through any tensor but a leaf."""
+        if self.parameter.is_written and tensors.is_differentiated(tensor):
+            cure = "use okl_py.torch_op, or torch.no_grad()"
+            if not tensor.is_leaf:
+                raise LaunchError(f"is written, which autograd would not see although it needs its gradient; {cure}")
+            if not self._has_warned:
+                warn(f"'{self.parameter.name}' requires a gradient, but none flows through a kernel's write; {cure}")
+                self._has_warned = True
+        self.tensor_dtypes.add(tensor.dtype)
+
+    def takes(self, dtype: dtypes.DType) -> bool:
+        """Whether an array of this dtype suits the pointer."""
+        return not dtype.hasobject and (self.dtype is None or dtypes.can_point_at(self.dtype, dtype))
+
+    def _check(self, value: object, array: View | Array, driver: Driver) -> None:
         if array.dtype not in self.accepted:
             assert array.dtype is not None
-            if array.dtype.hasobject or not (self.dtype is None or dtypes.can_point_at(self.dtype, array.dtype)):
-                raise LaunchError(f"has the dtype {array.dtype}, but needs {self.dtype or 'plain data'}")
+            if not self.takes(array.dtype):
+                cure = advice.to_convert(value, self.dtype)
+                raise LaunchError(f"has the dtype {array.dtype}, but needs {self.dtype or 'plain data'}{cure}")
             self.accepted.add(array.dtype)
         if isinstance(array, View):
             address, writable = array.address, array.writable
         else:
             if not array.flags.c_contiguous:
-                raise LaunchError("is not C-contiguous; pass numpy.ascontiguousarray of it")
+                raise LaunchError(f"is not C-contiguous{advice.to_make_contiguous(value)}")
             address = array.ctypes.data if driver.shares_host_memory else 0  # A copy on the device is aligned.
             writable = array.flags.writeable
         if self.parameter.writable and not writable:
-            raise LaunchError("is read-only, but the parameter is not const")
+            raise LaunchError(f"is read-only, but the parameter is not const{advice.to_write(value)}")
         if address % self.parameter.alignment and array.nbytes:
             raise LaunchError(f"is not aligned to {self.parameter.alignment} bytes")
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from okl_py.diagnostics import BuildError, Source, recorded_warnings, warn_again
 from okl_py.loadable import Loadable, Specialization
@@ -20,12 +21,17 @@ class Request:
     text: str
     name: str
     options: Options
+    properties: Mapping[str, Any] = field(default_factory=dict)
+    """Those that the options were read from."""
+    is_whole_file: bool = False
+    """Whether it asks for every kernel. Then `name` is only for messages."""
 
     def key(self, specialization: Specialization | None = None) -> str:
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
-        facts = toolchain, backend_includes.search_path(), self.filename, self.name, options, specialization
+        name = None if self.is_whole_file else self.name
+        facts = toolchain, backend_includes.search_path(), self.filename, name, options, specialization
         return cache.digest(repr(facts) + self.text)
 
     def say(self, message: str) -> None:
@@ -52,12 +58,15 @@ def build(request: Request, specialization: Specialization | None = None) -> cac
 
 
 def _translate_and_compile(request: Request, specialization: Specialization | None) -> cache.Built:
-    from okl_py.translation.one_kernel import translate_kernel  # A cached build loads no translator.
+    from okl_py.translation import one_kernel  # A cached build loads no translator.
 
     source, driver, options = Source(request.filename, request.text), request.driver, request.options
-    loadable, inputs = translate_kernel(
-        source, request.name, driver.mode, options, specialization, driver.usage(options)
-    )
+    if request.is_whole_file:
+        loadable, inputs = one_kernel.translate_module(source, driver.mode, options, driver.usage(options))
+    else:
+        loadable, inputs = one_kernel.translate_kernel(
+            source, request.name, driver.mode, options, specialization, driver.usage(options)
+        )
     inputs = backend_includes.backend_inputs(loadable.source, request.options.compiler_flags) | inputs
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
     return cache.Built(loadable, _compile(request, loadable), digests)
@@ -67,9 +76,8 @@ def _compile(request: Request, loadable: Loadable) -> bytes:
     try:
         return request.driver.compile(loadable.source, request.options)
     except BuildError as error:
-        used, limit = (
-            max(entry.shared_bytes for entry in loadable.entries),
-            request.driver.capabilities.max_shared_bytes,
-        )
+        used = max(entry.shared_bytes for kernel in (loadable, *loadable.members) for entry in kernel.entries)
+        limit = request.driver.capabilities.max_shared_bytes
         cause = f"@shared takes {used} bytes, but this device allows {limit}\n" if limit and used > limit else ""
-        raise BuildError(f"kernel '{request.name}': {cause}{error}") from None
+        subject = request.filename if request.is_whole_file else f"kernel '{request.name}'"
+        raise BuildError(f"{subject}: {cause}{error}") from None

@@ -8,6 +8,7 @@ import threading
 from okl_py.properties import Properties
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel
+from okl_py.runtime.module import Module
 
 _lock = threading.Lock()
 _device: Device | None = None
@@ -35,5 +36,15 @@ def build_kernel_from_string(source: str, name: str, props: Properties = None, *
     return get_device().build_kernel_from_string(source, name, props, filename=filename)
 
 
+def build_module(path: str | os.PathLike[str], props: Properties = None) -> Module:
+    return get_device().build_module(path, props)
+
+
+def build_module_from_string(source: str, props: Properties = None, *, filename: str = "<string>") -> Module:
+    return get_device().build_module_from_string(source, props, filename=filename)
+
+
 buildKernel = build_kernel
 buildKernelFromString = build_kernel_from_string
+buildModule = build_module
+buildModuleFromString = build_module_from_string

@@ -10,17 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.diagnostics import DeviceError, Source, TranslationError, did_you_mean, warn
+from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationError, did_you_mean, warn
 from okl_py.frontend import files
 from okl_py.occa_properties import for_device, for_kernel, is_for_any_object, kernel_defaults
 from okl_py.options import Options, canonical_mode, kernel_file
 from okl_py.properties import Properties, flatten
-from okl_py.runtime import cache, drivers, memory
+from okl_py.runtime import cache, drivers, memory, profiling, windows
 from okl_py.runtime.building import Request
-from okl_py.runtime.drivers.base import DeviceLimits, Driver
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver
+from okl_py.runtime.host_arrays import as_ndarray
 from okl_py.runtime.kernel import Kernel
 from okl_py.runtime.memory import Memory
+from okl_py.runtime.module import Module
 from okl_py.runtime.native import NativeKernel
+from okl_py.runtime.profiling import Profile
+from okl_py.runtime.recording import Recording
 from okl_py.runtime.streams import Stream, StreamTag
 
 _SETTINGS = ("device_id", "platform_id", "context", "queue")
@@ -38,6 +42,13 @@ def _open(settings: dict[str, Any]) -> Driver:
     return drivers.driver_class(mode)(settings) if mode else drivers.open_best(settings)
 
 
+def _dtype(name: Any) -> np.dtype[Any] | None:
+    try:
+        return None if name is None else np.dtype(name)
+    except (TypeError, ValueError) as error:
+        raise DeviceError(f"{name!r} is not a dtype of NumPy: {error}") from None
+
+
 class Device:
     """`Device()`, `Device("CUDA", device_id=1)`, `Device({"mode": "CUDA"})` or `Device("{mode: 'CUDA'}")`."""
 
@@ -49,7 +60,12 @@ class Device:
         except TranslationError as error:
             raise DeviceError(str(error)) from None
         self._defaults = kernel_defaults(flat, self.mode)
+        self._own_kernels: dict[str, Kernel] = {}
         cache.prepare()
+        profiling.follow_environment()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_own_kernels": {}}
 
     @property
     def mode(self) -> str:
@@ -74,10 +90,8 @@ class Device:
 
     def build_kernel(self, path: str | os.PathLike[str], name: str, props: Properties = None) -> Kernel:
         """Build one kernel of a file, or load it from the cache."""
-        path = kernel_file(path, self._properties(props), self.mode)
-        return self.build_kernel_from_string(
-            files.decode(files.read_bytes(path)), name, props, filename=os.path.abspath(path)
-        )
+        source, filename = self._read(path, props)
+        return self.build_kernel_from_string(source, name, props, filename=filename)
 
     def build_kernel_from_string(
         self, source: str, name: str, props: Properties = None, *, filename: str = "<string>"
@@ -86,8 +100,33 @@ class Device:
         request = self._request(source, name, props, filename)
         return (Kernel if request.options.enabled else NativeKernel)(self, request)
 
+    def build_module(self, path: str | os.PathLike[str], props: Properties = None) -> Module:
+        """Build all the kernels of a file at once, or load them from the cache."""
+        source, filename = self._read(path, props)
+        return self.build_module_from_string(source, props, filename=filename)
+
+    def build_module_from_string(self, source: str, props: Properties = None, *, filename: str = "<string>") -> Module:
+        """`filename` appears in messages, and its folder is searched for includes."""
+        return Module(self, replace(self._request(source, filename, props, filename), is_whole_file=True))
+
     buildKernel = build_kernel
     buildKernelFromString = build_kernel_from_string
+    buildModule = build_module
+    buildModuleFromString = build_module_from_string
+
+    def _own_kernel(self, source: str, name: str) -> Kernel:
+        """One that the runtime itself needs, whatever the device's properties would make of a user's."""
+        if source not in self._own_kernels:
+            given = self._request("", "", None, "").options
+            options = Options(compiler=given.compiler, compiler_flags=given.compiler_flags, optimize=False)
+            options = replace(options, arch=given.arch)
+            self._own_kernels[source] = Kernel(self, Request(self._driver, "<okl_py>", source, name, options))
+        return self._own_kernels[source]
+
+    def _read(self, path: str | os.PathLike[str], props: Properties) -> tuple[str, str]:
+        """A source's text, and its full path."""
+        found = kernel_file(path, self._properties(props), self.mode)
+        return files.decode(files.read_bytes(found)), os.path.abspath(found)
 
     def _properties(self, props: Properties) -> dict[str, Any]:
         return self._defaults | for_kernel(props, self.mode)
@@ -95,23 +134,51 @@ class Device:
     def _request(self, source: str, name: str, props: Properties, filename: str) -> Request:
         if not isinstance(source, str) or not isinstance(name, str):
             raise TranslationError("the source and the kernel's name must be text")
-        options = Options.parse(self._properties(props), self.mode)
-        return Request(self._driver, filename, source, name, replace(options, arch=options.arch or self._driver.arch))
+        options = Options.parse(properties := self._properties(props), self.mode)
+        options = replace(options, arch=options.arch or self._driver.arch)
+        return Request(self._driver, filename, source, name, options, properties)
 
     # Memory
 
+    def empty(self, shape: Any, dtype: Any = float) -> Memory:
+        """Uninitialised memory of a shape."""
+        return memory.allocate(self, self._driver, windows.sizes_of(shape), _dtype(float if dtype is None else dtype))
+
+    def zeros(self, shape: Any, dtype: Any = float) -> Memory:
+        result = self.empty(shape, dtype)
+        result.fill(np.zeros((), result.dtype))
+        return result
+
+    def array(self, source: Any, dtype: Any = None) -> Memory:
+        """A copy of an array, with its shape. A host array converts to `dtype`."""
+        values = self._source(source, _dtype(dtype), "array takes an array")
+        shape = getattr(source, "shape", values.shape)
+        copy = self._copy_of(values if values.ndim else values.reshape(1), _dtype(dtype))
+        return copy if values.dtype is None else copy.reshape(shape)
+
     def malloc(self, source: Any, dtype: Any = None) -> Memory:
         """A copy of an array, flattened; or room for a count of elements, or of bytes if there is no dtype."""
+        dtype = _dtype(dtype)
+        if isinstance(source, Integral):
+            return self._allocate(operator.index(source), dtype)
+        if isinstance(source, tuple) and source and all(isinstance(size, Integral) for size in source):
+            warn(
+                f"malloc({source}) copies these {len(source)} number(s), and takes no shape; "
+                f"for memory of that shape call zeros({source}) or empty({source})"
+            )
+        values = self._source(source, dtype, "malloc takes an array, or a count and a dtype")
+        if isinstance(values, np.ndarray) and values.ndim == 0:
+            raise DeviceError(f"malloc takes an array or an integer count, not {values!r}")
+        return self._copy_of(values, dtype)
+
+    def _source(self, source: Any, dtype: np.dtype[Any] | None, usage: str) -> Memory | Array:
         try:
-            dtype = None if dtype is None else np.dtype(dtype)
-            if isinstance(source, Integral):
-                return self._allocate(operator.index(source), dtype)
             on_device = memory.is_on_device(source)
-            source = memory.borrow(self, self._driver, source) if on_device else np.asarray(source, dtype)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise DeviceError(f"malloc takes an array, or a count and a dtype: {error}") from None
-        if isinstance(source, np.ndarray) and source.ndim == 0:
-            raise DeviceError(f"malloc takes an array or an integer count, not {source!r}")
+            return memory.borrow(self, self._driver, source) if on_device else as_ndarray(source, dtype)
+        except (TypeError, ValueError, OverflowError, LaunchError) as error:
+            raise DeviceError(f"{usage}: {error}") from None
+
+    def _copy_of(self, source: Memory | Array, dtype: np.dtype[Any] | None) -> Memory:
         if source.dtype is None and dtype is not None and dtype.itemsize:  # Raw bytes take the dtype.
             result = self._allocate(source.size // dtype.itemsize, dtype)
         else:
@@ -120,7 +187,7 @@ class Device:
         return result
 
     def _allocate(self, count: int, dtype: np.dtype[Any] | None) -> Memory:
-        return memory.allocate(self, self._driver, count, dtype)
+        return memory.allocate(self, self._driver, (count,), dtype)
 
     def wrap_memory(self, array: Any) -> Memory:
         """Another library's array on this device as `Memory`, without a copy.
@@ -128,6 +195,16 @@ class Device:
         What its library has queued so far comes first. From then on it is ordered by this device's streams.
         """
         return array if isinstance(array, Memory) else memory.wrap(self, self._driver, array)
+
+    # Recordings and profiles
+
+    def record(self) -> Recording:
+        """`with device.record() as step:` holds back the launches inside, and `step()` makes them."""
+        return Recording(self._driver)
+
+    def profile(self) -> Profile:
+        """`with device.profile() as profile:` counts and times the calls inside."""
+        return Profile(self._driver)
 
     # Streams
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from okl_py.backends import host
 from okl_py.loadable import Loadable
+from okl_py.runtime import watching
 from okl_py.runtime.binder import compiled
 from okl_py.runtime.drivers.base import Function, Shape
 from okl_py.runtime.specializations import Specializations
@@ -48,4 +49,4 @@ class HostCode:
         function = specializations.select(block, values) if specializations else self._functions[symbol]
         if block not in function.accepted:
             function.check(block)
-        return function
+        return watching.tapped(function) if watching.watchers else function

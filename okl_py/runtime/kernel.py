@@ -10,14 +10,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
-from okl_py.runtime import binder, building, cache
+from okl_py.runtime import building, cache, describing, watching
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.autotune.autotuner import Autotuner
-from okl_py.runtime.drivers.base import Run, Shape, View
+from okl_py.runtime.binder import Binder
+from okl_py.runtime.dims import Dims
+from okl_py.runtime.drivers import tensors
+from okl_py.runtime.drivers.base import Array, Run, Shape, View
 from okl_py.runtime.host_code import HostCode
 from okl_py.runtime.memory import AnyDevice
 from okl_py.runtime.specializations import Specializations
-from okl_py.runtime.staging import staged
+from okl_py.runtime.staging import check_overlaps, staged
 from okl_py.shapes import fits, padded
 
 
@@ -34,10 +37,12 @@ class Kernel:
 
     def __init__(self, device: AnyDevice, request: building.Request, built: cache.Built | None = None) -> None:
         self.device = device
-        self.name = request.name
+        self.name = self.__name__ = request.name
         self._request = request
         self._slots: list[Slot] = []
+        self._dims = Dims(self.name, [])
         self._has_fast_path = False
+        self._binder: Binder | None = None
         self._hints: list[Shape] = []
         self._built = built or self._build()
         self._load(self._built)
@@ -50,6 +55,11 @@ class Kernel:
         self.source: str = loadable.source
         self._info = loadable.info
         self._slots = [Slot(parameter) for parameter in loadable.parameters]
+        self._names = [parameter.name for parameter in loadable.parameters]
+        self._keywords = dict(zip(describing.python_names(self._slots), self._names, strict=True))
+        self._dims = Dims(self.name, self._slots)
+        self.__signature__ = describing.signature(self._slots)
+        self.__doc__ = describing.docstring(loadable, self._slots, self._dims)
         self._functions = {function.entry.symbol: function for function in driver.load(built.binary, loadable.entries)}
         self._specializations = {
             symbol: Specializations(self._request, built.inputs, function)
@@ -81,8 +91,9 @@ class Kernel:
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         if not self._has_fast_path:
             return self._general(*arguments, **named)
-        call = binder.make_binder(
+        self._binder = binder = Binder(
             self._slots,
+            self._dims,
             self._request.driver,
             self._built.loadable.launcher,
             self._functions,
@@ -94,14 +105,20 @@ class Kernel:
             failure=self._failure,
         )
         # Later calls go straight there. Python looks for __call__ on the class, not on the instance.
-        self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(call), "__module__": __name__})
-        return call(*arguments, **named)
+        self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(binder.call), "__module__": __name__})
+        return binder.call(*arguments, **named)
 
     def _general(self, /, *arguments: Any, **named: Any) -> None:
         try:
-            self._call(self._bind(arguments, named))
+            bound = self._bind(arguments, named)
+            if not named:
+                self._call(bound)
         except (LaunchError, RecursionError) as error:
             raise self._failure(error) from None
+        if named:
+            self(*bound)
+        elif self._binder:
+            self._binder.learn(bound)
 
     def _failure(self, error: LaunchError | RecursionError) -> OklError:
         cause = error if isinstance(error, LaunchError) else LaunchError("its host code recurses too deeply")
@@ -145,24 +162,35 @@ class Kernel:
         )
 
     def _bind(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-        names = [slot.parameter.name for slot in self._slots]
-        for name in named:
-            if name not in names:
-                raise LaunchError(f"there is no parameter '{name}'{did_you_mean(name, names)}")
-            if name in names[: len(arguments)]:
-                raise LaunchError(f"the argument '{name}' is given twice")
-        absent = [name for name in names[len(arguments) :] if name not in named]
-        if absent or len(arguments) > len(names):
-            detail = f"; '{absent[0]}' is missing" if absent else ""
+        names = self._names
+        given = self._by_name(arguments, named)
+        if named and len(given) < len(names):
+            given |= self._dims.inferred(given)
+        if len(given) < len(names) or len(arguments) > len(names):
+            absent = next((name for name in names if name not in given), None)
+            detail = f"; '{absent}' is missing" if absent else ""
+            if named and absent in self._dims.names:
+                detail += ", and does not follow from the shape of an array that has all the axes of its @dim"
             raise LaunchError(
                 f"takes {len(names)} argument(s) ({', '.join(names)}), not {len(arguments) + len(named)}{detail}"
             )
-        return [*arguments, *(named[name] for name in names[len(arguments) :])]
+        return [given[name] for name in names]
+
+    def _by_name(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._names, arguments, strict=False))
+        for keyword, value in named.items():
+            if (name := self._keywords.get(keyword, keyword)) not in self._names:
+                raise LaunchError(f"there is no parameter '{name}'{did_you_mean(name, self._keywords)}")
+            if name in given:
+                raise LaunchError(f"the argument '{name}' is given twice")
+            given[name] = value
+        return given
 
     def _call(self, arguments: list[Any]) -> None:
         self._launch_checked(self._slots, arguments, self._run_all)
 
-    def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
+    def _checked(self, slots: Sequence[Slot], arguments: list[Any]) -> list[Any]:
+        """Each number as the launcher takes it, and each array as a view or a host array."""
         driver, values = self._request.driver, []
         for slot, argument in zip(slots, arguments, strict=True):
             try:
@@ -171,14 +199,35 @@ class Kernel:
                 raise LaunchError(
                     f"the argument '{slot.parameter.name}' ({slot.parameter.declaration}) {error}"
                 ) from None
-        pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
-        with staged(driver, [(slots[at].parameter, values[at]) for at in pointers]) as views:
-            for at, view in zip(pointers, views, strict=True):
-                values[at] = self._address_of(view)
-            launch(values)
+        if self._dims.arrays:
+            self._dims.check(arguments)
+        return values
+
+    def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
+        with watching.watched(self._request.driver, self.name) as call:
+            values = self._checked(slots, arguments)
+            pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
+            _note_libraries(call, [(slots[at], arguments[at], values[at]) for at in pointers])
+            with staged(call, [(slots[at].parameter, values[at]) for at in pointers]) as call.views:
+                for at, view in zip(pointers, call.views, strict=True):
+                    values[at] = self._address_of(view)
+                if not call.is_held:
+                    tensors.note_writes(call.written)
+                launch(values)
 
     def _address_of(self, view: View) -> int:
         return view.address
+
+
+def _note_libraries(call: watching.Call, pointers: Sequence[tuple[Slot, Any, View | Array]]) -> None:
+    """Note which of a call's arrays are tensors, and which have streams of their own."""
+    for slot, argument, array in pointers:
+        if (tensor := argument if tensors.is_tensor(argument) else getattr(array, "tensor", None)) is not None:
+            call.tensors.append(tensor)
+            if slot.parameter.is_written:
+                call.written.append(tensor)
+        if isinstance(array, View) and array.stream is not None:
+            call.borrowed.append(argument)
 
 
 def _platform(request: building.Request) -> tuple[str, str]:
@@ -221,5 +270,6 @@ def origin(kernel: Kernel) -> tuple[building.Request, cache.Built]:
 def checked_arguments(kernel: Kernel, arguments: Sequence[Any]) -> list[tuple[Slot, Any]]:
     """Each argument beside its parameter. They are checked as in a call, but nothing is launched."""
     bound = kernel._bind(tuple(arguments), {})
-    kernel._launch_checked(kernel._slots, bound, lambda values: None)
+    values = kernel._checked(kernel._slots, bound)
+    check_overlaps([(slot.parameter, value) for slot, value in zip(kernel._slots, values, strict=True)])
     return list(zip(kernel._slots, bound, strict=True))

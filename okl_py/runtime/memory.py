@@ -2,66 +2,55 @@
 
 from __future__ import annotations
 
-import operator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from numbers import Complex, Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
 
-from okl_py.diagnostics import DeviceError, LaunchError
+from okl_py.diagnostics import DeviceError, LaunchError, warn
+from okl_py.runtime import assigning, watching, windows
+from okl_py.runtime.drivers import advice, tensors
 from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.host_arrays import host_array, is_elsewhere, values_of
+from okl_py.runtime.windows import Sizes, Window, integer
 
 AnyDevice = Any
-"""The `Device` that made a memory or a kernel, which they only hand back. They work through its driver."""
-_DLPACK_CPUS = (1, 3)
-"""kDLCPU and kDLCUDAHost."""
-
-
-def host_array(value: Any) -> Array | None:
-    """A NumPy view of an array on the host, such as a PyTorch tensor there."""
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)  # A subclass, such as a masked array, reshapes by rules of its own.
-    if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] not in _DLPACK_CPUS:
-        return None
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError) as error:
-        raise LaunchError(f"cannot be shared: {error}") from None
+"""The `Device` that made a memory or a kernel. They work through its driver, and memory asks it for a kernel."""
 
 
 def is_on_device(value: Any) -> bool:
-    if isinstance(value, Memory) or type(value).__module__.startswith("pyopencl"):
-        return True
-    if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] not in _DLPACK_CPUS
-    return hasattr(value, "__cuda_array_interface__")
+    return isinstance(value, Memory) or is_elsewhere(value)
 
 
 class _Allocation:
     """What a block of memory and all its slices share."""
 
-    __slots__ = ("driver", "plain_on", "view")
+    __slots__ = ("driver", "plain_in", "view", "writable_in")
 
     def __init__(self, driver: Driver, view: View) -> None:
         self.driver = driver
         self.view: View | None = view
-        self.plain_on = driver if view.writable and view.stream is None else None
-        """The driver, if a launch there needs no more than the address. None once it is freed."""
+        self.plain_in = driver.space if view.writable and view.stream is None else None
+        """The driver's space, if a launch there needs no more than the address to read it. None once it is freed."""
+        self.writable_in = self.plain_in if view.tensor is None else None
+        """The same, for a launch that writes it."""
 
 
 class Memory:
-    """A one-dimensional array on a device. Counts and offsets are in elements, or in bytes if it has no dtype."""
+    """A C-contiguous array on a device. Counts and offsets are in elements, or in bytes if it has no dtype."""
 
-    __slots__ = ("__weakref__", "_address", "_allocation", "_device", "_dtype", "_size")
+    __slots__ = ("__weakref__", "_address", "_allocation", "_device", "_dtype", "_shape", "_size")
 
     def __init__(
-        self, device: AnyDevice, allocation: _Allocation, address: int, size: int, dtype: np.dtype[Any] | None
+        self, device: AnyDevice, allocation: _Allocation, address: int, shape: Sizes, dtype: np.dtype[Any] | None
     ) -> None:
         self._device = device
         self._allocation = allocation
         self._address = address
-        self._size = size
+        self._shape = shape
+        self._size = math.prod(shape)
         self._dtype = dtype
 
     @property
@@ -71,6 +60,14 @@ class Memory:
     @property
     def dtype(self) -> np.dtype[Any] | None:
         return self._dtype
+
+    @property
+    def shape(self) -> Sizes:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
 
     @property
     def size(self) -> int:
@@ -85,14 +82,20 @@ class Memory:
         return 1 if self._dtype is None else self._dtype.itemsize
 
     def __len__(self) -> int:
-        return self._size
+        if not self._shape:
+            raise TypeError("memory of the shape () has no length")
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
 
     def __repr__(self) -> str:
         state = "" if self._allocation.view else ", freed"
-        return f"<Memory of {self._size} {self._dtype or 'bytes'} on {self._allocation.driver.mode}{state}>"
+        sizes = " x ".join(map(str, self._shape)) or "one"
+        return f"<Memory of {sizes} {self._dtype or 'bytes'} on {self._allocation.driver.mode}{state}>"
 
     def __copy__(self) -> Memory:
-        copy = allocate(self._device, self._allocation.driver, self._size, self._dtype)
+        copy = allocate(self._device, self._allocation.driver, self._shape, self._dtype)
         copy._copy(self)
         return copy
 
@@ -104,26 +107,92 @@ class Memory:
 
     def free(self) -> None:
         """Give up the whole allocation. Every slice of it is then an error to use."""
-        self._allocation.view = self._allocation.plain_on = None
+        self._allocation.view = self._allocation.plain_in = self._allocation.writable_in = None
 
     def _view(self) -> View:
         if (whole := self._allocation.view) is None:
             raise DeviceError("this memory has been freed")
         return replace(whole, address=self._address, nbytes=self.nbytes, dtype=self._dtype)
 
-    def __getitem__(self, part: slice) -> Memory:
-        """A view of some consecutive elements."""
-        if not isinstance(part, slice) or part.step not in (None, 1):
-            raise DeviceError("memory takes only slices with a step of 1; for values, use to_ndarray()")
-        start, stop, _ = slice(*(end if end is None else _whole(end) for end in (part.start, part.stop))).indices(
-            self._size
-        )
-        return self._part(start, max(stop - start, 0))
+    def _at(self, offset: int, shape: Sizes) -> Memory:
+        """The view that starts so many bytes in."""
+        self._view()
+        return Memory(self._device, self._allocation, self._address + offset, shape, self._dtype)
+
+    def reshape(self, *shape: Any) -> Memory:
+        """A view with another shape, of which one size may be -1."""
+        return self._at(0, windows.reshaped(self._shape, windows.sizes_of(shape[0] if len(shape) == 1 else shape)))
+
+    def __getitem__(self, index: Any) -> Any:
+        """A view of some consecutive elements; or the value of one, if the index has an integer for each axis."""
+        if len(self._shape) == 1 and isinstance(index, slice) and index.step is None:  # Spares NumPy's time.
+            ends = (end if end is None else integer(end) for end in (index.start, index.stop))
+            start, stop, _ = slice(*ends).indices(self._size)
+            return self._at(start * self._itemsize, (max(stop - start, 0),))
+        window = windows.select(self._shape, self._itemsize, index)
+        if not window.is_contiguous(self._itemsize):
+            raise DeviceError(
+                "a view of memory is consecutive elements, such as whole rows with a step of 1; "
+                "for any other part, index share() or to_ndarray()"
+            )
+        part = self._at(window.offset, window.shape)
+        return part if window.shape else part.to_ndarray()[()]
+
+    def __setitem__(self, index: Any, source: Any) -> None:
+        """Set any slice from a number, or from an array of the same dtype that broadcasts to it."""
+        window = windows.select(self._shape, self._itemsize, index)
+        driver = self._allocation.driver
+        if is_on_device(source):
+            origin = borrow(self._device, driver, source).reshape(getattr(source, "shape", -1))
+            if origin._allocation.driver.space is driver.space:
+                self._require_same_dtype(origin._dtype)
+                return self._assign(window, origin)
+            source = origin.to_ndarray()
+        dtype = np.dtype(np.uint8) if self._dtype is None else self._dtype
+        array = values_of(source.item() if isinstance(source, np.number | np.bool_) else source, dtype)
+        self._require_same_dtype(array.dtype)
+        repeated = windows.broadcast(array.shape, array.itemsize, window.shape)
+        if array.size == 1:
+            return self._assign(window, array.tobytes())
+        if window.is_contiguous(self._itemsize) and array.size == math.prod(repeated.shape):
+            return self._at(window.offset, window.shape)._transfer(array, inwards=True)
+        staged = allocate(self._device, driver, array.shape, dtype)
+        staged._transfer(array, inwards=True)
+        return self._assign(window, staged)
+
+    def _assign(self, window: Window, source: bytes | Memory) -> None:
+        driver, target, itemsize = self._allocation.driver, self._writable_view(), self._itemsize
+        values: assigning.Source
+        if isinstance(source, Memory):
+            if overlap(self, source):
+                spare = allocate(self._device, driver, source._shape, source._dtype)
+                spare._copy(source)
+                source = spare
+            values = source._view(), windows.broadcast(source._shape, itemsize, window.shape)
+        else:
+            values = source
+        if 0 in window.shape:
+            return
+        if driver.shares_host_memory:
+            assigning.by_numpy(driver, target, window, itemsize, values)
+        else:
+            assigning.by_kernel(self._device._own_kernel, target, window, itemsize, values)
+
+    def fill(self, value: Any) -> None:
+        """Set every element, in the order of the current stream."""
+        if is_on_device(value) or ((self._dtype is None or not self._dtype.names) and np.ndim(value)):
+            raise DeviceError("fill takes one value; for an array, write memory[...] = array")
+        self[...] = value
+
+    def item(self) -> Any:
+        """The only element, as a number of Python's."""
+        if self._size != 1:
+            raise DeviceError(f"item() needs memory of one element, not {self._size}; index it first")
+        return self.to_ndarray().item()
 
     def _part(self, offset: int, count: int | None) -> Memory:
-        self._view()
         offset, count = _extent(offset, count, self._size, "memory")
-        return Memory(self._device, self._allocation, self._address + offset * self._itemsize, count, self._dtype)
+        return self._at(offset * self._itemsize, (count,))
 
     def copy_from(self, source: Any, count: int | None = None, *, offset: int = 0, source_offset: int = 0) -> None:
         """Copy in `count` elements, or all that `source` has past `source_offset`. It is an array or `Memory`."""
@@ -133,9 +202,11 @@ class Memory:
             origin = origin._part(source_offset, count)
             self._part(offset, self._elements(origin.nbytes))._copy(origin)
             return
-        array = _elements_of(source, self._dtype)
+        array = values_of(source, self._dtype)
         self._require_dtype(array.dtype)
-        array = _part_of(array, source_offset, count)
+        if array.ndim == 0 and count is None and offset == 0 and array.nbytes < self.nbytes:
+            warn(f"copy_from({source!r}) sets only the first element; to set them all, call fill({source!r})")
+        array = _part_of(array.reshape(-1), source_offset, count)
         self._part(offset, self._elements(array.nbytes))._transfer(array, inwards=True)
 
     def copy_to(self, target: Any, count: int | None = None, *, offset: int = 0, target_offset: int = 0) -> None:
@@ -149,17 +220,24 @@ class Memory:
         self._require_dtype(array.dtype)
         if part.nbytes % array.itemsize:
             raise DeviceError(f"{part.nbytes} bytes are not a whole number of {array.dtype}")
-        return part._transfer(_part_of(array.reshape(-1), target_offset, part.nbytes // array.itemsize), inwards=False)
+        part._transfer(_part_of(array.reshape(-1), target_offset, part.nbytes // array.itemsize), inwards=False)
+        return tensors.note_writes([target] if tensors.is_tensor(target) else [])
 
     def to_ndarray(self) -> Array:
         """A copy on the host, once the current stream has finished."""
-        array = np.empty(self._size, np.uint8 if self._dtype is None else self._dtype)
+        array = np.empty(self._shape, np.uint8 if self._dtype is None else self._dtype)
         self._transfer(array, inwards=False)
         return array
 
     def _require_dtype(self, dtype: np.dtype[Any] | None) -> None:
         if dtype is not None and (dtype.hasobject or (self._dtype is not None and dtype != self._dtype)):
             raise DeviceError(f"cannot copy between {self._dtype or 'bytes'} and {dtype}; convert first")
+
+    def _require_same_dtype(self, dtype: np.dtype[Any] | None) -> None:
+        """For an assignment, which goes element by element."""
+        own, other = (np.dtype(np.uint8) if each is None else each for each in (self._dtype, dtype))
+        if own != other:
+            raise DeviceError(f"cannot assign values of {other} to memory of {own}; convert first")
 
     def _elements(self, nbytes: int) -> int:
         if nbytes % self._itemsize:
@@ -169,9 +247,12 @@ class Memory:
     def _writable_view(self) -> View:
         if not (view := self._view()).writable:
             raise DeviceError("this memory is read-only")
+        tensors.note_writes([] if view.tensor is None else [view.tensor])
         return view
 
     def _transfer(self, array: Array, inwards: bool) -> None:
+        if watching.is_recording():
+            raise DeviceError("a copy to or from the host cannot be recorded; make it before or after the recording")
         driver, view = self._allocation.driver, self._writable_view() if inwards else self._view()
         if array.nbytes:
             with driver.ordered_with([view]):
@@ -179,8 +260,11 @@ class Memory:
 
     def _copy(self, source: Memory) -> None:
         driver, target, origin = self._allocation.driver, self._writable_view(), source._view()
-        if source._allocation.driver is not driver:
+        if source._allocation.driver.space is not driver.space:
             self._transfer(source.to_ndarray(), inwards=True)
+        elif watching.is_recording():
+            into, out_of = (Memory(m._device, m._allocation, m._address, (m.nbytes,), None) for m in (self, source))
+            into._assign(windows.whole(into._shape, 1), out_of)
         elif target.nbytes:
             with driver.ordered_with([target, origin]):
                 if abs(target.address - origin.address) < target.nbytes:  # They overlap.
@@ -195,7 +279,8 @@ class Memory:
         """The same memory as an array of the mode's own library: NumPy, CuPy or PyOpenCL."""
         driver, view = self._allocation.driver, self._view()
         driver.finish(driver.current_stream())
-        return driver.export(view)
+        flat = driver.export(view)
+        return flat if len(self._shape) == 1 else flat.reshape(self._shape)
 
     def __dlpack__(self, **options: Any) -> Any:
         self.__dlpack_device__()
@@ -223,17 +308,10 @@ class Memory:
         return array
 
 
-def _whole(number: Any) -> int:
-    try:
-        return operator.index(number)
-    except TypeError:
-        raise DeviceError(f"counts and offsets are integers, not {number!r}") from None
-
-
 def _extent(offset: int, count: int | None, size: int, what: str) -> tuple[int, int]:
     """The offset and count of a part of `size` elements, which by default runs to their end."""
-    offset = _whole(offset)
-    count = size - offset if count is None else _whole(count)
+    offset = integer(offset)
+    count = size - offset if count is None else integer(count)
     if offset < 0 or count < 0 or offset + count > size:
         raise DeviceError(f"{count} elements at the offset {offset} do not fit in {what} of {size}")
     return offset, count
@@ -244,42 +322,28 @@ def _part_of(array: Array, offset: int, count: int | None) -> Array:
     return array[offset : offset + count]
 
 
-def _elements_of(source: Any, dtype: np.dtype[Any] | None) -> Array:
-    """An array's elements in C order. Python's numbers convert to `dtype`, as those of a launch do."""
-    try:
-        if not hasattr(source, "dtype") and dtype is not None:
-            kind = {"f": Real, "c": Complex}.get(dtype.kind, Integral)
-            for element in np.array(source, object).flat if dtype.kind in "biufc" else ():
-                if not isinstance(element, kind | np.bool_):
-                    raise TypeError(f"{element!r} is not a value of {dtype}")
-            source = np.array(source, dtype)
-        return np.ascontiguousarray(source).reshape(-1)
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise DeviceError(f"cannot copy from this {type(source).__name__}: {error}") from None
-
-
-def _memory_of(device: AnyDevice, driver: Driver, view: View) -> Memory:
+def memory_of(device: AnyDevice, driver: Driver, view: View, shape: Sizes | None = None) -> Memory:
     size = view.nbytes // (1 if view.dtype is None else view.dtype.itemsize)
-    return Memory(device, _Allocation(driver, view), view.address, size, view.dtype)
+    return Memory(device, _Allocation(driver, view), view.address, (size,) if shape is None else shape, view.dtype)
 
 
-def allocate(device: AnyDevice, driver: Driver, count: int, dtype: np.dtype[Any] | None) -> Memory:
-    if count < 0 or (dtype is not None and (dtype.hasobject or dtype.shape or not dtype.itemsize)):
-        raise DeviceError(f"cannot allocate {count} elements of {dtype or 'bytes'}")
-    view = driver.allocate(count * (1 if dtype is None else dtype.itemsize))
-    return _memory_of(device, driver, replace(view, dtype=dtype))
+def allocate(device: AnyDevice, driver: Driver, shape: Sizes, dtype: np.dtype[Any] | None) -> Memory:
+    if min(shape, default=0) < 0 or (dtype is not None and (dtype.hasobject or dtype.shape or not dtype.itemsize)):
+        raise DeviceError(f"cannot allocate {' x '.join(map(str, shape))} elements of {dtype or 'bytes'}")
+    view = driver.allocate(math.prod(shape) * (1 if dtype is None else dtype.itemsize))
+    return memory_of(device, driver, replace(view, dtype=dtype), shape)
 
 
 def borrow(device: AnyDevice, driver: Driver, array: Any) -> Memory:
     """An array as `Memory` for one operation, which is ordered with its own library's stream."""
-    return array if isinstance(array, Memory) else _memory_of(device, driver, _view_of(array, driver))
+    return array if isinstance(array, Memory) else memory_of(device, driver, _view_of(array, driver))
 
 
 def wrap(device: AnyDevice, driver: Driver, array: Any) -> Memory:
     """An array as `Memory` for good, which from now on is ordered by the driver's streams."""
     view = replace(_view_of(array, driver), leads=False)
     with driver.ordered_with([view]):
-        return _memory_of(device, driver, driver.leased(replace(view, stream=None, is_foreign=False)))
+        return memory_of(device, driver, driver.leased(replace(view, stream=None, is_foreign=False)))
 
 
 def _view_of(array: Any, driver: Driver) -> View:
@@ -287,8 +351,10 @@ def _view_of(array: Any, driver: Driver) -> View:
         view = driver.adopt(array)
         if view is None and driver.shares_host_memory and (found := host_array(array)) is not None:
             if not found.flags.c_contiguous or not found.flags.aligned or found.dtype.hasobject:
-                raise LaunchError("is not plain, aligned, C-contiguous data")
+                hint = "" if found.flags.c_contiguous else advice.to_make_contiguous(array)
+                raise LaunchError(f"is not plain, aligned, C-contiguous data{hint}")
             view = View(found.ctypes.data, found.nbytes, found.dtype, found, found.flags.writeable)
+            view = replace(view, tensor=array) if tensors.is_tensor(array) else view
     except LaunchError as error:
         raise DeviceError(f"the array {error}") from None
     if view is None:
@@ -304,6 +370,6 @@ def view_for(memory: Memory, driver: Driver) -> View:
     """For a launch; the text of its errors follows the argument's name."""
     if memory._allocation.view is None:
         raise LaunchError("has been freed")
-    if memory._allocation.driver is not driver:
+    if memory._allocation.driver.space is not driver.space:
         raise LaunchError(f"belongs to another device, {memory.device!r}")
     return memory._view()

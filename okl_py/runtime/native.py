@@ -12,9 +12,10 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError, LaunchError, Source, TranslationError
 from okl_py.loadable import Entry, Loadable, Parameter
-from okl_py.runtime import cache
+from okl_py.runtime import cache, watching
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.building import Request, cached
+from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Function, Shape, View
 from okl_py.runtime.kernel import Kernel, shape_of
 from okl_py.tree.types import round_up
@@ -68,15 +69,15 @@ class NativeKernel(Kernel):
         driver, entries = self._request.driver, built.loadable.entries
         self.source = built.loadable.source
         self._signature = entries[0].codes if entries else None
-        self._dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
+        self._run_dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
         self._loaded: dict[tuple[str, ...], Function] = {}
         self._info, self._specializations = [], {}
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
-        self._dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)
+        self._run_dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)
 
     def _later_calls(self) -> list[tuple[str, tuple[Any, ...]]]:
-        return [("set_run_dims", self._dims)] if self._dims else []
+        return [("set_run_dims", self._run_dims)] if self._run_dims else []
 
     def _address_of(self, view: View) -> int:
         return self._request.driver.native_address(view)
@@ -89,15 +90,18 @@ class NativeKernel(Kernel):
         return list(arguments)
 
     def _call(self, arguments: list[Any]) -> None:
-        if self._dims is None:
+        if self._run_dims is None:
             raise LaunchError("a native kernel needs set_run_dims(outer, inner) before its launch")
-        grid, block = self._dims
+        grid, block = self._run_dims
         known = self._signature or ["?"] * len(arguments)
         slots = [_slot(at, value, code) for at, (value, code) in enumerate(zip(arguments, known, strict=True))]
         function = self._function(slots)
-        self._launch_checked(
-            slots, arguments, lambda values: function.run(grid, block, values) if 0 not in grid + block else None
-        )
+
+        def launch(values: list[Any]) -> None:
+            if 0 not in grid + block:
+                watching.tapped(function).run(grid, block, values)
+
+        self._launch_checked(slots, arguments, launch)
 
     def _function(self, slots: list[Slot]) -> Function:
         types = [np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots]
@@ -126,7 +130,8 @@ def _slot(at: int, value: Any, known: str) -> Slot:
     name = f"#{at + 1}"
     if known == "P":
         read_only = isinstance(value, np.ndarray) and not value.flags.writeable
-        return Slot(Parameter(name, "a pointer", None, is_pointer=True, writable=not read_only))
+        is_read = tensors.is_tensor(value) and tensors.is_differentiated(value)  # It could not be written rightly.
+        return Slot(Parameter(name, "a pointer", None, True, writable=not read_only, is_written=not is_read))
     if known.isalpha():
         return Slot(Parameter(name, str(np.dtype(known)), known, is_pointer=False))
     if not isinstance(value, np.generic):

@@ -6,13 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations
 
+import numpy as np
+
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Parameter
-from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.drivers.base import Array, View
+from okl_py.runtime.watching import Call
 
 
-def _check_overlaps(arrays: Sequence[tuple[Parameter, Array]]) -> None:
-    """One array may be passed twice. Other overlaps would make iterations depend on each other."""
+def check_overlaps(arguments: Sequence[tuple[Parameter, object]]) -> None:
+    """One host array may be passed twice. Other overlaps would make iterations depend on each other."""
+    arrays = [(parameter, array) for parameter, array in arguments if isinstance(array, np.ndarray)]
     ranges = [(parameter, array.ctypes.data, array.nbytes) for parameter, array in arrays if array.nbytes]
     for (a, a_start, a_size), (b, b_start, b_size) in combinations(ranges, 2):
         if (a.writable or b.writable) and a_start < b_start + b_size and b_start < a_start + a_size:
@@ -30,23 +34,30 @@ def _part(copy: View, array: Array) -> View:
 
 
 @contextmanager
-def staged(driver: Driver, pointers: Sequence[tuple[Parameter, View | Array]]) -> Iterator[list[View]]:
+def staged(call: Call, pointers: Sequence[tuple[Parameter, View | Array]]) -> Iterator[list[View]]:
     """Give a view on the device for each array. Unless the body fails, copy back those that may have changed."""
     arrays = [(parameter, array) for parameter, array in pointers if not isinstance(array, View)]
-    _check_overlaps(arrays)
+    check_overlaps(arrays)
+    driver = call.driver
+    if arrays and call.is_held and not driver.shares_host_memory:
+        name = arrays[0][0].name
+        raise LaunchError(f"the argument '{name}' is on the host, and a recording copies nothing; use device.array")
     copies: dict[int, View] = {}
     with driver.ordered_with([array for _, array in pointers if isinstance(array, View) and array.address]):
-        for _, array in sorted(arrays, key=lambda pair: -pair[1].nbytes):  # The longest of those that start together.
+        # Of arrays that start together, the longest is copied.
+        for parameter, array in sorted(arrays, key=lambda pair: -pair[1].nbytes):
             if (start := array.ctypes.data) not in copies:
                 shared = driver.shares_host_memory
                 copies[start] = View(start, array.nbytes, None, array) if shared else driver.allocate(array.nbytes)
                 if array.nbytes and not shared:
-                    driver.write(copies[start].address, array)
+                    with call.copying(parameter.name, True, array.nbytes):
+                        driver.write(copies[start].address, array)
         views = [array if isinstance(array, View) else _part(copies[array.ctypes.data], array) for _, array in pointers]
         with driver.inspecting(views):
             yield views
         if arrays and not driver.shares_host_memory:
             for parameter, array in arrays:
                 if parameter.writable and array.nbytes:
-                    driver.read(copies[array.ctypes.data].address, array)
+                    with call.copying(parameter.name, False, array.nbytes):
+                        driver.read(copies[array.ctypes.data].address, array)
             driver.finish(driver.current_stream())

@@ -1,26 +1,28 @@
-"""Translates one kernel of a file into a `Loadable` for the runtime."""
+"""Translates one kernel of a file, or each of them, into a `Loadable` for the runtime."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from okl_py import pipeline
 from okl_py.analysis.sizes import private_bytes
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.python.runtime_form import runtime_launcher
 from okl_py.backends.report import report
 from okl_py.diagnostics import Source, TranslationError, did_you_mean
 from okl_py.limits import room_to_compile
-from okl_py.loadable import Entry, Layout, Loadable, Parameter, Specialization
+from okl_py.loadable import Entry, Loadable, Specialization
 from okl_py.options import Options
 from okl_py.passes.compilation import Compilation, FixedShape
 from okl_py.passes.optimize import specialize
 from okl_py.plan import CompiledKernel, Variant
+from okl_py.translation.interfaces import Interfaces, comment_before
 from okl_py.translation.measuring import Report, measurer
 from okl_py.translation.program import print_kernels, read_program
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Pointer, Record, Scalar, Type, round_up
+from okl_py.tree.types import Pointer, Scalar, round_up
 
 
 def kernel_names(source: Source, mode: str, options: Options) -> list[str]:
@@ -41,21 +43,51 @@ def translate_kernel(
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
-        kernels, measure = (CompiledKernel(_named(program, name, source)),), measurer(program, dialect, usage)
-        start = Compilation(kernels, options, dialect.target, for_runtime=True, measure=measure)
-        compiled = pipeline.run(start)
+        start = _start(program, [_named(program, name, source)], dialect, options, usage)
+        interfaces = Interfaces(program)
+        compiled = pipeline.run(start, [interfaces.observe])
         if wanted:
             compiled, variants, entries = _specialized(start, compiled, wanted)
         else:
-            variants = compiled.kernels[0].device_kernels
-            host = compiled.host_facts(compiled.kernels[0])
-            entries = [_entry(variant, specialize.deciders(host, variant.plan)) for variant in variants]
-        (kernel,) = compiled.kernels
+            variants, entries = compiled.kernels[0].device_kernels, _entries(compiled, compiled.kernels[0])
         text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
-        launcher = runtime_launcher(kernel)
-        parameters = [_parameter(kernel, parameter) for parameter in kernel.host.parameters]
-        info = report(kernel, dialect)
-    return Loadable(name, parameters, entries, text, dialect.extension, launcher, info), inputs
+        return replace(_loadable(compiled.kernels[0], entries, interfaces, dialect), source=text), inputs
+
+
+def translate_module(
+    source: Source, mode: str, options: Options, usage: Report | None = None
+) -> tuple[Loadable, dict[str, bytes | None]]:
+    """A loadable whose members are the file's kernels, and the files that it was read from."""
+    dialect = dialect_for(mode, options.arch)
+    with room_to_compile():
+        program, inputs = read_program(source, dialect, options)
+        if not program.kernels:
+            raise TranslationError(f"{source.name} has no @kernel")
+        interfaces = Interfaces(program)
+        compiled = pipeline.run(_start(program, program.kernels, dialect, options, usage), [interfaces.observe])
+        variants = [variant for kernel in compiled.kernels for variant in kernel.device_kernels]
+        text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
+        members = [_loadable(kernel, _entries(compiled, kernel), interfaces, dialect) for kernel in compiled.kernels]
+    return Loadable(source.name, [], [], text, dialect.extension, members=members), inputs
+
+
+def _start(
+    program: n.Program, kernels: Iterable[n.Function], dialect: Dialect, options: Options, usage: Report | None
+) -> Compilation:
+    measure = measurer(program, dialect, usage)
+    return Compilation(tuple(map(CompiledKernel, kernels)), options, dialect.target, for_runtime=True, measure=measure)
+
+
+def _entries(compiled: Compilation, kernel: CompiledKernel) -> list[Entry]:
+    host = compiled.host_facts(kernel)
+    return [_entry(variant, specialize.deciders(host, variant.plan)) for variant in kernel.device_kernels]
+
+
+def _loadable(kernel: CompiledKernel, entries: list[Entry], interfaces: Interfaces, dialect: Dialect) -> Loadable:
+    """Without its source."""
+    name, launcher, info = kernel.host.name, runtime_launcher(kernel), report(kernel, dialect)
+    comment = comment_before(kernel.host)
+    return Loadable(name, interfaces.parameters[name], entries, "", dialect.extension, launcher, info, comment)
 
 
 def _specialized(
@@ -83,36 +115,6 @@ def _named(program: n.Program, name: str, source: Source) -> n.Function:
         raise TranslationError(f"'{name}' is not marked @kernel", helper.span)
     hint = did_you_mean(name, kernels) or f"; it has {', '.join(kernels) or 'none'}"
     raise TranslationError(f"{source.name} has no kernel named {name!r}{hint}")
-
-
-def _parameter(kernel: CompiledKernel, symbol: n.Symbol) -> Parameter:
-    type = symbol.type
-    if not isinstance(type, Pointer):
-        return Parameter(symbol.name, str(type), _layout(type), is_pointer=False)
-    writable = "const" not in type.qualifiers or symbol in kernel.written
-    return Parameter(
-        name=symbol.name,
-        declaration=str(type),
-        layout=_layout(type.target),
-        is_pointer=True,
-        writable=writable,
-        restrict=symbol.restrict,
-        alignment=type.target.alignment,
-        is_read=symbol in kernel.read,
-    )
-
-
-def _layout(type: Type) -> Layout:
-    if isinstance(type, Array):
-        return [_layout(type.element), type.length or 1]
-    if isinstance(type, Record) and type.fields:
-        return {
-            "names": [field.name or f"unnamed_{at}" for at, field in enumerate(type.fields)],
-            "formats": [_layout(field.type) for field in type.fields],
-            "offsets": [field.offset for field in type.fields],
-            "itemsize": type.size,
-        }
-    return type.code if isinstance(type, Scalar) else "Q" if isinstance(type, Pointer) else None
 
 
 def _entry(kernel: Variant, deciders: Collection[n.Symbol] = ()) -> Entry:

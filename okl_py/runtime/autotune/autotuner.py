@@ -15,10 +15,10 @@ from types import FunctionType
 from typing import Any
 
 from okl_py.backends import host
-from okl_py.runtime import cache
+from okl_py.runtime import cache, watching
 from okl_py.runtime.autotune.contest import Contest
 from okl_py.runtime.autotune.records import Records
-from okl_py.runtime.drivers.base import Driver, Function, Refusal, Shape
+from okl_py.runtime.drivers.base import Driver, HeldLaunch, Refusal
 from okl_py.runtime.host_code import MOST_HELD_LAUNCHES, HostCode, Launch
 
 
@@ -79,7 +79,7 @@ class Autotuner:
 
     def run(self, arguments: Sequence[Any]) -> None:
         """Check every launch before the first runs, so that a refused call changes nothing."""
-        held: list[tuple[Function, Shape, Shape, Sequence[Any]]] = []
+        held: list[HeldLaunch] = []
         misses, lost_a_winner = self._misses, False
         for symbol, grid, block, values in self._known_launches(*arguments):
             try:
@@ -108,7 +108,7 @@ class Autotuner:
 
     def _take_turns(self, arguments: Sequence[Any], made: int) -> None:
         """Make all launches but the first `made`. When a contender is refused, go on from there without it."""
-        can_time = self._driver.can_time()
+        can_time = self._driver.can_time() and not watching.is_recording()
         choices: list[_Choice] = []
 
         def choose(nest: str, tiles: int) -> int:

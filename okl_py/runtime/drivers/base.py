@@ -7,9 +7,10 @@ import os
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -87,6 +88,8 @@ class View:
     """Whether a launch should follow it onto that stream."""
     is_foreign: bool = False
     """Whether its library may reuse the memory as soon as `owner` is dropped, whatever is queued on `stream`."""
+    tensor: Any = None
+    """The tensor of PyTorch that it is, or is part of, whose version a write must bump."""
 
 
 class Function(ABC):
@@ -124,6 +127,17 @@ class Function(ABC):
     def check_code(self, block: Shape) -> None:  # noqa: B027
         """Limits that depend on the compiled code."""
 
+    def takes_its_block(self) -> bool:
+        """Whether its block is constant and within the limits, so that no launch needs a check."""
+        if self.entry.block is None:
+            return False
+        try:
+            self.check_device(block := (self.entry.block[0], self.entry.block[1], self.entry.block[2]))
+            self.check_code(block)
+        except LaunchError:
+            return False
+        return True
+
     def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
         """As `run`, if the driver `can_time`. This form is for launches that have ended when `run` returns."""
         start = time.perf_counter()
@@ -138,6 +152,10 @@ class Function(ABC):
         """
         return None
 
+    def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
+        """What makes a launch that has been checked, any number of times. It may give a stopped kernel's message."""
+        return partial(self.run, grid, block, arguments)
+
     def resident(self, threads: int) -> int:
         """How many clusters, or blocks if there are none, the device holds at once."""
         return self.capabilities.compute_units
@@ -145,6 +163,10 @@ class Function(ABC):
     def resources(self) -> dict[str, Any]:
         """What the compiled code uses, such as registers."""
         return {}
+
+
+HeldLaunch = tuple[Function, Shape, Shape, Sequence[Any]]
+"""With its grid, block and arguments."""
 
 
 class Driver(ABC):
@@ -171,6 +193,8 @@ class Driver(ABC):
         self._token = os.urandom(16)
         """Names this driver, and those that stand for it in other processes."""
         _OPEN[self._token] = self
+        self.space: object = type(self) if self.shares_host_memory else self
+        """Drivers of one space take each other's memory."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (type(self), self.settings(), self._token)
@@ -255,6 +279,14 @@ class Driver(ABC):
     def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
         """Order the work that is queued inside with that of the libraries that own some arrays."""
         yield
+
+    def shares_stream_with(self, kinds: Iterable[type]) -> bool:
+        """Whether arrays of these classes are known to be on the current stream, and so need no `ordered_with`."""
+        return False
+
+    def graph(self, launches: Sequence[HeldLaunch]) -> Callable[[], None] | None:
+        """What queues all these launches on the current stream at once, if the device can do that."""
+        return None
 
     @contextmanager
     def inspecting(self, views: Sequence[View]) -> Iterator[None]:

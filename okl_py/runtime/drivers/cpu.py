@@ -7,9 +7,9 @@ import os
 import platform
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, ClassVar
 
@@ -24,6 +24,13 @@ from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, S
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
 _ALIGNMENT = 64
+# The grid has no use here, but its arithmetic may refuse the launch.
+_INLINE_RUN = """
+({grid})
+if message := {call}({pack}({values})):
+    raise {stopped}(message)
+return
+"""
 # glibc's `assert` calls __assert_fail, and native_entry.h defines what stands in for that.
 _NATIVE_SOURCE = """{entry}
 #define __assert_fail okl_assert_fail
@@ -62,9 +69,19 @@ class CpuFunction(Function):
             if block not in accepted:
                 self.check(block)
             if message := call(pack(*arguments)):
-                raise self.failure(message.decode("utf-8", "replace"))
+                raise self._stopped(message)
 
-        self.run = run
+        self.run, self._call, self._pack = run, call, pack
+
+    def _stopped(self, message: bytes) -> LaunchError:
+        return self.failure(message.decode("utf-8", "replace"))
+
+    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
+        names = {"call": self._call, "pack": self._pack, "stopped": self._stopped}
+        return (_INLINE_RUN, names) if self.takes_its_block() else None
+
+    def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
+        return partial(self._call, self._pack(*arguments))
 
 
 class Serial(Driver):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from okl_py.diagnostics import LaunchError
+from okl_py.runtime.drivers import advice, tensors
 from okl_py.runtime.drivers.base import View
 
 _DLPACK_GPUS = (2, 10, 13)
@@ -35,24 +33,20 @@ def view_of_cupy(cupy: Any, device_id: int, array: Any) -> View:
     if array.size:
         _require_device(array.data.device_id, device_id)
     if not array.flags.c_contiguous:
-        raise LaunchError("is not C-contiguous")
+        raise LaunchError(f"is not C-contiguous{advice.to_make_contiguous(array)}")
     return View(array.data.ptr, array.nbytes, array.dtype, array, stream=cupy.cuda.get_current_stream(device_id).ptr)
 
 
 def view_of_tensor(device_id: int, value: Any) -> View | None:
     """None unless it is a tensor of PyTorch on a GPU."""
-    torch = sys.modules.get("torch")
-    if not (torch and isinstance(value, torch.Tensor) and value.is_cuda):
+    if not (tensors.is_tensor(value) and value.is_cuda):
         return None
-    if value.layout != torch.strided or value.is_conj() or value.is_neg():
-        raise LaunchError("is a sparse tensor, or a lazy conjugate or negation; resolve it first")
+    address, dtype = tensors.address_of(value), tensors.dtype_of(value)
     _require_device(value.device.index, device_id)
     if not value.is_contiguous():
-        raise LaunchError("is not C-contiguous")
-    name = str(value.dtype).removeprefix("torch.")
-    dtype = np.dtype(name if name in np.sctypeDict else f"V{value.element_size()}")
-    stream = torch.cuda.current_stream(device_id).cuda_stream
-    return View(value.data_ptr(), value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True)
+        raise LaunchError(f"is not C-contiguous{advice.to_make_contiguous(value)}")
+    stream = tensors.current_stream(device_id)
+    return View(address, value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True, tensor=value)
 
 
 def view_by_protocol(cupy: Any, device_id: int, value: Any) -> View | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -14,8 +14,8 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers import cupy_arrays, signatures
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, View, choose, missing
+from okl_py.runtime.drivers import cupy_arrays, signatures, tensors
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, HeldLaunch, View, choose, missing
 from okl_py.runtime.drivers.forks import ForkGuard
 
 FORK_GUARD = ForkGuard()
@@ -228,6 +228,44 @@ class CupyDriver(Driver):
                     self._order(leader, other)
                 if foreign:
                     self._hold(foreign, leader)
+
+    def shares_stream_with(self, kinds: Iterable[type]) -> bool:
+        return all(
+            self.stream is None
+            if kind is self.array_type
+            else kind in tensors.plain_types() and tensors.current_stream(self.device_id) == self.current_stream().ptr
+            for kind in kinds
+        )
+
+    def graph(self, launches: Sequence[HeldLaunch]) -> Callable[[], None] | None:
+        """They are captured on a stream of their own, which no other work can join."""
+        with self.selected():
+            stream = self.cupy.cuda.Stream(non_blocking=True)
+            try:
+                stream.begin_capture()
+            except RuntimeError:
+                if self._runtime.is_hip:  # CuPy binds HIP's calls, but does not promise that they work.
+                    return None
+                raise
+            try:
+                for function, grid, block, arguments in launches:
+                    function.run_on(grid, block, arguments, stream)  # type: ignore[attr-defined]
+            except BaseException:
+                with suppress(RuntimeError):
+                    stream.end_capture()
+                raise
+            launch = stream.end_capture().launch
+
+        def replay() -> None:
+            try:
+                if not self.has_siblings:
+                    return launch(self.current_stream())  # type: ignore[no-any-return]
+            except RuntimeError:  # The careful way below says what is wrong.
+                pass
+            with self.selected():
+                launch(self.current_stream())
+
+        return replay
 
     def _order(self, earlier: int, later: int) -> None:
         event = self.cupy.cuda.Event(disable_timing=True)

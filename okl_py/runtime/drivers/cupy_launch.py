@@ -68,10 +68,10 @@ class GpuFunction(Function):
             self._api.funcSetAttribute(handle, _NON_PORTABLE_CLUSTER, 1)
         self._failures = self._api.CUDADriverError, OverflowError
         self._spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
-        self.run = self._run
+        self.run = self.run_on
         _LOADED.add(self)
 
-    def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+    def run_on(self, grid: Shape, block: Shape, arguments: Sequence[Any], stream: Any = None) -> None:
         if block not in self.accepted:
             self.check(block)
         try:
@@ -81,7 +81,8 @@ class GpuFunction(Function):
             slot = self._new_slot()
         slot[0](*arguments)
         driver = self._driver
-        launch = (self._handle, *grid, *block, self.entry.dynamic_shared, driver.current_stream().ptr, slot[1], 0)
+        stream = stream or driver.current_stream()
+        launch = (self._handle, *grid, *block, self.entry.dynamic_shared, stream.ptr, slot[1], 0)
         is_current = not driver.has_siblings or driver.cupy.cuda.runtime.getDevice() == driver.device_id
         if not is_current or self._refusal(launch):  # A thread that is new to the GPU has no context yet.
             with driver.selected():
@@ -96,7 +97,7 @@ class GpuFunction(Function):
             start, end = cuda.Event(), cuda.Event()
             record, stream = cuda.runtime.eventRecord, driver.current_stream().ptr
             record(start.ptr, stream)
-            self._run(grid, block, arguments)
+            self.run(grid, block, arguments)
             record(end.ptr, stream)
 
         def reading() -> float | None:
@@ -113,12 +114,7 @@ class GpuFunction(Function):
         return ""
 
     def inline_run(self) -> tuple[str, dict[str, Any]] | None:
-        if self.entry.block is None:
-            return None
-        try:
-            self.check_device(block := (self.entry.block[0], self.entry.block[1], self.entry.block[2]))
-            self.check_code(block)
-        except LaunchError:
+        if not self.takes_its_block():
             return None
         driver, cuda = self._driver, self._driver.cupy.cuda
         names = {"run": self.run, "launch": self._api.launchKernel, "handle": self._handle, "spare": self._spare}

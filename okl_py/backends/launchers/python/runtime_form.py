@@ -16,7 +16,7 @@ from okl_py.tree import walk
 
 _HEADER = "from okl_py.backends import host as okl\n"
 _INDENT = "    "
-_DEEPEST_INLINE = 16
+_DEEPEST_INLINE = 15
 """Python allows 20 nested loops and `try` statements, and the binder needs a few of its own."""
 
 

@@ -1,0 +1,67 @@
+"""What the runtime must know of PyTorch's tensors. PyTorch is never imported here: with no import, there are none."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import LaunchError
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def plain_types() -> tuple[type, ...]:
+    """The classes of tensors that have memory of their own. Other subclasses may stand for something else."""
+    torch = sys.modules.get("torch")
+    return (torch.Tensor, torch.nn.Parameter) if torch else ()
+
+
+def dtype_of(tensor: Any) -> np.dtype[Any]:
+    name = str(tensor.dtype).removeprefix("torch.")
+    return np.dtype(name if name in np.sctypeDict else f"V{tensor.element_size()}")
+
+
+def address_of(tensor: Any) -> int:
+    """Of a tensor whose memory holds its values."""
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_conj() or tensor.is_neg():
+        raise LaunchError(
+            "is a sparse tensor, or a lazy conjugate or negation; pass .to_dense().resolve_conj().resolve_neg() of it"
+        )
+    try:
+        address: int = tensor.data_ptr()
+    except RuntimeError:
+        address = 0
+    if not address and tensor.numel():
+        raise LaunchError("is a tensor without memory, as in a trace or a transform; use okl_py.torch_op")
+    return address
+
+
+def as_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
+    """A view of a tensor on the host. It goes as integers if NumPy has no such type."""
+    address_of(tensor)
+    dtype, plain = dtype_of(tensor), tensor.detach()
+    if dtype.kind == "V":
+        plain = plain.view(getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}"))
+    return np.from_dlpack(plain).view(dtype)
+
+
+def is_differentiated(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
+
+
+def note_writes(tensors: Sequence[Any]) -> None:
+    """Bump their versions, so that autograd refuses the values that it has saved of them."""
+    if tensors:
+        sys.modules["torch"]._C._increment_version(tensors)
+
+
+def current_stream(device_id: int) -> int:
+    """As Triton and Inductor ask. The public call makes an object, which takes longer than a launch."""
+    stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(device_id)
+    return stream

@@ -1,0 +1,148 @@
+"""`device.profile()` and OKL_PROFILE: the calls, time and hidden copies of each kernel."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from okl_py.diagnostics import DeviceError
+from okl_py.runtime import watching
+from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.watching import Call, Timing
+
+MOST_EVENTS = 200_000
+"""In a trace. The table counts every call."""
+_MOST_PENDING = 256
+_DEVICE_TRACK = 1 << 30
+"""A number that no thread has."""
+
+
+@dataclass
+class KernelProfile:
+    calls: int = 0
+    seconds: float = 0
+    """That its launches took on the device."""
+    copies: int = 0
+    """Of host arrays, to the device and back."""
+    copied_bytes: int = 0
+    copy_seconds: float = 0
+
+
+class Profile:
+    """Inside its `with`, every thread's calls on the device are counted and timed. `print` gives the table."""
+
+    def __init__(self, driver: Driver | None) -> None:
+        """With no driver it watches them all."""
+        self._driver = driver
+        self._kernels: dict[str, KernelProfile] = {}
+        self._pending: deque[tuple[str, Timing]] = deque()
+        self._events: list[tuple[str, str, int, float, float, dict[str, Any]]] = []
+        """The name, category, track, start, seconds and details of each."""
+        self._origin = self._idle_from = time.perf_counter()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Profile:
+        if self in watching.profiles:
+            raise DeviceError("this profile is open already")
+        watching.profiles.append(self)
+        watching.watchers.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        watching.watchers.remove(self)
+        watching.profiles.remove(self)
+
+    def _watches(self, driver: Driver) -> bool:
+        return self._driver is None or driver.space is self._driver.space
+
+    def _add(self, call: Call) -> None:
+        with self._lock:
+            row, track = self._kernels.setdefault(call.name, KernelProfile()), threading.get_native_id()
+            row.calls += 1
+            self._note(call.name, "call", track, call.start, call.end - call.start)
+            for copy in call.copies:
+                row.copies += 1
+                row.copied_bytes += copy.nbytes
+                row.copy_seconds += copy.seconds
+                name = f"copy {copy.parameter} to the {'device' if copy.inwards else 'host'}"
+                self._note(name, "copy", track, copy.start, copy.seconds, bytes=copy.nbytes)
+            self._pending += [(call.name, timing) for timing in call.timings]
+            if len(self._pending) > _MOST_PENDING and call.is_timed:
+                self._collect()
+
+    def _note(self, name: str, category: str, track: int, start: float, seconds: float, **details: Any) -> None:
+        if len(self._events) < MOST_EVENTS:
+            self._events.append((name, category, track, start, seconds, details))
+
+    def _collect(self) -> None:
+        """Take the times that are in. A launch is drawn from when it was queued, or when the one before it ended."""
+        while self._pending and (seconds := self._pending[0][1].reading()) is not None:
+            name, timing = self._pending.popleft()
+            self._kernels[name].seconds += seconds
+            start = max(timing.queued, self._idle_from)
+            self._idle_from = start + seconds
+            self._note(name, "launch", _DEVICE_TRACK, start, seconds, symbol=timing.symbol)
+
+    @property
+    def kernels(self) -> dict[str, KernelProfile]:
+        """By name, the costliest first. It waits for the launches that are still running."""
+        with self._lock:
+            self._collect()
+            while self._pending:
+                time.sleep(1e-4)
+                self._collect()
+            return dict(sorted(self._kernels.items(), key=lambda item: -item[1].seconds - item[1].copy_seconds))
+
+    def __repr__(self) -> str:
+        rows = [["kernel", "calls", "time (ms)", "each (us)", "host copies", "copied (MB)", "copying (ms)"]]
+        for name, row in self.kernels.items():
+            times = f"{row.seconds * 1e3:.3f}", f"{row.seconds / row.calls * 1e6:.1f}"
+            copies = str(row.copies), f"{row.copied_bytes / 1e6:.3f}", f"{row.copy_seconds * 1e3:.3f}"
+            rows.append([name, str(row.calls), *times, *copies])
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a trace in Chrome's JSON format, which Perfetto opens."""
+        _, process = self.kernels, os.getpid()
+        tracks = {track: f"calls of thread {track}" for _, _, track, *_ in self._events} | {_DEVICE_TRACK: "device"}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "pid": process, "tid": track, "args": {"name": name}}
+            for track, name in tracks.items()
+        ]
+        for name, category, track, start, seconds, details in self._events:
+            begins, ends = (round((moment - self._origin) * 1e9) for moment in (start, start + seconds))
+            times = {"ts": begins / 1000, "dur": (ends - begins) / 1000}
+            events.append({"ph": "X", "name": name, "cat": category, "pid": process, "tid": track, **times})
+            events[-1]["args"] = details
+        Path(path).write_text(json.dumps({"traceEvents": events}))
+
+
+def follow_environment() -> None:
+    if os.environ.get("OKL_PROFILE", "") not in ("", "0"):
+        _profile_until_exit()
+
+
+@cache
+def _profile_until_exit() -> None:
+    profile, process = Profile(None).__enter__(), os.getpid()
+
+    @atexit.register
+    def report() -> None:
+        if os.getpid() == process and profile.kernels:  # A forked child has its parent's figures, and no device.
+            path = f"okl-profile-{process}.json"
+            print(profile, file=sys.stderr)
+            try:
+                profile.save(path)
+                print(f"okl: the trace is in {path}", file=sys.stderr)
+            except OSError as error:
+                print(f"okl: cannot write the trace: {error}", file=sys.stderr)

@@ -1,0 +1,111 @@
+"""`device.record()`: calls that are held back, and then replayed any number of times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import TracebackType
+from typing import Any
+
+from okl_py.diagnostics import DeviceError, LaunchError
+from okl_py.runtime import watching
+from okl_py.runtime.drivers import tensors
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.watching import Call
+
+Step = Callable[[], bytes | None]
+"""As `Function.prepared` gives."""
+
+
+class Recording:
+    """Inside its `with`, this thread's launches are checked but not made. Call it to make them all."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._calls: list[Call] = []
+        self._is_used = False
+        self._steps: list[tuple[str, Step]] | None = None
+        """What a replay does, each beside the name of its kernel. None until the recording is complete."""
+        self._borrowed: list[Any] = []
+        self._kinds: set[type] = set()
+        self._places: list[tuple[Any, int]] = []
+        self._written: list[Any] = []
+
+    def __repr__(self) -> str:
+        return f"<Recording of {len(self._calls)} call(s) on {self._driver.mode}>"
+
+    def __enter__(self) -> Recording:
+        if self._is_used or watching.is_recording():
+            raise DeviceError("recordings can be neither nested nor reopened; but one may be replayed inside another")
+        self._is_used, watching.thread.recording = True, self
+        watching.watchers.append(self)
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        watching.thread.recording = None
+        watching.watchers.remove(self)
+        if error is None:
+            self._complete()
+
+    def _watches(self, driver: Driver) -> bool:
+        return driver.space is self._driver.space
+
+    def _add(self, call: Call) -> None:
+        self._calls.append(call)
+        self._places += [(tensor, tensor.data_ptr()) for tensor in call.tensors]
+
+    def _complete(self) -> None:
+        calls = self._calls
+        self._borrowed = list({id(array): array for call in calls for array in call.borrowed}.values())
+        self._kinds = set(map(type, self._borrowed))
+        self._places = list({(id(tensor), at): (tensor, at) for tensor, at in self._places}.values())
+        self._written = list({id(tensor): tensor for call in calls for tensor in call.written}.values())
+        launches = [launch for call in calls for launch in call.launches]
+        if graph := launches and self._driver.graph(launches):
+            self._steps = [("", graph)]
+        else:
+            self._steps = [(call.name, step) for call in calls for step in _steps_of(call)]
+
+    def __call__(self) -> None:
+        """Queue the launches on the current stream, with the numbers and the arrays that they were recorded with."""
+        if (steps := self._steps) is None:
+            raise DeviceError("a recording can be replayed only once its `with` block has ended, and without an error")
+        if self._places:
+            if any(tensor.data_ptr() != address for tensor, address in self._places):
+                raise LaunchError("a tensor has moved to other memory since it was recorded; record again")
+            tensors.note_writes(self._written)
+        if watching.watchers:
+            steps = [(call.name, partial(_replay_watched, call)) for call in self._calls]
+        if self._borrowed and not self._driver.shares_stream_with(self._kinds):
+            views = [each if isinstance(each, View) else self._driver.adopt(each) for each in self._borrowed]
+            with self._driver.ordered_with([view for view in views if view]):
+                return _run(steps)
+        return _run(steps)
+
+
+def _run(steps: list[tuple[str, Step]]) -> None:
+    try:
+        for name, step in steps:  # noqa: B007
+            if message := step():
+                raise LaunchError(message.decode("utf-8", "replace"))
+    except LaunchError as error:
+        raise error.within(f"kernel '{name}'") from None
+
+
+def _steps_of(call: Call) -> list[Step]:
+    if call.host_work:
+        return [call.host_work]
+    if call.driver.inspects_arguments:
+        return [partial(_replay_watched, call)]
+    return [function.prepared(grid, block, arguments) for function, grid, block, arguments in call.launches]
+
+
+def _replay_watched(recorded: Call) -> None:
+    """Launch by launch, so that a profile can time them, or another recording take them in."""
+    with watching.watched(recorded.driver, recorded.name) as call, recorded.driver.inspecting(recorded.views):
+        call.views, call.borrowed = recorded.views, recorded.borrowed
+        call.tensors, call.written = recorded.tensors, recorded.written
+        if recorded.host_work:
+            call.on_host(recorded.host_work)
+        for function, grid, block, arguments in recorded.launches:
+            watching.tapped(function).run(grid, block, arguments)

@@ -1,0 +1,139 @@
+"""Lets a recording hold back the launches of a call, and a profile time them.
+
+While either is open anywhere, every call takes the general path, which reports here.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, cast
+
+from okl_py.diagnostics import LaunchError
+from okl_py.runtime.drivers.base import Driver, Function, HeldLaunch, Reading, Shape, View
+
+
+class Timing(NamedTuple):
+    symbol: str
+    queued: float
+    reading: Reading
+
+
+class Copy(NamedTuple):
+    """Of a host array, which a call made by itself."""
+
+    parameter: str
+    inwards: bool
+    nbytes: int
+    start: float
+    seconds: float
+
+
+@dataclass
+class Call:
+    """One call of a kernel."""
+
+    driver: Driver
+    name: str
+    is_held: bool = False
+    is_timed: bool = False
+    start: float = 0
+    end: float = 0
+    timings: list[Timing] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    # The rest is for a recording.
+    launches: list[HeldLaunch] = field(default_factory=list)
+    host_work: Callable[[], None] | None = None
+    views: Sequence[View] = ()
+    borrowed: list[Any] = field(default_factory=list)
+    """Its arguments that have streams of their own: other libraries' arrays, or views of them."""
+    tensors: list[Any] = field(default_factory=list)
+    written: list[Any] = field(default_factory=list)
+    """Those of `tensors` that it may write."""
+
+    def on_host(self, work: Callable[[], None]) -> None:
+        """Do something other than a launch, on a device that is the host."""
+        if self.is_held:
+            self.host_work = work
+            return
+        start = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - start
+        self.timings.append(Timing(self.name, start, lambda: seconds))
+
+    @contextmanager
+    def copying(self, parameter: str, inwards: bool, nbytes: int) -> Iterator[None]:
+        if self.is_timed:  # Or the copy's time would hold that of the kernel before it.
+            self.driver.finish(self.driver.current_stream())
+        start = time.perf_counter()
+        yield
+        self.copies.append(Copy(parameter, inwards, nbytes, start, time.perf_counter() - start))
+
+
+class Watcher(Protocol):
+    def _watches(self, driver: Driver) -> bool: ...
+
+    def _add(self, call: Call) -> None: ...
+
+
+class _Thread(threading.local):
+    recording: Watcher | None = None
+    call: Call | None = None
+
+
+watchers: list[Watcher] = []
+"""Every recording and profile that is open. The fast path tests this very list."""
+profiles: list[Watcher] = []
+thread = _Thread()
+
+
+def is_recording() -> bool:
+    return thread.recording is not None
+
+
+@contextmanager
+def watched(driver: Driver, name: str) -> Iterator[Call]:
+    """Surrounds a call. One that fails is neither recorded nor counted."""
+    if not watchers:
+        yield Call(driver, name)
+        return
+    recording = thread.recording
+    if recording is not None and not recording._watches(driver):
+        raise LaunchError("is of another device than the recording that is open")
+    interested = [recording] if recording is not None else [each for each in profiles if each._watches(driver)]
+    is_timed = recording is None and bool(interested) and driver.can_time()
+    call = thread.call = Call(driver, name, recording is not None, is_timed, time.perf_counter())
+    try:
+        yield call
+    finally:
+        thread.call, call.end = None, time.perf_counter()
+    for watcher in interested:
+        watcher._add(call)
+
+
+def tapped(function: Function) -> Function:
+    """A stand-in through which this thread's call launches, if it is held or timed."""
+    call = thread.call
+    return cast(Function, _Tap(function, call)) if call and (call.is_held or call.is_timed) else function
+
+
+class _Tap:
+    def __init__(self, function: Function, call: Call) -> None:
+        self._function, self._call = function, call
+
+    def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        function = self._function
+        if block not in function.accepted:
+            function.check(block)
+        if self._call.is_held:
+            self._call.launches.append((function, grid, block, arguments))
+        else:
+            self.run_timed(grid, block, arguments)
+
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+        queued, reading = time.perf_counter(), self._function.run_timed(grid, block, arguments)
+        self._call.timings.append(Timing(self._function.entry.symbol, queued, reading))
+        return reading
