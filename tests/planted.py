@@ -353,7 +353,6 @@ FAULTS = {
             @barrier();  // fault
           }
         }""",
-        oclgrind="divergence detected",
     ),
     "divide-by-zero": Planted(
         "division by zero: the iteration (g = 1, t = 6) divides an integer by zero",

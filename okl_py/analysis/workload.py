@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -95,8 +95,8 @@ class _Place(NamedTuple):
         return self.weight * math.prod(trips for trips, _ in self.loops)
 
 
-def workload(facts: Facts, block: Shape) -> Workload:
-    counter = _Counter(facts, block)
+def workload(facts: Facts, block: Shape, left_out: Container[n.Stmt] = ()) -> Workload:
+    counter = _Counter(facts, block, left_out)
     counter.body(facts.body, _Place(facts.frame), set())
     for symbol in shared_layout(facts.body)[0]:
         counter.result.shared_bytes[facts.uniformity.of(symbol) & _ANY_TILE] += symbol.type.size
@@ -137,14 +137,15 @@ def bank_passes(steps: Shape, block: Shape, size: int) -> float:
 
 
 class _Counter:
-    def __init__(self, facts: Facts, block: Shape) -> None:
+    def __init__(self, facts: Facts, block: Shape, left_out: Container[n.Stmt]) -> None:
+        self._left_out = left_out
         self._facts, self._bounds = facts, Bounds(facts, [build.literal(size) for size in block])
         self._addresses = Addresses(self._bounds.algebra, facts.host.symbols)
         self.result = Workload(block)
 
     def body(self, body: Sequence[n.Stmt], place: _Place, loaded: set[Hashable]) -> None:
         """`loaded` has what the compiler would still hold in registers."""
-        for statement in body:
+        for statement in (statement for statement in body if statement not in self._left_out):
             varies = Varies.ALWAYS if place.depth else self._facts.uniformity.of(statement)
             match statement:
                 case n.Barrier():

@@ -9,17 +9,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
+from okl_py.analysis.contractions import Contraction
 from okl_py.analysis.uniformity import along
 from okl_py.analysis.waits import waits
 from okl_py.analysis.workload import Workload, workload
+from okl_py.diagnostics import Declined
 from okl_py.multiprocessor import MULTIPROCESSORS, WARP, Usage, registers_for, warps_in
 from okl_py.passes.compilation import Site
 from okl_py.passes.optimize.pad import Padding
 from okl_py.passes.optimize.post import PostUpdates
 from okl_py.passes.optimize.recipe import Recipe, Rewriter
+from okl_py.passes.optimize.tensor_cores import TensorCores
+from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, Effort, effort
 from okl_py.plan import Shape
 from okl_py.tree.nodes import Level
 
@@ -27,6 +31,8 @@ from okl_py.tree.nodes import Level
 _GLOBAL_PASS, _SHARED_PASS, _SPILLED_BYTE, _OTHER_INSTRUCTION = 1.38, 0.75, 2.5, 0.25
 # Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
 _START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
+# On tensor cores: passes for the load of a fragment and for a sum, and a block's own cycles for a piece and for a step.
+_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM, _PIECE, _STEP = 3.5, 3.0, 0.2, 400, 40
 _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
@@ -63,7 +69,7 @@ class Model:
         is_known = site.compilation.measure is not None
         self.most_shared = self._unit.most_shared_bytes if is_known else site.target.static_shared_limit or 2**15
         self.most_shared = max(self.most_shared, site.plan.shared_bytes)
-        self._workloads: dict[Padding, Workload] = {}
+        self._workloads: dict[tuple[Padding, bool], Workload] = {}
         self._waits: dict[bool, float] = {}
         self._demands: dict[Hashable, Demand] = {}
 
@@ -80,7 +86,8 @@ class Model:
 
     def code(self, recipe: Recipe) -> float:
         """Instructions, by which the time to compile it grows."""
-        return sum(_copies(recipe, who.differs) * work.code for who, work in self.workload().work.items())
+        counted = self.workload(tensor_cores=recipe.tensor_cores)
+        return sum(_copies(recipe, who.differs) * work.code for who, work in counted.work.items())
 
     def most_registers(self, recipe: Recipe) -> int:
         return registers_for(warps_in(self.threads(recipe)) * max(recipe.min_blocks, 1))
@@ -130,11 +137,22 @@ class Model:
             "latency": (demand.fixed_cycles + demand.load_cycles * scarcity) / (blocks * tiles),
         }
 
-    def workload(self, pad: Padding = ()) -> Workload:
-        if pad not in self._workloads:
+    def workload(self, pad: Padding = (), tensor_cores: bool = False) -> Workload:
+        """With `tensor_cores`, of what they leave to the threads."""
+        if (pad, tensor_cores) not in self._workloads:
             padded = self._site.at(self._rewriter.apply(Recipe(pad)).variant)
-            self._workloads[pad] = workload(padded.facts, self._block)
-        return self._workloads[pad]
+            left_out = (
+                {each.loop for each in (_contractions(padded) if pad else self._contractions)} if tensor_cores else ()
+            )
+            self._workloads[pad, tensor_cores] = workload(padded.facts, self._block, left_out)
+        return self._workloads[pad, tensor_cores]
+
+    def effort(self, recipe: Recipe) -> Effort:
+        return effort(self._contractions if recipe.tensor_cores else (), self._block, recipe.pack, recipe.copies)
+
+    @cached_property
+    def _contractions(self) -> list[Contraction]:
+        return _contractions(self._site)
 
     def _waiting(self, posted: bool) -> float:
         if posted not in self._waits:
@@ -142,15 +160,17 @@ class Model:
         return self._waits[posted]
 
     def _demand(self, recipe: Recipe) -> Demand:
-        if (key := (recipe.pad, recipe.post_updates, recipe.pack, recipe.coarsen)) not in self._demands:
+        if (key := recipe._replace(min_blocks=0)) not in self._demands:
             self._demands[key] = self._add_up(recipe)
         return self._demands[key]
 
     def _add_up(self, recipe: Recipe) -> Demand:
-        counted, tiles = self.workload(recipe.pad), recipe.pack * recipe.copies
+        counted, tiles = self.workload(recipe.pad, recipe.tensor_cores), recipe.pack * recipe.copies
         global_passes = shared_passes = arithmetic = own = scattered = loading = loads = operations = lanes = 0.0
         fixed = _START + _WAIT * self._waiting(recipe.post_updates)
-        fixed += _BARRIER_WARP * (4 + warps_in(self.threads(recipe))) * counted.barriers
+        products = self.effort(recipe)
+        fixed += _BARRIER_WARP * (4 + warps_in(self.threads(recipe))) * (counted.barriers + products.stops)
+        fixed += _PIECE * products.rounds + _STEP * products.steps
         for who, work in counted.work.items():
             copies, threads = _copies(recipe, who.differs), math.prod(who.positions) * recipe.pack
             warps, halves = (_groups(who.positions, self._block, recipe.pack, size) for size in (WARP, WARP // 2))
@@ -165,6 +185,11 @@ class Model:
             operations += copies * threads * (work.doubles + work.floats)
             lanes += copies * warps * WARP * (work.doubles + work.floats)
         shared = sum(_copies(recipe, differs) * size for differs, size in counted.shared_bytes.items()) * recipe.pack
+        global_passes += _GLOBAL_FRAGMENT * products.global_loads
+        shared_passes += _SHARED_FRAGMENT * products.shared_loads + _SUM * products.sums
+        arithmetic += INSTRUCTION_CYCLES * products.instructions
+        loads += WARP * (products.global_loads + products.shared_loads)
+        on_tensor_cores = 2 * FRAGMENT**2 * DEPTH * products.instructions
         return Demand(
             global_passes=global_passes / tiles,
             shared_passes=shared_passes / tiles,
@@ -173,10 +198,19 @@ class Model:
             scattered_bytes=scattered / tiles,
             fixed_cycles=fixed,
             load_cycles=loading,
-            loads_per_operation=loads / max(operations, 1),
+            loads_per_operation=loads / max(operations + on_tensor_cores, 1),
             lanes=operations / lanes if lanes else 1,
-            shared_bytes=shared,
+            shared_bytes=shared + products.shared_bytes,
         )
+
+
+def _contractions(site: Site) -> list[Contraction]:
+    try:
+        step = TensorCores(site)
+        step.check(True)
+    except Declined:
+        return []
+    return step.contractions.found
 
 
 def _copies(recipe: Recipe, differs: int) -> int:

@@ -14,11 +14,21 @@ from okl_py.passes.optimize.pad import Pad, Padding
 from okl_py.passes.optimize.post import PostUpdates
 from okl_py.passes.optimize.prefetch import Prefetch
 from okl_py.passes.optimize.step import TunedStep
+from okl_py.passes.optimize.tensor_cores import TensorCores
 from okl_py.passes.optimize.unroll import UnrollShortLoops
 from okl_py.plan import Remark, Variant
 
-STEPS: tuple[type[TunedStep[Any]], ...] = (Pad, PostUpdates, Prefetch, Pack, Coarsen, UnrollShortLoops, MinBlocks)
-"""In the order of their rewrites. The first three look at one tile, and the last two at the code of all."""
+STEPS: tuple[type[TunedStep[Any]], ...] = (
+    Pad,
+    PostUpdates,
+    Prefetch,
+    Pack,
+    Coarsen,
+    TensorCores,
+    UnrollShortLoops,
+    MinBlocks,
+)
+"""In the order of their rewrites. The first three look at one tile, and the last three at the code of all."""
 _PORTABLE_SHARED_BYTES = 32 * 1024
 """The least that OpenCL promises."""
 
@@ -31,6 +41,7 @@ class Recipe(NamedTuple):
     prefetch: bool = Prefetch.off
     pack: int = Pack.off
     coarsen: Factors = Coarsen.off
+    tensor_cores: bool = TensorCores.off
     unroll_trips: int = UnrollShortLoops.off
     min_blocks: int = MinBlocks.off
 

@@ -93,6 +93,9 @@ class TunedStep(Step[Setting]):
             raise reason
         return legal
 
+    def why_not_chosen(self) -> str:
+        return "the model expects no gain from it"
+
     def integers(self, default: int | tuple[int, ...]) -> tuple[int, ...]:
         """The arguments of the nest's attribute of this step's name, or else the value of the property."""
         if attribute := loops.attribute(self.site.nest.written, self.name):

@@ -77,7 +77,7 @@ class _Settings:
         for step in self._free:
             try:
                 choices[step.name] = step.off, *step.legal()
-                self.reasons[step.name] = "the model expects no gain from it"
+                self.reasons[step.name] = step.why_not_chosen()
             except Declined as reason:
                 self.reasons[step.name] = str(reason)
         return choices

@@ -1,0 +1,198 @@
+"""Reads a constant loop as sums of products: `r += a * x`, for any number of accumulators."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.origins import constant_passes, in_parts
+from okl_py.diagnostics import Declined
+from okl_py.tree import build, places, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, DOUBLE, INT, Scalar
+
+_MOST_STATEMENTS, _MOST_NODES = 2000, 200
+"""In one step with its loops unrolled, and in one value with its locals written out."""
+
+
+class NoSum(Declined):
+    """A loop has nothing to sum over, as one over the fields has not."""
+
+
+class Product(NamedTuple):
+    first: n.Expr
+    second: n.Expr
+    is_subtracted: bool
+
+
+class Summation(NamedTuple):
+    """For each `step` below `steps`, every accumulator takes its products in their order."""
+
+    step: n.Symbol
+    steps: int
+    sums: dict[n.Expr, list[Product]]
+    """By accumulator. No factor uses a variable that the loop declares or changes."""
+
+
+def multiplies(loop: n.Loop) -> bool:
+    """Whether a loop has a product of reals and adds to a real, and so is worth a closer look."""
+    reals = [node for node in walk.walk(*loop.body) if isinstance(node, n.Expr) and node.type.is_float]
+    return any(getattr(node, "op", None) == "*" or _is_fma(node) for node in reals) and any(map(_adds, reals))
+
+
+def summation(facts: Facts, whole: n.Loop, summed: n.Loop) -> Summation:
+    """The steps are the passes of `summed`, which is `whole` or lies in it. The other loops are unrolled."""
+    if not (passes := constant_passes(summed)) or not passes[1]:
+        raise Declined("its number of steps is not constant")
+    counter, values = passes
+    step = n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1))
+    value = build.add(build.literal(values.start), build.multiply(build.literal(values.step), build.variable(step)))
+    reader = _Reader(facts, whole, summed, build.converted(value, counter.type))
+    reader.read((whole,))
+    changing = {step, *(places.of(target).variable for target in reader.sums)}
+    subscripts = [subscript for target in reader.sums for subscript in places.of(target).subscripts]
+    if changing & walk.symbols_in(*subscripts).keys():
+        raise NoSum("its steps add to different places")
+    factors = [factor for products in reader.sums.values() for each in products for factor in (each.first, each.second)]
+    if not factors or (changing - {step}) & walk.symbols_in(*factors).keys():
+        raise Declined("it is not a sum of products")
+    return Summation(step, len(values), reader.sums)
+
+
+class _Reader:
+    def __init__(self, facts: Facts, whole: n.Loop, summed: n.Loop, counter_value: n.Expr) -> None:
+        self._facts, self._summed, self._counter_value = facts, summed, counter_value
+        self._addresses = Addresses(facts.algebra(), ())
+        self._own = walk.declared_in([whole])
+        self._locals: dict[Hashable, n.Expr] = {}
+        self._targets: dict[Hashable, n.Expr] = {}
+        self._statements = 0
+        self.sums: dict[n.Expr, list[Product]] = {}
+
+    def read(self, body: n.Body) -> None:
+        for statement in walk.flat_map(body, in_parts):
+            self._statements += 1
+            if self._statements > _MOST_STATEMENTS:
+                raise Declined("one step has too many statements")
+            match statement:
+                case n.Declare():
+                    pass
+                case n.Block():
+                    self.read(statement.body)
+                case n.If() if (holds := self._value(statement.condition).value) is not None:
+                    self.read(statement.body if holds else statement.otherwise)
+                case n.Loop() if passes := constant_passes(statement):
+                    self._loop(statement, *passes)
+                case n.Evaluate(expr=n.Assign() as assignment):
+                    self._assignment(assignment)
+                case _:
+                    raise Declined(f"it does more than add products, at {statement.span.position}")
+
+    def _loop(self, loop: n.Loop, counter: n.Symbol, values: range) -> None:
+        constants = (build.literal(value, counter.type) for value in values)
+        for value in [self._counter_value] if loop is self._summed else constants:
+            self._locals[counter, ()] = value
+            self.read(loop.body)
+
+    def _assignment(self, assignment: n.Assign) -> None:
+        target, source = assignment.target, self._value(assignment.source)
+        if (symbol := places.of(target).variable) in self._own:
+            if assignment.op or not isinstance(target.type, Scalar):
+                raise Declined(f"it does more than add products, at {assignment.span.position}")
+            self._locals[self._local(target)] = build.converted(source, target.type)
+            return
+        if symbol is None or symbol.storage is n.Storage.SHARED or "volatile" in build.qualifiers_of(target):
+            raise Declined(f"it writes to memory, at {assignment.span.position}")
+        if assignment.op not in ("", "+", "-"):
+            raise Declined("it is not a sum of products")
+        if target.type is not DOUBLE:
+            raise Declined(f"'{symbol.name}' is not a double")
+        target, terms = self._accumulator(self._value(target)), list(_terms(source, assignment.op == "-"))
+        if not assignment.op:
+            itself = [each for each in terms if not each[1] and self._key(each[0]) == self._key(target)]
+            if not itself:
+                raise Declined(f"it sets '{symbol.name}' anew at each step")
+            terms.remove(itself[0])
+        self.sums[target] += [_product(*term) for term in terms]
+
+    def _accumulator(self, target: n.Expr) -> n.Expr:
+        """The one spelling of a place. Those in one variable must lie a constant apart, or they might be one."""
+        base, terms, _ = key = self._key(target)
+        if (
+            base is None
+            or places.of(target).union
+            or any(self._key(other)[:2] != (base, terms) for other in self.sums if places.of(other).variable is base)
+        ):
+            raise Declined("some of its accumulators may be one and the same")
+        target = self._targets.setdefault(key, target)
+        self.sums.setdefault(target, [])
+        return target
+
+    def _key(self, place: n.Expr) -> tuple[n.Symbol | None, Hashable, int]:
+        address = self._addresses.of(place) if places.of(place).variable else None
+        if address is None or address.offset.wraps:
+            return None, None, 0
+        return address.base, frozenset(address.offset.terms.items()), address.offset.constant
+
+    def _local(self, place: n.Expr) -> Hashable:
+        found = places.of(place)
+        subscripts = tuple(self._value(subscript).value for subscript in found.subscripts)
+        if None in subscripts or len(subscripts) != len(found.steps):
+            raise Declined(f"'{place.span.text}' is not a plain local")
+        return found.variable, subscripts
+
+    def _value(self, expr: n.Expr) -> n.Expr:
+        def known(node: n.Node) -> n.Node | None:
+            if isinstance(node, n.Assign | n.Increment | n.Call | n.Foreign):
+                raise Declined(f"it does more than add products, at {node.span.position}")
+            if not isinstance(node, n.Expr) or places.of(node).variable not in self._own:
+                return None
+            if node.value is not None:
+                return build.folded(node)
+            if (key := self._local(node)) not in self._locals:
+                raise Declined(f"'{node.span.text}' is not a plain local")
+            return self._locals[key]
+
+        value = walk.rewrite(expr, known)
+        if any(at == _MOST_NODES for at, _ in enumerate(walk.walk(value))):
+            raise Declined("a factor is too long")
+        return value
+
+
+def _adds(node: n.Node) -> bool:
+    if not isinstance(node, n.Assign):
+        return False
+    return node.op in ("+", "-") or places.of(node.target).variable in walk.symbols_in(node.source)
+
+
+def _is_fma(node: n.Node) -> bool:
+    return isinstance(node, n.Builtin) and node.name == "fma"
+
+
+def _terms(expr: n.Expr, is_subtracted: bool) -> Iterator[tuple[n.Expr, bool]]:
+    match expr:
+        case n.Binary(op="+" | "-") if expr.type is DOUBLE:
+            yield from _terms(expr.left, is_subtracted)
+            yield from _terms(expr.right, is_subtracted != (expr.op == "-"))
+        case n.Unary(op="-"):
+            yield from _terms(expr.operand, not is_subtracted)
+        case n.Builtin(name="fma", arguments=(first, second, rest)) if expr.type is DOUBLE:
+            yield from _terms(rest, is_subtracted)
+            yield build.binary("*", build.converted(first, DOUBLE), second), is_subtracted
+        case _:
+            yield expr, is_subtracted
+
+
+def _product(term: n.Expr, is_subtracted: bool) -> Product:
+    if not (isinstance(term, n.Binary) and term.op == "*"):
+        raise Declined(f"'{term.span.text}' is not a product")
+    if term.type is not DOUBLE:
+        raise Declined(f"'{term.span.text}' is not in double precision")
+    factors = []
+    for factor in (term.left, term.right):
+        while isinstance(factor, n.Unary) and factor.op == "-" and factor.type.is_float:
+            factor, is_subtracted = factor.operand, not is_subtracted
+        factors.append(factor)
+    return Product(factors[0], factors[1], is_subtracted)

@@ -1,0 +1,254 @@
+"""The code with which the warps of a block work out one product of matrices, into `@shared` memory.
+
+Lane `4 * group + quad` loads row or column `group` of each fragment, at step `quad` of every four. A row past the end
+repeats the last, and one whose guards fail is zero, so no lane reads what the source would not. No row or column has
+any effect on another, and those are never used. A step past the end adds -0 times 0, which changes no sum at all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+from okl_py.analysis.contractions import Axes, Contraction, Factor, MatrixProduct
+from okl_py.diagnostics import NOWHERE
+from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, Extent, column_stride, tiling
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import BOOL, CONST, DOUBLE, INT, VOID, Array, Pointer
+
+_MOST_UNROLLED = 16
+_SIDES = "row", "column"
+_PADDING = build.unary("-", build.literal(0.0, DOUBLE)), build.literal(0.0, DOUBLE)
+_TO_DOUBLE = Pointer(DOUBLE, CONST)
+
+Positions = Mapping[n.Symbol, n.Expr]
+
+
+class Lane(NamedTuple):
+    warp: n.Expr
+    group: n.Expr
+    quad: n.Expr
+
+
+def lane_of(thread: n.Expr) -> tuple[n.Body, Lane]:
+    definitions = list[n.Stmt]()
+    thread = _named("thread", thread, definitions)
+    quad, group, warp = _digits(thread, [DEPTH, FRAGMENT, INT.most])
+    named = [_named(name, value, definitions) for name, value in zip(Lane._fields, (warp, group, quad), strict=True)]
+    return tuple(definitions), Lane(*named)
+
+
+class _Fragment(NamedTuple):
+    """What one lane loads of eight rows or columns."""
+
+    member: n.Expr
+    positions: Positions
+    is_wanted: n.Expr
+
+
+class WarpProduct:
+    def __init__(self, contraction: Contraction, matrices: MatrixProduct, warps: int, start: int) -> None:
+        """Its result lies in the buffer from `start` on, column by column."""
+        self._contraction, self.matrices, self._warps, self._start = contraction, matrices, warps, start
+        self._sides = rows, columns = matrices.rows, matrices.columns
+        self._tiling = tiling(
+            Extent(rows.length, rows.space), Extent(columns.length, columns.space), matrices.batches, warps
+        )
+        self._stride = column_stride(rows.length, self._tiling.paired)
+        self.pieces = self._tiling.pieces * matrices.batches
+        self.end = start + self._stride * columns.length * matrices.batches
+
+    def own_element(self, members: tuple[int, int], position: Sequence[n.Expr]) -> n.Expr:
+        """Where in the buffer one accumulator of one position is."""
+        row, column = (
+            build.add(self._flat(side.axes, position), build.literal(member * side.positions))
+            for side, member in zip(self._sides, members, strict=True)
+        )
+        return self._element(self._flat(self.matrices.batch, position), row, column)
+
+    def code(self, buffer: n.Expr, lane: Lane, earlier_pieces: int, continues: bool) -> n.Stmt:
+        """With `continues`, the sums start from what is in the buffer. The warps take turns with the pieces."""
+        counter, body = n.Symbol("piece", INT), list[n.Stmt]()
+        *places, batch = _digits(build.variable(counter), [*self._tiling.grid, self.matrices.batches])
+        firsts = [
+            _named(f"first_{name}", build.multiply(place, build.literal(count * FRAGMENT)), body)
+            for name, place, count in zip(_SIDES, places, self._tiling.fragments, strict=True)
+        ]
+        batch = _named("batch", batch, body)
+        setups: tuple[list[n.Stmt], list[n.Stmt]] = [], []
+        fragments = [self._fragments(side, firsts[side], batch, lane, setups[side]) for side in (0, 1)]
+        work = self._sums(
+            fragments,
+            lane,
+            lambda row, column: build.index(buffer, self._element(batch, row, column)),
+            firsts,
+            continues,
+        )
+        for side in (1, 0):  # The source reads one side's factors only for someone on the other.
+            wanted = build.any_of(*(fragment.is_wanted for fragment in fragments[side]))
+            anyone = build.builtin("any_lane", INT, wanted) if self._sides[side].guards else build.ONE
+            work = (*setups[side], *build.when(anyone, work))
+        warps, shift = build.literal(self._warps), -earlier_pieces % self._warps
+        first = build.binary("%", build.add(lane.warp, build.literal(shift)), warps) if shift else lane.warp
+        return _stepping(counter, first, self.pieces, self._warps, (*body, *work), "unroll 1")
+
+    def _element(self, batch: n.Expr, row: n.Expr, column: n.Expr) -> n.Expr:
+        column = build.add(build.multiply(batch, build.literal(self.matrices.columns.length)), column)
+        return build.add(
+            build.add(build.multiply(column, build.literal(self._stride)), row), build.literal(self._start)
+        )
+
+    def _flat(self, axes: Axes, position: Sequence[n.Expr]) -> n.Expr:
+        return flattened([position[axis] for axis in axes], [self._contraction.counts[axis] for axis in axes])
+
+    def _fragments(self, at: int, first: n.Expr, batch: n.Expr, lane: Lane, setup: list[n.Stmt]) -> list[_Fragment]:
+        side, symbols, counts = self._sides[at], self._contraction.positions, self._contraction.counts
+        fragments, axes = [], (*side.axes, *self.matrices.batch)
+        for offset in range(0, min(self._tiling.fragments[at] * FRAGMENT, side.length), FRAGMENT):
+            index = build.add(build.add(first, build.literal(offset)), lane.group)
+            if self._last_first(at) + offset + FRAGMENT > side.length:
+                index = build.extreme("min", index, build.literal(side.length - 1))
+            index = _named(_SIDES[at], index, setup)
+            *own, member = _digits(index, [*(counts[axis] for axis in side.axes), len(side.members)])
+            digits = *own, *_digits(batch, [counts[axis] for axis in self.matrices.batch])
+            positions = dict.fromkeys(symbols, build.ZERO) | {symbols[a]: d for a, d in zip(axes, digits, strict=True)}
+            is_wanted = walk.rewrite(build.all_of(*side.guards), walk.substituting(positions))
+            is_wanted = (
+                _named(f"has_{_SIDES[at]}", build.converted(is_wanted, BOOL), setup) if side.guards else build.ONE
+            )
+            fragments.append(_Fragment(member, positions, is_wanted))
+        return fragments
+
+    def _last_first(self, at: int) -> int:
+        """The first row or column of the last piece."""
+        return (self._tiling.grid[at] - 1) * self._tiling.fragments[at] * FRAGMENT
+
+    def _sums(
+        self,
+        fragments: list[list[_Fragment]],
+        lane: Lane,
+        element: Callable[[n.Expr, n.Expr], n.Expr],
+        firsts: list[n.Expr],
+        continues: bool,
+    ) -> n.Body:
+        paired, single = self._tiling.paired, 1 - self._tiling.paired
+        pairs = product(range(0, len(fragments[paired]), 2), range(len(fragments[single])))
+        sums = {pair: n.Symbol("sums", Array(DOUBLE, 4)) for pair in pairs}
+        before: list[n.Stmt] = [n.Declare(NOWHERE, each, build.zero(each.type, NOWHERE)) for each in sums.values()]
+        after: list[n.Stmt] = []
+        for ((upper, other), symbol), at in product(sums.items(), range(4)):
+            offsets = {paired: (upper + at // 2) * FRAGMENT, single: other * FRAGMENT + at % 2}
+            own = {paired: lane.group, single: build.multiply(build.literal(2), lane.quad)}
+            if all(offsets[side] < self._sides[side].length for side in (0, 1)):
+                indices = [
+                    build.add(build.add(firsts[side], own[side]), build.literal(offsets[side])) for side in (0, 1)
+                ]
+                is_inside = build.all_of(*(self._is_inside(side, indices[side], offsets[side]) for side in (0, 1)))
+                kept, stored = build.index(build.variable(symbol), build.literal(at)), element(*indices)
+                before += build.when(is_inside, (build.assign(kept, stored),)) if continues else ()
+                after += build.when(is_inside, (build.assign(stored, kept),))
+        return *before, *self._steps(fragments, sums, lane), *after
+
+    def _is_inside(self, at: int, index: n.Expr, offset: int) -> n.Expr:
+        may_pass_end = self._last_first(at) + offset - offset % FRAGMENT + FRAGMENT > self._sides[at].length
+        return build.binary("<", index, build.literal(self._sides[at].length)) if may_pass_end else build.ONE
+
+    def _steps(self, fragments: list[list[_Fragment]], sums: dict[tuple[int, int], n.Symbol], lane: Lane) -> n.Body:
+        steps, paired = self._contraction.steps, self._tiling.paired
+        counter, before, body = n.Symbol("first_step", INT), list[n.Stmt](), list[n.Stmt]()
+        step = _named(self._contraction.step.name, build.add(build.variable(counter), lane.quad), body)
+        is_step = build.binary("<", step, build.literal(steps)) if steps % DEPTH else build.ONE
+        for term, subtracts in enumerate(self.matrices.subtracts):
+            values: tuple[list[n.Expr], list[n.Expr]] = [], []
+            for side in (0, 1):
+                for fragment in fragments[side]:
+                    value = self._factor([member[term] for member in self._sides[side].members], fragment, step, before)
+                    value = build.unary("-", value) if subtracts and side == 0 else value
+                    is_read = build.all_of(fragment.is_wanted, is_step)
+                    value = value if is_read.value else build.conditional(is_read, value, _PADDING[side])
+                    values[side].append(_named(f"of_{_SIDES[side]}", value, body))
+            for (upper, other), symbol in sums.items():
+                operands = *[*values[paired], _PADDING[1]][upper : upper + 2], values[1 - paired][other]
+                body.append(n.Evaluate(NOWHERE, build.builtin("mma", VOID, build.variable(symbol), *operands)))
+        pragma = "unroll" if steps <= _MOST_UNROLLED * DEPTH else f"unroll {_MOST_UNROLLED // 2}"
+        return *before, _stepping(counter, build.ZERO, steps, DEPTH, tuple(body), pragma)
+
+    def _factor(self, members: list[Factor], fragment: _Fragment, step: n.Expr, before: list[n.Stmt]) -> n.Expr:
+        """If there are several members, each lane points at its own before the first step."""
+
+        def at(factor: Factor, step: n.Expr) -> n.Expr:
+            return walk.rewrite(factor.value, walk.substituting({**fragment.positions, self._contraction.step: step}))
+
+        if len(members) == 1:
+            return build.converted(at(members[0], step), DOUBLE)
+        chosen = None
+        for first, end, distance in reversed(_runs(members)):
+            start = build.converted(build.address_of(at(members[first], build.ZERO)), _TO_DOUBLE)
+            if distance:
+                further = build.multiply(build.subtract(fragment.member, build.literal(first)), build.literal(distance))
+                start = build.binary("+", start, further)
+            is_in_run = build.binary("<", fragment.member, build.literal(end))
+            chosen = build.conditional(is_in_run, start, chosen) if chosen else start
+        assert chosen is not None
+        if not fragment.is_wanted.value and any(_address_may_trap(member) for member in members):
+            chosen = build.conditional(fragment.is_wanted, chosen, build.zero(_TO_DOUBLE, NOWHERE))
+        pointer = _named("start", chosen, before)
+        return build.index(pointer, build.multiply(step, build.literal(members[0].stride)))
+
+
+def _address_may_trap(factor: Factor) -> bool:
+    return factor.address is None or any(walk.may_trap(term.expr) for term in factor.address.offset.terms)
+
+
+def _runs(members: Sequence[Factor]) -> list[tuple[int, int, int]]:
+    """The first, the end, and the elements between neighbours, of each run of members that lie evenly in one array."""
+    runs: list[tuple[int, int, int]] = []
+    for at, member in enumerate(members):
+        distance = _distance(members[at - 1], member) if at else None
+        if distance is not None and (runs[-1][0] == at - 1 or runs[-1][2] == distance):
+            runs[-1] = runs[-1][0], at + 1, distance
+        else:
+            runs.append((at, at + 1, 0))
+    return runs
+
+
+def _distance(first: Factor, second: Factor) -> int | None:
+    if not (first.address and second.address and first.address.base is second.address.base):
+        return None
+    size = second.address.offset.plus(first.address.offset, -1).value
+    return None if size is None or size % DOUBLE.size else size // DOUBLE.size
+
+
+def flattened(digits: Sequence[n.Expr], counts: Sequence[int]) -> n.Expr:
+    """The first digit counts fastest."""
+    number = build.ZERO
+    for digit, count in zip(reversed(digits), reversed(counts), strict=True):
+        if count > 1:
+            number = build.add(digit, build.multiply(build.literal(count), number))
+    return number
+
+
+def _digits(number: n.Expr, counts: Sequence[int]) -> list[n.Expr]:
+    digits, total = [], math.prod(counts)
+    for at, count in enumerate(counts):
+        below = math.prod(counts[:at])
+        digit = build.binary("/", number, build.literal(below)) if below > 1 else number
+        digit = build.binary("%", digit, build.literal(count)) if below * count < total else digit
+        digits.append(digit if count > 1 else build.ZERO)
+    return digits
+
+
+def _named(name: str, value: n.Expr, definitions: list[n.Stmt]) -> n.Expr:
+    definition, use = build.named(name, value)
+    definitions += definition
+    return use
+
+
+def _stepping(counter: n.Symbol, first: n.Expr, end: int, stride: int, body: n.Body, pragma: str) -> n.Stmt:
+    loop = build.counted(counter, build.literal(end), body, NOWHERE, pragma)
+    step = n.Assign(NOWHERE, INT, None, "+", build.variable(counter), build.literal(stride))
+    return replace(loop, init=(n.Declare(NOWHERE, counter, first),), step=step)

@@ -1,0 +1,102 @@
+// Runs CUDA source on the CPU. Each thread is a fibre, which runs until it must wait for its warp or its block.
+// __CUDA_ARCH__ is not defined, so the matrix instruction takes the form that it has on an old GPU.
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+#define __global__
+#define __device__
+#define __shared__ static
+#define __launch_bounds__(...)
+
+struct Dim { unsigned x, y, z; };
+static Dim threadIdx, blockIdx, blockDim, gridDim;
+unsigned char shared_memory[1 << 18] __attribute__((aligned(128)));
+
+namespace warps {
+struct Meeting { int size, arrived, round; };
+struct Thread { ucontext_t context; Dim index; bool has_ended; double offer[2]; int exchanges; char stack[1 << 16]; };
+static Thread threads[1024];
+static Meeting block, of_warp[32];
+static ucontext_t scheduler;
+static int current, progress;
+static void (*kernel)(void **);
+static void **arguments;
+
+static void meet(Meeting &meeting) {
+  const int round = meeting.round;
+  if (++meeting.arrived == meeting.size) meeting.arrived = 0, ++meeting.round;
+  ++progress;
+  while (meeting.round == round) swapcontext(&threads[current].context, &scheduler);
+}
+
+// Gives the slot in which each lane of the warp has put a value. It takes all 32, as the instructions do.
+static int offer(const double value) {
+  const int slot = threads[current].exchanges++ % 2;
+  threads[current].offer[slot] = value;
+  meet(of_warp[current / 32]);
+  return slot;
+}
+
+static void start() {
+  kernel(arguments);
+  threads[current].has_ended = true;
+  ++progress;
+}
+
+// The first warp runs as far as it can before the next starts, or the last does, which shows a missing barrier.
+static bool run_block(const bool backwards) {
+  const int count = blockDim.x * blockDim.y * blockDim.z, warps = (count + 31) / 32;
+  block = {count, 0, 0};
+  for (int at = 0; at < count; ++at) {
+    Thread &thread = threads[at];
+    of_warp[at / 32] = {32, 0, 0};
+    thread.index = {at % blockDim.x, at / blockDim.x % blockDim.y, at / blockDim.x / blockDim.y};
+    thread.has_ended = thread.exchanges = 0;
+    getcontext(&thread.context);
+    thread.context.uc_stack = {thread.stack, 0, sizeof thread.stack};
+    thread.context.uc_link = &scheduler;
+    makecontext(&thread.context, start, 0);
+  }
+  for (int before = -1; before != progress;) {
+    before = progress;
+    for (int turn = 0; turn < warps; ++turn)
+      for (int first = 32 * (backwards ? warps - 1 - turn : turn), last = -1; last != progress;)
+        for (last = progress, current = first; current < count && current < first + 32; ++current)
+          if (!threads[current].has_ended) threadIdx = threads[current].index, swapcontext(&scheduler, &threads[current].context);
+  }
+  for (int at = 0; at < count; ++at)
+    if (!threads[at].has_ended) return false;
+  return true;
+}
+}  // namespace warps
+
+static void __syncthreads() { warps::meet(warps::block); }
+
+static double __shfl_sync(unsigned, const double value, const int lane) {
+  const int slot = warps::offer(value);
+  return warps::threads[warps::current / 32 * 32 + lane].offer[slot];
+}
+
+static bool __any_sync(unsigned, const bool holds) {
+  const int slot = warps::offer(holds);
+  for (int lane = 0; lane < 32; ++lane)
+    if (warps::threads[warps::current / 32 * 32 + lane].offer[slot]) return true;
+  return false;
+}
+
+template <class T> T min(const T a, const T b) { return b < a ? b : a; }
+template <class T> T max(const T a, const T b) { return a < b ? b : a; }
+template <class T> T atomicAdd(T *place, const T value) { return (*place += value) - value; }
+
+// False if some thread waits for ever.
+extern "C" bool launch(void (*kernel)(void **), const Dim *shape, void **arguments) {
+  warps::kernel = kernel, warps::arguments = arguments, gridDim = shape[0], blockDim = shape[1];
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z)
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y)
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x)
+        if (!warps::run_block(blockIdx.x % 2)) return false;
+  return true;
+}
