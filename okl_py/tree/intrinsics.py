@@ -38,7 +38,7 @@ _TABLE = {
     **dict.fromkeys(("cluster_rank", "cluster_size", "cluster_peer"), Intrinsic(is_positional=True, cooperates=True)),
     "prefetch": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
-    "mma": Intrinsic(writes_arguments=True, is_positional=True),
+    **dict.fromkeys(("mma", "mma_by_halves"), Intrinsic(writes_arguments=True, is_positional=True)),
     **dict.fromkeys(("printf", "assert", "roll_call", "buffer"), Intrinsic(is_output=True, cost=24)),
 }
 _PROBE = Intrinsic(is_output=True, is_positional=True)

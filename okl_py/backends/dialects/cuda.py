@@ -32,11 +32,12 @@ _ANYWHERE = """void okl_update_{suffix}(volatile {T} *target, const {U} operand)
 }}"""
 # A warp adds the product of a 16 x 4 and a 4 x 8 matrix to its sums. Lane 4 * g + q gives rows g and g + 8 of the first
 # and column g of the second, all at step q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
-_MMA = """void okl_mma(double *sums, const double upper, const double lower, const double column) {
-#if __CUDA_ARCH__ >= 900
+_WIDE_MMA = """#if __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3]) : "d"(upper), "d"(lower), "d"(column));
-#elif __CUDA_ARCH__ >= 800
+#elif"""
+_MMA = """void okl_NAME(double *sums, const double upper, const double lower, const double column) {
+#if __CUDA_ARCH__ >= 800
   for (int at = 0; at < 4; at += 2)
     asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
                  : "+d"(sums[at]), "+d"(sums[at + 1]) : "d"(at ? lower : upper), "d"(column));
@@ -79,7 +80,8 @@ class Cuda(Dialect):
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
 #endif
 }""",
-        "mma": _MMA,
+        "mma": _MMA.replace("NAME", "mma").replace("#if", _WIDE_MMA),
+        "mma_by_halves": _MMA.replace("NAME", "mma_by_halves"),
         "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
         f"{function_prefix}"
         "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }",

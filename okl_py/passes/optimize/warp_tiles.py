@@ -20,6 +20,8 @@ FRAGMENT, DEPTH = 8, 4
 PASSES = {Space.GLOBAL: 4.0, Space.SHARED: 2.5}
 """Through the banks, for one load."""
 INSTRUCTION_CYCLES = 4
+WIDE_INSTRUCTION_REGISTERS = 64
+"""Under a tighter bound the assembler refuses the instruction, so it is done as two, which take twice as long."""
 _MOST_INSTRUCTIONS = 4
 """For each step of a piece. Each keeps eight registers."""
 
