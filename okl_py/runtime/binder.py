@@ -154,7 +154,7 @@ class Binder:
         self._second_types: set[type] = set()
         context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "space": driver.space}
         context |= {"watchers": watching.watchers, "second_types": self._second_types}
-        context |= {"dims_seen": dims.seen, "check_dims": dims.check}
+        context |= {"dims_seen": dims.seen, "check_dims": tensors.untraced(dims.check)}
         for at, slot in enumerate(slots):
             # An array of plain numbers is aligned for them. For any other dtype the address must be looked at.
             dtype = slot.dtype if slot.dtype is not None and slot.dtype.isbuiltin else object()
@@ -187,6 +187,7 @@ class Binder:
             context["second"] = self._function(self._second_pointer, refusals, stream)
         self._second_types |= types
 
+    @tensors.untraced
     def _follow_tensors(self, *arguments: Any) -> None:
         """Launch on PyTorch's stream, which is not the driver's. With other arrays too, that takes events."""
         driver, kinds = self._driver, (*tensors.plain_types(), type(None))
@@ -211,7 +212,7 @@ class Binder:
         )
         made: dict[str, Call] = {}
         exec(compiled(source, "<okl binder>"), self._context, made)
-        return made["call"]
+        return tensors.not_inlined(made["call"])
 
     def _number(self, at: int) -> str:
         dtype = self._slots[at].dtype

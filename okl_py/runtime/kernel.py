@@ -88,6 +88,7 @@ class Kernel:
         """The methods and arguments that bring a newly built kernel to this one's state."""
         return [("inner_dim_hint", block) for block in self._hints]
 
+    @tensors.untraced
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         if not self._has_fast_path:
             return self._general(*arguments, **named)
@@ -108,6 +109,7 @@ class Kernel:
         self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(binder.call), "__module__": __name__})
         return binder.call(*arguments, **named)
 
+    @tensors.untraced
     def _general(self, /, *arguments: Any, **named: Any) -> None:
         try:
             bound = self._bind(arguments, named)

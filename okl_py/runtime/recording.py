@@ -66,6 +66,7 @@ class Recording:
         else:
             self._steps = [(call.name, step) for call in calls for step in _steps_of(call)]
 
+    @tensors.not_inlined
     def __call__(self) -> None:
         """Queue the launches on the current stream, with the numbers and the arrays that they were recorded with."""
         if (steps := self._steps) is None:

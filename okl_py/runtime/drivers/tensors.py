@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from okl_py.diagnostics import LaunchError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def not_inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Make `torch.compile` break its graph at a call, with the mark that `torch.compiler.disable` would leave."""
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return function
+
+
+def untraced(function: Callable[P, R]) -> Callable[P, R]:
+    """`torch.compiler.disable`, for a function that is defined before PyTorch is imported."""
+    disabled: list[Callable[P, R]] = []
+
+    @not_inlined
+    @wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> R:
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **named)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*arguments, **named)
+
+    return call
 
 
 def is_tensor(value: object) -> bool:
@@ -42,6 +68,7 @@ def address_of(tensor: Any) -> int:
     return address
 
 
+@untraced
 def as_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
     """A view of a tensor on the host. It goes as integers if NumPy has no such type."""
     address_of(tensor)
