@@ -26,7 +26,7 @@ from okl_py.runtime import watching
 from okl_py.runtime.arguments import Slot, integer_range
 from okl_py.runtime.dims import Dims
 from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Driver, Function, View
+from okl_py.runtime.drivers.base import Driver, Function
 from okl_py.runtime.memory import Memory
 
 Call = Callable[..., None]
@@ -193,7 +193,7 @@ class Binder:
         driver, kinds = self._driver, (*tensors.plain_types(), type(None))
         if driver.stream is not None or any(type(arguments[at]) not in kinds for at in self._pointers):
             return self._context["general"](*arguments)  # type: ignore[no-any-return]
-        with driver.ordered_with([View(0, 0, None, None, stream=tensors.current_stream(driver.device_id), leads=True)]):
+        with driver.following(tensors.current_stream(driver.device_id)):
             return self._context["second"](*arguments)  # type: ignore[no-any-return]
 
     # The text of a function

@@ -40,6 +40,8 @@ class Kernel:
         self.name = self.__name__ = request.name
         self._request = request
         self._slots: list[Slot] = []
+        self._keywords: dict[str, str] = {}
+        """Each parameter's name in the source, by its name in Python."""
         self._dims = Dims(self.name, [])
         self._has_fast_path = False
         self._binder: Binder | None = None
@@ -267,6 +269,17 @@ class _Unavailable:
 def origin(kernel: Kernel) -> tuple[building.Request, cache.Built]:
     """What was asked for, and what was built."""
     return kernel._request, kernel._built
+
+
+def interface(kernel: Kernel) -> tuple[dict[str, Slot], Dims]:
+    """Its parameters, by the names that Python knows them by, and what their `@dim` says."""
+    return dict(zip(kernel._keywords, kernel._slots, strict=True)), kernel._dims
+
+
+def by_name(kernel: Kernel, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that are given, under those names."""
+    given = kernel._by_name(arguments, named)
+    return {keyword: given[name] for keyword, name in kernel._keywords.items() if name in given}
 
 
 def checked_arguments(kernel: Kernel, arguments: Sequence[Any]) -> list[tuple[Slot, Any]]:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime.device import Device
 from okl_py.runtime.drivers.base import Array
+from okl_py.runtime.host_arrays import as_ndarray
 from okl_py.runtime.kernel import Kernel, checked_arguments
 from okl_py.runtime.memory import Memory, is_on_device, overlap
+from okl_py.tuning.candidates import Config
+from okl_py.tuning.results import key_of
 
+_MOST_BENCHES = 4
 _POISON = 0x7B
 """Repeated, it is a huge number of every type, which no tolerance lets pass for a result."""
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
@@ -24,6 +29,7 @@ class Bench:
     def __init__(self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None) -> None:
         self._device: Device = default.device
         self._rtol, self._atol = rtol, atol
+        self.expected: Mapping[str, Array] = {}
         given = checked_arguments(default, arguments)
         self._arguments = [value for _, value in given]
         self._outputs: dict[str, tuple[Memory, Memory, np.dtype[Any]]] = {}
@@ -45,10 +51,11 @@ class Bench:
         self._only_written = [
             memory for memory, _, _ in self._outputs.values() if not any(overlap(memory, other) for other in read)
         ]
-        self._expected: dict[str, Array] = {}
 
     def _on_device(self, array: Any) -> Memory:
-        return self._device.wrap_memory(array) if is_on_device(array) else self._device.malloc(np.ravel(array))
+        if is_on_device(array):
+            return self._device.wrap_memory(array).reshape(getattr(array, "shape", -1))
+        return self._device.array(array)
 
     def signature(self) -> str:
         """All about the arguments that may decide a kernel's speed, but for the arrays' contents."""
@@ -58,27 +65,56 @@ class Bench:
         for memory, saved, _ in self._outputs.values():
             memory.copy_from(saved)
 
-    def _results(self, kernel: Kernel) -> dict[str, Array]:
+    def results(self, kernel: Kernel) -> dict[str, Array]:
         """Outputs start as junk, so that a kernel that skips a write cannot pass on what was there before."""
         self.restore()
         for memory in self._only_written:
             memory.copy_from(np.full(memory.nbytes, _POISON, np.uint8).view(memory.dtype or np.uint8))
         kernel(*self._arguments)
         results = {
-            name: (memory.to_ndarray().view(np.uint8), dtype) for name, (memory, _, dtype) in self._outputs.items()
+            name: (memory.to_ndarray().reshape(-1).view(np.uint8), dtype)
+            for name, (memory, _, dtype) in self._outputs.items()
         }
         return {
             name: data[: data.size - data.size % dtype.itemsize].view(dtype) for name, (data, dtype) in results.items()
         }
 
-    def expect(self, default: Kernel) -> None:
-        self._expected = self._results(default)
+    def answers(self, default: Kernel, reference: Mapping[str, Any] | None) -> dict[str, Array]:
+        """What `results` must give: the default's, or else the reference's for the arrays that it has."""
+        results = self.results(default)
+        if reference is None:
+            return results
+        expected = {}
+        for name, given in reference.items():
+            if name not in results:
+                hint = did_you_mean(str(name), results) or f"; it writes {', '.join(results)}"
+                raise LaunchError(f"the reference has '{name}', which kernel '{default.name}' does not write{hint}")
+            found, answer = results[name], self._on_host(given).reshape(-1)
+            if answer.size != found.size or not np.can_cast(answer.dtype, found.dtype, "same_kind"):
+                raise LaunchError(
+                    f"the reference for '{name}' is {answer.size} of {answer.dtype}, not {found.size} of {found.dtype}"
+                )
+            answer = answer.astype(found.dtype)
+            # Junk stays where no write is due: where the default makes none, and the array is right from the start.
+            first = self._outputs[name][1].to_ndarray().view(np.uint8)[: found.nbytes].view(found.dtype)
+            is_junk = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON).all(axis=1)
+            untouched = is_junk & self._agrees(first, answer)
+            answer[untouched] = found[untouched]
+            expected[name] = answer
+        return expected
+
+    def _on_host(self, array: Any) -> Array:
+        return self._device.malloc(array).to_ndarray() if is_on_device(array) else as_ndarray(array)
 
     def mismatch(self, kernel: Kernel) -> str:
-        """How a kernel's output differs from the default's, if it does."""
-        for name, actual in self._results(kernel).items():
-            if (wrong := np.flatnonzero(~self._agrees(actual, self._expected[name]))).size:
-                return f"wrong result: {name}[{wrong[0]}] is {actual[wrong[0]]}, not {self._expected[name][wrong[0]]}"
+        """How a kernel's output differs from what is expected, if it does."""
+        results = self.results(kernel)
+        for name, right in self.expected.items():
+            actual = results.get(name, right[:0])
+            if actual.shape != right.shape or actual.dtype.names != right.dtype.names:
+                return f"'{name}' has {actual.size} elements, not {right.size}; name what to compare in a reference"
+            if (wrong := np.flatnonzero(~self._agrees(actual, right))).size:
+                return f"wrong result: {name}[{wrong[0]}] is {actual[wrong[0]]}, not {right[wrong[0]]}"
         return ""
 
     def _agrees(self, actual: Array, expected: Array) -> Array:
@@ -102,3 +138,32 @@ class Bench:
         start = self._device.tag_stream()
         kernel(*self._arguments)
         return max(self._device.time_between(start, self._device.tag_stream()), 1e-9)
+
+
+class Benches:
+    """The bench of each configuration: one for all, unless the arguments are a function of the configuration."""
+
+    def __init__(
+        self, arguments: Sequence[Any] | Callable[[Config], Any], rtol: float | None, atol: float | None
+    ) -> None:
+        self._arguments, self._tolerances = arguments, (rtol, atol)
+        self._made: dict[str, Bench] = {}
+        self.expected: dict[str, Array] = {}
+        """What they all compare with."""
+
+    def of(self, settings: Config, kernel: Kernel) -> Bench:
+        key = key_of(settings) if callable(self._arguments) else ""
+        if key not in self._made:
+            self.restore()  # Benches may share an array, and the new one saves what it finds there.
+            arguments = self._arguments(dict(settings)) if callable(self._arguments) else self._arguments
+            if not isinstance(arguments, tuple | list):
+                raise LaunchError(f"args is a tuple of the kernel's arguments, not a {type(arguments).__name__}")
+            if len(self._made) == _MOST_BENCHES:
+                del self._made[next(iter(self._made))]
+            self._made[key] = Bench(kernel, arguments, *self._tolerances)
+            self._made[key].expected = self.expected
+        return self._made[key]
+
+    def restore(self) -> None:
+        for bench in self._made.values():
+            bench.restore()

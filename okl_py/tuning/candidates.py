@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from okl_py.diagnostics import BuildError, TranslationError, warn
+from okl_py.options import Options
 from okl_py.runtime import cache
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning.results import key_of
@@ -17,6 +18,13 @@ Choices = dict[str, list[Any]]
 
 def combinations(choices: Choices) -> list[Config]:
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def settings_of(config: Config, choices: Choices, base: Config) -> Config:
+    """A configuration as the user's functions see it: with every searched key, and a define under its own name too."""
+    unset = {key: base.get(key, getattr(Options, key.removeprefix("okl/"), None)) for key in choices}
+    settings = unset | config
+    return settings | {key.removeprefix("defines/"): value for key, value in settings.items()}
 
 
 def included_contents(kernel: Kernel) -> list[str]:

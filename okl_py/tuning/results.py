@@ -69,7 +69,8 @@ def table(results: list[Result], chosen: Result) -> str:
     keys, default = (list(dict.fromkeys(key for result in results for key in result.config)), results[0].seconds or 0)
     rows = [["", *(key.removeprefix("defines/") for key in keys), "time (us)", "speed-up", ""]]
     for result in sorted(results, key=lambda result: result.seconds or float("inf")):
-        timing = [f"{result.seconds * 1e6:.1f}", f"{default / result.seconds:.2f}"] if result.seconds else ["-", "-"]
+        timing = [f"{result.seconds * 1e6:.1f}" if result.seconds else "-"]
+        timing.append(f"{default / result.seconds:.2f}" if result.seconds and default else "-")
         remark = result.problem[:100] or ("default" if result is results[0] else "")
         mark = "*" if result is chosen else ""
         rows.append([mark, *(str(result.config.get(key, "-")) for key in keys), *timing, remark])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from numbers import Integral, Real
 from statistics import median
 from typing import Any
 
@@ -14,16 +17,15 @@ import numpy as np
 from tqdm import tqdm
 
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError, TranslationError, warn
-from okl_py.occa_properties import for_kernel
-from okl_py.properties import Properties, flatten
+from okl_py.properties import Properties, c_type, flatten
 from okl_py.runtime import cache
-from okl_py.runtime.default import get_device
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning import steps
-from okl_py.tuning.bench import Bench
-from okl_py.tuning.candidates import Candidates, Config, combinations, included_contents
+from okl_py.tuning.bench import Bench, Benches
+from okl_py.tuning.candidates import Candidates, Choices, Config, combinations, included_contents, settings_of
 from okl_py.tuning.results import Notebook, Result, key_of, table
+from okl_py.tuning.subject import Subject
 
 _FINALISTS = 3
 
@@ -38,6 +40,8 @@ class TunedKernel:
     best: Result
     results: list[Result]
     """Of every configuration, the default's first."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """The winner's, as a function for `args` takes it."""
 
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         self.kernel(*arguments, **named)
@@ -45,77 +49,117 @@ class TunedKernel:
     def __str__(self) -> str:
         return table(self.results, self.best)
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
 
 def tune(
-    path: str | os.PathLike[str],
-    name: str,
-    args: Sequence[Any],
-    space: Mapping[str, Any] | None = None,
+    path: Kernel | str | os.PathLike[str],
+    name: Any = None,
+    args: Any = None,
+    space: Any = None,
     props: Properties = None,
     *,
     device: Device | None = None,
+    restrict: Callable[[Config], object] | None = None,
+    budget: float | None = None,
+    reference: Mapping[str, Any] | None = None,
     repeats: int = 9,
     rtol: float | None = None,
     atol: float | None = None,
     resume: bool = True,
     quiet: bool = False,
 ) -> TunedKernel:
-    """Try every combination of the values in `space`, and return the fastest whose output matches the default's.
+    """Try every combination of the values in `space`, and return the fastest whose output is right.
 
+    Call it as `tune(path, name, args, space)`, `tune(source, name, args, space)` or `tune(kernel, args, space)`.
     The default is `props`, with the first value of each searched define that `props` lacks.
     With no `space`, the settings of the compiler's optimisation steps are searched.
     """
-    chosen_device, base, choices = device or get_device(), flatten(props), flatten(space)
+    if isinstance(path, Kernel) and name is not None and not isinstance(name, str):  # It needs no name.
+        if args is not None and space is not None:
+            raise LaunchError("with a built kernel, pass props by keyword: tune(kernel, args, space, props=...)")
+        name, args, space = None, name, space if args is None else args
+    _check_limits(repeats, budget, restrict, reference)
+    deadline = time.monotonic() + (math.inf if budget is None else budget)
+    subject, choices = Subject.of(path, name, props, device), _choices(space)
+    base, name, chosen_device = subject.props, subject.name, subject.device
+    settings = partial(settings_of, choices=choices, base=base)
+
+    def is_allowed(config: Config) -> bool:
+        return restrict is None or bool(restrict(settings(config)))
+
+    default = _default(choices, base, is_allowed)
+    candidates = Candidates(subject.build, default)
+    baseline = candidates.baseline
+    request, _ = origin(baseline)
+    if not request.options.enabled:
+        raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
+    benches = Benches(args, rtol, atol)
+    bench = benches.of(settings(default), baseline)
+    if space is not None:  # A define that the source never reads may still decide the arguments.
+        configs = combinations(choices if callable(args) else candidates.without_idle_defines(choices))
+    elif not (configs := steps.contenders(subject.build(default, autotune=True))):
+        warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to search in a space")
+    facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
+    subject_of_search = facts, included_contents(baseline), bench.signature(), rtol, atol
+    try:
+        benches.expected.update(expected := bench.answers(baseline, reference))
+        if reference is None and (problem := bench.mismatch(baseline)):
+            raise LaunchError(
+                f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
+            )
+        answers = [(key, cache.digest(array.tobytes())) for key, array in expected.items()] if reference else []
+        title = cache.digest(repr((*subject_of_search, *answers)))
+        notebook = Notebook(title, candidates.includes(default), resume)
+        search = _Search(candidates, benches, settings, notebook, repeats, quiet, deadline, callable(args))
+        results = search.results([default, *(each for each in configs if each != default and is_allowed(each))])
+        if space is None and results[1:]:
+            neighbours = steps.neighbours(min(results[1:], key=_seconds).config)
+            results += search.results(filter(is_allowed, neighbours), known=results)
+        best = search.final(results, is_default_right=reference is None)
+    finally:
+        benches.restore()
+        chosen_device.finish()
+    winning = base | best.config | ({"autotune": False} if "autotune" in base else {})
+    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results, settings(best.config))
+    if not quiet:
+        print(tuned, file=sys.stderr)
+    return tuned
+
+
+def _check_limits(repeats: object, budget: object, restrict: object, reference: object) -> None:
+    if not isinstance(repeats, Integral) or repeats < 1:
+        raise LaunchError(f"repeats must be an integer of at least 1, not {repeats!r}")
+    if budget is not None and not (isinstance(budget, Real) and float(budget) >= 0):
+        raise LaunchError(f"budget is a number of seconds, not {budget!r}")
+    if restrict is not None and not callable(restrict):
+        raise LaunchError(f"restrict is a function of a configuration, not a {type(restrict).__name__}")
+    if reference is not None and not (isinstance(reference, Mapping) and reference):
+        raise LaunchError("reference is a dict from the name of a parameter to the array that it should become")
+
+
+def _choices(space: Any) -> Choices:
+    choices = flatten(space)
     for key, values in choices.items():
         if key == "autotune":
             raise TranslationError("'autotune' cannot be searched; give no space, and its variants are")
         if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
             raise TranslationError(f"the search space needs a list of values for '{key}', not {values!r}")
-        choices[key] = values.tolist() if isinstance(values, np.ndarray) else list(values)
-    if not isinstance(args, tuple | list):
-        raise LaunchError(f"args is a tuple of the kernel's arguments, not a {type(args).__name__}")
-    if not isinstance(repeats, Integral) or repeats < 1:
-        raise LaunchError(f"repeats must be an integer of at least 1, not {repeats!r}")
-    default = {
+        choices[key] = values.tolist() if isinstance(values, np.ndarray) else [c_type(key, each) for each in values]
+    return choices
+
+
+def _default(choices: Choices, base: Config, is_allowed: Callable[[Config], bool]) -> Config:
+    """If the restriction rules out the usual one, it is the first configuration that is allowed."""
+    usual = {
         key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
-
-    def build(config: Config, autotune: bool = False) -> Kernel:
-        properties = for_kernel(base | config, chosen_device.mode) | {"autotune": autotune}
-        return chosen_device.build_kernel(path, name, properties)
-
-    candidates = Candidates(build, default)
-    baseline = candidates.baseline
-    request, _ = origin(baseline)
-    if not request.options.enabled:
-        raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
-    bench = Bench(baseline, args, rtol, atol)
-    if space is not None:
-        configs = combinations(candidates.without_idle_defines(choices))
-    elif not (configs := steps.contenders(build(default, autotune=True))):
-        warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to search in a space")
-    facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
-    title = cache.digest(repr((facts, included_contents(baseline), bench.signature(), rtol, atol)))
-    search = _Search(candidates, bench, Notebook(title, candidates.includes(default), resume), repeats, quiet)
-    try:
-        bench.expect(baseline)
-        if problem := bench.mismatch(baseline):
-            raise LaunchError(
-                f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
-            )
-        others = [config for config in configs if config != default]
-        results = search.results([default, *others])
-        if space is None and results[1:]:
-            results += search.results(steps.neighbours(min(results[1:], key=_seconds).config), known=results)
-        best = search.final(results)
-    finally:
-        bench.restore()
-        chosen_device.finish()
-    winning = base | best.config | ({"autotune": False} if "autotune" in base else {})
-    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results)
-    if not quiet:
-        print(tuned, file=sys.stderr)
-    return tuned
+    if is_allowed(usual):
+        return usual
+    for config in filter(is_allowed, combinations(choices)):
+        return config
+    raise LaunchError("restrict allows no configuration of the search space")
 
 
 def _seconds(result: Result) -> float:
@@ -125,51 +169,78 @@ def _seconds(result: Result) -> float:
 @dataclass
 class _Search:
     candidates: Candidates
-    bench: Bench
+    benches: Benches
+    settings: Callable[[Config], Config]
     notebook: Notebook
     repeats: int
     quiet: bool
+    deadline: float
+    arguments_vary: bool
 
     def results(self, configs: Iterable[Config], known: Sequence[Result] = ()) -> list[Result]:
-        """Of each configuration once, but for those that are `known`."""
+        """Of each configuration once, but for those that are `known`. The default is tried whatever the time."""
         skipped = {key_of(result.config) for result in known}
         fresh = {key: config for config in configs if (key := key_of(config)) not in skipped}
-        title = f"tuning {self.candidates.baseline.name}"
-        return [self._result(config) for config in tqdm(fresh.values(), title, leave=False, disable=self.quiet)]
+        title, results = f"tuning {self.candidates.baseline.name}", list(known)
+        for config in tqdm(fresh.values(), title, leave=False, disable=self.quiet):
+            is_late = results and time.monotonic() >= self.deadline
+            results.append(Result(config, None, "not tried within the budget") if is_late else self._result(config))
+        return results[len(known) :]
+
+    def _bench(self, config: Config) -> Bench:
+        return self.benches.of(self.settings(config), self.candidates.kernel(config))
+
+    def _conditions(self, config: Config) -> str:
+        """A digest of what a result depends on, beside its configuration. Empty if that cannot be known."""
+        includes = self.candidates.includes(config)
+        if not includes or not self.arguments_vary:
+            return includes
+        try:
+            return cache.digest(includes + self._bench(config).signature())
+        except LaunchError:
+            return ""
 
     def _result(self, config: Config) -> Result:
         """A failed build is never recalled, since the file that was at fault may have been mended."""
-        includes = self.candidates.includes(config)
-        recalled = self.notebook.recall(config, includes) if includes else None
+        conditions = self._conditions(config)
+        recalled = self.notebook.recall(config, conditions) if conditions else None
         return recalled or self._record(self._try(config, self.repeats))
 
     def _record(self, result: Result) -> Result:
-        return self.notebook.record(result, self.candidates.includes(result.config))
+        return self.notebook.record(result, self._conditions(result.config))
 
     def _try(self, config: Config, repeats: int) -> Result:
         if isinstance(kernel := self.candidates.outcome(config), str):
             return Result(config, None, kernel)
         try:
-            if problem := self.bench.mismatch(kernel):
+            bench = self._bench(config)
+            if problem := bench.mismatch(kernel):
                 return Result(config, None, problem)
-            return Result(config, median(self.bench.time(kernel) for _ in range(repeats)))
+            return Result(config, median(bench.time(kernel) for _ in range(repeats)))
         except (TranslationError, BuildError, LaunchError) as error:
             return Result(config, None, error.message.partition("\n")[0])
         except DeviceError as error:  # The device may be unusable now. The next search will pass this one over.
             self._record(Result(config, None, error.message))
             raise
 
-    def final(self, results: list[Result]) -> Result:
+    def final(self, results: list[Result], is_default_right: bool) -> Result:
         """Check the fastest again, on today's data, and race them against the default in alternation."""
-        finalists = [0]
-        for at in sorted(range(1, len(results)), key=lambda at: _seconds(results[at])):
-            if results[at].seconds is not None and len(finalists) <= _FINALISTS:
+        finalists, unchecked = ([0], []) if is_default_right else ([], [0])
+        for at in [*unchecked, *sorted(range(1, len(results)), key=lambda at: _seconds(results[at]))]:
+            if (at == 0 or results[at].seconds is not None) and len(finalists) <= _FINALISTS:
                 if (again := self._try(results[at].config, 1)).seconds is None:
                     results[at] = self._record(again)
                 else:
                     finalists.append(at)
-        kernels = [self.candidates.kernel(results[at].config) for at in finalists]
-        rounds = [[self.bench.time(kernel) for kernel in kernels] for _ in range(2 * self.repeats + 1)]
+        if not finalists:
+            name = self.candidates.baseline.name
+            raise LaunchError(f"no configuration of kernel '{name}' is right; of the default: {results[0].problem}")
+        racers = [(self._bench(results[at].config), self.candidates.kernel(results[at].config)) for at in finalists]
+        try:
+            rounds = [[bench.time(kernel) for bench, kernel in racers] for _ in range(2 * self.repeats + 1)]
+        finally:
+            for bench, _ in racers:
+                bench.restore()
         for at, times in zip(finalists, zip(*rounds, strict=True), strict=True):
             results[at] = self._record(Result(results[at].config, median(times)))
         return min((results[at] for at in finalists), key=lambda result: result.seconds or 0)

@@ -8,7 +8,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -279,6 +279,10 @@ class Driver(ABC):
     def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
         """Order the work that is queued inside with that of the libraries that own some arrays."""
         yield
+
+    def following(self, stream: int) -> AbstractContextManager[None]:
+        """Queue the work inside on another library's raw stream, or else in order with it if `set_stream` chose."""
+        return self.ordered_with([View(0, 0, None, None, stream=stream, leads=True)])
 
     def shares_stream_with(self, kinds: Iterable[type]) -> bool:
         """Whether arrays of these classes are known to be on the current stream, and so need no `ordered_with`."""

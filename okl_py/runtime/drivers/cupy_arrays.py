@@ -37,10 +37,7 @@ def view_of_cupy(cupy: Any, device_id: int, array: Any) -> View:
     return View(array.data.ptr, array.nbytes, array.dtype, array, stream=cupy.cuda.get_current_stream(device_id).ptr)
 
 
-def view_of_tensor(device_id: int, value: Any) -> View | None:
-    """None unless it is a tensor of PyTorch on a GPU."""
-    if not (tensors.is_tensor(value) and value.is_cuda):
-        return None
+def view_of_tensor(device_id: int, value: Any) -> View:
     address, dtype = tensors.address_of(value), tensors.dtype_of(value)
     _require_device(value.device.index, device_id)
     if not value.is_contiguous():

@@ -141,8 +141,8 @@ class CupyDriver(Driver):
     def adopt(self, value: Any) -> View | None:
         if isinstance(value, self.cupy.ndarray):
             return cupy_arrays.view_of_cupy(self.cupy, self.device_id, value)
-        if view := cupy_arrays.view_of_tensor(self.device_id, value):
-            return view
+        if tensors.is_tensor(value):
+            return cupy_arrays.view_of_tensor(self.device_id, value) if value.is_cuda else None
         with self.selected():
             return cupy_arrays.view_by_protocol(self.cupy, self.device_id, value)
 
