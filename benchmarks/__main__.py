@@ -15,6 +15,8 @@ SUITES = {
     "matmul": "matmul.run",
     "builds": "builds.run",
     "overhead": "overhead.run",
+    "calls": "calls.run",
+    "calls-cuda": "calls.run_cuda",
     "translation": "translation.run",
     "check": "check.run",
     "libparanumal": "libparanumal.run",
