@@ -31,7 +31,7 @@ def compile(options: argparse.Namespace) -> None:
 def clear(options: argparse.Namespace) -> None:
     """Delete only our own folders, since OKL_CACHE_DIR may name one that holds other things."""
     root = cache_root()
-    ours = r"kernels-v\d+|grammar-v\d+|tuning-v\d+|autotune-v\d+" if options.all else r"kernels-v\d+"
+    ours = r"(kernels|grammar|tuning|autotune|run)-v\d+" if options.all else r"kernels-v\d+"
     folders = [path for path in sorted(root.iterdir()) if re.fullmatch(ours, path.name)] if root.is_dir() else []
     for folder in folders:
         shutil.rmtree(folder)

@@ -19,14 +19,18 @@ def _mode(text: str) -> str:
 
 
 def _source_flags(parser: argparse.ArgumentParser, default_mode: str | None) -> None:
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "-m",
         "--mode",
         type=_mode,
         default=default_mode,
         help=f"{', '.join(MODES)} (default: {default_mode or 'the best device'})",
     )
+    _property_flags(parser)
+
+
+def _property_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("-k", "--kernel-props", action="append", default=[], metavar="PROPS", help="build properties, as relaxed JSON")
     add("-I", "--include-path", action="append", default=[], metavar="DIR", help="search DIR for includes")
     add("-D", "--define", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
@@ -85,6 +89,16 @@ def make_parser() -> argparse.ArgumentParser:
     add("-d", "--device-props", action="append", default=[], metavar="PROPS", help="the device, as relaxed JSON")
     add("file", metavar="FILE", help="an .okl file")
     add("kernels", nargs="*", metavar="KERNEL", help="the kernels to build (default: all)")
+
+    run = command("run", "run.run", "run an OCCA program, with okl_py in place of OCCA's translator")
+    run.usage = "%(prog)s [options] -- PROGRAM [ARGUMENT ...]\n       %(prog)s [options] --env"
+    _property_flags(run)
+    add, either = run.add_argument, run.add_mutually_exclusive_group().add_argument
+    either("--check", action="store_true", help="run its Serial or OpenMP kernels under the Check mode")
+    either("--profile", action="store_true", help="at exit, list the kernels with their calls, time and steps")
+    add("--strict", action="store_true", help="stop, and do not just warn, if OCCA would have to translate a file")
+    add("--env", action="store_true", help="print the same settings as exports for a job script, and run nothing")
+    add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
     clear = command("clear", "cache.clear", "delete the cached kernels")
     clear.add_argument("-a", "--all", action="store_true", help="delete the tuning results too")

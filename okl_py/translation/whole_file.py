@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from okl_py import pipeline
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.diagnostics import Source, TranslationError
 from okl_py.frontend import files
@@ -19,6 +20,20 @@ from okl_py.plan import CompiledKernel, LaunchPlan
 from okl_py.properties import Properties
 from okl_py.translation.measuring import Report, measurer
 from okl_py.translation.program import print_kernels, read_program
+from okl_py.tree import nodes as n
+
+
+def compile_file(
+    source: Source,
+    dialect: Dialect,
+    options: Options,
+    observers: Sequence[pipeline.Observer] = (),
+    usage: Report | None = None,
+) -> tuple[n.Program, Compilation, dict[str, bytes | None]]:
+    """The program, all its kernels after the last pass, and the files that it was read from."""
+    program, inputs = read_program(source, dialect, options)
+    kernels, measure = tuple(map(CompiledKernel, program.kernels)), measurer(program, dialect, usage)
+    return program, pipeline.run(Compilation(kernels, options, dialect.target, measure=measure), observers), inputs
 
 
 class Translation:
@@ -39,10 +54,7 @@ class Translation:
             raise TranslationError("there is nothing to translate, since okl/enabled is false")
         self._dialect = dialect_for(self.mode, options.arch)
         with room_to_compile():
-            self._program, inputs = read_program(source, self._dialect, options)
-            kernels = tuple(map(CompiledKernel, self._program.kernels))
-            measure = measurer(self._program, self._dialect, usage)
-            compiled = pipeline.run(Compilation(kernels, options, self._dialect.target, measure=measure), observers)
+            self._program, compiled, inputs = compile_file(source, self._dialect, options, observers, usage)
             self._kernels, self._member_types = compiled.kernels, compiled.member_types
             variants = [each for kernel in self._kernels for each in kernel.device_kernels]
             self._printer = print_kernels(self._program, variants, self._member_types, self._dialect, line_directives)

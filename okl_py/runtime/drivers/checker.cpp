@@ -91,6 +91,7 @@ public:
     }
     if ((okl_word) address & (alignment - 1)) stop(okl_misaligned, access);
     if (kind != okl_kind_read && !object.writable) stop(okl_read_only, access);
+    if (object.has_blanks && kind != okl_kind_write) look_for_blank(address, access);
     if (!object.records) return address;
 
     Stamp *const first = object.records + ((okl_word) address >> shift);
@@ -237,7 +238,7 @@ private:
     }
     if (!value || std::memcmp(address, value, access.size)) race(okl_race, record, WRITERS, access);
     if (writers & AFTER_READ) forbid(record, READERS, horizon, access);
-    if (!muted[(int) access.site]) race(okl_same_value, record, WRITERS, access);
+    if (!(muted[(int) access.site] & SAME_VALUE)) race(okl_same_value, record, WRITERS, access);
     writers = merged(writers, access.stamp, horizon) | (writers & AFTER_READ);
     at(record, LAST_WRITER) = access.stamp;
   }
@@ -247,6 +248,21 @@ private:
     if (access.kind == okl_kind_write) std::memset(flags, 1, access.size);
     else if (aggregate ? !std::memchr(flags, 1, access.size) : !!std::memchr(flags, 0, access.size))
       stop(okl_unwritten, access);
+  }
+
+  static okl_word blanks_in(const char *start, const okl_word size) {
+    okl_word count = 0;
+    for (okl_word at = -(okl_word) start % sizeof BLANK; at + sizeof BLANK <= size; at += sizeof BLANK)
+      count += !std::memcmp(start + at, &BLANK, sizeof BLANK);
+    return count;
+  }
+
+  // Every word of the value must be blank, since one word of a wider value may be anything.
+  [[gnu::noinline]] void look_for_blank(const char *address, const Access access) {
+    char &reported = muted[(int) access.site];
+    if (reported & READ_OF_BLANK || blanks_in(address, access.size) * sizeof BLANK != access.size) return;
+    note(okl_unwritten, access);
+    reported |= READ_OF_BLANK;
   }
 
   // Findings
@@ -272,7 +288,7 @@ private:
     Finding &finding = note(problem, access);
     finding.record = record, finding.plane = plane, finding.horizon = horizons[details[access.object].space];
     if (problem == okl_race) throw Stop();
-    muted[(int) access.site] = true;
+    muted[(int) access.site] |= SAME_VALUE;
   }
 
   // In the second run, keep the latest access that matches each race which has yet to recur.
@@ -345,6 +361,10 @@ private:
       plane_size = (used | 63) + 9; // Planes that are not a power of two apart spare the caches.
     }
     for (const int number : tracked) place(number, objects[number].start, details[number].first_record);
+    for (const int number : arguments) {
+      details[number].has_blanks = launch.marks_blanks && blanks_in(objects[number].start, details[number].size);
+      if (details[number].has_blanks) objects[number].quick_size = 0;
+    }
   }
 
   void copy_arrays(const bool save) {

@@ -11,6 +11,10 @@ constexpr Stamp AFTER_READ = 1 << 23; // Of writers: something has read a value 
 constexpr Stamp TICK = 1 << 24;
 constexpr okl_word WARP = 32;
 
+// What a driver fills new memory with. As a float or a double it is all but zero, so the program can go on.
+constexpr unsigned BLANK = 0x8005A5C3;
+
+enum Muted { SAME_VALUE = 1, READ_OF_BLANK = 2 };
 enum Space { GLOBAL, SHARED, PRIVATE };
 enum Plane { READERS = okl_kind_read, WRITERS = okl_kind_write, UPDATERS = okl_kind_atomic, LAST_WRITER, PLANES };
 
@@ -26,8 +30,9 @@ struct Launch { // As the driver passes it.
   long *(*attach)(okl_checker *);
   const void *arguments;
   const Variable *variables;
-  const char *muted; // For each site, whether its warning has been given.
+  const char *muted; // For each site, what has been reported already.
   long variable_count, site_count, iterator_count, granule, has_warp_barriers;
+  long marks_blanks; // Whether new memory was filled with BLANK.
 };
 
 // The times that decide which earlier accesses to one space are ordered before the present.
@@ -57,6 +62,7 @@ struct Object {
   okl_word first_record = 0;        // Where a @shared variable's records are in the pool.
   Stamp declared = 0;               // A @shared variable holds nothing that was written before this.
   unsigned char *written = nullptr; // The flags of an @exclusive variable.
+  bool has_blanks = false;          // Whether an argument held any BLANK when the launch began.
 };
 
 struct Side {

@@ -12,17 +12,20 @@ from pathlib import Path
 _OPTIONAL = re.compile(r"^(?P<indent> *)//\? (?P<use>.+)\n(?P<code>(?:(?P=indent).+\n)+)", re.MULTILINE)
 """A paragraph ends at an empty line, or at one that is indented less."""
 _COMMENT = re.compile(r"//.*")
+_FOLDER = Path(__file__).parent / "support"
 
 
 class Support:
     """Hands out each paragraph once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *folders: Path) -> None:
+        """`folders` hold further files."""
+        self._files = {path.stem: path for folder in (_FOLDER, *folders) for path in folder.glob("*.hpp")}
         self._given: set[str] = set()
 
     def used_by(self, code: str, *names: str) -> str:
         """What `code` needs of some files, and has not been given before."""
-        text = "\n".join(_read(name) for name in names)
+        text = "\n".join(self._files[name].read_text(encoding="utf-8") for name in names)
         waiting = {match["use"]: match["code"] for match in _OPTIONAL.finditer(text) if match["use"] not in self._given}
         kept: set[str] = set()
         users = " ".join(code.split()) + _COMMENT.sub("", _OPTIONAL.sub("", text))
@@ -32,7 +35,3 @@ class Support:
         self._given |= kept
         chosen = _OPTIONAL.sub(lambda match: match["code"] if match["use"] in kept else "", text)
         return re.sub(r"\n+(?=\n\n|\n\};)", "", chosen).strip()
-
-
-def _read(name: str) -> str:
-    return (Path(__file__).parent / "support" / f"{name}.hpp").read_text(encoding="utf-8")

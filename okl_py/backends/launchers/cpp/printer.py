@@ -35,7 +35,7 @@ _LAUNCHER = """{prototype} {{
 
 def cpp_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
     """`device` has printed the device kernels. Unless those are OpenCL C, this text continues them."""
-    return _Printer(kernels, device).source() if kernels else ""
+    return _Launchers(kernels, device).source() if kernels else ""
 
 
 class _Host(Serial):
@@ -73,72 +73,46 @@ class _Host(Serial):
         return None
 
 
-class _Printer(Printer):
-    def __init__(self, kernels: Sequence[CompiledKernel], device: Printer) -> None:
-        self._continues_device = device.dialect.cplusplus
+class HostPrinter(Printer):
+    """Prints host code, whose launches are calls of a driver. A subclass gives the drivers, and a way in."""
+
+    def __init__(self, kernels: Sequence[CompiledKernel], device: Printer, continues_device: bool) -> None:
+        self._continues_device = continues_device
         super().__init__(_Host(), device.program)
-        if self._continues_device:
+        if continues_device:
             self.names.follow(device.names, lambda thing: isinstance(thing, Record))
         self._device = device.dialect
-        self._platform = platform_for(device.dialect.mode)
-        self._kernels = kernels
+        self._hosts = [kernel.host for kernel in kernels]
+        self._namespace = f"okl_host_{self._hosts[0].name}"
         self._device_kernels = {each.symbol: each for kernel in kernels for each in kernel.device_kernels}
         self._copies: dict[n.Function, n.Function] = {}
 
-    def source(self) -> str:
-        hosts = [kernel.host for kernel in self._kernels]
-        namespace = f"okl_host_{hosts[0].name}"
-        signatures = [self._signature(host) for host in hosts]
-        self.require("\n".join(broken(f"{prototype};", 0) for prototype, _ in signatures))
-        declarations = self.text_so_far()
-        members = [*(name for _, name in self._platform.context), *self._platform.other_members]
-        launchers = "\n\n".join(
-            _LAUNCHER.format(
-                prototype=broken(prototype, 0),
-                namespace=namespace,
-                name=host.name,
-                driver=self._platform.driver,
-                members=", ".join(members),
-                call=broken(f"{namespace}::{self._host_code(host)}({', '.join(['okl_driver', *arguments])})", 4),
-            )
-            for host, (prototype, arguments) in zip(hosts, signatures, strict=True)
-        )
-        host_code = self.text_so_far().removeprefix(declarations).strip()
+    def _driver_call(self, method: str, kernel: Variant, arguments: list[str]) -> str:
+        """A call of the driver's `launch` or `resident`, in the form for what the kernel needs of the device."""
+        raise NotImplementedError
 
-        support = Support()
+    def _checks(self, kernel: Variant) -> list[str]:
+        """The statements that precede a launch."""
+        return []
+
+    def _with_support(self, host_code: str, launchers: str, support: Support, *drivers: str) -> list[str]:
+        """The parts of a file from its namespace on."""
         ahead = support.used_by(host_code, *_SHARED_SUPPORT)
-        driver = support.used_by(host_code + launchers, self._platform.driver)
+        driver = support.used_by(host_code + launchers, *drivers)
         behind = support.used_by(driver + launchers, *_SHARED_SUPPORT)
-        parts = [
-            "\n".join(self._platform.header),
-            declarations,
-            f"namespace {{\nnamespace {namespace} {{",
+        return [
+            f"namespace {{\nnamespace {self._namespace} {{",
             ahead,
             host_code,
             "// Support code, as far as these kernels use it.",
             behind,
             driver,
-            f"}}  // namespace {namespace}\n}}  // namespace",
+            f"}}  // namespace {self._namespace}\n}}  // namespace",
             launchers,
         ]
-        return "\n\n".join(filter(None, parts)) + "\n"
 
     def _is_buffer(self, parameter: n.Symbol) -> bool:
         return self._device.target.buffers and isinstance(parameter.type, Pointer)
-
-    def _signature(self, kernel: n.Function) -> tuple[str, list[str]]:
-        """A launcher's prototype, which has plain `char`, and the arguments that it hands to the host code."""
-        parameters, arguments = [type + name for type, name in self._platform.context], []
-        with self.names.function():
-            for parameter in kernel.parameters:
-                name, type = self.names.local(parameter, parameter.name), with_plain_char(parameter.type)
-                if self._is_buffer(parameter):
-                    parameters.append(f"cl_mem {name}")
-                    arguments.append(f"okl_driver.address({name})")
-                else:
-                    parameters.append(self.declarator(type, name))
-                    arguments.append(name if type == parameter.type else f"({self.declarator(parameter.type)}) {name}")
-        return f"const char *okl_launch_{kernel.name}({', '.join(parameters)})", arguments
 
     def _host_code(self, kernel: n.Function) -> str:
         name = self.names.at_file_scope(kernel, kernel.name)
@@ -166,7 +140,7 @@ class _Printer(Printer):
         return super().helper(self._copies[function])
 
     def _record(self, record: Record) -> str:
-        is_vendors = isinstance(record, Vector) and self._device.has_vectors
+        is_vendors = isinstance(record, Vector) and self._device.has_vectors and self._continues_device
         return record.name if is_vendors else super()._record(record)
 
     def _builtin(self, call: n.Builtin) -> Printed:
@@ -212,15 +186,57 @@ class _Printer(Printer):
                     arguments.append(f"okl_driver.offset({text})")
             else:
                 arguments.append(text)
-        needs = {"shared": kernel.plan.shared_bytes, "simd_length": kernel.plan.simd_length}
-        for name in self._platform.checks:
-            if needs[name]:
-                self.line(f"okl_driver.check_{name}({needs[name]});")
+        for check in self._checks(kernel):
+            self.line(check)
         is_stoppable = isinstance(self._device, Serial) and can_stop(*kernel.body)
         self.line(f"{self._driver_call('launch_stoppable' if is_stoppable else 'launch', kernel, arguments)};")
 
+
+class _Launchers(HostPrinter):
+    def __init__(self, kernels: Sequence[CompiledKernel], device: Printer) -> None:
+        super().__init__(kernels, device, continues_device=device.dialect.cplusplus)
+        self._platform = platform_for(device.dialect.mode)
+
+    def source(self) -> str:
+        namespace = self._namespace
+        signatures = [self._signature(host) for host in self._hosts]
+        self.require("\n".join(broken(f"{prototype};", 0) for prototype, _ in signatures))
+        declarations = self.text_so_far()
+        members = [*(name for _, name in self._platform.context), *self._platform.other_members]
+        launchers = "\n\n".join(
+            _LAUNCHER.format(
+                prototype=broken(prototype, 0),
+                namespace=namespace,
+                name=host.name,
+                driver=self._platform.driver,
+                members=", ".join(members),
+                call=broken(f"{namespace}::{self._host_code(host)}({', '.join(['okl_driver', *arguments])})", 4),
+            )
+            for host, (prototype, arguments) in zip(self._hosts, signatures, strict=True)
+        )
+        host_code = self.text_so_far().removeprefix(declarations).strip()
+        parts = self._with_support(host_code, launchers, Support(), self._platform.driver)
+        return "\n\n".join(filter(None, ["\n".join(self._platform.header), declarations, *parts])) + "\n"
+
+    def _signature(self, kernel: n.Function) -> tuple[str, list[str]]:
+        """A launcher's prototype, which has plain `char`, and the arguments that it hands to the host code."""
+        parameters, arguments = [type + name for type, name in self._platform.context], []
+        with self.names.function():
+            for parameter in kernel.parameters:
+                name, type = self.names.local(parameter, parameter.name), with_plain_char(parameter.type)
+                if self._is_buffer(parameter):
+                    parameters.append(f"cl_mem {name}")
+                    arguments.append(f"okl_driver.address({name})")
+                else:
+                    parameters.append(self.declarator(type, name))
+                    arguments.append(name if type == parameter.type else f"({self.declarator(parameter.type)}) {name}")
+        return f"const char *okl_launch_{kernel.name}({', '.join(parameters)})", arguments
+
+    def _checks(self, kernel: Variant) -> list[str]:
+        needs = {"shared": kernel.plan.shared_bytes, "simd_length": kernel.plan.simd_length}
+        return [f"okl_driver.check_{name}({needs[name]});" for name in self._platform.checks if needs[name]]
+
     def _driver_call(self, method: str, kernel: Variant, arguments: list[str]) -> str:
-        """A call of the driver's `launch` or `resident`, in the form for what the kernel needs of the device."""
         driver, function = "okl_driver", kernel.symbol if self._continues_device else f'"{kernel.symbol}"'
         if kernel.dynamic_shared:
             driver += f".with_shared({function}, {kernel.dynamic_shared})"

@@ -1,0 +1,1 @@
+"""Launchers with the ABI of OCCA, for `okl run`, and in support/ the C++ that they call."""

@@ -1,0 +1,48 @@
+// What a launcher calls in the library that `okl run` preloads. A result of `const char *` is null, or an error.
+
+enum okl_occa_mode { okl_occa_cuda, okl_occa_hip, okl_occa_opencl };
+
+struct okl_occa_function {
+  okl_occa_mode mode;
+  void *kernel; // An occa::modeKernel_t.
+  long dynamic_shared;
+  long cluster[3];
+};
+
+struct okl_occa_launch {
+  long grid[3], block[3];
+  void **arguments;
+  const unsigned long *sizes;
+  int count;
+};
+
+struct okl_occa_variable {
+  long space, bytes, written;
+  long position; // For an argument, where it is among the kernel's parameters.
+};
+
+struct okl_occa_probes {
+  const char *kernel, *table; // The table is JSON, from which a finding is put into words.
+  const okl_occa_variable *variables;
+  char *muted;
+  long variable_count, site_count, iterator_count, granule, has_warp_barriers;
+};
+
+extern "C" {
+// Ends a call of a kernel. If there is an error, this does not return.
+void okl_occa_finish(const char *error);
+
+// For --profile. A label is a row of the table, with tabs between the cells.
+double okl_occa_begin(const okl_occa_function *function);
+void okl_occa_end(const okl_occa_function *function, const char *label, double began);
+
+// The address or the cl_mem of an occa::modeMemory_t, which may be null.
+void *okl_occa_pointer(okl_occa_mode mode, void *memory);
+const char *okl_occa_start(const okl_occa_function *function, const okl_occa_launch *launch);
+// How many clusters, or else blocks, the device holds at once. If none fits, the launch says why.
+int okl_occa_resident(const okl_occa_function *function, long threads);
+
+// Runs `call(closure)` under the checker. `attach` is the kernel's okl_attach.
+const char *okl_occa_check(const okl_occa_probes *probes, const char *(*call)(const void *), const void *closure,
+                           void *attach);
+}

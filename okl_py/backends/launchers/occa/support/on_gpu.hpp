@@ -1,0 +1,29 @@
+struct okl_device_kernel {
+  okl_occa_function function;
+
+  template <class... Arguments>
+  void launch(const char *label, const okl_size grid, const okl_size block, Arguments... arguments) const {
+    if (okl_checking) {
+      if (function.mode == okl_occa_opencl) return;
+      return okl_check_block(block, {1024, 1024, function.mode == okl_occa_cuda ? 64 : 1024}, 1024);
+    }
+    void *addresses[] = {&arguments..., nullptr};
+    const unsigned long sizes[] = {sizeof arguments..., 0};
+    const okl_occa_launch launch = {
+        {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, addresses, sizes, sizeof...(arguments)};
+    const okl_timer timer{&function, label};
+    if (const char *error = okl_occa_start(&function, &launch)) okl_fail("%s", error);
+  }
+
+  //? .resident(
+  int resident(const long threads) const { return okl_occa_resident(&function, threads); }
+};
+
+struct okl_gpu {
+  okl_occa_mode mode;
+  void **kernels;
+
+  okl_device_kernel variant(const int number, const long shared = 0, const okl_size cluster = {1, 1, 1}) const {
+    return {{mode, kernels[number], shared, {cluster.x, cluster.y, cluster.z}}};
+  }
+};

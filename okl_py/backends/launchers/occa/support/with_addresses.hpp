@@ -1,0 +1,3 @@
+struct okl_driver_type : okl_gpu {
+  okl_any_pointer pointer(void *memory) const { return okl_any_pointer{okl_occa_pointer(mode, memory)}; }
+};

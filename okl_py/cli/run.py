@@ -1,0 +1,83 @@
+"""`okl run`. This process becomes the program, so its signals, streams and exit status are the program's own."""
+
+from __future__ import annotations
+
+import argparse
+import fcntl
+import mmap
+import os
+import shlex
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from okl_py.cli.parser import properties
+from okl_py.diagnostics import OklError
+from okl_py.occa.preloading import environment
+from okl_py.occa_properties import for_kernel
+from okl_py.options import MODES, Options
+
+_NOT_OURS = {
+    "compiler": "OCCA runs the compiler; set OCCA_CXX or OCCA_CUDA_COMPILER",
+    "compiler_flags": "OCCA runs the compiler; set OCCA_CXXFLAGS or OCCA_CUDA_COMPILER_FLAGS",
+    "okl/enabled": "the program says which of its files are OKL",
+    "specialize": "it needs okl_py's own runtime",
+    "autotune": "it needs okl_py's own runtime",
+}
+_MARK_OF_OCCA = b"Unable to transform OKL kernel"
+"""A message of OCCA's, which even a stripped binary keeps."""
+_FIRST_FREE_DESCRIPTOR = 100
+"""Scripts use the low ones by number."""
+
+
+def run(options: argparse.Namespace) -> None:
+    command = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if bool(command) == options.env:
+        options.usage_error("--env runs no program" if command else "name a program after --, or give --env")
+    settings = environment(_given(options), options.check, options.strict, options.profile)
+    if options.env:
+        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings.items()))
+    elif not _holds_occa(command[0]):
+        _become(command, settings | {"OKL_RUN_WITNESS": _witness()})
+    else:
+        problem = f"'{command[0]}' has OCCA linked statically, and only a shared libocca lets us in"
+        if options.strict or options.check:
+            raise OklError(problem)
+        print(f"okl run: warning: {problem}, so OCCA translates every kernel", file=sys.stderr)
+        _become(command, {})
+
+
+def _given(options: argparse.Namespace) -> dict[str, Any]:
+    """The user's properties, checked now and not at the first kernel. The program may change its folder."""
+    given = properties(options)
+    for mode in MODES:
+        Options.parse(given, mode)
+        for key in _NOT_OURS.keys() & {key for key, value in for_kernel(given, mode).items() if value}:
+            options.usage_error(f"-k cannot set '{key}' here, since {_NOT_OURS[key]}")
+    folders = given["okl/include_paths"]
+    return given | {"okl/include_paths": [os.path.abspath(path) if os.path.isdir(path) else path for path in folders]}
+
+
+def _holds_occa(program: str) -> bool:
+    with suppress(OSError, ValueError), open(shutil.which(program) or program, "rb") as file:
+        content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        return content[:4] == b"\x7fELF" and content.find(_MARK_OF_OCCA) >= 0
+    return False
+
+
+def _witness() -> str:
+    """A file in memory that lasts as long as this process; library/session.hpp says what for."""
+    descriptor = fcntl.fcntl(os.memfd_create("okl-run"), fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR)
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
+def _become(command: list[str], settings: dict[str, str]) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the program would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | settings)
+    except OSError as error:
+        print(OklError(f"cannot run '{command[0]}': {error.strerror}").render(), file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -1,0 +1,167 @@
+// Stands in for OCCA's translator.
+//
+// `buildKernel` finds or makes our entry, and then lets OCCA build as it always does. Meanwhile `hashDir` names the
+// entry's folder and `parseFile` gives its translation. Outside such a build, each function here is OCCA's own.
+
+namespace {
+
+const char *const MODES[] = {"Serial", "OpenMP", "CUDA", "HIP", "OpenCL"};
+const char *const METADATA_FILE = "okl-metadata.json";
+
+thread_local const Entry *building;
+
+bool is_occa_known() {
+  static const string obstacle = occa::obstacle();
+  if (IS_CHECK && !obstacle.empty()) stop("okl run: error: " + obstacle);
+  if (!obstacle.empty()) fall_short(obstacle, "it translates every kernel itself");
+  return obstacle.empty();
+}
+
+// OCCA takes a mode's name in any case.
+string mode_of(const occa::Json &properties) {
+  const string name = properties["mode"].unquoted();
+  for (const char *mode : MODES) {
+    if (!strcasecmp(mode, name.c_str())) return mode;
+  }
+  return name;
+}
+
+// All that a translation depends on, but for what it includes. It is okl_py/occa/translating.py's `Request`.
+Fields request_for(const occa::Device *device, const occa::Json &properties, const string &path, const string &text) {
+  const string mode = mode_of(properties);
+  if (std::find(std::begin(MODES), std::end(MODES), mode) == std::end(MODES))
+    throw std::runtime_error("the mode " + mode + " is not served");
+  string read;
+  for (const char *key : {OKL_PROPERTIES}) {
+    if (const string value = properties[key].text(); !value.empty()) read += string(key) + ": " + value + ",\n";
+  }
+  return {occa::version(), IS_CHECK ? "Check" : mode, architecture(mode, device), path, text,
+          occa::kernel_header(properties), read, session().properties, packed(*occa::include_path),
+          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS")};
+}
+
+// The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
+std::optional<Entry> entry_for(const occa::Device *device, const string &path, const occa::Json &given) {
+  occa::Json properties = occa::kernel_properties(device, given);
+  const string enabled = properties["okl/enabled"].text(), mode = mode_of(properties);
+  const std::optional<string> text = read_file(path);
+  if (enabled == "false" || enabled == "0" || !text) return {};
+  if (IS_CHECK && mode != "Serial" && mode != "OpenMP")
+    stop("okl run: error: --check needs the program's Serial or OpenMP mode, but it builds for " + mode);
+  occa::Hash hash;
+  occa::hash_build(device, given, occa::Hash(), properties, hash);
+  const Entry entry = find_entry(path, occa::hash_dir("", hash), request_for(device, properties, path, *text));
+  if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
+  for (const string &warning : unpacked(entry[Entry::WARNINGS])) say_once(warning);
+  return entry;
+}
+
+occa::Kernel build_in(const Entry &entry, const occa::Device *device, const string &file, const string &name,
+                      const occa::Json &properties) {
+  struct Building {
+    explicit Building(const Entry &entry) { building = &entry; }
+    ~Building() { building = nullptr; }
+  } during(entry);
+  return occa::build_kernel(device, file, name, properties);
+}
+
+void count(long Session::*builds) {
+  const std::lock_guard guard(session().lock);
+  if (!(session().*builds)++ && builds == &Session::ours) tell_witness();
+}
+
+void leave_to_occa(const string &problem, const string &details = "") {
+  count(&Session::theirs);
+  fall_short(problem, IS_CHECK ? "OCCA translates it, and it is not checked" : "OCCA translates it", details);
+}
+
+// OCCA's object is empty so far, so a new one may take its place.
+void give_metadata(const string &path, const string &json, occa::Metadata &metadata) {
+  write_file(path, json);
+  new (&metadata) occa::Metadata(occa::read_metadata(path));
+}
+
+bool is_ours(const string &file) { return building && file.rfind(building->folder, 0) == 0; }
+
+bool give_source(const string &output, const Entry::Part part, occa::Metadata &metadata) {
+  write_file(output, (*building)[part]);
+  give_metadata(building->folder + METADATA_FILE, (*building)[Entry::METADATA], metadata);
+  return true;
+}
+
+} // namespace
+
+// The types of these are in an unnamed namespace, so it takes C linkage to export them under their labels.
+extern "C" {
+
+occa::Kernel build_kernel(const occa::Device *, const string &, const string &, const occa::Json &) asm(BUILD_KERNEL);
+string hash_dir(const string &, const occa::Hash &) asm(HASH_DIR);
+occa::ParseFile serial_parse_file asm(SERIAL_PARSE_FILE), openmp_parse_file asm(OPENMP_PARSE_FILE);
+occa::ParseLaunched launched_parse_file asm(LAUNCHED_PARSE_FILE);
+string standard_flags(int) asm(STANDARD_FLAGS);
+
+occa::Kernel build_kernel(const occa::Device *device, const string &file, const string &name,
+                          const occa::Json &properties) {
+  session().was_asked = true, session().owner = getpid();
+  const auto by_occa = [&] { return occa::build_kernel(device, file, name, properties); };
+  if (!is_occa_known() || !occa::mode_device(device)) return by_occa();
+
+  const string path = occa::expand_filename(occa::find_in_paths(file, *occa::kernel_path), true);
+  std::optional<Entry> entry;
+  try {
+    entry = entry_for(device, path, properties);
+  } catch (const std::exception &refusal) {
+    leave_to_occa("okl_py cannot translate " + path, string("\n") + refusal.what());
+  }
+  if (!entry) return by_occa();
+
+  string failure;
+  try {
+    const occa::Kernel kernel = build_in(*entry, device, file, name, properties);
+    if (is_file(entry->folder + METADATA_FILE)) count(&Session::ours);
+    else leave_to_occa("this OCCA does not let us in on " + path + ", perhaps for -Bsymbolic or 'transpiler-version'");
+    return kernel;
+  } catch (const std::exception &error) {
+    failure = error.what();
+  }
+  const occa::Kernel kernel = by_occa(); // If this fails too, the fault is the program's, and so is the error.
+  leave_to_occa("OCCA cannot build our translation of " + path, "\n" + failure);
+  return kernel;
+}
+
+// In the midst of a build, OCCA may also want folders for its probes of the compiler.
+string hash_dir(const string &file, const occa::Hash &hash) {
+  const bool is_entry = building && (is_ours(file) || occa::expand_filename(file, true) == building->path);
+  return is_entry ? building->folder : occa::hash_dir(file, hash);
+}
+
+bool serial_parse_file(void *device, const string &input, const string &output, const occa::Json &properties,
+                       occa::Metadata &metadata) {
+  if (!is_ours(output)) return occa::serial_parse_file(device, input, output, properties, metadata);
+  return give_source(output, Entry::SOURCE, metadata);
+}
+
+bool openmp_parse_file(void *device, const string &input, const string &output, const occa::Json &properties,
+                       occa::Metadata &metadata) {
+  if (!is_ours(output)) return occa::openmp_parse_file(device, input, output, properties, metadata);
+  return give_source(output, Entry::SOURCE, metadata);
+}
+
+bool launched_parse_file(void *device, const string &input, const string &output, const string &launcher,
+                         const occa::Json &properties, occa::Metadata &metadata, occa::Metadata &device_metadata) {
+  if (!is_ours(output))
+    return occa::launched_parse_file(device, input, output, launcher, properties, metadata, device_metadata);
+  write_file(output, (*building)[Entry::SOURCE]);
+  give_metadata(building->folder + "okl-device-metadata.json", (*building)[Entry::DEVICE_METADATA], device_metadata);
+  return give_source(launcher, Entry::LAUNCHER, metadata);
+}
+
+// OCCA puts these after the program's own flags. They are what our C++ needs to mean what the OKL means.
+string standard_flags(const int vendor) {
+  enum { GNU = 1, LLVM = 2 };
+  string flags = occa::standard_flags(vendor);
+  if (!building) return flags;
+  if (const size_t at = flags.find("c++11"); at != string::npos) flags.replace(at, 5, "c++17");
+  return vendor & (GNU | LLVM) ? flags + " -fsigned-char -fno-strict-aliasing -fno-math-errno -fopenmp-simd" : flags;
+}
+}

@@ -1,0 +1,88 @@
+// For --check: learns the lengths of a kernel's arrays, fills new memory with BLANK, and runs launches under the checker.
+
+namespace {
+
+struct Passed {
+  char *pointer;
+  void *memory; // Null for a value, and for a pointer that the program gave as it is.
+};
+
+// The arguments of the kernel that this thread is running, which OCCA goes through in order.
+thread_local std::vector<Passed> *passed;
+
+unsigned long bytes_of(void *mode_memory) {
+  static const bool counts_elements = occa::byte_size.find();
+  const occa::Memory memory(mode_memory);
+  return (counts_elements ? occa::byte_size : occa::size)(&memory);
+}
+
+Variable placed(const okl_occa_variable &variable) {
+  if (variable.space != GLOBAL) return {variable.space, nullptr, (okl_word) variable.bytes, true};
+  if (!passed || passed->empty()) throw std::runtime_error("this OCCA does not show us the arguments of its kernels");
+  const Passed argument = variable.position < (long) passed->size() ? (*passed)[variable.position] : Passed{};
+  if (argument.pointer && !argument.memory) {
+    throw std::runtime_error("argument " + std::to_string(variable.position + 1) +
+                             " is not an occa::memory, so its length is unknown; wrapMemory would give it one");
+  }
+  return {GLOBAL, argument.pointer, argument.memory ? bytes_of(argument.memory) : 0, variable.written};
+}
+
+// The answer is as okl_py/occa/server.py's `explain` gives it.
+void report(const okl_occa_probes &probes, const string &findings) {
+  const Fields answer = python().ask("explain", {probes.kernel, probes.table, findings});
+  for (size_t at = 0; at + 2 < answer.size(); at += 3) {
+    const string &kind = answer[at], &text = answer[at + 2];
+    if (kind == "fatal") stop(text);
+    say_once(text);
+    probes.muted[std::stol(answer[at + 1])] |= kind == "blank" ? READ_OF_BLANK : SAME_VALUE;
+    session().faults += kind == "blank";
+  }
+}
+
+} // namespace
+
+extern "C" {
+
+void serial_run(const void *) asm(SERIAL_RUN);
+void *argument_pointer(const occa::Argument *) asm(ARGUMENT_POINTER);
+void *host_malloc(unsigned long) asm(HOST_MALLOC);
+
+void serial_run(const void *kernel) {
+  struct Passing : std::vector<Passed> {
+    Passing() { passed = this; }
+    ~Passing() { passed = nullptr; }
+  } arguments;
+  occa::serial_run(kernel);
+}
+
+void *argument_pointer(const occa::Argument *argument) {
+  void *const pointer = occa::argument_pointer(argument);
+  if (passed) passed->push_back({(char *) pointer, occa::argument_memory(argument)});
+  return pointer;
+}
+
+// Whoever writes the memory, in whatever way, removes the mark, and a copy carries it along.
+void *host_malloc(const unsigned long bytes) {
+  void *const start = occa::host_malloc(bytes);
+  if (start) std::fill_n((unsigned *) start, bytes / sizeof BLANK, BLANK);
+  return start;
+}
+}
+
+const char *okl_occa_check(const okl_occa_probes *probes, const char *(*call)(const void *), const void *closure,
+                           void *attach) try {
+  const std::lock_guard guard(session().lock);
+  static Checker *const checker = new Checker;
+  std::vector<Variable> variables;
+  for (long at = 0; at < probes->variable_count; ++at) variables.push_back(placed(probes->variables[at]));
+  const char *const findings =
+      checker->run({call, (long *(*)(okl_checker *)) attach, closure, variables.data(), probes->muted,
+                    probes->variable_count, probes->site_count, probes->iterator_count, probes->granule,
+                    probes->has_warp_barriers, true});
+  if (!findings) return "the launch is too large to check; try a smaller problem";
+  if (std::strcmp(findings, "[]")) report(*probes, findings);
+  return checker->failure;
+} catch (const std::exception &error) {
+  thread_local string text;
+  return (text = error.what()).c_str();
+}

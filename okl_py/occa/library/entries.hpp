@@ -1,0 +1,62 @@
+// Our entries in OCCA's cache.
+//
+// An entry is the folder `<OCCA's hash of the build>-okl-<hash of our request>-<generation>`. Its file `okl-record`
+// holds the request, what was read to translate it, and the translation. A record never changes: once a header has,
+// the next generation serves. So whatever OCCA compiles into the folder is always right for its record.
+
+namespace {
+
+struct Entry {
+  // In the order of okl_py/occa/translating.py's `Answer`, after the request.
+  enum Part { REQUEST, INPUTS, REFUSAL, WARNINGS, SOURCE, LAUNCHER, METADATA, DEVICE_METADATA, PARTS };
+
+  string path, folder; // Of the source, and of the entry.
+  Fields record;
+
+  const string &operator[](const Part part) const { return record[part]; }
+};
+
+// The inputs are triples of a kind, a name and the content.
+bool are_unchanged(const Fields &inputs) {
+  for (size_t at = 0; at + 2 < inputs.size(); at += 3) {
+    const string &kind = inputs[at], &name = inputs[at + 1], &content = inputs[at + 2];
+    const bool holds = kind == "file"      ? read_file(name) == content
+                       : kind == "no file" ? !is_file(name)
+                       : kind == "set"     ? std::getenv(name.c_str()) && variable(name.c_str()) == content
+                                           : !std::getenv(name.c_str());
+    if (!holds) return false;
+  }
+  return true;
+}
+
+// The record in a folder, which is made if there is none. Of many ranks, one translates and the others wait.
+// Where the file system has no locks, each translates, and all get the same.
+Fields record_in(const string &folder, const Fields &request, bool &is_new) {
+  const string path = folder + "okl-record";
+  if (const auto text = read_file(path)) return unpacked(*text);
+  occa::make_folder(folder);
+  const Descriptor lock(open((folder + "okl-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  TEMP_FAILURE_RETRY(flock(lock.number, LOCK_EX));
+  if (const auto text = read_file(path)) return unpacked(*text);
+  Fields record = python().ask("translate", request);
+  record.insert(record.begin(), packed(request));
+  write_file(path, packed(record));
+  is_new = true;
+  return record;
+}
+
+Entry find_entry(const string &path, const string &occas_folder, const Fields &request) {
+  const string wanted = packed(request);
+  char hash[32];
+  std::snprintf(hash, sizeof hash, "-okl-%016zx-", std::hash<string>()(OKL_IDENTITY + wanted));
+  const string stem = occas_folder.substr(0, occas_folder.size() - 1) + hash;
+  for (int generation = 0;; ++generation) {
+    bool is_new = false;
+    const string folder = stem + std::to_string(generation) + "/";
+    const Entry entry = {path, folder, record_in(folder, request, is_new)};
+    const bool is_whole = entry.record.size() == Entry::PARTS && entry[Entry::REQUEST] == wanted;
+    if (is_new || (is_whole && are_unchanged(unpacked(entry[Entry::INPUTS])))) return entry;
+  }
+}
+
+} // namespace

@@ -1,0 +1,228 @@
+// Launches on a GPU, and times launches for --profile.
+//
+// OpenCL's launches are OCCA's. On CUDA and HIP, OCCA cannot ask for dynamic shared memory, and packs some arguments
+// wrongly, so we launch: OCCA is made to begin a launch, which shows us its function and its current stream.
+
+namespace {
+
+typedef int LaunchKernel(void *function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared,
+                         void *stream, void **arguments, void **extra);
+
+namespace cuda {
+enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_SHARED_MEMORY_OPTIN = 97 };
+enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14 };
+constexpr long PORTABLE_CLUSTER = 8;
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared;
+  void *stream, *attributes;
+  unsigned attribute_count;
+};
+
+const Symbol<LaunchKernel> launch = "cuLaunchKernel";
+const Symbol<int(void *)> synchronize = "cuStreamSynchronize";
+const Symbol<int(int, const char **)> error_string = "cuGetErrorString";
+const Symbol<int(int *)> current_device = "cuCtxGetDevice";
+const Symbol<int(int *, int, int)> device_attribute = "cuDeviceGetAttribute";
+const Symbol<int(void *, int, int)> set_attribute = "cuFuncSetAttribute";
+const Symbol<int(int *, void *, int, size_t)> active_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
+const Symbol<int(int *, void *, const LaunchConfig *)> active_clusters = "cuOccupancyMaxActiveClusters";
+
+void require(const int status) {
+  const char *text = nullptr;
+  if (status) error_string(status, &text);
+  if (status) throw std::runtime_error("CUDA: " + (text ? text : "error " + std::to_string(status)));
+}
+
+int attribute(const int which) {
+  int device, value;
+  require(current_device(&device));
+  require(device_attribute(&value, which, device));
+  return value;
+}
+} // namespace cuda
+
+namespace hip {
+const Symbol<LaunchKernel> launch = "hipModuleLaunchKernel";
+const Symbol<int(void *)> synchronize = "hipStreamSynchronize";
+const Symbol<const char *(int)> error_string = "hipGetErrorString";
+const Symbol<int(int *, int *, void *, size_t, int)> fullest_launch = "hipModuleOccupancyMaxPotentialBlockSize";
+
+void require(const int status) {
+  if (status) throw std::runtime_error(string("HIP: ") + error_string(status));
+}
+} // namespace hip
+
+namespace opencl {
+enum { PLATFORM_NAME = 0x0902, DEVICE_MAX_COMPUTE_UNITS = 0x1002, DEVICE_PLATFORM = 0x1031, QUEUE_DEVICE = 0x1091 };
+typedef Symbol<int(void *, unsigned, size_t, void *, size_t *)> Query;
+
+const Query of_queue = "clGetCommandQueueInfo", of_device = "clGetDeviceInfo", of_platform = "clGetPlatformInfo";
+const Symbol<int(void *)> finish = "clFinish";
+
+template <class T>
+T info(const Query &query, void *object, const unsigned which) {
+  T value = {};
+  if (const int status = query(object, which, sizeof value, &value, nullptr))
+    throw std::runtime_error("OpenCL error " + std::to_string(status));
+  return value;
+}
+} // namespace opencl
+
+// The property `arch` of a device, where it changes a translation.
+string architecture(const string &mode, const occa::Device *device) {
+  if (mode == "CUDA") {
+    occa::set_cuda_context(occa::mode_device(device));
+    return "sm_" + std::to_string(10 * cuda::attribute(cuda::CAPABILITY_MAJOR) + cuda::attribute(cuda::CAPABILITY_MINOR));
+  }
+  if (mode != "OpenCL") return "";
+  using namespace opencl;
+  struct Name {
+    char text[1024];
+  };
+  void *const id = info<void *>(of_queue, occa::opencl_device_queue(occa::mode_device(device)), QUEUE_DEVICE);
+  const Name name = info<Name>(of_platform, info<void *>(of_device, id, DEVICE_PLATFORM), PLATFORM_NAME);
+  return std::strstr(name.text, "Portable Computing Language") ? "pocl" : "";
+}
+
+// A device kernel as its driver knows it. HIP is CUDA underneath on NVIDIA's GPUs.
+struct Native {
+  bool is_cuda = false;
+  void *function = nullptr, *stream = nullptr;
+};
+
+thread_local Native *awaited;
+
+// This also makes OCCA's device the current one. No driver takes the block, should the launch ever get past us.
+Native native(const okl_occa_function &wanted) {
+  occa::Kernel kernel(wanted.kernel);
+  occa::clear_arguments(&kernel);
+  occa::set_sizes(&kernel, occa::Dim{3, 1, 1, 1}, occa::Dim{3, 1 << 20, 1, 1});
+  struct Awaiting : Native {
+    Awaiting() { awaited = this; }
+    ~Awaiting() { awaited = nullptr; }
+  } found;
+  occa::run(&kernel);
+  if (!found.function) throw std::runtime_error("this OCCA starts its kernels in a way that we do not know");
+  return found;
+}
+
+long cluster_size(const okl_occa_function &wanted) { return wanted.cluster[0] * wanted.cluster[1] * wanted.cluster[2]; }
+
+// The same, with leave to use more than the portable shared memory and cluster.
+Native prepared(const okl_occa_function &wanted) {
+  const Native kernel = native(wanted);
+  if (!kernel.is_cuda) return kernel;
+  const long bytes = wanted.dynamic_shared;
+  if (bytes && cuda::set_attribute(kernel.function, cuda::MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes)) {
+    throw std::runtime_error("@shared takes " + std::to_string(bytes) + " bytes, but this device allows " +
+                             std::to_string(cuda::attribute(cuda::MAX_SHARED_MEMORY_OPTIN)));
+  }
+  if (cluster_size(wanted) > cuda::PORTABLE_CLUSTER)
+    cuda::require(cuda::set_attribute(kernel.function, cuda::NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+  return kernel;
+}
+
+void launch_natively(const okl_occa_function &wanted, const okl_occa_launch &launch) {
+  const Native kernel = prepared(wanted);
+  const long *const grid = launch.grid, *const block = launch.block;
+  const int status = (kernel.is_cuda ? cuda::launch : hip::launch)(
+      kernel.function, grid[0], grid[1], grid[2], block[0], block[1], block[2], wanted.dynamic_shared, kernel.stream,
+      launch.arguments, nullptr);
+  (kernel.is_cuda ? cuda::require : hip::require)(status);
+}
+
+void launch_through_occa(const okl_occa_function &wanted, const okl_occa_launch &launch) {
+  const auto dim = [](const long *sizes) { return occa::Dim{3, 0UL + sizes[0], 0UL + sizes[1], 0UL + sizes[2]}; };
+  occa::Kernel kernel(wanted.kernel);
+  occa::KernelArg arguments;
+  for (int at = 0; at < launch.count; ++at) occa::add_bytes(&arguments, launch.arguments[at], launch.sizes[at]);
+  occa::clear_arguments(&kernel);
+  occa::push_argument(&kernel, arguments);
+  occa::set_sizes(&kernel, dim(launch.grid), dim(launch.block));
+  occa::run(&kernel);
+}
+
+int resident(const okl_occa_function &wanted, const int threads) {
+  if (wanted.mode == okl_occa_opencl) {
+    using namespace opencl;
+    void *const device = info<void *>(of_queue, occa::opencl_kernel_queue(wanted.kernel), QUEUE_DEVICE);
+    return info<unsigned>(of_device, device, DEVICE_MAX_COMPUTE_UNITS);
+  }
+  const Native kernel = prepared(wanted);
+  int count = 0;
+  if (!kernel.is_cuda) {
+    int block = 0;
+    hip::require(hip::fullest_launch(&count, &block, kernel.function, wanted.dynamic_shared, threads));
+    return (long) count * block / threads;
+  }
+  if (cluster_size(wanted) == 1) {
+    cuda::require(cuda::active_blocks(&count, kernel.function, threads, wanted.dynamic_shared));
+    return count * cuda::attribute(cuda::MULTIPROCESSOR_COUNT);
+  }
+  cuda::LaunchConfig config = {{}, {(unsigned) threads, 1, 1}, (unsigned) wanted.dynamic_shared, nullptr, nullptr, 0};
+  std::copy(wanted.cluster, wanted.cluster + 3, config.grid);
+  cuda::require(cuda::active_clusters(&count, kernel.function, &config));
+  return count;
+}
+
+// The time at which a kernel's stream has nothing left to do. If the stream has failed, OCCA will say so.
+double time_when_idle(const okl_occa_function *wanted) {
+  if (wanted && wanted->mode == okl_occa_opencl) {
+    opencl::finish(occa::opencl_kernel_queue(wanted->kernel));
+  } else if (wanted) {
+    const Native kernel = native(*wanted);
+    (kernel.is_cuda ? cuda::synchronize : hip::synchronize)(kernel.stream);
+  }
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+template <class... Rest>
+int intercept(const Symbol<LaunchKernel> &real, void *function, void *stream, const Rest... rest) {
+  if (!awaited) return real(function, rest...);
+  *awaited = {&real == &cuda::launch, function, stream};
+  return 0;
+}
+
+} // namespace
+
+extern "C" int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k,
+                              unsigned shared, void *stream, void **arguments, void **extra) {
+  return intercept(cuda::launch, function, stream, x, y, z, i, j, k, shared, stream, arguments, extra);
+}
+
+extern "C" int hipModuleLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j,
+                                     unsigned k, unsigned shared, void *stream, void **arguments, void **extra) {
+  return intercept(hip::launch, function, stream, x, y, z, i, j, k, shared, stream, arguments, extra);
+}
+
+void *okl_occa_pointer(const okl_occa_mode mode, void *memory) {
+  if (!memory) return nullptr;
+  if (mode == okl_occa_opencl) return *occa::opencl_buffer(memory);
+  return (mode == okl_occa_cuda ? occa::cuda_address : occa::hip_address)(memory);
+}
+
+const char *okl_occa_start(const okl_occa_function *function, const okl_occa_launch *launch) try {
+  (function->mode == okl_occa_opencl ? launch_through_occa : launch_natively)(*function, *launch);
+  return nullptr;
+} catch (const std::exception &error) {
+  thread_local string text;
+  return (text = error.what()).c_str();
+}
+
+int okl_occa_resident(const okl_occa_function *function, const long threads) try {
+  return std::max(resident(*function, std::min(threads, 1L << 20)), 1);
+} catch (const std::exception &) {
+  return 1;
+}
+
+double okl_occa_begin(const okl_occa_function *function) { return session().profile ? time_when_idle(function) : 0; }
+
+void okl_occa_end(const okl_occa_function *function, const char *label, const double began) {
+  const double seconds = time_when_idle(function) - began;
+  const std::lock_guard guard(session().lock);
+  Row &row = session().rows[label];
+  row.calls += 1, row.seconds += seconds;
+}

@@ -1,0 +1,24 @@
+// The library that `okl run` preloads. It is one unit, which preloading.py compiles with these macros:
+//
+//   OKL_IDENTITY, OKL_PYTHON, OKL_PACKAGES   which okl_py it belongs to, and how to start that
+//   OKL_PROPERTIES                           the keys of a program's properties that okl_py reads
+//   OKL_CHECKER                              for --check
+//
+// Every process that the program starts loads it too, so it needs nothing of OCCA until OCCA calls it.
+
+#include "../../backends/launchers/occa/support/interface.hpp"
+
+#include "system.hpp"
+#include "occa.hpp"
+#include "session.hpp"
+#include "python.hpp"
+#include "launching.hpp"
+#include "entries.hpp"
+#include "building.hpp"
+
+#ifdef OKL_CHECKER
+#include "../../backends/dialects/check.h"
+#include "../../runtime/drivers/records.h"
+#include "../../runtime/drivers/checker.cpp"
+#include "checking.hpp"
+#endif

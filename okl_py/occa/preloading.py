@@ -1,0 +1,87 @@
+"""Builds library/ into the cache, and gives the environment in which a program loads it."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from okl_py.diagnostics import OklError
+from okl_py.options import Options
+from okl_py.runtime.cache import compiler_identity, digest
+from okl_py.storage import cache_folder, cache_root, write_atomically
+
+FOLDER = "run-v1"
+_SOURCE = Path(__file__).parent / "library"
+_FLAGS = ("-std=c++17", "-fPIC", "-shared", "-pthread", "-fno-strict-aliasing", "-w")
+_NOT_READ = {"defines", "includes", "headers", "include_paths", "compiler", "verbose"}
+"""The first three reach us in OCCA's header. The others are OCCA's alone, and may differ from rank to rank."""
+_ALSO_READ = ("okl", "hipcc_compiler_flags", "extensions")
+
+
+@cache
+def identity() -> str:
+    """It changes with okl_py, and once NVRTC's report is to be had, by which variants are chosen."""
+    has_nvrtc = bool(find_spec("cuda") and find_spec("cuda.pathfinder"))
+    return f"{compiler_identity()} {has_nvrtc}"
+
+
+def environment(properties: Mapping[str, Any], check: bool, strict: bool, profile: bool) -> dict[str, str]:
+    """The variables to set. They replace those of an earlier `okl run --env`."""
+    library = _library(check)
+    if set(str(library)) & set(": "):
+        raise OklError(f"LD_PRELOAD cannot name '{library}'; set OKL_CACHE_DIR to a path with no space or colon")
+    preloaded = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    return {
+        "LD_PRELOAD": ":".join([*(path for path in preloaded if Path(path).parent.name != FOLDER), str(library)]),
+        "OKL_RUN_PROPS": json.dumps(properties, sort_keys=True, ensure_ascii=False),
+        "OKL_RUN_STRICT": str(int(strict)),
+        "OKL_RUN_PROFILE": str(int(profile)),
+    }
+
+
+def _library(check: bool) -> Path:
+    if (folder := cache_folder(FOLDER)) is None:
+        raise OklError(f"'{cache_root() / FOLDER}' must be a folder that only you can write to; OKL_CACHE_DIR moves it")
+    flags = _flags(check)
+    path = folder / f"libokl-{digest(repr((flags, platform.machine(), platform.libc_ver())))}.so"
+    if path.exists():
+        return path
+    with (folder / "lock").open("a") as lock:
+        with suppress(OSError):  # Where there are no locks, each rank builds the same.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            write_atomically(path, _compiled(flags))
+    return path
+
+
+def _compiled(flags: list[str]) -> bytes:
+    from okl_py.runtime.drivers import programs
+
+    named = os.environ.get("OKL_CXX")  # CXX is often a wrapper, which would link MPI into every process.
+    compiler = programs.find(
+        [named] if named else ["c++", "g++", "clang++"], "; install g++, or name another in OKL_CXX"
+    )
+    linking = Options(compiler_flags=("-Xlinker", f"--version-script={_SOURCE / 'exports.map'}", "-ldl"))
+    return programs.compile([*compiler, *flags, f"-I{_SOURCE}"], '#include "library.cpp"', "cpp", linking)
+
+
+def _flags(check: bool) -> list[str]:
+    keys = [*(field.name for field in fields(Options) if field.name not in _NOT_READ), *_ALSO_READ]
+    texts = {
+        "OKL_IDENTITY": [identity()],
+        "OKL_PYTHON": [sys.executable],
+        "OKL_PACKAGES": [str(Path(__file__).parents[2])],
+        "OKL_PROPERTIES": keys,
+    }
+    macros = [f"-D{name}={json.dumps(each, ensure_ascii=False)[1:-1]}" for name, each in texts.items()]
+    return [*_FLAGS, *macros, *(["-O2", "-DOKL_CHECKER"] if check else ["-O1"])]

@@ -1,0 +1,77 @@
+"""Answers library/python.hpp, on the socket that is its standard input. One process serves many builds."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import traceback
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+
+from okl_py.diagnostics import CheckError, OklWarning
+from okl_py.occa.fields import packed, read_field, unpacked
+from okl_py.occa.preloading import identity
+
+_IDLE_SECONDS = 30
+"""A long run should not pay for our memory. The library starts another server if it needs one."""
+
+
+def main() -> None:
+    _leave_the_program()
+    warnings.simplefilter("ignore")  # They are recorded, and the library prints them.
+    connection = socket.socket(fileno=0)
+    connection.settimeout(_IDLE_SECONDS)
+    with suppress(OSError), connection.makefile("rb") as questions:
+        while (question := read_field(questions)) is not None:
+            connection.sendall(packed([packed(_reply(*unpacked(question)))]))
+    os._exit(0)  # Freeing the trees one by one takes a while.
+
+
+def _leave_the_program() -> None:
+    """Be no child of it, get none of its signals, and hold none of its files open."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    os.dup2(1, 2)
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) > 2:
+            with suppress(OSError):
+                os.close(int(name))
+
+
+def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, arguments: bytes) -> tuple[str, bytes]:
+    """What went wrong, if anything did, and else the answer."""
+    if asker.decode() != identity():
+        return "okl_py has changed since `okl run` made these settings; run that again", b""
+    try:
+        os.chdir(folder)
+        os.environb.clear()
+        settings = (setting.partition(b"=") for setting in unpacked(environment))
+        os.environb.update((name, value) for name, _, value in settings if name)
+        fields = unpacked(arguments)
+        return "", packed(explain(*fields) if verb == b"explain" else translate(*fields))
+    except Exception:
+        return f"this is a fault in okl_py:\n{traceback.format_exc().rstrip()}", b""
+
+
+def translate(*request: bytes) -> Iterable[bytes | str]:
+    from okl_py.occa import translating
+
+    return translating.answer(translating.Request.from_fields(*request))
+
+
+def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:
+    """The kind, the site and the words of each of the checker's findings."""
+    from okl_py.runtime.drivers.findings import Finding, Problem
+
+    probes = json.loads(table)
+    for finding in (Finding(probes, fields) for fields in json.loads(found)):
+        message, span, notes = finding.report()
+        message = f"{os.fsdecode(kernel)}: {message}"
+        if finding.problem is Problem.SAME_VALUE:
+            yield from ("same value", str(finding.site), OklWarning(message, span, notes).render())
+        else:
+            kind = "blank" if finding.is_read_of_blank else "fatal"
+            yield from (kind, str(finding.site), CheckError(message, span, notes).render())

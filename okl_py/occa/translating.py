@@ -1,0 +1,187 @@
+"""Translates a file as an OCCA program asks for it, into what OCCA compiles and loads."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from okl_py import paths
+from okl_py.backends.dialects.registry import dialect_for
+from okl_py.backends.launchers.occa.printer import numbered, occa_launchers
+from okl_py.diagnostics import BuildError, DeviceError, OklError, Source, recorded_warnings, warn
+from okl_py.frontend import files
+from okl_py.frontend.preprocessor import Preprocessor
+from okl_py.limits import room_to_compile
+from okl_py.occa.fields import packed, unpacked
+from okl_py.occa_properties import for_kernel
+from okl_py.options import Options
+from okl_py.properties import section
+from okl_py.translation.measuring import Report
+from okl_py.translation.program import print_kernels
+from okl_py.translation.whole_file import compile_file
+from okl_py.tree import nodes as n
+from okl_py.tree.types import DOUBLE, FLOAT, INT, Pointer
+
+_ENVIRONMENT_FIRST = ("1.2.0", "1.4.0")
+"""The versions in which OCCA_CXXFLAGS overrides the property."""
+
+
+class Request(NamedTuple):
+    """As library/building.hpp makes it."""
+
+    occa_version: str
+    mode: str
+    arch: str
+    """The device's."""
+    path: str
+    text: str
+    header: str
+    """What OCCA puts ahead of the text, for the properties `defines`, `includes`, `headers` and `functions`."""
+    properties: str
+    """Those of the program's other properties that we read."""
+    given: str
+    """Those of `okl run -k`."""
+    include_path: str
+    occa_cxxflags: str
+    cxxflags: str
+
+    @classmethod
+    def from_fields(cls, *fields: bytes) -> Request:
+        request = cls(*map(os.fsdecode, fields))
+        return request._replace(text=files.decode(os.fsencode(request.text)))
+
+
+class Answer(NamedTuple):
+    """As library/entries.hpp stores it."""
+
+    inputs: bytes
+    refusal: str = ""
+    warnings: bytes = b""
+    source: str = ""
+    launcher: str = ""
+    """For a GPU. On a CPU it is the end of the source."""
+    metadata: str = ""
+    device_metadata: str = ""
+
+
+def answer(request: Request) -> Answer:
+    try:
+        with recorded_warnings() as warnings:
+            translated = _translated(request)
+    except OklError as error:
+        return Answer(_inputs_until_error(request), refusal=error.render())
+    return translated._replace(warnings=packed(report for _, report, _ in warnings))
+
+
+def _translated(request: Request) -> Answer:
+    options = _options(request)
+    dialect = dialect_for(request.mode, options.arch)
+    is_gpu, usage = dialect.target.threads, None
+    if request.mode == "CUDA" and options.optimize:
+        try:
+            usage = _reporter(options.arch or request.arch, options.compiler_flags)
+        except DeviceError as error:
+            warn(f"variants are chosen with no report of their registers: {error}")
+    with room_to_compile():
+        program, compiled, inputs = compile_file(Source(request.path, request.text), dialect, options, usage=usage)
+        kernels = compiled.kernels
+        variants = [each for kernel in kernels for each in (numbered(kernel) if is_gpu else kernel.device_kernels)]
+        printer = print_kernels(program, variants, compiled.member_types, dialect, line_directives=True)
+        source, launchers = printer.source(), occa_launchers(kernels, printer)
+    metadata = _metadata({kernel.host.name: kernel.host.parameters for kernel in kernels})
+    common = Answer(_inputs(request, inputs), metadata=metadata)
+    if not is_gpu:
+        return common._replace(source=f'{source}\n#line 1 "<launchers>"\n{launchers}')
+    device_metadata = _metadata({variant.symbol: () for variant in variants})
+    return common._replace(source=source, launcher=launchers, device_metadata=device_metadata)
+
+
+def _options(request: Request) -> Options:
+    """The program's properties, and over them the user's. Of lists we keep both."""
+    own, given = (for_kernel(text, request.mode) for text in (request.properties, request.given))
+    header = request.header
+    for name in section(given, "defines"):
+        header = re.sub(rf"(?m)^#define +{re.escape(name.partition('(')[0])}\b.*\n", "", header)
+    occas_folders = map(os.fsdecode, unpacked(os.fsencode(request.include_path)))
+    merged = {**own, **given, "specialize": False, "autotune": False}  # These two need our own runtime.
+    merged |= {
+        "headers": [header, *_listed(given.get("headers"))],
+        "okl/include_paths": [
+            *occas_folders,
+            *(x for side in (given, own) for x in _listed(side.get("okl/include_paths"))),
+        ],
+        "compiler_flags": _compiler_flags(request, own.get("compiler_flags") or ""),
+    }
+    options = Options.parse(merged, request.mode)
+    named = (flag.partition("=")[2] for flag in options.compiler_flags if flag.startswith("-arch=sm_"))
+    return replace(options, arch=next(named, None) or options.arch or request.arch or None)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _compiler_flags(request: Request, from_property: str) -> str:
+    """Those that OCCA will compile with. A GPU's device has put the environment's into the property already."""
+    if request.mode not in ("Serial", "OpenMP", "Check"):
+        return from_property
+    choices = [from_property, request.occa_cxxflags]
+    if request.occa_version in _ENVIRONMENT_FIRST:
+        choices.reverse()
+    return next(filter(None, choices), request.cxxflags)
+
+
+@cache
+def _reporter(arch: str, flags: tuple[str, ...]) -> Report | None:
+    """NVRTC's report of registers, by which the search chooses. The flags are for nvcc, which knows more of them."""
+    from okl_py.runtime.drivers import nvrtc, occupancy
+
+    compiler = nvrtc.knowing(arch)
+    flags = tuple(flag for flag in flags if not flag.startswith("-arch="))
+    try:
+        compiler.compile("", arch, flags)
+    except BuildError:
+        flags = ()
+    return partial(occupancy.usage, compiler, arch=arch, flags=flags)
+
+
+def _metadata(kernels: Mapping[str, Iterable[n.Symbol]]) -> str:
+    """From this OCCA checks each call's arguments. It takes any array for one of `byte`."""
+
+    def described(parameter: n.Symbol) -> dict[str, Any]:
+        type = parameter.type
+        target = type.target if isinstance(type, Pointer) else None
+        dtype = {"type": "builtin", "name": str(target) if target in (FLOAT, DOUBLE, INT) else "byte"}
+        is_const = "const" in (type.qualifiers if isinstance(type, Pointer) else parameter.qualifiers)
+        return {"name": parameter.name, "const": is_const, "ptr": target is not None, "dtype": dtype}
+
+    listed = [{"name": name, "arguments": list(map(described, parameters))} for name, parameters in kernels.items()]
+    return json.dumps({"kernel": {"metadata": listed, "dependencies": {}}}, ensure_ascii=False)
+
+
+def _inputs(request: Request, read: Mapping[str, bytes | None]) -> bytes:
+    """What must stay as it is for the answer to hold: triples of a kind, a name and the content."""
+    triples: list[tuple[str, str, bytes | str]] = []
+    for name, data in (dict.fromkeys(paths.settings_in(request.properties + request.given)) | dict(read)).items():
+        if setting := re.fullmatch(r"\$\{([^{}=]+)\}(=(.*))?", name, re.DOTALL):
+            triples.append(("set" if setting[2] else "unset", setting[1], setting[3] or ""))
+        else:
+            triples.append(("no file", name, "") if data is None else ("file", name, data))
+    return packed(field for triple in triples for field in triple)
+
+
+def _inputs_until_error(request: Request) -> bytes:
+    """A refusal is stored too, and must end when a header is mended."""
+    read: dict[str, bytes | None] = {}
+    with suppress(OklError), room_to_compile():
+        options = _options(request)
+        preprocessor = Preprocessor(options, dialect_for(request.mode, options.arch).macros())
+        read = preprocessor.inputs
+        preprocessor.run(Source(request.path, request.text))
+    return _inputs(request, read)
