@@ -73,5 +73,5 @@ def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:
         if finding.problem is Problem.SAME_VALUE:
             yield from ("same value", str(finding.site), OklWarning(message, span, notes).render())
         else:
-            kind = "blank" if finding.is_read_of_blank else "fatal"
+            kind = "unwritten" if finding.reads_unwritten_memory else "fatal"
             yield from (kind, str(finding.site), CheckError(message, span, notes).render())

@@ -52,7 +52,7 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
   occa::hash_build(device, given, occa::Hash(), properties, hash);
   const Entry entry = find_entry(path, occa::hash_dir("", hash), request_for(device, properties, path, *text));
   if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
-  for (const string &warning : unpacked(entry[Entry::WARNINGS])) say_once(warning);
+  for (const string &warning : unpacked(entry.is_new ? entry[Entry::WARNINGS] : "")) say_once(warning);
   return entry;
 }
 

@@ -34,8 +34,8 @@ void report(const okl_occa_probes &probes, const string &findings) {
     const string &kind = answer[at], &text = answer[at + 2];
     if (kind == "fatal") stop(text);
     say_once(text);
-    probes.muted[std::stol(answer[at + 1])] |= kind == "blank" ? READ_OF_BLANK : SAME_VALUE;
-    session().faults += kind == "blank";
+    probes.muted[std::stol(answer[at + 1])] |= kind == "unwritten" ? UNWRITTEN : SAME_VALUE;
+    session().faults += kind == "unwritten";
   }
 }
 

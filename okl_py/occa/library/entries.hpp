@@ -12,6 +12,7 @@ struct Entry {
 
   string path, folder; // Of the source, and of the entry.
   Fields record;
+  bool is_new; // Whether this process has just translated it.
 
   const string &operator[](const Part part) const { return record[part]; }
 };
@@ -53,7 +54,7 @@ Entry find_entry(const string &path, const string &occas_folder, const Fields &r
   for (int generation = 0;; ++generation) {
     bool is_new = false;
     const string folder = stem + std::to_string(generation) + "/";
-    const Entry entry = {path, folder, record_in(folder, request, is_new)};
+    const Entry entry = {path, folder, record_in(folder, request, is_new), is_new};
     const bool is_whole = entry.record.size() == Entry::PARTS && entry[Entry::REQUEST] == wanted;
     if (is_new || (is_whole && are_unchanged(unpacked(entry[Entry::INPUTS])))) return entry;
   }

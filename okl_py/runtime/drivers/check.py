@@ -39,7 +39,7 @@ class _Launch(ctypes.Structure):
         *((name, ctypes.c_void_p) for name in ("kernel", "attach")),
         *((name, ctypes.c_char_p) for name in ("arguments", "variables", "muted")),
         *((f"{name}_count", ctypes.c_long) for name in ("variable", "site", "iterator")),
-        *((name, ctypes.c_long) for name in ("granule", "has_warp_barriers", "marks_blanks")),
+        *((name, ctypes.c_long) for name in ("granule", "has_warp_barriers", "is_whole_program")),
     )
 
 

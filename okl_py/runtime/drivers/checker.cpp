@@ -91,7 +91,8 @@ public:
     }
     if ((okl_word) address & (alignment - 1)) stop(okl_misaligned, access);
     if (kind != okl_kind_read && !object.writable) stop(okl_read_only, access);
-    if (object.has_blanks && kind != okl_kind_write) look_for_blank(address, access);
+    // Every word must be blank, since one word of a wider value may be anything.
+    if (object.has_blanks && kind != okl_kind_write && blanks_in(address, size) * sizeof BLANK == size) unwritten(access);
     if (!object.records) return address;
 
     Stamp *const first = object.records + ((okl_word) address >> shift);
@@ -99,7 +100,7 @@ public:
     if (object.declared && kind != okl_kind_write) {
       long written = 0;
       for (Stamp *record = first; record <= last; ++record) written += at(record, WRITERS) >= object.declared;
-      if (shape & 4 ? !written : written <= last - first) stop(okl_unwritten, access);
+      if (shape & 4 ? !written : written <= last - first) unwritten(access);
     }
     const Horizon &horizon = horizons[object.space];
     for (Stamp *record = first; record <= last; ++record) {
@@ -257,14 +258,6 @@ private:
     return count;
   }
 
-  // Every word of the value must be blank, since one word of a wider value may be anything.
-  [[gnu::noinline]] void look_for_blank(const char *address, const Access access) {
-    char &reported = muted[(int) access.site];
-    if (reported & READ_OF_BLANK || blanks_in(address, access.size) * sizeof BLANK != access.size) return;
-    note(okl_unwritten, access);
-    reported |= READ_OF_BLANK;
-  }
-
   // Findings
 
   Side side(const int kind, const long site, const Stamp stamp) const {
@@ -281,6 +274,12 @@ private:
   [[noreturn, gnu::cold, gnu::noinline]] void stop(const okl_problem problem, const Access access) {
     note(problem, access);
     throw Stop();
+  }
+
+  [[gnu::cold, gnu::noinline]] void unwritten(const Access access) {
+    if (!launch.is_whole_program) stop(okl_unwritten, access);
+    if (!(muted[(int) access.site] & UNWRITTEN)) note(okl_unwritten, access);
+    muted[(int) access.site] |= UNWRITTEN;
   }
 
   [[gnu::cold, gnu::noinline]] void race(const okl_problem problem, const Stamp *record, const Plane plane,
@@ -362,7 +361,7 @@ private:
     }
     for (const int number : tracked) place(number, objects[number].start, details[number].first_record);
     for (const int number : arguments) {
-      details[number].has_blanks = launch.marks_blanks && blanks_in(objects[number].start, details[number].size);
+      details[number].has_blanks = launch.is_whole_program && blanks_in(objects[number].start, details[number].size);
       if (details[number].has_blanks) objects[number].quick_size = 0;
     }
   }

@@ -69,8 +69,8 @@ class Finding:
         self._side = _Side(probes, *side)
         self._other = _Side(probes, *other) if other else None
         self.site = self._side.number
-        self.is_read_of_blank = self.problem is Problem.UNWRITTEN and self._variable["space"] == "global"
-        """Whether it is a read of an argument's unwritten memory, after which the kernel went on."""
+        self.reads_unwritten_memory = self.problem is Problem.UNWRITTEN and self._variable["space"] != "private"
+        """A whole program goes on after such a read."""
 
     def report(self) -> Report:
         side, other = self._side, self._other

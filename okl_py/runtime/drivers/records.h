@@ -14,7 +14,7 @@ constexpr okl_word WARP = 32;
 // What a driver fills new memory with. As a float or a double it is all but zero, so the program can go on.
 constexpr unsigned BLANK = 0x8005A5C3;
 
-enum Muted { SAME_VALUE = 1, READ_OF_BLANK = 2 };
+enum Muted { SAME_VALUE = 1, UNWRITTEN = 2 };
 enum Space { GLOBAL, SHARED, PRIVATE };
 enum Plane { READERS = okl_kind_read, WRITERS = okl_kind_write, UPDATERS = okl_kind_atomic, LAST_WRITER, PLANES };
 
@@ -32,7 +32,8 @@ struct Launch { // As the driver passes it.
   const Variable *variables;
   const char *muted; // For each site, what has been reported already.
   long variable_count, site_count, iterator_count, granule, has_warp_barriers;
-  long marks_blanks; // Whether new memory was filled with BLANK.
+  // In a whole program, new memory is filled with BLANK, and a read of unwritten memory does not stop the kernel.
+  long is_whole_program;
 };
 
 // The times that decide which earlier accesses to one space are ordered before the present.

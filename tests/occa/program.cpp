@@ -1,0 +1,67 @@
+// An OCCA program that knows nothing of okl_py: program MODE PLATFORM FILE WORD...
+//
+//   KEY=TEXT  a property            text      build from the file's text     native  the file is not OKL
+//   7  2.5    an int, a double      [N]       an array of 0, 1, ... N - 1    [N?]    an array that is not written
+//   [N:A:B]   B elements of such an array, from A                            null    no array
+//   NAME()    builds that kernel, calls it with the arguments so far, and prints each of their whole arrays
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+#include <numeric>
+#include <sstream>
+#include <sys/wait.h>
+
+#include <occa.hpp>
+
+int main(const int count, char **words) try {
+  occa::json settings, properties;
+  settings["mode"] = std::string(words[1]), settings["platform_id"] = atoi(words[2]), settings["device_id"] = 0;
+  occa::device device(settings);
+  std::vector<occa::kernelArg> arguments;
+  std::vector<std::pair<occa::memory, int>> arrays;
+  std::vector<occa::memory> slices;
+  bool from_text = false;
+  for (int at = 4; at < count; ++at) {
+    const std::string word = words[at];
+    int length, start, part;
+    if (const size_t equals = word.find('='); equals != std::string::npos) {
+      properties[word.substr(0, equals).c_str()] = word.substr(equals + 1);
+    } else if (word == "text") {
+      from_text = true;
+    } else if (word == "native") {
+      properties["okl/enabled"] = false;
+    } else if (word == "null") {
+      arguments.push_back(occa::memory());
+    } else if (const int given = sscanf(words[at], "[%d:%d:%d]", &length, &start, &part)) {
+      std::vector<double> content(length);
+      std::iota(content.begin(), content.end(), 0);
+      const void *const source = word.find('?') == std::string::npos ? content.data() : nullptr;
+      arrays.emplace_back(device.malloc<double>(length, source), length);
+      slices.push_back(given == 3 ? arrays.back().first.slice(start, part) : arrays.back().first);
+      arguments.push_back(slices.back());
+    } else if (word.back() != ')') {
+      arguments.push_back(word.find('.') == std::string::npos ? occa::kernelArg(stoi(word)) : occa::kernelArg(stod(word)));
+    } else {
+      const std::string name = word.substr(0, word.size() - 2);
+      const std::string text = (std::stringstream() << std::ifstream(words[3]).rdbuf()).str();
+      occa::kernel kernel = from_text ? device.buildKernelFromString(text, name, properties)
+                                      : device.buildKernel(words[3], name, properties);
+      for (const occa::kernelArg &argument : arguments) kernel.pushArg(argument);
+      kernel.run();
+      for (auto &[array, length] : arrays) {
+        std::vector<double> content(length);
+        array.copyTo(content.data());
+        printf("=");
+        for (const double value : content) printf(" %.17g", value);
+        puts("");
+      }
+      arguments.clear(), arrays.clear();
+    }
+  }
+  return waitpid(-1, nullptr, WNOHANG) == -1 ? 0 : 4; // It has no child.
+} catch (const std::exception &error) {
+  fprintf(stderr, "caught: %s\n", error.what());
+  return 3;
+}

@@ -1,0 +1,156 @@
+"""Our entries in OCCA's cache: what rebuilds, what does not, and what is left to OCCA."""
+
+import os
+import shlex
+import sys
+
+import pytest
+
+from okl_py.occa import preloading, server
+from okl_py.occa.fields import packed
+from okl_py.occa.translating import Request, _options
+from tests.occa.conftest import arrays
+
+FILL = """#include "value.h"
+@kernel void fill(double *x) {
+  for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) x[i] = VALUE;
+}"""
+# The stand-in's own translation prints "theirs". The real one's computes, and can tell by a macro of ours.
+WHOSE = """@kernel void whose(double *x) {
+  for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) {
+#ifdef OURS
+    x[i] = 1;
+#endif
+  }
+}"""
+REFUSED = """#include "value.h"
+@kernel void fill(double *x) {
+  for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) { x[i] = 5; VALUE; }
+}"""
+NO_PYTHON = {"PYTHONHOME": "/nowhere"}
+
+
+def exported(program, *flags):
+    """The settings of `--env`, as a shell reads them."""
+    exports = program.start(sys.executable, "-m", "okl_py", "run", *flags, "--env").stdout
+    return dict(shlex.split(line)[1].split("=", 1) for line in exports.splitlines())
+
+
+@pytest.mark.parametrize("words", ["[1] whose()", "text [1] whose()"])
+def test_our_entries_and_occas_never_meet(program, words):
+    program.write(WHOSE)
+    ours = exported(program, "-D", "OURS")
+    assert [arrays(program.alone(words, env=env)) for env in ({}, ours, {}, ours)] == [[[0]], [[1]], [[0]], [[1]]]
+
+
+def test_an_edit_rebuilds_and_a_warm_start_needs_no_python(program):
+    (program.folder / "far").mkdir()
+    program.write(FILL)
+    settings = exported(program, "--strict") | {"OCCA_INCLUDE_PATH": str(program.folder / "far")}
+
+    def filled(**more):
+        return arrays(program.alone("[1] fill()", env=settings | more))[0][0]
+
+    program.write("#define VALUE 1", "far/value.h")
+    assert (filled(), filled(**NO_PYTHON)) == (1, 1)
+    program.write("#define VALUE 2", "far/value.h")
+    failed = program.alone("[1] fill()", env=settings | NO_PYTHON, check=False)
+    assert (failed.returncode, "cannot get an answer from okl_py" in failed.stderr) == (1, True)
+    assert filled() == 2
+    program.write("#define VALUE 3", "value.h")  # It is found first.
+    assert filled() == 3
+    (program.folder / "value.h").unlink()
+    assert filled(**NO_PYTHON) == 2
+    for record in (entry / "okl-record" for entry in program.entries()):
+        record.write_bytes(record.read_bytes()[:-9])
+    assert filled() == 2
+
+
+def test_properties_rebuild_and_the_users_defines_win(program):
+    program.write(FILL)
+    program.write("", "value.h")
+    words = "defines/VALUE=4 [1] fill() defines/VALUE=5 [1] fill()"
+    assert arrays(program.run(words)) == [[4], [5]]
+    overridden = program.run(words, "-D", "VALUE=6")
+    assert (arrays(overridden), overridden.stderr) == ([[6], [6]], "")
+
+
+def test_only_the_start_that_translates_shows_the_warnings(stand_in):
+    stand_in.write(FILL)
+    stand_in.write("#define VALUE 1\n#define VALUE 2", "value.h")
+    cold, warm = (stand_in.run("[1] fill()").stderr for _ in range(2))
+    assert ("value.h:2:9: warning: the macro 'VALUE' is redefined" in cold, warm) == (True, "")
+
+
+def test_the_programs_flags_reach_our_options(stand_in):
+    stand_in.write(FILL)
+    stand_in.write("", "value.h")
+    assert arrays(stand_in.run("compiler_flags=-DVALUE=7 [1] fill()")) == [[7]]
+    request = Request("2.0.0", "Serial", "", "k.okl", "", "", "", "", "", "", "")
+    own, fast = 'compiler_flags: "-O2"', "-O3 -ffast-math"
+    for changes, expected in [
+        ({}, False),
+        ({"mode": "CUDA", "properties": 'compiler_flags: "--use_fast_math -Xptxas -dlcm=ca"'}, True),
+        ({"occa_cxxflags": fast}, True),
+        ({"cxxflags": fast}, True),
+        ({"occa_cxxflags": fast, "properties": own}, False),
+        ({"occa_cxxflags": fast, "properties": own, "occa_version": "1.2.0"}, True),
+        ({"occa_cxxflags": fast, "given": "reassociate: false"}, False),
+    ]:
+        assert _options(request._replace(**changes)).reassociate == expected, changes
+
+
+def test_a_new_okl_py_has_another_library_and_refuses_an_old_one(monkeypatch):
+    before, old = preloading._flags(check=False), preloading.identity()
+    for module in (preloading, server):
+        monkeypatch.setattr(module, "identity", lambda: "newer")
+    assert preloading._flags(check=False) != before
+    assert "has changed" in server._reply(old.encode(), b"/", b"", b"translate", packed([]))[0]
+
+
+def test_ranks_that_start_at_once_translate_once(program):
+    program.write(FILL)
+    program.write("#define VALUE 8", "value.h")
+    (program.folder / "site").mkdir()
+    program.write("open('starts', 'a').write('+')", "site/sitecustomize.py")
+    settings = exported(program, "--strict") | {"PYTHONPATH": str(program.folder / "site")}
+    rank = shlex.join(map(str, program.command("[1] fill()")))
+    result = program.start("sh", "-c", f"{rank} & {rank} & {rank} & {rank} & wait", env=settings)
+    assert (arrays(result), result.stderr) == ([[8]] * 4, "")
+    assert (len(program.entries()), (program.folder / "starts").read_text()) == (1, "+")
+
+
+def is_occas(program, result):
+    return arrays(result)[0] == [5] if program.is_real else "theirs" in result.stdout
+
+
+def test_a_refused_file_goes_to_occa_until_it_is_mended(program):
+    program.write(REFUSED)
+    program.write("#define VALUE return", "value.h")
+    settings = exported(program) | {"OCCA_INCLUDE_PATH": str(program.folder)}
+    for more in ({}, NO_PYTHON):
+        result = program.alone("[1] fill() [1] fill()", env=settings | more)
+        assert is_occas(program, result)
+        assert result.stderr.count("warning: okl_py cannot translate") == 1
+        assert f"{program.folder}/k.okl:3:87: error:" in result.stderr
+        assert "no kernel was built by okl_py" in result.stderr
+    strict = program.alone("[1] fill()", env=settings | {"OKL_RUN_STRICT": "1"}, check=False)
+    assert (strict.returncode, strict.stdout, "k.okl:3:87: error:" in strict.stderr) == (1, "", True)
+    program.write("#define VALUE x[i] = 6", "value.h")
+    mended = program.alone("[1] fill()", env=settings)
+    assert (arrays(mended), mended.stderr) == ([[6]], "")
+
+
+def test_what_the_compiler_refuses_of_ours_goes_to_occa(program):
+    program.write(REFUSED.replace('#include "value.h"', "#ifndef VALUE\n#define VALUE\n#endif"))
+    result = program.run("[1] fill()", "-D", "VALUE=no_such_function()")
+    assert is_occas(program, result)
+    assert "warning: OCCA cannot build our translation of" in result.stderr
+
+
+def test_native_kernels_and_the_programs_own_mistakes_are_occas(program):
+    program.write('extern "C" void fill(double *x) { x[0] = 9; }')
+    assert (arrays(program.run("native [1] fill()")), program.entries()) == ([[9]], [])
+    os.remove(program.folder / "k.okl")
+    missing = program.run("[1] fill()", check=False)
+    assert (missing.returncode, "cannot translate" in missing.stderr) == (3, False)
