@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -137,6 +138,18 @@ def test_a_profile_counts_calls_time_and_hidden_copies(module, tmp_path):
     assert [event["name"] for event in launches] == ["twice"] * 6 + ["axpy"]
     assert sum(event["dur"] for event in launches) == pytest.approx((twice.seconds + axpy.seconds) * 1e6, abs=0.01)
     assert twice.seconds > 0 and sum(event.get("cat") == "copy" for event in events) == copies
+
+
+def test_a_profile_does_not_wait_for_a_device_that_has_failed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy := fake_cupy.make())
+    device = okl.Device("CUDA")
+    with device.profile() as profile:
+        device.buildKernel(SOLVER, "twice")(4, fake_cupy.Array(0x100), fake_cupy.Array(0x200))
+    cupy.cuda.get_current_stream(0).synchronize = Mock(
+        side_effect=cupy.cuda.runtime.CUDARuntimeError("illegal address")
+    )
+    with pytest.raises(okl.DeviceError, match="illegal address"):
+        str(profile)
 
 
 def test_the_variable_profiles_a_whole_program(serial, tmp_path):

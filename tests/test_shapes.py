@@ -70,6 +70,8 @@ def test_assignments(device):
     expected = expected[:, ::-1].copy()
     expected[0, :, 2] = VALUES[0, 0, :3]
     same(memory, expected)
+    memory[1, 1:] = memory[1, :2]
+    np.testing.assert_array_equal(memory[1, 1:], expected[1, :2])
     memory[1].fill(-2)
     assert [row[0, 0] for row in memory] == [expected[0, 0, 0], -2]
 

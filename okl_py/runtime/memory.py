@@ -141,24 +141,23 @@ class Memory:
     def __setitem__(self, index: Any, source: Any) -> None:
         """Set any slice from a number, or from an array of the same dtype that broadcasts to it."""
         window = windows.select(self._shape, self._itemsize, index)
-        driver = self._allocation.driver
+        driver, dtype = self._allocation.driver, np.dtype(np.uint8) if self._dtype is None else self._dtype
+        values: Memory | Array
         if is_on_device(source):
-            origin = borrow(self._device, driver, source).reshape(getattr(source, "shape", -1))
-            if origin._allocation.driver.space is driver.space:
-                self._require_same_dtype(origin._dtype)
-                return self._assign(window, origin)
-            source = origin.to_ndarray()
-        dtype = np.dtype(np.uint8) if self._dtype is None else self._dtype
-        array = values_of(source.item() if isinstance(source, np.number | np.bool_) else source, dtype)
-        self._require_same_dtype(array.dtype)
-        repeated = windows.broadcast(array.shape, array.itemsize, window.shape)
-        if array.size == 1:
-            return self._assign(window, array.tobytes())
-        if window.is_contiguous(self._itemsize) and array.size == math.prod(repeated.shape):
-            return self._at(window.offset, window.shape)._transfer(array, inwards=True)
-        staged = allocate(self._device, driver, array.shape, dtype)
-        staged._transfer(array, inwards=True)
-        return self._assign(window, staged)
+            values = borrow(self._device, driver, source).reshape(getattr(source, "shape", -1))
+            if values._allocation.driver.space is not driver.space:
+                values = values.to_ndarray()
+        else:
+            values = values_of(source.item() if isinstance(source, np.number | np.bool_) else source, dtype)
+        if (given := np.dtype(np.uint8) if values.dtype is None else values.dtype) != dtype:
+            raise DeviceError(f"cannot assign values of {given} to memory of {dtype}; convert first")
+        windows.broadcast(values.shape, dtype.itemsize, window.shape)  # It refuses a shape that does not fit.
+        if isinstance(values, np.ndarray) and values.size == 1:
+            self._assign(window, values.tobytes())
+        elif window.is_contiguous(dtype.itemsize) and values.size == math.prod(window.shape):
+            self._at(window.offset, window.shape).copy_from(values)
+        else:
+            self._assign(window, values if isinstance(values, Memory) else self._device.array(values))
 
     def _assign(self, window: Window, source: bytes | Memory) -> None:
         driver, target, itemsize = self._allocation.driver, self._writable_view(), self._itemsize
@@ -233,12 +232,6 @@ class Memory:
         if dtype is not None and (dtype.hasobject or (self._dtype is not None and dtype != self._dtype)):
             raise DeviceError(f"cannot copy between {self._dtype or 'bytes'} and {dtype}; convert first")
 
-    def _require_same_dtype(self, dtype: np.dtype[Any] | None) -> None:
-        """For an assignment, which goes element by element."""
-        own, other = (np.dtype(np.uint8) if each is None else each for each in (self._dtype, dtype))
-        if own != other:
-            raise DeviceError(f"cannot assign values of {other} to memory of {own}; convert first")
-
     def _elements(self, nbytes: int) -> int:
         if nbytes % self._itemsize:
             raise DeviceError(f"{nbytes} bytes are not a whole number of {self._dtype}")
@@ -263,8 +256,12 @@ class Memory:
         if source._allocation.driver.space is not driver.space:
             self._transfer(source.to_ndarray(), inwards=True)
         elif watching.is_recording():
-            into, out_of = (Memory(m._device, m._allocation, m._address, (m.nbytes,), None) for m in (self, source))
-            into._assign(windows.whole(into._shape, 1), out_of)
+            word = math.gcd(8, self.nbytes, self._address, source._address)
+            shape, dtype = (self.nbytes // word,), np.dtype(f"u{word}")
+            into, out_of = (
+                Memory(each._device, each._allocation, each._address, shape, dtype) for each in (self, source)
+            )
+            into._assign(windows.whole(shape, word), out_of)
         elif target.nbytes:
             with driver.ordered_with([target, origin]):
                 if abs(target.address - origin.address) < target.nbytes:  # They overlap.

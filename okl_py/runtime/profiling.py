@@ -44,7 +44,7 @@ class Profile:
         """With no driver it watches them all."""
         self._driver = driver
         self._kernels: dict[str, KernelProfile] = {}
-        self._pending: deque[tuple[str, Timing]] = deque()
+        self._pending: deque[tuple[str, Timing, Driver]] = deque()
         self._events: list[tuple[str, str, int, float, float, dict[str, Any]]] = []
         """The name, category, track, start, seconds and details of each."""
         self._origin = self._idle_from = time.perf_counter()
@@ -75,7 +75,7 @@ class Profile:
                 row.copy_seconds += copy.seconds
                 name = f"copy {copy.parameter} to the {'device' if copy.inwards else 'host'}"
                 self._note(name, "copy", track, copy.start, copy.seconds, bytes=copy.nbytes)
-            self._pending += [(call.name, timing) for timing in call.timings]
+            self._pending += [(call.name, timing, call.driver) for timing in call.timings]
             if len(self._pending) > _MOST_PENDING and call.is_timed:
                 self._collect()
 
@@ -86,7 +86,7 @@ class Profile:
     def _collect(self) -> None:
         """Take the times that are in. A launch is drawn from when it was queued, or when the one before it ended."""
         while self._pending and (seconds := self._pending[0][1].reading()) is not None:
-            name, timing = self._pending.popleft()
+            name, timing, _ = self._pending.popleft()
             self._kernels[name].seconds += seconds
             start = max(timing.queued, self._idle_from)
             self._idle_from = start + seconds
@@ -98,7 +98,9 @@ class Profile:
         with self._lock:
             self._collect()
             while self._pending:
-                time.sleep(1e-4)
+                driver = self._pending[0][2]
+                driver.finish(driver.current_stream())  # It raises if the device has failed, and no time will come.
+                time.sleep(1e-4)  # The launch may be on another stream.
                 self._collect()
             return dict(sorted(self._kernels.items(), key=lambda item: -item[1].seconds - item[1].copy_seconds))
 
@@ -138,11 +140,10 @@ def _profile_until_exit() -> None:
 
     @atexit.register
     def report() -> None:
-        if os.getpid() == process and profile.kernels:  # A forked child has its parent's figures, and no device.
-            path = f"okl-profile-{process}.json"
-            print(profile, file=sys.stderr)
-            try:
-                profile.save(path)
+        try:
+            if os.getpid() == process and profile.kernels:  # A forked child has its parent's figures, and no device.
+                print(profile, file=sys.stderr)
+                profile.save(path := f"okl-profile-{process}.json")
                 print(f"okl: the trace is in {path}", file=sys.stderr)
-            except OSError as error:
-                print(f"okl: cannot write the trace: {error}", file=sys.stderr)
+        except (OSError, DeviceError) as error:
+            print(f"okl: cannot finish the profile: {error}", file=sys.stderr)

@@ -108,9 +108,13 @@ class OpenClFunction(Function):
         event = self._enqueue(grid, block, arguments)
         self._driver.current_stream().flush()
         complete = self._driver.cl.command_execution_status.COMPLETE
-        return lambda: (
-            (event.profile.end - event.profile.start) * 1e-9 if event.command_execution_status == complete else None
-        )
+
+        def reading() -> float | None:
+            if (status := event.command_execution_status) < complete:
+                raise DeviceError(f"OpenCL: a launch has failed with the status {status}")
+            return (event.profile.end - event.profile.start) * 1e-9 if status == complete else None
+
+        return reading
 
     def check_code(self, block: Shape) -> None:
         threads, device = math.prod(block), self._driver.device
