@@ -52,9 +52,10 @@ def run(options: argparse.Namespace) -> None:
 def _given(options: argparse.Namespace) -> dict[str, Any]:
     """The user's properties, checked now and not at the first kernel. The program may change its folder."""
     given = properties(options)
-    for mode in MODES:
+    by_mode = {repr(flat): (mode, flat) for mode in MODES for flat in [for_kernel(given, mode)]}
+    for mode, flat in by_mode.values():  # Modes with the same properties would repeat a warning.
         Options.parse(given, mode)
-        for key in _NOT_OURS.keys() & {key for key, value in for_kernel(given, mode).items() if value}:
+        for key in _NOT_OURS.keys() & {key for key, value in flat.items() if value}:
             options.usage_error(f"-k cannot set '{key}' here, since {_NOT_OURS[key]}")
     folders = given["okl/include_paths"]
     return given | {"okl/include_paths": [os.path.abspath(path) if os.path.isdir(path) else path for path in folders]}

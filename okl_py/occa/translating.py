@@ -6,18 +6,18 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from okl_py import paths
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.occa.printer import numbered, occa_launchers
 from okl_py.diagnostics import BuildError, DeviceError, OklError, Source, recorded_warnings, warn
 from okl_py.frontend import files
-from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.limits import room_to_compile
+from okl_py.occa import inputs
 from okl_py.occa.fields import packed, unpacked
 from okl_py.occa_properties import for_kernel
 from okl_py.options import Options
@@ -71,35 +71,49 @@ class Answer(NamedTuple):
 
 
 def answer(request: Request) -> Answer:
+    source = Source(request.path, request.text)
+    read: inputs.Inputs = dict.fromkeys(paths.settings_in(request.properties + request.given))
     try:
         with recorded_warnings() as warnings:
-            translated = _translated(request)
+            options = _options(request)
+            translated = _translated(source, dialect_for(request.mode, options.arch), options, read)
     except OklError as error:
-        return Answer(_inputs_until_error(request), refusal=error.render())
+        return Answer(inputs.recorded(read), refusal=error.render())
     return translated._replace(warnings=packed(report for _, report, _ in warnings))
 
 
-def _translated(request: Request) -> Answer:
-    options = _options(request)
-    dialect = dialect_for(request.mode, options.arch)
-    is_gpu, usage = dialect.target.threads, None
-    if request.mode == "CUDA" and options.optimize:
-        try:
-            usage = _reporter(options.arch or request.arch, options.compiler_flags)
-        except DeviceError as error:
-            warn(f"variants are chosen with no report of their registers: {error}")
+def _translated(source: Source, dialect: Dialect, options: Options, read: inputs.Inputs) -> Answer:
+    """What it reads is added to `read`, even if it fails."""
+    try:
+        with room_to_compile():
+            program, compiled, included = compile_file(source, dialect, options, usage=_usage(dialect, options))
+    except OklError:
+        read |= inputs.read_until_error(source, dialect, options)
+        raise
+    read |= included
+    inputs.require_occas_headers(source, options, read)
+
+    is_gpu, kernels = dialect.target.threads, compiled.kernels
+    variants = [each for kernel in kernels for each in (numbered(kernel) if is_gpu else kernel.device_kernels)]
     with room_to_compile():
-        program, compiled, inputs = compile_file(Source(request.path, request.text), dialect, options, usage=usage)
-        kernels = compiled.kernels
-        variants = [each for kernel in kernels for each in (numbered(kernel) if is_gpu else kernel.device_kernels)]
         printer = print_kernels(program, variants, compiled.member_types, dialect, line_directives=True)
-        source, launchers = printer.source(), occa_launchers(kernels, printer)
+        text, launchers = printer.source(), occa_launchers(kernels, printer)
     metadata = _metadata({kernel.host.name: kernel.host.parameters for kernel in kernels})
-    common = Answer(_inputs(request, inputs), metadata=metadata)
+    common = Answer(inputs.recorded(read), metadata=metadata)
     if not is_gpu:
-        return common._replace(source=f'{source}\n#line 1 "<launchers>"\n{launchers}')
+        return common._replace(source=f'{text}\n#line 1 "<launchers>"\n{launchers}')
     device_metadata = _metadata({variant.symbol: () for variant in variants})
-    return common._replace(source=source, launcher=launchers, device_metadata=device_metadata)
+    return common._replace(source=text, launcher=launchers, device_metadata=device_metadata)
+
+
+def _usage(dialect: Dialect, options: Options) -> Report | None:
+    if dialect.mode != "CUDA" or not options.optimize:
+        return None
+    try:
+        return _reporter(options.arch, options.compiler_flags)
+    except DeviceError as error:
+        warn(f"variants are chosen with no report of their registers: {error}")
+        return None
 
 
 def _options(request: Request) -> Options:
@@ -163,25 +177,3 @@ def _metadata(kernels: Mapping[str, Iterable[n.Symbol]]) -> str:
 
     listed = [{"name": name, "arguments": list(map(described, parameters))} for name, parameters in kernels.items()]
     return json.dumps({"kernel": {"metadata": listed, "dependencies": {}}}, ensure_ascii=False)
-
-
-def _inputs(request: Request, read: Mapping[str, bytes | None]) -> bytes:
-    """What must stay as it is for the answer to hold: triples of a kind, a name and the content."""
-    triples: list[tuple[str, str, bytes | str]] = []
-    for name, data in (dict.fromkeys(paths.settings_in(request.properties + request.given)) | dict(read)).items():
-        if setting := re.fullmatch(r"\$\{([^{}=]+)\}(=(.*))?", name, re.DOTALL):
-            triples.append(("set" if setting[2] else "unset", setting[1], setting[3] or ""))
-        else:
-            triples.append(("no file", name, "") if data is None else ("file", name, data))
-    return packed(field for triple in triples for field in triple)
-
-
-def _inputs_until_error(request: Request) -> bytes:
-    """A refusal is stored too, and must end when a header is mended."""
-    read: dict[str, bytes | None] = {}
-    with suppress(OklError), room_to_compile():
-        options = _options(request)
-        preprocessor = Preprocessor(options, dialect_for(request.mode, options.arch).macros())
-        read = preprocessor.inputs
-        preprocessor.run(Source(request.path, request.text))
-    return _inputs(request, read)

@@ -57,8 +57,12 @@ def test_an_edit_rebuilds_and_a_warm_start_needs_no_python(program):
     failed = program.alone("[1] fill()", env=settings | NO_PYTHON, check=False)
     assert (failed.returncode, "cannot get an answer from okl_py" in failed.stderr) == (1, True)
     assert filled() == 2
-    program.write("#define VALUE 3", "value.h")  # It is found first.
+    program.write("#define VALUE 3", "value.h")  # We would find it first, and OCCA would not.
+    unclear = program.alone("[1] fill()", env=settings, check=False)
+    assert f"which to us is '{program.folder}/value.h' and to OCCA '{program.folder}/far/value.h'" in unclear.stderr
+    (program.folder / "far/value.h").rename(program.folder / "aside.h")
     assert filled() == 3
+    (program.folder / "aside.h").rename(program.folder / "far/value.h")
     (program.folder / "value.h").unlink()
     assert filled(**NO_PYTHON) == 2
     for record in (entry / "okl-record" for entry in program.entries()):

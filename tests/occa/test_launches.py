@@ -82,6 +82,11 @@ SCALE = """@kernel void scale(const int n, const double *x, double *y) {
 }"""
 
 
+def test_a_mode_that_occa_was_built_without_is_serial(program):
+    program.write(SCALE)
+    assert arrays(program.run("2 [2] [2] scale()", "--strict", mode="Metal"))[1] == [0, 3]
+
+
 def test_a_variant_runs_on_opencl(program):
     program.write(SCALE)
     result = program.run("1001 [1001] [1003] scale()", "--profile", "-k", "vectorize: 2", mode="OpenCL")

@@ -17,18 +17,9 @@ bool is_occa_known() {
   return obstacle.empty();
 }
 
-// OCCA takes a mode's name in any case.
-string mode_of(const occa::Json &properties) {
-  const string name = properties["mode"].unquoted();
-  for (const char *mode : MODES) {
-    if (!strcasecmp(mode, name.c_str())) return mode;
-  }
-  return name;
-}
-
 // All that a translation depends on, but for what it includes. It is okl_py/occa/translating.py's `Request`.
 Fields request_for(const occa::Device *device, const occa::Json &properties, const string &path, const string &text) {
-  const string mode = mode_of(properties);
+  const string mode = occa::mode(device);
   if (std::find(std::begin(MODES), std::end(MODES), mode) == std::end(MODES))
     throw std::runtime_error("the mode " + mode + " is not served");
   string read;
@@ -43,7 +34,7 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
 // The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
 std::optional<Entry> entry_for(const occa::Device *device, const string &path, const occa::Json &given) {
   occa::Json properties = occa::kernel_properties(device, given);
-  const string enabled = properties["okl/enabled"].text(), mode = mode_of(properties);
+  const string enabled = properties["okl/enabled"].text(), mode = occa::mode(device);
   const std::optional<string> text = read_file(path);
   if (enabled == "false" || enabled == "0" || !text) return {};
   if (IS_CHECK && mode != "Serial" && mode != "OpenMP")

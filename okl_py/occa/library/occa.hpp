@@ -99,6 +99,8 @@ const Symbol<const Json &(const Json *, const char *)> json_member = "_ZNK4occa4
 const Symbol<string(const Json *, int)> dump_json = "_ZNK4occa4json4dumpB5cxx11Ei";
 const Symbol<string(const Json *)> json_string = "_ZNK4occa4json8toStringB5cxx11Ev";
 
+// The property `mode` is what the program asked for, which OCCA may have been built without.
+const Symbol<const string &(const Device *)> mode = "_ZNK4occa6device4modeB5cxx11Ev";
 const Symbol<void *(const Device *)> mode_device = "_ZNK4occa6device13getModeDeviceEv";
 const Symbol<Json(const Device *, const Json &)> kernel_properties = "_ZNK4occa6device16kernelPropertiesERKNS_4jsonE";
 const Symbol<void(const Device *, const Json &, const Hash &, Json &, Hash &)> hash_build =
@@ -134,7 +136,7 @@ const Symbol<void *&(void *)> opencl_kernel_queue = "_ZNK4occa6opencl6kernel15ge
 const AnySymbol *const REQUIRED[] = {
     &build_kernel, &hash_dir, &serial_parse_file, &openmp_parse_file, &launched_parse_file, &standard_flags,
     &serial_run, &argument_pointer, &host_malloc, &settings, &error, &kernel_path, &include_path, &find_in_paths,
-    &expand_filename, &make_folder, &destroy_json, &json_member, &dump_json, &json_string, &mode_device,
+    &expand_filename, &make_folder, &destroy_json, &json_member, &dump_json, &json_string, &mode, &mode_device,
     &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel, &copy_kernel, &destroy_kernel,
     &clear_arguments, &set_sizes, &push_argument, &run, &make_argument, &destroy_argument, &add_bytes,
     &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context, &cuda_address, &hip_address,

@@ -208,7 +208,8 @@ void kernel::run() const {
 }
 
 device::device(const json &settings) : settings(settings) {
-  if ((mode = settings["mode"].value) != "OpenCL") return;
+  occa::mode = settings["mode"].value == "Metal" ? "Serial" : settings["mode"].value; // It was built without that.
+  if (mode() != "OpenCL") return;
   cl_platform_id platforms[16];
   cl_device_id ids[16];
   clGetPlatformIDs(16, platforms, nullptr);
@@ -217,6 +218,7 @@ device::device(const json &settings) : settings(settings) {
   queue = clCreateCommandQueue(context, *ids, 0, nullptr);
 }
 
+const string &device::mode() const { return occa::mode; }
 void *device::getModeDevice() const { return (void *) this; }
 
 memory device::allocate(const unsigned long bytes, const void *content) const {
@@ -227,13 +229,13 @@ memory device::allocate(const unsigned long bytes, const void *content) const {
 
 json device::kernelProperties(const json &given) const {
   json all = given;
-  all["mode"] = mode;
+  all["mode"] = settings["mode"].value;
   return all;
 }
 
 void device::setupKernelInfo(const json &given, const hash_t &of_source, json &all, hash_t &hash) const {
   all.members = kernelProperties(given).members;
-  hash.words[0] = of_source.words[0] ^ std::hash<string>()(mode + assembleKernelHeader(all) + all["compiler_flags"].value);
+  hash.words[0] = of_source.words[0] ^ std::hash<string>()(mode() + assembleKernelHeader(all) + all["compiler_flags"].value);
 }
 
 kernel device::buildKernelFromString(const string &text, const string &name, const json &given) const {
@@ -258,11 +260,11 @@ kernel device::buildKernel(const string &file, const string &name, const json &g
   if (is_cold) sys::mkpath(folder);
   if (!is_cpu()) launchedModeDevice_t().parseFile(file, source, host_source, all, of_host, of_device);
   else if (is_cold && all["okl/enabled"].value == "false") write(source, read(file));
-  else if (is_cold && mode == "Serial") serial::device().parseFile(file, source, all, of_host);
+  else if (is_cold && mode() == "Serial") serial::device().parseFile(file, source, all, of_host);
   else if (is_cold) openmp::device().parseFile(file, source, all, of_host);
   if (is_cold) {
     const string draft = binary + std::to_string(getpid()), flags = all["compiler_flags"].value + " " +
-        sys::compilerCpp11Flags(1) + (mode == "OpenMP" ? " -fopenmp" : "") + " -shared -fPIC";
+        sys::compilerCpp11Flags(1) + (mode() == "OpenMP" ? " -fopenmp" : "") + " -shared -fPIC";
     require(!system(("c++ " + flags + " '" + host_source + "' -o '" + draft + "' 2>/dev/null").c_str()), "cannot compile");
     rename(draft.c_str(), binary.c_str());
   }

@@ -81,6 +81,7 @@ struct device {
   json settings;
 
   device(const json &settings);
+  const std::string &mode() const;
   void *getModeDevice() const;
   json kernelProperties(const json &given) const;
   void setupKernelInfo(const json &given, const hash_t &of_source, json &all, hash_t &hash) const;
