@@ -42,7 +42,8 @@ int main(const int count, char **words) try {
       slices.push_back(given == 3 ? arrays.back().first.slice(start, part) : arrays.back().first);
       arguments.push_back(slices.back());
     } else if (word.back() != ')') {
-      arguments.push_back(word.find('.') == std::string::npos ? occa::kernelArg(stoi(word)) : occa::kernelArg(stod(word)));
+      const bool is_int = word.find('.') == std::string::npos;
+      arguments.push_back(is_int ? occa::kernelArg(stoi(word)) : occa::kernelArg(stod(word)));
     } else {
       const std::string name = word.substr(0, word.size() - 2);
       const std::string text = (std::stringstream() << std::ifstream(words[3]).rdbuf()).str();

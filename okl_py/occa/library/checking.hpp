@@ -1,4 +1,4 @@
-// For --check: learns the lengths of a kernel's arrays, fills new memory with BLANK, and runs launches under the checker.
+// For --check: learns the lengths of arrays, fills new memory with BLANK, and runs launches under the checker.
 
 namespace {
 

@@ -73,7 +73,8 @@ T info(const Query &query, void *object, const unsigned which) {
 string architecture(const string &mode, const occa::Device *device) {
   if (mode == "CUDA") {
     occa::set_cuda_context(occa::mode_device(device));
-    return "sm_" + std::to_string(10 * cuda::attribute(cuda::CAPABILITY_MAJOR) + cuda::attribute(cuda::CAPABILITY_MINOR));
+    using namespace cuda;
+    return "sm_" + std::to_string(10 * attribute(CAPABILITY_MAJOR) + attribute(CAPABILITY_MINOR));
   }
   if (mode != "OpenCL") return "";
   using namespace opencl;

@@ -95,9 +95,9 @@ string profile_table() {
       return string(text);
     };
     const size_t first = label.find('\t'), second = label.rfind('\t');
-    lines.push_back({std::to_string(row.calls), number("%.4f", row.seconds), number("%.1f%%", 100 * row.seconds / total),
-                     number("%.1f", 1e6 * row.seconds / row.calls), label.substr(0, first),
-                     label.substr(first + 1, second - first - 1), label.substr(second + 1)});
+    lines.push_back({std::to_string(row.calls), number("%.4f", row.seconds),
+                     number("%.1f%%", 100 * row.seconds / total), number("%.1f", 1e6 * row.seconds / row.calls),
+                     label.substr(0, first), label.substr(first + 1, second - first - 1), label.substr(second + 1)});
   }
   size_t widths[6] = {};
   for (const Fields &line : lines) {

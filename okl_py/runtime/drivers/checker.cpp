@@ -92,7 +92,8 @@ public:
     if ((okl_word) address & (alignment - 1)) stop(okl_misaligned, access);
     if (kind != okl_kind_read && !object.writable) stop(okl_read_only, access);
     // Every word must be blank, since one word of a wider value may be anything.
-    if (object.has_blanks && kind != okl_kind_write && blanks_in(address, size) * sizeof BLANK == size) unwritten(access);
+    if (object.has_blanks && kind != okl_kind_write && blanks_in(address, size) * sizeof BLANK == size)
+      unwritten(access);
     if (!object.records) return address;
 
     Stamp *const first = object.records + ((okl_word) address >> shift);

@@ -13,7 +13,8 @@
 #include "occa.hpp"
 
 using std::string;
-typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **);
+typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
+                   void **);
 extern "C" Launch cuLaunchKernel, hipModuleLaunchKernel;
 
 namespace occa {
@@ -90,7 +91,9 @@ string compilerCpp11Flags(int) { return "-std=c++11"; }
 
 namespace io {
 string findInPaths(const string &file, const std::vector<string> &) { return file; }
-string expandFilename(const string &file, bool) { return file[0] == '/' ? file : get_current_dir_name() + ("/" + file); }
+string expandFilename(const string &file, bool) {
+  return file[0] == '/' ? file : get_current_dir_name() + ("/" + file);
+}
 
 // A source that is in the cache stays in its own folder, whatever the hash.
 string hashDir(const string &file, const hash_t &hash) {
@@ -167,7 +170,8 @@ memory::~memory() {}
 unsigned long memory::size() const { return inner->bytes; }
 memory memory::slice(const long offset, const long count) const {
   const cl_buffer_region region = {offset * sizeof(double), count * sizeof(double)};
-  const cl_mem part = queue ? clCreateSubBuffer(inner->buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr) : nullptr;
+  cl_mem part = nullptr;
+  if (queue) part = clCreateSubBuffer(inner->buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr);
   return new modeMemory_t{inner->start + region.origin, region.size, part};
 }
 void memory::copyTo(void *target) const {
@@ -224,7 +228,8 @@ void *device::getModeDevice() const { return (void *) this; }
 memory device::allocate(const unsigned long bytes, const void *content) const {
   char *const start = (char *) sys::malloc(bytes);
   if (content) memcpy(start, content, bytes);
-  return new modeMemory_t{start, bytes, queue ? clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, start, nullptr) : nullptr};
+  const cl_mem buffer = queue ? clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, start, nullptr) : nullptr;
+  return new modeMemory_t{start, bytes, buffer};
 }
 
 json device::kernelProperties(const json &given) const {
@@ -235,7 +240,8 @@ json device::kernelProperties(const json &given) const {
 
 void device::setupKernelInfo(const json &given, const hash_t &of_source, json &all, hash_t &hash) const {
   all.members = kernelProperties(given).members;
-  hash.words[0] = of_source.words[0] ^ std::hash<string>()(mode() + assembleKernelHeader(all) + all["compiler_flags"].value);
+  const string hashed = mode() + assembleKernelHeader(all) + all["compiler_flags"].value;
+  hash.words[0] = of_source.words[0] ^ std::hash<string>()(hashed);
 }
 
 kernel device::buildKernelFromString(const string &text, const string &name, const json &given) const {
@@ -265,7 +271,8 @@ kernel device::buildKernel(const string &file, const string &name, const json &g
   if (is_cold) {
     const string draft = binary + std::to_string(getpid()), flags = all["compiler_flags"].value + " " +
         sys::compilerCpp11Flags(1) + (mode() == "OpenMP" ? " -fopenmp" : "") + " -shared -fPIC";
-    require(!system(("c++ " + flags + " '" + host_source + "' -o '" + draft + "' 2>/dev/null").c_str()), "cannot compile");
+    const string command = "c++ " + flags + " '" + host_source + "' -o '" + draft + "' 2>/dev/null";
+    require(!system(command.c_str()), "cannot compile");
     rename(draft.c_str(), binary.c_str());
   }
   void *const library = dlopen(binary.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -281,7 +288,8 @@ kernel device::buildKernel(const string &file, const string &name, const json &g
   }
   for (const string &each : of_device.names) {
     if (each != "_occa_" + name + "_" + std::to_string(built->device_kernels.size())) continue;
-    built->device_kernels.push_back(new modeKernel_t{each, queue ? clCreateKernel(program, each.c_str(), nullptr) : nullptr});
+    const cl_kernel function = queue ? clCreateKernel(program, each.c_str(), nullptr) : nullptr;
+    built->device_kernels.push_back(new modeKernel_t{each, function});
   }
   return built;
 }
