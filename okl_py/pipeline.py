@@ -24,7 +24,8 @@ from okl_py.passes.normalize.carried import share_carried_variables
 from okl_py.passes.normalize.nests import check_rules, separate_nests
 from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.parallel import find_parallel_loops
-from okl_py.passes.normalize.wrap import wrap_statements
+from okl_py.passes.normalize.reductions import settle_reductions
+from okl_py.passes.normalize.wrap import position_captures, wrap_statements
 from okl_py.passes.optimize.specialize import Specialize
 from okl_py.passes.optimize.step import as_pass
 from okl_py.passes.optimize.tune import tune
@@ -33,6 +34,7 @@ from okl_py.passes.optimize.vectorize import Vectorize
 from okl_py.passes.order.barriers import insert_barriers
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
+from okl_py.passes.reduce.rewrite import lower_reductions
 
 
 class Stage(NamedTuple):
@@ -53,6 +55,9 @@ STAGES = (
     Stage("axes", each_variant(assign_axes), ("axes_are_numbered", "outer_loops_form_one_chain")),
     # Before any statement moves, so that an error names what the user wrote. Later passes count on the rules.
     Stage("rules", each_kernel(check_rules)),
+    # These two see the source's own variables, before some of them become @shared.
+    Stage("reductions", each_variant(settle_reductions)),
+    Stage("captures", each_variant(position_captures)),
     # It may make a plain variable @shared, whose writes then need positions.
     Stage("carried", each_variant(share_carried_variables)),
     # It needs the axes. From here on, each write to memory is made by known positions.
@@ -67,6 +72,8 @@ STAGES = (
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers)),
+    # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
+    Stage("reduce", each_nest(lower_reductions)),
     # Before vectorising, whose variant copies the body with its pragmas.
     Stage("unroll", as_pass(Unroll)),
     Stage("vectorize", as_pass(Vectorize)),
@@ -74,11 +81,11 @@ STAGES = (
     Stage("tune", each_nest(tune)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
     Stage("instrument", each_variant(instrument)),
-    # What can run at the same time is plain only while there are parallel loops.
-    Stage("atomics", each_variant(lower_atomics)),
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
     Stage("loops", each_variant(lower_to_loops), ends=("outer_loops_form_one_chain",)),
+    # Not earlier, since iterations that update one place must not become the lanes of a vector.
+    Stage("atomics", each_variant(lower_atomics)),
     # After the arrays for positions are made, and inside the loop over tiles, so that each thread has its own.
     Stage("heap", each_variant(move_to_heap)),
     # It may put a loop around the whole block, and decides how the host launches it.

@@ -46,6 +46,8 @@ class Target:
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
     multiplies_matrices: bool = False
     """Whether a warp has a fast instruction for the product of two small matrices of doubles."""
+    shuffles: bool = False
+    """Whether each 32 threads of a block can hand one another values without memory."""
     multiprocessor: Multiprocessor | None = None
     """What the cost model works with. Without it, steps are taken only when they are asked for."""
     concurrent_tiles: bool = True
@@ -103,6 +105,10 @@ class LaunchPlan:
     """Why one thread of a GPU runs the whole block, if it does."""
     most_positions: int | None = None
     """How many positions a block that is run as loops has room for, if they have data of their own."""
+    reduces: bool = False
+    """Whether the positions of a block join running totals, which ties the code to the block as it is."""
+    groups: tuple[n.Expr, ...] | None = field(default=None, repr=False)
+    """If each block runs several tiles to keep its totals, the count of blocks on each axis."""
 
     def is_filled_by(self, loop: n.ParallelLoop) -> bool:
         """Whether a loop has an iteration at every position of its axis, so that none needs a mask."""
@@ -140,6 +146,10 @@ class Variant:
     """When the host launches it. None if the runtime does, in the first variant's place and with its arguments."""
     properties: Mapping[str, Any] | None = None
     """For one that the search has made or has measured the others against, the properties that would force it."""
+    follows: bool = False
+    """Whether it is launched after whichever other variant is, to finish that one's reductions."""
+    epilogue: n.Body = ()
+    """What a CPU runs after all the tiles, to the same end."""
     launch: n.Body = ()
     """The host code that starts it."""
     is_captured: bool = False

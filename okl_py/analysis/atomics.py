@@ -16,7 +16,8 @@ def check_atomics(kernel: Frame) -> None:
 
 
 def _check(frame: Frame, atomic: n.Atomic) -> None:
-    message = "this writes to memory within an @atomic statement, but is not atomic; make it a statement of its own"
+    kind = "a @reduce" if atomic.reduces else "an @atomic"
+    message = f"this writes to memory within {kind} statement, but is not atomic; make it a statement of its own"
     for node in walk.walk(atomic):
         if _is_plain_write(frame, node):
             raise TranslationError(message, node.span)

@@ -49,8 +49,11 @@ class Definitions:
             match node:
                 case n.Declare(symbol=symbol, init=init):  # A pass may declare one symbol in several scopes.
                     self._inits[symbol] = init if self._inits.get(symbol, init) is init else None
-                case n.Assign(target=target) | n.Increment(target=target) | n.Atomic(target=target):
+                case n.Assign(target=target) | n.Increment(target=target):
                     self._note_write(target)
+                case n.Atomic():
+                    for place in filter(None, (node.target, node.result)):
+                        self._note_write(place)
                 case n.AddressOf() if "const" not in getattr(places.of(node.operand).variable, "qualifiers", ()):
                     self._note_write(node.operand)
                 case n.Asm():

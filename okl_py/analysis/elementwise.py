@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
@@ -82,10 +83,6 @@ class Elementwise:
         self.inner, self._facts, self.block = inner, facts, block
         if not all(map(self._is_definition, self.prelude)):
             raise Declined("it has @shared or @exclusive data, or other code around its @inner loop")
-        for node in facts.notable:
-            is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
-            if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign):
-                raise Declined(f"of the code at {node.span.position}, whose iterations cannot be merged")
         self._algebra = facts.algebra()
         self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
         self._algebra.define_iterator(nest, self._tile)
@@ -100,7 +97,17 @@ class Elementwise:
             if (rest := self._relative(lane.plus(self._algebra.of(inner.limit), -1), 1)) is None:
                 raise Declined("its iterator does not step by one")
             self.ceilings.append(Linear({}).plus(rest, -1))
-        self.tree = self._unswitched(self._unguarded(inner.body), _MOST_UNIFORM_CONDITIONS)
+        self.unguarded = self._unguarded(inner.body)
+        """What each iteration within those bounds runs."""
+
+    @cached_property
+    def tree(self) -> Choice | Version:
+        """The streams of each version of the body. It declines unless iterations can be merged."""
+        for node in self._facts.notable:
+            is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
+            if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign):
+                raise Declined(f"of the code at {node.span.position}, whose iterations cannot be merged")
+        return self._unswitched(self.unguarded, _MOST_UNIFORM_CONDITIONS)
 
     def _is_definition(self, statement: n.Stmt) -> bool:
         return (

@@ -16,6 +16,8 @@ from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar, Space
 
+_OF_THE_GRID = ("blockIdx", "gridDim", "get_group_id", "get_global_", "get_num_groups")
+
 
 class HostFacts:
     """Of a kernel's host code, in which a `Launch` stands for each nest."""
@@ -70,6 +72,18 @@ class Facts:
                 seen.add(node.function)
                 found += Definitions(node.function.body or ()).notable
         return found
+
+    @cached_property
+    def sees_the_grid(self) -> n.Node | None:
+        """Code that depends on which block of the hardware runs it."""
+        for node in self.notable:
+            if isinstance(node, n.Foreign) and node.name.startswith(_OF_THE_GRID):
+                return node
+            if isinstance(node, n.Builtin) and intrinsics.of(node).cooperates:
+                return node
+            if isinstance(node, n.Barrier) and node.scope == "cluster":
+                return node
+        return None
 
     def algebra(self, at_once: bool = False) -> Algebra:
         return Algebra(self.definitions, self.host.symbols, at_once)

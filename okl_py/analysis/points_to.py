@@ -238,8 +238,11 @@ class Frame:
             case n.Return(expr=n.Expr() as expr):
                 self.common.hold(self.result, self._value(expr))
             case n.Atomic():
-                self._value(statement.operand)
+                for operand in filter(None, (statement.expected, statement.operand)):
+                    self._value(operand)
                 self._update(statement.target, True, _NOWHERE)
+                if statement.result:
+                    self._update(statement.result, False, _NOWHERE)
             case n.Asm():
                 for output in statement.operands[: statement.outputs]:
                     self._update(output, True, _UNKNOWN if isinstance(output.type, Pointer) else _NOWHERE)

@@ -22,6 +22,8 @@ def check_helper(function: n.Function) -> None:
             what, span = f"@{statement.symbol.storage.value}", statement.span
         elif isinstance(statement, n.Barrier):
             what, span = "@barrier", statement.span
+        elif isinstance(statement, n.Atomic) and statement.reduces:
+            what, span = "@reduce", statement.span
         else:
             continue
         raise TranslationError(f"{what} belongs in a @kernel, and '{function.name}' is not one", span)
@@ -59,7 +61,8 @@ def _check_statement(statement: n.Stmt, path: Path) -> None:
         message = "return cannot leave a parallel loop, whose iterations have no order; use continue"
         raise TranslationError(message, statement.span)
     if isinstance(statement, n.Barrier | n.Atomic) and not path:
-        raise TranslationError(f"@{type(statement).__name__.lower()} must be inside an @outer loop", statement.span)
+        name = "reduce" if isinstance(statement, n.Atomic) and statement.reduces else type(statement).__name__.lower()
+        raise TranslationError(f"@{name} must be inside an @outer loop", statement.span)
     at_block_level = path and all(loop.level is n.Level.OUTER for loop in path)
     if isinstance(statement, n.Declare) and statement.symbol.storage in _PER_BLOCK and not at_block_level:
         what = f"@{statement.symbol.storage.value} variables"

@@ -8,10 +8,20 @@ from okl_py.frontend.lexer import Token
 TYPE_WORDS = ("void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto")
 DECLARATION_ATTRIBUTES = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "dim", "dimOrder")
 STATEMENT_ATTRIBUTES = (
-    "outer", "inner", "tile", "barrier", "nobarrier", "atomic", "max_inner_dims", "qualifier", "min_blocks",
+    "outer", "inner", "tile", "barrier", "nobarrier", "atomic", "reduce", "max_inner_dims", "qualifier", "min_blocks",
     "simd_length", "vectorize", "coarsen", "pack", "cluster", "swizzle", "raster", "persistent",
 )  # fmt: skip
-_WITHOUT_ARGUMENTS = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "nobarrier", "atomic", "persistent")
+_WITHOUT_ARGUMENTS = (
+    "kernel",
+    "restrict",
+    "shared",
+    "exclusive",
+    "globalPtr",
+    "nobarrier",
+    "atomic",
+    "reduce",
+    "persistent",
+)
 
 _KEYWORDS = """struct union enum if else switch while do for case default goto break continue return asm sizeof
     static_assert _Alignof __builtin_offsetof"""

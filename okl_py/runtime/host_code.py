@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from okl_py.backends import host
 from okl_py.loadable import Loadable
-from okl_py.runtime import watching
+from okl_py.runtime import scratch, watching
 from okl_py.runtime.binder import compiled
-from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.runtime.drivers.base import Driver, Function, Shape
 from okl_py.runtime.specializations import Specializations
 
 Launch = tuple[str, Shape, Shape, Sequence[Any]]
@@ -18,10 +19,15 @@ MOST_HELD_LAUNCHES = 4096
 
 class HostCode:
     def __init__(
-        self, loadable: Loadable, functions: Mapping[str, Function], specializations: Mapping[str, Specializations]
+        self,
+        driver: Driver,
+        loadable: Loadable,
+        functions: Mapping[str, Function],
+        specializations: Mapping[str, Specializations],
     ) -> None:
         self._functions, self._specializations = functions, specializations
         self.module: dict[str, Any] = {"resident": lambda symbol, threads: functions[symbol].resident(threads)}
+        self.module["scratch"] = partial(scratch.address, driver)
         exec(compiled(loadable.launcher.source, f"<launcher of {loadable.name}>"), self.module)
         self.launches: Callable[..., Iterator[Launch]] = self.module[loadable.launcher.name]
 

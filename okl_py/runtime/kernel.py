@@ -71,7 +71,7 @@ class Kernel:
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
-        self._code = HostCode(loadable, self._functions, self._specializations)
+        self._code = HostCode(driver, loadable, self._functions, self._specializations)
         has_contests = any(nest.get("contenders") for nest in loadable.info)
         self._autotuner = Autotuner(driver, built, self._code) if has_contests else None
         self._run_all = (self._autotuner or self._code).run

@@ -27,7 +27,7 @@ class Intrinsic(NamedTuple):
 
 
 _ONE_INSTRUCTION = "abs min max fabs fmin fmax fma copysign floor ceil trunc"
-_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident choose block_extent"
+_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident choose scratch block_extent"
 _TABLE = {
     **{
         name: Intrinsic(writes_arguments=not signature.islower(), cost=24)
@@ -39,6 +39,7 @@ _TABLE = {
     "prefetch": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
     **dict.fromkeys(("mma", "mma_by_halves"), Intrinsic(writes_arguments=True, is_positional=True)),
+    "shuffle_down": Intrinsic(is_positional=True),
     **dict.fromkeys(("printf", "assert", "roll_call", "buffer"), Intrinsic(is_output=True, cost=24)),
 }
 _PROBE = Intrinsic(is_output=True, is_positional=True)

@@ -315,11 +315,20 @@ class Asm(Stmt):
 
 @node
 class Atomic(Stmt):
+    """An update of `target` that nothing comes between. tree/updates.py says what each kind computes."""
+
     op: str
+    """That of a compound assignment; `min` or `max`; empty for an exchange; `<` or `>` to store an operand that
+    compares so with the target; or `==` to store it if the target is `expected`."""
     target: Expr
     operand: Expr
     space: Space | None = None
     """That of the target, where it is known."""
+    expected: Expr | None = None
+    result: Expr | None = None
+    """A private variable of the target's type, which gets its old value."""
+    reduces: bool = False
+    """Whether it is a `@reduce`, which may be put off, and whose order must be the same in every run."""
 
 
 @node

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from okl_py.diagnostics import NOWHERE, Span
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import Number, convert
 from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Opaque, Pointer, Record, Scalar, Type
@@ -195,7 +195,9 @@ def _check_types(node: n.Node) -> None:
             _updates(node.target, node.op, node.source)
             _has_type(node, node.target.type)
         case n.Atomic():
-            _updates(node.target, node.op, node.operand)
+            _updates(node.target, "", updates.updated(node.op, node.target, node.operand, node.expected))
+            if node.result:
+                _updates(node.result, "", node.target)
         case n.Call():
             _arguments_fit(node)
         case n.Braces():

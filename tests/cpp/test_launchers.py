@@ -19,6 +19,8 @@ SCENARIOS = {
     "HIP": _GPU | s.of_cases("launcher-"),
     "SYCL": _GPU | _SYCL | s.of_cases(),
 }
+for _mode in ("OpenMP", "OpenCL", "CUDA", "HIP"):
+    SCENARIOS[_mode] |= s.of_cases("reduce-")
 for _mode in ("Serial", "OpenMP", "OpenCL", "SYCL"):
     SCENARIOS[_mode] |= s.named(s.assert_in_a_kernel)
 _MARKS = {"CUDA": pytest.mark.gpu, "SYCL": pytest.mark.sycl}

@@ -6,28 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from okl_py.backends.c import reserved
+from okl_py.backends.c.atomics import Update
 from okl_py.backends.c.printing import Printing
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
-from okl_py.tree.types import FLOAT, Opaque, Scalar, Space, common
+from okl_py.tree.types import FLOAT, Opaque, Scalar, Space
 
 PLAIN_CHAR = Opaque("char")
 """The `char` of C++, which is unsigned on some hosts. That of OKL is signed everywhere."""
-OPERATIONS = {
-    "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod",
-    "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr",
-}  # fmt: skip
 _SUPPORT = {
     "distance": """long okl_distance(const unsigned long from, const unsigned long to) {
   return to < from ? -1L : to - from < 1UL << 62 ? (long) (to - from) : 1L << 62;
 }"""
 }
-
-
-def identifier(type: object) -> str:
-    """A type's name as one word."""
-    return str(type).replace("unsigned ", "u")
 
 
 class Dialect:
@@ -96,8 +88,18 @@ class Dialect:
     def barrier(self, barrier: n.Barrier) -> str:
         raise AssertionError("a target without threads has no barriers left")
 
-    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
+        """An expression that makes an update. If that has a `result`, it gives the old value."""
         raise AssertionError("each dialect has its own")
+
+    def updating(
+        self, printer: Printing, atomic: n.Atomic, address: str, name: str, text: str, **fields: object
+    ) -> str:
+        """Define a function for an update, from a template for `Update.format`, and call it."""
+        update = Update.of(atomic)
+        name = f"okl_{name}_{update.suffix}"
+        printer.require(self.function_prefix + update.format(text, name=name, **fields))
+        return f"{name}({address}, {printer.listed(tuple(filter(None, (atomic.expected, atomic.operand))))})"
 
     def loop_pragmas(self, loop: n.Loop) -> Sequence[str]:
         return loop.pragmas
@@ -130,15 +132,3 @@ class Dialect:
         elif name in mathlib.SIGNATURES and isinstance(type, Scalar):
             name = self.math(name, type)
         return f"{name}({', '.join(arguments)})"
-
-
-def operand_type(atomic: n.Atomic) -> Scalar:
-    """The type in which an atomic update computes."""
-    target, operand = atomic.target.type, atomic.operand.type
-    assert isinstance(target, Scalar)
-    return common(target, operand) if isinstance(operand, Scalar) and atomic.op not in ("<<", ">>") else target
-
-
-def is_native(atomic: n.Atomic) -> bool:
-    """Whether the update is one that hardware has for integers, once its operand has the target's type."""
-    return atomic.op in "+-&|^" and operand_type(atomic).is_integer

@@ -15,7 +15,7 @@ from okl_py.backends.c.layout import WIDTH, broken
 from okl_py.backends.c.names import Names
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.plan import Variant
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
 from okl_py.tree.places import hides_a_pointer
@@ -268,9 +268,7 @@ class Printer(ExpressionPrinter):
             case n.Barrier():
                 self.line(self.dialect.barrier(statement))
             case n.Atomic():
-                address = self.text(build.address_of(statement.target), ASSIGNMENT)
-                operand = self.text(statement.operand, ASSIGNMENT)
-                self.line(f"{self.dialect.atomic(self, statement, address, operand)};")
+                self._atomic(statement)
             case n.Switch():
                 self.braced(f"switch ({self.text(statement.subject)})", statement.body)
             case n.Case(value=int(value)):
@@ -296,6 +294,12 @@ class Printer(ExpressionPrinter):
                 self.line(f"{first.replace('asm', '__asm__', 1)}{''.join(rest)};")
             case _:
                 raise AssertionError(f"{type(statement).__name__} was not lowered")
+
+    def _atomic(self, atomic: n.Atomic) -> None:
+        if not self.dialect.target.concurrent_tiles:
+            return self.statement(updates.plain(atomic))
+        call = self.dialect.atomic(self, atomic, self.text(build.address_of(atomic.target), ASSIGNMENT))
+        return self.line(f"{self.text(atomic.result)} = {call};" if atomic.result else f"{call};")
 
     def try_block(self, body: n.Body, caught: str, handler: n.Body) -> n.Stmt:
         """It is a block whose last statement stands for the handler, so that it survives a rewrite of the body."""

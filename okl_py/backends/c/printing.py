@@ -34,5 +34,8 @@ class Printing(Protocol):
     def declarator(self, type: Type, name: str = ..., qualifiers: Qualifiers = ...) -> str:
         """The declaration of `name`, or without one the type's own name."""
 
+    def listed(self, items: tuple[n.Expr, ...]) -> str:
+        """Expressions as the arguments of a call."""
+
     def unary_operand(self, expr: n.Expr) -> str:
         """An expression that is fit to follow a cast."""

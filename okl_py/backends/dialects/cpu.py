@@ -7,21 +7,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.atomics import OPERATIONS, is_native
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects import stopping
 from okl_py.plan import Target, Variant
 from okl_py.tree import nodes as n
+from okl_py.tree import updates
 from okl_py.tree.types import Scalar
 
 _UNLIMITED = (2**63 - 1,) * 3
 _FOREIGN_HEADERS = ("assert.h", "math.h", "stdio.h", "stdlib.h", "string.h")
-_COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
-  {T} seen, updated;
-  __atomic_load(({T} *) target, &seen, __ATOMIC_RELAXED);
-  do {{
-    updated = seen {op} operand;
-  }} while (!__atomic_compare_exchange(({T} *) target, &seen, &updated, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+_COMPARE_AND_SWAP = """{T} {name}(volatile {T} *target, {parameters}) {{
+  {T} old, updated;
+  __atomic_load(({T} *) target, &old, __ATOMIC_RELAXED);
+  do {{{leave}
+    updated = {new};
+  }} while (!__atomic_compare_exchange(({T} *) target, &old, &updated, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  return old;
 }}"""
 _ENTRY = """extern "C" const char *{symbol}_packed(const void *okl_packed) {{
   struct {{ {fields}}} okl_arguments;
@@ -89,17 +92,11 @@ class Serial(Dialect):
             return f"GCC unroll {counted[1]}"
         return None if text.startswith(("unroll", "nounroll")) else text
 
-    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
-        if not self.target.concurrent_tiles:
-            return f"*({address}) {atomic.op}= {operand}"
-        if is_native(atomic):
-            return f"__atomic_fetch_{OPERATIONS[atomic.op]}({address}, {operand}, __ATOMIC_RELAXED)"
-        type = atomic.target.type
-        name = f"okl_atomic_{OPERATIONS[atomic.op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
-        printer.require(
-            self.function_prefix + _COMPARE_AND_SWAP.format(name=name, T=type, U=operand_type(atomic), op=atomic.op)
-        )
-        return f"{name}({address}, {operand})"
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
+        if not is_native(atomic) or atomic.op in updates.CHOICES:
+            return self.updating(printer, atomic, address, "atomic", _COMPARE_AND_SWAP)
+        name = f"fetch_{OPERATIONS[atomic.op]}" if atomic.op else "exchange_n"
+        return f"__atomic_{name}({address}, {printer.listed((atomic.operand,))}, __ATOMIC_RELAXED)"
 
 
 class OpenMp(Serial):

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import ClassVar
 
 from okl_py.backends.c import reserved
-from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum, operand_type
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.multiprocessor import nearest
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
 from okl_py.tree.build import dereference, qualifiers_of
-from okl_py.tree.types import DOUBLE, FLOAT, Pointer, Space, Type
+from okl_py.tree.types import DOUBLE, FLOAT, LONG, Pointer, Space, Type
 
 _WORDS = {4: "unsigned int", 8: "unsigned long long"}
 _BIT_CASTS: dict[Type, tuple[str, str]] = {
     FLOAT: ("__uint_as_float", "__float_as_uint"),
     DOUBLE: ("__longlong_as_double", "__double_as_longlong"),
 }
-_COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
-  {W} seen = *(volatile {W} *) target, expected;
+_INSTRUCTIONS = {"-": "Add", "": "Exch", "==": "CAS"}
+_COMPARE_AND_SWAP = """{T} {name}(volatile {T} *target, {parameters}) {{
+  {W} seen = *(volatile {W} *) target, before;
   do {{
-    expected = seen;
-    const {T} updated = {from_bits}(expected) {op} operand;
-    seen = atomicCAS(({W} *) target, expected, ({W}) {to_bits}(updated));
-  }} while (seen != expected);
+    before = seen;
+    const {T} old = {from_bits}(before);{leave}
+    const {T} updated = {new};
+    seen = atomicCAS(({W} *) target, before, ({W}) {to_bits}(updated));
+  }} while (seen != before);
+  return {from_bits}(before);
 }}"""
-_ANYWHERE = """void okl_update_{suffix}(volatile {T} *target, const {U} operand) {{
-  if ({is_private}((const void *) target)) *({T} *) target {op}= operand;
-  else {update};
+_ANYWHERE = """{T} {name}(volatile {T} *target, {parameters}) {{
+  if (!{is_private}((const void *) target)) return {update};
+  const {T} old = *({T} *) target;
+  {test}*({T} *) target = {new};
+  return old;
 }}"""
 # A warp adds the product of a 16 x 4 and a 4 x 8 matrix to its sums. Lane 4 * g + q gives rows g and g + 8 of the first
 # and column g of the second, all at step q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
@@ -60,6 +67,7 @@ class Cuda(Dialect):
     table_prefix = "static __device__ const "
     shared_prefix = "__shared__ "
     has_vectors = True
+    has_signed_long_atomics: ClassVar[bool] = True
     is_private: ClassVar[str] = "__isLocal"
     builtins: ClassVar = {
         "thread_index": "threadIdx.{letter}",
@@ -68,6 +76,7 @@ class Cuda(Dialect):
         "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
         "high_product": "__umul64hi({all})",
         "any_lane": "__any_sync(0xffffffff, {0})",
+        "shuffle_down": "__shfl_down_sync(0xffffffff, {0}, {1})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
         "cluster_size": "((int) __clusterSizeInBlocks())",
         "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
@@ -103,6 +112,7 @@ class Cuda(Dialect):
             clusters=capability >= 90,
             prefetches=capability >= 90,
             adds_doubles_in_memory=True,
+            shuffles=True,
             multiplies_matrices=capability in (80, 90, 100),
             multiprocessor=nearest(capability),
         )
@@ -126,43 +136,56 @@ class Cuda(Dialect):
     def barrier(self, barrier: n.Barrier) -> str:
         return self.barriers[barrier.scope]
 
-    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
         type, op = atomic.target.type, atomic.op
-        suffix = f"{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
-        if atomic.space is None:  # As in a helper. An atomic instruction on a thread's own variable is a fault.
-            pointer = n.Foreign(atomic.span, Pointer(type, frozenset({"volatile"})), None, "target", (), False)
-            value = n.Foreign(atomic.span, operand_type(atomic), None, "operand", (), False)
-            update = self.atomic(
-                printer, n.Atomic(atomic.span, op, dereference(pointer), value, Space.GLOBAL), "target", "operand"
-            )
-            text = _ANYWHERE.format(
-                suffix=suffix, T=type, U=value.type, op=op, is_private=self.is_private, update=update
-            )
-            printer.require(self.function_prefix + text)
-            return f"okl_update_{suffix}({address}, {operand})"
-        if is_native(atomic) or (type.is_float and op in "+-"):
-            word = _WORDS[8] if type.is_integer and type.size == 8 else str(type)
-            if word != str(type) or "volatile" in qualifiers_of(atomic.target):
-                address = f"({word} *) ({address})"
-            if str(atomic.operand.type) != word:
-                operand = f"({word}) {printer.unary_operand(atomic.operand)}"
-            negated = f"-({operand})" if op == "-" else operand
-            return f"atomic{OPERATIONS[op if op != '-' else '+'].title()}({address}, {negated})"
-        name = f"okl_atomic_{suffix}"
-        from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
-        text = _COMPARE_AND_SWAP.format(
-            name=name, T=type, U=operand_type(atomic), W=_WORDS[type.size], op=op, from_bits=from_bits, to_bits=to_bits
+        if atomic.space is None:
+            return self._anywhere(printer, atomic, address)
+        is_signed_choice = type is LONG and op in ("min", "max")
+        has_instruction = is_native(atomic) or is_real_sum(atomic) or (type is FLOAT and not op)
+        if not has_instruction or (is_signed_choice and not self.has_signed_long_atomics):
+            from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
+            fields = {"W": _WORDS[type.size], "from_bits": from_bits, "to_bits": to_bits}
+            return self.updating(printer, atomic, address, "atomic", _COMPARE_AND_SWAP, **fields)
+        word = _WORDS[8] if type.is_integer and type.size == 8 else str(type)
+        if is_signed_choice:
+            word = "long long"
+        if word != str(type) or "volatile" in qualifiers_of(atomic.target):
+            address = f"({word} *) ({address})"
+        operands = ", ".join(
+            printer.listed((value,)) if str(value.type) == word else f"({word}) {printer.unary_operand(value)}"
+            for value in filter(None, (atomic.expected, atomic.operand))
         )
-        printer.require(self.function_prefix + text)
-        return f"{name}({address}, {operand})"
+        name = _INSTRUCTIONS.get(op) or OPERATIONS[op].title()
+        return f"atomic{name}({address}, {f'-({operands})' if op == '-' else operands})"
+
+    def _anywhere(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
+        """For a helper, which may be given any pointer. An atomic instruction on a thread's own variable is a fault."""
+
+        def parameter(name: str, type: Type) -> n.Expr:
+            return n.Foreign(atomic.span, type, None, name, (), False)
+
+        type, other, test = atomic.target.type, operand_type(atomic), Update.of(atomic).is_needed
+        within = replace(
+            atomic,
+            target=dereference(parameter("target", Pointer(type, frozenset({"volatile"})))),
+            operand=parameter("operand", type if atomic.expected else other),
+            expected=atomic.expected and parameter("expected", other),
+            space=Space.GLOBAL,
+        )
+        fields = {"update": self.atomic(printer, within, "target"), "test": test and f"if ({test}) "}
+        return self.updating(printer, atomic, address, "update", _ANYWHERE, is_private=self.is_private, **fields)
 
 
 class Hip(Cuda):
     mode = "HIP"
     extension = "hip"
     has_vectors = False  # HIP's are classes, whose layout has changed between releases.
+    has_signed_long_atomics = False  # ROCm 5.2 lacks them.
     is_private = "__builtin_amdgcn_is_private"
-    builtins: ClassVar = {name: text for name, text in Cuda.builtins.items() if name != "assert"}  # hipRTC has none.
+    builtins: ClassVar = {
+        **{name: text for name, text in Cuda.builtins.items() if name != "assert"},  # hipRTC has none.
+        "shuffle_down": "__shfl_down({0}, {1}, 32)",  # Each half of a wave of 64 is then a warp.
+    }
     support: ClassVar = {
         **Cuda.support,
         "assert": """void okl_assert(const bool holds, const char *message) {
@@ -177,7 +200,9 @@ class Hip(Cuda):
     }
 
     def __init__(self, arch: str | None = None) -> None:
-        target = Target(block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1)
+        target = Target(
+            block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1, shuffles=True
+        )
         Dialect.__init__(self, target, arch)
 
     def header(self, printer: Printing) -> list[str]:

@@ -6,7 +6,8 @@ import re
 from typing import ClassVar
 
 from okl_py.backends.c import reserved
-from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.plan import LaunchPlan, Target
 from okl_py.shapes import padded
@@ -21,21 +22,31 @@ _EXTENSIONS = {
     "cl_khr_fp64": re.compile(r"\bdouble|(?<![\w.])(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?(?![\w.])"),
     "cl_khr_int64_base_atomics": re.compile(r"\batom_"),
 }
-_COMPARE_AND_SWAP = """void {name}(volatile {space} {T} *target, const {U} operand) {{{shortcut}
+_INSTRUCTIONS = {"": "xchg", "==": "cmpxchg"}
+_COMPARE_AND_SWAP = """{T} {name}(volatile {space} {T} *target, {parameters}) {{{shortcut}
   volatile {space} {W} *const word = (volatile {space} {W} *) target;
-  {W} seen = {atomic}_add(word, 0), expected;
+  {W} seen = {prefix}_add(word, 0), before;
   do {{
-    expected = seen;
-    const {T} updated = as_{t}(expected) {op} operand;
-    seen = {atomic}_cmpxchg(word, expected, as_{W}(updated));
-  }} while (seen != expected);
+    before = seen;
+    const {T} old = as_{t}(before);{leave}
+    const {T} updated = {new};
+    seen = {prefix}_cmpxchg(word, before, as_{W}(updated));
+  }} while (seen != before);
+  return as_{t}(before);
 }}"""
 
 # Under contention, compare-and-swap is a thousand times slower than the instruction.
 _NVIDIA_ADD = """
 #ifdef __NV_CL_C_VERSION
   __asm__ volatile("red.global.add.f{bits} [%0], %1;" :: "l"(target), "{register}"(({T}) {sign}operand) : "memory");
-  return;
+  return 0;
+#endif"""
+_NVIDIA_FETCH = """
+#ifdef __NV_CL_C_VERSION
+  {T} fetched;
+  __asm__ volatile("atom.global.add.f{bits} %0, [%1], %2;"
+                   : "={register}"(fetched) : "l"(target), "{register}"(({T}) {sign}operand) : "memory");
+  return fetched;
 #endif"""
 
 
@@ -86,18 +97,20 @@ class OpenCl(Dialect):
     def math(self, name: str, real: Scalar) -> str:
         return name
 
-    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
         type, op, space = atomic.target.type, atomic.op, atomic.space or Space.GLOBAL
         prefix = "atomic" if type.size == 4 else "atom"
-        if is_native(atomic) and (type.size == 4 or op in "+-"):
-            value = operand if atomic.operand.type is type else f"({type}) {printer.unary_operand(atomic.operand)}"
-            return f"{prefix}_{OPERATIONS[op]}({address}, {value})"
-        name = f"okl_atomic_{OPERATIONS[op]}_{space.value}_{identifier(type)}_{identifier(operand_type(atomic))}"
-        shortcut = _NVIDIA_ADD.format(bits=8 * type.size, register=str(type)[0], T=type, sign=op.strip("+"))
-        text = _COMPARE_AND_SWAP.format(
-            shortcut=shortcut if type.is_float and op in "+-" and space is Space.GLOBAL else "",
-            name=name, space=self.spaces[space], T=type, t=identifier(type), U=operand_type(atomic),
-            W="uint" if type.size == 4 else "ulong", atomic=prefix, op=op,
+        if is_native(atomic) and (type.size == 4 or op in ("+", "-", "", "==")):
+            operands = ", ".join(
+                printer.listed((value,)) if value.type is type else f"({type}) {printer.unary_operand(value)}"
+                for value in filter(None, (atomic.expected, atomic.operand))
+            )
+            return f"{prefix}_{_INSTRUCTIONS.get(op) or OPERATIONS[op]}({address}, {operands})"
+        shortcut = (_NVIDIA_FETCH if atomic.result else _NVIDIA_ADD).format(
+            bits=8 * type.size, register=str(type)[0], T=type, sign=op.strip("+")
+        )
+        return self.updating(
+            printer, atomic, address, f"{'fetch' if atomic.result else 'atomic'}_{space.value}", _COMPARE_AND_SWAP,
+            shortcut=shortcut if is_real_sum(atomic) and space is Space.GLOBAL else "",
+            space=self.spaces[space], t=identifier(type), W="uint" if type.size == 4 else "ulong", prefix=prefix,
         )  # fmt: skip
-        printer.require(self.function_prefix + text)
-        return f"{name}({address}, {operand})"

@@ -7,7 +7,8 @@ import textwrap
 from typing import ClassVar
 
 from okl_py.backends.c import reserved
-from okl_py.backends.c.dialect import OPERATIONS, Dialect, identifier, is_native, operand_type
+from okl_py.backends.c.atomics import OPERATIONS, is_native, is_real_sum
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
 from okl_py.plan import LaunchPlan, Shape, Target, Variant
@@ -21,9 +22,12 @@ _ATOMIC = """template <class T>
 static inline auto okl_atomic(volatile T *target) {
   return sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device>(*const_cast<T *>(target));
 }"""
-_COMPARE_AND_SWAP = """void {name}(volatile {T} *target, const {U} operand) {{
-  {T} seen = okl_atomic(target).load();
-  while (!okl_atomic(target).compare_exchange_weak(seen, ({T}) (seen {op} operand))) {{}}
+_COMPARE_AND_SWAP = """{T} {name}(volatile {T} *target, {parameters}) {{
+  {T} old = okl_atomic(target).load();
+  while (true) {{{leave}
+    if (okl_atomic(target).compare_exchange_weak(old, ({T}) ({new}))) break;
+  }}
+  return old;
 }}"""
 _IN_CLUSTERS = """// Each way of launching needs a kernel of its own type, which `make` gives for each type of argument.
 template <class Make>
@@ -163,13 +167,9 @@ class Sycl(Dialect):
             return f"okl_sincos({', '.join(arguments)})"
         return super().builtin(printer, call, arguments)
 
-    def atomic(self, printer: Printing, atomic: n.Atomic, address: str, operand: str) -> str:
+    def atomic(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
         printer.require(_ATOMIC)
-        type, op = atomic.target.type, atomic.op
-        if is_native(atomic) or (type.is_float and op in "+-"):
-            return f"okl_atomic({address}).fetch_{OPERATIONS[op]}({operand})"
-        name = f"okl_atomic_{OPERATIONS[op]}_{identifier(type)}_{identifier(operand_type(atomic))}"
-        printer.require(
-            self.function_prefix + _COMPARE_AND_SWAP.format(name=name, T=type, U=operand_type(atomic), op=op)
-        )
-        return f"{name}({address}, {operand})"
+        if atomic.expected or not (is_native(atomic) or is_real_sum(atomic) or not atomic.op):
+            return self.updating(printer, atomic, address, "atomic", _COMPARE_AND_SWAP)
+        method = "fetch_" * bool(atomic.op) + OPERATIONS[atomic.op]
+        return f"okl_atomic({address}).{method}({printer.listed((atomic.operand,))})"

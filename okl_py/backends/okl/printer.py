@@ -15,7 +15,7 @@ from okl_py.backends.c.printer import Printer
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.okl.parallel_loops import as_written
 from okl_py.plan import Target
-from okl_py.tree import build, mathlib, walk
+from okl_py.tree import build, mathlib, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import PREDECLARED, Field, Pointer, Record, Space, Type
 
@@ -150,8 +150,8 @@ class _OklPrinter(Printer):
             case n.Loop(independent=True):
                 self.line("// The iterations are independent.")
                 super().statement(statement)
-            case n.Atomic(op=op, target=target, operand=operand):
-                self.line(f"@atomic {self.text(n.Assign(statement.span, target.type, None, op, target, operand))};")
+            case n.Atomic():
+                self._atomic(statement)
             case n.Require(condition=condition, message=message, values=values):
                 text = n.String(statement.span, condition.type, None, message.encode("utf-8", "surrogateescape"))
                 self.line(f"okl_require({self.listed((condition, text, *values))});")
@@ -160,6 +160,15 @@ class _OklPrinter(Printer):
                 self.line(f"okl_launch({kernel}, {sizes}{''.join(f', {self.listed((a,))}' for a in arguments)});")
             case _:
                 super().statement(statement)
+
+    def _atomic(self, atomic: n.Atomic) -> None:
+        target, op, source = atomic.target, atomic.op, atomic.operand
+        if op in updates.CHOICES:
+            op, source = "", updates.updated(op, target, source, atomic.expected)
+        text = f"{self.text(n.Assign(atomic.span, target.type, None, op, target, source))};"
+        if atomic.result:
+            text = f"{{ {self.text(atomic.result)} = {self.text(target)}; {text} }}"
+        self.line(f"@{'reduce' if atomic.reduces else 'atomic'} {text}")
 
     def _loop_header(self, loop: n.Loop) -> str:
         header = super()._loop_header(loop)

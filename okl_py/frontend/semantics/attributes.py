@@ -8,14 +8,12 @@ from okl_py.diagnostics import TranslationError, did_you_mean, warn
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule
-from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
 
 _ARGUMENTS = {
     "outer": (0, 1), "inner": (0, 1), "tile": (1, 3), "barrier": (0, 1), "nobarrier": (0, 0), "atomic": (0, 0),
     "max_inner_dims": (1, 3), "qualifier": (2, 4), "min_blocks": (1, 1), "simd_length": (1, 1),
-    "coarsen": (1, 2), "pack": (1, 1),
+    "reduce": (0, 0), "coarsen": (1, 2), "pack": (1, 1),
     "vectorize": (1, 1), "cluster": (1, 3), "swizzle": (1, 1), "raster": (1, 1), "persistent": (0, 0),
 }  # fmt: skip
 
@@ -76,23 +74,3 @@ def barrier(attribute: n.Attribute) -> n.Stmt:
     if label != "cluster" and get_close_matches(label.lower(), ["cluster"], cutoff=0.85):
         warn(f"'{label}' is only a label, so this waits for the block alone; did you mean 'cluster'?", argument.span)
     return n.Barrier(attribute.span, label if label in ("warp", "cluster") else "block")
-
-
-def atomic(statement: n.Stmt) -> list[n.Stmt]:
-    """The atomic updates of a statement, or of a block of them."""
-    match statement:
-        case n.Atomic():
-            return [statement]
-        case n.Block():
-            return [update for inner in statement.body for update in atomic(inner)]
-        case n.Evaluate(expr=n.Assign(op=op, target=target, source=operand)) if op:
-            pass
-        case n.Evaluate(expr=n.Increment(op=sign, target=target)):
-            op, operand = sign[0], build.ONE
-        case _:
-            message = "@atomic applies to compound assignments such as '+=', to '++' and to '--', and nothing else"
-            raise TranslationError(message, statement.span)
-    if not isinstance(target.type, Scalar) or target.type.size < 4:
-        message = f"@atomic needs a 32- or 64-bit integer, a float or a double, not '{target.type}'"
-        raise TranslationError(message, target.span)
-    return [n.Atomic(statement.span, op, target, operand)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from okl_py.diagnostics import TranslationError, did_you_mean
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import attributes, conversions, declarations, initializers, typenames
+from okl_py.frontend.semantics import atomics, attributes, conversions, declarations, initializers, typenames
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree import nodes as n
@@ -135,8 +135,8 @@ class _Body:
         statements = self._statement(subject)
         if attribute.name == "barrier":
             return [attributes.barrier(attribute), *statements]
-        if attribute.name == "atomic":
-            return [update for statement in statements for update in attributes.atomic(statement)]
+        if attribute.name in ("atomic", "reduce"):
+            return atomics.marked(statements, attribute.name)
         if len(statements) != 1 or not isinstance(statements[0], n.Loop) or statements[0].span.text != "for":
             raise TranslationError(f"@{attribute.name} applies to a for loop", attribute.span)
         return [_with_attributes(statements[0], (attribute,))]
@@ -218,7 +218,7 @@ def _spelt(string: Syntax) -> str:
 
 def _with_attributes(loop: n.Loop, added: tuple[n.Attribute, ...]) -> n.Loop:
     for attribute in added:
-        if attribute.name in ("barrier", "atomic"):
+        if attribute.name in ("barrier", "atomic", "reduce"):
             raise TranslationError(f"@{attribute.name} does not apply to a loop", attribute.span)
         if any(other.name == attribute.name for other in loop.attributes):
             raise TranslationError(f"this loop has @{attribute.name} twice", attribute.span)

@@ -16,7 +16,7 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.instrument.probes import Probes
 from okl_py.passes.instrument.tables import addresses_in_tables
 from okl_py.plan import Variant
-from okl_py.tree import build, intrinsics, loops, places, walk
+from okl_py.tree import build, intrinsics, loops, places, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
 from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
@@ -165,7 +165,8 @@ class _Rewriter:
         match statement:
             case n.Atomic(op=op, target=target):
                 operand = self._operand(op, target, statement.operand, target.span)
-                return (replace(build.assign(self._access("atomic", target), operand, op), span=statement.span),)
+                place, expected = self._access("atomic", target), statement.expected and self.value(statement.expected)
+                return (updates.plain(replace(statement, target=place, operand=operand, expected=expected)),)
             case n.Asm(operands=operands, outputs=count):
                 outputs = [self._access("write", output) for output in operands[:count]]
                 return (replace(statement, operands=(*outputs, *map(self._escaping, operands[count:]))),)

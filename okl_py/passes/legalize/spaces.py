@@ -10,7 +10,7 @@ from okl_py.analysis.points_to import Frame, Targets
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.passes.compilation import Compilation, each_variant
 from okl_py.plan import Variant
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_pointers, innermost
 
@@ -115,8 +115,7 @@ class _Function:
                 pointer = self._pointer(build.address_of(node.target, node.span))
                 assert isinstance(pointer, Pointer)
                 update = replace(self._inside(node), space=pointer.space)
-                private = pointer.space is Space.PRIVATE
-                return build.assign(update.target, update.operand, update.op) if private else update
+                return updates.plain(update, pointer) if pointer.space is Space.PRIVATE else update
             case n.Call():
                 if node not in self._frame.callees:  # It is in a constant's dead branch.
                     self._frame.targets(node)

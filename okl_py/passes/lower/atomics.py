@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
-from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
+from okl_py.tree import updates, walk
 from okl_py.tree.types import Space
 
 
@@ -24,7 +24,7 @@ def lower_atomics(site: Site) -> Variant:
             return (statement,)
         spaces = {a.cell.space for a in site.facts.frame.accesses(statement) if a.at is statement.target}
         if not spaces & contended:
-            return (build.assign(statement.target, statement.operand, statement.op),)
+            return (updates.plain(statement),)
         return (replace(statement, space=spaces.pop() if len(spaces) == 1 else None),)
 
     return site.with_body(*walk.map_statements(body, visit))

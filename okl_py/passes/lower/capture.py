@@ -50,9 +50,7 @@ def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
         body=(*constants, *body),
         is_captured=True,
         parameters=tuple(parameters),
-        moved_pointers=frozenset(
-            p for p in pointers if host.definitions.is_modified(p) or p.storage is not n.Storage.PARAMETER
-        ),
+        moved_pointers=frozenset(p for p in pointers if host.definitions.is_modified(p) or p in host.locals),
         launch=walk.map_statements(
             variant.launch, lambda s: (replace(s, arguments=tuple(arguments)) if isinstance(s, n.Launch) else s,)
         ),

@@ -14,7 +14,7 @@ class Grid:
 
     def __init__(self, symbol: str, plan: LaunchPlan, target: Target) -> None:
         self.symbol, self.plan, self.target = symbol, plan, target
-        self.tiles, self.block = plan.tiles, (build.ONE,) * 3 if plan.one_thread else plan.extents
+        self.tiles, self.block = plan.groups or plan.tiles, (build.ONE,) * 3 if plan.one_thread else plan.extents
         self._setup: list[n.Stmt] = []
         self._firsts: dict[int, n.Symbol] = {}
         self.blocks, self.positions = self._arrange()

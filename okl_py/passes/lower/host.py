@@ -47,12 +47,13 @@ def _launch_of_one(nest: Nest) -> n.Body:
     tiles = build.product(*first.plan.tiles)
     asked = build.builtin("choose", INT, build.string(first.symbol), tiles)
     declaration, choice = build.define("choice", build.conditional(nest.contest or build.ZERO, asked, build.ZERO))
-    for variant in (variant for variant in others if variant.condition is not None):
+    for variant in (variant for variant in others if variant.condition is not None and not variant.follows):
         conditions = [variant.condition or build.ONE]
         if variant.symbol in numbers:
             conditions.insert(0, build.binary("==", choice, build.literal(numbers[variant.symbol])))
         own = tuple(statement for statement in variant.plan.setup if statement not in first.plan.setup)
         launch = (n.If(first.plan.span, build.all_of(*conditions), (*own, *variant.launch), launch),)
+    launch += tuple(statement for variant in others if variant.follows for statement in variant.launch)
     return (declaration, *launch) if numbers else launch
 
 

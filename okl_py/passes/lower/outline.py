@@ -16,8 +16,11 @@ def outline_tile(site: Site) -> Variant:
     has_restrict = variant.keeps_restrict and any(parameter.restrict for parameter in variant.parameters)
     if site.target.threads or not (site.target.concurrent_tiles and has_restrict):
         return variant
-    *constants, tiles = variant.body
+    at = next(at for at, statement in enumerate(variant.body) if isinstance(statement, n.Loop))
+    before, tiles, after = variant.body[:at], variant.body[at], variant.body[at + 1 :]
     assert isinstance(tiles, n.Loop)
+    totals = [s.symbol for s in before if isinstance(s, n.Declare) and s.init is None]
+    constants = [s for s in before if isinstance(s, n.Declare) and s.init is not None]
 
     def outlined(loop: n.Loop, parameters: tuple[n.Symbol, ...]) -> n.Loop:
         parameters = (*parameters, *walk.declared_in(loop.init))
@@ -28,4 +31,4 @@ def outline_tile(site: Site) -> Variant:
         call = n.Call(loop.span, VOID, None, tile, tuple(map(build.variable, parameters)))
         return replace(loop, body=(n.Evaluate(loop.span, call),))
 
-    return site.with_body(outlined(tiles, variant.parameters))
+    return site.with_body(*(before if after else ()), outlined(tiles, (*variant.parameters, *totals)), *after)

@@ -38,7 +38,7 @@ def _as_blocks(site: Site, grid: Grid) -> n.Body:
 
 
 def _as_loops(site: Site, grid: Grid) -> n.Body:
-    tiles, loop = site.plan.tiles, site.loop
+    tiles, loop = grid.tiles, site.loop
     axes = list(dict.fromkeys(each.axis or 0 for each in walk.parallel_loops([loop], n.Level.OUTER)))
     counters = [
         n.Symbol(f"tile_{name}", loops.position_type(count)) for name, count in zip(loops.AXES, tiles, strict=True)
@@ -48,4 +48,5 @@ def _as_loops(site: Site, grid: Grid) -> n.Body:
         body = (build.counted(counters[axis], tiles[axis], body, loop.span),)
     pragma = f"omp parallel for collapse({len(axes)})" if len(axes) > 1 else "omp parallel for"
     pragmas = [pragma] if site.target.concurrent_tiles else []
-    return *site.variant.body[:-1], build.counted(counters[axes[0]], tiles[axes[0]], body, loop.span, *pragmas)
+    outermost = build.counted(counters[axes[0]], tiles[axes[0]], body, loop.span, *pragmas)
+    return *site.variant.body[:-1], outermost, *site.variant.epilogue

@@ -70,7 +70,11 @@ class _Carried:
         return Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)])
 
     def _clashes(self, loop: n.ParallelLoop) -> bool:
-        """Whether two iterations may touch the same part of the variable."""
+        """Whether two iterations may touch the same part of the variable, other than atomically."""
+        cell, frame = self._facts.frame.cell(self._symbol), self._facts.frame
+        atomic = {statement.target for statement in walk.statements(loop.body) if isinstance(statement, n.Atomic)}
+        if all(access.at in atomic for access in frame.within([loop]) if access.cell is cell):
+            return False
         hazards = self._hazards(loop)
         return hazards.between(hazards.whole(loop), hazards.whole(loop)) is not None
 

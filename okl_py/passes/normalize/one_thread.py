@@ -16,6 +16,7 @@ from okl_py.tree import walk
 
 _LARGEST_BLOCK = 4096
 _STACK_BYTES = 2**20
+_MISCOMPILES = "the target miscompiles barriers and @shared data"
 
 
 def on_one_thread(site: Site, cause: str, advice: str, span: Span) -> Variant:
@@ -31,10 +32,16 @@ def avoid_emulated_threads(site: Site) -> Variant:
     if not site.target.emulates_threads or site.plan.one_thread or site.variant.condition is None:
         return site.variant
     if site.plan.shared_bytes or walk.holds_barrier(site.loop):
-        return _marked(site, "the target miscompiles barriers and @shared data")
+        return _marked(site, _MISCOMPILES)
     if private_bytes(site.variant.body) * (site.plan.most_threads or _LARGEST_BLOCK) > _STACK_BYTES:
         return _marked(site, "the private data of a whole block would overflow the target's stack")
     return site.variant
+
+
+def without_emulated_threads(site: Site) -> Variant:
+    """For a nest whose threads are about to meet in a reduction."""
+    is_emulated = site.target.emulates_threads and not site.plan.one_thread
+    return _marked(site, _MISCOMPILES) if is_emulated else site.variant
 
 
 def without_added_barriers(body: n.Body) -> n.Body:

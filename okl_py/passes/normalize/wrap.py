@@ -30,6 +30,23 @@ def wrap_statements(site: Site) -> Variant:
     return site.with_body(walk.with_body(site.loop, _Wrapper(site.facts.frame, axes).body(site.loop.body, axes)))
 
 
+def position_captures(site: Site) -> Variant:
+    """Between `@inner` loops, one position makes an update that hands a value to the block's own variable."""
+    if not any(isinstance(node, n.Atomic) and node.result for node in site.facts.definitions.notable):
+        return site.variant
+    axes = loops.inner_axes(site.variant.body)
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER:
+            return (statement,)
+        captures = isinstance(statement, n.Block) and any(isinstance(s, n.Atomic) and s.result for s in statement.body)
+        if captures and not any(map(_is_exclusive, walk.symbols_in(statement))):
+            return loops.at_first_position((statement,), axes, statement.span)
+        return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
+
+    return site.with_body(*visit(site.loop))
+
+
 def _is_exclusive(symbol: n.Symbol | None) -> bool:
     """A constant is the same at every position, and needs none."""
     return symbol is not None and symbol.storage is n.Storage.EXCLUSIVE and not symbol.is_constant

@@ -61,6 +61,8 @@ class _Settings:
 
     def _note(self, step: TunedStep[Any]) -> None:
         step.require_optimisation()
+        if self._site.plan.reduces:
+            raise Declined("the nest's reductions have arranged its blocks already")
         if self._site.compilation.fixed:
             raise Declined("this build is for one shape of block")
         if (setting := step.wanted()) is None:

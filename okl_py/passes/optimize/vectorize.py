@@ -51,13 +51,15 @@ class Vectorize(Step[int]):
         self.require_threads()
         if self._wanted == 1:
             raise Declined("it is turned off")
+        if self.site.plan.reduces:
+            raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
         all_versions = versions(self._shape.tree)
         sizes = [stream.element.size for version in all_versions for stream in version.streams if stream.written]
         if not sizes:
             raise Declined("it writes no array one element an iteration")
         if not self._wanted and any(version.gathers for version in all_versions):
             raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
-        if not self._wanted and max(_instructions(version.body) for version in all_versions) > HEAVY:
+        if not self._wanted and max(instructions(version.body) for version in all_versions) > HEAVY:
             raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
         sizes += [stream.element.size for version in all_versions for stream in version.certain]
         widest = min(WIDEST_ACCESS // max(sizes), self._wanted or WIDEST_ACCESS)
@@ -93,7 +95,8 @@ class Vectorize(Step[int]):
         return variant, Remark(self.name, True, about)
 
 
-def _instructions(body: n.Body) -> int:
+def instructions(body: n.Body) -> int:
+    """Roughly those of one iteration. A loop counts as heavy."""
     count = 0
     for node in walk.walk_with_helpers(*body):
         if isinstance(node, n.Loop):

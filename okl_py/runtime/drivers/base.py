@@ -245,6 +245,14 @@ class Driver(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> View: ...
 
+    def allocate_for_capture(self, nbytes: int) -> View | None:
+        """New memory if the current stream is being captured into a graph, and otherwise None."""
+        return None
+
+    def stream_handle(self, stream: Any) -> int:
+        """Tells a stream from all others that exist."""
+        return id(stream)
+
     def adopt(self, value: object) -> View | None:
         """Another library's array as a view, None if it is not one, or `LaunchError` if it is unusable."""
         return None

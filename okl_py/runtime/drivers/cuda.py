@@ -12,7 +12,7 @@ from okl_py.loadable import Entry
 from okl_py.multiprocessor import Usage
 from okl_py.options import Options
 from okl_py.runtime.drivers import cupy_launch, nvrtc, occupancy, programs
-from okl_py.runtime.drivers.base import Function
+from okl_py.runtime.drivers.base import Function, View
 from okl_py.runtime.drivers.cupy_gpu import CupyDriver
 
 
@@ -57,6 +57,12 @@ class Cuda(CupyDriver):
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
         return cupy_launch.load(self, binary, entries)
+
+    def allocate_for_capture(self, nbytes: int) -> View | None:
+        if not self.current_stream().ptr or self.can_time():
+            return None
+        with cupy_launch.relaxed_capture():
+            return self.allocate(nbytes)
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
         return int(

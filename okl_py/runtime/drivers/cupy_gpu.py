@@ -117,6 +117,9 @@ class CupyDriver(Driver):
                 raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
         return View(memory.ptr, nbytes, None, memory)
 
+    def stream_handle(self, stream: Any) -> int:
+        return int(stream.ptr)
+
     def _transfer(self, target: int, source: int, nbytes: int, wait: bool) -> None:
         with self.selected():
             stream = self.current_stream()

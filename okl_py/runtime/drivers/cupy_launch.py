@@ -7,7 +7,8 @@ import math
 import os
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -37,6 +38,17 @@ return {run}(({grid}), ({block}), ({values}))
 def _libcuda() -> ctypes.CDLL:
     """For the one call that CuPy does not bind."""
     return ctypes.CDLL("libcuda.so.1")
+
+
+@contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Let this thread allocate memory during a capture, which PyTorch's mode of capture forbids."""
+    mode = ctypes.c_int(2)  # CU_STREAM_CAPTURE_MODE_RELAXED
+    _libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
 class _LaunchConfig(ctypes.Structure):

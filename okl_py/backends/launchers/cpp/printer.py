@@ -155,6 +155,10 @@ class HostPrinter(Printer):
         match statement:
             case n.Require():
                 self._require(statement)
+            case n.Declare(init=n.Builtin(name="scratch", arguments=(size,))):
+                name = self.names.local(statement.symbol, statement.symbol.name)
+                self.line(f"const auto &okl_scratch = okl_driver.scratch({self.text(size)});")
+                self.line(f"{self.declarator(statement.symbol.type, name)} = okl_scratch.data;")
             case n.Launch():
                 self._launch(statement)
             case _:

@@ -25,7 +25,9 @@ from okl_py.backends import host as okl
 '''
 _SHORT = 400
 """Fewer characters cannot reach any limit of Python's compiler."""
-_RESERVED = frozenset([*keyword.kwlist, "okl", "launches", "resident", "bool", "float", "min", "max", "__debug__"])
+_RESERVED = frozenset(
+    [*keyword.kwlist, "okl", "launches", "resident", "scratch", "bool", "float", "min", "max", "__debug__"]
+)
 
 
 def python_launchers(kernels: Iterable[CompiledKernel]) -> tuple[str, list[str]]:

@@ -21,6 +21,39 @@ struct okl_cuda {
     return {stream, bytes};
   }
 
+  //? .scratch(
+  // Memory for the partial results of a @reduce. It is taken and given back in the stream's order.
+  struct memory {
+    double *data;
+    cudaStream_t stream;
+    ~memory() { data ? (void) cudaFreeAsync(data, stream) : (void) 0; }
+  };
+  memory scratch(const long bytes) const {
+    void *data = nullptr;
+    if (!okl_checking) {
+      cudaStreamCaptureStatus capture;
+      require(cudaStreamIsCapturing(stream, &capture));
+      require(capture == cudaStreamCaptureStatusNone ? cudaMallocFromPoolAsync(&data, bytes, pool(), stream)
+                                                     : cudaMallocAsync(&data, bytes, stream));
+    }
+    return {(double *) data, stream};
+  }
+  // The device's default pool would give its memory back at each synchronisation.
+  static cudaMemPool_t pool() {
+    static cudaMemPool_t pools[256];
+    cudaMemPoolProps properties = {};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    require(cudaGetDevice(&properties.location.id));
+    cudaMemPool_t found = __atomic_load_n(&pools[properties.location.id], __ATOMIC_ACQUIRE);
+    if (found) return found;
+    unsigned long long kept = ~0ULL;
+    require(cudaMemPoolCreate(&found, &properties));
+    require(cudaMemPoolSetAttribute(found, cudaMemPoolAttrReleaseThreshold, &kept));
+    __atomic_store_n(&pools[properties.location.id], found, __ATOMIC_RELEASE);
+    return found;
+  }
+
   //? .launch_clusters(
   template <class Kernel, class... Arguments>
   void launch_clusters(Kernel *kernel, const okl_size cluster, const okl_size grid, const okl_size block,

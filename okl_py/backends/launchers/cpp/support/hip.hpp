@@ -13,6 +13,19 @@ struct okl_hip {
     if (okl_checking) okl_check_shared(bytes, attribute(hipDeviceAttributeMaxSharedMemoryPerBlock));
   }
 
+  //? .scratch(
+  // Memory for the partial results of a @reduce. It is taken and given back in the stream's order.
+  struct memory {
+    double *data;
+    hipStream_t stream;
+    ~memory() { data ? (void) hipFreeAsync(data, stream) : (void) 0; }
+  };
+  memory scratch(const long bytes) const {
+    void *data = nullptr;
+    if (!okl_checking) require(hipMallocAsync(&data, bytes, stream));
+    return {(double *) data, stream};
+  }
+
   //? .resident(
   // How many blocks the device holds at once. If none fits, the launch says why.
   template <class Kernel>

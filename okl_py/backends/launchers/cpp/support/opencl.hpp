@@ -1,6 +1,11 @@
 // OpenCL has buffers where the others have addresses. So that host code can do the same arithmetic here, each
 // buffer gets a range of made-up addresses, and starts in the middle of it.
 class okl_opencl {
+  struct range {
+    cl_mem buffer;
+    size_t start;
+  };
+
  public:
   okl_opencl(cl_command_queue queue, cl_program program) : queue(queue), program(program) {
     cl_command_queue_properties properties;
@@ -26,8 +31,7 @@ class okl_opencl {
     }
     void *host;  // A buffer that uses the caller's memory is only as well aligned as that.
     require(clGetMemObjectInfo(buffer, CL_MEM_HOST_PTR, sizeof host, &host, nullptr));
-    ranges.push_back({buffer, ((ranges.size() + 1) << range_bits) + (1UL << (range_bits - 1)) + (size_t) host % 256});
-    return {ranges.back().start};
+    return {origin(buffer, (size_t) host % 256)};
   }
 
   //? .buffer(
@@ -35,6 +39,24 @@ class okl_opencl {
 
   //? .offset(
   cl_long offset(const volatile void *address) const { return (size_t) address - find(address).start; }
+
+  //? .scratch(
+  // Memory for the partial results of a @reduce. The queue keeps it for as long as a launch needs it.
+  struct memory {
+    any_pointer data;
+    cl_mem handle;
+    std::vector<range> &ranges;
+    ~memory() { handle ? (ranges.pop_back(), (void) clReleaseMemObject(handle)) : (void) 0; }
+  };
+  memory scratch(const long bytes) {
+    if (okl_checking) return {{0}, nullptr, ranges};
+    cl_context context;
+    cl_int status;
+    require(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, nullptr));
+    const cl_mem handle = clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, nullptr, &status);
+    require(status);
+    return {{origin(handle)}, handle, ranges};
+  }
 
   //? .resident(
   int resident(const char *, long) const { return info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS); }
@@ -59,10 +81,11 @@ class okl_opencl {
  private:
   enum { range_bits = 48 };
 
-  struct range {
-    cl_mem buffer;
-    size_t start;
-  };
+  //? origin(
+  size_t origin(cl_mem buffer, const size_t misalignment = 0) {
+    ranges.push_back({buffer, ((ranges.size() + 1) << range_bits) + (1UL << (range_bits - 1)) + misalignment});
+    return ranges.back().start;
+  }
 
   // A kernel's arguments are state, so threads do not share one.
   struct instance {

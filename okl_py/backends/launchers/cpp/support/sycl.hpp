@@ -26,6 +26,24 @@ struct okl_sycl {
     okl_fail("this device has no sub-groups of %ld, as @simd_length asks", length);
   }
 
+  //? .scratch(
+  // Memory for the partial results of a @reduce. A thread keeps it for its later calls on the same queue.
+  struct memory {
+    sycl::queue queue;
+    long bytes;
+    double *data;
+  };
+  memory scratch(const long bytes) const {
+    thread_local auto *const kept = new std::vector<memory>;
+    for (const memory &known : *kept) {
+      if (known.queue == queue && known.bytes >= bytes) return known;
+    }
+    double *const data = sycl::malloc_device<double>(bytes / sizeof(double), queue);
+    if (!data) okl_fail("the device has no memory left for the partial results of a @reduce");
+    kept->push_back({queue, bytes, data});
+    return kept->back();
+  }
+
   //? .resident(
   template <class Kernel>
   int resident(Kernel *, long) const {

@@ -1,0 +1,74 @@
+"""The parts of an atomic update's text that are the same in every dialect."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from okl_py.tree import nodes as n
+from okl_py.tree import updates
+from okl_py.tree.types import Scalar, common
+
+OPERATIONS = {
+    "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "&": "and", "|": "or", "^": "xor", "<<": "shl",
+    ">>": "shr", "min": "min", "max": "max", "<": "lower", ">": "raise", "": "exchange", "==": "swap",
+}  # fmt: skip
+
+
+def identifier(type: object) -> str:
+    """A type's name as one word."""
+    return str(type).replace("unsigned ", "u")
+
+
+def operand_type(atomic: n.Atomic) -> Scalar:
+    """The type in which an atomic update computes, or compares."""
+    target, operand = atomic.target.type, (atomic.expected or atomic.operand).type
+    assert isinstance(target, Scalar)
+    return common(target, operand) if isinstance(operand, Scalar) and atomic.op not in ("<<", ">>") else target
+
+
+def is_native(atomic: n.Atomic) -> bool:
+    """Whether the update is one that GPUs have for integers, once its operands have the target's type."""
+    type = operand_type(atomic)
+    if atomic.op in updates.CHOICES:
+        return type.is_integer and type is atomic.target.type
+    return type.is_integer and atomic.op in ("+", "-", "&", "|", "^", "")
+
+
+def is_real_sum(atomic: n.Atomic) -> bool:
+    return atomic.target.type.is_float and atomic.op in ("+", "-")
+
+
+class Update(NamedTuple):
+    """What goes into the text of a function that makes one kind of update, and returns the `old` value."""
+
+    suffix: str
+    """Of its name."""
+    T: str
+    parameters: str
+    """Those after the target."""
+    arguments: str
+    """Their names."""
+    is_needed: str
+    """The test for whether anything is to be stored, if there is one."""
+    new: str
+
+    @classmethod
+    def of(cls, atomic: n.Atomic) -> Update:
+        op, type, other = atomic.op, atomic.target.type, operand_type(atomic)
+        parameters = {"expected": other, "operand": type} if atomic.expected else {"operand": other}
+        tests = {"==": "old == expected", "<": "operand < old", ">": "operand > old"}
+        tests |= {"min": tests["<"], "max": tests[">"]}
+        ignores_nan = " || old != old" if type.is_float and op in ("min", "max") else ""
+        return cls(
+            f"{OPERATIONS[op]}_{identifier(type)}_{identifier(other)}",
+            str(type),
+            ", ".join(f"const {each} {name}" for name, each in parameters.items()),
+            ", ".join(parameters),
+            tests.get(op, "") + ignores_nan,
+            f"old {op} operand" if updates.is_compound(op) else "operand",
+        )
+
+    def format(self, template: str, **others: object) -> str:
+        """In the template, `{leave}` ends a loop that has nothing to store."""
+        leave = f"\n    if (!({self.is_needed})) break;" if self.is_needed else ""
+        return template.format(**self._asdict(), leave=leave, **others)

@@ -1,0 +1,120 @@
+"""Holds each `@reduce` to its rules, and spells its place so that it can be named where the reduction ends."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+
+from okl_py.analysis.reductions import Places
+from okl_py.diagnostics import TranslationError
+from okl_py.passes.compilation import Site
+from okl_py.plan import Variant
+from okl_py.tree import build, loops, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, Space, Type
+
+MOST_PLACES = 64
+"""That one `@reduce` may run through in constant loops. Each takes a register."""
+_NO_ORDER = (
+    "a @reduce of floating-point numbers needs one place for the whole nest, or one for each block, since only then "
+    "is its order fixed; use @atomic if the last bits may differ between runs"
+)
+
+
+def settle_reductions(site: Site) -> Variant:
+    if not any(isinstance(node, n.Atomic) and node.reduces for node in site.facts.definitions.notable):
+        return site.variant
+    site = site.at(_one_place_each(site))
+    places = _places(site)
+    settled = {update: _settled(site, places, update) for update in places.updates if update.reduces}
+    return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(settled)))
+
+
+def _places(site: Site) -> Places:
+    axes, unknown = loops.inner_axes(site.variant.body), build.variable(n.Symbol("size", INT))
+    return Places(site.facts, site.loop, tuple(unknown if axis in axes else build.ONE for axis in range(3)))
+
+
+def _one_place_each(site: Site) -> Variant:
+    """`sums[k]`, in a short constant loop over k, becomes a choice among `sums[0]`, `sums[1]` and so on."""
+    places, counted = _places(site), site.facts.definitions.counted
+    choices: dict[n.Stmt, n.Stmt] = {}
+    unrolled: set[n.Stmt] = set()
+    for update in (each for each in places.updates if each.reduces and places.space(each) is not Space.PRIVATE):
+        place = places.expanded(update.target, walk.declared_in(site.variant.body))
+        around = {counted[s].counter: s for s in places.around[update] if isinstance(s, n.Loop) and s in counted}
+        values = {c: counted[around[c]].values for c in walk.symbols_in(place) if c in around}
+        values = {counter: each for counter, each in values.items() if each and not each[MOST_PLACES:]}
+        read = {access.cell.symbol for access in site.facts.frame.accesses(build.address_of(place))}
+        is_steady = updates.is_repeatable(place) and all(s in around or s in site.facts.host.symbols for s in read)
+        if not values or math.prod(len(each or ()) for each in values.values()) > MOST_PLACES or not is_steady:
+            continue
+        definition, term = build.define("term", update.operand, _term_type(update))
+        branches: list[n.Stmt] = []
+        for numbers in itertools.product(*filter(None, values.values())):
+            at = {c: build.converted(build.literal(number), c.type) for c, number in zip(values, numbers, strict=True)}
+            test = build.all_of(*(build.binary("==", build.variable(counter), at[counter]) for counter in at))
+            one = replace(update, target=walk.rewrite(place, walk.substituting(at)), operand=term)
+            branches.append(n.If(update.span, test, (one,)))
+        choices[update] = n.Block(update.span, (definition, *branches))
+        unrolled |= {around[c] for c in values if not walk.holds_parallel_loop(around[c]) and not around[c].pragmas}
+
+    def visit(statement: n.Stmt) -> n.Body:
+        new = choices.get(statement) or walk.map_bodies(statement, lambda body: walk.flat_map(body, visit))
+        return (replace(new, pragmas=("unroll",)) if statement in unrolled and isinstance(new, n.Loop) else new,)
+
+    return site.with_body(*visit(site.loop))
+
+
+def _term_type(update: n.Atomic) -> Type:
+    return update.operand.type if update.operand.type.size else update.target.type
+
+
+def _settled(site: Site, places: Places, update: n.Atomic) -> n.Atomic:
+    scope, place = next(places.scopes(update), (None, update.target))
+    if scope and (use := places.premature_use(update, scope)):
+        what = "the nest" if scope is site.loop else "its @inner loop"
+        message = f"'{use.cell.name}' is used before a @reduce into it is complete, which is when {what} ends"
+        raise TranslationError(message, use.at.span, [("the @reduce", update.span)])
+    if update.target.type.is_integer or places.space(update) is Space.PRIVATE:  # Any order gives the same bits.
+        return replace(update, target=place)
+    if scope is site.loop:
+        _check_tiles_can_share_a_block(site, update)
+    elif (scope is None and places.inner_loop(update)) or not _is_the_blocks_own(site, places, update):
+        raise TranslationError(_NO_ORDER, update.span)
+    return replace(update, target=place)
+
+
+def _check_tiles_can_share_a_block(site: Site, update: n.Atomic) -> None:
+    if obstacle := site.facts.sees_the_grid:
+        message = "a @reduce across the grid gives each block several @outer iterations, which this code would notice"
+        raise TranslationError(message, obstacle.span, [("the @reduce", update.span)])
+
+
+def _is_the_blocks_own(site: Site, places: Places, update: n.Atomic) -> bool:
+    """Whether a place is `@shared`, or moves with each iterator of the grid as an index of its tiles does."""
+    if places.space(update) is Space.SHARED:
+        return True
+    declared, grid = walk.declared_in(site.variant.body), {loop.iterator for loop in places.grid}
+    found: set[n.Symbol] = set()
+    pending: list[n.Node] = [places.expanded(update.target, declared)]
+    while pending:
+        match pending.pop():
+            case n.Variable(symbol=symbol):
+                found.add(symbol)
+            case n.Index() | n.Member() | n.Dereference() as node if node.type.is_integer:
+                pass  # A number from a table may be the same for two blocks.
+            case n.Binary(op="/", left=n.Variable(symbol=symbol), right=size):
+                steps = [loop.step for loop in places.grid if loop.iterator is symbol and loop.start.value == 0]
+                found |= {symbol} if any(updates.same(step, size) for step in steps) else set()
+            case (
+                n.Binary(op="+" | "-" | "*" | "<<")
+                | n.Cast()
+                | n.Index()
+                | n.Member()
+                | n.Dereference()
+                | n.AddressOf() as node
+            ):
+                pending += walk.children(node)
+    return grid <= found

@@ -1,0 +1,42 @@
+"""Device memory in which a nest leaves the partial results of a `@reduce`, for the launch that follows it.
+
+Work on one stream runs in order, and so do the calls of one thread, so those two can use one buffer again and again.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from okl_py.runtime import watching
+from okl_py.runtime.drivers.base import Driver, View
+
+_MOST_BUFFERS = 64
+"""For one thread and device. Freeing the oldest waits for the work that uses it."""
+
+
+class _OfThread(threading.local):
+    def __init__(self) -> None:
+        self.buffers: WeakKeyDictionary[Driver, dict[tuple[int, int], tuple[View, Any]]] = WeakKeyDictionary()
+        """By stream and size. Each holds on to its stream, so that no new one gets the same handle."""
+
+
+_thread = _OfThread()
+_of_graphs: list[View] = []
+"""A graph that another library has captured may run on any stream, for as long as the process does."""
+
+
+def address(driver: Driver, nbytes: int) -> int:
+    if (call := watching.thread.call) and call.is_held:  # A recording may be replayed on any stream.
+        call.views = [*call.views, own := driver.allocate(nbytes)]
+        return own.address
+    if view := driver.allocate_for_capture(nbytes):
+        _of_graphs.append(view)
+        return view.address
+    stream, buffers = driver.current_stream(), _thread.buffers.setdefault(driver, {})
+    key = driver.stream_handle(stream), nbytes
+    buffers[key] = buffer = buffers.pop(key, None) or (driver.allocate(nbytes), stream)
+    if len(buffers) > _MOST_BUFFERS:
+        del buffers[next(iter(buffers))]
+    return buffer[0].address

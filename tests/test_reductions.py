@@ -1,0 +1,163 @@
+"""`@reduce`, and `@atomic` as a reduction."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from tests import reductions, toolchains
+from tests.stages import nest
+
+SIZES = [(0, 4), (3, 1), (999, 7), (9003, 300)]
+TILED = "for (int i = 0; i < n; ++i; @tile(256, @outer, @inner))"
+SUM = f"@kernel void k(const int n, const float *x, float *total) {{ {TILED} {{ @reduce *total += x[i]; }} }}"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_gives_what_the_loops_give(device, seed):
+    reductions.check(device, seed + 2 * len(device.mode), SIZES)
+
+
+def test_the_checker_finds_no_fault_in_a_reduction():
+    reductions.check(toolchains.device("Check"), 0, SIZES[:3], {"compiler_flags": "-O0"})
+
+
+def test_threads_do_not_race(tmp_path):
+    toolchains.device("OpenCL")
+    log, oclgrind = tmp_path / "log", toolchains.program("oclgrind")
+    command = oclgrind, "--data-races", "--log", log, sys.executable, "-m", "tests.reductions", 0, 1, 2, 3
+    toolchains.run(*command, env={"PYOPENCL_NO_CACHE": "1"})
+    assert not log.read_text()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["CUDA", "OpenCL-GPU"])
+def test_gives_what_the_loops_give_on_a_gpu(mode):
+    for seed in range(6):
+        reductions.check(toolchains.device(mode), seed, SIZES, {"specialize": seed == 5})
+
+
+def test_cuda_and_hip_compile(tmp_path):
+    toolchains.compile_cuda(okl.translate(reductions.source(0), "CUDA").source)
+    toolchains.compile_hip(okl.translate(reductions.source(1), "HIP").source, tmp_path)
+
+
+def test_every_run_gives_the_same_bits(device):
+    """Several threads launch the kernel at once, on more tiles than there are groups."""
+    x = np.random.default_rng(0).standard_normal(2**23 + 2**20 + 77, np.float32)
+    kernel, terms = device.buildKernelFromString(SUM, "k"), device.malloc(x)
+    totals = [device.malloc(np.zeros(1, np.float32)) for _ in range(6)]
+    threads = [threading.Thread(target=kernel, args=(x.size, terms, total)) for total in totals]
+    for method in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            method(thread)
+    (result,) = {float(total.item()) for total in totals}
+    assert result == pytest.approx(x.sum(dtype=float), abs=0.02)
+
+
+def test_the_bits_do_not_depend_on_the_number_of_threads():
+    script = (
+        "import sys, numpy as np, okl_py as okl\n"
+        "x, total = np.random.default_rng(0).standard_normal(10**6, np.float32), np.zeros(1, np.float32)\n"
+        "okl.Device('OpenMP').buildKernelFromString(sys.argv[1], 'k')(x.size, x, total)\n"
+        "print(total.tobytes().hex())"
+    )
+    toolchains.device("OpenMP")
+    runs = [toolchains.run(sys.executable, "-c", script, SUM, env={"OMP_NUM_THREADS": count}) for count in "137"]
+    assert len({run.stdout for run in runs}) == 1 and int(runs[0].stdout, 16)
+
+
+@pytest.mark.gpu
+def test_streams_and_graphs_have_partial_results_of_their_own(cuda):
+    import cupy
+
+    kernel, streams = cuda.buildKernelFromString(SUM, "k"), [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+    inputs, totals = [cupy.full(2**22, at + 1, "f4") for at in range(3)], cupy.zeros((3, 1), "f4")
+    cupy.cuda.Device().synchronize()
+    with streams[0]:
+        streams[0].begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        kernel(2**22, inputs[2], totals[2])
+        graph = streams[0].end_capture()
+    for _ in range(20):
+        graph.launch(streams[2])
+        for at in range(2):
+            with streams[at]:
+                kernel(2**22, inputs[at], totals[at])
+    cupy.cuda.Device().synchronize()
+    assert totals.ravel().tolist() == [20 * 2**22 * (at + 1) for at in range(3)]
+
+
+def test_a_place_that_no_iteration_reaches_is_left_alone(device):
+    text = f"""@kernel void k(const int n, double *absent, int *unused, double *sum) {{
+      {TILED} {{ if (absent) {{ @reduce *absent += i; @atomic unused[1 / (n - 700)] += 1; }}
+      @reduce *sum += 0.0; }} }}"""
+    total = np.array([-0.0])
+    device.buildKernelFromString(text, "k")(700, None, None, total)
+    assert total.tobytes() == bytes(8)
+
+
+def remark(body, parameters="const int n, @restrict int *a, @restrict int *b", props=None):
+    steps = okl.translate(nest(body, parameters), "CUDA", props).info[0]["optimizations"]
+    return next(step["reason"] for step in steps if step["step"] == "reduce")
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("T{ @atomic a[0] += b[t]; }", "4096 groups"),
+        ("T{ @atomic a[0] += t; @atomic a[1] = max(a[1], t); b[32 * g + t] = a[2]; }", "4096 groups"),
+        ("T{ int *p = a + g; @atomic *p += t; }", "each block makes one"),
+        ("T{ @atomic a[0] += t; } T{ b[t] = a[0]; }", "each block makes one"),
+        ("T{ @atomic a[t] += t; }", "not the same across a block"),
+        ("T{ if (t == 3) @atomic a[0] += t; }", "only one position"),
+        ("T{ @atomic b[t] = a[0]++; }", "depends on the order"),
+        ("T{ @atomic a[0] += 0.5; }", "would convert"),
+        ("T{ @atomic a[0] += t; @atomic a[0] *= 2; }", "'a' might reach its place"),
+    ],
+)
+def test_an_atomic_becomes_a_reduction_where_nothing_could_tell(body, reason):
+    assert reason in remark(body)
+
+
+def test_a_later_access_through_another_pointer_keeps_an_atomic():
+    assert "@restrict says not" in remark("T{ @atomic *a += 1; b[t] = 0; }", "const int n, int *a, int *b")
+    assert "groups" in remark("T{ @atomic *a += b[t]; @atomic a[1] |= b[t]; }", "const int n, int *a, int *b")
+    assert "optimisation is off" in remark("T{ @atomic *a += 1; }", props={"optimize": False})
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("T{ @reduce *x += t; } T{ a[t] = x[0]; }", "'x' is used before .* complete, which is when the nest ends"),
+        ("T{ if (g + t == 0) x[0] = 0; @reduce *x += t; }", "'x' is used before"),
+        ("float s = 0; T{ @reduce s += t; a[t] = s; }", "'s' is used before .* when its @inner loop ends"),
+        ("@shared float s[4]; T{ @reduce s[0] += s[t % 4]; }", "'s' is used before"),
+        ("T{ @reduce x[g] += 1; @reduce x[g] *= 2; }", "'x' is used before"),
+        ("T{ @reduce x[t] += 1; }", "one place for the whole nest, or one for each block"),
+        ("T{ @reduce x[g / 2] += 1; }", "one place for the whole nest, or one for each block"),
+        ("T{ @reduce x[a[g] % 2] += 1; }", "one place for the whole nest, or one for each block"),
+        ("T{ @reduce x[a[g]] += 1; }", "one place for the whole nest, or one for each block"),
+        ("for (int k = 0; k < n; ++k) T{ @reduce x[k] += 1; }", "one place for the whole nest"),
+        ("T{ @reduce *x /= 2; }", "depends on the order"),
+        ("T{ @reduce *a += 0.5f; }", "would convert from 'float' to 'int'"),
+        ("T{ @reduce *x = 2; }", "@reduce applies to"),
+        ("T{ @reduce a[t] = a[0]++; }", "@reduce applies to"),
+        ("T{ @reduce *x = max(*x, *x + 1); }", "second read of the place"),
+        ("T{ @reduce *x += blockIdx.x; }", "which this code would notice"),
+        ("T{ @reduce n += 1; }", "const"),
+        ("T{ add(x); }", "@reduce belongs in a @kernel"),
+    ],
+)
+def test_misuse_is_an_error(body, message):
+    helper = "void add(float *p) { @reduce *p += 1; }" * ("add(" in body)
+    with pytest.raises(okl.TranslationError, match=message):
+        okl.translate(nest(body, "const int n, int *a, float *x", helper), "Serial")
+
+
+def test_the_checker_finds_a_read_through_another_pointer():
+    device = toolchains.device("Check")
+    kernel, x = device.buildKernelFromString(SUM, "k"), device.malloc(np.ones(300, np.float32))
+    with pytest.raises(okl.LaunchError, match="race"):
+        kernel(300, x, x[7:8])
