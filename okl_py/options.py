@@ -57,6 +57,7 @@ class Options:
     unroll_trips: int = 0
     pad: int | None = None
     prefetch: bool | None = None
+    interchange: bool | None = None
     post_updates: bool | None = None
     tensor_cores: bool | None = None
     reassociate: bool = False
@@ -261,6 +262,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "unroll_trips": _integer(0),
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),
+    "interchange": _or_automatic(_boolean),
     "post_updates": _or_automatic(_boolean),
     "tensor_cores": _or_automatic(_boolean),
     "reassociate": _boolean,

@@ -26,6 +26,7 @@ from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.reductions import settle_reductions
 from okl_py.passes.normalize.wrap import position_captures, wrap_statements
+from okl_py.passes.optimize.interchange import Interchange
 from okl_py.passes.optimize.specialize import Specialize
 from okl_py.passes.optimize.step import as_pass
 from okl_py.passes.optimize.tune import tune
@@ -74,6 +75,8 @@ STAGES = (
     Stage("fission", each_variant(hoist_barriers)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(lower_reductions)),
+    # After the reductions, whose totals for each position let the positions run in any order.
+    Stage("interchange", as_pass(Interchange)),
     # Before vectorising, whose variant copies the body with its pragmas.
     Stage("unroll", as_pass(Unroll)),
     Stage("vectorize", as_pass(Vectorize)),

@@ -38,7 +38,7 @@ def source(body, parameters="@restrict int *a, @restrict int *b"):
         ("T{ a[t] = 1; } T{ b[t] = a[31 - t]; }", 1),
         ("T{ if (t % 2) s[t / 2] = 1; } T{ e = s[t / 2]; }", 1),
         ("T{ put(s, t); } T{ e = s[t]; }", 1),
-        ("T{ @atomic s[0] += 1; } T{ @atomic s[0] *= 2; }", 1),
+        ("T{ @atomic s[t % 2] += 1; } T{ @atomic s[t % 2] *= 2; }", 1),
         ("YX{ r[y][x] = 1; } YX{ e = r[y][x]; }", 0),
         ("YX{ s[8 * y + x] = 1; } YX{ e = s[8 * y + x]; }", 0),
         ("YX{ if (x < 4) s[4 * y + x] = 1; } YX{ e = s[4 * y + x]; }", 1),

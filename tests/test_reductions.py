@@ -32,6 +32,16 @@ def test_threads_do_not_race(tmp_path):
     assert not log.read_text()
 
 
+def test_a_specialised_block_runs_the_same_grid(serial):
+    text = """@kernel void k(const int width, double *sums) {
+      for (int b = 0; b < 999; ++b; @outer) for (int t = 0; t < width; ++t; @inner)
+        if (width > 3) { @reduce sums[0] += 1; } else sums[1 + b * width + t] = 2; }"""
+    kernel, sums = serial.buildKernelFromString(text, "k", {"specialize": True}), np.zeros(1000)
+    kernel(1, sums)
+    kernel(5, sums)
+    assert sums.tolist() == [5 * 999] + [2] * 999
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", ["CUDA", "OpenCL-GPU"])
 def test_gives_what_the_loops_give_on_a_gpu(mode):

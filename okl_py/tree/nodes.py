@@ -326,7 +326,7 @@ class Atomic(Stmt):
     """That of the target, where it is known."""
     expected: Expr | None = None
     result: Expr | None = None
-    """A private variable of the target's type, which gets its old value."""
+    """A variable of the target's type, which gets its old value."""
     reduces: bool = False
     """Whether it is a `@reduce`, which may be put off, and whose order must be the same in every run."""
 

@@ -161,9 +161,12 @@ def _update_then_read(first: n.Stmt, second: n.Stmt) -> n.Stmt | None:
 
 
 def _handing_back(update: n.Atomic, copy: n.Expr, is_old: bool) -> n.Stmt:
-    """The update itself gives only the old value, to a variable of its own."""
+    """The update itself gives only the old value, to a plain variable of the same type."""
     if same(copy, update.target):
         raise TranslationError("the value that an update hands back needs another place than its own", copy.span)
+    is_own = isinstance(copy, n.Variable) and copy.symbol.storage is n.Storage.LOCAL and copy.type is update.target.type
+    if is_old and is_own and not any(same(part, copy) for part in _parts(update)):
+        return replace(_checked(update), result=copy)
     body: list[n.Stmt] = []
     old = _variable("old", update.target, body)
     value, update = old, replace(_checked(update), result=old)

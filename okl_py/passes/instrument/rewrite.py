@@ -166,7 +166,9 @@ class _Rewriter:
             case n.Atomic(op=op, target=target):
                 operand = self._operand(op, target, statement.operand, target.span)
                 place, expected = self._access("atomic", target), statement.expected and self.value(statement.expected)
-                return (updates.plain(replace(statement, target=place, operand=operand, expected=expected)),)
+                result = statement.result and self._access("write", statement.result)
+                update = replace(statement, target=place, operand=operand, expected=expected, result=result)
+                return (updates.plain(update),)
             case n.Asm(operands=operands, outputs=count):
                 outputs = [self._access("write", output) for output in operands[:count]]
                 return (replace(statement, operands=(*outputs, *map(self._escaping, operands[count:]))),)

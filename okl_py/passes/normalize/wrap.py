@@ -39,7 +39,8 @@ def position_captures(site: Site) -> Variant:
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER:
             return (statement,)
-        captures = isinstance(statement, n.Block) and any(isinstance(s, n.Atomic) and s.result for s in statement.body)
+        parts = statement.body if isinstance(statement, n.Block) and statement.span.text != "{" else (statement,)
+        captures = any(isinstance(part, n.Atomic) and part.result for part in parts)
         if captures and not any(map(_is_exclusive, walk.symbols_in(statement))):
             return loops.at_first_position((statement,), axes, statement.span)
         return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)

@@ -23,6 +23,7 @@ _MOST_ON_A_GPU, _MOST_ON_A_CPU = 4096, 256
 """A few times what the largest device runs at once, so that it can even out their load."""
 _BATCH_ON_A_GPU, _BATCH_ON_A_CPU = 8, 16
 """The tiles of a stream that are taken together. A thread of a GPU then has that many loads under way."""
+_STRIP = 32
 
 
 def most_groups(site: Site) -> int:
@@ -30,7 +31,7 @@ def most_groups(site: Site) -> int:
 
 
 class Groups:
-    """The grid that all the variants of a nest share."""
+    """The grid of one nest."""
 
     def __init__(self, site: Site) -> None:
         self.batch = 1 if _stream(site) is None else _BATCH_ON_A_GPU if site.runs_threads else _BATCH_ON_A_CPU
@@ -110,9 +111,20 @@ class Groups:
             *(build.binary(">=", build.product(first, block), floor.expression()) for floor in stream.floors),
             *(build.binary("<=", build.product(end, block), ceiling.expression()) for ceiling in stream.ceilings),
         )
-        unmasked = replace(site.loop, body=(*stream.prelude, replace(stream.inner, body=stream.unguarded, limit=None)))
+        inner = replace(stream.inner, body=stream.unguarded, limit=None)
+        unmasked = replace(site.loop, body=(*stream.prelude, inner if site.target.threads else _in_strips(inner)))
         whole = build.counted(part, size, _one_tile(site, unmasked, at), span, "unroll")
         return define_first, n.If(span, is_whole, (whole,), (rest,))
+
+
+def _in_strips(loop: n.ParallelLoop) -> n.Stmt:
+    """The first few positions take all the iterations in turn, so that their totals fit a processor's registers."""
+    if not (count := int(loop.count.value or 0)) or count % _STRIP:
+        return loop
+    strip, width = n.Symbol("strip", INT), build.literal(_STRIP)
+    start = loops.iterator_at(loop, build.multiply(build.variable(strip), width))
+    narrow = replace(loop, start=start, distance=width, stride=build.ONE, count=width)
+    return build.counted(strip, build.literal(count // _STRIP), (narrow,), loop.span)
 
 
 def _one_tile(site: Site, nest: n.ParallelLoop, at: list[n.Expr]) -> n.Body:

@@ -15,6 +15,7 @@ from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.normalize.one_thread import without_emulated_threads
+from okl_py.passes.optimize.specialize import Specialize
 from okl_py.passes.reduce.groups import Groups, most_groups
 from okl_py.passes.reduce.totals import MOST_SHARED_BYTES, Combiner, Total
 from okl_py.plan import LaunchPlan, Nest, Remark, Schedule, Variant
@@ -90,8 +91,9 @@ class _Search:
         if site.runs_threads and site.plan.shared_bytes + MOST_SHARED_BYTES > _PORTABLE_SHARED_BYTES:
             raise Declined("the block has no @shared memory to spare")
         factors = *site.options.coarsen, site.options.pack
-        if max(factors) > 1 or any(loops.attribute(site.loop, name) for name in ("coarsen", "pack")):
-            raise Declined("coarsening or packing is asked for")
+        is_asked = any(loops.attribute(site.loop, name) for name in ("coarsen", "pack"))
+        if max(factors) > 1 or is_asked or site.options.tensor_cores:
+            raise Declined("another arrangement of the blocks is asked for")
 
 
 class _Nest:
@@ -107,9 +109,11 @@ class _Nest:
         search = _Search(site)
         if not search.found:
             return replace(site.nest, remarks=(*site.nest.remarks, Remark("reduce", False, search.reasons[0])))
-        variants = [self._variant(site.at(variant)) for variant in site.nest.variants]
+        variants = [first := self._variant(site.at(without_emulated_threads(site)))]
+        if len(site.nest.variants) > 1 and site.compilation.fixed:  # It must have the same grid, and the same order.
+            variants.append(Specialize(site.at(first)).rewrite(site.compilation.fixed)[0])
         if self._ordered and site.target.threads:
-            variants.append(self._finish(variants[0].plan))
+            variants.append(self._finish(first.plan))
         spans = tuple(update.span for found in search.found.values() for _, members in found for update in members)
         extent = f"each of up to {most_groups(site)} groups of tiles" if self._groups else "each block"
         about = "; ".join([*search.reasons, f"updates are combined, so that {extent} makes one"])
@@ -117,7 +121,6 @@ class _Nest:
         return replace(site.nest, variants=tuple(variants), remarks=remarks)
 
     def _variant(self, site: Site) -> Variant:
-        site = site.at(without_emulated_threads(site))
         totals = {
             scope: [Total(site, place, members) for place, members in found]
             for scope, found in _Search(site).found.items()
@@ -137,9 +140,9 @@ class _Nest:
         return replace(variant, plan=plan, body=(*variant.body[:-1], nest))
 
     def _across_grid(self, site: Site, block: Combiner, totals: list[Total]) -> Variant:
-        groups = self._groups = self._groups or Groups(site)
+        groups = self._groups = Groups(site)
         self._ordered = [total for total in totals if total.is_ordered and site.target.concurrent_tiles]
-        scratch = self._scratch = self._scratch or _scratch(site, len(self._ordered) * most_groups(site))
+        scratch = self._scratch = _scratch(site, len(self._ordered) * most_groups(site))
 
         def deliver(total: Total, value: n.Expr) -> n.Body:
             if total in self._ordered:

@@ -73,6 +73,7 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
     float *__restrict__ y,
     double *total,
     const long units) {
+  __shared__ double partials[34];
   __shared__ float local[34];
   for (long unit = (int) blockIdx.x; unit < units; unit += (int) gridDim.x) {
     const int g = unit;
@@ -80,8 +81,31 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
     float own;
     own = local[t] = y[34 * g + t] + map.shift;
     __syncthreads();
-    if (t < 32) {
-      atomicAdd(total, (double) (own * (smooth(local + t) - smooth(x + t))));
+    {
+      double partial = -0.0;
+      if (t < 32) {
+        partial += (double) (own * (smooth(local + t) - smooth(x + t)));
+      }
+      {
+        const int at_x = t;
+        partials[at_x] = partial;
+      }
+      __syncthreads();
+      for (int reach = 32; 0 < reach; reach /= 2) {
+        {
+          const int at_x = t;
+          if (at_x < reach && at_x + reach < 34) {
+            partials[at_x] += partials[at_x + reach];
+          }
+        }
+        __syncthreads();
+      }
+      if (t < 1) {
+        if (partials[0] != -0.0 || !(bool) signbit(partials[0])) {
+          atomicAdd(total, partials[0]);
+        }
+      }
+      __syncthreads();
     }
     __syncthreads();
   }

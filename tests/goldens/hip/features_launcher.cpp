@@ -33,7 +33,7 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
   if (tiles_x > 0) {
     const long units = tiles_x;
     const long blocks = okl_min((long) okl_driver.resident(_occa_features_1, 34L), (long) tiles_x);
-    okl_driver.check_shared(136);
+    okl_driver.check_shared(408);
     okl_driver.launch(_occa_features_1, {blocks, 1, 1}, {34, 1, 1}, n, map, x, y, total, units);
   }
 }

@@ -69,18 +69,20 @@ static inline float smooth(__local const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
-static inline void okl_atomic_add_global_double_double(volatile __global double *target, const double operand) {
+static inline double okl_atomic_global_add_double_double(volatile __global double *target, const double operand) {
 #ifdef __NV_CL_C_VERSION
   __asm__ volatile("red.global.add.f64 [%0], %1;" :: "l"(target), "d"((double) operand) : "memory");
-  return;
+  return 0;
 #endif
   volatile __global ulong *const word = (volatile __global ulong *) target;
-  ulong seen = atom_add(word, 0), expected;
+  ulong seen = atom_add(word, 0), before;
   do {
-    expected = seen;
-    const double updated = as_double(expected) + operand;
-    seen = atom_cmpxchg(word, expected, as_ulong(updated));
-  } while (seen != expected);
+    before = seen;
+    const double old = as_double(before);
+    const double updated = old + operand;
+    seen = atom_cmpxchg(word, before, as_ulong(updated));
+  } while (seen != before);
+  return as_double(before);
 }
 
 __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
@@ -90,6 +92,7 @@ __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
     __global float *restrict y,
     __global double *total,
     const long units) {
+  __local double partials[34];
   __local float local_[34];
   for (long unit = (int) get_group_id(0); unit < units; unit += (int) get_num_groups(0)) {
     const int g = unit;
@@ -97,8 +100,31 @@ __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
     float own;
     own = local_[t] = y[34 * g + t] + map.shift;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (t < 32) {
-      okl_atomic_add_global_double_double(total, own * (smooth(local_ + t) - smooth_global(x + t)));
+    {
+      double partial = -0.0;
+      if (t < 32) {
+        partial += (double) (own * (smooth(local_ + t) - smooth_global(x + t)));
+      }
+      {
+        const int at_x = t;
+        partials[at_x] = partial;
+      }
+      barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+      for (int reach = 32; 0 < reach; reach /= 2) {
+        {
+          const int at_x = t;
+          if (at_x < reach && at_x + reach < 34) {
+            partials[at_x] += partials[at_x + reach];
+          }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+      }
+      if (t < 1) {
+        if (partials[0] != -0.0 || !(bool) signbit(partials[0])) {
+          okl_atomic_global_add_double_double(total, partials[0]);
+        }
+      }
+      barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }

@@ -44,7 +44,7 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
   if (tiles_x > 0) {
     const long units = tiles_x;
     const long blocks = okl_min((long) okl_driver.resident("_occa_features_1", 34L), (long) tiles_x);
-    okl_driver.check_shared(136);
+    okl_driver.check_shared(408);
     okl_driver.launch("_occa_features_1", {blocks, 1, 1}, {34, 1, 1}, n, map, okl_driver.buffer(x),
                       okl_driver.buffer(y), okl_driver.buffer(total), units);
   }
@@ -106,6 +106,11 @@ inline void okl_check_shared(const long bytes, const long most) {
 // OpenCL has buffers where the others have addresses. So that host code can do the same arithmetic here, each
 // buffer gets a range of made-up addresses, and starts in the middle of it.
 class okl_opencl {
+  struct range {
+    cl_mem buffer;
+    size_t start;
+  };
+
  public:
   okl_opencl(cl_command_queue queue, cl_program program) : queue(queue), program(program) {
     cl_command_queue_properties properties;
@@ -129,8 +134,7 @@ class okl_opencl {
     }
     void *host;  // A buffer that uses the caller's memory is only as well aligned as that.
     require(clGetMemObjectInfo(buffer, CL_MEM_HOST_PTR, sizeof host, &host, nullptr));
-    ranges.push_back({buffer, ((ranges.size() + 1) << range_bits) + (1UL << (range_bits - 1)) + (size_t) host % 256});
-    return {ranges.back().start};
+    return {origin(buffer, (size_t) host % 256)};
   }
 
   cl_mem buffer(const volatile void *address) const { return find(address).buffer; }
@@ -156,10 +160,10 @@ class okl_opencl {
  private:
   enum { range_bits = 48 };
 
-  struct range {
-    cl_mem buffer;
-    size_t start;
-  };
+  size_t origin(cl_mem buffer, const size_t misalignment = 0) {
+    ranges.push_back({buffer, ((ranges.size() + 1) << range_bits) + (1UL << (range_bits - 1)) + misalignment});
+    return ranges.back().start;
+  }
 
   // A kernel's arguments are state, so threads do not share one.
   struct instance {

@@ -40,12 +40,13 @@ static inline float smooth(const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
-static inline void okl_atomic_add_double_double(volatile double *target, const double operand) {
-  double seen, updated;
-  __atomic_load((double *) target, &seen, __ATOMIC_RELAXED);
+static inline double okl_atomic_add_double_double(volatile double *target, const double operand) {
+  double old, updated;
+  __atomic_load((double *) target, &old, __ATOMIC_RELAXED);
   do {
-    updated = seen + operand;
-  } while (!__atomic_compare_exchange((double *) target, &seen, &updated, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    updated = old + operand;
+  } while (!__atomic_compare_exchange((double *) target, &old, &updated, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+  return old;
 }
 
 static inline void features_tile_1(
@@ -55,18 +56,57 @@ static inline void features_tile_1(
     float *__restrict__ y,
     double *total,
     const int tiles_x,
+    const int groups_x,
     int tile_x) {
-  const int g = tile_x;
-  float local[34];
-  float own[34];
+  const int group_x = tile_x;
+  double partials[34];
+  double partial[34];
+  for (int lane_x = 0; lane_x < 34; ++lane_x) {
+    partial[lane_x] = -0.0;
+  }
+  const long end = (long) tiles_x * (group_x + 1) / groups_x;
+  for (long unit_x = (long) tiles_x * group_x / groups_x; unit_x < end; unit_x += 1) {
+    const int tile = unit_x;
+    const int g = tile;
+    float local[34];
+    float own[34];
+    #pragma omp simd
+    for (int lane_x = 0; lane_x < 34; ++lane_x) {
+      const int t = lane_x;
+      own[lane_x] = local[t] = y[34 * g + t] + map.shift;
+    }
+    for (int lane_x = 0; lane_x < 32; ++lane_x) {
+      const int t = lane_x;
+      partial[lane_x] += (double) (own[lane_x] * (smooth(local + t) - smooth(x + t)));
+    }
+  }
   #pragma omp simd
   for (int lane_x = 0; lane_x < 34; ++lane_x) {
-    const int t = lane_x;
-    own[lane_x] = local[t] = y[34 * g + t] + map.shift;
+    const int at_x = lane_x;
+    partials[at_x] = partial[lane_x];
   }
-  for (int lane_x = 0; lane_x < 32; ++lane_x) {
-    const int t = lane_x;
-    okl_atomic_add_double_double(total, own[lane_x] * (smooth(local + t) - smooth(x + t)));
+  for (int at = 0; at < 17; ++at) {
+    partials[at] += partials[at + 17];
+  }
+  for (int at = 0; at < 8; ++at) {
+    partials[at] += partials[at + 9];
+  }
+  for (int at = 0; at < 4; ++at) {
+    partials[at] += partials[at + 5];
+  }
+  for (int at = 0; at < 2; ++at) {
+    partials[at] += partials[at + 3];
+  }
+  for (int at = 0; at < 1; ++at) {
+    partials[at] += partials[at + 2];
+  }
+  for (int at = 0; at < 1; ++at) {
+    partials[at] += partials[at + 1];
+  }
+  for (int lane_x = 0; lane_x < 1; ++lane_x) {
+    if (partials[0] != -0.0 || !(bool) __builtin_signbit(partials[0])) {
+      okl_atomic_add_double_double(total, partials[0]);
+    }
   }
 }
 
@@ -76,9 +116,10 @@ extern "C" void _occa_features_1(
     const float *__restrict__ x,
     float *__restrict__ y,
     double *total,
-    const int tiles_x) {
+    const int tiles_x,
+    const int groups_x) {
   #pragma omp parallel for
-  for (int tile_x = 0; tile_x < tiles_x; ++tile_x) {
-    features_tile_1(n, map, x, y, total, tiles_x, tile_x);
+  for (int tile_x = 0; tile_x < groups_x; ++tile_x) {
+    features_tile_1(n, map, x, y, total, tiles_x, groups_x, tile_x);
   }
 }

@@ -34,19 +34,58 @@ extern "C" void _occa_features_1(
     const float *__restrict__ x,
     float *__restrict__ y,
     double *total,
-    const int tiles_x) {
-  for (int tile_x = 0; tile_x < tiles_x; ++tile_x) {
-    const int g = tile_x;
-    float local[34];
-    float own[34];
+    const int tiles_x,
+    const int groups_x) {
+  for (int tile_x = 0; tile_x < groups_x; ++tile_x) {
+    const int group_x = tile_x;
+    double partials[34];
+    double partial[34];
+    for (int lane_x = 0; lane_x < 34; ++lane_x) {
+      partial[lane_x] = -0.0;
+    }
+    const long end = (long) tiles_x * (group_x + 1) / groups_x;
+    for (long unit_x = (long) tiles_x * group_x / groups_x; unit_x < end; unit_x += 1) {
+      const int tile = unit_x;
+      const int g = tile;
+      float local[34];
+      float own[34];
+      #pragma omp simd
+      for (int lane_x = 0; lane_x < 34; ++lane_x) {
+        const int t = lane_x;
+        own[lane_x] = local[t] = y[34 * g + t] + map.shift;
+      }
+      for (int lane_x = 0; lane_x < 32; ++lane_x) {
+        const int t = lane_x;
+        partial[lane_x] += (double) (own[lane_x] * (smooth(local + t) - smooth(x + t)));
+      }
+    }
     #pragma omp simd
     for (int lane_x = 0; lane_x < 34; ++lane_x) {
-      const int t = lane_x;
-      own[lane_x] = local[t] = y[34 * g + t] + map.shift;
+      const int at_x = lane_x;
+      partials[at_x] = partial[lane_x];
     }
-    for (int lane_x = 0; lane_x < 32; ++lane_x) {
-      const int t = lane_x;
-      *total += own[lane_x] * (smooth(local + t) - smooth(x + t));
+    for (int at = 0; at < 17; ++at) {
+      partials[at] += partials[at + 17];
+    }
+    for (int at = 0; at < 8; ++at) {
+      partials[at] += partials[at + 9];
+    }
+    for (int at = 0; at < 4; ++at) {
+      partials[at] += partials[at + 5];
+    }
+    for (int at = 0; at < 2; ++at) {
+      partials[at] += partials[at + 3];
+    }
+    for (int at = 0; at < 1; ++at) {
+      partials[at] += partials[at + 2];
+    }
+    for (int at = 0; at < 1; ++at) {
+      partials[at] += partials[at + 1];
+    }
+    for (int lane_x = 0; lane_x < 1; ++lane_x) {
+      if (partials[0] != -0.0 || !(bool) __builtin_signbit(partials[0])) {
+        *total += partials[0];
+      }
     }
   }
 }

@@ -3,6 +3,10 @@ const char *okl_launch_features(int n, Map map, const float *x, float *y, double
 namespace {
 namespace okl_host_features {
 
+static inline int okl_min(const int a, const int b) { return a < b ? a : b; }
+
+static inline int okl_max(const int a, const int b) { return a > b ? a : b; }
+
 template <class okl_platform>
 void features(okl_platform &okl_driver, const int n, const Map map, const float *x, float *y, double *total) {
   {
@@ -17,7 +21,8 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
   const int half = n / 34;
   const int tiles_x = half;
   if (tiles_x > 0) {
-    okl_driver.launch(_occa_features_1, {tiles_x, 1, 1}, {34, 1, 1}, n, map, x, y, total, tiles_x);
+    const int groups_x = okl_max(okl_min(tiles_x, 256), 1);
+    okl_driver.launch(_occa_features_1, {groups_x, 1, 1}, {34, 1, 1}, n, map, x, y, total, tiles_x, groups_x);
   }
 }
 

@@ -93,6 +93,7 @@ extern "C" void _occa_features_0_vector(
 }
 
 struct _occa_features_1_shared {
+  double partials[34];
   float local[34];
 };
 
@@ -115,6 +116,7 @@ static inline void _occa_features_1_item(
     float *__restrict__ y,
     double *total,
     const long units,
+    double (&partials)[34],
     float (&local)[34]) {
   for (long unit = (int) okl_item.get_group(2); unit < units; unit += (int) okl_item.get_group_range(2)) {
     const int g = unit;
@@ -122,8 +124,31 @@ static inline void _occa_features_1_item(
     float own;
     own = local[t] = y[34 * g + t] + map.shift;
     sycl::group_barrier(okl_item.get_group());
-    if (t < 32) {
-      okl_atomic(total).fetch_add(own * (smooth(local + t) - smooth(x + t)));
+    {
+      double partial = -0.0;
+      if (t < 32) {
+        partial += (double) (own * (smooth(local + t) - smooth(x + t)));
+      }
+      {
+        const int at_x = t;
+        partials[at_x] = partial;
+      }
+      sycl::group_barrier(okl_item.get_group());
+      for (int reach = 32; 0 < reach; reach /= 2) {
+        {
+          const int at_x = t;
+          if (at_x < reach && at_x + reach < 34) {
+            partials[at_x] += partials[at_x + reach];
+          }
+        }
+        sycl::group_barrier(okl_item.get_group());
+      }
+      if (t < 1) {
+        if (partials[0] != -0.0 || !(bool) sycl::signbit(partials[0])) {
+          okl_atomic(total).fetch_add(partials[0]);
+        }
+      }
+      sycl::group_barrier(okl_item.get_group());
     }
     sycl::group_barrier(okl_item.get_group());
   }
@@ -141,7 +166,7 @@ extern "C" void _occa_features_1(
   okl_queue.submit([&](sycl::handler &okl_handler) {
     sycl::local_accessor<_occa_features_1_shared> okl_shared(1, okl_handler);
     okl_handler.parallel_for(okl_range, [=](const sycl::nd_item<3> okl_item) [[sycl::reqd_work_group_size(1,1,34)]] {
-      _occa_features_1_item(okl_item, n, map, x, y, total, units, okl_shared[0].local);
+      _occa_features_1_item(okl_item, n, map, x, y, total, units, okl_shared[0].partials, okl_shared[0].local);
     });
   });
 }
