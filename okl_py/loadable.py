@@ -7,7 +7,7 @@ from struct import calcsize
 from typing import Any
 
 Layout = Any
-"""A type: a scalar's letter in `struct`, `[element, length]`, or a dict of `names`, `formats`, `offsets`,
+"""A type: a number's code in NumPy, `[element, length]`, or a dict of `names`, `formats`, `offsets`,
 `itemsize`. None for `void`."""
 Size = Any
 """One size of a `@dim`: a number, a parameter's name, or `[operator, left, right]`. None if it is anything else."""

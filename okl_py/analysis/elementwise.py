@@ -12,7 +12,7 @@ from okl_py.analysis.points_to import Access, Cell
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, UINT, Pointer, Scalar
+from okl_py.tree.types import INT, UINT, Compound, Pointer, Scalar
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MOST_UNIFORM_CONDITIONS = 3
@@ -24,7 +24,7 @@ class Stream:
 
     pointer: n.Symbol
     offset: Linear
-    element: Scalar
+    element: Scalar | Compound
     uses: set[n.Node] = field(default_factory=set)
     read: bool = False
     written: bool = False
@@ -238,7 +238,9 @@ class Elementwise:
 
     def _stream(self, place: n.Node, streams: dict[Hashable, Stream]) -> Stream | None:
         match place:
-            case n.Index(base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() as element):
+            case n.Index(
+                base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() | Compound() as element
+            ):
                 offset = self._checkable(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
                 if offset is not None and pointer in self._facts.host.symbols and "volatile" not in type.qualifiers:
                     return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))

@@ -10,9 +10,9 @@ from okl_py.frontend.macros import Macro, parse_definition
 
 _C_HEADERS = "assert float inttypes iso646 limits math stdalign stdbool stddef stdint stdio stdlib string tgmath"
 BUILT_IN_HEADERS = frozenset(
-    [*(form for name in _C_HEADERS.split() for form in (f"{name}.h", f"c{name}")), "algorithm", "occa.hpp"]
+    [*(form for name in _C_HEADERS.split() for form in (f"{name}.h", f"c{name}")), "algorithm", "occa.hpp", "complex.h"]
 )
-"""Including one of these does nothing, as what kernels use from them is always there."""
+"""Including one of these does next to nothing, as what kernels use from them is always there."""
 
 _DEFINITIONS = """
     __OKL__ 1; __OCCA__ 1; __OKL_PY__ 1; OKL_VERSION 20000; OCCA_VERSION 20000;
@@ -51,6 +51,12 @@ def predefined_macros() -> dict[str, Macro]:
 @cache
 def assert_macro(checks: bool) -> Macro:
     return _macros("assert(...) " + ("__okl_assert((__VA_ARGS__), #__VA_ARGS__)" if checks else "((void) 0)"))["assert"]
+
+
+@cache
+def complex_macros() -> dict[str, Macro]:
+    """Programs use these names for other things, so only <complex.h> defines them."""
+    return _macros("complex _Complex; _Complex_I CMPLXF(0, 1); I _Complex_I")
 
 
 def _macros(definitions: str) -> dict[str, Macro]:

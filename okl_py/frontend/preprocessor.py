@@ -14,7 +14,7 @@ from okl_py.frontend import conditions, files, literals
 from okl_py.frontend.expander import Expander, Pending
 from okl_py.frontend.lexer import Directive, Token, spell, tokenize
 from okl_py.frontend.macros import Macro, parse_definition
-from okl_py.frontend.predefined import BUILT_IN, BUILT_IN_HEADERS, assert_macro
+from okl_py.frontend.predefined import BUILT_IN, BUILT_IN_HEADERS, assert_macro, complex_macros
 from okl_py.options import Options
 
 _CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
@@ -229,6 +229,9 @@ class Preprocessor:
         if name in ("assert.h", "cassert"):
             self._has_assert_header = True
             self._define_assert()
+        elif name == "complex.h":
+            for macro in complex_macros().values():
+                self._expander.define(macro)
         elif name in BUILT_IN_HEADERS:
             pass
         elif not quoted:

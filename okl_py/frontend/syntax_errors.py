@@ -9,7 +9,7 @@ from itertools import pairwise
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import tables
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.terminals import TYPE_WORDS
+from okl_py.frontend.terminals import NUMBER_HINTS, TYPE_WORDS
 from okl_py.tree.types import PREDECLARED
 
 _CPLUSPLUS = {
@@ -36,6 +36,8 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     after_terminal = terminals[min(at + 1, len(terminals) - 1)][0]
     if construct := _cplusplus(terminals, at):
         return TranslationError(f"{construct[0]} are not part of OKL", construct[1])
+    if missing := _unknown_number(terminals, at):
+        return missing
     if terminal == "STRAY":
         return TranslationError(_stray(token.text), token)
     if terminal == "INCLUDE":
@@ -67,6 +69,18 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     return TranslationError(
         f"expected {wanted} {found}" if accepts("NAME") or accepts("TYPE_NAME") else f"invalid syntax {found}", token
     )
+
+
+def _unknown_number(terminals: list[tuple[str, Token]], at: int) -> TranslationError | None:
+    """The error, if it lies just after a type that needs a header or another spelling."""
+    for near in range(max(at - 4, 1), min(at + 1, len(terminals) - 1)):
+        (before, previous), (kind, word), (after, _) = terminals[near - 1 : near + 2]
+        if kind == "NAME" and word.text == "complex" and previous.text in ("float", "double") and after != "'='":
+            return TranslationError("'complex' needs #include <complex.h>; without that, write _Complex", word)
+        is_first = all(token.text != word.text for _, token in terminals[:near]) if word.text in NUMBER_HINTS else False
+        if kind == "NAME" and is_first and before not in ("TYPE_WORD", "TYPE_NAME", "'*'"):
+            return TranslationError(f"unknown type '{word.text}'{NUMBER_HINTS[word.text]}", word)
+    return None
 
 
 def slips(terminals: list[tuple[str, Token]]) -> dict[int, str]:

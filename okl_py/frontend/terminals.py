@@ -5,7 +5,27 @@ from __future__ import annotations
 from okl_py.diagnostics import TranslationError, did_you_mean
 from okl_py.frontend.lexer import Token
 
-TYPE_WORDS = ("void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto")
+TYPE_WORDS = (
+    "void",
+    "bool",
+    "char",
+    "short",
+    "int",
+    "long",
+    "float",
+    "double",
+    "signed",
+    "unsigned",
+    "auto",
+    "_Complex",
+    "_Float16",
+    "__bf16",
+)
+NUMBER_HINTS = {
+    **dict.fromkeys(("half", "__half", "float16_t"), "; OKL's half-precision type is _Float16"),
+    **dict.fromkeys(("bfloat16", "__nv_bfloat16", "bfloat16_t"), "; OKL's bfloat16 type is __bf16"),
+}
+"""For the names that other languages have for these types."""
 DECLARATION_ATTRIBUTES = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "dim", "dimOrder")
 STATEMENT_ATTRIBUTES = (
     "outer", "inner", "tile", "barrier", "nobarrier", "atomic", "reduce", "max_inner_dims", "qualifier", "min_blocks",

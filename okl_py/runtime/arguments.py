@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from okl_py.runtime.drivers import advice, tensors
 from okl_py.runtime.drivers.base import Array, Driver, View
 from okl_py.runtime.host_arrays import host_array
 from okl_py.runtime.memory import Memory, is_on_device, view_for
-from okl_py.tree.arithmetic import single
+from okl_py.tree.arithmetic import half_bits, half_value, single
+from okl_py.tree.types import BFLOAT16, FLOAT16
 
 
 def _kind(value: object) -> str:
@@ -44,6 +45,8 @@ class Slot:
             return self._record(value, self.dtype)
         if isinstance(value, np.timedelta64):  # NumPy calls it an integer.
             raise LaunchError("is a timedelta64, not a number")
+        if dtypes.is_compound(self.dtype):
+            return self._compound(value, self.dtype)
         if isinstance(value, Integral | np.bool_):
             return self._real(int(value)) if self.dtype.kind == "f" else self._integer(int(value), self.dtype)
         if isinstance(value, Real) and self.dtype.kind == "f":
@@ -67,6 +70,18 @@ class Slot:
         if math.isinf(converted) and converted != value:
             raise LaunchError("is too large for that type")
         return converted
+
+    def _compound(self, value: Any, dtype: dtypes.DType) -> bytes:
+        if not isinstance(value, Complex if dtype.kind == "c" else Real):
+            raise LaunchError(f"is {_kind(value)}, not a {'' if dtype.kind == 'c' else 'real '}number")
+        if dtype.kind == "c":
+            part = Slot(Parameter("", "", dtype.char.lower(), is_pointer=False))
+            return np.array([part.value(value.real), part.value(value.imag)], part.dtype).tobytes()
+        type, real = BFLOAT16 if dtype == dtypes.BFLOAT16 else FLOAT16, self._real(value)
+        bits = half_bits(real, type)
+        if math.isinf(half_value(bits, type)) and math.isfinite(real):
+            raise LaunchError("is too large for that type")
+        return np.uint16(bits).tobytes()
 
     def _record(self, value: Any, dtype: dtypes.DType) -> bytes:
         if isinstance(value, tuple | list) and len(value) == len(dtype.names or ()):

@@ -27,6 +27,7 @@ from okl_py.runtime.arguments import Slot, integer_range
 from okl_py.runtime.dims import Dims
 from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Driver, Function
+from okl_py.runtime.dtypes import is_compound
 from okl_py.runtime.memory import Memory
 
 Call = Callable[..., None]
@@ -217,8 +218,10 @@ class Binder:
     def _number(self, at: int) -> str:
         dtype = self._slots[at].dtype
         assert dtype is not None
-        if dtype.names or dtype.kind == "f":
-            return (_STRUCT if dtype.names else _REAL).format(i=at)
+        if dtype.names or is_compound(dtype):
+            return _STRUCT.format(i=at)
+        if dtype.kind == "f":
+            return _REAL.format(i=at)
         least, most = integer_range(dtype)  # Python compares small integers fastest; larger ones take the long way.
         return _INTEGER.format(i=at, least=max(least, -_SMALL), most=min(most, _SMALL))
 

@@ -9,6 +9,7 @@ import numpy as np
 from okl_py.loadable import Layout
 
 DType = np.dtype[Any]
+BFLOAT16 = np.dtype("V2")
 _BYTES = tuple(np.dtype(name) for name in ("i1", "u1", "S1"))
 
 
@@ -19,6 +20,11 @@ def dtype_of(layout: Layout) -> DType:
         spec: Any = {**layout, "formats": [dtype_of(part) for part in layout["formats"]]}
         return np.dtype(spec)  # type: ignore[no-any-return]
     return np.dtype({"q": np.int64, "Q": np.uint64}.get(layout, layout))
+
+
+def is_compound(dtype: DType) -> bool:
+    """Whether it is a complex number or one of two bytes, which a launch passes as it does a struct."""
+    return dtype.kind == "c" or dtype in (np.float16, BFLOAT16)
 
 
 def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
@@ -63,7 +69,9 @@ def can_point_at(wanted: DType, given: DType) -> bool:
     """Whether an array of `given` may be passed for a pointer to `wanted`."""
     if given == wanted or (wanted == _BYTES[0] and given in _BYTES):
         return True
-    if given.kind == "c" and wanted.kind == "f":
+    if wanted == BFLOAT16:  # NumPy has no such type, so its bits will do, and so will the type of ml_dtypes.
+        return given == np.uint16 or given.name == "bfloat16"
+    if {given.kind, wanted.kind} == {"c", "f"}:
         return False
     if given.names or given.kind == "c":
         return same_layout(given, wanted)

@@ -12,7 +12,7 @@ from okl_py.passes.compilation import Compilation
 from okl_py.pipeline import Stage
 from okl_py.plan import CompiledKernel
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Pointer, Record, Scalar, Type
+from okl_py.tree.types import Array, Compound, Pointer, Record, Scalar, Type
 
 _DEEPEST_SIZE = 16
 
@@ -74,6 +74,8 @@ def _size(expr: n.Expr | None, definitions: Definitions, depth: int) -> Size:
 def _layout(type: Type) -> Layout:
     if isinstance(type, Array):
         return [_layout(type.element), type.length or 1]
+    if isinstance(type, Compound):
+        return type.code
     if isinstance(type, Record) and type.fields:
         return {
             "names": [field.name or f"unnamed_{at}" for at, field in enumerate(type.fields)],

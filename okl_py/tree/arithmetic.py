@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from okl_py.tree.types import BOOL, DOUBLE, FLOAT, Scalar
+from okl_py.tree.types import BOOL, DOUBLE, FLOAT, FLOAT16, Half, Scalar
 
 Number = int | float
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -31,6 +31,22 @@ def single(number: Number) -> float:
         return float(_SINGLE.unpack(_SINGLE.pack(number))[0])
     except OverflowError:
         return math.copysign(math.inf, number)
+
+
+def half_bits(number: Number, type: Half) -> int:
+    """Round to the nearest number of two bytes, and to the even one in a tie."""
+    if type is FLOAT16:
+        fits = not abs(number) >= 65520
+        return int.from_bytes(struct.pack("<e", number if fits else math.copysign(math.inf, number)), "little")
+    if math.isfinite(number):
+        unit = 2.0 ** (max(math.frexp(number)[1], -125) - 8)
+        number = math.copysign(round(number / unit) * unit, number)
+    return int.from_bytes(_SINGLE.pack(single(number))[2:], "little")
+
+
+def half_value(bits: int, type: Half) -> float:
+    data = bits.to_bytes(2, "little")
+    return float((struct.unpack("<e", data) if type is FLOAT16 else _SINGLE.unpack(bytes(2) + data))[0])
 
 
 def wrap(number: int, type: Scalar) -> int:

@@ -66,6 +66,8 @@ class Function:
     span: Span = NOWHERE
     body: Body | None = None
     is_kernel: bool = False
+    library: str = ""
+    """For a helper that stands for an operator or a function of the language, its name in the compiler's library."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -150,6 +150,28 @@ class Vector(Record):
         self.define([Field(axis, element) for axis in "xyzw"[:width]], alignment)
 
 
+class Compound(Record):
+    """One number to the source, and a struct to the passes. frontend/semantics/numbers.py has its arithmetic."""
+
+    def __init__(self, name: str, spelling: str, code: str, element: Scalar, *fields: str) -> None:
+        super().__init__(name)
+        self.spelling, self.element = spelling, element
+        self.code = code
+        """The type as NumPy knows it."""
+        self.define([Field(field, element) for field in fields])
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class Complex(Compound):
+    pass
+
+
+class Half(Compound):
+    pass
+
+
 def innermost(type: Type) -> Type:
     """The element of an array of any rank, or any other type itself."""
     while isinstance(type, Array):
@@ -202,6 +224,12 @@ LONG = Scalar("long", "q", 8)
 ULONG = Scalar("unsigned long", "Q", 8)
 FLOAT = Scalar("float", "f", 4)
 DOUBLE = Scalar("double", "d", 8)
+COMPLEX = {
+    real: Complex(f"{real}_complex", f"{real} _Complex", real.code.upper(), real, "real", "imag")
+    for real in (FLOAT, DOUBLE)
+}
+FLOAT16 = Half("float16", "_Float16", "e", USHORT, "bits")
+BFLOAT16 = Half("bfloat16", "__bf16", "V2", USHORT, "bits")
 
 SHORT_NAMES = {
     "char": CHAR, "uchar": UCHAR, "short": SHORT, "ushort": USHORT, "int": INT, "uint": UINT,

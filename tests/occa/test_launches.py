@@ -77,6 +77,27 @@ def test_results_on_cuda(real):
     assert arrays(result) == [list(range(8191, -1, -1))]
 
 
+TOTAL = """@kernel void total(const int n, const double *x, double *sum) {
+  for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) { @reduce *sum += x[i]; }
+}"""
+
+
+@pytest.mark.parametrize("mode", ["OpenMP", "OpenCL"])
+def test_a_reduction_gets_its_memory(program, mode):
+    program.write(TOTAL)
+    result = program.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", mode=mode)
+    assert arrays(result)[1::2] == [[1999000], [3]]
+
+
+def test_a_reduction_is_two_launches_on_a_gpu(stand_in):
+    stand_in.write(TOTAL)
+    lines = launches(stand_in.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", mode="CUDA"))
+    assert [" ".join(line.split()[:4]) for line in lines] == [
+        "allocate 32768",
+        *(f"CUDA _occa_total_{number} grid {blocks},1,1" for number, blocks in ((0, 4), (1, 1), (0, 1), (1, 1))),
+    ]
+
+
 SCALE = """@kernel void scale(const int n, const double *x, double *y) {
   for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) y[i] = 3 * x[i];
 }"""

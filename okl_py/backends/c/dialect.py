@@ -47,6 +47,8 @@ class Dialect:
     support: ClassVar[Mapping[str, str]] = {}
     """Definitions by the name of the builtin that needs one. `{T}` is the call's type, `{R}` that of its first
     argument, and `{f}` is `f` if that is float."""
+    library: ClassVar[Mapping[str, str]] = {}
+    """Bodies that replace those of frontend/semantics/bits.h, by the function's name. `{0}` is its parameter."""
 
     def __init__(self, target: Target, arch: str | None = None) -> None:
         self.target = target
@@ -54,7 +56,7 @@ class Dialect:
 
     def macros(self) -> list[tuple[str, str]]:
         """The macros that the source can test to tell where it will run."""
-        macros = [("OKL_MODE", f'"{self.mode.upper()}"')]
+        macros = [("OKL_MODE", f'"{self.mode.upper()}"'), (f"OKL_MODE_{self.mode.upper()}", "1")]
         if self.target.clusters:
             macros.append(("OKL_HAS_CLUSTERS", "1"))
         if self.target.threads:

@@ -163,7 +163,12 @@ class Printer(ExpressionPrinter):
         with self.definition(function.span), self._restricting(function.body or ()):
             head, _, tail = self.declarator(function.result, "@").partition("@")
             parameters = [self.parameter(parameter) for parameter in function.parameters]
-            self.function(f"{self.dialect.function_prefix}{head}{name}", parameters, function.body or (), tail)
+            head = f"{self.dialect.function_prefix}{head}{name}"
+            if function.library and (text := self.dialect.library.get(function.name)):
+                body = text.format(self.names[function.parameters[0]]).replace("; ", ";\n  ")
+                self._lines.append(f"{head}({', '.join(parameters)}) {{\n  {body}\n}}")
+            else:
+                self.function(head, parameters, function.body or (), tail)
         self._unfinished.remove(function)
         return name
 

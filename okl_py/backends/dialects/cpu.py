@@ -40,6 +40,12 @@ class Serial(Dialect):
     mode = "Serial"
     extension = "cpp"
     builtins: ClassVar = {"printf": "__builtin_printf({all})", **stopping.BUILTINS}
+    library: ClassVar = {
+        "popcount_uint": "return __builtin_popcount({0});",
+        "popcount_ulong": "return __builtin_popcountl({0});",
+        "clz_uint": "return {0} ? __builtin_clz({0}) : 32;",
+        "clz_ulong": "return {0} ? __builtin_clzl({0}) : 64;",
+    }
     support: ClassVar = {
         "min": "{T} okl_min(const {T} a, const {T} b) { return a < b ? a : b; }",
         "max": "{T} okl_max(const {T} a, const {T} b) { return a > b ? a : b; }",

@@ -20,6 +20,12 @@ _BIT_CASTS: dict[Type, tuple[str, str]] = {
     FLOAT: ("__uint_as_float", "__float_as_uint"),
     DOUBLE: ("__longlong_as_double", "__double_as_longlong"),
 }
+_COUNTS = {
+    "popcount_uint": "return __popc({0});",
+    "popcount_ulong": "return __popcll({0});",
+    "clz_uint": "return __clz((int) {0});",
+    "clz_ulong": "return __clzll((long long) {0});",
+}
 _INSTRUCTIONS = {"-": "Add", "": "Exch", "==": "CAS"}
 _COMPARE_AND_SWAP = """{T} {name}(volatile {T} *target, {parameters}) {{
   {W} seen = *(volatile {W} *) target, before;
@@ -94,6 +100,11 @@ class Cuda(Dialect):
         "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
         f"{function_prefix}"
         "bool okl_isnormal(const double x) { return isfinite(x) && fabs(x) >= 2.2250738585072014e-308; }",
+    }
+    library: ClassVar = {
+        **_COUNTS,
+        "float16_value": 'float wide; asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"({0})); return wide;',
+        "float16_bits": 'unsigned short half; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"({0})); return half;',
     }
     barriers: ClassVar = {
         "block": "__syncthreads();",
@@ -194,6 +205,7 @@ class Hip(Cuda):
   __builtin_trap();
 }""",
     }
+    library: ClassVar = _COUNTS
     barriers: ClassVar = {
         "block": "__syncthreads();",
         "warp": "__threadfence_block(); __builtin_amdgcn_wave_barrier(); __threadfence_block();",

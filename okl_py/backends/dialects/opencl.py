@@ -71,6 +71,11 @@ class OpenCl(Dialect):
         "assert": '((void) (({0}) || printf("%s\\n", {1})))',  # OpenCL has no way to stop a kernel.
         "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
     }
+    library: ClassVar = {
+        **{f"{name}_{type}": f"return {name}({{0}});" for name in ("popcount", "clz") for type in ("uint", "ulong")},
+        "float16_value": "return vload_half(0, (const __private half *) &{0});",
+        "float16_bits": "ushort narrow; vstore_half_rte({0}, 0, (__private half *) &narrow); return narrow;",
+    }
 
     def __init__(self, arch: str | None = None) -> None:
         limits = (2**63 - 1,) * 3

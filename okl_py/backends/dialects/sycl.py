@@ -92,6 +92,15 @@ class Sycl(Dialect):
         "modf": _with_result("modf", "{T}", "const {T} x", "x"),
         "remquo": _with_result("remquo", "int", "const {T} x, const {T} y", "x, y"),
     }
+    library: ClassVar = {
+        **{
+            f"{name}_{type}": f"return sycl::{name}({{0}});"
+            for name in ("popcount", "clz")
+            for type in ("uint", "ulong")
+        },
+        "float16_value": "return sycl::bit_cast<sycl::half>({0});",
+        "float16_bits": "return sycl::bit_cast<unsigned short>(sycl::half({0}));",
+    }
     _INDICES: ClassVar = {"thread_index": "get_local_id", "block_index": "get_group", "grid_extent": "get_group_range"}
 
     def __init__(self, arch: str | None = None) -> None:

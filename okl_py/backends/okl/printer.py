@@ -17,9 +17,11 @@ from okl_py.backends.okl.parallel_loops import as_written
 from okl_py.plan import Target
 from okl_py.tree import build, mathlib, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import PREDECLARED, Field, Pointer, Record, Space, Type
+from okl_py.tree.arithmetic import half_value
+from okl_py.tree.types import FLOAT, PREDECLARED, Complex, Compound, Field, Half, Pointer, Record, Space, Type
 
 _LIBRARY = frozenset({*mathlib.SIGNATURES, "min", "max", "abs", "printf", "assert"})
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="}
 _POINTS_INTO = {None: "", Space.GLOBAL: "@globalPtr ", Space.SHARED: "@shared "}
 _AT_FILE_SCOPE = (n.Storage.FILE, n.Storage.ENUMERATOR)
 
@@ -131,7 +133,41 @@ class _OklPrinter(Printer):
     def _address_of(self, address: n.AddressOf) -> Printed:
         return self._prefixed("&", address.operand)
 
+    def _record(self, record: Record) -> str:
+        return str(record) if isinstance(record, Compound) else super()._record(record)
+
+    def initializer(self, value: n.Expr) -> str:
+        return self.text(value, ASSIGNMENT) if isinstance(value.type, Compound) else super().initializer(value)
+
+    def _compound(self, braces: n.Braces) -> Printed:
+        type, items = braces.type, braces.items or (build.ZERO,) * 2
+        if isinstance(type, Half):
+            return f"({type}) {self.text(build.literal(half_value(int(items[0].value or 0), type), FLOAT))}", UNARY
+        if isinstance(type, Complex):
+            return f"CMPLX{'F' * (type.element is FLOAT)}({self.listed(items)})", POSTFIX
+        return super()._compound(braces)
+
+    def _member(self, member: n.Member) -> Printed:
+        if isinstance(member.base.type, Complex):
+            return f"c{member.field.name}({self.text(member.base)})", POSTFIX
+        return super()._member(member)
+
+    def _of_the_library(self, call: n.Call, name: str) -> Printed:
+        """As the source would spell it."""
+        if op := _OPERATORS.get(name.removesuffix("_real")):
+            return self._binary(n.Binary(call.span, call.type, None, op, *call.arguments))
+        if name in ("widen", "narrow", "convert", "negate"):
+            prefix = {"widen": "", "negate": "-"}.get(name, f"({call.type}) ")
+            return (
+                self._prefixed(prefix, call.arguments[0]) if prefix else (self.unary_operand(call.arguments[0]), UNARY)
+            )
+        is_complex = isinstance(call.arguments[0].type, Complex)
+        name = {"real_part": "creal", "imaginary_part": "cimag"}.get(name, name) if is_complex else f"okl_{name}"
+        return f"{name}({self.listed(call.arguments)})", POSTFIX
+
     def _call(self, call: n.Call) -> Printed:
+        if call.function.library:
+            return self._of_the_library(call, call.function.library)
         pairs = zip(call.function.parameters, call.arguments, strict=True)
         arguments = [_referent(value) if parameter in self._references else value for parameter, value in pairs]
         return super()._call(replace(call, arguments=tuple(arguments)))
@@ -139,6 +175,8 @@ class _OklPrinter(Printer):
     def _cast(self, cast: n.Cast) -> Printed:
         if isinstance(cast.operand, n.Builtin) and cast.operand.name == "signbit":  # OKL's has this cast built in.
             return self._builtin(cast.operand)
+        if isinstance(cast.operand, n.Member) and isinstance(cast.operand.base.type, Complex):  # And so has `creal`.
+            return self._member(cast.operand)
         return super()._cast(cast)
 
     # Statements

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.diagnostics import TranslationError
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.frontend.semantics import numbers
+from okl_py.frontend.semantics.context import Context
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import Complex, Half, Scalar
 from okl_py.tree.updates import same
 
 _COMMUTATIVE = ("+", "*", "&", "|", "^")
@@ -20,21 +22,43 @@ _FORMS = {
 }
 
 
-def marked(statements: list[n.Stmt], attribute: str) -> list[n.Stmt]:
+def marked(context: Context, statements: list[n.Stmt], attribute: str) -> list[n.Stmt]:
     """What some statements become under `@atomic` or `@reduce`."""
     if attribute == "atomic" and (whole := _capture(statements)):
         return [whole]
     result: list[n.Stmt] = []
     for statement in statements:
         if isinstance(statement, n.Block) and statement.span.text == "{":
-            result += marked(list(statement.body), attribute)
+            result += marked(context, list(statement.body), attribute)
+        elif isinstance(statement, n.Evaluate) and statement.expr in context.sums:
+            result.append(_by_parts(*context.sums[statement.expr], statement.span, attribute == "reduce"))
         elif attribute == "atomic" and (whole := _capture([statement])):
             result.append(whole)
         elif update := statement if isinstance(statement, n.Atomic) else _update(statement):
             result.append(_checked(replace(update, reduces=True) if attribute == "reduce" else update))
         else:
-            raise TranslationError(_FORMS[attribute], statement.span)
+            raise TranslationError(_FORMS[attribute] + _about_numbers(statement), statement.span)
     return result
+
+
+def _about_numbers(statement: n.Stmt) -> str:
+    types = [expr.type for expr in walk.expressions(statement)]
+    if any(isinstance(type, Complex) for type in types):
+        return "; on a complex number, only to '+=' and '-='"
+    return "; not to a number of two bytes, so sum in a float" if any(isinstance(type, Half) for type in types) else ""
+
+
+def _by_parts(op: str, target: n.Expr, operand: n.Expr, span: Span, reduces: bool) -> n.Stmt:
+    """The real and the imaginary part of a sum are independent, so each is an update of its own."""
+    type = target.type
+    assert isinstance(type, Complex)
+    body: list[n.Stmt] = []
+    if not updates.is_repeatable(target):
+        definition, address = build.define("place", build.address_of(target))
+        body, target = [definition], build.dereference(address)
+    definition, term = build.define("term", numbers.converted(operand, type))
+    parts = [(build.member(target, field, span), build.member(term, field)) for field in type.fields]
+    return n.Block(span, (*body, definition, *(n.Atomic(span, op, *part, reduces=reduces) for part in parts)))
 
 
 def _checked(update: n.Atomic) -> n.Atomic:

@@ -9,10 +9,10 @@ from functools import partial
 
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import conversions, initializers, library, vectors
+from okl_py.frontend.semantics import conversions, initializers, library, numbers, vectors
 from okl_py.frontend.semantics.context import Context, Scope, Shape
-from okl_py.frontend.semantics.conversions import count_arguments
 from okl_py.frontend.syntax import Syntax, is_rule, words_in
+from okl_py.frontend.terminals import NUMBER_HINTS
 from okl_py.tree import build, mathlib
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
@@ -32,7 +32,7 @@ def call(context: Context, syntax: Syntax) -> n.Expr:
     if isinstance(callee, Token) and callee.text.isidentifier() and meaning is None:
         vector = t.PREDECLARED.get(callee.text.removeprefix("make_"))
         if isinstance(vector, t.Vector):
-            count_arguments(callee, len(vector.fields), len(arguments))
+            conversions.count_arguments(callee, len(vector.fields), len(arguments))
             return initializers.braced(context, arguments, vector, callee)
         return _library(context, callee, [context.expression(argument) for argument in arguments])
     base = context.expression(callee)
@@ -47,7 +47,7 @@ def _helper(context: Context, function: n.Function, arguments: list[Syntax | Tok
         raise TranslationError(f"'{function.name}' is a @kernel, which only the host can call", name)
     missing = range(len(arguments), len(function.parameters))
     if not missing or not all((function, at) in context.defaults for at in missing):
-        count_arguments(name, len(function.parameters), len(arguments))
+        conversions.count_arguments(name, len(function.parameters), len(arguments))
     values = [_argument(context, syntax, p) for syntax, p in zip(arguments, function.parameters, strict=False)]
     for at in missing:
         default = context.defaults.pop((function, at))  # So that it cannot be defined by itself.
@@ -93,18 +93,24 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         name, forced = name[:-1], t.FLOAT
     name = _SYNONYMS.get(name, name)
     known = all(argument.type is not t.UNKNOWN for argument in arguments)
+    if number := numbers.call(callee, arguments):
+        return number
+    if library.is_on_bits(name):
+        return library.call_on_bits(callee, arguments)
+    if name in NUMBER_HINTS and not context.has_foreign_header:
+        raise TranslationError(f"unknown type '{name}'{NUMBER_HINTS[name]}", callee)
     if known and any(isinstance(argument.type, t.Vector) for argument in arguments):
         if name in vectors.GEOMETRY:
-            count_arguments(callee, vectors.GEOMETRY[name], len(arguments))
+            conversions.count_arguments(callee, vectors.GEOMETRY[name], len(arguments))
             return vectors.geometry(context, name, arguments, callee)
         if len(arguments) <= 3 and (name in _ON_ANY_NUMBER or set(mathlib.SIGNATURES.get(name, "?")) <= set("r:")):
             return vectors.each(context, callee.text, partial(_library, context, callee), arguments, callee)
     if name == "clamp" and known:
-        count_arguments(callee, 3, len(arguments))
+        conversions.count_arguments(callee, 3, len(arguments))
         at_least = _library(context, callee.respelt("name", "max"), arguments[:2])
         return _library(context, callee.respelt("name", "min"), [at_least, arguments[2]])
     if name in _ON_ANY_NUMBER and known:
-        count_arguments(callee, 1 if name == "abs" else 2, len(arguments))
+        conversions.count_arguments(callee, 1 if name == "abs" else 2, len(arguments))
         type = t.common(_scalar(arguments[0]), t.LONG if callee.text[0] == "l" else _scalar(arguments[-1]))
         operands = [build.converted(argument, type) for argument in arguments]
         if name == "abs" and not type.signed:
@@ -115,18 +121,20 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
     if library.has(name):
         return library.call(context, callee, arguments)
     if name == "__okl_assert":
-        count_arguments(callee, 2, len(arguments))
+        conversions.count_arguments(callee, 2, len(arguments))
         return _assertion(callee.expansion or callee, *arguments)
     if name == "printf":
         if not arguments or not isinstance(arguments[0], n.String):
             raise TranslationError("printf needs a string literal as its format", callee)
+        for argument in (argument for argument in arguments if isinstance(argument.type, t.Complex)):
+            raise TranslationError("printf takes no complex number; print its creal and its cimag", argument.span)
         format = _WIDE_FORMAT.sub(lambda match: match[1] or match[2] + b"l", arguments[0].data)
         return n.Builtin(callee, t.INT, None, name, (replace(arguments[0], data=format), *arguments[1:]))
     if name in ("okl_cluster_rank", "okl_cluster_size"):
-        count_arguments(callee, 0, len(arguments))
+        conversions.count_arguments(callee, 0, len(arguments))
         return n.Builtin(callee, t.INT, None, name.removeprefix("okl_"), ())
     if name == "okl_cluster_peer":
-        count_arguments(callee, 2, len(arguments))
+        conversions.count_arguments(callee, 2, len(arguments))
         if not isinstance(pointer := build.decayed(arguments[0]), t.Pointer):
             raise TranslationError("okl_cluster_peer takes a pointer into @shared memory", arguments[0].span)
         rank = conversions.assignable(arguments[1], t.INT)
@@ -139,7 +147,7 @@ def _assertion(use: Span, condition: n.Expr, text: n.Expr) -> n.Expr:
     """What the macro `assert` stands for."""
     if not isinstance(text, n.String):
         raise TranslationError("expected the text of the condition", text.span)
-    if conversions.condition(condition).type not in (t.INT, t.BOOL):
+    if (condition := conversions.condition(condition)).type not in (t.INT, t.BOOL):
         condition = build.binary("!=", condition, build.ZERO, condition.span)
     file, line, _ = use.position
     data = os.fsencode(f"{file}:{line}: assertion failed: ") + text.data
@@ -156,7 +164,7 @@ def _scalar(argument: n.Expr) -> t.Scalar:
 def _math(callee: Token, name: str, arguments: list[n.Expr], forced: t.Scalar | None) -> n.Expr:
     """As in OpenCL, an integer beside a `float` becomes one, so `pow(x, 2)` needs no `double`."""
     result, _, letters = mathlib.SIGNATURES[name].partition(":")
-    count_arguments(callee, len(letters), len(arguments))
+    conversions.count_arguments(callee, len(letters), len(arguments))
     reals = [_scalar(argument) for argument, letter in zip(arguments, letters, strict=True) if letter == "r"]
     types = _LETTERS | {"r": forced or library.real_type(reals)}
     operands = []

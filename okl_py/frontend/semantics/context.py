@@ -73,6 +73,8 @@ class Context:
         """Default arguments by position. They are checked at each call, in the file's scope."""
         self.generated: dict[tuple[str, Type], n.Function] = {}
         """The helpers that stand for vector operations and for the library, by name and the type that they are for."""
+        self.sums: dict[n.Expr, tuple[str, n.Expr, n.Expr]] = {}
+        """For each `+=` or `-=` of a complex place, its operator, target and operand, in case it is to be atomic."""
         self.has_foreign_header = False
         self._expression = expression
         self._depth = 0

@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 from okl_py.diagnostics import Span, TranslationError, warn
+from okl_py.frontend.semantics import numbers
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CHAR, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, combined, similar
+from okl_py.tree.types import (
+    BOOL,
+    CHAR,
+    UNKNOWN,
+    VOID,
+    Array,
+    Compound,
+    Pointer,
+    Record,
+    Scalar,
+    Type,
+    combined,
+    similar,
+)
 
 
 def is_null(expr: n.Expr) -> bool:
@@ -15,6 +29,10 @@ def is_null(expr: n.Expr) -> bool:
 def assignable(expr: n.Expr, type: Type) -> n.Expr:
     """Check that C converts `expr` to `type` by itself, and add a cast where C++ would not."""
     source = build.decayed(expr)
+    if isinstance(type, Compound) and (numbers.is_number(source) or source is UNKNOWN):
+        return numbers.converted(expr, type)
+    if isinstance(source, Compound) and isinstance(type, Scalar):
+        return numbers.converted(numbers.truth(expr) if type is BOOL else expr, type)
     if source is UNKNOWN and isinstance(type, Pointer) and type.target is CHAR:  # Ours is C++'s `signed char`.
         return build.cast(expr, type, expr.span)
     if (isinstance(source, Scalar) and isinstance(type, Scalar)) or UNKNOWN in (source, type):
@@ -59,6 +77,7 @@ def _names_file_scope(expr: n.Expr) -> bool:
 
 
 def condition(expr: n.Expr) -> n.Expr:
+    expr = numbers.truth(expr)
     if isinstance(expr.type, Record) or expr.type is VOID:
         raise TranslationError(f"a value of type '{expr.type}' is neither true nor false", expr.span)
     return expr
@@ -66,6 +85,7 @@ def condition(expr: n.Expr) -> n.Expr:
 
 def writable(place: n.Expr, span: Span) -> n.Expr:
     """Check the target of an assignment."""
+    place = numbers.stored(place)
     symbol = places.of(place).variable
     if not build.is_lvalue(place) or isinstance(place.type, Array):
         raise TranslationError("this expression cannot be assigned to", span)
@@ -79,6 +99,7 @@ def writable(place: n.Expr, span: Span) -> n.Expr:
 def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
     """The pointer that stands for a reference to `expr`."""
     assert isinstance(type, Pointer)
+    expr = numbers.stored(expr)
     if build.is_lvalue(expr) and expr.type == type.target:
         if not build.qualifiers_of(expr) <= type.qualifiers:
             raise TranslationError("the reference would lose this object's const or volatile", expr.span)

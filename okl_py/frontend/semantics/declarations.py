@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from okl_py.diagnostics import TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import conversions, initializers, typenames
+from okl_py.frontend.semantics import conversions, initializers, numbers, typenames
 from okl_py.frontend.semantics.context import Context, Scope
 from okl_py.frontend.semantics.typenames import Declarator
 from okl_py.frontend.syntax import Syntax, span_of
@@ -75,14 +75,14 @@ def _symbol(context: Context, named: Declarator, storage: n.Storage) -> n.Symbol
 def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syntax | Token | None) -> n.Declare:
     value = None
     if typenames.AUTO in (named.declared.type, build.pointee(named.declared.type)) and init is not None:
-        value = context.expression(init)
+        value = numbers.stored(context.expression(init))
         if value.type is t.UNKNOWN:
             raise TranslationError("the type of this value is known only to the backend; write it out", value.span)
         named.declared = replace(named.declared, type=value.type if named.declared.reference else build.decayed(value))
     symbol = _symbol(context, named, storage)
     symbol.alignment = typenames.alignment(context, named.attributes)
     if named.declared.reference:
-        value = value or (context.expression(init) if init else None)
+        value = value or (numbers.stored(context.expression(init)) if init else None)
         if value is None or not build.is_lvalue(value):
             raise TranslationError(f"the reference '{symbol.name}' needs a variable to refer to", named.span)
         value = conversions.bind_reference(value, symbol.type)

@@ -8,9 +8,10 @@ from dataclasses import replace
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import literals
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import calls, conversions, initializers, typenames, vectors
+from okl_py.frontend.semantics import calls, conversions, initializers, numbers, typenames, vectors
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule
+from okl_py.frontend.terminals import NUMBER_HINTS
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
@@ -24,13 +25,14 @@ def expression(context: Context, syntax: Syntax | Token) -> n.Expr:
     if isinstance(syntax, Syntax):
         if syntax.rule not in _RULES:
             raise TranslationError("expected an expression", syntax.span)
-        return _RULES[syntax.rule](context, syntax)
+        result = _RULES[syntax.rule](context, syntax)
+        return numbers.widened(result) if result.type.__class__ is t.Half else result
     if syntax.kind == "number":
         value, type = literals.number(syntax)
         return n.Literal(syntax, type, value, syntax.text)
     if syntax.kind == "character":
         return n.Literal(syntax, t.INT, literals.character(syntax), syntax.text)
-    return _name(context, syntax)
+    return numbers.widened(_name(context, syntax))
 
 
 def _name(context: Context, name: Token) -> n.Expr:
@@ -46,11 +48,15 @@ def _name(context: Context, name: Token) -> n.Expr:
         return n.Literal(name, t.BOOL, int(name.text == "true"), name.text)
     if name.text == "nullptr":
         return build.zero(t.Pointer(t.VOID), name)
+    if name.text in NUMBER_HINTS and not context.has_foreign_header:
+        raise TranslationError(f"'{name.text}' is not declared{NUMBER_HINTS[name.text]}", name)
     if name.text.startswith(_BACKEND_NAMES) or context.has_foreign_header:
         context.program.foreign_names.add(name.text)
         return n.Foreign(name, t.UNKNOWN, None, name.text, (), False)
     variables = [other for other in context.scope.visible() if isinstance(context.scope.find(other), n.Symbol)]
     hint = did_you_mean(name.text, variables) or "; is a define missing?"
+    if name.text == "I":
+        hint = "; the imaginary unit needs #include <complex.h>"
     raise TranslationError(f"'{name.text}' is not declared{hint}", name)
 
 
@@ -68,6 +74,10 @@ def _operate(context: Context, op: str, left: n.Expr, right: n.Expr, span: Span)
     a, b = left.type, right.type
     if isinstance(a, t.Scalar) and isinstance(b, t.Scalar):
         valid = op not in _INTEGER_OPERATORS or (a.is_integer and b.is_integer)
+    elif op != "," and (isinstance(a, t.Complex) or isinstance(b, t.Complex)):
+        if op in ("&&", "||"):
+            return _operate(context, op, numbers.truth(left), numbers.truth(right), span)
+        return numbers.operate(op, left, right, span)
     elif op == "," or t.UNKNOWN in (a, b):
         valid = True
     elif isinstance(a, t.Vector) or isinstance(b, t.Vector):
@@ -103,6 +113,11 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
         source = initializers.initializer(context, source_syntax, target.type)
         return n.Assign(target.span, target.type, None, op, target, source)
     source = context.expression(source_syntax)
+    if isinstance(target.type, t.Compound) or (isinstance(source.type, t.Complex) and numbers.is_number(target.type)):
+        update = numbers.updated(target, source, lambda old, value: _operate(context, op, old, value, sign))
+        if op in ("+", "-") and isinstance(target.type, t.Complex):
+            context.sums[update] = op, target, source
+        return update
     result = conversions.assignable(_operate(context, op, target, source, sign), target.type)
     if isinstance(target.type, t.Vector):
         if any(isinstance(part, n.Assign | n.Increment | n.Call | n.Foreign) for part in walk.walk(target)):
@@ -113,16 +128,18 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
 
 def _conditional(context: Context, syntax: Syntax) -> n.Expr:
     test, then, otherwise = [context.expression(child) for child in syntax.children]
-    then, otherwise = conversions.alike(then, otherwise)
+    then, otherwise = numbers.balanced(*conversions.alike(then, otherwise))
     a, b = then.type, otherwise.type
-    numbers = isinstance(a, t.Scalar) and isinstance(b, t.Scalar)
-    if not (numbers or a is b or t.UNKNOWN in (a, b) or _meet_as_pointers(then, otherwise)):
+    are_numbers = isinstance(a, t.Scalar) and isinstance(b, t.Scalar)
+    if not (are_numbers or a is b or t.UNKNOWN in (a, b) or _meet_as_pointers(then, otherwise)):
         raise TranslationError(f"the branches of '?:' have the unrelated types '{a}' and '{b}'", syntax.span)
     return build.conditional(conversions.condition(test), then, otherwise, syntax.span)
 
 
 def _increment(target: n.Expr, op: Token, prefix: bool) -> n.Expr:
-    conversions.writable(target, op)
+    target = conversions.writable(target, op)
+    if isinstance(target.type, t.Half):
+        return numbers.updated(target, build.ONE, lambda old, one: build.binary(op.text[0], old, one), not prefix)
     if target.type is t.BOOL or not (isinstance(target.type, t.Scalar) or build.pointee(target.type).size):
         raise TranslationError(f"'{op.text}' does not apply to '{target.type}'", op)
     return n.Increment(op if prefix else target.span, target.type, None, op.text, target, prefix)
@@ -136,11 +153,13 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
     if op.text == "*":
         return build.dereference(_pointer(operand), op)
     if op.text == "&":
-        if not build.is_lvalue(operand):
+        if not build.is_lvalue(operand := numbers.stored(operand)):
             raise TranslationError("this expression has no address", op)
         return build.address_of(operand, op)
     if op.text == "!":
-        conversions.condition(operand)
+        operand = conversions.condition(operand)
+    elif op.text != "~" and isinstance(type, t.Complex):
+        return numbers.negated(operand, op) if op.text == "-" else operand
     elif op.text == "-" and isinstance(type, t.Vector):
         return vectors.operate(context, "*", build.literal(-1), operand, op)
     elif not (type.is_integer or type is t.UNKNOWN or (type.is_float and op.text != "~")):
@@ -183,13 +202,14 @@ def _member_path(type: t.Type, name: Token) -> list[t.Field]:
     if not (path := _path_to(type, name.text)):
         names = [field.name for field in type.fields] if isinstance(type, t.Record) else []
         hint = "; did you mean '->'?" if isinstance(type, t.Pointer) else did_you_mean(name.text, names)
+        hint = "; use creal and cimag" if isinstance(type, t.Complex) else hint
         raise TranslationError(f"'{type}' has no member '{name.text}'{hint}", name)
     return path
 
 
 def _path_to(type: t.Type, name: str) -> list[t.Field]:
     """The fields that lead to a member, through any anonymous structs and unions."""
-    for field in type.fields if isinstance(type, t.Record) else ():
+    for field in type.fields if isinstance(type, t.Record) and not isinstance(type, t.Compound) else ():
         if field.name == name:
             return [field]
         if not field.name and (rest := _path_to(field.type, name)):
@@ -206,13 +226,15 @@ def _convert(operand: n.Expr, type: t.Type, span: Span) -> n.Expr:
     source = build.decayed(operand)
     if isinstance(type, t.Pointer) and conversions.is_null(operand):
         return build.zero(type, span)
+    if isinstance(type, t.Compound) or (isinstance(source, t.Complex) and isinstance(type, t.Scalar)):
+        return conversions.assignable(operand, type)
     if isinstance(type, t.Record) and source is type:
         return operand
     if type.is_integer and (offset := _offset_from_null(operand)):
         return build.cast(offset, type, span)
-    numbers = isinstance(source, t.Scalar) and isinstance(type, t.Scalar)
+    are_numbers = isinstance(source, t.Scalar) and isinstance(type, t.Scalar)
     addresses = all(side.is_integer or isinstance(side, t.Pointer) for side in (source, type))
-    if not (numbers or addresses or type is t.VOID or (source is t.UNKNOWN and type.size)):
+    if not (are_numbers or addresses or type is t.VOID or (source is t.UNKNOWN and type.size)):
         raise TranslationError(f"cannot cast '{source}' to '{type}'", span)
     return build.cast(operand, type, span)
 
@@ -238,7 +260,7 @@ def _functional_cast(context: Context, syntax: Syntax) -> n.Expr:
     type = typenames.named_type(context, name).type
     if isinstance(type, t.Vector) and len(arguments) not in (0, len(type.fields)):
         raise TranslationError(f"'{type}' takes {len(type.fields)} components", name)
-    if len(arguments) == 1 and not isinstance(type, t.Record):
+    if len(arguments) == 1 and (isinstance(type, t.Compound) or not isinstance(type, t.Record)):
         return _convert(context.expression(arguments[0]), type, name)
     return _compound(context, arguments, type, name)
 
@@ -262,7 +284,8 @@ def _compound(context: Context, items: list[Syntax | Token], type: t.Type, span:
 
 def _sizeof(context: Context, syntax: Syntax) -> n.Expr:
     (operand,) = syntax.children
-    type = typenames.type_name(context, operand) if is_rule(operand, "type") else context.expression(operand).type
+    is_type = is_rule(operand, "type")
+    type = typenames.type_name(context, operand) if is_type else numbers.stored(context.expression(operand)).type
     if not type.size:
         raise TranslationError(f"'{type}' has no known size", syntax.span)
     return build.literal(type.size if syntax.rule == "sizeof" else type.alignment, t.ULONG, syntax.span)

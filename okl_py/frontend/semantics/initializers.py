@@ -13,7 +13,7 @@ from okl_py.frontend.syntax import Syntax, is_rule, span_of
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import wrap
-from okl_py.tree.types import CHAR, UCHAR, Array, Record, Scalar, Type
+from okl_py.tree.types import CHAR, UCHAR, Array, Compound, Record, Scalar, Type
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Aggregate:
 
     def enter(self, span: Span) -> _Aggregate:
         type, item = self.type_at(self.at), self.items.get(self.at)
-        if not isinstance(type, Array | Record):
+        if isinstance(type, Compound) or not isinstance(type, Array | Record):
             raise TranslationError(f"'{type}' has no parts to designate", span)
         if not isinstance(item, _Aggregate):
             item = self.items[self.at] = _Aggregate(type)
@@ -58,7 +58,7 @@ def initializer(context: Context, syntax: Syntax | Token, type: Type) -> n.Expr:
 
 
 def braced(context: Context, items: list[Syntax | Token], type: Type, span: Span) -> n.Expr:
-    if not isinstance(type, Array | Record):
+    if isinstance(type, Compound) or not isinstance(type, Array | Record):
         if len(items) > 1 or (items and is_rule(items[0], "designated")):
             raise TranslationError(f"too many initialisers for '{type}'", span)
         return _item(initializer(context, items[0], type), type) if items else build.zero(type, span)
@@ -89,6 +89,8 @@ def _place(context: Context, item: Syntax | Token, path: list[_Aggregate]) -> No
     else:
         expr = context.expression(item)
         while isinstance(type, Array | Record) and expr.type is not type and not _characters(expr, type):
+            if isinstance(type, Compound):
+                break
             path.append(path[-1].enter(expr.span))
             type = path[-1].type_at(path[-1].at)
         value = _characters(expr, type) or _item(conversions.assignable(expr, type), type)

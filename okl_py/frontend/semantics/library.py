@@ -1,19 +1,19 @@
-"""Calls of the functions in library.h. Each becomes an ordinary helper, so every pass and backend takes it."""
+"""Calls of the functions in library.h, complex.h and bits.h. Each becomes a helper, which every backend takes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from pathlib import Path
 
-from okl_py.diagnostics import Source, TranslationError
+from okl_py.diagnostics import Source, Span, TranslationError
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.parser import parse
 from okl_py.frontend.preprocessor import Preprocessor
-from okl_py.frontend.semantics import conversions, statements
+from okl_py.frontend.semantics import conversions, expressions, statements
 from okl_py.frontend.semantics.context import Context, Declared
-from okl_py.frontend.syntax import Syntax, unwrap_declarator
+from okl_py.frontend.syntax import Syntax, unwrap_declarator, words_in
 from okl_py.options import Options
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -21,11 +21,13 @@ from okl_py.tree import types as t
 
 _COPIES = ("memcpy", "memmove")
 _ON_REALS = ("fpclassify", "isgreater", "isgreaterequal", "isless", "islessequal", "islessgreater", "isunordered")
+_ON_BITS = {"popcount": 1, "clz": 1, "philox": 2, "random": 3, "randomf": 3, "normal": 3, "normalf": 3}
+"""With `okl_` before them, and how many arguments each takes."""
 
 
 @cache
-def _definitions() -> dict[str, Syntax]:
-    source = Source("<library>", Path(__file__).with_name("library.h").read_text(encoding="utf-8"))
+def _definitions(header: str = "library.h") -> dict[str, Syntax]:
+    source = Source("<library>", Path(__file__).with_name(header).read_text(encoding="utf-8"))
     _, *functions = parse(Preprocessor(Options()).run(source)).children
     names = [unwrap_declarator(function.children[0].children[1])[0] for function in functions]
     return {name.text: function for name, function in zip(names, functions, strict=True) if name}
@@ -49,6 +51,44 @@ def call(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:
     conversions.count_arguments(callee, len(function.parameters), len(arguments))
     values = [conversions.assignable(a, p.type) for a, p in zip(arguments, function.parameters, strict=True)]
     return n.Call(callee, function.result, None, function, tuple(values))
+
+
+def is_on_bits(name: str) -> bool:
+    return name.removeprefix("okl_") in _ON_BITS and name.startswith("okl_")
+
+
+def call_on_bits(callee: Token, arguments: list[n.Expr]) -> n.Expr:
+    """The stream of a random number is zero unless it is given."""
+    name = callee.text.removeprefix("okl_")
+    if _ON_BITS[name] == 3 and len(arguments) == 2:
+        arguments = [*arguments, build.ZERO]
+    conversions.count_arguments(callee, _ON_BITS[name], len(arguments))
+    for argument in arguments if name != "philox" else ():
+        if not argument.type.is_integer:
+            raise TranslationError(f"'{callee.text}' takes integers, not '{argument.type}'", argument.span)
+    types = {"T": t.ULONG if arguments[0].type.size == t.ULONG.size else t.UINT} if _ON_BITS[name] == 1 else {}
+    return applied("bits.h", name, callee, arguments, **types)
+
+
+def applied(header: str, name: str, span: Span, arguments: Sequence[n.Expr], **types: t.Type) -> n.Expr:
+    """A call of a function of complex.h or bits.h. `types` are what the header's type names stand for."""
+    function = _instance(header, name, **types)
+    values = [conversions.assignable(a, p.type) for a, p in zip(arguments, function.parameters, strict=True)]
+    return n.Call(span, function.result, None, function, tuple(values))
+
+
+@cache
+def _instance(header: str, name: str, **types: t.Type) -> n.Function:
+    """All translations share these, since they involve no type of any program, and no pass changes a function."""
+    definitions, context = _definitions(header), Context(expressions.expression, set())
+    context.scope.names |= {word: Declared(type) for word, type in types.items()}
+    for word in (definitions.keys() & words_in([definitions[name]])) - {name}:
+        context.scope.names[word] = _instance(header, word, **types)
+    statements.function_definition(context, definitions[name], None)
+    function = context.functions[name]
+    suffix = [str(type).replace("unsigned ", "u") for word, type in types.items() if word == "T"]
+    function.name, function.library = "_".join([name, *suffix]), name
+    return function
 
 
 def real_type(types: Iterable[t.Type]) -> t.Scalar:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from okl_py.diagnostics import TranslationError, did_you_mean
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import atomics, attributes, conversions, declarations, initializers, typenames
+from okl_py.frontend.semantics import atomics, attributes, conversions, declarations, initializers, numbers, typenames
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree import nodes as n
@@ -95,7 +95,7 @@ class _Body:
         pending = [self._context.expression(expr)] if expr else []
         result: Statements = []
         while pending:  # `a, b;` is two statements.
-            first = pending.pop()
+            first = numbers.stored(pending.pop())
             if isinstance(first, n.Binary) and first.op == ",":
                 pending += (first.right, first.left)
             elif not _is_nothing(first):
@@ -136,7 +136,7 @@ class _Body:
         if attribute.name == "barrier":
             return [attributes.barrier(attribute), *statements]
         if attribute.name in ("atomic", "reduce"):
-            return atomics.marked(statements, attribute.name)
+            return atomics.marked(self._context, statements, attribute.name)
         if len(statements) != 1 or not isinstance(statements[0], n.Loop) or statements[0].span.text != "for":
             raise TranslationError(f"@{attribute.name} applies to a for loop", attribute.span)
         return [_with_attributes(statements[0], (attribute,))]

@@ -16,6 +16,8 @@ from okl_py.tree import types as t
 AUTO = t.Opaque("auto")
 _SPELLINGS: dict[t.Type, str] = {
     t.VOID: "void", AUTO: "auto", t.BOOL: "bool", t.FLOAT: "float", t.DOUBLE: "double",
+    t.COMPLEX[t.FLOAT]: "_Complex float", t.COMPLEX[t.DOUBLE]: "_Complex double",
+    t.FLOAT16: "_Float16", t.BFLOAT16: "__bf16",
     t.CHAR: "char, char signed", t.UCHAR: "char unsigned",
     t.SHORT: "short, int short, short signed, int short signed", t.USHORT: "short unsigned, int short unsigned",
     t.INT: "int, signed, int signed", t.UINT: "unsigned, int unsigned",
@@ -68,7 +70,7 @@ def specifiers(context: Context, syntax: Syntax) -> Specifiers:
     if type_words:
         key = " ".join(sorted(type_words))
         if key not in _BY_WORDS:
-            reason = "no GPU has it; use double" if key == "double long" else "these words do not combine"
+            reason = "no GPU has it; use double" if key.endswith("double long") else "these words do not combine"
             raise TranslationError(f"'{' '.join(type_words)}' is not a type of OKL: {reason}", syntax.span)
         result.base = Declared(_BY_WORDS[key])
     if result.words:

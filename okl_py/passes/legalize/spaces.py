@@ -63,7 +63,7 @@ class _Inference:
             spaces = [p.type.space.value for p in parameters if isinstance(p.type, Pointer) and p.type.space]
             name = "_".join([function.name, *spaces]) if function in self._cloned else function.name
             self._cloned.add(function)
-            self._clones[key] = n.Function(name, result, parameters, function.span, body)
+            self._clones[key] = replace(function, name=name, result=result, parameters=parameters, body=body)
         return self._clones[key]
 
 

@@ -20,7 +20,21 @@ from okl_py.passes.optimize.step import Step
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, intrinsics, loops, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CONST, INT, LONG, PLAIN, ULONG, Array, Field, Pointer, Record, Scalar
+from okl_py.tree.types import (
+    BOOL,
+    CONST,
+    INT,
+    LONG,
+    PLAIN,
+    ULONG,
+    Array,
+    Compound,
+    Field,
+    Pointer,
+    Record,
+    Scalar,
+    Type,
+)
 
 WIDEST_ACCESS = 16
 FEWEST_BLOCKS = 128
@@ -63,6 +77,10 @@ class Vectorize(Step[int]):
             raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
         sizes += [stream.element.size for version in all_versions for stream in version.certain]
         widest = min(WIDEST_ACCESS // max(sizes), self._wanted or WIDEST_ACCESS)
+        if (
+            max(sizes) == WIDEST_ACCESS and not self._wanted
+        ):  # One element fills an access, once it is known to be aligned.
+            return [1]
         return [width for width in (2, 4, 8, 16) if width <= max(widest, 2)]
 
     def cost(self, setting: int) -> float:
@@ -88,7 +106,8 @@ class Vectorize(Step[int]):
             plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]), filling=frozenset({nest.iterator})
         )
         names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
-        about = f"{setting} iterations a thread, with wide accesses to {names}, if those are aligned and apart"
+        share = f"{setting} iterations" if setting > 1 else "1 iteration"
+        about = f"{share} a thread, with wide accesses to {names}, if those are aligned and apart"
         if fewest > 1:
             about += f", in a launch of {fewest} tiles or more"
         variant = Variant(f"{plan.symbol}_vector", plan, (nest,), about, build.all_of(worthwhile, safe))
@@ -112,7 +131,7 @@ class _Builder:
     def __init__(self, nest: n.ParallelLoop, shape: Elementwise, width: int) -> None:
         self._nest, self._shape, self._block, self._width = nest, shape, shape.block, width
         self._span = nest.span
-        self._packs: dict[Scalar, Record] = {}
+        self._packs: dict[Type, Record] = {}
         everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
         anchor = next(stream.offset for _, stream in everywhere if stream.written)
         self.packed = [
@@ -189,7 +208,7 @@ class _Builder:
         body = _without_unused((iterator, *walk.rewrite_body(tree.body, walk.replacing(lanes))))
         return (*loads, *self._each(counter, body, "unroll"), *stores)
 
-    def _pack(self, element: Scalar) -> Record:
+    def _pack(self, element: Scalar | Compound) -> Record:
         if element not in self._packs:
             name = element.name.replace("unsigned ", "u")
             self._packs[element] = Record(f"{name}_x{self._width}")

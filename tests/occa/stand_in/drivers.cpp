@@ -43,6 +43,7 @@ int cuOccupancyMaxActiveClusters(int *count, void *, const unsigned *grid) { ret
 int hipModuleOccupancyMaxPotentialBlockSize(int *grid, int *block, void *, size_t, const int most) {
   return *grid = 15, *block = most, 0;
 }
+int cuMemAlloc_v2(void **address, const size_t bytes) { return printf("allocate %zu\n", bytes), !(*address = malloc(bytes)); }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuGetErrorString(int, const char **text) { return *text = "invalid argument", 0; }
 const char *hipGetErrorString(int) { return "invalid argument"; }

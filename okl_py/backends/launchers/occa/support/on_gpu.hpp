@@ -26,4 +26,12 @@ struct okl_gpu {
   okl_device_kernel variant(const int number, const long shared = 0, const okl_size cluster = {1, 1, 1}) const {
     return {{mode, kernels[number], shared, {cluster.x, cluster.y, cluster.z}}};
   }
+
+  //? partial_results(
+  void *partial_results(const long bytes) const {
+    void *found = nullptr;
+    const okl_occa_function function = variant(0).function;
+    if (const char *error = okl_checking ? nullptr : okl_occa_scratch(&function, bytes, &found)) okl_fail("%s", error);
+    return found;
+  }
 };

@@ -13,8 +13,15 @@ struct okl_driver_type : okl_gpu {
     return number <= count ? number : 0;
   }
 
-  okl_any_pointer pointer(void *memory) {
-    void *const buffer = okl_occa_pointer(mode, memory);
+  okl_any_pointer pointer(void *memory) { return address(okl_occa_pointer(mode, memory)); }
+
+  //? .scratch(
+  struct memory {
+    okl_any_pointer data;
+  };
+  memory scratch(const long bytes) { return {address(partial_results(bytes))}; }
+
+  okl_any_pointer address(void *buffer) {
     unsigned long at = 0;
     while (at < count && buffers[at] != buffer) ++at;
     if (at == most_buffers) okl_fail("it has too many arrays");
