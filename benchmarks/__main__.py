@@ -10,6 +10,8 @@ from benchmarks.harness import Table
 
 SUITES = {
     "streams": "streams.run",
+    "reductions": "reductions.run",
+    "reductions-cpu": "reductions.run_cpu",
     "kernels": "kernels.run",
     "schedules": "schedules.run",
     "matmul": "matmul.run",

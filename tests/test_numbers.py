@@ -16,8 +16,9 @@ ON_COMPLEX = {
     "-z + +conj(w) * I + creal(zs[i]) - cimag(z + w)": "-z + conj(w) * 1j + z.real - (z + w).imag",
     "cabs(z) + carg(w) * I + abs(w) + sqrt(w)": "abs(z) + angle(w) * 1j + abs(w) + sqrt(w)",
     "cpow(z, w) + pow(z, 2)": "z**w + z**2",
-    "(z == w) + 2 * (z != x) + 4 * !z + 8 * (w && x) + (z ? 16 : w)": "(z == w) + 2 * (z != x) + 4 * (z == 0) + 8 + where(z, 16, w)",
-    "a * ROOTS[i % 2] + (T) z + (float complex) 0.5 + cproj(CMPLX(x, 1))": "a * resize([1 - 2j, -0.5j], 200) + z.real + 0.5 + x + 1j",
+    "(z == w) + 2 * (z != x) + 4 * !z + 8 * (w && x) + (z ? 16 : w)": "(z == w) + 10 + where(z, 16, w + 4)",
+    "a * ROOTS[i % 2] + (T) z": "a * resize([1 - 2j, -0.5j], 200) + z.real",
+    "(float complex) 0.5 + cproj(CMPLX(x, 1))": "0.5 + x + 1j",
     "(out[i] = z, out[i] *= w, out[same(i)] -= x, out[i] /= 2)": "(z * w - x) / 2",
 }
 COMPLEX = """#include <complex.h>

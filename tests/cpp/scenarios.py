@@ -277,6 +277,26 @@ def example_add(program):
     assert_array_equal(out, a + b)
 
 
+def example_conjugate_gradient(program):
+    program.add(EXAMPLES / "conjugate_gradient.okl")
+    b, (x, *others) = np.random.default_rng(0).random(25), np.ones((6, 25))
+    program.call("solve", 5, 20, b, x, *others)
+    yield
+    line = 2 * np.eye(5) - np.eye(5, k=1) - np.eye(5, k=-1)
+    assert_allclose(x, np.linalg.solve(np.kron(line, np.eye(5)) + np.kron(np.eye(5), line), b), rtol=1e-10)
+
+
+def example_particles(program):
+    program.add(EXAMPLES / "particles.okl")
+    positions, (ranks, counts, starts, order, tally) = np.zeros((999, 2), np.float32), np.ones((5, 999), np.int32)
+    positions[:] = np.random.default_rng(0).random(positions.shape)
+    program.call("bin", 999, 4, positions, ranks, counts, starts, order, tally)
+    yield
+    cells = (positions * 4).astype(int) @ [1, 4]
+    assert_array_equal(counts[:16], np.bincount(cells))
+    assert_array_equal(order[starts[cells] + ranks], np.arange(999))
+
+
 def example_heat(program):
     program.add(EXAMPLES / "heat.okl")
     u, after = np.random.default_rng(0).random((21, 45)), np.zeros((21, 45))

@@ -8,6 +8,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 from okl_py.tree import mathlib
 
 
+def reductions_and_numbers(program):
+    """The kernels that the other modes run from Python."""
+    from tests import reductions, test_atomic_forms, test_numbers
+
+    program.add(test_atomic_forms.source(["long", "float"]))
+    program.add(test_numbers.HALVES)
+    program.add(test_numbers.BITS)
+    program.add(test_numbers.COMPLEX, {"defines": {"T": "double"}})
+    program.add(reductions.source(0))
+    nests, rng = reductions.nests(0), np.random.default_rng(0)
+    data = [nest.data(999, rng) for nest in nests]
+    expected = [nest.expected(999, *pair) for nest, pair in zip(nests, data, strict=True)]
+    program.call("k", 999, 7, *(array for pair in data for array in pair))
+    yield
+    for (_, actual), wanted in zip(data, expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+
+
 def math_library(program):
     """Every function in both precisions, against the host's."""
     names = [name for name in mathlib.SIGNATURES if name in mathlib.ON_HOST]

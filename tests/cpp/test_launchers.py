@@ -10,7 +10,7 @@ from tests.cpp.programs import Program, dpcpp
 _GPU = s.EVERYWHERE | s.WITH_THREADS | s.WITH_GRID_LIMITS | s.OF_EXAMPLES
 _OPENCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, s.another_program)
 _SYCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, sycl.math_library, sycl.every_atomic)
-_SYCL |= s.named(sycl.device_printf, sycl.too_many_work_items, sycl.sub_group_size)
+_SYCL |= s.named(sycl.device_printf, sycl.too_many_work_items, sycl.sub_group_size, sycl.reductions_and_numbers)
 SCENARIOS = {
     "Serial": s.EVERYWHERE | s.of_cases("launcher-", "loop-", "syntax-goto") | s.named(s.pointer_into_an_array),
     "OpenMP": s.EVERYWHERE | s.OF_EXAMPLES,

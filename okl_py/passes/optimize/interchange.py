@@ -20,8 +20,9 @@ from okl_py.analysis.scratch import scratch_writes
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.optimize.step import Step
+from okl_py.passes.optimize.vectorize import instructions
 from okl_py.plan import Remark, Variant
-from okl_py.tree import build, loops, updates, walk
+from okl_py.tree import build, loops, ranges, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
 from okl_py.tree.types import CONST, INT, LONG, Array, Record, Space, promoted
@@ -31,6 +32,8 @@ _MOST_BYTES_KEPT = 256
 """By one position, across the ordinary loop."""
 _LONG = 32
 """Fewer positions, or fewer trips that are the same for all, are better left in the registers of the C++ compiler."""
+_TRIPS_AT_ONCE, _LIGHT = 4, 16
+"""A body of so few instructions waits for memory, and gains from reading several rows at a time."""
 
 
 class Interchange(Step[dict[n.Stmt, n.Stmt]]):
@@ -212,22 +215,40 @@ class _Cut:
             return replace(loops.over(n.Level.INNER, axes[0], "", count, body, span), iterator=self._position)
 
         offset = build.multiply(build.literal(stride.spread), position) if stride.spread else build.ZERO
-        own = build.add(build.converted(build.variable(first), counter.type), offset)
-        trip = walk.rewrite_body(stride.body, walk.substituting({counter: build.variable(current)}))
-        last = build.add(
-            build.variable(first), build.product(build.subtract(count, build.ONE), build.literal(stride.spread))
+        reach = build.product(build.subtract(count, build.ONE), build.literal(stride.spread))
+        step, trip = (
+            stride.step.expression(),
+            walk.rewrite_body(stride.body, walk.substituting({counter: build.variable(current)})),
         )
-        step = n.Assign(span, LONG, None, "+", build.variable(first), stride.step.expression())
-        middle = piece(*definitions, n.Declare(span, current, own), *trip)
+
+        def own(steps: n.Expr) -> n.Expr:
+            start = build.add(build.variable(first), build.ZERO if steps.value == 0 else build.multiply(steps, step))
+            return build.add(build.converted(start, counter.type), offset)
+
+        def passes(trips: int) -> n.Stmt:
+            """Each has some trips of every position."""
+            turn = n.Symbol("turn", INT)
+            work: n.Body = (n.Declare(span, current, own(build.variable(turn) if trips > 1 else build.ZERO)), *trip)
+            last = build.add(build.variable(first), reach)
+            test = build.binary("<", last, stride.end.expression())
+            if trips > 1:
+                work = (build.counted(turn, build.literal(trips), work, span, f"unroll {trips}"),)
+                last = build.add(last, build.multiply(build.literal(trips - 1), step))
+                test = build.all_of(
+                    build.binary(">", step, build.ZERO), build.binary("<", last, stride.end.expression())
+                )
+            advance = n.Assign(span, LONG, None, "+", build.variable(first), build.multiply(build.literal(trips), step))
+            return n.Loop(span, (), test, advance, (piece(*definitions, *work),))
+
+        is_light = instructions(trip) <= _LIGHT and ranges.within(ranges.of(step), (-(2**60), 2**60))
+        starts = walk.flat_map(
+            before, lambda s: initialisation(s) if isinstance(s, n.Declare) and s.symbol in kept else (s,)
+        )
         body = (
             *(n.Declare(span, symbol, axes=axes) for symbol in kept.values()),
-            piece(
-                *walk.flat_map(
-                    before, lambda s: initialisation(s) if isinstance(s, n.Declare) and s.symbol in kept else (s,)
-                )
-            ),
+            piece(*starts),
             n.Declare(span, first, stride.start.expression()),
-            n.Loop(span, (), build.binary("<", last, stride.end.expression()), step, (middle,)),
-            piece(*definitions, build.assign(build.variable(counter), own), *after),
+            *map(passes, (_TRIPS_AT_ONCE, 1) if is_light else (1,)),
+            piece(*definitions, build.assign(build.variable(counter), own(build.ZERO)), *after),
         )
         return n.Block(span, (*setup, *build.when(build.binary(">", count, build.ZERO), body, span)))

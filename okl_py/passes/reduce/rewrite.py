@@ -203,13 +203,14 @@ def _scratch(site: Site, count: int) -> n.Declare:
 
 
 def _within_block(site: Site, block: Combiner, loop: n.ParallelLoop, totals: list[Total]) -> n.Stmt:
-    """Other blocks may have the same place in global memory. Whatever follows finds the place complete."""
+    """Other blocks may have the same place, in global memory or in a cluster. Whatever follows finds it complete."""
     frame = site.facts.frame
     is_global = {
         t: any(cell.space is Space.GLOBAL for cell, _ in frame.targets(build.address_of(t.place))) for t in totals
     }
+    has_peers = site.plan.schedule.cooperative
     fences = [Space.GLOBAL] * any(is_global.values())
-    joined = block.joined(totals, lambda total, value: total.delivered(value, is_global[total]), *fences)
+    joined = block.joined(totals, lambda total, value: total.delivered(value, is_global[total] or has_peers), *fences)
     return n.Block(loop.span, (*_starts(totals), *_accumulated((loop,), totals), *joined, *block.barrier(*fences)))
 
 
