@@ -1,15 +1,12 @@
-"""Seeded kernels that reduce, with what NumPy makes of the same terms. As a program, it checks some on OpenCL.
+"""Seeded kernels that reduce, with what NumPy makes of the same terms.
 
 Each kernel has several nests, so that they share a build. Terms are small whole numbers, which every order sums alike.
 """
 
 import random
-import sys
 from dataclasses import dataclass
 
 import numpy as np
-
-import okl_py as okl
 
 TYPES = {"int": "i4", "uint": "u4", "long": "i8", "ulong": "u8", "float": "f4", "double": "f8"}
 ON_NUMBERS = {
@@ -142,13 +139,3 @@ def check(device, seed, sizes, props=None):
         kernel(n, width, *(array for pair in data for array in pair))
         for nest, (_, actual), wanted in zip(nests(seed), data, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, f"seed {seed}, n = {n}, width = {width}: {nest}")
-
-
-if __name__ == "__main__":
-    for seed in map(int, sys.argv[1:]):
-        check(
-            okl.Device("OpenCL"),
-            seed,
-            [(0, 4), (3, 1), (633, 270 if seed % 2 else 7)],
-            {"compiler_flags": "-cl-opt-disable"},
-        )

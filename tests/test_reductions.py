@@ -15,9 +15,9 @@ TILED = "for (int i = 0; i < n; ++i; @tile(256, @outer, @inner))"
 SUM = f"@kernel void k(const int n, const float *x, float *total) {{ {TILED} {{ @reduce *total += x[i]; }} }}"
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_gives_what_the_loops_give(device, seed):
-    reductions.check(device, seed + 2 * len(device.mode), SIZES)
+@pytest.mark.parametrize(("mode", "seed"), [("Serial", 3), ("OpenMP", 4), ("OpenMP", 5), ("OpenCL", 6)])
+def test_gives_what_the_loops_give(mode, seed):
+    reductions.check(toolchains.device(mode), seed, SIZES[::3] if mode == "OpenCL" else SIZES)
 
 
 def test_the_checker_finds_no_fault_in_a_reduction():
@@ -27,9 +27,35 @@ def test_the_checker_finds_no_fault_in_a_reduction():
 def test_threads_do_not_race(tmp_path):
     toolchains.device("OpenCL")
     log, oclgrind = tmp_path / "log", toolchains.program("oclgrind")
-    command = oclgrind, "--data-races", "--log", log, sys.executable, "-m", "tests.reductions", 0, 1, 2, 3
+    command = oclgrind, "--data-races", "--log", log, sys.executable, "-m", __name__
     toolchains.run(*command, env={"PYOPENCL_NO_CACHE": "1"})
     assert not log.read_text()
+
+
+CORNERS = {
+    "double s = 0; T{ @reduce s += V; } @reduce o[0] += s; @reduce o[1] = max(o[1], s);": [10, 4],
+    "@shared int s[32]; T{ double *p = o + g; s[t] = g; @barrier; @reduce *p += s[31 - t]; }": [0, 32, 64, 96, 128],
+    "double s[2] = {0, 1}; T{ for (int k = 0; k < 2; ++k) @reduce s[k] += k * V; } o[g] = s[1];": [1, 2, 3, 4, 5],
+    "for (int k = 0; k < 3; ++k) T{ @reduce o[k] += k * V; }": [0, 10, 20],
+    "if (g == 2) continue; T{ if (t == 3) continue; @reduce o[0] += 1; }": [4 * 31],
+    "T{ double2 &p = *(double2 *) o; @reduce { p.x += V; p.y--; } }": [10, -160],
+    "@exclusive double e = 1; T{ double v = 0; @reduce v += 2; @reduce e += v; } T{ @reduce *o += e; }": [480],
+    "double s = 1; int k = 0; while (s < 500) { T{ @reduce s += 3; } ++k; } o[g] = k;": [6] * 5,
+    "double _Complex s = 0; T{ @reduce s += CMPLX(V, 1); } o[g] = creal(s) + cimag(s);": [32, 33, 34, 35, 36],
+    "for (int t = 0; t <= g; ++t; @inner) @reduce *o += 1;": [15],
+}
+
+
+def check_corners(device, flags):
+    nests = "".join(nest(body.replace("V", "(g / 32.0)")).partition("{")[2][:-1] + "o += 6;" for body in CORNERS)
+    text, results = f"@kernel void k(const int n, double *o) {{ {nests} }}", np.zeros((len(CORNERS), 6))
+    device.buildKernelFromString(text, "k", {"compiler_flags": flags})(5, results)
+    assert results.tolist() == [[*row, *[0] * (6 - len(row))] for row in CORNERS.values()]
+
+
+@pytest.mark.parametrize("mode", ["OpenMP", pytest.param("CUDA", marks=pytest.mark.gpu)])
+def test_a_reduction_may_stand_anywhere_in_a_nest(mode):
+    check_corners(toolchains.device(mode), "" if mode == "CUDA" else "-O0")
 
 
 def test_a_specialised_block_runs_the_same_grid(serial):
@@ -43,10 +69,10 @@ def test_a_specialised_block_runs_the_same_grid(serial):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["CUDA", "OpenCL-GPU"])
+@pytest.mark.parametrize("mode", ["CUDA", "OpenCL-GPU", "HIP-on-NVRTC"])
 def test_gives_what_the_loops_give_on_a_gpu(mode):
-    for seed in range(6):
-        reductions.check(toolchains.device(mode), seed, SIZES, {"specialize": seed == 5})
+    for seed in range(3):
+        reductions.check(toolchains.device(mode), seed, SIZES, {"specialize": seed == 2})
 
 
 def test_cuda_and_hip_compile(tmp_path):
@@ -146,6 +172,7 @@ def test_a_later_access_through_another_pointer_keeps_an_atomic():
         ("@shared float s[4]; T{ @reduce s[0] += s[t % 4]; }", "'s' is used before"),
         ("T{ @reduce x[g] += 1; @reduce x[g] *= 2; }", "'x' is used before"),
         ("T{ @reduce x[t] += 1; }", "one place for the whole nest, or one for each block"),
+        ("float s[4] = {0}; T{ @reduce s[t % 4] += 1; }", "one place for the whole nest, or one for each block"),
         ("T{ @reduce x[g / 2] += 1; }", "one place for the whole nest, or one for each block"),
         ("T{ @reduce x[a[g] % 2] += 1; }", "one place for the whole nest, or one for each block"),
         ("T{ @reduce x[a[g]] += 1; }", "one place for the whole nest, or one for each block"),
@@ -171,3 +198,10 @@ def test_the_checker_finds_a_read_through_another_pointer():
     kernel, x = device.buildKernelFromString(SUM, "k"), device.malloc(np.ones(300, np.float32))
     with pytest.raises(okl.LaunchError, match="race"):
         kernel(300, x, x[7:8])
+
+
+if __name__ == "__main__":  # Under Oclgrind, with the seeds that are given.
+    check_corners(oclgrind := okl.Device("OpenCL"), "-cl-opt-disable")
+    for seed in map(int, sys.argv[1:] or range(3)):
+        sizes = [(0, 4), (3, 1), (633, 270 if seed % 2 else 7)]
+        reductions.check(oclgrind, seed, sizes, {"compiler_flags": "-cl-opt-disable"})

@@ -51,6 +51,12 @@ class Places:
         spaces = {cell.space for cell in self.cells(update)}
         return spaces.pop() if len(spaces) == 1 else None
 
+    def is_private(self, update: n.Atomic) -> bool:
+        """False for a plain variable of the block, which several positions update."""
+        loop, symbols = self.inner_loop(update), {cell.symbol for cell in self.cells(update)}
+        is_own = loop is None or symbols <= walk.declared_in([loop]) | self._per_position
+        return is_own and self.space(update) is Space.PRIVATE
+
     def is_made_by_one(self, update: n.Atomic) -> bool:
         """Whether only one position of a block reaches an update."""
         region = self._regions.region(update, update.target)

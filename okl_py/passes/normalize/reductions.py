@@ -41,7 +41,7 @@ def _one_place_each(site: Site) -> Variant:
     places, counted = _places(site), site.facts.definitions.counted
     choices: dict[n.Stmt, n.Stmt] = {}
     unrolled: set[n.Stmt] = set()
-    for update in (each for each in places.updates if each.reduces and places.space(each) is not Space.PRIVATE):
+    for update in (each for each in places.updates if each.reduces and not places.is_private(each)):
         place = places.expanded(update.target, walk.declared_in(site.variant.body))
         around = {counted[s].counter: s for s in places.around[update] if isinstance(s, n.Loop) and s in counted}
         values = {c: counted[around[c]].values for c in walk.symbols_in(place) if c in around}
@@ -77,7 +77,7 @@ def _settled(site: Site, places: Places, update: n.Atomic) -> n.Atomic:
         what = "the nest" if scope is site.loop else "its @inner loop"
         message = f"'{use.cell.name}' is used before a @reduce into it is complete, which is when {what} ends"
         raise TranslationError(message, use.at.span, [("the @reduce", update.span)])
-    if update.target.type.is_integer or places.space(update) is Space.PRIVATE:  # Any order gives the same bits.
+    if update.target.type.is_integer or places.is_private(update):  # Any order gives the same bits.
         return replace(update, target=place)
     if scope is site.loop:
         _check_tiles_can_share_a_block(site, update)
@@ -93,8 +93,8 @@ def _check_tiles_can_share_a_block(site: Site, update: n.Atomic) -> None:
 
 
 def _is_the_blocks_own(site: Site, places: Places, update: n.Atomic) -> bool:
-    """Whether a place is `@shared`, or moves with each iterator of the grid as an index of its tiles does."""
-    if places.space(update) is Space.SHARED:
+    """Whether a place is a variable, or moves with each iterator of the grid as an index of its tiles does."""
+    if places.space(update) in (Space.SHARED, Space.PRIVATE):
         return True
     declared, grid = walk.declared_in(site.variant.body), {loop.iterator for loop in places.grid}
     found: set[n.Symbol] = set()
