@@ -40,7 +40,25 @@ def run(options):
         check_all(racers, total, expected(x, y), partial(total.fill, 0))
         *ours, theirs = (x.nbytes * (1 + (name == "dot")) / seconds / 1e9 for seconds in race(racers).values())
         table.add(name, *ours, theirs, *(speed / theirs for speed in ours))
-    return [table, streams(device, cupy)]
+    return [table, tree(device, x, y[: n // 256]), streams(device, cupy)]
+
+
+def tree(device, x, sums):
+    settings = {
+        "as written": {"warp_finish": False, "coarsen": 1, "pack": 1},
+        "warp_finish alone": {"coarsen": 1, "pack": 1},
+        "the other steps alone": {"warp_finish": False},
+        "all steps": {},
+    }
+    racers = {
+        name: partial(device.buildKernel(SOURCE, "tree", {"defines/HOW": "reduce", **props}), sums.size, x, sums)
+        for name, props in settings.items()
+    }
+    check_all(racers, sums, x.reshape(-1, 256).sum(1))
+    table = Table(f"A tree by hand over 2^27 doubles on {device.name}", ["build", "GB/s"])
+    for name, seconds in race(racers).items():
+        table.add(name, x.nbytes / seconds / 1e9)
+    return table
 
 
 def streams(device, cupy):

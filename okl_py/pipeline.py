@@ -32,6 +32,7 @@ from okl_py.passes.optimize.step import as_pass
 from okl_py.passes.optimize.tune import tune
 from okl_py.passes.optimize.unroll import Unroll
 from okl_py.passes.optimize.vectorize import Vectorize
+from okl_py.passes.optimize.warp_finish import WarpFinish
 from okl_py.passes.order.barriers import insert_barriers
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
@@ -82,6 +83,8 @@ STAGES = (
     Stage("vectorize", as_pass(Vectorize)),
     # Its variant is made from the nest with its barriers and pragmas, and is preferred to a vector one.
     Stage("tune", each_nest(tune)),
+    # Only now is it settled which positions share a warp.
+    Stage("warp_finish", as_pass(WarpFinish)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
     Stage("instrument", each_variant(instrument)),
     # One of these two removes the @inner loops.

@@ -42,7 +42,7 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
     device_kernel, remarks = nest.variants[0], {remark.step: remark for remark in nest.remarks}
     plan, vectorized = device_kernel.plan, remarks["vectorize"]
     expressions, schedule = _Expressions(dialect, n.Program()), plan.schedule
-    barriers = [s for s in walk.statements(device_kernel.body) if isinstance(s, n.Barrier)]
+    barriers = {(s.span, s.reason): s for s in walk.statements(device_kernel.body) if isinstance(s, n.Barrier)}
     return {
         "kernel": plan.kernel,
         "nest": plan.index,
@@ -56,7 +56,7 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
         "reason": f"one thread runs each block, since {plan.one_thread}" if plan.one_thread else plan.reason,
         "shared_bytes": plan.shared_bytes,
         "barriers": [
-            {"position": str(b.span.position), "reason": b.reason or "written in the source"} for b in barriers
+            {"position": str(b.span.position), "reason": b.reason or "written in the source"} for b in barriers.values()
         ],
         "schedule": {
             "cluster": list(schedule.cluster),

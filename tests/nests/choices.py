@@ -2,13 +2,13 @@
 
 FORCED_PROPERTIES = [
     {},
-    {"vectorize": 2, "interchange": True},
-    {"vectorize": 4, "interchange": True},
+    {"vectorize": 2, "interchange": True, "warp_finish": True},
+    {"vectorize": 4, "interchange": True, "warp_finish": True},
     {"specialize": True},
     {"vectorize": 16, "specialize": True},
-    {"coarsen": 3, "interchange": True},
+    {"coarsen": 3, "interchange": True, "warp_finish": True},
     {"coarsen": [2, 3], "unroll_trips": 5},
-    {"pack": 3, "pad": 1, "interchange": True},
+    {"pack": 3, "pad": 1, "interchange": True, "warp_finish": True},
     {"pack": 5, "post_updates": True, "prefetch": True},
     {"coarsen": [3, 2], "pack": 2, "pad": 3},
     {"coarsen": 2, "pack": 3, "post_updates": True, "prefetch": True, "min_blocks": 1},
