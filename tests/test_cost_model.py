@@ -113,7 +113,7 @@ def test_explain_says_what_was_chosen_and_always_the_same(tmp_path):
     first, second = (toolchains.okl_command("explain", tmp_path / "k.okl", "-m", "CUDA", "--json").stdout for _ in "12")
     (info,) = json.loads(first)
     (variant,) = info["alternatives"]
-    assert first == second and "the compiler's" in info["optimizations"][-1]["reason"]
+    assert first == second and any("the compiler's" in each["reason"] for each in info["optimizations"])
     assert variant["symbol"] == "_occa_k_0_tuned" and variant["resources"]["spill_bytes"] < 100
 
 

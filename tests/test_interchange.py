@@ -21,6 +21,7 @@ INTERCHANGED = [
 LEFT_ALONE = [
     f"T{{ for (int i = t * m; i < (t + 1) * m; ++i) {OWN} += x[i]; }}",
     f"T{{ for (int k = 0; k < m; ++k) {OWN} += x[t * m + k]; }}",
+    f"T{{ for (int k = 0; k < m; ++k) {OWN} += x[k * 32 + t]; }}",
     f"T{{ for (int k = 0; k < 8; ++k) {OWN} += x[k * m + t]; }}",
     f"T{{ for (int i = t; i < m; i += 32) {{ if (x[i] < 0) break; {OWN} += 1; }} }}",
     f"T{{ for (int i = t; i < m; i += 32) {{ {OWN} += x[i]; i += x[i] > 0; }} }}",

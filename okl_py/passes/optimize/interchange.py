@@ -8,6 +8,7 @@ their order, so every result keeps its bits.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,8 +31,7 @@ from okl_py.tree.types import CONST, INT, LONG, Array, Record, Space, promoted
 _MOST_POSITIONS = 4096
 _MOST_BYTES_KEPT = 256
 """By one position, across the ordinary loop."""
-_LONG = 32
-"""Fewer positions, or fewer trips that are the same for all, are better left in the registers of the C++ compiler."""
+_WIDE = 32
 _TRIPS_AT_ONCE, _LIGHT = 4, 16
 """A body of so few instructions waits for memory, and gains from reading several rows at a time."""
 
@@ -168,8 +168,12 @@ class _Cut:
         return any(isinstance(each.operand, n.Variable) and each.operand.symbol is symbol for each in addresses)
 
     def _pays(self, stride: _Stride) -> bool:
-        """Whether the loop moves through global memory, in which neighbouring positions are neighbours."""
-        addresses, spacings = Addresses(self._algebra, self._facts.host.symbols), set()
+        """Whether the loop moves through global memory, in which neighbouring positions are neighbours.
+
+        A loop that is the same for all positions is better left in registers, unless its data is too much for a cache.
+        """
+        addresses, spacings, is_tiles_own = Addresses(self._algebra, self._facts.host.symbols), set(), False
+        grid = {loop.iterator for loop in walk.parallel_loops([self._site.loop], n.Level.OUTER)}
         for access in self._facts.frame.within(stride.body):
             is_global = access.cell.space is Space.GLOBAL and isinstance(access.at, n.Index | n.Member | n.Dereference)
             if not (is_global and isinstance(access.at, n.Expr) and (address := addresses.of(access.at))):
@@ -177,12 +181,12 @@ class _Cut:
             terms = address.offset.terms
             if any(stride.counter in term.symbols for term in terms):
                 is_linear = not any(self._position in term.symbols for term in terms if term is not self._lane)
-                spacings.add(abs(terms.get(self._lane, 0)) / access.at.type.size if is_linear else _LONG)
+                spacings.add(abs(terms.get(self._lane, 0)) / access.at.type.size if is_linear else math.inf)
+                is_tiles_own |= self._lane in terms and any(term.symbols & grid for term in terms)
         if stride.spread:
             return bool(spacings)
-        distance = stride.end.plus(stride.start, -1).value
-        is_short = distance is not None and distance <= _LONG * (stride.step.value or 1)
-        return max(spacings, default=0) == 1 and not is_short and (self._loop.count.value or _LONG) >= _LONG
+        is_long = stride.end.plus(stride.start, -1).value is None and (self._loop.count.value or _WIDE) >= _WIDE
+        return max(spacings, default=0) == 1 and is_tiles_own and is_long
 
     def result(self) -> n.Stmt:
         body, count = self._unguarded()
