@@ -1,8 +1,8 @@
 """The code with which the warps of a block work out one product of matrices, into `@shared` memory.
 
 Lane `4 * group + quad` loads row or column `group` of each fragment, at step `quad` of every four. A row past the end
-repeats the last, and one whose guards fail is zero, so no lane reads what the source would not. No row or column has
-any effect on another, and those are never used. A step past the end adds -0 times 0, which changes no sum at all.
+repeats the last, and one whose guards fail is zero unless it is sure to be in bounds. No row or column has any effect
+on another, and those are never used. A step past the end adds -0 times 0, which changes no sum at all.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from okl_py.analysis.contractions import Axes, Contraction, Factor, MatrixProduct
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, Extent, column_stride, tiling
-from okl_py.tree import build, walk
+from okl_py.tree import build, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, CONST, DOUBLE, INT, VOID, Array, Pointer
 
@@ -166,9 +166,10 @@ class WarpProduct:
             values: tuple[list[n.Expr], list[n.Expr]] = [], []
             for side in (0, 1):
                 for fragment in fragments[side]:
-                    value = self._factor([member[term] for member in self._sides[side].members], fragment, step, before)
+                    members = [member[term] for member in self._sides[side].members]
+                    value = self._factor(members, fragment, step, before)
                     value = build.unary("-", value) if subtracts and side == 0 else value
-                    is_read = build.all_of(fragment.is_wanted, is_step)
+                    is_read = is_step if all(map(_is_in_bounds, members)) else build.all_of(fragment.is_wanted, is_step)
                     value = value if is_read.value else build.conditional(is_read, value, _PADDING[side])
                     values[side].append(_named(f"of_{_SIDES[side]}", value, body))
             for (upper, other), symbol in sums.items():
@@ -178,12 +179,12 @@ class WarpProduct:
         return *before, _stepping(counter, build.ZERO, steps, DEPTH, tuple(body), pragma)
 
     def _factor(self, members: list[Factor], fragment: _Fragment, step: n.Expr, before: list[n.Stmt]) -> n.Expr:
-        """If there are several members, each lane points at its own before the first step."""
+        """For a plain load, each lane points at its own member before the first step."""
 
         def at(factor: Factor, step: n.Expr) -> n.Expr:
             return walk.rewrite(factor.value, walk.substituting({**fragment.positions, self._contraction.step: step}))
 
-        if len(members) == 1:
+        if members[0].address is None:
             return build.converted(at(members[0], step), DOUBLE)
         chosen = None
         for first, end, distance in reversed(_runs(members)):
@@ -198,6 +199,13 @@ class WarpProduct:
             chosen = build.conditional(fragment.is_wanted, chosen, build.zero(_TO_DOUBLE, NOWHERE))
         pointer = _named("start", chosen, before)
         return build.index(pointer, build.multiply(step, build.literal(members[0].stride)))
+
+
+def _is_in_bounds(factor: Factor) -> bool:
+    """Whether it is a load that stays inside an array, whatever the guards say."""
+    if factor.address is None or not isinstance(array := factor.address.base.type, Array) or _address_may_trap(factor):
+        return False
+    return ranges.within(ranges.of(factor.address.offset.expression()), (0, array.size - DOUBLE.size))
 
 
 def _address_may_trap(factor: Factor) -> bool:
@@ -236,10 +244,18 @@ def _digits(number: n.Expr, counts: Sequence[int]) -> list[n.Expr]:
     digits, total = [], math.prod(counts)
     for at, count in enumerate(counts):
         below = math.prod(counts[:at])
-        digit = build.binary("/", number, build.literal(below)) if below > 1 else number
-        digit = build.binary("%", digit, build.literal(count)) if below * count < total else digit
+        digit = _divided("/", number, below) if below > 1 else number
+        digit = _divided("%", digit, count) if below * count < total else digit
         digits.append(digit if count > 1 else build.ZERO)
     return digits
+
+
+def _divided(op: str, number: n.Expr, divisor: int) -> n.Expr:
+    """The backend cannot tell that the number is not negative."""
+    if divisor.bit_count() > 1:
+        return build.binary(op, number, build.literal(divisor))
+    op, operand = (">>", divisor.bit_length() - 1) if op == "/" else ("&", divisor - 1)
+    return build.binary(op, number, build.literal(operand))
 
 
 def _named(name: str, value: n.Expr, definitions: list[n.Stmt]) -> n.Expr:
