@@ -11,6 +11,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from itertools import dropwhile
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Address, Addresses
@@ -23,7 +24,8 @@ from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import DOUBLE, Space
 
-Axes = tuple[int, ...]
+Digits = dict[int | None, int]
+"""Those of a number, from the fastest on, with their counts: axes of the block, and None for the member."""
 
 
 class Factor(NamedTuple):
@@ -41,8 +43,7 @@ class Side(NamedTuple):
 
     members: tuple[tuple[Factor, ...], ...]
     """Each has a factor for every product of a step."""
-    axes: Axes
-    positions: int
+    digits: Digits
     guards: tuple[n.Expr, ...]
     differs: bool
     """Whether it differs between tiles."""
@@ -50,7 +51,7 @@ class Side(NamedTuple):
 
     @property
     def length(self) -> int:
-        return len(self.members) * self.positions
+        return math.prod(self.digits.values())
 
 
 class Accumulator(NamedTuple):
@@ -61,12 +62,19 @@ class Accumulator(NamedTuple):
 class MatrixProduct(NamedTuple):
     rows: Side
     columns: Side
-    batch: Axes
-    batches: int
+    batch: Digits
     subtracts: tuple[bool, ...]
     """For every product of a step."""
     accumulators: dict[tuple[int, int], Accumulator]
     """By their members."""
+
+    @property
+    def batches(self) -> int:
+        return math.prod(self.batch.values())
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for side in (self.rows, self.columns) for member in side.members for factor in member]
 
 
 class Contraction(NamedTuple):
@@ -79,6 +87,8 @@ class Contraction(NamedTuple):
     products: list[MatrixProduct]
     runs: int
     """A guess at how often a block reaches it."""
+    phase: n.Stmt | None
+    """The outermost `@inner` loop around it, if its factors and guards have their values before that starts."""
 
 
 class Contractions:
@@ -123,7 +133,19 @@ class Contractions:
             raise Declined("no position reaches it")
         products = _Grouping(self._origins, point, region, read).products()
         runs = math.prod(len(each[1]) for each in passes.values() if each)
-        return Contraction(loop, self._origins.positions, region.counts, read.step, read.steps, products, runs)
+        phase = self._phase(point, [*region.tests.values(), *(f.value for each in products for f in each.factors)])
+        return Contraction(loop, self._origins.positions, region.counts, read.step, read.steps, products, runs, phase)
+
+    def _phase(self, point: Point, values: list[n.Expr]) -> n.Stmt | None:
+        first, *others = dropwhile(lambda loop: not loop.inner_loop, point.loops)
+        if not all(loop.inner_loop for loop in others) or walk.holds_barrier(first.statement):
+            return None
+        try:
+            for cell in {access.cell for value in values for access in self._facts.frame.accesses(value)}:
+                self._origins.require_unchanged(cell, first, point)
+        except Declined:
+            return None
+        return first.statement
 
 
 class _Sum(NamedTuple):
@@ -210,17 +232,34 @@ class _Grouping:
             raise Declined("a guard on its rows reads memory or divides")
         sides = self._side(rows, of_rows, on_rows), self._side(columns, of_columns, on_columns)
         accumulators = {(i, j): each.accumulator for i, row in enumerate(grid) for j, each in enumerate(row)}
-        return MatrixProduct(*sides, tuple(sorted(batch)), self._count(batch), grid[0][0].subtracts, accumulators)
+        return MatrixProduct(*sides, self._counts(batch), grid[0][0].subtracts, accumulators)
 
     def _side(self, members: tuple[tuple[Factor, ...], ...], axes: set[int], guards: list[n.Expr]) -> Side:
         facts, values = self._origins.facts, [factor.value for factor in members[0]]
         differs = any(facts.uniformity.of_expression(value) & Varies.IN_GRID for value in values)
         spaces = {access.cell.space for value in values for access in facts.frame.accesses(value)}
         space = Space.SHARED if Space.SHARED in spaces else Space.GLOBAL
-        return Side(members, tuple(sorted(axes)), self._count(axes), tuple(guards), differs, space)
+        counts = self._counts(axes) | {None: len(members)}
+        digits = sorted(counts.items(), key=lambda digit: self._spacing(members, digit[0]))
+        return Side(members, dict(digits), tuple(guards), differs, space)
 
-    def _count(self, axes: set[int]) -> int:
-        return math.prod(self._region.counts[axis] for axis in axes)
+    def _spacing(self, members: tuple[tuple[Factor, ...], ...], axis: int | None) -> float:
+        """How far apart neighbours lie. Rows are numbered in the order of memory, so that a warp's loads lie evenly."""
+        if axis is None:
+            return abs(distance(members[0][0], members[min(1, len(members) - 1)][0]) or math.inf)
+        address, position = members[0][0].address, self._origins.algebra.term(self._origins.positions[axis])
+        return abs(address.offset.terms.get(position, 0)) / DOUBLE.size if address else 0
+
+    def _counts(self, axes: set[int]) -> Digits:
+        return {axis: self._region.counts[axis] for axis in sorted(axes)}
+
+
+def distance(first: Factor, second: Factor) -> int | None:
+    """In elements, if two loads lie a constant apart."""
+    if not (first.address and second.address and first.address.base is second.address.base):
+        return None
+    size = second.address.offset.plus(first.address.offset, -1).value
+    return None if size is None or size % DOUBLE.size else size // DOUBLE.size
 
 
 def _keys(factors: tuple[Factor, ...]) -> Hashable:

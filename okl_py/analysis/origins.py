@@ -98,6 +98,12 @@ class Origins:
         """Of those positions of a block that gets as far as the `@inner` loops around a statement."""
         return _Speller(self, point).region(point.inner_guards, {})
 
+    def require_unchanged(self, cell: Cell, first: Point, second: Point) -> None:
+        start, stop = _between(first, second)
+        for written, points in self.writes.items():
+            if written.may_alias(cell) and any(start <= point.at < stop for point in points):
+                raise Declined(f"'{cell.name}' may change after it is read at {first.statement.span.position}")
+
     def _visit(self, body: n.Body, around: tuple[Point, ...], guards: tuple[_Guard, ...]) -> None:
         declared = []
         for statement in walk.flat_map(body, in_parts):
@@ -203,7 +209,7 @@ class _Speller:
             return self._assigned(symbol, expr, point, counters)
         for access in self._frame.accesses(expr):
             if access.at is expr:
-                self._require_unchanged(access.cell, point)
+                self._origins.require_unchanged(access.cell, point, self._use)
         return self._address(expr, point, counters)
 
     def _address(self, place: n.Expr, point: Point, counters: Counters) -> n.Expr:
@@ -231,12 +237,6 @@ class _Speller:
             return constant_passes(visible[-1].statement) is not None
         writes = self._origins.writes.get(self._frame.cell(symbol), ())
         return symbol.storage is n.Storage.SHARED or not any(write.is_inner for write in writes)
-
-    def _require_unchanged(self, cell: Cell, since: Point) -> None:
-        start, stop = _between(since, self._use)
-        for written, points in self._origins.writes.items():
-            if written.may_alias(cell) and any(start <= point.at < stop for point in points):
-                raise Declined(f"'{cell.name}' may change after it is read at {since.statement.span.position}")
 
     def _assigned(self, symbol: n.Symbol, expr: n.Expr, point: Point, counters: Counters) -> n.Expr:
         """What the last assignment gave an element, if every position that reads it has made that assignment."""

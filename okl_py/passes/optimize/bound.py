@@ -6,12 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from okl_py.diagnostics import Declined
-from okl_py.multiprocessor import registers_for, warps_in
 from okl_py.passes.optimize.step import TunedStep
-from okl_py.passes.optimize.warp_tiles import WIDE_INSTRUCTION_REGISTERS
 from okl_py.plan import Remark, Variant
-from okl_py.tree import nodes as n
-from okl_py.tree import walk
 
 
 class MinBlocks(TunedStep[int]):
@@ -31,12 +27,5 @@ class MinBlocks(TunedStep[int]):
             raise Declined("its block has no qualifier")
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
-        plan, body = replace(self.site.plan, min_blocks=setting), self.site.variant.body
-        if registers_for(warps_in(plan.most_threads or 1) * setting) < WIDE_INSTRUCTION_REGISTERS:
-            body = walk.rewrite_body(body, _by_halves)
-        variant = replace(self.site.variant, plan=plan, body=body)
+        variant = replace(self.site.variant, plan=replace(self.site.plan, min_blocks=setting))
         return variant, Remark(self.name, True, f"registers for {setting} blocks on each multiprocessor")
-
-
-def _by_halves(node: n.Node) -> n.Node | None:
-    return replace(node, name="mma_by_halves") if isinstance(node, n.Builtin) and node.name == "mma" else None

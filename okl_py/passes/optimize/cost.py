@@ -23,7 +23,7 @@ from okl_py.passes.optimize.pad import Padding
 from okl_py.passes.optimize.post import PostUpdates
 from okl_py.passes.optimize.recipe import Recipe, Rewriter
 from okl_py.passes.optimize.tensor_cores import TensorCores
-from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, Effort, effort
+from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, Effort, Warps, effort
 from okl_py.plan import Shape
 from okl_py.tree.nodes import Level
 
@@ -32,7 +32,7 @@ _GLOBAL_PASS, _SHARED_PASS, _SPILLED_BYTE, _OTHER_INSTRUCTION = 1.38, 0.75, 2.5,
 # Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
 _START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
 # On tensor cores: passes for the load of a fragment and for a sum, and a block's own cycles for a piece and for a step.
-_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM, _PIECE, _STEP = 3.5, 3.0, 0.2, 400, 40
+_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM, _PIECE, _STEP = 3.1, 3.4, 0.34, 30, 45
 _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
@@ -148,7 +148,8 @@ class Model:
         return self._workloads[pad, tensor_cores]
 
     def effort(self, recipe: Recipe) -> Effort:
-        return effort(self._contractions if recipe.tensor_cores else (), self._block, recipe.pack, recipe.copies)
+        warps = Warps.of((self._block[0], math.prod(self._block[1:]) * recipe.pack, 1), recipe.min_blocks)
+        return effort(self._contractions if recipe.tensor_cores else (), warps, recipe.pack, recipe.copies)
 
     @cached_property
     def _contractions(self) -> list[Contraction]:
@@ -160,7 +161,7 @@ class Model:
         return self._waits[posted]
 
     def _demand(self, recipe: Recipe) -> Demand:
-        if (key := recipe._replace(min_blocks=0)) not in self._demands:
+        if (key := recipe if recipe.tensor_cores else recipe._replace(min_blocks=0)) not in self._demands:
             self._demands[key] = self._add_up(recipe)
         return self._demands[key]
 

@@ -7,7 +7,7 @@ inside its row. Real code does index across rows, and such an array stays as it 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -45,6 +45,11 @@ class Pad(TunedStep[Padding]):
             for symbol in self._accesses
         }
         return [tuple((symbol, amount) for symbol, amount in best.items() if amount)]
+
+    def of_rows(self, arrays: Container[n.Symbol], amount: Callable[[int], int]) -> Padding:
+        """For those of some arrays that may be padded, by an amount for each length of row."""
+        amounts = {symbol: amount(_shape(symbol.type)[-1]) for symbol in self._accesses if symbol in arrays}
+        return tuple((symbol, amount) for symbol, amount in amounts.items() if amount)
 
     def check(self, setting: Padding) -> None:
         """Only arrays for which it is legal are ever in a setting."""

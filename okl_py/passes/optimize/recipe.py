@@ -24,9 +24,9 @@ STEPS: tuple[type[TunedStep[Any]], ...] = (
     Prefetch,
     Pack,
     Coarsen,
-    TensorCores,
     UnrollShortLoops,
     MinBlocks,
+    TensorCores,
 )
 """In the order of their rewrites. The first three look at one tile, and the last three at the code of all."""
 _PORTABLE_SHARED_BYTES = 32 * 1024
@@ -41,9 +41,9 @@ class Recipe(NamedTuple):
     prefetch: bool = Prefetch.off
     pack: int = Pack.off
     coarsen: Factors = Coarsen.off
-    tensor_cores: bool = TensorCores.off
     unroll_trips: int = UnrollShortLoops.off
     min_blocks: int = MinBlocks.off
+    tensor_cores: bool = TensorCores.off
 
     @property
     def copies(self) -> int:

@@ -18,10 +18,11 @@ from okl_py.analysis.contractions import Accumulator, Contraction, Contractions
 from okl_py.analysis.points_to import Frame
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import NOWHERE, Declined
-from okl_py.multiprocessor import WARP, warps_in
+from okl_py.multiprocessor import warps_in
 from okl_py.passes.optimize import batching
+from okl_py.passes.optimize.pad import Pad
 from okl_py.passes.optimize.warp_products import WarpProduct, flattened, lane_of
-from okl_py.passes.optimize.warp_tiles import in_whole_warps
+from okl_py.passes.optimize.warp_tiles import Warps, in_whole_warps, row_padding
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.plan import LaunchPlan, Remark, Shape, Variant
@@ -81,12 +82,23 @@ class TensorCores(batching.Batching[bool]):
         return "; ".join(f"the loop at {' and at '.join(positions)} {text}" for text, positions in places.items())
 
     def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
+        factors = [
+            factor for each in self.contractions.found for product in each.products for factor in product.factors
+        ]
+        pad = Pad(self.site)
+        padding = pad.of_rows(
+            {factor.address.base for factor in factors if factor.address and factor.stride == 1}, row_padding
+        )
+        step = TensorCores(self.site.at(pad.rewrite(padding)[0])) if padding else self
+        return step._with_stops(), Remark(self.name, True, self._summary())
+
+    def _with_stops(self) -> Variant:
         site = self.site
         block = in_whole_warps(site.plan.block or ())
-        stops = [_Stop(contraction, block, site.options.reassociate) for contraction in self.contractions.found]
+        warps = Warps.of(block, site.plan.min_blocks or 0)
+        stops = [_Stop(each, block, warps, site.options.reassociate) for each in self.contractions.found]
         buffer = n.Symbol(_BUFFER, Array(DOUBLE, max(stop.size for stop in stops)), storage=n.Storage.SHARED)
-        parts = {stop.contraction.loop: stop.for_a_position(build.variable(buffer)) for stop in stops}
-        body = _declaring(buffer, walk.rewrite_body(site.variant.body, walk.replacing(parts)))
+        body = _declaring(buffer, _with_markers(site.variant.body, stops, build.variable(buffer)))
         try:
             cut = cut_at_barriers(site.at(replace(site.variant, plan=_widened(site.plan, block, body), body=body)))
         except Inseparable as obstacle:
@@ -95,24 +107,29 @@ class TensorCores(batching.Batching[bool]):
         body = walk.map_statements(cut.body, lambda statement: products.get(statement, (statement,)))
         body = _without_repeats(site.at(replace(cut, body=body)).facts.frame, body, products.keys(), False)[0]
         plan = replace(cut.plan, shared_bytes=shared_layout(body)[1])
-        return replace(cut, plan=plan, body=body), Remark(self.name, True, self._summary())
+        return replace(cut, plan=plan, body=body)
 
 
 class _Stop:
     """One contraction, as the whole block does it."""
 
-    def __init__(self, contraction: Contraction, block: Shape, reassociate: bool) -> None:
+    def __init__(self, contraction: Contraction, block: Shape, warps: Warps, reassociate: bool) -> None:
         self.contraction, self._block, self._reassociate = contraction, block, reassociate
-        self._warps = math.prod(block) // WARP
+        self._warps = warps.number
         self._position = [loops.hardware("thread_index", axis) for axis in range(len(block))]
         self._products: list[WarpProduct] = []
         self.size = 0
         for matrices in contraction.products:
-            self._products.append(WarpProduct(contraction, matrices, self._warps, self.size))
+            self._products.append(WarpProduct(contraction, matrices, warps, self.size))
             self.size = self._products[-1].end
         self.marker: n.Stmt = self._barrier("the warps need every position's factors")
 
-    def for_a_position(self, buffer: n.Expr) -> n.Stmt:
+    @property
+    def phase(self) -> n.Stmt | None:
+        """The `@inner` loop before which the block does its part, so that no thread holds values meanwhile."""
+        return None if any(map(self._continues, self._products)) else self.contraction.phase
+
+    def for_a_position(self, buffer: n.Expr, marks: bool) -> n.Stmt:
         """What stands for the loop. The marker cuts the `@inner` loops where the block's part is to be."""
         before, after = [], []
         for product in self._products:
@@ -122,7 +139,7 @@ class _Stop:
                 before += [build.assign(element, accumulator.place)] if continues else []
                 after.append(_take(accumulator, element, continues))
         waits = [self._barrier("the last product's sums are taken")] if before else []
-        return n.Block(self.contraction.loop.span, (*waits, *before, self.marker, *after))
+        return n.Block(self.contraction.loop.span, (*waits, *before, self.marker, *after) if marks else tuple(after))
 
     def for_the_block(self, buffer: n.Expr) -> n.Body:
         definitions, lane = lane_of(flattened(self._position, self._block))
@@ -141,6 +158,26 @@ class _Stop:
 
     def _barrier(self, reason: str) -> n.Stmt:
         return n.Barrier(self.contraction.loop.span, reason=reason)
+
+
+def _with_markers(body: n.Body, stops: Sequence[_Stop], buffer: n.Expr) -> n.Body:
+    """Only the first contraction of a phase can be done ahead of it, since all use one buffer."""
+    by_loop = {stop.contraction.loop: stop for stop in stops}
+    early = {}
+    for stop in stops:
+        if (
+            stop.phase
+            and next(each for each in walk.statements([stop.phase]) if each in by_loop) is stop.contraction.loop
+        ):
+            early[stop.phase] = stop
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Loop) and (stop := by_loop.get(statement)):
+            return (stop.for_a_position(buffer, stop not in early.values()),)
+        new = walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
+        return (early[statement].marker, new) if statement in early else (new,)
+
+    return walk.flat_map(body, visit)
 
 
 def _take(accumulator: Accumulator, element: n.Expr, continues: bool) -> n.Stmt:

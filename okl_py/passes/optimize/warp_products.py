@@ -13,14 +13,13 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from okl_py.analysis.contractions import Axes, Contraction, Factor, MatrixProduct
+from okl_py.analysis.contractions import Contraction, Digits, Factor, MatrixProduct, distance
 from okl_py.diagnostics import NOWHERE
-from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, Extent, column_stride, tiling
+from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, Extent, Warps, column_stride, tiling
 from okl_py.tree import build, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, CONST, DOUBLE, INT, VOID, Array, Pointer
 
-_MOST_UNROLLED = 16
 _SIDES = "row", "column"
 _PADDING = build.unary("-", build.literal(0.0, DOUBLE)), build.literal(0.0, DOUBLE)
 _TO_DOUBLE = Pointer(DOUBLE, CONST)
@@ -50,25 +49,32 @@ class _Fragment(NamedTuple):
     is_wanted: n.Expr
 
 
+class _Load(NamedTuple):
+    value: n.Expr
+    """In terms of the step."""
+    is_read: n.Expr
+
+
 class WarpProduct:
-    def __init__(self, contraction: Contraction, matrices: MatrixProduct, warps: int, start: int) -> None:
+    def __init__(self, contraction: Contraction, matrices: MatrixProduct, warps: Warps, start: int) -> None:
         """Its result lies in the buffer from `start` on, column by column."""
         self._contraction, self.matrices, self._warps, self._start = contraction, matrices, warps, start
         self._sides = rows, columns = matrices.rows, matrices.columns
-        self._tiling = tiling(
-            Extent(rows.length, rows.space), Extent(columns.length, columns.space), matrices.batches, warps
-        )
+        extents = Extent(rows.length, rows.space), Extent(columns.length, columns.space)
+        self._tiling = tiling(*extents, matrices.batches, warps)
         self._stride = column_stride(rows.length, self._tiling.paired)
         self.pieces = self._tiling.pieces * matrices.batches
         self.end = start + self._stride * columns.length * matrices.batches
 
     def own_element(self, members: tuple[int, int], position: Sequence[n.Expr]) -> n.Expr:
         """Where in the buffer one accumulator of one position is."""
-        row, column = (
-            build.add(self._flat(side.axes, position), build.literal(member * side.positions))
-            for side, member in zip(self._sides, members, strict=True)
-        )
-        return self._element(self._flat(self.matrices.batch, position), row, column)
+
+        def number(digits: Digits, member: int) -> n.Expr:
+            values = [build.literal(member) if axis is None else position[axis] for axis in digits]
+            return flattened(values, [*digits.values()])
+
+        row, column = (number(side.digits, member) for side, member in zip(self._sides, members, strict=True))
+        return self._element(number(self.matrices.batch, 0), row, column)
 
     def code(self, buffer: n.Expr, lane: Lane, earlier_pieces: int, continues: bool) -> n.Stmt:
         """With `continues`, the sums start from what is in the buffer. The warps take turns with the pieces."""
@@ -92,9 +98,9 @@ class WarpProduct:
             wanted = build.any_of(*(fragment.is_wanted for fragment in fragments[side]))
             anyone = build.builtin("any_lane", INT, wanted) if self._sides[side].guards else build.ONE
             work = (*setups[side], *build.when(anyone, work))
-        warps, shift = build.literal(self._warps), -earlier_pieces % self._warps
-        first = build.binary("%", build.add(lane.warp, build.literal(shift)), warps) if shift else lane.warp
-        return _stepping(counter, first, self.pieces, self._warps, (*body, *work), "unroll 1")
+        warps, shift = self._warps.number, -earlier_pieces % self._warps.number
+        first = _divided("%", build.add(lane.warp, build.literal(shift)), warps) if shift else lane.warp
+        return _stepping(counter, first, self.pieces, warps, (*body, *work), "unroll 1")
 
     def _element(self, batch: n.Expr, row: n.Expr, column: n.Expr) -> n.Expr:
         column = build.add(build.multiply(batch, build.literal(self.matrices.columns.length)), column)
@@ -102,25 +108,20 @@ class WarpProduct:
             build.add(build.multiply(column, build.literal(self._stride)), row), build.literal(self._start)
         )
 
-    def _flat(self, axes: Axes, position: Sequence[n.Expr]) -> n.Expr:
-        return flattened([position[axis] for axis in axes], [self._contraction.counts[axis] for axis in axes])
-
     def _fragments(self, at: int, first: n.Expr, batch: n.Expr, lane: Lane, setup: list[n.Stmt]) -> list[_Fragment]:
-        side, symbols, counts = self._sides[at], self._contraction.positions, self._contraction.counts
-        fragments, axes = [], (*side.axes, *self.matrices.batch)
+        side, fragments = self._sides[at], []
         for offset in range(0, min(self._tiling.fragments[at] * FRAGMENT, side.length), FRAGMENT):
             index = build.add(build.add(first, build.literal(offset)), lane.group)
             if self._last_first(at) + offset + FRAGMENT > side.length:
                 index = build.extreme("min", index, build.literal(side.length - 1))
             index = _named(_SIDES[at], index, setup)
-            *own, member = _digits(index, [*(counts[axis] for axis in side.axes), len(side.members)])
-            digits = *own, *_digits(batch, [counts[axis] for axis in self.matrices.batch])
-            positions = dict.fromkeys(symbols, build.ZERO) | {symbols[a]: d for a, d in zip(axes, digits, strict=True)}
+            digits = _by_axis(batch, self.matrices.batch) | _by_axis(index, side.digits)
+            positions = {each: digits.get(axis, build.ZERO) for axis, each in enumerate(self._contraction.positions)}
             is_wanted = walk.rewrite(build.all_of(*side.guards), walk.substituting(positions))
             is_wanted = (
                 _named(f"has_{_SIDES[at]}", build.converted(is_wanted, BOOL), setup) if side.guards else build.ONE
             )
-            fragments.append(_Fragment(member, positions, is_wanted))
+            fragments.append(_Fragment(digits[None], positions, is_wanted))
         return fragments
 
     def _last_first(self, at: int) -> int:
@@ -158,25 +159,43 @@ class WarpProduct:
         return build.binary("<", index, build.literal(self._sides[at].length)) if may_pass_end else build.ONE
 
     def _steps(self, fragments: list[list[_Fragment]], sums: dict[tuple[int, int], n.Symbol], lane: Lane) -> n.Body:
-        steps, paired = self._contraction.steps, self._tiling.paired
-        counter, before, body = n.Symbol("first_step", INT), list[n.Stmt](), list[n.Stmt]()
-        step = _named(self._contraction.step.name, build.add(build.variable(counter), lane.quad), body)
-        is_step = build.binary("<", step, build.literal(steps)) if steps % DEPTH else build.ONE
-        for term, subtracts in enumerate(self.matrices.subtracts):
+        """A loop over the whole groups of steps, and then the last group if that is short."""
+        before: list[n.Stmt] = []
+        terms = [
+            [[self._load(side, term, each, before) for each in fragments[side]] for side in (0, 1)]
+            for term in range(len(self.matrices.subtracts))
+        ]
+        counter, (groups, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, DEPTH)
+        unrolled = min(max(self._warps.loads_in_flight // (len(terms) * sum(map(len, fragments))), 1), groups)
+        whole = self._group(terms, sums, build.add(build.variable(counter), lane.quad), build.ONE)
+        loop = _stepping(counter, build.ZERO, groups * DEPTH, DEPTH, whole, f"unroll {unrolled}")
+        is_step = build.binary("<", lane.quad, build.literal(rest))
+        last = self._group(terms, sums, build.add(build.literal(groups * DEPTH), lane.quad), is_step)
+        return *before, *([loop] if groups else []), *(last if rest else ())
+
+    def _group(
+        self, terms: list[list[list[_Load]]], sums: dict[tuple[int, int], n.Symbol], step: n.Expr, is_step: n.Expr
+    ) -> n.Body:
+        body, paired = list[n.Stmt](), self._tiling.paired
+        at_step = walk.substituting({self._contraction.step: _named(self._contraction.step.name, step, body)})
+        instruction = "mma" if self._warps.has_wide_instruction else "mma_by_halves"
+        for loads in terms:
             values: tuple[list[n.Expr], list[n.Expr]] = [], []
             for side in (0, 1):
-                for fragment in fragments[side]:
-                    members = [member[term] for member in self._sides[side].members]
-                    value = self._factor(members, fragment, step, before)
-                    value = build.unary("-", value) if subtracts and side == 0 else value
-                    is_read = is_step if all(map(_is_in_bounds, members)) else build.all_of(fragment.is_wanted, is_step)
+                for load in loads[side]:
+                    value, is_read = walk.rewrite(load.value, at_step), build.all_of(load.is_read, is_step)
                     value = value if is_read.value else build.conditional(is_read, value, _PADDING[side])
                     values[side].append(_named(f"of_{_SIDES[side]}", value, body))
             for (upper, other), symbol in sums.items():
                 operands = *[*values[paired], _PADDING[1]][upper : upper + 2], values[1 - paired][other]
-                body.append(n.Evaluate(NOWHERE, build.builtin("mma", VOID, build.variable(symbol), *operands)))
-        pragma = "unroll" if steps <= _MOST_UNROLLED * DEPTH else f"unroll {_MOST_UNROLLED // 2}"
-        return *before, _stepping(counter, build.ZERO, steps, DEPTH, tuple(body), pragma)
+                body.append(n.Evaluate(NOWHERE, build.builtin(instruction, VOID, build.variable(symbol), *operands)))
+        return tuple(body)
+
+    def _load(self, side: int, term: int, fragment: _Fragment, before: list[n.Stmt]) -> _Load:
+        members = [member[term] for member in self._sides[side].members]
+        value = self._factor(members, fragment, build.variable(self._contraction.step), before)
+        value = build.unary("-", value) if self.matrices.subtracts[term] and side == 0 else value
+        return _Load(value, build.ONE if all(map(_is_in_bounds, members)) else fragment.is_wanted)
 
     def _factor(self, members: list[Factor], fragment: _Fragment, step: n.Expr, before: list[n.Stmt]) -> n.Expr:
         """For a plain load, each lane points at its own member before the first step."""
@@ -187,10 +206,10 @@ class WarpProduct:
         if members[0].address is None:
             return build.converted(at(members[0], step), DOUBLE)
         chosen = None
-        for first, end, distance in reversed(_runs(members)):
+        for first, end, apart in reversed(_runs(members)):
             start = build.converted(build.address_of(at(members[first], build.ZERO)), _TO_DOUBLE)
-            if distance:
-                further = build.multiply(build.subtract(fragment.member, build.literal(first)), build.literal(distance))
+            if apart:
+                further = build.multiply(build.subtract(fragment.member, build.literal(first)), build.literal(apart))
                 start = build.binary("+", start, further)
             is_in_run = build.binary("<", fragment.member, build.literal(end))
             chosen = build.conditional(is_in_run, start, chosen) if chosen else start
@@ -216,19 +235,12 @@ def _runs(members: Sequence[Factor]) -> list[tuple[int, int, int]]:
     """The first, the end, and the elements between neighbours, of each run of members that lie evenly in one array."""
     runs: list[tuple[int, int, int]] = []
     for at, member in enumerate(members):
-        distance = _distance(members[at - 1], member) if at else None
-        if distance is not None and (runs[-1][0] == at - 1 or runs[-1][2] == distance):
-            runs[-1] = runs[-1][0], at + 1, distance
+        apart = distance(members[at - 1], member) if at else None
+        if apart is not None and (runs[-1][0] == at - 1 or runs[-1][2] == apart):
+            runs[-1] = runs[-1][0], at + 1, apart
         else:
             runs.append((at, at + 1, 0))
     return runs
-
-
-def _distance(first: Factor, second: Factor) -> int | None:
-    if not (first.address and second.address and first.address.base is second.address.base):
-        return None
-    size = second.address.offset.plus(first.address.offset, -1).value
-    return None if size is None or size % DOUBLE.size else size // DOUBLE.size
 
 
 def flattened(digits: Sequence[n.Expr], counts: Sequence[int]) -> n.Expr:
@@ -248,6 +260,10 @@ def _digits(number: n.Expr, counts: Sequence[int]) -> list[n.Expr]:
         digit = _divided("%", digit, count) if below * count < total else digit
         digits.append(digit if count > 1 else build.ZERO)
     return digits
+
+
+def _by_axis(number: n.Expr, digits: Digits) -> dict[int | None, n.Expr]:
+    return dict(zip(digits, _digits(number, [*digits.values()]), strict=True))
 
 
 def _divided(op: str, number: n.Expr, divisor: int) -> n.Expr:

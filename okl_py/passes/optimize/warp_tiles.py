@@ -11,19 +11,50 @@ from typing import NamedTuple
 
 from okl_py.analysis.contractions import Contraction, MatrixProduct
 from okl_py.analysis.workload import bank_passes
-from okl_py.multiprocessor import WARP, warps_in
+from okl_py.multiprocessor import WARP, registers_for, warps_in
 from okl_py.plan import Shape
 from okl_py.tree.types import DOUBLE, Space, round_up
 
 FRAGMENT, DEPTH = 8, 4
 """One load of a warp takes so many rows or columns, at so many steps. An instruction takes two such by one."""
-PASSES = {Space.GLOBAL: 4.0, Space.SHARED: 2.5}
-"""Through the banks, for one load."""
-INSTRUCTION_CYCLES = 4
-WIDE_INSTRUCTION_REGISTERS = 64
-"""Under a tighter bound the assembler refuses the instruction, so it is done as two, which take twice as long."""
-_MOST_INSTRUCTIONS = 4
-"""For each step of a piece. Each keeps eight registers."""
+LOAD_CYCLES = {Space.GLOBAL: 4.3, Space.SHARED: 2.6}
+INSTRUCTION_CYCLES = 4.7
+"""Of a multiprocessor's pipes, for the load of a fragment and for an instruction."""
+_STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 31, 4, 20
+_REGISTER_COST = 0.04
+"""What the eight registers for one more instruction of a step add to its time."""
+_MOST_INSTRUCTIONS, _MOST_UNBOUNDED_INSTRUCTIONS = 8, 5
+
+
+class Warps(NamedTuple):
+    """Those of a block that are whole."""
+
+    number: int
+    registers: int
+    """The most that a thread may have."""
+    is_bounded: bool
+    """Whether the compiler gains nothing by taking fewer."""
+
+    @classmethod
+    def of(cls, block: Shape, min_blocks: int) -> Warps:
+        threads = math.prod(in_whole_warps(block))
+        return cls(threads // WARP, registers_for(warps_in(threads) * max(min_blocks, 1)), min_blocks > 0)
+
+    @property
+    def loads_in_flight(self) -> int:
+        """The loop over steps is unrolled to about so many. With no bound, more would cost resident blocks."""
+        return self.registers // 2 if self.is_bounded else 12
+
+    @property
+    def has_wide_instruction(self) -> bool:
+        """Under a tighter bound the assembler refuses it, so it is done as two, which take twice as long."""
+        return self.registers >= 64
+
+    @property
+    def most_instructions(self) -> int:
+        """For each step of a piece."""
+        most = _MOST_INSTRUCTIONS if self.is_bounded else _MOST_UNBOUNDED_INSTRUCTIONS
+        return min(max((self.registers - 24) // 12, 1), most)
 
 
 class Extent(NamedTuple):
@@ -53,21 +84,26 @@ class Tiling(NamedTuple):
 
 
 @cache
-def tiling(rows: Extent, columns: Extent, batches: int, warps: int) -> Tiling:
+def tiling(rows: Extent, columns: Extent, batches: int, warps: Warps) -> Tiling:
     """Large pieces need fewer loads, and small ones less padding, fewer registers and fewer idle warps."""
 
     def cycles(each: Tiling) -> float:
-        loads = each.fragments[0] * PASSES[rows.space] + each.fragments[1] * PASSES[columns.space]
-        pieces = each.pieces * batches
-        piece = math.hypot(loads, each.instructions * INSTRUCTION_CYCLES) * (1 + 0.04 * each.instructions)
-        return piece * math.pow(pieces, 0.6) * math.pow(round_up(pieces, warps), 0.4)
+        loads = each.fragments[0] * LOAD_CYCLES[rows.space] + each.fragments[1] * LOAD_CYCLES[columns.space]
+        pieces, products = each.pieces * batches, each.instructions * INSTRUCTION_CYCLES
+        waits = round_up(pieces, warps.number) * (_STEP_CYCLES + _TENSOR_CORES * products) / _RESIDENT_WARPS
+        return math.hypot(pieces * loads, pieces * products, waits) * (1 + _REGISTER_COST * each.instructions)
 
     tilings = [
         Tiling((high, wide), paired, (-(-rows.length // (high * FRAGMENT)), -(-columns.length // (wide * FRAGMENT))))
         for high, wide, paired in product(range(1, 9), range(1, 9), (0, 1))
-        if (high, wide)[paired] % 2 == 0 and high * wide <= 2 * _MOST_INSTRUCTIONS
+        if (high, wide)[paired] % 2 == 0 and high * wide <= 2 * warps.most_instructions
     ]
     return min(tilings, key=cycles)
+
+
+def row_padding(row: int) -> int:
+    """What to add to the rows of a `@shared` array, so that the steps of four rows lie in different banks."""
+    return (DEPTH - row) % (2 * DEPTH) if row > 2 * DEPTH else 0
 
 
 def column_stride(rows: int, paired: int) -> int:
@@ -104,9 +140,8 @@ class Effort(NamedTuple):
     """For the sums and the factors of one step."""
 
 
-def effort(contractions: Sequence[Contraction], block: Shape, pack: int, copies: int) -> Effort:
+def effort(contractions: Sequence[Contraction], warps: Warps, pack: int, copies: int) -> Effort:
     """The contractions are those of one tile. It foresees what they become once tiles are packed and coarsened."""
-    warps = warps_in(math.prod(block) * pack)
     totals: Counter[str] = Counter()
     most_sums = registers = 0
     for contraction in contractions:
@@ -125,7 +160,7 @@ def effort(contractions: Sequence[Contraction], block: Shape, pack: int, copies:
             pieces, steps = pieces + own, steps + own * depth
             sums += column_stride(rows.length, chosen.paired) * columns.length * batches
             registers = max(registers, 8 * chosen.instructions + 2 * sum(chosen.fragments))
-        rounds = -(-pieces // warps)
+        rounds = -(-pieces // warps.number)
         totals.update(sums=runs * sums, stops=runs, rounds=runs * rounds, steps=runs * rounds * steps // pieces)
         most_sums = max(most_sums, sums)
     return Effort(**totals, shared_bytes=most_sums * DOUBLE.size, registers=registers)
