@@ -23,16 +23,18 @@ from okl_py.passes.optimize.pad import Padding
 from okl_py.passes.optimize.post import PostUpdates
 from okl_py.passes.optimize.recipe import Recipe, Rewriter
 from okl_py.passes.optimize.tensor_cores import TensorCores
-from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, Effort, Warps, effort
+from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, LOAD_CYCLES, Effort, Warps, effort
 from okl_py.plan import Shape
 from okl_py.tree.nodes import Level
+from okl_py.tree.types import Space
 
 # Cycles of a pipe, for one of each.
 _GLOBAL_PASS, _SHARED_PASS, _SPILLED_BYTE, _OTHER_INSTRUCTION = 1.38, 0.75, 2.5, 0.25
 # Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
 _START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
-# On tensor cores: passes for the load of a fragment and for a sum, and a block's own cycles for a piece and for a step.
-_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM, _PIECE, _STEP = 3.1, 3.4, 0.34, 30, 45
+# On tensor cores: the pipe's cycles for a sum, and a block's own for a piece and for a step.
+_SUM, _PIECE, _STEP = 0.36, 190, 105
+_SCARCITY_BESIDE_PRODUCTS = 3.5
 _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
@@ -43,10 +45,12 @@ _SCHEDULERS = 4
 
 
 class Demand(NamedTuple):
-    """What a recipe asks for, whatever registers it gets. The first five are for each tile."""
+    """What a recipe asks for, whatever registers it gets. The first six are for each tile."""
 
     global_passes: float
     shared_passes: float
+    product_cycles: float
+    """Of the same pipe, for tensor cores."""
     arithmetic: float
     """In cycles."""
     bytes: float
@@ -105,7 +109,9 @@ class Model:
 
     def _risk(self, recipe: Recipe, usage: Usage) -> float:
         """Large groups leave more idle in the last wave and strain the compiler. Spills cost more than their passes."""
-        groups = (1 + 0.006 * (recipe.pack - 1)) * math.pow(max(*recipe.coarsen, 2) / 2, 0.14)
+        groups = (1 if recipe.tensor_cores else 1 + 0.006 * (recipe.pack - 1)) * math.pow(
+            max(*recipe.coarsen, 2) / 2, 0.14
+        )
         demand = self._demand(recipe)
         posted = _POSTED * demand.scattered_bytes / demand.bytes if recipe.post_updates and demand.bytes else 0
         return groups * (1 + 0.02 * math.log1p(usage.spill_bytes / 16)) * (1 - min(posted, _POSTED))
@@ -128,9 +134,11 @@ class Model:
         spills = _SPILLED_BYTE * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles
         # A thread has as many loads in flight as it has registers to spare.
         scarcity = (64 * recipe.copies**0.45 / usage.registers) ** 1.5
+        scarcity = _SCARCITY_BESIDE_PRODUCTS if recipe.tensor_cores else scarcity
         return {
             "loads and stores": _GLOBAL_PASS * demand.global_passes * (1 + misses)
             + _SHARED_PASS * demand.shared_passes
+            + demand.product_cycles
             + spills,
             "arithmetic": demand.arithmetic,
             "memory": (_CACHED * demand.bytes + crowding * demand.scattered_bytes) / self._unit.bytes,
@@ -186,14 +194,16 @@ class Model:
             operations += copies * threads * (work.doubles + work.floats)
             lanes += copies * warps * WARP * (work.doubles + work.floats)
         shared = sum(_copies(recipe, differs) * size for differs, size in counted.shared_bytes.items()) * recipe.pack
-        global_passes += _GLOBAL_FRAGMENT * products.global_loads
-        shared_passes += _SHARED_FRAGMENT * products.shared_loads + _SUM * products.sums
+        fragments = (
+            LOAD_CYCLES[Space.GLOBAL] * products.global_loads + LOAD_CYCLES[Space.SHARED] * products.shared_loads
+        )
         arithmetic += INSTRUCTION_CYCLES * products.instructions
         loads += WARP * (products.global_loads + products.shared_loads)
         on_tensor_cores = 2 * FRAGMENT**2 * DEPTH * products.instructions
         return Demand(
             global_passes=global_passes / tiles,
             shared_passes=shared_passes / tiles,
+            product_cycles=(fragments + _SUM * products.sums) / tiles,
             arithmetic=arithmetic / tiles,
             bytes=own / tiles,
             scattered_bytes=scattered / tiles,

@@ -30,6 +30,22 @@ _PORTABLE_BLOCK = 1024
 _WIDEST_WARP = 64
 
 
+def for_lanes(threads: int) -> list[int]:
+    """The counts that waste hardly more lanes than any smaller one does. With whole warps, only small blocks gain."""
+    found, best = [], 0.0
+    for count in range(1, min(_MOST_THREADS // threads, _MOST_TILES) + 1):
+        lanes = threads * count / (warps_in(threads * count) * WARP)
+        if lanes > best + 0.01 or (lanes >= best - 0.02 and threads * count <= _MOST_THREADS // 2):
+            found.append(count)
+        best = max(best, lanes)
+    return found or [1]
+
+
+def for_columns(threads: int) -> list[int]:
+    """On tensor cores, each further tile gives a product more columns, whatever it does to the lanes."""
+    return [count for count in (1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 32) if (count - 1) * threads <= _MOST_THREADS + WARP]
+
+
 class Pack(batching.Batching[int]):
     name = "pack"
     off = 1
@@ -38,14 +54,8 @@ class Pack(batching.Batching[int]):
         return self.integers(self.site.options.pack)[0] or None
 
     def choices(self) -> Sequence[int]:
-        """Those that waste hardly more lanes than any smaller one does. With whole warps, only small blocks gain."""
-        threads, found, best = self.site.plan.most_threads or _MOST_THREADS, [], 0.0
-        for count in range(1, min(_MOST_THREADS // threads, _MOST_TILES) + 1):
-            lanes = threads * count / (warps_in(threads * count) * WARP)
-            if lanes > best + 0.01 or (lanes >= best - 0.02 and threads * count <= _MOST_THREADS // 2):
-                found.append(count)
-            best = max(best, lanes)
-        return found
+        threads = self.site.plan.most_threads or _MOST_THREADS
+        return sorted({*for_lanes(threads), *for_columns(threads)})
 
     def check(self, setting: int) -> None:
         site, (axis, block) = self.site, self._packed(setting)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from okl_py.multiprocessor import MOST_REGISTERS, Usage
 from okl_py.passes.optimize.cost import Model
@@ -11,21 +12,33 @@ from okl_py.passes.optimize.recipe import Recipe
 
 _ROOM, _SQUEEZED = 1.3, 0.9
 """What the compiler takes if a bound allows it, and the least that it can do with, to what it takes with none."""
+_FIXED, _FEWEST_BESIDE_PRODUCTS, _STRAY_SPILL_BYTES = 22, 40, 64
 
 
 class Registers:
+    tensor_cores = False
+    """Which recipes it speaks of."""
+
     def __init__(self, model: Model) -> None:
-        self._model, counted = model, model.workload()
-        loads = sum(work.loads for who, work in counted.work.items() if who.differs)
-        doubles = sum(work.doubles for work in counted.work.values())
-        self._kept = counted.kept_words
-        self._needs = {1: min(max(13 + 3 * math.sqrt(loads) + 1.4 * math.sqrt(doubles), 32), MOST_REGISTERS)}
+        self._model, self._is_guessed = model, True
+
+    @cached_property
+    def _needs(self) -> dict[int, float]:
         """By the tiles of a thread, the registers that it takes with no bound."""
-        self._is_guessed = True
+        work = self._model.workload(tensor_cores=self.tensor_cores).work
+        loads = sum(each.loads for who, each in work.items() if who.differs)
+        return {1: min(self._guess(loads, sum(each.doubles for each in work.values())), MOST_REGISTERS)}
+
+    def _guess(self, loads: float, doubles: float) -> float:
+        return max(13 + 3 * math.sqrt(loads) + 1.4 * math.sqrt(doubles), 32)
+
+    def _growth(self, copies: int) -> float:
+        kept = self._model.workload().kept_words
+        return min(self._needs[1] * (math.pow(copies, 0.55) - 1), (copies - 1) * (kept + 0.5))
 
     def learn(self, recipe: Recipe, usage: Usage) -> None:
         need = usage.registers + math.sqrt(2 * usage.spill_bytes / recipe.copies)
-        if recipe.copies == 1 and not self._is_guessed:
+        if recipe.tensor_cores or (recipe.copies == 1 and not self._is_guessed):
             return
         if not usage.spill_bytes and recipe.min_blocks:  # It may have taken more than it needs.
             need = min(need, self._need(recipe.copies))
@@ -47,10 +60,33 @@ class Registers:
 
     def _need(self, copies: int) -> float:
         """Growth is scaled to fit the nearest count of tiles that is known."""
-        single = self._needs[1]
-
-        def growth(count: int) -> float:
-            return min(single * (math.pow(count, 0.55) - 1), (count - 1) * (self._kept + 0.5))
-
+        single, growth = self._needs[1], self._growth
         nearest = min(self._needs, key=lambda known: abs(math.log(known / copies)) if known > 1 else math.inf)
         return single + growth(copies) * (max(self._needs[nearest] - single, 0) / growth(nearest) if nearest > 1 else 1)
+
+
+class RegistersBesideProducts(Registers):
+    """The products take what a bound leaves them, so only spills tell what the rest of the code needs."""
+
+    tensor_cores = True
+    _as_written, _correction = MOST_REGISTERS, 1.0
+
+    def _guess(self, loads: float, doubles: float) -> float:
+        return 20 + 2.2 * math.sqrt(loads) + 3.3 * math.sqrt(doubles)
+
+    def _need(self, copies: int) -> float:
+        single = max(min(self._needs[1], self._as_written), _FEWEST_BESIDE_PRODUCTS)
+        return (_FIXED + (single - _FIXED) * math.pow(copies, 0.8)) * self._correction
+
+    def learn(self, recipe: Recipe, usage: Usage) -> None:
+        if not recipe.tensor_cores:
+            self._as_written = min(self._as_written, usage.registers) if self._is_guessed else self._as_written
+            self._is_guessed = False
+        elif usage.spill_bytes > _STRAY_SPILL_BYTES:
+            need = (usage.registers + math.sqrt(2 * usage.spill_bytes / recipe.copies)) / _SQUEEZED
+            self._correction *= math.sqrt(need / self._need(recipe.copies))
+
+    def estimate(self, recipe: Recipe) -> Usage:
+        registers, spill_bytes = super().estimate(recipe)
+        most, for_products = self._model.most_registers(recipe), _FIXED + self._model.effort(recipe).registers
+        return Usage(most if recipe.min_blocks else min(max(registers, for_products), most), spill_bytes)

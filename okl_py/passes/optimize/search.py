@@ -8,18 +8,20 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 from okl_py.diagnostics import Declined
 from okl_py.multiprocessor import Usage
 from okl_py.passes.compilation import Site
+from okl_py.passes.optimize import pack
 from okl_py.passes.optimize.cost import Model
 from okl_py.passes.optimize.recipe import Recipe, Rewriter
-from okl_py.passes.optimize.registers import Registers
+from okl_py.passes.optimize.registers import Registers, RegistersBesideProducts
 from okl_py.plan import Remark
 
-_LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.07, 1.3
+_LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.12, 1.3
 """For a variant to be taken, with the compiler's report and without."""
 _ROUNDS = (3, 0.97), (2, 1.06)
 """How many recipes are compiled at a time, and the gain over the best so far that each must promise."""
@@ -40,7 +42,8 @@ class Search:
         self._site, self._rewriter, self._given = site, rewriter, given
         self._choices = {name: choices.get(name) or [setting] for name, setting in given._asdict().items()}
         self._model = Model(site, rewriter)
-        self._registers = Registers(self._model)
+        self._registers = {False: Registers(self._model), True: RegistersBesideProducts(self._model)}
+        """Without tensor cores, and with."""
         self._measure = site.compilation.measure
         self._tried: dict[Recipe, Usage | None] = {}
         """None if a step of it was declined after all, or the compiler refused it."""
@@ -96,13 +99,14 @@ class Search:
         return [recipe for recipe, usage in self._tried.items() if usage]
 
     def _usage(self, recipe: Recipe) -> Usage:
-        return self._tried.get(recipe) or self._registers.estimate(recipe)
+        return self._tried.get(recipe) or self._registers[recipe.tensor_cores].estimate(recipe)
 
     def _time(self, recipe: Recipe) -> float:
         if self._spills_badly(recipe):
             return math.inf
         usage = self._usage(recipe)
-        larger = (each for each in self._tried if recipe.copies < each.copies <= 2 * recipe.copies)
+        alike = (each for each in self._tried if each.tensor_cores == recipe.tensor_cores)
+        larger = (each for each in alike if recipe.copies < each.copies <= 2 * recipe.copies)
         is_strained = usage.spill_bytes and recipe.copies > 1 and any(map(self._spills_badly, larger))
         return self._model.time(recipe, usage) * (_STRAIN if is_strained else 1)
 
@@ -115,17 +119,30 @@ class Search:
 
     def _untried(self) -> Iterator[list[Recipe]]:
         """For each way to batch the tiles, the recipes that differ in their bound."""
-        choices = self._choices
-        start = self._given._replace(post_updates=choices["post_updates"][-1], unroll_trips=choices["unroll_trips"][-1])
-        for pack, coarsen in product(choices["pack"], choices["coarsen"]):
-            # Wide loads of padded rows take registers, which a thread of several tiles has better use for.
-            recipe = start._replace(pack=pack, coarsen=coarsen, pad=choices["pad"][-1 if coarsen == (1, 1) else 0])
-            if coarsen != self._given.coarsen and self._model.code(recipe) > _MOST_COARSENED_CODE:
-                continue
-            bounded = (
-                recipe._replace(min_blocks=at) for at in self._registers.worthwhile(recipe, choices["min_blocks"])
-            )
+        for recipe in self._batchings:
+            bounds = self._registers[recipe.tensor_cores].worthwhile(recipe, self._choices["min_blocks"])
+            bounded = (self._bounded(recipe, at) for at in bounds)
             yield [each for each in bounded if each not in self._tried]
+
+    @cached_property
+    def _batchings(self) -> list[Recipe]:
+        choices, found = self._choices, []
+        start = self._given._replace(post_updates=choices["post_updates"][-1])
+        for tensor_cores, coarsen in product(choices["tensor_cores"], choices["coarsen"]):
+            # Wide loads of padded rows take registers, which a thread of several tiles has better use for.
+            pad = choices["pad"][-1 if coarsen == (1, 1) and not tensor_cores else 0]
+            unroll_trips = choices["unroll_trips"][0 if tensor_cores else -1]
+            recipe = start._replace(coarsen=coarsen, pad=pad, unroll_trips=unroll_trips, tensor_cores=tensor_cores)
+            if coarsen == self._given.coarsen or self._model.code(recipe) <= _MOST_COARSENED_CODE:
+                useful = (pack.for_columns if tensor_cores else pack.for_lanes)(self._model.threads(Recipe()))
+                found += [recipe._replace(pack=each) for each in choices["pack"] if each in (*useful, self._given.pack)]
+        return found
+
+    def _bounded(self, recipe: Recipe, min_blocks: int) -> Recipe:
+        """Left to itself, the compiler gives a packed block too few registers to gain from unrolling."""
+        is_starved = recipe.pack > 1 and recipe.copies == 1 and not min_blocks
+        trips = self._choices["unroll_trips"][0] if is_starved else recipe.unroll_trips
+        return recipe._replace(min_blocks=min_blocks, unroll_trips=trips)
 
     def _neighbours(self, recipe: Recipe) -> list[Recipe]:
         """The recipe with another setting of one small step, whose worth the model cannot tell."""
@@ -141,13 +158,14 @@ class Search:
         self._tried |= dict.fromkeys(recipes)
         whole = list(filter(self._is_whole, recipes))
         if self._measure is None:
-            self._tried |= {recipe: self._registers.estimate(recipe) for recipe in whole}
+            self._tried |= {recipe: self._usage(recipe) for recipe in whole}
             return
         variants = [self._rewriter.apply(recipe).variant for recipe in whole]
         for recipe, usage in zip(whole, self._measure(self._site, variants), strict=True):
             self._tried[recipe] = usage
             if usage:
-                self._registers.learn(recipe, usage)
+                for registers in self._registers.values():
+                    registers.learn(recipe, usage)
 
 
 def _varied(ranked: Sequence[Recipe], count: int) -> list[Recipe]:
@@ -157,4 +175,5 @@ def _varied(ranked: Sequence[Recipe], count: int) -> list[Recipe]:
 
 
 def _traits(recipe: Recipe) -> list[tuple[Any, ...]]:
-    return [("pack", recipe.pack), ("coarsen", recipe.coarsen), (recipe.pack, recipe.coarsen)]
+    batching = recipe.pack, recipe.coarsen, recipe.tensor_cores
+    return [("pack", recipe.pack), ("coarsen", recipe.coarsen), ("tensor_cores", recipe.tensor_cores), batching]

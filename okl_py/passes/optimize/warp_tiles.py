@@ -17,11 +17,11 @@ from okl_py.tree.types import DOUBLE, Space, round_up
 
 FRAGMENT, DEPTH = 8, 4
 """One load of a warp takes so many rows or columns, at so many steps. An instruction takes two such by one."""
-LOAD_CYCLES = {Space.GLOBAL: 4.3, Space.SHARED: 2.6}
+LOAD_CYCLES = {Space.GLOBAL: 7.4, Space.SHARED: 2.0}
 INSTRUCTION_CYCLES = 4.7
 """Of a multiprocessor's pipes, for the load of a fragment and for an instruction."""
-_STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 31, 4, 20
-_REGISTER_COST = 0.04
+_STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 60, 4, 20
+_REGISTER_COST = 0.07
 """What the eight registers for one more instruction of a step add to its time."""
 _MOST_INSTRUCTIONS, _MOST_UNBOUNDED_INSTRUCTIONS = 8, 5
 
@@ -156,7 +156,9 @@ def effort(contractions: Sequence[Contraction], warps: Warps, pack: int, copies:
             for side, count in zip((rows, columns), chosen.fragments, strict=True):
                 loads = runs * own * depth * min(count, -(-side.length // FRAGMENT))
                 totals["global_loads" if side.space is Space.GLOBAL else "shared_loads"] += loads
-            totals["instructions"] += runs * own * depth * chosen.instructions
+            totals["instructions"] += (
+                runs * own * depth * chosen.instructions * (1 if warps.has_wide_instruction else 2)
+            )
             pieces, steps = pieces + own, steps + own * depth
             sums += column_stride(rows.length, chosen.paired) * columns.length * batches
             registers = max(registers, 8 * chosen.instructions + 2 * sum(chosen.fragments))
