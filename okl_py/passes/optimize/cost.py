@@ -33,8 +33,7 @@ _GLOBAL_PASS, _SHARED_PASS, _SPILLED_BYTE, _OTHER_INSTRUCTION = 1.38, 0.75, 2.5,
 # Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
 _START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
 # On tensor cores: the pipe's cycles for a sum, and a block's own for a piece and for a step.
-_SUM, _PIECE, _STEP = 0.36, 190, 105
-_SCARCITY_BESIDE_PRODUCTS = 3.5
+_SUM, _PIECE, _STEP = 0.37, 290, 92
 _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
@@ -75,6 +74,7 @@ class Model:
         self.most_shared = max(self.most_shared, site.plan.shared_bytes)
         self._workloads: dict[tuple[Padding, bool], Workload] = {}
         self._waits: dict[bool, float] = {}
+        self._efforts: dict[Recipe, Effort] = {}
         self._demands: dict[Hashable, Demand] = {}
 
     def threads(self, recipe: Recipe) -> int:
@@ -132,9 +132,9 @@ class Model:
         misses = 3 * (blocks * demand.shared_bytes / (self._unit.shared_kib * 1024)) ** 2
         crowding = 0.56 * math.log1p(demand.scattered_bytes * tiles * blocks / _CACHE_BYTES)
         spills = _SPILLED_BYTE * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles
-        # A thread has as many loads in flight as it has registers to spare.
-        scarcity = (64 * recipe.copies**0.45 / usage.registers) ** 1.5
-        scarcity = _SCARCITY_BESIDE_PRODUCTS if recipe.tensor_cores else scarcity
+        # A thread has as many loads in flight as it has registers to spare, but beside products it has few to issue.
+        scarcity = 64 * recipe.copies**0.45 / usage.registers
+        scarcity, spills = (3.45 * scarcity**0.3, 0.65 * spills) if recipe.tensor_cores else (scarcity**1.5, spills)
         return {
             "loads and stores": _GLOBAL_PASS * demand.global_passes * (1 + misses)
             + _SHARED_PASS * demand.shared_passes
@@ -156,8 +156,12 @@ class Model:
         return self._workloads[pad, tensor_cores]
 
     def effort(self, recipe: Recipe) -> Effort:
-        warps = Warps.of((self._block[0], math.prod(self._block[1:]) * recipe.pack, 1), recipe.min_blocks)
-        return effort(self._contractions if recipe.tensor_cores else (), warps, recipe.pack, recipe.copies)
+        if not recipe.tensor_cores:
+            return Effort()
+        if recipe not in self._efforts:
+            warps = Warps.of((self._block[0], math.prod(self._block[1:]) * recipe.pack, 1), recipe.min_blocks)
+            self._efforts[recipe] = effort(self._contractions, warps, recipe.pack, recipe.copies)
+        return self._efforts[recipe]
 
     @cached_property
     def _contractions(self) -> list[Contraction]:

@@ -166,7 +166,9 @@ class WarpProduct:
             for term in range(len(self.matrices.subtracts))
         ]
         counter, (groups, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, DEPTH)
-        unrolled = min(max(self._warps.loads_in_flight // (len(terms) * sum(map(len, fragments))), 1), groups)
+        unrolled = min(
+            max(self._warps.loads_in_flight(len(sums)) // (len(terms) * sum(map(len, fragments))), 1), groups
+        )
         whole = self._group(terms, sums, build.add(build.variable(counter), lane.quad), build.ONE)
         loop = _stepping(counter, build.ZERO, groups * DEPTH, DEPTH, whole, f"unroll {unrolled}")
         is_step = build.binary("<", lane.quad, build.literal(rest))

@@ -23,6 +23,7 @@ INSTRUCTION_CYCLES = 4.7
 _STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 60, 4, 20
 _REGISTER_COST = 0.07
 """What the eight registers for one more instruction of a step add to its time."""
+_OTHER_REGISTERS = 24
 _MOST_INSTRUCTIONS, _MOST_UNBOUNDED_INSTRUCTIONS = 8, 5
 
 
@@ -40,10 +41,9 @@ class Warps(NamedTuple):
         threads = math.prod(in_whole_warps(block))
         return cls(threads // WARP, registers_for(warps_in(threads) * max(min_blocks, 1)), min_blocks > 0)
 
-    @property
-    def loads_in_flight(self) -> int:
+    def loads_in_flight(self, instructions: int) -> int:
         """The loop over steps is unrolled to about so many. With no bound, more would cost resident blocks."""
-        return self.registers // 2 if self.is_bounded else 12
+        return max((self.registers - _OTHER_REGISTERS - 8 * instructions) // 2 if self.is_bounded else 0, 12)
 
     @property
     def has_wide_instruction(self) -> bool:
@@ -54,7 +54,7 @@ class Warps(NamedTuple):
     def most_instructions(self) -> int:
         """For each step of a piece."""
         most = _MOST_INSTRUCTIONS if self.is_bounded else _MOST_UNBOUNDED_INSTRUCTIONS
-        return min(max((self.registers - 24) // 12, 1), most)
+        return min(max((self.registers - _OTHER_REGISTERS) // 12, 1), most)
 
 
 class Extent(NamedTuple):
