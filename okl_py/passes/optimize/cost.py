@@ -29,11 +29,11 @@ from okl_py.tree.nodes import Level
 from okl_py.tree.types import Space
 
 # Cycles of a pipe, for one of each.
-_GLOBAL_PASS, _SHARED_PASS, _SPILLED_BYTE, _OTHER_INSTRUCTION = 1.38, 0.75, 2.5, 0.25
+_GLOBAL_PASS, _SHARED_PASS, _OTHER_INSTRUCTION = 1.38, 0.75, 0.25
 # Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
 _START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
-# On tensor cores: the pipe's cycles for a sum, and a block's own for a piece and for a step.
-_SUM, _PIECE, _STEP = 0.37, 290, 92
+# On tensor cores: the pipe's cycles for a sum, and a block's own for a step.
+_SUM, _STEP = 0.39, 75
 _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
@@ -41,6 +41,23 @@ _CACHE_BYTES = 380_000
 _POSTED = 0.12
 """What posted updates save of the time of a nest that only gathers and scatters, beyond their waits."""
 _SCHEDULERS = 4
+
+
+class _Fit(NamedTuple):
+    """The constants that differ once tensor cores have taken most of a thread's loads."""
+
+    spilled_byte: float
+    """Cycles of the pipe for loads and stores."""
+    load: float
+    scarcity: float
+    sharing: float
+    """A factor on a load's time, and the powers by which that grows with fewer registers and more tiles."""
+    pack: float
+    coarsen: float
+    """The risk of each further tile side by side, and the power by which that of a thread's tiles grows."""
+
+
+_FITS = {False: _Fit(2.5, 1, 1.5, 0.45, 0.006, 0.14), True: _Fit(1.6, 5, 0.3, 0, 0, 0.07)}
 
 
 class Demand(NamedTuple):
@@ -109,9 +126,8 @@ class Model:
 
     def _risk(self, recipe: Recipe, usage: Usage) -> float:
         """Large groups leave more idle in the last wave and strain the compiler. Spills cost more than their passes."""
-        groups = (1 if recipe.tensor_cores else 1 + 0.006 * (recipe.pack - 1)) * math.pow(
-            max(*recipe.coarsen, 2) / 2, 0.14
-        )
+        fit = _FITS[recipe.tensor_cores]
+        groups = (1 + fit.pack * (recipe.pack - 1)) * math.pow(max(*recipe.coarsen, 2) / 2, fit.coarsen)
         demand = self._demand(recipe)
         posted = _POSTED * demand.scattered_bytes / demand.bytes if recipe.post_updates and demand.bytes else 0
         return groups * (1 + 0.02 * math.log1p(usage.spill_bytes / 16)) * (1 - min(posted, _POSTED))
@@ -131,10 +147,10 @@ class Model:
         # Shared memory is taken from the first-level cache, and what resident tiles gather competes for the second.
         misses = 3 * (blocks * demand.shared_bytes / (self._unit.shared_kib * 1024)) ** 2
         crowding = 0.56 * math.log1p(demand.scattered_bytes * tiles * blocks / _CACHE_BYTES)
-        spills = _SPILLED_BYTE * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles
-        # A thread has as many loads in flight as it has registers to spare, but beside products it has few to issue.
-        scarcity = 64 * recipe.copies**0.45 / usage.registers
-        scarcity, spills = (3.45 * scarcity**0.3, 0.65 * spills) if recipe.tensor_cores else (scarcity**1.5, spills)
+        fit = _FITS[recipe.tensor_cores]
+        spills = fit.spilled_byte * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles
+        # A thread has as many loads in flight as it has registers to spare.
+        scarcity = fit.load * (64 * recipe.copies**fit.sharing / usage.registers) ** fit.scarcity
         return {
             "loads and stores": _GLOBAL_PASS * demand.global_passes * (1 + misses)
             + _SHARED_PASS * demand.shared_passes
@@ -183,7 +199,7 @@ class Model:
         fixed = _START + _WAIT * self._waiting(recipe.post_updates)
         products = self.effort(recipe)
         fixed += _BARRIER_WARP * (4 + warps_in(self.threads(recipe))) * (counted.barriers + products.stops)
-        fixed += _PIECE * products.rounds + _STEP * products.steps
+        fixed += _STEP * products.steps
         for who, work in counted.work.items():
             copies, threads = _copies(recipe, who.differs), math.prod(who.positions) * recipe.pack
             warps, halves = (_groups(who.positions, self._block, recipe.pack, size) for size in (WARP, WARP // 2))

@@ -17,7 +17,7 @@ from okl_py.tree.types import DOUBLE, Space, round_up
 
 FRAGMENT, DEPTH = 8, 4
 """One load of a warp takes so many rows or columns, at so many steps. An instruction takes two such by one."""
-LOAD_CYCLES = {Space.GLOBAL: 7.4, Space.SHARED: 2.0}
+LOAD_CYCLES = {Space.GLOBAL: 7.1, Space.SHARED: 2.0}
 INSTRUCTION_CYCLES = 4.7
 """Of a multiprocessor's pipes, for the load of a fragment and for an instruction."""
 _STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 60, 4, 20
@@ -132,9 +132,8 @@ class Effort(NamedTuple):
     sums: float = 0
     """How many pass through `@shared` memory."""
     stops: float = 0
-    rounds: float = 0
     steps: float = 0
-    """How often the block stops for a product; and the pieces and the steps that its busiest warp takes in all."""
+    """How often the block stops for a product, and the steps that its busiest warp takes in all."""
     shared_bytes: int = 0
     registers: int = 0
     """For the sums and the factors of one step."""
@@ -163,7 +162,7 @@ def effort(contractions: Sequence[Contraction], warps: Warps, pack: int, copies:
             sums += column_stride(rows.length, chosen.paired) * columns.length * batches
             registers = max(registers, 8 * chosen.instructions + 2 * sum(chosen.fragments))
         rounds = -(-pieces // warps.number)
-        totals.update(sums=runs * sums, stops=runs, rounds=runs * rounds, steps=runs * rounds * steps // pieces)
+        totals.update(sums=runs * sums, stops=runs, steps=runs * rounds * steps // pieces)
         most_sums = max(most_sums, sums)
     return Effort(**totals, shared_bytes=most_sums * DOUBLE.size, registers=registers)
 
