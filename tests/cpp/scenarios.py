@@ -315,6 +315,15 @@ def example_histogram(program):
     assert_array_equal(bins, np.bincount(data, minlength=65536))
 
 
+def example_advection(program):
+    program.add(EXAMPLES / "advection.okl", {"pack": 2, "tensor_cores": True})
+    random = np.random.default_rng(0)
+    d, speeds, u, rate = (random.random(shape) for shape in [(3, 35, 35), (5, 3), (5, 35), (5, 35)])
+    program.call("advect", 5, d, speeds, u, rate)
+    yield
+    assert_allclose(rate, -np.einsum("ea,amn,em->en", speeds, d, u), rtol=1e-12)
+
+
 def example_matmul(program):
     program.add(EXAMPLES / "matmul.okl")
     random = np.random.default_rng(0)

@@ -55,9 +55,11 @@ class _Fit(NamedTuple):
     pack: float
     coarsen: float
     """The risk of each further tile side by side, and the power by which that of a thread's tiles grows."""
+    imbalance: float
+    """The power by which warps that do not share out evenly among the schedulers add to the time."""
 
 
-_FITS = {False: _Fit(2.5, 1, 1.5, 0.45, 0.006, 0.14), True: _Fit(1.6, 5, 0.3, 0, 0, 0.07)}
+_FITS = {False: _Fit(2.5, 1, 1.5, 0.45, 0.006, 0.14, 0.15), True: _Fit(1.6, 5, 0.3, 0, 0, 0.07, 0)}
 
 
 class Demand(NamedTuple):
@@ -121,7 +123,10 @@ class Model:
         overlap = 1.46 + 0.46 * math.log2(blocks)
         warps = warps_in(self.threads(recipe))
         imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
-        total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**0.15
+        total: float = (
+            sum(cycles**overlap for cycles in pipes) ** (1 / overlap)
+            * imbalance ** _FITS[recipe.tensor_cores].imbalance
+        )
         return total * self._risk(recipe, usage)
 
     def _risk(self, recipe: Recipe, usage: Usage) -> float:
@@ -225,7 +230,7 @@ class Model:
             shared_passes=shared_passes / tiles,
             product_cycles=(fragments + _SUM * products.sums) / tiles,
             arithmetic=arithmetic / tiles,
-            bytes=own / tiles,
+            bytes=(own + products.bytes) / tiles,
             scattered_bytes=scattered / tiles,
             fixed_cycles=fixed,
             load_cycles=loading,

@@ -128,6 +128,8 @@ class Effort(NamedTuple):
     global_loads: float = 0
     shared_loads: float = 0
     """Of a warp, each of one fragment."""
+    bytes: float = 0
+    """Of the factors in global memory that no other tile reads."""
     instructions: float = 0
     sums: float = 0
     """How many pass through `@shared` memory."""
@@ -155,6 +157,9 @@ def effort(contractions: Sequence[Contraction], warps: Warps, pack: int, copies:
             for side, count in zip((rows, columns), chosen.fragments, strict=True):
                 loads = runs * own * depth * min(count, -(-side.length // FRAGMENT))
                 totals["global_loads" if side.space is Space.GLOBAL else "shared_loads"] += loads
+            for each in (matrices.rows, matrices.columns):
+                elements = each.length * matrices.batches * contraction.steps * len(matrices.subtracts) * pack * copies
+                totals["bytes"] += runs * elements * DOUBLE.size if each.differs and each.space is Space.GLOBAL else 0
             totals["instructions"] += (
                 runs * own * depth * chosen.instructions * (1 if warps.has_wide_instruction else 2)
             )
