@@ -3,6 +3,7 @@
 //   KEY=TEXT  a property            text      build from the file's text     native  the file is not OKL
 //   7  2.5    an int, a double      [N]       an array of 0, 1, ... N - 1    [N?]    an array that is not written
 //   [N:A:B]   B elements of such an array, from A                            null    no array
+//   leave     changes to the root folder
 //   NAME()    builds that kernel, calls it with the arguments so far, and prints each of their whole arrays
 
 #include <unistd.h>
@@ -30,6 +31,8 @@ int main(const int count, char **words) try {
       properties[word.substr(0, equals).c_str()] = word.substr(equals + 1);
     } else if (word == "text") {
       from_text = true;
+    } else if (word == "leave") {
+      if (chdir("/")) return 2;
     } else if (word == "native") {
       properties["okl/enabled"] = false;
     } else if (word == "null") {

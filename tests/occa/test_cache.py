@@ -79,6 +79,15 @@ def test_properties_rebuild_and_the_users_defines_win(program):
     assert (arrays(overridden), overridden.stderr) == ([[6], [6]], "")
 
 
+def test_a_relative_path_starts_where_the_program_did(program):
+    (program.folder / "near").mkdir()
+    program.write(FILL)
+    settings = exported(program, "--strict") | {"OCCA_INCLUDE_PATH": "near"}
+    program.write("#define VALUE 1", "near/value.h")
+    for more in ({}, NO_PYTHON):
+        assert arrays(program.alone("leave [1] fill()", env=settings | more)) == [[1]]
+
+
 def test_only_the_start_that_translates_shows_the_warnings(stand_in):
     stand_in.write(FILL)
     stand_in.write("#define VALUE 1\n#define VALUE 2", "value.h")

@@ -21,8 +21,9 @@ struct Entry {
 bool are_unchanged(const Fields &inputs) {
   for (size_t at = 0; at + 2 < inputs.size(); at += 3) {
     const string &kind = inputs[at], &name = inputs[at + 1], &content = inputs[at + 2];
-    const bool holds = kind == "file"      ? read_file(name) == content
-                       : kind == "no file" ? !is_file(name)
+    const string path = name[0] == '/' ? name : *occa::first_folder + name;
+    const bool holds = kind == "file"      ? read_file(path) == content
+                       : kind == "no file" ? !is_file(path)
                        : kind == "set"     ? std::getenv(name.c_str()) && variable(name.c_str()) == content
                                            : !std::getenv(name.c_str());
     if (!holds) return false;

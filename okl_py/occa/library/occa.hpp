@@ -87,6 +87,8 @@ const Symbol<void *(unsigned long)> host_malloc = HOST_MALLOC;
 
 const Symbol<const Json &()> settings = "_ZN4occa8settingsEv";
 const Symbol<void(const string &, const string &, int, const string &)> error = "_ZN4occa5errorERK" STRING "S7_iS7_";
+// Relative paths start here, even if the program has changed its folder since. It ends with a slash.
+const Symbol<const string> first_folder = "_ZN4occa3env3CWDB5cxx11E";
 const Symbol<const Fields> kernel_path = "_ZN4occa3env16OCCA_KERNEL_PATHB5cxx11E";
 const Symbol<const Fields> include_path = "_ZN4occa3env17OCCA_INCLUDE_PATHB5cxx11E";
 const Symbol<string(const string &, const Fields &)> find_in_paths =
@@ -135,12 +137,12 @@ const Symbol<void *&(void *)> opencl_kernel_queue = "_ZNK4occa6opencl6kernel15ge
 // OCCA has the classes of every mode, even of those that it was built without.
 const AnySymbol *const REQUIRED[] = {
     &build_kernel, &hash_dir, &serial_parse_file, &openmp_parse_file, &launched_parse_file, &standard_flags,
-    &serial_run, &argument_pointer, &host_malloc, &settings, &error, &kernel_path, &include_path, &find_in_paths,
-    &expand_filename, &make_folder, &destroy_json, &json_member, &dump_json, &json_string, &mode, &mode_device,
-    &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel, &copy_kernel, &destroy_kernel,
-    &clear_arguments, &set_sizes, &push_argument, &run, &make_argument, &destroy_argument, &add_bytes,
-    &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context, &cuda_address, &hip_address,
-    &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue};
+    &serial_run, &argument_pointer, &host_malloc, &settings, &error, &first_folder, &kernel_path, &include_path,
+    &find_in_paths, &expand_filename, &make_folder, &destroy_json, &json_member, &dump_json, &json_string, &mode,
+    &mode_device, &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel, &copy_kernel,
+    &destroy_kernel, &clear_arguments, &set_sizes, &push_argument, &run, &make_argument, &destroy_argument,
+    &add_bytes, &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context, &cuda_address,
+    &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue};
 
 Json::~Json() { destroy_json(this); }
 const Json &Json::operator[](const char *key) const { return json_member(this, key); }

@@ -4,13 +4,11 @@ namespace {
 
 class Python {
 public:
-  // The question is answered in the present folder and environment of this process.
+  // The question is answered in OCCA's folder, and in the present environment of this process.
   Fields ask(const string &verb, const Fields &arguments) {
     const std::lock_guard guard(lock);
-    char *const folder = getcwd(nullptr, 0);
-    const string question = packed({packed({OKL_IDENTITY, folder ? folder : "/", packed(environment()), verb,
-                                            packed(arguments)})});
-    std::free(folder);
+    const string question =
+        packed({packed({OKL_IDENTITY, *occa::first_folder, packed(environment()), verb, packed(arguments)})});
     std::optional<Fields> answer;
     if (owner == getpid() && identity_of(connection) == socket_identity) {
       if (!(answer = exchange(question))) close(connection);

@@ -80,6 +80,7 @@ string assembleKernelHeader(const json &properties) {
 }
 
 namespace env {
+string CWD = get_current_dir_name() + string("/");
 std::vector<string> OCCA_KERNEL_PATH, OCCA_INCLUDE_PATH = {variable("OCCA_INCLUDE_PATH", "/nowhere")};
 }
 
@@ -91,9 +92,7 @@ string compilerCpp11Flags(int) { return "-std=c++11"; }
 
 namespace io {
 string findInPaths(const string &file, const std::vector<string> &) { return file; }
-string expandFilename(const string &file, bool) {
-  return file[0] == '/' ? file : get_current_dir_name() + ("/" + file);
-}
+string expandFilename(const string &file, bool) { return file[0] == '/' ? file : env::CWD + file; }
 
 // A source that is in the cache stays in its own folder, whatever the hash.
 string hashDir(const string &file, const hash_t &hash) {
@@ -252,7 +251,8 @@ kernel device::buildKernelFromString(const string &text, const string &name, con
   return buildKernel(io::hashDir("", hash) + "string.okl", name, given);
 }
 
-kernel device::buildKernel(const string &file, const string &name, const json &given) const {
+kernel device::buildKernel(const string &path, const string &name, const json &given) const {
+  const string file = io::expandFilename(path, true);
   require(!access(file.c_str(), R_OK), "cannot read " + file);
   hash_t of_source, hash;
   json all;
