@@ -102,7 +102,8 @@ def _translated(source: Source, dialect: Dialect, options: Options, read: inputs
     common = Answer(inputs.recorded(read), metadata=metadata)
     if not is_gpu:
         return common._replace(source=f'{text}\n#line 1 "<launchers>"\n{launchers}')
-    device_metadata = _metadata({variant.symbol: () for variant in variants})
+    # OCCA's inline kernels pass the arguments that the first device kernel lists, so each lists the host's.
+    device_metadata = _metadata({each.symbol: k.host.parameters for k in kernels for each in numbered(k)})
     return common._replace(source=text, launcher=launchers, device_metadata=device_metadata)
 
 

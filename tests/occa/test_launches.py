@@ -136,6 +136,9 @@ def test_a_driver_gets_the_variant_that_the_true_addresses_allow(stand_in, mode,
     assert launches(stand_in.run("defines/OFFSET=0 2 [80] bounded()", "--strict", "-k", "vectorize: 2", mode=mode)) == [
         f"{mode} _occa_bounded_0 grid 15,1,1 block 2,1,1 shared 0 stream current:"
     ]
+    (entry,) = stand_in.entries()
+    first = json.loads((entry / "okl-device-metadata.json").read_text())["kernel"]["metadata"][0]
+    assert [each["name"] for each in first["arguments"]] == ["n", "x", "y"], "an inline kernel is called by these"
     source = device_source(stand_in)
     compiled = toolchains.compile_cuda(source).ptx if mode == "CUDA" else toolchains.compile_hip(source, tmp_path)
     assert "_occa_scale_1" in compiled
