@@ -8,6 +8,7 @@ from typing import NamedTuple
 from okl_py.passes.compilation import Compilation, Pass, each_kernel, each_nest, each_variant
 from okl_py.passes.instrument.rewrite import instrument
 from okl_py.passes.legalize.parameters import legalize_parameters
+from okl_py.passes.legalize.scopes import declare_arrays_first
 from okl_py.passes.legalize.spaces import infer_address_spaces
 from okl_py.passes.lower.atomics import lower_atomics
 from okl_py.passes.lower.capture import capture
@@ -106,6 +107,8 @@ STAGES = (
     Stage("host", each_kernel(write_launches)),
     # After all that generates arithmetic.
     Stage("tidy", tidy),
+    # No later pass makes an array, and the simplifier has removed the scopes that it can.
+    Stage("scopes", each_variant(declare_arrays_first)),
     # Every pointer that any pass makes needs a space.
     Stage("spaces", infer_address_spaces),
     # The casts that it adds keep the spaces.

@@ -40,6 +40,8 @@ class Target:
     """Whether a pointer argument is a handle, so that an offset into it travels separately."""
     emulates_threads: bool = False
     """Whether threads are loops that its compiler makes, which cannot be trusted with barriers."""
+    may_overlay_arrays: bool = False
+    """Whether its compiler may give one place to two arrays of an inner block."""
     prefetches: bool = False
     """Whether one instruction brings a range of memory into the cache."""
     adds_doubles_in_memory: bool = False

@@ -1,5 +1,7 @@
 """What C's headers other than <math.h> give, on every mode and in host code."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -65,6 +67,13 @@ def test_each_function_gives_cs_answer(place, any_device):
     out = np.zeros(len(EXPRESSIONS) + 1, np.int32)
     any_device.buildKernelFromString(of_every_function(place), "k")(1, out)
     assert dict(zip([*EXPRESSIONS, "pointers"], out, strict=True)) == EXPRESSIONS | {"pointers": 17}
+
+
+def test_opencl_gets_no_two_arrays_in_an_inner_block():
+    """NVIDIA's compiler gave `s` and `t` one place, and then `strcpy(t, s)` copied nothing."""
+    kernel = okl.translate(of_every_function("device"), "OpenCL").source.partition("__kernel")[2]
+    indents = re.findall(r"(?m)^( +)(?:char|int) \w+\[\d+\][ ;]", kernel)
+    assert len(indents) > 40 and set(indents) == {"  "}
 
 
 def test_nvrtc_takes_each_function():

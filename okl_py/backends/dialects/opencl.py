@@ -79,7 +79,13 @@ class OpenCl(Dialect):
 
     def __init__(self, arch: str | None = None) -> None:
         limits = (2**63 - 1,) * 3
-        target = Target(grid_limits=limits, address_spaces=True, buffers=True, emulates_threads=arch == "pocl")
+        target = Target(
+            grid_limits=limits,
+            address_spaces=True,
+            buffers=True,
+            emulates_threads=arch == "pocl",
+            may_overlay_arrays=arch != "pocl",
+        )
         super().__init__(target, arch)
         if arch == "pocl":
             # LLVM folds the address of a __local array into a static helper. PoCL then moves the array,
