@@ -50,13 +50,19 @@ class Interchange(Step[dict[n.Stmt, n.Stmt]]):
             raise Declined(f"the block is not known to have at most {_MOST_POSITIONS:,} positions")
         found: dict[n.Stmt, n.Stmt] = {}
         for loop in walk.parallel_loops([site.loop], n.Level.INNER):
-            has_loop = any(isinstance(statement, n.Loop) for statement in walk.statements(loop.body))
-            if has_loop and not walk.parallel_loops(loop.body):
+            if any(map(self._may_pay, walk.statements(loop.body))) and not walk.parallel_loops(loop.body):
                 with suppress(Declined):
                     found[loop] = _Cut(site, loop).result()
         if not found:
             raise Declined("no position strides through memory in a loop of its own")
         return [found]
+
+    def _may_pay(self, statement: n.Stmt) -> bool:
+        """A quick test, which spares most nests the analysis."""
+        if not isinstance(statement, n.Loop):
+            return False
+        header = self.site.facts.definitions.counted.get(statement)
+        return header is None or header.values is None or bool(self.site.options.interchange)
 
     def check(self, setting: dict[n.Stmt, n.Stmt]) -> None:
         """`_Cut` has done so, loop by loop."""
