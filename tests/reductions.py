@@ -124,18 +124,19 @@ def nests(seed):
     return found
 
 
-def source(seed):
-    chosen = list(enumerate(nests(seed)))
+def source(seed, shapes=slice(None)):
+    chosen = list(enumerate(nests(seed)[shapes]))
     parameters = "".join(f", @restrict const {nest.type} *x{at}, {nest.type} *out{at}" for at, nest in chosen)
     body = "\n".join(nest.okl(at) for at, nest in chosen)
     return f"@kernel void k(const int n, const int width{parameters}) {{\n{body}\n}}"
 
 
-def check(device, seed, sizes, props=None):
-    kernel, rng = device.buildKernelFromString(source(seed), "k", props), np.random.default_rng(seed)
+def check(device, seed, sizes, props=None, shapes=slice(None)):
+    kernel, rng = device.buildKernelFromString(source(seed, shapes), "k", props), np.random.default_rng(seed)
+    chosen = nests(seed)[shapes]
     for n, width in sizes:
-        data = [nest.data(n, rng) for nest in nests(seed)]
-        expected = [nest.expected(n, *pair) for nest, pair in zip(nests(seed), data, strict=True)]
+        data = [nest.data(n, rng) for nest in chosen]
+        expected = [nest.expected(n, *pair) for nest, pair in zip(chosen, data, strict=True)]
         kernel(n, width, *(array for pair in data for array in pair))
-        for nest, (_, actual), wanted in zip(nests(seed), data, expected, strict=True):
+        for nest, (_, actual), wanted in zip(chosen, data, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, f"seed {seed}, n = {n}, width = {width}: {nest}")

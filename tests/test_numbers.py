@@ -211,6 +211,16 @@ def test_wide_accesses_give_the_same_numbers(threaded_device):
     assert_array_equal([h, z], expected)
 
 
+def test_takes_pytorchs_numbers(serial):
+    torch = pytest.importorskip("torch")
+    text = nest("T{ z[t] *= h[t] * b[t]; b[t] = 1; }", "const int n, float _Complex *z, const _Float16 *h, __bf16 *b")
+    z, h, b = torch.full((32,), 1j), torch.full((32,), 2.0).half(), torch.full((32,), 3.0).bfloat16()
+    kernel = serial.buildKernelFromString(text, "k")
+    for _ in range(3):
+        kernel(1, z, h, b)
+    assert set(z.tolist()) == {24j} and set(b.tolist()) == {1}
+
+
 def test_arguments_must_be_of_the_kind(serial):
     kernel = serial.buildKernelFromString(nest("T{ z[t] = h; }", "const int n, _Float16 h, double _Complex *z"), "k")
     for h, z, message in [(1, np.zeros(64), "needs complex128"), (1j, None, "not a real"), (7e4, None, "too large")]:

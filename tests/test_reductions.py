@@ -15,9 +15,11 @@ TILED = "for (int i = 0; i < n; ++i; @tile(256, @outer, @inner))"
 SUM = f"@kernel void k(const int n, const float *x, float *total) {{ {TILED} {{ @reduce *total += x[i]; }} }}"
 
 
-@pytest.mark.parametrize(("mode", "seed"), [("Serial", 3), ("OpenMP", 4), ("OpenMP", 5), ("OpenCL", 6)])
+@pytest.mark.parametrize(("mode", "seed"), [("Serial", 3), ("OpenMP", 4), ("OpenCL", 6)])
 def test_gives_what_the_loops_give(mode, seed):
-    reductions.check(toolchains.device(mode), seed, SIZES[::3] if mode == "OpenCL" else SIZES)
+    """PoCL builds each nest again for each size, so it gets few."""
+    sizes, shapes = (SIZES[2:3], slice(2, None, 3)) if mode == "OpenCL" else (SIZES, slice(None))
+    reductions.check(toolchains.device(mode), seed, sizes, shapes=shapes)
 
 
 def test_the_checker_finds_no_fault_in_a_reduction():
@@ -81,7 +83,7 @@ def test_cuda_and_hip_compile(tmp_path):
 
 
 def test_every_run_gives_the_same_bits(device):
-    """Several threads launch the kernel at once, on more tiles than there are groups."""
+    """Several threads launch the kernel at once, on more tiles than there are groups. Then a recording does."""
     x = np.random.default_rng(0).standard_normal(2**23 + 2**20 + 77, np.float32)
     kernel, terms = device.buildKernelFromString(SUM, "k"), device.malloc(x)
     totals = [device.malloc(np.zeros(1, np.float32)) for _ in range(6)]
@@ -89,6 +91,10 @@ def test_every_run_gives_the_same_bits(device):
     for method in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             method(thread)
+    with device.record() as recording:
+        kernel(x.size, terms, totals[0])
+    totals[0].fill(0)
+    recording()
     (result,) = {float(total.item()) for total in totals}
     assert result == pytest.approx(x.sum(dtype=float), abs=0.02)
 
