@@ -163,6 +163,12 @@ def test_an_atomic_becomes_a_reduction_where_nothing_could_tell(body, reason):
     assert reason in remark(body)
 
 
+def test_explain_shows_the_groups_and_the_second_launch(tmp_path):
+    (tmp_path / "k.okl").write_text(SUM)
+    text = toolchains.okl_command("explain", "-m", "OpenCL", tmp_path / "k.okl").stdout
+    assert "one block for each group of tiles" in text and "_occa_k_0_finish" in text
+
+
 def test_a_later_access_through_another_pointer_keeps_an_atomic():
     assert "@restrict says not" in remark("T{ @atomic *a += 1; b[t] = 0; }", "const int n, int *a, int *b")
     assert "groups" in remark("T{ @atomic *a += b[t]; @atomic a[1] |= b[t]; }", "const int n, int *a, int *b")

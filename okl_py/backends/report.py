@@ -63,6 +63,7 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
             "swizzle": schedule.swizzle,
             "raster": schedule.raster,
             "persistent": schedule.persistent,
+            **({"grouped": True} if plan.groups else {}),
         },
         "vectorized": vectorized.reason if vectorized.applied else f"no, because {vectorized.reason}",
         "unrolled": [str(span.position) for span in remarks["unroll"].places],

@@ -61,6 +61,8 @@ def _sizes(sizes: list[str]) -> str:
 
 def _schedule(schedule: dict[str, Any]) -> str:
     parts = ["persistent blocks" if schedule["persistent"] else "one block for each tile"]
+    if schedule.get("grouped"):
+        parts = ["one block for each group of tiles"]
     if schedule["cluster"] != [1, 1, 1]:
         parts.append(f"clusters of {_sizes(list(map(str, schedule['cluster'])))}")
     if schedule["swizzle"] > 1:
