@@ -34,6 +34,8 @@ _GLOBAL_PASS, _SHARED_PASS, _OTHER_INSTRUCTION = 1.38, 0.75, 0.25
 _START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
 # On tensor cores: the pipe's cycles for a sum, and a block's own for a step.
 _SUM, _STEP = 0.39, 75
+_LONG_PRODUCT = 12
+"""Steps."""
 _CACHED = 0.66
 """The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
@@ -170,9 +172,8 @@ class Model:
         """With `tensor_cores`, of what they leave to the threads."""
         if (pad, tensor_cores) not in self._workloads:
             padded = self._site.at(self._rewriter.apply(Recipe(pad)).variant)
-            left_out = (
-                {each.loop for each in (_contractions(padded) if pad else self._contractions)} if tensor_cores else ()
-            )
+            step = TensorCores(padded) if pad else self._rewriter.step(TensorCores)
+            left_out = {each.loop for each in _contractions(step)} if tensor_cores else ()
             self._workloads[pad, tensor_cores] = workload(padded.facts, self._block, left_out)
         return self._workloads[pad, tensor_cores]
 
@@ -184,13 +185,21 @@ class Model:
             self._efforts[recipe] = effort(self._contractions, warps, recipe.pack, recipe.copies)
         return self._efforts[recipe]
 
+    @property
+    def has_promising_product(self) -> bool:
+        """A short product with an operator in `@shared` memory saves fewer loads than its sums take."""
+        return any(
+            each.steps >= _LONG_PRODUCT or any(Space.GLOBAL in (p.rows.space, p.columns.space) for p in each.products)
+            for each in self._contractions
+        )
+
     @cached_property
     def _contractions(self) -> list[Contraction]:
-        return _contractions(self._site)
+        return _contractions(self._rewriter.step(TensorCores))
 
     def _waiting(self, posted: bool) -> float:
         if posted not in self._waits:
-            self._waits[posted] = waits(self._site.facts, PostUpdates(self._site).updates if posted else ())
+            self._waits[posted] = waits(self._site.facts, self._rewriter.step(PostUpdates).updates if posted else ())
         return self._waits[posted]
 
     def _demand(self, recipe: Recipe) -> Demand:
@@ -240,9 +249,8 @@ class Model:
         )
 
 
-def _contractions(site: Site) -> list[Contraction]:
+def _contractions(step: TensorCores) -> list[Contraction]:
     try:
-        step = TensorCores(site)
         step.check(True)
     except Declined:
         return []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
@@ -31,6 +31,7 @@ STEPS: tuple[type[TunedStep[Any]], ...] = (
 """In the order of their rewrites. The first three look at one tile, and the last three at the code of all."""
 _PORTABLE_SHARED_BYTES = 32 * 1024
 """The least that OpenCL promises."""
+Kind = TypeVar("Kind", bound=TunedStep[Any])
 
 
 class Recipe(NamedTuple):
@@ -75,6 +76,11 @@ class Rewriter:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._made: dict[tuple[Any, ...], Outcome] = {(): Outcome(site.variant, {})}
+        self._first_steps = {kind: kind(site) for kind in STEPS}
+
+    def step(self, kind: type[Kind]) -> Kind:
+        """For the nest as written. There is one of each kind, so that what it finds out is found once."""
+        return cast(Kind, self._first_steps[kind])
 
     def apply(self, recipe: Recipe) -> Outcome:
         """A step that turns out to be illegal is left out, with a remark."""
@@ -87,7 +93,7 @@ class Rewriter:
         if setting == kind.off:
             return outcome
         try:
-            step = kind(self._site.at(outcome.variant))
+            step = self.step(kind) if outcome.variant is self._site.variant else kind(self._site.at(outcome.variant))
             step.check(setting)
             variant, remark = step.rewrite(setting)
             self._check_size(variant.plan.shared_bytes)

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import product, takewhile
 from typing import Any
 
 from okl_py.diagnostics import Declined
@@ -51,14 +51,16 @@ class Search:
     def best(self) -> Recipe:
         """The given recipe, unless another is expected to be clearly faster."""
         given, least = self._given, _LEAST_GAIN if self._measure else _LEAST_GUESSED_GAIN
-        if not any(self.gain(recipe) > (1 if self._measure else least) for recipe in self._promising()[:1]):
+        ranked = self._promising()
+        if not ranked or self.gain(ranked[0]) <= (1 if self._measure else least):
             return given
         self._try([given])
         if self._tried[given] is None:
             raise Declined("the compiler does not take the nest as it is")
         for count, promise in _ROUNDS if self._measure else [(1, 1.0)]:
             to_beat = max(least, *map(self.gain, self._usable()))
-            self._try(_varied([each for each in self._promising() if self.gain(each) > to_beat * promise], count))
+            ranked = self._promising() if self._measure else ranked  # Only a report changes an estimate.
+            self._try(_varied([each for each in ranked if self.gain(each) > to_beat * promise], count))
         best = max(self._usable(), key=self.gain)
         return best if self.gain(best) > least else given
 
@@ -126,16 +128,19 @@ class Search:
 
     @cached_property
     def _batchings(self) -> list[Recipe]:
-        choices, found = self._choices, []
+        choices, found = self._choices, list[Recipe]()
         start = self._given._replace(post_updates=choices["post_updates"][-1])
-        for tensor_cores, coarsen in product(choices["tensor_cores"], choices["coarsen"]):
+        ways = choices["tensor_cores"]
+        ways = ways if len(ways) == 1 or self._site.options.autotune or self._model.has_promising_product else ways[:1]
+        for tensor_cores, coarsen in product(ways, choices["coarsen"]):
             # Wide loads of padded rows take registers, which a thread of several tiles has better use for.
             pad = choices["pad"][-1 if coarsen == (1, 1) and not tensor_cores else 0]
             unroll_trips = choices["unroll_trips"][0 if tensor_cores else -1]
             recipe = start._replace(coarsen=coarsen, pad=pad, unroll_trips=unroll_trips, tensor_cores=tensor_cores)
             if coarsen == self._given.coarsen or self._model.code(recipe) <= _MOST_COARSENED_CODE:
                 useful = (pack.for_columns if tensor_cores else pack.for_lanes)(self._model.threads(Recipe()))
-                found += [recipe._replace(pack=each) for each in choices["pack"] if each in (*useful, self._given.pack)]
+                packed = (recipe._replace(pack=each) for each in choices["pack"] if each in (*useful, self._given.pack))
+                found += takewhile(lambda each: self._model.resident(each, 1), packed)
         return found
 
     def _bounded(self, recipe: Recipe, min_blocks: int) -> Recipe:

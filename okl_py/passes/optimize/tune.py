@@ -22,7 +22,8 @@ _FEWEST_TILES = 256
 
 
 def tune(site: Site) -> Nest:
-    settings, rewriter = _Settings(site), Rewriter(site)
+    rewriter = Rewriter(site)
+    settings = _Settings(site, rewriter)
     best = given = Recipe(**settings.forced)
     is_forced = any(kind.makes_variant and kind.name in rewriter.apply(given).applied for kind in STEPS)
     fewest, contenders = 0, []
@@ -47,13 +48,13 @@ def tune(site: Site) -> Nest:
 
 
 class _Settings:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, rewriter: Rewriter) -> None:
         self._site = site
         self._free: list[TunedStep[Any]] = []
         self.forced: dict[str, Any] = {}
         self.reasons: dict[str, str] = {}
         """For each step that is not forced, what to say if it is not taken."""
-        for step in (kind(site) for kind in STEPS):
+        for step in map(rewriter.step, STEPS):
             try:
                 self._note(step)
             except Declined as reason:
