@@ -121,16 +121,18 @@ def test_a_new_okl_py_has_another_library_and_refuses_an_old_one(monkeypatch):
     assert "has changed" in server._reply(old.encode(), b"/", b"", b"translate", packed([]))[0]
 
 
-def test_ranks_that_start_at_once_translate_once(program):
+def test_ranks_that_start_at_once_translate_and_compile_once(program):
     program.write(FILL)
     program.write("#define VALUE 8", "value.h")
     (program.folder / "site").mkdir()
     program.write("open('starts', 'a').write('+')", "site/sitecustomize.py")
+    program.write('#!/bin/sh\ncase $1 in *cc1plus) printf c >> starts;; esac\nexec "$@"', "count")
+    (program.folder / "count").chmod(0o755)
     settings = exported(program, "--strict") | {"PYTHONPATH": str(program.folder / "site")}
-    rank = shlex.join(map(str, program.command("[1] fill()")))
+    rank = shlex.join(map(str, [*program.command(""), "compiler_flags=-wrapper ./count", "[1]", "fill()"]))
     result = program.start("sh", "-c", f"{rank} & {rank} & {rank} & {rank} & wait", env=settings)
     assert (arrays(result), result.stderr) == ([[8]] * 4, "")
-    assert (len(program.entries()), (program.folder / "starts").read_text()) == (1, "+")
+    assert (len(program.entries()), (program.folder / "starts").read_text()) == (1, "+c")
 
 
 def is_occas(program, result):

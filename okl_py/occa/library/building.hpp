@@ -53,6 +53,7 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
     explicit Building(const Entry &entry) { building = &entry; }
     ~Building() { building = nullptr; }
   } during(entry);
+  const FirstBuild first(entry.folder);
   return occa::build_kernel(device, file, name, properties);
 }
 

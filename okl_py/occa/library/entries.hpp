@@ -31,14 +31,38 @@ bool are_unchanged(const Fields &inputs) {
   return true;
 }
 
-// The record in a folder, which is made if there is none. Of many ranks, one translates and the others wait.
-// Where the file system has no locks, each translates, and all get the same.
+// Of many ranks, one does the work and the others wait. Where the file system has no locks, each does the same.
+struct FolderLock : Descriptor {
+  explicit FolderLock(const string &folder)
+      : Descriptor(open((folder + "okl-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+    TEMP_FAILURE_RETRY(flock(number, LOCK_EX));
+  }
+  ~FolderLock() { flock(number, LOCK_UN); } // A child that was forked meanwhile would hold it otherwise.
+};
+
+// Keeps other ranks back while OCCA first compiles an entry. That saves their work, and OCCA 1.3's probe of the
+// compiler does not bear company. Whether or not it succeeds, they then go on side by side.
+class FirstBuild {
+public:
+  explicit FirstBuild(const string &folder) : mark(folder + "okl-tried") {
+    if (!is_file(mark)) lock.emplace(folder);
+    if (lock && is_file(mark)) lock.reset();
+  }
+  ~FirstBuild() {
+    if (lock) Descriptor(open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  }
+
+private:
+  const string mark;
+  std::optional<FolderLock> lock;
+};
+
+// The record in a folder, which is made if there is none.
 Fields record_in(const string &folder, const Fields &request, bool &is_new) {
   const string path = folder + "okl-record";
   if (const auto text = read_file(path)) return unpacked(*text);
   occa::make_folder(folder);
-  const Descriptor lock(open((folder + "okl-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  TEMP_FAILURE_RETRY(flock(lock.number, LOCK_EX));
+  const FolderLock lock(folder);
   if (const auto text = read_file(path)) return unpacked(*text);
   Fields record = python().ask("translate", request);
   record.insert(record.begin(), packed(request));
