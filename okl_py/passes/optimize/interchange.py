@@ -221,7 +221,8 @@ class _Cut:
         position, uses = build.variable(self._position), {old: build.variable(new) for old, new in kept.items()}
 
         def piece(*body: n.Stmt) -> n.Stmt:
-            body = walk.rewrite_body((loops.declare_iterator(self._loop, position), *body), walk.substituting(uses))
+            iterator = [loops.declare_iterator(self._loop, position)] if loops.has_visible_iterator(self._loop) else []
+            body = walk.rewrite_body((*iterator, *body), walk.substituting(uses))
             return replace(loops.over(n.Level.INNER, axes[0], "", count, body, span), iterator=self._position)
 
         offset = build.multiply(build.literal(stride.spread), position) if stride.spread else build.ZERO
