@@ -67,6 +67,8 @@ def test_an_installation_works_outside_the_checkout(origin, serial, tmp_path):
         "__launch_bounds__(256)"
         in toolchains.run(site / "bin/okl", "translate", "-m", "cuda", ROOT / "examples/add.okl", **outside).stdout
     )
+    if origin == "wheel":
+        assert "export LD_PRELOAD=" in toolchains.run(site / "bin/okl", "run", "--env", **outside).stdout
     for mode in ("Serial", "Check"):
         outside["env"]["OKL_MODE"] = mode
         assert "matches NumPy" in toolchains.run(sys.executable, ROOT / "examples/add.py", **outside).stdout
