@@ -41,7 +41,7 @@ class Interfaces:
         if not isinstance(type, Pointer):
             return Parameter(symbol.name, str(type), _layout(type), is_pointer=False)
         writable = "const" not in type.qualifiers or symbol in kernel.written
-        sizes = () if definitions.is_modified(symbol) else getattr(self._program, "dims", {}).get(symbol, ())
+        sizes = () if definitions.is_modified(symbol) else self._program.dims.get(symbol, ())
         return Parameter(
             name=symbol.name,
             declaration=str(type),

@@ -77,6 +77,8 @@ class Program:
     directives: list[str] = field(default_factory=list)
     """File-scope `#include` and `#pragma` lines that are meant for the backend."""
     foreign_names: set[str] = field(default_factory=set)
+    dims: dict[Symbol, tuple[Expr | None, ...]] = field(default_factory=dict)
+    """The sizes in the `@dim` of a kernel's parameter, the slowest first."""
 
 
 @node

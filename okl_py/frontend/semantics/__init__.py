@@ -5,6 +5,7 @@ from __future__ import annotations
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics import declarations, expressions, statements
 from okl_py.frontend.semantics.context import Context
+from okl_py.frontend.semantics.parameter_shapes import note_parameter_shapes
 from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree.nodes import Program
 
@@ -24,6 +25,7 @@ def typed_program(unit: Syntax, only_kernel: str | None = None) -> Program:
             declarations.static_assertion(context, item)
         else:
             declarations.declaration(context, item)
+    note_parameter_shapes(context)
     return context.program
 
 

@@ -1,0 +1,35 @@
+"""The `@dim` of each kernel's parameters, which the runtime holds arrays against."""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import TranslationError
+from okl_py.frontend.lexer import Token
+from okl_py.frontend.semantics.context import Context, Scope, Shape
+from okl_py.frontend.syntax import Syntax, words_in
+from okl_py.tree import nodes as n
+
+
+def note_parameter_shapes(context: Context) -> None:
+    """Fill in `Program.dims`, once the whole file has been read."""
+    shapes, context.shapes = context.shapes, {}  # So that a @dim cannot be defined by itself.
+    for kernel in context.program.kernels:
+        parameters = Scope(context.file_scope, {parameter.name: parameter for parameter in kernel.parameters})
+        for parameter in kernel.parameters:
+            if shape := shapes.get(parameter):
+                sizes = [_size(context, shape.sizes[axis], shape, parameters) for axis in reversed(shape.order)]
+                context.program.dims[parameter] = tuple(sizes)
+
+
+def _size(context: Context, size: Syntax | Token, shape: Shape, parameters: Scope) -> n.Expr | None:
+    """None unless it is made of parameters and constants. No access reads the slowest size, so it may be anything."""
+    words = words_in([size])
+    scope = Scope(parameters, {name: meaning for name in words if (meaning := shape.scope.find(name))})
+    if any(word.isidentifier() and not isinstance(scope.find(word), n.Symbol) for word in words):
+        return None
+    outer, context.scope = context.scope, scope
+    try:
+        return context.expression(size)
+    except TranslationError:
+        return None
+    finally:
+        context.scope = outer

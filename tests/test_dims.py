@@ -1,0 +1,89 @@
+"""Sizes that come from an array's shape, and arrays that do not fit their @dim."""
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from tests.test_modules import general_calls
+
+SOURCE = """
+typedef float *Rows @dim(3, rows);
+#define ONCE for (int once = 0; once < 1; ++once; @tile(1, @outer, @inner))
+@kernel void halo(const int nx, const int ny, const float *u @dim(nx, ny + 2), int *sizes) {
+  ONCE { sizes[0] = nx; sizes[1] = ny; }
+}
+@kernel void later(const float *a @dim(2 * n, 9 - m) @dimOrder(1, 0), const int n, const int m, int *sizes) {
+  ONCE { sizes[0] = n; sizes[1] = m; }
+}
+@kernel void points(const int n, const int rows, const float2 *p @dim(n), Rows r, int *sizes) {
+  ONCE { sizes[0] = n; sizes[1] = rows; }
+}
+@kernel void opaque(int n, const float *moved @dim(n), const float *unnamed @dim(2, nowhere), int *sizes) {
+  n -= 5;
+  ONCE sizes[0] = n;
+}"""
+
+
+@pytest.fixture
+def module(serial):
+    return serial.buildModuleFromString(SOURCE)
+
+
+def floats(*shape):
+    return np.zeros(shape, "f")
+
+
+def sizes_of(kernel, **named):
+    kernel(sizes=(sizes := np.zeros(2, "i")), **named)
+    return sizes.tolist()
+
+
+def test_sizes_come_from_shapes(serial, module):
+    assert sizes_of(module.halo, u=floats(7, 4)) == sizes_of(module.halo, u=serial.zeros((7, 4), "f")) == [4, 5]
+    assert sizes_of(module.halo, u=floats(7, 4), ny=3) == [4, 3]
+    assert sizes_of(module.later, a=floats(6, 2)) == [3, 7]
+    assert sizes_of(module.points, p=floats(5, 2), r=floats(6, 3)) == [5, 6]
+    assert sizes_of(module.points, p=np.zeros(5, "c8"), r=floats(18), rows=6) == [5, 6]
+    assert "u: const float *, of the shape (ny + 2, nx)" in module.halo.__doc__
+
+
+def test_a_size_that_does_not_follow_is_missing(module):
+    for kernel, named in [(module.halo, {"u": floats(28)}), (module.later, {"a": floats(5, 2)})]:
+        with pytest.raises(okl.LaunchError, match="is missing, and does not follow from the shape"):
+            sizes_of(kernel, **named)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ((19,), r"'u' has 19 elements, but its @dim needs 20, for the shape \(5, 4\)"),
+        ((4, 4), "has 16 elements"),
+        ((4, 5), r"'u' has the shape \(4, 5\), but its @dim means \(5, 4\)"),
+        ((5, 6), "has the shape"),
+    ],
+)
+def test_a_misfit_is_warned_of_once_and_before_the_launch(serial, module, on_device, shape, message):
+    place, sizes = serial.array if on_device else np.asarray, np.zeros(2, "i")
+    for _ in range(2):
+        module.halo(4, 3, place(floats(5, 4)), np.zeros(2, "i"))
+    with pytest.raises(okl.OklWarning, match=message):  # The tests make it an error.
+        module.halo(4, 3, place(floats(*shape)), sizes)
+    assert not sizes.any()
+    with pytest.warns(okl.OklWarning) as caught:
+        for _ in range(3):
+            module.halo(4, 3, place(floats(*shape)), sizes)
+    assert (len(caught), sizes.tolist()) == (1, [4, 3])
+
+
+def test_arrays_that_fit_stay_on_the_fast_path(serial, module, monkeypatch):
+    slow, sizes = general_calls(module.halo, monkeypatch), np.zeros(2, "i")
+    for array in (floats(5, 4), floats(25), floats(9, 4), floats(5, 2, 2), floats(1, 5, 4), serial.malloc(80), None):
+        module.halo(4, 3, array, sizes)
+    assert len(slow) == 1
+    with pytest.raises(okl.OklWarning, match="has 19 elements"):
+        module.halo(4, 3, serial.malloc(79), sizes)
+
+
+def test_sizes_that_the_call_does_not_decide_are_left_alone(module):
+    assert sizes_of(module.opaque, n=9, moved=floats(4), unnamed=floats(3, 2))[0] == 4
