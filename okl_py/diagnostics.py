@@ -139,7 +139,7 @@ class OklError(Exception):
 
     def __init__(self, message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
         self.message = message
-        self._span = span
+        self.span = span
         self._notes = tuple(notes)
         super().__init__(render("error", message, span, self._notes) if span else message)
 
@@ -148,11 +148,22 @@ class OklError(Exception):
 
     def within(self, context: str) -> OklError:
         """The same error, with a message that starts by saying where it arose."""
-        return type(self)(f"{context}: {self.message}", self._span, self._notes)
+        return type(self)(f"{context}: {self.message}", self.span, self._notes)
 
     def render(self, colour: bool = False) -> str:
         """The report as a compiler prints it, in colour if asked."""
-        return render("error", self.message, self._span, self._notes, colour)
+        return render("error", self.message, self.span, self._notes, colour)
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the user's own frames, and the message."""
+        import traceback
+
+        lines = []
+        for frame, line in traceback.walk_tb(self.__traceback__):
+            package = frame.f_globals.get("__name__", "okl_py").partition(".")[0]  # Generated code has no name.
+            if package not in ("okl_py", "IPython", "contextlib"):
+                lines += traceback.StackSummary.extract([(frame, line)]).format()
+        return [*map(str.rstrip, lines), f"{_paint(type(self).__name__, 'error', True)}: {self}"]
 
 
 class TranslationError(OklError):
@@ -183,7 +194,7 @@ class OklWarning(UserWarning):
     """The input is suspect, but has a meaning."""
 
     def __init__(self, message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
-        notes = tuple(notes)
+        self.message, self.span, notes = message, span, tuple(notes)
         self._reports = [render("warning", message, span, notes, colour) for colour in (False, True)]
         super().__init__(self.render() if span else message)
 

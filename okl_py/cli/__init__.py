@@ -15,6 +15,7 @@ from okl_py.diagnostics import OklError, OklWarning
 def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    options.colour = colour
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         print(message.render(colour) if isinstance(message, OklWarning) else message, file=sys.stderr)

@@ -83,6 +83,11 @@ def make_parser() -> argparse.ArgumentParser:
     explain.add_argument("file", metavar="FILE", help="an .okl file, or - for standard input")
     explain.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
+    check = command("check", "check.run", "list every error and warning, without building anything")
+    _source_flags(check, "CUDA")
+    check.add_argument("files", nargs="+", metavar="FILE", help="an .okl file, or - for standard input")
+    check.add_argument("--json", action="store_true", help="print a list of objects instead")
+
     compile = command("compile", "cache.compile", "build kernels into the cache ahead of time")
     _source_flags(compile, None)
     add = compile.add_argument
