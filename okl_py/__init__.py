@@ -9,6 +9,8 @@ from okl_py.diagnostics import BuildError, CheckError, DeviceError, LaunchError,
 from okl_py.version import __version__
 
 if TYPE_CHECKING:
+    from okl_py.interop.jax_function import jax_call
+    from okl_py.interop.torch_operator import torch_op
     from okl_py.runtime.default import (
         build_kernel,
         build_kernel_from_string,
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 
 # Translating needs no NumPy, and running a cached kernel needs no parser, so neither is imported until used.
 _HOMES = {
+    "interop.jax_function": "jax_call",
+    "interop.torch_operator": "torch_op",
     "runtime.default": """build_kernel build_kernel_from_string buildKernel buildKernelFromString get_device set_device
         build_module build_module_from_string buildModule buildModuleFromString""",
     "runtime.device": "Device",
@@ -50,8 +54,8 @@ __all__ = [
     "BuildError", "CheckError", "Device", "DeviceError", "Kernel", "LaunchError", "Memory", "Module", "OklError",
     "OklWarning", "Profile", "Recording", "Stream", "StreamTag", "Translation", "TranslationError", "TunedKernel",
     "__version__", "buildKernel", "buildKernelFromString", "buildModule", "buildModuleFromString", "build_kernel",
-    "build_kernel_from_string", "build_module", "build_module_from_string", "get_device", "set_device", "translate",
-    "translate_file", "tune",
+    "build_kernel_from_string", "build_module", "build_module_from_string", "get_device", "jax_call", "set_device",
+    "torch_op", "translate", "translate_file", "tune",
 ]  # fmt: skip
 
 
@@ -61,6 +65,11 @@ def __getattr__(name: str) -> Any:
             globals()[name] = getattr(import_module(f"okl_py.{module}"), name)
             return globals()[name]
     raise AttributeError(f"module 'okl_py' has no attribute '{name}'")
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """For `%load_ext okl_py`."""
+    import_module("okl_py.interop.notebook").register(shell)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the compilers and devices that tests need, and skips a test, saying why, if one is absent."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -25,6 +26,13 @@ def absent(reason):
 def program(*names):
     """The path of the first of some programs that is installed."""
     return next(filter(None, map(shutil.which, names)), None) or absent(f"{names[0]} is not installed")
+
+
+def library(name):
+    """A module that the README's install for tests does not bring. OKL_TEST_FRAMEWORKS=1 insists on it."""
+    if os.environ.get("OKL_TEST_FRAMEWORKS") == "1":
+        return importlib.import_module(name)
+    return pytest.importorskip(name)
 
 
 def run(*command, check=True, **options):

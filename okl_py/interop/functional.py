@@ -1,0 +1,179 @@
+"""A kernel as a function that changes nothing: it returns the arrays that it writes. PyTorch and JAX both need that."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from okl_py.diagnostics import LaunchError, did_you_mean
+from okl_py.runtime import watching
+from okl_py.runtime.arguments import Slot
+from okl_py.runtime.kernel import Kernel, by_name, interface
+
+Values = dict[str, Any]
+"""Arguments, by the names that Python knows them by."""
+GRADIENT = "grad_"
+
+
+class Blank(NamedTuple):
+    """An output that the caller has left out, and that starts as zeros."""
+
+    shape: tuple[Any, ...]
+    dtype: Any
+    """NumPy's, or that of the array whose shape it takes."""
+
+
+class Functional:
+    def __init__(self, kernel: Kernel, outputs: Any) -> None:
+        if not isinstance(kernel, Kernel):
+            kernel = getattr(kernel, "kernel", kernel)  # That of a `TunedKernel`.
+        if not isinstance(kernel, Kernel):
+            raise LaunchError(f"an operator is made of a built kernel, not of a {type(kernel).__name__}")
+        self.kernel = kernel
+        self.slots, self._dims = interface(kernel)
+        self.arrays = [name for name, slot in self.slots.items() if slot.parameter.is_pointer]
+        self.outputs = [name for name in self.arrays if self.slots[name].parameter.is_written]
+        if not self.outputs:
+            raise self.error("is native or writes no array, so an operator would have nothing to return")
+        self._shapes = self._by_output(outputs)
+        self.require_known(self._shapes, self.outputs, "outputs")
+        for shape in self._shapes.values():
+            used = parameters_of(shape) if callable(shape) else [shape] if isinstance(shape, str) else []
+            self.require_known(used, self.slots, "outputs")
+
+    def error(self, message: str) -> LaunchError:
+        return LaunchError(f"kernel '{self.kernel.name}': {message}")
+
+    def require_known(self, names: Iterable[str], known: Collection[str], what: str) -> None:
+        for name in names:
+            if name not in known:
+                hint = did_you_mean(name, known) or f"; it may name {', '.join(known)}"
+                raise self.error(f"{what} names '{name}'{hint}")
+
+    def _by_output(self, outputs: Any) -> Values:
+        if outputs is None or isinstance(outputs, Mapping):
+            return dict(outputs or {})
+        is_several = isinstance(outputs, tuple | list) and not all(isinstance(each, Integral) for each in outputs)
+        listed = list(outputs) if is_several else [outputs]
+        if len(listed) != len(self.outputs):
+            raise self.error(f"writes {', '.join(self.outputs)}, but outputs has {len(listed)} shape(s)")
+        return dict(zip(self.outputs, listed, strict=True))
+
+    def bind(self, arguments: Sequence[Any], named: Values) -> Values:
+        """Every argument, in order, with a `Blank` for each output that is left out. None stands for one left out."""
+        try:
+            if len(arguments) > len(self.slots):
+                raise LaunchError(f"takes at most {len(self.slots)} argument(s), not {len(arguments)}")
+            given = by_name(self.kernel, arguments, named)
+        except LaunchError as error:
+            raise self.error(error.message) from None
+        values = self._with_sizes({name: value for name, value in given.items() if value is not None})
+        values |= {name: self._described(name, values) for name in self._shapes if name not in values}
+        values = self._with_sizes(values)
+        self._require(values, [name for name in self.slots if name not in self.outputs])
+        for name in self.outputs:
+            if name not in values:
+                shape = self._dims.shape_of(self.slots[name], self._as_in_c(values))
+                if not shape or any(size is None for size in shape):
+                    raise self.error(f"'{name}' has no known shape; pass it, give it a @dim, or list it in outputs")
+                values[name] = Blank(shape, self._element(name))
+        return {name: values[name] for name in self.slots}
+
+    def _require(self, values: Values, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in values:
+                raise self.error(f"the argument '{name}' is missing")
+
+    def _as_in_c(self, values: Values) -> Values:
+        return {self.slots[name].parameter.name: value for name, value in values.items()}
+
+    def _with_sizes(self, values: Values) -> Values:
+        sizes = self._dims.inferred(self._as_in_c(values))
+        return values | {name: sizes[c] for name, slot in self.slots.items() if (c := slot.parameter.name) in sizes}
+
+    def _described(self, name: str, values: Values) -> Blank:
+        model = self._shapes[name]
+        if callable(model):
+            self._require(values, parameters_of(model))
+            model = model(**{each: values[each] for each in parameters_of(model)})
+        elif isinstance(model, str):
+            self._require(values, [model])
+            model = values[model]
+        if hasattr(model, "shape") and not isinstance(model, np.integer):
+            return Blank(tuple(model.shape), self._element(name, model.dtype))
+        return Blank(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
+
+    def _element(self, name: str, offered: Any = None) -> Any:
+        dtype = self.slots[name].dtype
+        if dtype is not None and dtype.kind in "biufc":
+            return dtype
+        if offered is None:
+            raise self.error(f"'{name}' holds no plain numbers, so its dtype is unknown; pass an array for it")
+        return offered
+
+    def launch(self, values: Values) -> None:
+        if watching.is_recording():
+            raise self.error("an operator cannot be recorded, since it makes new arrays; record the kernel itself")
+        self.kernel(*(values[name] for name in self.slots))
+
+    def result(self, values: Values) -> Any:
+        return values[self.outputs[0]] if len(self.outputs) == 1 else tuple(values[name] for name in self.outputs)
+
+    def named_results(self, result: Any) -> Values:
+        return dict(zip(self.outputs, [result] if len(self.outputs) == 1 else result, strict=True))
+
+
+def parameters_of(function: Callable[..., Any]) -> list[str]:
+    """Those that have no default."""
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+
+
+def is_number(slot: Slot) -> bool:
+    return not slot.parameter.is_pointer and slot.dtype is not None and slot.dtype.kind in "biufc"
+
+
+class Backward:
+    """A kernel or a function that gives gradients. It takes what it needs by name, and `grad_y` for an output `y`."""
+
+    def __init__(self, forward: Functional, backward: Any, operator_of: Callable[[Kernel], Callable[..., Any]]) -> None:
+        self._forward = forward
+        self._kernel = Functional(backward, None) if isinstance(getattr(backward, "kernel", backward), Kernel) else None
+        if not callable(backward):
+            raise forward.error(f"backward is a kernel or a function, not a {type(backward).__name__}")
+        self._function = operator_of(self._kernel.kernel) if self._kernel else backward
+        self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward)
+        with_gradients = forward.arrays if self._kernel else forward.outputs
+        known = [*forward.slots, *(GRADIENT + name for name in with_gradients)]
+        forward.require_known(self._names, known, "backward")
+        self.needs = [name for name in self._names if name in forward.slots]
+        """The arguments that it takes. For an output, that is its result."""
+
+    def gradients(self, saved: Values, incoming: Values, zeros_like: Callable[[str], Any], wanted: list[str]) -> Values:
+        """`incoming` has the gradient of each output, and the result has that of each array that is `wanted`."""
+        values = saved | {GRADIENT + name: gradient for name, gradient in incoming.items()}
+        fresh = {name: zeros_like(name.removeprefix(GRADIENT)) for name in self._names if name not in values}
+        result = self._function(**{name: (values | fresh)[name] for name in self._names})
+        if self._kernel:
+            written = self._kernel.named_results(result).items()
+            found = {name.removeprefix(GRADIENT): array for name, array in written if name not in self._forward.slots}
+        else:
+            found = self._by_input(result)
+        for name in wanted:
+            if found.get(name) is None:
+                raise self._forward.error(f"'{name}' needs a gradient, but backward gives none for it")
+        return {name: found[name] for name in wanted}
+
+    def _by_input(self, result: Any) -> Values:
+        if isinstance(result, Mapping):
+            self._forward.require_known(result, self._forward.arrays, "the result of backward")
+            return dict(result)
+        inputs = [name for name in self._forward.arrays if name not in self._forward.outputs]
+        listed = list(result) if isinstance(result, tuple | list) else [result]
+        if len(listed) != len(inputs):
+            raise self._forward.error(f"backward gives {len(listed)} gradient(s) for the arrays {', '.join(inputs)}")
+        return dict(zip(inputs, listed, strict=True))
