@@ -1,9 +1,12 @@
 """Sizes that come from an array's shape, and arrays that do not fit their @dim."""
 
+import re
+
 import numpy as np
 import pytest
 
 import okl_py as okl
+from tests import toolchains
 from tests.test_modules import general_calls
 
 SOURCE = """
@@ -87,3 +90,29 @@ def test_arrays_that_fit_stay_on_the_fast_path(serial, module, monkeypatch):
 
 def test_sizes_that_the_call_does_not_decide_are_left_alone(module):
     assert sizes_of(module.opaque, n=9, moved=floats(4), unnamed=floats(3, 2))[0] == 4
+
+
+def test_the_check_mode_warns_of_an_index_past_one_axis():
+    source = """@kernel void k(const int shift, const int nx, const int *u @dim(nx, 4), int *out) {
+      for (int g = 0; g < 1; ++g; @outer) {
+        @shared int s[12] @dim(2, 3, 2) @dimOrder(1, 0, 2);
+        for (int i = 0; i < nx; ++i; @inner) {
+          int own[4] @dim(2, 2) = {1, 2, 3, 4};
+          const int *end = &u(nx, 3);
+          s(0, i + shift, 0) = u(i - shift, 1);
+          out[i] = s(0, i + shift, 0) + own(1 + shift, 0) + end[-1];
+        }
+      }
+    }"""
+    kernel, u = toolchains.device("Check").buildKernelFromString(source, "k"), np.arange(12, dtype="i").reshape(4, 3)
+    kernel(shift=0, u=u, out=(out := np.zeros(3, "i")))
+    assert out.tolist() == [16, 17, 18]
+    with pytest.warns(okl.OklWarning) as caught:
+        for _ in range(2):
+            kernel(shift=1, u=u, out=out)
+    assert out.tolist() == [16, 17, 18]
+    assert sorted(re.search(r"i = .*", str(each.message))[0] for each in caught) == [
+        "i = 0) indexes 'own' with 2 in dimension 1, which has 2 elements by its @dim",
+        "i = 0) indexes 'u' with -1 in dimension 1, which has 3 elements by its @dim",
+        *["i = 2) indexes 's' with 3 in dimension 2, which has 3 elements by its @dim"] * 2,
+    ]

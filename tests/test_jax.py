@@ -7,6 +7,7 @@ import pytest
 
 import okl_py as okl
 from tests import toolchains
+from tests.test_docs import BLOCK
 
 pytestmark = pytest.mark.frameworks
 jax = None
@@ -64,3 +65,12 @@ def test_faults_are_found_while_tracing(module):
         scale(4, 1, np.ones(4), np.ones(4))
     with pytest.raises(okl.LaunchError, match=r"read-only.*jax_call"):
         module.scale(4, 1, x, x, x)
+
+
+def test_the_manuals_examples(serial):
+    toolchains.library("torch")
+    page = toolchains.ROOT / "docs/frameworks.md"
+    examples = [text for _, kind, text in BLOCK.findall(page.read_text()) if kind == "python"]
+    with toolchains.library("jax").default_device("cpu"):
+        exec("\n".join(examples), variables := {})
+    assert variables["square"].__name__ == "square"

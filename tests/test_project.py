@@ -16,8 +16,8 @@ LAYERS = [
     "version", "diagnostics", "limits", "storage", "shapes", "multiprocessor",
     "properties", "occa_properties", "paths",
     "options", "tree", "frontend", "analysis",
-    "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "occa", "interop", "cli", "__main__",
-    "__init__",
+    "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "occa", "interop",
+    "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

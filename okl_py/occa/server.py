@@ -64,14 +64,14 @@ def translate(*request: bytes) -> Iterable[bytes | str]:
 
 def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:
     """The kind, the site and the words of each of the checker's findings."""
-    from okl_py.runtime.drivers.findings import Finding, Problem
+    from okl_py.runtime.drivers.findings import Finding
 
     probes = json.loads(table)
     for finding in (Finding(probes, fields) for fields in json.loads(found)):
         message, span, notes = finding.report()
         message = f"{os.fsdecode(kernel)}: {message}"
-        if finding.problem is Problem.SAME_VALUE:
-            yield from ("same value", str(finding.site), OklWarning(message, span, notes).render())
+        if finding.is_warning:
+            yield from ("warning", str(finding.site), OklWarning(message, span, notes).render())
         else:
             kind = "unwritten" if finding.reads_unwritten_memory else "fatal"
             yield from (kind, str(finding.site), CheckError(message, span, notes).render())

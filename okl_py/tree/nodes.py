@@ -168,6 +168,8 @@ class Cast(Expr):
 class Index(Expr):
     base: Expr
     index: Expr
+    dim_order: tuple[int, ...] = ()
+    """For an access through a `@dim`, its axes from the fastest. `index` was then built as `i + X * (j + Y * k)`."""
 
 
 @node

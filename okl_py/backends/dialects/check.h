@@ -14,7 +14,7 @@ constexpr okl_word okl_everyone = (1 << 23) - 1;
 enum okl_kind { okl_kind_read, okl_kind_write, okl_kind_atomic, okl_kind_update };
 enum okl_problem {
   okl_outside, okl_subscript_outside, okl_stray, okl_misaligned, okl_read_only, okl_unwritten,
-  okl_race, okl_same_value, okl_divergent, okl_zero_divisor, okl_quotient_overflow
+  okl_race, okl_same_value, okl_divergent, okl_zero_divisor, okl_quotient_overflow, okl_past_axis
 };
 
 struct okl_object {
@@ -38,6 +38,7 @@ struct okl_checker {
   virtual void begin_block() = 0;
   virtual void roll_call(bool present, long site) = 0;
   virtual void barrier(bool shared, bool global, bool warp) = 0;
+  virtual void past_axis(long index, long size, long site) = 0;
   __attribute__((noreturn)) virtual void fail(okl_problem problem, long site, int variable, long offset) = 0;
 };
 
@@ -163,6 +164,12 @@ template <class Thread>
 OKL_INLINE long okl_subscript(const long index, const okl_word length, const Thread me, const long site) {
   if ((okl_word) index >= length) okl_check->fail(okl_subscript_outside, me.caller | site, 0, index);
   return index;
+}
+
+template <class I, class S, class R, class Thread>
+OKL_INLINE auto okl_axis(const I index, const S size, const R rest, const Thread me, const long site) {
+  if ((okl_word) index >= (okl_word) size) okl_check->past_axis(index, size, me.caller | site);
+  return index + size * rest;
 }
 
 template <class U> struct okl_checked_divisor {

@@ -84,7 +84,9 @@ def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Ex
     offset = indices[shape.order[-1]]
     for axis, size in reversed(list(zip(shape.order, sizes, strict=False))):
         offset = build.binary("+", indices[axis], build.binary("*", size, offset))
-    return build.index(base, offset, base.span)
+    element = build.index(base, offset, base.span)
+    assert isinstance(element, n.Index)
+    return replace(element, dim_order=shape.order)
 
 
 def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:

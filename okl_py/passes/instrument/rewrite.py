@@ -13,6 +13,7 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import ANYWHERE
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.passes.compilation import Site
+from okl_py.passes.instrument import axes
 from okl_py.passes.instrument.probes import Probes
 from okl_py.passes.instrument.tables import addresses_in_tables
 from okl_py.plan import Variant
@@ -273,11 +274,15 @@ class _Rewriter:
 
     def _memory(self, place: n.Expr) -> tuple[n.Expr | int, ...]:
         """What a probe needs to know of an access through a handle."""
-        root = self._in_memory(places.of(place).root)
+        root = self._in_memory(axes.checked(places.of(place).root, self._axis))
         base = walk.children(root)[0]
         repeatable = isinstance(base, n.Variable) or isinstance(places.of(place).root, n.Variable)
         handle = build.address_of(self._on(root, place, checked=True))
         return base if repeatable else 0, handle, self.thread, self.site(place.span, name=_name(places.of(place).root))
+
+    def _axis(self, place: n.Index, axis: int, offset: n.Expr, *parts: n.Expr) -> n.Expr:
+        site = self.site(place.span, name=_name(place.base), dimension=axis + 1)
+        return _probe("axis", offset.type, *parts, self.thread, site)
 
     def _through_handle(self, place: n.Expr) -> n.Expr:
         """An lvalue whose address is a handle. Its subscripts may be out of range, until it is accessed."""
@@ -317,7 +322,8 @@ class _Rewriter:
         if isinstance(place, n.Member):
             return replace(place, base=base)
         assert isinstance(place.base.type, Array)
-        subscript, length = self.value(place.index), place.base.type.length
+        subscript = self.value((axes.checked(place, self._axis) if checked else place).index)
+        length = place.base.type.length
         if checked and length and not 0 <= (-1 if subscript.value is None else subscript.value) < length:
             site = self.site(place.span, name=_name(place.base), length=length, dimension=_dimension(place))
             subscript = _probe("subscript", LONG, subscript, length, self.thread, site)

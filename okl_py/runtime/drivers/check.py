@@ -22,7 +22,7 @@ from okl_py.runtime import cache
 from okl_py.runtime.drivers import libraries
 from okl_py.runtime.drivers.base import DeviceLimits, Function, Shape, View
 from okl_py.runtime.drivers.cpu import CpuFunction, Serial
-from okl_py.runtime.drivers.findings import Finding, Problem
+from okl_py.runtime.drivers.findings import Finding
 
 _MOST_POSITIONS = 2**21
 """A stamp has room for no more."""
@@ -93,7 +93,7 @@ class CheckedFunction(Function):
         launch = _Launch(*self._addresses, *data, *counts, probes["granule"], probes["has_warp_barriers"])
         findings = [Finding(probes, fields) for fields in self._driver.checker.run(launch)]
         for finding in findings:
-            if finding.problem is not Problem.SAME_VALUE:
+            if not finding.is_warning:
                 raise CheckError(*finding.report())
         for finding in findings:
             self._muted[finding.site] = True

@@ -174,6 +174,12 @@ public:
     if (global) (warp ? horizons[GLOBAL].warp_barrier : horizons[GLOBAL].barrier) = clock;
   }
 
+  void past_axis(const long index, const long size, const long site) override {
+    if (muted[(int) site]) return;
+    findings.push_back({okl_past_axis, 0, index, (okl_word) size, side(okl_kind_read, site, 0), {}});
+    muted[(int) site] = true;
+  }
+
   __attribute__((noreturn)) void fail(const okl_problem problem, const long site, const int variable,
                                       const long offset) override {
     findings.push_back({problem, variable, offset, 0, side(okl_kind_read, site, 0), {}});

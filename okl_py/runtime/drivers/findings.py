@@ -27,6 +27,7 @@ class Problem(Enum):
     DIVERGENT = 8
     ZERO_DIVISOR = 9
     OVERFLOW = 10
+    PAST_AXIS = 11
 
 
 class Report(NamedTuple):
@@ -69,6 +70,7 @@ class Finding:
         self._side = _Side(probes, *side)
         self._other = _Side(probes, *other) if other else None
         self.site = self._side.number
+        self.is_warning = self.problem in (Problem.SAME_VALUE, Problem.PAST_AXIS)
         self.reads_unwritten_memory = self.problem is Problem.UNWRITTEN and self._variable["space"] != "private"
         """A whole program goes on after such a read."""
 
@@ -87,6 +89,9 @@ class Finding:
                 array = f"'{site['name']}'" if site["name"] else "an array"
                 extent = _elements(site["length"])
                 return f"out of bounds: {side.who} indexes {array} with {self._offset}, but it has {extent}{where}"
+            case Problem.PAST_AXIS:
+                where = f"dimension {site['dimension']}, which has {_elements(self._size)} by its @dim"
+                return f"past an axis: {side.who} indexes '{site['name']}' with {self._offset} in {where}"
             case Problem.STRAY:
                 pointer = f"'{site['name']}'" if site["name"] else "a pointer"
                 state = "is null" if abs(self._offset) < _NEAR_NULL else "points into no argument or variable"
