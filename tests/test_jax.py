@@ -37,6 +37,11 @@ def test_an_output_that_is_passed_stays_as_it_was(module):
     assert x.tolist() == [0, 1, 2, 3]
 
 
+def test_complex_numbers_and_those_of_two_bytes(module):
+    narrowed = okl.jax_call(module.narrow)(scale=2, z=jax.numpy.array([1j, 2j], "complex64"))
+    assert (narrowed.dtype.name, narrowed.tolist()) == ("bfloat16", [2, 4])
+
+
 def test_vmap_and_scan(module):
     add = okl.jax_call(module.add, jax.ShapeDtypeStruct((3,), "f"))
     rows = jax.numpy.arange(6, dtype="f").reshape(2, 3)

@@ -5,7 +5,7 @@ import tomllib
 from importlib.metadata import EntryPoint
 
 import pytest
-from pygments.token import Error, Keyword, Name
+from pygments.token import Comment, Error, Keyword, Name
 
 from tests import toolchains
 
@@ -66,5 +66,5 @@ def test_the_lexer_knows_every_example():
     text = "".join(path.read_text() for path in (ROOT / "examples").glob("*.okl")) + "@kernel void k(float4 x) {}"
     tokens = list(lexer.get_tokens(text))
     assert [token for token in tokens if token[0] is Error] == []
-    assert sum(kind is Name.Decorator for kind, _ in tokens) == text.count("@") - text.count("in @shared memory")
+    assert {kind for kind, word in tokens if "@" in word and kind not in Comment} == {Name.Decorator}
     assert (Keyword.Type, "float4") in tokens

@@ -119,6 +119,8 @@ def test_outputs(module):
     x = torch.arange(6.0).reshape(2, 3)
     out, count = okl.torch_op(module.transpose, {"count": ()})(in_=x)
     assert (out.tolist(), count.shape, count.item()) == (x.T.tolist(), (), 6)
+    narrowed = okl.torch_op(module.narrow)(scale=2, z=(x[0] * 1j).conj())
+    assert (narrowed.dtype, narrowed.tolist()) == (torch.bfloat16, [0, -2, -4])
     for outputs in ("a", (2, 3), lambda a: a.shape, {"out": x}):
         assert okl.torch_op(module.add, outputs)(6, x, x).tolist() == (2 * x).tolist()
     for attempt, message in [

@@ -12,6 +12,7 @@ import numpy as np
 from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime import watching
 from okl_py.runtime.arguments import Slot
+from okl_py.runtime.dtypes import BFLOAT16, DType
 from okl_py.runtime.kernel import Kernel, by_name, interface
 
 Values = dict[str, Any]
@@ -109,7 +110,7 @@ class Functional:
 
     def _element(self, name: str, offered: Any = None) -> Any:
         dtype = self.slots[name].dtype
-        if dtype is not None and dtype.kind in "biufc":
+        if _is_plain(dtype):
             return dtype
         if offered is None:
             raise self.error(f"'{name}' holds no plain numbers, so its dtype is unknown; pass an array for it")
@@ -134,7 +135,16 @@ def parameters_of(function: Callable[..., Any]) -> list[str]:
 
 
 def is_number(slot: Slot) -> bool:
-    return not slot.parameter.is_pointer and slot.dtype is not None and slot.dtype.kind in "biufc"
+    return not slot.parameter.is_pointer and _is_plain(slot.dtype)
+
+
+def _is_plain(dtype: DType | None) -> bool:
+    return dtype is not None and (dtype.kind in "biufc" or dtype == BFLOAT16)
+
+
+def name_of(dtype: DType) -> str:
+    """As PyTorch and JAX have it."""
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
 class Backward:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import LaunchError
-from okl_py.interop.functional import Backward, Blank, Functional, Values
+from okl_py.interop.functional import Backward, Blank, Functional, Values, name_of
 from okl_py.runtime.drivers import advice
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.kernel import Kernel, origin
@@ -80,7 +80,8 @@ def _array(functional: Functional, name: str, value: Any) -> Any:
 
     if not hasattr(value, "dtype"):
         raise functional.error(f"the argument '{name}' is a {type(value).__name__}, not an array")
-    slot, dtype = functional.slots[name], jax.dtypes.canonicalize_dtype(value.dtype)
+    slot, given = functional.slots[name], name_of(value.dtype) if isinstance(value, Blank) else value.dtype
+    dtype = jax.dtypes.canonicalize_dtype(given)
     if not slot.takes(np.dtype(dtype)):
         is_narrowed = slot.dtype is not None and not slot.dtype.names and slot.dtype.itemsize > dtype.itemsize
         cure = advice.to_convert(value, slot.dtype)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.interop.functional import Backward, Blank, Functional, Values, is_number
+from okl_py.interop.functional import Backward, Blank, Functional, Values, is_number, name_of
 from okl_py.runtime.kernel import Kernel
 
-_SCHEMA_TYPES = {"b": "bool", "i": "SymInt", "u": "SymInt", "f": "float", "c": "complex"}
+_SCHEMA_TYPES = {"b": "bool", "i": "SymInt", "u": "SymInt", "f": "float", "c": "complex", "V": "float"}
 
 
 def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name: str | None = None) -> Any:
@@ -30,7 +30,7 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
         for key in functional.arrays:
             array = values[key]
             if isinstance(array, Blank):
-                dtype = getattr(torch, array.dtype.name) if isinstance(array.dtype, np.dtype) else array.dtype
+                dtype = getattr(torch, name_of(array.dtype)) if isinstance(array.dtype, np.dtype) else array.dtype
                 values[key] = torch.zeros(array.shape, dtype=dtype, device=device or _home(functional.kernel))
             elif key in functional.outputs:
                 values[key] = array.clone(memory_format=torch.contiguous_format)

@@ -47,8 +47,9 @@ def values_of(source: Any, dtype: np.dtype[Any] | None) -> Array:
     """An array in C order. Python's numbers convert to `dtype`, as those of a launch do."""
     try:
         if not hasattr(source, "dtype") and dtype is not None:
-            kind = {"f": Real, "c": Complex}.get(dtype.kind, Integral)
-            for element in np.array(source, object).flat if dtype.kind in "biufc" else ():
+            kind = {"f": Real, "c": Complex, "V": bytes}.get(dtype.kind, Integral)
+            is_opaque = dtype.type is np.void and not dtype.names  # NumPy would take the bytes of a number for these.
+            for element in np.array(source, object).flat if dtype.kind in "biufc" or is_opaque else ():
                 if not isinstance(element, kind | np.bool_):
                     raise TypeError(f"{element!r} is not a value of {dtype}")
             source = np.array(source, dtype)
