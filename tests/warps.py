@@ -49,7 +49,8 @@ class Program:
 
     def call(self, kernel, *arguments):
         """Gives the device kernels that ran."""
-        copies = [at_end_of_memory(each) if isinstance(each, np.ndarray) else each for each in arguments]
+        arrays = {id(each): at_end_of_memory(each) for each in arguments if isinstance(each, np.ndarray)}
+        copies = [arrays.get(id(each), each) for each in arguments]  # An array that is passed twice stays one.
         launches = self._launchers[kernel](
             *(each.ctypes.data if isinstance(each, np.ndarray) else each for each in copies)
         )

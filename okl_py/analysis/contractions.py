@@ -16,8 +16,10 @@ from typing import NamedTuple
 
 from okl_py.analysis.addresses import Address, Addresses
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.origins import Origins, Point, Region, constant_passes
+from okl_py.analysis.linear import Algebra
+from okl_py.analysis.origins import Origins, Region
 from okl_py.analysis.summations import NoSum, Product, Summation, multiplies, summation
+from okl_py.analysis.timeline import Point, Timeline
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import Declined
 from okl_py.tree import nodes as n
@@ -102,8 +104,12 @@ class Contractions:
         """For the other loops that multiply."""
 
     @cached_property
-    def _origins(self) -> Origins:
-        return Origins(self._facts, self._block, self._fills)
+    def _timeline(self) -> Timeline:
+        return Timeline(self._facts, self._block, self._fills)
+
+    @cached_property
+    def _algebra(self) -> Algebra:
+        return self._facts.algebra(at_once=True)
 
     def _search(self, loop: n.Loop) -> list[tuple[n.Loop, Declined]]:
         """Gives what stands in the way, of the innermost loops that are sums."""
@@ -123,18 +129,18 @@ class Contractions:
     def _contraction(self, loop: n.Loop, read: Summation) -> Contraction:
         if not self._reassociate and any(len(products) > 1 for products in read.sums.values()):
             raise Declined("a step adds several products to one sum, which needs 'reassociate'")
-        point, *others = (point for point in self._origins.points if point.statement is loop)
+        point, *others = (point for point in self._timeline.points if point.statement is loop)
         around = [each for each in point.loops if isinstance(each.statement, n.Loop)]
-        passes = {each: constant_passes(each.statement) for each in around}
-        if others or any(each.is_inner and not passes[each] for each in around):
+        if others or any(each.is_inner and not each.passes for each in around):
             raise Declined("a loop around it may differ between positions")
-        region = self._origins.region(point)
+        origins = Origins(self._timeline, self._algebra, point)
+        region = origins.region()
         if not all(region.counts):
             raise Declined("no position reaches it")
-        products = _Grouping(self._origins, point, region, read).products()
-        runs = math.prod(len(each[1]) for each in passes.values() if each)
+        products = _Grouping(origins, region, read).products()
+        runs = math.prod(len(each.passes.values) for each in around if each.passes)
         phase = self._phase(point, [*region.tests.values(), *(f.value for each in products for f in each.factors)])
-        return Contraction(loop, self._origins.positions, region.counts, read.step, read.steps, products, runs, phase)
+        return Contraction(loop, self._timeline.positions, region.counts, read.step, read.steps, products, runs, phase)
 
     def _phase(self, point: Point, values: list[n.Expr]) -> n.Stmt | None:
         first, *others = dropwhile(lambda loop: not loop.inner_loop, point.loops)
@@ -142,7 +148,7 @@ class Contractions:
             return None
         try:
             for cell in {access.cell for value in values for access in self._facts.frame.accesses(value)}:
-                self._origins.require_unchanged(cell, first, point)
+                self._timeline.require_unchanged(cell, first, point)
         except Declined:
             return None
         return first.statement
@@ -158,10 +164,11 @@ class _Sum(NamedTuple):
 class _Grouping:
     """Gathers the accumulators of a loop into as few products of matrices as it can."""
 
-    def __init__(self, origins: Origins, point: Point, region: Region, read: Summation) -> None:
-        self._origins, self._point, self._region, self._read = origins, point, region, read
-        self._addresses = Addresses(origins.algebra, origins.facts.host.symbols)
-        self._axes = {symbol: axis for axis, symbol in enumerate(origins.positions) if region.counts[axis] > 1}
+    def __init__(self, origins: Origins, region: Region, read: Summation) -> None:
+        self._origins, self._region, self._read = origins, region, read
+        self._facts, self._positions = origins.timeline.facts, origins.timeline.positions
+        self._addresses = Addresses(origins.algebra, self._facts.host.symbols)
+        self._axes = {symbol: axis for axis, symbol in enumerate(self._positions) if region.counts[axis] > 1}
         self._factors: dict[Hashable, Factor] = {}
 
     def products(self) -> list[MatrixProduct]:
@@ -191,15 +198,16 @@ class _Grouping:
 
     def _is_zero(self, place: n.Expr) -> bool:
         try:
-            value = self._origins.value(place, self._point).value
+            value = self._origins.value(place).value
         except Declined:
             return False
         return value == 0 and math.copysign(1, value) > 0
 
     def _factor(self, expr: n.Expr) -> Factor:
-        key = expr.type, self._origins.algebra.of(expr).key, self._origins.algebra.of(expr).wraps
+        form = self._origins.algebra.of(expr)
+        key = expr.type, form.key, form.wraps
         if key not in self._factors:
-            value = self._origins.value(expr, self._point)
+            value = self._origins.value(expr)
             self._factors[key] = Factor(value, self._axes_of(value), *self._load(value), key)
         return self._factors[key]
 
@@ -235,7 +243,7 @@ class _Grouping:
         return MatrixProduct(*sides, self._counts(batch), grid[0][0].subtracts, accumulators)
 
     def _side(self, members: tuple[tuple[Factor, ...], ...], axes: set[int], guards: list[n.Expr]) -> Side:
-        facts, values = self._origins.facts, [factor.value for factor in members[0]]
+        facts, values = self._facts, [factor.value for factor in members[0]]
         differs = any(facts.uniformity.of_expression(value) & Varies.IN_GRID for value in values)
         spaces = {access.cell.space for value in values for access in facts.frame.accesses(value)}
         space = Space.SHARED if Space.SHARED in spaces else Space.GLOBAL
@@ -247,7 +255,7 @@ class _Grouping:
         """How far apart neighbours lie. Rows are numbered in the order of memory, so that a warp's loads lie evenly."""
         if axis is None:
             return abs(distance(members[0][0], members[min(1, len(members) - 1)][0]) or math.inf)
-        address, position = members[0][0].address, self._origins.algebra.term(self._origins.positions[axis])
+        address, position = members[0][0].address, self._origins.algebra.term(self._positions[axis])
         return abs(address.offset.terms.get(position, 0)) / DOUBLE.size if address else 0
 
     def _counts(self, axes: set[int]) -> Digits:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Addresses
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.origins import constant_passes, in_parts
+from okl_py.analysis.origins import has_effect
+from okl_py.analysis.timeline import Passes, constant_passes, in_parts
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
@@ -15,6 +18,8 @@ from okl_py.tree.types import CONST, DOUBLE, INT, Scalar
 
 _MOST_STATEMENTS, _MOST_NODES = 2000, 200
 """In one step with its loops unrolled, and in one value with its locals written out."""
+_LONGEST = 2**30
+"""From the counter's first value to its last, so that an `int` can count the way."""
 
 
 class NoSum(Declined):
@@ -44,19 +49,24 @@ def multiplies(loop: n.Loop) -> bool:
 
 def summation(facts: Facts, whole: n.Loop, summed: n.Loop) -> Summation:
     """The steps are the passes of `summed`, which is `whole` or lies in it. The other loops are unrolled."""
-    if not (passes := constant_passes(summed)) or not passes[1]:
+    if not (passes := constant_passes(summed)) or not passes.values:
         raise Declined("its number of steps is not constant")
     counter, values = passes
+    if abs(values.stop - values.start) > _LONGEST:
+        raise Declined("its counter goes too far")
+    if _unrolled_length((whole,), summed) > _MOST_STATEMENTS:
+        raise Declined("one step has too many statements")
     step = n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1))
     value = build.add(build.literal(values.start), build.multiply(build.literal(values.step), build.variable(step)))
     reader = _Reader(facts, whole, summed, build.converted(value, counter.type))
     reader.read((whole,))
     changing = {step, *(places.of(target).variable for target in reader.sums)}
     subscripts = [subscript for target in reader.sums for subscript in places.of(target).subscripts]
-    if changing & walk.symbols_in(*subscripts).keys():
+    read = {access.cell.symbol for subscript in subscripts for access in facts.frame.accesses(subscript)}
+    if changing & {*read, *walk.symbols_in(*subscripts)}:
         raise NoSum("its steps add to different places")
     factors = [factor for products in reader.sums.values() for each in products for factor in (each.first, each.second)]
-    if not factors or (changing - {step}) & walk.symbols_in(*factors).keys():
+    if not (factors and all(reader.sums.values())) or (changing - {step}) & walk.symbols_in(*factors).keys():
         raise Declined("it is not a sum of products")
     return Summation(step, len(values), reader.sums)
 
@@ -65,17 +75,18 @@ class _Reader:
     def __init__(self, facts: Facts, whole: n.Loop, summed: n.Loop, counter_value: n.Expr) -> None:
         self._facts, self._summed, self._counter_value = facts, summed, counter_value
         self._addresses = Addresses(facts.algebra(), ())
+        self._passes = cache(constant_passes)
         self._own = walk.declared_in([whole])
         self._locals: dict[Hashable, n.Expr] = {}
+        self._copies: dict[n.Symbol | None, set[Hashable]] = defaultdict(set)
+        """For each variable, the locals whose values mention it."""
         self._targets: dict[Hashable, n.Expr] = {}
-        self._statements = 0
+        self._starts: dict[n.Symbol, Hashable] = {}
+        """For each variable with accumulators, the part of their offsets that is not constant."""
         self.sums: dict[n.Expr, list[Product]] = {}
 
     def read(self, body: n.Body) -> None:
         for statement in walk.flat_map(body, in_parts):
-            self._statements += 1
-            if self._statements > _MOST_STATEMENTS:
-                raise Declined("one step has too many statements")
             match statement:
                 case n.Declare():
                     pass
@@ -83,17 +94,17 @@ class _Reader:
                     self.read(statement.body)
                 case n.If() if (holds := self._value(statement.condition).value) is not None:
                     self.read(statement.body if holds else statement.otherwise)
-                case n.Loop() if passes := constant_passes(statement):
-                    self._loop(statement, *passes)
+                case n.Loop() if passes := self._passes(statement):
+                    self._loop(statement, passes)
                 case n.Evaluate(expr=n.Assign() as assignment):
                     self._assignment(assignment)
                 case _:
                     raise Declined(f"it does more than add products, at {statement.span.position}")
 
-    def _loop(self, loop: n.Loop, counter: n.Symbol, values: range) -> None:
-        constants = (build.literal(value, counter.type) for value in values)
+    def _loop(self, loop: n.Loop, passes: Passes) -> None:
+        constants = (build.literal(value, passes.counter.type) for value in passes.values)
         for value in [self._counter_value] if loop is self._summed else constants:
-            self._locals[counter, ()] = value
+            self._locals[passes.counter, ()] = value
             self.read(loop.body)
 
     def _assignment(self, assignment: n.Assign) -> None:
@@ -101,7 +112,9 @@ class _Reader:
         if (symbol := places.of(target).variable) in self._own:
             if assignment.op or not isinstance(target.type, Scalar):
                 raise Declined(f"it does more than add products, at {assignment.span.position}")
-            self._locals[self._local(target)] = build.converted(source, target.type)
+            self._locals[local := self._local(target)] = build.converted(source, target.type)
+            for mentioned in walk.symbols_in(source):
+                self._copies[mentioned].add(local)
             return
         if symbol is None or symbol.storage is n.Storage.SHARED or "volatile" in build.qualifiers_of(target):
             raise Declined(f"it writes to memory, at {assignment.span.position}")
@@ -116,15 +129,13 @@ class _Reader:
                 raise Declined(f"it sets '{symbol.name}' anew at each step")
             terms.remove(itself[0])
         self.sums[target] += [_product(*term) for term in terms]
+        for outdated in self._copies.pop(symbol, ()):
+            self._locals.pop(outdated, None)
 
     def _accumulator(self, target: n.Expr) -> n.Expr:
         """The one spelling of a place. Those in one variable must lie a constant apart, or they might be one."""
         base, terms, _ = key = self._key(target)
-        if (
-            base is None
-            or places.of(target).union
-            or any(self._key(other)[:2] != (base, terms) for other in self.sums if places.of(other).variable is base)
-        ):
+        if base is None or places.of(target).union or self._starts.setdefault(base, terms) != terms:
             raise Declined("some of its accumulators may be one and the same")
         target = self._targets.setdefault(key, target)
         self.sums.setdefault(target, [])
@@ -145,7 +156,7 @@ class _Reader:
 
     def _value(self, expr: n.Expr) -> n.Expr:
         def known(node: n.Node) -> n.Node | None:
-            if isinstance(node, n.Assign | n.Increment | n.Call | n.Foreign):
+            if has_effect(node):
                 raise Declined(f"it does more than add products, at {node.span.position}")
             if not isinstance(node, n.Expr) or places.of(node).variable not in self._own:
                 return None
@@ -159,6 +170,19 @@ class _Reader:
         if any(at == _MOST_NODES for at, _ in enumerate(walk.walk(value))):
             raise Declined("a factor is too long")
         return value
+
+
+def _unrolled_length(body: n.Body, summed: n.Loop) -> int:
+    """At most how many statements one step has."""
+    length = 0
+    for statement in walk.flat_map(body, in_parts):
+        if isinstance(statement, n.Loop):
+            passes = None if statement is summed else constant_passes(statement)
+            length += (len(passes.values) if passes else 1) * max(_unrolled_length(statement.body, summed), 1)
+        else:
+            length += _unrolled_length(walk.substatements(statement), summed)
+        length += 1
+    return length
 
 
 def _adds(node: n.Node) -> bool:

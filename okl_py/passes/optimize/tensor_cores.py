@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,8 +20,10 @@ from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import NOWHERE, Declined
 from okl_py.multiprocessor import warps_in
 from okl_py.passes.optimize import batching
+from okl_py.passes.optimize.digits import flattened
+from okl_py.passes.optimize.pack import Pack
 from okl_py.passes.optimize.pad import Pad
-from okl_py.passes.optimize.warp_products import WarpProduct, flattened, lane_of
+from okl_py.passes.optimize.warp_products import WarpProduct, lane_of
 from okl_py.passes.optimize.warp_tiles import Warps, in_whole_warps, row_padding
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
@@ -95,6 +97,8 @@ class TensorCores(batching.Batching[bool]):
     def _with_stops(self) -> Variant:
         site = self.site
         block = in_whole_warps(site.plan.block or ())
+        if block != site.plan.block:
+            self._check_widening(block)
         warps = Warps.of(block, site.plan.min_blocks or 0)
         stops = [_Stop(each, block, warps, site.options.reassociate) for each in self.contractions.found]
         buffer = n.Symbol(_BUFFER, Array(DOUBLE, max(stop.size for stop in stops)), storage=n.Storage.SHARED)
@@ -108,6 +112,16 @@ class TensorCores(batching.Batching[bool]):
         body = _without_repeats(site.at(replace(cut, body=body)).facts.frame, body, products.keys(), False)[0]
         plan = replace(cut.plan, shared_bytes=shared_layout(body)[1])
         return replace(cut, plan=plan, body=body)
+
+    def _check_widening(self, block: Shape) -> None:
+        """The added threads run whatever no loop of the first axis masks, with no sums and no `@exclusive` values."""
+        if math.prod(block[1:]) > 1 and Pack(self.site)._may_count_on_warps():
+            raise Declined("it orders its threads itself, and longer rows would change which of them share a warp")
+        summed = {contraction.loop for contraction in self.contractions.found}
+        for statement in _unmasked(self.site.variant.body):
+            read = [access.cell.symbol for access in self.site.facts.frame.accesses(statement) if not access.writes]
+            if statement in summed or any(symbol and symbol.storage is n.Storage.EXCLUSIVE for symbol in read):
+                raise Declined(f"the threads that fill its last warp would run the code at {statement.span.position}")
 
 
 class _Stop:
@@ -208,6 +222,9 @@ def _without_repeats(frame: Frame, body: n.Body, markers: Container[n.Stmt], is_
         if isinstance(statement, n.Barrier):
             result += [] if is_settled and statement in markers else [statement]
             is_settled = statement.scope == "block"
+        elif isinstance(statement, n.Case):
+            result.append(statement)
+            is_settled = False
         elif isinstance(statement, n.Block):
             inside, is_settled = _without_repeats(frame, statement.body, markers, is_settled)
             result.append(walk.with_body(statement, inside))
@@ -216,6 +233,17 @@ def _without_repeats(frame: Frame, body: n.Body, markers: Container[n.Stmt], is_
             touched = (a for a in frame.within([statement]) if a.writes or a.cell.name == _BUFFER)
             is_settled = is_settled and not any(access.cell.is_memory for access in touched)
     return tuple(result), is_settled
+
+
+def _unmasked(body: n.Body) -> Iterator[n.Stmt]:
+    """The statements that are run at every position of the first axis, however long that is."""
+    for statement in body:
+        yield statement
+        match statement:
+            case n.ParallelLoop(level=n.Level.INNER, axis=0) if not loops.spans_block(statement):
+                pass
+            case _:
+                yield from _unmasked(walk.substatements(statement))
 
 
 def _widened(plan: LaunchPlan, block: Shape, body: n.Body) -> LaunchPlan:

@@ -1,30 +1,33 @@
 """The code with which the warps of a block work out one product of matrices, into `@shared` memory.
 
-Lane `4 * group + quad` loads row or column `group` of each fragment, at step `quad` of every four. A row past the end
-repeats the last, and one whose guards fail is zero unless it is sure to be in bounds. No row or column has any effect
-on another, and those are never used. A step past the end adds -0 times 0, which changes no sum at all.
+A warp takes one piece of the result at a time, which is a few fragments of eight rows by a few of eight columns. Lane
+`4 * group + quad` loads row or column `group` of each fragment, at step `quad` of every four. An instruction takes two
+fragments of the paired side and one of the other, and leaves each lane four sums.
+
+A row past the end repeats the last, and one whose guards fail is zero unless it is sure to be in bounds. No row or
+column has any effect on another, and those are never used. A step past the end adds -0 times 0, which changes no sum.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from okl_py.analysis.contractions import Contraction, Digits, Factor, MatrixProduct, distance
+from okl_py.analysis.contractions import Contraction, Digits, MatrixProduct
 from okl_py.diagnostics import NOWHERE
+from okl_py.passes.optimize.digits import digits_of, divided, flattened
+from okl_py.passes.optimize.warp_loads import Line, Load, load, named
 from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, Extent, Warps, column_stride, tiling
-from okl_py.tree import build, ranges, walk
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CONST, DOUBLE, INT, VOID, Array, Pointer
+from okl_py.tree.types import BOOL, DOUBLE, INT, VOID, Array
 
-_SIDES = "row", "column"
+_SIDES = 0, 1
+"""The rows and the columns, as indices into what each has."""
+_NAMES = "row", "column"
 _PADDING = build.unary("-", build.literal(0.0, DOUBLE)), build.literal(0.0, DOUBLE)
-_TO_DOUBLE = Pointer(DOUBLE, CONST)
-
-Positions = Mapping[n.Symbol, n.Expr]
 
 
 class Lane(NamedTuple):
@@ -35,24 +38,36 @@ class Lane(NamedTuple):
 
 def lane_of(thread: n.Expr) -> tuple[n.Body, Lane]:
     definitions = list[n.Stmt]()
-    thread = _named("thread", thread, definitions)
-    quad, group, warp = _digits(thread, [DEPTH, FRAGMENT, INT.most])
-    named = [_named(name, value, definitions) for name, value in zip(Lane._fields, (warp, group, quad), strict=True)]
-    return tuple(definitions), Lane(*named)
+    quad, group, warp = digits_of(named("thread", thread, definitions), [DEPTH, FRAGMENT, INT.most])
+    lane = Lane(named("warp", warp, definitions), named("group", group, definitions), named("quad", quad, definitions))
+    return tuple(definitions), lane
 
 
-class _Fragment(NamedTuple):
-    """What one lane loads of eight rows or columns."""
+class _Piece(NamedTuple):
+    """As one lane sees it."""
 
-    member: n.Expr
-    positions: Positions
-    is_wanted: n.Expr
+    lane: Lane
+    batch: n.Expr
+    firsts: list[n.Expr]
+    """Its first row and its first column."""
+    lines: list[list[Line]]
+    """For each side, one for each fragment."""
 
 
-class _Load(NamedTuple):
-    value: n.Expr
-    """In terms of the step."""
-    is_read: n.Expr
+class _Instruction(NamedTuple):
+    """One of those that a piece needs for each group of steps."""
+
+    upper: int
+    """The first of its two fragments of the paired side."""
+    other: int
+    sums: n.Symbol
+
+
+class _Term(NamedTuple):
+    """One product of a step, with a load for each fragment."""
+
+    rows: list[Load]
+    columns: list[Load]
 
 
 class WarpProduct:
@@ -62,7 +77,8 @@ class WarpProduct:
         self._sides = rows, columns = matrices.rows, matrices.columns
         extents = Extent(rows.length, rows.space), Extent(columns.length, columns.space)
         self._tiling = tiling(*extents, matrices.batches, warps)
-        self._stride = column_stride(rows.length, self._tiling.paired)
+        self._paired, self._single = self._tiling.paired, 1 - self._tiling.paired
+        self._stride = column_stride(rows.length, self._paired)
         self.pieces = self._tiling.pieces * matrices.batches
         self.end = start + self._stride * columns.length * matrices.batches
 
@@ -78,29 +94,11 @@ class WarpProduct:
 
     def code(self, buffer: n.Expr, lane: Lane, earlier_pieces: int, continues: bool) -> n.Stmt:
         """With `continues`, the sums start from what is in the buffer. The warps take turns with the pieces."""
-        counter, body = n.Symbol("piece", INT), list[n.Stmt]()
-        *places, batch = _digits(build.variable(counter), [*self._tiling.grid, self.matrices.batches])
-        firsts = [
-            _named(f"first_{name}", build.multiply(place, build.literal(count * FRAGMENT)), body)
-            for name, place, count in zip(_SIDES, places, self._tiling.fragments, strict=True)
-        ]
-        batch = _named("batch", batch, body)
-        setups: tuple[list[n.Stmt], list[n.Stmt]] = [], []
-        fragments = [self._fragments(side, firsts[side], batch, lane, setups[side]) for side in (0, 1)]
-        work = self._sums(
-            fragments,
-            lane,
-            lambda row, column: build.index(buffer, self._element(batch, row, column)),
-            firsts,
-            continues,
-        )
-        for side in (1, 0):  # The source reads one side's factors only for someone on the other.
-            wanted = build.any_of(*(fragment.is_wanted for fragment in fragments[side]))
-            anyone = build.builtin("any_lane", INT, wanted) if self._sides[side].guards else build.ONE
-            work = (*setups[side], *build.when(anyone, work))
-        warps, shift = self._warps.number, -earlier_pieces % self._warps.number
-        first = _divided("%", build.add(lane.warp, build.literal(shift)), warps) if shift else lane.warp
-        return _stepping(counter, first, self.pieces, warps, (*body, *work), "unroll 1")
+        counter, warps = n.Symbol("piece", INT), self._warps.number
+        shift = -earlier_pieces % warps
+        first = divided("%", build.add(lane.warp, build.literal(shift)), warps) if shift else lane.warp
+        body = self._one_piece(build.variable(counter), buffer, lane, continues)
+        return _stepping(counter, first, self.pieces, warps, body, "unroll 1")
 
     def _element(self, batch: n.Expr, row: n.Expr, column: n.Expr) -> n.Expr:
         column = build.add(build.multiply(batch, build.literal(self.matrices.columns.length)), column)
@@ -108,178 +106,115 @@ class WarpProduct:
             build.add(build.multiply(column, build.literal(self._stride)), row), build.literal(self._start)
         )
 
-    def _fragments(self, at: int, first: n.Expr, batch: n.Expr, lane: Lane, setup: list[n.Stmt]) -> list[_Fragment]:
-        side, fragments = self._sides[at], []
+    def _one_piece(self, number: n.Expr, buffer: n.Expr, lane: Lane, continues: bool) -> n.Body:
+        body = list[n.Stmt]()
+        *in_grid, batch = digits_of(number, [*self._tiling.grid, self.matrices.batches])
+        firsts = [
+            named(f"first_{name}", build.multiply(place, build.literal(count * FRAGMENT)), body)
+            for name, place, count in zip(_NAMES, in_grid, self._tiling.fragments, strict=True)
+        ]
+        batch, setups = named("batch", batch, body), [list[n.Stmt]() for _ in _SIDES]
+        lines = [[*self._lines(side, firsts[side], batch, lane, setups[side])] for side in _SIDES]
+        work = self._sums(_Piece(lane, batch, firsts, lines), buffer, continues)
+        for side in reversed(_SIDES):  # The source reads one side's factors only for someone on the other.
+            wanted = build.any_of(*(line.is_wanted for line in lines[side]))
+            anyone = build.builtin("any_lane", INT, wanted) if self._sides[side].guards else build.ONE
+            work = (*setups[side], *build.when(anyone, work))
+        return *body, *work
+
+    def _lines(self, at: int, first: n.Expr, batch: n.Expr, lane: Lane, setup: list[n.Stmt]) -> Iterator[Line]:
+        side = self._sides[at]
         for offset in range(0, min(self._tiling.fragments[at] * FRAGMENT, side.length), FRAGMENT):
             index = build.add(build.add(first, build.literal(offset)), lane.group)
-            if self._last_first(at) + offset + FRAGMENT > side.length:
+            if self._may_pass_end(at, offset):
                 index = build.extreme("min", index, build.literal(side.length - 1))
-            index = _named(_SIDES[at], index, setup)
-            digits = _by_axis(batch, self.matrices.batch) | _by_axis(index, side.digits)
+            digits = _by_axis(batch, self.matrices.batch) | _by_axis(named(_NAMES[at], index, setup), side.digits)
             positions = {each: digits.get(axis, build.ZERO) for axis, each in enumerate(self._contraction.positions)}
             is_wanted = walk.rewrite(build.all_of(*side.guards), walk.substituting(positions))
-            is_wanted = (
-                _named(f"has_{_SIDES[at]}", build.converted(is_wanted, BOOL), setup) if side.guards else build.ONE
-            )
-            fragments.append(_Fragment(digits[None], positions, is_wanted))
-        return fragments
+            if side.guards:
+                is_wanted = named(f"has_{_NAMES[at]}", build.converted(is_wanted, BOOL), setup)
+            yield Line(digits[None], positions, is_wanted)
 
-    def _last_first(self, at: int) -> int:
-        """The first row or column of the last piece."""
-        return (self._tiling.grid[at] - 1) * self._tiling.fragments[at] * FRAGMENT
+    def _may_pass_end(self, side: int, offset: int) -> bool:
+        """Whether the last piece has too few rows or columns to fill the fragment that holds one."""
+        last_first = (self._tiling.grid[side] - 1) * self._tiling.fragments[side] * FRAGMENT
+        return last_first + offset - offset % FRAGMENT + FRAGMENT > self._sides[side].length
 
-    def _sums(
-        self,
-        fragments: list[list[_Fragment]],
-        lane: Lane,
-        element: Callable[[n.Expr, n.Expr], n.Expr],
-        firsts: list[n.Expr],
-        continues: bool,
-    ) -> n.Body:
-        paired, single = self._tiling.paired, 1 - self._tiling.paired
-        pairs = product(range(0, len(fragments[paired]), 2), range(len(fragments[single])))
-        sums = {pair: n.Symbol("sums", Array(DOUBLE, 4)) for pair in pairs}
-        before: list[n.Stmt] = [n.Declare(NOWHERE, each, build.zero(each.type, NOWHERE)) for each in sums.values()]
+    def _sums(self, piece: _Piece, buffer: n.Expr, continues: bool) -> n.Body:
+        pairs = product(range(0, len(piece.lines[self._paired]), 2), range(len(piece.lines[self._single])))
+        instructions = [_Instruction(*pair, n.Symbol("sums", Array(DOUBLE, 4))) for pair in pairs]
+        before: list[n.Stmt] = [n.Declare(NOWHERE, i.sums, build.zero(i.sums.type, NOWHERE)) for i in instructions]
         after: list[n.Stmt] = []
-        for ((upper, other), symbol), at in product(sums.items(), range(4)):
-            offsets = {paired: (upper + at // 2) * FRAGMENT, single: other * FRAGMENT + at % 2}
-            own = {paired: lane.group, single: build.multiply(build.literal(2), lane.quad)}
-            if all(offsets[side] < self._sides[side].length for side in (0, 1)):
-                indices = [
-                    build.add(build.add(firsts[side], own[side]), build.literal(offsets[side])) for side in (0, 1)
-                ]
-                is_inside = build.all_of(*(self._is_inside(side, indices[side], offsets[side]) for side in (0, 1)))
-                kept, stored = build.index(build.variable(symbol), build.literal(at)), element(*indices)
+        for instruction in instructions:
+            for kept, element, is_inside in self._results(piece, instruction):
+                stored = build.index(buffer, element)
                 before += build.when(is_inside, (build.assign(kept, stored),)) if continues else ()
                 after += build.when(is_inside, (build.assign(stored, kept),))
-        return *before, *self._steps(fragments, sums, lane), *after
+        return *before, *self._steps(piece, instructions), *after
 
-    def _is_inside(self, at: int, index: n.Expr, offset: int) -> n.Expr:
-        may_pass_end = self._last_first(at) + offset - offset % FRAGMENT + FRAGMENT > self._sides[at].length
-        return build.binary("<", index, build.literal(self._sides[at].length)) if may_pass_end else build.ONE
+    def _results(self, piece: _Piece, instruction: _Instruction) -> Iterator[tuple[n.Expr, n.Expr, n.Expr]]:
+        """Each sum that an instruction leaves a lane, its place in the buffer, and whether it has one."""
+        own = {self._paired: piece.lane.group, self._single: build.multiply(build.literal(2), piece.lane.quad)}
+        for at, (lower, odd) in enumerate(product(range(2), range(2))):
+            offsets = {
+                self._paired: (instruction.upper + lower) * FRAGMENT,
+                self._single: instruction.other * FRAGMENT + odd,
+            }
+            if any(offsets[side] >= self._sides[side].length for side in _SIDES):
+                continue
+            indices = [build.add(build.add(piece.firsts[s], own[s]), build.literal(offsets[s])) for s in _SIDES]
+            tests = [
+                build.binary("<", indices[side], build.literal(self._sides[side].length))
+                for side in _SIDES
+                if self._may_pass_end(side, offsets[side])
+            ]
+            kept = build.index(build.variable(instruction.sums), build.literal(at))
+            yield kept, self._element(piece.batch, *indices), build.all_of(*tests)
 
-    def _steps(self, fragments: list[list[_Fragment]], sums: dict[tuple[int, int], n.Symbol], lane: Lane) -> n.Body:
+    def _steps(self, piece: _Piece, instructions: list[_Instruction]) -> n.Body:
         """A loop over the whole groups of steps, and then the last group if that is short."""
-        before: list[n.Stmt] = []
-        terms = [
-            [[self._load(side, term, each, before) for each in fragments[side]] for side in (0, 1)]
-            for term in range(len(self.matrices.subtracts))
-        ]
+        before, quad = list[n.Stmt](), piece.lane.quad
+        terms = [self._term(piece, at, before) for at in range(len(self.matrices.subtracts))]
         counter, (groups, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, DEPTH)
-        unrolled = min(
-            max(self._warps.loads_in_flight(len(sums)) // (len(terms) * sum(map(len, fragments))), 1), groups
-        )
-        whole = self._group(terms, sums, build.add(build.variable(counter), lane.quad), build.ONE)
+        loads = len(terms) * sum(map(len, piece.lines))
+        unrolled = min(max(self._warps.loads_in_flight(len(instructions)) // loads, 1), groups)
+        whole = self._group(terms, instructions, build.add(build.variable(counter), quad), build.ONE)
         loop = _stepping(counter, build.ZERO, groups * DEPTH, DEPTH, whole, f"unroll {unrolled}")
-        is_step = build.binary("<", lane.quad, build.literal(rest))
-        last = self._group(terms, sums, build.add(build.literal(groups * DEPTH), lane.quad), is_step)
+        is_step = build.binary("<", quad, build.literal(rest))
+        last = self._group(terms, instructions, build.add(build.literal(groups * DEPTH), quad), is_step)
         return *before, *([loop] if groups else []), *(last if rest else ())
 
-    def _group(
-        self, terms: list[list[list[_Load]]], sums: dict[tuple[int, int], n.Symbol], step: n.Expr, is_step: n.Expr
-    ) -> n.Body:
-        body, paired = list[n.Stmt](), self._tiling.paired
-        at_step = walk.substituting({self._contraction.step: _named(self._contraction.step.name, step, body)})
-        instruction = "mma" if self._warps.has_wide_instruction else "mma_by_halves"
-        for loads in terms:
-            values: tuple[list[n.Expr], list[n.Expr]] = [], []
-            for side in (0, 1):
-                for load in loads[side]:
-                    value, is_read = walk.rewrite(load.value, at_step), build.all_of(load.is_read, is_step)
-                    value = value if is_read.value else build.conditional(is_read, value, _PADDING[side])
-                    values[side].append(_named(f"of_{_SIDES[side]}", value, body))
-            for (upper, other), symbol in sums.items():
-                operands = *[*values[paired], _PADDING[1]][upper : upper + 2], values[1 - paired][other]
-                body.append(n.Evaluate(NOWHERE, build.builtin(instruction, VOID, build.variable(symbol), *operands)))
+    def _term(self, piece: _Piece, at: int, before: list[n.Stmt]) -> _Term:
+        rows, columns = (
+            [load(self._contraction, [member[at] for member in side.members], line, before) for line in lines]
+            for side, lines in zip(self._sides, piece.lines, strict=True)
+        )
+        if self.matrices.subtracts[at]:
+            rows = [each._replace(value=build.unary("-", each.value)) for each in rows]
+        return _Term(rows, columns)
+
+    def _group(self, terms: list[_Term], instructions: list[_Instruction], step: n.Expr, is_step: n.Expr) -> n.Body:
+        """Four steps, of which `step` is the lane's own."""
+        body = list[n.Stmt]()
+        at_step = walk.substituting({self._contraction.step: named(self._contraction.step.name, step, body)})
+        name = "mma" if self._warps.has_wide_instruction else "mma_by_halves"
+
+        def operand(side: int, each: Load) -> n.Expr:
+            value, is_read = walk.rewrite(each.value, at_step), build.all_of(each.is_read, is_step)
+            value = value if is_read.value else build.conditional(is_read, value, _PADDING[side])
+            return named(f"of_{_NAMES[side]}", value, body)
+
+        for term in terms:
+            operands = [[operand(side, each) for each in term[side]] for side in _SIDES]
+            paired, single = [*operands[self._paired], build.literal(0.0, DOUBLE)], operands[self._single]
+            for upper, other, sums in instructions:
+                call = build.builtin(name, VOID, build.variable(sums), *paired[upper : upper + 2], single[other])
+                body.append(n.Evaluate(NOWHERE, call))
         return tuple(body)
-
-    def _load(self, side: int, term: int, fragment: _Fragment, before: list[n.Stmt]) -> _Load:
-        members = [member[term] for member in self._sides[side].members]
-        value = self._factor(members, fragment, build.variable(self._contraction.step), before)
-        value = build.unary("-", value) if self.matrices.subtracts[term] and side == 0 else value
-        return _Load(value, build.ONE if all(map(_is_in_bounds, members)) else fragment.is_wanted)
-
-    def _factor(self, members: list[Factor], fragment: _Fragment, step: n.Expr, before: list[n.Stmt]) -> n.Expr:
-        """For a plain load, each lane points at its own member before the first step."""
-
-        def at(factor: Factor, step: n.Expr) -> n.Expr:
-            return walk.rewrite(factor.value, walk.substituting({**fragment.positions, self._contraction.step: step}))
-
-        if members[0].address is None:
-            return build.converted(at(members[0], step), DOUBLE)
-        chosen = None
-        for first, end, apart in reversed(_runs(members)):
-            start = build.converted(build.address_of(at(members[first], build.ZERO)), _TO_DOUBLE)
-            if apart:
-                further = build.multiply(build.subtract(fragment.member, build.literal(first)), build.literal(apart))
-                start = build.binary("+", start, further)
-            is_in_run = build.binary("<", fragment.member, build.literal(end))
-            chosen = build.conditional(is_in_run, start, chosen) if chosen else start
-        assert chosen is not None
-        if not fragment.is_wanted.value and any(_address_may_trap(member) for member in members):
-            chosen = build.conditional(fragment.is_wanted, chosen, build.zero(_TO_DOUBLE, NOWHERE))
-        pointer = _named("start", chosen, before)
-        return build.index(pointer, build.multiply(step, build.literal(members[0].stride)))
-
-
-def _is_in_bounds(factor: Factor) -> bool:
-    """Whether it is a load that stays inside an array, whatever the guards say."""
-    if factor.address is None or not isinstance(array := factor.address.base.type, Array) or _address_may_trap(factor):
-        return False
-    return ranges.within(ranges.of(factor.address.offset.expression()), (0, array.size - DOUBLE.size))
-
-
-def _address_may_trap(factor: Factor) -> bool:
-    return factor.address is None or any(walk.may_trap(term.expr) for term in factor.address.offset.terms)
-
-
-def _runs(members: Sequence[Factor]) -> list[tuple[int, int, int]]:
-    """The first, the end, and the elements between neighbours, of each run of members that lie evenly in one array."""
-    runs: list[tuple[int, int, int]] = []
-    for at, member in enumerate(members):
-        apart = distance(members[at - 1], member) if at else None
-        if apart is not None and (runs[-1][0] == at - 1 or runs[-1][2] == apart):
-            runs[-1] = runs[-1][0], at + 1, apart
-        else:
-            runs.append((at, at + 1, 0))
-    return runs
-
-
-def flattened(digits: Sequence[n.Expr], counts: Sequence[int]) -> n.Expr:
-    """The first digit counts fastest."""
-    number = build.ZERO
-    for digit, count in zip(reversed(digits), reversed(counts), strict=True):
-        if count > 1:
-            number = build.add(digit, build.multiply(build.literal(count), number))
-    return number
-
-
-def _digits(number: n.Expr, counts: Sequence[int]) -> list[n.Expr]:
-    digits, total = [], math.prod(counts)
-    for at, count in enumerate(counts):
-        below = math.prod(counts[:at])
-        digit = _divided("/", number, below) if below > 1 else number
-        digit = _divided("%", digit, count) if below * count < total else digit
-        digits.append(digit if count > 1 else build.ZERO)
-    return digits
 
 
 def _by_axis(number: n.Expr, digits: Digits) -> dict[int | None, n.Expr]:
-    return dict(zip(digits, _digits(number, [*digits.values()]), strict=True))
-
-
-def _divided(op: str, number: n.Expr, divisor: int) -> n.Expr:
-    """The backend cannot tell that the number is not negative."""
-    if divisor.bit_count() > 1:
-        return build.binary(op, number, build.literal(divisor))
-    op, operand = (">>", divisor.bit_length() - 1) if op == "/" else ("&", divisor - 1)
-    return build.binary(op, number, build.literal(operand))
-
-
-def _named(name: str, value: n.Expr, definitions: list[n.Stmt]) -> n.Expr:
-    definition, use = build.named(name, value)
-    definitions += definition
-    return use
+    return dict(zip(digits, digits_of(number, [*digits.values()]), strict=True))
 
 
 def _stepping(counter: n.Symbol, first: n.Expr, end: int, stride: int, body: n.Body, pragma: str) -> n.Stmt:
