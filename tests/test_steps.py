@@ -59,6 +59,14 @@ def test_coarsening_asks_a_guard_once_for_the_whole_group():
     assert whole.count("if (") == 1 and "if (e < n)" in tail
 
 
+def test_copies_of_an_exclusive_array_can_be_both_indexed_and_pointed_at(serial):
+    body = "@exclusive int own[2]; T{ own[0] = g; own[1] = t; } T{ a[32 * g + t] = own[0] + second(own); }"
+    a = np.zeros((6, 32), np.int32)
+    text = nest(body, "const int n, int *a", before="int second(const int *p) { return 100 * p[1]; }")
+    serial.buildKernelFromString(text, "k", {"coarsen": 3})(6, a)
+    assert (a == np.arange(6)[:, None] + 100 * np.arange(32)).all()
+
+
 def test_a_guard_is_judged_anew_on_each_side_of_a_barrier(serial):
     text = nest(
         "T{ const int c = 32 * g + t + k < m ? 1 : 2; a[32 * g + t] = c;"

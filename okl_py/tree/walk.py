@@ -208,8 +208,17 @@ def replacing(nodes: Mapping[Any, n.Node]) -> Callable[[n.Node], n.Node | None]:
 
 
 def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node | None]:
-    """A replacement for `rewrite` that puts an expression in the place of each variable given."""
-    return lambda node: values.get(node.symbol) if isinstance(node, n.Variable) else None
+    """A replacement for `rewrite` that puts an expression in the place of each variable given.
+
+    Each use gets its own copy, since analyses tell the uses of a place apart by their nodes.
+    """
+    return lambda node: _copy(values[node.symbol]) if isinstance(node, n.Variable) and node.symbol in values else None
+
+
+def _copy(expr: n.Expr) -> n.Expr:
+    if isinstance(expr, n.Variable):
+        return n.Variable(expr.span, expr.type, expr.value, expr.symbol)
+    return map_children(expr, _copy)
 
 
 def optional_parts(statement: n.Stmt) -> set[n.Node]:

@@ -110,13 +110,11 @@ class PerPosition:
 
 def _used_as_memory(nest: n.ParallelLoop) -> set[n.Symbol | None]:
     """The arrays whose elements must be adjacent, since a pointer to them is formed."""
-    found, inner_parts = set(), set()
+    found = set()
     for node in walk.walk(nest):
-        if isinstance(node, n.AddressOf):
-            found.add(places.of(node.operand).variable)
-        elif isinstance(node, n.Index | n.Member | n.Variable):
-            if isinstance(node.type, Array) and node not in inner_parts:
-                found.add(places.of(node).variable)
-            if not isinstance(node, n.Variable):
-                inner_parts.add(node.base)
+        whole = node.base if isinstance(node, n.Index | n.Member) else None
+        for part in walk.children(node):
+            decays = isinstance(part, n.Expr) and isinstance(part.type, Array) and part is not whole
+            if decays or isinstance(node, n.AddressOf):
+                found.add(places.of(part).variable)
     return found
