@@ -65,7 +65,7 @@ class Pack(batching.Batching[int]):
         limits = site.target.block_axis_limits or (_PORTABLE_BLOCK,) * 3
         if math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK) or block[axis] > limits[axis]:
             raise Declined(f"a block of {describe(block)} is above the backend's limit")
-        if math.prod(block) // setting % _WIDEST_WARP and self._may_count_on_warps():
+        if math.prod(block) // setting % _WIDEST_WARP and self.may_count_on_warps():
             raise Declined("it orders its threads itself, and may count on which of them share a warp")
 
     def _packed(self, setting: int) -> tuple[int, Shape]:
@@ -76,7 +76,7 @@ class Pack(batching.Batching[int]):
         axis = min(max((axis + 1 for axis in range(3) if block[axis] > 1), default=0), 2)
         return axis, tuple(size * setting if at == axis else size for at, size in enumerate(block))
 
-    def _may_count_on_warps(self) -> bool:
+    def may_count_on_warps(self) -> bool:
         site = self.site
         opts_out = any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop]))
         meets_by_warp = any(isinstance(node, n.Barrier) and node.scope == "warp" for node in site.facts.notable)

@@ -115,7 +115,7 @@ class TensorCores(batching.Batching[bool]):
 
     def _check_widening(self, block: Shape) -> None:
         """The added threads run whatever no loop of the first axis masks, with no sums and no `@exclusive` values."""
-        if math.prod(block[1:]) > 1 and Pack(self.site)._may_count_on_warps():
+        if math.prod(block[1:]) > 1 and Pack(self.site).may_count_on_warps():
             raise Declined("it orders its threads itself, and longer rows would change which of them share a warp")
         summed = {contraction.loop for contraction in self.contractions.found}
         for statement in _unmasked(self.site.variant.body):
