@@ -69,7 +69,7 @@ def _holds_occa(program: str) -> bool:
 
 
 def _witness() -> str:
-    """A file in memory that lasts as long as this process; library/session.hpp says what for."""
+    """A file in memory that lasts as long as this process; library/process.hpp says what for."""
     descriptor = fcntl.fcntl(os.memfd_create("okl-run"), fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR)
     return f"/proc/{os.getpid()}/fd/{descriptor}"
 

@@ -27,7 +27,7 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
     if (const string value = properties[key].text(); !value.empty()) read += string(key) + ": " + value + ",\n";
   }
   return {occa::version(), IS_CHECK ? "Check" : mode, architecture(mode, device), path, text,
-          occa::kernel_header(properties), read, session().properties, packed(*occa::include_path),
+          occa::kernel_header(properties), read, process().properties, packed(*occa::include_path),
           variable("OCCA_CXXFLAGS"), variable("CXXFLAGS")};
 }
 
@@ -57,13 +57,13 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
   return occa::build_kernel(device, file, name, properties);
 }
 
-void count(long Session::*builds) {
-  const std::lock_guard guard(session().lock);
-  if (!(session().*builds)++ && builds == &Session::ours) tell_witness();
+void count(long Process::*builds) {
+  const std::lock_guard guard(process().lock);
+  if (!(process().*builds)++ && builds == &Process::ours) tell_witness();
 }
 
 void leave_to_occa(const string &problem, const string &details = "") {
-  count(&Session::theirs);
+  count(&Process::theirs);
   fall_short(problem, IS_CHECK ? "OCCA translates it, and it is not checked" : "OCCA translates it", details);
 }
 
@@ -94,7 +94,7 @@ string standard_flags(int) asm(STANDARD_FLAGS);
 
 occa::Kernel build_kernel(const occa::Device *device, const string &file, const string &name,
                           const occa::Json &properties) {
-  session().was_asked = true, session().owner = getpid();
+  process().was_asked = true, process().owner = getpid();
   const auto by_occa = [&] { return occa::build_kernel(device, file, name, properties); };
   if (!is_occa_known() || !occa::mode_device(device)) return by_occa();
 
@@ -110,7 +110,7 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
   string failure;
   try {
     const occa::Kernel kernel = build_in(*entry, device, file, name, properties);
-    if (is_file(entry->folder + METADATA_FILE)) count(&Session::ours);
+    if (is_file(entry->folder + METADATA_FILE)) count(&Process::ours);
     else leave_to_occa("this OCCA does not let us in on " + path + ", perhaps for -Bsymbolic or 'transpiler-version'");
     return kernel;
   } catch (const std::exception &error) {

@@ -35,7 +35,7 @@ void report(const okl_occa_probes &probes, const string &findings) {
     if (kind == "fatal") stop(text);
     say_once(text);
     probes.muted[std::stol(answer[at + 1])] |= kind == "unwritten" ? UNWRITTEN : SAME_VALUE;
-    session().faults += kind == "unwritten";
+    process().faults += kind == "unwritten";
   }
 }
 
@@ -71,7 +71,7 @@ void *host_malloc(const unsigned long bytes) {
 
 const char *okl_occa_check(const okl_occa_probes *probes, const char *(*call)(const void *), const void *closure,
                            void *attach) try {
-  const std::lock_guard guard(session().lock);
+  const std::lock_guard guard(process().lock);
   static Checker *const checker = new Checker;
   std::vector<Variable> variables;
   for (long at = 0; at < probes->variable_count; ++at) variables.push_back(placed(probes->variables[at]));

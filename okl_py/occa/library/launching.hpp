@@ -254,11 +254,11 @@ int okl_occa_resident(const okl_occa_function *function, const long threads) try
   return 1;
 }
 
-double okl_occa_begin(const okl_occa_function *function) { return session().profile ? time_when_idle(function) : 0; }
+double okl_occa_begin(const okl_occa_function *function) { return process().profile ? time_when_idle(function) : 0; }
 
 void okl_occa_end(const okl_occa_function *function, const char *label, const double began) {
   const double seconds = time_when_idle(function) - began;
-  const std::lock_guard guard(session().lock);
-  Row &row = session().rows[label];
+  const std::lock_guard guard(process().lock);
+  Row &row = process().rows[label];
   row.calls += 1, row.seconds += seconds;
 }

@@ -10,7 +10,7 @@
 
 #include "system.hpp"
 #include "occa.hpp"
-#include "session.hpp"
+#include "process.hpp"
 #include "python.hpp"
 #include "launching.hpp"
 #include "entries.hpp"

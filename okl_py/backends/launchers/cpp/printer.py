@@ -7,6 +7,7 @@ message. Host code is a template over the driver, so that it can come ahead of t
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -87,9 +88,9 @@ class HostPrinter(Printer):
         self._device_kernels = {each.symbol: each for kernel in kernels for each in kernel.device_kernels}
         self._copies: dict[n.Function, n.Function] = {}
 
+    @abstractmethod
     def _driver_call(self, method: str, kernel: Variant, arguments: list[str]) -> str:
         """A call of the driver's `launch` or `resident`, in the form for what the kernel needs of the device."""
-        raise NotImplementedError
 
     def _checks(self, kernel: Variant) -> list[str]:
         """The statements that precede a launch."""

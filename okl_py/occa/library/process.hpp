@@ -13,7 +13,7 @@ struct Row {
   double seconds = 0;
 };
 
-struct Session {
+struct Process {
   const string properties = variable("OKL_RUN_PROPS");
   const bool strict = variable("OKL_RUN_STRICT") == "1", profile = variable("OKL_RUN_PROFILE") == "1";
   // A file in memory that only the process of `okl run` itself holds open, by its path under /proc. That process
@@ -29,31 +29,31 @@ struct Session {
 };
 
 // It is never destroyed, since it is needed after all destructors.
-Session &session() {
-  static Session *const only = new Session;
+Process &process() {
+  static Process *const only = new Process;
   return *only;
 }
 
 void say_once(const string &text) {
-  const std::lock_guard guard(session().lock);
-  if (!text.empty() && session().said.insert(text).second) std::fputs((text + "\n").c_str(), stderr);
+  const std::lock_guard guard(process().lock);
+  if (!text.empty() && process().said.insert(text).second) std::fputs((text + "\n").c_str(), stderr);
 }
 
 [[noreturn]] void stop(const string &text) {
   say_once(text);
-  session().is_stopping = true;
+  process().is_stopping = true;
   std::exit(1);
 }
 
 // Reports that something is OCCA's work where it should be ours. `details` is empty, or starts a new line.
 void fall_short(const string &problem, const string &consequence, const string &details = "") {
-  if (session().strict) stop("okl run: error: " + problem + details);
+  if (process().strict) stop("okl run: error: " + problem + details);
   say_once("okl run: warning: " + problem + ", so " + consequence + details);
 }
 
 int open_witness() {
   char target[64] = "";
-  const char *const path = session().witness.c_str();
+  const char *const path = process().witness.c_str();
   const bool is_ours = readlink(path, target, sizeof target - 1) > 0 && std::strstr(target, "/memfd:okl-run");
   return is_ours ? open(path, O_RDWR | O_CLOEXEC) : -1;
 }
@@ -62,14 +62,14 @@ void tell_witness() { (void) !write(Descriptor(open_witness()).number, "!", 1); 
 
 // Why no kernel of ours was built; or nothing, if that is not for this process to say.
 string reason_for_none() {
-  if (session().was_asked) return "OCCA's own translator built them all, or they are not OKL";
+  if (process().was_asked) return "OCCA's own translator built them all, or they are not OKL";
   for (const string &path : loaded_libraries()) {
     if (path.find("/libocca") == string::npos) continue;
     if (occa::build_kernel.find()) return "the program did not ask " + path + " for one";
     return path + " has symbols that we do not know; is it built with libstdc++ and its C++11 ABI?";
   }
   char mark;
-  const bool is_first = session().witness.find("/proc/" + std::to_string(getpid()) + "/") == 0;
+  const bool is_first = process().witness.find("/proc/" + std::to_string(getpid()) + "/") == 0;
   if (!is_first || read(Descriptor(open_witness()).number, &mark, 1)) return "";
   return "the program loaded no shared libocca";
 }
@@ -82,7 +82,7 @@ string rank() {
 }
 
 string profile_table() {
-  std::vector<std::pair<string, Row>> rows(session().rows.begin(), session().rows.end());
+  std::vector<std::pair<string, Row>> rows(process().rows.begin(), process().rows.end());
   std::stable_sort(rows.begin(), rows.end(), [](auto &a, auto &b) { return a.second.seconds > b.second.seconds; });
   double total = 0;
   for (const auto &[label, row] : rows) total += row.seconds;
@@ -112,11 +112,11 @@ string profile_table() {
     }
     text += line[6];
   }
-  return session().theirs ? text + "\nThe kernels that OCCA translated are not timed." : text;
+  return process().theirs ? text + "\nThe kernels that OCCA translated are not timed." : text;
 }
 
 void at_exit(const int status, void *) {
-  const Session &run = session();
+  const Process &run = process();
   if (run.owner != getpid() || run.is_stopping) return;
   bool has_failed = run.faults;
   if (run.faults) say_once("okl run: error: the check found reads of unwritten memory, which are listed above");
@@ -132,8 +132,8 @@ void at_exit(const int status, void *) {
 }
 
 // This is ahead of all that the program registers, so `at_exit` comes after it.
-[[gnu::constructor]] void start_session() {
-  session();
+[[gnu::constructor]] void start_process() {
+  process();
   on_exit(at_exit, nullptr);
 }
 
