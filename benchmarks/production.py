@@ -34,12 +34,12 @@ def verdict(ours, baseline, args, written, xp):
         return "the baseline wrote nothing"
     ours(*args.values())
     for name, mask in changed.items():
-        actual, right = args[name][mask].astype("d"), expected[name][mask].astype("d")
-        tolerance = 1e-10 if args[name].itemsize == 8 else 1e-4
-        if bool(((args[name] != expected[name]) & ~mask).any()):
-            return f"{name} has a stray write"
-        if right.size and not float(abs(actual - right).max()) <= tolerance * float(abs(right).max()):
-            return f"{name} is wrong"
+        right = expected[name][mask].astype("d")
+        tolerance = (1e-10 if args[name].itemsize == 8 else 1e-4) * (float(abs(right).max()) if right.size else 0)
+        # An update that cancels exactly in the baseline may leave a rounding error under another fusing of products.
+        is_off = ~(abs(args[name].astype("d") - expected[name]) <= tolerance)
+        if bool(is_off.any()):
+            return f"{name} is wrong" if bool((is_off & mask).any()) else f"{name} has a stray write"
     return ""
 
 
