@@ -45,10 +45,10 @@ def run(options):
 
 def tree(device, x, sums):
     settings = {
-        "as written": {"warp_finish": False, "coarsen": 1, "pack": 1},
-        "warp_finish alone": {"coarsen": 1, "pack": 1},
-        "the other steps alone": {"warp_finish": False},
-        "all steps": {},
+        "as written": {"coarsen": 1, "pack": 1},
+        "warp_finish alone": {"warp_finish": True, "coarsen": 1, "pack": 1},
+        "the other steps alone": {},
+        "all steps": {"warp_finish": True},
     }
     racers = {
         name: partial(device.buildKernel(SOURCE, "tree", {"defines/HOW": "reduce", **props}), sums.size, x, sums)

@@ -22,7 +22,9 @@ TREES = {
 
 @pytest.mark.parametrize("tree", TREES)
 def test_only_what_the_first_warp_does_alone_is_narrowed(tree):
-    source = okl.translate(nest(START + tree), "CUDA", {"coarsen": 1, "pack": 1}).source.partition("// Variant")[0]
+    assert "__syncwarp" not in okl.translate(nest(START + tree), "CUDA").source
+    props = {"coarsen": 1, "pack": 1, "warp_finish": True}
+    source = okl.translate(nest(START + tree), "CUDA", props).source.partition("// Variant")[0]
     counts = source.count("__syncthreads"), source.count("__syncwarp")
     assert counts == TREES[tree] if TREES[tree] else not counts[1]
 

@@ -29,10 +29,12 @@ class WarpFinish(Step[Variant]):
 
     def candidates(self) -> Sequence[Variant]:
         site = self.site
-        if not (site.target.instrumented and site.options.warp_finish):  # The checker can then judge the result.
+        if not site.options.warp_finish:
+            raise Declined("it was not asked for")
+        if not site.target.instrumented:  # The checker can judge the result.
             self.require_threads()
-            if not site.target.shuffles or site.options.warp_finish is False:
-                raise Declined("it is turned off" if site.target.shuffles else "the target has no warps")
+            if not site.target.shuffles:
+                raise Declined("the target has no warps")
         if not site.plan.shared_bytes or ((site.plan.block and site.plan.most_threads) or 0) <= _WARP:
             raise Declined("it needs @shared memory, and a constant block of several warps")
         tile = _tile(site.loop)
