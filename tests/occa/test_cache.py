@@ -163,6 +163,13 @@ def test_what_the_compiler_refuses_of_ours_goes_to_occa(program):
     assert "warning: OCCA cannot build our translation of" in result.stderr
 
 
+def test_our_failure_is_shown_when_occas_own_build_fails_too(real):
+    source = REFUSED.replace('#include "value.h"', "#ifndef VALUE\n#define VALUE\n#endif")
+    real.write(source.replace("@outer", "@outer @persistent"))
+    result = real.run("[1] fill()", "-D", "VALUE=no_such_function()", check=False)
+    assert result.returncode and "nor its own" in result.stderr and "no_such_function" in result.stderr
+
+
 def test_native_kernels_and_the_programs_own_mistakes_are_occas(program):
     program.write('extern "C" void fill(double *x) { x[0] = 9; }')
     assert (arrays(program.run("native [1] fill()")), program.entries()) == ([[9]], [])

@@ -116,9 +116,15 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
   } catch (const std::exception &error) {
     failure = error.what();
   }
-  const occa::Kernel kernel = by_occa(); // If this fails too, the fault is the program's, and so is the error.
-  leave_to_occa("OCCA cannot build our translation of " + path, "\n" + failure);
-  return kernel;
+  const string problem = "OCCA cannot build our translation of " + path;
+  try {
+    const occa::Kernel kernel = by_occa();
+    leave_to_occa(problem, "\n" + failure);
+    return kernel;
+  } catch (const std::exception &) { // The error is the program's to handle, but ours may name the true cause.
+    say_once("okl run: note: " + problem + ", nor its own\n" + failure);
+    throw;
+  }
 }
 
 // In the midst of a build, OCCA may also want folders for its probes of the compiler.
