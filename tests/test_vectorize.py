@@ -224,7 +224,8 @@ def test_unrolling(pragma, trips, body, props, expected):
         ("y[i] = twice(x[i]);", "float", {}, True),
         ("y[i] = x[i];", "float", {"optimize": False}, False),
         ("y[x[i]] = 1;", "int", {}, False),
-        ("@atomic y[0] += x[i];", "float", {}, False),
+        ("@atomic y[i / 2] += x[i];", "float", {}, False),
+        ("@atomic y[0] += x[i];", "float", {}, True),  # A reduction: each lane has a sum of its own.
         ('printf("%f", x[i]);', "float", {}, False),
     ],
 )
