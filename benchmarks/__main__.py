@@ -27,7 +27,7 @@ SUITES = {
     "production": "production.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
-NEEDS["production"] = ("listing", "libparanumal")
+NEEDS |= {"production": ("listing", "libparanumal"), "builds": ("occa",)}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(

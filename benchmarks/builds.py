@@ -1,6 +1,7 @@
-"""Cold builds for CUDA, of vector add and of a listing's kernels, beside a lower bound on what OCCA needs."""
+"""Cold builds for CUDA, of vector add and of a listing's kernels, beside what OCCA needs."""
 
 import statistics
+import sys
 import tempfile
 import time
 from functools import cache, partial
@@ -38,27 +39,31 @@ def seconds_with_no_gpu(path, name, props):
 
 
 def occa_seconds(program, arch, path, props):
-    """OCCA compiles the whole file. It also builds a launcher with the host's compiler, which is not counted."""
+    """For the whole file's device code, and for its launchers. None if a compiler refuses OCCA's output."""
+    headers = program.resolve().parent.parent / "include"
     with tempfile.TemporaryDirectory() as folder:
-        if program:
-            command = occa.translate_command(program, "cuda", path, props, folder)
+        *command, file = occa.translate_command(program, "cuda", path, props, folder)
+        try:
             start = time.perf_counter()
-            source = shell(*command)
-        else:
-            source = okl.translate_file(path, "CUDA", props | {"optimize": False}).source
+            Path(folder, "k.cu").write_text(shell(*command, file))
+            shell("nvcc", "-cubin", "-O3", f"-arch={arch}", "k.cu", "-o", "k.cubin", cwd=folder)
+            device = time.perf_counter() - start
+            Path(folder, "launcher.cpp").write_text(shell(*command, "--launcher", file))
             start = time.perf_counter()
-        Path(folder, "k.cu").write_text(source)
-        shell("nvcc", "-cubin", "-O3", f"-arch={arch}", "k.cu", "-o", "k.cubin", cwd=folder)
-        return time.perf_counter() - start
+            shell("g++", "-std=c++17", "-O3", "-fPIC", "-shared", f"-I{headers}", "launcher.cpp", cwd=folder)
+        except SystemExit as failure:
+            print(f"{path} is left out, since OCCA's {failure}", file=sys.stderr)
+            return None
+        return device, time.perf_counter() - start
 
 
 def _medians(ours, theirs, requests, jobs):
     with workers.pool(jobs) as pool:
         pairs = [(pool.submit(ours, *request), pool.submit(theirs, request[0], request[2])) for request in requests]
-    new, old = ([job.result() for job in side] for side in zip(*pairs, strict=True))
-    slower = sum(a > b for a, b in zip(new, old, strict=True))
-    new, old = statistics.median(new), statistics.median(old)
-    return new * 1e3, old * 1e3, new / old, f"{slower} of {len(pairs)}"
+    rows = [(new.result(), sum(old.result()), old.result()[0]) for new, old in pairs if old.result()]
+    slower = sum(new > old for new, old, _ in rows)
+    new, old, device = (statistics.median(column) for column in zip(*rows, strict=True))
+    return new * 1e3, old * 1e3, device * 1e3, new / old, f"{slower} of {len(rows)}"
 
 
 def run(options):
@@ -72,10 +77,9 @@ def run(options):
         ours, arch = partial(workers.build_seconds, "CUDA"), f"sm_{cupy.cuda.Device().compute_capability}"
         how = "all of buildKernel"
     theirs = partial(occa_seconds, options.occa, arch)
-    bound = "its translator and nvcc, with no launcher" if options.occa else "nvcc alone, on our unoptimised output"
     table = Table(
-        f"Cold builds for {arch}, in milliseconds. Ours is {how}. OCCA's is a lower bound: {bound}",
-        ["build", "okl_py", "OCCA, at least", "time to OCCA's", "builds slower than that"],
+        f"Cold builds for {arch}, in milliseconds. Ours is {how}. OCCA's is its translator, nvcc and g++",
+        ["build", "okl_py", "OCCA", "without its launcher", "time to OCCA's", "slower than OCCA's"],
     )
     with workers.empty_cache():
         adds = [(workers.ADD, "addVectors", {"defines": {"RUN": run}}) for run in range(7)]

@@ -1,4 +1,4 @@
-"""The heat equation on a plate whose rows are shared among MPI ranks.
+"""The heat equation on a plate whose rows are shared among MPI ranks. It needs mpi4py.
 
 mpirun -n 2 python examples/heat_mpi.py [--gpu-aware] [--save plate.npy]
 """
