@@ -4,66 +4,77 @@ The checkout has its solvers built. Each is run with an empty cache and then war
 """
 
 import argparse
-import ctypes
 import math
 import os
 import re
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness import Table, shell
 
-_SET_CHILD_SUBREAPER = 36
+PREFIXES = {"alone": [], "ours": [sys.executable, "-m", "okl_py", "run", "--strict", "--"]}
+_FIRST_STEP = re.compile(r"\(time, timestep, norm\)")
+_SOLVED = re.compile(r"^\d+, \d+, (\S+), \d+,.*global: N, dofs, elapsed")
+_NORM = re.compile(r"Solution norm = *(\S+)")
 
 
-def measured(command, folder, cache, clock):
-    """The seconds that a run takes, and the norm of its solution."""
-    start = clock()
-    output = shell(*command, cwd=folder, env=os.environ | {"LIBP_CACHE_DIR": str(cache)})
-    with suppress(ChildProcessError):
-        while clock is processor_time:  # The translator's process has been handed to this one.
-            os.wait()
-    return clock() - start, float(re.search(r"Solution norm = *(\S+)", output)[1])
+class Run(NamedTuple):
+    seconds: float
+    steps: float
+    """The seconds of the time steps, or of the elliptic solver's iterations."""
+    norm: float
 
 
-def processor_time():
-    return os.times().children_user + os.times().children_system
+def measured(command, folder, cache):
+    """Steps are timed by when their lines are printed, so the output must not be held back."""
+    environment = os.environ | {"LIBP_CACHE_DIR": str(cache), "CUDA_CACHE_DISABLE": "1"}
+    start = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        lines = [(time.perf_counter(), line) for line in process.stdout]
+    seconds = time.perf_counter() - start
+    if process.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{''.join(line for _, line in lines[-20:])}")
+
+    def first(pattern):
+        return next(((when, found) for when, line in lines if (found := pattern.search(line))), None)
+
+    (end, norm), solved = first(_NORM), first(_SOLVED)
+    return Run(seconds, float(solved[1][1]) if solved else end - first(_FIRST_STEP)[0], float(norm[1]))
 
 
-def setup_file(path, folder, settings):
-    text = path.read_text()
+def setup_file(solver_folder, element, options, scratch):
+    settings = {"THREAD MODEL": options.mode, "POLYNOMIAL DEGREE": options.degree, "OUTPUT TO FILE": "FALSE"}
+    settings |= {"FINAL TIME": options.final_time} | {f"BOX N{axis}": options.box for axis in "XYZ"}
+    text = (solver_folder / f"setups/setup{element}3D.rc").read_text()
     for name, value in settings.items():
         text = re.sub(rf"(?m)^(\[{name}\].*\n).*", rf"\g<1>{value}", text)
-    target = Path(tempfile.mkdtemp(dir=folder), "setup.rc")
-    target.write_text(text)
-    return target
+    (scratch / "setup.rc").write_text(text)
+    return scratch / "setup.rc"
 
 
 def compare(solver, element, options, scratch):
-    """For each of the two: the seconds when cold, when warm, and of the time steps alone."""
-    folder, clock = options.checkout / "solvers" / solver, processor_time if options.cpu_time else time.perf_counter
-    settings = {"THREAD MODEL": options.mode, "POLYNOMIAL DEGREE": options.degree, "OUTPUT TO FILE": "FALSE"}
-    settings |= {f"BOX N{axis}": options.box for axis in "XYZ"}
-    ends = [options.final_time] if solver == "elliptic" else [options.final_time, options.final_time / 1000]
-    setup = folder / f"setups/setup{element}3D.rc"
-    whole, *brief = (setup_file(setup, scratch, settings | {"FINAL TIME": f"{end:.12f}"}) for end in ends)
-    ranks = ["mpirun", "--oversubscribe", "-n", options.ranks] if options.ranks > 1 else []
-    prefixes = {"alone": [], "ours": [sys.executable, "-m", "okl_py", "run", "--strict", "--"]}
-
-    def run(name, setup):
-        return measured([*ranks, *prefixes[name], folder / f"{solver}Main", setup], folder, scratch / name, clock)
-
-    cold = {name: run(name, (*brief, whole)[0])[0] for name in prefixes}
-    rounds = [{name: run(name, whole) for name in prefixes} for _ in range(options.rounds)]
-    for results in rounds:
-        if not math.isclose(results["alone"][1], results["ours"][1], rel_tol=options.tolerance):
-            raise SystemExit(f"{solver} on {element} gives a wrong result: {results}")
-    warm = {name: min(results[name][0] for results in rounds) for name in prefixes}
-    steps = {name: warm[name] - min(run(name, each)[0] for _ in rounds) for name in prefixes for each in brief}
-    return cold, warm, steps
+    """For each of the two: the seconds of a cold run without its steps, of a warm run, and of that run's steps."""
+    folder = options.checkout / "solvers" / solver
+    program = [folder / f"{solver}Main", setup_file(folder, element, options, scratch)]
+    ranks = ["mpirun", "--oversubscribe", "-n", str(options.ranks)] if options.ranks > 1 else []
+    commands = {name: [*ranks, "stdbuf", "-oL", *prefix, *program] for name, prefix in PREFIXES.items()}
+    cold, *warm = rounds = [
+        {name: measured(command, folder, scratch / name) for name, command in commands.items()}
+        for _ in range(1 + options.rounds)
+    ]
+    for runs in rounds:
+        if not math.isclose(runs["alone"].norm, runs["ours"].norm, rel_tol=options.tolerance):
+            raise SystemExit(f"{solver} on {element} gives a wrong result: {runs}")
+    return (
+        {name: run.seconds - run.steps for name, run in cold.items()},
+        {name: statistics.median(runs[name].seconds for runs in warm) for name in commands},
+        {name: statistics.median(runs[name].steps for runs in warm) for name in commands},
+    )
 
 
 def main():
@@ -77,22 +88,18 @@ def main():
     add("--degree", type=int, default=4)
     add("--final-time", type=float, default=0.5)
     add("--ranks", type=int, default=1)
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=3, help="of warm runs")
     add("--tolerance", type=float, default=1e-9, help="of the norm, relative")
-    add("--cpu-time", action="store_true", help="count processor time, for a machine that is not quiet")
     options = parser.parse_args()
-    if options.cpu_time:
-        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     shell(sys.executable, "-m", "okl_py", "run", "--env")  # The library is built once for an installation.
 
-    columns = [f"{what}{unit}" for what in ("Cold", "Warm", "Steps") for unit in (" alone, s", " ratio")]
+    columns = [f"{what}{unit}" for what in ("Cold start", "Warm run", "Steps") for unit in (" alone, s", " ratio")]
     table = Table(f"libParanumal on {options.mode}; a ratio above 1 favours okl run", ["Solver", "Mesh", *columns])
     for solver in options.solvers:
         for element in options.elements:
             with tempfile.TemporaryDirectory() as scratch:
                 times = compare(solver, element, options, Path(scratch))
-            pairs = [(each["alone"], each["alone"] / each["ours"]) if each else (None, None) for each in times]
-            table.add(solver, element, *(cell for pair in pairs for cell in pair))
+            table.add(solver, element, *(x for each in times for x in (each["alone"], each["alone"] / each["ours"])))
     print(table)
 
 

@@ -160,7 +160,7 @@ def _reporter(arch: str, flags: tuple[str, ...]) -> Report | None:
     compiler = nvrtc.knowing(arch)
     flags = tuple(flag for flag in flags if not flag.startswith("-arch="))
     try:
-        compiler.compile("", arch, flags)
+        occupancy.usage(compiler, "", arch, flags)
     except BuildError:
         flags = ()
     return partial(occupancy.usage, compiler, arch=arch, flags=flags)
