@@ -115,6 +115,14 @@ def test_a_variant_runs_on_opencl(program):
     assert re.search(r"scale +k.okl:2 +vectorize", result.stderr)
 
 
+@pytest.mark.parametrize(("mode", "version"), [("CUDA", "1.2.0"), ("HIP", "1.2.0"), ("CUDA", "2.0.0")])
+def test_a_module_with_variants_is_unloaded_once(stand_in, mode, version):
+    stand_in.write(SCALE)
+    settings = {"STAND_IN_VERSION": version, "STAND_IN_UNLOADS": "1"}
+    result = stand_in.run("1024 [1024] [1024] scale()", "--strict", "-k", "vectorize: 2", mode=mode, env=settings)
+    assert [line.split()[:2] for line in launches(result)] == [[mode, "_occa_scale_1"], ["unload"]]
+
+
 def launches(result):
     return [line for line in result.stdout.splitlines() if not line.startswith("=")]
 

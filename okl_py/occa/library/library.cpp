@@ -15,6 +15,7 @@
 #include "launching.hpp"
 #include "entries.hpp"
 #include "building.hpp"
+#include "modules.hpp"
 
 #ifdef OKL_CHECKER
 #include "../../backends/dialects/check.h"

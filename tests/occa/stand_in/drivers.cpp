@@ -44,6 +44,10 @@ int hipModuleOccupancyMaxPotentialBlockSize(int *grid, int *block, void *, size_
   return *grid = 15, *block = most, 0;
 }
 int cuMemAlloc_v2(void **address, const size_t bytes) { return printf("allocate %zu\n", bytes), !(*address = malloc(bytes)); }
+int cuModuleGetFunction(void **, void *, const char *) { return 0; }
+int hipModuleGetFunction(void **, void *, const char *) { return 0; }
+int cuModuleUnload(void *) { return puts("unload") < 0; }
+int hipModuleUnload(void *) { return puts("unload") < 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuGetErrorString(int, const char **text) { return *text = "invalid argument", 0; }
 const char *hipGetErrorString(int) { return "invalid argument"; }

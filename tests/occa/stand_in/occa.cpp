@@ -16,6 +16,8 @@ using std::string;
 typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
                    void **);
 extern "C" Launch cuLaunchKernel, hipModuleLaunchKernel;
+extern "C" int cuModuleGetFunction(void **, void *, const char *), hipModuleGetFunction(void **, void *, const char *);
+extern "C" int cuModuleUnload(void *), hipModuleUnload(void *);
 
 namespace occa {
 
@@ -251,6 +253,12 @@ kernel device::buildKernelFromString(const string &text, const string &name, con
   return buildKernel(io::hashDir("", hash) + "string.okl", name, given);
 }
 
+// Before 1.5, each device kernel unloads the module.
+static void unload(int, void *built) {
+  const size_t owners = settings()["version"].value < "1.5" ? ((modeKernel_t *) built)->device_kernels.size() : 1;
+  for (size_t at = 0; at < owners; ++at) (mode == "CUDA" ? cuModuleUnload : hipModuleUnload)(built);
+}
+
 kernel device::buildKernel(const string &path, const string &name, const json &given) const {
   const string file = io::expandFilename(path, true);
   require(!access(file.c_str(), R_OK), "cannot read " + file);
@@ -290,7 +298,10 @@ kernel device::buildKernel(const string &path, const string &name, const json &g
     if (each != "_occa_" + name + "_" + std::to_string(built->device_kernels.size())) continue;
     const cl_kernel function = queue ? clCreateKernel(program, each.c_str(), nullptr) : nullptr;
     built->device_kernels.push_back(new modeKernel_t{each, function});
+    void *unused;
+    if (!queue) (mode() == "CUDA" ? cuModuleGetFunction : hipModuleGetFunction)(&unused, built, each.c_str());
   }
+  if (!is_cpu() && !queue && getenv("STAND_IN_UNLOADS")) on_exit(unload, built);
   return built;
 }
 
