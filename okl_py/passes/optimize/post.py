@@ -6,28 +6,20 @@ NVIDIA's atomic addition of a `float` flushes subnormals.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.points_to import Cell, Frame
 from okl_py.diagnostics import Declined
-from okl_py.passes.optimize.step import TunedStep
+from okl_py.passes.optimize.step import Switch
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space
 
 
-class PostUpdates(TunedStep[bool]):
+class PostUpdates(Switch):
     name = "post_updates"
-    off = False
-
-    def wanted(self) -> bool | None:
-        return self.site.options.post_updates
-
-    def choices(self) -> Sequence[bool]:
-        return False, True
 
     def check(self, setting: bool) -> None:
         if not self.site.target.adds_doubles_in_memory:

@@ -103,6 +103,19 @@ class TunedStep(Step[Setting]):
         return default if isinstance(default, tuple) else (default,)
 
 
+class Switch(TunedStep[bool]):
+    """A step that is on or off, by the property of its name."""
+
+    off = False
+
+    def wanted(self) -> bool | None:
+        setting: bool | None = getattr(self.site.options, self.name)
+        return setting
+
+    def choices(self) -> Sequence[bool]:
+        return False, True
+
+
 def attempt(step: Step[Setting]) -> tuple[Variant | None, Remark]:
     try:
         return step.rewrite(step.best())

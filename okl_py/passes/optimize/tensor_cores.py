@@ -23,6 +23,7 @@ from okl_py.passes.optimize import batching
 from okl_py.passes.optimize.digits import flattened
 from okl_py.passes.optimize.pack import Pack
 from okl_py.passes.optimize.pad import Pad
+from okl_py.passes.optimize.step import Switch
 from okl_py.passes.optimize.warp_products import WarpProduct, lane_of
 from okl_py.passes.optimize.warp_tiles import Warps, in_whole_warps, row_padding
 from okl_py.passes.order.fission import cut_at_barriers
@@ -36,15 +37,8 @@ _BUFFER = "products"
 _NO_FUSION = ("-fmad=false", "--fmad=false")
 
 
-class TensorCores(batching.Batching[bool]):
+class TensorCores(batching.Batching[bool], Switch):
     name = "tensor_cores"
-    off = False
-
-    def wanted(self) -> bool | None:
-        return self.site.options.tensor_cores
-
-    def choices(self) -> Sequence[bool]:
-        return False, True
 
     def check(self, setting: bool) -> None:
         site = self.site

@@ -22,35 +22,33 @@ _WARP = 32
 _MOST_HALVINGS, _MOST_NODES = 11, 200
 
 
-class WarpFinish(Step[Variant]):
-    """The setting is the variant as it will be."""
-
+class WarpFinish(Step[bool]):
     name = "warp_finish"
 
-    def candidates(self) -> Sequence[Variant]:
-        site = self.site
-        if not site.options.warp_finish:
+    def candidates(self) -> Sequence[bool]:
+        if not self.site.options.warp_finish:
             raise Declined("it was not asked for")
+        return [True]
+
+    def check(self, setting: bool) -> None:
+        site = self.site
         if not site.target.instrumented:  # The checker can judge the result.
             self.require_threads()
             if not site.target.shuffles:
                 raise Declined("the target has no warps")
         if not site.plan.shared_bytes or ((site.plan.block and site.plan.most_threads) or 0) <= _WARP:
             raise Declined("it needs @shared memory, and a constant block of several warps")
-        tile = _tile(site.loop)
-        body = walk.flat_map(tile.body, self._written_out)
+        is_opaque = any(isinstance(node, n.Foreign | n.Asm | n.Label) for node in site.facts.notable)
+        if is_opaque or site.plan.schedule.cooperative:
+            raise Declined("its barriers may order more than can be seen")
+
+    def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
+        body = walk.flat_map(_tile(self.site.loop).body, self._written_out)
         if sum(isinstance(statement, n.Barrier) for statement in body) < 2:
             raise Declined("it has no tree")
         body = walk.map_statements(body, lambda each: (replace(each),))  # What holds at one copy need not at another.
-        return [self._narrowed(site.at(_with_tile(site, body)))]
-
-    def check(self, setting: Variant) -> None:
-        is_opaque = any(isinstance(node, n.Foreign | n.Asm | n.Label) for node in self.site.facts.notable)
-        if is_opaque or self.site.plan.schedule.cooperative:
-            raise Declined("its barriers may order more than can be seen")
-
-    def rewrite(self, setting: Variant) -> tuple[Variant, Remark]:
-        return setting, Remark(self.name, True, "where only the first warp works, the others do not wait for it")
+        variant = self._narrowed(self.site.at(_with_tile(self.site, body)))
+        return variant, Remark(self.name, True, "where only the first warp works, the others do not wait for it")
 
     def _values(self, statement: n.Stmt) -> list[n.Expr]:
         """Those of the counter, if a statement is a short loop that halves a constant."""
