@@ -225,6 +225,8 @@ class _Grouping:
         return (address, stride) if is_even else (None, 0)
 
     def _product(self, grid: list[list[_Sum]]) -> MatrixProduct:
+        down, across = _by_address([row[0].rows[0] for row in grid]), _by_address([each.columns[0] for each in grid[0]])
+        grid = [[grid[i][j] for j in across] for i in down]
         rows, columns = tuple(row[0].rows for row in grid), tuple(each.columns for each in grid[0])
         of_rows, of_columns = ({axis for factor in side[0] for axis in factor.axes} for side in (rows, columns))
         batch = of_rows & of_columns
@@ -268,6 +270,13 @@ def distance(first: Factor, second: Factor) -> int | None:
         return None
     size = second.address.offset.plus(first.address.offset, -1).value
     return None if size is None or size % DOUBLE.size else size // DOUBLE.size
+
+
+def _by_address(members: Sequence[Factor]) -> list[int]:
+    """An order in which those of each array follow one another, so that they lie evenly and in different banks."""
+    arrays = [member.address and member.address.base for member in members]
+    offsets = [member.address.offset.constant if member.address else 0 for member in members]
+    return sorted(range(len(members)), key=lambda at: (arrays.index(arrays[at]), offsets[at]))
 
 
 def _keys(factors: tuple[Factor, ...]) -> Hashable:

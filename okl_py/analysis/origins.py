@@ -57,8 +57,14 @@ class Origins:
         self._steps = 0
         return self._region(self._use.inner_guards, {})
 
+    def foreseen(self, place: n.Expr, later: Point, counters: Counters) -> tuple[n.Expr, Region]:
+        """A place that a statement after the use names, and the positions that get from the use to there."""
+        self._steps = 0
+        region = self._region([guard for guard in later.guards if guard not in self._use.guards], counters)
+        return self._place(place, later, counters), region
+
     def _spell(self, expr: n.Expr, point: Point, counters: Counters) -> n.Expr:
-        """The value that an expression had at `point`, which is the use or precedes it."""
+        """The value that an expression has at `point`."""
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise Declined("a value has too long a history")
@@ -87,7 +93,7 @@ class Origins:
         for cell in (access.cell for access in self.timeline.facts.frame.accesses(place) if access.at is place):
             if cell.space is Space.PRIVATE and not (cell.symbol and self._is_common(cell.symbol)):
                 raise _unknown(cell.name)
-            self.timeline.require_unchanged(cell, point, self._use)
+            self.timeline.require_unchanged(cell, *sorted((point, self._use), key=lambda each: each.at))
         return self._place(place, point, counters)
 
     def _place(self, place: n.Expr, point: Point, counters: Counters) -> n.Expr:
