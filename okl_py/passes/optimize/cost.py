@@ -8,7 +8,6 @@ of the four, and the fewer, to their sum. docs/performance.md says how the const
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -21,25 +20,27 @@ from okl_py.multiprocessor import MULTIPROCESSORS, WARP, Usage, registers_for, w
 from okl_py.passes.compilation import Site
 from okl_py.passes.optimize.pad import Padding
 from okl_py.passes.optimize.post import PostUpdates
+from okl_py.passes.optimize.prefetch import Prefetch
 from okl_py.passes.optimize.recipe import Recipe, Rewriter
 from okl_py.passes.optimize.tensor_cores import TensorCores
-from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, LOAD_CYCLES, Effort, Warps, effort
+from okl_py.passes.optimize.warp_tiles import DEPTH, FRAGMENT, INSTRUCTION_CYCLES, Effort, Warps, effort
 from okl_py.plan import Shape
 from okl_py.tree.nodes import Level
 from okl_py.tree.types import Space
 
-# Cycles of a pipe, for one of each.
-_GLOBAL_PASS, _SHARED_PASS, _OTHER_INSTRUCTION = 1.38, 0.75, 0.25
-# Cycles of a block's own time, for one of each. A load's are for a thread of 64 registers.
-_START, _WAIT, _BARRIER_WARP, _DOUBLE, _OWN_LOAD, _COMMON_LOAD = 760, 350, 18, 4.5, 30, 64
-# On tensor cores: the pipe's cycles for a sum, and a block's own for a step.
-_SUM, _STEP = 0.39, 75
+_OTHER_INSTRUCTION, _BARRIER_WARP, _DOUBLE = 0.25, 18, 4.5
+"""In cycles, for one of each: the first of a pipe, and the others of a block's own time."""
+_OWN_LOAD, _COMMON_LOAD = 30, 64
+"""Of a block's own time, for a thread of 64 registers."""
+_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM = 5.9, 1.4, 0.1
+_PIECE, _OWN_INSTRUCTION, _FRAGMENTS_WAIT = 160, 16, 140
+"""On tensor cores: three of the pipe for loads and stores, and three of the busiest warp's own time."""
 _LONG_PRODUCT = 12
 """Steps."""
-_CACHED = 0.66
-"""The share of the bytes counted that do come from memory."""
 _CACHE_BYTES = 380_000
 """A multiprocessor's share of the second-level cache."""
+_MOST_PREFETCHED_BYTES, _LEAST_PREFETCHED_BYTES = 140_000, 16
+"""For the tiles of one multiprocessor, beyond which they evict each other's; and for each thread, to be worth it."""
 _POSTED = 0.12
 """What posted updates save of the time of a nest that only gathers and scatters, beyond their waits."""
 _SCHEDULERS = 4
@@ -48,20 +49,45 @@ _SCHEDULERS = 4
 class _Fit(NamedTuple):
     """The constants that differ once tensor cores have taken most of a thread's loads."""
 
+    global_pass: float
+    shared_pass: float
     spilled_byte: float
     """Cycles of the pipe for loads and stores."""
+    regular: float
+    scattered: float
+    crowding: float
+    """The share of each kind of bytes that does come from memory, and its growth as resident tiles fill the cache."""
+    start: float
+    wait: float
+    prefetched_wait: float
+    """Cycles of a block's own time."""
     load: float
     scarcity: float
     sharing: float
     """A factor on a load's time, and the powers by which that grows with fewer registers and more tiles."""
+    overlap: float
+    """The power by which the times of the pipes add up, for a block that is alone."""
     pack: float
     coarsen: float
     """The risk of each further tile side by side, and the power by which that of a thread's tiles grows."""
+    last_wave: float
+    """The risk of each thousand iterations that a multiprocessor holds at once."""
+    unbounded: float
+    """That of leaving the registers to the compiler."""
     imbalance: float
     """The power by which warps that do not share out evenly among the schedulers add to the time."""
+    scale: float
+    """Makes the two fits comparable."""
 
 
-_FITS = {False: _Fit(2.5, 1, 1.5, 0.45, 0.006, 0.14, 0.15), True: _Fit(1.6, 5, 0.3, 0, 0, 0.07, 0)}
+_FITS = {
+    False: _Fit(
+        *(1.38, 0.75, 2.5), *(0.66, 0.66, 0.56), *(760, 350, 350), *(1, 1.5, 0.45), 1.46, *(0.006, 0.14, 0, 0, 0.15), 1
+    ),
+    True: _Fit(
+        *(0.6, 0.3, 2.0), *(1.06, 0.2, 0), *(1500, 820, 370), *(1.1, 1.1, 0), 1.88, *(0, 0.07, 0.06, 0.07, 0), 1.15
+    ),
+}
 
 
 class Demand(NamedTuple):
@@ -75,6 +101,8 @@ class Demand(NamedTuple):
     """In cycles."""
     bytes: float
     scattered_bytes: float
+    waits: float
+    """For global memory, one after another."""
     fixed_cycles: float
     load_cycles: float
     """Of a block's own time: those that do not depend on its registers, and those that do."""
@@ -96,7 +124,7 @@ class Model:
         self._workloads: dict[tuple[Padding, bool], Workload] = {}
         self._waits: dict[bool, float] = {}
         self._efforts: dict[Recipe, Effort] = {}
-        self._demands: dict[Hashable, Demand] = {}
+        self._demands: dict[Recipe, Demand] = {}
 
     def threads(self, recipe: Recipe) -> int:
         return math.prod(self._block) * recipe.pack
@@ -104,6 +132,10 @@ class Model:
     def resident(self, recipe: Recipe, registers: int) -> int:
         shared = self._demand(recipe).shared_bytes
         return self._unit.resident(self.threads(recipe), registers, shared) if shared <= self.most_shared else 0
+
+    def learn(self, recipe: Recipe, shared_bytes: int) -> None:
+        """Padding and alignment are known only once a recipe has been applied."""
+        self._demands[_without_small_steps(recipe)] = self._demand(recipe)._replace(shared_bytes=shared_bytes)
 
     def tiles_at_once(self, recipe: Recipe, registers: int) -> int:
         """How many fill the GPU."""
@@ -121,20 +153,24 @@ class Model:
         """Infinite if no block fits."""
         if not (blocks := self.resident(recipe, usage.registers)):
             return math.inf
-        pipes = self._cycles(recipe, usage, blocks).values()
-        overlap = 1.46 + 0.46 * math.log2(blocks)
+        fit, pipes = _FITS[recipe.tensor_cores], self._cycles(recipe, usage, blocks).values()
+        overlap = fit.overlap + 0.46 * math.log2(blocks)
         warps = warps_in(self.threads(recipe))
         imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
-        total: float = (
-            sum(cycles**overlap for cycles in pipes) ** (1 / overlap)
-            * imbalance ** _FITS[recipe.tensor_cores].imbalance
-        )
-        return total * self._risk(recipe, usage)
+        total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**fit.imbalance
+        return fit.scale * total * self._risk(recipe, usage, blocks)
 
-    def _risk(self, recipe: Recipe, usage: Usage) -> float:
+    def gains_from_prefetch(self, recipe: Recipe) -> bool:
+        blocks = self.resident(recipe, self.most_registers(recipe) if recipe.min_blocks else 64)
+        asked, tiles = self._rewriter.step(Prefetch).bytes, blocks * recipe.pack * recipe.copies
+        return asked >= _LEAST_PREFETCHED_BYTES * math.prod(self._block) and asked * tiles <= _MOST_PREFETCHED_BYTES
+
+    def _risk(self, recipe: Recipe, usage: Usage, blocks: int) -> float:
         """Large groups leave more idle in the last wave and strain the compiler. Spills cost more than their passes."""
         fit = _FITS[recipe.tensor_cores]
         groups = (1 + fit.pack * (recipe.pack - 1)) * math.pow(max(*recipe.coarsen, 2) / 2, fit.coarsen)
+        groups *= 1 + fit.last_wave * blocks * self.threads(recipe) * recipe.copies / 1000
+        groups *= 1 if recipe.min_blocks else 1 + fit.unbounded
         demand = self._demand(recipe)
         posted = _POSTED * demand.scattered_bytes / demand.bytes if recipe.post_updates and demand.bytes else 0
         return groups * (1 + 0.02 * math.log1p(usage.spill_bytes / 16)) * (1 - min(posted, _POSTED))
@@ -153,19 +189,20 @@ class Model:
         demand, tiles = self._demand(recipe), recipe.pack * recipe.copies
         # Shared memory is taken from the first-level cache, and what resident tiles gather competes for the second.
         misses = 3 * (blocks * demand.shared_bytes / (self._unit.shared_kib * 1024)) ** 2
-        crowding = 0.56 * math.log1p(demand.scattered_bytes * tiles * blocks / _CACHE_BYTES)
-        fit = _FITS[recipe.tensor_cores]
+        fit, scattered = _FITS[recipe.tensor_cores], demand.scattered_bytes
+        missed = fit.scattered + fit.crowding * math.log1p(scattered * tiles * blocks / _CACHE_BYTES)
+        fixed = fit.start + (fit.prefetched_wait if recipe.prefetch else fit.wait) * demand.waits + demand.fixed_cycles
         spills = fit.spilled_byte * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles
         # A thread has as many loads in flight as it has registers to spare.
         scarcity = fit.load * (64 * recipe.copies**fit.sharing / usage.registers) ** fit.scarcity
         return {
-            "loads and stores": _GLOBAL_PASS * demand.global_passes * (1 + misses)
-            + _SHARED_PASS * demand.shared_passes
+            "loads and stores": fit.global_pass * demand.global_passes * (1 + misses)
+            + fit.shared_pass * demand.shared_passes
             + demand.product_cycles
             + spills,
             "arithmetic": demand.arithmetic,
-            "memory": (_CACHED * demand.bytes + crowding * demand.scattered_bytes) / self._unit.bytes,
-            "latency": (demand.fixed_cycles + demand.load_cycles * scarcity) / (blocks * tiles),
+            "memory": (fit.regular * (demand.bytes - scattered) + missed * scattered) / self._unit.bytes,
+            "latency": (fixed + demand.load_cycles * scarcity) / (blocks * tiles),
         }
 
     def workload(self, pad: Padding = (), tensor_cores: bool = False) -> Workload:
@@ -203,17 +240,18 @@ class Model:
         return self._waits[posted]
 
     def _demand(self, recipe: Recipe) -> Demand:
-        if (key := recipe if recipe.tensor_cores else recipe._replace(min_blocks=0)) not in self._demands:
+        if (key := _without_small_steps(recipe)) not in self._demands:
             self._demands[key] = self._add_up(recipe)
         return self._demands[key]
 
     def _add_up(self, recipe: Recipe) -> Demand:
         counted, tiles = self.workload(recipe.pad, recipe.tensor_cores), recipe.pack * recipe.copies
         global_passes = shared_passes = arithmetic = own = scattered = loading = loads = operations = lanes = 0.0
-        fixed = _START + _WAIT * self._waiting(recipe.post_updates)
         products = self.effort(recipe)
-        fixed += _BARRIER_WARP * (4 + warps_in(self.threads(recipe))) * (counted.barriers + products.stops)
-        fixed += _STEP * products.steps
+        fixed = _BARRIER_WARP * (4 + warps_in(self.threads(recipe))) * (counted.barriers + products.stops)
+        fixed += (
+            _PIECE * products.pieces + _OWN_INSTRUCTION * products.own_instructions + _FRAGMENTS_WAIT * products.waits
+        )
         for who, work in counted.work.items():
             copies, threads = _copies(recipe, who.differs), math.prod(who.positions) * recipe.pack
             warps, halves = (_groups(who.positions, self._block, recipe.pack, size) for size in (WARP, WARP // 2))
@@ -228,9 +266,7 @@ class Model:
             operations += copies * threads * (work.doubles + work.floats)
             lanes += copies * warps * WARP * (work.doubles + work.floats)
         shared = sum(_copies(recipe, differs) * size for differs, size in counted.shared_bytes.items()) * recipe.pack
-        fragments = (
-            LOAD_CYCLES[Space.GLOBAL] * products.global_loads + LOAD_CYCLES[Space.SHARED] * products.shared_loads
-        )
+        fragments = _GLOBAL_FRAGMENT * products.global_loads + _SHARED_FRAGMENT * products.shared_loads
         arithmetic += INSTRUCTION_CYCLES * products.instructions
         loads += WARP * (products.global_loads + products.shared_loads)
         on_tensor_cores = 2 * FRAGMENT**2 * DEPTH * products.instructions
@@ -241,12 +277,18 @@ class Model:
             arithmetic=arithmetic / tiles,
             bytes=(own + products.bytes) / tiles,
             scattered_bytes=scattered / tiles,
+            waits=self._waiting(recipe.post_updates),
             fixed_cycles=fixed,
             load_cycles=loading,
             loads_per_operation=loads / max(operations + on_tensor_cores, 1),
             lanes=operations / lanes if lanes else 1,
             shared_bytes=shared + products.shared_bytes,
         )
+
+
+def _without_small_steps(recipe: Recipe) -> Recipe:
+    """All that its demand depends on. The bound decides how warps share out a product."""
+    return recipe._replace(prefetch=False, min_blocks=recipe.min_blocks if recipe.tensor_cores else 0)
 
 
 def _contractions(step: TensorCores) -> list[Contraction]:

@@ -60,7 +60,7 @@ class Search:
         for count, promise in _ROUNDS if self._measure else [(1, 1.0)]:
             to_beat = max(least, *map(self.gain, self._usable()))
             ranked = self._promising() if self._measure else ranked  # Only a report changes an estimate.
-            self._try(_varied([each for each in ranked if self.gain(each) > to_beat * promise], count))
+            self._try(self._trials([each for each in ranked if self.gain(each) > to_beat * promise], count))
         best = max(self._usable(), key=self.gain)
         return best if self.gain(best) > least else given
 
@@ -147,7 +147,9 @@ class Search:
         """Left to itself, the compiler gives a packed block too few registers to gain from unrolling."""
         is_starved = recipe.pack > 1 and recipe.copies == 1 and not min_blocks
         trips = self._choices["unroll_trips"][0] if is_starved else recipe.unroll_trips
-        return recipe._replace(min_blocks=min_blocks, unroll_trips=trips)
+        bounded, prefetches = recipe._replace(min_blocks=min_blocks, unroll_trips=trips), self._choices["prefetch"]
+        gains = len(prefetches) > 1 and self._model.gains_from_prefetch(bounded)
+        return bounded._replace(prefetch=prefetches[-1 if gains else 0])
 
     def _neighbours(self, recipe: Recipe) -> list[Recipe]:
         """The recipe with another setting of one small step, whose worth the model cannot tell."""
@@ -159,6 +161,14 @@ class Search:
         fits = outcome.variant.plan.shared_bytes <= max(given.variant.plan.shared_bytes, self._model.most_shared)
         return fits and outcome.declined - {"unroll_trips"} <= given.declined
 
+    def _trials(self, ranked: Sequence[Recipe], count: int) -> list[Recipe]:
+        """If coarsening takes the products from tensor cores, it does so for any number of tiles."""
+        trials = _varied(ranked, count)
+        coarsened = next((each for each in trials if each.tensor_cores and each.copies > 1), None)
+        if coarsened and "tensor_cores" in self._rewriter.apply(coarsened).declined:
+            return _varied([each for each in ranked if not (each.tensor_cores and each.copies > 1)], count)
+        return trials
+
     def _try(self, recipes: Sequence[Recipe]) -> None:
         self._tried |= dict.fromkeys(recipes)
         whole = list(filter(self._is_whole, recipes))
@@ -169,6 +179,7 @@ class Search:
         for recipe, usage in zip(whole, self._measure(self._site, variants), strict=True):
             self._tried[recipe] = usage
             if usage:
+                self._model.learn(recipe, self._rewriter.apply(recipe).variant.plan.shared_bytes)
                 for registers in self._registers.values():
                     registers.learn(recipe, usage)
 

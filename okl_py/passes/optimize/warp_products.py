@@ -176,8 +176,7 @@ class WarpProduct:
         before, quad = list[n.Stmt](), piece.lane.quad
         terms = [self._term(piece, at, before) for at in range(len(self.matrices.subtracts))]
         counter, (groups, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, DEPTH)
-        loads = len(terms) * sum(map(len, piece.lines))
-        unrolled = min(max(self._warps.loads_in_flight(len(instructions)) // loads, 1), groups)
+        unrolled = min(self._warps.unrolling(self._tiling, len(terms)), groups)
         whole = self._group(terms, instructions, build.add(build.variable(counter), quad), build.ONE)
         loop = _stepping(counter, build.ZERO, groups * DEPTH, DEPTH, whole, f"unroll {unrolled}")
         is_step = build.binary("<", quad, build.literal(rest))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from itertools import product
@@ -24,6 +24,8 @@ _STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 60, 4, 20
 _REGISTER_COST = 0.07
 """What the eight registers for one more instruction of a step add to its time."""
 _OTHER_REGISTERS = 24
+_FEWEST_LOADS, _FEWEST_TERMS = 12, 4
+"""In flight at a time. With fewer, a warp waits for the operator at every step, which costs more than a few spills."""
 _MOST_INSTRUCTIONS, _MOST_UNBOUNDED_INSTRUCTIONS = 8, 5
 
 
@@ -41,9 +43,10 @@ class Warps(NamedTuple):
         threads = math.prod(in_whole_warps(block))
         return cls(threads // WARP, registers_for(warps_in(threads) * max(min_blocks, 1)), min_blocks > 0)
 
-    def loads_in_flight(self, instructions: int) -> int:
-        """The loop over steps is unrolled to about so many. With no bound, more would cost resident blocks."""
-        return max((self.registers - _OTHER_REGISTERS - 8 * instructions) // 2 if self.is_bounded else 0, 12)
+    def unrolling(self, tiling: Tiling, terms: int) -> int:
+        """How many groups of steps have their loads in flight together. With no bound, more would cost blocks."""
+        spare = (self.registers - _OTHER_REGISTERS - 8 * tiling.instructions) // 2 if self.is_bounded else 0
+        return max(max(spare, _FEWEST_LOADS) // (terms * sum(tiling.fragments)), -(-_FEWEST_TERMS // terms))
 
     @property
     def has_wide_instruction(self) -> bool:
@@ -134,8 +137,11 @@ class Effort(NamedTuple):
     sums: float = 0
     """How many pass through `@shared` memory."""
     stops: float = 0
-    steps: float = 0
-    """How often the block stops for a product, and the steps that its busiest warp takes in all."""
+    """How often the block stops for a product."""
+    pieces: float = 0
+    own_instructions: float = 0
+    waits: float = 0
+    """Those of its busiest warp: the last are for the loads of some steps."""
     shared_bytes: int = 0
     registers: int = 0
     """For the sums and the factors of one step."""
@@ -143,31 +149,31 @@ class Effort(NamedTuple):
 
 def effort(contractions: Sequence[Contraction], warps: Warps, pack: int, copies: int) -> Effort:
     """The contractions are those of one tile. It foresees what they become once tiles are packed and coarsened."""
-    totals: Counter[str] = Counter()
+    totals: dict[str, float] = defaultdict(float)
     most_sums = registers = 0
     for contraction in contractions:
-        runs, pieces, steps, sums = contraction.runs, 0, 0, 0
+        runs, (groups, rest) = contraction.runs, divmod(contraction.steps, DEPTH)
+        pieces = instructions = waits = sums = 0
         for matrices in contraction.products:
             rows, columns, batches = _batched(matrices, pack, copies)
-            chosen, depth = (
-                tiling(rows, columns, batches, warps),
-                -(-contraction.steps // DEPTH) * len(matrices.subtracts),
-            )
-            own = chosen.pieces * batches
+            chosen, terms = tiling(rows, columns, batches, warps), len(matrices.subtracts)
+            own, depth = chosen.pieces * batches, (groups + bool(rest)) * terms
             for side, count in zip((rows, columns), chosen.fragments, strict=True):
                 loads = runs * own * depth * min(count, -(-side.length // FRAGMENT))
                 totals["global_loads" if side.space is Space.GLOBAL else "shared_loads"] += loads
             for each in (matrices.rows, matrices.columns):
-                elements = each.length * matrices.batches * contraction.steps * len(matrices.subtracts) * pack * copies
+                elements = each.length * matrices.batches * contraction.steps * terms * pack * copies
                 totals["bytes"] += runs * elements * DOUBLE.size if each.differs and each.space is Space.GLOBAL else 0
-            totals["instructions"] += (
-                runs * own * depth * chosen.instructions * (1 if warps.has_wide_instruction else 2)
-            )
-            pieces, steps = pieces + own, steps + own * depth
+            pieces, instructions = pieces + own, instructions + own * depth * chosen.instructions
+            waits += own * (1 + -(-groups // warps.unrolling(chosen, terms)))
             sums += column_stride(rows.length, chosen.paired) * columns.length * batches
             registers = max(registers, 8 * chosen.instructions + 2 * sum(chosen.fragments))
-        rounds = -(-pieces // warps.number)
-        totals.update(sums=runs * sums, stops=runs, steps=runs * rounds * steps // pieces)
+        totals["instructions"] += runs * instructions * (1 if warps.has_wide_instruction else 2)
+        totals["sums"] += runs * sums
+        totals["stops"] += runs
+        busiest = runs * -(-pieces // warps.number) / pieces
+        for name, count in (("pieces", pieces), ("own_instructions", instructions), ("waits", waits)):
+            totals[name] += busiest * count
         most_sums = max(most_sums, sums)
     return Effort(**totals, shared_bytes=most_sums * DOUBLE.size, registers=registers)
 
