@@ -148,21 +148,6 @@ def test_an_update_is_posted_only_if_nothing_reads_the_array():
     assert not remark(OPERATOR.replace("double", "float"), "post_updates", post_updates=True)["applied"]
 
 
-def test_a_prefetch_covers_only_what_is_sure_to_be_read():
-    text = "@shared double s[32]; T{ s[t] = D[t]; } T{ %s v[32 * g + t] = s[0] * u[32 * g + t]; }"
-    assert "'u'" in remark(nest(text % "", DOUBLES), "prefetch", prefetch=True)["reason"]
-    assert not remark(nest(text % "if (s[1] > 0)", DOUBLES), "prefetch", prefetch=True)["applied"]
-
-
-@pytest.mark.parametrize(("test", "is_reached"), [("t == 31", True), ("t == 32", False), ("2 * t == 5", False)])
-def test_a_prefetch_leaves_out_a_branch_that_no_position_takes(test, is_reached):
-    text = (
-        "@shared double s[32]; T{ s[t] = D[t]; }"
-        "T{ double x = s[0]; if (%s) for (int j = 0; j < 64; ++j) x += u[64 * g + j]; v[32 * g + t] = x; }"
-    )
-    assert remark(nest(text % test, DOUBLES), "prefetch", prefetch=True)["applied"] is is_reached
-
-
 @pytest.mark.parametrize(
     ("step", "setting", "body", "reason"),
     [

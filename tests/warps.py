@@ -29,11 +29,13 @@ def at_end_of_memory(array):
 class Program:
     """Translations, whose kernels have different names, compiled together."""
 
+    header, flags = "warps.hpp", _FLAGS
+
     def __init__(self, translations, folder):
-        self._launchers, self._types, units = {}, {}, ['#include "warps.hpp"']
+        self._launchers, self._types, units = {}, {}, [f'#include "{self.header}"']
         for at, translation in enumerate(translations):
             exec(translation.launcher("python"), self._launchers)
-            source = re.sub(r"extern __shared__ .*shared_memory.*;", "", translation.source)
+            source = self.adapted(translation.source)
             units += [f"namespace unit_{at} {{", source]
             for symbol, parameters in _KERNEL.findall(source):
                 types = [re.sub(r"\w+$|const|__restrict__", "", each).strip() for each in parameters.split(",")]
@@ -42,24 +44,31 @@ class Program:
                 self._types[symbol] = [_NUMBERS.get(type, ctypes.c_void_p) for type in types]
             units.append("}")
         (folder / "warps.cpp").write_text("\n".join(units))
-        command = toolchains.program("g++"), *_FLAGS.split(), f"-I{Path(__file__).parent}", "warps.cpp"
+        command = toolchains.program("g++"), *self.flags.split(), f"-I{Path(__file__).parent}", "warps.cpp"
         toolchains.run(*command, "-o", "warps.so", cwd=folder)
         self._library = ctypes.CDLL(str(folder / "warps.so"))
         self._library.launch.restype = ctypes.c_bool
+
+    def adapted(self, source):
+        return re.sub(r"extern __shared__ .*shared_memory.*;", "", source)
 
     def call(self, kernel, *arguments):
         """Gives the device kernels that ran."""
         arrays = {id(each): at_end_of_memory(each) for each in arguments if isinstance(each, np.ndarray)}
         copies = [arrays.get(id(each), each) for each in arguments]  # An array that is passed twice stays one.
+        symbols = self.call_in_place(kernel, *copies)
+        for array, copy in zip(arguments, copies, strict=True):
+            if isinstance(array, np.ndarray):
+                array[...] = copy
+        return symbols
+
+    def call_in_place(self, kernel, *arguments):
         launches = self._launchers[kernel](
-            *(each.ctypes.data if isinstance(each, np.ndarray) else each for each in copies)
+            *(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
         )
         for symbol, grid, block, values in launches:
             values = [type(value) for type, value in zip(self._types[symbol], values, strict=True)]
             pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
             if not self._library.launch(self._library[f"call{symbol}"], (ctypes.c_uint * 6)(*grid, *block), pointers):
                 raise okl.LaunchError(f"some threads of {symbol} wait for ever")
-        for array, copy in zip(arguments, copies, strict=True):
-            if isinstance(array, np.ndarray):
-                array[...] = copy
         return [symbol for symbol, *_ in launches]

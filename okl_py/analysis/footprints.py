@@ -15,13 +15,13 @@ from typing import NamedTuple
 from okl_py.analysis.addresses import Address, Addresses
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
-from okl_py.analysis.origins import Origins
+from okl_py.analysis.origins import Origins, has_effect
 from okl_py.analysis.timeline import Point, Timeline
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT, LONG, Space
+from okl_py.tree.types import CHAR, CONST, INT, LONG, Pointer, Space
 
 _GAP_BYTES = 128
 """Stretches that are closer become one."""
@@ -33,6 +33,8 @@ Values = Mapping[n.Symbol, int]
 
 class Stretch(NamedTuple):
     start: Address
+    pointer: n.Expr
+    """The start, as the source computes it. A term of `start` may be spelt as some other load has it."""
     size: int
     read: int
     """In bytes, as the size is. One that is read twice may count twice."""
@@ -43,8 +45,8 @@ class Stretch(NamedTuple):
 
 
 class _Load(NamedTuple):
+    place: n.Expr
     address: Address
-    size: int
     tests: list[n.Expr]
     sweeps: dict[n.Symbol, ranges.Range]
     """The positions and the counters of the loops around it."""
@@ -74,11 +76,15 @@ class Footprints:
                         yield self._load(place, point, Origins(self._timeline, self._algebra, points[0]))
 
     def _own_reads(self, statement: n.Stmt) -> list[n.Expr]:
-        """Those that the statement cannot skip, of data that differs between tiles."""
+        """Those that the statement cannot skip and makes before any write, of data that differs between tiles."""
         accesses = [] if isinstance(statement, n.Loop) else self._facts.frame.accesses(statement)
         reads = [at for cell, writes, at in accesses if cell.space is Space.GLOBAL and not writes]
         optional = walk.optional_parts(statement) if reads else set()
         sure = [at for at in reads if isinstance(at, n.Index | n.Member | n.Dereference) and at not in optional]
+        for node in walk.walk(*walk.expressions(statement)) if sure else ():
+            if has_effect(node) and any(access.writes for access in self._facts.frame.accesses(node)):
+                operands = set(walk.walk(node))
+                sure = [at for at in sure if at in operands]
         return [at for at in sure if self._facts.uniformity.of_expression(at) & Varies.IN_GRID]
 
     def _key(self, place: n.Expr) -> Hashable:
@@ -86,6 +92,8 @@ class Footprints:
         return (address.base, address.offset.key) if address else place
 
     def _load(self, place: n.Expr, point: Point, origins: Origins) -> _Load:
+        if "volatile" in build.qualifiers_of(place):
+            raise Declined("it is volatile")
         sweeps, counters = {}, {}
         for loop in (loop for loop in point.loops if isinstance(loop.statement, n.Loop)):
             if not (loop.passes and loop.passes.values and max(map(abs, loop.passes.bounds)) <= INT.most // 2):
@@ -98,7 +106,7 @@ class Footprints:
         if not (address := self._addresses.of(place)) or address.offset.wraps or not all(region.counts):
             raise Declined("it has no plain address, or no position reaches it")
         sweeps |= {position: (0, count - 1) for position, count in zip(self.positions, region.counts, strict=True)}
-        return _Load(address, place.type.size, list(region.tests.values()), sweeps)
+        return _Load(place, address, list(region.tests.values()), sweeps)
 
     def _stretches(self, load: _Load) -> Iterator[Stretch]:
         """What moves the address by no constant amount gives one stretch for each of its values."""
@@ -110,7 +118,7 @@ class Footprints:
         if counts[0] > 1 or math.prod(apart.values()) > _MOST_PASSES:
             return
         swept = {each: move for each, move in moves.items() if move is not None}
-        read = load.size * math.prod(load.sweeps[each][1] + 1 for each, move in swept.items() if move)
+        count = math.prod(load.sweeps[each][1] + 1 for each, move in swept.items() if move)
         for values in product(*map(range, apart.values())):
             fixed = dict(zip(apart, values, strict=True))
             first, last = (
@@ -120,11 +128,12 @@ class Footprints:
             low, high = (self._at(load.address.offset, corner) for corner in (first, last))
             tests = [_at(test, corner) for corner in (first, last) for test in load.tests]
             tests = self._with_neighbours(tests) if slack else tests
-            size = high.plus(low, -1).value
+            size = None if low.wraps or high.wraps else high.plus(low, -1).value
             if size is not None and size >= 0 and build.all_of(*tests).value != 0:
                 keyed = {self._algebra.of(test).key: test for test in tests if not test.value}
-                start, gathered = Address(load.address.base, low), slack + load.size
-                yield Stretch(start, size + gathered, read * gathered // load.size, counts, keyed)
+                start, width = Address(load.address.base, low), slack + load.place.type.size
+                pointer = _pointer_to(start) if slack else build.address_of(_at(load.place, first))
+                yield Stretch(start, pointer, size + width, count * width, counts, keyed)
 
     def _move(self, load: _Load, symbol: n.Symbol) -> int | None:
         """From the first value of a position or a counter to its last."""
@@ -150,7 +159,7 @@ class Footprints:
             return load, 0
         (low, high), factor = ranges.of(gathers[0].expr), offset.terms[gathers[0]]
         stride = offset.terms.get(iterator, 0) * self._plain_step
-        if any(map(walk.may_trap, load.tests)) or not low <= 0 < factor * (high - low) <= stride:
+        if any(map(walk.may_trap, load.tests)) or not (low <= 0 < high and 0 < factor * (high - low) <= stride):
             return load, 0
         return load._replace(address=load.address._replace(offset=rest)), factor * high
 
@@ -172,6 +181,11 @@ class Footprints:
 
 def _at(expr: n.Expr, values: Values) -> n.Expr:
     return walk.rewrite(expr, walk.substituting({each: build.literal(at, each.type) for each, at in values.items()}))
+
+
+def _pointer_to(address: Address) -> n.Expr:
+    base = build.cast(build.variable(address.base), Pointer(CHAR, CONST))
+    return build.binary("+", base, address.offset.expression())
 
 
 def _merged(stretches: Sequence[Stretch]) -> list[Stretch]:

@@ -189,7 +189,7 @@ class Origins:
                     counts[axis] = min(counts[axis], count)
                 elif test.value is None or bool(test.value) != holds:
                     key = form.key if form else (self.algebra.of(test).key, holds)
-                    tests[key] = test if holds else build.unary("!", test)
+                    tests.setdefault(key, test if holds else build.unary("!", test))
         return Region(tuple(counts), tests)
 
     def _inequality(self, test: n.Expr, holds: bool) -> Linear | None:

@@ -15,9 +15,9 @@ from okl_py.analysis.footprints import Footprints, Stretch
 from okl_py.diagnostics import Declined
 from okl_py.passes.optimize.step import Switch
 from okl_py.plan import Remark, Variant
-from okl_py.tree import build, loops, walk
+from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CHAR, CONST, VOID, Pointer
+from okl_py.tree.types import VOID
 
 _LEAST_BYTES, _MOST_BYTES = 48, 2**17
 
@@ -38,6 +38,8 @@ class Prefetch(Switch):
             raise Declined("its block is not constant")
         if not site.facts.definitions.is_structured:
             raise Declined("it has a label, or a case inside another statement")
+        if any(map(_may_stop, site.facts.notable)):
+            raise Declined("it asserts, prints or has code that only the backend knows, so no load is sure")
         return Footprints(site.facts, site.plan.block, site.plan.is_filled_by)
 
     @property
@@ -62,7 +64,7 @@ class Prefetch(Switch):
     def _requests(self, stretches: Sequence[Stretch]) -> n.Body:
         """For stretches that the same positions have, under the same tests."""
         span, first = self.site.plan.span, stretches[0]
-        calls = [build.builtin("prefetch", VOID, _address(each), build.literal(each.size)) for each in stretches]
+        calls = [build.builtin("prefetch", VOID, each.pointer, build.literal(each.size)) for each in stretches]
         body = build.when(build.all_of(*first.tests.values()), tuple(n.Evaluate(span, call) for call in calls), span)
         for axis in loops.inner_axes(self.site.variant.body):
             position, count = self._footprints.positions[axis], first.counts[axis]
@@ -72,6 +74,6 @@ class Prefetch(Switch):
         return body
 
 
-def _address(stretch: Stretch) -> n.Expr:
-    base = build.cast(build.variable(stretch.start.base), Pointer(CHAR, CONST))
-    return build.binary("+", base, stretch.start.offset.expression())
+def _may_stop(node: n.Node) -> bool:
+    """After `assert(id >= 0)`, a bad id must give that message, and no fault from a prefetch ahead of it."""
+    return isinstance(node, n.Foreign | n.Asm) or (isinstance(node, n.Builtin) and intrinsics.of(node).is_output)
