@@ -32,8 +32,8 @@ _OTHER_INSTRUCTION, _BARRIER_WARP, _DOUBLE = 0.25, 18, 4.5
 """In cycles, for one of each: the first of a pipe, and the others of a block's own time."""
 _OWN_LOAD, _COMMON_LOAD = 30, 64
 """Of a block's own time, for a thread of 64 registers."""
-_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM = 5.9, 1.4, 0.1
-_PIECE, _OWN_INSTRUCTION, _FRAGMENTS_WAIT = 160, 16, 140
+_GLOBAL_FRAGMENT, _SHARED_FRAGMENT, _SUM = 5.8, 1.4, 0.12
+_PIECE, _OWN_INSTRUCTION, _FRAGMENTS_WAIT = 325, 15, 150
 """On tensor cores: three of the pipe for loads and stores, and three of the busiest warp's own time."""
 _LONG_PRODUCT = 12
 """Steps."""
@@ -56,38 +56,41 @@ class _Fit(NamedTuple):
     regular: float
     scattered: float
     crowding: float
-    """The share of each kind of bytes that does come from memory, and its growth as resident tiles fill the cache."""
+    """The weight of each kind of bytes, and how that of the second grows as resident tiles fill the cache."""
     start: float
     wait: float
     prefetched_wait: float
     """Cycles of a block's own time."""
     load: float
     scarcity: float
-    sharing: float
-    """A factor on a load's time, and the powers by which that grows with fewer registers and more tiles."""
+    """A factor on a load's time, and the power by which that grows with fewer registers."""
     overlap: float
     """The power by which the times of the pipes add up, for a block that is alone."""
-    pack: float
     coarsen: float
-    """The risk of each further tile side by side, and the power by which that of a thread's tiles grows."""
-    last_wave: float
-    """The risk of each thousand iterations that a multiprocessor holds at once."""
-    unbounded: float
-    """That of leaving the registers to the compiler."""
-    imbalance: float
+    """The power by which the risk of a thread's tiles grows."""
+    sharing: float = 0
+    """The power by which more tiles make registers scarce."""
+    pack: float = 0
+    last_wave: float = 0
+    unbounded: float = 0
+    """The risks of each further tile side by side, of each thousand resident iterations, and of having no bound."""
+    imbalance: float = 0
     """The power by which warps that do not share out evenly among the schedulers add to the time."""
-    scale: float
-    """Makes the two fits comparable."""
 
 
-_FITS = {
-    False: _Fit(
-        *(1.38, 0.75, 2.5), *(0.66, 0.66, 0.56), *(760, 350, 350), *(1, 1.5, 0.45), 1.46, *(0.006, 0.14, 0, 0, 0.15), 1
-    ),
-    True: _Fit(
-        *(0.6, 0.3, 2.0), *(1.06, 0.2, 0), *(1500, 820, 370), *(1.1, 1.1, 0), 1.88, *(0, 0.07, 0.06, 0.07, 0), 1.15
-    ),
-}
+_ON_THREADS = _Fit(
+    global_pass=1.38, shared_pass=0.75, spilled_byte=2.5,
+    regular=0.66, scattered=0.66, crowding=0.56,
+    start=760, wait=350, prefetched_wait=350, load=1, scarcity=1.5, sharing=0.45,
+    overlap=1.46, coarsen=0.14, pack=0.006, imbalance=0.15,
+)  # fmt: skip
+_ON_TENSOR_CORES = _Fit(
+    global_pass=0.61, shared_pass=0.3, spilled_byte=1.9,
+    regular=1.11, scattered=0.37, crowding=0,
+    start=1010, wait=890, prefetched_wait=430, load=1.6, scarcity=0.57,
+    overlap=1.86, coarsen=0.083, last_wave=0.033, unbounded=0.05,
+)  # fmt: skip
+_FITS = {False: _ON_THREADS, True: _ON_TENSOR_CORES}
 
 
 class Demand(NamedTuple):
@@ -158,7 +161,7 @@ class Model:
         warps = warps_in(self.threads(recipe))
         imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
         total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**fit.imbalance
-        return fit.scale * total * self._risk(recipe, usage, blocks)
+        return total * self._risk(recipe, usage, blocks)
 
     def gains_from_prefetch(self, recipe: Recipe) -> bool:
         blocks = self.resident(recipe, self.most_registers(recipe) if recipe.min_blocks else 64)

@@ -66,7 +66,7 @@ class Registers:
 
 
 class RegistersBesideProducts(Registers):
-    """The products take what a bound leaves them, so only spills tell what the rest of the code needs."""
+    """The products take what a bound leaves them, so with no spills a report tells only the most the rest needs."""
 
     tensor_cores = True
     _as_written, _correction = MOST_REGISTERS, 1.0
@@ -85,6 +85,8 @@ class RegistersBesideProducts(Registers):
         elif usage.spill_bytes > _STRAY_SPILL_BYTES:
             need = (usage.registers + math.sqrt(2 * usage.spill_bytes / recipe.copies)) / _SQUEEZED
             self._correction *= math.sqrt(need / self._need(recipe.copies))
+        elif not usage.spill_bytes and recipe.copies == 1:
+            self._correction *= min(usage.registers / self._need(1), 1)
 
     def estimate(self, recipe: Recipe) -> Usage:
         registers, spill_bytes = super().estimate(recipe)

@@ -24,8 +24,8 @@ _STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 60, 4, 20
 _REGISTER_COST = 0.07
 """What the eight registers for one more instruction of a step add to its time."""
 _OTHER_REGISTERS = 24
-_FEWEST_LOADS, _FEWEST_TERMS = 12, 4
-"""In flight at a time. With fewer, a warp waits for the operator at every step, which costs more than a few spills."""
+_FEWEST_LOADS = 12
+"""In flight at a time. With fewer, a warp waits for the operator at every step."""
 _MOST_INSTRUCTIONS, _MOST_UNBOUNDED_INSTRUCTIONS = 8, 5
 
 
@@ -46,7 +46,7 @@ class Warps(NamedTuple):
     def unrolling(self, tiling: Tiling, terms: int) -> int:
         """How many groups of steps have their loads in flight together. With no bound, more would cost blocks."""
         spare = (self.registers - _OTHER_REGISTERS - 8 * tiling.instructions) // 2 if self.is_bounded else 0
-        return max(max(spare, _FEWEST_LOADS) // (terms * sum(tiling.fragments)), -(-_FEWEST_TERMS // terms))
+        return max(max(spare, _FEWEST_LOADS) // (terms * sum(tiling.fragments)), 1)
 
     @property
     def has_wide_instruction(self) -> bool:
