@@ -89,6 +89,15 @@ def test_a_reduction_gets_its_memory(program, mode):
     assert arrays(result)[1::2] == [[1999000], [3]]
 
 
+@pytest.mark.gpu
+def test_a_reduction_on_cuda(real):
+    toolchains.device("CUDA")
+    real.write(TOTAL)
+    result = real.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", "--profile", mode="CUDA")
+    assert arrays(result)[1::2] == [[1999000], [3]]
+    assert re.search(r"2 +[\d.]+ +[\d.]+% +[\d.]+ +total", result.stderr)
+
+
 def test_a_reduction_is_two_launches_on_a_gpu(stand_in):
     stand_in.write(TOTAL)
     lines = launches(stand_in.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", mode="CUDA"))
