@@ -35,6 +35,7 @@ from okl_py.passes.optimize.unroll import Unroll
 from okl_py.passes.optimize.vectorize import Vectorize
 from okl_py.passes.optimize.warp_finish import WarpFinish
 from okl_py.passes.order.barriers import insert_barriers
+from okl_py.passes.order.exchanges import withhold_restrict
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.rewrite import lower_reductions
@@ -75,6 +76,8 @@ STAGES = (
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers)),
+    # It needs the barriers, and the loops as written to tell who touches what.
+    Stage("exchanges", each_variant(withhold_restrict)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(lower_reductions)),
     # After the reductions, whose totals for each position let the positions run in any order.

@@ -111,6 +111,8 @@ class LaunchPlan:
     """Whether the positions of a block join running totals, which ties the code to the block as it is."""
     groups: tuple[n.Expr, ...] | None = field(default=None, repr=False)
     """If each block runs several tiles to keep its totals, the count of blocks on each axis."""
+    exchanging: frozenset[str] = field(default=frozenset(), repr=False)
+    """The names of the `restrict` pointers through which threads hand each other data. They are printed as plain."""
 
     def is_filled_by(self, loop: n.ParallelLoop) -> bool:
         """Whether a loop has an iteration at every position of its axis, so that none needs a mask."""

@@ -152,10 +152,12 @@ class Case:
     def arguments(self):
         """Some elements hold an infinity or a NaN, and so may the operator. Sums that may be reordered are exact."""
         draw = np.random.default_rng(self.seed)
+        # Under `continue`, coarsening leaves a copy to the threads. A compiler may fuse -0 + a * x + b * y either way.
+        is_exact = self.adds_up or (self.skips and self.start == "-0.0" and self.properties["coarsen"] > 1)
 
         def numbers(*shape):
             whole = draw.integers(-8, 9, shape).astype(float)
-            return whole if self.adds_up else whole * draw.random(shape) * 10.0 ** draw.integers(-6, 6, shape)
+            return whole if is_exact else whole * draw.random(shape) * 10.0 ** draw.integers(-6, 6, shape)
 
         D, u = (
             numbers(self.operators * self.rows * self.steps),

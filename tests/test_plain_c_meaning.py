@@ -1,5 +1,6 @@
 """Nests at the edge of what threads can do give plain C's answer on every mode, or a clear error."""
 
+import re
 import sys
 import warnings
 
@@ -172,6 +173,43 @@ def test_a_write_through_a_hidden_pointer_is_seen_through_the_restrict_one(way, 
     b = (before := np.arange(64, dtype=np.int32)).copy()
     threaded_device.buildKernelFromString(with_a_hidden_pointer(way), "k")(2, b)
     assert (b == -(before ^ (5 * before + 2))).all()
+
+
+HANDED_OVER = {
+    "a parameter": ("", "b"),
+    "a local": ("@restrict int *p = b;", "p"),
+    "@shared": ("@shared int s[2]; T{ if (!t) s[g] = b[g]; } @restrict int *p = s;", "p"),
+}
+
+
+def handing_over(way):
+    """Each thread reads an element before and after another writes it."""
+    start, p = HANDED_OVER[way]
+    body = (
+        f"{start} @exclusive int old; T{{ old = {p}[g]; }} T{{ if (t == 4) {p}[g] = a[g]; }}"
+        f"T{{ c[32 * g + t] = 100 * old + {p}[g]; }}"
+    )
+    return nest(body, "const int n, @restrict const int *a, @restrict int *b, @restrict int *c")
+
+
+@pytest.mark.parametrize("mode", ["CUDA", "OpenCL", "SYCL"])
+@pytest.mark.parametrize("way", HANDED_OVER)
+def test_a_gpu_is_promised_no_restrict_for_what_its_threads_hand_over(way, mode):
+    promised = set(re.findall(r"restrict_* (\w)", okl.translate(handing_over(way), mode).source))
+    assert promised == ({"a", "b", "c"} if way == "@shared" else {"a", "c"})
+
+
+@pytest.mark.parametrize(("at", "is_kept"), [("32 * g + t", True), ("32 * g + (t + j) % 32", False)])
+def test_restrict_stays_if_each_thread_keeps_to_its_own_across_the_passes_of_a_loop(at, is_kept):
+    body = f"@shared int s[32]; for (int j = 0; j < n; ++j) {{ T{{ s[t] = j + t; }} T{{ b[{at}] += s[31 - t]; }} }}"
+    assert ("__restrict__ b" in okl.translate(nest(body, "const int n, @restrict int *b"), "CUDA").source) is is_kept
+
+
+@pytest.mark.parametrize("way", HANDED_OVER)
+def test_a_write_through_a_restrict_pointer_is_seen_after_the_barrier(way, threaded_device):
+    a, b, c = np.int32([1, 2]), np.int32([3, 4]), np.zeros(64, np.int32)
+    threaded_device.buildKernelFromString(handing_over(way), "k")(2, a, b, c)
+    assert c.tolist() == [301] * 32 + [402] * 32
 
 
 @pytest.mark.parametrize(

@@ -183,3 +183,14 @@ def test_factors_may_lie_further_apart_than_an_int_counts(tmp_path):
 def test_the_passes_of_a_loop_around_it_are_not_gone_through():
     kept = "@exclusive double a[32]; T{ STEPS a[m] = D[m + t]; } T{ double r = 0; STEPS r += a[m] * u[m]; STORE }"
     assert contractions.remark(translated(f"for (long k = 0; k < 1000000000000; ++k) {{ {kept} }}").info)["applied"]
+
+
+def test_a_row_that_a_position_wrote_for_itself_is_not_restrict_once_other_lanes_read_it():
+    body = (
+        "T{ for (int m = 0; m < 32; ++m) w[(32 * g + t) * 32 + m] = m + t; }"
+        "T{ double r = 0; for (int m = 0; m < 32; ++m) r += w[(32 * g + t) * 32 + m] * u[m]; v[32 * g + t] = r; }"
+    )
+    text = nest(body, "const int n, @restrict double *w, @restrict const double *u, @restrict double *v")
+    as_written, tuned = okl.translate(text, "CUDA", FORCED).source.split("_tuned(")
+    assert "okl_mma(" in tuned
+    assert ["__restrict__ w" in each for each in (as_written, tuned)] == [True, False]

@@ -95,13 +95,14 @@ def test_a_reduction_on_cuda(real):
     real.write(TOTAL)
     result = real.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", "--profile", mode="CUDA")
     assert arrays(result)[1::2] == [[1999000], [3]]
-    assert re.search(r"2 +[\d.]+ +[\d.]+% +[\d.]+ +total", result.stderr)
+    assert re.search(r"2 +[\d.]+ +[\d.]+% +[\d.]+ +total +k.okl:2 +reduce", result.stderr)
 
 
 def test_a_reduction_is_two_launches_on_a_gpu(stand_in):
     stand_in.write(TOTAL)
-    lines = launches(stand_in.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", mode="CUDA"))
-    assert [" ".join(line.split()[:4]) for line in lines] == [
+    result = stand_in.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", "--profile", mode="CUDA")
+    assert re.findall(r"(\d+) +[\d.]+ +[\d.]+% +[\d.]+ +total", result.stderr) == ["2", "2"]
+    assert [" ".join(line.split()[:4]) for line in launches(result)] == [
         "allocate 32768",
         *(f"CUDA _occa_total_{number} grid {blocks},1,1" for number, blocks in ((0, 4), (1, 1), (0, 1), (1, 1))),
     ]

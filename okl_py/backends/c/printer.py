@@ -62,7 +62,7 @@ class Printer(ExpressionPrinter):
         self._next_line: tuple[str, int] | None = None
         self._unfinished: set[n.Function | Record] = set()
         self._has_jumps = False
-        self._may_restrict = True
+        self._may_restrict, self._exchanging = True, frozenset[str]()
         self._handlers: dict[n.Stmt, tuple[str, n.Body]] = {}
 
     def source(self) -> str:
@@ -76,6 +76,7 @@ class Printer(ExpressionPrinter):
         self._definitions[definition] = None
 
     def kernel(self, kernel: Variant) -> None:
+        self._exchanging = kernel.plan.exchanging
         with self.definition(kernel.plan.span), self._restricting(kernel.body):
             self._lines += textwrap.wrap(kernel.about, 100, initial_indent="// Variant: ", subsequent_indent="// ")
             self.dialect.kernel(self, kernel)
@@ -140,7 +141,10 @@ class Printer(ExpressionPrinter):
 
     def parameter(self, symbol: n.Symbol, may_restrict: bool = True) -> str:
         name = self.names.local(symbol, symbol.name)
-        return self.declarator(symbol.type, name, symbol.qualifiers, symbol.restrict and may_restrict)
+        return self.declarator(symbol.type, name, symbol.qualifiers, may_restrict and self._is_restrict(symbol))
+
+    def _is_restrict(self, symbol: n.Symbol) -> bool:
+        return symbol.restrict and symbol.name not in self._exchanging
 
     def function(self, head: str, parameters: list[str], body: n.Body, tail: str = "") -> None:
         self._has_jumps = any(isinstance(statement, n.Label | n.Case) for statement in walk.statements(body))
@@ -219,7 +223,8 @@ class Printer(ExpressionPrinter):
             qualifiers -= CONST
         elif declare.final:
             qualifiers |= CONST
-        restrict = symbol.restrict and symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
+        is_local_pointer = symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
+        restrict = is_local_pointer and self._is_restrict(symbol)
         name = self.names.local(symbol, symbol.name)
         if symbol.storage is not n.Storage.SHARED:
             text = self.declarator(symbol.type, name, qualifiers, restrict)

@@ -26,6 +26,7 @@ from okl_py.passes.optimize.pad import Pad
 from okl_py.passes.optimize.step import Switch
 from okl_py.passes.optimize.warp_products import WarpProduct, lane_of
 from okl_py.passes.optimize.warp_tiles import Warps, in_whole_warps, row_padding
+from okl_py.passes.order.exchanges import exchanging
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.plan import LaunchPlan, Remark, Shape, Variant
@@ -67,11 +68,12 @@ class TensorCores(batching.Batching[bool], Switch):
 
     def _summary(self) -> str:
         """Code that the coarsening has repeated is named once."""
-        said: dict[str, str] = {}
+        said, left = dict[str, str](), dict[str, str]()
         for contraction in self.contractions.found:
             said.setdefault(str(contraction.loop.span.position), f"multiplies {_shapes(contraction)}")
         for loop, reason in self.contractions.obstacles.items():
-            said.setdefault(str(loop.span.position), f"is left, since {reason}")
+            left.setdefault(str(loop.span.position), f"is left, since {reason}")
+        said |= {at: f"{said[at]}, but a copy of it {text}" if at in said else text for at, text in left.items()}
         places = defaultdict(list)
         for position, text in said.items():
             places[text].append(position)
@@ -81,11 +83,16 @@ class TensorCores(batching.Batching[bool], Switch):
         factors = [
             factor for each in self.contractions.found for product in each.products for factor in product.factors
         ]
-        pad = Pad(self.site)
+        # What a position has written for itself may now be read by another.
+        written = {access.cell for access in self.site.facts.accesses if access.writes}
+        read = {access.cell for factor in factors for access in self.site.facts.frame.accesses(factor.value)}
+        variant = exchanging(self.site, read & written)
+        pad = Pad(self.site if variant is self.site.variant else self.site.at(variant))
         padding = pad.of_rows(
             {factor.address.base for factor in factors if factor.address and factor.stride == 1}, row_padding
         )
-        step = TensorCores(self.site.at(pad.rewrite(padding)[0])) if padding else self
+        variant = pad.rewrite(padding)[0] if padding else variant
+        step = self if variant is self.site.variant else TensorCores(self.site.at(variant))
         return step._with_stops(), Remark(self.name, True, self._summary())
 
     def _with_stops(self) -> Variant:

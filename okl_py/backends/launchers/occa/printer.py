@@ -64,7 +64,9 @@ def _label(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
     if variant is nest.variants[0] and len(nest.variants) > 1:
         in_the_others = {"vectorize", *(kind.name for kind in STEPS)}
         steps = [step for step in steps if step not in in_the_others]
-    if has_qualifier:
+    if variant.follows:
+        steps = ["the end of its reductions"]
+    elif has_qualifier:
         steps.append("launch bounds")
     file, line, _ = variant.plan.span.position
     cells = variant.plan.kernel, f"{os.path.basename(file)}:{line}", ", ".join(steps)
