@@ -21,6 +21,7 @@ from okl_py.occa import inputs
 from okl_py.occa.fields import packed, unpacked
 from okl_py.occa_properties import for_kernel
 from okl_py.options import Options
+from okl_py.passes.optimize.tune import PUT_OFF
 from okl_py.properties import section
 from okl_py.translation.measuring import Report
 from okl_py.translation.program import print_kernels
@@ -50,6 +51,8 @@ class Request(NamedTuple):
     include_path: str
     occa_cxxflags: str
     cxxflags: str
+    wanted: str = ""
+    """The kernel that the program asks for, or nothing for all of the file's. library/entries.hpp adds it."""
 
     @classmethod
     def from_fields(cls, *fields: bytes) -> Request:
@@ -68,6 +71,8 @@ class Answer(NamedTuple):
     """For a GPU. On a CPU it is the end of the source."""
     metadata: str = ""
     device_metadata: str = ""
+    put_off: bytes = b""
+    """The kernels that were not wanted, and may lack a variant for that reason."""
 
 
 def answer(request: Request) -> Answer:
@@ -76,17 +81,17 @@ def answer(request: Request) -> Answer:
     try:
         with recorded_warnings() as warnings:
             options = _options(request)
-            translated = _translated(source, dialect_for(request.mode, options.arch), options, read)
+            translated = _translated(source, dialect_for(request.mode, options.arch), options, request.wanted, read)
     except OklError as error:
         return Answer(inputs.recorded(read), refusal=error.render())
     return translated._replace(warnings=packed(report for _, report, _ in warnings))
 
 
-def _translated(source: Source, dialect: Dialect, options: Options, read: inputs.Inputs) -> Answer:
+def _translated(source: Source, dialect: Dialect, options: Options, wanted: str, read: inputs.Inputs) -> Answer:
     """What it reads is added to `read`, even if it fails."""
     try:
         with room_to_compile():
-            program, compiled, included = compile_file(source, dialect, options, usage=_usage(dialect, options))
+            program, compiled, included = compile_file(source, dialect, options, (), _usage(dialect, options), wanted)
     except OklError:
         read |= inputs.read_until_error(source, dialect, options)
         raise
@@ -104,7 +109,8 @@ def _translated(source: Source, dialect: Dialect, options: Options, read: inputs
         return common._replace(source=f'{text}\n#line 1 "<launchers>"\n{launchers}')
     # OCCA's inline kernels pass the arguments that the first device kernel lists, so each lists the host's.
     device_metadata = _metadata({each.symbol: k.host.parameters for k in kernels for each in numbered(k)})
-    return common._replace(source=text, launcher=launchers, device_metadata=device_metadata)
+    put_off = packed(kernel.host.name for kernel in kernels if any(PUT_OFF in nest.remarks for nest in kernel.nests))
+    return common._replace(source=text, launcher=launchers, device_metadata=device_metadata, put_off=put_off)
 
 
 def _usage(dialect: Dialect, options: Options) -> Report | None:

@@ -34,6 +34,8 @@ class Compilation:
     fixed: FixedShape | None = None
     measure: Measure | None = None
     """Gives what the backend's compiler makes of some variants, if there is one to ask."""
+    wanted: str = ""
+    """The one kernel that is asked for so far, if the others are translated only because they share its file."""
     member_types: Mapping[Field, Type] = field(default_factory=dict)
     """On a target with address spaces, the type of each pointer in a struct."""
     _facts: dict[n.Function, HostFacts] = field(default_factory=dict)

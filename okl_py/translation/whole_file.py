@@ -29,11 +29,13 @@ def compile_file(
     options: Options,
     observers: Sequence[pipeline.Observer] = (),
     usage: Report | None = None,
+    wanted: str = "",
 ) -> tuple[n.Program, Compilation, dict[str, bytes | None]]:
     """The program, all its kernels after the last pass, and the files that it was read from."""
     program, inputs = read_program(source, dialect, options)
     kernels, measure = tuple(map(CompiledKernel, program.kernels)), measurer(program, dialect, usage)
-    return program, pipeline.run(Compilation(kernels, options, dialect.target, measure=measure), observers), inputs
+    start = Compilation(kernels, options, dialect.target, measure=measure, wanted=wanted)
+    return program, pipeline.run(start, observers), inputs
 
 
 class Translation:

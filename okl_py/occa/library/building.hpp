@@ -32,7 +32,8 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
 }
 
 // The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
-std::optional<Entry> entry_for(const occa::Device *device, const string &path, const occa::Json &given) {
+std::optional<Entry> entry_for(const occa::Device *device, const string &path, const string &name,
+                               const occa::Json &given) {
   occa::Json properties = occa::kernel_properties(device, given);
   const string enabled = properties["okl/enabled"].text(), mode = occa::mode(device);
   const std::optional<string> text = read_file(path);
@@ -41,7 +42,7 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
     stop("okl run: error: --check needs the program's Serial or OpenMP mode, but it builds for " + mode);
   occa::Hash hash;
   occa::hash_build(device, given, occa::Hash(), properties, hash);
-  const Entry entry = find_entry(path, occa::hash_dir("", hash), request_for(device, properties, path, *text));
+  const Entry entry = find_entry(path, name, occa::hash_dir("", hash), request_for(device, properties, path, *text));
   if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
   for (const string &warning : unpacked(entry.is_new ? entry[Entry::WARNINGS] : "")) say_once(warning);
   return entry;
@@ -101,7 +102,7 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
   const string path = occa::expand_filename(occa::find_in_paths(file, *occa::kernel_path), true);
   std::optional<Entry> entry;
   try {
-    entry = entry_for(device, path, properties);
+    entry = entry_for(device, path, name, properties);
   } catch (const std::exception &refusal) {
     leave_to_occa("okl_py cannot translate " + path, string("\n") + refusal.what());
   }
@@ -160,6 +161,8 @@ string standard_flags(const int vendor) {
   string flags = occa::standard_flags(vendor);
   if (!building) return flags;
   if (const size_t at = flags.find("c++11"); at != string::npos) flags.replace(at, 5, "c++17");
-  return vendor & (GNU | LLVM) ? flags + " -fsigned-char -fno-strict-aliasing -fno-math-errno -fopenmp-simd" : flags;
+  if (!(vendor & (GNU | LLVM))) return flags;
+  const bool is_launcher = !(*building)[Entry::LAUNCHER].empty(); // It would take longer to optimise than it ever runs.
+  return flags + " -fsigned-char -fno-strict-aliasing -fno-math-errno -fopenmp-simd" + (is_launcher ? " -O1" : "");
 }
 }

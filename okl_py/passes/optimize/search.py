@@ -25,6 +25,8 @@ _LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.12, 1.3
 """For a variant to be taken, with the compiler's report and without."""
 _ROUNDS = (3, 0.97), (2, 1.06)
 """How many recipes are compiled at a time, and the gain over the best so far that each must promise."""
+_WORTH_A_TRIAL = 0.7
+"""Of the gain that the best untried recipe promises."""
 _MOST_NEW_SPILL_BYTES = 256
 """Beyond this a variant may be many times slower, and the report does not say how often each spill runs."""
 _STRAIN = 1.2
@@ -163,11 +165,17 @@ class Search:
 
     def _trials(self, ranked: Sequence[Recipe], count: int) -> list[Recipe]:
         """If coarsening takes the products from tensor cores, it does so for any number of tiles."""
-        trials = _varied(ranked, count)
+        trials = self._varied(ranked, count)
         coarsened = next((each for each in trials if each.tensor_cores and each.copies > 1), None)
         if coarsened and "tensor_cores" in self._rewriter.apply(coarsened).declined:
-            return _varied([each for each in ranked if not (each.tensor_cores and each.copies > 1)], count)
+            return self._varied([each for each in ranked if not (each.tensor_cores and each.copies > 1)], count)
         return trials
+
+    def _varied(self, ranked: Sequence[Recipe], count: int) -> list[Recipe]:
+        """First the best of each size of group, since too large a one fails without showing what would have done."""
+        ranked = [recipe for recipe in ranked if self.gain(recipe) > _WORTH_A_TRIAL * self.gain(ranked[0])]
+        sizes = {(max(recipe.coarsen) - 1).bit_length(): recipe for recipe in reversed(ranked)}
+        return sorted(ranked, key=lambda recipe: recipe not in sizes.values())[:count]
 
     def _try(self, recipes: Sequence[Recipe]) -> None:
         self._tried |= dict.fromkeys(recipes)
@@ -182,12 +190,6 @@ class Search:
                 self._model.learn(recipe, self._rewriter.apply(recipe).variant.plan.shared_bytes)
                 for registers in self._registers.values():
                     registers.learn(recipe, usage)
-
-
-def _varied(ranked: Sequence[Recipe], count: int) -> list[Recipe]:
-    """First the best of each size of group, since too large a one fails without showing what would have done."""
-    sizes = {(max(recipe.coarsen) - 1).bit_length(): recipe for recipe in reversed(ranked)}
-    return sorted(ranked, key=lambda recipe: recipe not in sizes.values())[:count]
 
 
 def _traits(recipe: Recipe) -> list[tuple[Any, ...]]:

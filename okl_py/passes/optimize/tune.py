@@ -7,6 +7,7 @@ from dataclasses import replace
 from string import ascii_lowercase
 from typing import Any
 
+from okl_py.analysis.workload import workload
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.optimize import batching
@@ -19,6 +20,9 @@ from okl_py.tree import nodes as n
 
 _FEWEST_TILES = 256
 """Fewer fill no GPU."""
+_LONG_SEARCH = 150
+"""Instructions of a nest. The search for a shorter one takes less time than another run of the backend's compiler."""
+PUT_OFF = Remark("model", False, "its search is put off until the kernel is asked for")
 
 
 def tune(site: Site) -> Nest:
@@ -99,6 +103,12 @@ class _Settings:
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
+        is_wanted = site.compilation.wanted in ("", site.kernel.host.name)
+        if (
+            not is_wanted
+            and sum(work.code for work in workload(site.facts, site.plan.block).work.values()) > _LONG_SEARCH
+        ):
+            raise Declined(PUT_OFF.reason)
 
 
 def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:
