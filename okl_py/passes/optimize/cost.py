@@ -68,6 +68,8 @@ class _Fit(NamedTuple):
     """The power by which the times of the pipes add up, for a block that is alone."""
     coarsen: float
     """The power by which the risk of a thread's tiles grows."""
+    drift: float = 0
+    """How `overlap` grows with the tiles of that block, whose warps drift apart between barriers."""
     sharing: float = 0
     """The power by which more tiles make registers scarce."""
     pack: float = 0
@@ -82,7 +84,7 @@ _ON_THREADS = _Fit(
     global_pass=1.38, shared_pass=0.75, spilled_byte=2.5,
     regular=0.66, scattered=0.66, crowding=0.56,
     start=760, wait=350, prefetched_wait=350, load=1, scarcity=1.5, sharing=0.45,
-    overlap=1.46, coarsen=0.14, pack=0.006, imbalance=0.15,
+    overlap=1.46, drift=0.09, coarsen=0.14, pack=0.006, imbalance=0.15,
 )  # fmt: skip
 _ON_TENSOR_CORES = _Fit(
     global_pass=0.61, shared_pass=0.3, spilled_byte=1.9,
@@ -157,7 +159,7 @@ class Model:
         if not (blocks := self.resident(recipe, usage.registers)):
             return math.inf
         fit, pipes = _FITS[recipe.tensor_cores], self._cycles(recipe, usage, blocks).values()
-        overlap = fit.overlap + 0.46 * math.log2(blocks)
+        overlap = fit.overlap + (0.46 * math.log2(blocks) if blocks > 1 else fit.drift * math.log2(recipe.pack))
         warps = warps_in(self.threads(recipe))
         imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
         total: float = sum(cycles**overlap for cycles in pipes) ** (1 / overlap) * imbalance**fit.imbalance
