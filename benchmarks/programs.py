@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import Table, shell
+from benchmarks.harness import HERE, Table, shell
 
 PREFIXES = {"alone": [], "ours": [sys.executable, "-m", "okl_py", "run", "--strict", "--"]}
 _FIRST_STEP = re.compile(r"\(time, timestep, norm\)")
@@ -91,7 +91,8 @@ def main():
     add("--rounds", type=int, default=3, help="of warm runs")
     add("--tolerance", type=float, default=1e-9, help="of the norm, relative")
     options = parser.parse_args()
-    shell(sys.executable, "-m", "okl_py", "run", "--env")  # The library is built once for an installation.
+    for once_for_an_installation in (["run", "--env"], ["translate", "-m", "cuda", HERE.parent / "examples/add.okl"]):
+        shell(sys.executable, "-m", "okl_py", *once_for_an_installation)
 
     columns = [f"{what}{unit}" for what in ("Cold start", "Warm run", "Steps") for unit in (" alone, s", " ratio")]
     table = Table(f"libParanumal on {options.mode}; a ratio above 1 favours okl run", ["Solver", "Mesh", *columns])
