@@ -176,3 +176,14 @@ def test_cases_with_every_step_forced_on_a_cpu(case, serial):
 @pytest.mark.parametrize("props", [OFF | {"coarsen": 5}, OFF | {"pack": 5}, ALL_ODD], ids=["coarsen", "pack", "all"])
 def test_cases_with_steps_forced_on_a_gpu(case, cuda, props):
     case.run(cuda, **props)
+
+
+@pytest.mark.parametrize(("fields", "counts"), [(20, ["40", "20"]), (30, ["30"])])
+def test_a_cpu_unrolls_as_asked_unless_the_code_would_be_very_long(fields, counts):
+    body = f"""T{{ double r[30] = {{0}};
+      #pragma unroll 40
+      for (int m = 0; m < 40; ++m)
+        #pragma unroll {fields}
+        for (int f = 0; f < {fields}; ++f) r[f] += D[m + t] * u[m + f];
+      v[32 * g + t] = r[t % 30]; }}"""
+    assert re.findall(r"GCC unroll (\d+)", okl.translate(nest(body, DOUBLES), "Serial").source) == counts

@@ -13,7 +13,7 @@ from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects import stopping
 from okl_py.plan import Target, Variant
 from okl_py.tree import nodes as n
-from okl_py.tree import updates
+from okl_py.tree import updates, walk
 from okl_py.tree.types import Scalar
 
 _UNLIMITED = (2**63 - 1,) * 3
@@ -32,6 +32,9 @@ _ENTRY = """extern "C" const char *{symbol}_packed(const void *okl_packed) {{
   {call}
 }}"""
 _PI_TIMES = "__builtin_{0}(3.14159265358979323846 * __builtin_remainder(x, 2))"
+_UNROLL = re.compile(r"unroll\s*\(?\s*(\d{1,4})\s*\)?")
+_MOST_UNROLLED_STATEMENTS = 1000
+"""Counts are written for a GPU. In longer straight code GCC spills so much that it runs at half the speed."""
 
 
 class Serial(Dialect):
@@ -91,10 +94,12 @@ class Serial(Dialect):
 
     def loop_pragmas(self, loop: n.Loop) -> Sequence[str]:
         """The exception that stops a kernel must not leave an `omp simd` loop."""
-        return [text for text in loop.pragmas if not (text.startswith("omp simd") and stopping.can_stop(loop))]
+        kept = [text for text in loop.pragmas if not (text.startswith("omp simd") and stopping.can_stop(loop))]
+        is_too_long = bool(kept) and (_unrolled_length((loop,)) or 0) > _MOST_UNROLLED_STATEMENTS
+        return [text for text in kept if not (is_too_long and _UNROLL.fullmatch(text))]
 
     def pragma(self, text: str) -> str | None:
-        if counted := re.fullmatch(r"unroll\s*\(?\s*(\d{1,4})\s*\)?", text):
+        if counted := _UNROLL.fullmatch(text):
             return f"GCC unroll {counted[1]}"
         return None if text.startswith(("unroll", "nounroll")) else text
 
@@ -110,3 +115,16 @@ class OpenMp(Serial):
 
     def __init__(self, arch: str | None = None) -> None:
         Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED), arch)
+
+
+def _unrolled_length(body: n.Body) -> int | None:
+    """In statements, if every loop has a count to unroll by."""
+    total = 0
+    for statement in body:
+        counts = map(_UNROLL.fullmatch, statement.pragmas) if isinstance(statement, n.Loop) else None
+        copies = 1 if counts is None else next((int(count[1]) for count in counts if count), None)
+        inside = _unrolled_length(statement.body if isinstance(statement, n.Loop) else walk.substatements(statement))
+        if copies is None or inside is None:
+            return None
+        total += copies * inside or 1
+    return total
