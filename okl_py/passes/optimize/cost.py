@@ -18,6 +18,7 @@ from okl_py.analysis.workload import Workload, workload
 from okl_py.diagnostics import Declined
 from okl_py.multiprocessor import MULTIPROCESSORS, WARP, Usage, registers_for, warps_in
 from okl_py.passes.compilation import Site
+from okl_py.passes.optimize.fits import FITS
 from okl_py.passes.optimize.pad import Padding
 from okl_py.passes.optimize.post import PostUpdates
 from okl_py.passes.optimize.prefetch import Prefetch
@@ -44,55 +45,6 @@ _MOST_PREFETCHED_BYTES, _LEAST_PREFETCHED_BYTES = 140_000, 16
 _POSTED = 0.12
 """What posted updates save of the time of a nest that only gathers and scatters, beyond their waits."""
 _SCHEDULERS = 4
-
-
-class _Fit(NamedTuple):
-    """The constants that differ once tensor cores have taken most of a thread's loads."""
-
-    global_pass: float
-    shared_pass: float
-    spilled_byte: float
-    """Cycles of the pipe for loads and stores."""
-    regular: float
-    scattered: float
-    crowding: float
-    """The weight of each kind of bytes, and how that of the second grows as resident tiles fill the cache."""
-    start: float
-    wait: float
-    prefetched_wait: float
-    """Cycles of a block's own time."""
-    load: float
-    scarcity: float
-    """A factor on a load's time, and the power by which that grows with fewer registers."""
-    overlap: float
-    """The power by which the times of the pipes add up, for a block that is alone."""
-    coarsen: float
-    """The power by which the risk of a thread's tiles grows."""
-    drift: float = 0
-    """How `overlap` grows with the tiles of that block, whose warps drift apart between barriers."""
-    sharing: float = 0
-    """The power by which more tiles make registers scarce."""
-    pack: float = 0
-    last_wave: float = 0
-    unbounded: float = 0
-    """The risks of each further tile side by side, of each thousand resident iterations, and of having no bound."""
-    imbalance: float = 0
-    """The power by which warps that do not share out evenly among the schedulers add to the time."""
-
-
-_ON_THREADS = _Fit(
-    global_pass=1.38, shared_pass=0.75, spilled_byte=2.5,
-    regular=0.66, scattered=0.66, crowding=0.56,
-    start=760, wait=350, prefetched_wait=350, load=1, scarcity=1.5, sharing=0.45,
-    overlap=1.46, drift=0.09, coarsen=0.14, pack=0.006, imbalance=0.15,
-)  # fmt: skip
-_ON_TENSOR_CORES = _Fit(
-    global_pass=0.61, shared_pass=0.3, spilled_byte=1.9,
-    regular=1.11, scattered=0.37, crowding=0,
-    start=1010, wait=890, prefetched_wait=430, load=1.6, scarcity=0.57,
-    overlap=1.86, coarsen=0.083, last_wave=0.033, unbounded=0.05,
-)  # fmt: skip
-_FITS = {False: _ON_THREADS, True: _ON_TENSOR_CORES}
 
 
 class Demand(NamedTuple):
@@ -158,7 +110,7 @@ class Model:
         """Infinite if no block fits."""
         if not (blocks := self.resident(recipe, usage.registers)):
             return math.inf
-        fit, pipes = _FITS[recipe.tensor_cores], self._cycles(recipe, usage, blocks).values()
+        fit, pipes = FITS[recipe.tensor_cores], self._cycles(recipe, usage, blocks).values()
         overlap = fit.overlap + (0.46 * math.log2(blocks) if blocks > 1 else fit.drift * math.log2(recipe.pack))
         warps = warps_in(self.threads(recipe))
         imbalance = -(-warps // _SCHEDULERS) * _SCHEDULERS / warps if warps > _SCHEDULERS else 1
@@ -172,7 +124,7 @@ class Model:
 
     def _risk(self, recipe: Recipe, usage: Usage, blocks: int) -> float:
         """Large groups leave more idle in the last wave and strain the compiler. Spills cost more than their passes."""
-        fit = _FITS[recipe.tensor_cores]
+        fit = FITS[recipe.tensor_cores]
         groups = (1 + fit.pack * (recipe.pack - 1)) * math.pow(max(*recipe.coarsen, 2) / 2, fit.coarsen)
         groups *= 1 + fit.last_wave * blocks * self.threads(recipe) * recipe.copies / 1000
         groups *= 1 if recipe.min_blocks else 1 + fit.unbounded
@@ -194,7 +146,7 @@ class Model:
         demand, tiles = self._demand(recipe), recipe.pack * recipe.copies
         # Shared memory is taken from the first-level cache, and what resident tiles gather competes for the second.
         misses = 3 * (blocks * demand.shared_bytes / (self._unit.shared_kib * 1024)) ** 2
-        fit, scattered = _FITS[recipe.tensor_cores], demand.scattered_bytes
+        fit, scattered = FITS[recipe.tensor_cores], demand.scattered_bytes
         missed = fit.scattered + fit.crowding * math.log1p(scattered * tiles * blocks / _CACHE_BYTES)
         fixed = fit.start + (fit.prefetched_wait if recipe.prefetch else fit.wait) * demand.waits + demand.fixed_cycles
         spills = fit.spilled_byte * usage.spill_bytes * warps_in(self.threads(recipe)) / tiles

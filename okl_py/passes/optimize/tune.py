@@ -103,12 +103,10 @@ class _Settings:
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
-        is_wanted = site.compilation.wanted in ("", site.kernel.host.name)
-        if (
-            not is_wanted
-            and sum(work.code for work in workload(site.facts, site.plan.block).work.values()) > _LONG_SEARCH
-        ):
-            raise Declined(PUT_OFF.reason)
+        if site.compilation.wanted not in ("", site.kernel.host.name):
+            instructions = sum(work.code for work in workload(site.facts, site.plan.block).work.values())
+            if instructions > _LONG_SEARCH:
+                raise Declined(PUT_OFF.reason)
 
 
 def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:
