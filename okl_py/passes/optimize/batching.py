@@ -28,18 +28,18 @@ class Batching(TunedStep[Setting]):
 
     def check(self, setting: Setting) -> None:
         if not self._is_checked:
-            _check_batching(self.site)
+            _check_batching(self)
             self._is_checked = True
 
 
-def _check_batching(site: Site) -> None:
+def _check_batching(step: Batching[Setting]) -> None:
+    site = step.site
     if site.plan.schedule.cooperative:
         raise Declined("its blocks work together across a cluster")
     for node in site.facts.notable:
         if isinstance(node, n.Foreign | n.Asm):
             raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
-    if not site.facts.definitions.is_structured:
-        raise Declined("it has a label, or a case inside another statement")
+    step.require_structure()
     for loop in walk.parallel_loops([site.loop], n.Level.INNER):
         if walk.parallel_loops(loop.body, n.Level.OUTER):
             raise Declined("it has an @outer loop inside an @inner one")

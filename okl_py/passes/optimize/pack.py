@@ -70,9 +70,7 @@ class Pack(batching.Batching[int]):
 
     def _packed(self, setting: int) -> tuple[int, Shape]:
         """The axis that the tiles lie along, and the new block."""
-        block = self.site.plan.block
-        if block is None:
-            raise Declined("its block is not constant")
+        block = self.constant_block()
         axis = min(max((axis + 1 for axis in range(3) if block[axis] > 1), default=0), 2)
         return axis, tuple(size * setting if at == axis else size for at, size in enumerate(block))
 

@@ -33,20 +33,17 @@ class Prefetch(Switch):
 
     @cached_property
     def _footprints(self) -> Footprints:
-        site = self.site
-        if site.plan.block is None:
-            raise Declined("its block is not constant")
-        if not site.facts.definitions.is_structured:
-            raise Declined("it has a label, or a case inside another statement")
+        site, block = self.site, self.constant_block()
+        self.require_structure()
         if any(map(_may_stop, site.facts.notable)):
             raise Declined("it asserts, prints or has code that only the backend knows, so no load is sure")
-        return Footprints(site.facts, site.plan.block, site.plan.is_filled_by)
+        return Footprints(site.facts, block, site.plan.is_filled_by)
 
-    @property
+    @cached_property
     def stretches(self) -> list[Stretch]:
         return [each for each in self._footprints.stretches if _LEAST_BYTES <= each.size <= _MOST_BYTES]
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         """Those that one tile asks for."""
         return sum(each.size * math.prod(each.counts) for each in self.stretches)

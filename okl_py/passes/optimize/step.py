@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
 from okl_py.passes.compilation import Pass, Site, each_nest
-from okl_py.plan import Nest, Remark, Variant
+from okl_py.plan import Nest, Remark, Shape, Variant
 from okl_py.tree import loops
 
 Setting = TypeVar("Setting")
@@ -60,6 +60,15 @@ class Step(ABC, Generic[Setting]):
         self.require_optimisation()
         if not self.site.runs_threads:
             raise Declined("one thread runs each block")
+
+    def require_structure(self) -> None:
+        if not self.site.facts.definitions.is_structured:
+            raise Declined("it has a label, or a case inside another statement")
+
+    def constant_block(self) -> Shape:
+        if self.site.plan.block is None:
+            raise Declined("its block is not constant")
+        return self.site.plan.block
 
 
 class TunedStep(Step[Setting]):

@@ -56,12 +56,9 @@ class TensorCores(batching.Batching[bool], Switch):
 
     @cached_property
     def contractions(self) -> Contractions:
-        plan = self.site.plan
-        if plan.block is None:
-            raise Declined("its block is not constant")
-        if not self.site.facts.definitions.is_structured:
-            raise Declined("it has a label, or a case inside another statement")
-        return Contractions(self.site.facts, plan.block, plan.is_filled_by, self.site.options.reassociate)
+        site, block = self.site, self.constant_block()
+        self.require_structure()
+        return Contractions(site.facts, block, site.plan.is_filled_by, site.options.reassociate)
 
     def why_not_chosen(self) -> str:
         return f"{super().why_not_chosen()}: {self._summary()}"
