@@ -56,6 +56,10 @@ TAKEN = {
     "chain of assignments": summed(f"double q; r = q = get(w, 0, m) * {U};"),
     "cancelled counter": summed("for (int j = 0; j < 2; ++j) r += u[64 * ids[g + j - j] + 32 * j + t];"),
     "guard said twice": summed(f"if (g < n && m == 3 && g + 2 * map[g] < map[g] + n + map[g]) r = {U};"),
+    "guard said twice in one pass": summed(
+        "for (int j = 0; j < 2; ++j)"
+        "if (m < 99 && m == 3 && m + j + 2 * map[g] - map[g] - map[g] < 99) r += u[64 * g + 32 * j + t];"
+    ),
     "tensor cores": Case(PRODUCT, Recipe(pack=4, tensor_cores=True, post_updates=True)),
     "packed and coarsened": Case(PRODUCT, Recipe(pack=3, coarsen=(2, 1), post_updates=True)),
 }

@@ -130,10 +130,17 @@ class Footprints:
             tests = self._with_neighbours(tests) if slack else tests
             size = None if low.wraps or high.wraps else high.plus(low, -1).value
             if size is not None and size >= 0 and build.all_of(*tests).value != 0:
-                keyed = {self._algebra.of(test).key: test for test in tests if not test.value}
                 start, width = Address(load.address.base, low), slack + load.place.type.size
                 pointer = _pointer_to(start) if slack else build.address_of(_at(load.place, first))
-                yield Stretch(start, pointer, size + width, count * width, counts, keyed)
+                yield Stretch(start, pointer, size + width, count * width, counts, self._distinct(tests))
+
+    def _distinct(self, tests: Sequence[n.Expr]) -> dict[Hashable, n.Expr]:
+        """Of two tests with one value the first stays, since the second may load what those between them guard."""
+        keyed: dict[Hashable, n.Expr] = {}
+        for test in tests:
+            if not test.value:
+                keyed.setdefault(self._algebra.of(test).key, test)
+        return keyed
 
     def _move(self, load: _Load, symbol: n.Symbol) -> int | None:
         """From the first value of a position or a counter to its last."""
