@@ -187,3 +187,11 @@ def test_a_cpu_unrolls_as_asked_unless_the_code_would_be_very_long(fields, count
         for (int f = 0; f < {fields}; ++f) r[f] += D[m + t] * u[m + f];
       v[32 * g + t] = r[t % 30]; }}"""
     assert re.findall(r"GCC unroll (\d+)", okl.translate(nest(body, DOUBLES), "Serial").source) == counts
+
+
+@pytest.mark.parametrize(("count", "avx", "is_unrolled"), [(16, "-U", True), (17, "-U", False), (17, "-D", True)])
+def test_a_cpu_unrolls_a_long_loop_only_for_avx(count, avx, is_unrolled):
+    body = f"T{{\n#pragma unroll {count}\nfor (int m = 0; m < {count}; ++m) v[32 * g + t] += D[m + t] * u[m]; }}"
+    source = okl.translate(nest(body, DOUBLES), "Serial").source
+    seen = toolchains.run(toolchains.program("g++"), "-E", "-xc++", f"{avx}__AVX__", "-", input=source).stdout
+    assert (f"GCC unroll {count}" in seen) == is_unrolled

@@ -106,8 +106,9 @@ class Dialect:
     def loop_pragmas(self, loop: n.Loop) -> Sequence[str]:
         return loop.pragmas
 
-    def pragma(self, text: str) -> str | None:
-        return text
+    def pragma(self, text: str) -> Sequence[str]:
+        """The lines that say it in this language, if any do."""
+        return [f"#pragma {text}"]
 
     def math(self, name: str, real: Scalar) -> str:
         """The name of a function of the math library."""

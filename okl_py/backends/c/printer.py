@@ -328,8 +328,8 @@ class Printer(ExpressionPrinter):
                 self.braced("", block.body)
 
     def _pragma(self, text: str) -> None:
-        if spelt := self.dialect.pragma(text):
-            self.line(f"#pragma {spelt}")
+        for line in self.dialect.pragma(text):
+            self.line(line)
 
     def _if(self, branch: n.If) -> None:
         self.line(f"if ({self.text(branch.condition)}) {{")

@@ -35,6 +35,8 @@ _PI_TIMES = "__builtin_{0}(3.14159265358979323846 * __builtin_remainder(x, 2))"
 _UNROLL = re.compile(r"unroll\s*\(?\s*(\d{1,4})\s*\)?")
 _MOST_UNROLLED_STATEMENTS = 1000
 """Counts are written for a GPU. In longer straight code GCC spills so much that it runs at half the speed."""
+_MOST_COPIES_WITHOUT_AVX = 16
+"""More pay with wide vectors, and can halve the speed with SSE2 alone. Under `okl run`, the program's flags decide."""
 
 
 class Serial(Dialect):
@@ -98,10 +100,11 @@ class Serial(Dialect):
         is_too_long = bool(kept) and (_unrolled_length((loop,)) or 0) > _MOST_UNROLLED_STATEMENTS
         return [text for text in kept if not (is_too_long and _UNROLL.fullmatch(text))]
 
-    def pragma(self, text: str) -> str | None:
+    def pragma(self, text: str) -> Sequence[str]:
         if counted := _UNROLL.fullmatch(text):
-            return f"GCC unroll {counted[1]}"
-        return None if text.startswith(("unroll", "nounroll")) else text
+            lines = super().pragma(f"GCC unroll {counted[1]}")
+            return lines if int(counted[1]) <= _MOST_COPIES_WITHOUT_AVX else ["#ifdef __AVX__", *lines, "#endif"]
+        return [] if text.startswith(("unroll", "nounroll")) else super().pragma(text)
 
     def atomic(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
         if not is_native(atomic) or atomic.op in updates.CHOICES:

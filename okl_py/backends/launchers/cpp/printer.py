@@ -70,8 +70,8 @@ class _Host(Serial):
 }""",
     }
 
-    def pragma(self, text: str) -> str | None:
-        return None
+    def pragma(self, text: str) -> Sequence[str]:
+        return []
 
 
 class HostPrinter(Printer):
