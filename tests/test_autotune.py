@@ -28,7 +28,8 @@ SOURCE = f"""
 @kernel void once(PARAMETERS) {{ {NEST} }}
 @kernel void twice(PARAMETERS) {{ {NEST} {NEST} }}"""
 COUNT = 100_003
-ROUNDS = 70
+ROUNDS = 80
+"""Enough for a contest in which thirteen contenders are all close."""
 AUTOTUNE = {"autotune": True}
 
 
