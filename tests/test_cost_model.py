@@ -98,13 +98,49 @@ def test_spills_in_the_compilers_report_change_the_choice():
     assert (len(variants(0)), len(variants(4000))) == (2, 1)
 
 
-def test_the_launcher_takes_the_variant_only_for_a_launch_that_fills_the_gpu():
-    translation, module = okl.translate(operator(35), "CUDA"), {}
-    exec(translation.launcher("python"), module)
-    fewest = int(re.search(r"with (\d+) tiles or more", applied(operator(35))["model"])[1])
-    (small,), (large,) = (module["k"](count, 0, 0, 0) for count in (fewest - 1, fewest))
-    assert (small[0], large[0]) == ("_occa_k_0", "_occa_k_0_tuned") and large[1][0] >= 132
-    assert f">= {fewest}" in translation.launcher("c++")
+def launched(text, count, props=None):
+    """The symbol, and the number of blocks."""
+    module = {}
+    exec(okl.translate(text, "CUDA", props).launcher("python"), module)
+    ((symbol, grid, *_),) = module["k"](count, 0, 0, 0)
+    return symbol, grid[0]
+
+
+def fewest_tiles(remark):
+    return int(re.search(r"with (\d+) tiles or more", remark)[1])
+
+
+def test_a_variant_with_fewer_blocks_is_taken_once_they_half_fill_the_gpu():
+    text = operator(35)
+    fewest = fewest_tiles(applied(text)["model"])
+    (variant,) = okl.translate(text, "CUDA").info[0]["alternatives"]
+    resident = int(re.search(r"__launch_bounds__\(\d+, (\d+)\)", variant["qualifier"])[1])
+    assert launched(text, fewest - 1) == ("_occa_k_0", fewest - 1)
+    assert launched(text, fewest) == ("_occa_k_0_tuned", 132 * resident // 2)
+    assert f">= {fewest}" in okl.translate(text, "CUDA").launcher("c++")
+
+
+SCATTER = nest(
+    """for (int t = 0; t < 128; ++t; @inner)
+      for (int field = 0; field < 8; ++field) v[at[128 * g + t] + 128 * field] += u[128 * g + t];""",
+    "const int n, int *at, double *u, double *v",
+)
+
+
+def test_a_variant_with_as_many_blocks_is_always_taken():
+    chosen = applied(SCATTER)
+    assert "in every launch" in chosen["model"] and not chosen.keys() & {"pack", "coarsen"}
+    assert launched(SCATTER, 1) == ("_occa_k_0_tuned", 1)
+
+
+def test_a_contest_needs_no_full_gpu_if_the_models_choice_needs_none():
+    (tuned,) = after("tune", start(SCATTER, props={"autotune": True}, for_runtime=True)).kernels[0].nests
+    assert tuned.contenders and fewest_tiles(tuned.remarks[-1].reason) == 256
+
+
+def test_the_remark_knows_that_a_forced_variant_is_always_taken():
+    assert "in every launch" in applied(operator(35), props={"pack": 2})["model"]
+    assert launched(operator(35), 1, {"pack": 2}) == ("_occa_k_0_tuned", 1)
 
 
 def test_explain_says_what_was_chosen_and_always_the_same(tmp_path):

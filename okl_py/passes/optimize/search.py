@@ -31,7 +31,9 @@ _MOST_NEW_SPILL_BYTES = 256
 """Beyond this a variant may be many times slower, and the report does not say how often each spill runs."""
 _STRAIN = 1.2
 """A few spills, where a larger group has very many, show a compiler that no longer issues its loads early."""
-_MOST_WAVES = 2
+_FEWEST_WAVES, _MOST_WAVES = 0.5, 2
+_WAVES_A_COPY = 1 / 8
+"""A short group takes its tiles one by one, so the rest of the launch must last as long."""
 _MOST_COARSENED_CODE, _MOST_CONTEST_CODE = 7000, 30_000
 """In instructions. They bound the time of a build."""
 _CONTENDERS = 12
@@ -85,17 +87,24 @@ class Search:
         return self._time(self._given) / time if time < math.inf else 0
 
     def fewest_tiles(self, recipe: Recipe) -> int:
-        """Those that fill the GPU so often that the recipe's gain outweighs a last wave that is nearly empty."""
-        waves = 1 if recipe == self._given else min(max(0.4 / (self.gain(recipe) - 1), 1), _MOST_WAVES)
-        return math.ceil(waves * self._model.tiles_at_once(recipe, self._usage(recipe).registers))
+        """Those from which a recipe's gain outweighs the multiprocessors that its fewer blocks leave idle."""
+        if recipe == self._given or recipe.pack * recipe.copies == 1:
+            return 0
+        waves = max(0.4 / (self.gain(recipe) - 1), _FEWEST_WAVES, _WAVES_A_COPY * recipe.copies)
+        return math.ceil(min(waves, _MOST_WAVES) * self.wave(recipe))
 
-    def remark(self, best: Recipe) -> Remark:
+    def wave(self, recipe: Recipe) -> int:
+        """How many tiles fill the GPU."""
+        return self._model.tiles_at_once(recipe, self._usage(recipe).registers)
+
+    def remark(self, best: Recipe, fewest_tiles: int) -> Remark:
         source = "the compiler's" if self._measure and self._tried else "estimated"
         before = self._model.describe(self._given, self._usage(self._given))
         if best == self._given:
             return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
         after = self._model.describe(best, self._usage(best))
-        gain = f"expects {self.gain(best):.2f} times the speed, with {self.fewest_tiles(best)} tiles or more"
+        launches = f"with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
+        gain = f"expects {self.gain(best):.2f} times the speed, {launches}"
         text = f"{gain}: from {before}; to {after} (registers are {source})"
         return Remark("model", True, text)
 

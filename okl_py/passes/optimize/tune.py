@@ -34,9 +34,11 @@ def tune(site: Site) -> Nest:
     try:
         search = Search(site, rewriter, given, settings.choices())
         best = search.best()
-        judgement, fewest = search.remark(best), search.fewest_tiles(best)
+        fewest = 0 if is_forced else search.fewest_tiles(best)
         if site.options.autotune and site.compilation.for_runtime and not is_forced:
-            contenders, fewest = search.contenders(best), search.fewest_tiles(given)
+            contenders, wave = search.contenders(best), search.wave(given)
+            fewest = wave if best == given else min(wave, max(fewest, _FEWEST_TILES))
+        judgement = search.remark(best, fewest)
     except Declined as reason:
         judgement = Remark("model", False, str(reason))
 
@@ -47,7 +49,7 @@ def tune(site: Site) -> Nest:
         return _with_contest(nest, rewriter, given, contenders, _has_tiles(first, fewest))
     if not is_forced and best == given:
         return nest
-    variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=_has_tiles(first, 0 if is_forced else fewest))
+    variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=_has_tiles(first, fewest))
     return replace(nest, variants=(*nest.variants, variant))
 
 

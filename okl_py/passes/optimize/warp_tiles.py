@@ -19,7 +19,8 @@ FRAGMENT, DEPTH = 8, 4
 """One load of a warp takes so many rows or columns, at so many steps. An instruction takes two such by one."""
 LOAD_CYCLES = {Space.GLOBAL: 7.1, Space.SHARED: 2.0}
 INSTRUCTION_CYCLES = 4.7
-"""Of a multiprocessor's pipes, for the load of a fragment and for an instruction."""
+"""Of a multiprocessor's pipes, for the load of a fragment and for an instruction. The cost model's fit has cheaper
+loads, with which `tiling` would choose pieces that are up to a tenth slower."""
 _STEP_CYCLES, _TENSOR_CORES, _RESIDENT_WARPS = 60, 4, 20
 _REGISTER_COST = 0.07
 """What the eight registers for one more instruction of a step add to its time."""
