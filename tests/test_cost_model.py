@@ -10,6 +10,7 @@ import okl_py as okl
 from okl_py.analysis.waits import waits
 from okl_py.analysis.workload import bank_passes, workload
 from okl_py.multiprocessor import Usage
+from okl_py.passes.optimize.cost import Model
 from tests import toolchains
 from tests.stages import after, before, nest, start
 
@@ -96,6 +97,12 @@ def test_spills_in_the_compilers_report_change_the_choice():
         return after("tune", start(operator(35), measure=measure)).kernels[0].nests[0].variants
 
     assert (len(variants(0)), len(variants(4000))) == (2, 1)
+
+
+@pytest.mark.parametrize(("gain", "is_taken"), [(1.35, False), (1.45, True)])
+def test_tensor_cores_must_promise_more_than_other_steps(monkeypatch, gain, is_taken):
+    monkeypatch.setattr(Model, "time", lambda model, recipe, usage: 1 / gain if recipe.tensor_cores else 1)
+    assert ("tensor_cores" in applied(operator(35))) == is_taken
 
 
 def launched(text, count, props=None):

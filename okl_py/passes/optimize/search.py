@@ -23,6 +23,8 @@ from okl_py.plan import Remark
 
 _LEAST_GAIN, _LEAST_GUESSED_GAIN = 1.12, 1.3
 """For a variant to be taken, with the compiler's report and without."""
+_LEAST_GAIN_ON_TENSOR_CORES = 1.4
+"""The model overrates the move there by about a quarter."""
 _ROUNDS = (3, 0.97), (2, 1.06)
 """How many recipes are compiled at a time, and the gain over the best so far that each must promise."""
 _WORTH_A_TRIAL = 0.7
@@ -65,8 +67,9 @@ class Search:
             to_beat = max(least, *map(self.gain, self._usable()))
             ranked = self._promising() if self._measure else ranked  # Only a report changes an estimate.
             self._try(self._trials([each for each in ranked if self.gain(each) > to_beat * promise], count))
-        best = max(self._usable(), key=self.gain)
-        return best if self.gain(best) > least else given
+        bars = {given.tensor_cores: least, not given.tensor_cores: max(least, _LEAST_GAIN_ON_TENSOR_CORES)}
+        clear = (recipe for recipe in self._usable() if self.gain(recipe) > bars[recipe.tensor_cores])
+        return max(clear, key=self.gain, default=given)
 
     def contenders(self, best: Recipe) -> list[Recipe]:
         """For a contest, where it pays to differ: each further one is the best that is least like the others."""
