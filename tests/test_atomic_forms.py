@@ -57,10 +57,10 @@ def source(types):
     return "\n".join([*text, f"@kernel void k({', '.join(parameters)}) {{", *nests, "}"])
 
 
-def check(device, types, flags):
+def check(device, types, props):
     starts = np.repeat([start for start, _, _ in FORMS.values()], 4).reshape(-1, 4)
     arrays = [(starts.astype(TYPES[type]), np.zeros((len(FORMS), 4, N), TYPES[type])) for type in types]
-    kernel = device.buildKernelFromString(source(types), "k", {"compiler_flags": flags})
+    kernel = device.buildKernelFromString(source(types), "k", props)
     kernel(*(array for pair in arrays for array in pair))
     for type, (places, seen) in zip(types, arrays, strict=True):
         for at, (form, (start, values, end)) in enumerate(FORMS.items()):
@@ -70,12 +70,12 @@ def check(device, types, flags):
 
 
 def test_each_form_is_one_step(device):
-    on_gpu = device._driver.is_gpu
-    check(device, list(TYPES) if on_gpu else ["uint", "double"], "-O0" if device.mode in ("Serial", "OpenMP") else "")
+    props = {"compiler_flags": "-O0"} if device.mode in ("Serial", "OpenMP") else {}
+    check(device, list(TYPES) if device._driver.is_gpu else ["uint", "double"], props)
 
 
 def test_the_checker_takes_each_form_for_atomic():
-    check(toolchains.device("Check"), ["long"], "-O0")
+    check(toolchains.device("Check"), ["long"], {"compiler_flags": "-O0"})
 
 
 def test_threads_do_not_race(tmp_path):
@@ -141,4 +141,4 @@ def test_what_is_not_one_step_is_an_error(statement, message):
 
 
 if __name__ == "__main__":  # Under Oclgrind.
-    check(okl.Device("OpenCL"), ["int", "long", "float"], "-cl-opt-disable")
+    check(okl.Device("OpenCL"), ["int", "long", "float"], {"compiler_flags": "-cl-opt-disable"})

@@ -68,7 +68,8 @@ def test_compute_sanitizer_finds_the_same_faults(tool, cuda):
 
 
 def main(mode, *names):
-    device = okl.Device(mode)
+    # At other levels the assembler makes a guarded load for a whole warp, which racecheck takes for a race.
+    device = okl.Device(mode, kernel={"compiler_flags": "--ptxas-options=-O0"} if mode == "CUDA" else {})
     for name in names:
         KERNELS[name].build(device, identifier(name))(*planted.arguments())
         device.finish()
