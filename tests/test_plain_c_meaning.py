@@ -252,11 +252,11 @@ def test_exclusive_data_that_coarsened_tiles_have_in_common(device):
     assert b.tolist() == [(a * (g + a[::-1])).tolist() for g in range(4)]
 
 
-@pytest.mark.parametrize("mode", ["Serial", "OpenMP", "OpenCL"])
-def test_private_arrays_that_only_one_thread_has_room_for(mode, tmp_path):
+@pytest.mark.parametrize("device", CPU_MODES, indirect=True)
+def test_private_arrays_that_only_one_thread_has_room_for(device, tmp_path):
     """A GPU would set this much aside for every thread that it can run: 75 GB on an H100."""
     body = f"T{{ int w[70000]; for (int k = 0; k < 70; ++k) w[1000 * k] = t + k; {OUT} = w[1000 * a[t]]; }}"
-    agrees(toolchains.device(mode), body, tmp_path)
+    agrees(device, body, tmp_path)
 
 
 def test_an_exclusive_array_has_the_effects_of_its_initialiser_once(device):
