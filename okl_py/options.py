@@ -22,6 +22,10 @@ RASTERS = ("x", "y", "auto")
 _FAST_MATH = re.compile(
     r"--?use_fast_math|-Ofast|-f(fast|associative)-math|-cl-fast-relaxed-math|-(f|cl-)unsafe-math-optimizations"
 )
+_NO_SPECIAL_VALUES = re.compile(
+    r"-Ofast|-ffast-math|-cl-fast-relaxed-math|-fno-honor-(nans|infinities)|-ffp-model=(fast|aggressive)"
+    r"|-(f|cl-)(unsafe-math-optimizations|no-signed-zeros|finite-math-only)"
+)
 
 
 def canonical_mode(name: object) -> str:
@@ -68,6 +72,11 @@ class Options:
     swizzle: int = 1
     raster: str = "auto"
     arch: str | None = None
+
+    @property
+    def ignores_special_values(self) -> bool:
+        """Whether a flag lets the backend's compiler assume that there are no infinities, NaNs or negative zeros."""
+        return any(map(_NO_SPECIAL_VALUES.fullmatch, self.compiler_flags))
 
     @classmethod
     def parse(cls, properties: Properties, mode: str) -> Options:

@@ -17,25 +17,28 @@ from okl_py.passes.lower.gpu import lower_to_threads
 from okl_py.passes.lower.heap import move_to_heap
 from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
+from okl_py.passes.lower.restrict import settle_restrict
 from okl_py.passes.lower.shared import place_shared_memory
+from okl_py.passes.lower.tables import place_tables
 from okl_py.passes.lower.tidy import tidy
 from okl_py.passes.lower.tiles import lower_tiles
 from okl_py.passes.normalize.axes import assign_axes
 from okl_py.passes.normalize.carried import share_carried_variables
+from okl_py.passes.normalize.hoist import hoist_common_values
 from okl_py.passes.normalize.nests import check_rules, separate_nests
 from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.parallel import find_parallel_loops
+from okl_py.passes.normalize.races import refuse_races
 from okl_py.passes.normalize.reductions import settle_reductions
 from okl_py.passes.normalize.wrap import position_captures, wrap_statements
 from okl_py.passes.optimize.interchange import Interchange
-from okl_py.passes.optimize.specialize import Specialize
+from okl_py.passes.optimize.specialize import Specialize, specialize_tuned
 from okl_py.passes.optimize.step import as_pass
 from okl_py.passes.optimize.tune import tune
 from okl_py.passes.optimize.unroll import Unroll
 from okl_py.passes.optimize.vectorize import Vectorize
 from okl_py.passes.optimize.warp_finish import WarpFinish
 from okl_py.passes.order.barriers import insert_barriers
-from okl_py.passes.order.exchanges import withhold_restrict
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.rewrite import lower_reductions
@@ -59,15 +62,21 @@ STAGES = (
     Stage("axes", each_variant(assign_axes), ("axes_are_numbered", "outer_loops_form_one_chain")),
     # Before any statement moves, so that an error names what the user wrote. Later passes count on the rules.
     Stage("rules", each_kernel(check_rules)),
+    # It may make an update atomic, which the passes for reductions must then see.
+    Stage("races", each_variant(refuse_races)),
     # These two see the source's own variables, before some of them become @shared.
     Stage("reductions", each_variant(settle_reductions)),
     Stage("captures", each_variant(position_captures)),
+    # What it takes out of the @inner loops need not become @shared.
+    Stage("hoist", each_variant(hoist_common_values)),
     # It may make a plain variable @shared, whose writes then need positions.
     Stage("carried", each_variant(share_carried_variables)),
     # It needs the axes. From here on, each write to memory is made by known positions.
     Stage("wrap", each_variant(wrap_statements)),
     # Wrapping adds loops, which need masks as the others do.
     Stage("plan", each_nest(make_plan)),
+    # Before there are variants, since a file has one copy of each table, and the search must measure with it.
+    Stage("tables", place_tables),
     # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.
     Stage("specialize", as_pass(Specialize)),
     # Who touches an element depends on the block, so each variant gets its own.
@@ -76,8 +85,6 @@ STAGES = (
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers)),
-    # It needs the barriers, and the loops as written to tell who touches what.
-    Stage("exchanges", each_variant(withhold_restrict)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(lower_reductions)),
     # After the reductions, whose totals for each position let the positions run in any order.
@@ -87,6 +94,8 @@ STAGES = (
     Stage("vectorize", as_pass(Vectorize)),
     # Its variant is made from the nest with its barriers and pragmas, and is preferred to a vector one.
     Stage("tune", each_nest(tune)),
+    # The tuned variant does not exist when the nest as written is specialised.
+    Stage("specialize_tuned", each_nest(specialize_tuned)),
     # Only now is it settled which positions share a warp.
     Stage("warp_finish", as_pass(WarpFinish)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
@@ -106,6 +115,8 @@ STAGES = (
     Stage("capture", each_nest(capture)),
     # The tile's function takes the captured parameters.
     Stage("outline", each_variant(outline_tile)),
+    # It needs every load and store that will be printed, and the device kernel's own parameters.
+    Stage("restrict", settle_restrict),
     # Each launch has its arguments.
     Stage("host", each_kernel(write_launches)),
     # After all that generates arithmetic.

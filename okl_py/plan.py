@@ -28,6 +28,8 @@ class Target:
     """The most threads that a grid may have along one axis."""
     static_shared_limit: int | None = None
     """Beyond this, shared memory is requested at the launch."""
+    constant_bytes: int = 0
+    """The room for a file's tables in constant memory, if the compiler does not put them there by itself."""
     shared_alignment: int = 0
     """The widest load from shared memory, where the target's compiler gains from arrays that are aligned for it."""
     clusters: bool = False
@@ -42,6 +44,12 @@ class Target:
     """Whether threads are loops that its compiler makes, which cannot be trusted with barriers."""
     may_overlay_arrays: bool = False
     """Whether its compiler may give one place to two arrays of an inner block."""
+    merges_read_only_loads: bool = False
+    """Whether its compiler may be NVIDIA's, which can take a load from a written array for a read-only one."""
+    has_read_only_loads: bool = False
+    """Whether one load can be marked as reading memory that the kernel never writes."""
+    keeps_special_values: bool = False
+    """Whether no flag lets its compiler assume that there are no infinities, NaNs or negative zeros."""
     prefetches: bool = False
     """Whether one instruction brings a range of memory into the cache."""
     adds_doubles_in_memory: bool = False
@@ -111,8 +119,8 @@ class LaunchPlan:
     """Whether the positions of a block join running totals, which ties the code to the block as it is."""
     groups: tuple[n.Expr, ...] | None = field(default=None, repr=False)
     """If each block runs several tiles to keep its totals, the count of blocks on each axis."""
-    exchanging: frozenset[str] = field(default=frozenset(), repr=False)
-    """The names of the `restrict` pointers through which threads hand each other data. They are printed as plain."""
+    constant_tables: frozenset[n.Symbol] = field(default=frozenset(), repr=False)
+    """The file's tables that are in constant memory. All of a file's plans agree about them."""
 
     def is_filled_by(self, loop: n.ParallelLoop) -> bool:
         """Whether a loop has an iteration at every position of its axis, so that none needs a mask."""
@@ -147,7 +155,7 @@ class Variant:
     about: str = ""
     """How it differs from the nest as written."""
     condition: n.Expr | None = build.ONE
-    """When the host launches it. None if the runtime does, in the first variant's place and with its arguments."""
+    """When the host launches it. None if the runtime does, in the place of another and with its arguments."""
     properties: Mapping[str, Any] | None = None
     """For one that the search has made or has measured the others against, the properties that would force it."""
     follows: bool = False

@@ -8,6 +8,8 @@
 
 #define __global__
 #define __device__
+#define __constant__
+#define __ldg(address) (*(address))
 #define __shared__ static
 #define __launch_bounds__(...)
 

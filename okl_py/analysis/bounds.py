@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts
+from okl_py.analysis.invariants import Invariants
 from okl_py.analysis.linear import Linear, Term, differences
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
@@ -34,7 +35,9 @@ class _Way(NamedTuple):
 class Bounds:
     """In its forms, the iterator of an `@inner` loop is spelt by the position on its axis."""
 
-    def __init__(self, facts: Facts, block: Sequence[n.Expr]) -> None:
+    def __init__(self, facts: Facts, block: Sequence[n.Expr], during: n.Stmt | None = None) -> None:
+        """Given a statement, it is about one run of that, `during` which more is fixed than during the whole nest."""
+        self._invariants = during and Invariants(facts, during)
         self.algebra = facts.algebra()
         self.positions = [self.algebra.term(n.Symbol(axis, INT)) for axis in loops.AXES]
         self.fixed = set(facts.host.symbols)
@@ -42,6 +45,8 @@ class Bounds:
         self._definitions = facts.definitions
         self._ways: dict[n.Stmt, _Way | None] = {}
         self._known: dict[int, Known] = {}
+        self._term_ranges: dict[tuple[Term, int], tuple[Range, Known]] = {}
+        """By a term and the identity of what is known, which the entry keeps alive."""
         sizes = [(0, ranges.of(size)[1] - 1) for size in block]
         self._anywhere = Known(dict(zip(self.positions, sizes, strict=True)), {})
         self._visit(facts.body, None, self._definitions.is_structured)
@@ -77,7 +82,9 @@ class Bounds:
         return count
 
     def is_fixed(self, term: Term) -> bool:
-        return term.pure and term.symbols <= self.fixed
+        if term.pure and term.symbols <= self.fixed:
+            return True
+        return self._invariants is not None and self._invariants.holds(term.expr)
 
     def of(self, form: Linear, known: Known) -> Range:
         """In exact arithmetic, even if the form `wraps`."""
@@ -90,6 +97,11 @@ class Bounds:
     def of_term(self, term: Term, known: Known) -> Range:
         if term in known.ranges:
             return known.ranges[term]
+        if (term, id(known)) not in self._term_ranges:
+            self._term_ranges[term, id(known)] = self._from_operands(term, known), known
+        return self._term_ranges[term, id(known)][0]
+
+    def _from_operands(self, term: Term, known: Known) -> Range:
         expr, whole = term.expr, ranges.of(term.expr)
         if isinstance(expr, n.Binary) and expr.left.type.is_integer and expr.right.type.is_integer:
             operands = [self.of(self.algebra.of(side), known) for side in (expr.left, expr.right)]
@@ -175,10 +187,22 @@ class Bounds:
         for form in forms:
             known = self.assuming(known, form)
         moving = [term for term in forms[0].terms if not self.is_fixed(term)] if len(forms) == 2 else []
-        if len(moving) == 1 and moving[0] in self.positions:
-            equation = forms[forms[0].terms[moving[0]] < 0]
-            return Known(known.ranges, {**known.pinned, moving[0]: equation.key})
-        return known
+        if not (moving and set(moving) <= set(self.positions) and self._is_one_to_one(forms[0], moving, known)):
+            return known
+        equation = forms[forms[0].terms[min(moving, key=self.positions.index)] < 0]
+        key = equation.key if len(moving) == 1 else (equation.key, *map(known.ranges.get, self.positions))
+        return Known(known.ranges, {**known.pinned, **dict.fromkeys(moving, key)})
+
+    @staticmethod
+    def _is_one_to_one(form: Linear, positions: list[Term], known: Known) -> bool:
+        """Whether no two positions give a form the same value, as with `x + 8 * y` for x below 8."""
+        reach = 0
+        for position in sorted(positions, key=lambda each: abs(form.terms[each])):
+            factor, (low, high) = abs(form.terms[position]), known.ranges[position]
+            if factor <= reach:
+                return False
+            reach += factor * (high - low)
+        return True
 
     def _compares_exactly(self, left: n.Expr, right: n.Expr, known: Known) -> bool:
         if not (isinstance(left.type, Scalar) and isinstance(right.type, Scalar)):

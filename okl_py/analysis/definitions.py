@@ -38,6 +38,7 @@ class Definitions:
         self._around = around
         self._inits: dict[n.Symbol, n.Expr | None] = {}
         self._writes: Counter[n.Symbol] = Counter()
+        self._addressed: set[n.Symbol] = set()
         self.notable: list[n.Node] = []
         """The calls, jumps and other rare nodes, so that nobody needs another walk to look for one."""
         loops = []
@@ -54,8 +55,10 @@ class Definitions:
                 case n.Atomic():
                     for place in filter(None, (node.target, node.result)):
                         self._note_write(place)
-                case n.AddressOf() if "const" not in getattr(places.of(node.operand).variable, "qualifiers", ()):
-                    self._note_write(node.operand)
+                case n.AddressOf() if variable := places.of(node.operand).variable:
+                    self._addressed.add(variable)
+                    if "const" not in variable.qualifiers:
+                        self._note_write(node.operand)
                 case n.Asm():
                     for output in node.operands[: node.outputs]:
                         self._note_write(output)
@@ -82,6 +85,10 @@ class Definitions:
         if symbol in self._writes or (isinstance(symbol.type, Array | Record) and "const" not in symbol.qualifiers):
             return True
         return self._around is not None and self._around.is_modified(symbol)
+
+    def is_addressed(self, symbol: n.Symbol) -> bool:
+        """Whether a pointer to a variable may exist. Even if it is const, no copy can then stand for it."""
+        return symbol in self._addressed or isinstance(symbol.type, Array | Record)
 
     def is_steady(self, symbol: n.Symbol) -> bool:
         """Whether a variable keeps its value during each pass through a scope inside its own."""

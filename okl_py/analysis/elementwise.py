@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,6 +42,11 @@ class Version:
     loads_first: bool
     """Whether no iteration reads memory after it has written some."""
     gathers: bool
+
+    @cached_property
+    def stream_counts(self) -> Counter[n.Symbol]:
+        """How many streams go through each pointer."""
+        return Counter(stream.pointer for stream in self.streams)
 
 
 @dataclass
@@ -217,14 +223,15 @@ class Elementwise:
                 irregular.add(access.cell)
                 gathers |= not (isinstance(access.at, n.Index) and self._facts.on_host(access.at.index) is not None)
             has_written |= access.writes
-        touched, written = self._certain(body, list(streams.values()))
+        touched, written = self._certain(body, {use: each for each in streams.values() for use in each.uses})
+        version = Version(body, list(streams.values()), touched, loads_first, gathers)
         for stream in (stream for stream in streams.values() if stream.written):
             if stream not in written:
                 raise Declined(f"only some iterations write to '{stream.pointer.name}'")
             cells = {cell for cell, _ in self._facts.frame.targets(build.variable(stream.pointer))}
-            if cells & irregular or sum(other.pointer is stream.pointer for other in streams.values()) > 1:
+            if cells & irregular or version.stream_counts[stream.pointer] > 1:
                 raise Declined(f"'{stream.pointer.name}' is written at one index and used at another")
-        return Version(body, list(streams.values()), touched, loads_first, gathers)
+        return version
 
     def _in_order(self, body: n.Body) -> list[Access]:
         """The accesses to memory. Those of a loop come twice, since each may follow any other."""
@@ -246,23 +253,25 @@ class Elementwise:
                     return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))
         return None
 
-    def _certain(self, body: n.Body, streams: list[Stream]) -> tuple[set[Stream], set[Stream]]:
-        """The streams that every path through a body touches, and those that every path writes."""
+    def _certain(self, body: n.Body, streams: dict[n.Node, Stream]) -> tuple[set[Stream], set[Stream]]:
+        """The streams that every path through a body touches, and those that it writes. `streams` is by their uses."""
         touched: set[Stream] = set()
         written: set[Stream] = set()
         for statement in body:
             pending = [] if isinstance(statement, n.Loop) else walk.expressions(statement)
             while pending:
                 expr = pending.pop()
-                touched |= {stream for stream in streams if expr in stream.uses}
-                if isinstance(expr, n.Assign | n.Increment):
-                    written |= {stream for stream in streams if expr.target in stream.uses}
+                if expr in streams:
+                    touched.add(streams[expr])
+                if isinstance(expr, n.Assign | n.Increment) and expr.target in streams:
+                    written.add(streams[expr.target])
                 lazy = isinstance(expr, n.Conditional) or (isinstance(expr, n.Binary) and expr.op in ("&&", "||"))
                 pending += walk.children(expr)[: 1 if lazy else None]
             if isinstance(statement, n.If | n.Block):
-                paths = (statement.body, statement.otherwise if isinstance(statement, n.If) else statement.body)
-                (a, b), (c, d) = (self._certain(path, streams) for path in paths)
-                touched, written = touched | (a & c), written | (b & d)
+                paths = (statement.body, statement.otherwise) if isinstance(statement, n.If) else (statement.body,)
+                found = [self._certain(path, streams) for path in paths]
+                touched |= found[0][0] & found[-1][0]
+                written |= found[0][1] & found[-1][1]
             if walk.jumps_out([statement], n.Continue):
                 break
         return touched, written

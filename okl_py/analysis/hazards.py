@@ -44,8 +44,11 @@ def spaces_of(cell: Cell) -> frozenset[Space]:
 class Hazards:
     """Between the statements of one nest, over the `watched` cells."""
 
-    def __init__(self, facts: Facts, block: tuple[n.Expr, ...], watched: Iterable[Cell]) -> None:
-        self.facts, self._block = facts, block
+    def __init__(
+        self, facts: Facts, block: tuple[n.Expr, ...], watched: Iterable[Cell], during: n.Stmt | None = None
+    ) -> None:
+        """`during` narrows the question to the accesses of one run of a statement."""
+        self.facts, self._block, self._during = facts, block, during
         self._watched = set(watched)
         self._regions: dict[Touch, tuple[Hashable, Region]] = {}
         self._whole: dict[n.Stmt, Footprint] = {}
@@ -59,7 +62,7 @@ class Hazards:
 
     @cached_property
     def regions(self) -> Regions:
-        return Regions(self.facts, self._block)
+        return Regions(self.facts, self._block, self._during)
 
     def own(self, statement: n.Stmt) -> Footprint:
         """Of a statement's own expressions."""

@@ -179,13 +179,12 @@ class Frame:
         self._round, self._known = self.common.round, {}
         accesses = self.within(self.body)
         if self.function:
-            self._effects |= {(a.cell, a.writes): None for a in accesses if not a.cell.is_helpers}
+            own = {_TEMPORARY, *(cell for cell in self.cells.values() if cell.is_helpers)}
+            self._effects |= {(a.cell, a.writes): None for a in accesses if a.cell not in own}
 
     def cell(self, symbol: n.Symbol) -> Cell:
         if symbol not in self.cells:
             is_helpers = self.function is not None and symbol.storage is not n.Storage.FILE
-            if is_helpers and not holds_pointers(symbol.type):  # Telling these apart would only multiply the frames.
-                return _TEMPORARY
             self.cells[symbol] = Cell(symbol.name, _SPACES.get(symbol.storage, Space.PRIVATE), symbol, is_helpers)
             if symbol.contents and holds_pointers(symbol.type):
                 self.common.hold(self.cells[symbol], self.targets(symbol.contents))
@@ -376,7 +375,9 @@ class Frame:
             self.common.changed = True
         callee.refresh()
         self.callees[call] = callee
-        self._found += [Access(cell, writes, call) for cell, writes in callee._effects]
+        # A shared frame also has effects on the locals of its other callers, which mean nothing to a nest.
+        effects_here = [(cell, writes) for cell, writes in callee._effects if self.function or not cell.is_helpers]
+        self._found += [Access(cell, writes, call) for cell, writes in effects_here]
         return self.common.held.get(callee.result, _NOWHERE)
 
     def _frame_for(self, call: n.Call, arguments: tuple[Targets, ...]) -> Frame:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
+from itertools import islice
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Access, Cell
@@ -11,6 +14,9 @@ from okl_py.analysis.regions import Regions
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
+
+_LARGEST_DEFINITION = 500
+"""In nodes of the tree."""
 
 
 def combiner(op: str) -> str:
@@ -26,6 +32,7 @@ class Places:
         self.around: dict[n.Stmt, n.Body] = {}
         """For each statement, in source order, those that it is inside of, outermost first."""
         self._note((nest,), ())
+        self._scopes: dict[n.Stmt, _Scope] = {}
         self.updates = [statement for statement in self.around if isinstance(statement, n.Atomic)]
         self.grid = [loop for loop in walk.parallel_loops([nest], n.Level.OUTER) if loop.count.value != 1]
         declarations = [statement for statement in self.around if isinstance(statement, n.Declare)]
@@ -54,7 +61,7 @@ class Places:
     def is_private(self, update: n.Atomic) -> bool:
         """False for a plain variable of the block, which several positions update."""
         loop, symbols = self.inner_loop(update), {cell.symbol for cell in self.cells(update)}
-        is_own = loop is None or symbols <= walk.declared_in([loop]) | self._per_position
+        is_own = loop is None or symbols - self._per_position <= self._scope(loop).declared
         return is_own and self.space(update) is Space.PRIVATE
 
     def is_made_by_one(self, update: n.Atomic) -> bool:
@@ -66,51 +73,63 @@ class Places:
         """Each scope throughout which an update has one place, the widest first, and that place as seen outside it."""
         whole = self._nest if self.grid and self.space(update) is Space.GLOBAL else None
         for scope in filter(None, (whole, self.inner_loop(update))):
-            if (place := self.seen_outside(update.target, scope)) and self._is_steady(update, place, scope):
+            if (place := self.seen_outside(update.target, scope)) and self.is_steady(update, place, scope):
                 yield scope, place
 
     def seen_outside(self, expr: n.Expr, scope: n.Stmt) -> n.Expr | None:
         """An expression with each variable that a statement declares replaced by its definition, if all have one."""
-        expr = self.expanded(expr, inside := walk.declared_in([scope]))
-        return None if walk.symbols_in(expr).keys() & (inside | self._per_position) else expr
+        expr, inside = self.expanded(expr, scope), self._scope(scope).declared
+        return None if any(each in inside or each in self._per_position for each in walk.symbols_in(expr)) else expr
 
-    def expanded(self, expr: n.Expr, symbols: set[n.Symbol]) -> n.Expr:
+    def expanded(self, expr: n.Expr, scope: n.Stmt) -> n.Expr:
+        """An expression with each variable that a statement declares replaced by its definition, if it has one.
+
+        A chain of constants that each use the last twice would double with each link, so a large definition stays out.
+        """
+        inside = self._scope(scope)
+
         def definition(node: n.Node) -> n.Node | None:
-            if not (isinstance(node, n.Variable) and node.symbol in symbols):
+            if not (isinstance(node, n.Variable) and node.symbol in inside.declared):
                 return None
             if node.value is not None:
                 return build.folded(node)
-            init = self._facts.definitions.value_of(node.symbol)
-            if init is None or isinstance(init, n.Braces):
-                return None
-            return build.converted(self.expanded(init, symbols - {node.symbol}), node.type)
+            if node.symbol not in inside.expansions:
+                inside.expansions[node.symbol] = None  # An initialiser may mention its own variable.
+                init = self._facts.definitions.value_of(node.symbol)
+                if init is not None and not isinstance(init, n.Braces):
+                    whole = build.converted(self.expanded(init, scope), node.type)
+                    is_small = next(islice(walk.walk(whole), _LARGEST_DEFINITION, None), None) is None
+                    inside.expansions[node.symbol] = whole if is_small else None
+            return inside.expansions[node.symbol]
 
         return walk.rewrite(expr, definition)
 
-    def _is_steady(self, update: n.Atomic, place: n.Expr, scope: n.Stmt) -> bool:
-        """The author of a `@reduce` vouches for memory that only another pointer could change."""
+    def is_steady(self, update: n.Atomic, place: n.Expr, scope: n.Stmt, counters: Container[object] = ()) -> bool:
+        """Whether nothing in a scope changes what the address of a place is computed from, but for some `counters`."""
         if not updates.is_repeatable(place):
             return False
-        read = [access.cell for access in self._facts.frame.accesses(build.address_of(place))]
-        written = {access.cell for access in self._facts.frame.within([scope]) if access.writes}
-        return not any(a is b or (a.may_alias(b) and not update.reduces) for a in read for b in written)
+        accesses = self._facts.frame.accesses(build.address_of(place))
+        read = {access.cell for access in accesses if access.cell.symbol not in counters}
+        inside = self._scope(scope)
+        if not update.reduces:
+            suspects = inside.written
+        else:  # Its author promises that no @reduce goes to what the nest reads. A real's place must not move at all.
+            suspects = set() if update.target.type.is_float else inside.written_plainly
+        return not any(cell in inside.written or any(map(cell.may_alias, suspects)) for cell in read)
 
-    def _others(self, update: n.Atomic, scope: n.Stmt) -> Iterator[tuple[n.Stmt, Access]]:
-        """The accesses in a scope, but for those of updates whose order among themselves and this one is free."""
-        for statement in walk.statements([scope]):
-            commutes = isinstance(statement, n.Atomic) and combiner(statement.op) == combiner(update.op)
-            exempt = statement.target if commutes and isinstance(statement, n.Atomic) and not statement.result else None
-            yield from ((statement, a) for a in self._facts.frame.accesses(statement) if a.at is not exempt)
+    def _scope(self, statement: n.Stmt) -> _Scope:
+        if statement not in self._scopes:
+            self._scopes[statement] = _Scope(self._facts, statement)
+        return self._scopes[statement]
 
     def premature_use(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
         """An access in a scope that is as good as sure to meet the place of an update."""
         cells, ours = self.cells(update), self._regions.region(update, update.target)
-        for statement, access in self._others(update, scope):
-            if access.cell in cells:
-                theirs = self._regions.region(statement, access.at)
-                is_same = ours.base is not None and (ours.base, ours.offset.key) == (theirs.base, theirs.offset.key)
-                if is_same or (access.cell.space is not Space.GLOBAL and self._regions.may_overlap(ours, theirs)):
-                    return access
+        for statement, access in self._scope(scope).others(update, cells.__contains__):
+            theirs = self._regions.region(statement, access.at)
+            is_same = ours.base is not None and (ours.base, ours.offset.key) == (theirs.base, theirs.offset.key)
+            if is_same or (access.cell.space is not Space.GLOBAL and self._regions.may_overlap(ours, theirs)):
+                return access
         return None
 
     def possible_witness(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
@@ -118,19 +137,47 @@ class Places:
 
         Through another pointer, it must be ordered after the update. Atomic statements of one `@inner` loop are not.
         """
-        cells, ours = self.cells(update), self._regions.region(update, update.target)
-        order = {statement: at for at, statement in enumerate(self.around)}
+        cells, ours, inside = self.cells(update), self._regions.region(update, update.target), self._scope(scope)
         loops = [s for s in self.around[update] if isinstance(s, n.Loop) and scope in self.around[s]]
-        may_signal = any(isinstance(node, n.Atomic) and node.result for node in self._facts.notable)
-        for statement, access in self._others(update, scope):
+        for statement, access in inside.others(update, lambda cell: any(map(cell.may_alias, cells))):
             if access.cell in cells:
                 if self._regions.may_overlap(ours, self._regions.region(statement, access.at)):
                     return access
-            elif any(map(access.cell.may_alias, cells)):
-                is_free = isinstance(statement, n.Atomic) and self.inner_loop(statement) is self.inner_loop(update)
-                follows = order[statement] > order[update] or any(
-                    s in (*self.around[statement], statement) for s in loops
-                )
-                if may_signal or (follows and not is_free):
-                    return access
+                continue
+            is_free = isinstance(statement, n.Atomic) and self.inner_loop(statement) is self.inner_loop(update)
+            repeats = any(loop in (*self.around[statement], statement) for loop in loops)
+            if self._may_signal or ((inside.order[statement] > inside.order[update] or repeats) and not is_free):
+                return access
         return None
+
+    @cached_property
+    def _may_signal(self) -> bool:
+        return any(isinstance(node, n.Atomic) and node.result for node in self._facts.notable)
+
+
+class _Scope:
+    """What is declared and touched in one statement. It is gathered once, however many updates ask."""
+
+    def __init__(self, facts: Facts, scope: n.Stmt) -> None:
+        self.declared = walk.declared_in([scope])
+        self.expansions: dict[n.Symbol, n.Expr | None] = {}
+        self.order = {statement: at for at, statement in enumerate(walk.statements([scope]))}
+        self.written: set[Cell] = set()
+        self.written_plainly: set[Cell] = set()
+        """What is written other than by a `@reduce`."""
+        self._accesses: dict[tuple[Cell, str | None], list[tuple[n.Stmt, Access]]] = defaultdict(list)
+        """By their cell, and for the target of an update that hands nothing back, by its combiner."""
+        for statement in self.order:
+            for access in facts.frame.accesses(statement):
+                update = statement if isinstance(statement, n.Atomic) and access.at is statement.target else None
+                operation = combiner(update.op) if update and not update.result else None
+                self._accesses[access.cell, operation].append((statement, access))
+                if access.writes:
+                    self.written.add(access.cell)
+                    self.written_plainly |= set() if update and update.reduces else {access.cell}
+
+    def others(self, update: n.Atomic, matters: Callable[[Cell], bool]) -> Iterator[tuple[n.Stmt, Access]]:
+        """The accesses to some cells in source order, but for those of updates that commute with this one."""
+        own = combiner(update.op)
+        lists = [each for (cell, operation), each in self._accesses.items() if operation != own and matters(cell)]
+        return heapq.merge(*lists, key=lambda pair: self.order[pair[0]])

@@ -32,8 +32,8 @@ class Region(NamedTuple):
 
 
 class Regions(Bounds):
-    def __init__(self, facts: Facts, block: tuple[n.Expr, ...]) -> None:
-        super().__init__(facts, block)
+    def __init__(self, facts: Facts, block: tuple[n.Expr, ...], during: n.Stmt | None = None) -> None:
+        super().__init__(facts, block, during)
         self._addresses = Addresses(self.algebra, self.fixed)
 
     def region(self, statement: n.Stmt, at: n.Node) -> Region:

@@ -73,16 +73,21 @@ class Uniformity:
 
     def of_value(self, expr: n.Expr) -> int:
         """Leaves out the effects of a call: a helper may work on what varies, and still return the same to all."""
-        if not isinstance(expr, n.Call) or not (frame := self._frame.callees[expr]).definitions.is_structured:
+        if not isinstance(expr, n.Call) or not _can_be_followed(frame := self._frame.callees[expr]):
             return self.of_expression(expr)
-        given = {symbol: self.of(symbol) for access in self._frame.accesses(expr) if (symbol := access.cell.symbol)}
-        given.update(zip(expr.function.parameters, map(self.of_expression, expr.arguments), strict=True))
-        inside, variation = Uniformity(frame.body, frame, frame.definitions, given), 0
+        inside, variation = self.inside(expr), 0
         for statement in walk.statements(frame.body):
             if isinstance(statement, n.Return):
                 for cause in (statement, *inside._controls[statement]):
                     variation |= inside.of(cause)
         return variation
+
+    def inside(self, call: n.Call) -> Uniformity:
+        """The same analysis for the body of a helper, as one call runs it."""
+        frame = self._frame.callees[call]
+        given = {symbol: self.of(symbol) for access in self._frame.accesses(call) if (symbol := access.cell.symbol)}
+        given.update(zip(call.function.parameters, map(self.of_expression, call.arguments), strict=True))
+        return Uniformity(frame.body, frame, frame.definitions, given)
 
     def controls(self, statement: n.Stmt, outermost: n.Stmt) -> tuple[n.Stmt, ...]:
         """The branches and loops around a statement, from one of them inwards."""
@@ -196,6 +201,12 @@ class Uniformity:
                 if variation & ~self._variation[target]:
                     self._variation[target] |= variation
                     pending.append(target)
+
+
+def _can_be_followed(helper: Frame) -> bool:
+    """A recursive call may write to its caller's locals, which the frame that they share does not show."""
+    is_recursive = any(helper in frame.callees.values() for frame in helper.reached())
+    return helper.definitions.is_structured and not is_recursive
 
 
 def _is_opaque_itself(node: n.Node) -> bool:

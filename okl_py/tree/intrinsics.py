@@ -37,6 +37,8 @@ _TABLE = {
     **dict.fromkeys(("thread_index", "block_index", "grid_extent"), Intrinsic(is_positional=True)),
     **dict.fromkeys(("cluster_rank", "cluster_size", "cluster_peer"), Intrinsic(is_positional=True, cooperates=True)),
     "prefetch": Intrinsic(),
+    "load_read_only": Intrinsic(),
+    "fast_math": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
     **dict.fromkeys(("mma", "mma_by_halves"), Intrinsic(writes_arguments=True, is_positional=True)),
     "shuffle_down": Intrinsic(is_positional=True),

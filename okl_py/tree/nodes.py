@@ -52,6 +52,8 @@ class Symbol:
     """What `@globalPtr` or `@shared` says of a pointer."""
     alignment: int = 0
     """Set if the source asks for more than the type's own."""
+    was_plain: bool = False
+    """Set if the compiler has made it `@shared`. The user's own barriers were not placed with it in mind."""
 
     @property
     def is_constant(self) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from okl_py.tree import nodes as n
-from okl_py.tree import walk
-from okl_py.tree.types import Array, Pointer, Record
+from okl_py.tree.types import Array, Record
 
 
 class Place(NamedTuple):
@@ -46,16 +45,3 @@ def of(lvalue: n.Expr) -> Place:
         steps.append(lvalue)
         lvalue = lvalue.base
     return Place(lvalue, steps[::-1])
-
-
-def hides_a_pointer(body: n.Body) -> bool:
-    """Whether some pointer comes from a helper, from memory or from a number, here or in any helper."""
-    for node in walk.walk_with_helpers(*body):
-        match node:
-            case n.Call(type=Pointer()) | n.Index(type=Pointer()) | n.Member(type=Pointer()):
-                return True
-            case n.Dereference(type=Pointer()):
-                return True
-            case n.Cast(type=Pointer(), operand=operand) if operand.type.is_integer and operand.value is None:
-                return True
-    return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar, Type, common
@@ -55,16 +57,19 @@ def is_repeatable(expr: n.Expr) -> bool:
 
 
 def same(a: n.Expr, b: n.Expr) -> bool:
-    """Whether two expressions are written alike, and assign nothing. `*p` is like `p[0]`."""
-    a, b = _as_subscript(a), _as_subscript(b)
-    if a.value is not None and not isinstance(a, n.Variable | n.Index):
-        return a.value == b.value and a.type.is_integer == b.type.is_integer
-    if a.__class__ is not b.__class__ or a.type != b.type or isinstance(a, n.Assign | n.Increment):
-        return False
-    if any(getattr(a, name, None) != getattr(b, name, None) for name in ("symbol", "op", "field", "function", "name")):
-        return False
-    ours, theirs = walk.children(a), walk.children(b)
-    return getattr(a, "data", 0) == getattr(b, "data", 0) and len(ours) == len(theirs) and all(map(same, ours, theirs))
+    """Whether two expressions are written alike, and assign nothing."""
+    return spelling(a) == spelling(b)
+
+
+def spelling(expr: n.Expr) -> Hashable:
+    """A key that is equal for expressions that are written alike, and assign nothing. `*p` is like `p[0]`."""
+    expr = _as_subscript(expr)
+    if expr.value is not None and not isinstance(expr, n.Variable | n.Index):
+        return expr.value, expr.type.is_integer
+    if isinstance(expr, n.Assign | n.Increment):
+        return object()
+    details = [getattr(expr, name, None) for name in ("symbol", "op", "field", "function", "name", "data")]
+    return expr.__class__, expr.type, *details, *map(spelling, walk.children(expr))
 
 
 def _as_subscript(expr: n.Expr) -> n.Expr:

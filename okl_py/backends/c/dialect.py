@@ -18,7 +18,16 @@ PLAIN_CHAR = Opaque("char")
 _SUPPORT = {
     "distance": """long okl_distance(const unsigned long from, const unsigned long to) {
   return to < from ? -1L : to - from < 1UL << 62 ? (long) (to - from) : 1L << 62;
-}"""
+}""",
+    "fast_math": """bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}""",
 }
 
 
@@ -86,6 +95,10 @@ class Dialect:
 
     def entry(self, printer: Printing, kernel: Variant) -> None:
         """Print whatever else this package's runtime needs to start a device kernel."""
+
+    def constant_prefix(self, table: n.Symbol) -> str:
+        """What stands in the place of `table_prefix` for a table in constant memory."""
+        return self.table_prefix
 
     def barrier(self, barrier: n.Barrier) -> str:
         raise AssertionError("a target without threads has no barriers left")

@@ -18,7 +18,6 @@ from okl_py.plan import Variant
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
-from okl_py.tree.places import hides_a_pointer
 from okl_py.tree.types import (
     CHAR,
     CONST,
@@ -62,7 +61,7 @@ class Printer(ExpressionPrinter):
         self._next_line: tuple[str, int] | None = None
         self._unfinished: set[n.Function | Record] = set()
         self._has_jumps = False
-        self._may_restrict, self._exchanging = True, frozenset[str]()
+        self._constant_tables: set[n.Symbol] = set()
         self._handlers: dict[n.Stmt, tuple[str, n.Body]] = {}
 
     def source(self) -> str:
@@ -76,8 +75,8 @@ class Printer(ExpressionPrinter):
         self._definitions[definition] = None
 
     def kernel(self, kernel: Variant) -> None:
-        self._exchanging = kernel.plan.exchanging
-        with self.definition(kernel.plan.span), self._restricting(kernel.body):
+        self._constant_tables |= kernel.plan.constant_tables
+        with self.definition(kernel.plan.span):
             self._lines += textwrap.wrap(kernel.about, 100, initial_indent="// Variant: ", subsequent_indent="// ")
             self.dialect.kernel(self, kernel)
 
@@ -90,13 +89,6 @@ class Printer(ExpressionPrinter):
             yield
         self.require("\n".join(self._lines))
         self._lines, self._depth, self._place, self._next_line, self._has_jumps = saved
-
-    @contextmanager
-    def _restricting(self, body: n.Body) -> Iterator[None]:
-        """NVIDIA's compilers take a pointer whose origin they cannot trace for one that no `restrict` pointer gave."""
-        saved, self._may_restrict = self._may_restrict, not (self.dialect.target.threads and hides_a_pointer(body))
-        yield
-        self._may_restrict = saved
 
     def line(self, text: str) -> None:
         if self._line_directives and self._place is not NOWHERE:
@@ -127,7 +119,7 @@ class Printer(ExpressionPrinter):
                 name = f"({name})" if name.startswith("*") else name
                 name, type = f"{name}[{type.length or ''}]", type.element
                 continue
-            promise = self.dialect.restrict if restrict and self._may_restrict else ""
+            promise = self.dialect.restrict if restrict else ""
             name = "*" + _joined(*sorted(qualifiers), promise, space, name)
             space, qualifiers, restrict, type = self._space(type), type.qualifiers, False, type.target
         base = self._record(type) if isinstance(type, Record) else self._scalar(type)
@@ -141,10 +133,7 @@ class Printer(ExpressionPrinter):
 
     def parameter(self, symbol: n.Symbol, may_restrict: bool = True) -> str:
         name = self.names.local(symbol, symbol.name)
-        return self.declarator(symbol.type, name, symbol.qualifiers, may_restrict and self._is_restrict(symbol))
-
-    def _is_restrict(self, symbol: n.Symbol) -> bool:
-        return symbol.restrict and symbol.name not in self._exchanging
+        return self.declarator(symbol.type, name, symbol.qualifiers, may_restrict and symbol.restrict)
 
     def function(self, head: str, parameters: list[str], body: n.Body, tail: str = "") -> None:
         self._has_jumps = any(isinstance(statement, n.Label | n.Case) for statement in walk.statements(body))
@@ -164,7 +153,7 @@ class Printer(ExpressionPrinter):
             return self.names[function]
         name = self.names.at_file_scope(function, function.name)
         self._unfinished.add(function)
-        with self.definition(function.span), self._restricting(function.body or ()):
+        with self.definition(function.span):
             head, _, tail = self.declarator(function.result, "@").partition("@")
             parameters = [self.parameter(parameter) for parameter in function.parameters]
             head = f"{self.dialect.function_prefix}{head}{name}"
@@ -183,12 +172,15 @@ class Printer(ExpressionPrinter):
                 self.require(f"enum {{ {name} = {number(symbol.value or 0, INT)[0]} }};")
             else:
                 assert symbol.storage is n.Storage.FILE and symbol.contents, f"'{symbol.name}' is out of scope"
-                declarator = self._table_declarator(symbol.type, name) + _aligned(symbol.alignment)
+                declarator = self._table_declarator(symbol, name) + _aligned(symbol.alignment)
                 self.require(f"{declarator} = {self.initializer(symbol.contents)};")
         return self.names[symbol]
 
-    def _table_declarator(self, type: Type, name: str) -> str:
+    def _table_declarator(self, table: n.Symbol, name: str) -> str:
         """The last word of the dialect's prefix is a qualifier, which for pointers stands after their `*`."""
+        type = table.type
+        if table in self._constant_tables:
+            return self.dialect.constant_prefix(table) + self.declarator(type, name)
         if not isinstance(innermost(type), Pointer):
             return self.dialect.table_prefix + self.declarator(type, name)
         *storage, qualifier = self.dialect.table_prefix.split()
@@ -224,7 +216,7 @@ class Printer(ExpressionPrinter):
         elif declare.final:
             qualifiers |= CONST
         is_local_pointer = symbol.storage is not n.Storage.PARAMETER and isinstance(symbol.type, Pointer)
-        restrict = is_local_pointer and self._is_restrict(symbol)
+        restrict = is_local_pointer and symbol.restrict
         name = self.names.local(symbol, symbol.name)
         if symbol.storage is not n.Storage.SHARED:
             text = self.declarator(symbol.type, name, qualifiers, restrict)

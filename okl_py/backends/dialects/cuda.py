@@ -13,7 +13,7 @@ from okl_py.multiprocessor import nearest
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
 from okl_py.tree.build import dereference, qualifiers_of
-from okl_py.tree.types import DOUBLE, FLOAT, LONG, Pointer, Space, Type
+from okl_py.tree.types import DOUBLE, FLOAT, LONG, Pointer, Space, Type, innermost
 
 _WORDS = {4: "unsigned int", 8: "unsigned long long"}
 _BIT_CASTS: dict[Type, tuple[str, str]] = {
@@ -74,12 +74,14 @@ class Cuda(Dialect):
     shared_prefix = "__shared__ "
     has_vectors = True
     has_signed_long_atomics: ClassVar[bool] = True
+    has_double_atomics = True
     is_private: ClassVar[str] = "__isLocal"
     builtins: ClassVar = {
         "thread_index": "threadIdx.{letter}",
         "block_index": "blockIdx.{letter}",
         "grid_extent": "gridDim.{letter}",
         "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
+        "load_read_only": "__ldg({0})",
         "high_product": "__umul64hi({all})",
         "any_lane": "__any_sync(0xffffffff, {0})",
         "shuffle_down": "__shfl_down_sync(0xffffffff, {0}, {1})",
@@ -119,15 +121,20 @@ class Cuda(Dialect):
             block_axis_limits=(1024, 1024, 64),
             grid_limits=(2**31 - 1, 65535, 65535),
             static_shared_limit=48 * 1024,
+            constant_bytes=60 * 1024,  # Of 64 KiB. The rest is left to included headers.
             shared_alignment=16,
             clusters=capability >= 90,
             prefetches=capability >= 90,
-            adds_doubles_in_memory=True,
+            merges_read_only_loads=True,
+            has_read_only_loads=True,
+            keeps_special_values=True,
+            adds_doubles_in_memory=capability >= 60,
             shuffles=True,
             multiplies_matrices=capability in (80, 90, 100),
             multiprocessor=nearest(capability),
         )
         super().__init__(target, arch)
+        self.has_double_atomics = capability >= 60
 
     def header(self, printer: Printing) -> list[str]:
         return ["#ifndef __CUDACC_RTC__", "#include <assert.h>", "#endif"] if "assert(" in printer.text_so_far() else []
@@ -144,6 +151,10 @@ class Cuda(Dialect):
     def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
         return plan.min_blocks
 
+    def constant_prefix(self, table: n.Symbol) -> str:
+        """The compiler would fold a const table into the code, where each `double` takes two registers."""
+        return "static __constant__ " if innermost(table.type) is DOUBLE else "static __constant__ const "
+
     def barrier(self, barrier: n.Barrier) -> str:
         return self.barriers[barrier.scope]
 
@@ -152,7 +163,8 @@ class Cuda(Dialect):
         if atomic.space is None:
             return self._anywhere(printer, atomic, address)
         is_signed_choice = type is LONG and op in ("min", "max")
-        has_instruction = is_native(atomic) or is_real_sum(atomic) or (type is FLOAT and not op)
+        adds_reals = is_real_sum(atomic) and (type is FLOAT or self.has_double_atomics)
+        has_instruction = is_native(atomic) or adds_reals or (type is FLOAT and not op)
         if not has_instruction or (is_signed_choice and not self.has_signed_long_atomics):
             from_bits, to_bits = _BIT_CASTS.get(type, (f"({type}) ", ""))
             fields = {"W": _WORDS[type.size], "from_bits": from_bits, "to_bits": to_bits}
@@ -213,7 +225,12 @@ class Hip(Cuda):
 
     def __init__(self, arch: str | None = None) -> None:
         target = Target(
-            block_limit=1024, grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**32 - 1, shuffles=True
+            block_limit=1024,
+            grid_limits=(2**31 - 1, 65535, 65535),
+            axis_thread_limit=2**32 - 1,
+            merges_read_only_loads=not (arch or "").startswith("gfx"),  # On NVIDIA's platform, hipcc calls nvcc.
+            has_read_only_loads=True,
+            shuffles=True,
         )
         Dialect.__init__(self, target, arch)
 

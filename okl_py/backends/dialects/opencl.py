@@ -85,6 +85,7 @@ class OpenCl(Dialect):
             buffers=True,
             emulates_threads=arch == "pocl",
             may_overlay_arrays=arch != "pocl",
+            merges_read_only_loads=arch != "pocl",
         )
         super().__init__(target, arch)
         if arch == "pocl":

@@ -23,7 +23,7 @@ def legalize_parameters(site: Site) -> Variant:
         # This package's runtime may pass a slice of a buffer for any pointer.
         may_be_inside = site.compilation.for_runtime or parameter in variant.moved_pointers
         if isinstance(parameter.type, Pointer) and may_be_inside:
-            declared, value = _with_offset(parameter, parameter.type, parameter.name in variant.plan.exchanging)
+            declared, value = _with_offset(parameter, parameter.type)
         elif _holds_bool(parameter.type):
             declared, value = _as_bytes(parameter)
         else:
@@ -34,8 +34,8 @@ def legalize_parameters(site: Site) -> Variant:
     return replace(variant, signature=tuple(signature), body=(*setup, *variant.body))
 
 
-def _with_offset(parameter: n.Symbol, type: Pointer, is_exchanging: bool) -> Passed:
-    buffer = replace(parameter, name=f"{parameter.name}_buffer", restrict=parameter.restrict and not is_exchanging)
+def _with_offset(parameter: n.Symbol, type: Pointer) -> Passed:
+    buffer = replace(parameter, name=f"{parameter.name}_buffer")
     offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
     start = build.cast(build.variable(buffer), replace(type, target=CHAR))
     return [buffer, offset], build.cast(build.binary("+", start, build.variable(offset)), type)

@@ -14,9 +14,10 @@ from okl_py.tree.types import CONST, Array, Field, Pointer, Record, Space, holds
 
 
 def capture(site: Site) -> Nest:
-    """A variant that the runtime puts in the first one's place takes the first one's arguments."""
-    host = site.compilation.host_facts(site.kernel)
-    variants = [_captured(host, each, site.variant if each.condition is None else each) for each in site.nest.variants]
+    """A variant that the runtime puts in the place of another takes that one's arguments."""
+    host, fixed = site.compilation.host_facts(site.kernel), site.compilation.fixed
+    replaced = next((each for each in site.nest.variants if fixed and each.symbol == fixed.symbol), site.variant)
+    variants = [_captured(host, each, replaced if each.condition is None else each) for each in site.nest.variants]
     return replace(site.nest, variants=tuple(variants))
 
 

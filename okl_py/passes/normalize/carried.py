@@ -64,10 +64,10 @@ class _Carried:
         message = f"'{self._symbol.name}' may hold a value from another iteration of a parallel loop; {_ADVICE}"
         return TranslationError(message, read.at.span, [("it is written here", write.at.span)])
 
-    def _hazards(self, *body: n.Stmt) -> Hazards:
+    def _hazards(self, *body: n.Stmt, during: n.Stmt | None = None) -> Hazards:
         axes, unknown = loops.inner_axes(body), build.variable(n.Symbol("size", INT))
         block = tuple(unknown if axis in axes else build.ONE for axis in range(3))
-        return Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)])
+        return Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)], during)
 
     def _clashes(self, loop: n.ParallelLoop) -> bool:
         """Whether two iterations may touch the same part of the variable, other than atomically."""
@@ -75,7 +75,7 @@ class _Carried:
         atomic = {statement.target for statement in walk.statements(loop.body) if isinstance(statement, n.Atomic)}
         if all(access.at in atomic for access in frame.within([loop]) if access.cell is cell):
             return False
-        hazards = self._hazards(loop)
+        hazards = self._hazards(loop, during=loop)
         return hazards.between(hazards.whole(loop), hazards.whole(loop)) is not None
 
     def _foreign_reads(self, loop: n.ParallelLoop) -> list[StaleRead]:
@@ -130,20 +130,18 @@ class _Carried:
         return not any(uniformity.of(control) & Varies.IN_BLOCK for control in uniformity.controls(statement, loop))
 
     def _can_be_shared(self) -> bool:
-        """It must be of the whole block, and the barriers that it needs must be ours to add."""
+        """It must be of the whole block."""
         nest, symbol = self._site.loop, self._symbol
         parallel = walk.parallel_loops([nest])
         ordinary = [statement for statement in walk.statements([nest]) if isinstance(statement, n.Loop)]
         return (
-            self._site.options.add_barriers
-            and symbol.type.size <= _MOST_SHARED_BYTES
-            and not any(loops.attribute(loop, "nobarrier") for loop in parallel)
+            symbol.type.size <= _MOST_SHARED_BYTES
             and not any(symbol in walk.declared_in(loop.body) for loop in parallel if loop.level is n.Level.INNER)
             and not any(symbol in walk.declared_in(loop.init) for loop in ordinary)
         )
 
     def _as_shared(self, set_alike: list[n.ParallelLoop]) -> Variant:
-        shared = replace(self._symbol, storage=n.Storage.SHARED, restrict=False)
+        shared = replace(self._symbol, storage=n.Storage.SHARED, restrict=False, was_plain=True)
 
         def visit(statement: n.Stmt) -> n.Body:
             if isinstance(statement, n.Declare) and statement.symbol is self._symbol:

@@ -42,13 +42,18 @@ def _one_place_each(site: Site) -> Variant:
     choices: dict[n.Stmt, n.Stmt] = {}
     unrolled: set[n.Stmt] = set()
     for update in (each for each in places.updates if each.reduces and not places.is_private(each)):
-        place = places.expanded(update.target, walk.declared_in(site.variant.body))
-        around = {counted[s].counter: s for s in places.around[update] if isinstance(s, n.Loop) and s in counted}
-        values = {c: counted[around[c]].values for c in walk.symbols_in(place) if c in around}
-        values = {counter: each for counter, each in values.items() if each and not each[MOST_PLACES:]}
-        read = {access.cell.symbol for access in site.facts.frame.accesses(build.address_of(place))}
-        is_steady = updates.is_repeatable(place) and all(s in around or s in site.facts.host.symbols for s in read)
-        if not values or math.prod(len(each or ()) for each in values.values()) > MOST_PLACES or not is_steady:
+        around = {
+            counted[loop].counter: loop
+            for loop in places.around[update]
+            if isinstance(loop, n.Loop) and loop in counted and _is_short(counted[loop].values)
+        }
+        if not (outermost := next(iter(around.values()), None)):
+            continue
+        # The place is worked out again from the definitions of its variables, so what they read must not have changed.
+        place = places.expanded(update.target, outermost)
+        values = {counter: counted[around[counter]].values for counter in walk.symbols_in(place) if counter in around}
+        count = math.prod(len(each or ()) for each in values.values())
+        if not values or count > MOST_PLACES or not places.is_steady(update, place, outermost, around):
             continue
         definition, term = build.define("term", update.operand, _term_type(update))
         branches: list[n.Stmt] = []
@@ -65,6 +70,10 @@ def _one_place_each(site: Site) -> Variant:
         return (replace(new, pragmas=("unroll",)) if statement in unrolled and isinstance(new, n.Loop) else new,)
 
     return site.with_body(*visit(site.loop))
+
+
+def _is_short(values: range | None) -> bool:
+    return bool(values and not values[MOST_PLACES:])
 
 
 def _term_type(update: n.Atomic) -> Type:
@@ -96,9 +105,9 @@ def _is_the_blocks_own(site: Site, places: Places, update: n.Atomic) -> bool:
     """Whether a place is a variable, or moves with each iterator of the grid as an index of its tiles does."""
     if places.space(update) in (Space.SHARED, Space.PRIVATE):
         return True
-    declared, grid = walk.declared_in(site.variant.body), {loop.iterator for loop in places.grid}
+    grid = {loop.iterator for loop in places.grid}
     found: set[n.Symbol] = set()
-    pending: list[n.Node] = [places.expanded(update.target, declared)]
+    pending: list[n.Node] = [places.expanded(update.target, site.loop)]
     while pending:
         match pending.pop():
             case n.Variable(symbol=symbol):

@@ -26,7 +26,7 @@ from okl_py.plan import Remark, Variant
 from okl_py.tree import build, loops, ranges, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
-from okl_py.tree.types import CONST, INT, LONG, Array, Record, Space, promoted
+from okl_py.tree.types import CONST, INT, LONG, Space, promoted
 
 _MOST_POSITIONS = 4096
 _MOST_BYTES_KEPT = 256
@@ -139,7 +139,7 @@ class _Cut:
 
     def _is_definition(self, statement: n.Stmt) -> bool:
         """Whether it declares a number or a pointer that can be worked out again at any time."""
-        if not isinstance(statement, n.Declare) or isinstance(statement.symbol.type, Array | Record):
+        if not isinstance(statement, n.Declare) or self._facts.definitions.is_addressed(statement.symbol):
             return False
         init = self._facts.definitions.value_of(statement.symbol)
         return init is not None and updates.is_repeatable(init) and not self._facts.frame.accesses(statement)
@@ -160,7 +160,8 @@ class _Cut:
         jumps = walk.jumps_out(body, n.Break) or walk.jumps_out(body, n.Continue)
         if init is None or writes != [target] or not updates.same(small, target) or jumps or not loop.tests_first:
             raise Declined("something else changes its course")
-        if counter.type not in (INT, LONG) or init.type.size > counter.type.size or self._is_addressed(counter):
+        is_addressed = self._facts.definitions.is_addressed(counter)
+        if counter.type not in (INT, LONG) or init.type.size > counter.type.size or is_addressed:
             raise Declined("its counter may wrap around")
         start = self._form(init)
         step = self._common(self._form(advance.source)) if isinstance(advance, n.Assign) else Linear({}, 1)
@@ -168,10 +169,6 @@ class _Cut:
         if spread < 0 or (step.value is not None and step.value <= 0):
             raise Declined("it runs backwards")
         return _Stride(counter, self._common(start.without(self._lane)), spread, end, step, body)
-
-    def _is_addressed(self, symbol: n.Symbol) -> bool:
-        addresses = (node for node in walk.walk(self._loop) if isinstance(node, n.AddressOf))
-        return any(isinstance(each.operand, n.Variable) and each.operand.symbol is symbol for each in addresses)
 
     def _pays(self, stride: _Stride) -> bool:
         """Whether the loop moves through global memory, in which neighbouring positions are neighbours.

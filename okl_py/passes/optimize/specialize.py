@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from okl_py.analysis.facts import HostFacts
 from okl_py.diagnostics import Declined
-from okl_py.passes.compilation import FixedShape
+from okl_py.passes.compilation import FixedShape, Site
 from okl_py.passes.optimize.step import Step
-from okl_py.plan import LaunchPlan, Remark, Shape, Variant
+from okl_py.plan import LaunchPlan, Nest, Remark, Shape, Variant
 from okl_py.shapes import describe
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -74,3 +74,12 @@ class Specialize(Step[FixedShape]):
         plan = replace(generic.plan, extents=extents, block=setting.block, bound=None, reason=reason)
         about = f"for a block of {describe(setting.block)}"
         return Variant(f"{generic.symbol}_fixed", plan, body, about, condition=None), Remark(self.name, True, about)
+
+
+def specialize_tuned(site: Site) -> Nest:
+    """Forced steps give a nest a tuned variant, which then is the one that the runtime launches and asks about."""
+    fixed, (_, *others) = site.compilation.fixed, site.nest.variants
+    if not fixed:
+        return site.nest
+    added = [Specialize(site.at(each)).rewrite(fixed)[0] for each in others if each.symbol == fixed.symbol]
+    return replace(site.nest, variants=(*site.nest.variants, *added))

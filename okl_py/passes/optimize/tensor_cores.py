@@ -26,7 +26,6 @@ from okl_py.passes.optimize.pad import Pad
 from okl_py.passes.optimize.step import Switch
 from okl_py.passes.optimize.warp_products import WarpProduct, lane_of
 from okl_py.passes.optimize.warp_tiles import Warps, in_whole_warps, row_padding
-from okl_py.passes.order.exchanges import exchanging
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.plan import LaunchPlan, Remark, Shape, Variant
@@ -80,16 +79,11 @@ class TensorCores(batching.Batching[bool], Switch):
         factors = [
             factor for each in self.contractions.found for product in each.products for factor in product.factors
         ]
-        # What a position has written for itself may now be read by another.
-        written = {access.cell for access in self.site.facts.accesses if access.writes}
-        read = {access.cell for factor in factors for access in self.site.facts.frame.accesses(factor.value)}
-        variant = exchanging(self.site, read & written)
-        pad = Pad(self.site if variant is self.site.variant else self.site.at(variant))
+        pad = Pad(self.site)
         padding = pad.of_rows(
             {factor.address.base for factor in factors if factor.address and factor.stride == 1}, row_padding
         )
-        variant = pad.rewrite(padding)[0] if padding else variant
-        step = self if variant is self.site.variant else TensorCores(self.site.at(variant))
+        step = TensorCores(self.site.at(pad.rewrite(padding)[0])) if padding else self
         return step._with_stops(), Remark(self.name, True, self._summary())
 
     def _with_stops(self) -> Variant:

@@ -70,7 +70,7 @@ class _Settings:
         step.require_optimisation()
         if self._site.plan.reduces:
             raise Declined("the nest's reductions have arranged its blocks already")
-        if self._site.compilation.fixed:
+        if (fixed := self._site.compilation.fixed) and not fixed.symbol.startswith(f"{self._site.variant.symbol}_"):
             raise Declined("this build is for one shape of block")
         if (setting := step.wanted()) is None:
             self._free.append(step)

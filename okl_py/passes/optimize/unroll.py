@@ -7,22 +7,24 @@ the others too lets the compiler issue loads earlier, at a cost in registers.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from okl_py.analysis.definitions import Counted
+from okl_py.analysis.definitions import Counted, Definitions
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.optimize.step import Step, TunedStep
 from okl_py.plan import Remark, Variant
+from okl_py.tree import build, intrinsics, places, walk
 from okl_py.tree import nodes as n
-from okl_py.tree import places, walk
 from okl_py.tree.types import Array
 
 MOST_TRIPS = 32
 BUDGET = 40_000
-"""Tree nodes that a loop may grow to, with the constant loops inside it unrolled as well."""
+"""Tree nodes that a loop may grow to, with its helpers inlined and the loops inside it unrolled as well."""
+_NODES_PER_INSTRUCTION = 8
+_INSTRUCTIONS_OF_A_DIVISION = 8
 
 
 class Unroll(Step[tuple[n.Loop, ...]]):
@@ -90,6 +92,7 @@ class _Loops:
     def __init__(self, site: Site, most_trips: int) -> None:
         self._site, self._most_trips = site, most_trips
         declared = [s.symbol for s in walk.statements(site.variant.body) if isinstance(s, n.Declare)]
+        self._helper_sizes: dict[n.Function, int] = {}
         self.arrays = {s for s in declared if isinstance(s.type, Array) and s.storage is not n.Storage.SHARED}
 
     @cached_property
@@ -118,13 +121,48 @@ class _Loops:
                 return True
         return False
 
-    def _trips(self, statement: n.Stmt) -> int:
-        """Those of a short loop whose header is constant. Any other statement counts once."""
-        header = self.counted.get(statement) if isinstance(statement, n.Loop) else None
-        values = header.values if header else None
+    def _trips(self, loop: n.Loop) -> int:
+        """Those of a short loop whose header is constant. Any other loop counts once."""
+        values = self.counted[loop].values
         return 1 if values is None or values[self._most_trips :] else len(values)
 
-    def size(self, statement: n.Stmt) -> int:
-        size = sum(1 for _ in walk.walk(*walk.expressions(statement)))
-        size += sum([self.size(inner) for inner in walk.substatements(statement)])
-        return size * self._trips(statement)
+    def size(self, loop: n.Loop) -> int:
+        return self._size(loop, self._site.facts.definitions, {})
+
+    def _size(self, statement: n.Stmt, definitions: Definitions, counters: Mapping[n.Symbol, range]) -> int:
+        """`counters` has the values of those of the unrolled loops around the statement."""
+        copies = 1
+        if isinstance(statement, n.Loop) and (header := definitions.counted.get(statement)):
+            values = _widest(header, counters)
+            if values and not values[self._most_trips :]:
+                copies, counters = len(values), {**counters, header.counter: values}
+        size = sum(map(self._node_size, walk.walk(*walk.expressions(statement))))
+        return copies * (
+            size + sum([self._size(each, definitions, counters) for each in walk.substatements(statement)])
+        )
+
+    def _node_size(self, node: n.Node) -> int:
+        match node:
+            case n.Expr(value=int() | float()):
+                return 1
+            case n.Call(function=helper):
+                if helper not in self._helper_sizes:
+                    self._helper_sizes[helper] = 1  # A recursive call is not inlined.
+                    body, inside = helper.body or (), Definitions(helper.body or ())
+                    self._helper_sizes[helper] += sum([self._size(each, inside, {}) for each in body])
+                return self._helper_sizes[helper]
+            case n.Builtin() if intrinsics.of(node).cost > 1:
+                return _NODES_PER_INSTRUCTION * intrinsics.of(node).cost
+            case n.Binary(op="/") | n.Assign(op="/") if node.type.is_float:
+                return _NODES_PER_INSTRUCTION * _INSTRUCTIONS_OF_A_DIVISION
+        return 1
+
+
+def _widest(header: Counted, counters: Mapping[n.Symbol, range]) -> range | None:
+    """The values of a loop such as `j < i` in its longest pass. It becomes constant once `i` is unrolled."""
+    used = walk.symbols_in(header.start, header.bound).keys() & counters.keys()
+    found = []
+    for end in (0, -1):
+        at = walk.substituting({each: build.converted(build.literal(counters[each][end]), each.type) for each in used})
+        found.append(header._replace(start=walk.rewrite(header.start, at), bound=walk.rewrite(header.bound, at)).values)
+    return max(filter(None, found), key=lambda values: len(values[: MOST_TRIPS**2]), default=None)

@@ -134,15 +134,16 @@ class _Builder:
         self._packs: dict[Type, Record] = {}
         everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
         anchor = next(stream.offset for _, stream in everywhere if stream.written)
-        self.packed = [
-            stream
+        self.packed = {
+            stream: None
             for version, stream in everywhere
             # A neighbour such as x[i + 1] can never be aligned together with x[i], so it stays scalar.
             if stream.written or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
-        ]
+        }
+        """The streams that get wide accesses, as a set in their order."""
 
     def _is_neighbour(self, stream: Stream, version: Version, anchor: Linear) -> bool:
-        several = sum(other.pointer is stream.pointer for other in version.streams) > 1
+        several = version.stream_counts[stream.pointer] > 1
         shift = stream.offset.plus(anchor, -1).value
         return several and (shift is None or shift % self._width != 0)
 

@@ -18,11 +18,21 @@ from okl_py.tree.types import Space
 
 
 def insert_barriers(site: Site) -> Variant:
-    nest, is_wanted = site.loop, site.options.add_barriers and (site.runs_threads or site.target.instrumented)
-    if not is_wanted or loops.attribute(nest, "nobarrier") or not loops.has_phases(nest):
+    """A user who turns barriers off answers for their own memory, but not for a variable that we have made `@shared`."""
+    if not (site.runs_threads or site.target.instrumented) or not loops.has_phases(site.loop):
         return site.variant
-    placer = _Placer(Hazards.in_memory(site.facts, site.plan.extents), nest)
-    return site.with_body(walk.with_body(nest, placer.body(nest.body, NOTHING)[0]))
+    if site.options.add_barriers and not loops.attribute(site.loop, "nobarrier"):
+        hazards = Hazards.in_memory(site.facts, site.plan.extents)
+        site = site.at(_ordered(site, hazards, obeys_nobarrier=True))
+        if not any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop])):
+            return site.variant
+    ours = [site.facts.frame.cell(symbol) for symbol in walk.declared_in([site.loop]) if symbol.was_plain]
+    return _ordered(site, Hazards(site.facts, site.plan.extents, ours), obeys_nobarrier=False) if ours else site.variant
+
+
+def _ordered(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Variant:
+    placer = _Placer(hazards, site.loop, obeys_nobarrier)
+    return site.with_body(walk.with_body(site.loop, placer.body(site.loop.body, NOTHING)[0]))
 
 
 def _fences(pending: Footprint) -> frozenset[Space]:
@@ -43,8 +53,9 @@ def _is_inner_loop(statement: n.Stmt) -> bool:
 
 
 class _Placer:
-    def __init__(self, hazards: Hazards, nest: n.ParallelLoop) -> None:
+    def __init__(self, hazards: Hazards, nest: n.ParallelLoop, obeys_nobarrier: bool) -> None:
         self._hazards = hazards
+        self._obeys_nobarrier = obeys_nobarrier
         self._nest = nest
         self._sources: dict[n.Stmt, n.Stmt] = {}
         """For a statement that has got barriers inside, the one that the analysis knows."""
@@ -69,7 +80,7 @@ class _Placer:
         is_whole = _is_inner_loop(statement) or isinstance(statement, n.Loop)
         touched = self._hazards.whole(statement) if is_whole else self._hazards.own(statement)
         barrier, pending = self._before(statement, pending, touched)
-        if not (isinstance(statement, n.ParallelLoop) and loops.attribute(statement, "nobarrier")):
+        if not self._is_exempt(statement):
             pending = joined(pending, touched)
         new = statement
         match statement:
@@ -90,6 +101,10 @@ class _Placer:
                 pending = after if isinstance(statement, n.Block) else joined(after, pending, self._at_jumps)
         return (*barrier, self._in_place_of(statement, new)), pending
 
+    def _is_exempt(self, statement: n.Stmt) -> bool:
+        is_marked = isinstance(statement, n.ParallelLoop) and loops.attribute(statement, "nobarrier") is not None
+        return is_marked and self._obeys_nobarrier
+
     def _before(self, statement: n.Stmt, pending: Footprint, touched: Footprint) -> tuple[n.Body, Footprint]:
         """The barrier, if any, that must precede some accesses, and what is still pending then."""
         reason = self._hazards.between(pending, touched)
@@ -101,7 +116,7 @@ class _Placer:
 
     def _within(self, loop: n.ParallelLoop) -> n.ParallelLoop:
         """Order the `@inner` loops that are nested in another, and the code between them."""
-        if loops.attribute(loop, "nobarrier") or not loops.has_phases(loop):
+        if self._is_exempt(loop) or not loops.has_phases(loop):
             return loop
         outer, self._at_jumps = self._at_jumps, NOTHING
         loop = walk.with_body(loop, self.body(loop.body, NOTHING)[0])

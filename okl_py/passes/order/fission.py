@@ -23,7 +23,7 @@ from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments, initialisation
-from okl_py.tree.types import BOOL, UINT, VOID, Array, Record, Space
+from okl_py.tree.types import BOOL, UINT, VOID, Space
 
 
 def hoist_barriers(site: Site) -> Variant:
@@ -105,7 +105,6 @@ class _Fission:
             site.facts.definitions,
             dict.fromkeys(_unliftable(site.facts), Varies.IN_BLOCK.value),
         )
-        self._addressed = {node.operand for node in walk.walk(site.loop) if isinstance(node, n.AddressOf)}
         self._lifted: set[n.Symbol] = set()
 
     def run(self, loop: n.ParallelLoop) -> n.Body:
@@ -152,14 +151,10 @@ class _Fission:
     def _can_be_repeated(self, node: n.Declare | n.Expr) -> bool:
         """Whether a definition or a test gives the same each time that a position evaluates it."""
         definitions = self._facts.definitions
-        if isinstance(node, n.Declare):
-            is_plain = definitions.value_of(node.symbol) is not None and not isinstance(
-                node.symbol.type, Array | Record
-            )
-            if not is_plain or any(
-                isinstance(use, n.Variable) and use.symbol is node.symbol for use in self._addressed
-            ):
-                return False
+        if isinstance(node, n.Declare) and (
+            definitions.is_addressed(node.symbol) or not definitions.value_of(node.symbol)
+        ):
+            return False
         if any(isinstance(part, n.Call | n.Foreign | n.Builtin) and part.value is None for part in walk.walk(node)):
             return False
         return all(

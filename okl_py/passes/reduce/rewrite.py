@@ -7,7 +7,7 @@ floating-point numbers must keep its order, so each group stores its total, and 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from okl_py.analysis.reductions import Places, combiner
@@ -41,6 +41,7 @@ class _Search:
     def __init__(self, site: Site) -> None:
         self._site, self._places = site, Places(site.facts, site.loop, site.plan.extents)
         self.found: Found = {}
+        self._members: dict[Hashable, list[n.Atomic]] = {}
         self.reasons: list[str] = []
         for update in self._places.updates:
             try:
@@ -49,11 +50,10 @@ class _Search:
                 self.reasons.append(f"the update at {update.span.position} stays as it is, since {reason}")
 
     def _add(self, update: n.Atomic, scope: n.ParallelLoop, place: n.Expr) -> None:
-        known = self.found.setdefault(scope, [])
-        for other, members in known:
-            if updates.same(place, other) and combiner(members[0].op) == combiner(update.op):
-                return members.append(update)
-        return known.append((place, [update]))
+        key = scope, updates.spelling(place), combiner(update.op)
+        if key not in self._members:
+            self.found.setdefault(scope, []).append((place, self._members.setdefault(key, [])))
+        self._members[key].append(update)
 
     def _scope(self, update: n.Atomic) -> tuple[n.ParallelLoop, n.Expr]:
         site, places = self._site, self._places

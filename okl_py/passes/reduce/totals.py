@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,9 +12,10 @@ from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.tree import build, loops, updates
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, INT, UINT, ULONG, Array, Scalar, Space, common
+from okl_py.tree.types import BOOL, DOUBLE, FLOAT, INT, UINT, ULONG, Array, Scalar, Space, common
 
 _WARP = 32
+_LARGEST = {FLOAT: (2 - 2.0**-23) * 2.0**127, DOUBLE: sys.float_info.max}
 _MOST_SLOTS = 256
 MOST_SHARED_BYTES = 4096
 _LANES_OF_A_CPU = range(16, 4097)
@@ -26,7 +28,8 @@ class Total:
     def __init__(self, site: Site, place: n.Expr, members: Sequence[n.Atomic]) -> None:
         self.place, self.members, self.op = place, members, combiner(members[0].op)
         self.type = _type_for(members)
-        self.identity = _identity(self.op, self.type, site.options.reassociate)
+        self._is_fast_math = _is_fast_math(site)
+        self._identity = _identity(self.op, self.type, self._is_fast_math)
         self._axes = loops.inner_axes(site.variant.body) if _has_lanes(site) else None
         storage = n.Storage.EXCLUSIVE if self._axes else n.Storage.LOCAL
         self._symbol = n.Symbol("partial", self.type, storage=storage)
@@ -38,7 +41,7 @@ class Total:
         return self.type.is_float and any(update.reduces for update in self.members)
 
     def declaration(self) -> n.Stmt:
-        return n.Declare(self.members[0].span, self._symbol, self.identity, self._axes)
+        return n.Declare(self.members[0].span, self._symbol, self._identity, self._axes)
 
     def instead_of(self, update: n.Atomic) -> n.Stmt:
         return updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
@@ -50,14 +53,18 @@ class Total:
         """If nothing was added, the place is not even evaluated: the source might not have reached it either."""
         operand = value if self.type.is_float else build.converted(value, self.place.type)
         update = n.Atomic(self.members[0].span, self.op, self.place, operand)
-        if self.identity.value != self.identity.value:
-            counts = build.binary("==", value, value)
-        else:
-            counts = build.binary("!=", value, self.identity)
-        if self.type.is_float and self.op == "+":
-            is_negative = build.cast(build.builtin("signbit", INT, value), BOOL)
-            counts = build.any_of(counts, build.unary("!", is_negative))
-        return build.when(counts, (update if atomically else updates.plain(update),), update.span)
+        return build.when(self._has_terms(value), (update if atomically else updates.plain(update),), update.span)
+
+    def _has_terms(self, value: n.Expr) -> n.Expr:
+        """Whether a total may change its place. Under fast math the sign of a zero means nothing, and is not asked."""
+        differs = build.binary("!=", value, self._identity)
+        if self.type.is_float and self.op in ("min", "max"):
+            is_number = build.binary("==", value, value)
+            return is_number if self._is_fast_math.value == 0 else build.all_of(differs, is_number)
+        if self.type.is_float and self.op == "+" and not self._is_fast_math.value:
+            is_positive = build.unary("!", build.cast(build.builtin("signbit", INT, value), BOOL))
+            return build.any_of(differs, build.all_of(is_positive, build.unary("!", self._is_fast_math)))
+        return differs
 
 
 def _type_for(members: Sequence[n.Atomic]) -> Scalar:
@@ -71,13 +78,25 @@ def _type_for(members: Sequence[n.Atomic]) -> Scalar:
     return type
 
 
-def _identity(op: str, type: Scalar, is_fast_math: bool) -> n.Expr:
-    """`min` and `max` ignore a NaN, unless the compiler has been told that there is none."""
+def _is_fast_math(site: Site) -> n.Expr:
+    """Whether the compiler takes every real for finite, and a zero for unsigned. Its flags may be unknown until then."""
+    if site.target.keeps_special_values:
+        return build.ZERO
+    return build.ONE if site.options.ignores_special_values else build.builtin("fast_math", BOOL)
+
+
+def _identity(op: str, type: Scalar, is_fast_math: n.Expr) -> n.Expr:
+    """The total of no terms. `min` and `max` ignore a NaN, unless the compiler has been told that there is none."""
     if type.is_integer:
         return build.literal({"*": 1, "&": type.most, "min": type.most, "max": type.least}.get(op, 0), type)
-    if op in ("min", "max") and not is_fast_math:
-        return build.literal(math.nan, type)
-    return build.literal({"+": -0.0, "*": 1.0, "min": math.inf, "<": math.inf}.get(op, -math.inf), type)
+    if op in ("+", "*"):
+        return build.literal(-0.0 if op == "+" else 1.0, type)
+    sign = 1 if op in ("min", "<") else -1
+    finite = build.literal(sign * _LARGEST[type], type)
+    special = build.literal(math.nan if op in ("min", "max") else sign * math.inf, type)
+    if is_fast_math.value is not None:
+        return finite if is_fast_math.value else special
+    return build.conditional(is_fast_math, finite, special)
 
 
 def _has_lanes(site: Site) -> bool:

@@ -1,0 +1,336 @@
+"""Runs a few iterations of a nest on paper, and lists the accesses that each makes to the memory that the nest writes.
+
+Positions are numbers, and all else is symbolic (see symbolic.py). An ordinary loop makes its first pass only. Sizes are
+taken to be large, so `i < n` holds. Past any other test that cannot be decided, an access carries it as a condition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from okl_py.analysis.definitions import Definitions
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.symbolic import FIRST_LOOP_BIT, Atoms, Origin, Value, number, origins_of
+from okl_py.tree import build, intrinsics, ranges, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.arithmetic import COMPARISONS, convert, operate
+from okl_py.tree.types import INT, LONG, Array, Pointer, Scalar, Space, common
+
+_MOST_STEPS = 60_000
+_DEEPEST_CALL = 8
+
+
+class Condition(NamedTuple):
+    test: Value
+    holds: bool
+
+
+class Touch(NamedTuple):
+    """One access to memory."""
+
+    address: Value
+    stored: Value | None
+    """None for a read."""
+    conditions: tuple[Condition, ...]
+    at: n.Expr
+
+
+Traces = Sequence[Sequence[Touch]]
+"""The touches of some iterations of one loop, each in its order."""
+
+
+class OutOfSteps(Exception):
+    """The nest is too large to be run to its end."""
+
+
+class TrialRun:
+    def __init__(
+        self,
+        facts: Facts,
+        first: int,
+        distances: Sequence[int],
+        compare: Callable[[n.ParallelLoop, int, Traces], None],
+    ) -> None:
+        """Each parallel loop runs at position `first`, and at the `distances` from there.
+
+        Then `compare` is given the loop, its bit in `Value.origins`, and the traces.
+        """
+        self._facts, self._first, self._distances, self._compare = facts, first, distances, compare
+        self._atoms = Atoms()
+        self._written = {access.cell for access in facts.accesses if access.writes and access.cell.is_memory}
+        self._changing: dict[n.Symbol, bool] = {}
+        self._assigned: dict[n.Stmt, list[n.Symbol]] = {}
+        self._bits: dict[n.Stmt, int] = {}
+        self._helpers: dict[n.Function, Definitions] = {}
+        self._definitions = facts.definitions
+        self._values: dict[n.Symbol, Value] = {}
+        self._conditions: tuple[Condition, ...] = ()
+        self._trace: list[Touch] = []
+        self._results: list[tuple[Value, tuple[Condition, ...]]] = []
+        self._explores = True
+        self._steps = self._depth = 0
+
+    # Statements. Each method says whether the code after them may be reached.
+
+    def run(self, body: n.Body) -> bool:
+        return all(map(self._statement, body))
+
+    def _statement(self, statement: n.Stmt) -> bool:
+        match statement:
+            case n.Declare(symbol=symbol, init=init):
+                self._set(symbol, self._converted(self._value(init), init, symbol.type) if init else None)
+            case n.Evaluate():
+                self._value(statement.expr)
+            case n.Block():
+                return self.run(statement.body)
+            case n.If(body=body, otherwise=otherwise):
+                return self._branch(
+                    self._value(statement.condition), lambda: self.run(body), lambda: self.run(otherwise)
+                )
+            case n.Loop():
+                self._loop(statement)
+            case n.ParallelLoop():
+                self._parallel_loop(statement)
+            case n.Return(expr=expr):
+                self._results.append((self._value(expr) if expr else number(0), self._conditions))
+                return False
+            case n.Break() | n.Continue():
+                return False
+            case n.Switch() | n.Atomic():
+                self._forget(statement)
+                if walk.jumps_out([statement], n.Continue) or _returns(statement):
+                    self._conditions += (Condition(self._atoms.unknown(), True),)
+        return True
+
+    def _branch(self, test: Value, then: Callable[[], object], otherwise: Callable[[], object]) -> bool:
+        if test.constant is not None:
+            return bool(then() if test.constant else otherwise())
+        values, conditions, ends = self._values, self._conditions, []
+        for holds, arm in ((True, then), (False, otherwise)):
+            self._values, self._conditions = dict(values), (*conditions, Condition(test, holds))
+            if arm():
+                ends.append((self._values, self._conditions))
+        if len(ends) == 2:
+            (ours, first), (theirs, second) = ends
+            self._values = {
+                each: ours[each] if ours[each] == theirs[each] else self._atoms.unknown() for each in values
+            }
+            has_jumps = max(len(first), len(second)) > len(conditions) + 1
+            self._conditions = (*conditions, Condition(self._atoms.unknown(), True)) if has_jumps else conditions
+        elif ends:
+            self._values, self._conditions = ends[0]
+        return bool(ends)
+
+    def _loop(self, loop: n.Loop) -> None:
+        conditions = self._conditions
+        self.run(loop.init)
+        for counter in walk.declared_in(loop.init) & self._values.keys():
+            value = self._values[counter]
+            self._values[counter] = value._replace(origins=value.origins | self._bit(loop))
+        test = self._value(loop.condition) if loop.condition and loop.tests_first else number(1)
+        self._branch(test, lambda: self.run(loop.body), lambda: True)
+        self._forget(loop)
+        self._conditions = (*conditions, Condition(self._atoms.unknown(), True)) if _returns(loop) else conditions
+
+    def _parallel_loop(self, loop: n.ParallelLoop) -> None:
+        self._forget(loop)
+        ends = [self._value(end).constant for end in (loop.count, loop.limit) if end]
+        count = min([ranges.of(loop.count)[1], *(end for end in ends if end is not None)])
+        first = max(min(self._first, count - 2), 0)
+        further = [first + distance for distance in self._distances] if self._explores else []
+        start, step = self._value(loop.start), self._value(loop.step)
+        values, conditions, trace, explores = self._values, self._conditions, self._trace, self._explores
+        traces = []
+        for position in (position for position in (first, *further) if position < count):
+            iterator = self._atoms.add(start, self._atoms.multiply(step, number(position, self._bit(loop))))
+            self._values, self._conditions, self._trace = {**values, loop.iterator: iterator}, conditions, []
+            self._explores = explores and position == first
+            self.run(loop.body)
+            traces.append(self._trace)
+        self._values, self._conditions, self._trace, self._explores = values, conditions, trace, explores
+        trace += traces[0] if traces else ()
+        if len(traces) > 1:
+            self._compare(loop, self._bit(loop), traces)
+
+    def _bit(self, loop: n.Stmt) -> int:
+        return self._bits.setdefault(loop, FIRST_LOOP_BIT << len(self._bits))
+
+    def _forget(self, statement: n.Stmt) -> None:
+        """Makes each variable unknown that a statement may change."""
+        if statement not in self._assigned:
+            inside = Definitions((statement,))
+            self._assigned[statement] = [symbol for symbol in walk.symbols_in(statement) if inside.is_modified(symbol)]
+        for symbol in self._assigned[statement]:
+            if symbol in self._values:
+                self._values[symbol] = self._atoms.unknown()
+
+    def _set(self, symbol: n.Symbol, value: Value | None) -> None:
+        """Only a private number or pointer is followed, and only if nothing can change it through its address."""
+        is_private = symbol.storage in (n.Storage.LOCAL, n.Storage.PARAMETER)
+        is_exposed = self._definitions.is_addressed(symbol) and self._definitions.is_modified(symbol)
+        if is_private and isinstance(symbol.type, Scalar | Pointer) and not is_exposed:
+            self._values[symbol] = value or self._atoms.unknown()
+
+    # Expressions
+
+    def _value(self, expr: n.Expr) -> Value:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise OutOfSteps
+        if expr.value is not None:
+            return number(expr.value) if isinstance(expr.value, int) else self._atoms.atom(expr.value)
+        match expr:
+            case n.Variable(symbol=symbol) if symbol in self._values:
+                return self._values[symbol]
+            case n.Variable(symbol=symbol, type=Scalar() | Pointer()) if symbol in self._facts.host.symbols:
+                return self._atoms.atom(symbol, base=symbol if isinstance(symbol.type, Pointer) else None)
+            case n.Variable() | n.Index() | n.Member() | n.Dereference():
+                address = self._address(expr)
+                return address if isinstance(expr.type, Array) else self._load(address, expr)
+            case n.AddressOf():
+                return self._address(expr.operand)
+            case n.Assign():
+                return self._assign(expr.target, expr.op, expr.source)
+            case n.Increment():
+                self._assign(expr.target, expr.op[0], build.ONE)
+                return self._atoms.unknown()
+            case n.Binary(op="&&"):
+                return self._choice(expr.left, expr.right, build.ZERO)
+            case n.Binary(op="||"):
+                return self._choice(expr.left, build.ONE, expr.right)
+            case n.Conditional():
+                return self._choice(expr.condition, expr.then, expr.otherwise)
+            case n.Binary():
+                return self._operate(expr.op, expr.left, self._value(expr.left), expr.right)
+            case n.Unary(op="!"):
+                return self._operate("==", expr.operand, self._value(expr.operand), build.ZERO)
+            case n.Unary(op="-"):
+                return self._operate("-", build.ZERO, number(0), expr.operand)
+            case n.Cast():
+                return self._converted(self._value(expr.operand), expr.operand, expr.type)
+            case n.Call():
+                return self._call(expr)
+        operands = [self._value(operand) for operand in walk.children(expr)]
+        if isinstance(expr, n.Builtin) and expr.name == "distance":
+            return self._atoms.add(operands[1], operands[0], -1)
+        if isinstance(expr, n.Builtin) and intrinsics.of(expr).is_pure:
+            return self._atoms.apply(expr.name, *operands)
+        return self._atoms.unknown()
+
+    def _converted(self, value: Value, source: n.Expr, type: object) -> Value:
+        if source.type == type or (isinstance(type, Pointer) and isinstance(source.type, Pointer | Array)):
+            return value
+        if isinstance(type, Scalar) and type.is_integer and source.type.is_integer:
+            if value.constant is not None:
+                return number(int(convert(value.constant, type) or 0), value.origins)
+            if type.size >= INT.size:
+                return value
+        return self._atoms.apply(type, value)
+
+    def _operate(self, op: str, left: n.Expr, a: Value, right: n.Expr) -> Value:
+        """`a` is the value of `left`."""
+        atoms, b = self._atoms, self._value(right)
+        if op == ",":
+            return b
+        if isinstance(left.type, Pointer | Array) and right.type.is_integer and op in ("+", "-"):
+            return atoms.add(a, b, build.pointee(left.type).size * (1 if op == "+" else -1))
+        if not (isinstance(left.type, Scalar) and isinstance(right.type, Scalar)):
+            return atoms.unknown()
+        type = common(left.type, left.type if op in ("<<", ">>") else right.type)
+        if type.is_float:  # A test of reals is taken to depend on the data, and not to pick a position.
+            result = atoms.apply(op, a, b)
+            return (
+                result._replace(origins=Origin.DATA | result.origins & Origin.UNKNOWN) if op in COMPARISONS else result
+            )
+        if a.constant is not None and b.constant is not None:
+            folded = operate(op, a.constant, b.constant, type)
+            return atoms.unknown() if folded is None else number(int(folded), origins_of(a, b))
+        if op in COMPARISONS:
+            difference = atoms.add(a, b, -1)
+            sign = difference.sign_for_large_sizes if difference.origins >= FIRST_LOOP_BIT else 0
+            if op not in ("==", "!=") and sign:
+                return number(int(operate(op, sign, 0, LONG) or 0), difference.origins)
+        if op in ("+", "-"):
+            return atoms.add(a, b, 1 if op == "+" else -1)
+        return atoms.multiply(a, b) if op == "*" else atoms.apply(op, a, b)
+
+    def _choice(self, condition: n.Expr, then: n.Expr, otherwise: n.Expr) -> Value:
+        test, found = self._value(condition), list[Value]()
+        self._branch(test, *(lambda arm=arm: [found.append(self._value(arm))] for arm in (then, otherwise)))  # type: ignore[misc]
+        if len(found) == 2:
+            return self._atoms.apply("?", test, *found)
+        is_logical = then is build.ONE or otherwise is build.ZERO
+        chosen = number(int(bool(found[0].constant))) if is_logical and found[0].constant is not None else found[0]
+        return chosen._replace(origins=origins_of(test, found[0]) if chosen.constant is not None else chosen.origins)
+
+    def _call(self, call: n.Call) -> Value:
+        function, arguments = call.function, [self._value(argument) for argument in call.arguments]
+        if function not in self._helpers:
+            self._helpers[function] = Definitions(function.body or ())
+        if self._depth >= _DEEPEST_CALL:
+            return self._atoms.unknown()
+        saved = self._values, self._conditions, self._definitions, self._results
+        self._values, self._definitions, self._results = {}, self._helpers[function], []
+        for parameter, argument, value in zip(function.parameters, call.arguments, arguments, strict=True):
+            self._set(parameter, self._converted(value, argument, parameter.type))
+        self._depth += 1
+        self.run(function.body or ())
+        self._depth -= 1
+        results = self._results
+        self._values, self._conditions, self._definitions, self._results = saved
+        return results[0][0] if len(results) == 1 and results[0][1] == self._conditions else self._atoms.unknown()
+
+    # Memory
+
+    def _address(self, place: n.Expr) -> Value:
+        match place:
+            case n.Variable(symbol=symbol):
+                return self._atoms.atom(("&", symbol), base=symbol if symbol.storage is n.Storage.SHARED else None)
+            case n.Index():
+                return self._atoms.add(self._value(place.base), self._value(place.index), place.type.size)
+            case n.Member():
+                return self._atoms.add(self._address(place.base), number(place.field.offset))
+            case n.Dereference():
+                return self._value(place.pointer)
+        self._value(place)
+        return self._atoms.unknown()
+
+    def _load(self, address: Value, place: n.Expr) -> Value:
+        if address.base is None:
+            return self._atoms.unknown()
+        if not self._is_changing(address.base):
+            return self._atoms.atom((place.type, address.terms), Origin.DATA | address.origins & Origin.UNKNOWN)
+        self._note(address, None, place)
+        return self._atoms.unknown(Origin.DATA | Origin.UNKNOWN)
+
+    def _assign(self, target: n.Expr, op: str, source: n.Expr) -> Value:
+        symbol = target.symbol if isinstance(target, n.Variable) and target.symbol in self._values else None
+        address = None if symbol else self._address(target)
+        if op:
+            old = self._load(address, target) if address else self._value(target)
+            value = self._operate(op, target, old, source)
+            value = self._converted(value, build.binary(op, target, source), target.type)
+        else:
+            value = self._converted(self._value(source), source, target.type)
+        if symbol:
+            self._values[symbol] = value
+        elif address and address.base:
+            self._note(address, value, target)
+        return value
+
+    def _note(self, address: Value, stored: Value | None, place: n.Expr) -> None:
+        if "volatile" not in build.qualifiers_of(place):
+            self._trace.append(Touch(address, stored, self._conditions, place))
+
+    def _is_changing(self, base: n.Symbol) -> bool:
+        if base not in self._changing:
+            frame = self._facts.frame
+            cells = {frame.cell(base)} if base.storage is n.Storage.SHARED else set()
+            cells = cells or {cell for cell, _ in frame.targets(build.variable(base))}
+            self._changing[base] = any(cell.space is Space.SHARED or cell in self._written for cell in cells)
+        return self._changing[base]
+
+
+def _returns(statement: n.Stmt) -> bool:
+    return any(isinstance(inner, n.Return) for inner in walk.statements([statement]))
