@@ -37,7 +37,7 @@ class Bounds:
 
     def __init__(self, facts: Facts, block: Sequence[n.Expr], during: n.Stmt | None = None) -> None:
         """Given a statement, it is about one run of that, `during` which more is fixed than during the whole nest."""
-        self._invariants = during and Invariants(facts, during)
+        self._invariants = Invariants(facts, during) if during else None
         self.algebra = facts.algebra()
         self.positions = [self.algebra.term(n.Symbol(axis, INT)) for axis in loops.AXES]
         self.fixed = set(facts.host.symbols)

@@ -49,14 +49,16 @@ class TrialRun:
         self,
         facts: Facts,
         first: int,
-        distances: Sequence[int],
+        distances: Callable[[n.ParallelLoop], Sequence[int]],
         compare: Callable[[n.ParallelLoop, int, Traces], None],
     ) -> None:
-        """Each parallel loop runs at position `first`, and at the `distances` from there.
+        """Each parallel loop runs at position `first`, and at its `distances` from there.
 
         Then `compare` is given the loop, its bit in `Value.origins`, and the traces.
         """
         self._facts, self._first, self._distances, self._compare = facts, first, distances, compare
+        self.has_skipped_code = False
+        """Whether a test of a position has kept the run from some code."""
         self._atoms = Atoms()
         self._written = {access.cell for access in facts.accesses if access.writes and access.cell.is_memory}
         self._changing: dict[n.Symbol, bool] = {}
@@ -85,9 +87,11 @@ class TrialRun:
             case n.Block():
                 return self.run(statement.body)
             case n.If(body=body, otherwise=otherwise):
-                return self._branch(
-                    self._value(statement.condition), lambda: self.run(body), lambda: self.run(otherwise)
-                )
+                test = self._value(statement.condition)
+                goes_on = self._branch(test, lambda: self.run(body), lambda: self.run(otherwise))
+                if test.constant is not None and test.origins >= FIRST_LOOP_BIT:
+                    self.has_skipped_code |= not goes_on or bool(otherwise if test.constant else body)
+                return goes_on
             case n.Loop():
                 self._loop(statement)
             case n.ParallelLoop():
@@ -103,9 +107,9 @@ class TrialRun:
                     self._conditions += (Condition(self._atoms.unknown(), True),)
         return True
 
-    def _branch(self, test: Value, then: Callable[[], object], otherwise: Callable[[], object]) -> bool:
+    def _branch(self, test: Value, then: Callable[[], bool], otherwise: Callable[[], bool]) -> bool:
         if test.constant is not None:
-            return bool(then() if test.constant else otherwise())
+            return then() if test.constant else otherwise()
         values, conditions, ends = self._values, self._conditions, []
         for holds, arm in ((True, then), (False, otherwise)):
             self._values, self._conditions = dict(values), (*conditions, Condition(test, holds))
@@ -138,7 +142,7 @@ class TrialRun:
         ends = [self._value(end).constant for end in (loop.count, loop.limit) if end]
         count = min([ranges.of(loop.count)[1], *(end for end in ends if end is not None)])
         first = max(min(self._first, count - 2), 0)
-        further = [first + distance for distance in self._distances] if self._explores else []
+        further = [first + distance for distance in self._distances(loop)] if self._explores else []
         start, step = self._value(loop.start), self._value(loop.step)
         values, conditions, trace, explores = self._values, self._conditions, self._trace, self._explores
         traces = []
@@ -238,11 +242,10 @@ class TrialRun:
         if not (isinstance(left.type, Scalar) and isinstance(right.type, Scalar)):
             return atoms.unknown()
         type = common(left.type, left.type if op in ("<<", ">>") else right.type)
-        if type.is_float:  # A test of reals is taken to depend on the data, and not to pick a position.
-            result = atoms.apply(op, a, b)
-            return (
-                result._replace(origins=Origin.DATA | result.origins & Origin.UNKNOWN) if op in COMPARISONS else result
-            )
+        if type.is_float and op in COMPARISONS:  # Such a test is taken to depend on the data, not to pick a position.
+            return atoms.apply(op, a, b)._replace(origins=Origin.DATA | origins_of(a, b) & Origin.UNKNOWN)
+        if type.is_float:
+            return atoms.apply(op, a, b)
         if a.constant is not None and b.constant is not None:
             folded = operate(op, a.constant, b.constant, type)
             return atoms.unknown() if folded is None else number(int(folded), origins_of(a, b))
@@ -257,7 +260,12 @@ class TrialRun:
 
     def _choice(self, condition: n.Expr, then: n.Expr, otherwise: n.Expr) -> Value:
         test, found = self._value(condition), list[Value]()
-        self._branch(test, *(lambda arm=arm: [found.append(self._value(arm))] for arm in (then, otherwise)))  # type: ignore[misc]
+
+        def take(arm: n.Expr) -> bool:
+            found.append(self._value(arm))
+            return True
+
+        self._branch(test, lambda: take(then), lambda: take(otherwise))
         if len(found) == 2:
             return self._atoms.apply("?", test, *found)
         is_logical = then is build.ONE or otherwise is build.ZERO

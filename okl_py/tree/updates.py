@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar, Type, common
@@ -61,7 +59,7 @@ def same(a: n.Expr, b: n.Expr) -> bool:
     return spelling(a) == spelling(b)
 
 
-def spelling(expr: n.Expr) -> Hashable:
+def spelling(expr: n.Expr) -> object:
     """A key that is equal for expressions that are written alike, and assign nothing. `*p` is like `p[0]`."""
     expr = _as_subscript(expr)
     if expr.value is not None and not isinstance(expr, n.Variable | n.Index):

@@ -47,9 +47,9 @@ def _can_move(site: Site, loop: n.ParallelLoop, at: int, assignment: n.Assign) -
     cell = frame.cell(symbol)
     writes = [access.at for access in frame.within([loop]) if access.writes and access.cell is cell]
     is_used_before = any(access.cell is cell for access in (*frame.accesses(loop), *frame.within(loop.body[:at])))
-    return (
-        writes == [assignment.target] and not is_used_before and Invariants(site.facts, loop).holds(assignment.source)
-    )
+    if writes != [assignment.target] or is_used_before:
+        return False
+    return Invariants(site.facts, loop).holds(assignment.source)
 
 
 def _moved(body: n.Body, loop: n.ParallelLoop, assignment: n.Stmt) -> n.Body:

@@ -10,18 +10,20 @@ The Check mode is exempt, since its users want to see the race happen. Plain var
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import permutations
 
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.symbolic import Origin, Terms
+from okl_py.analysis.symbolic import Origin, Terms, origins_of
 from okl_py.analysis.trial_run import OutOfSteps, Touch, Traces, TrialRun
 from okl_py.diagnostics import TranslationError, warn
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import Scalar, Space
 
 _FIRST_POSITIONS = (0, 2)
 """The first finds what `if (t == 0)` guards, and the second what the guard of a stencil does."""
@@ -33,15 +35,15 @@ def refuse_races(site: Site) -> Variant:
     if site.target.instrumented or any(map(_may_order_iterations, site.facts.notable)):
         return site.variant
     judge = _Judge()
-    for first in _FIRST_POSITIONS:
-        try:
-            TrialRun(site.facts, first, _distances(site.facts), judge.compare).run(site.variant.body)
-        except OutOfSteps:
-            break
+    with suppress(OutOfSteps):
+        for first in _FIRST_POSITIONS:
+            trial = TrialRun(site.facts, first, partial(_distances, site.facts), judge.compare)
+            trial.run(site.variant.body)
+            if not trial.has_skipped_code:
+                break
     for place, name in judge.doubtful.items():
-        warn(
-            f"several iterations of a parallel loop may update the same element of '{name}'; {_UPDATE_CURE}", place.span
-        )
+        doubt = f"several iterations of a parallel loop may update the same element of '{name}'"
+        warn(f"{doubt}; {_UPDATE_CURE}", place.span)
     if not judge.doubtful:
         return site.variant
     return site.with_body(*walk.map_statements(site.variant.body, lambda each: (_atomic(each, judge.doubtful),)))
@@ -54,14 +56,22 @@ def _may_order_iterations(node: n.Node) -> bool:
     return isinstance(node, n.Foreign | n.Asm | n.Label) or (isinstance(node, n.Atomic) and node.result is not None)
 
 
-def _distances(facts: Facts) -> list[int]:
-    """How far apart two iterations may be that meet: they are neighbours, or a constant in a subscript parts them."""
-    written = {access.cell for access in facts.accesses if access.writes and access.cell.is_memory}
-    found = {1: None}
-    for node in walk.walk(*(access.at for access in facts.accesses if access.cell in written)):
+def _distances(facts: Facts, loop: n.ParallelLoop) -> list[int]:
+    """How far apart two iterations may be that meet: they are neighbours, or a constant in a subscript parts them.
+
+    There are none if the loop writes nothing that its iterations share, or if barriers may order them.
+    """
+    spaces: tuple[Space, ...] = (Space.GLOBAL,)
+    if loop.level is n.Level.INNER:
+        spaces = () if walk.holds_barrier(loop) or loops.has_phases(loop) else (Space.GLOBAL, Space.SHARED)
+    accesses = [access for access in facts.frame.within(loop.body) if access.cell.space in spaces]
+    written = {access.cell for access in accesses if access.writes}
+    found = {1: None} if written else {}
+    for node in walk.walk(*(access.at for access in accesses if access.cell in written)):
         match node:
-            case n.Binary(op="%" | "&" | "+" | "-" as op, right=n.Expr(value=int(constant))) if constant > 0:
-                found[constant + 1 if op == "&" else constant] = None
+            case n.Binary(op="%" | "&" | "+" | "-" as op, left=left, right=n.Expr(value=int(constant))):
+                if constant > 0 and (op in "%&" or loop.iterator in walk.symbols_in(left)):
+                    found[constant + 1 if op == "&" else constant] = None
     return list(found)[:_MOST_DISTANCES]
 
 
@@ -81,8 +91,6 @@ class _Judge:
 
     def compare(self, loop: n.ParallelLoop, bit: int, traces: Traces) -> None:
         is_inner = loop.level is n.Level.INNER
-        if is_inner and (walk.holds_barrier(loop) or loops.has_phases(loop)):
-            return
         for ours, theirs in permutations([_uses(trace, bit, is_inner) for trace in traces], 2):
             for address, use in ours.items():
                 if use.writes and address in theirs:
@@ -107,13 +115,12 @@ class _Judge:
                 "write to a second array, or read in one loop and write in the next"
             )
             raise TranslationError(message, theirs.read.at.span, [("it is written here", write.at.span), *notes])
-        elif other and other.stored and other.at is write.at and _is_sure(write, other) and not is_alike:
-            if not (write.stored.origins | other.stored.origins) & Origin.UNKNOWN:
-                message = (
-                    f"several {iterations} store different values in the same element of '{name}', which is a race; "
-                    "give each its own element, or let one of them store"
-                )
-                raise TranslationError(message, write.at.span, notes)
+        elif other and other.at is write.at and _is_sure(write, other) and _differ(write, other):
+            message = (
+                f"several {iterations} store different values in the same element of '{name}', which is a race; "
+                "give each its own element, or let one of them store"
+            )
+            raise TranslationError(message, write.at.span, notes)
 
 
 def _uses(trace: Sequence[Touch], bit: int, is_inner: bool) -> dict[Terms, _Use]:
@@ -141,6 +148,12 @@ def _may_pick_a_position(origins: int, bit: int) -> bool:
 
 def _is_sure(*touches: Touch) -> bool:
     return not any(touch.conditions for touch in touches)
+
+
+def _differ(first: Touch, second: Touch) -> bool:
+    """Whether two writes store values that are both known, and are not computed alike."""
+    assert first.stored and second.stored
+    return first.stored.terms != second.stored.terms and not origins_of(first.stored, second.stored) & Origin.UNKNOWN
 
 
 def _atomic(statement: n.Stmt, places: dict[n.Expr, str]) -> n.Stmt:

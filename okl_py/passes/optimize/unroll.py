@@ -137,9 +137,8 @@ class _Loops:
             if values and not values[self._most_trips :]:
                 copies, counters = len(values), {**counters, header.counter: values}
         size = sum(map(self._node_size, walk.walk(*walk.expressions(statement))))
-        return copies * (
-            size + sum([self._size(each, definitions, counters) for each in walk.substatements(statement)])
-        )
+        size += sum([self._size(inner, definitions, counters) for inner in walk.substatements(statement)])
+        return copies * size
 
     def _node_size(self, node: n.Node) -> int:
         match node:

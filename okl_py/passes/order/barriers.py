@@ -18,7 +18,7 @@ from okl_py.tree.types import Space
 
 
 def insert_barriers(site: Site) -> Variant:
-    """A user who turns barriers off answers for their own memory, but not for a variable that we have made `@shared`."""
+    """Users who turn barriers off answer for their own memory, but not for a variable that we made `@shared`."""
     if not (site.runs_threads or site.target.instrumented) or not loops.has_phases(site.loop):
         return site.variant
     if site.options.add_barriers and not loops.attribute(site.loop, "nobarrier"):

@@ -151,9 +151,8 @@ class _Fission:
     def _can_be_repeated(self, node: n.Declare | n.Expr) -> bool:
         """Whether a definition or a test gives the same each time that a position evaluates it."""
         definitions = self._facts.definitions
-        if isinstance(node, n.Declare) and (
-            definitions.is_addressed(node.symbol) or not definitions.value_of(node.symbol)
-        ):
+        symbol = node.symbol if isinstance(node, n.Declare) else None
+        if symbol and (definitions.is_addressed(symbol) or not definitions.value_of(symbol)):
             return False
         if any(isinstance(part, n.Call | n.Foreign | n.Builtin) and part.value is None for part in walk.walk(node)):
             return False

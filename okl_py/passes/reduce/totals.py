@@ -79,7 +79,7 @@ def _type_for(members: Sequence[n.Atomic]) -> Scalar:
 
 
 def _is_fast_math(site: Site) -> n.Expr:
-    """Whether the compiler takes every real for finite, and a zero for unsigned. Its flags may be unknown until then."""
+    """Whether the backend's compiler takes every real for finite and a zero for unsigned. Only it may know."""
     if site.target.keeps_special_values:
         return build.ZERO
     return build.ONE if site.options.ignores_special_values else build.builtin("fast_math", BOOL)
