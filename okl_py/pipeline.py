@@ -19,6 +19,7 @@ from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
 from okl_py.passes.lower.restrict import settle_restrict
 from okl_py.passes.lower.shared import place_shared_memory
+from okl_py.passes.lower.strides import expand_strides
 from okl_py.passes.lower.tables import place_tables
 from okl_py.passes.lower.tidy import tidy
 from okl_py.passes.lower.tiles import lower_tiles
@@ -100,6 +101,8 @@ STAGES = (
     Stage("warp_finish", as_pass(WarpFinish)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
     Stage("instrument", each_variant(instrument)),
+    # The checker's probes need the index of a @dim as it was built, axis by axis.
+    Stage("strides", each_variant(expand_strides)),
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
     Stage("loops", each_variant(lower_to_loops), ends=("outer_loops_form_one_chain",)),

@@ -212,13 +212,14 @@ def substituting(values: Mapping[n.Symbol, n.Expr]) -> Callable[[n.Node], n.Node
 
     Each use gets its own copy, since analyses tell the uses of a place apart by their nodes.
     """
-    return lambda node: _copy(values[node.symbol]) if isinstance(node, n.Variable) and node.symbol in values else None
+    return lambda node: copy(values[node.symbol]) if isinstance(node, n.Variable) and node.symbol in values else None
 
 
-def _copy(expr: n.Expr) -> n.Expr:
+def copy(expr: n.Expr) -> n.Expr:
+    """An equal expression, in which each use of a variable is a new node."""
     if isinstance(expr, n.Variable):
         return n.Variable(expr.span, expr.type, expr.value, expr.symbol)
-    return map_children(expr, _copy)
+    return map_children(expr, copy)
 
 
 def optional_parts(statement: n.Stmt) -> set[n.Node]:

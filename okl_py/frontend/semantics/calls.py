@@ -13,7 +13,7 @@ from okl_py.frontend.semantics import conversions, initializers, library, number
 from okl_py.frontend.semantics.context import Context, Scope, Shape
 from okl_py.frontend.syntax import Syntax, is_rule, words_in
 from okl_py.frontend.terminals import NUMBER_HINTS
-from okl_py.tree import build, mathlib
+from okl_py.tree import build, mathlib, ranges
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 
@@ -83,10 +83,21 @@ def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Ex
             raise TranslationError(f"sizes and indices of a @dim are integers, not '{operand.type}'", operand.span)
     offset = indices[shape.order[-1]]
     for axis, size in reversed(list(zip(shape.order, sizes, strict=False))):
-        offset = build.binary("+", indices[axis], build.binary("*", size, offset))
+        step = build.binary("*", size, offset)
+        if _may_overflow(base, step):
+            step = build.binary("*", build.converted(size, t.LONG), offset)
+        offset = build.binary("+", indices[axis], step)
     element = build.index(base, offset, base.span)
     assert isinstance(element, n.Index)
     return replace(element, dim_order=shape.order)
+
+
+def _may_overflow(base: n.Expr, step: n.Expr) -> bool:
+    """Whether a product in the index of a `@dim` needs 64 bits. Each subscript may be small, and the array huge."""
+    if not step.type.is_integer or step.type.size == t.LONG.size or (isinstance(base.type, t.Array) and base.type.size):
+        return False
+    is_shared = isinstance(base, n.Variable) and base.symbol.points_into is t.Space.SHARED
+    return not (is_shared or ranges.within(ranges.of(step), (-(2**30), 2**30)))
 
 
 def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:
