@@ -1,16 +1,19 @@
 """The runtime as a guest in the user's process: forks, pickles, threads, the floating-point state, and the disk."""
 
+import gc
 import multiprocessing
 import os
 import pickle
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.runtime.drivers import openmp
 from tests import toolchains
 
 SOURCE = "@kernel void k(int n, int *x) { for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) x[i] += 1; }"
@@ -153,6 +156,94 @@ def test_a_cached_kernel_needs_no_temporary_folder(serial, empty_cache, monkeypa
         serial.buildKernelFromString(SOURCE, "k")
 
 
+def test_loading_needs_no_memfd_and_no_cache_and_leaves_no_file(serial, tmp_path, monkeypatch):
+    """conda-forge's Python has no os.memfd_create."""
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.setenv("OKL_CACHE_DIR", os.devnull)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert launched(serial.buildKernelFromString(SOURCE.replace("+= 1", "+= 78"), "k")) == [78] * 4
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_forbids_execution_is_passed_over(serial, empty_cache, monkeypatch):
+    def load_from_the_cache_alone(path, binary, load=openmp.load):
+        if not Path(path).is_relative_to(empty_cache):
+            raise OSError(f"{path}: failed to map segment from shared object")
+        return load(path, binary)
+
+    monkeypatch.setattr(openmp, "load", load_from_the_cache_alone)
+    assert launched(serial.buildKernelFromString(SOURCE.replace("+= 1", "+= 79"), "k")) == [79] * 4
+    monkeypatch.setenv("OKL_CACHE_DIR", os.devnull)
+    with pytest.raises(okl.BuildError, match=r"(?s)set TMPDIR.*failed to map segment"):
+        serial.buildKernelFromString(SOURCE.replace("+= 1", "+= 80"), "k")
+
+
+def mapped_kernels():
+    gc.collect()
+    return {line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if "/okl-" in line}
+
+
+@pytest.mark.parametrize("mode", ["Serial", "OpenMP", "Check"])
+def test_a_kernel_is_unloaded_once_no_kernel_or_recording_needs_it(mode):
+    device = toolchains.device(mode)
+    launched(device.buildKernelFromString(SOURCE, "k"))  # The checker stays, and this loads it.
+    before, memory = mapped_kernels(), device.zeros(4, np.int32)
+    kernel, twin = (device.buildKernelFromString(SOURCE.replace("+= 1", "+= 81"), "k") for _ in range(2))
+    (library,) = mapped_kernels() - before
+    twin(4, memory)
+    with device.record() as step:
+        kernel(4, memory)
+    del kernel, twin
+    assert library in mapped_kernels()
+    step()
+    del step
+    assert library not in mapped_kernels()
+    assert memory.to_ndarray().tolist() == [162] * 4
+
+
+def test_a_destructor_may_launch_a_kernel_that_is_collected_with_it(serial):
+    program = """
+import gc
+class Solver:
+    def __init__(self):
+        self.cycle, self.kernel = self, okl.Device("Serial").buildKernelFromString(SOURCE, "k")
+    def __del__(self):
+        print(work(self.kernel))
+Solver()
+gc.collect()"""
+    assert in_a_process(program) == "{1}\n"
+
+
+def test_the_openmp_runtime_outlives_the_last_kernel():
+    toolchains.device("OpenMP")
+    program = """
+import gc
+for _ in range(3):
+    print(work(okl.Device("OpenMP").buildKernelFromString(SOURCE, "k")))
+    gc.collect()
+    maps = open("/proc/self/maps").read()
+    print("/okl-" in maps, "omp" in maps)"""
+    printed = in_a_process(program, OMP_WAIT_POLICY="active", OMP_NUM_THREADS="2")
+    assert printed == "".join(f"{{{count}}}\nFalse True\n" for count in (1, 2, 3))
+
+
+@pytest.mark.parametrize(("mode", "package"), [("CUDA", "cupy"), ("HIP", "cupy"), ("OpenCL", "pyopencl")])
+def test_a_failed_import_names_its_cause(mode, package, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(okl.DeviceError, match="pip install"):
+        okl.Device(mode)
+    for text, cause in [
+        ("raise ImportError('libdriver.so.7: cannot open shared object file')", "libdriver.so.7"),
+        ("import an_absent_dependency", "an_absent_dependency"),
+        ("raise AttributeError('built for another NumPy')", "another NumPy"),
+    ]:
+        sys.modules.pop(package, None)
+        (tmp_path / f"{package}.py").write_text(text)
+        with pytest.raises(okl.DeviceError, match=f"is installed but cannot be imported: .*{cause}"):
+            okl.Device(mode)
+
+
 def test_a_full_disk_is_a_build_error(serial, empty_cache):
     serial.buildKernelFromString(SOURCE, "k")
     program = """
@@ -163,7 +254,9 @@ for source in (SOURCE, SOURCE + " "):
         device.buildKernelFromString(source, "k")
     except okl.BuildError as error:
         print(error)"""
-    assert in_a_process(program).count("File too large") == 2
+    errors = in_a_process(program)
+    assert "cannot load the compiled kernel" in errors and "cannot run" in errors
+    assert all("File too large" in line for line in errors.splitlines()[1:])
 
 
 @pytest.mark.parametrize(("mode", "failure"), [("OpenMP", okl.LaunchError), ("Check", okl.CheckError)])

@@ -49,6 +49,13 @@ def missing(what: str, extra: str) -> DeviceError:
     return DeviceError(f'{what}; in a checkout of okl_py, install it with: pip install ".[{extra}]"')
 
 
+def import_failure(error: Exception, package: str, need: str, extra: str) -> DeviceError:
+    """Advise installing an optional package only if it is absent. If it is there and broken, give its own error."""
+    if isinstance(error, ModuleNotFoundError) and error.name == package:
+        return missing(need, extra)
+    return DeviceError(f"{need}, which is installed but cannot be imported: {type(error).__name__}: {error}")
+
+
 def choose(settings: dict[str, Any], key: str, count: int) -> int:
     """The number that a setting such as `device_id` asks for, among `count`."""
     wanted = settings.get(key, 0)

@@ -77,6 +77,8 @@ class CheckedFunction(Function):
         assert entry.probes is not None
         self._probes = entry.probes
         self._driver = driver
+        self._library = library
+        """Keeps the code at `_addresses` loaded."""
         self._pack = struct.Struct(entry.format).pack
         self._addresses = [
             ctypes.cast(library[name], ctypes.c_void_p) for name in (f"{entry.symbol}_packed", "okl_attach")

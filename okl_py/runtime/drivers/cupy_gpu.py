@@ -15,7 +15,7 @@ import numpy as np
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
 from okl_py.runtime.drivers import cupy_arrays, signatures, tensors
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, HeldLaunch, View, choose, missing
+from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, HeldLaunch, View, choose, import_failure, missing
 from okl_py.runtime.drivers.forks import ForkGuard
 
 FORK_GUARD = ForkGuard()
@@ -52,8 +52,8 @@ class CupyDriver(Driver):
     def _import(cls) -> Any:
         try:
             import cupy
-        except ImportError:
-            raise missing(f"the {cls.mode} mode needs CuPy", cls.extra) from None
+        except Exception as error:  # A broken installation raises all kinds.
+            raise import_failure(error, "cupy", f"the {cls.mode} mode needs CuPy", cls.extra) from error
         if cupy.cuda.runtime.is_hip != (cls.mode == "HIP"):
             raise missing(f"the {cls.mode} mode needs another build of CuPy than the one installed", cls.extra)
         FORK_GUARD.enter(cls.mode)

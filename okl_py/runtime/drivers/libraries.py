@@ -1,43 +1,69 @@
-"""Loads a compiled CPU kernel into this process, and leaves the process as it was."""
+"""Loads a compiled CPU kernel into this process, and unloads it when nothing refers to it any more."""
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
-import itertools
-import os
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from pathlib import Path
+
+import numpy as np
 
 from okl_py.diagnostics import BuildError
+from okl_py.runtime.cache import FOLDER, digest
 from okl_py.runtime.drivers import openmp
+from okl_py.storage import cache_folder
 
 _LIBM = ctypes.CDLL("libm.so.6")
-_numbers = itertools.count()
+_loaded: weakref.WeakValueDictionary[bytes, ctypes.CDLL] = weakref.WeakValueDictionary()
 
 
-@cache
 def load(binary: bytes) -> ctypes.CDLL:
-    """Load from a file in memory, which needs no folder that is writable and allows execution."""
-    path = ""
-    try:
-        with open(os.memfd_create("okl kernel"), "wb") as file, _floating_point_kept():
-            file.write(binary)
-            file.flush()
-            path = _new_path(file.fileno())
-            return openmp.load(path, binary)
-    except OSError as error:
-        raise BuildError(f"cannot load the compiled kernel: {str(error).removeprefix(f'{path}: ')}") from None
+    """The library stays loaded for as long as the result lives, or any function that ctypes has taken from it."""
+    if (library := _loaded.get(binary)) is None:
+        library = _loaded[binary] = _load_from_a_file(binary)
+        # The cycle collector runs the callbacks of weak references ahead of any `__del__`, which may still launch a
+        # kernel. It cannot see into a NumPy array, so a token in one dies only when the library is really destroyed.
+        token = _Token()
+        vars(library)["_token"] = np.array(token, object)
+        weakref.finalize(token, _ctypes.dlclose, library._handle).atexit = False
+    return library
 
 
-def _new_path(descriptor: int) -> str:
-    """A path to an open file, spelt as none was before.
+class _Token:
+    """Its death unloads a library."""
 
-    Descriptors are reused, and for a path that it has seen, the loader gives the earlier library.
-    So a serial number is written into the path, in binary, with steps that lead nowhere.
+
+def _load_from_a_file(binary: bytes) -> ctypes.CDLL:
+    """The system's loader takes only files, so the binary is written to one, which is deleted once it is mapped.
+
+    For a path that it has seen, the loader gives the earlier library. The digest in the name makes that harmless.
     """
-    steps = "".join("./" if digit == "1" else "/" for digit in f"{next(_numbers):b}")
-    return f"{os.path.realpath('/proc/self/fd')}/{steps}{descriptor}"
+    problems = []
+    for folder in _folders():
+        try:
+            with tempfile.NamedTemporaryFile(prefix=f"okl-{digest(binary)}-", suffix=".so", dir=folder) as file:
+                file.write(binary)
+                file.flush()
+                with _floating_point_kept():
+                    return openmp.load(file.name, binary)
+        except OSError as error:
+            problems.append(f"\n  {error}")
+    raise BuildError(
+        "cannot load the compiled kernel; if no folder below can be written and allows execution, "
+        f"set TMPDIR to one that does:{''.join(problems)}"
+    )
+
+
+def _folders() -> Iterator[Path | None]:
+    """Any of these may be full, read-only or mounted `noexec`. The cache comes last, since it is often on a network."""
+    yield None  # The temporary folder, which TMPDIR can move.
+    yield Path("/dev/shm")
+    if cache := cache_folder(FOLDER):
+        yield cache
 
 
 @contextmanager

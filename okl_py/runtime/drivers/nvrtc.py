@@ -105,8 +105,9 @@ def installed() -> Iterator[Nvrtc]:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         first = _open(load_nvidia_dynamic_lib("nvrtc").abs_path)
-    except (ImportError, OSError, RuntimeError):
-        raise missing("NVRTC is not installed", "nvrtc") from None
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0]  # Later lines list the contents of each folder that was searched.
+        raise missing(f"NVRTC is not installed, or cannot be loaded ({cause})", "nvrtc") from error
     yield first
     toolkits = [f"{os.environ[name]}/lib64" for name in ("CUDA_PATH", "CUDA_HOME") if name in os.environ]
     for name, wheel in _WHEELS.items():

@@ -27,7 +27,7 @@ from okl_py.runtime.drivers.base import (
     Shape,
     View,
     choose,
-    missing,
+    import_failure,
 )
 from okl_py.runtime.drivers.forks import ForkGuard
 from okl_py.runtime.drivers.opencl_addresses import Addresses
@@ -44,8 +44,8 @@ def _import() -> Any:
     try:
         import pyopencl
         import pyopencl.array
-    except ImportError:
-        raise missing("the OpenCL mode needs PyOpenCL", "opencl") from None
+    except Exception as error:  # A broken installation raises all kinds.
+        raise import_failure(error, "pyopencl", "the OpenCL mode needs PyOpenCL", "opencl") from error
     warnings.filterwarnings("ignore", category=pyopencl.CompilerWarning, module=__name__)  # NVIDIA's always chatters.
     _FORK_GUARD.enter("OpenCL")
     return pyopencl

@@ -15,10 +15,21 @@ _CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME", "KMP_LIBRARY")
 _PAUSE_SOFT = 1
 _started: set[bytes] = set()
 _lock = threading.Lock()
+_PROCESS = ctypes.CDLL(None)
 
 
 def load(path: str, binary: bytes) -> ctypes.CDLL:
-    """Load a library. If that starts an OpenMP runtime, its threads wait asleep, unless the user has chosen.
+    """Load a library. An OpenMP runtime that comes with it stays loaded, since its idle threads run its code."""
+    library = _load_with_passive_threads(path, binary)
+    if hasattr(library, "omp_get_max_threads"):
+        found = (ctypes.c_char_p * 4)()  # A Dl_info, which starts with the name of the file that has the symbol.
+        _PROCESS.dladdr(library.omp_get_max_threads, found)
+        ctypes.CDLL(os.fsdecode(found[0]), os.RTLD_NOLOAD)  # This handle is never closed.
+    return library
+
+
+def _load_with_passive_threads(path: str, binary: bytes) -> ctypes.CDLL:
+    """If the library starts an OpenMP runtime, its threads wait asleep, unless the user has chosen.
 
     By default a waiting thread spins for milliseconds, and so keeps the one that it waits for off a busy core.
     """
