@@ -11,6 +11,8 @@ Layout = Any
 `itemsize`. None for `void`."""
 Size = Any
 """One size of a `@dim`: a number, a parameter's name, or `[operator, left, right]`. None if it is anything else."""
+FAILURE_BYTES = 1024
+"""The size of the buffer for a failed `assert` on OpenCL: an `int` that is then not zero, and the message."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Entry:
     """What the variables of one work-item take."""
     probes: dict[str, Any] | None = None
     """In the Check mode, the table of `passes/instrument/probes.py`."""
+    reports_failure: bool = False
+    """On OpenCL, whether it takes a buffer of `FAILURE_BYTES` after its arguments."""
 
     @property
     def format(self) -> str:

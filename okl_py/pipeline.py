@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from okl_py.passes.compilation import Compilation, Pass, each_kernel, each_nest, each_variant
 from okl_py.passes.instrument.rewrite import instrument
+from okl_py.passes.legalize.assertions import report_assertions
 from okl_py.passes.legalize.parameters import legalize_parameters
 from okl_py.passes.legalize.scopes import declare_arrays_first
 from okl_py.passes.legalize.spaces import infer_address_spaces
@@ -116,6 +117,8 @@ STAGES = (
     Stage("spaces", infer_address_spaces),
     # The casts that it adds keep the spaces.
     Stage("parameters", each_variant(legalize_parameters)),
+    # Its parameter comes last, and its helpers are the copies that have their spaces.
+    Stage("assertions", each_variant(report_assertions)),
 )
 
 Observer = Callable[[Stage, Compilation], None]

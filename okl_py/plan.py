@@ -162,6 +162,8 @@ class Variant:
     """One for each argument of its `Launch`."""
     signature: tuple[n.Symbol, ...] | None = None
     """The parameters as the device kernel declares them, if the target cannot take them as they are."""
+    reports_failure: bool = False
+    """Whether the signature ends with a buffer for the message of a failed `assert`."""
     dynamic_shared: int = 0
     """Bytes of shared memory to request at the launch."""
     moved_pointers: frozenset[n.Symbol] = frozenset()

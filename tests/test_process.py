@@ -201,6 +201,16 @@ def test_a_kernel_is_unloaded_once_no_kernel_or_recording_needs_it(mode):
     assert memory.to_ndarray().tolist() == [162] * 4
 
 
+def test_a_dropped_opencl_kernel_releases_its_program():
+    device = toolchains.device("OpenCL")
+    gc.collect()
+    before = len(device._driver._programs)
+    for step in (82, 83, 84):
+        assert launched(device.buildKernelFromString(SOURCE.replace("+= 1", f"+= {step}"), "k")) == [step] * 4
+    gc.collect()
+    assert len(device._driver._programs) <= before + 1
+
+
 def test_a_destructor_may_launch_a_kernel_that_is_collected_with_it(serial):
     program = """
 import gc

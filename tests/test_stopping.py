@@ -1,6 +1,5 @@
 """A failed `assert` or allocation stops a kernel with a message, and never the process that launched it."""
 
-import ctypes
 import sys
 from dataclasses import replace
 
@@ -70,12 +69,91 @@ def test_an_assert_that_holds_changes_nothing(device, place):
     np.testing.assert_array_equal(y, x[where])
 
 
-def test_opencl_prints_the_message_and_goes_on(capfd):
-    device, (where, x, y) = toolchains.device("OpenCL"), arrays(wild=64)
-    device.buildKernelFromString(gather("helper"), "k")(2, where, np.append(x, x), y)
-    device.finish()
-    ctypes.CDLL(None).fflush(None)
-    assert capfd.readouterr().out.count("assertion failed: i < 64") == 1
+@pytest.fixture(params=["OpenCL", pytest.param("OpenCL-GPU", marks=pytest.mark.gpu)])
+def opencl(request):
+    return toolchains.device(request.param)
+
+
+FAILURE = r"^kernel 'k': <string>:\d+: assertion failed: .* < 64$"
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_opencl_raises_a_failed_assert(opencl, place):
+    """Only within one expression does a work-item go on to the access, so there the access is to valid memory."""
+    kernel, (where, x, y) = opencl.buildKernelFromString(gather(place), "k"), arrays()
+    with pytest.raises(okl.LaunchError, match=FAILURE):
+        kernel(2, arrays(wild=64 if place == "expression" else 2**44)[0], np.append(x, x), y)
+    kernel(2, where, x, y)
+    np.testing.assert_array_equal(y, x[where])
+
+
+def test_every_kind_of_wait_raises_it_once(opencl):
+    kernel = opencl.buildKernelFromString(gather("helper"), "k")
+    other = opencl.buildKernel(toolchains.ROOT / "examples/add.okl", "addVectors")
+    where, x, y = map(opencl.array, arrays(wild=64))
+    with opencl.record() as step:
+        kernel(2, where, x, y)
+    for wait in [
+        opencl.finish,
+        y.to_ndarray,
+        y.share,
+        lambda: y[0],
+        lambda: y.copy_from(np.zeros(64, "f")),
+        lambda: opencl.tag_stream().wait(),
+        lambda: other(64, x, x, np.zeros(64, "f")),
+    ]:
+        for launch in (lambda: kernel(2, where, x, y), step):
+            launch()
+            with pytest.raises(okl.LaunchError, match=FAILURE):
+                wait()
+            wait()
+    with pytest.raises(okl.LaunchError, match=FAILURE):
+        kernel(2, where, x, y.share())
+
+
+def test_a_failure_belongs_to_its_stream(opencl):
+    kernel, stream = opencl.buildKernelFromString(gather("statement"), "k"), opencl.create_stream()
+    arguments = list(map(opencl.array, arrays(wild=64)))
+    opencl.set_stream(stream)
+    try:
+        kernel(2, *arguments)
+    finally:
+        opencl.set_stream(None)
+    opencl.finish()
+    with pytest.raises(okl.LaunchError, match=FAILURE):
+        stream.finish()
+
+
+def test_opencl_raises_from_conditions_nested_helpers_and_blocks_with_barriers(opencl):
+    module = opencl.buildModuleFromString("""
+    typedef struct { int value; } Box;
+    Box boxed(const int v) { assert(v < 64); Box box = {v}; return box; }
+    int checked(const int v) { return boxed(v).value; }
+    int *place(int *x, const int v) { assert(v != 7); return x; }
+    @kernel void loop(const int v, int *x) {
+      for (int t = 0; t < 16; ++t; @tile(16, @outer, @inner))
+        for (int j = checked(0); j < 100; j += checked(v)) if (checked(v)) place(x, v)[t] += 1;
+    }
+    @kernel void mirror(const int v, int *x) {
+      for (int g = 0; g < 1; ++g; @outer) {
+        @shared int s[16];
+        for (int t = 0; t < 16; ++t; @inner) s[t] = checked(t + v);
+        for (int t = 0; t < 16; ++t; @inner) x[t] = s[15 - t];
+      }
+    }""")
+    x = np.zeros(16, np.int32)
+    for name, v, message in [("loop", 64, "v < 64"), ("loop", 7, "v != 7"), ("mirror", 50, "v < 64")]:
+        with pytest.raises(okl.LaunchError, match=f"kernel '{name}'.*{message}"):
+            module[name](v, x)
+    module.loop(10, x)
+    assert x.tolist() == [10] * 16
+    module.mirror(0, x)
+    assert x.tolist() == list(range(16))[::-1]
+
+
+def test_opencl_for_other_launchers_keeps_its_parameters_and_prints():
+    source = okl.translate(gather("helper"), "OpenCL").source
+    assert "printf" in source and "failure" not in source
 
 
 def test_gpu_compilers_take_an_assert(tmp_path):

@@ -137,5 +137,6 @@ def _entry(kernel: Variant, deciders: Collection[n.Symbol] = ()) -> Entry:
         cluster=list(plan.schedule.cluster) if plan.schedule.clustered else None,
         deciders=[at for at, parameter in enumerate(kernel.parameters) if parameter in deciders],
         probes=kernel.probes,
+        reports_failure=kernel.reports_failure,
         private_bytes=private_bytes(kernel.body),
     )

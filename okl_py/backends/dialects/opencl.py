@@ -9,6 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
+from okl_py.loadable import FAILURE_BYTES
 from okl_py.plan import LaunchPlan, Target
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
@@ -49,6 +50,13 @@ _NVIDIA_FETCH = """
   return fetched;
 #endif"""
 
+# The first work-item to fail writes its message, and gets true.
+_RECORD_FAILURE = f"""bool okl_record_failure(__global int *failure, __constant char *message) {{
+  if (atomic_xchg(failure, 1)) return false;
+  for (int i = 0; i < {FAILURE_BYTES - 4} && message[i]; ++i) ((__global char *) (failure + 1))[i] = message[i];
+  return true;
+}}"""
+
 
 class OpenCl(Dialect):
     mode = "OpenCL"
@@ -69,8 +77,10 @@ class OpenCl(Dialect):
         "high_product": "mul_hi({all})",
         "sincos": "((void) (*({1}) = sincos({0}, {2})))",
         "assert": '((void) (({0}) || printf("%s\\n", {1})))',  # OpenCL has no way to stop a kernel.
+        "reported_assert": '((void) (({0}) || (okl_record_failure({2}, {1}) && printf("%s\\n", {1}))))',
         "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
     }
+    support: ClassVar = {"reported_assert": _RECORD_FAILURE}
     library: ClassVar = {
         **{f"{name}_{type}": f"return {name}({{0}});" for name in ("popcount", "clz") for type in ("uint", "ulong")},
         "float16_value": "return vload_half(0, (const __private half *) &{0});",

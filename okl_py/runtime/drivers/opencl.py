@@ -7,6 +7,7 @@ import os
 import struct
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -31,6 +32,7 @@ from okl_py.runtime.drivers.base import (
 )
 from okl_py.runtime.drivers.forks import ForkGuard
 from okl_py.runtime.drivers.opencl_addresses import Addresses
+from okl_py.runtime.drivers.opencl_failures import Failures
 
 _OFFSET = struct.Struct("=q")
 _CODES = {
@@ -67,12 +69,26 @@ def _platforms(cl: Any) -> list[list[Any]]:
     return platforms
 
 
+class _Program:
+    """A built program. The functions that were loaded from it keep it alive."""
+
+    def __init__(self, cl: Any, handle: Any) -> None:
+        self._cl, self._handle = cl, handle
+
+    def kernel(self, symbol: str) -> Any:
+        try:
+            return self._cl.Kernel(self._handle, symbol)
+        except self._cl.Error:
+            raise BuildError(f"the source has no kernel named '{symbol}'") from None
+
+
 class OpenClFunction(Function):
-    def __init__(self, driver: OpenCl, kernel: Any, entry: Entry) -> None:
+    def __init__(self, driver: OpenCl, program: _Program, entry: Entry) -> None:
         super().__init__(entry, driver.capabilities)
-        self._driver, self._kernel, self._lock = driver, kernel, threading.Lock()
+        self._driver, self._program, self._lock = driver, program, threading.Lock()
+        self._kernel = kernel = program.kernel(entry.symbol)
         self._packers = [None if code == "P" else struct.Struct(f"={code}").pack for code in entry.codes]
-        self._takes_offsets = kernel.num_args > len(entry.codes)
+        self._takes_offsets = kernel.num_args > len(entry.codes) + int(entry.reports_failure)
         self.run = self._run
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -92,16 +108,23 @@ class OpenClFunction(Function):
             else:
                 values.append(driver.sub_buffer(buffer, offset) if offset else buffer)
         size = (grid[0] * block[0], grid[1] * block[1], grid[2] * block[2])
+        queue = driver.current_stream()
         try:
-            with self._lock:  # A kernel's arguments are state.
-                for at, value in enumerate(values):
-                    self._kernel.set_arg(at, value)
-                return driver.cl.enqueue_nd_range_kernel(driver.current_stream(), self._kernel, size, block)
+            if not self.entry.reports_failure:
+                return self._submit(queue, values, size, block)
+            with driver.failures.buffer_for(queue) as failure:
+                return self._submit(queue, [*values, failure], size, block)
         except (driver.cl.Error, TypeError) as error:
             most = self.resources()["max_threads"]
             raise Refusal(
                 f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}"
             ) from None
+
+    def _submit(self, queue: Any, values: list[Any], size: Shape, block: Shape) -> Any:
+        with self._lock:  # A kernel's arguments are state.
+            for at, value in enumerate(values):
+                self._kernel.set_arg(at, value)
+            return self._driver.cl.enqueue_nd_range_kernel(queue, self._kernel, size, block)
 
     def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
         """The launch's own event has its start and its end, so none of the host's time is counted."""
@@ -168,7 +191,10 @@ class OpenCl(Driver):
         )
         self._addresses = Addresses(cl)
         self.locate = self._addresses.locate
-        self._programs: dict[bytes, Any] = {}
+        self.failures = Failures(cl, self.context)
+        self._programs: weakref.WeakValueDictionary[bytes, _Program] = weakref.WeakValueDictionary()
+        self._compiled = threading.local()
+        """Holds the program that each thread compiled last. It is about to be loaded, and knows its signatures."""
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:
@@ -207,26 +233,22 @@ class OpenCl(Driver):
                 raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
         devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
         binary = bytes(binaries[devices.index(self.device)])
-        self._programs[binary] = program
+        self._programs[binary] = self._compiled.program = _Program(cl, program)
         return binary
 
-    def _kernel(self, binary: bytes, symbol: str) -> Any:
-        cl = self.cl
+    def _program(self, binary: bytes) -> _Program:
         with self._reporting():
-            if binary not in self._programs:
-                program = cl._cl._Program(self.context, [self.device], [binary])
-                program.build(b"", [self.device])
-                self._programs[binary] = program
-        try:
-            return cl.Kernel(self._programs[binary], symbol)
-        except cl.Error:
-            raise BuildError(f"the source has no kernel named '{symbol}'") from None
+            if (program := self._programs.get(binary)) is None:
+                handle = self.cl._cl._Program(self.context, [self.device], [binary])
+                handle.build(b"", [self.device])
+                program = self._programs[binary] = _Program(self.cl, handle)
+        return program
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        return [OpenClFunction(self, self._kernel(binary, entry.symbol), entry) for entry in entries]
+        return [OpenClFunction(self, self._program(binary), entry) for entry in entries]
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
-        kernel = self._kernel(binary, name)
+        kernel = self._program(binary).kernel(name)
         try:
             types = [kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)]
         except self.cl.Error:
@@ -289,6 +311,8 @@ class OpenCl(Driver):
                 array.add_event(done)
             for other in others:
                 self.cl.enqueue_barrier(other, wait_for=[done])
+            with self._reporting():
+                self.failures.check(queue)  # PyOpenCL's own waits for these arrays would not raise a failure.
 
     def _marker(self, queue: Any) -> Any:
         marker = self.cl.enqueue_marker(queue)
@@ -298,11 +322,13 @@ class OpenCl(Driver):
     def write(self, address: int, data: Array) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
+            self.failures.check(self.current_stream())
             self.cl.enqueue_copy(self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset)
 
     def read(self, address: int, data: Array) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
+            self.failures.check(self.current_stream())
             self.cl.enqueue_copy(self.current_stream(), data.reshape(-1).view(np.uint8), buffer, src_offset=offset)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
@@ -342,6 +368,7 @@ class OpenCl(Driver):
     def finish(self, stream: Any) -> None:
         with self._reporting():
             stream.finish()
+            self.failures.check(stream)
 
     def tag(self) -> Any:
         return self._marker(self.current_stream())
@@ -349,6 +376,7 @@ class OpenCl(Driver):
     def wait_for(self, tag: Any) -> None:
         with self._reporting():
             tag.wait()
+            self.failures.check(tag.command_queue)
 
     def time_between(self, start: Any, end: Any) -> float:
         self.wait_for(start)
