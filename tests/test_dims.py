@@ -60,8 +60,6 @@ def test_a_size_that_does_not_follow_is_missing(module):
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
-        ((19,), r"'u' has 19 elements, but its @dim needs 20, for the shape \(5, 4\)"),
-        ((4, 4), "has 16 elements"),
         ((4, 5), r"'u' has the shape \(4, 5\), but its @dim means \(5, 4\)"),
         ((5, 6), "has the shape"),
     ],
@@ -79,12 +77,54 @@ def test_a_misfit_is_warned_of_once_and_before_the_launch(serial, module, on_dev
     assert (len(caught), sizes.tolist()) == (1, [4, 3])
 
 
+@pytest.mark.parametrize("on_device", [False, True])
+def test_an_array_that_is_too_small_is_refused_on_every_path(device, on_device):
+    halo, sizes = device.buildKernelFromString(SOURCE, "halo"), device.zeros(2, "i")
+    place = device.array if on_device else np.asarray
+    short, message = place(floats(19)), r"^kernel 'halo': the argument 'u' has 19 elements, but its @dim needs 20"
+    for _ in range(3):  # The first call makes the fast path, and the second may add to it.
+        with pytest.raises(okl.LaunchError, match=message):
+            halo(4, 3, short, sizes)
+        halo(1, 1, short, sizes)
+    with pytest.raises(okl.LaunchError, match=message):
+        halo(nx=4, ny=3, u=short, sizes=sizes)
+    for watcher in (device.record, device.profile):
+        with pytest.raises(okl.LaunchError, match=message), watcher():
+            halo(4, 3, short, sizes)
+    with pytest.raises(okl.LaunchError, match="has 19 elements"):
+        okl.tune(halo, (4, 3, short, sizes), {"swizzle": [1, 2]}, quiet=True)
+    assert sizes.to_ndarray().tolist() == [1, 1]
+
+
+def test_the_same_shape_of_narrower_elements_is_too_small(module):
+    for _ in range(3):
+        module.points(4, 1, np.zeros(4, "c8"), floats(3), np.zeros(2, "i"))
+    module.points(2, 1, floats(4), floats(3), np.zeros(2, "i"))
+    with pytest.raises(okl.LaunchError, match="'p' has 2 elements"):
+        module.points(4, 1, floats(4), floats(3), np.zeros(2, "i"))
+
+
+def test_an_array_without_a_shape_is_measured_by_its_bytes(module):
+    class Exported:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    opencl = toolchains.device("OpenCL")
+    for kernel, make in [
+        (module.halo, lambda size: Exported(floats(size))),
+        (opencl.buildKernelFromString(SOURCE, "halo"), lambda size: opencl.zeros(size, "f").share().data),
+    ]:
+        assert sizes_of(kernel, nx=4, ny=3, u=make(20)) == [4, 3]
+        with pytest.raises(okl.LaunchError, match="has 19 elements"):
+            sizes_of(kernel, nx=4, ny=3, u=make(19))
+
+
 def test_arrays_that_fit_stay_on_the_fast_path(serial, module, monkeypatch):
     slow, sizes = general_calls(module.halo, monkeypatch), np.zeros(2, "i")
     for array in (floats(5, 4), floats(25), floats(9, 4), floats(5, 2, 2), floats(1, 5, 4), serial.malloc(80), None):
         module.halo(4, 3, array, sizes)
     assert len(slow) == 1
-    with pytest.raises(okl.OklWarning, match="has 19 elements"):
+    with pytest.raises(okl.LaunchError, match="has 19 elements"):
         module.halo(4, 3, serial.malloc(79), sizes)
 
 

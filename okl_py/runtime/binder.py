@@ -56,6 +56,10 @@ _ON_ANOTHER_STREAM = """
 if tensor_stream({device}) != (driver.stream or own_stream({device})).ptr:
     handler = follow_tensors
     break"""
+_DIMS = """
+if ({key}) not in dims_seen and not admit_dims(arguments, ({key})):
+    handler = general
+    break"""
 
 _THROUGH_RUNNER = "return runners[{symbol!r}](({grid}), ({block}), ({values}))"
 _WITH_DETOUR = """
@@ -155,7 +159,7 @@ class Binder:
         self._second_types: set[type] = set()
         context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "space": driver.space}
         context |= {"watchers": watching.watchers, "second_types": self._second_types}
-        context |= {"dims_seen": dims.seen, "check_dims": tensors.untraced(dims.check)}
+        context |= {"dims_seen": dims.seen, "admit_dims": tensors.untraced(dims.admit)}
         for at, slot in enumerate(slots):
             # An array of plain numbers is aligned for them. For any other dtype the address must be looked at.
             dtype = slot.dtype if slot.dtype is not None and slot.dtype.isbuiltin else object()
@@ -203,7 +207,7 @@ class Binder:
         checks = [pointer(at) if at in self._pointers else self._number(at) for at in range(len(self._slots))]
         if self._dims.arrays:
             key = _listed([*(f"s{at}" for at in self._dims.arrays), *(f"a{at}" for at in self._dims.sizes)])
-            last_checks += f"\nif ({key}) not in dims_seen:\n    check_dims(arguments, ({key}))"
+            last_checks += _DIMS.format(key=key)
         source = _FUNCTION.format(
             names=self._names,
             checks=indent("".join(checks), " " * 12),
@@ -225,8 +229,8 @@ class Binder:
         least, most = integer_range(dtype)  # Python compares small integers fastest; larger ones take the long way.
         return _INTEGER.format(i=at, least=max(least, -_SMALL), most=min(most, _SMALL))
 
-    def _taking(self, at: int, address: str, shape: str = "a{i}.shape") -> list[str]:
-        """Statements that put its address in the place of an array. If it has a `@dim`, its shape is kept."""
+    def _taking(self, at: int, address: str, shape: str = "a{i}.shape, a{i}.itemsize") -> list[str]:
+        """Statements that put its address in the place of an array. If it has a `@dim`, its extent is kept."""
         return [*([f"s{{i}} = {shape}"] if at in self._dims.arrays else []), f"a{{i}} = {address}"]
 
     def _own_branches(self, at: int) -> tuple[list[tuple[str, list[str]]], list[str]]:

@@ -10,9 +10,10 @@ import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from okl_py.diagnostics import warn
+from okl_py.diagnostics import LaunchError, warn
 from okl_py.loadable import Size
 from okl_py.runtime.arguments import Slot
+from okl_py.runtime.drivers.base import View
 
 Values = Mapping[str, Any]
 Shape = tuple[Any, ...]
@@ -51,9 +52,17 @@ def _solve(size: Size, wanted: Any, values: Values) -> dict[str, Any]:
     return _solve(unknown, wanted - known if sign == "+" else wanted // known, values)
 
 
+def _has_shape(array: Any) -> bool:
+    """A raw buffer has none, and an array that comes through a protocol need not describe itself as NumPy's do."""
+    dtype = getattr(array, "dtype", False)
+    return hasattr(array, "shape") and (dtype is None or hasattr(dtype, "itemsize"))
+
+
 def _shape_in_elements(array: Any, slot: Slot) -> Shape | None:
     """An array of numbers may stand for one of structs, with or without a last axis for their fields."""
-    if slot.dtype is None or not hasattr(array, "shape"):
+    if slot.dtype is not None and isinstance(array, View):
+        return (array.nbytes // slot.dtype.itemsize,)
+    if slot.dtype is None or not _has_shape(array):
         return None
     shape, wanted = tuple(array.shape), slot.dtype.itemsize
     itemsize = 1 if array.dtype is None else array.dtype.itemsize
@@ -66,13 +75,20 @@ def _strides(shape: Shape) -> set[int]:
     return {math.prod(shape[axis:]) for axis in range(1, len(shape))} - {1}
 
 
+def _shortage(given: Shape, wanted: Shape) -> str:
+    if any(size is None or size <= 0 for size in wanted) or math.prod(given) >= math.prod(wanted):
+        return ""
+    return (
+        f"has {math.prod(given)} elements, but its @dim needs {math.prod(wanted)}, for the shape {wanted}; "
+        "pass a larger array, or correct the sizes or the @dim"
+    )
+
+
 def _misfit(given: Shape, wanted: Shape) -> str:
     """A flat array suits any `@dim`, and so does one that has more rows, or that splits or merges some axes."""
     if None in wanted[1:] or any(size is not None and size <= 0 for size in wanted):
         return ""
     shown = str(wanted).replace("None", "?")
-    if wanted[0] is not None and math.prod(given) < math.prod(wanted):
-        return f"has {math.prod(given)} elements, but its @dim needs {math.prod(wanted)}, for the shape {shown}"
     if _strides(given) <= _strides(wanted) or _strides(wanted) <= _strides(given):
         return ""
     return f"has the shape {given}, but its @dim means {shown}; the first size of a @dim is an array's last"
@@ -109,19 +125,34 @@ class Dims:
         numbers = {name: _number(values.get(name)) for name in self.names}
         return tuple(_evaluate(size, numbers) for size in slot.parameter.shape or ())
 
-    def check(self, arguments: Sequence[Any], key: Hashable = None) -> None:
-        """Warn of each array that does not fit, once. The arguments are otherwise sound."""
+    def check(self, arguments: Sequence[Any], views: Sequence[Any] | None = None) -> None:
+        """Refuse an array that is too small, and warn once of one whose shape contradicts its `@dim`.
+
+        The arguments are otherwise sound. For those that have no shape of their own, `views` has their extent.
+        """
         values = {slot.parameter.name: argument for slot, argument in zip(self._slots, arguments, strict=True)}
         for at in self.arrays:
-            slot = self._slots[at]
-            shape = _shape_in_elements(arguments[at], slot)
-            if shape is not None and (misfit := _misfit(shape, self.shape_of(slot, values))):
-                message = f"kernel '{self._kernel}': the argument '{slot.parameter.name}' {misfit}"
+            slot, array = self._slots[at], arguments[at] if views is None or _has_shape(arguments[at]) else views[at]
+            if arguments[at] is None or (given := _shape_in_elements(array, slot)) is None:
+                continue
+            name, wanted = slot.parameter.name, self.shape_of(slot, values)
+            if shortage := _shortage(given, wanted):
+                raise LaunchError(f"the argument '{name}' {shortage}")
+            if misfit := _misfit(given, wanted):
+                message = f"kernel '{self._kernel}': the argument '{name}' {misfit}"
                 if message not in self._warned:
                     warn(message)
                     self._warned.add(message)
+
+    def admit(self, arguments: Sequence[Any], key: Hashable) -> bool:
+        """For the fast path, which leaves errors to the general one: whether a call passes, and its key is now seen."""
+        try:
+            self.check(arguments)
+        except LaunchError:
+            return False
         if len(self.seen) < _MOST_REMEMBERED:
             self.seen.add(key)
+        return True
 
 
 def _number(value: Any) -> Any:

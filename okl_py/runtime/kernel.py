@@ -204,7 +204,7 @@ class Kernel:
                     f"the argument '{slot.parameter.name}' ({slot.parameter.declaration}) {error}"
                 ) from None
         if self._dims.arrays:
-            self._dims.check(arguments)
+            self._dims.check(arguments, values)
         return values
 
     def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
