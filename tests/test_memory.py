@@ -1,5 +1,6 @@
 import copy
 import gc
+import operator
 import pickle
 
 import numpy as np
@@ -130,3 +131,46 @@ def test_host_memory_is_shared_both_ways(serial):
     del memory
     gc.collect()
     assert shared.tolist() == [1, 5]
+
+
+def test_truth_and_comparisons_go_by_the_values(device):
+    flags, grid = device.array([0, 3]), device.array([[1.0, 2.0], [3.0, 4.0]])
+    assert (bool(flags[:1]), bool(flags[1:]), bool(flags[1:].reshape(()))) == (False, True, True)
+    for ambiguous in (flags, flags[:0]):
+        with pytest.raises(okl.DeviceError, match=r"ambiguous; test `memory is not None`"):
+            bool(ambiguous)
+    assert flags[:1] == 0 and flags[1:] != 0 and flags[1:] > 2
+    for compare in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
+        for other in (3, [1, 4], np.array([3.0, 2.0]), flags, flags.share()):
+            expected = np.asarray(flags if hasattr(other, "device") and not isinstance(other, np.ndarray) else other)
+            np.testing.assert_array_equal(compare(grid, other), compare(grid.to_ndarray(), expected), strict=True)
+        np.testing.assert_array_equal(compare(3, grid), compare(3, grid.to_ndarray()), strict=True)
+    assert 4 in grid and 5 not in grid
+    assert None not in [grid] and {grid: 1, flags: 2}[flags] == 2
+
+
+def test_a_write_to_a_copy_of_an_element_is_refused(device):
+    bodies = device.zeros(2, [("mass", "f4"), ("at", "f4", 2), ("spin", [("z", "f4")])])
+    for body in (bodies[0], next(iter(bodies))):
+        with pytest.raises(okl.DeviceError, match=r"would not reach the memory; change a \.copy\(\)"):
+            body["mass"] = 5
+        for part, index in [("at", 1), ("spin", "z")]:
+            with pytest.raises(ValueError, match="read-only"):
+                body[part][index] = 5
+    body = bodies[0].copy()
+    body["mass"], body["at"][1] = 5, 6
+    bodies[1] = body
+    assert bodies.to_ndarray().view("f4").tolist() == [0, 0, 0, 0, 5, 0, 6, 0]
+    assert bodies[1].dtype == bodies.dtype and pickle.loads(pickle.dumps(bodies[1]))["mass"] == 5
+
+
+def test_a_write_through_asarray_arrives_or_is_refused(device):
+    memory = device.zeros(2)
+    if device.mode in ("Serial", "OpenMP"):
+        np.asarray(memory)[0] = 1
+    else:
+        with pytest.raises(ValueError, match="read-only"):
+            np.asarray(memory)[0] = 1
+        memory[0] = 1
+    np.array(memory)[1] = 2
+    assert memory.to_ndarray().tolist() == [1, 0]

@@ -1,5 +1,6 @@
 """Recordings and profiles."""
 
+import copy
 import gc
 import json
 import sys
@@ -20,6 +21,22 @@ MODES = ["Serial", "OpenCL", "Check", pytest.param("CUDA", marks=pytest.mark.gpu
 @pytest.fixture(params=MODES)
 def module(request):
     return toolchains.device(request.param).buildModule(SOLVER)
+
+
+def test_memory_made_in_a_recording_has_its_contents_at_once_and_at_each_replay(module):
+    device = module.axpy.device
+    x = device.array(np.arange(1000, dtype="f"))
+    for _ in range(8):
+        device.empty(1000, "f").fill(7)  # This leaves something in the freed memory.
+    with device.record() as step:
+        total, copies = device.zeros(1000, "f"), [device.array(x), device.malloc(x), copy.copy(x)]
+        module.axpy(1000, 1, x, total)
+    assert not total.to_ndarray().any()
+    assert [each[999] for each in copies] == [999] * 3
+    x.fill(2)
+    for _ in range(2):
+        step()
+    assert [each[999] for each in (total, *copies)] == [2] * 4
 
 
 def test_a_recording_runs_only_when_it_is_called(module):

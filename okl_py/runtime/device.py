@@ -15,7 +15,7 @@ from okl_py.frontend import files
 from okl_py.occa_properties import for_device, for_kernel, is_for_any_object, kernel_defaults
 from okl_py.options import Options, canonical_mode, kernel_file
 from okl_py.properties import Properties, flatten
-from okl_py.runtime import cache, drivers, memory, profiling, windows
+from okl_py.runtime import cache, drivers, memory, profiling, watching, windows
 from okl_py.runtime.building import Request
 from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver
 from okl_py.runtime.host_arrays import as_ndarray
@@ -146,7 +146,7 @@ class Device:
 
     def zeros(self, shape: Any, dtype: Any = float) -> Memory:
         result = self.empty(shape, dtype)
-        result.fill(np.zeros((), result.dtype))
+        watching.initialize(lambda: result.fill(np.zeros((), result.dtype)))
         return result
 
     def array(self, source: Any, dtype: Any = None) -> Memory:
@@ -183,7 +183,7 @@ class Device:
             result = self._allocate(source.size // dtype.itemsize, dtype)
         else:
             result = self._allocate(source.size, source.dtype if dtype is None else dtype)
-        result.copy_from(source)
+        watching.initialize(lambda: result.copy_from(source))
         return result
 
     def _allocate(self, count: int, dtype: np.dtype[Any] | None) -> Memory:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from okl_py.diagnostics import DeviceError, LaunchError, warn
 from okl_py.runtime import assigning, watching, windows
 from okl_py.runtime.drivers import advice, tensors
 from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.elements import element_of
 from okl_py.runtime.host_arrays import host_array, is_elsewhere, values_of
 from okl_py.runtime.windows import Sizes, Window, integer
 
@@ -36,6 +38,18 @@ class _Allocation:
         """The driver's space, if a launch there needs no more than the address to read it. None once it is freed."""
         self.writable_in = self.plain_in if view.tensor is None else None
         """The same, for a launch that writes it."""
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Memory, Any], Any]:
+    """An operator of `Memory`, which gives what NumPy gives for a copy on the host."""
+
+    def method(memory: Memory, other: Any) -> Any:
+        if other is None:  # So `None in arguments` copies nothing.
+            return NotImplemented
+        other = memory.device.array(other) if is_elsewhere(other) or tensors.is_tensor(other) else other
+        return compare(memory.to_ndarray(), other.to_ndarray() if isinstance(other, Memory) else other)
+
+    return method
 
 
 class Memory:
@@ -89,6 +103,22 @@ class Memory:
     def __iter__(self) -> Iterator[Any]:
         return (self[at] for at in range(len(self)))
 
+    def __bool__(self) -> bool:
+        if self._size != 1:
+            raise DeviceError(
+                f"the truth of memory of {self._size} elements is ambiguous; "
+                "test `memory is not None`, `memory.size`, or `(memory != 0).any()`"
+            )
+        return bool(self.to_ndarray())
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    __eq__: Any = _comparison(operator.eq)
+    __ne__: Any = _comparison(operator.ne)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         state = "" if self._allocation.view else ", freed"
         sizes = " x ".join(map(str, self._shape)) or "one"
@@ -96,7 +126,7 @@ class Memory:
 
     def __copy__(self) -> Memory:
         copy = allocate(self._device, self._allocation.driver, self._shape, self._dtype)
-        copy._copy(self)
+        watching.initialize(lambda: copy._copy(self))
         return copy
 
     def __deepcopy__(self, _: object) -> Memory:
@@ -136,7 +166,7 @@ class Memory:
                 "for any other part, index share() or to_ndarray()"
             )
         part = self._at(window.offset, window.shape)
-        return part if window.shape else part.to_ndarray()[()]
+        return part if window.shape else element_of(part.to_ndarray())
 
     def __setitem__(self, index: Any, source: Any) -> None:
         """Set any slice from a number, or from an array of the same dtype that broadcasts to it."""
@@ -299,9 +329,10 @@ class Memory:
         shared = self._allocation.driver.shares_host_memory
         if copy is False and not shared:
             raise ValueError("this memory is on a device, so NumPy needs a copy")
-        array: Array = np.array(
-            self.share() if shared else self.to_ndarray(), dtype, copy=bool(copy and shared) or None
-        )
+        source = self.share() if shared else self.to_ndarray()
+        if not shared and not copy:  # The caller may expect a view, and its writes would be lost.
+            source.flags.writeable = False
+        array: Array = np.array(source, dtype, copy=bool(copy and shared) or None)
         return array
 
 

@@ -94,6 +94,17 @@ def is_recording() -> bool:
     return thread.recording is not None
 
 
+def initialize(fill: Callable[[], None]) -> None:
+    """Give new memory its contents. If a recording holds that work back for its replays, do it now as well."""
+    fill()
+    if (recording := thread.recording) is not None:
+        thread.recording = None
+        try:
+            fill()
+        finally:
+            thread.recording = recording
+
+
 @contextmanager
 def watched(driver: Driver, name: str) -> Iterator[Call]:
     """Surrounds a call. One that fails is neither recorded nor counted."""

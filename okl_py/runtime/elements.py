@@ -1,0 +1,28 @@
+"""The values that `Memory` gives out. They are copies on the host, so a write to one must not pass for a write to it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from okl_py.diagnostics import DeviceError
+from okl_py.runtime.drivers.base import Array
+
+
+class Record(np.void):
+    """NumPy's structured scalar, with a better message for a write to one that is read-only."""
+
+    def __setitem__(self, field: Any, value: Any) -> None:
+        if not self.flags.writeable:
+            raise DeviceError(
+                "this element is a copy on the host, so a write to it would not reach the memory; "
+                "change a .copy() of it, and assign that to memory[index]"
+            )
+        super().__setitem__(field, value)
+
+
+def element_of(copy: Array) -> Any:
+    """The value in an array of no axes. If it has fields, they are read-only, and so are any arrays among them."""
+    copy.flags.writeable = False
+    return copy.view((Record, copy.dtype))[()] if copy.dtype.names else copy[()]
