@@ -23,16 +23,13 @@ class _OfThread(threading.local):
 
 
 _thread = _OfThread()
-_of_graphs: list[View] = []
-"""A graph that another library has captured may run on any stream, for as long as the process does."""
 
 
 def address(driver: Driver, nbytes: int) -> int:
     if (call := watching.thread.call) and call.is_held:  # A recording may be replayed on any stream.
         call.views = [*call.views, own := driver.allocate(nbytes)]
         return own.address
-    if view := driver.allocate_for_capture(nbytes):
-        _of_graphs.append(view)
+    if view := driver.allocate_for_capture(nbytes):  # So may a graph that another library captures.
         return view.address
     stream, buffers = driver.current_stream(), _thread.buffers.setdefault(driver, {})
     key = driver.stream_handle(stream), nbytes

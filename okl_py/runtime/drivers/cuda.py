@@ -11,7 +11,7 @@ from okl_py.diagnostics import DeviceError
 from okl_py.loadable import Entry
 from okl_py.multiprocessor import Usage
 from okl_py.options import Options
-from okl_py.runtime.drivers import cupy_launch, nvrtc, occupancy, programs
+from okl_py.runtime.drivers import cupy_launch, graph_memory, nvrtc, occupancy, programs
 from okl_py.runtime.drivers.base import Function, View
 from okl_py.runtime.drivers.cupy_gpu import CupyDriver
 
@@ -61,8 +61,8 @@ class Cuda(CupyDriver):
     def allocate_for_capture(self, nbytes: int) -> View | None:
         if not self.current_stream().ptr or self.can_time():
             return None
-        with cupy_launch.relaxed_capture():
-            return self.allocate(nbytes)
+        with self.selected():
+            return graph_memory.for_capture(self.device_id, self.current_stream().ptr, nbytes, self.allocate)
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
         return int(

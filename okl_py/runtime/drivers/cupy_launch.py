@@ -7,8 +7,7 @@ import math
 import os
 import struct
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -35,20 +34,9 @@ return {run}(({grid}), ({block}), ({values}))
 
 
 @cache
-def _libcuda() -> ctypes.CDLL:
-    """For the one call that CuPy does not bind."""
+def libcuda() -> ctypes.CDLL:
+    """For the calls that CuPy does not bind."""
     return ctypes.CDLL("libcuda.so.1")
-
-
-@contextmanager
-def relaxed_capture() -> Iterator[None]:
-    """Let this thread allocate memory during a capture, which PyTorch's mode of capture forbids."""
-    mode = ctypes.c_int(2)  # CU_STREAM_CAPTURE_MODE_RELAXED
-    _libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
-    try:
-        yield
-    finally:
-        _libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -176,7 +164,7 @@ class GpuFunction(Function):
             if not entry.cluster:
                 return self._driver.blocks_per_unit(self._handle, threads, entry) * limits.compute_units
             count, config = (ctypes.c_int(), _LaunchConfig(tuple(entry.cluster), (threads, 1, 1), entry.dynamic_shared))
-            _libcuda().cuOccupancyMaxActiveClusters(
+            libcuda().cuOccupancyMaxActiveClusters(
                 ctypes.byref(count), ctypes.c_void_p(self._handle), ctypes.byref(config)
             )
             return count.value

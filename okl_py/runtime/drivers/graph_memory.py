@@ -1,0 +1,79 @@
+"""Scratch memory for launches that another library captures into a CUDA graph.
+
+Only CUDA knows how long such a graph and its instances live. So the graph is given a *user object*, whose destructor
+CUDA calls once they are all destroyed and their launches have ended. The memory then serves a later capture.
+
+That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is the C
+library's `sem_post`, and a later capture looks at the semaphore.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_void_p
+from functools import cache
+from typing import Any, NamedTuple
+
+from okl_py.diagnostics import DeviceError
+from okl_py.runtime.drivers import cupy_launch
+from okl_py.runtime.drivers.base import View
+
+_SEMAPHORE_BYTES = 64
+"""At least the size of a `sem_t`."""
+_NO_DESTRUCTOR_SYNC = 1
+"""CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, which every user object must have."""
+_MOVE_REFERENCE = 1
+"""CU_GRAPH_USER_OBJECT_MOVE"""
+_RELAXED = 2
+"""CU_STREAM_CAPTURE_MODE_RELAXED"""
+
+
+class _Buffer(NamedTuple):
+    view: View
+    vacancy: c_void_p
+    """A semaphore that is posted while no graph has the buffer. It is not Python's memory, so it outlasts Python."""
+
+
+_buffers: dict[tuple[int, int], list[_Buffer]] = {}
+"""By GPU and size. There are as many as have been in use at one time."""
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    library = ctypes.CDLL("libpthread.so.0")  # It has the semaphores in older versions of glibc.
+    library.malloc.restype, library.malloc.argtypes = c_void_p, [ctypes.c_size_t]
+    return library
+
+
+def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[int], View]) -> View:
+    """Memory that belongs to the graph into which a stream of the current device is being captured."""
+    libc, buffers = _libc(), _buffers.setdefault((device_id, nbytes), [])
+    graph, status, user_object = c_void_p(), ctypes.c_int(), c_void_p()
+    _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), byref(status), None, byref(graph), None, None)
+    with _relaxed_capture():
+        buffer = next((each for each in buffers if libc.sem_trywait(each.vacancy) == 0), None)
+        if buffer is None:
+            buffer = _Buffer(allocate(nbytes), c_void_p(libc.malloc(_SEMAPHORE_BYTES)))
+            libc.sem_init(buffer.vacancy, 0, 0)
+            buffers.append(buffer)
+        _call("cuUserObjectCreate", byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
+        _call("cuGraphRetainUserObject", graph, user_object, 1, _MOVE_REFERENCE)
+    return buffer.view
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(cupy_launch.libcuda(), name)(*arguments):
+        raise DeviceError(f"cannot give scratch memory to the graph that is being captured: {name} gave error {status}")
+
+
+@contextmanager
+def _relaxed_capture() -> Iterator[None]:
+    """Let this thread allocate memory during a capture, which PyTorch's mode of capture forbids."""
+    mode = ctypes.c_int(_RELAXED)
+    _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        _call("cuThreadExchangeStreamCaptureMode", byref(mode))
