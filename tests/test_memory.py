@@ -141,8 +141,8 @@ def test_truth_and_comparisons_go_by_the_values(device):
             bool(ambiguous)
     assert flags[:1] == 0 and flags[1:] != 0 and flags[1:] > 2
     for compare in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
-        for other in (3, [1, 4], np.array([3.0, 2.0]), flags, flags.share()):
-            expected = np.asarray(flags if hasattr(other, "device") and not isinstance(other, np.ndarray) else other)
+        on_host = [(each, each) for each in (3, [1, 4], np.array([3.0, 2.0]))]
+        for other, expected in [*on_host, (flags, [0, 3]), (flags.share(), [0, 3])]:
             np.testing.assert_array_equal(compare(grid, other), compare(grid.to_ndarray(), expected), strict=True)
         np.testing.assert_array_equal(compare(3, grid), compare(3, grid.to_ndarray()), strict=True)
     assert 4 in grid and 5 not in grid

@@ -17,7 +17,6 @@ from okl_py.runtime.kernel import Kernel, by_name, interface
 
 Values = dict[str, Any]
 """Arguments, by the names that Python knows them by."""
-GRADIENT = "grad_"
 
 
 class Blank(NamedTuple):
@@ -140,50 +139,3 @@ def is_number(slot: Slot) -> bool:
 
 def _is_plain(dtype: DType | None) -> bool:
     return dtype is not None and (dtype.kind in "biufc" or dtype == BFLOAT16)
-
-
-def name_of(dtype: DType) -> str:
-    """As PyTorch and JAX have it."""
-    return "bfloat16" if dtype == BFLOAT16 else dtype.name
-
-
-class Backward:
-    """A kernel or a function that gives gradients. It takes what it needs by name, and `grad_y` for an output `y`."""
-
-    def __init__(self, forward: Functional, backward: Any, operator_of: Callable[[Kernel], Callable[..., Any]]) -> None:
-        self._forward = forward
-        self._kernel = Functional(backward, None) if isinstance(getattr(backward, "kernel", backward), Kernel) else None
-        if not callable(backward):
-            raise forward.error(f"backward is a kernel or a function, not a {type(backward).__name__}")
-        self._function = operator_of(self._kernel.kernel) if self._kernel else backward
-        self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward)
-        with_gradients = forward.arrays if self._kernel else forward.outputs
-        known = [*forward.slots, *(GRADIENT + name for name in with_gradients)]
-        forward.require_known(self._names, known, "backward")
-        self.needs = [name for name in self._names if name in forward.slots]
-        """The arguments that it takes. For an output, that is its result."""
-
-    def gradients(self, saved: Values, incoming: Values, zeros_like: Callable[[str], Any], wanted: list[str]) -> Values:
-        """`incoming` has the gradient of each output, and the result has that of each array that is `wanted`."""
-        values = saved | {GRADIENT + name: gradient for name, gradient in incoming.items()}
-        fresh = {name: zeros_like(name.removeprefix(GRADIENT)) for name in self._names if name not in values}
-        result = self._function(**{name: (values | fresh)[name] for name in self._names})
-        if self._kernel:
-            written = self._kernel.named_results(result).items()
-            found = {name.removeprefix(GRADIENT): array for name, array in written if name not in self._forward.slots}
-        else:
-            found = self._by_input(result)
-        for name in wanted:
-            if found.get(name) is None:
-                raise self._forward.error(f"'{name}' needs a gradient, but backward gives none for it")
-        return {name: found[name] for name in wanted}
-
-    def _by_input(self, result: Any) -> Values:
-        if isinstance(result, Mapping):
-            self._forward.require_known(result, self._forward.arrays, "the result of backward")
-            return dict(result)
-        inputs = [name for name in self._forward.arrays if name not in self._forward.outputs]
-        listed = list(result) if isinstance(result, tuple | list) else [result]
-        if len(listed) != len(inputs):
-            raise self._forward.error(f"backward gives {len(listed)} gradient(s) for the arrays {', '.join(inputs)}")
-        return dict(zip(inputs, listed, strict=True))

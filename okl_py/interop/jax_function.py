@@ -12,26 +12,81 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import LaunchError
-from okl_py.interop.functional import Backward, Blank, Functional, Values, name_of
+from okl_py.interop.backward import Backward
+from okl_py.interop.functional import Blank, Functional, Values
 from okl_py.runtime.drivers import advice
 from okl_py.runtime.drivers.base import View
+from okl_py.runtime.dtypes import BFLOAT16, name_of
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.runtime.memory import memory_of
 
 _DLPACK_CPU = 1
+_PACKED = "<numbers>"
+"""The key of the packed numbers among the arrays. No parameter can have this name."""
+_MOST_COMPILED_IN = 4
+"""How many sets of numbers one function compiles for, in calls outside `jit`."""
 
 
 class _Numbers:
     """The arguments that are not arrays, as a static argument of `jit`. 0.0 and -0.0 must not pass for the same."""
 
-    def __init__(self, values: Values, key: str) -> None:
-        self.values, self._key = values, key
+    def __init__(self, functional: Functional, values: Values) -> None:
+        self.values = values
+        checked = [(slot.value(values[name]), slot.dtype) for name, slot in functional.slots.items() if name in values]
+        self.packed = b"".join(
+            value if isinstance(value, bytes) else np.array(value, dtype).tobytes() for value, dtype in checked
+        )
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.packed)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Numbers) and self._key == other._key
+        return isinstance(other, _Numbers) and self.packed == other.packed
+
+
+def _unpacked(functional: Functional, packed: bytes) -> Values:
+    import jax
+
+    values, offset = {}, 0
+    for name, slot in functional.slots.items():
+        if name not in functional.arrays and slot.dtype is not None:
+            value = np.frombuffer(packed, slot.dtype, 1, offset)
+            values[name] = float(value.view(jax.numpy.bfloat16)[0]) if slot.dtype == BFLOAT16 else value[0]
+            offset += slot.dtype.itemsize
+    return values
+
+
+class _Runner:
+    """Runs the kernel on arrays or tracers, through `jit`.
+
+    A launch takes its numbers from the host, so it is fastest if they are compiled in. But each compilation keeps over
+    a megabyte. So once calls outside `jit` have brought a few sets of numbers, further ones travel as an array.
+    """
+
+    def __init__(self, functional: Functional) -> None:
+        import jax
+
+        self._with_constants = jax.jit(partial(_traced, functional), static_argnums=0)
+        self._with_operand = jax.jit(partial(_traced, functional))
+        self._compiled_in: set[_Numbers] = set()
+
+    def __call__(self, numbers: _Numbers, arrays: Values) -> Values:
+        results: Values
+        if numbers in self._compiled_in or _is_staging():
+            results = self._with_constants(numbers, arrays)
+        elif len(self._compiled_in) < _MOST_COMPILED_IN:
+            self._compiled_in.add(numbers)
+            results = self._with_constants(numbers, arrays)
+        else:
+            results = self._with_operand(np.frombuffer(numbers.packed, np.uint8), arrays)
+        return results
+
+
+def _is_staging() -> bool:
+    """Whether the call becomes part of a larger computation, as inside `jit`. Only then is a constant traced."""
+    import jax
+
+    return isinstance(jax.lax.neg(np.int32(0)), jax.core.Tracer)
 
 
 def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Callable[..., Any]:
@@ -43,20 +98,38 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
     import jax
 
     functional = Functional(kernel, outputs)
-    traced = partial(_traced, functional)
-    if backward is not None:
-        traced = _differentiable(functional, Backward(functional, backward, jax_call))
-    compiled = jax.jit(traced, static_argnums=0)
+    run = _Runner(functional)
+    differentiable = None if backward is None else _differentiable(run, Backward(functional, backward, jax_call))
 
     def call(*arguments: Any, **named: Any) -> Any:
         values = functional.bind(arguments, named)
-        numbers = {name: _number(functional, name, values[name]) for name in values if name not in functional.arrays}
-        checked = [functional.slots[name].value(value) for name, value in numbers.items()]
+        given = {name: _number(functional, name, values[name]) for name in values if name not in functional.arrays}
+        numbers = _Numbers(functional, given)
         arrays = {name: _array(functional, name, values[name]) for name in functional.arrays}
-        return functional.result(compiled(_Numbers(numbers, repr(checked)), arrays))
+        if any(isinstance(array, jax.core.Tracer) for array in arrays.values()):
+            # This is outside our rule for gradients, so JAX adds up those of an array that shards have in common.
+            arrays = _varying_like(arrays, arrays)
+            if differentiable:
+                passed = tuple(name for name in functional.outputs if not isinstance(values[name], Blank))
+                return functional.result(differentiable(numbers, passed, arrays))
+        return functional.result(run(numbers, arrays))
 
     call.__name__, call.__doc__ = functional.kernel.name, functional.kernel.__doc__
     return call
+
+
+def _varying_like(arrays: Values, models: Values) -> Values:
+    """Under `shard_map`, tell JAX that the arrays may differ along each axis of the mesh along which any model does."""
+    import jax
+
+    def axes_of(array: Any) -> set[Any]:
+        return set(jax.typeof(array).manual_axis_type.varying) if isinstance(array, jax.core.Tracer) else set()
+
+    axes = set().union(*map(axes_of, models.values()))
+    return {
+        name: jax.lax.pcast(array, tuple(sorted(axes - axes_of(array), key=str)), to="varying")
+        for name, array in arrays.items()
+    }
 
 
 def _number(functional: Functional, name: str, value: Any) -> Any:
@@ -83,27 +156,35 @@ def _array(functional: Functional, name: str, value: Any) -> Any:
     slot, given = functional.slots[name], name_of(value.dtype) if isinstance(value, Blank) else value.dtype
     dtype = jax.dtypes.canonicalize_dtype(given)
     if not slot.takes(np.dtype(dtype)):
-        is_narrowed = slot.dtype is not None and not slot.dtype.names and slot.dtype.itemsize > dtype.itemsize
+        is_narrowed = slot.dtype is not None and slot.dtype.kind != "V" and slot.dtype.itemsize > dtype.itemsize
         cure = advice.to_convert(value, slot.dtype)
         if is_narrowed and jax.dtypes.canonicalize_dtype(slot.dtype) != slot.dtype:
             cure = "; JAX has 64-bit arrays only after jax.config.update('jax_enable_x64', True)"
-        raise functional.error(f"the argument '{name}' has the dtype {dtype}, but needs {slot.dtype}{cure}")
+        raise functional.error(f"the argument '{name}' has the dtype {dtype}, but needs {name_of(slot.dtype)}{cure}")
     return jax.numpy.zeros(value.shape, dtype) if isinstance(value, Blank) else value
 
 
-def _traced(functional: Functional, numbers: _Numbers, arrays: Values) -> Values:
-    """Each output starts as its input, which XLA copies first if anything else still needs it."""
+def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
+    """`numbers` is a `_Numbers`, or an array of its packed bytes.
+
+    Each output starts as its input, which XLA copies first if anything else still needs it.
+    """
     import jax
     from jax.experimental.buffer_callback import buffer_callback
 
-    def callback(context: Any, results: list[Any], *operands: Any) -> None:
-        buffers = dict(zip(functional.arrays, operands, strict=True))
-        _launch(functional, context, numbers.values, buffers | dict(zip(functional.outputs, results, strict=True)))
+    # The callback outlives this trace, so it must not refer to a tracer.
+    constants, extra = (numbers.values, {}) if isinstance(numbers, _Numbers) else ({}, {_PACKED: numbers})
+    operands = {name: arrays[name] for name in functional.arrays} | extra
+    names = list(operands)
+
+    def callback(context: Any, results: list[Any], *given: Any) -> None:
+        buffers = dict(zip(names, given, strict=True)) | dict(zip(functional.outputs, results, strict=True))
+        _launch(functional, context, constants, buffers)
 
     shapes = [jax.ShapeDtypeStruct(arrays[name].shape, arrays[name].dtype) for name in functional.outputs]
     aliases = {functional.arrays.index(name): at for at, name in enumerate(functional.outputs)}
     function = buffer_callback(callback, shapes, input_output_aliases=aliases, vmap_method="sequential")
-    return dict(zip(functional.outputs, function(*(arrays[name] for name in functional.arrays)), strict=True))
+    return _varying_like(dict(zip(functional.outputs, function(*operands.values()), strict=True)), arrays)
 
 
 def _launch(functional: Functional, context: Any, numbers: Values, buffers: Values) -> None:
@@ -111,7 +192,7 @@ def _launch(functional: Functional, context: Any, numbers: Values, buffers: Valu
     driver = origin(kernel)[0].driver
     kind, ordinal = buffers[functional.outputs[0]].__dlpack_device__()
     if kind == _DLPACK_CPU:
-        return functional.launch(numbers | {name: np.asarray(buffer) for name, buffer in buffers.items()})
+        return _launch_unpacked(functional, numbers | {name: np.asarray(buffer) for name, buffer in buffers.items()})
     if driver.array_type is None or ordinal != driver.device_id:
         raise functional.error(f"JAX runs it on GPU {ordinal}, but it was built for {kernel.device!r}")
     values = dict(numbers)
@@ -120,23 +201,30 @@ def _launch(functional: Functional, context: Any, numbers: Values, buffers: Valu
         view = View(buffer.__cuda_array_interface__["data"][0], int(np.prod(shape)) * dtype.itemsize, dtype, buffer)
         values[name] = memory_of(kernel.device, driver, view, shape)
     with driver.following(context.stream):
-        return functional.launch(values)
+        return _launch_unpacked(functional, values)
 
 
-def _differentiable(functional: Functional, backward: Backward) -> Any:
+def _launch_unpacked(functional: Functional, values: Values) -> None:
+    """On a GPU, reading the packed numbers waits for XLA's stream."""
+    if _PACKED in values:
+        values |= _unpacked(functional, np.asarray(values[_PACKED]).tobytes())
+    functional.launch(values)
+
+
+def _differentiable(run: _Runner, backward: Backward) -> Any:
     import jax
     from jax.custom_derivatives import SymbolicZero
 
-    function = jax.custom_vjp(lambda numbers, arrays: _traced(functional, numbers, arrays), nondiff_argnums=(0,))
+    function = jax.custom_vjp(lambda numbers, passed, arrays: run(numbers, arrays), nondiff_argnums=(0, 1))
 
-    def forward(numbers: _Numbers, primals: Values) -> tuple[Values, Any]:
+    def forward(numbers: _Numbers, passed: tuple[str, ...], primals: Values) -> tuple[Values, Any]:
         arrays = {name: primal.value for name, primal in primals.items()}
-        results = _traced(functional, numbers, arrays)
-        saved = {name: (arrays | results)[name] for name in backward.needs if name in arrays}
+        results = run(numbers, arrays)
+        _, saved = backward.saved(numbers.values | arrays, results, passed)
         wanted = {name: None for name, primal in primals.items() if primal.perturbed}  # Only its keys count.
         return results, (saved, arrays, wanted)
 
-    def differentiate(numbers: _Numbers, kept: Any, incoming: Values) -> tuple[Values]:
+    def differentiate(numbers: _Numbers, passed: tuple[str, ...], kept: Any, incoming: Values) -> tuple[Values]:
         saved, arrays, wanted = kept
 
         def zeros_like(name: str) -> Any:

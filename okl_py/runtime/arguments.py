@@ -102,7 +102,7 @@ class Slot:
             return value.tobytes()
         raise LaunchError(f"is {_kind(value)} that is not one struct of the dtype {dtype}")
 
-    def pointer(self, value: object, driver: Driver) -> View | Array:
+    def pointer(self, value: Any, driver: Driver) -> View | Array:
         """An array on the device, or one on the host that is still to be staged."""
         if value is None:
             return View(0, 0, None, None)
@@ -120,29 +120,33 @@ class Slot:
         self._check(value, array, driver)
         if tensors.is_tensor(value):
             self._check_tensor(value)
+            self.tensor_dtypes.add(value.dtype)
+        elif isinstance(array, View) and array.tensor is not None:
+            self._check_tensor(array.tensor)
         return array
 
     def _check_tensor(self, tensor: Any) -> None:
-        """Autograd knows nothing of a write. That spoils the gradient through any tensor but a leaf."""
-        if self.parameter.is_written and tensors.is_differentiated(tensor):
-            cure = "use okl_py.torch_op, or torch.no_grad()"
-            if not tensor.is_leaf:
-                raise LaunchError(f"is written, which autograd would not see although it needs its gradient; {cure}")
-            if not self._has_warned:
-                warn(f"'{self.parameter.name}' requires a gradient, but none flows through a kernel's write; {cure}")
-                self._has_warned = True
-        self.tensor_dtypes.add(tensor.dtype)
+        if not self.parameter.is_written:
+            return
+        if refusal := tensors.write_refusal(tensor):
+            raise LaunchError(refusal)
+        if tensors.is_differentiated(tensor) and not self._has_warned:
+            name = self.parameter.name
+            warn(f"'{name}' requires a gradient, and stays a leaf after the kernel's write; {tensors.WRITE_CURE}")
+            self._has_warned = True
 
     def takes(self, dtype: dtypes.DType) -> bool:
         """Whether an array of this dtype suits the pointer."""
         return not dtype.hasobject and (self.dtype is None or dtypes.can_point_at(self.dtype, dtype))
 
-    def _check(self, value: object, array: View | Array, driver: Driver) -> None:
+    def _check(self, value: Any, array: View | Array, driver: Driver) -> None:
         if array.dtype not in self.accepted:
             assert array.dtype is not None
             if not self.takes(array.dtype):
                 cure = advice.to_convert(value, self.dtype)
-                raise LaunchError(f"has the dtype {array.dtype}, but needs {self.dtype or 'plain data'}{cure}")
+                given = tensors.dtype_name(value) if tensors.is_tensor(value) else dtypes.name_of(array.dtype)
+                needed = "plain data" if self.dtype is None else dtypes.name_of(self.dtype)
+                raise LaunchError(f"has the dtype {given}, but needs {needed}{cure}")
             self.accepted.add(array.dtype)
         if isinstance(array, View):
             address, writable = array.address, array.writable

@@ -42,7 +42,7 @@ _STRUCT = """
 a{i} = value{i}(a{i})"""
 
 # A pointer's check is a chain of these branches, each a condition and its statements.
-_MEMORY = "type(a{i}) is Memory and a{i}._dtype is dtype{i} and a{i}._allocation.{access} is space"
+_MEMORY = "type(a{i}) is Memory and a{i}._dtype is dtype{i} and a{i}._allocation.plain_in is space"
 _LIBRARY_ARRAY = "(address := seen{i}(id(a{i}))) and driver.stream is None"
 _HANDED_ON = "type(a{i}) in second_types"
 _NDARRAY = "type(a{i}) is ndarray and a{i}.dtype in accepted{i} and a{i}.flags.{flag}"
@@ -103,8 +103,10 @@ class _Addresses:
             return 0
         if type(value) is Memory and value._allocation.plain_in is driver.space:
             address, dtype = value._address, value._dtype
-            if slot.parameter.is_written and value._allocation.writable_in is None:
-                tensors.note_writes([array._allocation.view.tensor])
+        elif type(value) is Memory and value._allocation.wrapped_in is driver.space:
+            if not value._allocation.admit_tensor(slot.parameter.is_written):
+                raise ValueError
+            address, dtype = value._address, value._dtype
         elif type(value) is driver.array_type and driver.stream is None and array.flags.c_contiguous:
             if array.data.device_id != driver.device_id:
                 raise ValueError
@@ -179,9 +181,11 @@ class Binder:
         context |= {"ndarray": np.ndarray, "word": ctypes.c_size_t.from_address, "tensor_types": tensors.plain_types()}
         for at, slot in enumerate(self._slots):
             context |= {f"accepted{at}": slot.accepted, f"tensor_dtypes{at}": slot.tensor_dtypes}
+        refusals = [f"a{at} % {self._slots[at].parameter.alignment}" for at in self._pointers]
         if torch := sys.modules.get("torch"):
             context |= {"note_writes": torch._C._increment_version, "grad_is_enabled": torch.is_grad_enabled}
-        refusals = [f"a{at} % {self._slots[at].parameter.alignment}" for at in self._pointers]
+            context["forward_ad"] = torch.autograd.forward_ad
+            refusals.append("forward_ad._current_level >= 0")  # Only then may a tensor have a tangent.
         if driver.shares_host_memory:
             context["second"] = self._function(self._second_pointer, [*refusals, *self._overlaps()])
         else:
@@ -235,8 +239,7 @@ class Binder:
 
     def _own_branches(self, at: int) -> tuple[list[tuple[str, list[str]]], list[str]]:
         """For `Memory` and the driver's own arrays, and what is done if no branch is taken."""
-        access = "writable_in" if self._slots[at].parameter.is_written else "plain_in"
-        branches = [(_MEMORY.replace("{access}", access), self._taking(at, "a{i}._address", "a{i}._shape"))]
+        branches = [(_MEMORY, self._taking(at, "a{i}._address", "a{i}._shape"))]
         if self._driver.array_type:
             branches.append((_LIBRARY_ARRAY, self._taking(at, "address")))
         described = "getattr(a{i}, 'shape', None), getattr(a{i}, 'dtype', None)"

@@ -22,6 +22,16 @@ def dtype_of(layout: Layout) -> DType:
     return np.dtype({"q": np.int64, "Q": np.uint64}.get(layout, layout))
 
 
+def name_of(dtype: DType | None) -> str:
+    """For messages, and as PyTorch and JAX have it. NumPy has no bfloat16, so two opaque bytes stand for that."""
+    return "bytes" if dtype is None else "bfloat16" if dtype == BFLOAT16 else str(dtype)
+
+
+def is_same(a: DType, b: DType) -> bool:
+    """The bfloat16 of JAX's package ml_dtypes is the same as ours."""
+    return a == b or name_of(a) == name_of(b) == "bfloat16"
+
+
 def is_compound(dtype: DType) -> bool:
     """Whether it is a complex number or one of two bytes, which a launch passes as it does a struct."""
     return dtype.kind == "c" or dtype in (np.float16, BFLOAT16)

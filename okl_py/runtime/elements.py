@@ -1,4 +1,4 @@
-"""The values that `Memory` gives out. They are copies on the host, so a write to one must not pass for a write to it."""
+"""The values that `Memory` gives out. They are copies on the host, so a write to one would be lost, and is refused."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from okl_py.diagnostics import DeviceError
 from okl_py.runtime.drivers.base import Array
 
 
-class Record(np.void):
+class Record(np.void):  # type: ignore[misc]  # NumPy's own `record` derives from it too.
     """NumPy's structured scalar, with a better message for a write to one that is read-only."""
 
     def __setitem__(self, field: Any, value: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Array
+from okl_py.runtime.dtypes import name_of
 
 _DLPACK_CPUS = (1, 3)
 """kDLCPU and kDLCUDAHost."""
@@ -51,7 +52,7 @@ def values_of(source: Any, dtype: np.dtype[Any] | None) -> Array:
             is_opaque = dtype.type is np.void and not dtype.names  # NumPy would take the bytes of a number for these.
             for element in np.array(source, object).flat if dtype.kind in "biufc" or is_opaque else ():
                 if not isinstance(element, kind | np.bool_):
-                    raise TypeError(f"{element!r} is not a value of {dtype}")
+                    raise TypeError(f"{element!r} is not a value of {name_of(dtype)}")
             source = np.array(source, dtype)
         return np.asarray(as_ndarray(source), order="C")
     except (TypeError, ValueError, OverflowError, RuntimeError, LaunchError) as error:

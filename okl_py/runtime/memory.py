@@ -12,8 +12,10 @@ import numpy as np
 
 from okl_py.diagnostics import DeviceError, LaunchError, warn
 from okl_py.runtime import assigning, watching, windows
+from okl_py.runtime.allocation import Allocation, prepare_write
 from okl_py.runtime.drivers import advice, tensors
 from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.dtypes import is_same, name_of
 from okl_py.runtime.elements import element_of
 from okl_py.runtime.host_arrays import host_array, is_elsewhere, values_of
 from okl_py.runtime.windows import Sizes, Window, integer
@@ -26,27 +28,14 @@ def is_on_device(value: Any) -> bool:
     return isinstance(value, Memory) or is_elsewhere(value)
 
 
-class _Allocation:
-    """What a block of memory and all its slices share."""
-
-    __slots__ = ("driver", "plain_in", "view", "writable_in")
-
-    def __init__(self, driver: Driver, view: View) -> None:
-        self.driver = driver
-        self.view: View | None = view
-        self.plain_in = driver.space if view.writable and view.stream is None else None
-        """The driver's space, if a launch there needs no more than the address to read it. None once it is freed."""
-        self.writable_in = self.plain_in if view.tensor is None else None
-        """The same, for a launch that writes it."""
-
-
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Memory, Any], Any]:
     """An operator of `Memory`, which gives what NumPy gives for a copy on the host."""
 
     def method(memory: Memory, other: Any) -> Any:
         if other is None:  # So `None in arguments` copies nothing.
             return NotImplemented
-        other = memory.device.array(other) if is_elsewhere(other) or tensors.is_tensor(other) else other
+        if not isinstance(other, Memory) and (is_elsewhere(other) or tensors.is_tensor(other)):
+            other = memory.device.array(other)
         return compare(memory.to_ndarray(), other.to_ndarray() if isinstance(other, Memory) else other)
 
     return method
@@ -58,7 +47,7 @@ class Memory:
     __slots__ = ("__weakref__", "_address", "_allocation", "_device", "_dtype", "_shape", "_size")
 
     def __init__(
-        self, device: AnyDevice, allocation: _Allocation, address: int, shape: Sizes, dtype: np.dtype[Any] | None
+        self, device: AnyDevice, allocation: Allocation, address: int, shape: Sizes, dtype: np.dtype[Any] | None
     ) -> None:
         self._device = device
         self._allocation = allocation
@@ -122,7 +111,7 @@ class Memory:
     def __repr__(self) -> str:
         state = "" if self._allocation.view else ", freed"
         sizes = " x ".join(map(str, self._shape)) or "one"
-        return f"<Memory of {sizes} {self._dtype or 'bytes'} on {self._allocation.driver.mode}{state}>"
+        return f"<Memory of {sizes} {name_of(self._dtype)} on {self._allocation.driver.mode}{state}>"
 
     def __copy__(self) -> Memory:
         copy = allocate(self._device, self._allocation.driver, self._shape, self._dtype)
@@ -137,12 +126,10 @@ class Memory:
 
     def free(self) -> None:
         """Give up the whole allocation. Every slice of it is then an error to use."""
-        self._allocation.view = self._allocation.plain_in = self._allocation.writable_in = None
+        self._allocation.free()
 
     def _view(self) -> View:
-        if (whole := self._allocation.view) is None:
-            raise DeviceError("this memory has been freed")
-        return replace(whole, address=self._address, nbytes=self.nbytes, dtype=self._dtype)
+        return replace(self._allocation.whole(), address=self._address, nbytes=self.nbytes, dtype=self._dtype)
 
     def _at(self, offset: int, shape: Sizes) -> Memory:
         """The view that starts so many bytes in."""
@@ -179,8 +166,8 @@ class Memory:
                 values = values.to_ndarray()
         else:
             values = values_of(source.item() if isinstance(source, np.number | np.bool_) else source, dtype)
-        if (given := np.dtype(np.uint8) if values.dtype is None else values.dtype) != dtype:
-            raise DeviceError(f"cannot assign values of {given} to memory of {dtype}; convert first")
+        if not is_same(given := np.dtype(np.uint8) if values.dtype is None else values.dtype, dtype):
+            raise DeviceError(f"cannot assign values of {name_of(given)} to memory of {name_of(dtype)}; convert first")
         windows.broadcast(values.shape, dtype.itemsize, window.shape)  # It refuses a shape that does not fit.
         if isinstance(values, np.ndarray) and values.size == 1:
             self._assign(window, values.tobytes())
@@ -248,9 +235,10 @@ class Memory:
             raise DeviceError("the target of a copy must be a writable, C-contiguous array")
         self._require_dtype(array.dtype)
         if part.nbytes % array.itemsize:
-            raise DeviceError(f"{part.nbytes} bytes are not a whole number of {array.dtype}")
-        part._transfer(_part_of(array.reshape(-1), target_offset, part.nbytes // array.itemsize), inwards=False)
-        return tensors.note_writes([target] if tensors.is_tensor(target) else [])
+            raise DeviceError(f"{part.nbytes} bytes are not a whole number of {name_of(array.dtype)}")
+        array = _part_of(array.reshape(-1), target_offset, part.nbytes // array.itemsize)
+        prepare_write(target)
+        return part._transfer(array, inwards=False)
 
     def to_ndarray(self) -> Array:
         """A copy on the host, once the current stream has finished."""
@@ -259,18 +247,18 @@ class Memory:
         return array
 
     def _require_dtype(self, dtype: np.dtype[Any] | None) -> None:
-        if dtype is not None and (dtype.hasobject or (self._dtype is not None and dtype != self._dtype)):
-            raise DeviceError(f"cannot copy between {self._dtype or 'bytes'} and {dtype}; convert first")
+        if dtype is not None and (dtype.hasobject or (self._dtype is not None and not is_same(dtype, self._dtype))):
+            raise DeviceError(f"cannot copy between {name_of(self._dtype)} and {name_of(dtype)}; convert first")
 
     def _elements(self, nbytes: int) -> int:
         if nbytes % self._itemsize:
-            raise DeviceError(f"{nbytes} bytes are not a whole number of {self._dtype}")
+            raise DeviceError(f"{nbytes} bytes are not a whole number of {name_of(self._dtype)}")
         return nbytes // self._itemsize
 
     def _writable_view(self) -> View:
         if not (view := self._view()).writable:
             raise DeviceError("this memory is read-only")
-        tensors.note_writes([] if view.tensor is None else [view.tensor])
+        prepare_write(view.tensor)
         return view
 
     def _transfer(self, array: Array, inwards: bool) -> None:
@@ -305,6 +293,10 @@ class Memory:
     def share(self) -> Any:
         """The same memory as an array of the mode's own library: NumPy, CuPy or PyOpenCL."""
         driver, view = self._allocation.driver, self._view()
+        if view.tensor is not None and tensors.write_refusal(view.tensor):
+            if not driver.shares_host_memory:  # CuPy has no read-only arrays.
+                raise DeviceError("autograd would not see a write to this tensor once it is shared; wrap its .detach()")
+            view = replace(view, writable=False)
         driver.finish(driver.current_stream())
         flat = driver.export(view)
         return flat if len(self._shape) == 1 else flat.reshape(self._shape)
@@ -352,12 +344,12 @@ def _part_of(array: Array, offset: int, count: int | None) -> Array:
 
 def memory_of(device: AnyDevice, driver: Driver, view: View, shape: Sizes | None = None) -> Memory:
     size = view.nbytes // (1 if view.dtype is None else view.dtype.itemsize)
-    return Memory(device, _Allocation(driver, view), view.address, (size,) if shape is None else shape, view.dtype)
+    return Memory(device, Allocation(driver, view), view.address, (size,) if shape is None else shape, view.dtype)
 
 
 def allocate(device: AnyDevice, driver: Driver, shape: Sizes, dtype: np.dtype[Any] | None) -> Memory:
     if min(shape, default=0) < 0 or (dtype is not None and (dtype.hasobject or dtype.shape or not dtype.itemsize)):
-        raise DeviceError(f"cannot allocate {' x '.join(map(str, shape))} elements of {dtype or 'bytes'}")
+        raise DeviceError(f"cannot allocate {' x '.join(map(str, shape))} elements of {name_of(dtype)}")
     view = driver.allocate(math.prod(shape) * (1 if dtype is None else dtype.itemsize))
     return memory_of(device, driver, replace(view, dtype=dtype), shape)
 
@@ -370,6 +362,8 @@ def borrow(device: AnyDevice, driver: Driver, array: Any) -> Memory:
 def wrap(device: AnyDevice, driver: Driver, array: Any) -> Memory:
     """An array as `Memory` for good, which from now on is ordered by the driver's streams."""
     view = replace(_view_of(array, driver), leads=False)
+    if view.tensor is not None:  # Queued launches still use its storage if the tensor is given another.
+        view = replace(view, owner=(view.owner, view.tensor.untyped_storage()))
     with driver.ordered_with([view]):
         return memory_of(device, driver, driver.leased(replace(view, stream=None, is_foreign=False)))
 
@@ -396,8 +390,8 @@ def overlap(a: Memory, b: Memory) -> bool:
 
 def view_for(memory: Memory, driver: Driver) -> View:
     """For a launch; the text of its errors follows the argument's name."""
-    if memory._allocation.view is None:
-        raise LaunchError("has been freed")
+    if loss := memory._allocation.loss():
+        raise LaunchError(loss)
     if memory._allocation.driver.space is not driver.space:
         raise LaunchError(f"belongs to another device, {memory.device!r}")
     return memory._view()

@@ -15,7 +15,6 @@ from okl_py.loadable import Entry, Loadable, Parameter
 from okl_py.runtime import cache, watching
 from okl_py.runtime.arguments import Slot
 from okl_py.runtime.building import Request, cached
-from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Function, Shape, View
 from okl_py.runtime.kernel import Kernel, shape_of
 from okl_py.tree.types import round_up
@@ -126,12 +125,11 @@ def _alignment(dtype: np.dtype[Any]) -> int:
 
 
 def _slot(at: int, value: Any, known: str) -> Slot:
-    """The parameter for an argument, given its `struct` code, its size, or `?` if the backend cannot say."""
+    """The parameter for an argument, given its code from `Driver.native_signature`, or `?` if that is unknown."""
     name = f"#{at + 1}"
-    if known == "P":
+    if known in ("P", "C"):
         read_only = isinstance(value, np.ndarray) and not value.flags.writeable
-        is_read = tensors.is_tensor(value) and tensors.is_differentiated(value)  # It could not be written rightly.
-        return Slot(Parameter(name, "a pointer", None, True, writable=not read_only, is_written=not is_read))
+        return Slot(Parameter(name, "a pointer", None, True, writable=not read_only, is_written=known == "P"))
     if known.isalpha():
         return Slot(Parameter(name, str(np.dtype(known)), known, is_pointer=False))
     if not isinstance(value, np.generic):

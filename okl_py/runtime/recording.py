@@ -28,7 +28,8 @@ class Recording:
         """What a replay does, each beside the name of its kernel. None until the recording is complete."""
         self._borrowed: list[Any] = []
         self._kinds: set[type] = set()
-        self._places: list[tuple[Any, int]] = []
+        self._places: list[tuple[Any, int, int]] = []
+        """Each tensor, with the address and the bytes that it had when it was recorded."""
         self._written: list[Any] = []
 
     def __repr__(self) -> str:
@@ -52,13 +53,13 @@ class Recording:
 
     def _add(self, call: Call) -> None:
         self._calls.append(call)
-        self._places += [(tensor, tensor.data_ptr()) for tensor in call.tensors]
+        self._places += [(tensor, tensor.data_ptr(), tensor.nbytes) for tensor in call.tensors]
 
     def _complete(self) -> None:
         calls = self._calls
         self._borrowed = list({id(array): array for call in calls for array in call.borrowed}.values())
         self._kinds = set(map(type, self._borrowed))
-        self._places = list({(id(tensor), at): (tensor, at) for tensor, at in self._places}.values())
+        self._places = list({(id(place[0]), *place[1:]): place for place in self._places}.values())
         self._written = list({id(tensor): tensor for call in calls for tensor in call.written}.values())
         launches = [launch for call in calls for launch in call.launches]
         if graph := launches and self._driver.graph(launches):
@@ -72,9 +73,7 @@ class Recording:
         if (steps := self._steps) is None:
             raise DeviceError("a recording can be replayed only once its `with` block has ended, and without an error")
         if self._places:
-            if any(tensor.data_ptr() != address for tensor, address in self._places):
-                raise LaunchError("a tensor has moved to other memory since it was recorded; record again")
-            tensors.note_writes(self._written)
+            self._admit_tensors()
         if watching.watchers:
             steps = [(call.name, partial(_replay_watched, call)) for call in self._calls]
         if self._borrowed and not self._driver.shares_stream_with(self._kinds):
@@ -82,6 +81,15 @@ class Recording:
             with self._driver.ordered_with([view for view in views if view]):
                 return _run(steps)
         return _run(steps)
+
+    @tensors.untraced
+    def _admit_tensors(self) -> None:
+        if any(tensors.has_moved(*place) for place in self._places):
+            raise LaunchError("a tensor has moved to other memory or shrunk since it was recorded; record again")
+        for tensor in self._written:
+            if refusal := tensors.write_refusal(tensor):
+                raise LaunchError(f"a tensor of the recording {refusal}")
+        tensors.note_writes(self._written)
 
 
 def _run(steps: list[tuple[str, Step]]) -> None:

@@ -9,7 +9,9 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime.device import Device
+from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Array
+from okl_py.runtime.dtypes import name_of
 from okl_py.runtime.host_arrays import as_ndarray
 from okl_py.runtime.kernel import Kernel, checked_arguments
 from okl_py.runtime.memory import Memory, is_on_device, overlap
@@ -54,6 +56,7 @@ class Bench:
 
     def _on_device(self, array: Any) -> Memory:
         if is_on_device(array):
+            array = array.detach() if tensors.is_tensor(array) else array  # Every write is undone, so none is refused.
             return self._device.wrap_memory(array).reshape(getattr(array, "shape", -1))
         return self._device.array(array)
 
@@ -91,9 +94,8 @@ class Bench:
                 raise LaunchError(f"the reference has '{name}', which kernel '{default.name}' does not write{hint}")
             found, answer = results[name], self._on_host(given).reshape(-1)
             if answer.size != found.size or not np.can_cast(answer.dtype, found.dtype, "same_kind"):
-                raise LaunchError(
-                    f"the reference for '{name}' is {answer.size} of {answer.dtype}, not {found.size} of {found.dtype}"
-                )
+                offered, needed = (f"{array.size} of {name_of(array.dtype)}" for array in (answer, found))
+                raise LaunchError(f"the reference for '{name}' is {offered}, not {needed}")
             answer = answer.astype(found.dtype)
             # Junk stays where no write is due: where the default makes none, and the array is right from the start.
             first = self._outputs[name][1].to_ndarray().view(np.uint8)[: found.nbytes].view(found.dtype)

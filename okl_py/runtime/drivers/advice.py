@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from okl_py.runtime.drivers.tensors import is_tensor
+from okl_py.runtime.dtypes import BFLOAT16, name_of
 
 
 def _library(array: object) -> str:
@@ -21,12 +22,13 @@ def to_make_contiguous(array: object) -> str:
 
 
 def to_convert(array: object, dtype: np.dtype[Any] | None) -> str:
-    if dtype is None or dtype.kind not in "biufc":
+    library = _library(array)
+    if dtype is None or not (dtype.kind in "biufc" or (dtype == BFLOAT16 and library in ("torch", "jax"))):
         return ""
-    if (library := _library(array)) == "torch":
-        return f"; convert it with .to(torch.{dtype})"
+    if library == "torch":
+        return f"; convert it with .to(torch.{name_of(dtype)})"
     module = {"numpy": "numpy", "cupy": "cupy", "jax": "jax.numpy", "pyopencl": "numpy"}.get(library)
-    return f"; convert it with .astype({module}.{dtype})" if module else ""
+    return f"; convert it with .astype({module}.{name_of(dtype)})" if module else ""
 
 
 def to_write(array: object) -> str:

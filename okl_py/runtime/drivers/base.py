@@ -243,7 +243,10 @@ class Driver(ABC):
 
     @abstractmethod
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
-        """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown."""
+        """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown.
+
+        A pointer to `const` has the code `C`, and any other `P`.
+        """
 
     def native_address(self, view: View) -> int:
         """What a native kernel is passed for an array."""
@@ -253,7 +256,7 @@ class Driver(ABC):
     def allocate(self, nbytes: int) -> View: ...
 
     def allocate_for_capture(self, nbytes: int) -> View | None:
-        """New memory if the current stream is being captured into a graph, and otherwise None."""
+        """Memory that lasts as long as the graph into which the current stream is being captured. None if it is not."""
         return None
 
     def stream_handle(self, stream: Any) -> int:

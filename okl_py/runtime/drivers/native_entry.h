@@ -17,7 +17,7 @@ static thread_local char message[1024];
 static thread_local std::jmp_buf *way_out;
 
 template <class T> std::string code() {
-  if constexpr (std::is_pointer_v<T>) return "P ";
+  if constexpr (std::is_pointer_v<T>) return std::is_const_v<std::remove_pointer_t<T>> ? "C " : "P ";
   else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "f " : "d ";
   else if constexpr (std::is_integral_v<T>) return {(std::is_signed_v<T> ? " bh i   q" : " BH I   Q")[sizeof(T)], ' '};
   else return std::to_string(sizeof(T)) + " ";

@@ -249,11 +249,17 @@ class OpenCl(Driver):
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         kernel = self._program(binary).kernel(name)
+        info, const = self.cl.kernel_arg_info, self.cl.kernel_arg_type_qualifier.CONST
+
+        def code(at: int) -> str:
+            if "*" in (type := kernel.get_arg_info(at, info.TYPE_NAME)):
+                return "C" if kernel.get_arg_info(at, info.TYPE_QUALIFIER) & const else "P"
+            return _CODES.get(type.replace("unsigned ", "u"), "?")
+
         try:
-            types = [kernel.get_arg_info(at, self.cl.kernel_arg_info.TYPE_NAME) for at in range(kernel.num_args)]
+            return [code(at) for at in range(kernel.num_args)]
         except self.cl.Error:
             return ["?"] * kernel.num_args
-        return ["P" if "*" in type else _CODES.get(type.replace("unsigned ", "u"), "?") for type in types]
 
     def native_address(self, view: View) -> int:
         """A slice is passed as a sub-buffer, and there are no empty ones."""

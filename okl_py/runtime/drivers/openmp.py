@@ -24,7 +24,7 @@ def load(path: str, binary: bytes) -> ctypes.CDLL:
     if hasattr(library, "omp_get_max_threads"):
         found = (ctypes.c_char_p * 4)()  # A Dl_info, which starts with the name of the file that has the symbol.
         _PROCESS.dladdr(library.omp_get_max_threads, found)
-        ctypes.CDLL(os.fsdecode(found[0]), os.RTLD_NOLOAD)  # This handle is never closed.
+        ctypes.CDLL(os.fsdecode(found[0] or b""), os.RTLD_NOLOAD)  # This handle is never closed.
     return library
 
 

@@ -14,6 +14,7 @@ _IN_PTX = re.compile(rb"okl_signature_of_kernel\[(\d+)\] = \{([\d, ]+)\}")
 _PROBE = """
 template <class T> constexpr unsigned okl_code = 256 * sizeof(T);
 template <class T> constexpr unsigned okl_code<T *> = 'P';
+template <class T> constexpr unsigned okl_code<const T *> = 'C';
 {codes}
 template <class F> struct okl_signature;
 template <class... A> struct okl_signature<void(A...)> {{
@@ -31,7 +32,7 @@ def probe(name: str) -> str:
 
 
 def read(binary: bytes) -> list[str] | None:
-    """For each parameter, its `struct` code, or else its size."""
+    """As `Driver.native_signature` gives."""
     if listed := _IN_PTX.search(binary):  # PTX lists the bytes as numbers, without the last zeros.
         binary = bytes(map(int, listed[2].split(b","))).ljust(int(listed[1]), b"\0")
     if not (found := re.search(re.escape(_MARK.ljust(16, b"\0")), binary)):

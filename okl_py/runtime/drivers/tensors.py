@@ -13,6 +13,9 @@ from okl_py.diagnostics import LaunchError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_NUMPY_NAMES = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
+"""Not all that NumPy knows by name, since importing JAX adds bfloat16 and more to those."""
+WRITE_CURE = "use okl_py.torch_op, or torch.no_grad()"
 
 
 def not_inlined(function: Callable[P, R]) -> Callable[P, R]:
@@ -48,9 +51,14 @@ def plain_types() -> tuple[type, ...]:
     return (torch.Tensor, torch.nn.Parameter) if torch else ()
 
 
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
 def dtype_of(tensor: Any) -> np.dtype[Any]:
-    name = str(tensor.dtype).removeprefix("torch.")
-    return np.dtype(name if name in np.sctypeDict else f"V{tensor.element_size()}")
+    """Opaque bytes if NumPy has no such type of its own."""
+    name = dtype_name(tensor)
+    return np.dtype(name if name in _NUMPY_NAMES else f"V{tensor.element_size()}")
 
 
 def address_of(tensor: Any) -> int:
@@ -80,6 +88,29 @@ def as_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
 
 def is_differentiated(tensor: Any) -> bool:
     return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
+
+
+def has_tangent(tensor: Any) -> bool:
+    """Whether a forward-mode derivative travels with it. `torch.no_grad()` does not stop those."""
+    forward_ad = sys.modules["torch"].autograd.forward_ad
+    return bool(forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
+
+
+def write_refusal(tensor: Any) -> str:
+    """Why a tensor must not be written now, to follow its name; or nothing if it may be.
+
+    Autograd would go on differentiating the values that the write replaces. A leaf has no such history to spoil.
+    """
+    if is_differentiated(tensor) and not tensor.is_leaf:
+        return f"is written, which autograd would not see although it needs its gradient; {WRITE_CURE}"
+    if has_tangent(tensor):
+        return "is written, which would leave its forward-mode derivative as it was; write to a new tensor instead"
+    return ""
+
+
+def has_moved(tensor: Any, address: int, nbytes: int) -> bool:
+    """Whether it has given up some of the memory that it had, as after `resize_`, `set_` or an assignment to `data`."""
+    return nbytes > 0 and (tensor.data_ptr() != address or tensor.nbytes < nbytes)
 
 
 def note_writes(tensors: Sequence[Any]) -> None:

@@ -1,0 +1,80 @@
+"""The `backward` of an operator: what it takes from the call that is differentiated, and which gradients it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from okl_py.interop.functional import Functional, Values, parameters_of
+from okl_py.runtime.kernel import Kernel
+
+_GRADIENT, _INPUT, _OUTPUT = "grad_", "input_", "output_"
+
+
+class Backward:
+    """A kernel or a function that gives gradients. It takes what it needs by name.
+
+    For an array `y` that the forward kernel writes, `grad_y` is its gradient, `input_y` what it held before, and
+    `output_y` what it holds after. Plain `y` is the latter too, unless `y` was updated in place.
+    """
+
+    def __init__(self, forward: Functional, backward: Any, operator_of: Callable[[Kernel], Callable[..., Any]]) -> None:
+        self._forward = forward
+        self._kernel = Functional(backward, None) if isinstance(getattr(backward, "kernel", backward), Kernel) else None
+        if not callable(backward):
+            raise forward.error(f"backward is a kernel or a function, not a {type(backward).__name__}")
+        self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward)
+        self._states = {prefix + name: (prefix, name) for prefix in (_INPUT, _OUTPUT) for name in forward.outputs}
+        """For each name that stands for a value of the forward call: whether before or after it, and of what."""
+        self._states |= {name: (_OUTPUT if name in forward.outputs else _INPUT, name) for name in forward.slots}
+        with_gradients = forward.arrays if self._kernel else forward.outputs
+        forward.require_known(self._names, [*self._states, *(_GRADIENT + name for name in with_gradients)], "backward")
+        self._function = operator_of(self._kernel.kernel) if self._kernel else backward
+
+    def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> tuple[Values, Values]:
+        """The numbers and the arrays that it takes from a call. The caller has given the outputs that are `passed`."""
+        forward = self._forward
+        numbers: Values = {}
+        arrays: Values = {}
+        for name in self._names:
+            if name in forward.outputs and name in passed and forward.slots[name].parameter.is_read:
+                raise forward.error(
+                    f"'{name}' is updated in place, so backward must say which of its values it takes; "
+                    f"name it '{_INPUT}{name}' for the one before the call, or '{_OUTPUT}{name}' for the one after"
+                )
+            if name in self._states:
+                when, original = self._states[name]
+                value = (results if when == _OUTPUT else inputs)[original]
+                (arrays if original in forward.arrays else numbers)[name] = value
+        return numbers, arrays
+
+    def gradients(self, saved: Values, incoming: Values, zeros_like: Callable[[str], Any], wanted: list[str]) -> Values:
+        """`incoming` has the gradient of each output, and the result has that of each array that is `wanted`."""
+        values = saved | {_GRADIENT + name: gradient for name, gradient in incoming.items()}
+        for name in self._names:
+            if name not in values:  # A gradient that a kernel is to write, or the input of an output that was left out.
+                values[name] = zeros_like(self._states[name][1] if name in self._states else name[len(_GRADIENT) :])
+        result = self._function(**{name: values[name] for name in self._names})
+        if self._kernel:
+            written = self._kernel.named_results(result).items()
+            found = {name.removeprefix(_GRADIENT): array for name, array in written if name not in self._states}
+        else:
+            found = self._by_input(result)
+        for name in wanted:
+            if found.get(name) is None:
+                raise self._forward.error(f"'{name}' needs a gradient, but backward gives none for it")
+        return {name: found[name] for name in wanted}
+
+    def _by_input(self, result: Any) -> Values:
+        arrays = self._forward.arrays
+        if isinstance(result, Mapping):
+            self._forward.require_known(result, arrays, "the result of backward")
+            return dict(result)
+        # With no array that is only read, a list can only be meant for those that are updated in place.
+        inputs = [name for name in arrays if name not in self._forward.outputs] or arrays
+        listed = list(result) if isinstance(result, tuple | list) else [result]
+        if len(listed) != len(inputs):
+            raise self._forward.error(
+                f"backward gives {len(listed)} gradient(s) for the arrays {', '.join(inputs)}; a dict can name others"
+            )
+        return dict(zip(inputs, listed, strict=True))

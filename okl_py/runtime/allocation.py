@@ -1,0 +1,56 @@
+"""What a block of memory and all its slices share: whether it is still there, and whether it may be written."""
+
+from __future__ import annotations
+
+from okl_py.diagnostics import DeviceError
+from okl_py.runtime.drivers import tensors
+from okl_py.runtime.drivers.base import Driver, View
+
+
+class Allocation:
+    __slots__ = ("driver", "plain_in", "view", "wrapped_in")
+
+    def __init__(self, driver: Driver, view: View) -> None:
+        self.driver = driver
+        self.view: View | None = view
+        space = driver.space if view.writable and view.stream is None else None
+        self.plain_in = space if view.tensor is None else None
+        """The driver's space, if a launch there needs no more than the address. None once it is freed."""
+        self.wrapped_in = None if view.tensor is None else space
+        """The same for a tensor's memory, whose launches must also pass `admit_tensor`."""
+
+    def free(self) -> None:
+        self.view = self.plain_in = self.wrapped_in = None
+
+    def loss(self) -> str:
+        """What has become of the memory, to follow its name; or nothing if it is still there."""
+        if (view := self.view) is None:
+            return "has been freed"
+        if view.tensor is not None and tensors.has_moved(view.tensor, view.address, view.nbytes):
+            return "wraps a tensor that has since moved or shrunk, as by resize_; call wrap_memory again"
+        return ""
+
+    def whole(self) -> View:
+        if loss := self.loss():
+            raise DeviceError(f"this memory {loss}")
+        assert self.view is not None
+        return self.view
+
+    @tensors.untraced
+    def admit_tensor(self, is_written: bool) -> bool:
+        """For the fast path, which leaves messages to the general one: whether a launch may go ahead."""
+        if self.view is None or self.loss():
+            return False
+        if is_written:
+            if tensors.is_differentiated(tensor := self.view.tensor) or tensors.has_tangent(tensor):
+                return False
+            tensors.note_writes([tensor])
+        return True
+
+
+def prepare_write(tensor: object) -> None:
+    """Ahead of a copy or a fill, which autograd cannot follow. The argument may also be anything but a tensor."""
+    if tensors.is_tensor(tensor):
+        if refusal := tensors.write_refusal(tensor):
+            raise DeviceError(f"the tensor {refusal}")
+        tensors.note_writes([tensor])
