@@ -16,6 +16,7 @@ from tests.test_modules import general_calls
 
 class Tensor:
     dtype, layout, is_cuda, is_cpu, requires_grad = "torch.float32", "strided", True, False, False
+    nbytes = 16
     is_conj = is_neg = staticmethod(lambda: False)
 
     def __init__(self, address, gpu=0):
@@ -49,6 +50,7 @@ def gpu(monkeypatch):
     torch = SimpleNamespace(
         Tensor=Tensor, nn=SimpleNamespace(Parameter=Tensor), strided="strided", is_grad_enabled=bool, _C=internals
     )
+    torch.autograd = SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "torch", torch)
     monkeypatch.delitem(sys.modules, "torch._dynamo", raising=False)

@@ -121,7 +121,7 @@ class Slot:
         if tensors.is_tensor(value):
             self._check_tensor(value)
             self.tensor_dtypes.add(value.dtype)
-        elif isinstance(array, View) and array.tensor is not None:
+        elif isinstance(value, Memory) and isinstance(array, View) and array.tensor is not None:
             self._check_tensor(array.tensor)
         return array
 
