@@ -46,7 +46,7 @@ inline void build(const char *name) {
   const std::string source = read_file(name);
   const char *text = source.c_str();
   program = clCreateProgramWithSource(context, 1, &text, nullptr, nullptr);
-  require(!clBuildProgram(program, 1, &device, "-cl-std=CL1.2 -w", nullptr, nullptr), name);
+  clBuildProgram(program, 1, &device, "-cl-std=CL1.2 -w", nullptr, nullptr);  // The launchers report a failure.
 }
 
 inline Memory upload(std::string &data) {

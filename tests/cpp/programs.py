@@ -88,6 +88,8 @@ class Program:
     def add(self, source, props=None, edit=str):
         """Translate a text or a path. Later calls go to its kernels, whose source `edit` may change."""
         translate = okl.translate_file if isinstance(source, Path) else okl.translate
+        if self.mode == "OpenCL" and toolchains.device("OpenCL")._driver.arch == "pocl":
+            props = {"arch": "pocl", **(props or {})}
         translation, number = translate(source, self.mode, props), len(self._units)
         text = translation.launcher()
         if self.mode == "OpenCL":

@@ -15,7 +15,7 @@ def of_cases(*prefixes):
 
     def scenario(case):
         def run(program):
-            program.add(case.path, case.props | ({"arch": "pocl"} if program.mode == "OpenCL" else {}))
+            program.add(case.path, case.props)
             arguments = case.arguments()
             call = program.call(case.kernel, *arguments.values())
             yield

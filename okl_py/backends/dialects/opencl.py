@@ -9,7 +9,8 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.plan import LaunchPlan, Target
+from okl_py.passes.normalize.one_thread import needs_real_threads
+from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
@@ -22,6 +23,10 @@ _EXTENSIONS = {
     "cl_khr_fp64": re.compile(r"\bdouble|(?<![\w.])(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?(?![\w.])"),
     "cl_khr_int64_base_atomics": re.compile(r"\batom_"),
 }
+# The source refuses by itself, since whoever builds and launches it may not use a launcher of ours.
+_NOT_FOR_POCL = """#ifdef POCL_DEVICE_ADDRESS_BITS
+#error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
+#endif"""
 _INSTRUCTIONS = {"": "xchg", "==": "cmpxchg"}
 _COMPARE_AND_SWAP = """{T} {name}(volatile {space} {T} *target, {parameters}) {{{shortcut}
   volatile {space} {W} *const word = (volatile {space} {W} *) target;
@@ -95,6 +100,11 @@ class OpenCl(Dialect):
     def header(self, printer: Printing) -> list[str]:
         text = printer.text_so_far()
         return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+
+    def kernel(self, printer: Printing, kernel: Variant) -> None:
+        if not self.target.emulates_threads and needs_real_threads(kernel):
+            printer.require(_NOT_FOR_POCL)
+        super().kernel(printer, kernel)
 
     def qualifier(self, plan: LaunchPlan) -> str:
         if not (shape := plan.block or plan.bound):

@@ -105,8 +105,15 @@ class Sycl(Dialect):
 
     def __init__(self, arch: str | None = None) -> None:
         """The limits are those of CUDA and HIP, on which SYCL may run."""
-        target = Target(grid_limits=(2**31 - 1, 65535, 65535), axis_thread_limit=2**31 - 1, cluster_hints=True)
+        target = Target(
+            grid_limits=(2**31 - 1, 65535, 65535),
+            axis_thread_limit=2**31 - 1,
+            cluster_hints=True,
+            emulates_threads=arch == "pocl",
+        )
         super().__init__(target, arch)
+        if arch == "pocl":  # The OpenCL dialect says why.
+            self.function_prefix = "static inline __attribute__((always_inline)) "
 
     def header(self, printer: Printing) -> list[str]:
         return ["#include <sycl/sycl.hpp>"]

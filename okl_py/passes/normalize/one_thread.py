@@ -33,9 +33,19 @@ def avoid_emulated_threads(site: Site) -> Variant:
         return site.variant
     if site.plan.shared_bytes or walk.holds_barrier(site.loop):
         return _marked(site, _MISCOMPILES)
-    if private_bytes(site.variant.body) * (site.plan.most_threads or _LARGEST_BLOCK) > _STACK_BYTES:
+    if _may_overflow_stack(site.variant):
         return _marked(site, "the private data of a whole block would overflow the target's stack")
     return site.variant
+
+
+def needs_real_threads(kernel: Variant) -> bool:
+    """Whether a finished device kernel, lowered for a target with real threads, could go wrong on an emulator."""
+    threads_meet = bool(kernel.plan.shared_bytes) or walk.holds_barrier(*kernel.body)
+    return threads_meet or (not kernel.plan.one_thread and _may_overflow_stack(kernel))
+
+
+def _may_overflow_stack(variant: Variant) -> bool:
+    return private_bytes(variant.body) * (variant.plan.most_threads or _LARGEST_BLOCK) > _STACK_BYTES
 
 
 def without_emulated_threads(site: Site) -> Variant:

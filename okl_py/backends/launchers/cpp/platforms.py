@@ -37,7 +37,10 @@ _PLATFORMS = {
         ("shared",),
     ),
     "SYCL": Platform(
-        "sycl", (("sycl::queue &", "okl_queue"),), ("#include <sycl/sycl.hpp>",), ("shared", "simd_length")
+        "sycl",
+        (("sycl::queue &", "okl_queue"),),
+        ("#include <sycl/sycl.hpp>",),
+        ("shared", "simd_length", "real_threads"),
     ),
     "OpenMP": _CPU,
     "Serial": _CPU,

@@ -20,6 +20,7 @@ from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.guards import guarded
 from okl_py.backends.launchers.cpp.platforms import platform_for
 from okl_py.diagnostics import TranslationError
+from okl_py.passes.normalize.one_thread import needs_real_threads
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -239,7 +240,10 @@ class _Launchers(HostPrinter):
 
     def _checks(self, kernel: Variant) -> list[str]:
         needs = {"shared": kernel.plan.shared_bytes, "simd_length": kernel.plan.simd_length}
-        return [f"okl_driver.check_{name}({needs[name]});" for name in self._platform.checks if needs[name]]
+        arguments = {name: str(amount) for name, amount in needs.items() if amount}
+        if not self._device.target.emulates_threads and needs_real_threads(kernel):
+            arguments["real_threads"] = ""
+        return [f"okl_driver.check_{name}({arguments[name]});" for name in self._platform.checks if name in arguments]
 
     def _driver_call(self, method: str, kernel: Variant, arguments: list[str]) -> str:
         driver, function = "okl_driver", kernel.symbol if self._continues_device else f'"{kernel.symbol}"'

@@ -26,6 +26,14 @@ struct okl_sycl {
     okl_fail("this device has no sub-groups of %ld, as @simd_length asks", length);
   }
 
+  //? .check_real_threads(
+  void check_real_threads() const {
+    if (!okl_checking) return;
+    const std::string platform = queue.get_device().get_platform().get_info<sycl::info::platform::name>();
+    if (platform.find("Portable Computing Language") == std::string::npos) return;
+    okl_fail("PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: \"pocl\"'.");
+  }
+
   //? .scratch(
   // Memory for the partial results of a @reduce. A thread keeps it for its later calls on the same queue.
   struct memory {
