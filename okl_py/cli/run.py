@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     if options.env:
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings.items()))
     elif not _holds_occa(command[0]):
-        _become(command, settings | {"OKL_RUN_WITNESS": _witness()})
+        _become(command, settings | _witness())
     else:
         problem = f"'{command[0]}' has OCCA linked statically, and only a shared libocca lets us in"
         if options.strict or options.check:
@@ -68,10 +68,11 @@ def _holds_occa(program: str) -> bool:
     return False
 
 
-def _witness() -> str:
-    """A file in memory that lasts as long as this process; library/process.hpp says what for."""
-    descriptor = fcntl.fcntl(os.memfd_create("okl-run"), fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR)
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
+def _witness() -> dict[str, str]:
+    """The variables that name a pipe which lasts as long as this process; library/loader.cpp says what it is for."""
+    descriptor = fcntl.fcntl(os.pipe()[0], fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR)
+    path = f"/proc/{os.getpid()}/fd/{descriptor}"
+    return {"OKL_RUN_WITNESS": path, "OKL_RUN_WITNESS_LINK": os.readlink(path)}
 
 
 def _become(command: list[str], settings: dict[str, str]) -> None:

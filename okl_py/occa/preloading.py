@@ -23,6 +23,10 @@ from okl_py.storage import cache_folder, cache_root, write_atomically
 FOLDER = "run-v1"
 _SOURCE = Path(__file__).parent / "library"
 _FLAGS = ("-std=c++17", "-fPIC", "-shared", "-pthread", "-fno-strict-aliasing", "-w")
+_LOADER_FLAGS = ("-O1", "-fno-exceptions", "-fasynchronous-unwind-tables", "-fno-threadsafe-statics", "-nodefaultlibs")
+"""The loader must need no C++ runtime, yet OCCA's exceptions must be able to pass through its functions."""
+_ASAN_OPTION = "verify_asan_link_order=0"
+"""library/loader.cpp says why. The user's own options follow it, and so override it."""
 _NOT_READ = {"defines", "includes", "headers", "include_paths", "compiler", "verbose"}
 """The first three reach us in OCCA's header. The others are OCCA's alone, and may differ from rank to rank."""
 _ALSO_READ = ("okl", "hipcc_compiler_flags", "extensions")
@@ -37,42 +41,59 @@ def identity() -> str:
 
 def environment(properties: Mapping[str, Any], check: bool, strict: bool, profile: bool) -> dict[str, str]:
     """The variables to set. They replace those of an earlier `okl run --env`."""
-    library = _library(check)
-    if set(str(library)) & set(": "):
-        raise OklError(f"LD_PRELOAD cannot name '{library}'; set OKL_CACHE_DIR to a path with no space or colon")
+    loader = _loader(check)
+    if set(str(loader)) & set(": "):
+        raise OklError(f"LD_PRELOAD cannot name '{loader}'; set OKL_CACHE_DIR to a path with no space or colon")
     preloaded = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    asan_options = os.environ.get("ASAN_OPTIONS", "").removeprefix(_ASAN_OPTION).lstrip(":")
     return {
-        "LD_PRELOAD": ":".join([*(path for path in preloaded if Path(path).parent.name != FOLDER), str(library)]),
+        "LD_PRELOAD": ":".join([*(path for path in preloaded if Path(path).parent.name != FOLDER), str(loader)]),
+        "ASAN_OPTIONS": f"{_ASAN_OPTION}:{asan_options}".rstrip(":"),
         "OKL_RUN_PROPS": json.dumps(properties, sort_keys=True, ensure_ascii=False),
         "OKL_RUN_STRICT": str(int(strict)),
         "OKL_RUN_PROFILE": str(int(profile)),
     }
 
 
-def _library(check: bool) -> Path:
+def _loader(check: bool) -> Path:
+    """The library to preload. It is written last, so the one that it opens is there whenever it is."""
     if (folder := cache_folder(FOLDER)) is None:
         raise OklError(f"'{cache_root() / FOLDER}' must be a folder that only you can write to; OKL_CACHE_DIR moves it")
-    flags = _flags(check)
-    path = folder / f"libokl-{digest(repr((flags, platform.machine(), platform.libc_ver())))}.so"
-    if path.exists():
-        return path
+    flags, folder = _flags(check), folder.absolute()
+    key = digest(repr((flags, _named_compiler(), str(folder), platform.machine(), platform.libc_ver())))
+    loader, library = folder / f"libokl-loader-{key}.so", folder / f"libokl-{key}.so"
+    if loader.exists() and library.exists():
+        return loader
     with (folder / "lock").open("a") as lock:
         with suppress(OSError):  # Where there are no locks, each rank builds the same.
             fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            write_atomically(path, _compiled(flags))
-    return path
+        if not library.exists():
+            write_atomically(library, _compiled("library.cpp", flags))
+        if not loader.exists():
+            loader_flags = [*flags, *_LOADER_FLAGS, _macro("OKL_LIBRARY", [str(library)])]
+            write_atomically(loader, _compiled("loader.cpp", loader_flags, "-ldl", "-lc", "-lgcc"))
+    return loader
 
 
-def _compiled(flags: list[str]) -> bytes:
+def _named_compiler() -> str:
+    """CXX is not read, since it is often a wrapper, which would link MPI into our library."""
+    return os.environ.get("OKL_CXX", "")
+
+
+def _compiled(name: str, flags: list[str], *libraries: str) -> bytes:
     from okl_py.runtime.drivers import programs
 
-    named = os.environ.get("OKL_CXX")  # CXX is often a wrapper, which would link MPI into every process.
+    named = _named_compiler()
     compiler = programs.find(
         [named] if named else ["c++", "g++", "clang++"], "; install g++, or name another in OKL_CXX"
     )
-    linking = Options(compiler_flags=("-Xlinker", f"--version-script={_SOURCE / 'exports.map'}", "-ldl"))
-    return programs.compile([*compiler, *flags, f"-I{_SOURCE}"], '#include "library.cpp"', "cpp", linking)
+    linking = Options(compiler_flags=("-Xlinker", f"--version-script={_SOURCE / 'exports.map'}", *libraries))
+    return programs.compile([*compiler, *flags, f"-I{_SOURCE}"], f'#include "{name}"', "cpp", linking)
+
+
+def _macro(name: str, texts: list[str]) -> str:
+    """The flag that defines a macro as string literals with commas between them."""
+    return f"-D{name}={json.dumps(texts, ensure_ascii=False)[1:-1]}"
 
 
 def _flags(check: bool) -> list[str]:
@@ -83,5 +104,5 @@ def _flags(check: bool) -> list[str]:
         "OKL_PACKAGES": [str(Path(__file__).parents[2])],
         "OKL_PROPERTIES": keys,
     }
-    macros = [f"-D{name}={json.dumps(each, ensure_ascii=False)[1:-1]}" for name, each in texts.items()]
+    macros = [_macro(name, each) for name, each in texts.items()]
     return [*_FLAGS, *macros, *(["-O2", "-DOKL_CHECKER"] if check else ["-O1"])]

@@ -3,7 +3,8 @@
 //   KEY=TEXT  a property            text      build from the file's text     native  the file is not OKL
 //   7  2.5    an int, a double      [N]       an array of 0, 1, ... N - 1    [N?]    an array that is not written
 //   [N:A:B]   B elements of such an array, from A                            null    no array
-//   leave     changes to the root folder
+//   leave     changes to the root folder                                     renew   frees the device, and opens another
+//   vectors   lets OCCA's own translation use its vector types on a CPU
 //   NAME()    builds that kernel, calls it with the arguments so far, and prints each of their whole arrays
 
 #include <unistd.h>
@@ -33,6 +34,12 @@ int main(const int count, char **words) try {
       from_text = true;
     } else if (word == "leave") {
       if (chdir("/")) return 2;
+    } else if (word == "renew") {
+      slices.clear();
+      device.free();
+      device = occa::device(settings);
+    } else if (word == "vectors") {
+      properties["kernel/include_occa"] = true;
     } else if (word == "native") {
       properties["okl/enabled"] = false;
     } else if (word == "null") {

@@ -1,6 +1,8 @@
 """The command, the process that it becomes, and an OCCA that we cannot work with."""
 
+import os
 import shlex
+import shutil
 import signal
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 
 from okl_py.cli import main
 from tests import toolchains
-from tests.occa.conftest import arrays, compile, link_stand_in, linking
+from tests.occa.conftest import HERE, arrays, compile, link_stand_in, linking
 
 ONE = """@kernel void one(double *x) {
   for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) x[i] = 1;
@@ -26,6 +28,12 @@ def test_signals_are_the_programs():
     show = "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"
     assert toolchains.okl_command("run", *show).stdout == toolchains.run(*show).stdout
     assert toolchains.okl_command("run", "sh", "-c", "kill -TERM $$", check=False).returncode == -signal.SIGTERM
+
+
+def test_a_python_without_memfd_create_runs_a_program():
+    """conda-forge's Python is one."""
+    code = "import os; vars(os).pop('memfd_create', None); from okl_py.cli import main; main(['run', 'bash', '-c', ''])"
+    assert toolchains.run(sys.executable, "-c", code).stderr == NONE
 
 
 def test_a_program_that_is_not_there():
@@ -68,6 +76,80 @@ def test_a_libocca_that_is_opened_privately(stand_in, stand_in_build, tmp_path):
     code = f"import ctypes; ctypes.CDLL('./plugin.so').main({len(words)}, (ctypes.c_char_p * {len(words)})(*{words}))"
     result = stand_in.start(sys.executable, "-m", "okl_py", "run", "--strict", sys.executable, "-c", code)
     assert (arrays(result), result.stderr) == ([[1]], "")
+
+
+def test_a_library_keeps_the_cpp_runtime_of_its_own_run_path(stand_in, stand_in_build, tmp_path):
+    """The program itself is in C, as it might be in Fortran or Python, so only its library asks for that runtime."""
+    stand_in.write(ONE)
+    (toolchain := tmp_path / "toolchain").mkdir()
+    for name in ("libstdc++.so.6", "libgcc_s.so.1"):
+        shutil.copy(toolchains.run(toolchains.program("c++"), f"-print-file-name={name}").stdout.strip(), toolchain)
+    libraries = *linking(toolchain), *linking(stand_in_build), "-locca"
+    compile(
+        tmp_path,
+        "-shared",
+        "-Dmain=solve",
+        f"-I{HERE}/stand_in",
+        HERE / "program.cpp",
+        "-o",
+        "libsolver.so",
+        *libraries,
+    )
+    stand_in.write(
+        """#include <stdio.h>
+        int solve(int, char **) __asm__("_Z5solveiPPc");
+        int main(int count, char **words) {
+          const int status = solve(count, words);
+          FILE *const maps = fopen("/proc/self/maps", "r");
+          for (int c; (c = getc(maps)) != EOF;) putchar(c);
+          return status;
+        }""",
+        "main.c",
+    )
+    toolchains.run(toolchains.program("cc"), "main.c", "-o", "main", *linking(tmp_path), "-lsolver", cwd=tmp_path)
+    stand_in.path = tmp_path / "main"
+    result = stand_in.run("[1] one()", "--strict")
+    runtimes = [line.split()[-1] for line in result.stdout.splitlines() if "libstdc++" in line or "libgcc_s" in line]
+    assert (arrays(result), set(map(os.path.dirname, runtimes))) == ([[1]], {str(toolchain)})
+
+
+def test_a_library_that_cannot_be_loaded_leaves_the_kernels_to_occa(stand_in, tmp_path):
+    """That is what happens where the program's libstdc++ is older than our compiler's."""
+    stand_in.write(ONE)
+    settings = {"OKL_CACHE_DIR": str(tmp_path / "okl")}
+    toolchains.okl_command("run", "--env", env=settings)
+    (library,) = (path for path in (tmp_path / "okl").glob("*/libokl-*.so") if "loader" not in path.name)
+    library.write_bytes(b"")
+    lenient = stand_in.run("[1] one() [1] one()", env=settings)
+    assert (lenient.stdout.count("theirs"), lenient.stderr.count("set OKL_CXX")) == (2, 1)
+    strict = stand_in.run("[1] one()", "--strict", env=settings, check=False)
+    assert (strict.returncode, strict.stdout, "cannot load our library" in strict.stderr) == (1, "", True)
+
+
+def build_sanitized(program, *sources):
+    """program.cpp again, with AddressSanitizer."""
+    root = os.environ.get("OKL_TEST_OCCA")
+    headers, libraries = (
+        (f"{root}/include", f"{root}/lib") if program.is_real else (HERE / "stand_in", program.path.parent)
+    )
+    flags = "-fsanitize=address", f"-I{headers}", "-o", "sanitized"
+    compile(program.folder, HERE / "program.cpp", *sources, *flags, *linking(libraries), "-locca")
+    program.path = program.folder / "sanitized"
+    program.write(ONE)
+
+
+def test_a_program_with_address_sanitizer(program):
+    build_sanitized(program)
+    for flag in ("--strict", "--check"):
+        assert arrays(program.run("[1] one()", flag, env={"ASAN_OPTIONS": "detect_leaks=0"})) == [[1]]
+    script = f"ASAN_OPTIONS=detect_leaks=0 {shlex.join(map(str, program.command('[1] one()')))}"
+    assert arrays(program.start(sys.executable, "-m", "okl_py", "run", "--strict", "bash", "-c", script)) == [[1]]
+
+
+def test_a_program_with_its_own_defaults_for_address_sanitizer(stand_in):
+    stand_in.write('extern "C" const char *__asan_default_options() { return "detect_leaks=0"; }', "defaults.cpp")
+    build_sanitized(stand_in, "defaults.cpp")
+    assert arrays(stand_in.run("[1] one()", "--strict")) == [[1]]
 
 
 @pytest.mark.parametrize(

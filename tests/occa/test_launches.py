@@ -108,6 +108,33 @@ def test_a_reduction_is_two_launches_on_a_gpu(stand_in):
     ]
 
 
+TOTALS_ON_TWO_DEVICES = "9 [9] [1] total() 3 [3] [1] total() renew 2000 [2000] [1] total() renew"
+
+
+@pytest.mark.parametrize(
+    ("mode", "settings", "expected"),
+    [
+        ("CUDA", {}, "allocate free destroy allocate free destroy"),
+        ("HIP", {}, "allocate free destroy allocate free destroy"),
+        ("CUDA", {"STAND_IN_WRAPS_STREAM": "1"}, "allocate allocate"),
+        ("OpenCL", {}, "release release release"),
+    ],
+)
+def test_scratch_memory_ends_with_its_stream_or_its_context(stand_in, mode, settings, expected):
+    stand_in.write(TOTAL)
+    result = stand_in.run(TOTALS_ON_TWO_DEVICES, "--strict", mode=mode, env=settings)
+    assert [line.split()[0] for line in launches(result) if not line.startswith(mode)] == expected.split()
+
+
+@pytest.mark.parametrize("mode", ["OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)])
+def test_a_reduction_on_a_second_device_leaves_its_arrays_alone(real, mode):
+    toolchains.device(mode)
+    real.write(TOTAL)
+    result = real.run(f"{TOTALS_ON_TWO_DEVICES} 9 [9000] [1] total()", "--strict", mode=mode)
+    lengths_and_sums = [(9, 36), (3, 3), (2000, 1999000), (9000, 36)]
+    assert arrays(result) == [each for length, sum in lengths_and_sums for each in (list(range(length)), [sum])]
+
+
 SCALE = """@kernel void scale(const int n, const double *x, double *y) {
   for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) y[i] = 3 * x[i];
 }"""

@@ -60,7 +60,7 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
 
 void count(long Process::*builds) {
   const std::lock_guard guard(process().lock);
-  if (!(process().*builds)++ && builds == &Process::ours) tell_witness();
+  if (!(process().*builds)++ && builds == &Process::ours) okl_occa_tell_witness();
 }
 
 void leave_to_occa(const string &problem, const string &details = "") {

@@ -23,7 +23,6 @@ const Symbol<LaunchKernel> launch = "cuLaunchKernel";
 const Symbol<int(void *)> synchronize = "cuStreamSynchronize";
 const Symbol<int(int, const char **)> error_string = "cuGetErrorString";
 const Symbol<int(int *)> current_device = "cuCtxGetDevice";
-const Symbol<int(void **, size_t)> allocate = "cuMemAlloc_v2";
 const Symbol<int(int *, int, int)> device_attribute = "cuDeviceGetAttribute";
 const Symbol<int(void *, int, int)> set_attribute = "cuFuncSetAttribute";
 const Symbol<int(int *, void *, int, size_t)> active_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
@@ -47,8 +46,6 @@ namespace hip {
 const Symbol<LaunchKernel> launch = "hipModuleLaunchKernel";
 const Symbol<int(void *)> synchronize = "hipStreamSynchronize";
 const Symbol<const char *(int)> error_string = "hipGetErrorString";
-const Symbol<int(int *)> current_device = "hipGetDevice";
-const Symbol<int(void **, size_t)> allocate = "hipMalloc";
 const Symbol<int(int *, int *, void *, size_t, int)> fullest_launch = "hipModuleOccupancyMaxPotentialBlockSize";
 
 void require(const int status) {
@@ -58,12 +55,10 @@ void require(const int status) {
 
 namespace opencl {
 enum { PLATFORM_NAME = 0x0902, DEVICE_MAX_COMPUTE_UNITS = 0x1002, DEVICE_PLATFORM = 0x1031, QUEUE_DEVICE = 0x1091 };
-enum { QUEUE_CONTEXT = 0x1090, MEM_READ_WRITE = 1 };
 typedef Symbol<int(void *, unsigned, size_t, void *, size_t *)> Query;
 
 const Query of_queue = "clGetCommandQueueInfo", of_device = "clGetDeviceInfo", of_platform = "clGetPlatformInfo";
 const Symbol<int(void *)> finish = "clFinish";
-const Symbol<void *(void *, unsigned long, size_t, void *, int *)> create_buffer = "clCreateBuffer";
 
 template <class T>
 T info(const Query &query, void *object, const unsigned which) {
@@ -172,28 +167,6 @@ int resident(const okl_occa_function &wanted, const int threads) {
   return count;
 }
 
-// The calls of one thread on one stream run in order, so they can all use the same memory.
-void *scratch(const okl_occa_function &wanted, const long bytes) {
-  thread_local std::map<std::tuple<long, void *, long>, void *> kept; // By device or context, stream and size.
-  if (wanted.mode == okl_occa_opencl) {
-    using namespace opencl;
-    void *const queue = occa::opencl_kernel_queue(wanted.kernel);
-    void *const context = info<void *>(of_queue, queue, QUEUE_CONTEXT);
-    void *&buffer = kept[{(long) context, queue, bytes}];
-    int status = 0;
-    if (!buffer) buffer = create_buffer(context, MEM_READ_WRITE, bytes, nullptr, &status);
-    if (status) throw std::runtime_error("OpenCL error " + std::to_string(status));
-    return buffer;
-  }
-  const Native kernel = native(wanted);
-  const auto require = kernel.is_cuda ? cuda::require : hip::require;
-  int device;
-  require((kernel.is_cuda ? cuda::current_device : hip::current_device)(&device));
-  void *&address = kept[{device, kernel.stream, bytes}];
-  if (!address) require((kernel.is_cuda ? cuda::allocate : hip::allocate)(&address, bytes));
-  return address;
-}
-
 // The time at which a kernel's stream has nothing left to do. If the stream has failed, OCCA will say so.
 double time_when_idle(const okl_occa_function *wanted) {
   if (wanted && wanted->mode == okl_occa_opencl) {
@@ -234,14 +207,6 @@ void *okl_occa_pointer(const okl_occa_mode mode, void *memory) {
 
 const char *okl_occa_start(const okl_occa_function *function, const okl_occa_launch *launch) try {
   (function->mode == okl_occa_opencl ? launch_through_occa : launch_natively)(*function, *launch);
-  return nullptr;
-} catch (const std::exception &error) {
-  thread_local string text;
-  return (text = error.what()).c_str();
-}
-
-const char *okl_occa_scratch(const okl_occa_function *function, const long bytes, void **found) try {
-  *found = scratch(*function, bytes);
   return nullptr;
 } catch (const std::exception &error) {
   thread_local string text;

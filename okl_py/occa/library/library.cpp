@@ -1,18 +1,19 @@
-// The library that `okl run` preloads. It is one unit, which preloading.py compiles with these macros:
+// The library that does the work of `okl run`. loader.cpp opens it once the program calls OCCA, and hands it the calls
+// of each function that both define. It is one unit, which preloading.py compiles with these macros:
 //
 //   OKL_IDENTITY, OKL_PYTHON, OKL_PACKAGES   which okl_py it belongs to, and how to start that
 //   OKL_PROPERTIES                           the keys of a program's properties that okl_py reads
 //   OKL_CHECKER                              for --check
-//
-// Every process that the program starts loads it too, so it needs nothing of OCCA until OCCA calls it.
 
 #include "../../backends/launchers/occa/support/interface.hpp"
 
+#include "loader.hpp"
 #include "system.hpp"
 #include "occa.hpp"
 #include "process.hpp"
 #include "python.hpp"
 #include "launching.hpp"
+#include "scratch.hpp"
 #include "entries.hpp"
 #include "building.hpp"
 #include "modules.hpp"

@@ -3,21 +3,6 @@
 // A method is a function whose first parameter is the object. An object of OCCA's is only ever made, copied and
 // destroyed by OCCA's own code, in more room than it needs, so its layout does not matter.
 
-#define STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-
-// Those that we stand in for.
-#define BUILD_KERNEL "_ZNK4occa6device11buildKernelERK" STRING "S8_RKNS_4jsonE"
-#define HASH_DIR "_ZN4occa2io7hashDirERK" STRING "RKNS_6hash_tE"
-#define SERIAL_PARSE_FILE "_ZN4occa6serial6device9parseFileERK" STRING "S9_RKNS_4jsonERNS_4lang16sourceMetadata_tE"
-#define OPENMP_PARSE_FILE "_ZN4occa6openmp6device9parseFileERK" STRING "S9_RKNS_4jsonERNS_4lang16sourceMetadata_tE"
-#define LAUNCHED_PARSE_FILE \
-  "_ZN4occa20launchedModeDevice_t9parseFileERK" STRING "S8_S8_RKNS_4jsonERNS_4lang16sourceMetadata_tESE_"
-#define STANDARD_FLAGS "_ZN4occa3sys18compilerCpp11FlagsB5cxx11Ei"
-// Those that --check watches.
-#define SERIAL_RUN "_ZNK4occa6serial6kernel3runEv"
-#define ARGUMENT_POINTER "_ZNK4occa13kernelArgData3ptrEv"
-#define HOST_MALLOC "_ZN4occa3sys6mallocEm"
-
 namespace {
 namespace occa {
 

@@ -2,23 +2,14 @@
 
 namespace {
 
-#ifdef OKL_CHECKER
-constexpr bool IS_CHECK = true;
-#else
-constexpr bool IS_CHECK = false;
-#endif
-
 struct Row {
   long calls = 0;
   double seconds = 0;
 };
 
 struct Process {
-  const string properties = variable("OKL_RUN_PROPS");
-  const bool strict = variable("OKL_RUN_STRICT") == "1", profile = variable("OKL_RUN_PROFILE") == "1";
-  // A file in memory that only the process of `okl run` itself holds open, by its path under /proc. That process
-  // may be a script, so its descendants write there once they have built a kernel or have said that they did not.
-  const string witness = variable("OKL_RUN_WITNESS");
+  const string properties = okl_occa_settings().properties;
+  const bool strict = okl_occa_settings().strict, profile = okl_occa_settings().profile;
 
   std::recursive_mutex lock;
   pid_t owner = getpid(); // A forked child has nothing to report, unless it builds.
@@ -49,29 +40,6 @@ void say_once(const string &text) {
 void fall_short(const string &problem, const string &consequence, const string &details = "") {
   if (process().strict) stop("okl run: error: " + problem + details);
   say_once("okl run: warning: " + problem + ", so " + consequence + details);
-}
-
-int open_witness() {
-  char target[64] = "";
-  const char *const path = process().witness.c_str();
-  const bool is_ours = readlink(path, target, sizeof target - 1) > 0 && std::strstr(target, "/memfd:okl-run");
-  return is_ours ? open(path, O_RDWR | O_CLOEXEC) : -1;
-}
-
-void tell_witness() { (void) !write(Descriptor(open_witness()).number, "!", 1); }
-
-// Why no kernel of ours was built; or nothing, if that is not for this process to say.
-string reason_for_none() {
-  if (process().was_asked) return "OCCA's own translator built them all, or they are not OKL";
-  for (const string &path : loaded_libraries()) {
-    if (path.find("/libocca") == string::npos) continue;
-    if (occa::build_kernel.find()) return "the program did not ask " + path + " for one";
-    return path + " has symbols that we do not know; is it built with libstdc++ and its C++11 ABI?";
-  }
-  char mark;
-  const bool is_first = process().witness.find("/proc/" + std::to_string(getpid()) + "/") == 0;
-  if (!is_first || read(Descriptor(open_witness()).number, &mark, 1)) return "";
-  return "the program loaded no shared libocca";
 }
 
 string rank() {
@@ -115,29 +83,16 @@ string profile_table() {
   return process().theirs ? text + "\nThe kernels that OCCA translated are not timed." : text;
 }
 
-void at_exit(const int status, void *) {
-  const Process &run = process();
-  if (run.owner != getpid() || run.is_stopping) return;
-  bool has_failed = run.faults;
-  if (run.faults) say_once("okl run: error: the check found reads of unwritten memory, which are listed above");
-  if (run.profile && run.ours) say_once(profile_table());
-  if (const string reason = run.ours ? "" : reason_for_none(); !reason.empty()) {
-    has_failed = run.strict || IS_CHECK; // A check of nothing must not pass for a clean one.
-    say_once("okl run: " + string(has_failed ? "error" : "warning") + ": no kernel was built by okl_py: " + reason);
-    tell_witness();
-  }
-  if (!has_failed || status) return;
-  std::fflush(nullptr);
-  _exit(1);
-}
-
-// This is ahead of all that the program registers, so `at_exit` comes after it.
-[[gnu::constructor]] void start_process() {
-  process();
-  on_exit(at_exit, nullptr);
-}
-
 } // namespace
+
+okl_outcome okl_occa_conclude() {
+  const Process &run = process();
+  const bool is_silent = run.owner != getpid() || run.is_stopping;
+  if (!is_silent && run.faults)
+    say_once("okl run: error: the check found reads of unwritten memory, which are listed above");
+  if (!is_silent && run.profile && run.ours) say_once(profile_table());
+  return {run.was_asked, run.ours > 0, run.faults > 0, is_silent};
+}
 
 void okl_occa_finish(const char *error) {
   if (!error) return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -13,12 +14,11 @@
 #include <set>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <tuple>
 #include <vector>
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <link.h>
 #include <spawn.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -86,6 +86,12 @@ bool is_file(const string &path) {
   return !stat(path.c_str(), &status) && S_ISREG(status.st_mode);
 }
 
+// Empty if the folder has been deleted.
+string current_folder() {
+  char path[PATH_MAX];
+  return getcwd(path, sizeof path) ? path : "";
+}
+
 // Another rank sees all of the file or none of it.
 void write_file(const string &path, const string &text) {
   string draft = path + ".XXXXXX";
@@ -98,40 +104,12 @@ void write_file(const string &path, const string &text) {
   throw std::runtime_error("cannot write '" + path + "': " + reason);
 }
 
-Fields loaded_libraries() {
-  Fields names;
-  const auto add = [](dl_phdr_info *library, size_t, void *names) {
-    if (*library->dlpi_name) static_cast<Fields *>(names)->push_back(library->dlpi_name);
-    return 0;
-  };
-  dl_iterate_phdr(add, &names);
-  return names;
-}
-
-// The definition that the process would use without us. It may be in a library that was opened privately.
-void *find_symbol(const char *name) {
-  const auto is_anothers = [](void *symbol) {
-    Dl_info theirs, ours;
-    return symbol && dladdr(symbol, &theirs) && dladdr((void *) variable, &ours) && theirs.dli_fbase != ours.dli_fbase;
-  };
-  for (void *scope : {RTLD_DEFAULT, RTLD_NEXT}) {
-    if (void *symbol = dlsym(scope, name); is_anothers(symbol)) return symbol;
-  }
-  for (const string &path : loaded_libraries()) {
-    void *const library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (!library) continue;
-    if (void *symbol = dlsym(library, name); is_anothers(symbol)) return symbol; // It stays open, and so valid.
-    dlclose(library);
-  }
-  return nullptr;
-}
-
 // A function or a variable that is looked up when it is first needed.
 struct AnySymbol {
   const char *const name;
   mutable std::atomic<void *> address{nullptr};
 
-  void *find() const { return address ? address.load() : address = find_symbol(name); }
+  void *find() const { return address ? address.load() : address = okl_occa_find_symbol(name); }
 };
 
 template <class T>

@@ -3,8 +3,14 @@
 // STAND_IN_PARAMETERS has a letter for each parameter to print: `i` for an int, and `p` for a pointer to a double,
 // which is shown by that double.
 
+#include <dlfcn.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <map>
+
+static std::map<void *, unsigned long long> buffer_ids;
+static unsigned long long last_buffer_id;
 
 static int launch(const char *driver, void *function, const unsigned (&sizes)[7], void *stream, void **arguments) {
   if (sizes[3] * sizes[4] * sizes[5] > 1024) return 1;
@@ -43,7 +49,29 @@ int cuOccupancyMaxActiveClusters(int *count, void *, const unsigned *grid) { ret
 int hipModuleOccupancyMaxPotentialBlockSize(int *grid, int *block, void *, size_t, const int most) {
   return *grid = 15, *block = most, 0;
 }
-int cuMemAlloc_v2(void **address, const size_t bytes) { return printf("allocate %zu\n", bytes), !(*address = malloc(bytes)); }
+int cuMemAlloc_v2(void **address, const size_t bytes) {
+  printf("allocate %zu\n", bytes);
+  buffer_ids[*address = malloc(bytes)] = ++last_buffer_id;
+  return 0;
+}
+int cuMemFree_v2(void *address) { return puts("free"), !buffer_ids.erase(address); }
+int cuPointerGetAttribute(unsigned long long *id, const int which, void *address) {
+  return which == 7 && buffer_ids.count(address) ? *id = buffer_ids[address], 0 : 1;
+}
+// The worst that may follow: the next context has the same handle, and the program's arrays get the freed addresses.
+int cuDevicePrimaryCtxRelease_v2(int) {
+  for (auto &[address, id] : buffer_ids) id = ++last_buffer_id;
+  return 0;
+}
+int cuCtxGetCurrent(void **context) { return *context = &buffer_ids, 0; }
+int cuStreamDestroy_v2(void *) { return puts("destroy") < 0; }
+int hipMalloc(void **address, const size_t bytes) { return cuMemAlloc_v2(address, bytes); }
+int hipFree(void *address) { return cuMemFree_v2(address); }
+int hipPointerGetAttribute(unsigned long long *id, int which, void *at) { return cuPointerGetAttribute(id, which, at); }
+int hipStreamDestroy(void *) { return puts("destroy") < 0; }
+int hipGetDevice(int *device) { return *device = 0; }
+// OpenCL is the real one, and this only shows its calls.
+int clReleaseMemObject(void *buffer) { return puts("release"), ((int (*)(void *)) dlsym(RTLD_NEXT, __func__))(buffer); }
 int cuModuleGetFunction(void **, void *, const char *) { return 0; }
 int hipModuleGetFunction(void **, void *, const char *) { return 0; }
 int cuModuleUnload(void *) { return puts("unload") < 0; }

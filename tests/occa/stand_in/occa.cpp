@@ -18,6 +18,7 @@ typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, uns
 extern "C" Launch cuLaunchKernel, hipModuleLaunchKernel;
 extern "C" int cuModuleGetFunction(void **, void *, const char *), hipModuleGetFunction(void **, void *, const char *);
 extern "C" int cuModuleUnload(void *), hipModuleUnload(void *);
+extern "C" int cuStreamDestroy_v2(void *), hipStreamDestroy(void *), cuDevicePrimaryCtxRelease_v2(int);
 
 namespace occa {
 
@@ -221,6 +222,13 @@ device::device(const json &settings) : settings(settings) {
   clGetDeviceIDs(platforms[stoi(settings["platform_id"].value)], CL_DEVICE_TYPE_ALL, 16, ids, nullptr);
   context = clCreateContext(nullptr, 1, ids, nullptr, nullptr, nullptr);
   queue = clCreateCommandQueue(context, *ids, 0, nullptr);
+}
+
+// OCCA destroys its streams, but not one that the program has given it to wrap.
+void device::free() {
+  if (mode() != "CUDA" && mode() != "HIP") return;
+  if (!getenv("STAND_IN_WRAPS_STREAM")) (mode() == "CUDA" ? cuStreamDestroy_v2 : hipStreamDestroy)((void *) "current");
+  if (mode() == "CUDA") cuDevicePrimaryCtxRelease_v2(0);
 }
 
 const string &device::mode() const { return occa::mode; }

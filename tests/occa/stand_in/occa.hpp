@@ -81,6 +81,7 @@ struct device {
   json settings;
 
   device(const json &settings);
+  void free();
   const std::string &mode() const;
   void *getModeDevice() const;
   json kernelProperties(const json &given) const;

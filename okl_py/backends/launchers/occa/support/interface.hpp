@@ -41,6 +41,8 @@ void *okl_occa_pointer(okl_occa_mode mode, void *memory);
 const char *okl_occa_start(const okl_occa_function *function, const okl_occa_launch *launch);
 // The address or the cl_mem of memory for the partial results of a @reduce, on this thread and the current stream.
 const char *okl_occa_scratch(const okl_occa_function *function, long bytes, void **found);
+// Gives such a cl_mem back. The queue keeps it for as long as a launch needs it.
+void okl_occa_release_buffer(void *buffer);
 // How many clusters, or else blocks, the device holds at once. If none fits, the launch says why.
 int okl_occa_resident(const okl_occa_function *function, long threads);
 

@@ -18,8 +18,14 @@ struct okl_driver_type : okl_gpu {
   //? .scratch(
   struct memory {
     okl_any_pointer data;
+    void *buffer;
+    unsigned long &count;
+    ~memory() { buffer ? (--count, okl_occa_release_buffer(buffer)) : (void) 0; }
   };
-  memory scratch(const long bytes) { return {address(partial_results(bytes))}; }
+  memory scratch(const long bytes) {
+    void *const buffer = partial_results(bytes);
+    return {address(buffer), buffer, count};
+  }
 
   okl_any_pointer address(void *buffer) {
     unsigned long at = 0;
