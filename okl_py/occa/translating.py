@@ -17,7 +17,7 @@ from okl_py.backends.launchers.occa.printer import numbered, occa_launchers
 from okl_py.diagnostics import BuildError, DeviceError, OklError, Source, recorded_warnings, warn
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
-from okl_py.occa import inputs
+from okl_py.occa import inputs, vectors
 from okl_py.occa.fields import packed, unpacked
 from okl_py.occa_properties import for_kernel
 from okl_py.options import Options
@@ -51,6 +51,8 @@ class Request(NamedTuple):
     include_path: str
     occa_cxxflags: str
     cxxflags: str
+    is_hip_on_cuda: str = ""
+    """Not empty if the mode is HIP, and its headers are those that stand for CUDA's."""
     wanted: str = ""
     """The kernel that the program asks for, or nothing for all of the file's. library/entries.hpp adds it."""
 
@@ -81,7 +83,9 @@ def answer(request: Request) -> Answer:
     try:
         with recorded_warnings() as warnings:
             options = _options(request)
-            translated = _translated(source, dialect_for(request.mode, options.arch), options, request.wanted, read)
+            dialect = dialect_for(request.mode, options.arch)
+            dialect.predeclared = vectors.of_occa("CUDA" if request.is_hip_on_cuda else request.mode)
+            translated = _translated(source, dialect, options, request.wanted, read)
     except OklError as error:
         return Answer(inputs.recorded(read), refusal=error.render())
     return translated._replace(warnings=packed(report for _, report, _ in warnings))

@@ -22,7 +22,7 @@ def read_program(
 ) -> tuple[n.Program, dict[str, bytes | None]]:
     """The typed program, and the files that it was read from (see `Preprocessor.inputs`)."""
     preprocessor = Preprocessor(options, dialect.macros())
-    program = typed_program(parse(preprocessor.run(source)), only_kernel)
+    program = typed_program(parse(preprocessor.run(source)), only_kernel, dialect.predeclared)
     for helper in program.helpers:
         validation.check_helper(helper)
     return program, preprocessor.inputs

@@ -141,13 +141,16 @@ class Record(Type):
 
 
 class Vector(Record):
-    """`float4` and its kin: structs with CUDA's layout."""
+    """`float4` and its kin: structs with CUDA's layout, unless they are given another alignment or some padding."""
 
-    def __init__(self, name: str, element: Scalar, width: int) -> None:
+    def __init__(self, name: str, element: Scalar, width: int, alignment: int = 0, padding: int = 0) -> None:
         super().__init__(name)
         self.element = element
-        alignment = element.size if width == 3 else min(16, element.size * width)
+        self.padding = padding
+        """How many unused components follow the last."""
+        alignment = alignment or (element.size if width == 3 else min(16, element.size * width))
         self.define([Field(axis, element) for axis in "xyzw"[:width]], alignment)
+        self.size = (width + padding) * element.size
 
 
 class Compound(Record):

@@ -11,7 +11,7 @@ from okl_py.backends.c.printing import Printing
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
-from okl_py.tree.types import FLOAT, Opaque, Scalar, Space
+from okl_py.tree.types import FLOAT, PREDECLARED, Opaque, Scalar, Space, Type
 
 PLAIN_CHAR = Opaque("char")
 """The `char` of C++, which is unsigned on some hosts. That of OKL is signed everywhere."""
@@ -53,6 +53,8 @@ class Dialect:
     def __init__(self, target: Target, arch: str | None = None) -> None:
         self.target = target
         self.arch = arch
+        self.predeclared: Mapping[str, Type] = PREDECLARED
+        """The type names that need no header. `okl run` replaces the vectors by those that OCCA has on this mode."""
 
     def macros(self) -> list[tuple[str, str]]:
         """The macros that the source can test to tell where it will run."""

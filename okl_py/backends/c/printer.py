@@ -201,6 +201,8 @@ class Printer(ExpressionPrinter):
             self.names.at_file_scope(record, record.name or "unnamed")
             self._unfinished.add(record)
             fields = [f"  {self._field(field)};\n" for field in record.fields]
+            if isinstance(record, Vector) and record.padding:
+                fields.append(f"  {self.declarator(Array(record.element, record.padding), 'padding')};\n")
             self._unfinished.remove(record)
             natural = max((field.type.alignment for field in record.fields), default=1)
             alignment = _aligned(record.alignment) if record.alignment > natural else ""

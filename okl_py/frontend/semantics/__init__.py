@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics import declarations, expressions, statements
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.semantics.parameter_shapes import note_parameter_shapes
 from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree.nodes import Program
+from okl_py.tree.types import PREDECLARED, Type
 
 
-def typed_program(unit: Syntax, only_kernel: str | None = None) -> Program:
+def typed_program(
+    unit: Syntax, only_kernel: str | None = None, predeclared: Mapping[str, Type] = PREDECLARED
+) -> Program:
     """With `only_kernel`, the bodies of all other kernels are passed over."""
     items = _file_scope_items(unit)
     defined = [unwrap_declarator(item.children[0].children[1])[0] for item in items if is_rule(item, "function")]  # type: ignore[union-attr]
-    context = Context(expressions.expression, {name.text for name in defined if name})
+    context = Context(expressions.expression, {name.text for name in defined if name}, predeclared)
     for item in items:
         if isinstance(item, Token):
             context.program.directives.append(f"#{item.kind} {item.text}")

@@ -30,7 +30,7 @@ def call(context: Context, syntax: Syntax) -> n.Expr:
     if isinstance(meaning, n.Function):
         return _helper(context, meaning, arguments, callee)
     if isinstance(callee, Token) and callee.text.isidentifier() and meaning is None:
-        vector = t.PREDECLARED.get(callee.text.removeprefix("make_"))
+        vector = context.predeclared.get(callee.text.removeprefix("make_"))
         if isinstance(vector, t.Vector):
             conversions.count_arguments(callee, len(vector.fields), len(arguments))
             return initializers.braced(context, arguments, vector, callee)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -59,9 +59,15 @@ class Scope:
 
 
 class Context:
-    def __init__(self, expression: Callable[[Context, Syntax | Token], n.Expr], defined: set[str]) -> None:
+    def __init__(
+        self,
+        expression: Callable[[Context, Syntax | Token], n.Expr],
+        defined: set[str],
+        predeclared: Mapping[str, Type] = PREDECLARED,
+    ) -> None:
+        self.predeclared = predeclared
         self.program = n.Program()
-        self.scope = Scope(Scope(None, {name: Declared(type) for name, type in PREDECLARED.items()}))
+        self.scope = Scope(Scope(None, {name: Declared(type) for name, type in predeclared.items()}))
         self.file_scope = self.scope
         self.defined_functions = defined
         self.functions: dict[str, n.Function] = {}

@@ -67,6 +67,10 @@ def call_on_bits(callee: Token, arguments: list[n.Expr]) -> n.Expr:
         if not argument.type.is_integer:
             raise TranslationError(f"'{callee.text}' takes integers, not '{argument.type}'", argument.span)
     types = {"T": t.ULONG if arguments[0].type.size == t.ULONG.size else t.UINT} if _ON_BITS[name] == 1 else {}
+    if name == "philox":  # The caller's vectors may have another layout than ours, as they do under `okl run`.
+        vectors = [argument.type for argument in arguments if isinstance(argument.type, t.Vector)]
+        own = {type.name: type for type in vectors if type is not t.PREDECLARED[type.name]}
+        return applied("bits.h", name, callee, arguments, **own)
     return applied("bits.h", name, callee, arguments, **types)
 
 
@@ -80,8 +84,7 @@ def applied(header: str, name: str, span: Span, arguments: Sequence[n.Expr], **t
 @cache
 def _instance(header: str, name: str, **types: t.Type) -> n.Function:
     """All translations share these, since they involve no type of any program, and no pass changes a function."""
-    definitions, context = _definitions(header), Context(expressions.expression, set())
-    context.scope.names |= {word: Declared(type) for word, type in types.items()}
+    definitions, context = _definitions(header), Context(expressions.expression, set(), t.PREDECLARED | types)
     for word in (definitions.keys() & words_in([definitions[name]])) - {name}:
         context.scope.names[word] = _instance(header, word, **types)
     statements.function_definition(context, definitions[name], None)

@@ -28,7 +28,7 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
   }
   return {occa::version(), IS_CHECK ? "Check" : mode, architecture(mode, device), path, text,
           occa::kernel_header(properties), read, process().properties, packed(*occa::include_path),
-          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS")};
+          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS"), mode == "HIP" && !hip::launch.find() ? "1" : ""};
 }
 
 // The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
