@@ -9,14 +9,18 @@ from okl_py import limits
 from okl_py.diagnostics import Span, TranslationError
 
 
+class UnreadableFile(TranslationError):
+    """It says nothing of the content of any file, so a cache must not keep it."""
+
+
 def read_bytes(path: str | os.PathLike[str], span: Span | None = None) -> bytes:
     try:
         with open(path, "rb") as file:
             data = file.read(min(os.fstat(file.fileno()).st_size or limits.FILE_BYTES, limits.FILE_BYTES) + 1)
     except (OSError, ValueError) as error:
-        raise TranslationError(f"cannot read '{path}': {getattr(error, 'strerror', error)}", span) from None
+        raise UnreadableFile(f"cannot read '{path}': {getattr(error, 'strerror', error)}", span) from None
     if len(data) > limits.FILE_BYTES:
-        raise TranslationError(f"'{path}' is larger than the limit of {limits.FILE_BYTES >> 20} MiB", span)
+        raise UnreadableFile(f"'{path}' is larger than the limit of {limits.FILE_BYTES >> 20} MiB", span)
     return data
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import chdir
 
+from okl_py import paths
 from okl_py.backends.c.dialect import Dialect
 from okl_py.diagnostics import OklError, Source, TranslationError
 from okl_py.frontend import files
@@ -14,10 +15,14 @@ from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.limits import room_to_compile
 from okl_py.occa.fields import packed
 from okl_py.options import Options
+from okl_py.runtime import backend_includes
 
 Inputs = dict[str, bytes | None]
 """As `Preprocessor.inputs`."""
 _QUOTED_INCLUDE = re.compile(r'#\s*include\s*"([^"\n]+)"')
+_ANY_INCLUDE = re.compile(r"^#include ", re.MULTILINE)
+_SEARCH_PATHS = ("${CPATH}", "${CPLUS_INCLUDE_PATH}")
+_CURRENT_FOLDER = "/proc/self/cwd"
 _SETTING = re.compile(r"\$\{([^{}=]+)\}(=(.*))?", re.DOTALL)
 
 
@@ -34,12 +39,43 @@ def recorded(inputs: Mapping[str, bytes | None]) -> bytes:
 
 def read_until_error(source: Source, dialect: Dialect, options: Options) -> Inputs:
     """A refusal is stored too, and must end when a header is mended."""
-    with suppress(OklError), room_to_compile():
+    try:
         preprocessor = Preprocessor(options, dialect.macros())
-        with suppress(OklError):
+    except OklError:  # One of the defines is wrong, and they are part of the request.
+        return {}
+    try:
+        with room_to_compile():
             preprocessor.run(source)
-        return preprocessor.inputs
-    return {}
+    except files.UnreadableFile:
+        raise
+    except OklError:
+        pass
+    return preprocessor.inputs
+
+
+def settings_read_by(*values: object) -> Inputs:
+    """The environment variables that the paths among some properties name, as `~` and `$NAME/include` do."""
+    found: Inputs = {}
+    for value in values:
+        if isinstance(value, str):
+            found |= dict.fromkeys(paths.settings_in(value))
+        elif isinstance(value, list):
+            found |= settings_read_by(*value)
+    return found
+
+
+def read_by_compiler(translation: str, options: Options, folder: str) -> Inputs:
+    """The headers that we leave to the backend's compiler, and the variables that say where it looks for them.
+
+    OCCA starts that compiler through a shell, which expands variables in the flags, and in the program's current
+    folder. So that is where relative paths start, both now and when the library compares the headers again.
+    """
+    with chdir(folder or "."):
+        found = backend_includes.backend_inputs(translation, [paths.expand(flag) for flag in options.compiler_flags])
+    if not found and not _ANY_INCLUDE.search(translation):
+        return {}
+    headers = {os.path.join(_CURRENT_FOLDER, path): data for path, data in found.items()}
+    return headers | settings_read_by(*_SEARCH_PATHS, *options.compiler_flags)
 
 
 def require_occas_headers(source: Source, options: Options, inputs: Inputs) -> None:

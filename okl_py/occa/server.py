@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
-from okl_py.diagnostics import CheckError, OklWarning
+from okl_py.diagnostics import CheckError, OklError, OklWarning
 from okl_py.occa.fields import packed, read_field, unpacked
 from okl_py.occa.preloading import identity
 
@@ -52,6 +52,8 @@ def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, argumen
         os.environb.update((name, value) for name, _, value in settings if name)
         fields = unpacked(arguments)
         return "", packed(explain(*fields) if verb == b"explain" else translate(*fields))
+    except OklError as error:  # Its cause may pass, as that of a failed read may, so the library stores nothing.
+        return error.render(), b""
     except Exception:
         return f"this is a fault in okl_py:\n{traceback.format_exc().rstrip()}", b""
 

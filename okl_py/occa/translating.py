@@ -14,7 +14,7 @@ from okl_py import paths
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.occa.printer import numbered, occa_launchers
-from okl_py.diagnostics import BuildError, DeviceError, OklError, Source, recorded_warnings, warn
+from okl_py.diagnostics import BuildError, DeviceError, Source, TranslationError, recorded_warnings, warn
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
 from okl_py.occa import inputs, vectors
@@ -23,6 +23,7 @@ from okl_py.occa_properties import for_kernel
 from okl_py.options import Options
 from okl_py.passes.optimize.tune import PUT_OFF
 from okl_py.properties import section
+from okl_py.runtime.cache import digest
 from okl_py.translation.measuring import Report
 from okl_py.translation.program import print_kernels
 from okl_py.translation.whole_file import compile_file
@@ -55,6 +56,8 @@ class Request(NamedTuple):
     """Not empty if the mode is HIP, and its headers are those that stand for CUDA's."""
     wanted: str = ""
     """The kernel that the program asks for, or nothing for all of the file's. library/entries.hpp adds it."""
+    current_folder: str = ""
+    """The program's, in which OCCA will start the compiler. library/entries.hpp adds it too."""
 
     @classmethod
     def from_fields(cls, *fields: bytes) -> Request:
@@ -78,25 +81,29 @@ class Answer(NamedTuple):
 
 
 def answer(request: Request) -> Answer:
+    """Answers are stored, so a refusal is one only if it follows from the request and the inputs. Others are raised."""
     source = Source(request.path, request.text)
-    read: inputs.Inputs = dict.fromkeys(paths.settings_in(request.properties + request.given))
+    read: inputs.Inputs = {}
     try:
         with recorded_warnings() as warnings:
-            options = _options(request)
+            options = _options(request, read)
             dialect = dialect_for(request.mode, options.arch)
             dialect.predeclared = vectors.of_occa("CUDA" if request.is_hip_on_cuda else request.mode)
-            translated = _translated(source, dialect, options, request.wanted, read)
-    except OklError as error:
+            translated = _translated(source, dialect, options, request, read)
+    except files.UnreadableFile:
+        raise
+    except TranslationError as error:
         return Answer(inputs.recorded(read), refusal=error.render())
     return translated._replace(warnings=packed(report for _, report, _ in warnings))
 
 
-def _translated(source: Source, dialect: Dialect, options: Options, wanted: str, read: inputs.Inputs) -> Answer:
+def _translated(source: Source, dialect: Dialect, options: Options, request: Request, read: inputs.Inputs) -> Answer:
     """What it reads is added to `read`, even if it fails."""
     try:
         with room_to_compile():
-            program, compiled, included = compile_file(source, dialect, options, (), _usage(dialect, options), wanted)
-    except OklError:
+            usage = _usage(dialect, options)
+            program, compiled, included = compile_file(source, dialect, options, (), usage, request.wanted)
+    except TranslationError:
         read |= inputs.read_until_error(source, dialect, options)
         raise
     read |= included
@@ -107,6 +114,10 @@ def _translated(source: Source, dialect: Dialect, options: Options, wanted: str,
     with room_to_compile():
         printer = print_kernels(program, variants, compiled.member_types, dialect, line_directives=True)
         text, launchers = printer.source(), occa_launchers(kernels, printer)
+    if headers := inputs.read_by_compiler(text, options, request.current_folder):
+        read |= headers
+        # An OpenCL driver may have a cache of its own, which knows a program by its text alone.
+        text += f"// The included headers have the digest {digest(inputs.recorded(headers))}.\n"
     metadata = _metadata({kernel.host.name: kernel.host.parameters for kernel in kernels})
     common = Answer(inputs.recorded(read), metadata=metadata)
     if not is_gpu:
@@ -127,8 +138,11 @@ def _usage(dialect: Dialect, options: Options) -> Report | None:
         return None
 
 
-def _options(request: Request) -> Options:
-    """The program's properties, and over them the user's. Of lists we keep both."""
+def _options(request: Request, read: inputs.Inputs) -> Options:
+    """The program's properties, and over them the user's. Of lists we keep both.
+
+    The environment variables that they depend on are added to `read`.
+    """
     own, given = (for_kernel(text, request.mode) for text in (request.properties, request.given))
     header = request.header
     for name in section(given, "defines"):
@@ -143,6 +157,8 @@ def _options(request: Request) -> Options:
         ],
         "compiler_flags": _compiler_flags(request, own.get("compiler_flags") or ""),
     }
+    paths_given = [value for key, value in merged.items() if key == "includes" or key.startswith("okl/")]
+    read |= inputs.settings_read_by("${OCCA_INCLUDE_PATH}", paths.folders_in("OCCA_INCLUDE_PATH"), paths_given)
     options = Options.parse(merged, request.mode)
     named = (flag.partition("=")[2] for flag in options.compiler_flags if flag.startswith("-arch=sm_"))
     return replace(options, arch=next(named, None) or options.arch or request.arch or None)

@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
+from okl_py import limits
 from okl_py.occa import preloading, server
 from okl_py.occa.fields import packed
 from okl_py.occa.translating import Request, _options
+from tests import toolchains
 from tests.occa.conftest import arrays
 
 FILL = """#include "value.h"
@@ -89,6 +91,79 @@ def test_a_relative_path_starts_where_the_program_did(program):
         assert arrays(program.alone("leave [1] fill()", env=settings | more)) == [[1]]
 
 
+BACKEND_HEADER = FILL.replace('"value.h"', "<table.h>").replace("VALUE", "value()")
+
+
+def write_table(program, folder, value):
+    """The value is in a second header, which the first includes."""
+    (program.folder / folder).mkdir(exist_ok=True)
+    program.write('#include "inner.h"\nstatic inline int value(void) { return INNER; }', f"{folder}/table.h")
+    program.write(f"#define INNER {value}", f"{folder}/inner.h")
+
+
+@pytest.mark.parametrize(
+    ("mode", "words"),
+    [
+        ("Serial", "compiler_flags=-Iinc"),
+        ("Serial", "leave compiler_flags=-I.FOLDER/inc"),
+        ("OpenCL", "compiler_flags=-Iinc"),
+    ],
+)
+def test_an_edit_of_a_header_that_only_the_compiler_reads_rebuilds(program, mode, words):
+    program.write(BACKEND_HEADER)
+    settings, words = exported(program, "--strict"), words.replace("FOLDER", str(program.folder))
+    for value, more in [(1, {}), (2, {}), (2, NO_PYTHON), (1, NO_PYTHON)]:
+        write_table(program, "inc", value)
+        assert arrays(program.alone(f"{words} [1] fill()", mode=mode, env=settings | more)) == [[value]]
+
+
+@pytest.mark.parametrize(
+    ("variable", "words", "flags"),
+    [
+        ("CPATH", "", []),
+        ("CPLUS_INCLUDE_PATH", "", []),
+        ("TABLES", "compiler_flags=-I$TABLES", []),
+        ("TABLES", "", ["-I", "$TABLES"]),
+        ("HOME", "", ["-I", "~"]),
+    ],
+)
+def test_a_variable_that_leads_to_another_header_rebuilds(stand_in, variable, words, flags):
+    stand_in.write(BACKEND_HEADER)
+    settings = exported(stand_in, "--strict", *flags) | {"OKL_CACHE_DIR": str(stand_in.folder / "okl")}
+    for folder, value in [("first", 1), ("second", 2), ("second", 3)]:
+        write_table(stand_in, folder, value)
+        result = stand_in.alone(f"{words} [1] fill()", env=settings | {variable: str(stand_in.folder / folder)})
+        assert arrays(result) == [[value]]
+
+
+@pytest.mark.parametrize("cause", ["Permission denied", "is larger than the limit"])
+def test_a_failed_read_is_not_stored(program, cause):
+    program.write(FILL)
+    program.write("#define VALUE 7\n", "value.h")
+    header, settings = program.folder / "value.h", exported(program, "--strict")
+    if cause == "Permission denied":
+        header.chmod(0)
+    else:
+        os.truncate(header, limits.FILE_BYTES + 1)
+    as_a_user = (
+        [toolchains.program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"] if not os.getuid() else []
+    )
+    refused = program.start(*as_a_user, *program.command("[1] fill()"), env=settings, check=False)
+    assert (refused.returncode, cause in refused.stderr, "fault in okl_py" in refused.stderr) == (1, True, False)
+    header.chmod(0o644)
+    program.write("#define VALUE 7\n", "value.h")
+    assert arrays(program.alone("[1] fill()", env=settings)) == [[7]]
+
+
+def test_a_refusal_ends_with_the_variable_that_caused_it(stand_in):
+    stand_in.write(FILL)
+    (stand_in.folder / "far").mkdir()
+    stand_in.write("#define VALUE 7", "far/value.h")
+    settings = exported(stand_in, "--strict", "-I", "$TABLES")
+    assert "cannot find the file" in stand_in.alone("[1] fill()", env=settings, check=False).stderr
+    assert arrays(stand_in.alone("[1] fill()", env=settings | {"TABLES": str(stand_in.folder / "far")})) == [[7]]
+
+
 def test_only_the_start_that_translates_shows_the_warnings(stand_in):
     stand_in.write(FILL)
     stand_in.write("#define VALUE 1\n#define VALUE 2", "value.h")
@@ -111,7 +186,7 @@ def test_the_programs_flags_reach_our_options(stand_in):
         ({"occa_cxxflags": fast, "properties": own, "occa_version": "1.2.0"}, True),
         ({"occa_cxxflags": fast, "given": "reassociate: false"}, False),
     ]:
-        assert _options(request._replace(**changes)).reassociate == expected, changes
+        assert _options(request._replace(**changes), {}).reassociate == expected, changes
 
 
 def test_a_new_okl_py_has_another_library_and_refuses_an_old_one(monkeypatch):

@@ -69,6 +69,7 @@ Fields record_in(const string &folder, const Fields &request, const string &kern
   if (const auto text = read_file(path)) return unpacked(*text);
   Fields question = request;
   question.push_back(kernel);
+  question.push_back(current_folder());
   Fields record = python().ask("translate", question);
   record.insert(record.begin(), packed(request));
   write_file(path, packed(record));
