@@ -63,3 +63,36 @@ def test_both_kernels_of_a_clustered_nest_keep_the_qualifier(tmp_path):
     toolchains.run(*command, *flags, cwd=tmp_path, env=environment)
     local_size = struct.pack("<4I", 17, 4, 2, 1)  # SPIR-V's execution mode LocalSize, with x first.
     assert (tmp_path / "k.spv").read_bytes().count(local_size) == 2
+
+
+@pytest.mark.sycl
+def test_scratch_memory_is_not_kept_for_every_queue_or_after_its_thread(tmp_path):
+    command, environment = dpcpp()
+    translation = okl.translate(
+        """@kernel void total(const int n, double *sum) {
+          for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) @reduce *sum += i;
+        }""",
+        "SYCL",
+    )
+    launcher = translation.launcher().replace("sycl::free(", "--alive, sycl::free(")
+    launcher = launcher.replace("sycl::malloc_device<double>(", "sycl::malloc_device<double>(0 * ++alive + ")
+    (tmp_path / "main.cpp").write_text(f"""#include <thread>\nint alive;\n{translation.source}{launcher}
+    int main() {{
+      const sycl::queue first(sycl::cpu_selector_v);
+      double *const sum = sycl::malloc_shared<double>(1, first);
+      *sum = 0;
+      const auto on_new_queues = [&] {{
+        for (int count = 0; count < 40; ++count) {{
+          sycl::queue queue(first.get_context(), first.get_device(), sycl::property::queue::in_order());
+          if (okl_launch_total(queue, 1000, sum)) std::abort();
+          queue.wait();
+        }}
+        std::printf("%d ", alive);
+      }};
+      std::thread(on_new_queues).join();
+      std::printf("%d ", alive);
+      on_new_queues();
+      std::printf("%.0f", *sum);
+    }}""")
+    toolchains.run(*command, "main.cpp", "-o", "main", cwd=tmp_path, env=environment)
+    assert toolchains.run(tmp_path / "main", env=environment).stdout == f"16 0 16 {80 * 499500}"

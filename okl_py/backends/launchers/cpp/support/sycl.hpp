@@ -35,21 +35,35 @@ struct okl_sycl {
   }
 
   //? .scratch(
-  // Memory for the partial results of a @reduce. A thread keeps it for its later calls on the same queue.
+  // Memory for the partial results of a @reduce. A thread keeps it for its later calls on the same queue, until the
+  // thread ends or has used several other queues.
   struct memory {
     sycl::queue queue;
     long bytes;
     double *data;
   };
+  struct kept_memory : std::vector<memory> {
+    void free_oldest() {
+      memory oldest = front();
+      erase(begin());
+      oldest.queue.wait();
+      sycl::free(oldest.data, oldest.queue);
+    }
+    ~kept_memory() {
+      while (!empty()) free_oldest();
+    }
+  };
   memory scratch(const long bytes) const {
-    thread_local auto *const kept = new std::vector<memory>;
-    for (const memory &known : *kept) {
+    constexpr size_t most_kept = 16;
+    thread_local kept_memory kept;
+    for (const memory &known : kept) {
       if (known.queue == queue && known.bytes >= bytes) return known;
     }
+    if (kept.size() == most_kept) kept.free_oldest();
     double *const data = sycl::malloc_device<double>(bytes / sizeof(double), queue);
     if (!data) okl_fail("the device has no memory left for the partial results of a @reduce");
-    kept->push_back({queue, bytes, data});
-    return kept->back();
+    kept.push_back({queue, bytes, data});
+    return kept.back();
   }
 
   //? .resident(
