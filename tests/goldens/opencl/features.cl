@@ -59,6 +59,10 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vec
   }
 }
 
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
+#endif
+
 __constant float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
 static inline float smooth_global(__global const float *x) {

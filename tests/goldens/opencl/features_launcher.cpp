@@ -185,6 +185,7 @@ class okl_opencl {
     if (grid.x > most / block.x || grid.y > most / block.y || grid.z > most / block.z) {
       okl_fail("the grid has too many work-items to count");
     }
+    check_built();
     const instance created(program, kernel);
     require(clGetKernelWorkGroupInfo(created.handle, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
                                      required, nullptr));
@@ -192,6 +193,18 @@ class okl_opencl {
     if (built.x && (built.x != block.x || built.y != block.y || built.z != block.z)) {
       okl_fail("the program's %s has another block; translate kernels and launchers with the same flags", kernel);
     }
+  }
+
+  // The log says why a build has failed. On PoCL, that may be the kernels' own #error.
+  void check_built() const {
+    cl_build_status status;
+    require(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_STATUS, sizeof status, &status, nullptr));
+    if (status != CL_BUILD_ERROR) return;
+    size_t bytes;
+    require(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, 0, nullptr, &bytes));
+    std::vector<char> log(bytes + 1);
+    require(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, bytes, log.data(), nullptr));
+    okl_fail("the program's build has failed: %s", log.data());
   }
 
   static void require(const cl_int status) {

@@ -72,6 +72,7 @@ void features(okl_platform &okl_driver, const int n, const Map map, const float 
     const long units = tiles_x;
     const long blocks = okl_min((long) okl_driver.resident(_occa_features_1, 34L), (long) tiles_x);
     okl_driver.check_shared(408);
+    okl_driver.check_real_threads();
     okl_driver.launch(_occa_features_1, {blocks, 1, 1}, {34, 1, 1}, n, map, x, y, total, units);
   }
 }
@@ -133,6 +134,13 @@ struct okl_sycl {
 
   void check_shared(const long bytes) const {
     if (okl_checking) okl_check_shared(bytes, queue.get_device().get_info<sycl::info::device::local_mem_size>());
+  }
+
+  void check_real_threads() const {
+    if (!okl_checking) return;
+    const std::string platform = queue.get_device().get_platform().get_info<sycl::info::platform::name>();
+    if (platform.find("Portable Computing Language") == std::string::npos) return;
+    okl_fail("PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: \"pocl\"'.");
   }
 
   template <class Kernel>
