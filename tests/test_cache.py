@@ -111,10 +111,28 @@ def test_an_edited_header_is_noticed_even_with_the_same_size_and_time(serial, so
         assert first_value(serial, source) == value
 
 
-@pytest.mark.parametrize(("first", "flags"), [("#include <outer.h>", "-I{0}"), ("", "-include {0}/outer.h")])
+@pytest.mark.parametrize(
+    ("first", "flags"),
+    [
+        ("#include <outer.h>", "-I{0}"),
+        ("#include <outer.h>", "-Wp,-DUNUSED,-I{0}"),
+        ("#include <outer.h>", "@{0}/flags"),
+        ("#include <outer.h>", "-I{0}/below/link/.."),
+        ("#include <by_macro.h>", "-I{0}"),
+        ("#include <by_flag.h>", "-I{0} -DCHOSEN=<outer.h>"),
+        ("#include <outer.h>", "-I{0}/below -I{0}"),
+        ("", "-include {0}/outer.h"),
+    ],
+)
 def test_a_header_that_only_the_backend_reads_is_watched(serial, source, monkeypatch, first, flags):
     (folder := source.parent / "backend").mkdir()
     (folder / "outer.h").write_text('#include "inner.h"')
+    (folder / "flags").write_text(f"-O1 -I '{folder}'")
+    (folder / "by_macro.h").write_text('#define CHOSEN "outer.h"\n#include <by_flag.h>')
+    (folder / "by_flag.h").write_text("#include CHOSEN")
+    (folder / "below").mkdir()
+    (folder / "below/link").symlink_to(folder / "below")
+    (folder / "below/outer.h").write_text("#include_next <outer.h>")
     source.write_text(KERNEL.replace('#include "value.h"', first).replace("VALUE", "value()"))
     props = {"compiler_flags": flags.format(folder)}
     for value in (1, 2):
@@ -122,6 +140,19 @@ def test_a_header_that_only_the_backend_reads_is_watched(serial, source, monkeyp
         assert first_value(serial, source, props) == value
     forbid_compiling(serial, monkeypatch)
     assert first_value(serial, source, props) == 2
+
+
+@pytest.mark.parametrize("mode", ["OpenCL", pytest.param("OpenCL-GPU", marks=pytest.mark.gpu)])
+def test_a_drivers_own_cache_hides_no_edit_of_a_header(source, mode):
+    """The first header is found by the flag, and the second in one of OKL's own include paths."""
+    near, far = source.parent / "near", source.parent / "far"
+    near.mkdir(), far.mkdir()
+    (near / "outer.h").write_text("#include <inner.h>")
+    source.write_text(KERNEL.replace('"value.h"', "<outer.h>").replace("VALUE", "value()"))
+    props = {"compiler_flags": f"-I{near}", "okl/include_paths": [str(far)]}
+    for value in (1, 2):
+        (far / "inner.h").write_text(f"int value(void) {{ return {value}; }}")
+        assert first_value(toolchains.device(mode), source, props) == value
 
 
 def test_a_kernel_that_specialises_outlives_its_header(serial, source):

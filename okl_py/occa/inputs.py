@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 
 from okl_py import paths
@@ -20,8 +20,8 @@ from okl_py.runtime import backend_includes
 Inputs = dict[str, bytes | None]
 """As `Preprocessor.inputs`."""
 _QUOTED_INCLUDE = re.compile(r'#\s*include\s*"([^"\n]+)"')
-_ANY_INCLUDE = re.compile(r"^#include ", re.MULTILINE)
-_SEARCH_PATHS = ("${CPATH}", "${CPLUS_INCLUDE_PATH}")
+_FLAG_VARIABLES = ("OCCA_CXX", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
+"""These hold flags that are not among OCCA's `compiler_flags`. A compiler's name may have flags after it."""
 _CURRENT_FOLDER = "/proc/self/cwd"
 _SETTING = re.compile(r"\$\{([^{}=]+)\}(=(.*))?", re.DOTALL)
 
@@ -64,18 +64,25 @@ def settings_read_by(*values: object) -> Inputs:
     return found
 
 
-def read_by_compiler(translation: str, options: Options, folder: str) -> Inputs:
-    """The headers that we leave to the backend's compiler, and the variables that say where it looks for them.
+def read_by_compiler(translation: str, flags: Sequence[str], folder: str) -> Inputs:
+    """The headers that we leave to the backend's compiler. `flags` are all that it gets, but for the environment's.
 
     OCCA starts that compiler through a shell, which expands variables in the flags, and in the program's current
     folder. So that is where relative paths start, both now and when the library compares the headers again.
     """
     with chdir(folder or "."):
-        found = backend_includes.backend_inputs(translation, [paths.expand(flag) for flag in options.compiler_flags])
-    if not found and not _ANY_INCLUDE.search(translation):
-        return {}
-    headers = {os.path.join(_CURRENT_FOLDER, path): data for path, data in found.items()}
-    return headers | settings_read_by(*_SEARCH_PATHS, *options.compiler_flags)
+        found = backend_includes.backend_inputs(translation, [*map(paths.expand, [*flags, *_environments_flags()])])
+    return {os.path.join(_CURRENT_FOLDER, path): data for path, data in found.items()}
+
+
+def settings_read_by_compiler(flags: Sequence[str]) -> Inputs:
+    """The environment variables that say where the backend's compiler looks for headers."""
+    names = [f"${{{name}}}" for name in (*backend_includes.PATH_VARIABLES, *_FLAG_VARIABLES)]
+    return settings_read_by(*names, *flags, *_environments_flags())
+
+
+def _environments_flags() -> list[str]:
+    return [flag for name in _FLAG_VARIABLES for flag in backend_includes.split_flags(os.environ.get(name, ""))]
 
 
 def require_occas_headers(source: Source, options: Options, inputs: Inputs) -> None:

@@ -23,7 +23,7 @@ from okl_py.occa_properties import for_kernel
 from okl_py.options import Options
 from okl_py.passes.optimize.tune import PUT_OFF
 from okl_py.properties import section
-from okl_py.runtime.cache import digest
+from okl_py.runtime import backend_includes
 from okl_py.translation.measuring import Report
 from okl_py.translation.program import print_kernels
 from okl_py.translation.whole_file import compile_file
@@ -55,9 +55,14 @@ class Request(NamedTuple):
     is_hip_on_cuda: str = ""
     """Not empty if the mode is HIP, and its headers are those that stand for CUDA's."""
     wanted: str = ""
-    """The kernel that the program asks for, or nothing for all of the file's. library/entries.hpp adds it."""
+    """The kernel that the program asks for, or nothing for all of the file's.
+
+    library/entries.hpp adds this field and those after it, which are no part of an entry's key.
+    """
+    compiler: str = ""
+    """The property of that name, which OCCA's own hash covers."""
     current_folder: str = ""
-    """The program's, in which OCCA will start the compiler. library/entries.hpp adds it too."""
+    """The program's, in which OCCA will start the compiler."""
 
     @classmethod
     def from_fields(cls, *fields: bytes) -> Request:
@@ -114,10 +119,12 @@ def _translated(source: Source, dialect: Dialect, options: Options, request: Req
     with room_to_compile():
         printer = print_kernels(program, variants, compiled.member_types, dialect, line_directives=True)
         text, launchers = printer.source(), occa_launchers(kernels, printer)
-    if headers := inputs.read_by_compiler(text, options, request.current_folder):
-        read |= headers
-        # An OpenCL driver may have a cache of its own, which knows a program by its text alone.
-        text += f"// The included headers have the digest {digest(inputs.recorded(headers))}.\n"
+    flags = [*backend_includes.split_flags(request.compiler), *options.compiler_flags]
+    headers = inputs.read_by_compiler(text, flags, request.current_folder)
+    # Other files must not depend on these variables, which may differ between the node that builds and those that run.
+    if any(headers.values()) or any(line.startswith("#include") for line in program.directives):
+        read |= headers | inputs.settings_read_by_compiler(flags)
+        text = backend_includes.stamped(text, headers)
     metadata = _metadata({kernel.host.name: kernel.host.parameters for kernel in kernels})
     common = Answer(inputs.recorded(read), metadata=metadata)
     if not is_gpu:

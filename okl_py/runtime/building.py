@@ -67,8 +67,10 @@ def _translate_and_compile(request: Request, specialization: Specialization | No
         loadable, inputs = one_kernel.translate_kernel(
             source, request.name, driver.mode, options, specialization, driver.usage(options)
         )
-    inputs = backend_includes.backend_inputs(loadable.source, request.options.compiler_flags) | inputs
-    digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
+    folder_flags = [f"-I{folder}" for folder in options.include_paths]
+    headers = backend_includes.backend_inputs(loadable.source, [*folder_flags, *options.compiler_flags])
+    loadable = replace(loadable, source=backend_includes.stamped(loadable.source, headers))
+    digests = {path: None if data is None else cache.digest(data) for path, data in (headers | inputs).items()}
     return cache.Built(loadable, _compile(request, loadable), digests)
 
 

@@ -117,6 +117,25 @@ def test_an_edit_of_a_header_that_only_the_compiler_reads_rebuilds(program, mode
         assert arrays(program.alone(f"{words} [1] fill()", mode=mode, env=settings | more)) == [[value]]
 
 
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_the_name_of_the_compiler_may_lead_to_a_header(real, by_variable):
+    real.write(BACKEND_HEADER)
+    settings = exported(real, "--strict") | ({"OCCA_CXX": "c++ -Iinc"} if by_variable else {})
+    command = real.command("[1] fill()")
+    command[4:4] = [] if by_variable else ["compiler=c++ -Iinc"]
+    for value in (1, 2):
+        write_table(real, "inc", value)
+        assert arrays(real.start(*command, env=settings)) == [[value]]
+
+
+def test_a_file_that_leaves_no_header_to_the_compiler_does_not_depend_on_its_search_path(stand_in):
+    stand_in.write(FILL.replace("VALUE", "sqrt(VALUE)"))
+    stand_in.write("#define VALUE 49.0", "value.h")
+    settings = exported(stand_in, "--strict")
+    for more in ({}, NO_PYTHON | {"CPATH": "elsewhere", "CXX": "c++"}):
+        assert arrays(stand_in.alone("[1] fill()", env=settings | more)) == [[7]]
+
+
 @pytest.mark.parametrize(
     ("variable", "words", "flags"),
     [

@@ -70,7 +70,8 @@ def test_every_vector_is_laid_out_as_hips_headers_do(tmp_path):
 @pytest.mark.parametrize(("mode", "is_hip_on_cuda", "size"), [("CUDA", "", 48), ("HIP", "", 64), ("HIP", "1", 48)])
 def test_a_gpu_has_the_vectors_of_its_vendor(mode, is_hip_on_cuda, size):
     text = f'{BODIES}\nstatic_assert(sizeof(double3) == 24 && sizeof(Body) == {size}, "another layout");'
-    request = translating.Request("2.0.0", mode, "", "k.okl", text, "", "", "", "", "", "", is_hip_on_cuda)
+    arch = "sm_90" if mode == "CUDA" else ""
+    request = translating.Request("2.0.0", mode, arch, "k.okl", text, "", "", "", "", "", "", is_hip_on_cuda)
     assert translating.answer(request).refusal == ""
 
 

@@ -42,7 +42,8 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
     stop("okl run: error: --check needs the program's Serial or OpenMP mode, but it builds for " + mode);
   occa::Hash hash;
   occa::hash_build(device, given, occa::Hash(), properties, hash);
-  const Entry entry = find_entry(path, name, occa::hash_dir("", hash), request_for(device, properties, path, *text));
+  const Entry entry = find_entry(path, name, properties["compiler"].unquoted(), occa::hash_dir("", hash),
+                                 request_for(device, properties, path, *text));
   if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
   for (const string &warning : unpacked(entry.is_new ? entry[Entry::WARNINGS] : "")) say_once(warning);
   return entry;

@@ -61,15 +61,15 @@ private:
 };
 
 // The record in a folder, which is made if there is none.
-Fields record_in(const string &folder, const Fields &request, const string &kernel, bool &is_new) {
+Fields record_in(const string &folder, const Fields &request, const string &kernel, const string &compiler,
+                 bool &is_new) {
   const string path = folder + "okl-record";
   if (const auto text = read_file(path)) return unpacked(*text);
   occa::make_folder(folder);
   const FolderLock lock(folder);
   if (const auto text = read_file(path)) return unpacked(*text);
   Fields question = request;
-  question.push_back(kernel);
-  question.push_back(current_folder());
+  question.insert(question.end(), {kernel, compiler, current_folder()});
   Fields record = python().ask("translate", question);
   record.insert(record.begin(), packed(request));
   write_file(path, packed(record));
@@ -83,7 +83,8 @@ bool puts_off(const Entry &entry, const string &kernel) {
   return kernel.empty() ? !names.empty() : std::find(names.begin(), names.end(), kernel) != names.end();
 }
 
-Entry find_entry(const string &path, const string &kernel, const string &occas_folder, const Fields &request) {
+Entry find_entry(const string &path, const string &kernel, const string &compiler, const string &occas_folder,
+                 const Fields &request) {
   const string wanted = packed(request);
   char hash[32];
   std::snprintf(hash, sizeof hash, "-okl-%016zx-", std::hash<string>()(OKL_IDENTITY + wanted));
@@ -92,7 +93,7 @@ Entry find_entry(const string &path, const string &kernel, const string &occas_f
   for (int generation = 0;; ++generation) {
     bool is_new = false;
     const string folder = stem + std::to_string(generation) + "/";
-    const Entry entry = {path, folder, record_in(folder, request, wants_all ? "" : kernel, is_new), is_new};
+    const Entry entry = {path, folder, record_in(folder, request, wants_all ? "" : kernel, compiler, is_new), is_new};
     const bool is_whole = entry.record.size() == Entry::PARTS && entry[Entry::REQUEST] == wanted;
     const bool is_current = is_whole && are_unchanged(unpacked(entry[Entry::INPUTS]));
     if (is_new || (is_current && !puts_off(entry, kernel))) return entry;

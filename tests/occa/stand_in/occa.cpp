@@ -300,7 +300,7 @@ kernel device::buildKernel(const string &path, const string &name, const json &g
     const string text = read(source);
     const char *start = text.c_str();
     program = clCreateProgramWithSource(context, 1, &start, nullptr, nullptr);
-    require(!clBuildProgram(program, 0, nullptr, "", nullptr, nullptr), "cannot compile");
+    require(!clBuildProgram(program, 0, nullptr, all["compiler_flags"].value.c_str(), nullptr, nullptr), "cannot compile");
   }
   for (const string &each : of_device.names) {
     if (each != "_occa_" + name + "_" + std::to_string(built->device_kernels.size())) continue;
