@@ -46,16 +46,21 @@ def test_on_a_cpu_a_vector_is_only_as_aligned_as_its_components(program):
 
 @pytest.mark.parametrize("mode", ["Serial", "OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)])
 def test_every_vector_is_laid_out_as_occa_does(real, mode):
-    """A vector's alignment shows in the size of a struct that has a `char` ahead of it."""
+    """A vector's alignment shows in the size of a struct that has a `char` ahead of it.
+
+    OCCA's parser takes the size of a variable, but not that of a type. Its launchers know no vectors, so the structs
+    are declared in the loop.
+    """
     toolchains.device(mode)
     structs = "".join(f"typedef struct {{ char tag; {name} value; }} with_{name};\n" for name in NAMES)
-    sizes = [f"sizeof({prefix}{name})" for name in NAMES for prefix in ("", "with_")]
-    real.write(f"""{structs}@kernel void sizes(double *out) {{
+    types = [f"{prefix}{name}" for name in NAMES for prefix in ("", "with_")]
+    real.write(f"""@kernel void sizes(double *out) {{
       for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) {{
-        {" ".join(f"out[{at}] = {size};" for at, size in enumerate(sizes))}
+        {structs}
+        {" ".join(f"{type} v{at}; out[{at}] = sizeof(v{at});" for at, type in enumerate(types))}
       }}
     }}""")
-    words = f"vectors [{len(sizes)}] sizes()"
+    words = f"vectors [{len(types)}] sizes()"
     assert arrays(real.run(words, "--strict", mode=mode)) == arrays(real.alone(words, mode=mode))
 
 
