@@ -142,3 +142,14 @@ def test_what_is_not_one_step_is_an_error(statement, message):
 
 if __name__ == "__main__":  # Under Oclgrind.
     check(okl.Device("OpenCL"), ["int", "long", "float"], {"compiler_flags": "-cl-opt-disable"})
+
+
+def test_a_gpu_without_an_atomic_sum_of_doubles_compares_and_swaps():
+    source = """@kernel void k(const int n, const int *bin, double *sums, float *counts) {
+      for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {
+        @atomic sums[bin[i]] += 1.5;
+        @atomic counts[bin[i]] += 1;
+      }
+    }"""
+    old, new = (okl.translate(source, "CUDA", {"arch": arch}).source for arch in ("sm_52", "sm_60"))
+    assert [(each.count("atomicAdd("), each.count("atomicCAS(")) for each in (old, new)] == [(1, 1), (2, 0)]

@@ -156,3 +156,35 @@ def test_the_check_mode_warns_of_an_index_past_one_axis():
         "i = 0) indexes 'u' with -1 in dimension 1, which has 3 elements by its @dim",
         *["i = 2) indexes 's' with 3 in dimension 2, which has 3 elements by its @dim"] * 2,
     ]
+
+
+@pytest.mark.parametrize("sizes", [(512, 512, 512, 19), (1, 2**16, 2**8, 2**8), (2**16, 2**16, 1, 1)])
+@pytest.mark.parametrize("type", ["int", "unsigned"])
+def test_an_array_of_more_than_two_billion_elements_is_indexed_rightly(serial, sizes, type):
+    source = f"""
+    @kernel void k(const {type} nx, const {type} ny, const {type} nz, const int nq, char *f @dim(nx, ny, nz, nq)) {{
+      for (int q = nq - 1; q < nq; ++q; @tile(1, @outer, @inner)) f(nx - 1, ny - 1, nz - 1, q) = 1;
+    }}"""
+    f = np.zeros(sizes[::-1], np.int8)  # Pages that are never touched take no memory.
+    serial.buildKernelFromString(source, "k")(f=f)
+    assert f[-1, -1, -1, -1] == 1
+
+
+def test_an_array_of_more_than_two_billion_elements_on_a_gpu(cuda):
+    source = """@kernel void k(const int nx, const int ny, const int nz, char *f @dim(nx, ny, nz, 19)) {
+      for (int x = 0; x < nx; ++x; @tile(128, @outer, @inner)) f(x, ny - 1, nz - 1, 18) = 1;
+    }"""
+    f = pytest.importorskip("cupy").zeros((19, 512, 512, 512), np.int8)
+    cuda.buildKernelFromString(source, "k")(f=f)
+    assert f[18, -1, -1].all()
+
+
+def test_only_an_index_that_can_overflow_is_wide():
+    source = """@kernel void k(const int n, const int m, const float *a @dim(n, m, m), float *b) {
+      for (int g = 0; g < m; ++g; @outer) {
+        @shared float s[64] @dim(8, 8);
+        for (int t = 0; t < 8; ++t; @inner) { s(t, t) = a(t, g + 1, g); b[8 * g + t] = s(t, t); }
+      }
+    }"""
+    text = okl.translate(source, "CUDA", {"optimize": False}).source
+    assert "s[t + 8 * t] = a[t + n * ((long) g + 1) + (long) n * m * g];" in text

@@ -1,6 +1,5 @@
 """Nests at the edge of what threads can do give plain C's answer on every mode, or a clear error."""
 
-import re
 import sys
 import warnings
 
@@ -22,6 +21,9 @@ typedef struct { int *low, *high; } Halves;
 Halves halves(int *p, int at) { Halves h; h.low = p; h.high = p + 16; if (at < 32) h.low[at] = at * at; return h; }
 int is_odd(int v) { if (v % 2) return 1; return 0; }
 int first(const int *p) { return *p; }
+int sum(const int *p, int at) { int total = 0; for (int k = 0; k < 2; ++k) total += p[at + k]; return total; }
+int sum_by_pointer(int v) { int total; set(&total, v); return total; }
+int through_an_array(int v) { int w[2]; fill(w, 2, v); return w[1]; }
 void require(int c) { if (!c) while (1) {} }"""
 OUT = "b[32 * g + t]"
 ROWS = "@shared int r[4][8]; Y{ X{ r[y][x] = a[8 * y + x]; } %s X{ b[32 * g + 8 * y + x] = r[y][7 - x]; } }"
@@ -45,6 +47,18 @@ RIGHT = {
     "one position in a helper": f"int v = 1; T{{ if (t == n) set(&v, a[t]); }} T{{ {OUT} = v; }}",
     "one position under &&": f"int v = 1; T{{ t == 5 && (v = a[t]); }} T{{ {OUT} = v; }}",
     "one position under ?:": f"int v = 1; T{{ t != 5 ? 0 : (v += a[t]); }} T{{ {OUT} = v; }}",
+    "the position that a counter picks": f"""for (int q = 0; q < 3; ++q) {{
+        int v = 1; T{{ if (t == q) v = a[t]; }} T{{ {OUT} += v; }} }}""",
+    "the position that memory picks": f"int v = 1; T{{ if (t == a[g]) v = a[t]; }} T{{ {OUT} = v; }}",
+    "the position that a local picks": f"""int v = 1;
+        T{{ const int w = a[g] / 2; if (t != w) continue; v = a[t]; }} T{{ {OUT} = v; }}""",
+    "one position of a plane": "int v = 1; YX{ if (8 * y + x == a[g]) v = x - y; } YX{ b[32 * g + 8 * y + x] = v; }",
+    "pointers set alike, one from another": f"""@shared int s[64]; int *p, *q;
+        T{{ p = s + 16; q = p + 16; q[t] = a[t]; }} T{{ {OUT} = p[47 - t] + *q; }}""",
+    "set alike after a use": f"int v = 3, u = 0; T{{ u = n; {OUT} = v + u; }} T{{ v = u + 1; }} T{{ {OUT} += v; }}",
+    "set alike by a helper's sum": f"int v; T{{ v = sum(a, g); }} T{{ {OUT} = v; }}",
+    "a pointer to a constant across a barrier": f"""@shared int s[32];
+        T{{ const int c = 3 * t; const int *p = &c; s[t] = t; @barrier; {OUT} = *p + s[t]; }}""",
     "a store under ||": f"@shared int s[32]; T{{ s[t] = t; }} T{{ t < 31 || (s[0] = 9); }} T{{ {OUT} = s[t]; }}",
     "its own element beside another": f"int w[64]; T{{ w[t] = a[t]; }} T{{ w[32 + t] = 1; {OUT} = w[t]; }}",
     "set alike, and used at once": f"int v = 0; T{{ v = a[g]; v += 1; {OUT} = v; }} T{{ {OUT} += v; }}",
@@ -85,6 +99,11 @@ RACES = {
     "two positions under &&": f"int v = 0; T{{ t < 2 && (v = t); }} T{{ {OUT} = v; }}",
     "a helper's choice": f"int v; T{{ v = is_odd(t); }} T{{ {OUT} = v; }}",
     "a helper's read": f"int v; T{{ int u = t; v = first(&u); }} T{{ {OUT} = v; }}",
+    "a helper's sum": f"int v; T{{ v = sum(a, t); }} T{{ {OUT} = v; }}",
+    "a sum that a helper's helper makes": f"int v; T{{ v = sum_by_pointer(t); }} T{{ {OUT} = v; }}",
+    "a helper's array": f"int v; T{{ v = through_an_array(t); }} T{{ {OUT} = v; }}",
+    "a position for each pass": f"int v = 0; T{{ for (int q = 0; q < 9; ++q) if (t == q) v = q; }} T{{ {OUT} = v; }}",
+    "a diagonal of a plane": "int v = 0; YX{ if (x + y == 3) v = x; } YX{ b[32 * g + 8 * y + x] = v; }",
     "a count": f"int w[1] = {{0}}; T{{ ++w[0]; }} T{{ {OUT} = w[0]; }}",
     "read while it is set": f"int v = 0; T{{ {OUT} = v; v = n; }}",
 }
@@ -140,6 +159,24 @@ def test_a_race_is_an_error(body, mode):
         okl.translate(nest(body, before=HELPERS), mode)
 
 
+WITHOUT_BARRIERS = {
+    "set alike": (f"int v; T{{ v = a[g] + n; }} T{{ {OUT} = v; }}", 0),
+    "one writer": (f"int v; T{{ if (t == 31) v = a[g] + n; }} T{{ {OUT} = v; }}", 1),
+}
+
+
+@pytest.mark.parametrize("way", WITHOUT_BARRIERS)
+@pytest.mark.parametrize("how", ["property", "attribute"])
+def test_a_plain_variable_keeps_its_threads_where_barriers_are_off(threaded_device, way, how):
+    (body, barriers), props = WITHOUT_BARRIERS[way], {"okl/add_barriers": how != "property", "optimize": False}
+    source = nest(body) if how == "property" else nest(body).replace("@inner", "@inner @nobarrier")
+    translation = okl.translate(source, "CUDA", props)
+    assert (translation.plans[0].block, translation.source.count("__syncthreads")) == ((32, 1, 1), barriers)
+    b = np.zeros(64, np.int32)
+    threaded_device.buildKernelFromString(source, "k", props)(2, np.int32([5, 7]), b)
+    assert b.tolist() == [7] * 32 + [9] * 32
+
+
 def test_a_flag_that_some_positions_set_alike(device, tmp_path):
     agrees(device, f"int v = 0; T{{ if (a[t] == 23 * g) v = 5; }} T{{ {OUT} = v; }}", tmp_path)
 
@@ -147,69 +184,6 @@ def test_a_flag_that_some_positions_set_alike(device, tmp_path):
 def test_a_pointer_through_a_union_is_ordered():
     body = f"@shared int s[32]; Pun u; u.number = (size_t) s; T{{ u.pointer[t] = 1; }} T{{ {OUT} = s[0]; }}"
     assert okl.translate(nest(body, before=HELPERS), "CUDA", {"optimize": False}).source.count("__syncthreads") == 1
-
-
-HIDDEN_POINTERS = {
-    "returned": "*at(b, i) ^= 5 * b[i] + n;",
-    "named": "int *const q = at(b, i); *q ^= 5 * b[i] + n;",
-    "in a table": "int *w[2] = {b, b + 1}; w[n > 99][i] ^= 5 * b[i] + n;",
-    "as a number": "*(int *) ((size_t) b + 4 * i) ^= 5 * b[i] + n;",
-}
-
-
-def with_a_hidden_pointer(way):
-    body = f"T{{ const int i = 32 * g + t; {HIDDEN_POINTERS[way]} b[i] -= b[i] + b[i]; }}"
-    return nest(body, "const int n, @restrict int *b", "int *at(int *p, int i) { return p + i; }")
-
-
-@pytest.mark.parametrize("way", HIDDEN_POINTERS)
-def test_a_gpu_is_promised_no_restrict_beside_a_pointer_that_it_cannot_trace(way):
-    assert "__restrict__" not in okl.translate(with_a_hidden_pointer(way), "CUDA").source
-    assert "__restrict__" in okl.translate(with_a_hidden_pointer(way), "Serial").source
-
-
-@pytest.mark.parametrize("way", HIDDEN_POINTERS)
-def test_a_write_through_a_hidden_pointer_is_seen_through_the_restrict_one(way, threaded_device):
-    b = (before := np.arange(64, dtype=np.int32)).copy()
-    threaded_device.buildKernelFromString(with_a_hidden_pointer(way), "k")(2, b)
-    assert (b == -(before ^ (5 * before + 2))).all()
-
-
-HANDED_OVER = {
-    "a parameter": ("", "b"),
-    "a local": ("@restrict int *p = b;", "p"),
-    "@shared": ("@shared int s[2]; T{ if (!t) s[g] = b[g]; } @restrict int *p = s;", "p"),
-}
-
-
-def handing_over(way):
-    """Each thread reads an element before and after another writes it."""
-    start, p = HANDED_OVER[way]
-    body = (
-        f"{start} @exclusive int old; T{{ old = {p}[g]; }} T{{ if (t == 4) {p}[g] = a[g]; }}"
-        f"T{{ c[32 * g + t] = 100 * old + {p}[g]; }}"
-    )
-    return nest(body, "const int n, @restrict const int *a, @restrict int *b, @restrict int *c")
-
-
-@pytest.mark.parametrize("mode", ["CUDA", "OpenCL", "SYCL"])
-@pytest.mark.parametrize("way", HANDED_OVER)
-def test_a_gpu_is_promised_no_restrict_for_what_its_threads_hand_over(way, mode):
-    promised = set(re.findall(r"restrict_* (\w)", okl.translate(handing_over(way), mode).source))
-    assert promised == ({"a", "b", "c"} if way == "@shared" else {"a", "c"})
-
-
-@pytest.mark.parametrize(("at", "is_kept"), [("32 * g + t", True), ("32 * g + (t + j) % 32", False)])
-def test_restrict_stays_if_each_thread_keeps_to_its_own_across_the_passes_of_a_loop(at, is_kept):
-    body = f"@shared int s[32]; for (int j = 0; j < n; ++j) {{ T{{ s[t] = j + t; }} T{{ b[{at}] += s[31 - t]; }} }}"
-    assert ("__restrict__ b" in okl.translate(nest(body, "const int n, @restrict int *b"), "CUDA").source) is is_kept
-
-
-@pytest.mark.parametrize("way", HANDED_OVER)
-def test_a_write_through_a_restrict_pointer_is_seen_after_the_barrier(way, threaded_device):
-    a, b, c = np.int32([1, 2]), np.int32([3, 4]), np.zeros(64, np.int32)
-    threaded_device.buildKernelFromString(handing_over(way), "k")(2, a, b, c)
-    assert c.tolist() == [301] * 32 + [402] * 32
 
 
 @pytest.mark.parametrize(

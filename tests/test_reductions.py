@@ -217,3 +217,35 @@ if __name__ == "__main__":  # Under Oclgrind, with the seeds that are given.
     for seed in map(int, sys.argv[1:] or range(3)):
         sizes = [(0, 4), (3, 1), (633, 270 if seed % 2 else 7)]
         reductions.check(oclgrind, seed, sizes, {"compiler_flags": "-cl-opt-disable"})
+
+
+OPTIONAL = {"+": "*total += x[i]", "min": "*total = min(*total, x[i])", ">": "if (x[i] > *total) *total = x[i]"}
+
+
+@pytest.mark.parametrize("update", OPTIONAL)
+@pytest.mark.parametrize("mode", ["Serial", "OpenMP"])
+@pytest.mark.parametrize("flag", ["-ffast-math", "-fno-signed-zeros", "-ffinite-math-only"])
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_place_without_terms_is_not_touched_under_fast_math(mode, update, flag, is_hidden, tmp_path):
+    """A flag in a file of options stands for those of a program's own build, which the translator never sees."""
+    (tmp_path / "flags").write_text(flag)
+    props = {"compiler_flags": f"@{tmp_path / 'flags'}" if is_hidden else flag}
+    source = SUM.replace("@reduce *total += x[i]", f"if (total) {{ @reduce {OPTIONAL[update]}; }}")
+    kernel, x = toolchains.device(mode).buildKernelFromString(source, "k", props), np.float32(np.arange(1000) - 7)
+    kernel(1000, x, None)
+    kernel(1000, x, total := np.zeros(1, np.float32))
+    assert total[0] == {"+": x.sum(), "min": -7, ">": 992}[update]
+
+
+@pytest.mark.parametrize("written", ["label", "other"])
+@pytest.mark.parametrize("inside", [False, True])
+def test_an_index_from_memory_is_not_read_again(device, written, inside):
+    """The index is read once, before or inside the constant loop, and then overwritten by either name of its array."""
+    read = f"const int from = label[i]; {written}[i] = from + 1;"
+    source = f"""@kernel void k(const int n, int *label, int *other, int *sums) {{ {TILED} {{
+      {"" if inside else read}
+      for (int d = 0; d < 2; ++d) {{ {read if inside else ""} @reduce sums[2 * from + d] += 1; }}
+    }} }}"""
+    label, sums = np.zeros(300, np.int32), np.zeros(6, np.int32)
+    device.buildKernelFromString(source, "k")(300, label, label, sums)
+    assert sums.tolist() == ([300, 0, 0, 300, 0, 0] if inside else [300, 300, 0, 0, 0, 0])

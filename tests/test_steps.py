@@ -195,3 +195,35 @@ def test_a_cpu_unrolls_a_long_loop_only_for_avx(count, avx, is_unrolled):
     source = okl.translate(nest(body, DOUBLES), "Serial").source
     seen = toolchains.run(toolchains.program("g++"), "-E", "-xc++", f"{avx}__AVX__", "-", input=source).stdout
     assert (f"GCC unroll {count}" in seen) == is_unrolled
+
+
+@pytest.mark.parametrize("forced", [{"coarsen": 3}, {"pack": 2}, {"coarsen": 2, "pack": 2}, {"unroll_trips": 8}])
+def test_specialising_goes_with_a_forced_step(threaded_device, forced):
+    source = """@kernel void k(const int n, const int width, int *x) {
+      for (int b = 0; b < n; ++b; @outer) {
+        for (int t = 0; t < 64; ++t; @inner) for (int q = 0; q < 2; ++q) x[64 * b + t] = q;
+        for (int t = 0; t < min(width, 64); ++t; @inner) x[64 * b + t] += 1;
+      }
+    }"""
+    kernel = threaded_device.buildKernelFromString(source, "k", {"specialize": True, **forced})
+    for width in (40, 7):
+        kernel(5, width, x := np.zeros((5, 64), np.int32))
+        assert (x == 1 + (np.arange(64) < width)).all()
+
+
+@pytest.mark.parametrize(
+    ("end", "term", "unrolled"),
+    [("30", "w[j]", 3), ("30", "mix(w[i], w[j])", 2), ("i", "mix(w[i], w[j])", 1), ("30", "pow(w[i], w[j])", 2)],
+)
+def test_unrolling_counts_helpers_math_and_triangular_loops(end, term, unrolled):
+    source = f"""double mix(const double a, const double b) {{ return pow(1 + sqrt(a / b), 2.5) / sqrt(1 + b / a); }}
+    @kernel void k(const int n, const double *x, double *y) {{
+      for (int c = 0; c < n; ++c; @tile(128, @outer, @inner)) {{
+        double w[30], total = 0;
+        for (int i = 0; i < 30; ++i) w[i] = x[c + i * n];
+        for (int i = 0; i < 30; ++i) for (int j = 0; j < {end}; ++j) total += w[i] * {term};
+        y[c] = total;
+      }}
+    }}"""
+    as_written = okl.translate(source, "CUDA").source.partition("// Variant")[0]
+    assert as_written.count("#pragma unroll") == unrolled
