@@ -1,5 +1,6 @@
 """Races in memory that can be shown are errors, and programs that only look like them are left alone."""
 
+import re
 import warnings
 
 import numpy as np
@@ -117,12 +118,12 @@ def test_what_only_looks_like_a_race_translates_without_a_word(source):
         assert "__global__" in okl.translate(source, "CUDA").source
 
 
-@pytest.mark.parametrize("update", ["*count += 1", "count[0]++", "*count = *count + 1"])
+@pytest.mark.parametrize("update", ["*count += 1", "count[0]++", "*count = 1 + *count", "*count = max(*count, i + 1)"])
 @pytest.mark.parametrize("test", ["x[i] > 0", "key[i] == m", "m"])
 def test_an_update_that_races_for_some_data_is_made_atomic(device, test, update):
     source, n = stream(f"if ({test}) {update};"), 100_000
-    with pytest.warns(okl.OklWarning, match="may update the same element of 'count'"):
-        assert "atomicAdd" in okl.translate(source, "CUDA").source
+    with pytest.warns(okl.OklWarning, match="may update the same element of 'count', so this is done atomically"):
+        assert re.search("atomic(Add|Max)", okl.translate(source, "CUDA").source)
     count = np.zeros(1, np.int32)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", okl.OklWarning)

@@ -34,7 +34,7 @@ def marked(context: Context, statements: list[n.Stmt], attribute: str) -> list[n
             result.append(_by_parts(*context.sums[statement.expr], statement.span, attribute == "reduce"))
         elif attribute == "atomic" and (whole := _capture([statement])):
             result.append(whole)
-        elif update := statement if isinstance(statement, n.Atomic) else _update(statement):
+        elif update := statement if isinstance(statement, n.Atomic) else as_update(statement):
             result.append(_checked(replace(update, reduces=True) if attribute == "reduce" else update))
         else:
             raise TranslationError(_FORMS[attribute] + _about_numbers(statement), statement.span)
@@ -71,7 +71,7 @@ def _checked(update: n.Atomic) -> n.Atomic:
     return update
 
 
-def _update(statement: n.Stmt) -> n.Atomic | None:
+def as_update(statement: n.Stmt) -> n.Atomic | None:
     """The update that a statement makes, if it takes the old value of its place into account."""
     found = None
     match statement:
@@ -135,14 +135,14 @@ def _capture(statements: list[n.Stmt]) -> n.Stmt | None:
     match statements:
         case [n.Evaluate(expr=n.Assign(op="", source=n.Assign() | n.Increment() as inner) as copy) as statement]:
             is_old = isinstance(inner, n.Increment) and not inner.prefix
-            if update := _update(n.Evaluate(statement.span, inner)):
+            if update := as_update(n.Evaluate(statement.span, inner)):
                 return _handing_back(update, copy.target, is_old)
         case [n.If(otherwise=(n.Evaluate(expr=n.Assign(op="") as copy),)) as branch]:
-            update = _update(replace(branch, otherwise=()))
+            update = as_update(replace(branch, otherwise=()))
             if update and update.expected and same(copy.source, update.target):
                 return _swap(update, None, copy.target)
         case [n.Evaluate(expr=n.Assign(op="") as first), n.If() as branch] if same(branch.condition, first.target):
-            update = _update(replace(branch, condition=first.source, otherwise=()))
+            update = as_update(replace(branch, condition=first.source, otherwise=()))
             if update and update.expected and not any(same(e, first.target) for e in _parts(update)):
                 match branch.otherwise:
                     case ():
@@ -168,7 +168,7 @@ def _read_then_update(first: n.Stmt, second: n.Stmt) -> n.Stmt | None:
         if any(isinstance(e, n.Assign | n.Increment) and same(e.target, copy) for e in walk.walk(second)):
             return None
         second = walk.rewrite(second, lambda e: place if isinstance(e, n.Expr) and same(e, copy) else None)
-    update = _update(second)
+    update = as_update(second)
     match update, second:
         case None, n.Evaluate(expr=n.Assign(op="", target=target, source=source)) if same(target, place):
             update = n.Atomic(second.span, "", target, build.converted(source, target.type))
@@ -178,7 +178,7 @@ def _read_then_update(first: n.Stmt, second: n.Stmt) -> n.Stmt | None:
 
 
 def _update_then_read(first: n.Stmt, second: n.Stmt) -> n.Stmt | None:
-    match _update(first), second:
+    match as_update(first), second:
         case n.Atomic() as update, n.Evaluate(expr=n.Assign(op="") as copy) if same(copy.source, update.target):
             return _handing_back(update, copy.target, is_old=False)
     return None

@@ -9,7 +9,7 @@ The Check mode is exempt, since its users want to see the race happen. Plain var
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,11 +19,12 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.symbolic import Origin, Terms, origins_of
 from okl_py.analysis.trial_run import OutOfSteps, Touch, Traces, TrialRun
 from okl_py.diagnostics import TranslationError, warn
+from okl_py.frontend.semantics.atomics import as_update
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
-from okl_py.tree import build, loops, updates, walk
+from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar, Space
+from okl_py.tree.types import INT, Scalar, Space
 
 _FIRST_POSITIONS = (0, 2)
 """The first finds what `if (t == 0)` guards, and the second what the guard of a stencil does."""
@@ -41,12 +42,12 @@ def refuse_races(site: Site) -> Variant:
             trial.run(site.variant.body)
             if not trial.has_skipped_code:
                 break
+    atomics = _as_atomics(site.variant.body, judge.doubtful.keys())
     for place, name in judge.doubtful.items():
+        is_mended = any(atomic.target is place for atomic in atomics.values())
         doubt = f"several iterations of a parallel loop may update the same element of '{name}'"
-        warn(f"{doubt}; {_UPDATE_CURE}", place.span)
-    if not judge.doubtful:
-        return site.variant
-    return site.with_body(*walk.map_statements(site.variant.body, lambda each: (_atomic(each, judge.doubtful),)))
+        warn(f"{doubt}{', so this is done atomically' if is_mended else ''}; {_UPDATE_CURE}", place.span)
+    return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(atomics))) if atomics else site.variant
 
 
 def _may_order_iterations(node: n.Node) -> bool:
@@ -156,18 +157,12 @@ def _differ(first: Touch, second: Touch) -> bool:
     return first.stored.terms != second.stored.terms and not origins_of(first.stored, second.stored) & Origin.UNKNOWN
 
 
-def _atomic(statement: n.Stmt, places: dict[n.Expr, str]) -> n.Stmt:
-    """The statement as an atomic update, if it updates one of the places in a way that has such a form."""
-    match statement:
-        case n.Evaluate(expr=n.Increment(target=target, op=op)):
-            op, operand = op[0], build.ONE
-        case n.Evaluate(expr=n.Assign(target=target, op="", source=n.Binary(op="+" | "-" | "*" as op) as source)):
-            if not (updates.same(target, source.left) and updates.is_repeatable(target)):
-                return statement
-            operand = source.right
-        case n.Evaluate(expr=n.Assign(target=target, op=op, source=operand)) if op:
-            pass
-        case _:
-            return statement
-    has_form = isinstance(target.type, Scalar) and target.type.size >= 4 and isinstance(operand.type, Scalar)
-    return n.Atomic(statement.span, op, target, operand) if target in places and has_form else statement
+def _as_atomics(body: n.Body, places: Set[n.Expr]) -> dict[n.Stmt, n.Atomic]:
+    """The statements that update one of the places in a form that `@atomic` takes, and what each then becomes."""
+    found = {}
+    for statement in walk.statements(body) if places else ():
+        with suppress(TranslationError):
+            update = as_update(statement)
+            if update and update.target in places and isinstance(update.target.type, Scalar):
+                found |= {statement: update} if update.target.type.size >= INT.size else {}
+    return found
