@@ -159,7 +159,7 @@ def _differ(first: Touch, second: Touch) -> bool:
 
 def _as_atomics(body: n.Body, places: Set[n.Expr]) -> dict[n.Stmt, n.Atomic]:
     """The statements that update one of the places in a form that `@atomic` takes, and what each then becomes."""
-    found = {}
+    found: dict[n.Stmt, n.Atomic] = {}
     for statement in walk.statements(body) if places else ():
         with suppress(TranslationError):
             update = as_update(statement)
