@@ -39,7 +39,9 @@ def nest(scope):
     scope, team = _plain_variables(scope, team, body)
 
     out = draft.array("out", "unsigned", blocks * math.prod(shape))
-    result = Area("unsigned", ((out.names[0], as_int(math.prod(shape)) * number),), "planar", 1, extents)
+    result = Area(
+        "unsigned", ((out.names[0], as_int(math.prod(shape)) * number),), "planar", 1, extents, is_global=True
+    )
     body += _with_storage(scope, team, result, draft.randint(2, 4))
     if carried := team.variable("carried"):
         body += phases.by_first(draft, team, [f"{result.at(draft, 0, [0] * len(shape))} += {carried};"])
@@ -47,7 +49,7 @@ def nest(scope):
 
 
 def _in_argument(argument):
-    return lambda scope: Place(argument.type, scope.draft.choice(argument.names), below(scope, argument.size))
+    return lambda scope: Place(argument.type, scope.draft.choice(argument.names), below(scope, argument.size), True)
 
 
 def earlier_results(draft):
@@ -85,27 +87,36 @@ def _global_area(draft, team, number, body, const=False):
         name = draft.name("part")
         body.append(f"{'const ' if const else ''}{type} *{name} = {views[-1][0]} + {views[-1][1]};")
         views.append((name, as_int(0)))
-    return Area(type, tuple(views), draft.choice(["planar", "planar", "interleaved"]), planes, team.extents), argument
+    layout = draft.choice(["planar", "planar", "interleaved"])
+    area = Area(type, tuple(views), layout, planes, team.extents, is_global=True)
+    if draft.uses("dims", 0.5):
+        draft.parameters[-1] += area.dim_attributes(number.high + 1)
+        area = replace(area, dim_call=f"{argument.names[-1]}({{}}, {number})")
+    return area, argument
 
 
 def _shared_area(draft, team, body):
     name, type, planes = draft.name("s"), draft.choice(_TYPES), draft.choice([1, 2, 2, 3])
     layout = draft.choice(["planar", "planar", "interleaved", "subscripts", "subscripts"])
     sizes, views = [extent.low for extent in team.extents], [(name, as_int(0))]
+    area = Area(type, (), layout, planes, team.extents)
     if layout == "subscripts":
         lengths = [sizes[0] + draft.randrange(2), *sizes[1:], *([planes] if planes > 1 else [])]
         body.append(f"@shared {type} {name}{''.join(f'[{length}]' for length in reversed(lengths))};")
     else:
-        body.append(f"@shared {type} {name}[{planes * math.prod(sizes)}];")
+        if draft.uses("dims", 0.4):
+            area = replace(area, dim_call=f"{name}({{}})")
+        attributes = area.dim_attributes() if area.dim_call else ""
+        body.append(f"@shared {type} {name}[{planes * math.prod(sizes)}]{attributes};")
         if draft.uses("pointers", 0.4):
             views.append((draft.name("view"), as_int(0)))
             body.append(f"{type} *{views[-1][0]} = {name};")
-    return Area(type, tuple(views), layout, planes, team.extents)
+    return replace(area, views=tuple(views))
 
 
 def _plain_variables(scope, team, body):
     draft, plain = scope.draft, {}
-    for feature in ("scratch", "state", "carried", "alike"):
+    for feature in ("scratch", "state", "carried", "alike", "pivot"):
         if draft.uses(feature, 0.4):
             plain[feature] = draft.name(feature)
             init = "" if feature == "scratch" else f" = {value(scope, 0)}"
@@ -114,7 +125,7 @@ def _plain_variables(scope, team, body):
         plain["side"] = draft.name("side")
         body.append(f"int {plain['side']} = 0;")
         scope = scope.plus(integers=[Int(plain["side"], 0, 1)])
-    scope = scope.plus(values=[plain[feature] for feature in ("state", "alike") if feature in plain])
+    scope = scope.plus(values=[plain[feature] for feature in ("state", "alike", "pivot") if feature in plain])
     return scope, replace(team, plain=tuple(plain.items()))
 
 

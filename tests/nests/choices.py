@@ -13,6 +13,10 @@ FORCED_PROPERTIES = [
     {"coarsen": [3, 2], "pack": 2, "pad": 3},
     {"coarsen": 2, "pack": 3, "post_updates": True, "prefetch": True, "min_blocks": 1},
     {"tensor_cores": True, "reassociate": True, "pack": 2},
+    {"specialize": True, "coarsen": 3, "pack": 2, "interchange": True},
+    {"specialize": True, "coarsen": [2, 2], "pad": 1, "warp_finish": True},
+    {"specialize": True, "pack": 3, "post_updates": True, "prefetch": True, "unroll_trips": 5},
+    {"specialize": True, "tensor_cores": True, "reassociate": True, "vectorize": 2, "min_blocks": 1},
 ]
 
 FEATURES = {
@@ -25,6 +29,11 @@ FEATURES = {
     "restrict": "@restrict on arguments",
     "pointers": "accesses through pointer variables and pointer arithmetic",
     "helpers": "helpers that take pointers and references, and return values and pointers",
+    "helper-locals": "helpers that work in locals, local arrays and pointers to locals, for values, indices and bounds",
+    "array-choices": "a choice between a read-only array, mostly with @restrict, and one that the nest writes",
+    "constant-addresses": "pointers and references to the constants of an iteration",
+    "tables": "file-scope tables, read directly and through pointers and helpers",
+    "dims": "arrays with a @dim and a @dimOrder",
     "atomics": "integer atomics, within a block and across the grid",
     "regions": "regions that are disjoint or nearly so: shifted, halved, double-buffered",
     "guards": "guards such as t < 16 around a phase",
@@ -44,6 +53,7 @@ FEATURES = {
     "ragged": "@inner loops that are short, shifted, reversed, or differ between blocks or rows",
     "uncapped-extents": "@inner bounds that follow another loop's variable, with no min() around them",
     "run-time-extents": "a block whose size comes from arguments",
+    "capped-extents": "@inner bounds that are an argument under a cap, as in t < min(n, 8)",
     "grids": "two @outer axes, with steps and offsets",
     "tiles": "@tile",
     "nested": "several phases inside one @inner loop",
@@ -57,7 +67,10 @@ FEATURES = {
     "state": "plain variables that change between @inner loops",
     "carried": "a plain variable that one position carries from loop to loop",
     "alike": "a plain variable that all positions set alike",
+    "pivot": "a plain variable that one position sets for all, chosen by a counter or another uniform value",
     "host": "several nests, with host code between and around them",
     "elements": "finite-element nests: element guards and lists, operator tables, contractions",
     "elementwise": "nests that can be vectorised",
+    "grid-stride": "nests in which each position strides through an array",
+    "binning": "nests of @reduce and @atomic, whose indices come from memory that may then be overwritten",
 }

@@ -26,7 +26,26 @@ _HELPERS = {
     "find": "{type} *{name}({type} *p, int at) {{ return p + at; }}",
     "mix": "{type} {name}({type} a, {type} b) {{ return a > b ? a - b : 3 * a + b; }}",
     "mirror": "{type} {name}({type} at, {type} count) {{ return count - 1 - at; }}",
+    "larger": "const {type} &{name}(const {type} &a, const {type} &b) {{ return a > b ? a : b; }}",
+    "choose": "{type} {name}(bool first, const {type} *p, int i, const {type} *q, int j) {{\n"
+    "  return first ? p[i] : q[j];\n}}",
+    "branch": "{type} {name}(bool first, const {type} *p, int i, const {type} *q, int j) {{\n"
+    "  if (first) return p[i];\n  return q[j];\n}}",
+    "summed": "{type} {name}(const {type} *p, int at) {{\n"
+    "  {type} sum = 0;\n  for (int j = 0; j < 2; ++j) sum += j * p[at];\n  return sum;\n}}",
+    "sorted": "{type} {name}({type} a, {type} b) {{\n"
+    "  {type} pair[2];\n  pair[a > b] = a;\n  pair[a <= b] = b;\n  return 3 * pair[0] + pair[1];\n}}",
+    "raised": "{type} {name}({type} a, {type} b) {{\n"
+    "  {type} x = a, y = b;\n  {type} *least = a < b ? &x : &y;\n  *least += 5;\n  return x ^ y;\n}}",
+    "counted": "{type} {name}({type} n) {{\n"
+    "  {type} sum = 0;\n  for (int j = 0; j < 2; ++j) sum += (n + j) / 2;\n  return sum;\n}}",
+    "stored": "{type} {name}({type} n) {{\n"
+    "  {type} parts[2];\n  parts[0] = n / 2;\n  parts[1] = n - n / 2;\n  return parts[0] + parts[1];\n}}",
+    "pointed": "{type} {name}({type} n) {{\n  {type} copy = 0;\n  {type} *p = &copy;\n  *p = n;\n  return copy;\n}}",
 }
+_IDENTITIES = ("counted", "stored", "pointed")
+"""These helpers give back their argument, which is not negative, by way of their locals."""
+_SMALL_ARRAY_LENGTH = 12
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,8 @@ class Draft(random.Random):
         self._names = 0
         self.used = set()
         self.helpers = {}
+        """The text of each helper and table at file scope, by name."""
+        self._fallbacks, self._tables = {}, {}
         self.parameters, self.values = [], []
         self.results = []
         """The arrays that earlier nests wrote."""
@@ -72,6 +93,32 @@ class Draft(random.Random):
         self.helpers[name] = _HELPERS[kind].format(name=name, type=type)
         return name
 
+    def disguised(self, integer, probability):
+        """An integer, which may first pass through the locals of a helper."""
+        if not self.uses("helper-locals", probability):
+            return integer
+        return integer.named(f"{self.helper(self.choice(_IDENTITIES), 'int')}({integer})")
+
+    def new_table(self, type, size, below=8):
+        """The name of a new array at file scope."""
+        name, items = self.name("table"), ", ".join(str(self.randrange(below)) for _ in range(size))
+        self.helpers[name] = f"const {type} {name}[{size}] = {{{items}}};"
+        return name
+
+    def table(self, type):
+        """The kernel's small table of this type."""
+        if type not in self._tables:
+            self._tables[type] = Argument((self.new_table(type, _SMALL_ARRAY_LENGTH, 61),), type, _SMALL_ARRAY_LENGTH)
+        return self._tables[type]
+
+    def fallback(self, type):
+        """The kernel's small read-only argument of this type. It may have a @restrict although no other array does."""
+        if type not in self._fallbacks:
+            self._fallbacks[type] = self.array("fallback", type, _SMALL_ARRAY_LENGTH, const=True, may_restrict=False)
+            if self.chance(0.8):
+                self.parameters[-1] = f"@restrict {self.parameters[-1]}"
+        return self._fallbacks[type]
+
     def scalar(self, value):
         name = self.name("n")
         self.parameters.append(f"const int {name}")
@@ -85,8 +132,8 @@ class Draft(random.Random):
         names = [self._pointer(stem, type, values, const, may_restrict and not twice) for _ in range(1 + twice)]
         return Argument(tuple(names), type, size)
 
-    def permutation(self, size):
-        return self._pointer("order", "int", self._numbers.permutation(size).astype(np.int32), True, True)
+    def permutation(self, size, const=True):
+        return self._pointer("order", "int", self._numbers.permutation(size).astype(np.int32), const, True)
 
     def _pointer(self, stem, type, values, const, may_restrict):
         name = self.name(stem)

@@ -23,9 +23,15 @@ class _Elements:
         blocks = draft.block_count(self.batch * self.size // max(self.layers - 1, 1) // 2)
         self.count = draft.scalar(blocks * self.batch - draft.randrange(self.batch))
         self.list = draft.permutation(self.count.low + 2) if draft.uses("indirection", 0.6) else None
-        self.table = draft.array("D", self.type, self.order**2, below=4, const=True).names[0]
+        if draft.uses("tables", 0.5):
+            self.table = draft.new_table(self.type, self.order**2, below=4)
+        else:
+            self.table = draft.array("D", self.type, self.order**2, below=4, const=True).names[0]
         self.staged = draft.chance(0.6)
         self.width = draft.scalar(self.order) if draft.uses("run-time-extents", 0.25) else self.order
+        self.extent = (
+            f"min({draft.scalar(self.order)}, {self.order})" if draft.uses("capped-extents", 0.3) else self.width
+        )
         self.skips = draft.uses("continue", 0.3)
 
     def nest(self):
@@ -78,7 +84,9 @@ class _Elements:
         return Compound(f"for (int m = 0; m < {self.width}; ++m)", terms)
 
     def _phase(self, body, before=()):
-        loops = [Parallel(f"{t} = 0", f"{t} < {self.width}", f"++{t}", "@inner", at) for at, t in enumerate(self.nodes)]
+        loops = [
+            Parallel(f"{t} = 0", f"{t} < {self.extent}", f"++{t}", "@inner", at) for at, t in enumerate(self.nodes)
+        ]
         if any("element" in line for line in lines(body)):
             body = [f"const int element = {f'{self.list}[e]' if self.list else 'e'};", *body]
         if self.batch > 1:

@@ -12,7 +12,7 @@ _TYPES = ["unsigned", "unsigned", "unsigned char", "unsigned short", "float", "d
 
 def nest(scope):
     draft = scope.draft
-    loops, start, guard, i = _plane(draft) if draft.uses("tiles", 0.15) else _line(draft)
+    loops, start, guard, i = _plane(draft) if draft.uses("tiles", 0.15) else line(draft)
     type, size = draft.choice(_TYPES), i.high + 9
     twice, swapped = draft.uses("aliases", 0.4), draft.uses("host", 0.2)
     out = draft.array("y", type, size, twice=twice, may_restrict=not swapped)
@@ -23,10 +23,10 @@ def nest(scope):
     at = i + draft.choice([0, 0, 0, 1, 4, draft.scalar(draft.choice([0, 3, 8]))])
 
     def own(scope):
-        return Place(type, draft.choice(out.names), at)
+        return Place(type, draft.choice(out.names), at, is_global=True)
 
     def stream(scope):
-        return Place(given.type, given.names[0], i + draft.choice([0, 0, 0, 1, 8]))
+        return Place(given.type, given.names[0], i + draft.choice([0, 0, 0, 1, 8]), is_global=True)
 
     scope = scope.plus(integers=[i], reads=[own, stream], writes=[own])
     if draft.chance(0.25):
@@ -42,7 +42,7 @@ def nest(scope):
     return body, [out]
 
 
-def _line(draft):
+def line(draft):
     """Loops, the statements that start their body, the guard of the rest, and the index."""
     block = draft.choice([4, 6, 8, 8, 16, 32, 7])
     blocks = draft.block_count(block // 2)

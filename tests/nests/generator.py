@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from tests.nests import blocks, elements, elementwise
+from tests.nests import binning, blocks, elements, elementwise, strided
 from tests.nests.choices import FORCED_PROPERTIES
 from tests.nests.draft import Draft
 from tests.nests.integers import Int
 from tests.nests.model import Compound, Program
 from tests.nests.statements import Scope
+
+_SPECIAL_KINDS = {"elements": elements, "elementwise": elementwise, "grid-stride": strided, "binning": binning}
 
 
 def generate(seed, without=()):
@@ -19,8 +21,7 @@ def generate(seed, without=()):
             body += [f"int {local} = {local.low - 1};", f"if ({scope.integers[0]} > 0) ++{local};"]
             scope = scope.plus(integers=[local])
         body += _on_host(replace(scope, reads=tuple(blocks.earlier_results(draft))))
-    # A generator of its own picks the properties, so that a new row of the table changes no seed's kernel.
-    properties = Draft(seed + 1, ()).choice(FORCED_PROPERTIES)
+    properties = FORCED_PROPERTIES[seed % len(FORCED_PROPERTIES)]
     return Program(seed, list(draft.helpers.values()), draft.parameters, draft.values, body, properties, draft.used)
 
 
@@ -36,7 +37,7 @@ def _on_host(scope):
 
 def _nest(scope):
     draft = scope.draft
-    kind = elements if draft.uses("elements", 0.2) else elementwise if draft.uses("elementwise", 0.2) else blocks
+    kind = next((kind for feature, kind in _SPECIAL_KINDS.items() if draft.uses(feature, 0.17)), blocks)
     body, written = kind.nest(scope)
     draft.results += written
     return body

@@ -12,6 +12,7 @@ class Place:
     type: str
     base: str
     index: Int | None = None
+    is_global: bool = False
 
     def __str__(self):
         return self.base if self.index is None else f"{self.base}[{self.index}]"
@@ -34,6 +35,16 @@ class Area:
     extents: tuple[Int, ...]
     fixed: tuple[Int, ...] = ()
     """The last coordinates, in the part of an area that one iteration of an enclosing @inner loop has to itself."""
+    is_global: bool = False
+    dim_call: str = ""
+    """How to reach it by its @dim, if it has one, with `{}` for the coordinates and the plane."""
+
+    def dim_attributes(self, *slower_sizes):
+        """The @dim for this layout. Its indices are the coordinates, the plane, and any slower ones."""
+        sizes, plane = [*self.extents, self.planes, *slower_sizes], len(self.extents)
+        order = [plane, *range(plane), *range(plane + 1, len(sizes))]
+        reordering = f" @dimOrder({', '.join(map(str, order))})" if self.layout == "interleaved" else ""
+        return f" @dim({', '.join(map(str, sizes))}){reordering}"
 
     @property
     def free_extents(self):
@@ -50,8 +61,12 @@ class Area:
         if self.layout == "subscripts":
             slower = [*coordinates[1:], plane] if self.planes > 1 else coordinates[1:]
             return Place(self.type, name + "".join(f"[{index}]" for index in reversed(slower)), coordinates[0])
+        if self.dim_call and shift == 0 and draft.chance(0.7):
+            return Place(
+                self.type, self.dim_call.format(", ".join(map(str, (*coordinates, plane)))), None, self.is_global
+            )
         if self.layout == "interleaved":
             offset = flat((plane, *coordinates), (self.planes, *self.extents))
         else:
             offset = flat((*coordinates, plane), (*self.extents, self.planes))
-        return Place(self.type, name, start + offset + shift)
+        return Place(self.type, name, start + offset + shift, self.is_global)

@@ -66,7 +66,7 @@ class Program:
 
     @property
     def parameter_names(self):
-        return [parameter.split()[-1].lstrip("*") for parameter in self.parameters]
+        return [parameter.partition("*")[2].partition(" ")[0] or parameter.split()[-1] for parameter in self.parameters]
 
     def arguments(self):
         """Fresh copies, with the same aliases."""

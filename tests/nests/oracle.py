@@ -1,7 +1,7 @@
 """What a program means: its loops as plain C++, compiled by g++. Nothing here uses okl_py.
 
 A variable for each position is an array, which counters on the @inner loops index. A loop with a barrier inside
-is cut there.
+is cut there. An array with a @dim gets a macro of its own name, which works out the index.
 """
 
 import ctypes
@@ -17,13 +17,24 @@ static int min(int a, int b) { return a < b ? a : b; }
 #define HERE [p2][p1][p0]
 #define EACH_POSITION for (int p2 = 0; p2 < 8; ++p2) for (int p1 = 0; p1 < 8; ++p1) for (int p0 = 0; p0 < 64; ++p0)
 """
+_DIM = re.compile(r"(\w+)(\[\d+\])? @dim\((.*?)\)(?: @dimOrder\((.*?)\))?")
 
 
 def source(program):
     kernel = Compound(f'extern "C" void {program.name}({", ".join(program.parameters)})', _plain(program.body))
     text = "\n".join([f"namespace of_{program.name} {{", *program.helpers, *lines([kernel]), "}", ""])
     text = re.sub(r"\bown\d+\b(?! POSITIONS)", r"\g<0> HERE", text)
-    return re.sub(r"@(shared|atomic|restrict) ", "", text)
+    dims = _DIM.findall(text)
+    text = re.sub(r"@(shared|atomic|reduce|restrict) ", "", _DIM.sub(r"\1\2", text))
+    macros = "".join(_dim_macro(name, sizes, order) for name, _, sizes, order in dims)
+    return macros + text + "".join(f"#undef {name}\n" for name, *_ in dims)
+
+
+def _dim_macro(name, sizes, order):
+    sizes, offset = sizes.split(", "), "0"
+    for axis in reversed([int(axis) for axis in order.split(", ")] if order else range(len(sizes))):
+        offset = f"(i{axis}) + {sizes[axis]} * ({offset})"
+    return f"#define {name}({', '.join(f'i{axis}' for axis in range(len(sizes)))}) {name}[{offset}]\n"
 
 
 def compile_all(programs, path):

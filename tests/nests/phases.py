@@ -92,6 +92,10 @@ def _phase(scope, team):
     if not team.rows and team.variable("carried") and draft.chance(0.3):
         carried, reading = team.variable("carried"), _readable(scope, team)
         return by_first(draft, team, [f"{carried} = 5u * {carried} + {value(reading)};"])
+    if not team.rows and team.variable("pivot") and draft.chance(0.3):
+        return _set_by_one(scope, team, team.variable("pivot"), scope.integers)
+    if not team.rows and scope.depth < DEEPEST and draft.uses("pivot", 0.08):
+        return _elimination(scope, team)
     if team.extents[0].low > 1 and len(team.extents) == 1 and draft.uses("tree-reductions", 0.1):
         return _tree_reduction(scope, team)
     if len(team.extents) > 1 and not team.rows and draft.uses("shallow", 0.1):
@@ -102,6 +106,30 @@ def _phase(scope, team):
     return inside(loops, _body(scope, team, position))
 
 
+def _set_by_one(scope, team, variable, integers):
+    """A phase in which one position sets a plain variable. Some of the uniform `integers` say which position."""
+    draft = scope.draft
+    picks = [draft.choice(integers) for _ in team.extents]
+    chosen = [pick if pick.high < size.low else pick % size for pick, size in zip(picks, team.extents, strict=True)]
+
+    def contents(position):
+        reading = _readable(scope, team).plus(integers=position, reads=team.private)
+        return [Compound(_only(position, chosen), [f"{variable} = {value(reading)};"])]
+
+    return everywhere(draft, team, contents)
+
+
+def _elimination(scope, team):
+    """A loop over rows, as in Gaussian elimination. In each, the row's own position sets a pivot that all then use."""
+    draft, count = scope.draft, min(team.extents[0].low, 3)
+    row, pivot = Int(draft.name("row"), 0, count - 1), draft.name("pivot")
+    scope = scope.deeper().plus(integers=[row])
+    body = [f"unsigned {pivot} = 1;", *_set_by_one(scope, team, pivot, [row])]
+    loops, position = _loops(draft, team)
+    body += inside(loops, _body(scope.plus(values=[pivot] * 3), team, position))
+    return [Compound(f"for (int {row} = 0; {row} < {count}; ++{row})", body)]
+
+
 def _header(draft, axis):
     return draft.name("xyz"[axis]), f"@inner({axis})" if draft.chance(0.2) else "@inner"
 
@@ -110,7 +138,10 @@ def _loop(draft, team, axis, rows, whole=False):
     """An @inner loop, and its iterator as a coordinate."""
     (t, attribute), extent = _header(draft, axis), team.extents[axis]
     start, condition, step, iterator = f"{t} = 0", f"{t} < {extent}", f"++{t}", Int(t, 0, extent.low - 1)
-    if not whole and extent.low > 1 and draft.uses("ragged", 0.3):
+    if draft.uses("capped-extents", 0.15):
+        width = extent.low + draft.randrange(3) if whole else draft.randint(1, extent.low + 1)
+        condition = f"{t} < min({draft.scalar(width)}, {extent})"
+    elif not whole and extent.low > 1 and draft.uses("ragged", 0.3):
         some = draft.randrange(1, extent.low)
         match draft.randrange(7):
             case 0:
@@ -126,7 +157,7 @@ def _loop(draft, team, axis, rows, whole=False):
             case 5 if rows and rows[-1].high < extent.low:
                 condition = f"{t} <= {rows[-1] if draft.uses('uncapped-extents') else f'min({rows[-1]}, {extent - 1})'}"
             case _:
-                condition = f"{t} < min({team.block + some - 1}, {extent})"
+                condition = f"{t} < min({draft.disguised(team.block + some - 1, 0.5)}, {extent})"
     return Parallel(start, condition, step, attribute, axis), iterator
 
 

@@ -63,7 +63,7 @@ def _work(folder, mode, seeds, job):
     if not report.exists():
         raise RuntimeError(f"cannot run on {mode}:\n{process.stderr}")
     causes = [json.loads(line) for line in report.read_text().splitlines()]
-    if len(causes) < len(seeds):
+    if len(causes) < len(seeds) and (process.returncode or not causes):
         hung = process.returncode == -signal.SIGALRM
         causes.append("hang" if hung else f"crash: status {process.returncode}\n{process.stderr[-1000:]}")
     return causes

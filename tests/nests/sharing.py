@@ -38,6 +38,7 @@ def alone(scope, areas):
 def own_coordinate(draft, iterator, extent, body):
     """A one-to-one function of an iterator. Any declarations that it needs are added to `body`."""
     coordinate = iterator if draft.chance(0.6) else moved(draft, iterator, extent)
+    coordinate = draft.disguised(coordinate, 0.08)
     if draft.uses("indirection", 0.08):
         coordinate = replace(
             coordinate.named(f"{draft.permutation(extent.low)}[{coordinate}]"), low=0, high=extent.low - 1

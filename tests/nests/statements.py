@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tests.nests.draft import REALS, Draft
 from tests.nests.integers import Int, as_int
+from tests.nests.memory import Place
 from tests.nests.model import Compound
 
 DEEPEST = 3
@@ -35,7 +36,8 @@ class Scope:
 
     def integer(self):
         """Mostly one of those that were declared last."""
-        return self.draft.choice(self.integers[-3:] if self.draft.chance(0.6) else self.integers)
+        integer = self.draft.choice(self.integers[-3:] if self.draft.chance(0.6) else self.integers)
+        return self.draft.disguised(integer, 0.08)
 
 
 def below(scope, count):
@@ -64,17 +66,19 @@ def moved(draft, integer, count):
     return integer
 
 
-def _spelt(draft, place, reading):
+def spelt(draft, place, reading):
     pointer, index = place.pointer_and_index
     if reading and draft.uses("helpers", 0.12):
         return f"{draft.helper('get', place.type)}({pointer}, {index})"
+    if reading and draft.uses("helper-locals", 0.08):
+        return f"{draft.helper('summed', place.type)}({pointer}, {index})"
     if not reading and draft.uses("helpers", 0.08):
         return f"*{draft.helper('find', place.type)}({pointer}, {index})"
     return f"*({pointer} + {index.operand()})" if draft.uses("pointers", 0.1) else str(place)
 
 
 def load(draft, place):
-    text = _spelt(draft, place, reading=True)
+    text = spelt(draft, place, reading=True)
     return text if place.type == "unsigned" else f"(unsigned) {text}"
 
 
@@ -85,15 +89,96 @@ def value(scope, depth=1):
         a, b = value(scope, depth - 1), value(scope, depth - 1)
         if draft.uses("helpers", 0.1):
             return f"{draft.helper('mix', 'unsigned')}({a}, {b})"
+        if draft.uses("helper-locals", 0.1):
+            return f"{draft.helper(draft.choice(['sorted', 'raised']), 'unsigned')}({a}, {b})"
+        if scope.writes and draft.uses("array-choices", 0.15):
+            return f"(unsigned) {_choice(scope, _place_to_choose(scope))}"
         if draft.uses("branches", 0.08):
             return f"({condition(scope)} ? {a} : {b})"
         return draft.choice([f"{a} + {b}", f"{a} - {b}", f"({a} ^ {b})", f"{draft.choice([3, 5, 31])}u * {a} + {b}"])
+    if draft.uses("tables", 0.08):
+        return load(draft, _element_of(scope, draft.table(draft.choice(["unsigned", "double", "unsigned char"]))))
     if scope.values and draft.chance(0.3):
         return draft.choice(scope.values)
     if scope.reads and draft.chance(0.85):
         read = draft.choice(scope.reads[-2:] if draft.chance(0.6) else scope.reads)
         return load(draft, read(scope))
     return f"({scope.integer()} + {draft.randint(1, 99)}u)"
+
+
+def _element_of(scope, array):
+    return Place(array.type, array.names[0], below(scope, array.size))
+
+
+def _place_to_choose(scope):
+    """A place that this iteration may have written, or one that an earlier phase may have. Global ones are preferred."""
+    places = [scope.draft.choice(scope.writes + scope.reads[-2:])(scope) for _ in range(3)]
+    return max(places, key=lambda place: place.is_global)
+
+
+def _alternatives(scope, place):
+    """`place` and an element of a read-only argument, in either order."""
+    return scope.draft.sample([place, _element_of(scope, scope.draft.fallback(place.type))], 2)
+
+
+def _choice(scope, place):
+    """An expression that reads either `place` or a read-only argument."""
+    draft, test, (first, second) = scope.draft, condition(scope), _alternatives(scope, place)
+    if draft.uses("helpers", 0.3):
+        operands = ", ".join(map(str, (test, *first.pointer_and_index, *second.pointer_and_index)))
+        return f"{draft.helper(draft.choice(['choose', 'branch']), place.type)}({operands})"
+    if place.is_global and draft.uses("pointers", 0.3):  # On OpenCL, a pointer keeps to one kind of memory.
+        return f"*({test} ? &{first} : &{second})"
+    return f"({test} ? {first} : {second})"
+
+
+def _chosen(scope):
+    """Statements that may write a place, and then read either that memory or a read-only argument. Also the value."""
+    draft, name = scope.draft, scope.draft.name("chosen")
+    written = max(scope.writes, key=lambda write: write(scope).is_global)
+    body = store(scope, written(scope), value(scope, 0)) if draft.chance(0.6) else []
+    place = written(scope) if body else _place_to_choose(scope)
+    if draft.chance(0.4):
+        return [*body, f"const {place.type} {name} = {_choice(scope, place)};"], f"(unsigned) {name}"
+    test, (first, second) = condition(scope), _alternatives(scope, place)
+    if place.is_global and draft.uses("pointers", 0.4):
+        body += [f"const {place.type} *{name} = &{second};", f"if ({test}) {name} = &{first};"]
+        return body, f"(unsigned) *{name}"
+    body += [f"{place.type} {name};", f"if ({test}) {name} = {first};", f"else {name} = {second};"]
+    return body, f"(unsigned) {name}"
+
+
+def addressed_constant(scope):
+    """Statements that declare two constants and take the address of one, and the value that is read through it."""
+    draft = scope.draft
+    a, b, name = draft.name("c"), draft.name("c"), draft.name("ref")
+    # A constant that reads no memory is one that a pass may work out again elsewhere.
+    source = scope if draft.chance(0.3) else replace(scope, reads=(), writes=(), values=())
+    body = [f"const unsigned {a} = {value(source, 0)}, {b} = {value(source)};"]
+    larger = f"{draft.helper('larger', 'unsigned')}({a}, {b})"
+    declarations, read = draft.choice(
+        [
+            ([f"const unsigned &{name} = {larger};"], name),
+            ([f"const unsigned &{name} = {b};"], name),
+            ([f"const unsigned *{name} = &{larger};"], f"*{name}"),
+            ([f"const unsigned *const {name} = {condition(source)} ? &{a} : &{b};"], f"*{name}"),
+            ([f"const unsigned *{name} = &{a};", f"if ({condition(source)}) {name} = &{b};"], f"*{name}"),
+            (
+                [f"const unsigned {name}s[] = {{{a}, {b}}}, *{name} = {name}s + {below(source, 2).operand()};"],
+                f"*{name}",
+            ),
+        ]
+    )
+    return body + declarations, read
+
+
+def table_pointer(scope):
+    """A statement that declares a pointer into a table, and a function from a scope to a place that it reaches."""
+    draft, name = scope.draft, scope.draft.name("entries")
+    table = draft.table(draft.choice(["unsigned", "double"]))
+    start = below(scope, table.size // 2)
+    declaration = f"const {table.type} *{name} = {table.names[0]} + {start.operand()};"
+    return declaration, lambda scope: Place(table.type, name, below(scope, table.size // 2))
 
 
 def condition(scope):
@@ -122,7 +207,7 @@ def store(scope, place, text):
     if draft.uses("pointers", 0.15):
         name = draft.name("to")
         return [f"{type} *{name} = &{place};", f"*{name} {op} {text};"]
-    return [f"{_spelt(draft, place, reading=False)} {op} {text};"]
+    return [f"{spelt(draft, place, reading=False)} {op} {text};"]
 
 
 def held(draft, integer, decoy):
@@ -150,6 +235,15 @@ def work(scope):
             term = scope.plus(integers=[counter] * 3)
             body += [f"unsigned {total} = 0;", Compound(header, [f"{total} += {value(term, 0)} * {value(term, 0)};"])]
             scope = scope.plus(values=[total] * 3)
+        if scope.writes and draft.uses("array-choices", 0.25):
+            declarations, chosen = _chosen(scope)
+            body += declarations + store(scope, draft.choice(scope.writes)(scope), chosen)
+        if draft.uses("constant-addresses", 0.1):
+            declarations, constant = addressed_constant(scope)
+            body, scope = body + declarations, scope.plus(values=[constant] * 3)
+        if draft.uses("tables", 0.08):
+            declaration, entry = table_pointer(scope)
+            body, scope = [*body, declaration], scope.plus(reads=[entry])
         body += jump(scope) + (control(scope, work, 0.12) or _update(scope))
     return body
 
