@@ -37,14 +37,15 @@ def room_to_compile() -> Iterator[None]:
 
     Calls between Python functions take no C stack, so recursion over a tree is safe at this depth
     provided that it does not pass through a generator or a builtin. The collector would rescan the
-    growing tree again and again, which makes translation superlinear.
+    growing tree again and again, which makes translation superlinear. It resumes as soon as any
+    translation ends, since those of several threads may overlap for as long as the program runs.
     """
     global _users, _saved
     with _lock:
         if _users == 0:
             _saved = sys.getrecursionlimit(), gc.isenabled()
             sys.setrecursionlimit(_saved[0] + _FRAMES)
-            gc.disable()
+        gc.disable()
         _users += 1
     try:
         yield
@@ -55,5 +56,5 @@ def room_to_compile() -> Iterator[None]:
             _users -= 1
             if _users == 0:
                 sys.setrecursionlimit(_saved[0])
-                if _saved[1]:
-                    gc.enable()
+            if _saved[1]:
+                gc.enable()

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from okl_py.frontend.once import once
 from okl_py.storage import cache_folder, write_atomically
 
 FORMAT_VERSION = 1
@@ -44,8 +45,9 @@ def grammar_text() -> str:
     return path.read_text(encoding="utf-8")
 
 
-@cache
+@once
 def load() -> Tables:
+    """Lark numbers the states differently in each build, so all threads must use the tables of one."""
     grammar = grammar_text()
     folder = cache_folder(f"grammar-v{FORMAT_VERSION}")
     if folder is None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 
 from okl_py.diagnostics import Source, Span, TranslationError
 from okl_py.frontend.lexer import Token
+from okl_py.frontend.once import once
 from okl_py.frontend.parser import parse
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.frontend.semantics import conversions, expressions, statements
@@ -25,7 +26,7 @@ _ON_BITS = {"popcount": 1, "clz": 1, "philox": 2, "random": 3, "randomf": 3, "no
 """With `okl_` before them, and how many arguments each takes."""
 
 
-@cache
+@once
 def _definitions(header: str = "library.h") -> dict[str, Syntax]:
     source = Source("<library>", Path(__file__).with_name(header).read_text(encoding="utf-8"))
     _, *functions = parse(Preprocessor(Options()).run(source)).children
@@ -77,7 +78,7 @@ def applied(header: str, name: str, span: Span, arguments: Sequence[n.Expr], **t
     return n.Call(span, function.result, None, function, tuple(values))
 
 
-@cache
+@once
 def _instance(header: str, name: str, **types: t.Type) -> n.Function:
     """All translations share these, since they involve no type of any program, and no pass changes a function."""
     definitions, context = _definitions(header), Context(expressions.expression, set())
