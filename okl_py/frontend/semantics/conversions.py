@@ -32,7 +32,7 @@ def assignable(expr: n.Expr, type: Type) -> n.Expr:
     if isinstance(type, Compound) and (numbers.is_number(source) or source is UNKNOWN):
         return numbers.converted(expr, type)
     if isinstance(source, Compound) and isinstance(type, Scalar):
-        return numbers.converted(numbers.truth(expr) if type is BOOL else expr, type)
+        return numbers.converted(expr, type)
     if source is UNKNOWN and isinstance(type, Pointer) and type.target is CHAR:  # Ours is C++'s `signed char`.
         return build.cast(expr, type, expr.span)
     if (isinstance(source, Scalar) and isinstance(type, Scalar)) or UNKNOWN in (source, type):

@@ -5,11 +5,13 @@ A `_Float16` or `__bf16` is widened to `float` wherever it appears. What needs t
 
 from __future__ import annotations
 
+import cmath
+import math
 from collections.abc import Callable
-from functools import cache
 
 from okl_py.diagnostics import NOWHERE, Span, TranslationError
 from okl_py.frontend.lexer import Token
+from okl_py.frontend.once import once
 from okl_py.frontend.semantics import conversions, library
 from okl_py.tree import build, updates
 from okl_py.tree import nodes as n
@@ -21,7 +23,7 @@ _FOLDED: dict[str, Callable[[complex, complex], complex]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
-    "divide": lambda a, b: a / b if b else complex(divide(a.real, 0.0), divide(a.imag, 0.0)),
+    "divide": lambda a, b: _quotient(a, b),
     "add_real": lambda a, b: complex(a.real + b.real, a.imag),
     "multiply_real": lambda a, b: complex(a.real * b.real, a.imag * b.real),
     "divide_real": lambda a, b: complex(divide(a.real, b.real), divide(a.imag, b.real)),
@@ -46,6 +48,7 @@ def converted(expr: n.Expr, type: t.Type) -> n.Expr:
         return stored(expr)
     if isinstance(type, t.Complex):
         return _as_complex(expr, type)
+    expr = truth(expr) if type is t.BOOL else expr
     real = _part(expr, 0) if isinstance(expr.type, t.Complex) else widened(expr)
     return _narrowed(real, type) if isinstance(type, t.Half) else build.converted(real, type)
 
@@ -64,7 +67,7 @@ def stored(expr: n.Expr) -> n.Expr:
     return expr.arguments[0] if isinstance(expr, n.Call) and expr.function.library == "widen" else expr
 
 
-@cache
+@once
 def _widening(type: t.Half) -> n.Function:
     number = n.Symbol("number", type, t.CONST, n.Storage.PARAMETER)
     value = library.applied(
@@ -81,7 +84,7 @@ def _narrowed(real: n.Expr, type: t.Half) -> n.Expr:
     return n.Call(real.span, type, None, function, (real,))
 
 
-@cache
+@once
 def _narrowing(type: t.Half, source: t.Scalar) -> n.Function:
     number = n.Symbol("number", source, t.CONST, n.Storage.PARAMETER)
     value = build.variable(number)
@@ -108,6 +111,37 @@ def _constant(expr: n.Expr) -> complex | None:
         return expr.value
     parts = [item.value for item in expr.items if item.value is not None]
     return complex(*parts) if len(parts) == len(expr.items) else None
+
+
+def _quotient(a: complex, b: complex) -> complex:
+    """Divide two constants, with the range and the infinities of `divide` in complex.h. Python's `/` has neither."""
+    from fractions import Fraction
+
+    if not b:
+        return complex(divide(a.real, b.real), divide(a.imag, b.real))
+    if cmath.isinf(a) and cmath.isfinite(b):
+        direction = _direction(a) * b.conjugate()
+        return complex(direction.real * math.inf, direction.imag * math.inf)
+    if cmath.isfinite(a) and cmath.isinf(b):
+        return _quotient(a / max(abs(a.real), abs(a.imag), 1), _direction(b)) * 0
+    rough = a / b
+    if not (cmath.isfinite(a) and cmath.isfinite(b)):
+        return rough
+    x, y, c, d = map(Fraction, (a.real, a.imag, b.real, b.imag))
+
+    def part(numerator: Fraction, estimate: float) -> float:
+        if not numerator:
+            return estimate if estimate == 0 else 0.0  # A fraction has no negative zero.
+        try:
+            return float(numerator / (c * c + d * d))
+        except OverflowError:
+            return math.inf if numerator > 0 else -math.inf
+
+    return complex(part(x * c + y * d, rough.real), part(y * c - x * d, rough.imag))
+
+
+def _direction(infinity: complex) -> complex:
+    return complex(*(math.copysign(math.isinf(part), part) for part in (infinity.real, infinity.imag)))
 
 
 def _assembled(type: t.Complex, real: n.Expr, imaginary: n.Expr, span: Span) -> n.Expr:
