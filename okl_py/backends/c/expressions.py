@@ -119,7 +119,7 @@ class ExpressionPrinter(ABC):
         return self._prefixed(unary.op, unary.operand)
 
     def _index(self, index: n.Index) -> Printed:
-        return f"{self.text(index.base, POSTFIX)}[{self.text(index.index)}]", POSTFIX
+        return f"{self.text(index.base, POSTFIX)}[{self.text(index.index, ASSIGNMENT)}]", POSTFIX
 
     def _dereference(self, dereference: n.Dereference) -> Printed:
         return self._prefixed("*", dereference.pointer)

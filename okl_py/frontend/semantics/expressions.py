@@ -8,7 +8,7 @@ from dataclasses import replace
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import literals
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import calls, conversions, initializers, numbers, typenames, vectors
+from okl_py.frontend.semantics import calls, comma_subscripts, conversions, initializers, numbers, typenames, vectors
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule
 from okl_py.frontend.terminals import NUMBER_HINTS
@@ -179,6 +179,8 @@ def _pointer(expr: n.Expr) -> n.Expr:
 
 def _index(context: Context, syntax: Syntax) -> n.Expr:
     base, subscript = context.expression(syntax.children[0]), context.expression(syntax.children[1])
+    if syntax.rule == "comma_index":
+        comma_subscripts.check(context, syntax.children[0], base, syntax.children[1], subscript)
     if base.type.is_integer and isinstance(subscript.type, t.Pointer | t.Array):
         base, subscript = subscript, base
     _pointer(base)
@@ -317,6 +319,7 @@ _RULES: dict[str, Callable[[Context, Syntax], n.Expr]] = {
     "prefix": _prefix,
     "suffix": _suffix,
     "index": _index,
+    "comma_index": _index,
     "select": _select,
     "call": calls.call,
     "cast": _cast,
