@@ -50,6 +50,10 @@ class Source:
             removed.append(removed[-1] + len(match[0]))
         return offsets, removed
 
+    def has_splice_at(self, offset: int) -> bool:
+        """Whether a backslash-newline pair stood just before this offset."""
+        return offset in self._splices[0][1:]
+
     def _locate(self, offset: int) -> tuple[int, int]:
         offsets, removed = self._splices
         offset += removed[bisect_right(offsets, offset) - 1]

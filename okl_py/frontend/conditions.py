@@ -1,6 +1,8 @@
-"""The value of the expression after `#if`, in which every integer has 64 bits."""
+"""The value of the expression after `#if`, in which every integer has 64 bits. As in OCCA, it may hold reals."""
 
 from __future__ import annotations
+
+import math
 
 from okl_py import limits
 from okl_py.diagnostics import TranslationError, warn
@@ -13,6 +15,7 @@ from okl_py.tree.nodes import Expr
 from okl_py.tree.types import INT, LONG
 
 _WITHOUT_MEANING = ("sizeof", "__has_include")
+_INTEGER_OPERATORS = ("%", "&", "|", "^", "<<", ">>", "~")
 
 
 def holds(directive: Token, tokens: list[Token]) -> bool:
@@ -28,6 +31,10 @@ def holds(directive: Token, tokens: list[Token]) -> bool:
     value = _evaluate(parse(_without_assignments(directive, numbers), "expression")).value
     if value is None:
         raise TranslationError("the condition divides by zero, overflows or shifts too far", tokens[0])
+    for token in tokens:
+        if token.kind == "number" and literals.number(token, widest=True)[1].is_float:
+            warn(f"C allows only integers in #{directive.text}; test a macro that is an integer instead", token)
+            break
     return bool(value)
 
 
@@ -52,17 +59,34 @@ def _evaluate(syntax: Syntax | Token) -> Expr:
     if isinstance(syntax, Token):
         if syntax.kind == "character":
             return build.literal(literals.character(syntax), LONG)
-        value, type = literals.number(syntax, widest=True)
-        if type.is_float:
-            raise TranslationError("the preprocessor computes with integers only", syntax)
-        return build.literal(value, type)
+        return build.literal(*literals.number(syntax, widest=True))
     match syntax.rule, syntax.children:
         case "binary", [left, op, right] if op.text != ",":
-            result = build.binary(op.text, _evaluate(left), _evaluate(right))
+            result = build.binary(op.text, *_checked(op, _evaluate(left), _evaluate(right)))
         case "prefix", [op, operand] if op.text in ("+", "-", "!", "~"):
-            result = build.unary(op.text, _evaluate(operand))
+            result = build.unary(op.text, *_checked(op, _evaluate(operand)))
         case "conditional", [condition, then, otherwise]:
             result = build.conditional(_evaluate(condition), _evaluate(then), _evaluate(otherwise))
         case _:
             raise TranslationError("the preprocessor cannot evaluate this", syntax.span)
     return build.cast(result, LONG) if result.type is INT else result
+
+
+def _checked(op: Token, *operands: Expr) -> tuple[Expr, ...]:
+    """The operands, if the operator has a meaning for them."""
+    if any(operand.type.is_float for operand in operands):
+        if op.text in _INTEGER_OPERATORS:
+            raise TranslationError(f"'{op.text}' does not apply to a real number", op)
+        if op.text in ("==", "!=") and _are_equal_in_other_bits(*operands):
+            message = (
+                "these numbers are equal, but not to OCCA, which compares their bits; give both the same type and sign"
+            )
+            raise TranslationError(message, op)
+    return operands
+
+
+def _are_equal_in_other_bits(a: Expr, b: Expr) -> bool:
+    """OCCA takes `1.0 == 1` and `-0.0 == 0.0` to be false. Either answer would be wrong for some program."""
+    if a.value is None or b.value is None or a.value != b.value:
+        return False
+    return a.type is not b.type if a.value else math.copysign(1, a.value) != math.copysign(1, b.value)

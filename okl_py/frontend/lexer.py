@@ -17,7 +17,7 @@ _PATTERNS = {
     "punctuator": r"\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|[-+*/%&|^<>=!]=|[][(){}.,;:?~!<>=+*/%&|^@#-]",
     "string": r'"(?:[^"\\\n]|\\[^\n])*+"',
     "character": r"'(?:[^'\\\n]|\\[^\n])*+'",
-    "stray": r"[\"'][^\n]*+|.",
+    "stray": r"[\"'][^\n]*+|\\[^\s\"'/]|.",  # A backslash takes the next character with it, as in OCCA.
 }
 _SPACE_AND_TOKEN = re.compile(f"({_SPACE})({'|'.join(_PATTERNS.values())})", re.DOTALL | re.ASCII)
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()), re.DOTALL | re.ASCII)

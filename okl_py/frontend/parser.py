@@ -12,12 +12,11 @@ from okl_py import limits
 from okl_py.diagnostics import NOWHERE, Span, TranslationError, warn
 from okl_py.frontend import tables
 from okl_py.frontend.lexer import Token
+from okl_py.frontend.slips import Terminals, slips
 from okl_py.frontend.syntax import Syntax
-from okl_py.frontend.syntax_errors import slips, unexpected
+from okl_py.frontend.syntax_errors import unexpected
 from okl_py.frontend.terminals import classify
 from okl_py.frontend.typenames import ON_REDUCE, TypeNames
-
-Terminals = list[tuple[str, Token]]
 
 
 def parse(tokens: list[Token], start: str = "unit") -> Any:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from itertools import pairwise
 
 from okl_py.diagnostics import Span, TranslationError, did_you_mean
 from okl_py.frontend import tables
 from okl_py.frontend.lexer import Token
+from okl_py.frontend.slips import doubles_a_line_continuation
 from okl_py.frontend.terminals import NUMBER_HINTS, TYPE_WORDS
 from okl_py.tree.types import PREDECLARED
 
@@ -26,8 +26,6 @@ _SHAPES = (
     (r"[=(,] \^ \[ [&=]? ?\]", "lambdas"),
 )
 _CLOSERS = ("';'", "')'", "']'", "':'", "'('")
-_BRACKETS = {"'('": "')'", "'['": "']'", "'{'": "'}'"}
-_WITH_HEADERS = ("'for'", "'if'", "'while'", "'switch'")
 
 
 def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) -> TranslationError:
@@ -38,6 +36,8 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
         return TranslationError(f"{construct[0]} are not part of OKL", construct[1])
     if missing := _unknown_number(terminals, at):
         return missing
+    if terminal == "STRAY" and doubles_a_line_continuation(token):
+        return TranslationError("two backslashes end this line; keep one to continue it, or none to end it", token)
     if terminal == "STRAY":
         return TranslationError(_stray(token.text), token)
     if terminal == "INCLUDE":
@@ -81,44 +81,6 @@ def _unknown_number(terminals: list[tuple[str, Token]], at: int) -> TranslationE
         if kind == "NAME" and is_first and before not in ("TYPE_WORD", "TYPE_NAME", "'*'"):
             return TranslationError(f"unknown type '{word.text}'{NUMBER_HINTS[word.text]}", word)
     return None
-
-
-def slips(terminals: list[tuple[str, Token]]) -> dict[int, str]:
-    """The tokens that OCCA passes over although C does not, by position, each with its warning."""
-    semicolon = "this ';' is inside an expression, and is ignored; remove it"
-    comma = "a comma follows the last argument of a macro; remove it"
-    return dict.fromkeys(_stray_semicolons(terminals), semicolon) | dict.fromkeys(_trailing_commas(terminals), comma)
-
-
-def _trailing_commas(terminals: list[tuple[str, Token]]) -> list[int]:
-    """A comma at the end of a macro's `__VA_ARGS__` shows as one before a `)` of that macro's body."""
-    return [
-        at
-        for at, ((first, comma), (second, closer)) in enumerate(pairwise(terminals))
-        if (first, second) == ("','", "')'") and closer.expansion not in (None, comma.expansion)
-    ]
-
-
-def _stray_semicolons(terminals: list[tuple[str, Token]]) -> set[int]:
-    """The position of each `;` that lies within the brackets of an expression."""
-    strays: set[int] = set()
-    opened: list[tuple[str, bool, list[int]]] = []  # The closer, whether an expression is inside, its semicolons.
-    in_initializer = False
-    for at, (terminal, _) in enumerate(terminals):
-        if terminal in _BRACKETS:
-            in_code = bool(opened) or in_initializer
-            of_expression = in_code and terminal != "'{'" and terminals[at - 1][0] not in _WITH_HEADERS
-            opened.append((_BRACKETS[terminal], of_expression, []))
-        elif not opened:
-            in_initializer = terminal == "'='" or (in_initializer and terminal != "';'")
-        elif terminal == "';'":
-            opened[-1][2].append(at)
-        elif terminal in _BRACKETS.values():
-            closer, of_expression, semicolons = opened.pop()
-            if terminal != closer:
-                break
-            strays.update(semicolons if of_expression else ())
-    return strays
 
 
 def _cplusplus(terminals: list[tuple[str, Token]], at: int) -> tuple[str, Token] | None:
