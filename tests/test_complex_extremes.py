@@ -43,12 +43,13 @@ def extreme_sizes(real):
     return [*tiny, 0.4, 1, 3, 1.3 * info.max**0.5, info.max / 3, 0.8 * info.max, info.max]
 
 
-def computed(device, expressions, z, w=None):
+def computed(device, expressions, z, w=None, properties=None):
     body = "".join(f"out[{row} * n + i] = {text};" for row, text in enumerate(expressions))
     source = f"""@kernel void k(const int n, const T _Complex *zs, const T _Complex *ws, T _Complex *out) {{
       {EACH} {{ const T _Complex z = zs[i], w = ws[i]; {body} }} }}"""
     out = np.zeros((len(expressions), z.size), z.dtype)
-    kernel = device.buildKernelFromString(source, "k", {"defines/T": "float" if z.dtype == "c8" else "double"})
+    precision = {"defines/T": "float" if z.dtype == "c8" else "double"}
+    kernel = device.buildKernelFromString(source, "k", precision | (properties or {}))
     kernel(z.size, z, z if w is None else w, out)
     return out
 
@@ -196,6 +197,16 @@ def test_host_code_has_the_same_range(serial):
         kernel(out.size, z, out)
         exact = np.array([*(FUNCTIONS[name](wide(z)) for name in names), wide(z) / wide(z).conj()])
         assert mismatches(out, exact, [[*names, "/"]], signs=False) == []
+
+
+@precisions
+def test_scaling_survives_fast_math(serial, real):
+    """A compiler that may reassociate must not turn the scale factors of ordinary operands into an overflow."""
+    z, w = pairs(grid(real, [0, 1e-6, 0.4, 1, 3, 1e6]))
+    z, w = z[w != 0], w[w != 0]
+    (quotient,) = computed(serial, ["z / w"], z, w, {"compiler_flags": "-O3 -march=native -ffast-math"})
+    exact, sizes = exact_quotient(z, w)
+    assert mismatches(quotient, exact, [z, w], sizes, signs=False) == []
 
 
 def test_single_precision_needs_no_double():

@@ -48,6 +48,8 @@ def test_a_semicolon_within_an_expression_is_dropped(code, before):
         on_device("", "#if = 1\n#endif"),
         on_device("", "#if N =\n#endif"),
         on_device("", "#endif"),
+        on_device("v = min(n, 1,);"),
+        on_device("", "#define F(a, b,) a"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*gives its right side")
@@ -63,6 +65,71 @@ def test_other_slips_are_errors(source):
 def test_an_assignment_in_a_condition_gives_its_right_side(condition, holds):
     source = on_device(f"#if 0\n#elif {condition}\nv = 4321;\n#endif")
     assert ("4321" in translated(source, "write '=='", {"defines/N": 0})[0]) == holds
+
+
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [
+        ("X == 0.3", True),
+        ("X != 0.3", False),
+        ("X > 0 && X < 1", True),
+        ("X", True),
+        ("X - X", False),
+        ("0.0 == 0", True),
+        ("0.1 + 0.2 == X", False),
+        ("0.3f == X", False),
+        ("1 / 2 < X", True),
+        ("-X < 0u", True),
+        ("(1 ? X : 0) > 1e-3", True),
+    ],
+)
+def test_a_condition_may_hold_real_numbers(condition, holds):
+    source = on_device(f"#if {condition}\nv = 4321;\n#endif")
+    text, count = translated(source, "only integers in #if", {"defines/X": 0.3})
+    assert ("4321" in text, count) == (holds, 1)
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("1.5 % 2", "does not apply to a real"),
+        ("~0.5", "does not apply to a real"),
+        ("1.0 == 1", "same type and sign"),
+        ("0.5f != 0.5", "same type and sign"),
+        ("-0.0 == 0.0", "same type and sign"),
+    ],
+)
+def test_a_condition_on_reals_that_has_no_one_answer_is_an_error(condition, cause):
+    with pytest.raises(okl.TranslationError, match=cause):
+        okl.translate(on_device("", f"#if {condition}\n#endif"), "CUDA")
+
+
+@pytest.mark.parametrize(
+    ("source", "spare", "warning"),
+    [
+        (on_device("").replace("*out)", "*out$)"), ",", "between two parameters"),
+        (on_device("v = f(n, 2);", "int f(int a, int b$) { return a + b; }"), ",", "between two parameters"),
+        (on_device("v = f(n);", "int f(int a,$ int b = 2) { return a + b; }"), ",", "between two parameters"),
+        (on_device("v = f(n);", 'extern "C" { int f(int a$) { return a; } }'), ",", "between two parameters"),
+        (on_device("int a[6] @dim(2, 3$) = {}; v = a(n, 1);"), ",", "last argument of an attribute"),
+        (on_device("int a = n, b = 2$; v = a + b;"), ",", "just before a ';'"),
+        (on_device("F(v);", "#define F(x) x += n; $ \\\n x *= 2;"), "\\ ", "does not end its line"),
+        (on_device("F(v);", "#define F(x) x += n;$ x *= 2;"), "\\n", "with the 'n' after it"),
+        (on_device("v = F(n, 2);", "#define F(a, $ \\\n b) a * b"), "\\ ", "does not end its line"),
+        (on_device("#if 2 $ > 1\nv = n;\n#endif"), "\\", "does not end its line"),
+        (on_device("v = n $ + 1;"), "\\", "does not end its line"),
+    ],
+)
+def test_a_spare_comma_or_backslash_is_dropped(source, spare, warning):
+    """The `$` shows where it stands."""
+    mended = okl.translate(source.replace("$", ""), "CUDA").source
+    assert translated(source.replace("$", spare), warning) == (mended, 1)
+
+
+def test_two_backslashes_at_the_end_of_a_macros_line_are_an_error():
+    """OCCA ends the macro there, and C goes on with it."""
+    with pytest.raises(okl.TranslationError, match="keep one to continue it"):
+        okl.translate(on_device("F(v);", "#define F(x) x += n; \\\\\n x *= 2;"), "CUDA")
 
 
 def test_an_open_if_goes_on_after_its_file(tmp_path):

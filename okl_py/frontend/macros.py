@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from okl_py.diagnostics import TranslationError
+from okl_py.diagnostics import TranslationError, warn
 from okl_py.frontend.lexer import Token, kind_of, spell
+from okl_py.frontend.slips import about_backslash, is_spare_backslash
 
 Expand = Callable[[list[Token]], list[Token]]
 
@@ -44,7 +45,12 @@ def _parameters(tokens: list[Token]) -> tuple[list[str], bool, list[Token]]:
     close = next((at for at, token in enumerate(tokens) if token.text == ")"), None)
     if close is None:
         raise TranslationError("the macro's parameter list is never closed", tokens[0])
-    listed = tokens[1:close]
+    listed = []
+    for token in tokens[1:close]:
+        if is_spare_backslash(token):
+            warn(about_backslash(token), token)
+        else:
+            listed.append(token)
     variadic = bool(listed) and listed[-1].text == "..."
     if variadic:
         dots = listed.pop()

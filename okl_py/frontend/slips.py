@@ -1,4 +1,4 @@
-"""Finds the spare tokens that OCCA passes over although C does not. The parser asks only after a syntax error."""
+"""Finds the spare tokens that OCCA passes over although C does not. The parser looks only after a syntax error."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class _Inside(Enum):
 
 def slips(terminals: Terminals) -> dict[int, str]:
     """The position of each token to drop, with its warning."""
-    found = {at: _about_backslash(token) for at, (_, token) in enumerate(terminals) if _is_spare_backslash(token)}
+    found = {at: about_backslash(token) for at, (_, token) in enumerate(terminals) if is_spare_backslash(token)}
     positions = [at for at in range(len(terminals)) if at not in found]
     rest = [terminals[at] for at in positions]
     for at, message in (*_spare_punctuation(rest), *_commas_after_variable_arguments(rest)):
@@ -45,11 +45,11 @@ def doubles_a_line_continuation(token: Token) -> bool:
     return token.text[0] == "\\" and joins_text and (token.expansion is not None or len(token.text) > 1)
 
 
-def _is_spare_backslash(token: Token) -> bool:
+def is_spare_backslash(token: Token) -> bool:
     return token.kind == "stray" and token.text[0] == "\\" and not doubles_a_line_continuation(token)
 
 
-def _about_backslash(token: Token) -> str:
+def about_backslash(token: Token) -> str:
     """The lexer gives a backslash the character that follows it, since OCCA drops that too."""
     follower = f" together with the {token.text[1]!a} after it" if len(token.text) > 1 else ""
     return f"this backslash does not end its line, and is ignored{follower}; remove it"

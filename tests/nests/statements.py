@@ -111,7 +111,7 @@ def _element_of(scope, array):
 
 
 def _place_to_choose(scope):
-    """A place that this iteration may have written, or one that an earlier phase may have. Global ones are preferred."""
+    """A place that this iteration or an earlier phase may have written. Global ones are preferred."""
     places = [scope.draft.choice(scope.writes + scope.reads[-2:])(scope) for _ in range(3)]
     return max(places, key=lambda place: place.is_global)
 

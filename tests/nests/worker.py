@@ -61,7 +61,8 @@ def main(mode, seeds, without, properties, library, report, log):
                 found = f"{found}\nOclgrind: {first}".strip()
             print(json.dumps(found), file=lines)
             if found and device._driver.is_gpu:
-                return  # After a stray access, a GPU's context fails every later launch. The runner starts a new worker.
+                # After a stray access, a GPU's context fails every later launch. The runner starts a new worker.
+                return
 
 
 if __name__ == "__main__":

@@ -10,26 +10,30 @@ from okl_py.tree import build, intrinsics, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 
+_IF_MEANT = "If the comma is meant, put parentheses around it"
+
 
 def check(context: Context, array: Syntax | Token, base: n.Expr, commas: Syntax, subscript: n.Expr) -> None:
-    """Refuse a comma in the subscript of an array with a @dim, and warn of it elsewhere, unless it has a purpose.
+    """Refuse a comma in the subscript of an array with a @dim, and elsewhere warn of one that has no effect.
 
     `array` and `commas` are the syntax of `base` and `subscript`. The comma has no parentheses around it.
     """
     assert isinstance(subscript, n.Binary)
-    if _has_a_purpose(subscript.left):
+    if subscript.left.type is t.VOID:  # As after an `assert`, what is discarded cannot be meant as an index.
         return
     meaning = context.scope.find(array.text) if isinstance(array, Token) else None
     key = meaning if isinstance(meaning, n.Symbol) else base.field if isinstance(base, n.Member) else None
     name, indices, comma = key.name if key else "a", _index_names(commas), commas.children[1]
     fault = f"'{name}[{', '.join(indices)}]' is C's comma operator, which makes it '{name}[{indices[-1]}]'"
     if key in context.shapes:
-        raise TranslationError(f"{fault}; {_cure_by_dim(name, indices, context.shapes[key])}", comma)
+        raise TranslationError(f"{fault}; {_cure_by_dim(name, indices, context.shapes[key])}. {_IF_MEANT}", comma)
+    if _may_have_an_effect(subscript.left):
+        return
     if isinstance(build.pointee(base.type), t.Array | t.Pointer):
         cure = f"write '{name}{''.join(f'[{index}]' for index in indices)}'"
     else:
         cure = f"work out one index, or give the array a @dim and write '{name}({', '.join(reversed(indices))})'"
-    warn(f"{fault}; {cure}. If the comma is meant, put parentheses around it", comma)
+    warn(f"{fault}; {cure}. {_IF_MEANT}", comma)
 
 
 def _cure_by_dim(name: str, indices: list[str], shape: Shape) -> str:
@@ -53,10 +57,7 @@ def _index_names(commas: Syntax | Token) -> list[str]:
     return names[::-1]
 
 
-def _has_a_purpose(discarded: n.Expr) -> bool:
-    """Whether the left side of a comma may have an effect, or is `void` and so cannot be meant as an index."""
-    if discarded.type is t.VOID:
-        return True
+def _may_have_an_effect(discarded: n.Expr) -> bool:
     own = set(walk.walk(discarded))
     for node in walk.walk_with_helpers(discarded):
         match node:
