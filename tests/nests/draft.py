@@ -43,7 +43,7 @@ _HELPERS = {
     "  {type} parts[2];\n  parts[0] = n / 2;\n  parts[1] = n - n / 2;\n  return parts[0] + parts[1];\n}}",
     "pointed": "{type} {name}({type} n) {{\n  {type} copy = 0;\n  {type} *p = &copy;\n  *p = n;\n  return copy;\n}}",
 }
-_IDENTITIES = ("counted", "stored", "pointed")
+IDENTITIES = ("counted", "stored", "pointed")
 """These helpers give back their argument, which is not negative, by way of their locals."""
 _SMALL_ARRAY_LENGTH = 12
 
@@ -58,13 +58,14 @@ class Argument:
 
 
 class Draft(random.Random):
-    def __init__(self, seed, without):
+    def __init__(self, seed, without, plants_races=False):
         """A seed has only some features. With all at once, one needed barrier would hide the lack of another."""
         super().__init__(seed)
         density = self.uniform(0.3, 0.9)
         self._enabled = {name for name in FEATURES if self.chance(density)} - set(without)
         self._numbers = np.random.RandomState(seed)
         self._names = 0
+        self.plants_races, self.has_race = plants_races, False
         self.used = set()
         self.helpers = {}
         """The text of each helper and table at file scope, by name."""
@@ -97,7 +98,7 @@ class Draft(random.Random):
         """An integer, which may first pass through the locals of a helper."""
         if not self.uses("helper-locals", probability):
             return integer
-        return integer.named(f"{self.helper(self.choice(_IDENTITIES), 'int')}({integer})")
+        return integer.named(f"{self.helper(self.choice(IDENTITIES), 'int')}({integer})")
 
     def new_table(self, type, size, below=8):
         """The name of a new array at file scope."""

@@ -13,7 +13,21 @@ _SPECIAL_KINDS = {"elements": elements, "elementwise": elementwise, "grid-stride
 
 
 def generate(seed, without=()):
-    draft = Draft(seed, without)
+    """A program that has no race."""
+    return _program(seed, Draft(seed, without))
+
+
+def with_race(seed):
+    """A program whose positions give a plain variable different values, or None if the seed has no place for that.
+
+    A value that is wrongly taken to be uniform shows only here: the compiler must refuse it or give plain C's answer.
+    """
+    draft = Draft(seed, (), plants_races=True)
+    program = _program(seed, draft)
+    return program if draft.has_race else None
+
+
+def _program(seed, draft):
     scope, body = Scope(draft, integers=(draft.scalar(draft.randint(1, 5)),)), []
     for _ in range(2 if draft.uses("host", 0.25) else 1):
         if draft.uses("host", 0.3):

@@ -6,6 +6,7 @@ A team is the positions that work together: a block, or inside an @inner loop th
 from dataclasses import dataclass, replace
 
 from tests.nests import sharing, statements
+from tests.nests.draft import IDENTITIES
 from tests.nests.integers import Int, as_int
 from tests.nests.memory import Area, Place
 from tests.nests.model import Barrier, Compound, Parallel, PerPosition, Uniform, inside
@@ -78,7 +79,8 @@ def _between(scope, team):
         state, side = team.variable("state"), team.variable("side")
         return [draft.choice([f"{state} = 3u * {state} + {value(_readable(scope, team))};", f"{side} = 1 - {side};"])]
     if team.variable("alike") and draft.chance(0.25):
-        return [*everywhere(draft, team, lambda _: [f"{team.variable('alike')} = {scope.integer()} + 7u;"])]
+        alike = team.variable("alike")
+        return _set_by_all(scope, team, alike) + _phase(scope.plus(values=[alike] * 3), team)
     return [Barrier()] if draft.uses("barriers", 0.05) else []
 
 
@@ -104,6 +106,21 @@ def _phase(scope, team):
         return inside([loop], _body(scope, replace(team, private=()), position))
     loops, position = _loops(draft, team)
     return inside(loops, _body(scope, team, position))
+
+
+def _set_by_all(scope, team, variable):
+    """A phase in which every position gives a plain variable the same value, unless the draft plants races."""
+    draft = scope.draft
+
+    def contents(position):
+        argument = scope.integer()
+        if draft.plants_races:
+            argument, draft.has_race = argument + position[0], True
+        if not draft.uses("helper-locals", 0.7):
+            return [f"{variable} = {argument} + 7u;"]
+        return [f"{variable} = {draft.helper(draft.choice(IDENTITIES), 'unsigned')}({argument});"]
+
+    return everywhere(draft, team, contents)
 
 
 def _set_by_one(scope, team, variable, integers):
