@@ -11,14 +11,23 @@ from okl_py.backends.c.printing import Printing
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
-from okl_py.tree.types import FLOAT, Opaque, Scalar, Space
+from okl_py.tree.types import FLOAT, PREDECLARED, Opaque, Scalar, Space, Type
 
 PLAIN_CHAR = Opaque("char")
 """The `char` of C++, which is unsigned on some hosts. That of OKL is signed everywhere."""
 _SUPPORT = {
     "distance": """long okl_distance(const unsigned long from, const unsigned long to) {
   return to < from ? -1L : to - from < 1UL << 62 ? (long) (to - from) : 1L << 62;
-}"""
+}""",
+    "fast_math": """bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}""",
 }
 
 
@@ -53,6 +62,8 @@ class Dialect:
     def __init__(self, target: Target, arch: str | None = None) -> None:
         self.target = target
         self.arch = arch
+        self.predeclared: Mapping[str, Type] = PREDECLARED
+        """The type names that need no header. `okl run` replaces the vectors by those that OCCA has on this mode."""
 
     def macros(self) -> list[tuple[str, str]]:
         """The macros that the source can test to tell where it will run."""
@@ -86,6 +97,10 @@ class Dialect:
 
     def entry(self, printer: Printing, kernel: Variant) -> None:
         """Print whatever else this package's runtime needs to start a device kernel."""
+
+    def constant_prefix(self, table: n.Symbol) -> str:
+        """What stands in the place of `table_prefix` for a table in constant memory."""
+        return self.table_prefix
 
     def barrier(self, barrier: n.Barrier) -> str:
         raise AssertionError("a target without threads has no barriers left")

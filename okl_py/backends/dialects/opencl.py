@@ -9,7 +9,9 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.plan import LaunchPlan, Target
+from okl_py.loadable import FAILURE_BYTES
+from okl_py.passes.normalize.one_thread import needs_real_threads
+from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
@@ -22,6 +24,10 @@ _EXTENSIONS = {
     "cl_khr_fp64": re.compile(r"\bdouble|(?<![\w.])(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?(?![\w.])"),
     "cl_khr_int64_base_atomics": re.compile(r"\batom_"),
 }
+# The source refuses by itself, since whoever builds and launches it may not use a launcher of ours.
+_NOT_FOR_POCL = """#ifdef POCL_DEVICE_ADDRESS_BITS
+#error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
+#endif"""
 _INSTRUCTIONS = {"": "xchg", "==": "cmpxchg"}
 _COMPARE_AND_SWAP = """{T} {name}(volatile {space} {T} *target, {parameters}) {{{shortcut}
   volatile {space} {W} *const word = (volatile {space} {W} *) target;
@@ -49,6 +55,13 @@ _NVIDIA_FETCH = """
   return fetched;
 #endif"""
 
+# The first work-item to fail writes its message, and gets true.
+_RECORD_FAILURE = f"""bool okl_record_failure(__global int *failure, __constant char *message) {{
+  if (atomic_xchg(failure, 1)) return false;
+  for (int i = 0; i < {FAILURE_BYTES - 4} && message[i]; ++i) ((__global char *) (failure + 1))[i] = message[i];
+  return true;
+}}"""
+
 
 class OpenCl(Dialect):
     mode = "OpenCL"
@@ -69,8 +82,10 @@ class OpenCl(Dialect):
         "high_product": "mul_hi({all})",
         "sincos": "((void) (*({1}) = sincos({0}, {2})))",
         "assert": '((void) (({0}) || printf("%s\\n", {1})))',  # OpenCL has no way to stop a kernel.
+        "reported_assert": '((void) (({0}) || (okl_record_failure({2}, {1}) && printf("%s\\n", {1}))))',
         "abs": "(({T}) abs({0}))",  # OpenCL's gives an unsigned result.
     }
+    support: ClassVar = {"reported_assert": _RECORD_FAILURE}
     library: ClassVar = {
         **{f"{name}_{type}": f"return {name}({{0}});" for name in ("popcount", "clz") for type in ("uint", "ulong")},
         "float16_value": "return vload_half(0, (const __private half *) &{0});",
@@ -85,6 +100,7 @@ class OpenCl(Dialect):
             buffers=True,
             emulates_threads=arch == "pocl",
             may_overlay_arrays=arch != "pocl",
+            merges_read_only_loads=arch != "pocl",
         )
         super().__init__(target, arch)
         if arch == "pocl":
@@ -95,6 +111,11 @@ class OpenCl(Dialect):
     def header(self, printer: Printing) -> list[str]:
         text = printer.text_so_far()
         return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+
+    def kernel(self, printer: Printing, kernel: Variant) -> None:
+        if not self.target.emulates_threads and needs_real_threads(kernel):
+            printer.require(_NOT_FOR_POCL)
+        super().kernel(printer, kernel)
 
     def qualifier(self, plan: LaunchPlan) -> str:
         if not (shape := plan.block or plan.bound):

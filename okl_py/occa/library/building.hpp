@@ -28,7 +28,7 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
   }
   return {occa::version(), IS_CHECK ? "Check" : mode, architecture(mode, device), path, text,
           occa::kernel_header(properties), read, process().properties, packed(*occa::include_path),
-          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS")};
+          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS"), mode == "HIP" && !hip::launch.find() ? "1" : ""};
 }
 
 // The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
@@ -42,7 +42,8 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
     stop("okl run: error: --check needs the program's Serial or OpenMP mode, but it builds for " + mode);
   occa::Hash hash;
   occa::hash_build(device, given, occa::Hash(), properties, hash);
-  const Entry entry = find_entry(path, name, occa::hash_dir("", hash), request_for(device, properties, path, *text));
+  const Entry entry = find_entry(path, name, properties["compiler"].unquoted(), occa::hash_dir("", hash),
+                                 request_for(device, properties, path, *text));
   if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
   for (const string &warning : unpacked(entry.is_new ? entry[Entry::WARNINGS] : "")) say_once(warning);
   return entry;
@@ -60,7 +61,7 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
 
 void count(long Process::*builds) {
   const std::lock_guard guard(process().lock);
-  if (!(process().*builds)++ && builds == &Process::ours) tell_witness();
+  if (!(process().*builds)++ && builds == &Process::ours) okl_occa_tell_witness();
 }
 
 void leave_to_occa(const string &problem, const string &details = "") {

@@ -49,6 +49,13 @@ def missing(what: str, extra: str) -> DeviceError:
     return DeviceError(f'{what}; in a checkout of okl_py, install it with: pip install ".[{extra}]"')
 
 
+def import_failure(error: Exception, package: str, need: str, extra: str) -> DeviceError:
+    """Advise installing an optional package only if it is absent. If it is there and broken, give its own error."""
+    if isinstance(error, ModuleNotFoundError) and error.name == package:
+        return missing(need, extra)
+    return DeviceError(f"{need}, which is installed but cannot be imported: {type(error).__name__}: {error}")
+
+
 def choose(settings: dict[str, Any], key: str, count: int) -> int:
     """The number that a setting such as `device_id` asks for, among `count`."""
     wanted = settings.get(key, 0)
@@ -236,7 +243,10 @@ class Driver(ABC):
 
     @abstractmethod
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
-        """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown."""
+        """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown.
+
+        A pointer to `const` has the code `C`, and any other `P`.
+        """
 
     def native_address(self, view: View) -> int:
         """What a native kernel is passed for an array."""
@@ -246,7 +256,7 @@ class Driver(ABC):
     def allocate(self, nbytes: int) -> View: ...
 
     def allocate_for_capture(self, nbytes: int) -> View | None:
-        """New memory if the current stream is being captured into a graph, and otherwise None."""
+        """Memory that lasts as long as the graph into which the current stream is being captured. None if it is not."""
         return None
 
     def stream_handle(self, stream: Any) -> int:

@@ -18,6 +18,7 @@ typedef int Launch(void *, unsigned, unsigned, unsigned, unsigned, unsigned, uns
 extern "C" Launch cuLaunchKernel, hipModuleLaunchKernel;
 extern "C" int cuModuleGetFunction(void **, void *, const char *), hipModuleGetFunction(void **, void *, const char *);
 extern "C" int cuModuleUnload(void *), hipModuleUnload(void *);
+extern "C" int cuStreamDestroy_v2(void *), hipStreamDestroy(void *), cuDevicePrimaryCtxRelease_v2(int);
 
 namespace occa {
 
@@ -223,6 +224,13 @@ device::device(const json &settings) : settings(settings) {
   queue = clCreateCommandQueue(context, *ids, 0, nullptr);
 }
 
+// OCCA destroys its streams, but not one that the program has given it to wrap.
+void device::free() {
+  if (mode() != "CUDA" && mode() != "HIP") return;
+  if (!getenv("STAND_IN_WRAPS_STREAM")) (mode() == "CUDA" ? cuStreamDestroy_v2 : hipStreamDestroy)((void *) "current");
+  if (mode() == "CUDA") cuDevicePrimaryCtxRelease_v2(0);
+}
+
 const string &device::mode() const { return occa::mode; }
 void *device::getModeDevice() const { return (void *) this; }
 
@@ -292,7 +300,7 @@ kernel device::buildKernel(const string &path, const string &name, const json &g
     const string text = read(source);
     const char *start = text.c_str();
     program = clCreateProgramWithSource(context, 1, &start, nullptr, nullptr);
-    require(!clBuildProgram(program, 0, nullptr, "", nullptr, nullptr), "cannot compile");
+    require(!clBuildProgram(program, 0, nullptr, all["compiler_flags"].value.c_str(), nullptr, nullptr), "cannot compile");
   }
   for (const string &each : of_device.names) {
     if (each != "_occa_" + name + "_" + std::to_string(built->device_kernels.size())) continue;
