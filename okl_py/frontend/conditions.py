@@ -62,9 +62,11 @@ def _evaluate(syntax: Syntax | Token) -> Expr:
         return build.literal(*literals.number(syntax, widest=True))
     match syntax.rule, syntax.children:
         case "binary", [left, op, right] if op.text != ",":
-            result = build.binary(op.text, *_checked(op, _evaluate(left), _evaluate(right)))
+            a, b = _checked(op, _evaluate(left), _evaluate(right))
+            result = build.binary(op.text, a, b)
         case "prefix", [op, operand] if op.text in ("+", "-", "!", "~"):
-            result = build.unary(op.text, *_checked(op, _evaluate(operand)))
+            (a,) = _checked(op, _evaluate(operand))
+            result = build.unary(op.text, a)
         case "conditional", [condition, then, otherwise]:
             result = build.conditional(_evaluate(condition), _evaluate(then), _evaluate(otherwise))
         case _:

@@ -48,23 +48,34 @@ def _helper(context: Context, function: n.Function, arguments: list[Syntax | Tok
     missing = range(len(arguments), len(function.parameters))
     if not missing or not all((function, at) in context.defaults for at in missing):
         conversions.count_arguments(name, len(function.parameters), len(arguments))
-    values = [_argument(context, syntax, p) for syntax, p in zip(arguments, function.parameters, strict=False)]
+    values = [
+        _argument(context, syntax, function, p) for syntax, p in zip(arguments, function.parameters, strict=False)
+    ]
     for at in missing:
         default = context.defaults.pop((function, at))  # So that it cannot be defined by itself.
         with context.inside(context.file_scope):
-            values.append(_argument(context, default, function.parameters[at]))
+            values.append(_argument(context, default, function, function.parameters[at]))
         context.defaults[function, at] = default
     result = n.Call(name, function.result, None, function, tuple(values))
     return build.dereference(result, name) if function in context.references else result
 
 
-def _argument(context: Context, syntax: Syntax | Token, parameter: n.Symbol) -> n.Expr:
+def _argument(context: Context, syntax: Syntax | Token, function: n.Function, parameter: n.Symbol) -> n.Expr:
     if parameter not in context.references:
         return initializers.initializer(context, syntax, parameter.type)
     if is_rule(syntax, "braces"):
         value = initializers.initializer(context, syntax, build.pointee(parameter.type))
         return conversions.bind_reference(value, parameter.type)
-    return conversions.bind_reference(context.expression(syntax), parameter.type)
+    value = context.expression(syntax)
+    # A copy of a `?:` is better where it will do, since on OpenCL no pointer can choose between two kinds of memory.
+    return conversions.bind_reference(value if _only_reads(function) else conversions.referent(value), parameter.type)
+
+
+def _only_reads(function: n.Function) -> bool:
+    """Whether a helper can neither change nor hand on what its arguments point at."""
+    types = [parameter.type for parameter in function.parameters]
+    reached = [type.target if isinstance(type, t.Pointer) and "const" in type.qualifiers else type for type in types]
+    return not any(map(t.holds_pointers, [function.result, *reached]))
 
 
 def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Expr]) -> n.Expr:

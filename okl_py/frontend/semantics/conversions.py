@@ -96,6 +96,29 @@ def writable(place: n.Expr, span: Span) -> n.Expr:
     return place
 
 
+def referent(expr: n.Expr) -> n.Expr:
+    """What a reference binds to. In C++, a `?:` or a comma may name an object, which this turns into an lvalue.
+
+    So `c ? a : b` becomes `*(c ? &a : &b)`. A reference to a copy of its value would soon dangle.
+    """
+    match expr := numbers.stored(expr):
+        case n.Conditional():
+            then, otherwise = referent(expr.then), referent(expr.otherwise)
+            if build.is_lvalue(then) and build.is_lvalue(otherwise) and then.type == otherwise.type:
+                addresses = build.address_of(then, then.span), build.address_of(otherwise, otherwise.span)
+                return build.dereference(build.conditional(expr.condition, *addresses, expr.span), expr.span)
+        case n.Binary(op=",") if build.is_lvalue(last := referent(expr.right)):
+            return build.dereference(build.binary(",", expr.left, build.address_of(last, last.span)), expr.span)
+        case n.Member() if not build.is_lvalue(expr):
+            return build.member(referent(expr.base), expr.field, expr.span)
+    return expr
+
+
+def is_temporary(reference: n.Expr) -> bool:
+    """Whether `bind_reference` had to make a copy."""
+    return isinstance(reference, n.AddressOf) and not build.is_lvalue(reference.operand)
+
+
 def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
     """The pointer that stands for a reference to `expr`."""
     assert isinstance(type, Pointer)

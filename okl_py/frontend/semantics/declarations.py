@@ -75,18 +75,19 @@ def _symbol(context: Context, named: Declarator, storage: n.Storage) -> n.Symbol
 def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syntax | Token | None) -> n.Declare:
     value = None
     if typenames.AUTO in (named.declared.type, build.pointee(named.declared.type)) and init is not None:
-        value = numbers.stored(context.expression(init))
+        value = context.expression(init)
+        value = conversions.referent(value) if named.declared.reference else numbers.stored(value)
         if value.type is t.UNKNOWN:
             raise TranslationError("the type of this value is known only to the backend; write it out", value.span)
         named.declared = replace(named.declared, type=value.type if named.declared.reference else build.decayed(value))
     symbol = _symbol(context, named, storage)
     symbol.alignment = typenames.alignment(context, named.attributes)
     if named.declared.reference:
-        value = value or (numbers.stored(context.expression(init)) if init else None)
+        value = value or (conversions.referent(context.expression(init)) if init else None)
         if value is None or not build.is_lvalue(value):
             raise TranslationError(f"the reference '{symbol.name}' needs a variable to refer to", named.span)
         value = conversions.bind_reference(value, symbol.type)
-        if isinstance(value, n.AddressOf) and not build.is_lvalue(value.operand):
+        if conversions.is_temporary(value):
             raise TranslationError(f"the reference '{symbol.name}' needs a variable of its own type", named.span)
     elif init is not None:
         value = value or initializers.initializer(context, init, symbol.type)

@@ -187,7 +187,11 @@ class _Body:
         if value is None:
             raise TranslationError(f"'{self._function.name}' must return a value", syntax.span)
         if self._function in context.references:
-            return [n.Return(syntax.span, conversions.bind_reference(context.expression(value), result))]
+            reference = conversions.bind_reference(conversions.referent(context.expression(value)), result)
+            if conversions.is_temporary(reference):
+                message = "this returns a reference to a temporary value; remove the '&' from the function's result"
+                raise TranslationError(message, reference.span)
+            return [n.Return(syntax.span, reference)]
         return [n.Return(syntax.span, initializers.initializer(context, value, result))]
 
     def _asm(self, syntax: Syntax, *parts: Syntax | Token) -> Statements:
