@@ -49,6 +49,8 @@ def test_a_semicolon_within_an_expression_is_dropped(code, before):
         on_device("", "#if N =\n#endif"),
         on_device("", "#endif"),
         on_device("v = min(n, 1,);"),
+        on_device("int a = n, b = 2,;"),
+        on_device("", "int f(int a,, int b);"),
         on_device("", "#define F(a, b,) a"),
     ],
 )
@@ -107,12 +109,11 @@ def test_a_condition_on_reals_that_has_no_one_answer_is_an_error(condition, caus
 @pytest.mark.parametrize(
     ("source", "spare", "warning"),
     [
-        (on_device("").replace("*out)", "*out$)"), ",", "between two parameters"),
-        (on_device("v = f(n, 2);", "int f(int a, int b$) { return a + b; }"), ",", "between two parameters"),
-        (on_device("v = f(n);", "int f(int a,$ int b = 2) { return a + b; }"), ",", "between two parameters"),
-        (on_device("v = f(n);", 'extern "C" { int f(int a$) { return a; } }'), ",", "between two parameters"),
+        (on_device("").replace("*out)", "*out$)"), ",", "follows the last parameter"),
+        (on_device("v = f(n, 2);", "int f(int a, int b$) { return a + b; }"), ",", "follows the last parameter"),
+        (on_device("v = f(n);", "int f(int a, int b = 2$) { return a + b; }"), ",", "follows the last parameter"),
+        (on_device("v = f(n);", 'extern "C" { int f(int a$) { return a; } }'), ",", "follows the last parameter"),
         (on_device("int a[6] @dim(2, 3$) = {}; v = a(n, 1);"), ",", "last argument of an attribute"),
-        (on_device("int a = n, b = 2$; v = a + b;"), ",", "just before a ';'"),
         (on_device("F(v);", "#define F(x) x += n; $ \\\n x *= 2;"), "\\ ", "does not end its line"),
         (on_device("F(v);", "#define F(x) x += n;$ x *= 2;"), "\\n", "with the 'n' after it"),
         (on_device("v = F(n, 2);", "#define F(a, $ \\\n b) a * b"), "\\ ", "does not end its line"),

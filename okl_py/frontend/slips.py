@@ -68,16 +68,14 @@ def _spare_punctuation(terminals: Terminals) -> Iterator[tuple[int, str]]:
         if terminal == "';'":
             if inside is _Inside.EXPRESSION:
                 yield at, "this ';' is inside an expression, and is ignored; remove it"
-        elif inside is _Inside.PARAMETERS and (following in ("','", "')'") or terminals[at - 1][0] == "'('"):
-            yield at, "this comma does not stand between two parameters, and is ignored; remove it"
+        elif inside is _Inside.PARAMETERS and following == "')'" and terminals[at - 1][0] != "'('":
+            yield at, "a comma follows the last parameter; remove it"
         elif inside is _Inside.ATTRIBUTE and following == "')'":
             yield at, "a comma follows the last argument of an attribute; remove it"
-        elif inside in (_Inside.FILE, _Inside.BRACES) and following == "';'":
-            yield at, "this comma comes just before a ';', and is ignored; remove it"
 
 
 def _enclosed_punctuation(terminals: Terminals) -> Iterator[tuple[int, _Inside]]:
-    """The position of each `,` and `;`, and what the brackets around it hold. Unmatched brackets give nothing."""
+    """The position of each `,` and `;` in brackets, and what those hold. Unmatched brackets give nothing."""
     opened: list[tuple[str, _Inside, list[int]]] = []  # The closer, what is inside, and the punctuation so far.
     in_initializer = False
     for at, (terminal, _) in enumerate(terminals):
@@ -87,11 +85,8 @@ def _enclosed_punctuation(terminals: Terminals) -> Iterator[tuple[int, _Inside]]
         if terminal in _CLOSERS:
             inside = _opened_by(terminal, terminals[at - 1][0], in_code=in_initializer or not at_file_scope)
             opened.append((_CLOSERS[terminal], inside, []))
-        elif terminal in ("','", "';'"):
-            if opened:
-                opened[-1][2].append(at)
-            else:
-                yield at, _Inside.FILE
+        elif opened and terminal in ("','", "';'"):
+            opened[-1][2].append(at)
         elif opened and terminal in _CLOSERS.values():
             closer, inside, punctuation = opened.pop()
             if terminal != closer:
