@@ -60,8 +60,8 @@ def main(mode, seeds, without, properties, library, report, log):
                 first = "\n".join(complaint.splitlines()[:14])
                 found = f"{found}\nOclgrind: {first}".strip()
             print(json.dumps(found), file=lines)
-            if found and device._driver.is_gpu:
-                # After a stray access, a GPU's context fails every later launch. The runner starts a new worker.
+            if found and not found.startswith(("TranslationError", "OklWarning")):
+                # A stray access may have spoilt the heap or a GPU's context. The runner starts a new worker.
                 return
 
 
