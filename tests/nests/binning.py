@@ -68,6 +68,8 @@ def _updates(scope, label, type, overwrite):
     sums = draft.array("sums", type, places * (label.high + 1))
     d = Int(draft.name("d"), 0, places - 1) if places > 1 else as_int(0)
     scope, attribute = scope.plus(integers=[d]), draft.choice(["@reduce", "@reduce", "@atomic"])
+    if type != "unsigned":  # A @reduce of reals cannot take its place from a table, which may give two blocks one.
+        attribute = "@atomic"
     ops = draft.choice([["+=", "-="], ["+=", "-="], ["^="], ["|="]]) if type == "unsigned" else ["+="]
     body = []
     for _ in range(draft.randint(1, 2)):
