@@ -46,7 +46,10 @@ def doubles_a_line_continuation(token: Token) -> bool:
 
 
 def is_spare_backslash(token: Token) -> bool:
-    return token.kind == "stray" and token.text[0] == "\\" and not doubles_a_line_continuation(token)
+    """One that ends a define's value is not spare, since in OCCA it swallows the line after that define."""
+    if token.kind != "stray" or token.text[0] != "\\":
+        return False
+    return token.offset + 1 < len(token.source.text) and not doubles_a_line_continuation(token)
 
 
 def about_backslash(token: Token) -> str:
