@@ -2,16 +2,32 @@
 
 from dataclasses import replace
 
-from tests.nests import blocks, elements, elementwise
+from tests.nests import binning, blocks, elements, elementwise, strided
 from tests.nests.choices import FORCED_PROPERTIES
 from tests.nests.draft import Draft
 from tests.nests.integers import Int
 from tests.nests.model import Compound, Program
 from tests.nests.statements import Scope
 
+_SPECIAL_KINDS = {"elements": elements, "elementwise": elementwise, "grid-stride": strided, "binning": binning}
+
 
 def generate(seed, without=()):
-    draft = Draft(seed, without)
+    """A program that has no race."""
+    return _program(seed, Draft(seed, without))
+
+
+def with_race(seed):
+    """A program whose positions give a plain variable different values, or None if the seed has no place for that.
+
+    A value that is wrongly taken to be uniform shows only here: the compiler must refuse it or give plain C's answer.
+    """
+    draft = Draft(seed, (), plants_races=True)
+    program = _program(seed, draft)
+    return program if draft.has_race else None
+
+
+def _program(seed, draft):
     scope, body = Scope(draft, integers=(draft.scalar(draft.randint(1, 5)),)), []
     for _ in range(2 if draft.uses("host", 0.25) else 1):
         if draft.uses("host", 0.3):
@@ -19,8 +35,7 @@ def generate(seed, without=()):
             body += [f"int {local} = {local.low - 1};", f"if ({scope.integers[0]} > 0) ++{local};"]
             scope = scope.plus(integers=[local])
         body += _on_host(replace(scope, reads=tuple(blocks.earlier_results(draft))))
-    # A generator of its own picks the properties, so that a new row of the table changes no seed's kernel.
-    properties = Draft(seed + 1, ()).choice(FORCED_PROPERTIES)
+    properties = FORCED_PROPERTIES[seed % len(FORCED_PROPERTIES)]
     return Program(seed, list(draft.helpers.values()), draft.parameters, draft.values, body, properties, draft.used)
 
 
@@ -36,7 +51,7 @@ def _on_host(scope):
 
 def _nest(scope):
     draft = scope.draft
-    kind = elements if draft.uses("elements", 0.2) else elementwise if draft.uses("elementwise", 0.2) else blocks
+    kind = next((kind for feature, kind in _SPECIAL_KINDS.items() if draft.uses(feature, 0.17)), blocks)
     body, written = kind.nest(scope)
     draft.results += written
     return body
