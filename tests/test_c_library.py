@@ -117,3 +117,10 @@ def test_a_programs_own_function_wins():
 def test_misuse_is_an_error(code, message):
     with pytest.raises(okl.TranslationError, match=message):
         okl.translate(on_device(code, HEAD), "CUDA")
+
+
+def test_inline_assembly_compiles_with_nvrtc():
+    source = """@kernel void k(int *lanes) {
+      for (int i = 0; i < 32; ++i; @tile(32, @outer, @inner)) asm("mov.u32 %0, %%laneid;" : "=r"(lanes[i]));
+    }"""
+    assert "%laneid" in toolchains.compile_cuda(okl.translate(source, "CUDA").source).ptx

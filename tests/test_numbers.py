@@ -214,7 +214,10 @@ def test_wide_accesses_give_the_same_numbers(threaded_device):
 @pytest.mark.frameworks
 def test_takes_pytorchs_numbers(serial):
     torch = toolchains.library("torch")
-    text = nest("T{ z[t] *= h[t] * b[t]; b[t] = 1; }", "const int n, float _Complex *z, const _Float16 *h, __bf16 *b")
+    text = nest(
+        "T{ const int i = 32 * g + t; z[i] *= h[i] * b[i]; b[i] = 1; }",
+        "const int n, float _Complex *z, const _Float16 *h, __bf16 *b",
+    )
     z, h, b = torch.full((32,), 1j), torch.full((32,), 2.0).half(), torch.full((32,), 3.0).bfloat16()
     kernel = serial.buildKernelFromString(text, "k")
     for _ in range(3):

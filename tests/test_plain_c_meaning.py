@@ -177,6 +177,14 @@ def test_a_plain_variable_keeps_its_threads_where_barriers_are_off(threaded_devi
     assert b.tolist() == [7] * 32 + [9] * 32
 
 
+def test_a_read_of_written_memory_stays_where_the_users_barriers_order_it():
+    body = f"""@shared int s[32]; int v; T{{ s[t] = t + 1; }} @barrier;
+        for (int t = 0; t < 1; ++t; @inner) v = s[0]; T{{ s[t] = 0; }} T{{ {OUT} = v; }}"""
+    kernel = toolchains.device("Check").buildKernelFromString(nest(body), "k", {"okl/add_barriers": False})
+    kernel(1, np.zeros(1, np.int32), b := np.zeros(32, np.int32))
+    assert (b == 1).all()
+
+
 def test_a_flag_that_some_positions_set_alike(device, tmp_path):
     agrees(device, f"int v = 0; T{{ if (a[t] == 23 * g) v = 5; }} T{{ {OUT} = v; }}", tmp_path)
 

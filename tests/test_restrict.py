@@ -129,3 +129,9 @@ def test_a_helper_that_is_also_given_a_written_array_has_no_read_only_load():
 def test_amds_compiler_is_told_of_every_read_only_array():
     assert "a" in promised(shifting("?:"), "HIP", arch="gfx90a")
     assert "a" not in promised(shifting("?:"), "HIP")
+
+
+def test_what_a_backends_function_may_take_by_reference_is_not_read_only():
+    source = nest("T{ bump(c[32 * g + t]); b[32 * g + t] *= c[32 * g + t]; }", ARRAYS, "#include <bump.cuh>")
+    text = okl.translate(source, "CUDA").source
+    assert "bump(c[" in text and "__ldg(&c" not in text

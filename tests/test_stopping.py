@@ -79,10 +79,10 @@ FAILURE = r"^kernel 'k': <string>:\d+: assertion failed: .* < 64$"
 
 @pytest.mark.parametrize("place", PLACES)
 def test_opencl_raises_a_failed_assert(opencl, place):
-    """Only within one expression does a work-item go on to the access, so there the access is to valid memory."""
+    """A work-item goes on to the access within one expression or before a barrier, so there it is to valid memory."""
     kernel, (where, x, y) = opencl.buildKernelFromString(gather(place), "k"), arrays()
     with pytest.raises(okl.LaunchError, match=FAILURE):
-        kernel(2, arrays(wild=64 if place == "expression" else 2**44)[0], np.append(x, x), y)
+        kernel(2, arrays(wild=64 if place in ("expression", "between") else 2**44)[0], np.append(x, x), y)
     kernel(2, where, x, y)
     np.testing.assert_array_equal(y, x[where])
 

@@ -73,7 +73,9 @@ class Places:
         """Each scope throughout which an update has one place, the widest first, and that place as seen outside it."""
         whole = self._nest if self.grid and self.space(update) is Space.GLOBAL else None
         for scope in filter(None, (whole, self.inner_loop(update))):
-            if (place := self.seen_outside(update.target, scope)) and self.is_steady(update, place, scope):
+            # All iterations read what the place depends on, so a write to that would race, unless a barrier orders it.
+            is_vouched = update.reduces and (update.target.type.is_float or not self._scope(scope).holds_barrier)
+            if (place := self.seen_outside(update.target, scope)) and self.is_steady(update, place, scope, is_vouched):
                 yield scope, place
 
     def seen_outside(self, expr: n.Expr, scope: n.Stmt) -> n.Expr | None:
@@ -104,17 +106,20 @@ class Places:
 
         return walk.rewrite(expr, definition)
 
-    def is_steady(self, update: n.Atomic, place: n.Expr, scope: n.Stmt, counters: Container[object] = ()) -> bool:
-        """Whether nothing in a scope changes what the address of a place is computed from, but for some `counters`."""
+    def is_steady(
+        self, update: n.Atomic, place: n.Expr, scope: n.Stmt, is_vouched: bool, counters: Container[object] = ()
+    ) -> bool:
+        """Whether nothing in a scope changes what the address of a place is computed from, but for some `counters`.
+
+        The author of a `@reduce` promises that no reduction goes to what the nest reads. If the place `is_vouched` for,
+        the same goes for every write through another pointer.
+        """
         if not updates.is_repeatable(place):
             return False
         accesses = self._facts.frame.accesses(build.address_of(place))
         read = {access.cell for access in accesses if access.cell.symbol not in counters}
         inside = self._scope(scope)
-        if not update.reduces:
-            suspects = inside.written
-        else:  # Its author promises that no @reduce goes to what the nest reads. A real's place must not move at all.
-            suspects = set() if update.target.type.is_float else inside.written_plainly
+        suspects = set() if is_vouched else inside.written_plainly if update.reduces else inside.written
         return not any(cell in inside.written or any(map(cell.may_alias, suspects)) for cell in read)
 
     def _scope(self, statement: n.Stmt) -> _Scope:
@@ -160,6 +165,7 @@ class _Scope:
 
     def __init__(self, facts: Facts, scope: n.Stmt) -> None:
         self.declared = walk.declared_in([scope])
+        self.holds_barrier = walk.holds_barrier(scope)
         self.expansions: dict[n.Symbol, n.Expr | None] = {}
         self.order = {statement: at for at, statement in enumerate(walk.statements([scope]))}
         self.written: set[Cell] = set()

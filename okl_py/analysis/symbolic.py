@@ -16,6 +16,8 @@ from okl_py.tree import nodes as n
 Terms = frozenset[tuple[tuple[int, ...], int]]
 """Each term is a product of atoms, which are numbered, with its factor. The empty product is the constant."""
 _MOST_TERMS = 12
+_LARGE = 2**16
+"""A size is not taken to outgrow a constant beyond this."""
 
 
 class Origin(IntFlag):
@@ -25,9 +27,11 @@ class Origin(IntFlag):
     """Something read from memory."""
     UNKNOWN = 2
     """Something that the run could not follow."""
+    OPAQUE = 4
+    """An integer such as `n % 2` or `min(n, 32)`, which need not grow with the sizes in it."""
 
 
-FIRST_LOOP_BIT = 4
+FIRST_LOOP_BIT = 8
 
 
 class Value(NamedTuple):
@@ -43,8 +47,8 @@ class Value(NamedTuple):
     @property
     def sign_for_large_sizes(self) -> int:
         """The sign that a value has once all the sizes in it are large enough, or zero if that does not settle it."""
-        signs = {factor > 0 for atoms, factor in self.terms if atoms}
-        if len(signs) != 1 or self.origins & (Origin.DATA | Origin.UNKNOWN):
+        signs = {factor > 0 for atoms, factor in self.terms if atoms or abs(factor) > _LARGE}
+        if len(signs) != 1 or self.origins & (Origin.DATA | Origin.UNKNOWN | Origin.OPAQUE):
             return 0
         return 1 if signs.pop() else -1
 
@@ -73,13 +77,18 @@ class Atoms:
     def apply(self, operation: Hashable, *operands: Value) -> Value:
         return self.atom((operation, *(operand.terms for operand in operands)), origins_of(*operands))
 
+    def opaque(self, operation: Hashable, *operands: Value) -> Value:
+        """As `apply`, for an integer."""
+        value = self.apply(operation, *operands)
+        return value._replace(origins=value.origins | Origin.OPAQUE)
+
     def add(self, left: Value, right: Value, factor: int = 1) -> Value:
         """Gives `left + factor * right`."""
         return self._sum([*left.terms, *((atoms, factor * each) for atoms, each in right.terms)], left, right)
 
     def multiply(self, left: Value, right: Value) -> Value:
         if sum(len(atoms) for atoms, _ in (*left.terms, *right.terms)) > _MOST_TERMS:
-            return self.apply("*", left, right)
+            return self.opaque("*", left, right)
         terms = [(tuple(sorted(a + b)), x * y) for a, x in left.terms for b, y in right.terms]
         return self._sum(terms, left, right)
 
@@ -89,5 +98,5 @@ class Atoms:
             factors[atoms] = factors.get(atoms, 0) + factor
         total = frozenset([term for term in factors.items() if term[1]])
         if len(total) > _MOST_TERMS or any(abs(factor) >> 64 for _, factor in total):
-            return self.atom(total, left.origins | right.origins, left.base)
+            return self.atom(total, left.origins | right.origins | Origin.OPAQUE, left.base)
         return Value(total, left.origins | right.origins, left.base)

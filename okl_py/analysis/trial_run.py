@@ -15,10 +15,13 @@ from okl_py.analysis.symbolic import FIRST_LOOP_BIT, Atoms, Origin, Value, numbe
 from okl_py.tree import build, intrinsics, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS, convert, operate
-from okl_py.tree.types import INT, LONG, Array, Pointer, Scalar, Space, common
+from okl_py.tree.types import INT, LONG, Array, Pointer, Scalar, Space, Type, common
 
 _MOST_STEPS = 60_000
 _DEEPEST_CALL = 8
+_HIDDEN = Origin.UNKNOWN | Origin.OPAQUE
+_NEAR = 2
+"""The greatest distance between two iterations for which sizes are taken to be large enough."""
 
 
 class Condition(NamedTuple):
@@ -36,8 +39,13 @@ class Touch(NamedTuple):
     at: n.Expr
 
 
-Traces = Sequence[Sequence[Touch]]
-"""The touches of some iterations of one loop, each in its order."""
+class Trace(NamedTuple):
+    """What one iteration of a parallel loop has done."""
+
+    position: int
+    is_certain: bool
+    """False if a sensible launch may not have this iteration."""
+    touches: list[Touch]
 
 
 class OutOfSteps(Exception):
@@ -50,7 +58,7 @@ class TrialRun:
         facts: Facts,
         first: int,
         distances: Callable[[n.ParallelLoop], Sequence[int]],
-        compare: Callable[[n.ParallelLoop, int, Traces], None],
+        compare: Callable[[n.ParallelLoop, int, Sequence[Trace]], None],
     ) -> None:
         """Each parallel loop runs at position `first`, and at its `distances` from there.
 
@@ -61,6 +69,7 @@ class TrialRun:
         """Whether a test of a position has kept the run from some code."""
         self._atoms = Atoms()
         self._written = {access.cell for access in facts.accesses if access.writes and access.cell.is_memory}
+        self._host_values: dict[n.Symbol, Value] = {}
         self._changing: dict[n.Symbol, bool] = {}
         self._assigned: dict[n.Stmt, list[n.Symbol]] = {}
         self._bits: dict[n.Stmt, int] = {}
@@ -70,7 +79,7 @@ class TrialRun:
         self._conditions: tuple[Condition, ...] = ()
         self._trace: list[Touch] = []
         self._results: list[tuple[Value, tuple[Condition, ...]]] = []
-        self._explores = True
+        self._explores = self._sizes_are_large = True
         self._steps = self._depth = 0
 
     # Statements. Each method says whether the code after them may be reached.
@@ -139,23 +148,32 @@ class TrialRun:
 
     def _parallel_loop(self, loop: n.ParallelLoop) -> None:
         self._forget(loop)
-        ends = [self._value(end).constant for end in (loop.count, loop.limit) if end]
-        count = min([ranges.of(loop.count)[1], *(end for end in ends if end is not None)])
+        ends = [self._value(end) for end in (loop.count, loop.limit) if end]
+        count = min([ranges.of(loop.count)[1], *(end.constant for end in ends if end.constant is not None)])
         first = max(min(self._first, count - 2), 0)
         further = [first + distance for distance in self._distances(loop)] if self._explores else []
+        is_constant = all(end.constant is not None for end in ends)
+        grows = loop.level is n.Level.INNER and self._grows(loop)
         start, step = self._value(loop.start), self._value(loop.step)
-        values, conditions, trace, explores = self._values, self._conditions, self._trace, self._explores
+        saved = self._values, self._conditions, self._trace, self._explores, self._sizes_are_large
+        values, conditions, touches, explores, sizes_are_large = saved
         traces = []
         for position in (position for position in (first, *further) if position < count):
             iterator = self._atoms.add(start, self._atoms.multiply(step, number(position, self._bit(loop))))
             self._values, self._conditions, self._trace = {**values, loop.iterator: iterator}, conditions, []
             self._explores = explores and position == first
+            self._sizes_are_large = sizes_are_large and position - first <= _NEAR
+            traces.append(Trace(position, is_constant or (grows and self._sizes_are_large), self._trace))
             self.run(loop.body)
-            traces.append(self._trace)
-        self._values, self._conditions, self._trace, self._explores = values, conditions, trace, explores
-        trace += traces[0] if traces else ()
+        self._values, self._conditions, self._trace, self._explores, self._sizes_are_large = saved
+        touches += traces[0].touches if traces else ()
         if len(traces) > 1:
             self._compare(loop, self._bit(loop), traces)
+
+    def _grows(self, loop: n.ParallelLoop) -> bool:
+        """Whether a loop has as many iterations as one likes, or fills its tile, once the sizes are large."""
+        end = self._value(loop.distance if loop.limit is None else loop.limit)
+        return end.sign_for_large_sizes > 0 and self._value(loop.stride).constant is not None
 
     def _bit(self, loop: n.Stmt) -> int:
         return self._bits.setdefault(loop, FIRST_LOOP_BIT << len(self._bits))
@@ -188,7 +206,7 @@ class TrialRun:
             case n.Variable(symbol=symbol) if symbol in self._values:
                 return self._values[symbol]
             case n.Variable(symbol=symbol, type=Scalar() | Pointer()) if symbol in self._facts.host.symbols:
-                return self._atoms.atom(symbol, base=symbol if isinstance(symbol.type, Pointer) else None)
+                return self._of_the_host(symbol)
             case n.Variable() | n.Index() | n.Member() | n.Dereference():
                 address = self._address(expr)
                 return address if isinstance(expr.type, Array) else self._load(address, expr)
@@ -219,10 +237,22 @@ class TrialRun:
         if isinstance(expr, n.Builtin) and expr.name == "distance":
             return self._atoms.add(operands[1], operands[0], -1)
         if isinstance(expr, n.Builtin) and intrinsics.of(expr).is_pure:
-            return self._atoms.apply(expr.name, *operands)
+            return (self._atoms.opaque if expr.type.is_integer else self._atoms.apply)(expr.name, *operands)
         return self._atoms.unknown()
 
-    def _converted(self, value: Value, source: n.Expr, type: object) -> Value:
+    def _of_the_host(self, symbol: n.Symbol) -> Value:
+        """Only a parameter is a size. A local stands for its definition, if that is its only value."""
+        if symbol not in self._host_values:
+            definitions, is_pointer = self._facts.host.definitions, isinstance(symbol.type, Pointer)
+            is_size = symbol.storage is n.Storage.PARAMETER and not definitions.is_modified(symbol)
+            origins = 0 if is_size or is_pointer else Origin.OPAQUE.value
+            self._host_values[symbol] = self._atoms.atom(symbol, origins, symbol if is_pointer else None)
+            init = definitions.value_of(symbol)
+            if init and symbol.type.is_integer and not any(map(definitions.is_modified, walk.symbols_in(init))):
+                self._host_values[symbol] = self._converted(self._value(init), init, symbol.type)
+        return self._host_values[symbol]
+
+    def _converted(self, value: Value, source: n.Expr, type: Type) -> Value:
         if source.type == type or (isinstance(type, Pointer) and isinstance(source.type, Pointer | Array)):
             return value
         if isinstance(type, Scalar) and type.is_integer and source.type.is_integer:
@@ -230,7 +260,7 @@ class TrialRun:
                 return number(int(convert(value.constant, type) or 0), value.origins)
             if type.size >= INT.size:
                 return value
-        return self._atoms.apply(type, value)
+        return self._atoms.opaque(type, value) if type.is_integer else self._atoms.apply(type, value)
 
     def _operate(self, op: str, left: n.Expr, a: Value, right: n.Expr) -> Value:
         """`a` is the value of `left`."""
@@ -249,14 +279,13 @@ class TrialRun:
         if a.constant is not None and b.constant is not None:
             folded = operate(op, a.constant, b.constant, type)
             return atoms.unknown() if folded is None else number(int(folded), origins_of(a, b))
-        if op in COMPARISONS:
-            difference = atoms.add(a, b, -1)
-            sign = difference.sign_for_large_sizes if difference.origins >= FIRST_LOOP_BIT else 0
-            if op not in ("==", "!=") and sign:
-                return number(int(operate(op, sign, 0, LONG) or 0), difference.origins)
+        if op in ("<", "<=", ">", ">=") and self._sizes_are_large and origins_of(a, b) >= FIRST_LOOP_BIT:
+            may_wrap = not type.signed and any(factor < 0 for _, factor in (*a.terms, *b.terms))
+            if not may_wrap and (sign := atoms.add(a, b, -1).sign_for_large_sizes):
+                return number(int(operate(op, sign, 0, LONG) or 0), origins_of(a, b))
         if op in ("+", "-"):
             return atoms.add(a, b, 1 if op == "+" else -1)
-        return atoms.multiply(a, b) if op == "*" else atoms.apply(op, a, b)
+        return atoms.multiply(a, b) if op == "*" else atoms.opaque(op, a, b)
 
     def _choice(self, condition: n.Expr, then: n.Expr, otherwise: n.Expr) -> Value:
         test, found = self._value(condition), list[Value]()
@@ -267,7 +296,7 @@ class TrialRun:
 
         self._branch(test, lambda: take(then), lambda: take(otherwise))
         if len(found) == 2:
-            return self._atoms.apply("?", test, *found)
+            return self._atoms.opaque("?", test, *found)
         is_logical = then is build.ONE or otherwise is build.ZERO
         chosen = number(int(bool(found[0].constant))) if is_logical and found[0].constant is not None else found[0]
         return chosen._replace(origins=origins_of(test, found[0]) if chosen.constant is not None else chosen.origins)
@@ -308,7 +337,7 @@ class TrialRun:
         if address.base is None:
             return self._atoms.unknown()
         if not self._is_changing(address.base):
-            return self._atoms.atom((place.type, address.terms), Origin.DATA | address.origins & Origin.UNKNOWN)
+            return self._atoms.atom((place.type, address.terms), Origin.DATA | address.origins & _HIDDEN)
         self._note(address, None, place)
         return self._atoms.unknown(Origin.DATA | Origin.UNKNOWN)
 

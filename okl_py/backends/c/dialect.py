@@ -45,6 +45,7 @@ class Dialect:
     table_prefix: ClassVar[str] = "static const "
     shared_prefix: ClassVar[str] = ""
     char: ClassVar[str] = "signed char"
+    asm: ClassVar[str] = "__asm__"
     restrict: ClassVar[str] = "__restrict__"
     zeroes: ClassVar[str] = "{}"
     """The initialiser of an aggregate that is zero throughout."""

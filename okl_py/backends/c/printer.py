@@ -295,7 +295,7 @@ class Printer(ExpressionPrinter):
             case n.Asm(pieces=(first, *pieces)):
                 operands = map(self.library_argument, statement.operands)
                 rest = [operand + piece for operand, piece in zip(operands, pieces, strict=True)]
-                self.line(f"{first.replace('asm', '__asm__', 1)}{''.join(rest)};")
+                self.line(f"{first.replace('asm', self.dialect.asm, 1)}{''.join(rest)};")
             case _:
                 raise AssertionError(f"{type(statement).__name__} was not lowered")
 

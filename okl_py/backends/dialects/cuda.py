@@ -72,6 +72,7 @@ class Cuda(Dialect):
     function_prefix = "static __device__ inline "
     table_prefix = "static __device__ const "
     shared_prefix = "__shared__ "
+    asm = "asm"  # NVRTC knows no other spelling.
     has_vectors = True
     has_signed_long_atomics: ClassVar[bool] = True
     has_double_atomics = True

@@ -73,6 +73,9 @@ class _Uses:
         self._written = {access.cell for access in accesses if access.writes} - {OUTPUT}
         self.loads = _loads(self._frame)
         """For each expression that reads memory, what it may read."""
+        for argument in (each for node in nodes if isinstance(node, n.Foreign) for each in node.arguments):
+            if "const" not in build.qualifiers_of(argument):  # The backend's function may take it by reference.
+                self._written |= self.loads.get(argument, set())
         self.changing = {cell for cells in self.loads.values() for cell in cells if self.may_write(cell)}
         """What is read and may also be written."""
         updates = [node.expr for node in nodes if isinstance(node, n.Evaluate)]

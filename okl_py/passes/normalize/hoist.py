@@ -6,7 +6,8 @@
 Code for OCCA does this to name `@shared` data between loops. Each thread can then keep the variable in a register.
 
 It is legal since the loop has an iteration, the first one reaches the assignment before any other use of the variable,
-and the loop changes neither the variable nor its value in any other way.
+and the loop changes neither the variable nor its value in any other way. The value reads no memory that the nest
+writes, since the user's barriers may order that read only where it stands.
 """
 
 from __future__ import annotations
@@ -48,6 +49,9 @@ def _can_move(site: Site, loop: n.ParallelLoop, at: int, assignment: n.Assign) -
     writes = [access.at for access in frame.within([loop]) if access.writes and access.cell is cell]
     is_used_before = any(access.cell is cell for access in (*frame.accesses(loop), *frame.within(loop.body[:at])))
     if writes != [assignment.target] or is_used_before:
+        return False
+    written = {access.cell for access in site.facts.accesses if access.writes and access.cell.is_memory}
+    if any(any(map(access.cell.may_alias, written)) for access in frame.accesses(assignment.source)):
         return False
     return Invariants(site.facts, loop).holds(assignment.source)
 

@@ -53,7 +53,8 @@ def _one_place_each(site: Site) -> Variant:
         place = places.expanded(update.target, outermost)
         values = {counter: counted[around[counter]].values for counter in walk.symbols_in(place) if counter in around}
         count = math.prod(len(each or ()) for each in values.values())
-        if not values or count > MOST_PLACES or not places.is_steady(update, place, outermost, around):
+        is_vouched = update.target.type.is_float  # Such a place may not move, and any other is an error.
+        if not values or count > MOST_PLACES or not places.is_steady(update, place, outermost, is_vouched, around):
             continue
         definition, term = build.define("term", update.operand, _term_type(update))
         branches: list[n.Stmt] = []

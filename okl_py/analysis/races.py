@@ -1,0 +1,166 @@
+"""Finds pairs of iterations of a parallel loop that touch one address with no barrier between them, by trial runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from itertools import permutations
+from typing import NamedTuple
+
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.symbolic import Origin, Terms, origins_of
+from okl_py.analysis.trial_run import OutOfSteps, Touch, Trace, TrialRun
+from okl_py.tree import loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Space
+
+_MOST_DISTANCES = 3
+
+
+class Kind(Enum):
+    UPDATE = auto()
+    """Both iterations read the address and then write it."""
+    CROSSING = auto()
+    """One reads what the other writes."""
+    STORES = auto()
+    """Both write, and the values differ."""
+
+
+class Race(NamedTuple):
+    kind: Kind
+    loop: n.ParallelLoop
+    distance: int
+    """How far apart the two iterations are."""
+    name: str
+    """That of the array."""
+    write: n.Expr
+    at: n.Expr
+    """The read of a crossing, and otherwise the write."""
+    is_certain: bool
+
+
+def find_races(facts: Facts) -> list[Race]:
+    """The first positions show most races, and those that `if (t == 0)` guards.
+
+    The guard of a stencil lets only later positions pass. But a loop may be too short to have those, and an index that
+    is worked out for one may then meet any other. So a race counts there only if two positions show it alike.
+    """
+    if any(map(_may_order_iterations, facts.notable)):
+        return []
+    races, has_skipped_code = _trial(facts, 0)
+    later = _trial(facts, 2)[0] if has_skipped_code else []
+    confirmed = set(_trial(facts, 3)[0]) if later else set()
+    return [*races, *(race for race in later if race in confirmed)]
+
+
+def _trial(facts: Facts, first: int) -> tuple[list[Race], bool]:
+    """The races near one position, and whether a test of a position has kept the run from some code."""
+    races: list[Race] = []
+    trial = TrialRun(facts, first, partial(_distances, facts), lambda *found: races.extend(_races(*found)))
+    with suppress(OutOfSteps):
+        trial.run(facts.body)
+    return races, trial.has_skipped_code
+
+
+def _may_order_iterations(node: n.Node) -> bool:
+    """Whether a node may be part of a lock, or takes the code along a way that the trial run does not follow."""
+    if isinstance(node, n.Barrier):
+        return node.scope == "cluster"
+    return isinstance(node, n.Foreign | n.Asm | n.Label) or (isinstance(node, n.Atomic) and node.result is not None)
+
+
+def _distances(facts: Facts, loop: n.ParallelLoop) -> list[int]:
+    """How far apart two iterations may be that meet: they are neighbours, or a constant in a subscript parts them.
+
+    There are none if the loop writes nothing that its iterations share, or if barriers may order them.
+    """
+    spaces: tuple[Space, ...] = (Space.GLOBAL,)
+    if loop.level is n.Level.INNER:
+        spaces = () if walk.holds_barrier(loop) or loops.has_phases(loop) else (Space.GLOBAL, Space.SHARED)
+    accesses = [access for access in facts.frame.within(loop.body) if access.cell.space in spaces]
+    written = {access.cell for access in accesses if access.writes}
+    found = {1: None} if written else {}
+    for node in walk.walk(*(access.at for access in accesses if access.cell in written)):
+        if isinstance(node, n.Binary) and node.op in ("%", "&", "+", "-"):
+            for constant, other in ((node.right.value, node.left), (node.left.value, node.right)):
+                is_near = node.op in ("%", "&") or loop.iterator in walk.symbols_in(other)
+                if isinstance(constant, int) and constant > 0 and is_near:
+                    found[constant + 1 if node.op == "&" else constant] = None
+    return list(found)[:_MOST_DISTANCES]
+
+
+@dataclass
+class _Use:
+    """What one iteration does with one address."""
+
+    read: Touch | None = None
+    """Its read of what was there before the iteration."""
+    writes: list[Touch] = field(default_factory=list)
+
+
+def _races(loop: n.ParallelLoop, bit: int, traces: Sequence[Trace]) -> Iterator[Race]:
+    uses = [(trace, _uses(trace, bit, loop.level is n.Level.INNER)) for trace in traces]
+    for (first, ours), (second, theirs) in permutations(uses, 2):
+        distance, both_run = abs(first.position - second.position), first.is_certain and second.is_certain
+        for address, use in ours.items():
+            for write in use.writes if address in theirs else ():
+                assert write.address.base
+                race = partial(Race, loop=loop, distance=distance, name=write.address.base.name, write=write.at)
+                read, other = theirs[address].read, next(reversed(theirs[address].writes), None)
+                if use.read and read and other:
+                    if not (_are_alike(write, other) or _exclude_each_other(write, read)):
+                        yield race(Kind.UPDATE, at=write.at, is_certain=both_run and _is_sure(use.read, read))
+                elif not (both_run or distance == 1):  # The loop may well be meant to be shorter than that.
+                    continue
+                elif read and _is_sure(write, read):
+                    yield race(Kind.CROSSING, at=read.at, is_certain=both_run)
+                elif other and other.at is write.at and _is_sure(write, other) and _differ(write, other):
+                    yield race(Kind.STORES, at=write.at, is_certain=both_run)
+
+
+def _uses(trace: Trace, bit: int, is_inner: bool) -> dict[Terms, _Use]:
+    """Leaves out what the loop's iterations do not share, and what a test may keep for one position alone."""
+    uses: dict[Terms, _Use] = {}
+    hidden: set[Terms] = set()
+    for touch in trace.touches:
+        address = touch.address
+        if not is_inner and address.base and address.base.storage is n.Storage.SHARED:
+            continue
+        if any(_may_pick_a_position(each.test.origins, bit) for each in touch.conditions):
+            hidden |= {address.terms} if touch.stored else set()
+            continue
+        use = uses.setdefault(address.terms, _Use())
+        if touch.stored:
+            use.writes.append(touch)
+        elif not (use.read or use.writes or address.terms in hidden):
+            use.read = touch
+    return uses
+
+
+def _may_pick_a_position(origins: int, bit: int) -> bool:
+    return bool(origins & bit) or (bool(origins & Origin.UNKNOWN) and not origins & Origin.DATA)
+
+
+def _is_sure(*touches: Touch) -> bool:
+    return not any(touch.conditions for touch in touches)
+
+
+def _exclude_each_other(first: Touch, second: Touch) -> bool:
+    """Whether two touches are in the two arms of a test that is the same for both iterations."""
+    ours = {(test.terms, holds) for test, holds in first.conditions}
+    return any((test.terms, not holds) in ours for test, holds in second.conditions)
+
+
+def _are_alike(first: Touch, second: Touch) -> bool:
+    assert first.stored and second.stored
+    return first.stored.terms == second.stored.terms
+
+
+def _differ(first: Touch, second: Touch) -> bool:
+    """Whether two writes store values that are not computed alike, and of which nothing is hidden from the run."""
+    assert first.stored and second.stored
+    is_plain = not origins_of(first.stored, second.stored) & (Origin.UNKNOWN | Origin.OPAQUE)
+    return is_plain and not _are_alike(first, second)
