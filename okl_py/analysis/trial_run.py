@@ -20,8 +20,8 @@ from okl_py.tree.types import INT, LONG, Array, Pointer, Scalar, Space, Type, co
 _MOST_STEPS = 60_000
 _DEEPEST_CALL = 8
 _HIDDEN = Origin.UNKNOWN | Origin.OPAQUE
-_NEAR = 2
-"""The greatest distance between two iterations for which sizes are taken to be large enough."""
+_NEAR_IN_A_TILE = 2
+"""Sizes are taken to be large enough for two iterations of a tiled loop this far apart. In another, for neighbours."""
 
 
 class Condition(NamedTuple):
@@ -162,7 +162,7 @@ class TrialRun:
             iterator = self._atoms.add(start, self._atoms.multiply(step, number(position, self._bit(loop))))
             self._values, self._conditions, self._trace = {**values, loop.iterator: iterator}, conditions, []
             self._explores = explores and position == first
-            self._sizes_are_large = sizes_are_large and position - first <= _NEAR
+            self._sizes_are_large = sizes_are_large and position - first <= (_NEAR_IN_A_TILE if loop.limit else 1)
             traces.append(Trace(position, is_constant or (grows and self._sizes_are_large), self._trace))
             self.run(loop.body)
         self._values, self._conditions, self._trace, self._explores, self._sizes_are_large = saved

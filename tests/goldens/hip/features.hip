@@ -66,6 +66,16 @@ static __device__ inline float smooth(const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
+static __device__ inline bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}
+
 extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
     const int n,
     const Map map,
@@ -101,7 +111,7 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
         __syncthreads();
       }
       if (t < 1) {
-        if (partials[0] != -0.0 || !(bool) signbit(partials[0])) {
+        if (partials[0] != -0.0 || (!(bool) signbit(partials[0]) && !okl_fast_math())) {
           atomicAdd(total, partials[0]);
         }
       }

@@ -73,6 +73,16 @@ static inline float smooth(__local const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
+static inline bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}
+
 static inline double okl_atomic_global_add_double_double(volatile __global double *target, const double operand) {
 #ifdef __NV_CL_C_VERSION
   __asm__ volatile("red.global.add.f64 [%0], %1;" :: "l"(target), "d"((double) operand) : "memory");
@@ -124,7 +134,7 @@ __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
         barrier(CLK_LOCAL_MEM_FENCE);
       }
       if (t < 1) {
-        if (partials[0] != -0.0 || !(bool) signbit(partials[0])) {
+        if (partials[0] != -0.0 || (!(bool) signbit(partials[0]) && !okl_fast_math())) {
           okl_atomic_global_add_double_double(total, partials[0]);
         }
       }

@@ -40,6 +40,16 @@ static inline float smooth(const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
+static inline bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}
+
 static inline double okl_atomic_add_double_double(volatile double *target, const double operand) {
   double old, updated;
   __atomic_load((double *) target, &old, __ATOMIC_RELAXED);
@@ -104,7 +114,7 @@ static inline void features_tile_1(
     partials[at] += partials[at + 1];
   }
   for (int lane_x = 0; lane_x < 1; ++lane_x) {
-    if (partials[0] != -0.0 || !(bool) __builtin_signbit(partials[0])) {
+    if (partials[0] != -0.0 || (!(bool) __builtin_signbit(partials[0]) && !okl_fast_math())) {
       okl_atomic_add_double_double(total, partials[0]);
     }
   }

@@ -28,6 +28,16 @@ static inline float smooth(const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
+static inline bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}
+
 extern "C" void _occa_features_1(
     const int n,
     const Map map,
@@ -83,7 +93,7 @@ extern "C" void _occa_features_1(
       partials[at] += partials[at + 1];
     }
     for (int lane_x = 0; lane_x < 1; ++lane_x) {
-      if (partials[0] != -0.0 || !(bool) __builtin_signbit(partials[0])) {
+      if (partials[0] != -0.0 || (!(bool) __builtin_signbit(partials[0]) && !okl_fast_math())) {
         *total += partials[0];
       }
     }

@@ -103,6 +103,16 @@ static inline float smooth(const float *x) {
   return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
 }
 
+static inline bool okl_fast_math(void) {
+#if defined(__FAST_MATH__) || defined(__FAST_RELAXED_MATH__) || defined(__INTEL_LLVM_COMPILER)
+  return true;
+#elif defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+  return true;
+#else
+  return false;
+#endif
+}
+
 template <class T>
 static inline auto okl_atomic(volatile T *target) {
   return sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device>(*const_cast<T *>(target));
@@ -144,7 +154,7 @@ static inline void _occa_features_1_item(
         sycl::group_barrier(okl_item.get_group());
       }
       if (t < 1) {
-        if (partials[0] != -0.0 || !(bool) sycl::signbit(partials[0])) {
+        if (partials[0] != -0.0 || (!(bool) sycl::signbit(partials[0]) && !okl_fast_math())) {
           okl_atomic(total).fetch_add(partials[0]);
         }
       }
