@@ -15,6 +15,8 @@ SUITES = {
     "kernels": "kernels.run",
     "schedules": "schedules.run",
     "matmul": "matmul.run",
+    "indices": "indices.run",
+    "indices-cpu": "indices.run_cpu",
     "builds": "builds.run",
     "overhead": "overhead.run",
     "calls": "calls.run",

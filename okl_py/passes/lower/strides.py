@@ -1,4 +1,4 @@
-"""Writes the 64-bit index of a `@dim` with three or more axes as a sum of strides.
+"""On a GPU, writes the 64-bit index of a `@dim` with three or more axes as a sum of strides.
 
     a[i + nx * (j + 1 + (long) ny * k)]
     a[i + (long) nx * ((long) j + 1) + (long) nx * ny * k]
@@ -28,6 +28,8 @@ def expand_strides(site: Site) -> Variant:
         node = walk.map_children(node, lambda child: walk.rewrite(child, visit))
         return replace(node, index=reduce(build.add, _terms(node.index, ())))
 
+    if not site.target.threads:
+        return site.variant
     has_dims = any(isinstance(node, n.Index) and len(node.dim_order) > 2 for node in walk.walk(*site.variant.body))
     return site.with_body(*walk.rewrite_body(site.variant.body, visit)) if has_dims else site.variant
 
