@@ -32,6 +32,8 @@ def fault(device, program, library, properties=None):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", okl.OklWarning)
+            # A kernel may be free of races only since a run-time bound is 1, which the compiler cannot know.
+            warnings.filterwarnings("ignore", ".*iterations of an @(outer|inner) loop may", okl.OklWarning)
             device.buildKernelFromString(program.okl(), program.name, properties, filename="nest.okl")(*arguments)
     except (okl.OklError, okl.OklWarning) as error:
         return f"{type(error).__name__}: {error}"
