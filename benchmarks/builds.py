@@ -11,8 +11,8 @@ import okl_py as okl
 from benchmarks import occa, workers
 from benchmarks.harness import Table, shell
 from benchmarks.listing import chosen_entries
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source
-from okl_py.options import Options
 from okl_py.runtime.drivers import nvrtc, occupancy
 from okl_py.translation.one_kernel import translate_kernel
 

@@ -17,7 +17,7 @@ import okl_py as okl
 from benchmarks import workers
 from benchmarks.harness import Table
 from benchmarks.listing import arguments, chosen_entries, entries, noise_for
-from okl_py.options import Options
+from okl_py.config.options import Options
 
 __all__ = ["arguments", "entries", "race", "run", "verdict"]
 

@@ -6,7 +6,7 @@ import cupy
 
 import okl_py as okl
 from benchmarks.harness import HERE, Table, check_all, race
-from okl_py.passes.optimize.recipe import Recipe
+from okl_py.passes.search.recipe import Recipe
 
 SCHEDULES = {
     "plain": {},

@@ -9,8 +9,8 @@ import numpy as np
 from okl_py import pipeline
 from okl_py.backends.dialects.cuda import Cuda
 from okl_py.backends.launchers.python.printer import python_launchers
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source
-from okl_py.options import Options
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel
 from okl_py.translation.program import read_program

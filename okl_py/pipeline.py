@@ -33,17 +33,17 @@ from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.races import refuse_races
 from okl_py.passes.normalize.reductions import settle_reductions
 from okl_py.passes.normalize.wrap import position_captures, wrap_statements
-from okl_py.passes.optimize.interchange import Interchange
-from okl_py.passes.optimize.specialize import Specialize, specialize_tuned
-from okl_py.passes.optimize.step import as_pass
-from okl_py.passes.optimize.tune import tune
-from okl_py.passes.optimize.unroll import Unroll
-from okl_py.passes.optimize.vectorize import Vectorize
-from okl_py.passes.optimize.warp_finish import WarpFinish
 from okl_py.passes.order.barriers import insert_barriers
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.rewrite import lower_reductions
+from okl_py.passes.search.tune import tune
+from okl_py.passes.steps.interchange import Interchange
+from okl_py.passes.steps.specialize import Specialize, specialize_tuned
+from okl_py.passes.steps.step import as_pass
+from okl_py.passes.steps.unroll import Unroll
+from okl_py.passes.steps.vectorize import Vectorize
+from okl_py.passes.steps.warp_finish import WarpFinish
 
 
 class Stage(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Span
-from okl_py.multiprocessor import Multiprocessor
+from okl_py.machine.multiprocessor import Multiprocessor
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 

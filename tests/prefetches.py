@@ -16,7 +16,7 @@ import numpy as np
 
 import okl_py as okl
 from okl_py import pipeline
-from okl_py.passes.optimize.recipe import Recipe
+from okl_py.passes.search.recipe import Recipe
 from okl_py.translation.inspection import verify_stage
 from tests import warps
 from tests.stages import nest

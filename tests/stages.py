@@ -7,8 +7,8 @@ from itertools import dropwhile
 from okl_py import pipeline
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import statements_as_okl
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source
-from okl_py.options import Options
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel
 from okl_py.translation.program import read_program

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.analysis.waits import waits
 from okl_py.analysis.workload import bank_passes, workload
-from okl_py.multiprocessor import Usage
-from okl_py.passes.optimize.cost import Model
+from okl_py.machine.multiprocessor import Usage
+from okl_py.passes.search.model import Model
+from okl_py.passes.search.waits import waits
 from tests import toolchains
 from tests.stages import after, before, nest, start
 

@@ -84,4 +84,4 @@ def test_the_runtime_has_no_circle_of_imports():
         nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         imports[module] = {name for n in nodes for name in (n.module, *(f"{n.module}.{a.name}" for a in n.names))}
     order = list(graphlib.TopologicalSorter(imports).static_order())
-    assert order.index("okl_py.runtime.memory") < order.index("okl_py.runtime.device")
+    assert order.index("okl_py.runtime.memory.memory") < order.index("okl_py.runtime.device")

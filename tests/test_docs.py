@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import okl_py as okl
-from okl_py.options import _READERS
+from okl_py.config.options import _READERS
 from tests import toolchains
 
 ROOT = toolchains.ROOT

@@ -8,10 +8,10 @@ import numpy as np
 
 import okl_py as okl
 from okl_py.backends.dialects.registry import dialect_for
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source
 from okl_py.frontend.lexer import tokenize
 from okl_py.frontend.preprocessor import Preprocessor
-from okl_py.options import Options
 from okl_py.translation.program import read_program
 from okl_py.tree import walk
 from okl_py.tree.nodes import Variable

@@ -7,8 +7,8 @@ import pytest
 
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import as_okl, statements_as_okl
+from okl_py.config.options import Options
 from okl_py.diagnostics import NOWHERE, Source
-from okl_py.options import Options
 from okl_py.passes.normalize.parallel import with_parallel_loops
 from okl_py.translation.program import read_program
 from okl_py.tree import build, loops

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.options import Options
-from okl_py.properties import flatten
+from okl_py.config.options import Options
+from okl_py.config.properties import flatten
 from tests import toolchains
 from tests.shapes import on_device
 

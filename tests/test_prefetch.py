@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.optimize.recipe import Recipe
+from okl_py.passes.search.recipe import Recipe
 from tests import prefetches, toolchains
 from tests.prefetches import Case, random_case
 

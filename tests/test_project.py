@@ -13,9 +13,7 @@ from tests import toolchains
 
 ROOT = toolchains.ROOT
 LAYERS = [
-    "version", "diagnostics", "limits", "storage", "shapes", "multiprocessor",
-    "properties", "occa_properties", "paths",
-    "options", "tree", "frontend", "analysis",
+    "version", "diagnostics", "limits", "storage", "shapes", "config", "machine", "tree", "frontend", "analysis",
     "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "occa", "interop",
     "cli", "__main__", "__init__",
 ]  # fmt: skip

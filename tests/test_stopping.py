@@ -9,8 +9,8 @@ import pytest
 import okl_py as okl
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.dialects.registry import dialect_for
+from okl_py.config.options import Options
 from okl_py.diagnostics import NOWHERE, Source
-from okl_py.options import Options
 from okl_py.translation.program import read_program
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.optimize.recipe import Recipe
+from okl_py.passes.search.recipe import Recipe
 from tests import contractions, warps
 from tests.stages import nest
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.optimize.recipe import Recipe
+from okl_py.passes.search.recipe import Recipe
 from tests import contractions, toolchains, warps
 from tests.stages import nest
 

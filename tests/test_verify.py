@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import NOWHERE, Source
 from okl_py.frontend.parser import parse
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.frontend.semantics import typed_program
 from okl_py.limits import room_to_compile
-from okl_py.options import Options
 from okl_py.tree import build, loops, verify, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, DOUBLE, INT, LONG, PREDECLARED, UNKNOWN, Array, Pointer, Space

@@ -8,8 +8,8 @@ import shutil
 from typing import Any
 
 from okl_py.cli.parser import properties
+from okl_py.config.properties import flatten
 from okl_py.diagnostics import TranslationError
-from okl_py.properties import flatten
 from okl_py.storage import cache_root
 
 

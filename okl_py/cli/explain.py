@@ -11,8 +11,8 @@ from typing import Any
 
 from okl_py.cli.parser import properties
 from okl_py.cli.translate import source_file, translated
+from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError
-from okl_py.options import Options
 from okl_py.translation.measuring import Report
 from okl_py.translation.whole_file import Translation
 

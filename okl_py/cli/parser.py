@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from okl_py.config.options import MODES, canonical_mode, split_define
+from okl_py.config.properties import flatten
 from okl_py.diagnostics import TranslationError
-from okl_py.options import MODES, canonical_mode, split_define
-from okl_py.properties import flatten
 from okl_py.version import __version__
 
 

@@ -14,10 +14,10 @@ from contextlib import suppress
 from typing import Any
 
 from okl_py.cli.parser import properties
+from okl_py.config.occa_keys import for_kernel
+from okl_py.config.options import MODES, Options
 from okl_py.diagnostics import OklError
 from okl_py.occa.preloading import environment
-from okl_py.occa_properties import for_kernel
-from okl_py.options import MODES, Options
 
 _NOT_OURS = {
     "compiler": "OCCA runs the compiler; set OCCA_CXX or OCCA_CUDA_COMPILER",

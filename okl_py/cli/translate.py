@@ -13,9 +13,9 @@ from typing import Any
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.cli.depfile import make_rules
 from okl_py.cli.parser import properties
+from okl_py.config.options import kernel_file
 from okl_py.diagnostics import OklError, Source, did_you_mean
 from okl_py.frontend import files
-from okl_py.options import kernel_file
 from okl_py.pipeline import STAGES, Observer
 from okl_py.storage import write_atomically
 from okl_py.translation.measuring import Report

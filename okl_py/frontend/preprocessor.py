@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from okl_py import limits, paths
+from okl_py import limits
+from okl_py.config import paths
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source, Span, TranslationError, did_you_mean, warn
 from okl_py.frontend import conditions, files, literals
 from okl_py.frontend.expander import Expander, Pending
 from okl_py.frontend.lexer import Directive, Token, spell, tokenize
 from okl_py.frontend.macros import Macro, parse_definition
 from okl_py.frontend.predefined import BUILT_IN, BUILT_IN_HEADERS, assert_macro, complex_macros
-from okl_py.options import Options
 
 _CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
 _MACRO_HEAD = re.compile(r"[A-Za-z_]\w*(\([\w., ]*\))?", re.ASCII)

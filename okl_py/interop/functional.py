@@ -11,7 +11,7 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime import watching
-from okl_py.runtime.arguments import Slot
+from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.dtypes import BFLOAT16, DType
 from okl_py.runtime.kernel import Kernel, by_name, interface
 

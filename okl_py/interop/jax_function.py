@@ -18,7 +18,7 @@ from okl_py.runtime.drivers import advice
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.dtypes import BFLOAT16, name_of
 from okl_py.runtime.kernel import Kernel, origin
-from okl_py.runtime.memory import memory_of
+from okl_py.runtime.memory.memory import memory_of
 
 _DLPACK_CPU = 1
 _PACKED = "<numbers>"

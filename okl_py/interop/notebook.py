@@ -6,8 +6,8 @@ import argparse
 import shlex
 from typing import Any, NoReturn
 
-from okl_py.options import split_define
-from okl_py.properties import flatten
+from okl_py.config.options import split_define
+from okl_py.config.properties import flatten
 from okl_py.runtime.default import get_device
 from okl_py.runtime.device import Device
 

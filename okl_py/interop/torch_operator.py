@@ -12,7 +12,7 @@ import numpy as np
 from okl_py.diagnostics import LaunchError
 from okl_py.interop.backward import Backward
 from okl_py.interop.functional import Blank, Functional, Values, is_number
-from okl_py.runtime.arguments import Slot
+from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.drivers import tensors
 from okl_py.runtime.dtypes import name_of
 from okl_py.runtime.kernel import Kernel, origin

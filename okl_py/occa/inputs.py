@@ -7,15 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import chdir
 
-from okl_py import paths
 from okl_py.backends.c.dialect import Dialect
+from okl_py.config import paths
+from okl_py.config.options import Options
 from okl_py.diagnostics import OklError, Source, TranslationError
 from okl_py.frontend import files
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.limits import room_to_compile
 from okl_py.occa.fields import packed
-from okl_py.options import Options
-from okl_py.runtime import backend_includes
+from okl_py.runtime.building import backend_includes
 
 Inputs = dict[str, bytes | None]
 """As `Preprocessor.inputs`."""

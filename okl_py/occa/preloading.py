@@ -15,8 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import OklError
-from okl_py.options import Options
 from okl_py.runtime.cache import compiler_identity, digest
 from okl_py.storage import cache_folder, cache_root, write_atomically
 

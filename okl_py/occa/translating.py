@@ -10,20 +10,20 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from okl_py import paths
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.occa.printer import numbered, occa_launchers
+from okl_py.config import paths
+from okl_py.config.occa_keys import for_kernel
+from okl_py.config.options import Options
+from okl_py.config.properties import section
 from okl_py.diagnostics import BuildError, DeviceError, Source, TranslationError, recorded_warnings, warn
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
 from okl_py.occa import inputs, vectors
 from okl_py.occa.fields import packed, unpacked
-from okl_py.occa_properties import for_kernel
-from okl_py.options import Options
-from okl_py.passes.optimize.tune import PUT_OFF
-from okl_py.properties import section
-from okl_py.runtime import backend_includes
+from okl_py.passes.search.tune import PUT_OFF
+from okl_py.runtime.building import backend_includes
 from okl_py.translation.measuring import Report
 from okl_py.translation.program import print_kernels
 from okl_py.translation.whole_file import compile_file

@@ -9,9 +9,9 @@ from okl_py.analysis.extents import Extent, extents
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
 from okl_py.analysis.sizes import shared_layout
+from okl_py.config.options import RASTERS, SWIZZLES, Options
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.semantics.attributes import integers, word
-from okl_py.options import RASTERS, SWIZZLES, Options
 from okl_py.passes.compilation import Site
 from okl_py.plan import LaunchPlan, Nest, Schedule, Shape, Target
 from okl_py.shapes import describe, fits, padded

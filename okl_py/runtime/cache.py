@@ -17,9 +17,9 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
+from okl_py.config.paths import is_outdated_setting
 from okl_py.diagnostics import WarningRecord
 from okl_py.loadable import Loadable
-from okl_py.paths import is_outdated_setting
 from okl_py.storage import cache_folder, cache_root
 from okl_py.version import __version__
 

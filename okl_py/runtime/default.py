@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 
-from okl_py.properties import Properties
+from okl_py.config.properties import Properties
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel
 from okl_py.runtime.module import Module

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from okl_py.config.occa_keys import for_device, for_kernel, is_for_any_object, kernel_defaults
+from okl_py.config.options import Options, canonical_mode, kernel_file
+from okl_py.config.properties import Properties, flatten
 from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationError, did_you_mean, warn
 from okl_py.frontend import files
-from okl_py.occa_properties import for_device, for_kernel, is_for_any_object, kernel_defaults
-from okl_py.options import Options, canonical_mode, kernel_file
-from okl_py.properties import Properties, flatten
-from okl_py.runtime import cache, drivers, memory, profiling, watching, windows
-from okl_py.runtime.building import Request
+from okl_py.runtime import cache, drivers, profiling, watching
+from okl_py.runtime.building.builds import Request
 from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver
-from okl_py.runtime.host_arrays import as_ndarray
 from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory import Memory
+from okl_py.runtime.memory import memory, windows
+from okl_py.runtime.memory.host_arrays import as_ndarray
+from okl_py.runtime.memory.memory import Memory
 from okl_py.runtime.module import Module
 from okl_py.runtime.native import NativeKernel
 from okl_py.runtime.profiling import Profile

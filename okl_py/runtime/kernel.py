@@ -10,17 +10,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
-from okl_py.runtime import building, cache, describing, watching
-from okl_py.runtime.arguments import Slot
+from okl_py.runtime import cache, watching
 from okl_py.runtime.autotune.autotuner import Autotuner
-from okl_py.runtime.binder import Binder
-from okl_py.runtime.dims import Dims
+from okl_py.runtime.building import builds
+from okl_py.runtime.building.specializations import Specializations
+from okl_py.runtime.calls import describing
+from okl_py.runtime.calls.arguments import Slot
+from okl_py.runtime.calls.binder import Binder
+from okl_py.runtime.calls.dims import Dims
+from okl_py.runtime.calls.host_code import HostCode
+from okl_py.runtime.calls.staging import check_overlaps, staged
 from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Array, Run, Shape, View
-from okl_py.runtime.host_code import HostCode
-from okl_py.runtime.memory import AnyDevice
-from okl_py.runtime.specializations import Specializations
-from okl_py.runtime.staging import check_overlaps, staged
+from okl_py.runtime.memory.memory import AnyDevice
 from okl_py.shapes import fits, padded
 
 
@@ -35,7 +37,7 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
 class Kernel:
     """Call it with the kernel's arguments, by position or by name."""
 
-    def __init__(self, device: AnyDevice, request: building.Request, built: cache.Built | None = None) -> None:
+    def __init__(self, device: AnyDevice, request: builds.Request, built: cache.Built | None = None) -> None:
         self.device = device
         self.name = self.__name__ = request.name
         self._request = request
@@ -50,7 +52,7 @@ class Kernel:
         self._load(self._built)
 
     def _build(self) -> cache.Built:
-        return building.build(self._request)
+        return builds.build(self._request)
 
     def _load(self, built: cache.Built) -> None:
         driver, loadable = self._request.driver, built.loadable
@@ -234,7 +236,7 @@ def _note_libraries(call: watching.Call, pointers: Sequence[tuple[Slot, Any, Vie
             call.borrowed.append(argument)
 
 
-def _platform(request: building.Request) -> tuple[str, str]:
+def _platform(request: builds.Request) -> tuple[str, str]:
     """What two processes must have in common for one to run the other's binary."""
     return cache.compiler_identity(), request.driver.identity
 
@@ -266,7 +268,7 @@ class _Unavailable:
 # What the rest of the package may ask of a kernel, beside what users may.
 
 
-def origin(kernel: Kernel) -> tuple[building.Request, cache.Built]:
+def origin(kernel: Kernel) -> tuple[builds.Request, cache.Built]:
     """What was asked for, and what was built."""
     return kernel._request, kernel._built
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NoReturn
 
 from okl_py.diagnostics import TranslationError, did_you_mean
-from okl_py.runtime import building
+from okl_py.runtime.building import builds
 from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory import AnyDevice
+from okl_py.runtime.memory.memory import AnyDevice
 
 
 class Module:
@@ -17,10 +17,10 @@ class Module:
 
     __slots__ = ("__dict__", "__where")
 
-    def __init__(self, device: AnyDevice, request: building.Request) -> None:
+    def __init__(self, device: AnyDevice, request: builds.Request) -> None:
         if not request.options.enabled:
             raise TranslationError("native kernels are built one at a time, with buildKernel")
-        built, self.__where = building.build(request), f"{request.filename} on {device.mode}"
+        built, self.__where = builds.build(request), f"{request.filename} on {device.mode}"
         for member in built.loadable.members:
             own = replace(built, loadable=replace(member, source=built.loadable.source))
             vars(self)[member.name] = Kernel(device, replace(request, name=member.name, is_whole_file=False), own)

@@ -13,8 +13,8 @@ import numpy as np
 from okl_py.diagnostics import BuildError, LaunchError, Source, TranslationError
 from okl_py.loadable import Entry, Loadable, Parameter
 from okl_py.runtime import cache, watching
-from okl_py.runtime.arguments import Slot
-from okl_py.runtime.building import Request, cached
+from okl_py.runtime.building.builds import Request, cached
+from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.drivers.base import Function, Shape, View
 from okl_py.runtime.kernel import Kernel, shape_of
 from okl_py.tree.types import round_up

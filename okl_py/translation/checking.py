@@ -11,16 +11,16 @@ from okl_py import pipeline
 from okl_py.analysis import validation
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
+from okl_py.config.options import Options
+from okl_py.config.properties import Properties
 from okl_py.diagnostics import OklWarning, Source, TranslationError
 from okl_py.frontend.parser import parse
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.frontend.recovery import Recovery
 from okl_py.frontend.semantics import typed_program
 from okl_py.limits import room_to_compile
-from okl_py.options import Options
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel
-from okl_py.properties import Properties
 from okl_py.translation.program import print_kernels
 from okl_py.tree import nodes as n
 from okl_py.tree import walk

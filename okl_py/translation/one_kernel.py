@@ -11,12 +11,12 @@ from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.launchers.python.runtime_form import runtime_launcher
 from okl_py.backends.report import report
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source, TranslationError, did_you_mean
 from okl_py.limits import room_to_compile
 from okl_py.loadable import Entry, Loadable, Specialization
-from okl_py.options import Options
 from okl_py.passes.compilation import Compilation, FixedShape
-from okl_py.passes.optimize import specialize
+from okl_py.passes.steps import specialize
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.translation.interfaces import Interfaces, comment_before
 from okl_py.translation.measuring import Report, measurer

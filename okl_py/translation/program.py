@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from okl_py.analysis import validation
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printer import Printer
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source
 from okl_py.frontend.parser import parse
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.frontend.semantics import typed_program
-from okl_py.options import Options
 from okl_py.plan import Variant
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Field, Type

@@ -11,13 +11,13 @@ from typing import Any
 from okl_py import pipeline
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.dialects.registry import dialect_for
+from okl_py.config.options import Options, canonical_mode, kernel_file
+from okl_py.config.properties import Properties
 from okl_py.diagnostics import Source, TranslationError
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
-from okl_py.options import Options, canonical_mode, kernel_file
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel, LaunchPlan
-from okl_py.properties import Properties
 from okl_py.translation.measuring import Report, measurer
 from okl_py.translation.program import print_kernels, read_program
 from okl_py.tree import nodes as n

@@ -12,9 +12,9 @@ from okl_py.runtime.device import Device
 from okl_py.runtime.drivers import tensors
 from okl_py.runtime.drivers.base import Array
 from okl_py.runtime.dtypes import name_of
-from okl_py.runtime.host_arrays import as_ndarray
 from okl_py.runtime.kernel import Kernel, checked_arguments
-from okl_py.runtime.memory import Memory, is_on_device, overlap
+from okl_py.runtime.memory.host_arrays import as_ndarray
+from okl_py.runtime.memory.memory import Memory, is_on_device, overlap
 from okl_py.tuning.candidates import Config
 from okl_py.tuning.results import key_of
 

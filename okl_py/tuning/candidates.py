@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, TranslationError, warn
-from okl_py.options import Options
 from okl_py.runtime import cache
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning.results import key_of

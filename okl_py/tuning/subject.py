@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from okl_py.config.occa_keys import for_kernel
+from okl_py.config.properties import Properties, flatten
 from okl_py.diagnostics import LaunchError
-from okl_py.occa_properties import for_kernel
-from okl_py.properties import Properties, flatten
 from okl_py.runtime.default import get_device
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from okl_py.config.properties import Properties, c_type, flatten
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError, TranslationError, warn
-from okl_py.properties import Properties, c_type, flatten
 from okl_py.runtime import cache
 from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin

@@ -4,7 +4,7 @@ import argparse
 import sys
 import textwrap
 
-from okl_py.properties import flatten
+from okl_py.config.properties import flatten
 from tests.nests import oracle, runner
 from tests.nests.choices import FEATURES
 from tests.nests.generator import generate

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from pathlib import Path
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import Source, Span, TranslationError
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.once import once
@@ -15,7 +16,6 @@ from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.frontend.semantics import conversions, expressions, statements
 from okl_py.frontend.semantics.context import Context, Declared
 from okl_py.frontend.syntax import Syntax, unwrap_declarator, words_in
-from okl_py.options import Options
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t

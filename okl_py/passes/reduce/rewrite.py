@@ -14,10 +14,10 @@ from okl_py.analysis.reductions import Places, combiner
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
+from okl_py.passes.grouping.groups import Groups, most_groups
 from okl_py.passes.normalize.one_thread import without_emulated_threads
-from okl_py.passes.optimize.specialize import Specialize
-from okl_py.passes.reduce.groups import Groups, most_groups
 from okl_py.passes.reduce.totals import MOST_SHARED_BYTES, Combiner, Total
+from okl_py.passes.steps.specialize import Specialize
 from okl_py.plan import LaunchPlan, Nest, Remark, Schedule, Variant
 from okl_py.tree import build, loops, updates, walk
 from okl_py.tree import nodes as n

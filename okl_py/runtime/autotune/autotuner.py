@@ -18,8 +18,8 @@ from okl_py.backends import host
 from okl_py.runtime import cache, watching
 from okl_py.runtime.autotune.contest import Contest
 from okl_py.runtime.autotune.records import Records
+from okl_py.runtime.calls.host_code import MOST_HELD_LAUNCHES, HostCode, Launch
 from okl_py.runtime.drivers.base import Driver, HeldLaunch, Refusal
-from okl_py.runtime.host_code import MOST_HELD_LAUNCHES, HostCode, Launch
 
 
 class _Undecided(Exception):

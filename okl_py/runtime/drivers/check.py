@@ -15,9 +15,9 @@ from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import CheckError, LaunchError, warn
 from okl_py.loadable import Entry, Loadable
-from okl_py.options import Options
 from okl_py.runtime import cache
 from okl_py.runtime.drivers import libraries
 from okl_py.runtime.drivers.base import DeviceLimits, Function, Shape, View

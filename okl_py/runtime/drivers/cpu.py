@@ -15,9 +15,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.options import Options
 from okl_py.runtime.drivers import libraries, programs
 from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View
 

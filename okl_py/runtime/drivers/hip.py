@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
-from okl_py.options import Options
 from okl_py.runtime.drivers import cupy_launch, programs
 from okl_py.runtime.drivers.base import Function
 from okl_py.runtime.drivers.cupy_gpu import CupyDriver

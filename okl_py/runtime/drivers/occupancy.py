@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from okl_py.multiprocessor import MULTIPROCESSORS, WARP, Usage, warps_in, warps_with
+from okl_py.machine.multiprocessor import MULTIPROCESSORS, WARP, Usage, warps_in, warps_with
 from okl_py.runtime.drivers import nvrtc
 
 _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.options import Options
 from okl_py.runtime.drivers import opencl_quirks
 from okl_py.runtime.drivers.base import (
     Array,

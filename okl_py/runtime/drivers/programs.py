@@ -10,8 +10,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
-from okl_py.options import Options
 
 
 def find(commands: list[str], advice: str = "") -> list[str]:

@@ -18,7 +18,7 @@ from okl_py.backends.c.layout import broken
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.printer import HostPrinter
-from okl_py.passes.optimize.recipe import STEPS
+from okl_py.passes.search.recipe import STEPS
 from okl_py.plan import CompiledKernel, Nest, Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import walk

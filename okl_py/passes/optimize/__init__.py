@@ -1,1 +1,0 @@
-"""Optimisations, one step to a file."""

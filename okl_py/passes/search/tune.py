@@ -1,0 +1,131 @@
+"""Gives a nest its tuned variant: the steps that the user forces, with the settings of the others that cost least."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from string import ascii_lowercase
+from typing import Any
+
+from okl_py.analysis.workload import workload
+from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Site
+from okl_py.passes.grouping import batching
+from okl_py.passes.search.ranking import Search
+from okl_py.passes.search.recipe import STEPS, Recipe, Rewriter
+from okl_py.passes.steps.step import TunedStep
+from okl_py.plan import Nest, Remark, Schedule, Variant
+from okl_py.tree import build
+from okl_py.tree import nodes as n
+
+_FEWEST_TILES = 256
+"""Fewer fill no GPU."""
+_LONG_SEARCH = 150
+"""Instructions of a nest. The search for a shorter one takes less time than another run of the backend's compiler."""
+PUT_OFF = Remark("model", False, "its search is put off until the kernel is asked for")
+
+
+def tune(site: Site) -> Nest:
+    rewriter = Rewriter(site)
+    settings = _Settings(site, rewriter)
+    best = given = Recipe(**settings.forced)
+    is_forced = any(kind.makes_variant and kind.name in rewriter.apply(given).applied for kind in STEPS)
+    fewest, contenders = 0, []
+    try:
+        search = Search(site, rewriter, given, settings.choices())
+        best = search.best()
+        fewest = 0 if is_forced else search.fewest_tiles(best)
+        if site.options.autotune and site.compilation.for_runtime and not is_forced:
+            contenders, wave = search.contenders(best), search.wave(given)
+            fewest = wave if best == given else min(wave, max(fewest, _FEWEST_TILES))
+        judgement = search.remark(best, fewest)
+    except Declined as reason:
+        judgement = Remark("model", False, str(reason))
+
+    variant, done = rewriter.apply(best)
+    remarks = [done.get(kind.name) or Remark(kind.name, False, settings.reasons[kind.name]) for kind in STEPS]
+    nest, first = replace(site.nest, remarks=(*site.nest.remarks, *remarks, judgement)), site.variant
+    if contenders:
+        return _with_contest(nest, rewriter, given, contenders, _has_tiles(first, fewest))
+    if not is_forced and best == given:
+        return nest
+    variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=_has_tiles(first, fewest))
+    return replace(nest, variants=(*nest.variants, variant))
+
+
+class _Settings:
+    def __init__(self, site: Site, rewriter: Rewriter) -> None:
+        self._site = site
+        self._free: list[TunedStep[Any]] = []
+        self.forced: dict[str, Any] = {}
+        self.reasons: dict[str, str] = {}
+        """For each step that is not forced, what to say if it is not taken."""
+        for step in map(rewriter.step, STEPS):
+            try:
+                self._note(step)
+            except Declined as reason:
+                self.reasons[step.name] = str(reason)
+
+    def _note(self, step: TunedStep[Any]) -> None:
+        step.require_optimisation()
+        if self._site.plan.reduces:
+            raise Declined("the nest's reductions have arranged its blocks already")
+        if (fixed := self._site.compilation.fixed) and not fixed.symbol.startswith(f"{self._site.variant.symbol}_"):
+            raise Declined("this build is for one shape of block")
+        if (setting := step.wanted()) is None:
+            self._free.append(step)
+            raise Declined("it was not asked for")
+        if setting == step.off:
+            raise Declined("it is turned off")
+        self.forced[step.name] = setting
+
+    def choices(self) -> Mapping[str, Sequence[Any]]:
+        """The legal settings of each step that is left to the search, if there is to be one."""
+        self._require_search()
+        choices = {}
+        for step in self._free:
+            try:
+                choices[step.name] = step.off, *step.legal()
+                self.reasons[step.name] = step.why_not_chosen()
+            except Declined as reason:
+                self.reasons[step.name] = str(reason)
+        return choices
+
+    def _require_search(self) -> None:
+        site = self._site
+        if not self._free:
+            raise Declined("no step is left to it")
+        if not site.options.autotune and not (site.target.multiprocessor and site.runs_threads):
+            raise Declined("it describes only the threads of NVIDIA's GPUs")
+        if site.plan.block is None:
+            raise Declined("the block is not constant")
+        if len(site.nest.variants) > 1:
+            raise Declined("the nest is a stream, which its vector variant runs at the speed of memory")
+        if site.plan.schedule != Schedule():
+            raise Declined("the nest has a schedule of its own")
+        if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
+            raise Declined("the grid is too small to fill a GPU")
+        if site.compilation.wanted not in ("", site.kernel.host.name):
+            instructions = sum(work.code for work in workload(site.facts, site.plan.block).work.values())
+            if instructions > _LONG_SEARCH:
+                raise Declined(PUT_OFF.reason)
+
+
+def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:
+    first = replace(nest.variants[0], properties=given.properties())
+    symbols = [f"{first.symbol}_tuned", *(f"{first.symbol}_tuned_{letter}" for letter in ascii_lowercase[1:])]
+    others = [
+        replace(rewriter.apply(recipe).variant, symbol=symbol, properties=recipe.properties())
+        for recipe, symbol in zip(recipes, symbols, strict=False)
+    ]
+    return replace(nest, variants=(first, *others), contest=when)
+
+
+def _tiles(variant: Variant) -> n.Expr:
+    return build.product(*variant.plan.tiles)
+
+
+def _has_tiles(variant: Variant, fewest: int) -> n.Expr:
+    """It is asked of a constant, and not of the driver, so that a launch costs no more than a comparison."""
+    fills = build.binary(">=", _tiles(variant), build.literal(fewest)) if fewest else build.ONE
+    return build.all_of(batching.countable(variant.plan), fills)

@@ -1,0 +1,262 @@
+"""On a CPU, runs the positions innermost where each strides through memory in an ordinary loop.
+
+Neighbouring positions touch neighbouring elements, which suits a GPU. A processor that runs one position after another
+instead takes one element from each cache line. So the `@inner` loop is cut into what precedes the ordinary loop, that
+loop with the positions inside it, and the rest. Positions are independent, and each still runs its own statements in
+their order, so every result keeps its bits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.linear import Linear
+from okl_py.analysis.points_to import OUTPUT
+from okl_py.analysis.scratch import scratch_writes
+from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Site
+from okl_py.passes.steps.step import Step
+from okl_py.passes.steps.vectorize import instructions
+from okl_py.plan import Remark, Variant
+from okl_py.tree import build, loops, ranges, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.initialize import initialisation
+from okl_py.tree.types import CONST, INT, LONG, Space, promoted
+
+_MOST_POSITIONS = 4096
+_MOST_BYTES_KEPT = 256
+"""By one position, across the ordinary loop."""
+_WIDE = 32
+_TRIPS_AT_ONCE, _LIGHT = 4, 16
+"""A body of so few instructions waits for memory, and gains from reading several rows at a time."""
+
+
+class Interchange(Step[dict[n.Stmt, n.Stmt]]):
+    """The setting gives, for each `@inner` loop that changes, what takes its place."""
+
+    name = "interchange"
+
+    def candidates(self) -> Sequence[dict[n.Stmt, n.Stmt]]:
+        site = self.site
+        self.require_optimisation()
+        if site.target.threads or site.options.interchange is False:
+            raise Declined("it is for the CPU modes" if site.target.threads else "it is turned off")
+        if (site.plan.most_threads or _MOST_POSITIONS + 1) > _MOST_POSITIONS:
+            raise Declined(f"the block is not known to have at most {_MOST_POSITIONS:,} positions")
+        found: dict[n.Stmt, n.Stmt] = {}
+        for loop in walk.parallel_loops([site.loop], n.Level.INNER):
+            if any(map(self._may_pay, walk.statements(loop.body))) and not walk.parallel_loops(loop.body):
+                with suppress(Declined):
+                    found[loop] = _Cut(site, loop).result()
+        if not found:
+            raise Declined("no position strides through memory in a loop of its own")
+        return [found]
+
+    def _may_pay(self, statement: n.Stmt) -> bool:
+        """A quick test, which spares most nests the analysis."""
+        if not isinstance(statement, n.Loop):
+            return False
+        header = self.site.facts.definitions.counted.get(statement)
+        return header is None or header.values is None or bool(self.site.options.interchange)
+
+    def check(self, setting: dict[n.Stmt, n.Stmt]) -> None:
+        """`_Cut` has done so, loop by loop."""
+
+    def rewrite(self, setting: dict[n.Stmt, n.Stmt]) -> tuple[Variant, Remark]:
+        about = "the positions run innermost, so that they go through memory in order"
+        remark = Remark(self.name, True, about, tuple(loop.span for loop in setting))
+        return self.site.with_body(*walk.rewrite_body(self.site.variant.body, walk.replacing(setting))), remark
+
+
+class _Stride(NamedTuple):
+    """`for (counter = start + spread * position; counter < end; counter += step) body`"""
+
+    counter: n.Symbol
+    start: Linear
+    spread: int
+    end: Linear
+    step: Linear
+    body: n.Body
+
+
+class _Cut:
+    def __init__(self, site: Site, loop: n.ParallelLoop) -> None:
+        self._site, self._loop, self._facts = site, loop, site.facts
+        self._check_independence()
+        self._algebra = self._facts.algebra()
+        self._position = n.Symbol("position", INT)
+        self._lane = self._algebra.term(self._position)
+        self._algebra.define_iterator(loop, self._lane)
+        declarations = [s for s in walk.statements(site.variant.body) if isinstance(s, n.Declare)]
+        others = {d.symbol for d in declarations if d.axes or d.symbol.storage is not n.Storage.LOCAL}
+        self._varying = {self._position, *walk.declared_in([loop]), *others}
+
+    def _check_independence(self) -> None:
+        """A lock that one position takes would never be given back, and output would come in another order."""
+        loop, frame = self._loop, self._facts.frame
+        unknown = (n.Foreign, n.Asm, n.Goto, n.Label, n.Barrier)
+        is_opaque = any(
+            isinstance(node, unknown) or (isinstance(node, n.Atomic) and node.result) for node in self._facts.notable
+        )
+        prints = any(access.cell is OUTPUT for access in frame.within(loop.body))
+        if is_opaque or prints or scratch_writes(frame, loop) or walk.jumps_out(loop.body, n.Continue):
+            raise Declined("the order of its positions can be seen")
+
+    def _common(self, form: Linear) -> Linear:
+        """A form that must be the same for all positions, all the time."""
+        if form.wraps or any(not t.pure or t.symbols & self._varying or walk.may_trap(t.expr) for t in form.terms):
+            raise Declined("it differs between positions")
+        return form
+
+    def _form(self, expr: n.Expr) -> Linear:
+        if promoted(expr.type) not in (INT, LONG) or walk.may_trap(expr) or not updates.is_repeatable(expr):
+            raise Declined("it is not plain arithmetic on signed integers")
+        return self._algebra.of(expr)
+
+    def _below(self, test: n.Expr | None) -> tuple[n.Expr, Linear]:
+        """What a comparison bounds from above, and the first value that fails it."""
+        match test:
+            case n.Binary(op="<" | "<=" | ">" | ">=" as op, left=left, right=right):
+                small, large = (left, right) if op[0] == "<" else (right, left)
+                return small, self._common(self._form(large).plus(Linear({}, len(op) - 1)))
+        raise Declined("it is not a comparison")
+
+    def _unguarded(self) -> tuple[n.Body, n.Expr]:
+        """The body without a test that only bounds the position, and how many positions run it."""
+        count = self._site.plan.extents[self._loop.axis or 0] if loops.spans_block(self._loop) else self._loop.count
+        count = loops.active_count(replace(self._loop, count=count))
+        match self._loop.body:
+            case (*definitions, n.If(otherwise=()) as guard) if all(map(self._is_definition, definitions)):
+                small, end = self._below(guard.condition)
+                room = self._common(end.plus(self._form(small), -1).plus(Linear({self._lane: 1})))
+                return (*definitions, *guard.body), build.extreme("min", count, room.expression())
+        return self._loop.body, count
+
+    def _is_definition(self, statement: n.Stmt) -> bool:
+        """Whether it declares a number or a pointer that can be worked out again at any time."""
+        if not isinstance(statement, n.Declare) or self._facts.definitions.is_addressed(statement.symbol):
+            return False
+        init = self._facts.definitions.value_of(statement.symbol)
+        return init is not None and updates.is_repeatable(init) and not self._facts.frame.accesses(statement)
+
+    def _stride(self, before: n.Body, loop: n.Loop) -> _Stride:
+        small, end = self._below(loop.condition)
+        body, advance = loop.body, loop.step
+        if advance is None and body and isinstance(last := body[-1], n.Evaluate):
+            body, advance = body[:-1], last.expr
+        inits = {s.symbol: s.init for s in before if isinstance(s, n.Declare)}
+        match small, advance:
+            case n.Variable(symbol=counter), n.Assign(op="+", target=target) | n.Increment(op="++", target=target):
+                pass
+            case _:
+                raise Declined("it has no counter")
+        cell, init = self._facts.frame.cell(counter), inits.get(counter)
+        writes = [a.at for a in self._facts.frame.within(self._loop.body) if a.writes and a.cell is cell]
+        jumps = walk.jumps_out(body, n.Break) or walk.jumps_out(body, n.Continue)
+        if init is None or writes != [target] or not updates.same(small, target) or jumps or not loop.tests_first:
+            raise Declined("something else changes its course")
+        is_addressed = self._facts.definitions.is_addressed(counter)
+        if counter.type not in (INT, LONG) or init.type.size > counter.type.size or is_addressed:
+            raise Declined("its counter may wrap around")
+        start = self._form(init)
+        step = self._common(self._form(advance.source)) if isinstance(advance, n.Assign) else Linear({}, 1)
+        spread = start.terms.get(self._lane, 0)
+        if spread < 0 or (step.value is not None and step.value <= 0):
+            raise Declined("it runs backwards")
+        return _Stride(counter, self._common(start.without(self._lane)), spread, end, step, body)
+
+    def _pays(self, stride: _Stride) -> bool:
+        """Whether the loop moves through global memory, in which neighbouring positions are neighbours.
+
+        A loop that is the same for all positions is better left in registers, unless its data is too much for a cache.
+        """
+        addresses, spacings, is_tiles_own = Addresses(self._algebra, self._facts.host.symbols), set(), False
+        grid = {loop.iterator for loop in walk.parallel_loops([self._site.loop], n.Level.OUTER)}
+        for access in self._facts.frame.within(stride.body):
+            is_global = access.cell.space is Space.GLOBAL and isinstance(access.at, n.Index | n.Member | n.Dereference)
+            if not (is_global and isinstance(access.at, n.Expr) and (address := addresses.of(access.at))):
+                continue
+            terms = address.offset.terms
+            if any(stride.counter in term.symbols for term in terms):
+                is_linear = not any(self._position in term.symbols for term in terms if term is not self._lane)
+                spacings.add(abs(terms.get(self._lane, 0)) / access.at.type.size if is_linear else math.inf)
+                is_tiles_own |= self._lane in terms and any(term.symbols & grid for term in terms)
+        if stride.spread:
+            return bool(spacings)
+        is_long = stride.end.plus(stride.start, -1).value is None and (self._loop.count.value or _WIDE) >= _WIDE
+        return max(spacings, default=0) == 1 and is_tiles_own and is_long
+
+    def result(self) -> n.Stmt:
+        body, count = self._unguarded()
+        for at, loop in enumerate(body):
+            if isinstance(loop, n.Loop):
+                with suppress(Declined):
+                    stride = self._stride(before := (*body[:at], *loop.init), loop)
+                    if self._site.options.interchange or self._pays(stride):
+                        rest = (replace(loop, init=()),) if stride.spread else ()
+                        return self._pieces(before, stride, (*rest, *body[at + 1 :]), count)
+        raise Declined("it has no such loop")
+
+    def _pieces(self, before: n.Body, stride: _Stride, after: n.Body, count: n.Expr) -> n.Stmt:
+        """The middle piece takes the trips that every position makes. The loop as written then makes the others."""
+        span, counter, axes = self._loop.span, stride.counter, (self._loop.axis or 0,)
+        kept: dict[n.Symbol, n.Symbol] = {}
+        for declaration in (statement for statement in before if isinstance(statement, n.Declare)):
+            if not self._is_definition(declaration) or walk.symbols_in(declaration).keys() & kept:
+                old = declaration.symbol
+                kept[old] = n.Symbol(old.name, old.type, old.qualifiers - CONST, n.Storage.EXCLUSIVE, old.span)
+        if sum(symbol.type.size for symbol in kept) > _MOST_BYTES_KEPT or any(symbol.alignment for symbol in kept):
+            raise Declined("each position has too much to keep")
+        definitions = tuple(s for s in before if isinstance(s, n.Declare) and s.symbol not in kept)
+        setup, count = build.named("positions", count)
+        first, current = n.Symbol("first", LONG), replace(counter, qualifiers=CONST)
+        position, uses = build.variable(self._position), {old: build.variable(new) for old, new in kept.items()}
+
+        def piece(*body: n.Stmt) -> n.Stmt:
+            iterator = [loops.declare_iterator(self._loop, position)] if loops.has_visible_iterator(self._loop) else []
+            body = walk.rewrite_body((*iterator, *body), walk.substituting(uses))
+            return replace(loops.over(n.Level.INNER, axes[0], "", count, body, span), iterator=self._position)
+
+        offset = build.multiply(build.literal(stride.spread), position) if stride.spread else build.ZERO
+        reach = build.product(build.subtract(count, build.ONE), build.literal(stride.spread))
+        step, trip = (
+            stride.step.expression(),
+            walk.rewrite_body(stride.body, walk.substituting({counter: build.variable(current)})),
+        )
+
+        def own(steps: n.Expr) -> n.Expr:
+            start = build.add(build.variable(first), build.ZERO if steps.value == 0 else build.multiply(steps, step))
+            return build.add(build.converted(start, counter.type), offset)
+
+        def passes(trips: int) -> n.Stmt:
+            """Each has some trips of every position."""
+            turn = n.Symbol("turn", INT)
+            work: n.Body = (n.Declare(span, current, own(build.variable(turn) if trips > 1 else build.ZERO)), *trip)
+            last = build.add(build.variable(first), reach)
+            test = build.binary("<", last, stride.end.expression())
+            if trips > 1:
+                work = (build.counted(turn, build.literal(trips), work, span, f"unroll {trips}"),)
+                last = build.add(last, build.multiply(build.literal(trips - 1), step))
+                test = build.all_of(
+                    build.binary(">", step, build.ZERO), build.binary("<", last, stride.end.expression())
+                )
+            advance = n.Assign(span, LONG, None, "+", build.variable(first), build.multiply(build.literal(trips), step))
+            return n.Loop(span, (), test, advance, (piece(*definitions, *work),))
+
+        is_light = instructions(trip) <= _LIGHT and ranges.within(ranges.of(step), (-(2**60), 2**60))
+        starts = walk.flat_map(
+            before, lambda s: initialisation(s) if isinstance(s, n.Declare) and s.symbol in kept else (s,)
+        )
+        body = (
+            *(n.Declare(span, symbol, axes=axes) for symbol in kept.values()),
+            piece(*starts),
+            n.Declare(span, first, stride.start.expression()),
+            *map(passes, (_TRIPS_AT_ONCE, 1) if is_light else (1,)),
+            piece(*definitions, build.assign(build.variable(counter), own(build.ZERO)), *after),
+        )
+        return n.Block(span, (*setup, *build.when(build.binary(">", count, build.ZERO), body, span)))

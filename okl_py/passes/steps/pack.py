@@ -1,0 +1,118 @@
+"""Packing: several tiles side by side in one block, so that a block of 35 threads does not idle 29 of 64 lanes.
+
+The tiles lie along one more `@inner` axis, each with its own `@shared` data. Their barriers become the whole
+block's, which only makes them wait for more; fission takes those out from under whatever differs between tiles.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from okl_py.analysis.sizes import shared_layout
+from okl_py.diagnostics import Declined
+from okl_py.machine.multiprocessor import WARP, warps_in
+from okl_py.passes.grouping import batching
+from okl_py.passes.order.fission import cut_at_barriers
+from okl_py.passes.order.structure import Inseparable
+from okl_py.passes.positions import at_positions
+from okl_py.plan import Remark, Shape, Variant
+from okl_py.shapes import describe
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT
+
+_MOST_THREADS = 512
+"""Larger blocks are legal, but leave the compiler too few registers to be worth a thought."""
+_MOST_TILES = 32
+_PORTABLE_BLOCK = 1024
+_WIDEST_WARP = 64
+
+
+def for_lanes(threads: int) -> list[int]:
+    """The counts that waste hardly more lanes than any smaller one does. With whole warps, only small blocks gain."""
+    found, best = [], 0.0
+    for count in range(1, min(_MOST_THREADS // threads, _MOST_TILES) + 1):
+        lanes = threads * count / (warps_in(threads * count) * WARP)
+        if lanes > best + 0.01 or (lanes >= best - 0.02 and threads * count <= _MOST_THREADS // 2):
+            found.append(count)
+        best = max(best, lanes)
+    return found or [1]
+
+
+def for_columns(threads: int) -> list[int]:
+    """On tensor cores, each further tile gives a product more columns, whatever it does to the lanes."""
+    return [count for count in (1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 32) if (count - 1) * threads <= _MOST_THREADS + WARP]
+
+
+class Pack(batching.Batching[int]):
+    name = "pack"
+    off = 1
+
+    def wanted(self) -> int | None:
+        return self.integers(self.site.options.pack)[0] or None
+
+    def choices(self) -> Sequence[int]:
+        threads = self.site.plan.most_threads or _MOST_THREADS
+        return sorted({*for_lanes(threads), *for_columns(threads)})
+
+    def check(self, setting: int) -> None:
+        site, (axis, block) = self.site, self._packed(setting)
+        super().check(setting)
+        if site.plan.extents[axis].value != 1 and not site.runs_threads:
+            raise Declined("its @inner loops take all three axes")
+        limits = site.target.block_axis_limits or (_PORTABLE_BLOCK,) * 3
+        if math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK) or block[axis] > limits[axis]:
+            raise Declined(f"a block of {describe(block)} is above the backend's limit")
+        if math.prod(block) // setting % _WIDEST_WARP and self.may_count_on_warps():
+            raise Declined("it orders its threads itself, and may count on which of them share a warp")
+
+    def _packed(self, setting: int) -> tuple[int, Shape]:
+        """The axis that the tiles lie along, and the new block."""
+        block = self.constant_block()
+        axis = min(max((axis + 1 for axis in range(3) if block[axis] > 1), default=0), 2)
+        return axis, tuple(size * setting if at == axis else size for at, size in enumerate(block))
+
+    def may_count_on_warps(self) -> bool:
+        site = self.site
+        opts_out = any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop]))
+        meets_by_warp = any(isinstance(node, n.Barrier) and node.scope == "warp" for node in site.facts.notable)
+        return site.runs_threads and (opts_out or meets_by_warp or not site.options.add_barriers)
+
+    def rewrite(self, setting: int) -> tuple[Variant, Remark]:
+        site, (axis, block) = self.site, self._packed(setting)
+        tiles, body = batching.one_tile(site)
+        along, count, depth = min(tiles), site.plan.tiles[min(tiles)], build.literal(block[axis] // setting)
+        plan = batching.in_groups(site.plan, {along: setting}, "packs")
+        plan = replace(plan, block=block, extents=tuple(map(build.literal, block)))
+
+        slots = loops.over(n.Level.INNER, axis, "slot", plan.extents[axis], (), plan.span)
+        slot, group = build.variable(slots.iterator), n.Symbol("pack", INT)
+        member, within = slot, build.ZERO
+        if depth.value != 1:
+            member, within = build.binary("/", slot, depth), build.binary("%", slot, depth)
+        shared, body = batching.without_shared(at_positions(site.plan, body, n.Level.INNER, {axis: within}))
+        copies = {symbol: batching.stacked(symbol, [setting]) for symbol in shared}
+        uses = {symbol: batching.element(copy, [member]) for symbol, copy in copies.items()}
+        body = walk.map_statements(walk.rewrite_body(body, walk.substituting(uses)), lambda s: (_without(axis, s),))
+
+        tile = build.add(build.multiply(build.variable(group), build.literal(setting)), member)
+        if count.value is None or count.value % setting:
+            body = build.when(build.binary("<", build.variable(tiles[along]), count), body, plan.span)
+        slots = replace(slots, body=(n.Declare(plan.span, tiles[along], tile), *body))
+        declarations = [n.Declare(copy.span, copy) for copy in copies.values()]
+        body = batching.over_grid(plan, tiles | {along: group}, (*declarations, slots))
+        packed = replace(site.variant, plan=replace(plan, shared_bytes=shared_layout(body)[1]), body=body)
+        try:
+            packed = cut_at_barriers(site.at(packed)) if walk.holds_barrier(slots) else packed
+        except Inseparable as obstacle:
+            raise Declined(f"its barriers cannot pass the code at {obstacle.statement.span.position}") from None
+        return packed, Remark(self.name, True, f"{setting} tiles side by side, in a block of {describe(block)}")
+
+
+def _without(axis: int, statement: n.Stmt) -> n.Stmt:
+    """A declaration that is now inside the loop of an axis has no need of a value for each position on it."""
+    if isinstance(statement, n.Declare) and statement.axes:
+        return replace(statement, axes=tuple(each for each in statement.axes if each != axis))
+    return statement

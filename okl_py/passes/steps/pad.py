@@ -1,0 +1,132 @@
+"""Lengthens the rows of `@shared` arrays, so that a warp's accesses fall into different banks, or can be wide.
+
+It is legal for an array that is only ever indexed down to an element, with a last subscript that is shown to stay
+inside its row. Real code does index across rows, and such an array stays as it is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from okl_py.analysis.bounds import Bounds
+from okl_py.analysis.linear import Linear
+from okl_py.analysis.sizes import shared_layout
+from okl_py.analysis.workload import MOST_RUNS, WIDE_BYTES, bank_passes
+from okl_py.diagnostics import Declined
+from okl_py.machine.multiprocessor import WARP
+from okl_py.passes.steps.step import TunedStep
+from okl_py.plan import Remark, Variant
+from okl_py.tree import build, places, ranges, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Array, Scalar, Type, innermost
+
+Padding = tuple[tuple[n.Symbol, int], ...]
+"""Arrays, each with the number of elements to add to its rows."""
+_WORTH = 0.9
+"""The cost, to that of the array as it is, below which it is padded."""
+
+
+class Pad(TunedStep[Padding]):
+    name = "pad"
+    off = ()
+
+    def wanted(self) -> Padding | None:
+        amount = self.site.options.pad
+        if amount and not self._accesses:
+            raise Declined("it has no @shared array whose rows are shown to be indexed only within themselves")
+        return None if amount is None else tuple((symbol, amount) for symbol in self._accesses if amount)
+
+    def choices(self) -> Sequence[Padding]:
+        best = {
+            symbol: min((0, 1, 2), key=lambda k: self._passes(symbol, k) / (_WORTH if k else 1))
+            for symbol in self._accesses
+        }
+        return [tuple((symbol, amount) for symbol, amount in best.items() if amount)]
+
+    def of_rows(self, arrays: Container[n.Symbol], amount: Callable[[int], int]) -> Padding:
+        """For those of some arrays that may be padded, by an amount for each length of row."""
+        amounts = {symbol: amount(_shape(symbol.type)[-1]) for symbol in self._accesses if symbol in arrays}
+        return tuple((symbol, amount) for symbol, amount in amounts.items() if amount)
+
+    def check(self, setting: Padding) -> None:
+        """Only arrays for which it is legal are ever in a setting."""
+
+    def rewrite(self, setting: Padding) -> tuple[Variant, Remark]:
+        padded = {
+            symbol: replace(symbol, type=_longer(symbol.type, amount), alignment=max(symbol.alignment, WIDE_BYTES))
+            for symbol, amount in setting
+        }
+
+        def replacement(node: n.Node) -> n.Node | None:
+            if isinstance(node, n.Declare) and node.symbol in padded:
+                return replace(node, symbol=padded[node.symbol])
+            if not isinstance(node, n.Index) or (symbol := places.of(node).variable) not in padded:
+                return None
+            place = build.variable(padded[symbol], node.span)
+            for subscript in places.of(node).subscripts:
+                place = build.index(place, walk.rewrite(subscript, replacement), node.span)
+            return place
+
+        body = walk.rewrite_body(self.site.variant.body, replacement)
+        variant = replace(
+            self.site.variant, body=body, plan=replace(self.site.plan, shared_bytes=shared_layout(body)[1])
+        )
+        return variant, Remark(self.name, True, "the rows of " + ", ".join(f"'{s.name}' by {k}" for s, k in setting))
+
+    @cached_property
+    def _bounds(self) -> Bounds:
+        return Bounds(self.site.facts, self.site.plan.extents)
+
+    @cached_property
+    def _accesses(self) -> dict[n.Symbol, list[tuple[n.Stmt, list[Linear]]]]:
+        """For each array that may be padded, the subscripts of each access."""
+        shared = shared_layout(self.site.variant.body)[0]
+        found: dict[n.Symbol, list[tuple[n.Stmt, list[Linear]]]] = {
+            symbol: []
+            for symbol in shared
+            if len(_shape(symbol.type)) > 1 and isinstance(innermost(symbol.type), Scalar)
+        }
+        for statement in walk.statements(self.site.variant.body) if found else ():
+            nodes = list(walk.walk(*walk.expressions(statement)))
+            addressed = {node.operand for node in nodes if isinstance(node, n.AddressOf)}
+            elements = [node for node in nodes if isinstance(node, n.Index) and isinstance(node.type, Scalar)]
+            roots = {places.of(node).root: node for node in elements if node not in addressed}
+            for use in (node for node in nodes if isinstance(node, n.Variable) and node.symbol in found):
+                forms = list(map(self._bounds.algebra.of, places.of(roots[use]).subscripts)) if use in roots else []
+                row = 0, _shape(use.type)[-1] - 1
+                if forms and ranges.within(self._bounds.of(forms[-1], self._bounds.at(statement)), row):
+                    found[use.symbol].append((statement, forms))
+                else:
+                    del found[use.symbol]
+        return {symbol: accesses for symbol, accesses in found.items() if accesses}
+
+    def _passes(self, symbol: n.Symbol, amount: int) -> float:
+        """How often the accesses to an array go through the banks."""
+        *outer, row = _shape(symbol.type)
+        size, block = innermost(symbol.type).size, self.site.plan.block or (WARP, 1, 1)
+        lengths = [*outer[1:], row + amount, size]
+        strides = [math.prod(lengths[at:]) for at in range(len(lengths))]
+        total = 0.0
+        for statement, forms in self._accesses[symbol]:
+            steps = tuple(
+                sum(f.terms.get(p, 0) * s for f, s in zip(forms, strides, strict=True)) for p in self._bounds.positions
+            )
+            sweeps_row = forms[-1].terms and not any(position in forms[-1].terms for position in self._bounds.positions)
+            is_wide = sweeps_row and (strides[-2] % WIDE_BYTES == 0 or not any(steps))
+            runs = min(self._bounds.trips(statement), MOST_RUNS)
+            total += runs * bank_passes(steps, block, size) * (0.7 if is_wide else 1)
+        return total
+
+
+def _shape(type: Type) -> list[int]:
+    return [type.length or 0, *_shape(type.element)] if isinstance(type, Array) else []
+
+
+def _longer(type: Type, amount: int) -> Type:
+    assert isinstance(type, Array) and type.length
+    if isinstance(type.element, Array):
+        return Array(_longer(type.element, amount), type.length)
+    return Array(type.element, type.length + amount)

@@ -1,0 +1,307 @@
+"""Finds the loops that, taken over all the positions of a block, are products of matrices.
+
+In `r += D[i][m] * u[e][m]`, the first factor depends on some axes of the block, which give the rows, and the second on
+others, which give the columns. An axis on which both depend gives a batch of separate products. Accumulators that
+share factors give more rows, or more columns, of one product.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from itertools import dropwhile
+from typing import NamedTuple
+
+from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.facts import Facts
+from okl_py.analysis.linear import Algebra
+from okl_py.analysis.origins import Origins, Region
+from okl_py.analysis.timeline import Point, Timeline
+from okl_py.analysis.uniformity import Varies
+from okl_py.diagnostics import Declined
+from okl_py.passes.steps.tensor_cores.summations import NoSum, Product, Summation, multiplies, summation
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
+from okl_py.tree.types import DOUBLE, Space
+
+Digits = dict[int | None, int]
+"""Those of a number, from the fastest on, with their counts: axes of the block, and None for the member."""
+
+
+class Factor(NamedTuple):
+    value: n.Expr
+    """In terms of the positions and the step."""
+    axes: frozenset[int]
+    address: Address | None
+    """Set for a plain load that moves by `stride` elements at each step."""
+    stride: int
+    key: Hashable
+
+
+class Side(NamedTuple):
+    """The rows of a product, or its columns: one for each member, at each position on the axes."""
+
+    members: tuple[tuple[Factor, ...], ...]
+    """Each has a factor for every product of a step."""
+    digits: Digits
+    guards: tuple[n.Expr, ...]
+    differs: bool
+    """Whether it differs between tiles."""
+    space: Space
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.digits.values())
+
+
+class Accumulator(NamedTuple):
+    place: n.Expr
+    starts_at_zero: bool
+
+
+class MatrixProduct(NamedTuple):
+    rows: Side
+    columns: Side
+    batch: Digits
+    subtracts: tuple[bool, ...]
+    """For every product of a step."""
+    accumulators: dict[tuple[int, int], Accumulator]
+    """By their members."""
+
+    @property
+    def batches(self) -> int:
+        return math.prod(self.batch.values())
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for side in (self.rows, self.columns) for member in side.members for factor in member]
+
+
+class Contraction(NamedTuple):
+    loop: n.Loop
+    positions: Sequence[n.Symbol]
+    counts: tuple[int, ...]
+    """On each axis, the positions from here on do not reach the loop."""
+    step: n.Symbol
+    steps: int
+    products: list[MatrixProduct]
+    runs: int
+    """A guess at how often a block reaches it."""
+    phase: n.Stmt | None
+    """The outermost `@inner` loop around it, if its factors and guards have their values before that starts."""
+
+
+class Contractions:
+    def __init__(
+        self, facts: Facts, block: Sequence[int], fills: Callable[[n.ParallelLoop], bool], reassociate: bool
+    ) -> None:
+        self._facts, self._block, self._fills, self._reassociate = facts, block, fills, reassociate
+        self.found: list[Contraction] = []
+        obstacles = [each for loop in _outermost(facts.body, False) for each in self._search(loop)]
+        self.obstacles = {loop: str(reason) for loop, reason in obstacles}
+        """For the other loops that multiply."""
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return Timeline(self._facts, self._block, self._fills)
+
+    @cached_property
+    def _algebra(self) -> Algebra:
+        return self._facts.algebra(at_once=True)
+
+    def _search(self, loop: n.Loop) -> list[tuple[n.Loop, Declined]]:
+        """Gives what stands in the way, of the innermost loops that are sums."""
+        if not multiplies(loop):
+            return []
+        reasons, found = [], len(self.found)
+        for summed in _perfect_nest(loop):
+            try:
+                self.found.append(self._contraction(loop, summation(self._facts, loop, summed)))
+                return []
+            except Declined as reason:
+                reasons.append(reason.with_traceback(None))
+        inside = [each for inner in _outermost(loop.body, True) for each in self._search(inner)]
+        inside = [(inner, reason) for inner, reason in inside if not isinstance(reason, NoSum)]
+        return inside if inside or len(self.found) > found else [(loop, reasons[0])]
+
+    def _contraction(self, loop: n.Loop, read: Summation) -> Contraction:
+        if not self._reassociate and any(len(products) > 1 for products in read.sums.values()):
+            raise Declined("a step adds several products to one sum, which needs 'reassociate'")
+        point, *others = (point for point in self._timeline.points if point.statement is loop)
+        around = [each for each in point.loops if isinstance(each.statement, n.Loop)]
+        if others or any(each.is_inner and not each.passes for each in around):
+            raise Declined("a loop around it may differ between positions")
+        origins = Origins(self._timeline, self._algebra, point)
+        region = origins.region()
+        if not all(region.counts):
+            raise Declined("no position reaches it")
+        products = _Grouping(origins, region, read).products()
+        runs = math.prod(len(each.passes.values) for each in around if each.passes)
+        phase = self._phase(point, [*region.tests.values(), *(f.value for each in products for f in each.factors)])
+        return Contraction(loop, self._timeline.positions, region.counts, read.step, read.steps, products, runs, phase)
+
+    def _phase(self, point: Point, values: list[n.Expr]) -> n.Stmt | None:
+        first, *others = dropwhile(lambda loop: not loop.inner_loop, point.loops)
+        if not all(loop.inner_loop for loop in others) or walk.holds_barrier(first.statement):
+            return None
+        try:
+            for cell in {access.cell for value in values for access in self._facts.frame.accesses(value)}:
+                self._timeline.require_unchanged(cell, first, point)
+        except Declined:
+            return None
+        return first.statement
+
+
+class _Sum(NamedTuple):
+    accumulator: Accumulator
+    rows: tuple[Factor, ...]
+    columns: tuple[Factor, ...]
+    subtracts: tuple[bool, ...]
+
+
+class _Grouping:
+    """Gathers the accumulators of a loop into as few products of matrices as it can."""
+
+    def __init__(self, origins: Origins, region: Region, read: Summation) -> None:
+        self._origins, self._region, self._read = origins, region, read
+        self._facts, self._positions = origins.timeline.facts, origins.timeline.positions
+        self._addresses = Addresses(origins.algebra, self._facts.host.symbols)
+        self._axes = {symbol: axis for axis, symbol in enumerate(self._positions) if region.counts[axis] > 1}
+        self._factors: dict[Hashable, Factor] = {}
+
+    def products(self) -> list[MatrixProduct]:
+        sums = [self._sum(place, products) for place, products in self._read.sums.items()]
+        rows: dict[Hashable, list[_Sum]] = defaultdict(list)
+        repeats: Counter[Hashable] = Counter()
+        for each in sums:
+            key = _keys(each.rows), each.subtracts, _keys(each.columns)
+            rows[*key[:2], _kind(each.columns), repeats[key]].append(each)
+            repeats[key] += 1
+        grids: dict[Hashable, list[list[_Sum]]] = defaultdict(list)
+        for row in rows.values():
+            grids[_kind(row[0].rows), row[0].subtracts, *(_keys(each.columns) for each in row)].append(row)
+        return [self._product(grid) for grid in grids.values()]
+
+    def _sum(self, place: n.Expr, products: list[Product]) -> _Sum:
+        pairs = [self._oriented(self._factor(each.first), self._factor(each.second)) for each in products]
+        rows, columns = zip(*pairs, strict=True)
+        subtracts = tuple(each.is_subtracted for each in products)
+        return _Sum(Accumulator(place, self._is_zero(place)), rows, columns, subtracts)
+
+    def _oriented(self, first: Factor, second: Factor) -> tuple[Factor, Factor]:
+        """The rows are those of the factor that has the lowest axis to itself."""
+        if first.axes == second.axes:
+            raise Declined("no axis of the block tells its two factors apart")
+        return (first, second) if min(first.axes ^ second.axes) in first.axes else (second, first)
+
+    def _is_zero(self, place: n.Expr) -> bool:
+        try:
+            value = self._origins.value(place).value
+        except Declined:
+            return False
+        return value == 0 and math.copysign(1, value) > 0
+
+    def _factor(self, expr: n.Expr) -> Factor:
+        form = self._origins.algebra.of(expr)
+        key = expr.type, form.key, form.wraps
+        if key not in self._factors:
+            value = self._origins.value(expr)
+            self._factors[key] = Factor(value, self._axes_of(value), *self._load(value), key)
+        return self._factors[key]
+
+    def _axes_of(self, expr: n.Expr) -> frozenset[int]:
+        return frozenset(self._axes[symbol] for symbol in walk.symbols_in(expr) if symbol in self._axes)
+
+    def _load(self, value: n.Expr) -> tuple[Address | None, int]:
+        if not (isinstance(value, n.Index | n.Dereference) and value.type is DOUBLE):
+            return None, 0
+        if not (address := self._addresses.of(value)) or address.offset.wraps:
+            return None, 0
+        step = self._origins.algebra.term(self._read.step)
+        stride, uneven = divmod(address.offset.terms.get(step, 0), value.type.size)
+        is_even = not uneven and not any(self._read.step in term.symbols for term in address.offset.without(step).terms)
+        return (address, stride) if is_even else (None, 0)
+
+    def _product(self, grid: list[list[_Sum]]) -> MatrixProduct:
+        down, across = _by_address([row[0].rows[0] for row in grid]), _by_address([each.columns[0] for each in grid[0]])
+        grid = [[grid[i][j] for j in across] for i in down]
+        rows, columns = tuple(row[0].rows for row in grid), tuple(each.columns for each in grid[0])
+        of_rows, of_columns = ({axis for factor in side[0] for axis in factor.axes} for side in (rows, columns))
+        batch = of_rows & of_columns
+        if not (of_rows := of_rows - batch):
+            raise Declined("no axis of the block tells its two factors apart")
+        of_columns = set(self._axes.values()) - of_rows - batch
+        guards = [(test, self._axes_of(test) - batch) for test in self._region.tests.values()]
+        on_rows = [test for test, axes in guards if axes and axes <= of_rows]
+        on_columns = [test for test, axes in guards if axes <= of_columns]
+        if len(on_rows) + len(on_columns) < len(guards):
+            raise Declined("a guard depends on both the row and the column")
+        if on_columns and any(map(walk.may_trap, on_rows)):
+            raise Declined("a guard on its rows reads memory or divides")
+        sides = self._side(rows, of_rows, on_rows), self._side(columns, of_columns, on_columns)
+        accumulators = {(i, j): each.accumulator for i, row in enumerate(grid) for j, each in enumerate(row)}
+        return MatrixProduct(*sides, self._counts(batch), grid[0][0].subtracts, accumulators)
+
+    def _side(self, members: tuple[tuple[Factor, ...], ...], axes: set[int], guards: list[n.Expr]) -> Side:
+        facts, values = self._facts, [factor.value for factor in members[0]]
+        differs = any(facts.uniformity.of_expression(value) & Varies.IN_GRID for value in values)
+        spaces = {access.cell.space for value in values for access in facts.frame.accesses(value)}
+        space = Space.SHARED if Space.SHARED in spaces else Space.GLOBAL
+        counts = self._counts(axes) | {None: len(members)}
+        digits = sorted(counts.items(), key=lambda digit: self._spacing(members, digit[0]))
+        return Side(members, dict(digits), tuple(guards), differs, space)
+
+    def _spacing(self, members: tuple[tuple[Factor, ...], ...], axis: int | None) -> float:
+        """How far apart neighbours lie. Rows are numbered in the order of memory, so that a warp's loads lie evenly."""
+        if axis is None:
+            return abs(distance(members[0][0], members[min(1, len(members) - 1)][0]) or math.inf)
+        address, position = members[0][0].address, self._origins.algebra.term(self._positions[axis])
+        return abs(address.offset.terms.get(position, 0)) / DOUBLE.size if address else 0
+
+    def _counts(self, axes: set[int]) -> Digits:
+        return {axis: self._region.counts[axis] for axis in sorted(axes)}
+
+
+def distance(first: Factor, second: Factor) -> int | None:
+    """In elements, if two loads lie a constant apart."""
+    if not (first.address and second.address and first.address.base is second.address.base):
+        return None
+    size = second.address.offset.plus(first.address.offset, -1).value
+    return None if size is None or size % DOUBLE.size else size // DOUBLE.size
+
+
+def _by_address(members: Sequence[Factor]) -> list[int]:
+    """An order in which those of each array follow one another, so that they lie evenly and in different banks."""
+    arrays = [member.address and member.address.base for member in members]
+    offsets = [member.address.offset.constant if member.address else 0 for member in members]
+    return sorted(range(len(members)), key=lambda at: (arrays.index(arrays[at]), offsets[at]))
+
+
+def _keys(factors: tuple[Factor, ...]) -> Hashable:
+    return tuple(factor.key for factor in factors)
+
+
+def _kind(factors: tuple[Factor, ...]) -> Hashable:
+    """Members of one kind differ only in where they start, so a pointer can choose between them."""
+    return tuple((factor.axes, factor.stride) if factor.address else factor.key for factor in factors)
+
+
+def _outermost(body: n.Body, is_inner: bool) -> list[n.Loop]:
+    """The ordinary loops inside `@inner` ones."""
+    found = []
+    for statement in body:
+        if is_inner and isinstance(statement, n.Loop):
+            found.append(statement)
+        else:
+            enters = isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER
+            found += _outermost(walk.substatements(statement), is_inner or enters)
+    return found
+
+
+def _perfect_nest(loop: n.Loop) -> list[n.Loop]:
+    match loop.body:
+        case (n.Loop() as inner,):
+            return [loop, *_perfect_nest(inner)]
+    return [loop]

@@ -1,0 +1,246 @@
+"""Gives the loops that are products of matrices to the tensor cores.
+
+The block stops at such a loop, its warps work out every position's sums into `@shared` memory, and each position takes
+its own and goes on as written. The loop writes nothing but those sums, and its factors can be spelt for any thread (see
+analysis/origins.py), so it does not matter who runs it. The instruction adds its products one by one and fused, so with
+one product a step, each sum has the very bits of a chain of `fma`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from okl_py.analysis.points_to import Frame
+from okl_py.analysis.sizes import shared_layout
+from okl_py.diagnostics import NOWHERE, Declined
+from okl_py.machine.multiprocessor import warps_in
+from okl_py.passes.grouping import batching
+from okl_py.passes.grouping.digits import flattened
+from okl_py.passes.order.fission import cut_at_barriers
+from okl_py.passes.order.structure import Inseparable
+from okl_py.passes.steps.pack import Pack
+from okl_py.passes.steps.pad import Pad
+from okl_py.passes.steps.step import Switch
+from okl_py.passes.steps.tensor_cores.contractions import Accumulator, Contraction, Contractions
+from okl_py.passes.steps.tensor_cores.warp_products import WarpProduct, lane_of
+from okl_py.passes.steps.tensor_cores.warp_tiles import Warps, in_whole_warps, row_padding
+from okl_py.plan import LaunchPlan, Remark, Shape, Variant
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import DOUBLE, Array
+
+_BUFFER = "products"
+_NO_FUSION = ("-fmad=false", "--fmad=false")
+
+
+class TensorCores(batching.Batching[bool], Switch):
+    name = "tensor_cores"
+
+    def check(self, setting: bool) -> None:
+        site = self.site
+        if not (site.target.multiplies_matrices and site.runs_threads):
+            raise Declined("the target has no fast instruction for it")
+        if any(flag in _NO_FUSION for flag in site.options.compiler_flags):
+            raise Declined("the compiler's flags forbid fused multiply-adds")
+        if not self.contractions.found:
+            raise Declined(self._summary() or "no loop inside @inner adds up products of reals")
+        places = {contraction.loop.span for contraction in self.contractions.found}
+        if not self.wanted() and any(loop.span in places for loop in self.contractions.obstacles):
+            raise Declined("coarsening has made a copy of a loop that it cannot take")
+        super().check(setting)
+
+    @cached_property
+    def contractions(self) -> Contractions:
+        site, block = self.site, self.constant_block()
+        self.require_structure()
+        return Contractions(site.facts, block, site.plan.is_filled_by, site.options.reassociate)
+
+    def why_not_chosen(self) -> str:
+        return f"{super().why_not_chosen()}: {self._summary()}"
+
+    def _summary(self) -> str:
+        """Code that the coarsening has repeated is named once."""
+        said, left = dict[str, str](), dict[str, str]()
+        for contraction in self.contractions.found:
+            said.setdefault(str(contraction.loop.span.position), f"multiplies {_shapes(contraction)}")
+        for loop, reason in self.contractions.obstacles.items():
+            left.setdefault(str(loop.span.position), f"is left, since {reason}")
+        said |= {at: f"{said[at]}, but a copy of it {text}" if at in said else text for at, text in left.items()}
+        places = defaultdict(list)
+        for position, text in said.items():
+            places[text].append(position)
+        return "; ".join(f"the loop at {' and at '.join(positions)} {text}" for text, positions in places.items())
+
+    def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
+        factors = [
+            factor for each in self.contractions.found for product in each.products for factor in product.factors
+        ]
+        pad = Pad(self.site)
+        padding = pad.of_rows(
+            {factor.address.base for factor in factors if factor.address and factor.stride == 1}, row_padding
+        )
+        step = TensorCores(self.site.at(pad.rewrite(padding)[0])) if padding else self
+        return step._with_stops(), Remark(self.name, True, self._summary())
+
+    def _with_stops(self) -> Variant:
+        site = self.site
+        block = in_whole_warps(site.plan.block or ())
+        if block != site.plan.block:
+            self._check_widening(block)
+        warps = Warps.of(block, site.plan.min_blocks or 0)
+        stops = [_Stop(each, block, warps, site.options.reassociate) for each in self.contractions.found]
+        buffer = n.Symbol(_BUFFER, Array(DOUBLE, max(stop.size for stop in stops)), storage=n.Storage.SHARED)
+        body = _declaring(buffer, _with_markers(site.variant.body, stops, build.variable(buffer)))
+        try:
+            cut = cut_at_barriers(site.at(replace(site.variant, plan=_widened(site.plan, block, body), body=body)))
+        except Inseparable as obstacle:
+            raise Declined(f"a barrier cannot pass the code at {obstacle.statement.span.position}") from None
+        products = {stop.marker: stop.for_the_block(build.variable(buffer)) for stop in stops}
+        body = walk.map_statements(cut.body, lambda statement: products.get(statement, (statement,)))
+        body = _without_repeats(site.at(replace(cut, body=body)).facts.frame, body, products.keys(), False)[0]
+        plan = replace(cut.plan, shared_bytes=shared_layout(body)[1])
+        return replace(cut, plan=plan, body=body)
+
+    def _check_widening(self, block: Shape) -> None:
+        """The added threads run whatever no loop of the first axis masks, with no sums and no `@exclusive` values."""
+        if math.prod(block[1:]) > 1 and Pack(self.site).may_count_on_warps():
+            raise Declined("it orders its threads itself, and longer rows would change which of them share a warp")
+        summed = {contraction.loop for contraction in self.contractions.found}
+        for statement in _unmasked(self.site.variant.body):
+            read = [access.cell.symbol for access in self.site.facts.frame.accesses(statement) if not access.writes]
+            if statement in summed or any(symbol and symbol.storage is n.Storage.EXCLUSIVE for symbol in read):
+                raise Declined(f"the threads that fill its last warp would run the code at {statement.span.position}")
+
+
+class _Stop:
+    """One contraction, as the whole block does it."""
+
+    def __init__(self, contraction: Contraction, block: Shape, warps: Warps, reassociate: bool) -> None:
+        self.contraction, self._block, self._reassociate = contraction, block, reassociate
+        self._warps = warps.number
+        self._position = [loops.hardware("thread_index", axis) for axis in range(len(block))]
+        self._products: list[WarpProduct] = []
+        self.size = 0
+        for matrices in contraction.products:
+            self._products.append(WarpProduct(contraction, matrices, warps, self.size))
+            self.size = self._products[-1].end
+        self.marker: n.Stmt = self._barrier("the warps need every position's factors")
+
+    @property
+    def phase(self) -> n.Stmt | None:
+        """The `@inner` loop before which the block does its part, so that no thread holds values meanwhile."""
+        return None if any(map(self._continues, self._products)) else self.contraction.phase
+
+    def for_a_position(self, buffer: n.Expr, marks: bool) -> n.Stmt:
+        """What stands for the loop. The marker cuts the `@inner` loops where the block's part is to be."""
+        before, after = [], []
+        for product in self._products:
+            for members, accumulator in product.matrices.accumulators.items():
+                element = build.index(buffer, product.own_element(members, self._position))
+                continues = self._continues(product)
+                before += [build.assign(element, accumulator.place)] if continues else []
+                after.append(_take(accumulator, element, continues))
+        waits = [self._barrier("the last product's sums are taken")] if before else []
+        return n.Block(self.contraction.loop.span, (*waits, *before, self.marker, *after) if marks else tuple(after))
+
+    def for_the_block(self, buffer: n.Expr) -> n.Body:
+        definitions, lane = lane_of(flattened(self._position, self._block))
+        code, pieces = [], 0
+        for product in self._products:
+            code.append(product.code(buffer, lane, pieces, self._continues(product)))
+            pieces += product.pieces
+        is_whole = self._warps == warps_in(math.prod(self._block))
+        work = build.when(build.ONE if is_whole else build.binary("<", lane.warp, build.literal(self._warps)), (*code,))
+        everyone = n.Block(self.contraction.loop.span, (*definitions, *work))
+        return self.marker, everyone, self._barrier("each position needs its sums")
+
+    def _continues(self, product: WarpProduct) -> bool:
+        """Whether the sums must go on from the accumulators' values, to keep their order."""
+        return not (self._reassociate or all(each.starts_at_zero for each in product.matrices.accumulators.values()))
+
+    def _barrier(self, reason: str) -> n.Stmt:
+        return n.Barrier(self.contraction.loop.span, reason=reason)
+
+
+def _with_markers(body: n.Body, stops: Sequence[_Stop], buffer: n.Expr) -> n.Body:
+    """Only the first contraction of a phase can be done ahead of it, since all use one buffer."""
+    by_loop = {stop.contraction.loop: stop for stop in stops}
+    early = {}
+    for stop in stops:
+        if (
+            stop.phase
+            and next(each for each in walk.statements([stop.phase]) if each in by_loop) is stop.contraction.loop
+        ):
+            early[stop.phase] = stop
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Loop) and (stop := by_loop.get(statement)):
+            return (stop.for_a_position(buffer, stop not in early.values()),)
+        new = walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
+        return (early[statement].marker, new) if statement in early else (new,)
+
+    return walk.flat_map(body, visit)
+
+
+def _take(accumulator: Accumulator, element: n.Expr, continues: bool) -> n.Stmt:
+    return build.assign(accumulator.place, element, "" if continues or accumulator.starts_at_zero else "+")
+
+
+def _shapes(contraction: Contraction) -> str:
+    shapes = []
+    for product in contraction.products:
+        steps = contraction.steps * len(product.subtracts)
+        times = f" {product.batches} times" if product.batches > 1 else ""
+        shapes.append(f"{product.rows.length} x {steps} by {steps} x {product.columns.length}{times}")
+    return ", ".join(shapes)
+
+
+def _declaring(symbol: n.Symbol, body: n.Body) -> n.Body:
+    """The nest, with one more variable at the start of each tile."""
+    tile = walk.parallel_loops(body, n.Level.OUTER)[-1]
+    return walk.rewrite_body(
+        body, walk.replacing({tile: walk.with_body(tile, (n.Declare(NOWHERE, symbol), *tile.body))})
+    )
+
+
+def _without_repeats(frame: Frame, body: n.Body, markers: Container[n.Stmt], is_settled: bool) -> tuple[n.Body, bool]:
+    """Drop a marker where the block is settled: since the last barrier, nothing has written memory or read sums."""
+    result: list[n.Stmt] = []
+    for statement in body:
+        if isinstance(statement, n.Barrier):
+            result += [] if is_settled and statement in markers else [statement]
+            is_settled = statement.scope == "block"
+        elif isinstance(statement, n.Case):
+            result.append(statement)
+            is_settled = False
+        elif isinstance(statement, n.Block):
+            inside, is_settled = _without_repeats(frame, statement.body, markers, is_settled)
+            result.append(walk.with_body(statement, inside))
+        else:
+            result.append(walk.map_bodies(statement, lambda inner: _without_repeats(frame, inner, markers, False)[0]))
+            touched = (a for a in frame.within([statement]) if a.writes or a.cell.name == _BUFFER)
+            is_settled = is_settled and not any(access.cell.is_memory for access in touched)
+    return tuple(result), is_settled
+
+
+def _unmasked(body: n.Body) -> Iterator[n.Stmt]:
+    """The statements that are run at every position of the first axis, however long that is."""
+    for statement in body:
+        yield statement
+        match statement:
+            case n.ParallelLoop(level=n.Level.INNER, axis=0) if not loops.spans_block(statement):
+                pass
+            case _:
+                yield from _unmasked(walk.substatements(statement))
+
+
+def _widened(plan: LaunchPlan, block: Shape, body: n.Body) -> LaunchPlan:
+    """The loops of a longer axis no longer fill it, so they get masks."""
+    if block == plan.block:
+        return plan
+    shorter = {loop.iterator for loop in walk.parallel_loops(body, n.Level.INNER) if not loop.axis}
+    return replace(plan, block=block, extents=tuple(map(build.literal, block)), filling=plan.filling - shorter)

@@ -1,0 +1,287 @@
+"""Gives an element-wise nest a variant in which each thread takes several consecutive iterations.
+
+The variant keeps the block and has fewer tiles. A thread whose iterations are all in range moves
+each stream with one wide access; any other runs them one by one, as the source does. The host
+picks the variant only if the real pointers are aligned, and overlap in no way that would matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from okl_py.analysis.elementwise import Choice, Elementwise, Stream, Version, versions
+from okl_py.analysis.linear import Linear
+from okl_py.diagnostics import Declined
+from okl_py.frontend.semantics.attributes import integers
+from okl_py.passes.compilation import Site
+from okl_py.passes.steps.step import Step
+from okl_py.plan import Remark, Variant
+from okl_py.tree import build, intrinsics, loops, ranges, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import (
+    BOOL,
+    CONST,
+    INT,
+    LONG,
+    PLAIN,
+    ULONG,
+    Array,
+    Compound,
+    Field,
+    Pointer,
+    Record,
+    Scalar,
+    Type,
+)
+
+WIDEST_ACCESS = 16
+FEWEST_BLOCKS = 128
+"""A smaller launch cannot fill a GPU, so it is better off with more threads than with wider ones."""
+HEAVY = 64
+"""The cost of an iteration above which registers matter more than wide accesses."""
+
+
+class Vectorize(Step[int]):
+    """The setting is the number of iterations that a thread takes."""
+
+    name = "vectorize"
+    adds_variant = True
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        attribute = loops.attribute(site.loop, "vectorize")
+        self._wanted = integers(attribute, 0)[0] if attribute else site.options.vectorize
+
+    @cached_property
+    def _shape(self) -> Elementwise:
+        block, parallel = self.site.plan.block, walk.parallel_loops([self.site.loop])
+        if block is None or any(loop.axis or not self.site.plan.is_filled_by(loop) for loop in parallel):
+            raise Declined("it needs one axis, with a constant block that its @inner loop fills")
+        return Elementwise(self.site.facts, self.site.loop, block[0])
+
+    def candidates(self) -> Sequence[int]:
+        self.require_threads()
+        if self._wanted == 1:
+            raise Declined("it is turned off")
+        if self.site.plan.reduces:
+            raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
+        all_versions = versions(self._shape.tree)
+        sizes = [stream.element.size for version in all_versions for stream in version.streams if stream.written]
+        if not sizes:
+            raise Declined("it writes no array one element an iteration")
+        if not self._wanted and any(version.gathers for version in all_versions):
+            raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
+        if not self._wanted and max(instructions(version.body) for version in all_versions) > HEAVY:
+            raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
+        sizes += [stream.element.size for version in all_versions for stream in version.certain]
+        widest = min(WIDEST_ACCESS // max(sizes), self._wanted or WIDEST_ACCESS)
+        if (
+            max(sizes) == WIDEST_ACCESS and not self._wanted
+        ):  # One element fills an access, once it is known to be aligned.
+            return [1]
+        return [width for width in (2, 4, 8, 16) if width <= max(widest, 2)]
+
+    def cost(self, setting: int) -> float:
+        """Accesses to memory, for each iteration."""
+        return 1 / setting
+
+    def check(self, setting: int) -> None:
+        """`Elementwise` has shown that iterations can be merged, provided that they are of one tile."""
+        if self._shape.block % setting:
+            raise Declined(f"its block of {self._shape.block} is odd")
+
+    def rewrite(self, setting: int) -> tuple[Variant, Remark]:
+        plan, builder = self.site.plan, _Builder(self.site.loop, self._shape, setting)
+        fewest = 1 if self._wanted else FEWEST_BLOCKS * setting
+        worthwhile = build.ONE if self._wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
+        if worthwhile.value == 0:
+            raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) insists")
+        if (safe := builder.condition()).value == 0:
+            raise Declined("an offset or a bound may wrap around")
+        nest = builder.nest()
+        setup, groups = build.named("groups", build.divide_up(plan.tiles[0], build.literal(setting)))
+        plan = replace(
+            plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]), filling=frozenset({nest.iterator})
+        )
+        names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
+        share = f"{setting} iterations" if setting > 1 else "1 iteration"
+        about = f"{share} a thread, with wide accesses to {names}, if those are aligned and apart"
+        if fewest > 1:
+            about += f", in a launch of {fewest} tiles or more"
+        variant = Variant(f"{plan.symbol}_vector", plan, (nest,), about, build.all_of(worthwhile, safe))
+        return variant, Remark(self.name, True, about)
+
+
+def instructions(body: n.Body) -> int:
+    """Roughly those of one iteration. A loop counts as heavy."""
+    count = 0
+    for node in walk.walk_with_helpers(*body):
+        if isinstance(node, n.Loop):
+            return HEAVY + 1
+        if isinstance(node, n.Builtin) and node.value is None:
+            count += intrinsics.of(node).cost
+        elif isinstance(node, n.Binary | n.Assign) and node.value is None:
+            count += 8 if node.op in ("/", "%") else 1
+    return count
+
+
+class _Builder:
+    def __init__(self, nest: n.ParallelLoop, shape: Elementwise, width: int) -> None:
+        self._nest, self._shape, self._block, self._width = nest, shape, shape.block, width
+        self._span = nest.span
+        self._packs: dict[Type, Record] = {}
+        everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
+        anchor = next(stream.offset for _, stream in everywhere if stream.written)
+        self.packed = {
+            stream: None
+            for version, stream in everywhere
+            # A neighbour such as x[i + 1] can never be aligned together with x[i], so it stays scalar.
+            if stream.written or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
+        }
+        """The streams that get wide accesses, as a set in their order."""
+
+    def _is_neighbour(self, stream: Stream, version: Version, anchor: Linear) -> bool:
+        several = version.stream_counts[stream.pointer] > 1
+        shift = stream.offset.plus(anchor, -1).value
+        return several and (shift is None or shift % self._width != 0)
+
+    def nest(self) -> n.ParallelLoop:
+        nest, shape, span = self._nest, self._shape, self._span
+        width, share = build.literal(self._width), build.literal(self._block // self._width)
+        groups = build.divide_up(nest.count, width)
+        outer = loops.over(n.Level.OUTER, 0, "group", groups, (), span)
+        inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span)
+        group, thread = build.variable(outer.iterator), build.variable(inner.iterator)
+        type = loops.position_type(build.product(groups, width))
+        define_tile, tile = build.define(
+            "tile", build.add(build.multiply(build.converted(group, type), width), build.binary("/", thread, share))
+        )
+        define_lane, self._lane = build.define("lane", build.multiply(build.binary("%", thread, share), width))
+        before = build.add(build.product(group, build.literal(self._block)), thread)
+        define_first, self._first = build.define("first", build.multiply(before, width))
+
+        end = build.add(self._first, width)
+        whole = build.all_of(
+            *(build.binary(">=", self._first, floor.expression()) for floor in shape.floors),
+            *(build.binary("<=", end, ceiling.expression()) for ceiling in shape.ceilings),
+        )
+        work = self._wide(shape.tree)
+        if whole.value != 1:
+            work = (n.If(span, whole, work, self._one_by_one()),)
+        start = (loops.declare_iterator(nest, tile), *shape.prelude)
+        body = (
+            define_tile,
+            define_lane,
+            define_first,
+            *build.when(build.binary("<", tile, nest.count), (*start, *work), span),
+        )
+        return replace(outer, body=(replace(inner, body=body),))
+
+    def _each(self, counter: n.Symbol, body: n.Body, pragma: str) -> n.Body:
+        return (build.counted(counter, build.literal(self._width), body, self._span, pragma),)
+
+    def _one_by_one(self) -> n.Body:
+        inner, counter = self._shape.inner, n.Symbol("part", INT)
+        position = build.add(self._lane, build.variable(counter))
+        body: n.Body = (loops.declare_iterator(inner, position), *inner.body)
+        if inner.limit is not None:
+            body = build.when(build.binary("<", position, inner.limit), body, self._span)
+        return self._each(counter, body, "unroll 1")
+
+    def _wide(self, tree: Choice | Version) -> n.Body:
+        if isinstance(tree, Choice):
+            return (n.If(self._span, tree.condition, self._wide(tree.then), self._wide(tree.otherwise)),)
+        counter = n.Symbol("part", INT)
+        loads, stores = [], []
+        lanes: dict[n.Node, n.Expr] = {}
+        for stream in (stream for stream in tree.streams if stream in self.packed):
+            pack = self._pack(stream.element)
+            symbol = n.Symbol(f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST)
+            pointer = build.cast(self._address(stream, self._first), Pointer(pack, symbol.qualifiers))
+            loads.append(n.Declare(self._span, symbol, build.dereference(pointer) if stream.read else None))
+            if stream.written:
+                stores.append(build.assign(build.dereference(pointer), build.variable(symbol)))
+            lane = build.index(build.member(build.variable(symbol), pack.fields[0]), build.variable(counter))
+            lanes |= dict.fromkeys(stream.uses, lane)
+        iterator = loops.declare_iterator(self._shape.inner, build.add(self._lane, build.variable(counter)))
+        body = _without_unused((iterator, *walk.rewrite_body(tree.body, walk.replacing(lanes))))
+        return (*loads, *self._each(counter, body, "unroll"), *stores)
+
+    def _pack(self, element: Scalar | Compound) -> Record:
+        if element not in self._packs:
+            name = element.name.replace("unsigned ", "u")
+            self._packs[element] = Record(f"{name}_x{self._width}")
+            self._packs[element].define([Field("part", Array(element, self._width))], element.size * self._width)
+        return self._packs[element]
+
+    def _address(self, stream: Stream, at: n.Expr | None = None) -> n.Expr:
+        """Of a stream's element in one iteration, or for the host in the first."""
+        offset = build.add(at, stream.offset.expression()) if at else _evaluable(stream.offset)
+        pointer = build.variable(stream.pointer)
+        return pointer if offset.value == 0 else build.binary("+", pointer, offset)
+
+    def condition(self) -> n.Expr:
+        """What the host must find true of the pointers."""
+        tests: dict[object, n.Expr] = {key: _is_small(form) for key, form in self._shape.modular.items()}
+        count = self._most_iterations()
+        for stream in self.packed:
+            size = build.literal(stream.element.size * self._width)
+            tests[stream.pointer, stream.offset.key] = build.builtin("aligned", BOOL, self._address(stream), size)
+        for version in versions(self._shape.tree):
+            written = [stream for stream in version.streams if stream.written]
+            for a, b in ((a, b) for a in written for b in version.streams if a is not b):
+                if a.pointer.restrict and b.pointer.restrict and version.loads_first and not b.written:
+                    continue
+                first, second = (self._address(stream) for stream in (a, b))
+                sizes = [build.product(count, build.literal(stream.element.size, LONG)) for stream in (a, b)]
+                test = build.builtin("apart", BOOL, first, sizes[0], second, sizes[1])
+                # An update in place is safe if each iteration reads all that it needs before it writes.
+                in_place = version.loads_first and not b.written and a.element is b.element
+                key = frozenset((stream.pointer, stream.offset.key) for stream in (a, b)), in_place
+                tests[key] = build.binary("||", test, build.binary("==", first, second)) if in_place else test
+        return build.all_of(*tests.values())
+
+    def _most_iterations(self) -> n.Expr:
+        shape, launched = self._shape, build.product(self._nest.count, build.literal(self._block))
+        if not shape.ceilings:
+            return launched
+        ceiling = _evaluable(shape.ceilings[0])
+        if shape.inner.limit is not None or ranges.within(ranges.of(ceiling), (-(2**48), 2**48)):
+            return ceiling
+        # A guard's bound may be anything, such as LONG_MAX, whose size in bytes would overflow.
+        return build.extreme("max", build.extreme("min", ceiling, launched), build.ZERO)
+
+
+def _evaluable(form: Linear) -> n.Expr:
+    """A form as the host can always evaluate it: wrapping around where the source, if it got there, would overflow."""
+
+    def visit(expr: n.Expr) -> n.Expr:
+        expr = walk.map_children(expr, visit)
+        if isinstance(expr, n.Unary) and expr.op == "-" and expr.value is None:
+            return visit(build.binary("-", build.zero(expr.type, expr.span), expr.operand))
+        if not (isinstance(expr, n.Binary) and expr.op in ("+", "-", "*") and expr.type in (INT, LONG)):
+            return expr
+        exact = ranges.combine(expr.op, ranges.of(expr.left), ranges.of(expr.right))
+        if exact and ranges.within(exact, ranges.of_type(expr.type)):
+            return expr
+        left, right = (build.converted(side, ULONG) for side in (expr.left, expr.right))
+        return build.cast(build.binary(expr.op, left, right), expr.type)
+
+    return visit(form.expression())
+
+
+def _is_small(form: Linear) -> n.Expr:
+    value, most = _evaluable(form), build.literal(INT.most)
+    return build.all_of(build.binary(">=", value, build.unary("-", most)), build.binary("<=", value, most))
+
+
+def _without_unused(body: n.Body) -> n.Body:
+    """Drop the leading index computations that the wide accesses have made unnecessary."""
+    match body:
+        case (n.Declare(symbol=symbol, init=n.Expr() as init) as first, *others):
+            rest = _without_unused(tuple(others))
+            pure = all(isinstance(part, n.Variable | n.Literal | n.Binary | n.Cast) for part in walk.walk(init))
+            return rest if pure and symbol not in walk.symbols_in(*rest) else (first, *rest)
+    return body

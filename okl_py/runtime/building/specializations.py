@@ -1,0 +1,64 @@
+"""Run-time specialisation: a binary of its own for each shape of block that a device kernel meets."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from okl_py.loadable import Specialization
+from okl_py.runtime import cache
+from okl_py.runtime.building import builds
+from okl_py.runtime.drivers.base import Function, Shape
+
+MOST_SPECIALIZATIONS = 16
+"""For each device kernel. Further shapes run the generic binary."""
+
+
+class Specializations:
+    def __init__(self, request: builds.Request, inputs: cache.Inputs, generic: Function) -> None:
+        self.built: list[Function] = []
+        self._request, self._inputs, self._generic = request, inputs, generic
+        self._deciders = generic.entry.deciders or []
+        self._chosen: dict[tuple[Any, ...], Function] = {}
+        self._lock = threading.Lock()
+
+    def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        self.select(block, arguments).run(grid, block, arguments)
+
+    def select(self, block: Shape, arguments: Sequence[Any]) -> Function:
+        """A function that was built for this very block and these very values, or else the generic one."""
+        key = (block, *[arguments[at] for at in self._deciders])
+        if (function := self._chosen.get(key)) is None:
+            with self._lock:
+                function = next((built for built in self.built if _serves(built, block, arguments)), None)
+                if function is None and self._request.options.specialize:
+                    function = self._build(block, tuple((at, int(arguments[at])) for at in self._deciders))
+                function = function or self._generic
+                if len(self._chosen) < 64 * MOST_SPECIALIZATIONS:
+                    self._chosen[key] = function
+        return function
+
+    def hint(self, block: Shape) -> None:
+        with self._lock:
+            if not any(tuple(built.entry.block or ()) == block for built in self.built):
+                self._build(block, None)
+                self._chosen.clear()
+
+    def _build(self, block: Shape, values: tuple[tuple[int, int], ...] | None) -> Function | None:
+        limit = self._generic.capabilities.max_block_threads
+        if len(self.built) >= MOST_SPECIALIZATIONS or math.prod(block) > (limit or math.inf):
+            return None
+        if not cache.is_current(self._inputs):  # A specialization must not be of a newer source than the kernel.
+            return None
+        built = builds.build(self._request, Specialization(self._generic.entry.symbol, block, values))
+        if built.inputs != self._inputs:
+            return None
+        self.built += self._request.driver.load(built.binary, built.loadable.entries)
+        return self.built[-1]
+
+
+def _serves(function: Function, block: Shape, arguments: Sequence[Any]) -> bool:
+    entry = function.entry
+    return tuple(entry.block or ()) == block and all(arguments[at] == value for at, value in entry.folded or ())

@@ -1,0 +1,83 @@
+"""Fills a window of device memory, from one value or from another window: by NumPy on the CPU, or else by a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from okl_py.runtime import watching
+from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.memory.windows import Window
+
+NAME = "okl_assign"
+_WORDS = {8: "unsigned long", 4: "unsigned", 2: "unsigned short", 1: "unsigned char"}
+_SOURCE = """
+typedef struct {{ {word} okl_words[{words}]; }} okl_element;
+typedef struct {{ long okl_size[{rank}], okl_to[{rank}], okl_from[{rank}]; }} okl_axes;
+
+@kernel void okl_assign(const long okl_count, const okl_axes okl_a, const long okl_first, okl_element *okl_target,
+                        const okl_element *okl_source, const okl_element okl_value) {{
+  for (long okl_i = 0; okl_i < okl_count; ++okl_i; @tile(256, @outer, @inner)) {{
+    long okl_rest = okl_i, okl_t = okl_first, okl_s = 0;
+    for (int okl_k = {rank} - 1; okl_k >= 0; --okl_k) {{
+      const long okl_at = okl_k ? okl_rest % okl_a.okl_size[okl_k] : okl_rest;
+      okl_t += okl_at * okl_a.okl_to[okl_k];
+      okl_s += okl_at * okl_a.okl_from[okl_k];
+      if (okl_k) okl_rest /= okl_a.okl_size[okl_k];
+    }}
+    if (okl_source) okl_target[okl_t] = okl_source[okl_s];
+    else okl_target[okl_t] = okl_value;
+  }}
+}}"""
+"""Its names are out of the way of any defines that the device gives to every build."""
+
+
+Source = bytes | tuple[View, Window]
+"""One element, or a window of the target's shape that does not overlap the target."""
+
+
+def by_numpy(driver: Driver, target: View, window: Window, itemsize: int, source: Source) -> None:
+    dtype = np.dtype(f"u{itemsize}" if itemsize in _WORDS else f"V{itemsize}")
+
+    def array(view: View, part: Window) -> Array:
+        data = driver.export(View(view.address, view.nbytes, None, view.owner))
+        return np.ndarray(part.shape, dtype, data, part.offset, part.strides)
+
+    values = np.frombuffer(source, dtype).reshape(()) if isinstance(source, bytes) else array(*source)
+    with watching.watched(driver, NAME) as call:
+        call.tensors = call.written = [target.tensor] if target.tensor is not None else []
+        call.on_host(partial(np.copyto, array(target, window), values))
+
+
+def by_kernel(build: Callable[[str, str], Any], target: View, window: Window, itemsize: int, source: Source) -> None:
+    """`build` gives the kernel of a text and a name."""
+    origin, read = (None, (0,) * len(window.shape)) if isinstance(source, bytes) else (source[0], source[1].strides)
+    axes = _merged(window, read) or [(1, 0, 0)]
+    word = math.gcd(max(_WORDS), itemsize, target.address, origin.address if origin else 0)
+    kernel = build(_SOURCE.format(word=_WORDS[word], words=itemsize // word, rank=len(axes)), NAME)
+    _, layout, _, element, *_ = kernel.dtypes.values()
+    table = np.array([(size, to // itemsize, back // itemsize) for size, to, back in axes], np.int64)
+    kernel(
+        math.prod(window.shape),
+        np.frombuffer(table.T.tobytes(), layout),
+        window.offset // itemsize,
+        replace(target, dtype=None),
+        origin and replace(origin, dtype=None),
+        np.frombuffer(source if isinstance(source, bytes) else bytes(itemsize), element),
+    )
+
+
+def _merged(window: Window, read: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """The size and the two strides of each axis. Neighbours become one where they can, since each costs a division."""
+    axes: list[tuple[int, int, int]] = []
+    for size, to, back in zip(window.shape, window.strides, read, strict=True):
+        if axes and axes[-1][1:] == (size * to, size * back):
+            axes[-1] = axes[-1][0] * size, to, back
+        elif size > 1:
+            axes.append((size, to, back))
+    return axes
