@@ -44,12 +44,7 @@ def run(options):
 
 
 def tree(device, x, sums):
-    settings = {
-        "as written": {"coarsen": 1, "pack": 1},
-        "warp_finish alone": {"warp_finish": True, "coarsen": 1, "pack": 1},
-        "the other steps alone": {},
-        "all steps": {"warp_finish": True},
-    }
+    settings = {"as written": {"coarsen": 1, "pack": 1}, "with the steps": {}}
     racers = {
         name: partial(device.buildKernel(SOURCE, "tree", {"defines/HOW": "reduce", **props}), sums.size, x, sums)
         for name, props in settings.items()

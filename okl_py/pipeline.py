@@ -19,7 +19,7 @@ from okl_py.passes.lower.heap import move_to_heap
 from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
 from okl_py.passes.lower.restrict import settle_restrict
-from okl_py.passes.lower.shared import place_shared_memory
+from okl_py.passes.lower.shared import place_shared_memory, record_shared_size
 from okl_py.passes.lower.strides import expand_strides
 from okl_py.passes.lower.tables import place_tables
 from okl_py.passes.lower.tidy import tidy
@@ -43,7 +43,6 @@ from okl_py.passes.steps.specialize import Specialize, specialize_tuned
 from okl_py.passes.steps.step import as_pass
 from okl_py.passes.steps.unroll import Unroll
 from okl_py.passes.steps.vectorize import Vectorize
-from okl_py.passes.steps.warp_finish import WarpFinish
 
 
 class Stage(NamedTuple):
@@ -98,8 +97,8 @@ STAGES = (
     Stage("tune", each_nest(tune)),
     # The tuned variant does not exist when the nest as written is specialised.
     Stage("specialize_tuned", each_nest(specialize_tuned)),
-    # Only now is it settled which positions share a warp.
-    Stage("warp_finish", as_pass(WarpFinish)),
+    # No later pass adds `@shared` data, and lowering hides its size.
+    Stage("shared_size", each_variant(record_shared_size)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
     Stage("instrument", each_variant(instrument)),
     # The checker's probes need the index of a @dim as it was built, axis by axis.

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Span
 from okl_py.machine.multiprocessor import Multiprocessor
 from okl_py.tree import build, loops
@@ -110,6 +112,7 @@ class LaunchPlan:
     min_blocks: int | None = None
     simd_length: int | None = None
     shared_bytes: int = 0
+    """The size of the `@shared` data. One pass records it, once it is final; earlier passes ask the variant."""
     schedule: Schedule = Schedule()
     one_thread: str = ""
     """Why one thread of a GPU runs the whole block, if it does."""
@@ -185,6 +188,11 @@ class Variant:
         loop = self.body[-1]
         assert isinstance(loop, n.ParallelLoop)
         return loop
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        """The size of the `@shared` variables that the body declares, until those are lowered."""
+        return shared_layout(self.body)[1]
 
     @property
     def keeps_restrict(self) -> bool:

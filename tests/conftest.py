@@ -6,7 +6,7 @@ import pytest
 
 from okl_py import pipeline
 from okl_py.translation.inspection import verify_stage
-from tests import toolchains
+from tests.support import toolchains
 
 CPU_MODES = ["Serial", "OpenMP", "OpenCL"]
 GPU_MODES = ["CUDA", "OpenCL-GPU", "HIP-on-NVRTC"]

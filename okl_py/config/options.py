@@ -62,7 +62,6 @@ class Options:
     pad: int | None = None
     prefetch: bool | None = None
     interchange: bool | None = None
-    warp_finish: bool = False
     post_updates: bool | None = None
     tensor_cores: bool | None = None
     reassociate: bool = False
@@ -273,7 +272,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),
     "interchange": _or_automatic(_boolean),
-    "warp_finish": _boolean,
     "post_updates": _or_automatic(_boolean),
     "tensor_cores": _or_automatic(_boolean),
     "reassociate": _boolean,

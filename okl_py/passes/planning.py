@@ -8,7 +8,6 @@ from dataclasses import replace
 from okl_py.analysis.extents import Extent, extents
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
-from okl_py.analysis.sizes import shared_layout
 from okl_py.config.options import RASTERS, SWIZZLES, Options
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.semantics.attributes import integers, word
@@ -48,7 +47,6 @@ def make_plan(site: Site) -> Nest:
         exact=options.work_group_size == "required",
         min_blocks=integers(min_blocks)[0] if min_blocks else options.min_blocks or None,
         simd_length=integers(simd_length, 0)[0] if simd_length else None,
-        shared_bytes=shared_layout(loop.body)[1],
         schedule=_schedule(facts, loop, options, site.target),
     )
     inner = [extent for extent in found if extent.loop.level is n.Level.INNER]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from tests import toolchains
+from tests.support import toolchains
 
 _INCLUDES = re.compile(r"^#include <.*>\n", re.MULTILINE)
 

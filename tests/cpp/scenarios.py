@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.cases import CASES
 from tests.cpp.programs import Moved
-from tests.toolchains import ROOT
+from tests.support.cases import CASES
+from tests.support.toolchains import ROOT
 
 EXAMPLES = ROOT / "examples"
 

@@ -10,7 +10,8 @@ from okl_py.tree import mathlib
 
 def reductions_and_numbers(program):
     """The kernels that the other modes run from Python."""
-    from tests import reductions, test_atomic_forms, test_numbers
+    from tests.frontend import test_atomic_forms, test_numbers
+    from tests.support import reductions
 
     program.add(test_atomic_forms.source(["long", "float"]))
     program.add(test_numbers.HALVES)

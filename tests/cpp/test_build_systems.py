@@ -9,9 +9,9 @@ import pytest
 
 import okl_py as okl
 from okl_py.cli import main
-from tests import toolchains
-from tests.cases import FOLDER
 from tests.cpp.programs import compiler_for
+from tests.support import toolchains
+from tests.support.cases import FOLDER
 
 ADD = toolchains.ROOT / "examples/add.okl"
 

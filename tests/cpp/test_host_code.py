@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from tests import toolchains
+from tests.support import toolchains
 
 STATEMENTS = [
     *(f"r = a {op} b" for op in ["+", "-", "*", "/", "%", "<<", ">>"]),

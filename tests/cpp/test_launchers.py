@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests import toolchains
 from tests.cpp import scenarios as s
 from tests.cpp import sycl_scenarios as sycl
 from tests.cpp.programs import Program, dpcpp
+from tests.support import toolchains
 
 _GPU = s.EVERYWHERE | s.WITH_THREADS | s.WITH_GRID_LIMITS | s.OF_EXAMPLES
 _OPENCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, s.another_program)

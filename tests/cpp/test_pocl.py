@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import okl_py as okl
-from tests import toolchains
 from tests.cpp.programs import Program, dpcpp
+from tests.support import toolchains
 
 CURE = """with -k 'arch: "pocl"'"""
 BRANCHES = """@kernel void k(const int n, int *out) {

@@ -6,9 +6,9 @@ import struct
 import pytest
 
 import okl_py as okl
-from tests import toolchains
-from tests.cases import cases
 from tests.cpp.programs import dpcpp
+from tests.support import toolchains
+from tests.support.cases import cases
 
 
 def translated(attributes="", inner="4", props=None, statement="out[g] = x + y;"):

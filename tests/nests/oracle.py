@@ -8,8 +8,8 @@ import ctypes
 import re
 import subprocess
 
-from tests import plain_c
 from tests.nests.model import Barrier, Compound, Parallel, PerPosition, Uniform, inside, lines
+from tests.support import plain_c
 
 PRELUDE = """static const int p0 = 0, p1 = 0, p2 = 0;
 static int min(int a, int b) { return a < b ? a : b; }

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tests import toolchains
 from tests.nests import oracle
 from tests.nests.generator import generate
+from tests.support import toolchains
 
 MODES = ["Serial", "OpenMP", "Check", "Oclgrind", "OpenCL", "OpenCL-GPU", "CUDA", "HIP-on-NVRTC"]
 _BATCH = 50

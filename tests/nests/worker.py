@@ -11,9 +11,9 @@ import numpy as np
 import okl_py as okl
 from okl_py import pipeline
 from okl_py.translation.inspection import verify_stage
-from tests import toolchains
 from tests.nests import oracle
 from tests.nests.generator import generate
+from tests.support import toolchains
 
 SECONDS_FOR_A_SEED = 60
 _FLAGS = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests import toolchains
 from tests.cpp.programs import opencl_compiler
+from tests.support import toolchains
 
 HERE = Path(__file__).parent
 

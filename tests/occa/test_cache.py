@@ -11,8 +11,8 @@ from okl_py import limits
 from okl_py.occa import preloading, server
 from okl_py.occa.fields import packed
 from okl_py.occa.translating import Request, _options
-from tests import toolchains
 from tests.occa.conftest import arrays
+from tests.support import toolchains
 
 FILL = """#include "value.h"
 @kernel void fill(double *x) {

@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from tests import toolchains
 from tests.occa.conftest import arrays
+from tests.support import toolchains
 
 KERNELS = """
 typedef struct { double scale; } Factor;

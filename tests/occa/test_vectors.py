@@ -4,8 +4,8 @@ import pytest
 
 from okl_py.occa import translating, vectors
 from okl_py.tree.types import PREDECLARED, Vector
-from tests import toolchains
 from tests.occa.conftest import arrays
+from tests.support import toolchains
 
 NAMES = [name for name, type in PREDECLARED.items() if isinstance(type, Vector)]
 BODIES = """typedef struct { double mass; double4 at; } Body;

@@ -14,6 +14,11 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import UCHAR, Array
 
 
+def record_shared_size(site: Site) -> Variant:
+    """Launchers and reports read the size from the plan, since the declarations are about to be lowered."""
+    return replace(site.variant, plan=replace(site.plan, shared_bytes=site.variant.shared_bytes))
+
+
 def place_shared_memory(site: Site) -> Variant:
     """OpenCL wants the variables in the kernel's outermost scope, and the others do not mind."""
     if not site.target.threads:

@@ -31,7 +31,7 @@ def avoid_emulated_threads(site: Site) -> Variant:
     """An emulator's threads are to be trusted only with nests in which they never meet, and have little data."""
     if not site.target.emulates_threads or site.plan.one_thread or site.variant.condition is None:
         return site.variant
-    if site.plan.shared_bytes or walk.holds_barrier(site.loop):
+    if site.variant.shared_bytes or walk.holds_barrier(site.loop):
         return _marked(site, _MISCOMPILES)
     if _may_overflow_stack(site.variant):
         return _marked(site, "the private data of a whole block would overflow the target's stack")

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.sizes import shared_layout
 from okl_py.analysis.uniformity import Uniformity, Varies
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
@@ -39,8 +38,7 @@ def cut_at_barriers(site: Site) -> Variant:
     """Raises `Inseparable` if some loop cannot be cut."""
     site = _each_cut_loop(site, lambda loop: self_contained(site.facts.frame, loop))
     site = _each_cut_loop(site, without_jumps)
-    cut = _each_cut_loop(site, _Fission(site).run).variant
-    return replace(cut, plan=replace(cut.plan, shared_bytes=shared_layout(cut.body)[1]))
+    return _each_cut_loop(site, _Fission(site).run).variant
 
 
 def _each_cut_loop(site: Site, function: Callable[[n.ParallelLoop], n.Body]) -> Site:

@@ -11,7 +11,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from okl_py.analysis.reductions import Places, combiner
-from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.groups import Groups, most_groups
@@ -88,7 +87,7 @@ class _Search:
             raise Declined("only the backend knows what some of the nest does")
         if site.plan.block != (1, 1, 1) and self._places.is_made_by_one(update):
             raise Declined("only one position of a block makes it")
-        if site.runs_threads and site.plan.shared_bytes + MOST_SHARED_BYTES > _PORTABLE_SHARED_BYTES:
+        if site.runs_threads and site.variant.shared_bytes + MOST_SHARED_BYTES > _PORTABLE_SHARED_BYTES:
             raise Declined("the block has no @shared memory to spare")
         factors = *site.options.coarsen, site.options.pack
         is_asked = any(loops.attribute(site.loop, name) for name in ("coarsen", "pack"))
@@ -136,7 +135,7 @@ class _Nest:
         if across_grid:
             variant = self._across_grid(site.at(variant), block, across_grid)
         nest = walk.with_body(variant.loop, (*block.declarations(), *variant.loop.body))
-        plan = replace(variant.plan, shared_bytes=shared_layout((nest,))[1], reduces=True)
+        plan = replace(variant.plan, reduces=True)
         return replace(variant, plan=plan, body=(*variant.body[:-1], nest))
 
     def _across_grid(self, site: Site, block: Combiner, totals: list[Total]) -> Variant:
@@ -191,7 +190,6 @@ class _Nest:
 
         joined = block.joined(list(totals), lambda total, value: total.delivered(value, atomically=False))
         body = *block.declarations(), *_starts(list(totals)), *block.everywhere(gathered), *joined
-        plan = replace(plan, shared_bytes=shared_layout(body)[1])
         return replace(site.variant, plan=plan, body=(replace(shell, body=body),))
 
 

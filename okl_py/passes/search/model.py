@@ -77,7 +77,7 @@ class Model:
         # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
         is_known = site.compilation.measure is not None
         self.most_shared = self._unit.most_shared_bytes if is_known else site.target.static_shared_limit or 2**15
-        self.most_shared = max(self.most_shared, site.plan.shared_bytes)
+        self.most_shared = max(self.most_shared, site.variant.shared_bytes)
         self._workloads: dict[tuple[Padding, bool], Workload] = {}
         self._waits: dict[bool, float] = {}
         self._efforts: dict[Recipe, Effort] = {}

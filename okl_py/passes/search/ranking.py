@@ -172,7 +172,7 @@ class Search:
     def _is_whole(self, recipe: Recipe) -> bool:
         """Whether its rewrites succeed, and its blocks still fit once they have their real size."""
         outcome, given = self._rewriter.apply(recipe), self._rewriter.apply(self._given)
-        fits = outcome.variant.plan.shared_bytes <= max(given.variant.plan.shared_bytes, self._model.most_shared)
+        fits = outcome.variant.shared_bytes <= max(given.variant.shared_bytes, self._model.most_shared)
         return fits and outcome.declined - {"unroll_trips"} <= given.declined
 
     def _trials(self, ranked: Sequence[Recipe], count: int) -> list[Recipe]:
@@ -199,7 +199,7 @@ class Search:
         for recipe, usage in zip(whole, self._measure(self._site, variants), strict=True):
             self._tried[recipe] = usage
             if usage:
-                self._model.learn(recipe, self._rewriter.apply(recipe).variant.plan.shared_bytes)
+                self._model.learn(recipe, self._rewriter.apply(recipe).variant.shared_bytes)
                 for registers in self._registers.values():
                     registers.learn(recipe, usage)
 

@@ -96,7 +96,7 @@ class Rewriter:
             step = self.step(kind) if outcome.variant is self._site.variant else kind(self._site.at(outcome.variant))
             step.check(setting)
             variant, remark = step.rewrite(setting)
-            self._check_size(variant.plan.shared_bytes)
+            self._check_size(variant.shared_bytes)
         except Declined as reason:
             return Outcome(outcome.variant, outcome.remarks | {kind.name: Remark(kind.name, False, str(reason))})
         about = "; ".join(filter(None, (outcome.variant.about, remark.reason)))
@@ -105,5 +105,5 @@ class Rewriter:
     def _check_size(self, shared_bytes: int) -> None:
         target = self._site.target
         most = target.multiprocessor.most_shared_bytes if target.multiprocessor else _PORTABLE_SHARED_BYTES
-        if target.threads and shared_bytes > max(most, self._site.plan.shared_bytes):
+        if target.threads and shared_bytes > max(most, self._site.variant.shared_bytes):
             raise Declined(f"it would take {shared_bytes:,} bytes of @shared memory, and a block can count on {most:,}")

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.bounds import Bounds
-from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Declined
 from okl_py.passes.grouping import batching
 from okl_py.passes.grouping.guards import Guards
@@ -96,7 +95,7 @@ class Coarsen(batching.Batching[Factors]):
             work = (n.If(plan.span, whole, work, self._one_by_one(body, tiles, first, factors, bool(shared))),)
         declarations = [*(declaration for declaration, _ in starts), *interleaving.shared_declarations()]
         body = batching.over_grid(grouped, tiles | groups, (*declarations, *work))
-        variant = replace(site.variant, plan=replace(grouped, shared_bytes=shared_layout(body)[1]), body=body)
+        variant = replace(site.variant, plan=grouped, body=body)
         shares = ", ".join(f"'{name}'" for name in interleaving.common) or "no memory"
         return variant, Remark(self.name, True, f"{describe(factors.values())} tiles a thread, which share {shares}")
 

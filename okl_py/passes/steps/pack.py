@@ -10,7 +10,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Declined
 from okl_py.machine.multiprocessor import WARP, warps_in
 from okl_py.passes.grouping import batching
@@ -103,7 +102,7 @@ class Pack(batching.Batching[int]):
         slots = replace(slots, body=(n.Declare(plan.span, tiles[along], tile), *body))
         declarations = [n.Declare(copy.span, copy) for copy in copies.values()]
         body = batching.over_grid(plan, tiles | {along: group}, (*declarations, slots))
-        packed = replace(site.variant, plan=replace(plan, shared_bytes=shared_layout(body)[1]), body=body)
+        packed = replace(site.variant, plan=plan, body=body)
         try:
             packed = cut_at_barriers(site.at(packed)) if walk.holds_barrier(slots) else packed
         except Inseparable as obstacle:

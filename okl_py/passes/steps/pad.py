@@ -71,9 +71,7 @@ class Pad(TunedStep[Padding]):
             return place
 
         body = walk.rewrite_body(self.site.variant.body, replacement)
-        variant = replace(
-            self.site.variant, body=body, plan=replace(self.site.plan, shared_bytes=shared_layout(body)[1])
-        )
+        variant = replace(self.site.variant, body=body)
         return variant, Remark(self.name, True, "the rows of " + ", ".join(f"'{s.name}' by {k}" for s, k in setting))
 
     @cached_property

@@ -15,7 +15,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.points_to import Frame
-from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import NOWHERE, Declined
 from okl_py.machine.multiprocessor import warps_in
 from okl_py.passes.grouping import batching
@@ -102,8 +101,7 @@ class TensorCores(batching.Batching[bool], Switch):
         products = {stop.marker: stop.for_the_block(build.variable(buffer)) for stop in stops}
         body = walk.map_statements(cut.body, lambda statement: products.get(statement, (statement,)))
         body = _without_repeats(site.at(replace(cut, body=body)).facts.frame, body, products.keys(), False)[0]
-        plan = replace(cut.plan, shared_bytes=shared_layout(body)[1])
-        return replace(cut, plan=plan, body=body)
+        return replace(cut, body=body)
 
     def _check_widening(self, block: Shape) -> None:
         """The added threads run whatever no loop of the first axis masks, with no sums and no `@exclusive` values."""

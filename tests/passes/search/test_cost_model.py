@@ -1,0 +1,170 @@
+"""What the search chooses, and when a launcher takes it. Nothing here is timed."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from okl_py.analysis.workload import bank_passes, workload
+from okl_py.machine.multiprocessor import Usage
+from okl_py.passes.search.model import Model
+from okl_py.passes.search.waits import waits
+from tests.support import toolchains
+from tests.support.stages import after, before, nest, start
+
+PARAMETERS = "const int n, @restrict const double *D, @restrict const double *u, @restrict double *v"
+
+
+def operator(nodes, name="k", own=False):
+    """Each element is multiplied by one small matrix, or with `own`, by one of its own."""
+    each = f"for (int t = 0; t < {nodes}; ++t; @inner)"
+    entry = f"D[({'g' if own else '0'} * {nodes} + j) * {nodes} + t]"
+    text = f"""@shared double s[{nodes}];
+        {each} s[t] = u[{nodes} * g + t];
+        {each} {{
+          double sum = 0; for (int j = 0; j < {nodes}; ++j) sum += {entry} * s[j]; v[{nodes} * g + t] = sum; }}"""
+    return nest(text, PARAMETERS).replace("void k(", f"void {name}(")
+
+
+def applied(text, mode="CUDA", props=None):
+    (info,) = okl.translate(text, mode, props).info
+    return {each["step"]: each["reason"] for each in info["optimizations"] if each["applied"]}
+
+
+def facts_of(text):
+    compilation = before("tune", start(text))
+    (kernel,) = compilation.kernels
+    return compilation.host_facts(kernel).of_nest(kernel.nests[0].variants[0].body)
+
+
+def test_the_workload_tells_what_tiles_share_from_what_they_do_not():
+    counted = workload(facts_of(operator(20)), (20, 1, 1))
+    common, own = (
+        [work for who, work in counted.work.items() if bool(who.differs) is is_own] for is_own in (False, True)
+    )
+    assert [sum(work.loads for work in part) for part in (common, own)] == [20, 1]
+    assert sum(work.doubles for work in own) == 20 and sum(work.bytes for work in own) == 16
+    assert counted.barriers == 1 and sum(counted.shared_bytes.values()) == 160
+
+
+@pytest.mark.parametrize(("step", "passes"), [(0, 1), (8, 2), (64, 16), (72, 2), (256, 32)])
+def test_passes_through_the_banks(step, passes):
+    assert bank_passes((step, 0, 0), (32, 1, 1), 8) == passes
+
+
+@pytest.mark.parametrize(
+    ("body", "qualifier", "count"),
+    [
+        ("b[32 * g + t] = a[g] + a[g + 1];", "@restrict", 1),
+        ("const int at = a[g]; b[32 * g + t] = a[at];", "@restrict", 2),
+        ("for (int j = 0; j < 3; ++j) b[96 * g + 32 * j + t] = a[g + j];", "@restrict", 1),
+        ("for (int j = 0; j < 3; ++j) b[96 * g + 32 * j + t] = a[g + j];", "", 3),
+    ],
+)
+def test_waits_for_memory(body, qualifier, count):
+    assert waits(facts_of(nest(f"T{{ {body} }}", f"const int n, {qualifier} int *a, {qualifier} int *b"))) == count
+
+
+@pytest.mark.parametrize("nodes", [10, 21, 35, 56, 84])
+def test_a_shared_operator_is_coarsened_whatever_its_size_or_name(nodes):
+    chosen = applied(operator(nodes))
+    assert "share 'D'" in chosen["coarsen"] and "loads for each multiply-add" in chosen["model"]
+    assert applied(operator(nodes, "another")) == chosen
+
+
+def test_what_memory_limits_is_left_alone():
+    assert applied(operator(32, own=True)) == {}
+    assert "_tuned" not in okl.translate_file(toolchains.ROOT / "examples/add.okl", "CUDA").source
+
+
+@pytest.mark.parametrize("mode", ["HIP", "OpenCL", "OpenMP"])
+def test_elsewhere_only_what_is_asked_for_is_done(mode):
+    assert applied(operator(35), mode) == {}
+    assert applied(operator(35), mode, {"coarsen": 3}).keys() == {"coarsen"}
+
+
+def test_slow_doubles_leave_nothing_to_share_loads_for():
+    assert "coarsen" not in applied(operator(32), props={"arch": "sm_89"})
+
+
+def test_spills_in_the_compilers_report_change_the_choice():
+    def variants(spill_bytes):
+        def measure(site, trials):
+            return [Usage(64, 0 if trial.body is site.variant.body else spill_bytes) for trial in trials]
+
+        return after("tune", start(operator(35), measure=measure)).kernels[0].nests[0].variants
+
+    assert (len(variants(0)), len(variants(4000))) == (2, 1)
+
+
+@pytest.mark.parametrize(("gain", "is_taken"), [(1.35, False), (1.45, True)])
+def test_tensor_cores_must_promise_more_than_other_steps(monkeypatch, gain, is_taken):
+    monkeypatch.setattr(Model, "time", lambda model, recipe, usage: 1 / gain if recipe.tensor_cores else 1)
+    assert ("tensor_cores" in applied(operator(35))) == is_taken
+
+
+def launched(text, count, props=None):
+    """The symbol, and the number of blocks."""
+    module = {}
+    exec(okl.translate(text, "CUDA", props).launcher("python"), module)
+    ((symbol, grid, *_),) = module["k"](count, 0, 0, 0)
+    return symbol, grid[0]
+
+
+def fewest_tiles(remark):
+    return int(re.search(r"with (\d+) tiles or more", remark)[1])
+
+
+def test_a_variant_with_fewer_blocks_is_taken_once_they_half_fill_the_gpu():
+    text = operator(35)
+    fewest = fewest_tiles(applied(text)["model"])
+    (variant,) = okl.translate(text, "CUDA").info[0]["alternatives"]
+    resident = int(re.search(r"__launch_bounds__\(\d+, (\d+)\)", variant["qualifier"])[1])
+    assert launched(text, fewest - 1) == ("_occa_k_0", fewest - 1)
+    assert launched(text, fewest) == ("_occa_k_0_tuned", 132 * resident // 2)
+    assert f">= {fewest}" in okl.translate(text, "CUDA").launcher("c++")
+
+
+SCATTER = nest(
+    """for (int t = 0; t < 128; ++t; @inner)
+      for (int field = 0; field < 8; ++field) v[at[128 * g + t] + 128 * field] += u[128 * g + t];""",
+    "const int n, int *at, double *u, double *v",
+)
+
+
+def test_a_variant_with_as_many_blocks_is_always_taken():
+    chosen = applied(SCATTER)
+    assert "in every launch" in chosen["model"] and not chosen.keys() & {"pack", "coarsen"}
+    assert launched(SCATTER, 1) == ("_occa_k_0_tuned", 1)
+
+
+def test_a_contest_needs_no_full_gpu_if_the_models_choice_needs_none():
+    (tuned,) = after("tune", start(SCATTER, props={"autotune": True}, for_runtime=True)).kernels[0].nests
+    assert tuned.contenders and fewest_tiles(tuned.remarks[-1].reason) == 256
+
+
+def test_the_remark_knows_that_a_forced_variant_is_always_taken():
+    assert "in every launch" in applied(operator(35), props={"pack": 2})["model"]
+    assert launched(operator(35), 1, {"pack": 2}) == ("_occa_k_0_tuned", 1)
+
+
+def test_explain_says_what_was_chosen_and_always_the_same(tmp_path):
+    toolchains.compile_cuda("")
+    (tmp_path / "k.okl").write_text(operator(10))
+    first, second = (toolchains.okl_command("explain", tmp_path / "k.okl", "-m", "CUDA", "--json").stdout for _ in "12")
+    (info,) = json.loads(first)
+    (variant,) = info["alternatives"]
+    assert first == second and any("the compiler's" in each["reason"] for each in info["optimizations"])
+    assert variant["symbol"] == "_occa_k_0_tuned" and variant["resources"]["spill_bytes"] < 100
+
+
+@pytest.mark.parametrize("count", [7, 200_003])
+def test_the_choice_gives_the_right_answer(cuda, count):
+    kernel = cuda.buildKernelFromString(operator(35), "k")
+    random = np.random.default_rng(0)
+    D, u = (random.integers(0, 9, shape).astype("d") for shape in ((35, 35), (count, 35)))
+    v = np.zeros_like(u)
+    kernel(count, D, u, v)
+    assert kernel.info[0]["alternatives"] and (v == u @ D).all()

@@ -1,0 +1,72 @@
+"""The package as a whole: its layers, its grammar, and its installation."""
+
+import ast
+import logging
+import shutil
+import sys
+
+import lark
+import pytest
+
+from okl_py.frontend import tables
+from tests.support import toolchains
+
+ROOT = toolchains.ROOT
+LAYERS = [
+    "version", "diagnostics", "limits", "storage", "shapes", "config", "machine", "tree", "frontend", "analysis",
+    "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "occa", "interop",
+    "cli", "__main__", "__init__",
+]  # fmt: skip
+
+
+def test_each_layer_imports_only_those_before_it():
+    upward = []
+    for path in (ROOT / "okl_py").rglob("*.py"):
+        layer = LAYERS.index(path.relative_to(ROOT / "okl_py").parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text())):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for name in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                package, *parts = f"{prefix}{name.name}".split(".")
+                upward += [f"{path}: {parts[0]}"] if package == "okl_py" and LAYERS.index(parts[0]) > layer else []
+    assert upward == []
+
+
+def test_the_only_conflict_is_the_dangling_else(caplog):
+    with caplog.at_level(logging.DEBUG, "lark"):
+        lark.Lark(tables.grammar_text(), parser="lalr", lexer="basic", start=tables.START_RULES, debug=True)
+    conflicts = {message for message in caplog.messages if "conflict" in message}
+    assert conflicts == {"Shift/Reduce conflict for terminal ELSE: (resolving as shift)"}
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installation_works_outside_the_checkout(origin, serial, tmp_path):
+    copy, site = tmp_path / "copy", tmp_path / "site"
+    for name in ("okl_py", "grammars"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    if origin == "wheel":
+        toolchains.run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, copy)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
+            toolchains.run(toolchains.program("git"), *command.split(), cwd=copy)
+        package = f"git+{copy.as_uri()}"
+    toolchains.run(
+        sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, package
+    )
+    shutil.rmtree(copy)
+
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site), "OKL_CACHE_DIR": str(tmp_path / "cache")}}
+    assert toolchains.run(sys.executable, "-c", "import okl_py; print(okl_py.__file__)", **outside).stdout.startswith(
+        str(site)
+    )
+    assert (
+        "__launch_bounds__(256)"
+        in toolchains.run(site / "bin/okl", "translate", "-m", "cuda", ROOT / "examples/add.okl", **outside).stdout
+    )
+    if origin == "wheel":
+        assert "export LD_PRELOAD=" in toolchains.run(site / "bin/okl", "run", "--env", **outside).stdout
+    for mode in ("Serial", "Check"):
+        outside["env"]["OKL_MODE"] = mode
+        assert "matches NumPy" in toolchains.run(sys.executable, ROOT / "examples/add.py", **outside).stdout

@@ -1,0 +1,139 @@
+"""`autotune`, and `tune` with no space, from the source to the results."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import okl_py as okl
+from okl_py.runtime.kernel import origin
+from okl_py.tuning import steps
+from okl_py.tuning.bench import Bench
+from okl_py.tuning.results import key_of
+from tests.support import toolchains
+
+NEST = """
+  for (int e = 0; e < count; ++e; @outer) {
+    @shared float s[P];
+    for (int i = 0; i < P; ++i; @inner) s[i] = u[e * P + i];
+    for (int i = 0; i < P; ++i; @inner) {
+      float sum = 0;
+      for (int j = 0; j < P; ++j) sum += D[j * P + i] * s[j];
+      out[e * P + i] += sum;
+    }
+  }"""
+SOURCE = f"""
+#define P 10
+#define PARAMETERS const int count, @restrict const float *D, @restrict const float *u, @restrict float *out
+@kernel void once(PARAMETERS) {{ {NEST} }}
+@kernel void twice(PARAMETERS) {{ {NEST} {NEST} }}"""
+COUNT = 100_003
+ROUNDS = 80
+"""Enough for a contest in which thirteen contenders are all close."""
+AUTOTUNE = {"autotune": True}
+
+
+@pytest.fixture
+def path(tmp_path, empty_cache):
+    (tmp_path / "k.okl").write_text(SOURCE)
+    return tmp_path / "k.okl"
+
+
+def problem(device):
+    """The arguments, and what one nest adds. Small integers keep every sum exact."""
+    random = np.random.default_rng(0)
+    D, u = (random.integers(0, 4, shape).astype("f") for shape in ((10, 10), (COUNT, 10)))
+    return (COUNT, device.malloc(D), device.malloc(u), device.malloc(0 * u)), (u @ D).ravel()
+
+
+def contests(kernel):
+    return [contest for nest in kernel.info for contest in nest["contests"]]
+
+
+@pytest.mark.parametrize(("name", "nests"), [("once", 1), ("twice", 2)])
+def test_every_launch_runs_once_and_the_winner_is_remembered(device, path, name, nests):
+    kernel, (arguments, added) = device.buildKernel(path, name, AUTOTUNE), problem(device)
+    for _ in range(ROUNDS):
+        kernel(*arguments)
+        device.finish()
+    assert (arguments[-1].to_ndarray() == ROUNDS * nests * added).all()
+    decided = contests(kernel)
+    assert len(decided) == nests
+    for contest in decided:
+        assert contest["winner"] is not None and len(contest["seconds_per_tile"]) > 1
+        assert all(0 < seconds < 1e-4 for times in contest["seconds_per_tile"].values() for seconds in times)
+    for again in (device.buildKernel(path, name, AUTOTUNE), pickle.loads(pickle.dumps(kernel))):
+        again(*arguments)
+        assert contests(again) == decided
+
+
+def test_the_environment_asks_for_it(serial, path, monkeypatch):
+    assert "contests" not in serial.buildKernel(path, "once").info[0]
+    monkeypatch.setenv("OKL_AUTOTUNE", "1")
+    assert serial.buildKernel(path, "once").info[0]["contests"] == []
+
+
+def test_a_queue_without_profiling_runs_the_best_known(path):
+    driver = toolchains.device("OpenCL")._driver
+    device = okl.Device(queue=driver.cl.CommandQueue(driver.context))
+    kernel, (arguments, added) = device.buildKernel(path, "once", AUTOTUNE), problem(device)
+    for _ in range(15):
+        kernel(*arguments)
+    assert (arguments[-1].to_ndarray() == 15 * added).all()
+    assert not any(contests(kernel)[0]["seconds_per_tile"].values())
+
+
+def test_a_graph_is_captured_in_the_middle_of_a_contest(cuda, path):
+    import cupy
+
+    kernel, (arguments, added) = cuda.buildKernel(path, "once", AUTOTUNE), problem(cuda)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(11):
+            kernel(*arguments)
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        for _ in range(5):
+            kernel(*arguments)
+        graph = stream.end_capture()
+        graph.launch(stream)
+        for _ in range(ROUNDS):
+            kernel(*arguments)
+            stream.synchronize()
+    assert (arguments[-1].to_ndarray() == (16 + ROUNDS) * added).all()
+    assert contests(kernel)[0]["winner"] is not None
+
+
+def test_tune_with_no_space_searches_the_contenders_and_the_best_ones_neighbours(device, path, monkeypatch):
+    contenders = [each["properties"] for each in device.buildKernel(path, "once", AUTOTUNE).info[0]["contenders"]]
+    fastest = origin(device.buildKernel(path, "once", contenders[-1]))[0].options
+
+    def time(bench, kernel):
+        options = origin(kernel)[0].options
+        assert not options.autotune
+        return 1 if options == fastest else 2
+
+    monkeypatch.setattr(Bench, "time", time)
+    monkeypatch.setenv("OKL_AUTOTUNE", "1")
+    arguments, added = problem(device)
+    tuned = okl.tune(path, "once", arguments, device=device, repeats=1, quiet=True)
+    keys = [key_of(result.config) for result in tuned.results]
+    assert keys == list(dict.fromkeys(map(key_of, [{}, *contenders, *steps.neighbours(contenders[-1])])))
+    assert len(keys) > len(contenders) + 1 and not any(result.problem for result in tuned.results)
+    assert tuned.props == contenders[-1]
+    tuned(*arguments)
+    assert (arguments[-1].to_ndarray() == added).all()
+
+
+def test_tune_says_when_there_is_nothing_to_search(serial, tmp_path):
+    (path := tmp_path / "k.okl").write_text(
+        "@kernel void k(int *x) { for (int g = 0; g < 1; ++g; @outer) for (int i = 0; i < 1; ++i; @inner) x[0] = 1; }"
+    )
+    with pytest.warns(okl.OklWarning, match="no variants to try"):
+        tuned = okl.tune(path, "k", (np.zeros(1, "i"),), props=AUTOTUNE, device=serial, quiet=True)
+    assert len(tuned.results) == 1 and tuned.props == {"autotune": False}
+    with pytest.raises(okl.TranslationError, match="cannot be searched"):
+        okl.tune(path, "k", (np.zeros(1, "i"),), {"autotune": [False, True]}, device=serial)
+
+
+def test_neighbours_are_one_step_away():
+    found = [(config["coarsen"], config["pack"]) for config in steps.neighbours({"coarsen": [4, 1], "pack": 5})]
+    assert found == [([3, 1], 5), ([6, 1], 5), ([4, 2], 5), ([4, 1], 4), ([4, 1], 6)]

@@ -1,0 +1,304 @@
+"""The contests of `autotune`, with hand-made launchers on a pretended GPU whose clock the tests set."""
+
+import json
+import sys
+import weakref
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
+from types import SimpleNamespace
+
+import pytest
+
+import okl_py as okl
+from okl_py.loadable import Entry, Launcher, Loadable, Parameter, PrintedLaunch
+from okl_py.runtime.cache import Built
+from okl_py.runtime.kernel import Kernel
+from tests.support import fake_cupy
+
+SYMBOLS = ["nest", "nest_1", "nest_2", "nest_3"]
+SIZE = 1000
+
+
+class Gpu:
+    """Contender k takes `speeds[k]` microseconds for each tile. Nothing here can be waited for."""
+
+    def __init__(self):
+        self.cupy = cupy = fake_cupy.make()
+        self.speeds, self.delays, self.max_threads, self.refuses = [10, 9, 8, 20], cycle([0]), {}, lambda *_: False
+        self.is_prompt, self.is_capturing, self.stream = True, False, SimpleNamespace(ptr=7)
+        self.clock, self.launches, self.events, self.records = 0, [], weakref.WeakValueDictionary(), []
+        gpu = self
+
+        class Event:
+            def __init__(self):
+                self.ptr, self.has_ended = id(self), False
+                gpu.events[self.ptr] = self
+
+            @property
+            def done(self):
+                assert not gpu.is_capturing
+                return self.has_ended
+
+        cuda = cupy.cuda
+        cuda.Event, cuda.get_current_stream, cuda.get_elapsed_time = Event, lambda _: self.stream, self._elapsed
+        cuda.runtime.eventRecord, cuda.runtime.streamIsCapturing = self._record, lambda _: self.is_capturing
+        cuda.driver.launchKernel, cuda.driver.moduleGetFunction = self._launch, lambda _, name: SYMBOLS.index(name)
+        cuda.driver.funcGetAttribute = lambda _, contender: self.max_threads.get(contender, 1024)
+        cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor = lambda *_: 1
+
+    def _record(self, event, stream):
+        assert not self.is_capturing
+        self.events[event].time, self.events[event].has_ended = self.clock, self.is_prompt
+        self.records.append(stream)
+
+    def _elapsed(self, start, end):
+        assert start.done and end.done
+        return (end.time - start.time) / 1000
+
+    def _launch(self, contender, tiles, *_):
+        if self.refuses(contender, tiles):
+            raise self.cupy.cuda.driver.CUDADriverError("out of resources")
+        self.clock += self.speeds[contender] * tiles + next(self.delays)
+        self.launches.append(contender)
+
+    def catch_up(self):
+        for event in self.events.values():
+            event.has_ended = True
+
+    def during(self, calls, kernel, *arguments):
+        """The contenders that some calls launch."""
+        self.launches.clear()
+        for _ in range(calls):
+            kernel(*arguments)
+        return list(self.launches)
+
+
+@pytest.fixture
+def gpu(monkeypatch, empty_cache):
+    gpu = Gpu()
+    monkeypatch.setitem(sys.modules, "cupy", gpu.cupy)
+    return gpu
+
+
+def chain(depth, block):
+    """The host code of the nest. Launches of fewer than 100 tiles hold no contest."""
+    lines = ["    " * depth + "choice = choose('nest', n) if n >= 100 else 0"]
+    for k in (1, 2, 3, 0):
+        lines.append("    " * depth + {0: "else:", 1: "if choice == 1:"}.get(k, f"elif choice == {k}:"))
+        lines.append(PrintedLaunch(depth + 1, SYMBOLS[k], ["n", "1", "1"], [block, "1", "1"], ["n"]))
+    return lines
+
+
+def build(looped=False, binary=b"code"):
+    """k(n) launches n tiles. If looped, k(n, count, block) does so `count` times, and the last has that block."""
+    names, lines = ["n"], ["okl.printf('a')", *chain(0, "32"), "return"]
+    if looped:
+        names = ["n", "count", "block"]
+        loop = chain(1, "(block if at == count - 1 else 32)")
+        lines = ["okl.printf('a')", "for at in range(count):", *loop, "okl.printf('b')", "okl.quotient(1, block)"]
+
+    def printed(line):
+        if isinstance(line, str):
+            return f"    {line}"
+        return "    " * (line.depth + 1) + f"yield {line.symbol!r}, (n, 1, 1), ({line.block[0]}, 1, 1), (n,)"
+
+    source = ["from okl_py.backends import host as okl", f"def k({', '.join(names)}):", *map(printed, lines)]
+    loadable = Loadable(
+        "k",
+        [Parameter(name, "int", "i", is_pointer=False) for name in names],
+        [Entry(symbol, ["i"], [0, 4], block=None if looped else [32, 1, 1]) for symbol in SYMBOLS],
+        "",
+        "cu",
+        Launcher("\n".join(source), "k", names, None if looped else lines),
+        [{"symbol": "nest", "contenders": [{"symbol": symbol, "properties": {}} for symbol in SYMBOLS]}],
+    )
+    device = okl.Device("CUDA")
+    return Kernel(device, device._request("", "k", None, "k.okl"), Built(loadable, binary, {}))
+
+
+def winners(kernel):
+    return {tuple(contest["tiles"]): contest["winner"] for contest in kernel.info[0]["contests"]}
+
+
+def test_turns_are_taken_in_rounds_and_a_clear_loser_leaves_early(gpu, capsys):
+    kernel = build()
+    launches = gpu.during(30, kernel, SIZE)
+    assert [sorted(launches[at : at + 4]) for at in (0, 4, 8)] == [[0, 1, 2, 3]] * 3
+    assert [sorted(launches[at : at + 2]) for at in (12, 14, 16)] == [[1, 2]] * 3
+    assert launches[18:] == [2] * 12
+    (contest,) = kernel.info[0]["contests"]
+    assert (contest["tiles"], contest["winner"]) == ([512, 1023], 2)
+    assert contest["seconds_per_tile"][3] == pytest.approx([20e-6] * 2)
+    assert gpu.records == [gpu.stream.ptr] * 28 and not gpu.events
+    assert capsys.readouterr().out == "a" * 30
+
+
+@pytest.mark.parametrize(
+    ("speeds", "winner"), [([10, 10, 9.95, 9.91], 1), ([10, 10, 9.85, 9.8], 3), ([5, 10, 10, 10], 0), ([0] * 4, 1)]
+)
+def test_the_models_choice_stands_unless_another_is_a_hundredth_faster(gpu, speeds, winner):
+    gpu.speeds = speeds
+    assert gpu.during(30, build(), SIZE)[-1] == winner
+
+
+def test_a_first_launch_is_not_counted(gpu):
+    kernel, gpu.speeds = build(), [1, 1, 1000, 0.1]
+    gpu.during(4, kernel, SIZE)
+    gpu.speeds = [10, 9, 8, 20]
+    assert gpu.during(30, kernel, SIZE)[-1] == 2
+
+
+def test_one_lucky_sample_among_gaps_of_the_host_wins_nothing(gpu):
+    kernel, gpu.speeds = build(), [10] * 4
+    gpu.delays = iter(lambda: 0 if gpu.launches.count(3) == 2 else 1000, None)
+    gpu.during(30, kernel, SIZE)
+    assert min(kernel.info[0]["contests"][0]["seconds_per_tile"][3]) == pytest.approx(10e-6)
+    assert winners(kernel) == {(512, 1023): 1}
+
+
+def test_sizes_share_a_contest_between_powers_of_two(gpu):
+    kernel = build()
+    for n in [512, 1023, 700] * 10:
+        kernel(n)
+    gpu.speeds = [10, 9, 8, 2]
+    gpu.during(30, kernel, 1024)
+    assert gpu.during(5, kernel, 99) == [0] * 5
+    assert winners(kernel) == {(512, 1023): 2, (1024, 2047): 3}
+
+
+def test_a_program_that_never_waits_holds_few_events_and_converges(gpu):
+    kernel, gpu.is_prompt = build(), False
+    assert gpu.during(500, kernel, SIZE)[12:] == [1] * 488
+    assert len(gpu.events) == 16
+    gpu.catch_up()
+    assert gpu.during(500, kernel, SIZE)[6:] == [2] * 494
+    assert len(gpu.events) == 12 and winners(kernel) == {(512, 1023): None}
+    gpu.catch_up()
+    kernel(SIZE)
+    assert not gpu.events and winners(kernel) == {(512, 1023): 2}
+
+
+def test_a_capture_gets_the_best_known_and_no_event(gpu):
+    kernel = build()
+    for best_known in (1, 2):
+        gpu.is_capturing = True
+        assert gpu.during(5, kernel, SIZE) == [best_known] * 5
+        assert winners(kernel) == {(512, 1023): None}
+        gpu.is_capturing = False
+        gpu.during(13, kernel, SIZE)
+    assert winners(kernel) == {(512, 1023): 2}
+
+
+def test_events_are_recorded_on_the_stream_of_the_launch(gpu):
+    kernel = build()
+    kernel.device._driver.stream = SimpleNamespace(ptr=11)
+    gpu.during(30, kernel, SIZE)
+    assert set(gpu.records) == {11}
+
+
+def test_once_decided_a_call_stays_on_the_fast_path(gpu):
+    kernel = build()
+    gpu.during(30, kernel, SIZE)
+    kernel._autotuner.run = kernel._code.checked = None
+    assert gpu.during(3, kernel, SIZE) == [2] * 3
+
+
+@pytest.mark.parametrize("count", [30, 5000])
+def test_a_loop_in_host_code_holds_a_whole_contest_and_prints_once(gpu, count, capsys):
+    kernel = build(looped=True)
+    assert Counter(gpu.during(1, kernel, SIZE, count, 32)) == {0: 3, 1: 6, 2: count - 12, 3: 3}
+    assert gpu.during(1, kernel, SIZE, count, 32) == [2] * count
+    assert capsys.readouterr().out == "abab"
+
+
+@pytest.mark.parametrize("calls_before", [0, 5, 30])
+@pytest.mark.parametrize(("block", "message"), [(0, "divides by zero"), (2048, "this device allows 1024")])
+def test_a_refused_call_launches_nothing_and_costs_no_turn(gpu, calls_before, block, message):
+    kernel = build(looped=True)
+    gpu.during(calls_before, kernel, SIZE, 1, 32)
+    for _ in range(7):
+        with pytest.raises(okl.LaunchError, match=message) as caught:
+            kernel(SIZE, 3, block)
+    assert type(caught.value) is okl.LaunchError and len(gpu.launches) == calls_before
+    for _ in range(30 - calls_before):
+        kernel(SIZE, 1, 32)
+    assert Counter(gpu.launches) == {0: 3, 1: 6, 2: 18, 3: 3}
+
+
+@pytest.mark.parametrize("by", ["check", "launch"])
+@pytest.mark.parametrize(("refused", "winner"), [({2}, 1), ({1, 2}, 0), ({1, 2, 3}, 0)])
+@pytest.mark.parametrize("arguments", [(SIZE,), (SIZE, 3, 32)])
+def test_a_contender_that_the_device_refuses_is_dropped(gpu, by, refused, winner, arguments):
+    if by == "check":
+        gpu.max_threads = dict.fromkeys(refused, 16)
+    else:
+        gpu.refuses = lambda contender, tiles: contender in refused
+    kernel = build(looped=len(arguments) > 1)
+    launches = gpu.during(30, kernel, *arguments)
+    assert len(launches) == 30 * len(arguments) and launches[-1] == winner
+    assert set(kernel.info[0]["contests"][0]["seconds_per_tile"]) == {0, 1, 2, 3} - refused
+
+
+@pytest.mark.parametrize("arguments", [(SIZE,), (SIZE, 3, 32)])
+def test_a_winner_that_is_refused_a_larger_grid_gives_way(gpu, arguments, capsys):
+    kernel, gpu.refuses = build(looped=len(arguments) > 1), lambda contender, tiles: contender == 2 and tiles > 900
+    assert gpu.during(30, kernel, 900, *arguments[1:])[-1] == 2
+    capsys.readouterr()
+    assert len(launches := gpu.during(10, kernel, *arguments)) == 10 * len(arguments) and launches[-1] == 1
+    assert capsys.readouterr().out.count("a") == 10
+
+
+def test_a_winner_that_is_refused_a_larger_block_gives_way(gpu):
+    kernel, gpu.max_threads = build(looped=True), {2: 32}
+    gpu.during(30, kernel, SIZE, 1, 32)
+    assert gpu.during(1, kernel, SIZE, 3, 64) in ([2, 2, 0], [2, 2, 1])
+
+
+def test_the_nest_as_written_is_never_dropped(gpu):
+    kernel, gpu.refuses = build(), lambda *_: True
+    with pytest.raises(okl.LaunchError, match="kernel 'k': the driver refused"):
+        kernel(SIZE)
+
+
+def test_threads_share_a_contest(gpu):
+    kernel, interval = build(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(kernel, [128, 256, 512, 1024] * 200))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(gpu.launches) == 800
+    assert len(found := winners(kernel)) == 4 and None not in found.values()
+
+
+def test_a_winner_is_remembered_for_its_device_build_and_size(gpu):
+    gpu.during(30, build(), SIZE)
+    gpu.records.clear()
+    assert gpu.during(4, build(), 600) == [2] * 4 and not gpu.records
+    assert len(set(gpu.during(4, build(), 2000))) == 4
+    assert len(set(gpu.during(4, build(binary=b"other code"), SIZE))) == 4
+    gpu.cupy.cuda.runtime.getDeviceProperties(0)["multiProcessorCount"] = 4
+    assert len(set(gpu.during(4, build(), SIZE))) == 4
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:40],
+        lambda text: "[]",
+        lambda text: json.dumps(json.loads(text) | {"times": {"0": [1.0] * 5, "7": [0.1] * 5}}),
+    ],
+)
+def test_a_damaged_record_is_made_again(gpu, empty_cache, damage):
+    gpu.during(30, build(), SIZE)
+    (path,) = empty_cache.glob("autotune-v1/*")
+    path.write_text(damage(path.read_text()))
+    assert len(set(gpu.during(30, build(), SIZE))) == 4
+    assert gpu.during(4, build(), SIZE) == [2] * 4
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(gpu, empty_cache):
+    empty_cache.write_text("")
+    assert gpu.during(30, build(), SIZE)[18:] == [2] * 12
