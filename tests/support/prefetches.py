@@ -1,4 +1,6 @@
-"""Holds prefetches to what a kernel reads without them. `python -m tests.support.prefetches FIRST COUNT` runs random kernels.
+"""Holds prefetches to what a kernel reads without them.
+
+`python -m tests.support.prefetches FIRST COUNT` runs random kernels.
 
 Both builds run on the CPU, where prefetches.hpp notes each load. An array counts as no longer than from the first byte
 that the plain build reads of it in that launch to the last.
