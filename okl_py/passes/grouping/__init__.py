@@ -1,1 +1,1 @@
-"""What the steps share that give one thread or one block several iterations of a nest."""
+"""Gives a thread or a block several iterations. groups.py has what every such rewrite shares."""

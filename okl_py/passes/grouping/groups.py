@@ -1,153 +1,107 @@
-"""Deals the tiles of a nest to a bounded number of blocks, each of which keeps its totals from one tile to the next.
+"""A group is the consecutive tiles, or iterations, that one thread or block takes. These are its members.
 
-Tiles are independent, so a block may run several. Which it runs follows from the count of tiles alone.
+Coarsening, packing, wide accesses, a reduction across the grid and persistent blocks all give a thread or a block
+several members. They differ in how the members of a whole group run together. What is left is written here: how
+members are numbered, what the last group does if it is short, and what must stand between two tiles of one block.
+
+    for (i = 0; i < n; ++i) work(i);
+
+becomes, for groups of 4,
+
+    for (group = 0; group < (n + 3) / 4; ++group) {
+      first = 4 * group;
+      if (first + 4 <= n) { work(first) to work(first + 3), together }
+      else for (part = 0; part < min(4, n - first); ++part) work(first + part);
+    }
+
+Each member runs once either way. The iterations of a parallel loop are independent, so their order is free.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from okl_py.analysis.elementwise import Elementwise
-from okl_py.analysis.sizes import shared_layout
-from okl_py.diagnostics import Declined, Span
 from okl_py.passes.compilation import Site
-from okl_py.passes.positions import at_positions
-from okl_py.passes.steps.vectorize import HEAVY, instructions
-from okl_py.plan import LaunchPlan, Schedule
-from okl_py.tree import build, loops, walk
+from okl_py.plan import LaunchPlan, Target
+from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, Space
-
-_MOST_ON_A_GPU, _MOST_ON_A_CPU = 4096, 256
-"""A few times what the largest device runs at once, so that it can even out their load."""
-_BATCH_ON_A_GPU, _BATCH_ON_A_CPU = 8, 16
-"""The tiles of a stream that are taken together. A thread of a GPU then has that many loads under way."""
-_STRIP = 32
+from okl_py.tree.types import INT, Space
 
 
-def most_groups(site: Site) -> int:
-    return _MOST_ON_A_GPU if site.target.threads else _MOST_ON_A_CPU
+class Group(NamedTuple):
+    """The members `first` to `first + size - 1`, along one axis."""
 
+    first: n.Expr
+    size: int
+    limit: n.Expr | None = None
+    """Members from this number on do not exist. It is None if no group needs to test that."""
+    counter_name: str = "part"
+    """The name of the variable that counts through the members."""
 
-class Groups:
-    """The grid of one nest."""
-
-    def __init__(self, site: Site) -> None:
-        self.batch = 1 if _stream(site) is None else _BATCH_ON_A_GPU if site.runs_threads else _BATCH_ON_A_CPU
-        self._setup: list[n.Stmt] = []
-        self.units = [self._named("batches", build.divide_up(site.plan.tiles[0], build.literal(self.batch)))]
-        self.units += site.plan.tiles[1:]
-        self.counts: list[n.Expr] = []
-        most = room = build.literal(most_groups(site))
-        for letter, units in zip(loops.AXES, self.units, strict=True):
-            count = (
-                build.ONE if units.value == 1 else build.extreme("max", build.extreme("min", units, room), build.ONE)
-            )
-            self.counts.append(self._named(f"groups_{letter}", build.folded(build.converted(count, INT))))
-            room = build.extreme("min", build.binary("/", room, self.counts[-1]), most)
-        self.count = build.product(*self.counts)
-        self._iterators = [n.Symbol(f"group_{letter}", INT) for letter in loops.AXES]
-
-    def _named(self, name: str, value: n.Expr) -> n.Expr:
-        setup, use = build.named(name, value)
-        self._setup += setup
-        return use
-
-    @cached_property
-    def _axes(self) -> list[int]:
-        return [axis for axis, units in enumerate(self.units) if units.value != 1] or [0]
+    def member(self, part: n.Expr) -> n.Expr:
+        return build.add(self.first, part)
 
     @property
-    def number(self) -> n.Expr:
-        """That of the current group, below `count`."""
-        number = build.ZERO
-        for axis in reversed(self._axes):
-            before = build.ZERO if number.value == 0 else build.multiply(self.counts[axis], number)
-            number = build.add(build.variable(self._iterators[axis]), before)
-        return number
+    def last(self) -> n.Expr:
+        return self.member(build.literal(self.size - 1))
 
-    def plan(self, plan: LaunchPlan) -> LaunchPlan:
-        setup, filling = (*plan.setup, *self._setup), plan.filling | set(self._iterators)
-        return replace(plan, setup=setup, groups=tuple(self.counts), filling=filling, schedule=Schedule())
+    @property
+    def end(self) -> n.Expr:
+        return self.member(build.literal(self.size))
 
-    def around(self, body: n.Body, span: Span) -> n.Body:
-        for axis in self._axes:
-            loop = loops.over(n.Level.OUTER, axis, "", self.counts[axis], body, span)
-            body = (replace(loop, iterator=self._iterators[axis]),)
-        return body
+    def exists(self, member: n.Expr) -> n.Expr:
+        return build.ONE if self.limit is None else build.binary("<", member, self.limit)
 
-    def tiles(self, site: Site) -> n.Body:
-        """The work of the current group."""
-        span, stream = site.plan.span, _stream(site) if self.batch > 1 else None
-        counters = {axis: n.Symbol(f"unit_{loops.AXES[axis]}", LONG) for axis in self._axes}
-        at = [build.variable(counters[axis]) if axis in counters else build.ZERO for axis in range(3)]
-        body = self._batch(site, stream, at[0]) if self.batch > 1 else _one_tile(site, site.loop, at)
-        for axis, counter in counters.items():
-            group, count, units = build.variable(self._iterators[axis]), self.counts[axis], self.units[axis]
-            start, end, stride = group, units, count
-            if not site.runs_threads:  # A processor streams best through one range.
-                bounds = [build.product(units, each) for each in (group, build.add(group, build.ONE))]
-                (start, end), stride = (build.binary("/", bound, count) for bound in bounds), build.ONE
-            definition, end = build.named("end", end)
-            step = n.Assign(span, LONG, None, "+", at[axis], stride)
-            loop = n.Loop(span, (n.Declare(span, counter, start),), build.binary("<", at[axis], end), step, body)
-            body = *definition, loop
-        return body
+    @property
+    def is_full(self) -> n.Expr:
+        return build.ONE if self.limit is None else build.binary("<=", self.end, self.limit)
 
-    def _batch(self, site: Site, stream: Elementwise | None, unit: n.Expr) -> n.Body:
-        """Where no iteration of the batch is masked, it runs without tests, so that nothing holds up its loads."""
-        span, size, count = site.plan.span, build.literal(self.batch), site.plan.tiles[0]
-        define_first, first = build.define("first", build.product(unit, size))
-        part = n.Symbol("part", INT)
-        at = [build.add(first, build.variable(part)), build.ZERO, build.ZERO]
-        left = build.extreme("min", size, build.subtract(count, first))
-        rest = build.counted(part, left, _one_tile(site, site.loop, at), span, *["unroll 1"] * site.runs_threads)
-        if stream is None:
-            return define_first, rest
-        end, block = build.add(first, size), build.literal(stream.block)
-        is_whole = build.all_of(
-            build.binary("<=", end, count),
-            *(build.binary(">=", build.product(first, block), floor.expression()) for floor in stream.floors),
-            *(build.binary("<=", build.product(end, block), ceiling.expression()) for ceiling in stream.ceilings),
-        )
-        inner = replace(stream.inner, body=stream.unguarded, limit=None)
-        unmasked = replace(site.loop, body=(*stream.prelude, inner if site.target.threads else _in_strips(inner)))
-        whole = build.counted(part, size, _one_tile(site, unmasked, at), span, "unroll")
-        return define_first, n.If(span, is_whole, (whole,), (rest,))
+    @property
+    def length(self) -> n.Expr:
+        """How many of the members exist."""
+        size = build.literal(self.size)
+        return size if self.limit is None else build.extreme("min", size, build.subtract(self.limit, self.first))
 
 
-def _in_strips(loop: n.ParallelLoop) -> n.Stmt:
-    """The first few positions take all the iterations in turn, so that their totals fit a processor's registers."""
-    if not (count := int(loop.count.value or 0)) or count % _STRIP:
-        return loop
-    strip, width = n.Symbol("strip", INT), build.literal(_STRIP)
-    start = loops.iterator_at(loop, build.multiply(build.variable(strip), width))
-    narrow = replace(loop, start=start, distance=width, stride=build.ONE, count=width)
-    return build.counted(strip, build.literal(count // _STRIP), (narrow,), loop.span)
+def count_of_groups(members: n.Expr, size: int) -> n.Expr:
+    return build.divide_up(members, build.literal(size))
 
 
-def _one_tile(site: Site, nest: n.ParallelLoop, at: list[n.Expr]) -> n.Body:
-    definitions: list[n.Stmt] = []
-    positions = {}
-    for axis, (number, count) in enumerate(zip(at, site.plan.tiles, strict=True)):
-        definition, positions[axis] = build.named("tile", build.converted(number, loops.position_type(count)))
-        definitions += definition
-    body = *definitions, *at_positions(site.plan, (nest,), n.Level.OUTER, positions)
-    if site.runs_threads and shared_layout(body)[1]:
-        reuse = n.Barrier(nest.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory")
-        return n.Block(nest.span, body), reuse
-    return body
+def limit_for(members: n.Expr, size: int) -> n.Expr | None:
+    """The `limit` of the groups of so many members: None if it is known that the last group is full."""
+    return None if members.value is not None and members.value % size == 0 else members
 
 
-def _stream(site: Site) -> Elementwise | None:
-    """The nest as one light loop over iterations that are numbered through all its tiles, if it is one."""
-    plan, parallel = site.plan, walk.parallel_loops([site.loop])
-    if plan.block is None or any(loop.axis or not plan.is_filled_by(loop) for loop in parallel):
-        return None
-    try:
-        stream = Elementwise(site.facts, site.loop, plan.block[0])
-    except Declined:
-        return None
-    is_plain = site.facts.definitions.is_structured and not stream.modular
-    return stream if is_plain and instructions(stream.unguarded) <= HEAVY else None
+def whole_or_one_by_one(
+    site: Site,
+    groups: Sequence[Group],
+    guards: Iterable[n.Expr],
+    whole: n.Body,
+    one: Callable[[Sequence[n.Expr]], n.Body],
+) -> n.Body:
+    """Run `whole` if every member exists and the `guards` hold, and otherwise run the members one by one.
+
+    `groups` has an entry for each axis, the fastest first. `one` is given a member's place within the group on each
+    axis, counted from zero, and returns that member's work with all its tests. Few groups go that way, so on a GPU the
+    loops stay rolled, which saves code and registers.
+    """
+    is_whole = build.all_of(*(group.is_full for group in groups), *guards)
+    if is_whole.value:
+        return whole
+    counters = [n.Symbol(group.counter_name, INT) for group in groups]
+    span, pragmas = site.plan.span, ["unroll 1"] if site.runs_threads else []
+    one_by_one = one([build.variable(counter) for counter in counters])
+    for group, counter in zip(groups, counters, strict=True):
+        one_by_one = (build.counted(counter, group.length, one_by_one, span, *pragmas),)
+    return (n.If(span, is_whole, whole, one_by_one),)
+
+
+def before_next_tile(plan: LaunchPlan, target: Target, has_shared_data: bool) -> n.Body:
+    """What must follow a tile if its block goes on to another, which uses the same `@shared` memory.
+
+    Without the barrier, a fast thread could overwrite what a slow one has yet to read.
+    """
+    if not (has_shared_data and target.threads and not plan.one_thread):
+        return ()
+    return (n.Barrier(plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),)

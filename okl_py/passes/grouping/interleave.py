@@ -14,7 +14,7 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import OUTPUT
 from okl_py.analysis.uniformity import Uniformity, along
 from okl_py.passes.compilation import Site
-from okl_py.passes.grouping import batching
+from okl_py.passes.grouping.copies import array_of_copies, one_copy
 from okl_py.passes.steps.unroll import rolled
 from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
@@ -79,7 +79,7 @@ class Interleaving:
 
     def first_copies(self) -> Uses:
         """For code that takes one tile at a time, where each `@shared` variable is."""
-        return {s: batching.element(stack, [build.ZERO] * len(self._axes(s))) for s, stack in self._shared.items()}
+        return {s: one_copy(stack, [build.ZERO] * len(self._axes(s))) for s, stack in self._shared.items()}
 
     def body(self, body: n.Body, uses: Uses | None = None) -> n.Body:
         uses, items = dict(uses or self._uses), self._in_runs(body)
@@ -100,10 +100,10 @@ class Interleaving:
 
     def _stacked(self, symbol: n.Symbol) -> n.Symbol:
         axes = self._axes(symbol)
-        return batching.stacked(symbol, [self._factors[axis] for axis in axes]) if axes else symbol
+        return array_of_copies(symbol, [self._factors[axis] for axis in axes]) if axes else symbol
 
     def _own(self, stack: n.Symbol, like: n.Stmt | n.Symbol) -> n.Expr:
-        return batching.element(stack, [build.variable(self._copies[axis]) for axis in self._axes(like)])
+        return one_copy(stack, [build.variable(self._copies[axis]) for axis in self._axes(like)])
 
     def _for_each(self, axes: Axes, body: n.Body, uses: Uses) -> n.Body:
         body = walk.rewrite_body(body, walk.substituting(uses))
@@ -232,7 +232,7 @@ class Interleaving:
 
     def _branch(self, branch: n.If, axes: Axes, uses: Uses) -> n.Body:
         """The tiles stay in step if all take the branch, as they do a guard."""
-        flags = batching.stacked(n.Symbol("taken", BOOL), [self._factors[axis] for axis in axes])
+        flags = array_of_copies(n.Symbol("taken", BOOL), [self._factors[axis] for axis in axes])
         everyone = n.Symbol("all_taken", BOOL)
         taken, all_taken = self._own(flags, branch), build.variable(everyone)
         decide = build.assign(taken, branch.condition), build.assign(all_taken, taken, "&")

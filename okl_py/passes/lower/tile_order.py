@@ -7,11 +7,12 @@ bands: across a band first, then along it, then band by band, then through the t
 from __future__ import annotations
 
 from okl_py.diagnostics import NOWHERE
+from okl_py.passes.grouping.groups import before_next_tile
 from okl_py.passes.lower.grid import Grid
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, ULONG, Space
+from okl_py.tree.types import INT, LONG, ULONG
 
 _SHORTER_SIDE_NEEDED = {1: 2, 2: 3, 3: 6}
 """For a band of 2, 4 and 8 units."""
@@ -47,10 +48,7 @@ class ScheduledGrid(Grid):
         first = n.Declare(NOWHERE, self._unit, _operate("/", self._first_block, width), final=not schedule.persistent)
         if not schedule.persistent:
             return (first, *body)
-        if self.plan.shared_bytes and not self.plan.one_thread:
-            body += (
-                n.Barrier(self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),
-            )
+        body += before_next_tile(self.plan, self.target, self.plan.shared_bytes > 0)
         unit = build.variable(self._unit)
         step = n.Assign(NOWHERE, LONG, None, "+", unit, _operate("/", loops.hardware("grid_extent", 0), width))
         return (n.Loop(NOWHERE, (first,), build.binary("<", unit, self._units), step, body),)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from okl_py.analysis.reductions import Places, combiner
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
-from okl_py.passes.grouping.groups import Groups, most_groups
+from okl_py.passes.grouping.dealing import Deal, most_groups
 from okl_py.passes.normalize.one_thread import without_emulated_threads
 from okl_py.passes.reduce.totals import MOST_SHARED_BYTES, Combiner, Total
 from okl_py.passes.steps.specialize import Specialize
@@ -98,7 +98,7 @@ class _Search:
 class _Nest:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._groups: Groups | None = None
+        self._groups: Deal | None = None
         self._scratch: n.Declare | None = None
         self._ordered: list[Total] = []
         """Those that the groups store, each in its row of `_scratch`."""
@@ -114,7 +114,7 @@ class _Nest:
         if self._ordered and site.target.threads:
             variants.append(self._finish(first.plan))
         spans = tuple(update.span for found in search.found.values() for _, members in found for update in members)
-        extent = f"each of up to {most_groups(site)} groups of tiles" if self._groups else "each block"
+        extent = f"each of up to {most_groups(site.target)} groups of tiles" if self._groups else "each block"
         about = "; ".join([*search.reasons, f"updates are combined, so that {extent} makes one"])
         remarks = *site.nest.remarks, Remark("reduce", True, about, spans)
         return replace(site.nest, variants=tuple(variants), remarks=remarks)
@@ -139,18 +139,18 @@ class _Nest:
         return replace(variant, plan=plan, body=(*variant.body[:-1], nest))
 
     def _across_grid(self, site: Site, block: Combiner, totals: list[Total]) -> Variant:
-        groups = self._groups = Groups(site)
+        groups = self._groups = Deal(site, build.literal(most_groups(site.target)))
         self._ordered = [total for total in totals if total.is_ordered and site.target.concurrent_tiles]
-        scratch = self._scratch = _scratch(site, len(self._ordered) * most_groups(site))
+        scratch = self._scratch = _scratch(site, len(self._ordered) * most_groups(site.target))
 
         def deliver(total: Total, value: n.Expr) -> n.Body:
             if total in self._ordered:
                 return (build.assign(self._slot(total, groups.number), value),)
             return total.delivered(value, atomically=True)
 
-        work = *_starts(totals), *_accumulated(groups.tiles(site), totals)
+        work = *_starts(totals), *_accumulated(groups.over_tiles(), totals)
         work += block.joined(totals, deliver, Space.GLOBAL)
-        variant = replace(site.variant, plan=groups.plan(site.plan), body=groups.around(work, site.plan.span))
+        variant = replace(site.variant, plan=groups.plan, body=groups.over_groups(work))
         if not self._ordered:
             return variant
         if site.target.threads:
@@ -165,7 +165,7 @@ class _Nest:
 
     def _slot(self, total: Total, group: n.Expr) -> n.Expr:
         assert self._scratch
-        row = build.literal(self._ordered.index(total) * most_groups(self._site))
+        row = build.literal(self._ordered.index(total) * most_groups(self._site.target))
         return build.index(build.variable(self._scratch.symbol), build.add(row, group))
 
     def _finish(self, first: LaunchPlan) -> Variant:

@@ -10,7 +10,7 @@ from typing import Any
 from okl_py.analysis.workload import workload
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
-from okl_py.passes.grouping import batching
+from okl_py.passes.grouping.grids import countable
 from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import STEPS, Recipe, Rewriter
 from okl_py.passes.steps.step import TunedStep
@@ -128,4 +128,4 @@ def _tiles(variant: Variant) -> n.Expr:
 def _has_tiles(variant: Variant, fewest: int) -> n.Expr:
     """It is asked of a constant, and not of the driver, so that a launch costs no more than a comparison."""
     fills = build.binary(">=", _tiles(variant), build.literal(fewest)) if fewest else build.ONE
-    return build.all_of(batching.countable(variant.plan), fills)
+    return build.all_of(countable(variant.plan), fills)

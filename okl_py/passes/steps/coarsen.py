@@ -13,9 +13,11 @@ from functools import cached_property
 
 from okl_py.analysis.bounds import Bounds
 from okl_py.diagnostics import Declined
-from okl_py.passes.grouping import batching
+from okl_py.passes.grouping import grids
+from okl_py.passes.grouping.copies import without_shared
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
+from okl_py.passes.grouping.legality import GroupingStep
 from okl_py.passes.steps.unroll import rolled
 from okl_py.plan import LaunchPlan, Remark, Variant
 from okl_py.shapes import describe
@@ -30,7 +32,7 @@ _MOST_PRIVATE_BYTES = 8192
 """For the copies of one variable, unless the user asks. A GPU sets that much aside for each thread it could run."""
 
 
-class Coarsen(batching.Batching[Factors]):
+class Coarsen(GroupingStep[Factors]):
     name = "coarsen"
     off = (1, 1)
 
@@ -39,7 +41,7 @@ class Coarsen(batching.Batching[Factors]):
         return (x or 1, y or 1) if x or y > 1 else None
 
     def choices(self) -> Sequence[Factors]:
-        axes = batching.outer_axes(self.site)
+        axes = grids.outer_axes(self.site)
         if 1 not in axes:
             return [(factor, 1) for factor in _FACTORS]
         return [(x, y) for x in ((1, 2, 4, 8) if 0 in axes else (1,)) for y in (1, 2, 4, 8)]
@@ -62,24 +64,24 @@ class Coarsen(batching.Batching[Factors]):
         return max((symbol.type.size for symbol in own if not symbol.is_constant), default=0)
 
     def _factors(self, setting: Factors) -> dict[int, int]:
-        return {axis: setting[axis] for axis in batching.outer_axes(self.site) if axis < 2 and setting[axis] > 1}
+        return {axis: setting[axis] for axis in grids.outer_axes(self.site) if axis < 2 and setting[axis] > 1}
 
     def rewrite(self, setting: Factors) -> tuple[Variant, Remark]:
         site, factors = self.site, self._factors(setting)
-        tiles, body = batching.one_tile(site)
-        body, filling = batching.by_position(site, body)
-        shared, body = batching.without_shared(body)
+        tiles, body = grids.one_tile(site)
+        body, filling = grids.with_common_inner_loops(site, body)
+        shared, body = without_shared(body)
         plan = replace(site.plan, filling=filling)
-        as_written = site.at(replace(site.variant, plan=plan, body=batching.over_grid(plan, tiles, body)))
+        as_written = site.at(replace(site.variant, plan=plan, body=grids.over_grid(plan, tiles, body)))
 
         groups = {axis: n.Symbol(f"group_{loops.AXES[axis]}", INT) for axis in factors}
-        grouped = batching.in_groups(plan, factors, "groups")
+        grouped = grids.in_groups(plan, factors, "groups")
         starts = [_first_tile(grouped, axis, groups[axis], factor) for axis, factor in factors.items()]
         first = {axis: use for axis, (_, use) in zip(factors, starts, strict=True)}
         last = {axis: build.add(first[axis], build.literal(factor - 1)) for axis, factor in factors.items()}
 
         guards = Guards(as_written, Bounds(as_written.facts, plan.extents))
-        unguarded = site.at(replace(as_written.variant, body=batching.over_grid(plan, tiles, guards.removed(body))))
+        unguarded = site.at(replace(as_written.variant, body=grids.over_grid(plan, tiles, guards.removed(body))))
         interleaving = Interleaving(unguarded, factors, {axis: tiles[axis] for axis in factors}, first, shared)
         work = interleaving.body(walk.parallel_loops(unguarded.variant.body)[len(tiles) - 1].body)
         whole = build.all_of(
@@ -94,7 +96,7 @@ class Coarsen(batching.Batching[Factors]):
             body = walk.rewrite_body(rolled(as_written, body), walk.substituting(interleaving.first_copies()))
             work = (n.If(plan.span, whole, work, self._one_by_one(body, tiles, first, factors, bool(shared))),)
         declarations = [*(declaration for declaration, _ in starts), *interleaving.shared_declarations()]
-        body = batching.over_grid(grouped, tiles | groups, (*declarations, *work))
+        body = grids.over_grid(grouped, tiles | groups, (*declarations, *work))
         variant = replace(site.variant, plan=grouped, body=body)
         shares = ", ".join(f"'{name}'" for name in interleaving.common) or "no memory"
         return variant, Remark(self.name, True, f"{describe(factors.values())} tiles a thread, which share {shares}")

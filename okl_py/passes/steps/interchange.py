@@ -20,8 +20,8 @@ from okl_py.analysis.points_to import OUTPUT
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
+from okl_py.passes.grouping.flat_loops import instructions
 from okl_py.passes.steps.step import Step
-from okl_py.passes.steps.vectorize import instructions
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, loops, ranges, updates, walk
 from okl_py.tree import nodes as n

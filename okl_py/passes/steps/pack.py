@@ -1,7 +1,26 @@
-"""Packing: several tiles side by side in one block, so that a block of 35 threads does not idle 29 of 64 lanes.
+"""Packing puts several tiles side by side in one block, so that a tile of 35 positions does not idle 29 of 64 lanes.
 
-The tiles lie along one more `@inner` axis, each with its own `@shared` data. Their barriers become the whole
-block's, which only makes them wait for more; fission takes those out from under whatever differs between tiles.
+    for (e = 0; e < n; ++e; @outer) {
+      @shared double s[35];
+      for (t = 0; t < 35; ++t; @inner) s[t] = u[35 * e + t];
+      @barrier;
+      for (t = 0; t < 35; ++t; @inner) v[35 * e + t] = s[34 - t];
+    }
+
+becomes, with `pack: 7` and `e` standing for `7 * pack + slot`,
+
+    for (pack = 0; pack < (n + 6) / 7; ++pack; @outer) {
+      @shared double s[7][36];
+      for (slot = 0; slot < 7; ++slot; @inner)
+        if (e < n) for (t = 0; t < 35; ++t; @inner) s[slot][t] = u[35 * e + t];
+      @barrier;
+      for (slot = 0; slot < 7; ++slot; @inner)
+        if (e < n) for (t = 0; t < 35; ++t; @inner) v[35 * e + t] = s[slot][34 - t];
+    }
+
+It is legal because tiles are independent, and each keeps `@shared` data of its own. A tile's barriers become the
+whole block's, which only makes it wait for more threads. Fission takes them out from under whatever differs between
+the tiles, so that every thread reaches them.
 """
 
 from __future__ import annotations
@@ -12,7 +31,10 @@ from dataclasses import replace
 
 from okl_py.diagnostics import Declined
 from okl_py.machine.multiprocessor import WARP, warps_in
-from okl_py.passes.grouping import batching
+from okl_py.passes.grouping import grids
+from okl_py.passes.grouping.copies import array_of_copies, one_copy, without_shared
+from okl_py.passes.grouping.groups import Group, limit_for
+from okl_py.passes.grouping.legality import GroupingStep
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.positions import at_positions
@@ -25,12 +47,15 @@ from okl_py.tree.types import INT
 _MOST_THREADS = 512
 """Larger blocks are legal, but leave the compiler too few registers to be worth a thought."""
 _MOST_TILES = 32
-_PORTABLE_BLOCK = 1024
-_WIDEST_WARP = 64
+_PORTABLE_BLOCK_THREADS = 1024
+_WIDEST_WARP_THREADS = 64
 
 
 def for_lanes(threads: int) -> list[int]:
-    """The counts that waste hardly more lanes than any smaller one does. With whole warps, only small blocks gain."""
+    """The counts of tiles, each of so many threads, that are worth trying for the sake of fuller warps.
+
+    A count qualifies if it uses more of its lanes than any smaller one, or hardly fewer in a block that is still small.
+    """
     found, best = [], 0.0
     for count in range(1, min(_MOST_THREADS // threads, _MOST_TILES) + 1):
         lanes = threads * count / (warps_in(threads * count) * WARP)
@@ -41,11 +66,13 @@ def for_lanes(threads: int) -> list[int]:
 
 
 def for_columns(threads: int) -> list[int]:
-    """On tensor cores, each further tile gives a product more columns, whatever it does to the lanes."""
+    """The counts of tiles that are worth trying on tensor cores, where each tile gives a product more columns."""
     return [count for count in (1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 32) if (count - 1) * threads <= _MOST_THREADS + WARP]
 
 
-class Pack(batching.Batching[int]):
+class Pack(GroupingStep[int]):
+    """The setting is the number of tiles in a block."""
+
     name = "pack"
     off = 1
 
@@ -61,19 +88,20 @@ class Pack(batching.Batching[int]):
         super().check(setting)
         if site.plan.extents[axis].value != 1 and not site.runs_threads:
             raise Declined("its @inner loops take all three axes")
-        limits = site.target.block_axis_limits or (_PORTABLE_BLOCK,) * 3
-        if math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK) or block[axis] > limits[axis]:
+        limits = site.target.block_axis_limits or (_PORTABLE_BLOCK_THREADS,) * 3
+        if math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK_THREADS) or block[axis] > limits[axis]:
             raise Declined(f"a block of {describe(block)} is above the backend's limit")
-        if math.prod(block) // setting % _WIDEST_WARP and self.may_count_on_warps():
+        if math.prod(block) // setting % _WIDEST_WARP_THREADS and self.may_count_on_warps():
             raise Declined("it orders its threads itself, and may count on which of them share a warp")
 
     def _packed(self, setting: int) -> tuple[int, Shape]:
-        """The axis that the tiles lie along, and the new block."""
+        """The axis of the block that the tiles are to lie along, and the packed block."""
         block = self.constant_block()
         axis = min(max((axis + 1 for axis in range(3) if block[axis] > 1), default=0), 2)
         return axis, tuple(size * setting if at == axis else size for at, size in enumerate(block))
 
     def may_count_on_warps(self) -> bool:
+        """Whether the source leaves out barriers, and so may rely on which of its threads share a warp."""
         site = self.site
         opts_out = any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop]))
         meets_by_warp = any(isinstance(node, n.Barrier) and node.scope == "warp" for node in site.facts.notable)
@@ -81,27 +109,28 @@ class Pack(batching.Batching[int]):
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
         site, (axis, block) = self.site, self._packed(setting)
-        tiles, body = batching.one_tile(site)
+        tiles, body = grids.one_tile(site)
         along, count, depth = min(tiles), site.plan.tiles[min(tiles)], build.literal(block[axis] // setting)
-        plan = batching.in_groups(site.plan, {along: setting}, "packs")
+        plan = grids.in_groups(site.plan, {along: setting}, "packs")
         plan = replace(plan, block=block, extents=tuple(map(build.literal, block)))
 
         slots = loops.over(n.Level.INNER, axis, "slot", plan.extents[axis], (), plan.span)
-        slot, group = build.variable(slots.iterator), n.Symbol("pack", INT)
+        slot, pack = build.variable(slots.iterator), n.Symbol("pack", INT)
         member, within = slot, build.ZERO
-        if depth.value != 1:
+        if depth.value != 1:  # The tile uses all three axes, so it shares the last with the slots.
             member, within = build.binary("/", slot, depth), build.binary("%", slot, depth)
-        shared, body = batching.without_shared(at_positions(site.plan, body, n.Level.INNER, {axis: within}))
-        copies = {symbol: batching.stacked(symbol, [setting]) for symbol in shared}
-        uses = {symbol: batching.element(copy, [member]) for symbol, copy in copies.items()}
-        body = walk.map_statements(walk.rewrite_body(body, walk.substituting(uses)), lambda s: (_without(axis, s),))
+        shared, body = without_shared(at_positions(site.plan, body, n.Level.INNER, {axis: within}))
+        copies = {symbol: array_of_copies(symbol, [setting]) for symbol in shared}
+        uses = {symbol: one_copy(copy, [member]) for symbol, copy in copies.items()}
+        body = walk.map_statements(
+            walk.rewrite_body(body, walk.substituting(uses)), lambda s: (_without_axis(axis, s),)
+        )
 
-        tile = build.add(build.multiply(build.variable(group), build.literal(setting)), member)
-        if count.value is None or count.value % setting:
-            body = build.when(build.binary("<", build.variable(tiles[along]), count), body, plan.span)
-        slots = replace(slots, body=(n.Declare(plan.span, tiles[along], tile), *body))
+        group = Group(build.multiply(build.variable(pack), build.literal(setting)), setting, limit_for(count, setting))
+        body = build.when(group.exists(build.variable(tiles[along])), body, plan.span)
+        slots = replace(slots, body=(n.Declare(plan.span, tiles[along], group.member(member)), *body))
         declarations = [n.Declare(copy.span, copy) for copy in copies.values()]
-        body = batching.over_grid(plan, tiles | {along: group}, (*declarations, slots))
+        body = grids.over_grid(plan, tiles | {along: pack}, (*declarations, slots))
         packed = replace(site.variant, plan=plan, body=body)
         try:
             packed = cut_at_barriers(site.at(packed)) if walk.holds_barrier(slots) else packed
@@ -110,7 +139,7 @@ class Pack(batching.Batching[int]):
         return packed, Remark(self.name, True, f"{setting} tiles side by side, in a block of {describe(block)}")
 
 
-def _without(axis: int, statement: n.Stmt) -> n.Stmt:
+def _without_axis(axis: int, statement: n.Stmt) -> n.Stmt:
     """A declaration that is now inside the loop of an axis has no need of a value for each position on it."""
     if isinstance(statement, n.Declare) and statement.axes:
         return replace(statement, axes=tuple(each for each in statement.axes if each != axis))

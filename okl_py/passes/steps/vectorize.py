@@ -1,8 +1,19 @@
-"""Gives an element-wise nest a variant in which each thread takes several consecutive iterations.
+"""Gives an element-wise nest a variant in which each thread takes consecutive iterations, with wide accesses.
 
-The variant keeps the block and has fewer tiles. A thread whose iterations are all in range moves
-each stream with one wide access; any other runs them one by one, as the source does. The host
-picks the variant only if the real pointers are aligned, and overlap in no way that would matter.
+    for (i = 0; i < n; ++i; @tile(256, @outer, @inner)) y[i] += x[i];
+
+becomes, for `float`, a nest with the same block and a quarter of the tiles, in which each thread runs
+
+    if (first + 4 <= n) {
+      float_x4 y_pack = *(float_x4 *) (y + first), x_pack = *(const float_x4 *) (x + first);
+      for (part = 0; part < 4; ++part) y_pack.part[part] += x_pack.part[part];
+      *(float_x4 *) (y + first) = y_pack;
+    } else
+      for (part = 0; part < 4; ++part) if (first + part < n) y[first + part] += x[first + part];
+
+Iterations are independent, so one thread may take several. Moving its loads first and its stores last is legal if no
+store reaches an element that the thread loads through another pointer, and a wide access needs an aligned address.
+The host tests both on the real pointers, and otherwise launches the nest as written.
 """
 
 from __future__ import annotations
@@ -16,9 +27,12 @@ from okl_py.analysis.linear import Linear
 from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
 from okl_py.passes.compilation import Site
+from okl_py.passes.grouping.copies import WIDEST_ACCESS_BYTES
+from okl_py.passes.grouping.flat_loops import MOST_LIGHT_INSTRUCTIONS, flat_loop, in_range, instructions
+from okl_py.passes.grouping.groups import Group, count_of_groups, whole_or_one_by_one
 from okl_py.passes.steps.step import Step
 from okl_py.plan import Remark, Variant
-from okl_py.tree import build, intrinsics, loops, ranges, walk
+from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
     BOOL,
@@ -36,11 +50,10 @@ from okl_py.tree.types import (
     Type,
 )
 
-WIDEST_ACCESS = 16
-FEWEST_BLOCKS = 128
+_MOST_ELEMENTS = 2**48
+"""The size in bytes of so many elements still fits a `long`."""
+_FEWEST_BLOCKS = 128
 """A smaller launch cannot fill a GPU, so it is better off with more threads than with wider ones."""
-HEAVY = 64
-"""The cost of an iteration above which registers matter more than wide accesses."""
 
 
 class Vectorize(Step[int]):
@@ -56,10 +69,7 @@ class Vectorize(Step[int]):
 
     @cached_property
     def _shape(self) -> Elementwise:
-        block, parallel = self.site.plan.block, walk.parallel_loops([self.site.loop])
-        if block is None or any(loop.axis or not self.site.plan.is_filled_by(loop) for loop in parallel):
-            raise Declined("it needs one axis, with a constant block that its @inner loop fills")
-        return Elementwise(self.site.facts, self.site.loop, block[0])
+        return flat_loop(self.site)
 
     def candidates(self) -> Sequence[int]:
         self.require_threads()
@@ -73,18 +83,16 @@ class Vectorize(Step[int]):
             raise Declined("it writes no array one element an iteration")
         if not self._wanted and any(version.gathers for version in all_versions):
             raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
-        if not self._wanted and max(instructions(version.body) for version in all_versions) > HEAVY:
+        if not self._wanted and max(instructions(version.body) for version in all_versions) > MOST_LIGHT_INSTRUCTIONS:
             raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
         sizes += [stream.element.size for version in all_versions for stream in version.certain]
-        widest = min(WIDEST_ACCESS // max(sizes), self._wanted or WIDEST_ACCESS)
-        if (
-            max(sizes) == WIDEST_ACCESS and not self._wanted
-        ):  # One element fills an access, once it is known to be aligned.
-            return [1]
+        if max(sizes) == WIDEST_ACCESS_BYTES and not self._wanted:
+            return [1]  # One element fills an access, once it is known to be aligned.
+        widest = min(WIDEST_ACCESS_BYTES // max(sizes), self._wanted or WIDEST_ACCESS_BYTES)
         return [width for width in (2, 4, 8, 16) if width <= max(widest, 2)]
 
     def cost(self, setting: int) -> float:
-        """Accesses to memory, for each iteration."""
+        """The accesses to one array that an iteration takes."""
         return 1 / setting
 
     def check(self, setting: int) -> None:
@@ -93,19 +101,19 @@ class Vectorize(Step[int]):
             raise Declined(f"its block of {self._shape.block} is odd")
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
-        plan, builder = self.site.plan, _Builder(self.site.loop, self._shape, setting)
-        fewest = 1 if self._wanted else FEWEST_BLOCKS * setting
+        plan, builder = self.site.plan, _WideNest(self.site, self._shape, setting)
+        fewest = 1 if self._wanted else _FEWEST_BLOCKS * setting
         worthwhile = build.ONE if self._wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
         if worthwhile.value == 0:
             raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) insists")
         if (safe := builder.condition()).value == 0:
             raise Declined("an offset or a bound may wrap around")
         nest = builder.nest()
-        setup, groups = build.named("groups", build.divide_up(plan.tiles[0], build.literal(setting)))
+        setup, groups = build.named("groups", count_of_groups(plan.tiles[0], setting))
         plan = replace(
             plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]), filling=frozenset({nest.iterator})
         )
-        names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
+        names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.widened))
         share = f"{setting} iterations" if setting > 1 else "1 iteration"
         about = f"{share} a thread, with wide accesses to {names}, if those are aligned and apart"
         if fewest > 1:
@@ -114,33 +122,22 @@ class Vectorize(Step[int]):
         return variant, Remark(self.name, True, about)
 
 
-def instructions(body: n.Body) -> int:
-    """Roughly those of one iteration. A loop counts as heavy."""
-    count = 0
-    for node in walk.walk_with_helpers(*body):
-        if isinstance(node, n.Loop):
-            return HEAVY + 1
-        if isinstance(node, n.Builtin) and node.value is None:
-            count += intrinsics.of(node).cost
-        elif isinstance(node, n.Binary | n.Assign) and node.value is None:
-            count += 8 if node.op in ("/", "%") else 1
-    return count
+class _WideNest:
+    """Builds the nest in which a thread takes `width` iterations, and the host's condition for launching it."""
 
-
-class _Builder:
-    def __init__(self, nest: n.ParallelLoop, shape: Elementwise, width: int) -> None:
-        self._nest, self._shape, self._block, self._width = nest, shape, shape.block, width
-        self._span = nest.span
-        self._packs: dict[Type, Record] = {}
+    def __init__(self, site: Site, shape: Elementwise, width: int) -> None:
+        self._site, self._nest, self._span = site, site.loop, site.loop.span
+        self._shape, self._block, self._width = shape, shape.block, width
+        self._wide_types: dict[Type, Record] = {}
         everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
         anchor = next(stream.offset for _, stream in everywhere if stream.written)
-        self.packed = {
+        self.widened = {
             stream: None
             for version, stream in everywhere
             # A neighbour such as x[i + 1] can never be aligned together with x[i], so it stays scalar.
             if stream.written or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
         }
-        """The streams that get wide accesses, as a set in their order."""
+        """The arrays that get wide accesses, as a set that keeps their order."""
 
     def _is_neighbour(self, stream: Stream, version: Version, anchor: Linear) -> bool:
         several = version.stream_counts[stream.pointer] > 1
@@ -149,27 +146,27 @@ class _Builder:
 
     def nest(self) -> n.ParallelLoop:
         nest, shape, span = self._nest, self._shape, self._span
-        width, share = build.literal(self._width), build.literal(self._block // self._width)
-        groups = build.divide_up(nest.count, width)
+        width, threads_of_a_tile = build.literal(self._width), build.literal(self._block // self._width)
+        groups = count_of_groups(nest.count, self._width)
         outer = loops.over(n.Level.OUTER, 0, "group", groups, (), span)
         inner = loops.over(n.Level.INNER, 0, "thread", build.literal(self._block), (), span)
         group, thread = build.variable(outer.iterator), build.variable(inner.iterator)
         type = loops.position_type(build.product(groups, width))
         define_tile, tile = build.define(
-            "tile", build.add(build.multiply(build.converted(group, type), width), build.binary("/", thread, share))
+            "tile",
+            build.add(
+                build.multiply(build.converted(group, type), width), build.binary("/", thread, threads_of_a_tile)
+            ),
         )
-        define_lane, self._lane = build.define("lane", build.multiply(build.binary("%", thread, share), width))
+        define_lane, self._lane = build.define(
+            "lane", build.multiply(build.binary("%", thread, threads_of_a_tile), width)
+        )
         before = build.add(build.product(group, build.literal(self._block)), thread)
         define_first, self._first = build.define("first", build.multiply(before, width))
 
-        end = build.add(self._first, width)
-        whole = build.all_of(
-            *(build.binary(">=", self._first, floor.expression()) for floor in shape.floors),
-            *(build.binary("<=", end, ceiling.expression()) for ceiling in shape.ceilings),
-        )
-        work = self._wide(shape.tree)
-        if whole.value != 1:
-            work = (n.If(span, whole, work, self._one_by_one()),)
+        own = Group(self._first, self._width)
+        guards = in_range(shape, own.first, own.end)
+        work = whole_or_one_by_one(self._site, [own], guards, self._wide(shape.tree), lambda at: self._one(at[0]))
         start = (loops.declare_iterator(nest, tile), *shape.prelude)
         body = (
             define_tile,
@@ -179,25 +176,23 @@ class _Builder:
         )
         return replace(outer, body=(replace(inner, body=body),))
 
-    def _each(self, counter: n.Symbol, body: n.Body, pragma: str) -> n.Body:
-        return (build.counted(counter, build.literal(self._width), body, self._span, pragma),)
-
-    def _one_by_one(self) -> n.Body:
-        inner, counter = self._shape.inner, n.Symbol("part", INT)
-        position = build.add(self._lane, build.variable(counter))
+    def _one(self, part: n.Expr) -> n.Body:
+        """One of the thread's iterations, as the source has it."""
+        inner, position = self._shape.inner, build.add(self._lane, part)
         body: n.Body = (loops.declare_iterator(inner, position), *inner.body)
         if inner.limit is not None:
             body = build.when(build.binary("<", position, inner.limit), body, self._span)
-        return self._each(counter, body, "unroll 1")
+        return body
 
     def _wide(self, tree: Choice | Version) -> n.Body:
+        """All of the thread's iterations: the wide loads, then the arithmetic, then the wide stores."""
         if isinstance(tree, Choice):
             return (n.If(self._span, tree.condition, self._wide(tree.then), self._wide(tree.otherwise)),)
         counter = n.Symbol("part", INT)
         loads, stores = [], []
         lanes: dict[n.Node, n.Expr] = {}
-        for stream in (stream for stream in tree.streams if stream in self.packed):
-            pack = self._pack(stream.element)
+        for stream in (stream for stream in tree.streams if stream in self.widened):
+            pack = self._wide_type(stream.element)
             symbol = n.Symbol(f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST)
             pointer = build.cast(self._address(stream, self._first), Pointer(pack, symbol.qualifiers))
             loads.append(n.Declare(self._span, symbol, build.dereference(pointer) if stream.read else None))
@@ -207,26 +202,27 @@ class _Builder:
             lanes |= dict.fromkeys(stream.uses, lane)
         iterator = loops.declare_iterator(self._shape.inner, build.add(self._lane, build.variable(counter)))
         body = _without_unused((iterator, *walk.rewrite_body(tree.body, walk.replacing(lanes))))
-        return (*loads, *self._each(counter, body, "unroll"), *stores)
+        return (*loads, build.counted(counter, build.literal(self._width), body, self._span, "unroll"), *stores)
 
-    def _pack(self, element: Scalar | Compound) -> Record:
-        if element not in self._packs:
+    def _wide_type(self, element: Scalar | Compound) -> Record:
+        """An aligned struct of `width` elements, which the backend moves with one instruction."""
+        if element not in self._wide_types:
             name = element.name.replace("unsigned ", "u")
-            self._packs[element] = Record(f"{name}_x{self._width}")
-            self._packs[element].define([Field("part", Array(element, self._width))], element.size * self._width)
-        return self._packs[element]
+            self._wide_types[element] = Record(f"{name}_x{self._width}")
+            self._wide_types[element].define([Field("part", Array(element, self._width))], element.size * self._width)
+        return self._wide_types[element]
 
     def _address(self, stream: Stream, at: n.Expr | None = None) -> n.Expr:
-        """Of a stream's element in one iteration, or for the host in the first."""
+        """The address of an array's element in the iteration `at`. Without that, the host's address of the first."""
         offset = build.add(at, stream.offset.expression()) if at else _evaluable(stream.offset)
         pointer = build.variable(stream.pointer)
         return pointer if offset.value == 0 else build.binary("+", pointer, offset)
 
     def condition(self) -> n.Expr:
         """What the host must find true of the pointers."""
-        tests: dict[object, n.Expr] = {key: _is_small(form) for key, form in self._shape.modular.items()}
+        tests: dict[object, n.Expr] = {key: _fits_an_int(form) for key, form in self._shape.modular.items()}
         count = self._most_iterations()
-        for stream in self.packed:
+        for stream in self.widened:
             size = build.literal(stream.element.size * self._width)
             tests[stream.pointer, stream.offset.key] = build.builtin("aligned", BOOL, self._address(stream), size)
         for version in versions(self._shape.tree):
@@ -244,11 +240,12 @@ class _Builder:
         return build.all_of(*tests.values())
 
     def _most_iterations(self) -> n.Expr:
+        """A bound on the iterations that run, and so on the elements of each array that the nest touches."""
         shape, launched = self._shape, build.product(self._nest.count, build.literal(self._block))
         if not shape.ceilings:
             return launched
         ceiling = _evaluable(shape.ceilings[0])
-        if shape.inner.limit is not None or ranges.within(ranges.of(ceiling), (-(2**48), 2**48)):
+        if shape.inner.limit is not None or ranges.within(ranges.of(ceiling), (-_MOST_ELEMENTS, _MOST_ELEMENTS)):
             return ceiling
         # A guard's bound may be anything, such as LONG_MAX, whose size in bytes would overflow.
         return build.extreme("max", build.extreme("min", ceiling, launched), build.ZERO)
@@ -272,7 +269,7 @@ def _evaluable(form: Linear) -> n.Expr:
     return visit(form.expression())
 
 
-def _is_small(form: Linear) -> n.Expr:
+def _fits_an_int(form: Linear) -> n.Expr:
     value, most = _evaluable(form), build.literal(INT.most)
     return build.all_of(build.binary(">=", value, build.unary("-", most)), build.binary("<=", value, most))
 

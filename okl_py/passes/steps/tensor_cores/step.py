@@ -17,8 +17,8 @@ from functools import cached_property
 from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import NOWHERE, Declined
 from okl_py.machine.multiprocessor import warps_in
-from okl_py.passes.grouping import batching
 from okl_py.passes.grouping.digits import flattened
+from okl_py.passes.grouping.legality import GroupingStep
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.steps.pack import Pack
@@ -36,7 +36,7 @@ _BUFFER = "products"
 _NO_FUSION = ("-fmad=false", "--fmad=false")
 
 
-class TensorCores(batching.Batching[bool], Switch):
+class TensorCores(GroupingStep[bool], Switch):
     name = "tensor_cores"
 
     def check(self, setting: bool) -> None:

@@ -1,0 +1,64 @@
+"""When one block may run several tiles at once, each with copies of its own of the nest's variables."""
+
+from __future__ import annotations
+
+from okl_py.analysis.points_to import Frame
+from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Site
+from okl_py.passes.grouping.copies import WIDEST_ACCESS_BYTES, array_of_copies
+from okl_py.passes.grouping.grids import MOST_TILES
+from okl_py.passes.steps.step import Setting, TunedStep
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Pointer, Space
+
+
+class GroupingStep(TunedStep[Setting]):
+    """A step that runs several tiles together. Tiles are independent, so that is legal if all they do can be seen."""
+
+    _is_checked = False
+
+    def check(self, setting: Setting) -> None:
+        if not self._is_checked:
+            _check_grouping(self)
+            self._is_checked = True
+
+
+def _check_grouping(step: GroupingStep[Setting]) -> None:
+    site = step.site
+    if site.plan.schedule.cooperative:
+        raise Declined("its blocks work together across a cluster")
+    for node in site.facts.notable:
+        if isinstance(node, n.Foreign | n.Asm):
+            raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
+    step.require_structure()
+    for loop in walk.parallel_loops([site.loop], n.Level.INNER):
+        if walk.parallel_loops(loop.body, n.Level.OUTER):
+            raise Declined("it has an @outer loop inside an @inner one")
+    if any((size.value or 0) > MOST_TILES for size in site.plan.tiles):
+        raise Declined(f"it has more than {MOST_TILES:,} tiles on one axis")
+    _check_copies(site)
+
+
+def _check_copies(site: Site) -> None:
+    """Each copy of a variable must be as aligned as the variable, and must fit every pointer to it."""
+    body, claimed = site.variant.body, _alignments_claimed(site.facts.frame)
+    addressed = {getattr(node.operand, "symbol", None) for node in walk.walk(*body) if isinstance(node, n.AddressOf)}
+    for symbol in (s.symbol for s in walk.statements(body) if isinstance(s, n.Declare)):
+        size = array_of_copies(symbol, ()).type.size
+        if size % max(symbol.alignment, claimed.get(symbol, 1)):
+            raise Declined(f"copies of '{symbol.name}' could not all be aligned")
+        if size != symbol.type.size and symbol in addressed:
+            raise Declined(f"aligned copies of '{symbol.name}' would not fit a pointer or reference to the whole array")
+
+
+def _alignments_claimed(nest: Frame) -> dict[n.Symbol | None, int]:
+    """The alignment in bytes that casts take for granted of each `@shared` variable, as a cast to `float4 *` does."""
+    claimed: dict[n.Symbol | None, int] = {}
+    for frame in nest.reached():
+        for node in walk.walk(*frame.body):
+            if isinstance(node, n.Cast) and isinstance(node.type, Pointer):
+                alignment = min(build.pointee(node.type).alignment, WIDEST_ACCESS_BYTES)
+                for cell in (cell for cell, _ in frame.targets(node) if cell.space is Space.SHARED):
+                    claimed[cell.symbol] = max(alignment, claimed.get(cell.symbol, 1))
+    return claimed
