@@ -10,6 +10,7 @@ from okl_py.tree import nodes as n
 
 
 def flattened(digits: Sequence[n.Expr], counts: Sequence[int]) -> n.Expr:
+    """The number of the cell at `digits`, in a grid with `counts` cells along its axes."""
     number = build.ZERO
     for digit, count in zip(reversed(digits), reversed(counts), strict=True):
         if count > 1:
@@ -18,6 +19,7 @@ def flattened(digits: Sequence[n.Expr], counts: Sequence[int]) -> n.Expr:
 
 
 def digits_of(number: n.Expr, counts: Sequence[int]) -> list[n.Expr]:
+    """The inverse of `flattened`."""
     digits, total = [], math.prod(counts)
     for at, count in enumerate(counts):
         below = math.prod(counts[:at])
@@ -28,7 +30,7 @@ def digits_of(number: n.Expr, counts: Sequence[int]) -> list[n.Expr]:
 
 
 def divided(op: str, number: n.Expr, divisor: int) -> n.Expr:
-    """A shift or a mask for a power of two, since the backend cannot tell that the number is not negative."""
+    """`/` or `%`. A power of two gets a shift or a mask, since the backend cannot tell that no number is negative."""
     if divisor.bit_count() > 1:
         return build.binary(op, number, build.literal(divisor))
     op, operand = (">>", divisor.bit_length() - 1) if op == "/" else ("&", divisor - 1)

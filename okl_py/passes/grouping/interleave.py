@@ -1,5 +1,12 @@
 """Runs the statements of several tiles in step: once what is the same for all, and for each in turn what is not.
 
+    const double a = D[t]; double sum = a * u[e];           // for one tile e
+
+becomes, for a group of 4,
+
+    const double a = D[t]; double sum[4];
+    for (copy = 0; copy < 4; ++copy) sum[copy] = a * u[first + copy];
+
 Tiles are independent, so any interleaving that keeps the order of each is legal. A variable that differs between
 them becomes an array with an element for each. A branch or loop that is the same for all stays one, with the copies
 inside. One that differs is run whole for each in turn, barriers and all.
@@ -15,6 +22,7 @@ from okl_py.analysis.points_to import OUTPUT
 from okl_py.analysis.uniformity import Uniformity, along
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
+from okl_py.passes.grouping.groups import Group
 from okl_py.passes.steps.unroll import rolled
 from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
@@ -22,7 +30,9 @@ from okl_py.tree.initialize import initialisation
 from okl_py.tree.types import BOOL, INT, Array, Record, Scalar, Space
 
 Axes = tuple[int, ...]
+"""Axes of the grid along which something differs within a group, the slowest first."""
 Uses = Mapping[n.Symbol, n.Expr]
+"""What stands for each variable of a tile in the interleaved code."""
 
 
 @dataclass
@@ -34,7 +44,11 @@ class _Run:
 
 
 def _with_whole_statements(facts: Facts, axes: int) -> Uniformity:
-    """A branch or loop that differs along one axis is repeated whole, so it must along any other that a part does."""
+    """The uniformity of a nest, in which a statement that differs along some of the `axes` may count for them all.
+
+    A branch or loop that differs along one axis is repeated whole. If a part of it differs along another, the whole
+    must therefore be repeated along that one too.
+    """
     uniformity, widened = facts.uniformity, dict[n.Stmt, int]()
     while True:
         found = {
@@ -50,36 +64,31 @@ def _with_whole_statements(facts: Facts, axes: int) -> Uniformity:
 
 
 class Interleaving:
+    """Rewrites the work of one tile into that of a whole group."""
+
     def __init__(
-        self,
-        site: Site,
-        factors: Mapping[int, int],
-        tiles: Mapping[int, n.Symbol],
-        first: Mapping[int, n.Expr],
-        shared: Sequence[n.Symbol],
+        self, site: Site, groups: Mapping[int, Group], tiles: Mapping[int, n.Symbol], shared: Sequence[n.Symbol]
     ) -> None:
-        """On each axis, the variable in `tiles` stands for `factors` tiles from the `first` on."""
-        self._site, self._factors = site, factors
-        self._frame, self._uniformity = (
-            site.facts.frame,
-            _with_whole_statements(site.facts, sum(along(n.Level.OUTER, axis) for axis in factors)),
-        )
-        self._copies = {axis: n.Symbol(f"copy_{loops.AXES[axis]}", INT) for axis in factors}
-        self._shared = {symbol: self._stacked(symbol) for symbol in shared}
-        self._uses = {tiles[axis]: build.add(first[axis], build.variable(copy)) for axis, copy in self._copies.items()}
-        self._uses |= {symbol: self._own(stack, symbol) for symbol, stack in self._shared.items()}
+        """On each axis of `groups`, the variable in `tiles` stands for every member. `shared` is the tile's data."""
+        self._site, self._frame = site, site.facts.frame
+        self._factors = {axis: group.size for axis, group in groups.items()}
+        self._uniformity = _with_whole_statements(site.facts, sum(along(n.Level.OUTER, axis) for axis in groups))
+        self._copies = {axis: n.Symbol(f"copy_{loops.AXES[axis]}", INT) for axis in groups}
+        self._shared = {symbol: self._with_copies(symbol) for symbol in shared}
+        self._uses = {tiles[axis]: groups[axis].member(build.variable(copy)) for axis, copy in self._copies.items()}
+        self._uses |= {symbol: self._current_copy(copies, symbol) for symbol, copies in self._shared.items()}
         self._written = {access.cell for access in site.facts.accesses if access.writes}
         addresses = (node.operand for node in walk.walk(site.loop) if isinstance(node, n.AddressOf))
         self._addressed = {places.of(operand).variable for operand in addresses}
-        self.common: dict[str, None] = {}
+        self.common_arrays: dict[str, None] = {}
         """The names of the arrays that several tiles read with one load."""
 
     def shared_declarations(self) -> list[n.Stmt]:
-        return [n.Declare(stack.span, stack) for stack in self._shared.values()]
+        return [n.Declare(copies.span, copies) for copies in self._shared.values()]
 
     def first_copies(self) -> Uses:
-        """For code that takes one tile at a time, where each `@shared` variable is."""
-        return {s: one_copy(stack, [build.ZERO] * len(self._axes(s))) for s, stack in self._shared.items()}
+        """The first copy of each `@shared` variable, which serves code that takes one tile at a time."""
+        return {s: one_copy(copies, [build.ZERO] * len(self._axes(s))) for s, copies in self._shared.items()}
 
     def body(self, body: n.Body, uses: Uses | None = None) -> n.Body:
         uses, items = dict(uses or self._uses), self._in_runs(body)
@@ -98,14 +107,16 @@ class Interleaving:
     def _axes_in(self, variation: int) -> Axes:
         return tuple(axis for axis in sorted(self._factors, reverse=True) if variation & along(n.Level.OUTER, axis))
 
-    def _stacked(self, symbol: n.Symbol) -> n.Symbol:
+    def _with_copies(self, symbol: n.Symbol) -> n.Symbol:
         axes = self._axes(symbol)
         return array_of_copies(symbol, [self._factors[axis] for axis in axes]) if axes else symbol
 
-    def _own(self, stack: n.Symbol, like: n.Stmt | n.Symbol) -> n.Expr:
-        return one_copy(stack, [build.variable(self._copies[axis]) for axis in self._axes(like)])
+    def _current_copy(self, copies: n.Symbol, like: n.Stmt | n.Symbol) -> n.Expr:
+        """The current tile's element of an array that has a dimension for each axis along which `like` differs."""
+        return one_copy(copies, [build.variable(self._copies[axis]) for axis in self._axes(like)])
 
     def _for_each(self, axes: Axes, body: n.Body, uses: Uses) -> n.Body:
+        """Unrolled loops that run a body for each tile along some axes."""
         body = walk.rewrite_body(body, walk.substituting(uses))
         for axis in reversed(axes if body else ()):
             body = (
@@ -114,6 +125,7 @@ class Interleaving:
         return body
 
     def _in_runs(self, body: n.Body) -> list[_Run | n.Stmt]:
+        """The body, with its simple statements that differ between tiles gathered into runs."""
         items: list[_Run | n.Stmt] = []
         for statement in body:
             axes, last = self._axes(statement), items[-1] if items else None
@@ -132,7 +144,7 @@ class Interleaving:
 
     def _may_precede(self, statement: n.Stmt, run: _Run) -> bool:
         return (
-            self._is_quiet(run)
+            self._has_no_output(run)
             and isinstance(statement, n.Declare)
             and not any(a.writes for a in self._frame.accesses(statement))
         )
@@ -146,19 +158,20 @@ class Interleaving:
         return any(load.may_alias(store) for load in loads for store in stores)
 
     def _run(self, run: _Run, later: list[dict[n.Symbol, None]], uses: dict[n.Symbol, n.Expr]) -> n.Body:
+        """`later` has the variables that each later item of the same body mentions. This adds to `uses`."""
         before: list[n.Stmt] = []
         inside: list[n.Stmt] = []
-        is_quiet = self._is_quiet(run)
+        may_load_early = self._has_no_output(run)
         for statement in run.statements:
             self._note_common(statement)
-            loads = self._common_loads(statement, before) if is_quiet else {}
+            loads = self._common_loads(statement, before) if may_load_early else {}
             statement = walk.rewrite(statement, walk.replacing(loads)) if loads else statement
-            if isinstance(statement, n.Declare) and (same := self._other_name(statement, uses)):
+            if isinstance(statement, n.Declare) and (same := self._alias_for(statement, uses)):
                 uses[statement.symbol] = same
             elif isinstance(statement, n.Declare) and self._outlives(statement.symbol, later):
-                stack = self._stacked(statement.symbol)
-                uses[statement.symbol] = self._own(stack, statement.symbol)
-                before.append(n.Declare(statement.span, stack))
+                copies = self._with_copies(statement.symbol)
+                uses[statement.symbol] = self._current_copy(copies, statement.symbol)
+                before.append(n.Declare(statement.span, copies))
                 inside += initialisation(statement)
             else:
                 inside.append(statement)
@@ -166,12 +179,12 @@ class Interleaving:
             run.axes, tuple(inside), uses
         )
 
-    def _is_quiet(self, run: _Run) -> bool:
-        """False if it prints or asserts, so that nothing may move ahead of it."""
+    def _has_no_output(self, run: _Run) -> bool:
+        """Nothing may move ahead of a run that prints or asserts."""
         return not any(access.cell is OUTPUT for access in self._frame.within(run.statements))
 
-    def _other_name(self, declaration: n.Declare, uses: Uses) -> n.Expr | None:
-        """A constant that only copies another needs no array of its own."""
+    def _alias_for(self, declaration: n.Declare, uses: Uses) -> n.Expr | None:
+        """The copy that a constant can share with another whose value it takes, so that it needs no array."""
         symbol, init, definitions = declaration.symbol, declaration.init, self._frame.definitions
         if not isinstance(init, n.Variable) or init.type is not symbol.type or symbol in self._addressed:
             return None
@@ -196,12 +209,14 @@ class Interleaving:
         return loads
 
     def _note_common(self, statement: n.Stmt) -> None:
+        """Add to `common_arrays`, which only the remark reads."""
         for cell, writes, at in self._frame.accesses(statement):
-            is_load = cell.is_memory and not writes and isinstance(at, n.Expr) and cell.name not in self.common
+            is_load = cell.is_memory and not writes and isinstance(at, n.Expr) and cell.name not in self.common_arrays
             if is_load and len(self._axes_in(self._uniformity.of_expression(at))) < len(self._factors):  # type: ignore[arg-type]
-                self.common[cell.name] = None
+                self.common_arrays[cell.name] = None
 
     def _is_common(self, load: n.Expr) -> bool:
+        """Whether a load gives every tile of the group the same value, whenever it is made."""
         accesses = self._frame.accesses(load)
         changes = any(a.writes or (a.cell.space is Space.GLOBAL and a.cell in self._written) for a in accesses)
         return not changes and not self._axes_in(self._uniformity.of_expression(load))
@@ -214,10 +229,10 @@ class Interleaving:
                 return (walk.with_body(statement, self.body(statement.body, uses)),)
             return (walk.map_bodies(statement, lambda body: self.body(body, uses)),)
         if isinstance(statement, n.Declare):
-            stack = self._stacked(statement.symbol)
-            uses[statement.symbol] = self._own(stack, statement.symbol)
+            copies = self._with_copies(statement.symbol)
+            uses[statement.symbol] = self._current_copy(copies, statement.symbol)
             start = self._for_each(axes, initialisation(statement), uses)
-            return replace(statement, symbol=stack, init=None), *loops.at_every_position(
+            return replace(statement, symbol=copies, init=None), *loops.at_every_position(
                 start, statement.axes or (), statement.span
             )
         if isinstance(statement, n.If) and self._has_common_work(statement.body):
@@ -231,10 +246,10 @@ class Interleaving:
         )
 
     def _branch(self, branch: n.If, axes: Axes, uses: Uses) -> n.Body:
-        """The tiles stay in step if all take the branch, as they do a guard."""
+        """Test a branch for every tile. If all take it they stay in step, and otherwise each runs it alone."""
         flags = array_of_copies(n.Symbol("taken", BOOL), [self._factors[axis] for axis in axes])
         everyone = n.Symbol("all_taken", BOOL)
-        taken, all_taken = self._own(flags, branch), build.variable(everyone)
+        taken, all_taken = self._current_copy(flags, branch), build.variable(everyone)
         decide = build.assign(taken, branch.condition), build.assign(all_taken, taken, "&")
         apart = rolled(self._site, (replace(branch, condition=taken),))
         return (

@@ -1,7 +1,22 @@
-"""Coarsening: each thread does the work of several tiles, so that what they have in common is loaded once.
+"""Coarsening gives each thread the work of several tiles, so that what they have in common is loaded once.
 
-A group of tiles for which every guard holds is interleaved (see interleave.py). Any other, at the end of the grid,
-takes its tiles one by one as the source has them. That group takes longer, so it is the first to start.
+    for (e = 0; e < n; ++e; @outer)
+      for (t = 0; t < 32; ++t; @inner) v[32 * e + t] = D[t] * u[32 * e + t];
+
+becomes, with `coarsen: 4` and `e` standing for `first + copy`,
+
+    for (group = 0; group < (n + 3) / 4; ++group; @outer)
+      if (first + 4 <= n)
+        for (t = 0; t < 32; ++t; @inner) {
+          const double D_value = D[t];
+          for (copy = 0; copy < 4; ++copy) v[32 * e + t] = D_value * u[32 * e + t];
+        }
+      else
+        the remaining tiles, one by one, as the source has them
+
+It is legal because tiles are independent: any interleaving that keeps the order within each tile computes the same.
+Each tile has its own copy of every variable that may differ between them (see grouping/interleave.py). The interleaved
+code has no guards, and runs only for a group in which all of them hold (see grouping/guards.py).
 """
 
 from __future__ import annotations
@@ -15,6 +30,7 @@ from okl_py.analysis.bounds import Bounds
 from okl_py.diagnostics import Declined
 from okl_py.passes.grouping import grids
 from okl_py.passes.grouping.copies import without_shared
+from okl_py.passes.grouping.groups import Group, before_next_tile, limit_for, whole_or_one_by_one
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
 from okl_py.passes.grouping.legality import GroupingStep
@@ -23,13 +39,15 @@ from okl_py.plan import LaunchPlan, Remark, Variant
 from okl_py.shapes import describe
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, Space
+from okl_py.tree.types import INT
 
 Factors = tuple[int, int]
-MOST_COPIES = 256
-_FACTORS = (1, 2, 3, 4, 5, 6, 8)
+"""The tiles of a group along x and along y."""
+_MOST_TILES_OF_A_THREAD = 256
+_FACTORS_ON_ONE_AXIS = (1, 2, 3, 4, 5, 6, 8)
+_FACTORS_ON_TWO_AXES = (1, 2, 4, 8)
 _MOST_PRIVATE_BYTES = 8192
-"""For the copies of one variable, unless the user asks. A GPU sets that much aside for each thread it could run."""
+"""The search lets the copies of one variable take so much. A GPU sets that aside for each thread that it could run."""
 
 
 class Coarsen(GroupingStep[Factors]):
@@ -43,15 +61,15 @@ class Coarsen(GroupingStep[Factors]):
     def choices(self) -> Sequence[Factors]:
         axes = grids.outer_axes(self.site)
         if 1 not in axes:
-            return [(factor, 1) for factor in _FACTORS]
-        return [(x, y) for x in ((1, 2, 4, 8) if 0 in axes else (1,)) for y in (1, 2, 4, 8)]
+            return [(factor, 1) for factor in _FACTORS_ON_ONE_AXIS]
+        return [(x, y) for x in (_FACTORS_ON_TWO_AXES if 0 in axes else (1,)) for y in _FACTORS_ON_TWO_AXES]
 
     def check(self, setting: Factors) -> None:
         super().check(setting)
         if not self._factors(setting):
             raise Declined("it has no @outer loop on that axis")
-        if math.prod(setting) > MOST_COPIES:
-            raise Declined(f"a thread takes at most {MOST_COPIES} tiles")
+        if math.prod(setting) > _MOST_TILES_OF_A_THREAD:
+            raise Declined(f"a thread takes at most {_MOST_TILES_OF_A_THREAD} tiles")
         for node in self.site.facts.definitions.notable:
             if isinstance(node, n.Pragma) and "omp" in node.text.split()[:2]:
                 raise Declined(f"it would part the #pragma at {node.span.position} from its statement")
@@ -64,6 +82,7 @@ class Coarsen(GroupingStep[Factors]):
         return max((symbol.type.size for symbol in own if not symbol.is_constant), default=0)
 
     def _factors(self, setting: Factors) -> dict[int, int]:
+        """The factors above one, by axis, for the axes that the grid has."""
         return {axis: setting[axis] for axis in grids.outer_axes(self.site) if axis < 2 and setting[axis] > 1}
 
     def rewrite(self, setting: Factors) -> tuple[Variant, Remark]:
@@ -74,54 +93,39 @@ class Coarsen(GroupingStep[Factors]):
         plan = replace(site.plan, filling=filling)
         as_written = site.at(replace(site.variant, plan=plan, body=grids.over_grid(plan, tiles, body)))
 
-        groups = {axis: n.Symbol(f"group_{loops.AXES[axis]}", INT) for axis in factors}
+        blocks = {axis: n.Symbol(f"group_{loops.AXES[axis]}", INT) for axis in factors}
         grouped = grids.in_groups(plan, factors, "groups")
-        starts = [_first_tile(grouped, axis, groups[axis], factor) for axis, factor in factors.items()]
-        first = {axis: use for axis, (_, use) in zip(factors, starts, strict=True)}
-        last = {axis: build.add(first[axis], build.literal(factor - 1)) for axis, factor in factors.items()}
+        declarations, groups = [], {}
+        for axis, factor in factors.items():
+            declaration, first = _first_tile(grouped, axis, blocks[axis], factor)
+            declarations.append(declaration)
+            groups[axis] = Group(first, factor, limit_for(plan.tiles[axis], factor), f"part_{loops.AXES[axis]}")
 
         guards = Guards(as_written, Bounds(as_written.facts, plan.extents))
         unguarded = site.at(replace(as_written.variant, body=grids.over_grid(plan, tiles, guards.removed(body))))
-        interleaving = Interleaving(unguarded, factors, {axis: tiles[axis] for axis in factors}, first, shared)
-        work = interleaving.body(walk.parallel_loops(unguarded.variant.body)[len(tiles) - 1].body)
-        whole = build.all_of(
-            *(
-                build.binary("<", last[axis], plan.tiles[axis])
-                for axis in factors
-                if not _divides(factors[axis], plan.tiles[axis])
-            ),
-            *guards.conditions({tiles[axis]: last[axis] for axis in factors}),
-        )
-        if not whole.value:
-            body = walk.rewrite_body(rolled(as_written, body), walk.substituting(interleaving.first_copies()))
-            work = (n.If(plan.span, whole, work, self._one_by_one(body, tiles, first, factors, bool(shared))),)
-        declarations = [*(declaration for declaration, _ in starts), *interleaving.shared_declarations()]
-        body = grids.over_grid(grouped, tiles | groups, (*declarations, *work))
-        variant = replace(site.variant, plan=grouped, body=body)
-        shares = ", ".join(f"'{name}'" for name in interleaving.common) or "no memory"
-        return variant, Remark(self.name, True, f"{describe(factors.values())} tiles a thread, which share {shares}")
+        interleaving = Interleaving(unguarded, groups, tiles, shared)
+        together = interleaving.body(walk.parallel_loops(unguarded.variant.body)[len(tiles) - 1].body)
 
-    def _one_by_one(
-        self, body: n.Body, tiles: dict[int, n.Symbol], first: dict[int, n.Expr], factors: dict[int, int], shares: bool
-    ) -> n.Body:
-        plan = self.site.plan
-        if shares and self.site.runs_threads:
-            body += (n.Barrier(plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),)
-        for axis, factor in factors.items():
-            end = build.extreme("min", build.add(first[axis], build.literal(factor)), plan.tiles[axis])
-            counter = n.Symbol(f"next_{loops.AXES[axis]}", INT)
-            body = (n.Declare(plan.span, tiles[axis], build.variable(counter)), *body)
-            loop = build.counted(counter, end, body, plan.span, "unroll 1")
-            body = (replace(loop, init=(n.Declare(plan.span, counter, first[axis]),)),)
-        return body
+        def one_tile(parts: Sequence[n.Expr]) -> n.Body:
+            members = zip(groups.items(), parts, strict=True)
+            numbers = [n.Declare(plan.span, tiles[axis], group.member(part)) for (axis, group), part in members]
+            work = walk.rewrite_body(rolled(as_written, body), walk.substituting(interleaving.first_copies()))
+            return *numbers, *work, *before_next_tile(plan, site.target, bool(shared))
 
-
-def _divides(factor: int, count: n.Expr) -> bool:
-    return count.value is not None and count.value % factor == 0
+        all_hold = guards.conditions({tiles[axis]: group.last for axis, group in groups.items()})
+        work = whole_or_one_by_one(site, list(groups.values()), all_hold, together, one_tile)
+        nest = grids.over_grid(grouped, tiles | blocks, (*declarations, *interleaving.shared_declarations(), *work))
+        shares = ", ".join(f"'{name}'" for name in interleaving.common_arrays) or "no memory"
+        remark = Remark(self.name, True, f"{describe(factors.values())} tiles a thread, which share {shares}")
+        return replace(site.variant, plan=grouped, body=nest), remark
 
 
 def _first_tile(plan: LaunchPlan, axis: int, group: n.Symbol, factor: int) -> tuple[n.Stmt, n.Expr]:
-    """Block 0 takes the last group, and each other block the one before its own."""
+    """Define the first tile of a block's group.
+
+    The last group may be short, and then takes longest. So block 0, which starts first, takes that one, and each other
+    block takes the group before its own.
+    """
     block = build.variable(group)
     taken = build.subtract(build.conditional(block, block, plan.tiles[axis]), build.ONE)
     return build.define(f"first_tile_{loops.AXES[axis]}", build.multiply(taken, build.literal(factor)))
