@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Span
-from okl_py.machine.multiprocessor import Multiprocessor
+from okl_py.machine.architecture import TYPICAL, Architecture
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 
@@ -56,15 +56,18 @@ class Target:
     """Whether one instruction brings a range of memory into the cache."""
     adds_doubles_in_memory: bool = False
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
-    multiplies_matrices: bool = False
-    """Whether a warp has a fast instruction for the product of two small matrices of doubles."""
     shuffles: bool = False
     """Whether each 32 threads of a block can hand one another values without memory."""
-    multiprocessor: Multiprocessor | None = None
-    """What the cost model works with. Without it, steps are taken only when they are asked for."""
+    architecture: Architecture | None = None
+    """The record of its hardware. Without one, steps are taken only when they are asked for."""
     concurrent_tiles: bool = True
     instrumented: bool = False
     """Whether a target without threads wants barriers all the same, and no optimisation."""
+
+    @property
+    def machine(self) -> Architecture:
+        """The record that a step goes by, which is a typical one if the target has none."""
+        return self.architecture or TYPICAL
 
 
 @dataclass(frozen=True)

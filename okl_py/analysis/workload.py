@@ -18,7 +18,7 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Frame
 from okl_py.analysis.sizes import shared_layout
 from okl_py.analysis.uniformity import Varies
-from okl_py.machine.multiprocessor import WARP
+from okl_py.machine.architecture import WARP
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space

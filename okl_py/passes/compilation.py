@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts, HostFacts
 from okl_py.config.options import Options
-from okl_py.machine.multiprocessor import Usage
+from okl_py.machine.architecture import Usage
 from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Shape, Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Field, Type

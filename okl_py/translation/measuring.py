@@ -9,7 +9,7 @@ from itertools import dropwhile
 from okl_py import pipeline
 from okl_py.backends.c.dialect import Dialect
 from okl_py.diagnostics import BuildError
-from okl_py.machine.multiprocessor import Usage
+from okl_py.machine.architecture import Usage
 from okl_py.passes.compilation import Measure, Site
 from okl_py.plan import Variant
 from okl_py.translation.program import print_kernels

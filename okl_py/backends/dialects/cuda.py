@@ -9,7 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum, operand_type
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.machine.multiprocessor import nearest
+from okl_py.machine.architecture import for_capability
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
 from okl_py.tree.build import dereference, qualifiers_of
@@ -131,8 +131,7 @@ class Cuda(Dialect):
             keeps_special_values=True,
             adds_doubles_in_memory=capability >= 60,
             shuffles=True,
-            multiplies_matrices=capability in (80, 90, 100),
-            multiprocessor=nearest(capability),
+            architecture=for_capability(capability),
         )
         super().__init__(target, arch)
         self.has_double_atomics = capability >= 60

@@ -1,16 +1,18 @@
-"""A setting for each of the steps that one search chooses together, and the variant that they give."""
+"""A recipe is a setting for each of the steps that the search chooses together. This file turns one into a variant."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
-from okl_py.passes.steps.coarsen import Coarsen, Factors
+from okl_py.passes.steps.coarsen import Coarsen
+from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.min_blocks import MinBlocks
 from okl_py.passes.steps.pack import Pack
-from okl_py.passes.steps.pad import Pad, Padding
+from okl_py.passes.steps.pad import Pad
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
 from okl_py.passes.steps.step import TunedStep
@@ -18,48 +20,48 @@ from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.passes.steps.unroll import UnrollShortLoops
 from okl_py.plan import Remark, Variant
 
-STEPS: tuple[type[TunedStep[Any]], ...] = (
+STEPS: list[type[TunedStep[Any]]] = [
+    # These look at one tile.
     Pad,
     PostUpdates,
     Prefetch,
+    # These give a block or a thread several tiles.
     Pack,
     Coarsen,
+    # These look at the code of all those tiles.
     UnrollShortLoops,
     MinBlocks,
     TensorCores,
-)
-"""In the order of their rewrites. The first three look at one tile, and the last three at the code of all."""
+]
+"""The steps that the search chooses, in the order of their rewrites. It knows no step but through this list."""
 _PORTABLE_SHARED_BYTES = 32 * 1024
-"""The least that OpenCL promises."""
-Kind = TypeVar("Kind", bound=TunedStep[Any])
+"""The least shared memory that OpenCL promises a block."""
 
 
-class Recipe(NamedTuple):
-    """Each field has its step's name. The default is the nest as written."""
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of some steps, by their names. Every other step is off, so the default is the nest as written."""
 
-    pad: Padding = Pad.off
-    post_updates: bool = PostUpdates.off
-    prefetch: bool = Prefetch.off
-    pack: int = Pack.off
-    coarsen: Factors = Coarsen.off
-    unroll_trips: int = UnrollShortLoops.off
-    min_blocks: int = MinBlocks.off
-    tensor_cores: bool = TensorCores.off
+    settings: frozenset[tuple[str, Any]] = frozenset()
 
-    @property
-    def copies(self) -> int:
-        """The tiles of one thread."""
-        return self.coarsen[0] * self.coarsen[1]
+    def setting(self, step: TunedStep[Any]) -> Any:
+        return dict(self.settings).get(step.name, step.off)
 
-    def properties(self) -> dict[str, Any]:
-        coarsen = list(self.coarsen) if self.coarsen[1] > 1 else self.coarsen[0]
-        return self._asdict() | {"coarsen": coarsen, "pad": "auto" if self.pad else 0}
+    def with_setting(self, step: TunedStep[Any], setting: Any) -> Recipe:
+        others = self.without([step.name]).settings
+        return Recipe(others if setting == step.off else others | {(step.name, setting)})
+
+    def without(self, names: Iterable[str]) -> Recipe:
+        dropped = set(names)
+        return Recipe(frozenset(pair for pair in self.settings if pair[0] not in dropped))
 
 
 class Outcome(NamedTuple):
+    """What a recipe makes of a nest."""
+
     variant: Variant
     remarks: dict[str, Remark]
-    """By step."""
+    """One for each step that is not off, by its name."""
 
     @property
     def applied(self) -> set[str]:
@@ -71,39 +73,53 @@ class Outcome(NamedTuple):
 
 
 class Rewriter:
-    """Applies recipes to a nest. Those that begin alike share the work of their first steps."""
+    """Applies recipes to a nest. Recipes that begin alike share the work of their first steps."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._made: dict[tuple[Any, ...], Outcome] = {(): Outcome(site.variant, {})}
-        self._first_steps = {kind: kind(site) for kind in STEPS}
+        self.steps = [kind(site) for kind in STEPS]
+        """One of each kind for the nest as written, so that what a step finds out about it is found once."""
+        self._outcomes = {Recipe(): Outcome(site.variant, {})}
+        self._effects: dict[Recipe, Effect] = {}
 
-    def step(self, kind: type[Kind]) -> Kind:
-        """For the nest as written. There is one of each kind, so that what it finds out is found once."""
-        return cast(Kind, self._first_steps[kind])
+    def effect(self, recipe: Recipe) -> Effect:
+        """What the steps say that they would do, with no rewrite."""
+        if recipe not in self._effects:
+            effect = Effect()
+            for step in self.steps:
+                if (setting := recipe.setting(step)) != step.off:
+                    effect = step.effect(setting, effect)
+            self._effects[recipe] = effect
+        return self._effects[recipe]
+
+    def properties(self, recipe: Recipe) -> dict[str, object]:
+        """The build properties that would force a recipe."""
+        return {step.name: step.as_property(recipe.setting(step)) for step in self.steps}
 
     def apply(self, recipe: Recipe) -> Outcome:
-        """A step that turns out to be illegal is left out, with a remark."""
-        for at, kind in enumerate(STEPS):
-            if recipe[: at + 1] not in self._made:
-                self._made[recipe[: at + 1]] = self._after(self._made[recipe[:at]], kind, recipe[at])
-        return self._made[recipe]
+        """A step that turns out to be illegal after the earlier ones is left out, with a remark."""
+        done = Recipe()
+        for step in self.steps:
+            further = done.with_setting(step, recipe.setting(step))
+            if further not in self._outcomes:
+                self._outcomes[further] = self._after(self._outcomes[done], step, recipe.setting(step))
+            done = further
+        return self._outcomes[done]
 
-    def _after(self, outcome: Outcome, kind: type[TunedStep[Any]], setting: Any) -> Outcome:
-        if setting == kind.off:
-            return outcome
+    def _after(self, outcome: Outcome, step: TunedStep[Any], setting: Any) -> Outcome:
         try:
-            step = self.step(kind) if outcome.variant is self._site.variant else kind(self._site.at(outcome.variant))
+            if outcome.variant is not self._site.variant:
+                step = type(step)(self._site.at(outcome.variant))
             step.check(setting)
             variant, remark = step.rewrite(setting)
             self._check_size(variant.shared_bytes)
         except Declined as reason:
-            return Outcome(outcome.variant, outcome.remarks | {kind.name: Remark(kind.name, False, str(reason))})
+            return Outcome(outcome.variant, outcome.remarks | {step.name: Remark(step.name, False, str(reason))})
         about = "; ".join(filter(None, (outcome.variant.about, remark.reason)))
-        return Outcome(replace(variant, about=about), outcome.remarks | {kind.name: remark})
+        return Outcome(replace(variant, about=about), outcome.remarks | {step.name: remark})
 
     def _check_size(self, shared_bytes: int) -> None:
         target = self._site.target
-        most = target.multiprocessor.most_shared_bytes if target.multiprocessor else _PORTABLE_SHARED_BYTES
+        most = target.architecture.most_shared_bytes if target.architecture else _PORTABLE_SHARED_BYTES
         if target.threads and shared_bytes > max(most, self._site.variant.shared_bytes):
             raise Declined(f"it would take {shared_bytes:,} bytes of @shared memory, and a block can count on {most:,}")

@@ -1,94 +1,119 @@
-"""Estimates the registers and spills of a recipe, from what the compiler has said of others for the same nest."""
+"""Estimates the registers and spills of a recipe, from what the compiler has said of others for the same nest.
+
+A thread's *need* is the number of registers that it takes if no bound limits it. It starts as a guess from the counts
+of loads and operations, and each report of the compiler corrects it. The formulas were fitted to such reports.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 
-from okl_py.machine.multiprocessor import MOST_REGISTERS, Usage
-from okl_py.passes.search.model import Model
-from okl_py.passes.search.recipe import Recipe
+from okl_py.machine.architecture import Architecture, Usage
+from okl_py.passes.search.demand import Demands
+from okl_py.passes.steps.effect import Effect
 
-_ROOM, _SQUEEZED = 1.3, 0.9
-"""What the compiler takes if a bound allows it, and the least that it can do with, to what it takes with none."""
-_FIXED, _FEWEST_BESIDE_PRODUCTS, _STRAY_SPILL_BYTES = 22, 40, 64
+_SHARE_OF_THE_NEED_UNDER_A_LOOSE_BOUND = 1.3
+"""A compiler that is given a bound takes more than it needs, if the bound allows that."""
+_SHARE_OF_THE_NEED_WITHOUT_SPILLS = 0.9
+"""A compiler can do with this much less than it needs before it spills."""
+_REGISTERS_THAT_TILES_SHARE = 22
+_FEWEST_REGISTERS_BESIDE_PRODUCTS = 40
+_STRAY_SPILL_BYTES = 64
+"""So few spills say nothing about the need."""
 
 
 class Registers:
-    tensor_cores = False
-    """Which recipes it speaks of."""
+    """The estimates for recipes that leave all the arithmetic to the threads."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._is_guessed = model, True
+    on_tensor_cores = False
+
+    def __init__(self, demands: Demands, machine: Architecture) -> None:
+        self._demands, self._machine = demands, machine
+        self._is_guessed = True
+
+    def most(self, effect: Effect) -> int:
+        """The most registers that a thread may take, for the block and its bound."""
+        warps = self._machine.warps_in(self._demands.threads(effect))
+        return self._machine.registers_for(warps * max(effect.min_blocks, 1))
+
+    def needed(self, copies: int) -> float:
+        """The need of a thread with so many tiles. Its growth is scaled to fit the nearest count that is known."""
+        single = self._needs[1]
+        nearest = min(self._needs, key=lambda known: abs(math.log(known / copies)) if known > 1 else math.inf)
+        scale = max(self._needs[nearest] - single, 0) / self._growth(nearest) if nearest > 1 else 1
+        return single + self._growth(copies) * scale
+
+    def estimate(self, effect: Effect) -> Usage:
+        need, most = self.needed(effect.copies), self.most(effect)
+        taken = need * _SHARE_OF_THE_NEED_UNDER_A_LOOSE_BOUND if effect.min_blocks else need
+        missing = max(need * _SHARE_OF_THE_NEED_WITHOUT_SPILLS - most, 0)
+        return Usage(min(round(taken), most), round(missing**2 * effect.copies / 2))
+
+    def learn(self, effect: Effect, usage: Usage) -> None:
+        if effect.on_tensor_cores or (effect.copies == 1 and not self._is_guessed):
+            return
+        need = _with_spills(usage, effect.copies)
+        if not usage.spill_bytes and effect.min_blocks:  # It may have taken more than it needs.
+            need = min(need, self.needed(effect.copies))
+        self._needs[effect.copies], self._is_guessed = need, False
 
     @cached_property
     def _needs(self) -> dict[int, float]:
-        """By the tiles of a thread, the registers that it takes with no bound."""
-        work = self._model.workload(tensor_cores=self.tensor_cores).work
+        """The needs that are known, by the number of tiles that a thread takes."""
+        work = self._demands.workload(Effect(on_tensor_cores=self.on_tensor_cores)).work
         loads = sum(each.loads for who, each in work.items() if who.differs)
-        return {1: min(self._guess(loads, sum(each.doubles for each in work.values())), MOST_REGISTERS)}
+        guess = self._guess(loads, sum(each.doubles for each in work.values()))
+        return {1: min(guess, self._machine.registers.most_per_thread)}
 
     def _guess(self, loads: float, doubles: float) -> float:
         return max(13 + 3 * math.sqrt(loads) + 1.4 * math.sqrt(doubles), 32)
 
     def _growth(self, copies: int) -> float:
-        kept = self._model.workload().kept_words
+        """The registers that further tiles add, which are at most the values that each must keep."""
+        kept = self._demands.workload(Effect()).kept_words
         return min(self._needs[1] * (math.pow(copies, 0.55) - 1), (copies - 1) * (kept + 0.5))
-
-    def learn(self, recipe: Recipe, usage: Usage) -> None:
-        need = usage.registers + math.sqrt(2 * usage.spill_bytes / recipe.copies)
-        if recipe.tensor_cores or (recipe.copies == 1 and not self._is_guessed):
-            return
-        if not usage.spill_bytes and recipe.min_blocks:  # It may have taken more than it needs.
-            need = min(need, self._need(recipe.copies))
-        self._needs[recipe.copies], self._is_guessed = need, False
-
-    def estimate(self, recipe: Recipe) -> Usage:
-        need, most = self._need(recipe.copies), self._model.most_registers(recipe)
-        registers = min(round(need * _ROOM if recipe.min_blocks else need), most)
-        return Usage(registers, round(max(need * _SQUEEZED - most, 0) ** 2 * recipe.copies / 2))
-
-    def worthwhile(self, recipe: Recipe, bounds: Sequence[int]) -> list[int]:
-        """Of some values of `min_blocks`, those that can be met, and leave about as many registers as are needed."""
-        need, limits = self._need(recipe.copies), {}
-        for bound in filter(None, bounds):
-            most = self._model.most_registers(recipe._replace(min_blocks=bound))
-            if most >= 0.7 * min(need, MOST_REGISTERS) and self._model.resident(recipe, most) >= bound:
-                limits[min(most, round(2 * need))] = bound
-        return [*limits.values(), 0] if 0 in bounds else list(bounds)
-
-    def _need(self, copies: int) -> float:
-        """Growth is scaled to fit the nearest count of tiles that is known."""
-        single, growth = self._needs[1], self._growth
-        nearest = min(self._needs, key=lambda known: abs(math.log(known / copies)) if known > 1 else math.inf)
-        return single + growth(copies) * (max(self._needs[nearest] - single, 0) / growth(nearest) if nearest > 1 else 1)
 
 
 class RegistersBesideProducts(Registers):
-    """The products take what a bound leaves them, so with no spills a report tells only the most the rest needs."""
+    """The estimates for recipes that use the tensor cores.
 
-    tensor_cores = True
-    _as_written, _correction = MOST_REGISTERS, 1.0
+    The products take whatever a bound leaves them. So a report with no spills gives only the most that the rest needs.
+    """
+
+    on_tensor_cores = True
+
+    def __init__(self, demands: Demands, machine: Architecture) -> None:
+        super().__init__(demands, machine)
+        self._as_written = machine.registers.most_per_thread
+        """What the nest takes on the threads alone, which the part beside the products cannot exceed."""
+        self._correction = 1.0
+
+    def needed(self, copies: int) -> float:
+        single = max(min(self._needs[1], self._as_written), _FEWEST_REGISTERS_BESIDE_PRODUCTS)
+        own = single - _REGISTERS_THAT_TILES_SHARE
+        return (_REGISTERS_THAT_TILES_SHARE + own * math.pow(copies, 0.8)) * self._correction
+
+    def estimate(self, effect: Effect) -> Usage:
+        registers, spill_bytes = super().estimate(effect)
+        most = self.most(effect)
+        for_products = _REGISTERS_THAT_TILES_SHARE + self._demands.products(effect).registers
+        return Usage(most if effect.min_blocks else min(max(registers, for_products), most), spill_bytes)
+
+    def learn(self, effect: Effect, usage: Usage) -> None:
+        if not effect.on_tensor_cores:
+            self._as_written = min(self._as_written, usage.registers) if self._is_guessed else self._as_written
+            self._is_guessed = False
+        elif usage.spill_bytes > _STRAY_SPILL_BYTES:
+            need = _with_spills(usage, effect.copies) / _SHARE_OF_THE_NEED_WITHOUT_SPILLS
+            self._correction *= math.sqrt(need / self.needed(effect.copies))
+        elif not usage.spill_bytes and effect.copies == 1:
+            self._correction *= min(usage.registers / self.needed(1), 1)
 
     def _guess(self, loads: float, doubles: float) -> float:
         return 20 + 2.2 * math.sqrt(loads) + 3.3 * math.sqrt(doubles)
 
-    def _need(self, copies: int) -> float:
-        single = max(min(self._needs[1], self._as_written), _FEWEST_BESIDE_PRODUCTS)
-        return (_FIXED + (single - _FIXED) * math.pow(copies, 0.8)) * self._correction
 
-    def learn(self, recipe: Recipe, usage: Usage) -> None:
-        if not recipe.tensor_cores:
-            self._as_written = min(self._as_written, usage.registers) if self._is_guessed else self._as_written
-            self._is_guessed = False
-        elif usage.spill_bytes > _STRAY_SPILL_BYTES:
-            need = (usage.registers + math.sqrt(2 * usage.spill_bytes / recipe.copies)) / _SQUEEZED
-            self._correction *= math.sqrt(need / self._need(recipe.copies))
-        elif not usage.spill_bytes and recipe.copies == 1:
-            self._correction *= min(usage.registers / self._need(1), 1)
-
-    def estimate(self, recipe: Recipe) -> Usage:
-        registers, spill_bytes = super().estimate(recipe)
-        most, for_products = self._model.most_registers(recipe), _FIXED + self._model.effort(recipe).registers
-        return Usage(most if recipe.min_blocks else min(max(registers, for_products), most), spill_bytes)
+def _with_spills(usage: Usage, copies: int) -> float:
+    """The registers that would have held what was spilled too. It undoes the formula of `Registers.estimate`."""
+    return usage.registers + math.sqrt(2 * usage.spill_bytes / copies)

@@ -12,7 +12,7 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping import batching
 from okl_py.passes.search.ranking import Search
-from okl_py.passes.search.recipe import STEPS, Recipe, Rewriter
+from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.step import TunedStep
 from okl_py.plan import Nest, Remark, Schedule, Variant
 from okl_py.tree import build
@@ -28,22 +28,22 @@ PUT_OFF = Remark("model", False, "its search is put off until the kernel is aske
 def tune(site: Site) -> Nest:
     rewriter = Rewriter(site)
     settings = _Settings(site, rewriter)
-    best = given = Recipe(**settings.forced)
-    is_forced = any(kind.makes_variant and kind.name in rewriter.apply(given).applied for kind in STEPS)
+    best = given = settings.forced
+    is_forced = any(step.makes_variant and step.name in rewriter.apply(given).applied for step in rewriter.steps)
     fewest, contenders = 0, []
     try:
         search = Search(site, rewriter, given, settings.choices())
         best = search.best()
         fewest = 0 if is_forced else search.fewest_tiles(best)
         if site.options.autotune and site.compilation.for_runtime and not is_forced:
-            contenders, wave = search.contenders(best), search.wave(given)
+            contenders, wave = search.contenders(best), search.tiles_in_a_wave(given)
             fewest = wave if best == given else min(wave, max(fewest, _FEWEST_TILES))
         judgement = search.remark(best, fewest)
     except Declined as reason:
         judgement = Remark("model", False, str(reason))
 
     variant, done = rewriter.apply(best)
-    remarks = [done.get(kind.name) or Remark(kind.name, False, settings.reasons[kind.name]) for kind in STEPS]
+    remarks = [done.get(step.name) or Remark(step.name, False, settings.reasons[step.name]) for step in rewriter.steps]
     nest, first = replace(site.nest, remarks=(*site.nest.remarks, *remarks, judgement)), site.variant
     if contenders:
         return _with_contest(nest, rewriter, given, contenders, _has_tiles(first, fewest))
@@ -57,10 +57,10 @@ class _Settings:
     def __init__(self, site: Site, rewriter: Rewriter) -> None:
         self._site = site
         self._free: list[TunedStep[Any]] = []
-        self.forced: dict[str, Any] = {}
+        self.forced = Recipe()
         self.reasons: dict[str, str] = {}
         """For each step that is not forced, what to say if it is not taken."""
-        for step in map(rewriter.step, STEPS):
+        for step in rewriter.steps:
             try:
                 self._note(step)
             except Declined as reason:
@@ -77,7 +77,7 @@ class _Settings:
             raise Declined("it was not asked for")
         if setting == step.off:
             raise Declined("it is turned off")
-        self.forced[step.name] = setting
+        self.forced = self.forced.with_setting(step, setting)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """The legal settings of each step that is left to the search, if there is to be one."""
@@ -95,7 +95,7 @@ class _Settings:
         site = self._site
         if not self._free:
             raise Declined("no step is left to it")
-        if not site.options.autotune and not (site.target.multiprocessor and site.runs_threads):
+        if not site.options.autotune and not (site.target.architecture and site.runs_threads):
             raise Declined("it describes only the threads of NVIDIA's GPUs")
         if site.plan.block is None:
             raise Declined("the block is not constant")
@@ -112,10 +112,10 @@ class _Settings:
 
 
 def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:
-    first = replace(nest.variants[0], properties=given.properties())
+    first = replace(nest.variants[0], properties=rewriter.properties(given))
     symbols = [f"{first.symbol}_tuned", *(f"{first.symbol}_tuned_{letter}" for letter in ascii_lowercase[1:])]
     others = [
-        replace(rewriter.apply(recipe).variant, symbol=symbol, properties=recipe.properties())
+        replace(rewriter.apply(recipe).variant, symbol=symbol, properties=rewriter.properties(recipe))
         for recipe, symbol in zip(recipes, symbols, strict=False)
     ]
     return replace(nest, variants=(first, *others), contest=when)

@@ -16,6 +16,8 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.grouping import batching
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
+from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.step import Concern
 from okl_py.passes.steps.unroll import rolled
 from okl_py.plan import LaunchPlan, Remark, Variant
 from okl_py.shapes import describe
@@ -26,6 +28,8 @@ from okl_py.tree.types import INT, Space
 Factors = tuple[int, int]
 MOST_COPIES = 256
 _FACTORS = (1, 2, 3, 4, 5, 6, 8)
+_MOST_INSTRUCTIONS = 7000
+"""The search passes over longer code, which would take too long to compile."""
 _MOST_PRIVATE_BYTES = 8192
 """For the copies of one variable, unless the user asks. A GPU sets that much aside for each thread it could run."""
 
@@ -33,6 +37,7 @@ _MOST_PRIVATE_BYTES = 8192
 class Coarsen(batching.Batching[Factors]):
     name = "coarsen"
     off = (1, 1)
+    concern = Concern.GROUPING
 
     def wanted(self) -> Factors | None:
         x, y, *_ = (*self.integers(self.site.options.coarsen), 1)
@@ -43,6 +48,16 @@ class Coarsen(batching.Batching[Factors]):
         if 1 not in axes:
             return [(factor, 1) for factor in _FACTORS]
         return [(x, y) for x in ((1, 2, 4, 8) if 0 in axes else (1,)) for y in (1, 2, 4, 8)]
+
+    def effect(self, setting: Factors, before: Effect) -> Effect:
+        return before._replace(tiles_per_thread=setting)
+
+    def worth_weighing(self, settings: Sequence[Factors], before: Effect, estimates: Estimates) -> Sequence[Factors]:
+        sizes = {each: estimates.instructions(self.effect(each, before)) for each in settings[1:]}
+        return [self.off, *(each for each, size in sizes.items() if size <= _MOST_INSTRUCTIONS)]
+
+    def as_property(self, setting: Factors) -> object:
+        return list(setting) if setting[1] > 1 else setting[0]
 
     def check(self, setting: Factors) -> None:
         super().check(setting)

@@ -1,4 +1,13 @@
-"""Gives a variant a second launch bound, which tells the compiler how many registers it may take."""
+"""Gives a variant a second launch bound, which tells the compiler how many registers it may take.
+
+    __launch_bounds__(128)
+
+becomes, with the setting 8:
+
+    __launch_bounds__(128, 8)
+
+It is legal since the body does not change, and the first bound is still the size of the block.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +15,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from okl_py.diagnostics import Declined
-from okl_py.passes.steps.step import TunedStep
+from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.step import Concern, TunedStep
 from okl_py.plan import Remark, Variant
+
+_LEAST_SHARE_OF_THE_NEED = 0.7
+"""A bound that leaves a thread fewer of the registers that it needs would only make it spill."""
+_MOST_SHARE_OF_THE_NEED = 2
+"""All bounds that leave it more are alike."""
 
 
 class MinBlocks(TunedStep[int]):
     name = "min_blocks"
     off = 0
+    concern = Concern.REGISTERS
     makes_variant = False
 
     def wanted(self) -> int | None:
@@ -20,6 +36,19 @@ class MinBlocks(TunedStep[int]):
 
     def choices(self) -> Sequence[int]:
         return 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32
+
+    def effect(self, setting: int, before: Effect) -> Effect:
+        return before._replace(min_blocks=setting)
+
+    def worth_weighing(self, settings: Sequence[int], before: Effect, estimates: Estimates) -> Sequence[int]:
+        """The bounds that can be met and leave enough registers. Of those that leave as many, the tightest is kept."""
+        need, by_registers = estimates.needed_registers(before), {}
+        fewest = _LEAST_SHARE_OF_THE_NEED * min(need, self.site.target.machine.registers.most_per_thread)
+        for bound in settings[1:]:
+            most = estimates.most_registers(self.effect(bound, before))
+            if most >= fewest and estimates.resident_blocks(before, most) >= bound:
+                by_registers[min(most, round(_MOST_SHARE_OF_THE_NEED * need))] = bound
+        return [*by_registers.values(), self.off]
 
     def check(self, setting: int) -> None:
         """A bound changes no result."""

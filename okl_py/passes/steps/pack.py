@@ -9,13 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from okl_py.diagnostics import Declined
-from okl_py.machine.multiprocessor import WARP, warps_in
+from okl_py.machine.architecture import WARP, warps_in
 from okl_py.passes.grouping import batching
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.positions import at_positions
+from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.step import Concern
 from okl_py.plan import Remark, Shape, Variant
 from okl_py.shapes import describe
 from okl_py.tree import build, loops, walk
@@ -48,6 +51,7 @@ def for_columns(threads: int) -> list[int]:
 class Pack(batching.Batching[int]):
     name = "pack"
     off = 1
+    concern = Concern.GROUPING
 
     def wanted(self) -> int | None:
         return self.integers(self.site.options.pack)[0] or None
@@ -55,6 +59,14 @@ class Pack(batching.Batching[int]):
     def choices(self) -> Sequence[int]:
         threads = self.site.plan.most_threads or _MOST_THREADS
         return sorted({*for_lanes(threads), *for_columns(threads)})
+
+    def effect(self, setting: int, before: Effect) -> Effect:
+        return before._replace(tiles_side_by_side=setting)
+
+    def worth_weighing(self, settings: Sequence[int], before: Effect, estimates: Estimates) -> Sequence[int]:
+        useful = (for_columns if before.on_tensor_cores else for_lanes)(estimates.threads(before))
+        counts = (each for each in settings if each == self.off or each in useful)
+        return list(takewhile(lambda each: estimates.resident_blocks(self.effect(each, before), 1), counts))
 
     def check(self, setting: int) -> None:
         site, (axis, block) = self.site, self._packed(setting)

@@ -1,5 +1,11 @@
 """Lengthens the rows of `@shared` arrays, so that a warp's accesses fall into different banks, or can be wide.
 
+    @shared double s[32][32];  ...  y[t] = s[t][k];
+
+becomes
+
+    @shared double s[32][33];  ...  y[t] = s[t][k];
+
 It is legal for an array that is only ever indexed down to an element, with a last subscript that is shown to stay
 inside its row. Real code does index across rows, and such an array stays as it is.
 """
@@ -16,7 +22,7 @@ from okl_py.analysis.linear import Linear
 from okl_py.analysis.sizes import shared_layout
 from okl_py.analysis.workload import MOST_RUNS, WIDE_BYTES, bank_passes
 from okl_py.diagnostics import Declined
-from okl_py.machine.multiprocessor import WARP
+from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import TunedStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, places, ranges, walk
@@ -25,8 +31,10 @@ from okl_py.tree.types import Array, Scalar, Type, innermost
 
 Padding = tuple[tuple[n.Symbol, int], ...]
 """Arrays, each with the number of elements to add to its rows."""
-_WORTH = 0.9
-"""The cost, to that of the array as it is, below which it is padded."""
+_MOST_SHARE_OF_THE_PASSES = 0.9
+"""An array is padded only if its accesses then go through the banks less often than this, beside now."""
+_PASSES_OF_A_WIDE_ACCESS = 0.7
+"""What an access costs, beside a narrow one, if the compiler can merge it with its neighbours in the row."""
 
 
 class Pad(TunedStep[Padding]):
@@ -41,13 +49,20 @@ class Pad(TunedStep[Padding]):
 
     def choices(self) -> Sequence[Padding]:
         best = {
-            symbol: min((0, 1, 2), key=lambda k: self._passes(symbol, k) / (_WORTH if k else 1))
+            symbol: min((0, 1, 2), key=lambda k: self._passes(symbol, k) / (_MOST_SHARE_OF_THE_PASSES if k else 1))
             for symbol in self._accesses
         }
         return [tuple((symbol, amount) for symbol, amount in best.items() if amount)]
 
+    def worth_weighing(self, settings: Sequence[Padding], before: Effect, estimates: Estimates) -> Sequence[Padding]:
+        """Wide loads of padded rows take registers, which several tiles or the tensor cores have better use for."""
+        return settings[-1:] if before.copies == 1 and not before.on_tensor_cores else settings[:1]
+
+    def as_property(self, setting: Padding) -> object:
+        return "auto" if setting else 0
+
     def of_rows(self, arrays: Container[n.Symbol], amount: Callable[[int], int]) -> Padding:
-        """For those of some arrays that may be padded, by an amount for each length of row."""
+        """A setting that pads each of some arrays, where that is legal, by an `amount` for the length of its rows."""
         amounts = {symbol: amount(_shape(symbol.type)[-1]) for symbol in self._accesses if symbol in arrays}
         return tuple((symbol, amount) for symbol, amount in amounts.items() if amount)
 
@@ -104,7 +119,7 @@ class Pad(TunedStep[Padding]):
     def _passes(self, symbol: n.Symbol, amount: int) -> float:
         """How often the accesses to an array go through the banks."""
         *outer, row = _shape(symbol.type)
-        size, block = innermost(symbol.type).size, self.site.plan.block or (WARP, 1, 1)
+        size, block = innermost(symbol.type).size, self.site.plan.block or (self.site.target.machine.warp_threads, 1, 1)
         lengths = [*outer[1:], row + amount, size]
         strides = [math.prod(lengths[at:]) for at in range(len(lengths))]
         total = 0.0
@@ -115,7 +130,7 @@ class Pad(TunedStep[Padding]):
             sweeps_row = forms[-1].terms and not any(position in forms[-1].terms for position in self._bounds.positions)
             is_wide = sweeps_row and (strides[-2] % WIDE_BYTES == 0 or not any(steps))
             runs = min(self._bounds.trips(statement), MOST_RUNS)
-            total += runs * bank_passes(steps, block, size) * (0.7 if is_wide else 1)
+            total += runs * bank_passes(steps, block, size) * (_PASSES_OF_A_WIDE_ACCESS if is_wide else 1)
         return total
 
 

@@ -1,16 +1,24 @@
-"""Posts `x[i] += v` to the memory system as an atomic addition, so that the thread need not wait for `x[i]`.
+"""Posts an update to the memory system as an atomic addition, so that the thread need not wait for the old value.
 
-Only one iteration updates that element, so the atomic sum is the plain one. It holds for `double` alone, since
-NVIDIA's atomic addition of a `float` flushes subnormals.
+    rhs[id] += flux;
+
+becomes
+
+    @atomic rhs[id] += flux;
+
+It is legal since only one iteration updates that element, so the atomic sum is the plain one. That holds for `double`
+alone, because NVIDIA's atomic addition of a `float` flushes subnormals.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.points_to import Cell, Frame
 from okl_py.diagnostics import Declined
+from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import Switch
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, walk
@@ -20,6 +28,13 @@ from okl_py.tree.types import DOUBLE, Scalar, Space
 
 class PostUpdates(Switch):
     name = "post_updates"
+
+    def effect(self, setting: bool, before: Effect) -> Effect:
+        return before._replace(posted_updates=frozenset(self.updates))
+
+    def worth_weighing(self, settings: Sequence[bool], before: Effect, estimates: Estimates) -> Sequence[bool]:
+        """The model never expects a loss from it."""
+        return [True]
 
     def check(self, setting: bool) -> None:
         if not self.site.target.adds_doubles_in_memory:
@@ -50,7 +65,7 @@ class PostUpdates(Switch):
 
     @cached_property
     def updates(self) -> dict[n.Stmt, list[Cell]]:
-        """Those that reach only global arrays which nothing else reads, from whichever call."""
+        """The sums that can be posted, with their arrays: global ones that nothing else reads, in any call."""
         updates: dict[n.Stmt, list[Cell]] = {}
         read: set[Cell] = set()
         for frame in self.site.facts.frame.reached():

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from typing import Any, ClassVar, Generic, TypeVar
 
 from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
 from okl_py.passes.compilation import Pass, Site, each_nest
+from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.plan import Nest, Remark, Shape, Variant
 from okl_py.tree import loops
 
@@ -20,6 +22,7 @@ class Step(ABC, Generic[Setting]):
     """One optimisation of one variant. Any method may raise `Declined`, with the reason."""
 
     name: ClassVar[str]
+    """The step's name in remarks, which is also the property that forces it."""
     adds_variant: ClassVar[bool] = False
     """Whether it gives the nest one more variant, made from the first. If not, it rewrites each that there is."""
 
@@ -32,10 +35,10 @@ class Step(ABC, Generic[Setting]):
 
     @abstractmethod
     def check(self, setting: Setting) -> None:
-        """Decline a setting that could change what the nest computes."""
+        """Declines a setting that could change what the nest computes."""
 
     def cost(self, setting: Setting) -> float:
-        """The least wins."""
+        """A measure by which the step ranks its own settings. The legal one with the least is taken."""
         return 0
 
     @abstractmethod
@@ -71,20 +74,58 @@ class Step(ABC, Generic[Setting]):
         return self.site.plan.block
 
 
+class Concern(IntEnum):
+    """What a step is about. The search settles steps in this order, so each sees the effect of the earlier ones."""
+
+    GROUPING = 0
+    """How tiles are dealt to blocks and threads. The compiler is asked about recipes that differ in this."""
+    CODE = 1
+    """The instructions and the data of one tile."""
+    REGISTERS = 2
+    """How many registers a thread gets. From here on, the answer changes with each report of the compiler."""
+    LATENCY = 3
+    """How a thread hides its waits for memory with the registers that it has got."""
+
+
 class TunedStep(Step[Setting]):
-    """A step whose worth depends on the others, so that search.py chooses the settings of all, by cost.py."""
+    """A step whose worth depends on the others, so that the search chooses the settings of all together.
+
+    It must say what is `off`, what the user has `wanted` and what its `choices` are, besides `check` and `rewrite`.
+    That is enough for the search to weigh it. A step with many choices also describes its `effect`, and prunes them
+    in `worth_weighing`.
+    """
 
     off: ClassVar[Any]
     """The setting that changes nothing."""
+    concern: ClassVar[Concern] = Concern.CODE
     makes_variant: ClassVar[bool] = True
     """Whether asking for it is reason enough for a variant."""
+    is_dispensable: ClassVar[bool] = False
+    """Whether a recipe is still worth trying if the earlier steps leave this one nothing to do."""
 
     @abstractmethod
     def wanted(self) -> Setting | None:
         """What the user has asked for, unless that is left to the search."""
 
     @abstractmethod
-    def choices(self) -> Sequence[Setting]: ...
+    def choices(self) -> Sequence[Setting]:
+        """The settings that the search may pick from, the boldest last."""
+
+    def effect(self, setting: Setting, before: Effect) -> Effect:
+        """What a setting that is not `off` adds to the effect of the other steps."""
+        assert isinstance(setting, Hashable)
+        return before._replace(rewrites=(*before.rewrites, (self.name, setting)))
+
+    def worth_weighing(self, settings: Sequence[Setting], before: Effect, estimates: Estimates) -> Sequence[Setting]:
+        """Narrows the legal `settings`, of which the first is `off`, given the effect of the steps settled so far."""
+        return settings
+
+    def as_property(self, setting: Setting) -> object:
+        """The value of the step's property that forces a setting."""
+        return setting
+
+    def why_not_chosen(self) -> str:
+        return "the model expects no gain from it"
 
     def candidates(self) -> Sequence[Setting]:
         return self.choices() if (wanted := self.wanted()) is None else [wanted]
@@ -101,9 +142,6 @@ class TunedStep(Step[Setting]):
         if not legal:
             raise reason
         return legal
-
-    def why_not_chosen(self) -> str:
-        return "the model expects no gain from it"
 
     def integers(self, default: int | tuple[int, ...]) -> tuple[int, ...]:
         """The arguments of the nest's attribute of this step's name, or else the value of the property."""
@@ -133,6 +171,8 @@ def attempt(step: Step[Setting]) -> tuple[Variant | None, Remark]:
 
 
 def as_pass(step: type[Step[Setting]]) -> Pass:
+    """The pass for a step that decides by itself. The remark is that for the nest's first variant."""
+
     def run(site: Site) -> Nest:
         variants, (first, remark) = site.nest.variants, attempt(step(site))
         if step.adds_variant:

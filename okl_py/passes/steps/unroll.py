@@ -1,4 +1,13 @@
-"""Asks for short constant loops to be unrolled. A pragma changes no result.
+"""Asks for short constant loops to be unrolled.
+
+    for (int k = 0; k < 8; ++k) r[k] = u[id + 64 * k];
+
+becomes
+
+    #pragma unroll
+    for (int k = 0; k < 8; ++k) r[k] = u[id + 64 * k];
+
+It is legal since a pragma changes no result.
 
 A private array can live in registers only if every subscript is a constant, so loops that index one always are: the
 backends' compilers unroll small loops by themselves, but not the large ones in which this matters most. Unrolling
@@ -14,25 +23,28 @@ from functools import cached_property
 from okl_py.analysis.definitions import Counted, Definitions
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
-from okl_py.passes.steps.step import Step, TunedStep
+from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.step import Concern, Step, TunedStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, intrinsics, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array
 
-MOST_TRIPS = 32
-BUDGET = 40_000
+_MOST_TRIPS = 32
+_MOST_NODES = 40_000
 """Tree nodes that a loop may grow to, with its helpers inlined and the loops inside it unrolled as well."""
 _NODES_PER_INSTRUCTION = 8
 _INSTRUCTIONS_OF_A_DIVISION = 8
 
 
 class Unroll(Step[tuple[n.Loop, ...]]):
+    """Unrolls, in every variant, the loops that index a private array. The setting is those loops."""
+
     name = "unroll"
 
     def candidates(self) -> Sequence[tuple[n.Loop, ...]]:
         self.require_threads()
-        loops = _Loops(self.site, MOST_TRIPS)
+        loops = _Loops(self.site, _MOST_TRIPS)
         chosen = tuple(loop for loop in loops.short() if loops.indexes_private_array(loop)) if loops.arrays else ()
         if not chosen:
             raise Declined("no short constant loop indexes a private array")
@@ -48,10 +60,12 @@ class Unroll(Step[tuple[n.Loop, ...]]):
 
 
 class UnrollShortLoops(TunedStep[int]):
-    """The setting is the most trips that a loop may have."""
+    """Unrolls the other constant loops too. The setting is the most trips that such a loop may have."""
 
     name = "unroll_trips"
     off = 1
+    concern = Concern.LATENCY
+    is_dispensable = True
 
     def wanted(self) -> int | None:
         return self.site.options.unroll_trips or None
@@ -59,11 +73,20 @@ class UnrollShortLoops(TunedStep[int]):
     def choices(self) -> Sequence[int]:
         return 1, 64
 
+    def effect(self, setting: int, before: Effect) -> Effect:
+        """The model counts every constant loop as unrolled already."""
+        return before
+
+    def worth_weighing(self, settings: Sequence[int], before: Effect, estimates: Estimates) -> Sequence[int]:
+        """It pays only with registers to spare. A packed block with no bound gets too few, and products take all."""
+        is_starved = before.tiles_side_by_side > 1 and before.copies == 1 and not before.min_blocks
+        return settings[:1] if is_starved or before.on_tensor_cores else settings[-1:]
+
     def check(self, setting: int) -> None:
         loops = _Loops(self.site, setting)
         if not (chosen := loops.without_barriers()):
             raise Declined(f"no other constant loop without a barrier has up to {setting} trips")
-        if self.wanted() is None and sum(map(loops.size, chosen)) > BUDGET:
+        if self.wanted() is None and sum(map(loops.size, chosen)) > _MOST_NODES:
             raise Declined("the code would crowd the instruction cache")
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
@@ -73,8 +96,8 @@ class UnrollShortLoops(TunedStep[int]):
 
 
 def rolled(site: Site, body: n.Body) -> n.Body:
-    """Some of a nest's statements, as code that seldom runs: it had better be small, and take few registers."""
-    loops = _Loops(site, MOST_TRIPS)
+    """Forbids unrolling in some statements that seldom run, so that they stay small and take few registers."""
+    loops = _Loops(site, _MOST_TRIPS)
     counted = [s for s in walk.statements(body) if isinstance(s, n.Loop) and s in loops.counted]
     return _with_pragma(body, (loop for loop in counted if not loops.indexes_private_array(loop)), "unroll 1")
 
@@ -89,6 +112,8 @@ def _with_pragma(body: n.Body, loops: Iterable[n.Loop], pragma: str) -> n.Body:
 
 
 class _Loops:
+    """The constant loops of a variant, and how large each would grow."""
+
     def __init__(self, site: Site, most_trips: int) -> None:
         self._site, self._most_trips = site, most_trips
         declared = [s.symbol for s in walk.statements(site.variant.body) if isinstance(s, n.Declare)]
@@ -102,7 +127,9 @@ class _Loops:
     def short(self) -> list[n.Loop]:
         """The constant loops that have no pragma yet, and would not grow too large."""
         return [
-            loop for loop in self.counted if not loop.pragmas and self._trips(loop) > 1 and self.size(loop) <= BUDGET
+            loop
+            for loop in self.counted
+            if not loop.pragmas and self._trips(loop) > 1 and self.size(loop) <= _MOST_NODES
         ]
 
     def without_barriers(self) -> list[n.Loop]:
@@ -122,7 +149,7 @@ class _Loops:
         return False
 
     def _trips(self, loop: n.Loop) -> int:
-        """Those of a short loop whose header is constant. Any other loop counts once."""
+        """How many trips a short loop with a constant header makes. Any other loop counts as making one."""
         values = self.counted[loop].values
         return 1 if values is None or values[self._most_trips :] else len(values)
 
@@ -130,7 +157,7 @@ class _Loops:
         return self._size(loop, self._site.facts.definitions, {})
 
     def _size(self, statement: n.Stmt, definitions: Definitions, counters: Mapping[n.Symbol, range]) -> int:
-        """`counters` has the values of those of the unrolled loops around the statement."""
+        """`counters` gives the values of the counter of each unrolled loop around the statement."""
         copies = 1
         if isinstance(statement, n.Loop) and (header := definitions.counted.get(statement)):
             values = _widest(header, counters)
@@ -164,4 +191,4 @@ def _widest(header: Counted, counters: Mapping[n.Symbol, range]) -> range | None
     for end in (0, -1):
         at = walk.substituting({each: build.converted(build.literal(counters[each][end]), each.type) for each in used})
         found.append(header._replace(start=walk.rewrite(header.start, at), bound=walk.rewrite(header.bound, at)).values)
-    return max(filter(None, found), key=lambda values: len(values[: MOST_TRIPS**2]), default=None)
+    return max(filter(None, found), key=lambda values: len(values[: _MOST_TRIPS**2]), default=None)

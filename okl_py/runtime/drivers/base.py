@@ -19,7 +19,7 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError, OklError
 from okl_py.loadable import Entry
-from okl_py.machine.multiprocessor import Usage
+from okl_py.machine.architecture import Usage
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, int, int]

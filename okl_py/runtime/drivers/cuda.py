@@ -10,7 +10,7 @@ from typing import Any
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError
 from okl_py.loadable import Entry
-from okl_py.machine.multiprocessor import Usage
+from okl_py.machine.architecture import Usage
 from okl_py.runtime.drivers import cupy_launch, graph_memory, nvrtc, occupancy, programs
 from okl_py.runtime.drivers.base import Function, View
 from okl_py.runtime.drivers.cupy_gpu import CupyDriver

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from okl_py.machine.multiprocessor import MULTIPROCESSORS, WARP, Usage, warps_in, warps_with
+from okl_py.machine.architecture import NVIDIA, TYPICAL, Usage
 from okl_py.runtime.drivers import nvrtc
 
 _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
@@ -21,8 +21,10 @@ def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = 
 
 def resources(used: Usage, arch: str, threads: int | None, shared_bytes: int) -> dict[str, Any]:
     """For `okl explain`, what a device kernel takes with a block of that many threads."""
-    unit, occupancy = MULTIPROCESSORS.get(int(arch[3:].rstrip("af"))), None
-    if unit and threads:
-        occupancy = round(unit.resident(threads, used.registers, shared_bytes) * warps_in(threads) / unit.warps, 3)
-    most_threads = min(1024, warps_with(used.registers) * WARP)
+    known, occupancy = NVIDIA.get(int(arch[3:].rstrip("af"))), None
+    if known and threads:
+        warps = known.resident_blocks(threads, used.registers, shared_bytes) * known.warps_in(threads)
+        occupancy = round(warps / known.most_warps, 3)
+    machine = known or TYPICAL
+    most_threads = min(1024, machine.warps_with(used.registers) * machine.warp_threads)
     return {"arch": arch, **used._asdict(), "max_threads": most_threads, "occupancy": occupancy}

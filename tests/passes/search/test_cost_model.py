@@ -8,7 +8,7 @@ import pytest
 
 import okl_py as okl
 from okl_py.analysis.workload import bank_passes, workload
-from okl_py.machine.multiprocessor import Usage
+from okl_py.machine.architecture import Usage
 from okl_py.passes.search.model import Model
 from okl_py.passes.search.waits import waits
 from tests.support import toolchains
@@ -101,7 +101,7 @@ def test_spills_in_the_compilers_report_change_the_choice():
 
 @pytest.mark.parametrize(("gain", "is_taken"), [(1.35, False), (1.45, True)])
 def test_tensor_cores_must_promise_more_than_other_steps(monkeypatch, gain, is_taken):
-    monkeypatch.setattr(Model, "time", lambda model, recipe, usage: 1 / gain if recipe.tensor_cores else 1)
+    monkeypatch.setattr(Model, "time", lambda model, effect, usage: 1 / gain if effect.on_tensor_cores else 1)
     assert ("tensor_cores" in applied(operator(35))) == is_taken
 
 

@@ -1,6 +1,13 @@
 """Asks at the start of a tile for all that it will read of each array, so that its loads find that in the cache.
 
-A prefetch changes no value, and stays inside its array: see analysis/footprints.py.
+    for (int e ...; @outer) { ...  for (int t = 0; t < 35; ++t; @inner) ... q[35 * e + t] ... }
+
+becomes
+
+    for (int e ...; @outer) { prefetch(&q[35 * e], 280);  ...  for (int t = 0; t < 35; ++t; @inner) ... }
+
+It is legal since a prefetch changes no value, and lies between two addresses that the launch is sure to read.
+footprints.py finds such stretches.
 """
 
 from __future__ import annotations
@@ -12,18 +19,35 @@ from dataclasses import replace
 from functools import cached_property
 
 from okl_py.diagnostics import Declined
+from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.prefetch.footprints import Footprints, Stretch
-from okl_py.passes.steps.step import Switch
+from okl_py.passes.steps.step import Concern, Switch
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import VOID
 
-_LEAST_BYTES, _MOST_BYTES = 48, 2**17
+_SHORTEST_STRETCH_BYTES = 48
+_LONGEST_STRETCH_BYTES = 2**17
+_FEWEST_BYTES_PER_POSITION = 16
+"""A tile that reads less gains too little from it."""
+_MOST_BYTES_PER_MULTIPROCESSOR = 140_000
+"""If the resident tiles ask for more, they evict each other's data from the cache."""
+_USUAL_REGISTERS = 64
 
 
 class Prefetch(Switch):
     name = "prefetch"
+    concern = Concern.LATENCY
+
+    def effect(self, setting: bool, before: Effect) -> Effect:
+        return before._replace(is_prefetched=True)
+
+    def worth_weighing(self, settings: Sequence[bool], before: Effect, estimates: Estimates) -> Sequence[bool]:
+        registers = estimates.most_registers(before) if before.min_blocks else _USUAL_REGISTERS
+        resident_tiles = estimates.resident_blocks(before, registers) * before.tiles_per_block
+        is_enough = self._bytes_per_tile >= _FEWEST_BYTES_PER_POSITION * math.prod(self.constant_block())
+        return [is_enough and self._bytes_per_tile * resident_tiles <= _MOST_BYTES_PER_MULTIPROCESSOR]
 
     def check(self, setting: bool) -> None:
         if not self.site.target.prefetches:
@@ -41,11 +65,14 @@ class Prefetch(Switch):
 
     @cached_property
     def stretches(self) -> list[Stretch]:
-        return [each for each in self._footprints.stretches if _LEAST_BYTES <= each.size <= _MOST_BYTES]
+        return [
+            each
+            for each in self._footprints.stretches
+            if _SHORTEST_STRETCH_BYTES <= each.size <= _LONGEST_STRETCH_BYTES
+        ]
 
     @cached_property
-    def bytes(self) -> int:
-        """Those that one tile asks for."""
+    def _bytes_per_tile(self) -> int:
         return sum(each.size * math.prod(each.counts) for each in self.stretches)
 
     def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
@@ -59,7 +86,7 @@ class Prefetch(Switch):
         return site.with_body(*body), Remark(self.name, True, f"each tile asks for its part of {names} as it starts")
 
     def _requests(self, stretches: Sequence[Stretch]) -> n.Body:
-        """For stretches that the same positions have, under the same tests."""
+        """The prefetches for some stretches that the same positions have, under the same tests."""
         span, first = self.site.plan.span, stretches[0]
         calls = [build.builtin("prefetch", VOID, each.pointer, build.literal(each.size)) for each in stretches]
         body = build.when(build.all_of(*first.tests.values()), tuple(n.Evaluate(span, call) for call in calls), span)

@@ -1,7 +1,22 @@
 """Gives the loops that are products of matrices to the tensor cores.
 
-The block stops at such a loop, its warps work out every position's sums into `@shared` memory, and each position takes
-its own and goes on as written. The loop writes nothing but those sums, and its factors can be spelt for any thread (see
+    for (int t = 0; t < 35; ++t; @inner) {
+      double sum = 0;
+      for (int j = 0; j < 35; ++j) sum += D[35 * j + t] * s[j];
+      v[35 * e + t] = sum;
+    }
+
+becomes
+
+    @barrier;
+    ... whole warps multiply D by the s of all the block's tiles, with mma, into products ...
+    @barrier;
+    for (int t = 0; t < 35; ++t; @inner) {
+      double sum = products[t];
+      v[35 * e + t] = sum;
+    }
+
+It is legal since the loop writes nothing but its sums, and its factors can be spelt for any thread (see
 analysis/origins.py), so it does not matter who runs it. The instruction adds its products one by one and fused, so with
 one product a step, each sum has the very bits of a chain of `fma`.
 """
@@ -12,36 +27,69 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import NOWHERE, Declined
-from okl_py.machine.multiprocessor import warps_in
 from okl_py.passes.grouping import batching
 from okl_py.passes.grouping.digits import flattened
 from okl_py.passes.order.fission import cut_at_barriers
 from okl_py.passes.order.structure import Inseparable
+from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
-from okl_py.passes.steps.step import Switch
+from okl_py.passes.steps.step import Concern, Switch
 from okl_py.passes.steps.tensor_cores.contractions import Accumulator, Contraction, Contractions
+from okl_py.passes.steps.tensor_cores.pieces import ProductWork, Warps, in_whole_warps, product_work, row_padding
 from okl_py.passes.steps.tensor_cores.warp_products import WarpProduct, lane_of
-from okl_py.passes.steps.tensor_cores.warp_tiles import Warps, in_whole_warps, row_padding
 from okl_py.plan import LaunchPlan, Remark, Shape, Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import DOUBLE, Array
+from okl_py.tree.types import DOUBLE, Array, Space
 
 _BUFFER = "products"
 _NO_FUSION = ("-fmad=false", "--fmad=false")
+_FEWEST_STEPS_OF_A_LONG_PRODUCT = 12
 
 
 class TensorCores(batching.Batching[bool], Switch):
     name = "tensor_cores"
+    concern = Concern.GROUPING
+
+    def effect(self, setting: bool, before: Effect) -> Effect:
+        return before._replace(on_tensor_cores=True)
+
+    def worth_weighing(self, settings: Sequence[bool], before: Effect, estimates: Estimates) -> Sequence[bool]:
+        """A short product of factors in `@shared` memory saves fewer loads than its sums take. Only a contest tells."""
+        is_promising = any(
+            each.steps >= _FEWEST_STEPS_OF_A_LONG_PRODUCT
+            or any(Space.GLOBAL in (product.rows.space, product.columns.space) for product in each.products)
+            for each in self.legal_contractions
+        )
+        return settings if is_promising or self.site.options.autotune else settings[:1]
+
+    def work(self, effect: Effect) -> ProductWork:
+        """For the cost model: what a block would do on the tensor cores, once its tiles are grouped."""
+        if not self.legal_contractions:
+            return ProductWork()
+        x, *others = self.constant_block()
+        block = x, math.prod(others) * effect.tiles_side_by_side, 1
+        return product_work(
+            self.legal_contractions, Warps.of(self.site.target.machine, block, effect.min_blocks), effect
+        )
+
+    @cached_property
+    def legal_contractions(self) -> list[Contraction]:
+        """The loops that the step would take, which are none if it declines."""
+        try:
+            self.check(True)
+        except Declined:
+            return []
+        return self.contractions.found
 
     def check(self, setting: bool) -> None:
         site = self.site
-        if not (site.target.multiplies_matrices and site.runs_threads):
+        if not (site.target.machine.matrix_instruction and site.runs_threads):
             raise Declined("the target has no fast instruction for it")
         if any(flag in _NO_FUSION for flag in site.options.compiler_flags):
             raise Declined("the compiler's flags forbid fused multiply-adds")
@@ -62,7 +110,7 @@ class TensorCores(batching.Batching[bool], Switch):
         return f"{super().why_not_chosen()}: {self._summary()}"
 
     def _summary(self) -> str:
-        """Code that the coarsening has repeated is named once."""
+        """Says what becomes of each loop. One that coarsening has repeated is named once."""
         said, left = dict[str, str](), dict[str, str]()
         for contraction in self.contractions.found:
             said.setdefault(str(contraction.loop.span.position), f"multiplies {_shapes(contraction)}")
@@ -78,27 +126,29 @@ class TensorCores(batching.Batching[bool], Switch):
         factors = [
             factor for each in self.contractions.found for product in each.products for factor in product.factors
         ]
-        pad = Pad(self.site)
-        padding = pad.of_rows(
-            {factor.address.base for factor in factors if factor.address and factor.stride == 1}, row_padding
-        )
+        pad, instruction = Pad(self.site), self.site.target.machine.matrix_instruction
+        assert instruction
+        read_along_rows = {factor.address.base for factor in factors if factor.address and factor.stride == 1}
+        padding = pad.of_rows(read_along_rows, partial(row_padding, instruction))
         step = TensorCores(self.site.at(pad.rewrite(padding)[0])) if padding else self
-        return step._with_stops(), Remark(self.name, True, self._summary())
+        return step._with_products(), Remark(self.name, True, self._summary())
 
-    def _with_stops(self) -> Variant:
+    def _with_products(self) -> Variant:
         site = self.site
-        block = in_whole_warps(site.plan.block or ())
+        block = in_whole_warps(site.target.machine, site.plan.block or ())
         if block != site.plan.block:
             self._check_widening(block)
-        warps = Warps.of(block, site.plan.min_blocks or 0)
-        stops = [_Stop(each, block, warps, site.options.reassociate) for each in self.contractions.found]
-        buffer = n.Symbol(_BUFFER, Array(DOUBLE, max(stop.size for stop in stops)), storage=n.Storage.SHARED)
-        body = _declaring(buffer, _with_markers(site.variant.body, stops, build.variable(buffer)))
+        warps = Warps.of(site.target.machine, block, site.plan.min_blocks or 0)
+        block_products = [
+            _BlockProduct(each, block, warps, site.options.reassociate) for each in self.contractions.found
+        ]
+        buffer = n.Symbol(_BUFFER, Array(DOUBLE, max(each.size for each in block_products)), storage=n.Storage.SHARED)
+        body = _declaring(buffer, _with_markers(site.variant.body, block_products, build.variable(buffer)))
         try:
             cut = cut_at_barriers(site.at(replace(site.variant, plan=_widened(site.plan, block, body), body=body)))
         except Inseparable as obstacle:
             raise Declined(f"a barrier cannot pass the code at {obstacle.statement.span.position}") from None
-        products = {stop.marker: stop.for_the_block(build.variable(buffer)) for stop in stops}
+        products = {each.marker: each.for_the_block(build.variable(buffer)) for each in block_products}
         body = walk.map_statements(cut.body, lambda statement: products.get(statement, (statement,)))
         body = _without_repeats(site.at(replace(cut, body=body)).facts.frame, body, products.keys(), False)[0]
         return replace(cut, body=body)
@@ -114,12 +164,12 @@ class TensorCores(batching.Batching[bool], Switch):
                 raise Declined(f"the threads that fill its last warp would run the code at {statement.span.position}")
 
 
-class _Stop:
-    """One contraction, as the whole block does it."""
+class _BlockProduct:
+    """One contraction, as the whole block does it. Its `marker` is the barrier at which the block turns to it."""
 
     def __init__(self, contraction: Contraction, block: Shape, warps: Warps, reassociate: bool) -> None:
         self.contraction, self._block, self._reassociate = contraction, block, reassociate
-        self._warps = warps.number
+        self._warps = warps
         self._position = [loops.hardware("thread_index", axis) for axis in range(len(block))]
         self._products: list[WarpProduct] = []
         self.size = 0
@@ -146,13 +196,15 @@ class _Stop:
         return n.Block(self.contraction.loop.span, (*waits, *before, self.marker, *after) if marks else tuple(after))
 
     def for_the_block(self, buffer: n.Expr) -> n.Body:
-        definitions, lane = lane_of(flattened(self._position, self._block))
+        definitions, lane = lane_of(flattened(self._position, self._block), self._warps.instruction)
         code, pieces = [], 0
         for product in self._products:
             code.append(product.code(buffer, lane, pieces, self._continues(product)))
             pieces += product.pieces
-        is_whole = self._warps == warps_in(math.prod(self._block))
-        work = build.when(build.ONE if is_whole else build.binary("<", lane.warp, build.literal(self._warps)), (*code,))
+        is_whole = self._warps.number == self._warps.machine.warps_in(math.prod(self._block))
+        work = build.when(
+            build.ONE if is_whole else build.binary("<", lane.warp, build.literal(self._warps.number)), (*code,)
+        )
         everyone = n.Block(self.contraction.loop.span, (*definitions, *work))
         return self.marker, everyone, self._barrier("each position needs its sums")
 
@@ -164,20 +216,18 @@ class _Stop:
         return n.Barrier(self.contraction.loop.span, reason=reason)
 
 
-def _with_markers(body: n.Body, stops: Sequence[_Stop], buffer: n.Expr) -> n.Body:
+def _with_markers(body: n.Body, block_products: Sequence[_BlockProduct], buffer: n.Expr) -> n.Body:
     """Only the first contraction of a phase can be done ahead of it, since all use one buffer."""
-    by_loop = {stop.contraction.loop: stop for stop in stops}
+    by_loop = {each.contraction.loop: each for each in block_products}
     early = {}
-    for stop in stops:
-        if (
-            stop.phase
-            and next(each for each in walk.statements([stop.phase]) if each in by_loop) is stop.contraction.loop
-        ):
-            early[stop.phase] = stop
+    for each in block_products:
+        loops_of_the_phase = filter(by_loop.__contains__, walk.statements([each.phase] if each.phase else []))
+        if each.phase and next(loops_of_the_phase) is each.contraction.loop:
+            early[each.phase] = each
 
     def visit(statement: n.Stmt) -> n.Body:
-        if isinstance(statement, n.Loop) and (stop := by_loop.get(statement)):
-            return (stop.for_a_position(buffer, stop not in early.values()),)
+        if isinstance(statement, n.Loop) and (each := by_loop.get(statement)):
+            return (each.for_a_position(buffer, each not in early.values()),)
         new = walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
         return (early[statement].marker, new) if statement in early else (new,)
 

@@ -25,22 +25,25 @@ class Line(NamedTuple):
 
 class Load(NamedTuple):
     value: n.Expr
-    """In terms of the step."""
+    """The factor, in terms of the step."""
     is_read: n.Expr
     """Where this fails, the value must not be evaluated."""
 
 
-class _Run(NamedTuple):
+class _EvenMembers(NamedTuple):
     """Members that lie evenly in one array."""
 
     first: int
     end: int
     apart: int
-    """In elements."""
+    """The distance from one member to the next, in elements."""
 
 
 def load(contraction: Contraction, members: Sequence[Factor], line: Line, before: list[n.Stmt]) -> Load:
-    """Of one factor, as each member has it. For a plain load, the lane points at its own `before` the first step."""
+    """How a lane reads one factor, which each member of a side has in its own form.
+
+    For a plain load, a statement is added to `before` that points the lane at its own row, ahead of the first step.
+    """
     step, is_read = build.variable(contraction.step), build.ONE if all(map(_is_in_bounds, members)) else line.is_wanted
 
     def at(member: int, step: n.Expr) -> n.Expr:
@@ -49,7 +52,7 @@ def load(contraction: Contraction, members: Sequence[Factor], line: Line, before
     if members[0].address is None:  # Then all members have the same.
         return Load(build.converted(at(0, step), DOUBLE), is_read)
 
-    def start_in(run: _Run) -> n.Expr:
+    def start_in(run: _EvenMembers) -> n.Expr:
         start = build.converted(build.address_of(at(run.first, build.ZERO)), _TO_DOUBLE)
         within = build.subtract(line.member, build.literal(run.first))
         return build.binary("+", start, _scaled(within, len(members), run.apart)) if run.apart else start
@@ -65,13 +68,14 @@ def load(contraction: Contraction, members: Sequence[Factor], line: Line, before
 
 
 def named(name: str, value: n.Expr, definitions: list[n.Stmt]) -> n.Expr:
+    """Gives a value a variable, unless it is simple, and adds that to the `definitions`."""
     definition, use = build.named(name, value)
     definitions += definition
     return use
 
 
 def _scaled(index: n.Expr, count: int, stride: int) -> n.Expr:
-    """For an index below `count`. It is a `long` if an `int` might overflow."""
+    """An index below `count` times a stride. The product is a `long` if an `int` might overflow."""
     return build.multiply(index, build.literal(stride, INT if count * abs(stride) <= INT.most else LONG))
 
 
@@ -86,12 +90,12 @@ def _address_may_trap(factor: Factor) -> bool:
     return factor.address is None or any(walk.may_trap(term.expr) for term in factor.address.offset.terms)
 
 
-def _runs(members: Sequence[Factor]) -> list[_Run]:
-    runs = [_Run(0, 1, 0)]
+def _runs(members: Sequence[Factor]) -> list[_EvenMembers]:
+    runs = [_EvenMembers(0, 1, 0)]
     for at in range(1, len(members)):
         apart, last = distance(members[at - 1], members[at]), runs[-1]
         if apart is not None and (last.first == at - 1 or last.apart == apart):
-            runs[-1] = _Run(last.first, at + 1, apart)
+            runs[-1] = _EvenMembers(last.first, at + 1, apart)
         else:
-            runs.append(_Run(at, at + 1, 0))
+            runs.append(_EvenMembers(at, at + 1, 0))
     return runs

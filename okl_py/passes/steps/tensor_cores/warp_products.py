@@ -16,10 +16,11 @@ from itertools import product
 from typing import NamedTuple
 
 from okl_py.diagnostics import NOWHERE
+from okl_py.machine.architecture import MatrixInstruction
 from okl_py.passes.grouping.digits import digits_of, divided, flattened
 from okl_py.passes.steps.tensor_cores.contractions import Contraction, Digits, MatrixProduct
+from okl_py.passes.steps.tensor_cores.pieces import SideSize, Warps, column_stride, partition
 from okl_py.passes.steps.tensor_cores.warp_loads import Line, Load, load, named
-from okl_py.passes.steps.tensor_cores.warp_tiles import DEPTH, FRAGMENT, Extent, Warps, column_stride, tiling
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, DOUBLE, INT, VOID, Array
@@ -31,35 +32,41 @@ _PADDING = build.unary("-", build.literal(0.0, DOUBLE)), build.literal(0.0, DOUB
 
 
 class Lane(NamedTuple):
+    """Where a thread is: in which warp, and at which row or column (`group`) and step (`quad`) of each fragment."""
+
     warp: n.Expr
     group: n.Expr
     quad: n.Expr
 
 
-def lane_of(thread: n.Expr) -> tuple[n.Body, Lane]:
+def lane_of(thread: n.Expr, instruction: MatrixInstruction) -> tuple[n.Body, Lane]:
+    """Takes the number of a thread apart, and gives the definitions that this needs."""
     definitions = list[n.Stmt]()
-    quad, group, warp = digits_of(named("thread", thread, definitions), [DEPTH, FRAGMENT, INT.most])
+    quad, group, warp = digits_of(
+        named("thread", thread, definitions), [instruction.depth, instruction.lines, INT.most]
+    )
     lane = Lane(named("warp", warp, definitions), named("group", group, definitions), named("quad", quad, definitions))
     return tuple(definitions), lane
 
 
 class _Piece(NamedTuple):
-    """As one lane sees it."""
+    """One piece of the result, as one lane sees it."""
 
     lane: Lane
     batch: n.Expr
     firsts: list[n.Expr]
     """Its first row and its first column."""
     lines: list[list[Line]]
-    """For each side, one for each fragment."""
+    """For each side, the lane's own row or column in each fragment."""
 
 
 class _Instruction(NamedTuple):
-    """One of those that a piece needs for each group of steps."""
+    """One of the instructions that a piece needs for each run of steps."""
 
     upper: int
     """The first of its two fragments of the paired side."""
     other: int
+    """Its fragment of the other side."""
     sums: n.Symbol
 
 
@@ -71,15 +78,18 @@ class _Term(NamedTuple):
 
 
 class WarpProduct:
+    """Writes the code for one product of matrices."""
+
     def __init__(self, contraction: Contraction, matrices: MatrixProduct, warps: Warps, start: int) -> None:
         """Its result lies in the buffer from `start` on, column by column."""
         self._contraction, self.matrices, self._warps, self._start = contraction, matrices, warps, start
+        self._fragment_lines, self._depth = warps.instruction.lines, warps.instruction.depth
         self._sides = rows, columns = matrices.rows, matrices.columns
-        extents = Extent(rows.length, rows.space), Extent(columns.length, columns.space)
-        self._tiling = tiling(*extents, matrices.batches, warps)
-        self._paired, self._single = self._tiling.paired, 1 - self._tiling.paired
-        self._stride = column_stride(rows.length, self._paired)
-        self.pieces = self._tiling.pieces * matrices.batches
+        sizes = SideSize(rows.length, rows.space), SideSize(columns.length, columns.space)
+        self._partition = partition(*sizes, matrices.batches, warps)
+        self._paired, self._single = self._partition.paired, 1 - self._partition.paired
+        self._stride = column_stride(warps, rows.length, self._paired)
+        self.pieces = self._partition.pieces * matrices.batches
         self.end = start + self._stride * columns.length * matrices.batches
 
     def own_element(self, members: tuple[int, int], position: Sequence[n.Expr]) -> n.Expr:
@@ -108,10 +118,10 @@ class WarpProduct:
 
     def _one_piece(self, number: n.Expr, buffer: n.Expr, lane: Lane, continues: bool) -> n.Body:
         body = list[n.Stmt]()
-        *in_grid, batch = digits_of(number, [*self._tiling.grid, self.matrices.batches])
+        *in_grid, batch = digits_of(number, [*self._partition.grid, self.matrices.batches])
         firsts = [
-            named(f"first_{name}", build.multiply(place, build.literal(count * FRAGMENT)), body)
-            for name, place, count in zip(_NAMES, in_grid, self._tiling.fragments, strict=True)
+            named(f"first_{name}", build.multiply(place, build.literal(count * self._fragment_lines)), body)
+            for name, place, count in zip(_NAMES, in_grid, self._partition.fragments, strict=True)
         ]
         batch, setups = named("batch", batch, body), [list[n.Stmt]() for _ in _SIDES]
         lines = [[*self._lines(side, firsts[side], batch, lane, setups[side])] for side in _SIDES]
@@ -124,7 +134,9 @@ class WarpProduct:
 
     def _lines(self, at: int, first: n.Expr, batch: n.Expr, lane: Lane, setup: list[n.Stmt]) -> Iterator[Line]:
         side = self._sides[at]
-        for offset in range(0, min(self._tiling.fragments[at] * FRAGMENT, side.length), FRAGMENT):
+        for offset in range(
+            0, min(self._partition.fragments[at] * self._fragment_lines, side.length), self._fragment_lines
+        ):
             index = build.add(build.add(first, build.literal(offset)), lane.group)
             if self._may_pass_end(at, offset):
                 index = build.extreme("min", index, build.literal(side.length - 1))
@@ -137,8 +149,8 @@ class WarpProduct:
 
     def _may_pass_end(self, side: int, offset: int) -> bool:
         """Whether the last piece has too few rows or columns to fill the fragment that holds one."""
-        last_first = (self._tiling.grid[side] - 1) * self._tiling.fragments[side] * FRAGMENT
-        return last_first + offset - offset % FRAGMENT + FRAGMENT > self._sides[side].length
+        last_first = (self._partition.grid[side] - 1) * self._partition.fragments[side] * self._fragment_lines
+        return last_first + offset - offset % self._fragment_lines + self._fragment_lines > self._sides[side].length
 
     def _sums(self, piece: _Piece, buffer: n.Expr, continues: bool) -> n.Body:
         pairs = product(range(0, len(piece.lines[self._paired]), 2), range(len(piece.lines[self._single])))
@@ -157,8 +169,8 @@ class WarpProduct:
         own = {self._paired: piece.lane.group, self._single: build.multiply(build.literal(2), piece.lane.quad)}
         for at, (lower, odd) in enumerate(product(range(2), range(2))):
             offsets = {
-                self._paired: (instruction.upper + lower) * FRAGMENT,
-                self._single: instruction.other * FRAGMENT + odd,
+                self._paired: (instruction.upper + lower) * self._fragment_lines,
+                self._single: instruction.other * self._fragment_lines + odd,
             }
             if any(offsets[side] >= self._sides[side].length for side in _SIDES):
                 continue
@@ -172,16 +184,16 @@ class WarpProduct:
             yield kept, self._element(piece.batch, *indices), build.all_of(*tests)
 
     def _steps(self, piece: _Piece, instructions: list[_Instruction]) -> n.Body:
-        """A loop over the whole groups of steps, and then the last group if that is short."""
+        """A loop over the whole runs of steps, and then the last run if that is short."""
         before, quad = list[n.Stmt](), piece.lane.quad
         terms = [self._term(piece, at, before) for at in range(len(self.matrices.subtracts))]
-        counter, (groups, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, DEPTH)
-        unrolled = min(self._warps.unrolling(self._tiling, len(terms)), groups)
-        whole = self._group(terms, instructions, build.add(build.variable(counter), quad), build.ONE)
-        loop = _stepping(counter, build.ZERO, groups * DEPTH, DEPTH, whole, f"unroll {unrolled}")
+        counter, (runs, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, self._depth)
+        unrolled = min(self._warps.unrolling(self._partition, len(terms)), runs)
+        whole = self._run_of_steps(terms, instructions, build.add(build.variable(counter), quad), build.ONE)
+        loop = _stepping(counter, build.ZERO, runs * self._depth, self._depth, whole, f"unroll {unrolled}")
         is_step = build.binary("<", quad, build.literal(rest))
-        last = self._group(terms, instructions, build.add(build.literal(groups * DEPTH), quad), is_step)
-        return *before, *([loop] if groups else []), *(last if rest else ())
+        last = self._run_of_steps(terms, instructions, build.add(build.literal(runs * self._depth), quad), is_step)
+        return *before, *([loop] if runs else []), *(last if rest else ())
 
     def _term(self, piece: _Piece, at: int, before: list[n.Stmt]) -> _Term:
         rows, columns = (
@@ -192,11 +204,13 @@ class WarpProduct:
             rows = [each._replace(value=build.unary("-", each.value)) for each in rows]
         return _Term(rows, columns)
 
-    def _group(self, terms: list[_Term], instructions: list[_Instruction], step: n.Expr, is_step: n.Expr) -> n.Body:
-        """Four steps, of which `step` is the lane's own."""
+    def _run_of_steps(
+        self, terms: list[_Term], instructions: list[_Instruction], step: n.Expr, is_step: n.Expr
+    ) -> n.Body:
+        """The instructions for as many steps as one fragment is deep, of which `step` is the lane's own."""
         body = list[n.Stmt]()
         at_step = walk.substituting({self._contraction.step: named(self._contraction.step.name, step, body)})
-        name = "mma" if self._warps.has_wide_instruction else "mma_by_halves"
+        name = "mma" if self._warps.has_whole_instruction else "mma_by_halves"
 
         def operand(side: int, each: Load) -> n.Expr:
             value, is_read = walk.rewrite(each.value, at_step), build.all_of(each.is_read, is_step)

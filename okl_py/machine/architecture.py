@@ -1,0 +1,121 @@
+"""A record for each architecture of GPU: what one multiprocessor has, and so how many blocks it holds at a time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    """What each thread of a compiled kernel takes."""
+
+    registers: int
+    spill_bytes: int = 0
+
+
+class RegisterFile(NamedTuple):
+    """The registers of a multiprocessor. Each of its schedulers has a part, and a warp lives in one part."""
+
+    schedulers: int = 4
+    registers_per_scheduler: int = 16384
+    granule: int = 8
+    """A thread's registers are handed out in multiples of this."""
+    most_per_thread: int = 255
+
+
+class Banks(NamedTuple):
+    """The banks of shared memory and of the first-level cache. In one pass, each bank serves one word."""
+
+    number: int = 32
+    word_bytes: int = 4
+    widest_access_bytes: int = 16
+
+
+class MatrixInstruction(NamedTuple):
+    """A warp's instruction that adds a product of small matrices of doubles to its sums.
+
+    A *fragment* is what one load of the warp gives it: `lines` rows or columns, at `depth` steps of the sum. An
+    instruction multiplies two fragments of one factor by one fragment of the other.
+    """
+
+    lines: int = 8
+    depth: int = 4
+    cycles: float = 4.7
+    """How long one instruction keeps the multiprocessor's tensor cores busy."""
+    fewest_registers: int = 64
+    """With fewer for each thread the assembler refuses it, and two instructions of half the size must do."""
+
+
+class Architecture(NamedTuple):
+    most_warps: int
+    most_blocks: int
+    """These two limit what is resident on one multiprocessor."""
+    shared_kib: int
+    doubles_per_cycle: int
+    """Arithmetic operations in double precision."""
+    memory_bytes_per_cycle: float
+    """One multiprocessor's share of the memory's bandwidth, on a typical card."""
+    most_multiprocessors: int
+    """How many the largest card has."""
+    reserved_shared_bytes: int = 1024
+    """The shared memory that the driver keeps for each block."""
+    matrix_instruction: MatrixInstruction | None = None
+    """None unless it is faster than the same multiply-adds on the threads."""
+    warp_threads: int = 32
+    registers: RegisterFile = RegisterFile()
+    banks: Banks = Banks()
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """The shared memory that one block can have."""
+        return self.shared_kib * 1024 - self.reserved_shared_bytes
+
+    def warps_in(self, threads: int) -> int:
+        """How many warps a block of so many threads takes."""
+        return -(-threads // self.warp_threads)
+
+    def warps_with(self, registers: int) -> int:
+        """How many warps fit into the register file, if each thread takes so many registers."""
+        file = self.registers
+        rounded = -(-max(registers, 1) // file.granule) * file.granule
+        return file.schedulers * (file.registers_per_scheduler // (rounded * self.warp_threads))
+
+    def registers_for(self, warps: int) -> int:
+        """The most registers that each thread may take, if so many warps are to fit."""
+        file = self.registers
+        most = file.registers_per_scheduler // (-(-warps // file.schedulers) * self.warp_threads)
+        return min(most - most % file.granule, file.most_per_thread)
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """How many blocks of a kernel one multiprocessor holds at a time."""
+        shared = -(-(shared_bytes + self.reserved_shared_bytes) // _SHARED_GRANULE_BYTES) * _SHARED_GRANULE_BYTES
+        warps = min(self.most_warps, self.warps_with(registers))
+        return min(self.most_blocks, warps // self.warps_in(threads), self.shared_kib * 1024 // max(shared, 1))
+
+
+_SHARED_GRANULE_BYTES = 128
+
+NVIDIA = {
+    70: Architecture(64, 32, 96, 32, 7, 80, reserved_shared_bytes=0),
+    75: Architecture(32, 16, 64, 2, 5, 72, reserved_shared_bytes=0),
+    80: Architecture(64, 32, 164, 32, 11, 108, matrix_instruction=MatrixInstruction()),
+    86: Architecture(48, 16, 100, 2, 6, 84),
+    89: Architecture(48, 24, 100, 2, 3, 142),
+    90: Architecture(64, 32, 228, 64, 14, 132, matrix_instruction=MatrixInstruction()),
+    100: Architecture(64, 32, 228, 64, 26, 148, matrix_instruction=MatrixInstruction()),
+    120: Architecture(48, 24, 100, 2, 4, 188),
+}
+"""By compute capability. A GPU test holds the row of the device that it runs on against the driver's own figures."""
+
+TYPICAL = NVIDIA[90]._replace(matrix_instruction=None)
+"""What a step goes by on a target that has no record, when the user forces it or a contest will judge it."""
+
+
+def for_capability(capability: int) -> Architecture | None:
+    """The newest of NVIDIA's that is not newer. Only a listed one is known to have a fast matrix instruction."""
+    if capability in NVIDIA:
+        return NVIDIA[capability]
+    older = NVIDIA.get(max((known for known in NVIDIA if known < capability), default=0))
+    return older and older._replace(matrix_instruction=None)
+
+
+WARP, warps_in = TYPICAL.warp_threads, TYPICAL.warps_in

@@ -1,0 +1,76 @@
+#ifndef __HIPCC_RTC__
+#include <hip/hip_runtime.h>
+#endif
+
+extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
+    const int elements,
+    const double *D,
+    const double *u,
+    double *rhs,
+    long first_x) {
+  __shared__ double s[10];
+  const int e = (int) first_x + (int) blockIdx.x;
+  const int i = threadIdx.x;
+  s[i] = __ldg(&u[10 * e + i]);
+  __syncthreads();
+  double sum = 0;
+  for (int j = 0; j < 10; ++j) {
+    sum += __ldg(&D[10 * j + i]) * s[j];
+  }
+  rhs[10 * e + i] += sum;
+}
+
+// Variant: 2 tiles a thread, which share 'D'
+extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
+    const int elements,
+    const double *D,
+    const double *u,
+    double *rhs,
+    const int tiles_x,
+    const int groups_x,
+    long first_x) {
+  __shared__ double s[2][10] __attribute__((aligned(16)));
+  const int group_x = (int) first_x + (int) blockIdx.x;
+  const int i = threadIdx.x;
+  const int first_tile_x = ((group_x ? group_x : groups_x) - 1) * 2;
+  if (first_tile_x + 1 < tiles_x) {
+    #pragma unroll
+    for (int copy_x = 0; copy_x < 2; ++copy_x) {
+      s[copy_x][i] = __ldg(&u[10 * (first_tile_x + copy_x) + i]);
+    }
+    __syncthreads();
+    double sum[2];
+    #pragma unroll
+    for (int copy_x = 0; copy_x < 2; ++copy_x) {
+      sum[copy_x] = 0;
+    }
+    for (int j = 0; j < 10; ++j) {
+      const double D_value = __ldg(&D[10 * j + i]);
+      #pragma unroll
+      for (int copy_x = 0; copy_x < 2; ++copy_x) {
+        sum[copy_x] += D_value * s[copy_x][j];
+      }
+    }
+    #pragma unroll
+    for (int copy_x = 0; copy_x < 2; ++copy_x) {
+      rhs[10 * (first_tile_x + copy_x) + i] += sum[copy_x];
+    }
+  } else {
+    #pragma unroll 1
+    for (int next_x = first_tile_x; next_x < min(first_tile_x + 2, tiles_x); ++next_x) {
+      const int tile_x = next_x;
+      const int e = tile_x;
+      s[0][i] = __ldg(&u[10 * e + i]);
+      __syncthreads();
+      {
+        double sum = 0;
+        #pragma unroll 1
+        for (int j = 0; j < 10; ++j) {
+          sum += __ldg(&D[10 * j + i]) * s[0][j];
+        }
+        rhs[10 * e + i] += sum;
+      }
+      __syncthreads();
+    }
+  }
+}

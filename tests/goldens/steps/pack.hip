@@ -1,0 +1,52 @@
+#ifndef __HIPCC_RTC__
+#include <hip/hip_runtime.h>
+#endif
+
+extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
+    const int elements,
+    const double *D,
+    const double *u,
+    double *rhs,
+    long first_x) {
+  __shared__ double s[10];
+  const int e = (int) first_x + (int) blockIdx.x;
+  const int i = threadIdx.x;
+  s[i] = __ldg(&u[10 * e + i]);
+  __syncthreads();
+  double sum = 0;
+  for (int j = 0; j < 10; ++j) {
+    sum += __ldg(&D[10 * j + i]) * s[j];
+  }
+  rhs[10 * e + i] += sum;
+}
+
+// Variant: 3 tiles side by side, in a block of 10 x 3 x 1
+extern "C" __global__ __launch_bounds__(30) void _occa_apply_0_tuned(
+    const int elements,
+    const double *D,
+    const double *u,
+    double *rhs,
+    const int tiles_x,
+    long first_x) {
+  __shared__ double s[3][10] __attribute__((aligned(16)));
+  const int pack = (int) first_x + (int) blockIdx.x;
+  const int i = threadIdx.x;
+  const int slot = threadIdx.y;
+  {
+    const int tile_x = pack * 3 + slot;
+    if (tile_x < tiles_x) {
+      const int e = tile_x;
+      s[slot][i] = __ldg(&u[10 * e + i]);
+    }
+  }
+  __syncthreads();
+  const int tile_x = pack * 3 + slot;
+  if (tile_x < tiles_x) {
+    const int e = tile_x;
+    double sum = 0;
+    for (int j = 0; j < 10; ++j) {
+      sum += __ldg(&D[10 * j + i]) * s[slot][j];
+    }
+    rhs[10 * e + i] += sum;
+  }
+}

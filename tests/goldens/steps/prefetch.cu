@@ -1,0 +1,46 @@
+extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
+    const int elements,
+    const double *D,
+    const double *u,
+    double *rhs) {
+  __shared__ double s[10] __attribute__((aligned(16)));
+  const int e = blockIdx.x;
+  const int i = threadIdx.x;
+  s[i] = __ldg(&u[10 * e + i]);
+  __syncthreads();
+  double sum = 0;
+  for (int j = 0; j < 10; ++j) {
+    sum += __ldg(&D[10 * j + i]) * s[j];
+  }
+  rhs[10 * e + i] += sum;
+}
+
+static __device__ inline void okl_prefetch(const void *start, const unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  const unsigned long long address = __cvta_generic_to_global(start), first = (address + 15) & ~15ULL;
+  const unsigned size = (address + bytes - first) & ~15U;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
+#endif
+}
+
+// Variant: each tile asks for its part of 'u', 'rhs' as it starts
+extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
+    const int elements,
+    const double *D,
+    const double *u,
+    double *rhs) {
+  __shared__ double s[10] __attribute__((aligned(16)));
+  const int e = blockIdx.x;
+  const int i = threadIdx.x;
+  if (i < 1) {
+    okl_prefetch(&u[10 * e], 80);
+    okl_prefetch(&rhs[10 * e], 80);
+  }
+  s[i] = __ldg(&u[10 * e + i]);
+  __syncthreads();
+  double sum = 0;
+  for (int j = 0; j < 10; ++j) {
+    sum += __ldg(&D[10 * j + i]) * s[j];
+  }
+  rhs[10 * e + i] += sum;
+}

@@ -1,0 +1,41 @@
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
+#endif
+
+__kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0(
+    const int elements,
+    __global const double *D,
+    __global const double *u,
+    __global double *rhs) {
+  __local double s[10];
+  const int e = get_group_id(0);
+  const int i = get_local_id(0);
+  s[i] = u[10 * e + i];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  double sum = 0;
+  for (int j = 0; j < 10; ++j) {
+    sum += D[10 * j + i] * s[j];
+  }
+  rhs[10 * e + i] += sum;
+}
+
+// Variant: constant loops of up to 16 trips are unrolled
+__kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0_tuned(
+    const int elements,
+    __global const double *D,
+    __global const double *u,
+    __global double *rhs) {
+  __local double s[10];
+  const int e = get_group_id(0);
+  const int i = get_local_id(0);
+  s[i] = u[10 * e + i];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  double sum = 0;
+  #pragma unroll
+  for (int j = 0; j < 10; ++j) {
+    sum += D[10 * j + i] * s[j];
+  }
+  rhs[10 * e + i] += sum;
+}
