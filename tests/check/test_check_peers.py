@@ -6,6 +6,7 @@ Run as a program, this launches some planted kernels on one mode, for such a too
 import re
 import shutil
 import sys
+from unittest import mock
 
 import pytest
 
@@ -67,7 +68,9 @@ def test_compute_sanitizer_finds_the_same_faults(tool, cuda):
     assert [name for name in (*SOUND, *faulty) if f"_occa_{identifier(name)}_0" in output] == faulty, output[:4000]
 
 
+@mock.patch("okl_py.passes.normalize.races.find_races", lambda facts: [])
 def main(mode, *names):
+    """The compiler would refuse some of the planted races, so it is kept from looking for them."""
     # At other levels the assembler makes a guarded load for a whole warp, which racecheck takes for a race.
     device = okl.Device(mode, kernel={"compiler_flags": "--ptxas-options=-O0"} if mode == "CUDA" else {})
     for name in names:

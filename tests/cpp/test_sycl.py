@@ -11,7 +11,7 @@ from tests.support import toolchains
 from tests.support.cases import cases
 
 
-def translated(attributes="", inner="4", props=None, statement="out[g] = x + y;"):
+def translated(attributes="", inner="4", props=None, statement="out[(2 * g + y) * n + x] = x + y;"):
     source = f"""@kernel void k(const int n, int *out) {{
       {attributes} for (int g = 0; g < n; ++g; @outer)
         for (int y = 0; y < 2; ++y; @inner) for (int x = 0; x < {inner}; ++x; @inner) {{ {statement} }}

@@ -79,7 +79,7 @@ def source(body, parameters="@restrict int *a, @restrict int *b"):
         ("T{ r[0][t] = 1; } YX{ e = r[1][0]; }", 1),
         ("YX{ if (x == 0) r[y][a[x]] = 1; } YX{ if (x == 0) e = r[y][b[0]]; }", 0),
         ("const int at = a[g]; T{ b[at + t] = 1; } T{ e = b[at + t]; }", 0),
-        ("for (int k = 0; k < n; ++k) { const int at = a[k]; T{ b[at + t] += 1; } }", 1),
+        ("for (int k = 0; k < n; ++k) { const int at = a[n * g + k]; T{ b[at + t] += 1; } }", 1),
         ("T{ s[t] = 1; } for (int k = 0; k < 3; ++k) { T{ e = s[t]; } @barrier; } T{ e = s[0]; }", 1),
         ("T{ s[t] = 1; } for (int k = 0; k < n; ++k) { T{ e = s[t]; } @barrier; } T{ e = s[0]; }", 2),
         ("T{ s[t] = 1; } do { if (n) break; @barrier; } while (0); T{ e = s[0]; }", 2),

@@ -127,7 +127,7 @@ def test_later_steps_see_what_specialising_folds():
         ("(long) (unsigned) t", "(long) (unsigned int) t"),
         ("t + 0u", "t + 0u"),
         ("t * 1.0 + 1.0 / 3", "t * 1.0 + 1.0 / 3"),
-        ("t / (1 - 1) + 0 * a[t]++", "t / 0 + 0 * a[t]++"),
+        ("t / (1 - 1) + 0 * a[32 * g + t]++", "t / 0 + 0 * a[32 * g + t]++"),
     ],
 )
 def test_the_simplifier(written, simple):

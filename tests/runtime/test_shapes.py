@@ -95,7 +95,7 @@ def test_fill_takes_any_dtype(device, dtype, value):
         (lambda m: m.reshape(4, -1), r"cannot take the shape \(4, -1\)"),
         (lambda m: m.item(), "one element, not 6"),
         (lambda m: m.fill(0.5), "0.5 is not a value of int32"),
-        (lambda m: m.device.zeros(2, "V2").fill(1.5), r"1.5 is not a value of \|V2"),
+        (lambda m: m.device.zeros(2, "V2").fill(1.5), "1.5 is not a value of bfloat16"),
         (lambda m: m.fill([1, 2, 3]), "takes one value"),
         (lambda m: m.__setitem__(0, [1, 2]), r"shape \(2,\) to memory of the shape \(3,\)"),
         (lambda m: m.__setitem__(0, np.ones(3)), "float64 to memory of int32"),

@@ -158,7 +158,7 @@ def test_an_update_is_posted_only_if_nothing_reads_the_array():
         ("coarsen", 2, "T{ if (t) goto end; a[g] = 1; end:; }", "it has a label"),
         ("coarsen", [1, 2], "T{ a[32 * g + t] = 1; }", "no @outer loop on that axis"),
         ("coarsen", 7, "@shared int s[9000]; T{ s[t] = a[g]; } T{ b[32 * g + t] = s[0]; }", "252,000 bytes of @shared"),
-        ("coarsen", 2, "T{\n#pragma omp atomic\na[t] += b[t]; }", "from its statement"),
+        ("coarsen", 2, "T{\n#pragma omp atomic\na[32 * g + t] += b[t]; }", "from its statement"),
         ("coarsen", 300, "T{ a[32 * g + t] = 1; }", "at most 256 tiles"),
     ],
 )
