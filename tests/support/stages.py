@@ -10,6 +10,7 @@ from okl_py.backends.okl.printer import statements_as_okl
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source
 from okl_py.passes.compilation import Compilation
+from okl_py.passes.search.recipe import STEPS
 from okl_py.plan import CompiledKernel
 from okl_py.translation.program import read_program
 
@@ -54,3 +55,8 @@ def printed(compilation):
 
 def expected(text):
     return textwrap.dedent(text).strip() + "\n"
+
+
+def all_steps_off():
+    """The properties that turn off each step that the search chooses."""
+    return {step.name: step.as_property(step.off) for step in STEPS}

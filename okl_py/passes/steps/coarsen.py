@@ -56,7 +56,8 @@ class Coarsen(batching.Batching[Factors]):
         sizes = {each: estimates.instructions(self.effect(each, before)) for each in settings[1:]}
         return [self.off, *(each for each, size in sizes.items() if size <= _MOST_INSTRUCTIONS)]
 
-    def as_property(self, setting: Factors) -> object:
+    @classmethod
+    def as_property(cls, setting: Factors) -> object:
         return list(setting) if setting[1] > 1 else setting[0]
 
     def check(self, setting: Factors) -> None:

@@ -58,7 +58,8 @@ class Pad(TunedStep[Padding]):
         """Wide loads of padded rows take registers, which several tiles or the tensor cores have better use for."""
         return settings[-1:] if before.copies == 1 and not before.on_tensor_cores else settings[:1]
 
-    def as_property(self, setting: Padding) -> object:
+    @classmethod
+    def as_property(cls, setting: Padding) -> object:
         return "auto" if setting else 0
 
     def of_rows(self, arrays: Container[n.Symbol], amount: Callable[[int], int]) -> Padding:

@@ -120,7 +120,8 @@ class TunedStep(Step[Setting]):
         """Narrows the legal `settings`, of which the first is `off`, given the effect of the steps settled so far."""
         return settings
 
-    def as_property(self, setting: Setting) -> object:
+    @classmethod
+    def as_property(cls, setting: Setting) -> object:
         """The value of the step's property that forces a setting."""
         return setting
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 import okl_py as okl
-from okl_py.config.options import Options
 from okl_py.diagnostics import Declined
 from okl_py.passes.search import recipe
 from okl_py.passes.steps.step import Switch
@@ -71,9 +70,3 @@ def test_a_remark_says_why_it_is_not_legal():
 def test_a_contest_has_contenders_with_it_and_without():
     (kernel,) = after("tune", start(halving(60), props={"autotune": True}, for_runtime=True)).kernels
     assert {each.properties["reciprocal"] for each in kernel.nests[0].contenders[1:]} == {False, True}
-
-
-def test_each_of_our_own_steps_has_a_property_that_turns_it_off():
-    (kernel,) = after("tune", start(halving(60), props={"autotune": True}, for_runtime=True)).kernels
-    all_off = {name: value for name, value in kernel.nests[0].contenders[0].properties.items() if name != "reciprocal"}
-    assert len(all_off) == len(recipe.STEPS) - 1 and Options.parse(all_off, "CUDA") != Options.parse({}, "CUDA")

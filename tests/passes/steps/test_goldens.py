@@ -15,13 +15,11 @@ from okl_py.passes.search.recipe import STEPS
 from okl_py.passes.steps.step import Step
 from okl_py.translation.one_kernel import translate_kernel
 from tests.support import toolchains
+from tests.support.stages import all_steps_off
 
 FOLDER = Path(__file__).parents[2] / "goldens/steps"
 GPUS = ("CUDA", "HIP", "OpenCL")
-ALL_OFF = {
-    "vectorize": 1, "coarsen": 1, "pack": 1, "unroll_trips": 1, "pad": 0, "min_blocks": 0,
-    "prefetch": False, "post_updates": False, "tensor_cores": False, "interchange": False,
-}  # fmt: skip
+ALL_OFF = all_steps_off() | {"vectorize": 1, "interchange": False}
 GOLDENS = {
     # step: (source, properties, the modes on which it applies)
     "coarsen": ("operator", {"coarsen": 2}, GPUS),

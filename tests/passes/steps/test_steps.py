@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.search.recipe import Recipe
 from tests.support import toolchains
 from tests.support.cases import cases
-from tests.support.stages import after, expected, nest, printed, start
+from tests.support.stages import after, all_steps_off, expected, nest, printed, start
 
-OFF = Recipe().properties()
+OFF = all_steps_off()
 DOUBLES = "const int n, @restrict const double *D, @restrict const double *u, @restrict double *v"
 OPERATOR = nest(
     "@shared double s[32]; T{ s[t] = u[32 * g + t]; }"
