@@ -34,6 +34,8 @@ from okl_py.passes.grouping.groups import Group, before_next_tile, limit_for, wh
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
 from okl_py.passes.grouping.legality import GroupingStep
+from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.step import Concern
 from okl_py.passes.steps.unroll import rolled
 from okl_py.plan import LaunchPlan, Remark, Variant
 from okl_py.shapes import describe
@@ -46,6 +48,8 @@ Factors = tuple[int, int]
 _MOST_TILES_OF_A_THREAD = 256
 _FACTORS_ON_ONE_AXIS = (1, 2, 3, 4, 5, 6, 8)
 _FACTORS_ON_TWO_AXES = (1, 2, 4, 8)
+_MOST_INSTRUCTIONS = 7000
+"""The search passes over longer code, which would take too long to compile."""
 _MOST_PRIVATE_BYTES = 8192
 """The search lets the copies of one variable take so much. A GPU sets that aside for each thread that it could run."""
 
@@ -53,6 +57,7 @@ _MOST_PRIVATE_BYTES = 8192
 class Coarsen(GroupingStep[Factors]):
     name = "coarsen"
     off = (1, 1)
+    concern = Concern.GROUPING
 
     def wanted(self) -> Factors | None:
         x, y, *_ = (*self.integers(self.site.options.coarsen), 1)
@@ -63,6 +68,17 @@ class Coarsen(GroupingStep[Factors]):
         if 1 not in axes:
             return [(factor, 1) for factor in _FACTORS_ON_ONE_AXIS]
         return [(x, y) for x in (_FACTORS_ON_TWO_AXES if 0 in axes else (1,)) for y in _FACTORS_ON_TWO_AXES]
+
+    def effect(self, setting: Factors, before: Effect) -> Effect:
+        return before._replace(tiles_per_thread=setting)
+
+    def worth_weighing(self, settings: Sequence[Factors], before: Effect, estimates: Estimates) -> Sequence[Factors]:
+        sizes = {each: estimates.instructions(self.effect(each, before)) for each in settings[1:]}
+        return [self.off, *(each for each, size in sizes.items() if size <= _MOST_INSTRUCTIONS)]
+
+    @classmethod
+    def as_property(cls, setting: Factors) -> object:
+        return list(setting) if setting[1] > 1 else setting[0]
 
     def check(self, setting: Factors) -> None:
         super().check(setting)
