@@ -50,7 +50,7 @@ class Entry:
     deciders: list[int] | None = None
     """The positions of the arguments that its block is computed from."""
     folded: list[list[int]] | None = None
-    """For a specialization, the position and value of each argument that is built in."""
+    """For a specialization, the position and value of each built-in argument of the launch that it replaces."""
     private_bytes: int = 0
     """What the variables of one work-item take."""
     probes: dict[str, Any] | None = None
@@ -125,7 +125,7 @@ class Loadable:
 
 @dataclass(frozen=True)
 class Specialization:
-    """A request for one device kernel alone, for one shape of block."""
+    """A request for what is to run in the place of one device kernel, for one shape of block."""
 
     symbol: str
     block: tuple[int, ...]

@@ -36,10 +36,12 @@ from okl_py.passes.normalize.wrap import position_captures, wrap_statements
 from okl_py.passes.order.barriers import insert_barriers
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
-from okl_py.passes.reduce.rewrite import lower_reductions
+from okl_py.passes.reduce.blocks import reduce_within_blocks
+from okl_py.passes.reduce.finding import number_ordered_totals
+from okl_py.passes.reduce.grid import reduce_across_grids
 from okl_py.passes.search.tune import tune
 from okl_py.passes.steps.interchange import Interchange
-from okl_py.passes.steps.specialize import Specialize, specialize_tuned
+from okl_py.passes.steps.specialize import specialize
 from okl_py.passes.steps.step import as_pass
 from okl_py.passes.steps.unroll import Unroll
 from okl_py.passes.steps.vectorize import Vectorize
@@ -78,25 +80,27 @@ STAGES = (
     Stage("plan", each_nest(make_plan)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.
     Stage("tables", place_tables),
+    # Before specialising, since a nest and its copy leave their totals to one finishing launch.
+    Stage("totals", each_variant(number_ordered_totals)),
     # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.
-    Stage("specialize", as_pass(Specialize)),
-    # Who touches an element depends on the block, so each variant gets its own.
+    Stage("specialize", each_kernel(specialize)),
+    # Who touches an element depends on the block, so a specialised nest gets its own.
     Stage("barriers", each_variant(insert_barriers)),
     # Only now is it known whether the nest needs a barrier.
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
-    Stage("reduce", each_nest(lower_reductions)),
-    # After the reductions, whose totals for each position let the positions run in any order.
-    Stage("interchange", as_pass(Interchange)),
+    Stage("reduce", each_nest(reduce_within_blocks)),
     # Before vectorising, whose variant copies the body with its pragmas.
     Stage("unroll", as_pass(Unroll)),
     Stage("vectorize", as_pass(Vectorize)),
     # Its variant is made from the nest with its barriers and pragmas, and is preferred to a vector one.
     Stage("tune", each_nest(tune)),
-    # The tuned variant does not exist when the nest as written is specialised.
-    Stage("specialize_tuned", each_nest(specialize_tuned)),
+    # After the steps, so that a block keeps its totals through whatever tiles they have given it.
+    Stage("reduce_grid", each_kernel(reduce_across_grids)),
+    # After the reductions, whose totals for each position let the positions run in any order.
+    Stage("interchange", as_pass(Interchange)),
     # No later pass adds `@shared` data, and lowering hides its size.
     Stage("shared_size", each_variant(record_shared_size)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.

@@ -86,6 +86,14 @@ class Schedule:
         return self.cluster != (1, 1, 1)
 
 
+class Reduction(NamedTuple):
+    """The updates that combine terms into one place, by one operation."""
+
+    place: n.Expr
+    """It is spelt with no variable that is declared inside the reduction's scope."""
+    updates: tuple[n.Atomic, ...]
+
+
 @dataclass(frozen=True)
 class LaunchPlan:
     """How one variant is launched. Qualifiers, launchers, checks and reports all read it.
@@ -121,8 +129,14 @@ class LaunchPlan:
     """Why one thread of a GPU runs the whole block, if it does."""
     most_positions: int | None = None
     """How many positions a block that is run as loops has room for, if they have data of their own."""
-    reduces: bool = False
-    """Whether the positions of a block join running totals, which ties the code to the block as it is."""
+    is_ordered: bool = False
+    """Whether it has a floating-point `@reduce`. Which variant runs must then follow from the launch's sizes alone."""
+    grid_totals: tuple[Reduction, ...] = field(default=(), repr=False)
+    """The reductions across the whole grid, until their updates are rewritten."""
+    join_arrays: tuple[n.Symbol, ...] = field(default=(), repr=False)
+    """The `@shared` arrays of the reductions within a block, which those across the grid may use again."""
+    reserved_shared_bytes: int = 0
+    """The room that the steps must leave for the `@shared` arrays of the `grid_totals`."""
     groups: tuple[n.Expr, ...] | None = field(default=None, repr=False)
     """If each block runs several tiles to keep its totals, the count of blocks on each axis."""
     constant_tables: frozenset[n.Symbol] = field(default=frozenset(), repr=False)
@@ -160,8 +174,8 @@ class Variant:
     body: n.Body
     about: str = ""
     """How it differs from the nest as written."""
-    condition: n.Expr | None = build.ONE
-    """When the host launches it. None if the runtime does, in the place of another and with its arguments."""
+    condition: n.Expr = build.ONE
+    """When the host launches it."""
     properties: Mapping[str, Any] | None = None
     """For one that the search has made or has measured the others against, the properties that would force it."""
     follows: bool = False
@@ -194,8 +208,8 @@ class Variant:
 
     @cached_property
     def shared_bytes(self) -> int:
-        """The size of the `@shared` variables that the body declares, until those are lowered."""
-        return shared_layout(self.body)[1]
+        """The size of the `@shared` variables that the body declares or has reserved, until those are lowered."""
+        return shared_layout(self.body)[1] + self.plan.reserved_shared_bytes
 
     @property
     def keeps_restrict(self) -> bool:
@@ -223,6 +237,8 @@ class Nest:
     remarks: tuple[Remark, ...] = ()
     contest: n.Expr | None = None
     """When the runtime chooses among the `contenders`, if it ever does."""
+    is_specialized: bool = False
+    """Whether it is a copy of the nest before it for one shape of block, which the runtime launches in its place."""
 
     @property
     def contenders(self) -> list[Variant]:

@@ -111,6 +111,8 @@ class Elementwise:
         """The streams of each version of the body. It declines unless iterations can be merged."""
         for node in self._facts.notable:
             is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
+            if isinstance(node, n.Atomic) and node.total is not None:
+                continue  # It will only add to a total of the thread's own.
             if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign):
                 raise Declined(f"of the code at {node.span.position}, whose iterations cannot be merged")
         return self._unswitched(self.unguarded, _MOST_UNIFORM_CONDITIONS)
@@ -236,11 +238,12 @@ class Elementwise:
     def _in_order(self, body: n.Body) -> list[Access]:
         """The accesses to memory. Those of a loop come twice, since each may follow any other."""
         frame = self._facts.frame
+        put_off = {s.target for s in walk.statements(body) if isinstance(s, n.Atomic) and s.total is not None}
         return [
             access
             for statement in walk.statements(body)
             for access in (frame.within([statement]) if isinstance(statement, n.Loop) else frame.accesses(statement))
-            if access.cell.is_memory
+            if access.cell.is_memory and access.at not in put_off
         ]
 
     def _stream(self, place: n.Node, streams: dict[Hashable, Stream]) -> Stream | None:

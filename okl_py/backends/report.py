@@ -68,7 +68,7 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
         "vectorized": vectorized.reason if vectorized.applied else f"no, because {vectorized.reason}",
         "unrolled": [str(span.position) for span in remarks["unroll"].places],
         "optimizations": [_optimization(remark) for remark in nest.remarks],
-        "alternatives": [_alternative(variant, dialect) for variant in nest.variants[1:] if variant.condition],
+        "alternatives": [_alternative(variant, dialect) for variant in nest.variants[1:]],
         "contenders": [{"symbol": each.symbol, "properties": dict(each.properties or {})} for each in nest.contenders],
     }
 

@@ -15,9 +15,10 @@ from okl_py.tree.types import Field, Type
 
 
 class FixedShape(NamedTuple):
-    """Asks for a variant of one nest for one shape of block, and for given values of the host's variables."""
+    """Asks for a copy of one nest for one shape of block, and for given values of the host's variables."""
 
     symbol: str
+    """The symbol of the nest's plan."""
     block: Shape
     values: Mapping[n.Symbol, int]
 

@@ -16,6 +16,7 @@ from okl_py.diagnostics import Source, TranslationError, did_you_mean
 from okl_py.limits import room_to_compile
 from okl_py.loadable import Entry, Loadable, Specialization
 from okl_py.passes.compilation import Compilation, FixedShape
+from okl_py.passes.lower.relaunch import relaunch
 from okl_py.passes.steps import specialize
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.translation.interfaces import Interfaces, comment_before
@@ -47,9 +48,8 @@ def translate_kernel(
         interfaces = Interfaces(program)
         compiled = pipeline.run(start, [interfaces.observe])
         if wanted:
-            compiled, variants, entries = _specialized(start, compiled, wanted)
-        else:
-            variants, entries = compiled.kernels[0].device_kernels, _entries(compiled, compiled.kernels[0])
+            return _specialized(program, start, compiled, wanted, dialect), inputs
+        variants, entries = compiled.kernels[0].device_kernels, _entries(compiled, compiled.kernels[0])
         text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
         return replace(_loadable(compiled.kernels[0], entries, interfaces, dialect), source=text), inputs
 
@@ -91,9 +91,12 @@ def _loadable(kernel: CompiledKernel, entries: list[Entry], interfaces: Interfac
 
 
 def _specialized(
-    start: Compilation, generic: Compilation, wanted: Specialization
-) -> tuple[Compilation, list[Variant], list[Entry]]:
-    """The runtime names arguments by their positions, which only a finished compilation has."""
+    program: n.Program, start: Compilation, generic: Compilation, wanted: Specialization, dialect: Dialect
+) -> Loadable:
+    """One nest for one shape of block. Its launcher takes the arguments of the device kernel that it stands in for.
+
+    The runtime names those arguments by their positions, which only the finished `generic` compilation has.
+    """
     (kernel,) = generic.kernels
     model = next(each for each in kernel.device_kernels if each.symbol == wanted.symbol)
     if wanted.values is None:
@@ -102,9 +105,15 @@ def _specialized(
     else:
         folded = dict(wanted.values)
     values = {model.parameters[at]: value for at, value in folded.items()}
-    compiled = pipeline.run(replace(start, fixed=FixedShape(wanted.symbol, wanted.block, values)))
-    fixed = next(each for each in compiled.kernels[0].device_kernels if each.condition is None)
-    return compiled, [fixed], [replace(_entry(fixed), folded=[list(pair) for pair in folded.items()])]
+    compiled = pipeline.run(replace(start, fixed=FixedShape(model.plan.symbol, wanted.block, values)))
+    (kernel,) = compiled.kernels
+    original, specialized = kernel.nests
+    replaced = next(each for each in original.variants if each.symbol == wanted.symbol)
+    host, variants = relaunch(kernel.host, replaced, specialized)
+    kernel = replace(kernel, host=host, nests=(replace(specialized, variants=tuple(variants)),))
+    entries = [replace(_entry(variant), folded=[list(pair) for pair in folded.items()]) for variant in variants]
+    text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
+    return Loadable(host.name, [], entries, text, dialect.extension, runtime_launcher(kernel), report(kernel, dialect))
 
 
 def _named(program: n.Program, name: str, source: Source) -> n.Function:

@@ -337,6 +337,8 @@ class Atomic(Stmt):
     """A variable of the target's type, which gets its old value."""
     reduces: bool = False
     """Whether it is a `@reduce`, which may be put off, and whose order must be the same in every run."""
+    total: int | None = None
+    """If it is to be put off until the nest ends, the index of its reduction in the plan's `grid_totals`."""
 
 
 @node

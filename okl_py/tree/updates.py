@@ -86,3 +86,8 @@ def why_irreducible(update: n.Atomic) -> str:
     if operand.is_float or (update.op in CHOICES and not is_exact):
         return f"each step would convert from '{operand}' to '{type}'; cast the term"
     return ""
+
+
+def is_ordered(update: n.Atomic) -> bool:
+    """Whether it is a floating-point `@reduce`, whose terms must be combined in the same order in every run."""
+    return update.reduces and update.target.type.is_float

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tests.nests import phases, sharing, statements
+from tests.nests import fused, phases, sharing, statements
 from tests.nests.draft import REALS
 from tests.nests.integers import Int, as_int, flat
 from tests.nests.memory import Area, Place
@@ -43,6 +43,10 @@ def nest(scope):
         "unsigned", ((out.names[0], as_int(math.prod(shape)) * number),), "planar", 1, extents, is_global=True
     )
     body += _with_storage(scope, team, result, draft.randint(2, 4))
+    if draft.uses("fused-reductions", 0.5):
+        body += phases.everywhere(
+            draft, team, lambda at: fused.reductions(draft, result.at(draft, 0, at), number, blocks)
+        )
     if carried := team.variable("carried"):
         body += phases.by_first(draft, team, [f"{result.at(draft, 0, [0] * len(shape))} += {carried};"])
     return inside(loops, body), [*written, out]

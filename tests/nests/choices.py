@@ -72,5 +72,6 @@ FEATURES = {
     "elements": "finite-element nests: element guards and lists, operator tables, contractions",
     "elementwise": "nests that can be vectorised",
     "grid-stride": "nests in which each position strides through an array",
+    "fused-reductions": "@reduce and @atomic, for the nest or for a tile, in nests that the steps rewrite",
     "binning": "nests of @reduce and @atomic, whose indices come from memory that may then be overwritten",
 }

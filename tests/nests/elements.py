@@ -1,5 +1,6 @@
 """Nests in the style of a finite-element code: load an element, contract it with an operator table, store it."""
 
+from tests.nests import fused
 from tests.nests.integers import Int, as_int, flat
 from tests.nests.model import Barrier, Compound, Parallel, PerPosition, inside, lines
 
@@ -60,7 +61,10 @@ class _Elements:
             steps += self._phase([self._contraction(total)]) + self._phase([f"{self._shared(self.nodes)} = {total};"])
         steps += self._phase([self._contraction(total)])
         body += self._layered(steps)
-        body += self._phase(self._layered([f"{out.names[-1]}[{at}] {draft.choice(['=', '+='])} {total};"]))
+        store = f"{out.names[-1]}[{at}] {draft.choice(['=', '+='])} {total};"
+        is_fused = draft.uses("fused-reductions", 0.8)
+        sums = fused.reductions(draft, total, "eo", self.count.low, is_iterator=True) if is_fused else []
+        body += self._phase(self._layered([store, *sums]))
         return [Parallel("eo = 0", f"eo < {self.count}", f"eo += {self.batch}", "@outer", body=body)], [out]
 
     def _layered(self, body):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.nests import statements
+from tests.nests import fused, statements
 from tests.nests.integers import Int
 from tests.nests.memory import Place
 from tests.nests.model import Compound, Parallel, inside
@@ -34,6 +34,8 @@ def nest(scope):
     else:
         streaming = replace(scope, reads=(own, stream, stream))
         body = [f"{own(scope)} {draft.choice(['=', '+='])} ({statements.value(streaming)}) % 251u;"]
+    if draft.uses("fused-reductions", 0.5):
+        body += fused.reductions(draft, stream(scope))
     body = inside(loops, [*start, *([Compound(guard, body)] if guard else body)])
     if swapped:
         (x,), (y,), sweep = given.names, out.names, draft.name("sweep")

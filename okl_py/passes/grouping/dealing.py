@@ -24,7 +24,7 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import in_range, light_flat_loop
 from okl_py.passes.grouping.groups import Group, before_next_tile, count_of_groups, whole_or_one_by_one
 from okl_py.passes.positions import at_positions
-from okl_py.plan import LaunchPlan, Schedule, Target
+from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG
@@ -49,7 +49,8 @@ class Deal:
         """There are to be at least one and at most `most` groups."""
         self._site, self._flat = site, light_flat_loop(site)
         self._batch_tiles = _BATCH_TILES_ON_A_GPU if site.runs_threads else _BATCH_TILES_ON_A_CPU
-        self._setup: list[n.Stmt] = []
+        self.setup: list[n.Stmt] = []
+        """The host code that defines the counts of groups."""
         batches = count_of_groups(site.plan.tiles[0], self._batch_tiles if self._flat else 1)
         self._units = [self._on_host("batches", batches), *site.plan.tiles[1:]]
         self._counts: list[n.Expr] = []
@@ -67,7 +68,7 @@ class Deal:
 
     def _on_host(self, name: str, value: n.Expr) -> n.Expr:
         setup, use = build.named(name, value)
-        self._setup += setup
+        self.setup += setup
         return use
 
     @property
@@ -83,22 +84,23 @@ class Deal:
     def plan(self) -> LaunchPlan:
         """The variant's plan, with a block for each group."""
         plan = self._site.plan
-        setup, filling = (*plan.setup, *self._setup), plan.filling | set(self._iterators)
-        return replace(plan, setup=setup, groups=tuple(self._counts), filling=filling, schedule=Schedule())
+        setup, filling = (*plan.setup, *self.setup), plan.filling | set(self._iterators)
+        return replace(plan, setup=setup, groups=tuple(self._counts), filling=filling)
 
-    def over_groups(self, body: n.Body) -> n.Body:
+    def over_groups(self, body: n.Body) -> n.ParallelLoop:
         """Put the `@outer` loops over all groups around the work of one."""
         for axis in self._axes:
             loop = loops.over(n.Level.OUTER, axis, "", self._counts[axis], body, self._site.plan.span)
-            body = (replace(loop, iterator=self._iterators[axis]),)
-        return body
+            loop = replace(loop, iterator=self._iterators[axis])
+            body = (loop,)
+        return loop
 
-    def over_tiles(self) -> n.Body:
-        """Ordinary loops that run the tiles of the current group."""
+    def over_tiles(self, nest: n.ParallelLoop) -> n.Body:
+        """Ordinary loops that run the current group's tiles. `nest` is the variant's, but may declare less."""
         site, span = self._site, self._site.plan.span
         counters = {axis: n.Symbol(f"unit_{loops.AXES[axis]}", LONG) for axis in self._axes}
         unit = [build.variable(counters[axis]) if axis in counters else build.ZERO for axis in range(3)]
-        body = self._batch(self._flat, unit[0]) if self._flat else self._tile(site.loop, unit)
+        body = self._batch(self._flat, unit[0]) if self._flat else self._tile(nest, unit)
         for axis, counter in counters.items():
             group, count, units = build.variable(self._iterators[axis]), self._counts[axis], self._units[axis]
             start, end, stride = group, units, count

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from okl_py.analysis.facts import HostFacts
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
+from okl_py.passes.lower.grid import chunk_starts
 from okl_py.plan import Nest, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -14,28 +16,43 @@ from okl_py.tree.types import CONST, Array, Field, Pointer, Record, Space, holds
 
 
 def capture(site: Site) -> Nest:
-    """A variant that the runtime puts in the place of another takes that one's arguments."""
-    host, fixed = site.compilation.host_facts(site.kernel), site.compilation.fixed
-    replaced = next((each for each in site.nest.variants if fixed and each.symbol == fixed.symbol), site.variant)
-    variants = [_captured(host, each, replaced if each.condition is None else each) for each in site.nest.variants]
+    host = site.compilation.host_facts(site.kernel)
+    may_be_specialized = site.compilation.for_runtime and site.plan.block is None
+    variants = [
+        _captured(host, site.nest, each, _for_specializing(host, site.nest, each) if may_be_specialized else ())
+        for each in site.nest.variants
+    ]
     return replace(site.nest, variants=tuple(variants))
 
 
-def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
-    """It takes all of the kernel's parameters, then the host's locals and the launch's sizes that `model` uses."""
+def _for_specializing(host: HostFacts, nest: Nest, variant: Variant) -> set[n.Symbol]:
+    """What the launcher of a specialised copy needs, which sees only the arguments of the launch that it replaces."""
+    if variant.follows:
+        return set()
+    plan, mentioned = nest.variants[0].plan, walk.symbols_in(nest.written)
+    sizes = walk.declared_in(plan.setup) - walk.symbols_in(*plan.extents).keys()
+    host_variables = {symbol for symbol in host.locals if symbol in mentioned and _is_portable(host, symbol)}
+    return sizes | host_variables | chunk_starts(variant)
+
+
+def _captured(host: HostFacts, nest: Nest, variant: Variant, extras: Collection[n.Symbol]) -> Variant:
+    """It takes all the kernel's parameters, then the host's locals and launch's sizes that it uses or are `extras`."""
     parameters = list(host.function.parameters)
     arguments = [build.variable(parameter) for parameter in parameters]
-    sizes = [s.symbol for s in walk.statements((*model.plan.setup, *model.launch)) if isinstance(s, n.Declare)]
+    setup = dict.fromkeys((*nest.variants[0].plan.setup, *variant.plan.setup))
+    sizes = [s.symbol for s in walk.statements((*setup, *variant.launch)) if isinstance(s, n.Declare)]
     candidates = [*host.locals, *sizes]
-    used = walk.symbols_in(*model.body) if candidates else {}
+    used = walk.symbols_in(*variant.body) if candidates else {}
     constants: list[n.Stmt] = []
     replacements: dict[n.Symbol, n.Expr] = {}
-    for symbol in (symbol for symbol in candidates if symbol in used):
+    for symbol in (symbol for symbol in candidates if symbol in used or (symbol in extras and symbol.value is None)):
         value = build.variable(symbol, symbol.span)
         if value.value is not None:
             constants.append(n.Declare(symbol.span, symbol, build.folded(value)))
             continue
-        _check_portable(host, symbol)
+        if not _is_portable(host, symbol):
+            problem = "of the host's pointers, only plain ones into arguments reach it"
+            raise TranslationError(f"device code cannot use '{symbol.name}': {problem}", symbol.span)
         if isinstance(symbol.type, Array):  # C passes an array by value only inside a struct.
             box = Record(f"{symbol.name}_array")
             box.define([Field("elements", symbol.type)])
@@ -58,11 +75,7 @@ def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
     )
 
 
-def _check_portable(host: HostFacts, symbol: n.Symbol) -> None:
+def _is_portable(host: HostFacts, symbol: n.Symbol) -> bool:
     if isinstance(symbol.type, Pointer):
-        if all(cell.space is Space.GLOBAL for cell, _ in host.frame.targets(build.variable(symbol))):
-            return
-    elif not holds_pointers(symbol.type):
-        return
-    message = f"device code cannot use '{symbol.name}': of the host's pointers, only plain ones into arguments reach it"
-    raise TranslationError(message, symbol.span)
+        return all(cell.space is Space.GLOBAL for cell, _ in host.frame.targets(build.variable(symbol)))
+    return not holds_pointers(symbol.type)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from okl_py.diagnostics import NOWHERE
-from okl_py.plan import LaunchPlan, Target
-from okl_py.tree import build, loops, ranges
+from okl_py.plan import LaunchPlan, Target, Variant
+from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG
+
+
+def chunk_starts(variant: Variant) -> set[n.Symbol]:
+    """If a lowered variant's grid may take several launches, the host's variables for the first block of each."""
+    return walk.declared_in(first for s in walk.statements(variant.launch) if isinstance(s, n.Loop) for first in s.init)
 
 
 class Grid:

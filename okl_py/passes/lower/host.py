@@ -14,12 +14,13 @@ from okl_py.tree.types import INT
 
 
 def write_launches(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    """A build for one shape of block has dropped the other nests, whose placeholders stay."""
     launches = {}
     for nest in kernel.nests:
         as_written = replace(nest.variants[0], body=(nest.written,))
         launches[as_written.symbol] = _host_code(Site(compilation, kernel, nest, as_written))
     body = walk.map_statements(
-        kernel.host.body or (), lambda s: (launches[s.kernel] if isinstance(s, n.Launch) else s,)
+        kernel.host.body or (), lambda s: (launches.get(s.kernel, s) if isinstance(s, n.Launch) else s,)
     )
     return replace(kernel, host=replace(kernel.host, body=body))
 
@@ -34,21 +35,21 @@ def _host_code(site: Site) -> n.Stmt:
     rest = (
         *_requires_within(site, loop.body),
         *(statement for statement in plan.setup if statement not in first_setup),
-        *build.when(others, (*_promises(plan), *_launch_of_one(site.nest)), loop.span),
+        *build.when(others, (*_promises(plan), *launch_of_one(site.nest)), loop.span),
     )
     nonempty = build.when(build.binary(">", first, build.ZERO), rest, loop.span)
     return n.Block(loop.span, (*_requires(site, loop), *first_setup, *nonempty))
 
 
-def _launch_of_one(nest: Nest) -> n.Body:
+def launch_of_one(nest: Nest) -> n.Body:
     """The last variant whose condition holds. A contender must also be the runtime's choice, by its number."""
     first, *others = nest.variants
     launch, numbers = first.launch, {variant.symbol: at for at, variant in enumerate(nest.contenders)}
     tiles = build.product(*first.plan.tiles)
     asked = build.builtin("choose", INT, build.string(first.symbol), tiles)
     declaration, choice = build.define("choice", build.conditional(nest.contest or build.ZERO, asked, build.ZERO))
-    for variant in (variant for variant in others if variant.condition is not None and not variant.follows):
-        conditions = [variant.condition or build.ONE]
+    for variant in (variant for variant in others if not variant.follows):
+        conditions = [variant.condition]
         if variant.symbol in numbers:
             conditions.insert(0, build.binary("==", choice, build.literal(numbers[variant.symbol])))
         own = tuple(statement for statement in variant.plan.setup if statement not in first.plan.setup)

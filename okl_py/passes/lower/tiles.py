@@ -14,14 +14,10 @@ from okl_py.tree import nodes as n
 
 
 def lower_tiles(site: Site) -> Nest:
-    """A variant that the runtime puts in the place of another has that one's grid."""
-    fixed = site.compilation.fixed
-    replaced = next((each for each in site.nest.variants if fixed and each.symbol == fixed.symbol), site.variant)
-    its_grid = _grid(site.at(replaced))
     lower = _as_blocks if site.target.threads else _as_loops
     variants = []
     for variant in site.nest.variants:
-        grid = its_grid if variant is replaced or variant.condition is None else _grid(site.at(variant))
+        grid = _grid(site.at(variant))
         variants.append(replace(variant, body=lower(site.at(variant), grid), launch=grid.on_host()))
     return replace(site.nest, variants=tuple(variants))
 

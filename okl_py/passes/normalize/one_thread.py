@@ -29,7 +29,7 @@ def on_one_thread(site: Site, cause: str, advice: str, span: Span) -> Variant:
 
 def avoid_emulated_threads(site: Site) -> Variant:
     """An emulator's threads are to be trusted only with nests in which they never meet, and have little data."""
-    if not site.target.emulates_threads or site.plan.one_thread or site.variant.condition is None:
+    if not site.target.emulates_threads or site.plan.one_thread:
         return site.variant
     if site.variant.shared_bytes or walk.holds_barrier(site.loop):
         return _marked(site, _MISCOMPILES)

@@ -10,6 +10,7 @@ from typing import Any
 from okl_py.analysis.workload import workload
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
+from okl_py.passes.grouping.flat_loops import light_flat_loop
 from okl_py.passes.grouping.grids import countable
 from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import Recipe, Rewriter
@@ -26,6 +27,9 @@ PUT_OFF = Remark("model", False, "its search is put off until the kernel is aske
 
 
 def tune(site: Site) -> Nest:
+    if site.options.autotune and (site.plan.is_ordered or site.nest.is_specialized):
+        # A contest would change a sum's order from one launch to the next, and a specialised nest's launcher has none.
+        site = replace(site, compilation=replace(site.compilation, options=replace(site.options, autotune=False)))
     rewriter = Rewriter(site)
     settings = _Settings(site, rewriter)
     best = given = settings.forced
@@ -68,10 +72,6 @@ class _Settings:
 
     def _note(self, step: TunedStep[Any]) -> None:
         step.require_optimisation()
-        if self._site.plan.reduces:
-            raise Declined("the nest's reductions have arranged its blocks already")
-        if (fixed := self._site.compilation.fixed) and not fixed.symbol.startswith(f"{self._site.variant.symbol}_"):
-            raise Declined("this build is for one shape of block")
         if (setting := step.wanted()) is None:
             self._free.append(step)
             raise Declined("it was not asked for")
@@ -101,6 +101,8 @@ class _Settings:
             raise Declined("the block is not constant")
         if len(site.nest.variants) > 1:
             raise Declined("the nest is a stream, which its vector variant runs at the speed of memory")
+        if site.plan.grid_totals and light_flat_loop(site):
+            raise Declined("the nest is a light loop, which its reduction's groups run at the speed of memory")
         if site.plan.schedule != Schedule():
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:

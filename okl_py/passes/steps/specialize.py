@@ -1,18 +1,27 @@
-"""Gives a nest a variant for one shape of block, with the arguments that decide that shape folded in.
+"""Specialising copies a nest for one shape of block, with the arguments that decide that shape folded in.
 
-The runtime asks for it, and launches it only for that very shape and those very values.
+    for (e = 0; e < n; ++e; @outer)
+      for (t = 0; t < width; ++t; @inner) for (j = 0; j < width; ++j) work(e, t, j);
+
+becomes, for a launch in which `width` is 8,
+
+    for (e = 0; e < n; ++e; @outer)
+      for (t = 0; t < 8; ++t; @inner) for (j = 0; j < 8; ++j) work(e, t, j);
+
+It is legal because a nest cannot change the host's variables, so each has the given value throughout, and because the
+runtime launches the copy only for that very shape and those very values.
+
+To all later passes the copy is a nest like any other with a constant block, so the steps give it variants of its own.
+lower/relaunch.py writes the host code that chooses among them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from okl_py.analysis.facts import HostFacts
-from okl_py.diagnostics import Declined
-from okl_py.passes.compilation import FixedShape, Site
-from okl_py.passes.steps.step import Step
-from okl_py.plan import LaunchPlan, Nest, Remark, Shape, Variant
+from okl_py.passes.compilation import Compilation, FixedShape, Site
+from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Remark, Shape, Variant
 from okl_py.shapes import describe
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -37,7 +46,7 @@ def deciders(host: HostFacts, plan: LaunchPlan) -> set[n.Symbol]:
 
 
 def values_for(host: HostFacts, plan: LaunchPlan, block: Shape) -> dict[n.Symbol, int]:
-    """What a shape of block says about the deciders: those that an extent is a multiple of, plus a constant."""
+    """The values of the deciders that a shape of block gives away, as an extent of `2 * n + 1` does for `n`."""
     algebra, values = host.of_nest(()).algebra(), {}
     for extent, size in zip(plan.extents, block, strict=True):
         form = algebra.of(plan.definition(extent))
@@ -49,37 +58,40 @@ def values_for(host: HostFacts, plan: LaunchPlan, block: Shape) -> dict[n.Symbol
     return values
 
 
-class Specialize(Step[FixedShape]):
-    name = "specialize"
-    adds_variant = True
-
-    def candidates(self) -> Sequence[FixedShape]:
-        fixed = self.site.compilation.fixed
-        if fixed and fixed.symbol == self.site.variant.symbol:
-            return [fixed]
-        if self.site.plan.block:
-            raise Declined("its block is constant already")
-        if self.site.options.specialize:
-            raise Declined("that is done at run time, for each shape of block that a launch has")
-        raise Declined("it is off; specialize: true builds a variant for each shape of block")
-
-    def check(self, setting: FixedShape) -> None:
-        """A nest cannot change the host's variables, so each has the value given throughout."""
-
-    def rewrite(self, setting: FixedShape) -> tuple[Variant, Remark]:
-        generic = self.site.variant
-        known = {symbol: build.converted(build.literal(value), symbol.type) for symbol, value in setting.values.items()}
-        body = simplify(generic.body, known, self.site.facts.definitions.is_modified)
-        extents, reason = tuple(map(build.literal, setting.block)), "specialised for one shape of block"
-        plan = replace(generic.plan, extents=extents, block=setting.block, bound=None, reason=reason)
-        about = f"for a block of {describe(setting.block)}"
-        return Variant(f"{generic.symbol}_fixed", plan, body, about, condition=None), Remark(self.name, True, about)
+def specialize(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    """A build for one shape of block keeps only the nest that is asked for, followed by its copy."""
+    sites = [Site(compilation, kernel, nest, nest.variants[0]) for nest in kernel.nests]
+    if (fixed := compilation.fixed) is None:
+        nests = [_with_remark(site.nest, False, _why_not(site)) for site in sites]
+        return replace(kernel, nests=tuple(nests))
+    site = next(site for site in sites if site.plan.symbol == fixed.symbol)
+    variant = _folded(site, fixed)
+    copy = _with_remark(replace(site.nest, variants=(variant,), is_specialized=True), True, variant.about)
+    return replace(kernel, nests=(site.nest, copy))
 
 
-def specialize_tuned(site: Site) -> Nest:
-    """Forced steps give a nest a tuned variant, which then is the one that the runtime launches and asks about."""
-    fixed, (_, *others) = site.compilation.fixed, site.nest.variants
-    if not fixed:
-        return site.nest
-    added = [Specialize(site.at(each)).rewrite(fixed)[0] for each in others if each.symbol == fixed.symbol]
-    return replace(site.nest, variants=(*site.nest.variants, *added))
+def _with_remark(nest: Nest, applied: bool, reason: str) -> Nest:
+    return replace(nest, remarks=(*nest.remarks, Remark("specialize", applied, reason)))
+
+
+def _why_not(site: Site) -> str:
+    if site.plan.block:
+        return "its block is constant already"
+    if site.options.specialize:
+        return "that is done at run time, for each shape of block that a launch has"
+    return "it is off; specialize: true builds a variant for each shape of block"
+
+
+def _folded(site: Site, fixed: FixedShape) -> Variant:
+    known = {symbol: build.converted(build.literal(value), symbol.type) for symbol, value in fixed.values.items()}
+    body = simplify(site.variant.body, known, site.facts.definitions.is_modified)
+    block_sizes = walk.symbols_in(*site.plan.extents)
+    plan = replace(
+        site.plan,
+        setup=tuple(s for s in site.plan.setup if not (isinstance(s, n.Declare) and s.symbol in block_sizes)),
+        extents=tuple(map(build.literal, fixed.block)),
+        block=fixed.block,
+        bound=None,
+        reason="specialised for one shape of block",
+    )
+    return Variant(f"{site.variant.symbol}_fixed", plan, body, f"for a block of {describe(fixed.block)}")

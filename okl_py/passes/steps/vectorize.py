@@ -75,11 +75,13 @@ class Vectorize(Step[int]):
         self.require_threads()
         if self._wanted == 1:
             raise Declined("it is turned off")
-        if self.site.plan.reduces:
+        if self.site.plan.is_ordered:
             raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
+        if self.site.plan.grid_totals and not self._wanted:
+            raise Declined("its reduction gives each thread several loads at a time already; @vectorize(n) insists")
         all_versions = versions(self._shape.tree)
         sizes = [stream.element.size for version in all_versions for stream in version.streams if stream.written]
-        if not sizes:
+        if not sizes and not (self.site.plan.grid_totals and any(version.certain for version in all_versions)):
             raise Declined("it writes no array one element an iteration")
         if not self._wanted and any(version.gathers for version in all_versions):
             raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
@@ -118,7 +120,7 @@ class Vectorize(Step[int]):
         about = f"{share} a thread, with wide accesses to {names}, if those are aligned and apart"
         if fewest > 1:
             about += f", in a launch of {fewest} tiles or more"
-        variant = Variant(f"{plan.symbol}_vector", plan, (nest,), about, build.all_of(worthwhile, safe))
+        variant = Variant(f"{self.site.variant.symbol}_vector", plan, (nest,), about, build.all_of(worthwhile, safe))
         return variant, Remark(self.name, True, about)
 
 
@@ -130,7 +132,8 @@ class _WideNest:
         self._shape, self._block, self._width = shape, shape.block, width
         self._wide_types: dict[Type, Record] = {}
         everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
-        anchor = next(stream.offset for _, stream in everywhere if stream.written)
+        written = [stream for _, stream in everywhere if stream.written]
+        anchor = (written or [stream for version, stream in everywhere if stream in version.certain])[0].offset
         self.widened = {
             stream: None
             for version, stream in everywhere
