@@ -1,6 +1,6 @@
 """Reductions that are fused into a nest which has other work, as a dot product is into an operator."""
 
-_FORMS = ["{place} += {term};", "{place} += {term};", "{place} -= {term};", "{place} = max({place}, {term});"]
+_FORMS = ["{place} += {term};", "{place} += {term};", "{place} -= {term};", "if ({term} > {place}) {place} = {term};"]
 
 
 def reductions(draft, value, tile=None, tiles=0, is_iterator=False):
