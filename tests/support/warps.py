@@ -33,6 +33,7 @@ class Program:
 
     def __init__(self, translations, folder):
         self._launchers, self._types, units = {}, {}, [f'#include "{self.header}"']
+        self._launchers["scratch"] = self.scratch
         for at, translation in enumerate(translations):
             exec(translation.launcher("python"), self._launchers)
             source = self.adapted(translation.source)
@@ -49,6 +50,11 @@ class Program:
         self._library = ctypes.CDLL(str(folder / "warps.so"))
         self._library.launch.restype = ctypes.c_bool
 
+    def scratch(self, size):
+        """Memory for the totals of a `@reduce`. It is full of NaNs, so that a cell which nobody writes shows."""
+        self._scratch = at_end_of_memory(np.full(size // 8, np.nan))
+        return self._scratch.ctypes.data
+
     def adapted(self, source):
         return re.sub(r"extern __shared__ .*shared_memory.*;", "", source)
 
@@ -63,9 +69,10 @@ class Program:
         return symbols
 
     def call_in_place(self, kernel, *arguments):
-        launches = self._launchers[kernel](
-            *(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
-        )
+        addresses = [each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments]
+        return self.run(self._launchers[kernel](*addresses))
+
+    def run(self, launches):
         for symbol, grid, block, values in launches:
             values = [type(value) for type, value in zip(self._types[symbol], values, strict=True)]
             pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
