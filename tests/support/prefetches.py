@@ -18,10 +18,9 @@ import numpy as np
 
 import okl_py as okl
 from okl_py import pipeline
-from okl_py.passes.search.recipe import Recipe
 from okl_py.translation.inspection import verify_stage
 from tests.support import warps
-from tests.support.stages import nest
+from tests.support.stages import all_steps_off, nest
 
 ARRAYS = {"list": np.int32, "map": np.int32, "ids": np.int32, "u": np.float64, "w": np.float64, "v": np.float64}
 PARAMETERS = (
@@ -39,7 +38,7 @@ _ARRAY_BYTES, _MOST_REQUESTS = 2**17, 2**14
 
 class Case(NamedTuple):
     body: str
-    steps: Recipe = Recipe()
+    steps: dict | None = None
     outer: str = "for (int g = 0; g < n; ++g; @outer)"
 
     def source(self, name):
@@ -47,8 +46,8 @@ class Case(NamedTuple):
         return text.replace("void k(", f"void {name}(")
 
     def properties(self, prefetch):
-        steps = self.steps._replace(prefetch=True) if prefetch else Recipe()
-        return steps.properties() | {"vectorize": 1}
+        steps = {**(self.steps or {}), "prefetch": True} if prefetch else {}
+        return all_steps_off() | steps | {"vectorize": 1}
 
 
 def arrays(seed):
@@ -216,9 +215,11 @@ def random_case(seed):
     ]
     if draw.random() < 0.2:
         parts.insert(draw.randint(4, len(parts) - 1), phase("if (t == 4) ids[g] = 0;"))
-    steps = Recipe(
-        pack=draw.choice([1, 1, 2, 3]), coarsen=(draw.choice([1, 1, 2, 3]), 1), post_updates=draw.random() < 0.5
-    )
+    steps = {
+        "pack": draw.choice([1, 1, 2, 3]),
+        "coarsen": draw.choice([1, 1, 2, 3]),
+        "post_updates": draw.random() < 0.5,
+    }
     return Case("\n".join(parts), steps, draw.choice(_OUTER))
 
 

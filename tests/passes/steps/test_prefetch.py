@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.search.recipe import Recipe
 from tests.support import prefetches, toolchains
 from tests.support.prefetches import Case, random_case
 
@@ -51,7 +50,7 @@ TAKEN = {
         "T{ v[32 * (14 * g + 7 * h + i) + t] = u[32 * (row + h + i) + t]; }"
     ),
     "gather": summed(GATHER),
-    "gather under a guard": summed(f"if (g != 3 && g < m) {GATHER}", steps=Recipe(pack=2, coarsen=(2, 1))),
+    "gather under a guard": summed(f"if (g != 3 && g < m) {GATHER}", steps={"pack": 2, "coarsen": 2}),
     "gather in steps": summed(GATHER, outer="for (long g = 1; g < 2 * n; g += 2; @outer)"),
     "chain of assignments": summed(f"double q; r = q = get(w, 0, m) * {U};"),
     "cancelled counter": summed("for (int j = 0; j < 2; ++j) r += u[64 * ids[g + j - j] + 32 * j + t];"),
@@ -60,8 +59,8 @@ TAKEN = {
         "for (int j = 0; j < 2; ++j)"
         "if (m < 99 && m == 3 && m + j + 2 * map[g] - map[g] - map[g] < 99) r += u[64 * g + 32 * j + t];"
     ),
-    "tensor cores": Case(PRODUCT, Recipe(pack=4, tensor_cores=True, post_updates=True)),
-    "packed and coarsened": Case(PRODUCT, Recipe(pack=3, coarsen=(2, 1), post_updates=True)),
+    "tensor cores": Case(PRODUCT, {"pack": 4, "tensor_cores": True, "post_updates": True}),
+    "packed and coarsened": Case(PRODUCT, {"pack": 3, "coarsen": 2, "post_updates": True}),
 }
 LEFT = {
     "guard on @shared data": summed(f"if (s[1] > 0) r = {U};", "@shared double s[32]; T{ s[t] = w[t]; }"),

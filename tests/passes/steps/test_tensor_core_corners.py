@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.search.recipe import Recipe
 from tests.support import contractions, warps
-from tests.support.stages import nest
+from tests.support.stages import all_steps_off, nest
 
-FORCED = Recipe(tensor_cores=True).properties()
+FORCED = all_steps_off() | {"tensor_cores": True}
 PARAMETERS = "const int n, const double *D, const double *u, double *v, const int *list"
 BEFORE = "struct Pair { double a, b; }; const double table[2][3] = {{1, 2, 3}, {4, 5, 6}};"
 WORDS = {

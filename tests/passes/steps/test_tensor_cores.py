@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.search.recipe import Recipe
 from tests.support import contractions, toolchains, warps
-from tests.support.stages import nest
+from tests.support.stages import all_steps_off, nest
 
-FORCED = Recipe(pack=4, tensor_cores=True).properties()
+FORCED = all_steps_off() | {"pack": 4, "tensor_cores": True}
 PARAMETERS = "const int n, @restrict const double *D, @restrict const double *u, @restrict double *v, const int *list"
 SEEDS = range(16)
 PRODUCT = "D[32 * m + t] * s[m]"
