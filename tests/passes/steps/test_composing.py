@@ -200,7 +200,7 @@ def test_a_specialised_nest_can_be_recorded_and_profiled(device):
             kernel(*memories)
         recording()
         for array, memory in zip(arguments[4:], memories[4:], strict=True):
-            array[...] = memory.numpy().reshape(array.shape)
+            memory.copy_to(array)
 
     check_operator(replayed, 7, 5, DOT)
     with device.profile():
