@@ -210,9 +210,11 @@ class Interleaving:
 
     def _note_common(self, statement: n.Stmt) -> None:
         """Add to `common_arrays`, which only the remark reads."""
+        updated = statement.target if isinstance(statement, n.Atomic) else None
         for cell, writes, at in self._frame.accesses(statement):
-            is_load = cell.is_memory and not writes and isinstance(at, n.Expr) and cell.name not in self.common_arrays
-            if is_load and len(self._axes_in(self._uniformity.of_expression(at))) < len(self._factors):  # type: ignore[arg-type]
+            if writes or at is updated or not cell.is_memory or cell.name in self.common_arrays:
+                continue
+            if isinstance(at, n.Expr) and len(self._axes_in(self._uniformity.of_expression(at))) < len(self._factors):
                 self.common_arrays[cell.name] = None
 
     def _is_common(self, load: n.Expr) -> bool:
