@@ -39,6 +39,8 @@ class Definitions:
         self._inits: dict[n.Symbol, n.Expr | None] = {}
         self._writes: Counter[n.Symbol] = Counter()
         self._addressed: set[n.Symbol] = set()
+        self.addressed_places: set[n.Expr] = set()
+        """The operand of each `&`. A reference parameter has become a pointer, so its argument is among them."""
         self.notable: list[n.Node] = []
         """The calls, jumps and other rare nodes, so that nobody needs another walk to look for one."""
         loops = []
@@ -55,10 +57,8 @@ class Definitions:
                 case n.Atomic():
                     for place in filter(None, (node.target, node.result)):
                         self._note_write(place)
-                case n.AddressOf() if variable := places.of(node.operand).variable:
-                    self._addressed.add(variable)
-                    if "const" not in variable.qualifiers:
-                        self._note_write(node.operand)
+                case n.AddressOf():
+                    self._note_address(node.operand)
                 case n.Asm():
                     for output in node.operands[: node.outputs]:
                         self._note_write(output)
@@ -76,6 +76,13 @@ class Definitions:
     def _note_write(self, lvalue: n.Expr) -> None:
         if symbol := places.of(lvalue).variable:
             self._writes[symbol] += 1
+
+    def _note_address(self, lvalue: n.Expr) -> None:
+        self.addressed_places.add(lvalue)
+        if symbol := places.of(lvalue).variable:
+            self._addressed.add(symbol)
+            if "const" not in symbol.qualifiers:
+                self._note_write(lvalue)
 
     def declares(self, symbol: n.Symbol) -> bool:
         return symbol in self._inits

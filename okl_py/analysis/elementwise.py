@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from okl_py.analysis.definitions import Definitions
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.points_to import Access, Cell
@@ -111,7 +112,7 @@ class Elementwise:
         """The streams of each version of the body. It declines unless iterations can be merged."""
         for node in self._facts.notable:
             is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
-            if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.Asm | n.Foreign):
+            if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.OpaqueCode):
                 raise Declined(f"of the code at {node.span.position}, whose iterations cannot be merged")
         return self._unswitched(self.unguarded, _MOST_UNIFORM_CONDITIONS)
 
@@ -205,7 +206,7 @@ class Elementwise:
         streams: dict[Hashable, Stream] = {}
         irregular: set[Cell] = set()
         has_written, loads_first, gathers = False, True, False
-        addressed = {node.operand for node in walk.walk(*body) if isinstance(node, n.AddressOf)}
+        addressed = Definitions(body).addressed_places
         for access in self._in_order(body):
             loads_first &= access.writes or not has_written
             stream = None if access.at in addressed else self._stream(access.at, streams)

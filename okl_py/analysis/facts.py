@@ -74,6 +74,25 @@ class Facts:
         return found
 
     @cached_property
+    def opaque_code(self) -> n.Node | None:
+        """The first foreign name or piece of assembly in the nest or its helpers, if there is one."""
+        return next((node for node in self.notable if isinstance(node, n.OpaqueCode)), None)
+
+    @cached_property
+    def has_atomic_capture(self) -> bool:
+        """Whether an atomic update hands back its old value, with which threads could build a lock."""
+        return any(isinstance(node, n.Atomic) and node.result for node in self.notable)
+
+    def is_addressed(self, symbol: n.Symbol) -> bool:
+        """Whether the nest may hold a pointer to a variable, or to a part of it."""
+        return self.definitions.is_addressed(symbol)
+
+    @property
+    def addressed_places(self) -> set[n.Expr]:
+        """The lvalues whose address the nest takes. Each is one use of a place, which is not read or written there."""
+        return self.definitions.addressed_places
+
+    @cached_property
     def sees_the_grid(self) -> n.Node | None:
         """Code that depends on which block of the hardware runs it."""
         for node in self.notable:

@@ -48,7 +48,7 @@ def find_races(facts: Facts) -> list[Race]:
     The guard of a stencil lets only later positions pass. But a loop may be too short to have those, and an index that
     is worked out for one may then meet any other. So a race counts there only if two positions show it alike.
     """
-    if any(map(_may_order_iterations, facts.notable)):
+    if _may_order_iterations(facts):
         return []
     races, has_skipped_code = _trial(facts, 0)
     later = _trial(facts, 2)[0] if has_skipped_code else []
@@ -65,11 +65,13 @@ def _trial(facts: Facts, first: int) -> tuple[list[Race], bool]:
     return races, trial.has_skipped_code
 
 
-def _may_order_iterations(node: n.Node) -> bool:
-    """Whether a node may be part of a lock, or takes the code along a way that the trial run does not follow."""
-    if isinstance(node, n.Barrier):
-        return node.scope == "cluster"
-    return isinstance(node, n.Foreign | n.Asm | n.Label) or (isinstance(node, n.Atomic) and node.result is not None)
+def _may_order_iterations(facts: Facts) -> bool:
+    """Whether a nest may hold a lock, or may jump in a way that the trial run does not follow."""
+    if facts.opaque_code or facts.has_atomic_capture:
+        return True
+    return any(
+        isinstance(node, n.Label) or (isinstance(node, n.Barrier) and node.scope == "cluster") for node in facts.notable
+    )
 
 
 def _distances(facts: Facts, loop: n.ParallelLoop) -> list[int]:

@@ -151,13 +151,10 @@ class Places:
                 continue
             is_free = isinstance(statement, n.Atomic) and self.inner_loop(statement) is self.inner_loop(update)
             repeats = any(loop in (*self.around[statement], statement) for loop in loops)
-            if self._may_signal or ((inside.order[statement] > inside.order[update] or repeats) and not is_free):
+            may_follow = inside.order[statement] > inside.order[update] or repeats
+            if self._facts.has_atomic_capture or (may_follow and not is_free):
                 return access
         return None
-
-    @cached_property
-    def _may_signal(self) -> bool:
-        return any(isinstance(node, n.Atomic) and node.result for node in self._facts.notable)
 
 
 class _Scope:

@@ -225,7 +225,7 @@ class _Flow:
         mask = exact or self._whole(symbol)
         if not access.writes:
             if mask & stale.get(symbol, 0):
-                is_certain = symbol not in self._doubtful and not isinstance(at, n.Foreign | n.Asm | n.Call)
+                is_certain = symbol not in self._doubtful and not isinstance(at, n.OpaqueCode | n.Call)
                 where = self._calls[0] if self._calls else at
                 self.found.setdefault(symbol, {}).setdefault(where, StaleRead(where, is_certain))
             return stale

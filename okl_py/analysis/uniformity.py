@@ -214,4 +214,4 @@ def _is_opaque_itself(node: n.Node) -> bool:
         return intrinsics.of(node).is_positional or intrinsics.of(node).is_output
     if isinstance(node, n.Index | n.Dereference | n.Member):
         return "volatile" in build.qualifiers_of(node)
-    return isinstance(node, n.Foreign | n.Asm)
+    return isinstance(node, n.OpaqueCode)

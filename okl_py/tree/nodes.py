@@ -321,6 +321,10 @@ class Asm(Stmt):
     outputs: int
 
 
+OpaqueCode = Foreign | Asm
+"""The nodes whose effects only the backend's compiler knows. They may wait, stop the kernel or touch any memory."""
+
+
 @node
 class Atomic(Stmt):
     """An update of `target` that nothing comes between. tree/updates.py says what each kind computes."""

@@ -36,9 +36,8 @@ def _check_batching(step: Batching[Setting]) -> None:
     site = step.site
     if site.plan.schedule.cooperative:
         raise Declined("its blocks work together across a cluster")
-    for node in site.facts.notable:
-        if isinstance(node, n.Foreign | n.Asm):
-            raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
+    if node := site.facts.opaque_code:
+        raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
     step.require_structure()
     for loop in walk.parallel_loops([site.loop], n.Level.INNER):
         if walk.parallel_loops(loop.body, n.Level.OUTER):
@@ -51,7 +50,7 @@ def _check_batching(step: Batching[Setting]) -> None:
 def _check_copies(site: Site) -> None:
     """A copy of a variable must serve for each use that the variable has."""
     body, claimed = site.variant.body, _alignments_claimed(site.facts.frame)
-    addressed = {getattr(node.operand, "symbol", None) for node in walk.walk(*body) if isinstance(node, n.AddressOf)}
+    addressed = {place.symbol for place in site.facts.addressed_places if isinstance(place, n.Variable)}
     for symbol in (s.symbol for s in walk.statements(body) if isinstance(s, n.Declare)):
         size = stacked(symbol, ()).type.size
         if size % max(symbol.alignment, claimed.get(symbol, 1)):

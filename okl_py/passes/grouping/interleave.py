@@ -16,10 +16,10 @@ from okl_py.analysis.uniformity import Uniformity, along
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping import batching
 from okl_py.passes.steps.unroll import rolled
-from okl_py.tree import build, loops, places, walk
+from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
-from okl_py.tree.types import BOOL, INT, Array, Record, Scalar, Space
+from okl_py.tree.types import BOOL, INT, Scalar, Space
 
 Axes = tuple[int, ...]
 Uses = Mapping[n.Symbol, n.Expr]
@@ -69,8 +69,7 @@ class Interleaving:
         self._uses = {tiles[axis]: build.add(first[axis], build.variable(copy)) for axis, copy in self._copies.items()}
         self._uses |= {symbol: self._own(stack, symbol) for symbol, stack in self._shared.items()}
         self._written = {access.cell for access in site.facts.accesses if access.writes}
-        addresses = (node.operand for node in walk.walk(site.loop) if isinstance(node, n.AddressOf))
-        self._addressed = {places.of(operand).variable for operand in addresses}
+        self._is_addressed = site.facts.is_addressed
         self.common: dict[str, None] = {}
         """The names of the arrays that several tiles read with one load."""
 
@@ -173,13 +172,13 @@ class Interleaving:
     def _other_name(self, declaration: n.Declare, uses: Uses) -> n.Expr | None:
         """A constant that only copies another needs no array of its own."""
         symbol, init, definitions = declaration.symbol, declaration.init, self._frame.definitions
-        if not isinstance(init, n.Variable) or init.type is not symbol.type or symbol in self._addressed:
+        if not isinstance(init, n.Variable) or init.type is not symbol.type or self._is_addressed(symbol):
             return None
         is_plain = isinstance(symbol.type, Scalar) and not any(map(definitions.is_modified, (symbol, init.symbol)))
         return uses.get(init.symbol) if is_plain else None
 
     def _outlives(self, symbol: n.Symbol, later: list[dict[n.Symbol, None]]) -> bool:
-        may_be_pointed_at = symbol in self._addressed or isinstance(symbol.type, Array | Record)
+        may_be_pointed_at = self._is_addressed(symbol)
         return any(may_be_pointed_at or symbol in mentioned for mentioned in later)
 
     def _common_loads(self, statement: n.Stmt, definitions: list[n.Stmt]) -> dict[n.Node, n.Expr]:

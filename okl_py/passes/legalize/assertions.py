@@ -24,7 +24,7 @@ def report_assertions(site: Site) -> Variant:
     if not (site.target.buffers and site.compilation.for_runtime and _can_fail(*variant.body)):
         return variant
     # A function that only the backend knows, or assembly, may be a barrier too.
-    may_wait = any(isinstance(node, n.Barrier | n.Foreign | n.Asm) for node in walk.walk_with_helpers(*variant.body))
+    may_wait = any(isinstance(node, n.Barrier | n.OpaqueCode) for node in walk.walk_with_helpers(*variant.body))
     kernel = _Function(site.kernel.host.name, VOID, may_return=not may_wait, helpers={})
     signature = (*(variant.signature or variant.parameters), kernel.failure)
     return replace(variant, signature=signature, body=kernel.rewritten(variant.body), reports_failure=True)

@@ -67,7 +67,7 @@ def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
     if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(frame, loop):
         return False
     for node in walk.walk_with_helpers(*loop.body):
-        if isinstance(node, n.Atomic | n.Asm | n.Foreign | n.Goto | n.Pragma) or _has_own_memory(node):
+        if isinstance(node, n.Atomic | n.OpaqueCode | n.Goto | n.Pragma) or _has_own_memory(node):
             return False
         if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_BYTES_OF_A_LANE:
             return False

@@ -115,7 +115,7 @@ def _lets_threads_talk(node: n.Node) -> bool:
             return node.name not in ("thread_index", "block_index", "grid_extent") and intrinsics.of(node).is_positional
         case n.Index() | n.Dereference() | n.Member():
             return "volatile" in build.qualifiers_of(node)
-    return isinstance(node, n.Barrier | n.Foreign | n.Asm)
+    return isinstance(node, n.Barrier | n.OpaqueCode)
 
 
 def _hides_a_pointer(node: n.Node) -> bool:

@@ -62,7 +62,7 @@ def _pinned(body: n.Body) -> set[n.Symbol]:
     """The tables whose address is kept in another table, or may reach code that expects global memory."""
     nodes = list(walk.walk_with_helpers(*body))
     tables = {node.symbol for node in nodes if isinstance(node, n.Variable) and node.symbol.storage is n.Storage.FILE}
-    handed_over = [part for node in nodes if isinstance(node, n.Foreign | n.Asm) for part in walk.children(node)]
+    handed_over = [part for node in nodes if isinstance(node, n.OpaqueCode) for part in walk.children(node)]
     if any(holds_pointers(part.type) or isinstance(part.type, Array) for part in handed_over):
         return tables
     return {symbol for table in tables if table.contents for symbol in walk.symbols_in(table.contents)}

@@ -150,7 +150,7 @@ class _Fission:
         """Whether a definition or a test gives the same each time that a position evaluates it."""
         definitions = self._facts.definitions
         symbol = node.symbol if isinstance(node, n.Declare) else None
-        if symbol and (definitions.is_addressed(symbol) or not definitions.value_of(symbol)):
+        if symbol and (self._facts.is_addressed(symbol) or not definitions.value_of(symbol)):
             return False
         if any(isinstance(part, n.Call | n.Foreign | n.Builtin) and part.value is None for part in walk.walk(node)):
             return False

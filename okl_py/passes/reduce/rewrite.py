@@ -83,7 +83,7 @@ class _Search:
             raise Declined(obstacle)
         if "volatile" in build.qualifiers_of(update.target):
             raise Declined("its place is volatile")
-        if any(isinstance(node, n.Foreign | n.Asm) for node in site.facts.notable):
+        if site.facts.opaque_code:
             raise Declined("only the backend knows what some of the nest does")
         if site.plan.block != (1, 1, 1) and self._places.is_made_by_one(update):
             raise Declined("only one position of a block makes it")

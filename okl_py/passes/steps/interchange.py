@@ -98,13 +98,11 @@ class _Cut:
 
     def _check_independence(self) -> None:
         """A lock that one position takes would never be given back, and output would come in another order."""
-        loop, frame = self._loop, self._facts.frame
-        unknown = (n.Foreign, n.Asm, n.Goto, n.Label, n.Barrier)
-        is_opaque = any(
-            isinstance(node, unknown) or (isinstance(node, n.Atomic) and node.result) for node in self._facts.notable
-        )
-        prints = any(access.cell is OUTPUT for access in frame.within(loop.body))
-        if is_opaque or prints or scratch_writes(frame, loop) or walk.jumps_out(loop.body, n.Continue):
+        loop, facts = self._loop, self._facts
+        jumps_or_waits = any(isinstance(node, n.Goto | n.Label | n.Barrier) for node in facts.notable)
+        may_lock = facts.opaque_code or facts.has_atomic_capture or jumps_or_waits
+        prints = any(access.cell is OUTPUT for access in facts.frame.within(loop.body))
+        if may_lock or prints or scratch_writes(facts.frame, loop) or walk.jumps_out(loop.body, n.Continue):
             raise Declined("the order of its positions can be seen")
 
     def _common(self, form: Linear) -> Linear:
@@ -139,7 +137,7 @@ class _Cut:
 
     def _is_definition(self, statement: n.Stmt) -> bool:
         """Whether it declares a number or a pointer that can be worked out again at any time."""
-        if not isinstance(statement, n.Declare) or self._facts.definitions.is_addressed(statement.symbol):
+        if not isinstance(statement, n.Declare) or self._facts.is_addressed(statement.symbol):
             return False
         init = self._facts.definitions.value_of(statement.symbol)
         return init is not None and updates.is_repeatable(init) and not self._facts.frame.accesses(statement)
@@ -160,7 +158,7 @@ class _Cut:
         jumps = walk.jumps_out(body, n.Break) or walk.jumps_out(body, n.Continue)
         if init is None or writes != [target] or not updates.same(small, target) or jumps or not loop.tests_first:
             raise Declined("something else changes its course")
-        is_addressed = self._facts.definitions.is_addressed(counter)
+        is_addressed = self._facts.is_addressed(counter)
         if counter.type not in (INT, LONG) or init.type.size > counter.type.size or is_addressed:
             raise Declined("its counter may wrap around")
         start = self._form(init)

@@ -89,9 +89,8 @@ class Pad(TunedStep[Padding]):
         }
         for statement in walk.statements(self.site.variant.body) if found else ():
             nodes = list(walk.walk(*walk.expressions(statement)))
-            addressed = {node.operand for node in nodes if isinstance(node, n.AddressOf)}
             elements = [node for node in nodes if isinstance(node, n.Index) and isinstance(node.type, Scalar)]
-            roots = {places.of(node).root: node for node in elements if node not in addressed}
+            roots = {places.of(node).root: node for node in elements if node not in self.site.facts.addressed_places}
             for use in (node for node in nodes if isinstance(node, n.Variable) and node.symbol in found):
                 forms = list(map(self._bounds.algebra.of, places.of(roots[use]).subscripts)) if use in roots else []
                 row = 0, _shape(use.type)[-1] - 1

@@ -35,7 +35,7 @@ class Prefetch(Switch):
     def _footprints(self) -> Footprints:
         site, block = self.site, self.constant_block()
         self.require_structure()
-        if any(map(_may_stop, site.facts.notable)):
+        if site.facts.opaque_code or any(map(_may_stop, site.facts.notable)):
             raise Declined("it asserts, prints or has code that only the backend knows, so no load is sure")
         return Footprints(site.facts, block, site.plan.is_filled_by)
 
@@ -73,4 +73,4 @@ class Prefetch(Switch):
 
 def _may_stop(node: n.Node) -> bool:
     """After `assert(id >= 0)`, a bad id must give that message, and no fault from a prefetch ahead of it."""
-    return isinstance(node, n.Foreign | n.Asm) or (isinstance(node, n.Builtin) and intrinsics.of(node).is_output)
+    return isinstance(node, n.Builtin) and intrinsics.of(node).is_output
