@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
+from okl_py.analysis.contexts import ControlContext, Guard, Point
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.invariants import Invariants
 from okl_py.analysis.linear import Linear, Term, differences
@@ -24,14 +26,6 @@ class Known(NamedTuple):
     """Positions that equal something that the whole block has in common."""
 
 
-class _Way(NamedTuple):
-    """The last turn on the way to a statement: into a loop, or past a test."""
-
-    before: _Way | None
-    turn: n.Stmt | n.Expr
-    holds: bool = True
-
-
 class Bounds:
     """In its forms, the iterator of an `@inner` loop is spelt by the position on its axis."""
 
@@ -43,16 +37,22 @@ class Bounds:
         self.fixed = set(facts.host.symbols)
         """The variables that have one value for all the time and all the positions of a block."""
         self._definitions = facts.definitions
-        self._ways: dict[n.Stmt, _Way | None] = {}
-        self._known: dict[int, Known] = {}
+        self._contexts = facts.contexts
         self._term_ranges: dict[tuple[Term, int], tuple[Range, Known]] = {}
         """By a term and the identity of what is known, which the entry keeps alive."""
         sizes = [(0, ranges.of(size)[1] - 1) for size in block]
-        self._anywhere = Known(dict(zip(self.positions, sizes, strict=True)), {})
-        self._visit(facts.body, None, self._definitions.is_structured)
+        self._known = {self._contexts.top: Known(dict(zip(self.positions, sizes, strict=True)), {})}
+        for point in self._contexts.points:
+            self._note_variable(point)
 
     def at(self, statement: n.Stmt) -> Known:
-        return self._along(self._ways.get(statement) if self._definitions.is_structured else None)
+        """What holds whenever a statement runs."""
+        context = self._contexts.of(statement) if self._definitions.is_structured else self._contexts.top
+        if context not in self._known:
+            pending = list(takewhile(lambda each: each not in self._known, context.outwards()))
+            for each in reversed(pending):
+                self._known[each] = self._entering(each)
+        return self._known[context]
 
     def at_part(self, statement: n.Stmt, part: n.Node) -> Known:
         """A statement that is an `&&`, an `||` or a `?:` guards its parts as an `if` would."""
@@ -72,13 +72,12 @@ class Bounds:
 
     def trips(self, statement: n.Stmt) -> int:
         """A guess at how often a position runs a statement, from the ordinary loops around it."""
-        way, count = self._ways.get(statement), 1
-        while way is not None:
-            if isinstance(way.turn, n.Loop):
-                header = self._definitions.counted.get(way.turn)
+        count = 1
+        for loop in self._contexts.of(statement).loops:
+            if isinstance(loop.statement, n.Loop):
+                header = self._definitions.counted.get(loop.statement)
                 values = header.values if header else None
                 count *= _UNKNOWN_TRIPS if values is None else len(values[: 2**20])
-            way = way.before
         return count
 
     def is_fixed(self, term: Term) -> bool:
@@ -121,53 +120,41 @@ class Bounds:
                 narrowed[term] = (low, min(high, low + room)) if factor > 0 else (max(low, high - room), high)
         return Known(narrowed, known.pinned)
 
-    def _visit(self, body: n.Body, way: _Way | None, runs_once: bool) -> None:
-        """`runs_once` says that the statements are of the whole block, and outside all its ordinary loops."""
-        for statement in body:
-            self._ways[statement] = way
-            match statement:
-                case n.Declare(symbol=symbol) if runs_once and self._definitions.value_of(symbol):
-                    self.fixed.add(symbol)
-                case n.If(condition=test):
-                    self._visit(statement.body, _Way(way, test), runs_once)
-                    self._visit(statement.otherwise, _Way(way, test, False), runs_once)
-                    if statement.body and isinstance(statement.body[-1], n.Break | n.Continue):
-                        way = _Way(way, test, False)
-                case n.ParallelLoop(level=n.Level.INNER):
-                    self.algebra.define_iterator(statement, self.positions[statement.axis or 0])
-                    self._visit(statement.body, _Way(way, statement), False)
-                case n.ParallelLoop():
-                    if runs_once or walk.symbols_in(statement.start, statement.step).keys() <= self.fixed:
-                        self.fixed.add(statement.iterator)
-                    self._visit(statement.body, way, runs_once)
-                case n.Loop():
-                    self._visit(statement.init, way, False)
-                    self._visit(statement.body, _Way(way, statement), False)
-                case n.Block():
-                    self._visit(statement.body, way, runs_once)
-                case n.Switch():
-                    for inner in statement.body:  # A case may enter after any test.
-                        self._visit((inner,), way, False)
+    def _note_variable(self, point: Point) -> None:
+        """Spells the iterator of an `@inner` loop by its position, and adds other variables to `fixed` if they are."""
+        match statement := point.statement:
+            case n.Declare(symbol=symbol) if self._runs_once(point) and self._definitions.value_of(symbol):
+                self.fixed.add(symbol)
+            case n.ParallelLoop(level=n.Level.INNER):
+                self.algebra.define_iterator(statement, self.positions[statement.axis or 0])
+            case n.ParallelLoop():
+                if self._runs_once(point) or walk.symbols_in(statement.start, statement.step).keys() <= self.fixed:
+                    self.fixed.add(statement.iterator)
 
-    def _along(self, way: _Way | None) -> Known:
-        if way is None:
-            return self._anywhere
-        if id(way) not in self._known:
-            known, turn = self._along(way.before), way.turn
-            if isinstance(turn, n.Expr):
-                known = self._given(known, turn, way.holds)
-            elif isinstance(turn, n.ParallelLoop):
-                position = build.variable(next(iter(self.positions[turn.axis or 0].symbols)))
-                known = self._given(known, build.binary("<", position, turn.count), True)
-            elif isinstance(turn, n.Loop) and (header := self._definitions.counted.get(turn)):
+    def _runs_once(self, point: Point) -> bool:
+        """Whether a whole block runs a statement at most once for its tile, and cannot jump past it into its scope."""
+        if not self._definitions.is_structured:
+            return False
+        if any(loop.inner_loop or isinstance(loop.statement, n.Loop) for loop in point.loops):
+            return False
+        return not any(isinstance(guard.point.statement, n.Switch) for guard in point.context.guards)
+
+    def _entering(self, context: ControlContext) -> Known:
+        """Adds what the innermost loop or guard of a context says to what is known around it."""
+        assert context.outer is not None
+        known = self._known[context.outer]
+        match context.innermost:
+            case Guard(test=n.Expr() as test, holds=holds):
+                return self._given(known, test, holds)
+            case Point(statement=n.ParallelLoop(level=n.Level.INNER) as loop):
+                return self._given(known, build.binary("<", self.positions[loop.axis or 0].expr, loop.count), True)
+            case Point(statement=n.Loop() as loop) if header := self._definitions.counted.get(loop):
                 counter = build.variable(header.counter)
                 if walk.symbols_in(header.start).keys() <= self.fixed:
-                    known = self._given(
-                        known, build.binary(">=" if header.step > 0 else "<=", counter, header.start), True
-                    )
-                known = self._given(known, build.binary(header.op, counter, header.bound), True)
-            self._known[id(way)] = known
-        return self._known[id(way)]
+                    from_start = build.binary(">=" if header.step > 0 else "<=", counter, header.start)
+                    known = self._given(known, from_start, True)
+                return self._given(known, build.binary(header.op, counter, header.bound), True)
+        return known
 
     def _given(self, known: Known, test: n.Expr, holds: bool) -> Known:
         match test:

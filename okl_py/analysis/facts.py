@@ -9,6 +9,7 @@ from copy import copy
 from functools import cached_property
 
 from okl_py.analysis import points_to
+from okl_py.analysis.contexts import ControlContexts, in_parts
 from okl_py.analysis.definitions import Definitions
 from okl_py.analysis.linear import Algebra
 from okl_py.analysis.uniformity import Uniformity
@@ -62,6 +63,16 @@ class Facts:
     @cached_property
     def uniformity(self) -> Uniformity:
         return Uniformity(self.body, self.frame, self.definitions)
+
+    @cached_property
+    def contexts(self) -> ControlContexts:
+        """The loops and guards of each statement."""
+        return ControlContexts(self.body)
+
+    @cached_property
+    def contexts_in_parts(self) -> ControlContexts:
+        """As `contexts`, but an initialiser, and each operand of a comma, counts as a statement of its own."""
+        return ControlContexts(self.body, in_parts)
 
     @cached_property
     def notable(self) -> list[n.Node]:

@@ -13,8 +13,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from okl_py.analysis.contexts import ConstantLoop, Guard, Point
 from okl_py.analysis.linear import Algebra, Linear, differences
-from okl_py.analysis.timeline import Guard, Point, Timeline, between
+from okl_py.analysis.timeline import Timeline, between
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, intrinsics, loops, places, ranges, walk
 from okl_py.tree import nodes as n
@@ -55,12 +56,12 @@ class Origins:
     def region(self) -> Region:
         """Of those positions of a block that gets as far as the `@inner` loops around the use."""
         self._steps = 0
-        return self._region(self._use.inner_guards, {})
+        return self._region(self.timeline.inner_guards(self._use), {})
 
     def foreseen(self, place: n.Expr, later: Point, counters: Counters) -> tuple[n.Expr, Region]:
         """A place that a statement after the use names, and the positions that get from the use to there."""
         self._steps = 0
-        region = self._region([guard for guard in later.guards if guard not in self._use.guards], counters)
+        region = self._region(self._further_guards(later, self._use), counters)
         return self._place(place, later, counters), region
 
     def _spell(self, expr: n.Expr, point: Point, counters: Counters) -> n.Expr:
@@ -119,10 +120,10 @@ class Origins:
         visible = [each for each in declarations if each.at < self._use.at < each.end]
         if not visible or symbol.storage is n.Storage.EXCLUSIVE or getattr(visible[-1].statement, "axes", None):
             return False
-        if visible[-1].is_inner:  # Only the counter of a constant loop, which the block goes round together.
-            return visible[-1].passes is not None
+        if visible[-1].is_in_inner_loop:  # Only the counter of a constant loop, which the block goes round together.
+            return visible[-1].constant_loop is not None
         writes = self.timeline.writes_to(symbol)
-        return symbol.storage is n.Storage.SHARED or not any(write.is_inner for write in writes)
+        return symbol.storage is n.Storage.SHARED or not any(write.is_in_inner_loop for write in writes)
 
     # A position's own variables.
 
@@ -135,9 +136,11 @@ class Origins:
         if (picked := self._pass_that_writes(assignment.target, subscripts, write, read)) is None:
             raise _unknown(symbol.name)
         counters = {**counters, **picked}
-        further = [guard for guard in write.guards if guard not in read.guards]
-        if further and not self._region(further, counters).contains(self._region(read.inner_guards, counters)):
-            raise _unknown(symbol.name)
+        further = self._further_guards(write, read)
+        if further:
+            writers = self._region(further, counters)
+            if not writers.contains(self._region(self.timeline.inner_guards(read), counters)):
+                raise _unknown(symbol.name)
         value = self._spell(assignment.source, write, counters)
         is_alike = isinstance(place.type, Pointer) and build.pointee(value.type) == place.type.target
         return value if is_alike else build.converted(value, place.type)
@@ -159,28 +162,33 @@ class Origins:
         Each of its subscripts must be the constant that is wanted, or one of those counters, and each counter one.
         """
         ended = write.loops_apart_from(read)
-        unpicked = {loop.passes.counter: loop.passes for loop in ended if loop.passes and loop.passes.values}
+        unpicked = {each.counter: each for each in _constant_loops(ended)}
         picked = {}
         for written, subscript in zip(places.of(target).subscripts, wanted, strict=True):
-            if isinstance(written, n.Variable) and (passes := unpicked.pop(written.symbol, None)):
-                if abs(passes.values.step) != 1 or not ranges.within(self._range(subscript), passes.bounds):
+            if isinstance(written, n.Variable) and (loop := unpicked.pop(written.symbol, None)):
+                if abs(loop.values.step) != 1 or not ranges.within(self._range(subscript), loop.bounds):
                     return None
-                picked[passes.counter] = subscript
+                picked[loop.counter] = subscript
             elif written.value is None or written.value != subscript.value:
                 return None
         return picked if len(picked) == len(ended) else None
 
     def _range(self, expr: n.Expr) -> ranges.Range:
-        around = [loop.passes for loop in self._use.loops if loop.passes and loop.passes.values]
+        around = _constant_loops(self._use.loops)
         bounded = {each.counter: build.variable(replace(each.counter, range=each.bounds)) for each in around}
         return ranges.of(walk.rewrite(expr, walk.substituting(bounded)))
 
     # Who gets past some guards.
 
+    def _further_guards(self, point: Point, other: Point) -> list[Guard]:
+        """The guards of a point that are not also those of another."""
+        shared = set(self.timeline.guards(other))
+        return [guard for guard in self.timeline.guards(point) if guard not in shared]
+
     def _region(self, guards: Sequence[Guard], counters: Counters) -> Region:
         counts, tests = list(self.timeline.block), dict[Hashable, n.Expr]()
         for guard in guards:
-            if guard.test is None:
+            if guard.test is None or not guard.is_sufficient:
                 raise Declined(f"no plain test says who gets past {guard.point.statement.span.position}")
             for test, holds in _conjuncts(self._spell(guard.test, guard.point, counters), guard.holds):
                 form = self._inequality(test, holds)
@@ -213,6 +221,11 @@ def has_effect(node: n.Node) -> bool:
     if isinstance(node, n.Builtin):
         return intrinsics.of(node).writes_arguments or intrinsics.of(node).is_output
     return isinstance(node, n.Assign | n.Increment | n.Call | n.Foreign)
+
+
+def _constant_loops(points: Sequence[Point]) -> list[ConstantLoop]:
+    """The constant loops among some points, without the empty ones."""
+    return [point.constant_loop for point in points if point.constant_loop and point.constant_loop.values]
 
 
 def _unknown(name: str) -> Declined:

@@ -13,10 +13,11 @@ from itertools import product
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.origins import Origins, has_effect
-from okl_py.analysis.timeline import Point, Timeline
+from okl_py.analysis.timeline import Timeline
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, loops, ranges, walk
@@ -70,7 +71,7 @@ class Footprints:
         points, seen = self._timeline.points[loop.at + 1 : loop.end], set[Hashable]()
         for point in points:
             for place in self._own_reads(point.statement):
-                if (key := (self._key(place), point.loops, point.guards)) not in seen:
+                if (key := (self._key(place), point.context)) not in seen:
                     seen.add(key)
                     with suppress(Declined):
                         yield self._load(place, point, Origins(self._timeline, self._algebra, points[0]))
@@ -96,9 +97,10 @@ class Footprints:
             raise Declined("it is volatile")
         sweeps, counters = {}, {}
         for loop in (loop for loop in point.loops if isinstance(loop.statement, n.Loop)):
-            if not (loop.passes and loop.passes.values and max(map(abs, loop.passes.bounds)) <= INT.most // 2):
+            constant = loop.constant_loop
+            if not (constant and constant.values and max(map(abs, constant.bounds)) <= INT.most // 2):
                 raise Declined("a loop around it is not short and constant")
-            counter, values = loop.passes
+            counter, values = constant
             number = self._numbers.setdefault(loop, n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1)))
             advance = build.multiply(build.literal(values.step), build.variable(number))
             sweeps[number], counters[counter] = (0, len(values) - 1), build.add(build.literal(values[0]), advance)

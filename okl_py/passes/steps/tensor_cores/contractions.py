@@ -15,10 +15,11 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
 from okl_py.analysis.origins import Origins, Region
-from okl_py.analysis.timeline import Point, Timeline
+from okl_py.analysis.timeline import Timeline
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.tensor_cores.summations import NoSum, Product, Summation, multiplies, summation
@@ -131,14 +132,14 @@ class Contractions:
             raise Declined("a step adds several products to one sum, which needs 'reassociate'")
         point, *others = (point for point in self._timeline.points if point.statement is loop)
         around = [each for each in point.loops if isinstance(each.statement, n.Loop)]
-        if others or any(each.is_inner and not each.passes for each in around):
+        if others or any(each.is_in_inner_loop and not each.constant_loop for each in around):
             raise Declined("a loop around it may differ between positions")
         origins = Origins(self._timeline, self._algebra, point)
         region = origins.region()
         if not all(region.counts):
             raise Declined("no position reaches it")
         products = _Grouping(origins, region, read).products()
-        runs = math.prod(len(each.passes.values) for each in around if each.passes)
+        runs = math.prod(len(each.constant_loop.values) for each in around if each.constant_loop)
         phase = self._phase(point, [*region.tests.values(), *(f.value for each in products for f in each.factors)])
         return Contraction(loop, self._timeline.positions, region.counts, read.step, read.steps, products, runs, phase)
 
@@ -288,15 +289,15 @@ def _kind(factors: tuple[Factor, ...]) -> Hashable:
     return tuple((factor.axes, factor.stride) if factor.address else factor.key for factor in factors)
 
 
-def _outermost(body: n.Body, is_inner: bool) -> list[n.Loop]:
+def _outermost(body: n.Body, is_in_inner_loop: bool) -> list[n.Loop]:
     """The ordinary loops inside `@inner` ones."""
     found = []
     for statement in body:
-        if is_inner and isinstance(statement, n.Loop):
+        if is_in_inner_loop and isinstance(statement, n.Loop):
             found.append(statement)
         else:
             enters = isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER
-            found += _outermost(walk.substatements(statement), is_inner or enters)
+            found += _outermost(walk.substatements(statement), is_in_inner_loop or enters)
     return found
 
 

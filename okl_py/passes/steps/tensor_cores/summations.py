@@ -8,9 +8,9 @@ from functools import cache
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.contexts import ConstantLoop, constant_loop, in_parts
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.origins import has_effect
-from okl_py.analysis.timeline import Passes, constant_passes, in_parts
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
@@ -48,10 +48,10 @@ def multiplies(loop: n.Loop) -> bool:
 
 
 def summation(facts: Facts, whole: n.Loop, summed: n.Loop) -> Summation:
-    """The steps are the passes of `summed`, which is `whole` or lies in it. The other loops are unrolled."""
-    if not (passes := constant_passes(summed)) or not passes.values:
+    """The steps are the trips of `summed`, which is `whole` or lies in it. The other loops are unrolled."""
+    if not (constant := constant_loop(summed)) or not constant.values:
         raise Declined("its number of steps is not constant")
-    counter, values = passes
+    counter, values = constant
     if abs(values.stop - values.start) > _LONGEST:
         raise Declined("its counter goes too far")
     if _unrolled_length((whole,), summed) > _MOST_STATEMENTS:
@@ -75,7 +75,7 @@ class _Reader:
     def __init__(self, facts: Facts, whole: n.Loop, summed: n.Loop, counter_value: n.Expr) -> None:
         self._facts, self._summed, self._counter_value = facts, summed, counter_value
         self._addresses = Addresses(facts.algebra(), ())
-        self._passes = cache(constant_passes)
+        self._constant_loop = cache(constant_loop)
         self._own = walk.declared_in([whole])
         self._locals: dict[Hashable, n.Expr] = {}
         self._copies: dict[n.Symbol | None, set[Hashable]] = defaultdict(set)
@@ -94,17 +94,17 @@ class _Reader:
                     self.read(statement.body)
                 case n.If() if (holds := self._value(statement.condition).value) is not None:
                     self.read(statement.body if holds else statement.otherwise)
-                case n.Loop() if passes := self._passes(statement):
-                    self._loop(statement, passes)
+                case n.Loop() if constant := self._constant_loop(statement):
+                    self._loop(statement, constant)
                 case n.Evaluate(expr=n.Assign() as assignment):
                     self._assignment(assignment)
                 case _:
                     raise Declined(f"it does more than add products, at {statement.span.position}")
 
-    def _loop(self, loop: n.Loop, passes: Passes) -> None:
-        constants = (build.literal(value, passes.counter.type) for value in passes.values)
+    def _loop(self, loop: n.Loop, constant: ConstantLoop) -> None:
+        constants = (build.literal(value, constant.counter.type) for value in constant.values)
         for value in [self._counter_value] if loop is self._summed else constants:
-            self._locals[passes.counter, ()] = value
+            self._locals[constant.counter, ()] = value
             self.read(loop.body)
 
     def _assignment(self, assignment: n.Assign) -> None:
@@ -177,8 +177,8 @@ def _unrolled_length(body: n.Body, summed: n.Loop) -> int:
     length = 0
     for statement in walk.flat_map(body, in_parts):
         if isinstance(statement, n.Loop):
-            passes = None if statement is summed else constant_passes(statement)
-            length += (len(passes.values) if passes else 1) * max(_unrolled_length(statement.body, summed), 1)
+            constant = None if statement is summed else constant_loop(statement)
+            length += (len(constant.values) if constant else 1) * max(_unrolled_length(statement.body, summed), 1)
         else:
             length += _unrolled_length(walk.substatements(statement), summed)
         length += 1
