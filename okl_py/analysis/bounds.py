@@ -6,14 +6,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from okl_py.analysis.conditions import Comparison, conjuncts
 from okl_py.analysis.contexts import ControlContext, Guard, Point
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.invariants import Invariants
-from okl_py.analysis.linear import Linear, Term, differences
+from okl_py.analysis.linear import Linear, Term
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.ranges import Range
-from okl_py.tree.types import INT, Scalar, common
+from okl_py.tree.types import INT
 
 _UNKNOWN_TRIPS = 8
 
@@ -32,7 +33,8 @@ class Bounds:
     def __init__(self, facts: Facts, block: Sequence[n.Expr], during: n.Stmt | None = None) -> None:
         """Given a statement, it is about one run of that, `during` which more is fixed than during the whole nest."""
         self._invariants = Invariants(facts, during) if during else None
-        self.algebra = facts.algebra()
+        self.conditions = facts.conditions()
+        self.algebra = self.conditions.algebra
         self.positions = [self.algebra.term(n.Symbol(axis, INT)) for axis in loops.AXES]
         self.fixed = set(facts.host.symbols)
         """The variables that have one value for all the time and all the positions of a block."""
@@ -157,23 +159,19 @@ class Bounds:
         return known
 
     def _given(self, known: Known, test: n.Expr, holds: bool) -> Known:
-        match test:
-            case n.Unary(op="!"):
-                return self._given(known, test.operand, not holds)
-            case n.Binary(op="&&" | "||" as op):
-                if holds != (op == "&&"):
-                    return known
-                return self._given(self._given(known, test.left, holds), test.right, holds)
-            case n.Binary(op="<" | "<=" | ">" | ">=" | "==" | "!=" as op, left=left, right=right):
-                pass
-            case _:
-                op, left, right = "!=", test, build.ZERO
-        if not self._compares_exactly(left, right, known):
-            return known
-        forms = differences(self.algebra.of(left), op, self.algebra.of(right), holds)
+        """Adds that a test has come out as `holds`."""
+        for part, outcome in conjuncts(test, holds):
+            comparison = self.conditions.comparison(part, outcome)
+            if comparison and all(ranges.within(self.of(form, known), (0, most)) for form, most in comparison.provisos):
+                known = self._with_comparison(known, comparison)
+        return known
+
+    def _with_comparison(self, known: Known, comparison: Comparison) -> Known:
+        """Narrows the ranges of its terms. An equation that only one position can meet also pins that position."""
+        forms = comparison.inequalities()
         for form in forms:
             known = self.assuming(known, form)
-        moving = [term for term in forms[0].terms if not self.is_fixed(term)] if len(forms) == 2 else []
+        moving = [term for term in forms[0].terms if not self.is_fixed(term)] if comparison.op == "==" else []
         if not (moving and set(moving) <= set(self.positions) and self._is_one_to_one(forms[0], moving, known)):
             return known
         equation = forms[forms[0].terms[min(moving, key=self.positions.index)] < 0]
@@ -190,11 +188,3 @@ class Bounds:
                 return False
             reach += factor * (high - low)
         return True
-
-    def _compares_exactly(self, left: n.Expr, right: n.Expr, known: Known) -> bool:
-        if not (isinstance(left.type, Scalar) and isinstance(right.type, Scalar)):
-            return False
-        type, forms = common(left.type, right.type), (self.algebra.of(left), self.algebra.of(right))
-        if type.signed and not any(form.wraps for form in forms):
-            return type.is_integer
-        return type.is_integer and all(ranges.within(self.of(form, known), (0, INT.most)) for form in forms)

@@ -7,16 +7,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from okl_py.analysis.conditions import Comparison, conjuncts
 from okl_py.analysis.definitions import Definitions
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.linear import Linear
+from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear
 from okl_py.analysis.points_to import Access, Cell
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, UINT, Compound, Pointer, Scalar
 
-_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MOST_UNIFORM_CONDITIONS = 3
 
 
@@ -74,12 +74,6 @@ def _may_fail(expr: n.Expr) -> bool:
     )
 
 
-def _is_unsigned(expr: n.Expr) -> bool:
-    """Whether some part of an integer expression is computed modulo a power of two."""
-    types = [node.type for node in walk.walk(expr) if isinstance(node, n.Expr)]
-    return any(isinstance(type, Scalar) and not type.signed and type.size >= INT.size for type in types)
-
-
 class Elementwise:
     """`@outer { declarations; @inner { declarations; if (guard) { body } } }`, each `if` optional."""
 
@@ -90,7 +84,8 @@ class Elementwise:
         self.inner, self._facts, self.block = inner, facts, block
         if not all(map(self._is_definition, self.prelude)):
             raise Declined("it has @shared or @exclusive data, or other code around its @inner loop")
-        self._algebra = facts.algebra()
+        self._conditions = facts.conditions()
+        self._algebra = self._conditions.algebra
         self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
         self._algebra.define_iterator(nest, self._tile)
         self._algebra.define_iterator(inner, self._lane)
@@ -153,21 +148,26 @@ class Elementwise:
 
     def _guard(self, test: n.Expr, holds: bool) -> bool:
         """Note the bounds on k that amount to `test` being `holds`."""
-        match test:
-            case n.Binary(op=op) if op == ("&&" if holds else "||"):
-                return self._guard(test.left, holds) and self._guard(test.right, holds)
-            case n.Binary(op=op) if op in _NEGATED and test.left.type.is_integer and test.right.type.is_integer:
-                op = op if holds else _NEGATED[op]
-                sides = (test.left, test.right) if op[0] == "<" else (test.right, test.left)
-                smaller, larger = map(self._algebra.of, sides)
-                if not self._is_plain(test) or (_is_unsigned(test) and not self._stays_unwrapped(smaller)):
-                    return False
-                return self._bound_by(smaller.plus(larger, -1).plus(Linear({}, -(op[-1] == "="))))
-        return False
+        for part, outcome in conjuncts(test, holds):
+            comparison = self._conditions.comparison(part, outcome)
+            if not (comparison and comparison.is_ordering and self._is_plain(part)):
+                return False
+            if comparison.provisos and not self._require_provisos(comparison):
+                return False
+            if not self._bound_by(comparison.left.plus(comparison.end, -1)):
+                return False
+        return True
 
-    def _stays_unwrapped(self, form: Linear) -> bool:
-        """As unsigned, `i - 1` is large at 0, which its form does not show. So it bounds k from below too."""
-        return form.value >= 0 if form.value is not None else self._bound_by(Linear({}, -1).plus(form, -1))
+    def _require_provisos(self, ordering: Comparison) -> bool:
+        """Keeps both sides of an ordering from wrapping around, if bounds on k and tests by the host can do that.
+
+        It is enough that the smaller side is not negative, and that the larger is not too large. As unsigned, `i - 1`
+        is large at 0, so it bounds k from below too.
+        """
+        smaller, larger = ordering.left, ordering.right
+        if larger.modulus == MODULUS_OF_32_BITS and (bound := self._checkable(larger, 0)) and bound.terms:
+            self.modular[bound.key] = bound
+        return smaller.value >= 0 if smaller.value is not None else self._bound_by(Linear({}, -1).plus(smaller, -1))
 
     def _unguarded(self, body: n.Body) -> n.Body:
         """The body without the leading tests that only bound k."""

@@ -9,6 +9,7 @@ from copy import copy
 from functools import cached_property
 
 from okl_py.analysis import points_to
+from okl_py.analysis.conditions import ConditionReader
 from okl_py.analysis.contexts import ControlContexts, in_parts
 from okl_py.analysis.definitions import Definitions
 from okl_py.analysis.linear import Algebra
@@ -117,6 +118,10 @@ class Facts:
 
     def algebra(self, at_once: bool = False) -> Algebra:
         return Algebra(self.definitions, self.host.symbols, at_once)
+
+    def conditions(self, at_once: bool = False) -> ConditionReader:
+        """A reader of conditions, with a new algebra of its own."""
+        return ConditionReader(self.algebra(at_once))
 
     def on_host(self, expr: n.Expr) -> n.Expr | None:
         """An expression of the nest as the host can evaluate it before the launch, if it can."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from okl_py.tree import build, intrinsics, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG, UINT, ULONG, Array
 
-_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+MODULUS_OF_32_BITS = 2**32
 
 
 @dataclass(eq=False, slots=True)
@@ -27,11 +28,15 @@ class Term:
 class Linear:
     terms: dict[Term, int]
     constant: int = 0
-    wraps: bool = False
-    """Whether unsigned arithmetic went into it, so that it is exact only modulo 2**32."""
+    modulus: int = 0
+    """Zero if the form is exact. If arithmetic that wraps around went into it, it is exact only modulo this."""
+
+    @property
+    def wraps(self) -> bool:
+        return self.modulus != 0
 
     def plus(self, other: Linear, factor: int = 1) -> Linear:
-        return Linear(dict(self.terms), self.constant, self.wraps).absorb(other, factor)
+        return Linear(dict(self.terms), self.constant, self.modulus).absorb(other, factor)
 
     def absorb(self, other: Linear, factor: int) -> Linear:
         for term, coefficient in other.terms.items():
@@ -39,12 +44,13 @@ class Linear:
             if not self.terms[term]:
                 del self.terms[term]
         self.constant += factor * other.constant
-        self.wraps |= other.wraps
+        if other.modulus:
+            self.modulus = math.gcd(self.modulus, other.modulus)
         return self
 
     def without(self, *terms: Term) -> Linear:
         kept = {term: factor for term, factor in self.terms.items() if term not in terms}
-        return Linear(kept, self.constant, self.wraps)
+        return Linear(kept, self.constant, self.modulus)
 
     @property
     def value(self) -> int | None:
@@ -64,15 +70,6 @@ class Linear:
             product = build.multiply(build.literal(abs(factor)), build.converted(term.expr, LONG))
             total = (build.add if factor > 0 else build.subtract)(total, product)
         return build.add(total, build.literal(self.constant))
-
-
-def differences(left: Linear, op: str, right: Linear, holds: bool = True) -> list[Linear]:
-    """Forms that are all at most zero if a comparison `holds`, or else if it does not."""
-    op = op if holds else _NEGATED[op]
-    below, above, one = left.plus(right, -1), right.plus(left, -1), Linear({}, 1)
-    return {"<": [below.plus(one)], "<=": [below], ">": [above.plus(one)], ">=": [above], "==": [below, above]}.get(
-        op, []
-    )
 
 
 class Algebra:
@@ -112,7 +109,7 @@ class Algebra:
 
     def _wrapping(self, expr: n.Expr) -> Linear:
         """The least of some numbers need not stay the least once they wrap, so a sum that holds one is a term."""
-        form = Linear({}, 0, True)
+        form = Linear({}, 0, 2 ** (8 * expr.type.size))
         self._add_exactly(expr, 1, form)
         if any(isinstance(term.expr, n.Builtin | n.Conditional) for term in form.terms):
             return self._as_term(expr, (expr.type, form.key), [form], True)
@@ -167,12 +164,12 @@ class Algebra:
                 return Linear({}).absorb(left, right.value if expr.op == "*" else 1 << right.value)
             if left.value is not None and expr.op == "*":
                 return Linear({}).absorb(right, left.value)
-        if operands and expr.type.is_integer and not any(form.terms or form.wraps for form in forms):
+        if operands and expr.type.is_integer and not any(form.terms or form.modulus for form in forms):
             known = {old: _as_literal(old, form) for old, form in zip(operands, forms, strict=True)}
             if (value := walk.map_children(expr, known.__getitem__).value) is not None:
                 return Linear({}, int(value))
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
-        keys = [(each.type, each.value, form.key, form.wraps) for each, form in zip(operands, forms, strict=True)]
+        keys = [(each.type, each.value, form.key, form.modulus) for each, form in zip(operands, forms, strict=True)]
         return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, _is_pure(expr))
 
     def _as_term(self, expr: n.Expr, key: object, parts: list[Linear], is_pure_itself: bool) -> Linear:

@@ -9,17 +9,18 @@ A position's own variable is replaced by the source of its last assignment, and 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from okl_py.analysis.conditions import ConditionReader, conjuncts
 from okl_py.analysis.contexts import ConstantLoop, Guard, Point
-from okl_py.analysis.linear import Algebra, Linear, differences
+from okl_py.analysis.linear import Linear
 from okl_py.analysis.timeline import Timeline, between
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, intrinsics, loops, places, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, Pointer, Scalar, Space
+from okl_py.tree.types import Pointer, Scalar, Space
 
 _MOST_STEPS = 1000
 """Nodes to visit for one expression. Each use of a variable repeats its definition, so a chain can grow very fast."""
@@ -45,8 +46,8 @@ class Region(NamedTuple):
 class Origins:
     """Gives expressions that are valid just before one statement, the `use`."""
 
-    def __init__(self, timeline: Timeline, algebra: Algebra, use: Point) -> None:
-        self.timeline, self.algebra = timeline, algebra
+    def __init__(self, timeline: Timeline, conditions: ConditionReader, use: Point) -> None:
+        self.timeline, self._conditions, self.algebra = timeline, conditions, conditions.algebra
         self._use, self._steps = use, 0
 
     def value(self, expr: n.Expr) -> n.Expr:
@@ -190,8 +191,9 @@ class Origins:
         for guard in guards:
             if guard.test is None or not guard.is_sufficient:
                 raise Declined(f"no plain test says who gets past {guard.point.statement.span.position}")
-            for test, holds in _conjuncts(self._spell(guard.test, guard.point, counters), guard.holds):
-                form = self._inequality(test, holds)
+            for test, holds in conjuncts(self._spell(guard.test, guard.point, counters), guard.holds):
+                comparison = self._conditions.comparison(test, holds)
+                form = comparison.excess if comparison and comparison.is_exact_ordering else None
                 if form and (limit := self._limit(form)):
                     axis, count = limit
                     counts[axis] = min(counts[axis], count)
@@ -199,14 +201,6 @@ class Origins:
                     key = form.key if form else (self.algebra.of(test).key, holds)
                     tests.setdefault(key, test if holds else build.unary("!", test))
         return Region(tuple(counts), tests)
-
-    def _inequality(self, test: n.Expr, holds: bool) -> Linear | None:
-        """A sum that is at most zero just where a comparison gives `holds`."""
-        if not (isinstance(test, n.Binary) and test.op in ("<", "<=", ">", ">=")):
-            return None
-        left, right = self.algebra.of(test.left), self.algebra.of(test.right)
-        is_exact = {test.left.type, test.right.type} <= {INT, LONG} and not (left.wraps or right.wraps)
-        return differences(left, test.op, right, holds)[0] if is_exact else None
 
     def _limit(self, form: Linear) -> tuple[int, int] | None:
         """The axis and the count, if an inequality only cuts off the end of an axis."""
@@ -230,16 +224,6 @@ def _constant_loops(points: Sequence[Point]) -> list[ConstantLoop]:
 
 def _unknown(name: str) -> Declined:
     return Declined(f"only its own thread knows '{name}'")
-
-
-def _conjuncts(test: n.Expr, holds: bool) -> Iterator[tuple[n.Expr, bool]]:
-    if isinstance(test, n.Unary) and test.op == "!":
-        yield from _conjuncts(test.operand, not holds)
-    elif isinstance(test, n.Binary) and test.op == ("&&" if holds else "||"):
-        yield from _conjuncts(test.left, holds)
-        yield from _conjuncts(test.right, holds)
-    else:
-        yield test, holds
 
 
 def _is_element(lvalue: n.Expr) -> bool:

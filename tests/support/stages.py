@@ -9,7 +9,7 @@ from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import statements_as_okl
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source
-from okl_py.passes.compilation import Compilation
+from okl_py.passes.compilation import Compilation, Site
 from okl_py.plan import CompiledKernel
 from okl_py.translation.program import read_program
 
@@ -45,6 +45,13 @@ def before(name, compilation):
 
 def after(name, compilation):
     return pipeline.run(before(name, compilation), stages=from_stage(name)[:1])
+
+
+def planned_site(text):
+    """The first nest of a kernel as soon as it has a plan, for a test of an analysis."""
+    compilation = after("plan", start(text))
+    kernel = compilation.kernels[0]
+    return Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0])
 
 
 def printed(compilation):

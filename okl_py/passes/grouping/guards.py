@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Hashable, Mapping
 
 from okl_py.analysis.bounds import Bounds, Known
-from okl_py.analysis.linear import Linear, Term, differences
+from okl_py.analysis.linear import Linear, Term
 from okl_py.passes.compilation import Site
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG
-
-_ORDERINGS = ("<", "<=", ">", ">=")
+from okl_py.tree.types import INT
 
 
 class Guards:
@@ -25,15 +23,14 @@ class Guards:
 
     def assume(self, test: n.Expr, holds: bool, known: Known) -> bool:
         """Whether a test is a guard. If so, `conditions` from now on make it come out as `holds`."""
-        if not (
-            isinstance(test, n.Binary) and test.op in _ORDERINGS and {test.left.type, test.right.type} <= {INT, LONG}
-        ):
+        comparison = self._bounds.conditions.comparison(test, holds)
+        if not (comparison and comparison.is_exact_ordering):
             return False
-        (form,) = differences(self._bounds.algebra.of(test.left), test.op, self._bounds.algebra.of(test.right), holds)
+        form = comparison.excess
         tiles = [term for term in form.terms if _is_among(term, self._iterators)]
         sizes = [term for term in form.terms if _is_among(term, self._sizes)]
         rest = form.without(*tiles, *sizes)
-        if form.wraps or not tiles or any(form.terms[term] < 0 for term in tiles):
+        if not tiles or any(form.terms[term] < 0 for term in tiles):
             return False
         if not all(term.pure for term in rest.terms) or any(walk.may_trap(term.expr) for term in rest.terms):
             return False

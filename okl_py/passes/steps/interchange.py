@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.conditions import Comparison
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.points_to import OUTPUT
 from okl_py.analysis.scratch import scratch_writes
@@ -88,7 +89,8 @@ class _Cut:
     def __init__(self, site: Site, loop: n.ParallelLoop) -> None:
         self._site, self._loop, self._facts = site, loop, site.facts
         self._check_independence()
-        self._algebra = self._facts.algebra()
+        self._conditions = self._facts.conditions()
+        self._algebra = self._conditions.algebra
         self._position = n.Symbol("position", INT)
         self._lane = self._algebra.term(self._position)
         self._algebra.define_iterator(loop, self._lane)
@@ -116,13 +118,15 @@ class _Cut:
             raise Declined("it is not plain arithmetic on signed integers")
         return self._algebra.of(expr)
 
-    def _below(self, test: n.Expr | None) -> tuple[n.Expr, Linear]:
-        """What a comparison bounds from above, and the first value that fails it."""
-        match test:
-            case n.Binary(op="<" | "<=" | ">" | ">=" as op, left=left, right=right):
-                small, large = (left, right) if op[0] == "<" else (right, left)
-                return small, self._common(self._form(large).plus(Linear({}, len(op) - 1)))
-        raise Declined("it is not a comparison")
+    def _ordering(self, test: n.Expr | None) -> Comparison:
+        """Reads a test that keeps something below a bound which all positions share."""
+        if test is None or walk.may_trap(test) or not updates.is_repeatable(test):
+            raise Declined("it is not plain arithmetic")
+        comparison = self._conditions.comparison(test)
+        if not (comparison and comparison.is_exact_ordering):
+            raise Declined("it is not an ordering of signed integers")
+        self._common(comparison.right)
+        return comparison
 
     def _unguarded(self) -> tuple[n.Body, n.Expr]:
         """The body without a test that only bounds the position, and how many positions run it."""
@@ -130,8 +134,8 @@ class _Cut:
         count = loops.active_count(replace(self._loop, count=count))
         match self._loop.body:
             case (*definitions, n.If(otherwise=()) as guard) if all(map(self._is_definition, definitions)):
-                small, end = self._below(guard.condition)
-                room = self._common(end.plus(self._form(small), -1).plus(Linear({self._lane: 1})))
+                ordering = self._ordering(guard.condition)
+                room = self._common(ordering.end.plus(ordering.left, -1).plus(Linear({self._lane: 1})))
                 return (*definitions, *guard.body), build.extreme("min", count, room.expression())
         return self._loop.body, count
 
@@ -143,20 +147,21 @@ class _Cut:
         return init is not None and updates.is_repeatable(init) and not self._facts.frame.accesses(statement)
 
     def _stride(self, before: n.Body, loop: n.Loop) -> _Stride:
-        small, end = self._below(loop.condition)
+        ordering = self._ordering(loop.condition)
         body, advance = loop.body, loop.step
         if advance is None and body and isinstance(last := body[-1], n.Evaluate):
             body, advance = body[:-1], last.expr
         inits = {s.symbol: s.init for s in before if isinstance(s, n.Declare)}
-        match small, advance:
-            case n.Variable(symbol=counter), n.Assign(op="+", target=target) | n.Increment(op="++", target=target):
-                pass
+        match advance:
+            case n.Assign(op="+", target=n.Variable() as target) | n.Increment(op="++", target=n.Variable() as target):
+                counter = target.symbol
             case _:
                 raise Declined("it has no counter")
         cell, init = self._facts.frame.cell(counter), inits.get(counter)
         writes = [a.at for a in self._facts.frame.within(self._loop.body) if a.writes and a.cell is cell]
         jumps = walk.jumps_out(body, n.Break) or walk.jumps_out(body, n.Continue)
-        if init is None or writes != [target] or not updates.same(small, target) or jumps or not loop.tests_first:
+        tests_counter = ordering.left.key == self._algebra.of(target).key
+        if init is None or writes != [target] or not tests_counter or jumps or not loop.tests_first:
             raise Declined("something else changes its course")
         is_addressed = self._facts.is_addressed(counter)
         if counter.type not in (INT, LONG) or init.type.size > counter.type.size or is_addressed:
@@ -166,7 +171,7 @@ class _Cut:
         spread = start.terms.get(self._lane, 0)
         if spread < 0 or (step.value is not None and step.value <= 0):
             raise Declined("it runs backwards")
-        return _Stride(counter, self._common(start.without(self._lane)), spread, end, step, body)
+        return _Stride(counter, self._common(start.without(self._lane)), spread, ordering.end, step, body)
 
     def _pays(self, stride: _Stride) -> bool:
         """Whether the loop moves through global memory, in which neighbouring positions are neighbours.

@@ -88,6 +88,8 @@ ODD = {
     "an offset that is not evaluated": ("int", 0, f"{TILED} y[i] = k ? x[i + n / k] : 0;"),
     "an unsigned side of a signed guard": ("long", 64, f"{TILED} if ((unsigned) (i - 1) < k) y[i] = 0;"),
     "a bound that wraps": ("unsigned", 2**32 - 8, f"{TILED} if (i < n + k) y[i] = 0;"),
+    "a signed bound that wraps": ("int", 2**30 + 2, f"{TILED} if (i < 4u * k) y[i] = 0;"),
+    "a wrapped side made wide": ("int", 64, f"{TILED} if ((long) (i - 1u) + 1 < k) y[i] = 0;"),
     "an offset that wraps": ("unsigned", 2**32 - 8, f"{TILED} if (i >= 8) y[i + k] = i;"),
     "a constant that wraps": ("int", 0, f"{TILED} if (i >= 8) y[i + -8u] = i;"),
     "a huge bound": ("long", 2**63 - 1, f"{BY_HAND} if (16 * b + t < k) y[16 * b + t] = 2 * x[16 * b + t];"),

@@ -56,7 +56,8 @@ class _Load(NamedTuple):
 class Footprints:
     def __init__(self, facts: Facts, block: Sequence[int], fills: Callable[[n.ParallelLoop], bool]) -> None:
         self._facts, self._timeline = facts, Timeline(facts, block, fills)
-        self._algebra = facts.algebra(at_once=True)
+        self._conditions = facts.conditions(at_once=True)
+        self._algebra = self._conditions.algebra
         self._addresses = Addresses(self._algebra, facts.host.symbols)
         self.tile = walk.parallel_loops(facts.body, n.Level.OUTER)[-1]
         self.positions = self._timeline.positions
@@ -74,7 +75,7 @@ class Footprints:
                 if (key := (self._key(place), point.context)) not in seen:
                     seen.add(key)
                     with suppress(Declined):
-                        yield self._load(place, point, Origins(self._timeline, self._algebra, points[0]))
+                        yield self._load(place, point, Origins(self._timeline, self._conditions, points[0]))
 
     def _own_reads(self, statement: n.Stmt) -> list[n.Expr]:
         """Those that the statement cannot skip and makes before any write, of data that differs between tiles."""

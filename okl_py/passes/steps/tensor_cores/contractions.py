@@ -15,9 +15,9 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.conditions import ConditionReader
 from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.linear import Algebra
 from okl_py.analysis.origins import Origins, Region
 from okl_py.analysis.timeline import Timeline
 from okl_py.analysis.uniformity import Varies
@@ -109,8 +109,8 @@ class Contractions:
         return Timeline(self._facts, self._block, self._fills)
 
     @cached_property
-    def _algebra(self) -> Algebra:
-        return self._facts.algebra(at_once=True)
+    def _conditions(self) -> ConditionReader:
+        return self._facts.conditions(at_once=True)
 
     def _search(self, loop: n.Loop) -> list[tuple[n.Loop, Declined]]:
         """Gives what stands in the way, of the innermost loops that are sums."""
@@ -134,7 +134,7 @@ class Contractions:
         around = [each for each in point.loops if isinstance(each.statement, n.Loop)]
         if others or any(each.is_in_inner_loop and not each.constant_loop for each in around):
             raise Declined("a loop around it may differ between positions")
-        origins = Origins(self._timeline, self._algebra, point)
+        origins = Origins(self._timeline, self._conditions, point)
         region = origins.region()
         if not all(region.counts):
             raise Declined("no position reaches it")
