@@ -1,4 +1,4 @@
-"""The address of an lvalue, as an array or a pointer and a linear offset from it."""
+"""Gives the address of an lvalue as an array or a pointer, and an offset from it that is a polynomial."""
 
 from __future__ import annotations
 
@@ -17,10 +17,7 @@ Row = Callable[[Linear, int], Linear]
 class Address(NamedTuple):
     base: n.Symbol
     offset: Linear
-    """In bytes."""
-
-    def moved(self, count: Linear, size: int) -> Address:
-        return Address(self.base, self.offset.plus(count, size))
+    """The distance from the base in bytes, as a polynomial."""
 
 
 class Addresses:
@@ -38,15 +35,15 @@ class Addresses:
         if address is None:
             return None
         if isinstance(place.root, n.Index):
-            address = address.moved(self.algebra.of(place.root.index), place.root.type.size)
+            address = self._moved(address, self.algebra.of(place.root.index), place.root.type.size)
         for step in place.steps:
             if isinstance(step, n.Member):
-                address = address.moved(Linear({}, step.field.offset), 1)
+                address = self._moved(address, Linear({}, step.field.offset), 1)
                 continue
             subscript, array = self.algebra.of(step.index), step.base.type
             if row and address.offset.terms and isinstance(array, Array) and array.length:
                 subscript = row(subscript, array.length)
-            address = address.moved(subscript, step.type.size)
+            address = self._moved(address, subscript, step.type.size)
         return address
 
     def pointed_at(self, pointer: n.Expr) -> Address | None:
@@ -59,7 +56,7 @@ class Addresses:
                 return self.pointed_at(pointer.operand)
             case n.Binary(op="+" | "-" as op, left=n.Expr(type=Pointer() | Array()), right=count):
                 start, size = self.pointed_at(pointer.left), build.pointee(pointer.type).size
-                return start and start.moved(self.algebra.of(count), size if op == "+" else -size)
+                return start and self._moved(start, self.algebra.of(count), size if op == "+" else -size)
             case n.Variable(symbol=symbol):
                 init = None if symbol in self.algebra.host else self.algebra.definitions.value_of(symbol)
                 found = self.pointed_at(init) if init and symbol not in walk.symbols_in(init) else None
@@ -67,3 +64,6 @@ class Addresses:
                     return found
                 return Address(symbol, Linear({})) if symbol in self._fixed else None
         return None
+
+    def _moved(self, address: Address, count: Linear, element_bytes: int) -> Address:
+        return Address(address.base, address.offset.plus(self.algebra.multiplied_out(count), element_bytes))

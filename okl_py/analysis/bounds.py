@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -103,6 +104,9 @@ class Bounds:
         return self._term_ranges[term, id(known)][0]
 
     def _from_operands(self, term: Term, known: Known) -> Range:
+        """The range of a term that no guard has narrowed."""
+        if term.factors:
+            return reduce(ranges.product, [self.of_term(factor, known) for factor in term.factors])
         expr, whole = term.expr, ranges.of(term.expr)
         if isinstance(expr, n.Binary) and expr.left.type.is_integer and expr.right.type.is_integer:
             operands = [self.of(self.algebra.of(side), known) for side in (expr.left, expr.right)]
@@ -112,7 +116,7 @@ class Bounds:
                 return found
         return whole
 
-    def assuming(self, known: Known, at_most_zero: Linear) -> Known:
+    def _narrowed(self, known: Known, at_most_zero: Linear) -> Known:
         """Narrow each term of an inequality by the ranges of the others."""
         narrowed, least = dict(known.ranges), self.of(at_most_zero, known)[0]
         for term, factor in at_most_zero.terms.items():
@@ -170,7 +174,9 @@ class Bounds:
         """Narrows the ranges of its terms. An equation that only one position can meet also pins that position."""
         forms = comparison.inequalities()
         for form in forms:
-            known = self.assuming(known, form)
+            known = self._narrowed(known, form)
+            if not form.wraps and (polynomial := self.algebra.multiplied_out(form)) is not form:
+                known = self._narrowed(known, polynomial)  # Offsets have these terms.
         moving = [term for term in forms[0].terms if not self.is_fixed(term)] if comparison.op == "==" else []
         if not (moving and set(moving) <= set(self.positions) and self._is_one_to_one(forms[0], moving, known)):
             return known

@@ -18,14 +18,21 @@ def within(inner: Range, outer: Range) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
+def product(a: Range, b: Range) -> Range:
+    corners = [x * y for x in a for y in b]
+    return min(corners), max(corners)
+
+
 def combine(op: str, a: Range, b: Range) -> Range | None:
     """The range of `a op b` in exact arithmetic, if it is easy to tell."""
     if op in COMPARISONS or op in ("&&", "||"):
         return 0, 1
     if op in ("+", "-"):
         return (a[0] + b[0], a[1] + b[1]) if op == "+" else (a[0] - b[1], a[1] - b[0])
-    if op == "*" or (op == "/" and b[0] > 0):
-        corners = [x * y if op == "*" else quotient(x, y) for x in a for y in b]
+    if op == "*":
+        return product(a, b)
+    if op == "/" and b[0] > 0:
+        corners = [quotient(x, y) for x in a for y in b]
         return min(corners), max(corners)
     if op == "%" and b[0] > 0:
         return (0 if a[0] >= 0 else 1 - b[1]), b[1] - 1

@@ -13,6 +13,7 @@ FORCED = {"coarsen": 2, "pack": 2, "tensor_cores": True, "prefetch": True, "inte
 LINKS = {
     "bits": "const int c{next} = c{at} ^ (c{at} >> 3);",
     "sums": "const int c{next} = c{at} + c{at} % 2;",
+    "products": "const int c{next} = (c{at} + n) * (c{at} + 1) + c{at};",
     "choices": "const int c{next} = c{at} > 7 ? min(c{at}, 9) : c{at};",
 }
 STORE = "y[32 * g + t] ="

@@ -186,8 +186,8 @@ class _Cut:
                 continue
             terms = address.offset.terms
             if any(stride.counter in term.symbols for term in terms):
-                is_linear = not any(self._position in term.symbols for term in terms if term is not self._lane)
-                spacings.add(abs(terms.get(self._lane, 0)) / access.at.type.size if is_linear else math.inf)
+                slope = address.offset.slope(self._lane)
+                spacings.add(math.inf if slope is None else abs(slope) / access.at.type.size)
                 is_tiles_own |= self._lane in terms and any(term.symbols & grid for term in terms)
         if stride.spread:
             return bool(spacings)

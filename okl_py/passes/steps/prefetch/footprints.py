@@ -155,7 +155,7 @@ class Footprints:
         total = offset.without(*changed)
         for term in changed:
             total.absorb(self._algebra.of(_at(term.expr, values)), offset.terms[term])
-        return total
+        return self._algebra.multiplied_out(total)
 
     def _without_gather(self, load: _Load) -> tuple[_Load, int]:
         """Takes the `map[i] % 35` out of `q[140 * e + map[i] % 35]`, and gives how many bytes it may add.

@@ -220,10 +220,8 @@ class _Grouping:
             return None, 0
         if not (address := self._addresses.of(value)) or address.offset.wraps:
             return None, 0
-        step = self._origins.algebra.term(self._read.step)
-        stride, uneven = divmod(address.offset.terms.get(step, 0), value.type.size)
-        is_even = not uneven and not any(self._read.step in term.symbols for term in address.offset.without(step).terms)
-        return (address, stride) if is_even else (None, 0)
+        slope = address.offset.slope(self._origins.algebra.term(self._read.step))
+        return (None, 0) if slope is None or slope % value.type.size else (address, slope // value.type.size)
 
     def _product(self, grid: list[list[_Sum]]) -> MatrixProduct:
         down, across = _by_address([row[0].rows[0] for row in grid]), _by_address([each.columns[0] for each in grid[0]])
