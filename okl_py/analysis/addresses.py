@@ -10,26 +10,30 @@ from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Pointer
 
-Row = Callable[[Linear, int], Linear]
-"""May replace the subscript into a row of an array, given the row's length."""
+RowHook = Callable[[Linear, int], Linear]
+"""Is given a subscript into a row of an array and the row's length, and gives the subscript to use instead."""
 
 
-class Address(NamedTuple):
+class SymbolicAddress(NamedTuple):
+    """A place in memory, relative to an array or to a pointer that does not change."""
+
     base: n.Symbol
     offset: Linear
     """The distance from the base in bytes, as a polynomial."""
 
 
-class Addresses:
-    """It sees through pointers that have one value. `fixed` are those that may serve as a base."""
+class AddressReader:
+    """Works out addresses, and sees through pointers that have only one value."""
 
     def __init__(self, algebra: Algebra, fixed: Container[n.Symbol]) -> None:
+        """`fixed` has the pointers that keep their value for as long as matters, and so may serve as a base."""
         self.algebra = algebra
         self._fixed = fixed
 
-    def of(self, lvalue: n.Expr, row: Row | None = None) -> Address | None:
+    def of(self, lvalue: n.Expr, row: RowHook | None = None) -> SymbolicAddress | None:
+        """The address of an lvalue, or None if it has no known base."""
         place = places.of(lvalue)
-        address = Address(place.variable, Linear({})) if place.variable else None
+        address = SymbolicAddress(place.variable, Linear({})) if place.variable else None
         if place.pointer is not None:
             address = self.pointed_at(place.pointer)
         if address is None:
@@ -46,7 +50,8 @@ class Addresses:
             address = self._moved(address, subscript, step.type.size)
         return address
 
-    def pointed_at(self, pointer: n.Expr) -> Address | None:
+    def pointed_at(self, pointer: n.Expr) -> SymbolicAddress | None:
+        """The address that a pointer or an array stands for, or None if it has no known base."""
         match pointer:
             case n.Expr(type=Array()):
                 return self.of(pointer)
@@ -62,8 +67,8 @@ class Addresses:
                 found = self.pointed_at(init) if init and symbol not in walk.symbols_in(init) else None
                 if found and self.algebra.outlasts(found.offset, symbol):
                     return found
-                return Address(symbol, Linear({})) if symbol in self._fixed else None
+                return SymbolicAddress(symbol, Linear({})) if symbol in self._fixed else None
         return None
 
-    def _moved(self, address: Address, count: Linear, element_bytes: int) -> Address:
-        return Address(address.base, address.offset.plus(self.algebra.multiplied_out(count), element_bytes))
+    def _moved(self, address: SymbolicAddress, count: Linear, element_bytes: int) -> SymbolicAddress:
+        return SymbolicAddress(address.base, address.offset.plus(self.algebra.multiplied_out(count), element_bytes))

@@ -1,4 +1,4 @@
-"""The ranges of a nest's integers at each statement, as the loops and the guards around it limit them."""
+"""Finds the ranges of a nest's integers at each statement, as the loops and the guards around it limit them."""
 
 from __future__ import annotations
 
@@ -18,37 +18,49 @@ from okl_py.tree.ranges import Range
 from okl_py.tree.types import INT
 
 _UNKNOWN_TRIPS = 8
+"""The guess for a loop whose length is not constant."""
 
 
-class Known(NamedTuple):
+class KnownRanges(NamedTuple):
     """What holds whenever some statement runs."""
 
     ranges: Mapping[Term, Range]
+    """The terms that a loop or a guard has narrowed, and all the positions."""
     pinned: Mapping[Term, Hashable]
-    """Positions that equal something that the whole block has in common."""
+    """The positions that an equation such as `t == n` holds to one value for the whole block.
+
+    Each has a key for its equation. Two statements with equal keys are run by the same position on that axis.
+    """
 
 
 class Bounds:
-    """In its forms, the iterator of an `@inner` loop is spelt by the position on its axis."""
+    """Gives the range of any linear form at any statement of one nest.
+
+    In the forms of its `algebra`, the iterator of an `@inner` loop is `start + step * position`. So the loops of one
+    axis share a term, which is in `positions`.
+    """
 
     def __init__(self, facts: Facts, block: Sequence[n.Expr], during: n.Stmt | None = None) -> None:
-        """Given a statement, it is about one run of that, `during` which more is fixed than during the whole nest."""
+        """`block` has the size of the block on each axis.
+
+        If `during` is given, the questions are about one run of that statement, in which more values stay fixed.
+        """
         self._invariants = Invariants(facts, during) if during else None
         self.conditions = facts.conditions()
         self.algebra = self.conditions.algebra
         self.positions = [self.algebra.term(n.Symbol(axis, INT)) for axis in loops.AXES]
         self.fixed = set(facts.host.symbols)
-        """The variables that have one value for all the time and all the positions of a block."""
+        """The variables that have one value at all times and at all the positions of a block."""
         self._definitions = facts.definitions
         self._contexts = facts.contexts
-        self._term_ranges: dict[tuple[Term, int], tuple[Range, Known]] = {}
-        """By a term and the identity of what is known, which the entry keeps alive."""
+        self._term_ranges: dict[tuple[Term, int], tuple[Range, KnownRanges]] = {}
+        """A cache of ranges. Each entry holds on to its `KnownRanges`, so that the `id` in its key stays unique."""
         sizes = [(0, ranges.of(size)[1] - 1) for size in block]
-        self._known = {self._contexts.top: Known(dict(zip(self.positions, sizes, strict=True)), {})}
+        self._known = {self._contexts.top: KnownRanges(dict(zip(self.positions, sizes, strict=True)), {})}
         for point in self._contexts.points:
             self._note_variable(point)
 
-    def at(self, statement: n.Stmt) -> Known:
+    def at(self, statement: n.Stmt) -> KnownRanges:
         """What holds whenever a statement runs."""
         context = self._contexts.of(statement) if self._definitions.is_structured else self._contexts.top
         if context not in self._known:
@@ -57,8 +69,8 @@ class Bounds:
                 self._known[each] = self._entering(each)
         return self._known[context]
 
-    def at_part(self, statement: n.Stmt, part: n.Node) -> Known:
-        """A statement that is an `&&`, an `||` or a `?:` guards its parts as an `if` would."""
+    def at_part(self, statement: n.Stmt, part: n.Node) -> KnownRanges:
+        """What holds whenever a part of a statement is evaluated. An `&&`, `||` or `?:` guards as an `if` would."""
         known, expr = self.at(statement), statement.expr if isinstance(statement, n.Evaluate) else None
         while True:
             match expr:
@@ -84,26 +96,27 @@ class Bounds:
         return count
 
     def is_fixed(self, term: Term) -> bool:
+        """Whether a term has one value at all times and at all the positions of a block."""
         if term.pure and term.symbols <= self.fixed:
             return True
         return self._invariants is not None and self._invariants.holds(term.expr)
 
-    def of(self, form: Linear, known: Known) -> Range:
-        """In exact arithmetic, even if the form `wraps`."""
+    def of(self, form: Linear, known: KnownRanges) -> Range:
+        """The range of a form in exact arithmetic, even if the form `wraps`."""
         least = most = form.constant
         for term, factor in form.terms.items():
             low, high = sorted(factor * end for end in self.of_term(term, known))
             least, most = least + low, most + high
         return least, most
 
-    def of_term(self, term: Term, known: Known) -> Range:
+    def of_term(self, term: Term, known: KnownRanges) -> Range:
         if term in known.ranges:
             return known.ranges[term]
         if (term, id(known)) not in self._term_ranges:
             self._term_ranges[term, id(known)] = self._from_operands(term, known), known
         return self._term_ranges[term, id(known)][0]
 
-    def _from_operands(self, term: Term, known: Known) -> Range:
+    def _from_operands(self, term: Term, known: KnownRanges) -> Range:
         """The range of a term that no guard has narrowed."""
         if term.factors:
             return reduce(ranges.product, [self.of_term(factor, known) for factor in term.factors])
@@ -116,15 +129,15 @@ class Bounds:
                 return found
         return whole
 
-    def _narrowed(self, known: Known, at_most_zero: Linear) -> Known:
-        """Narrow each term of an inequality by the ranges of the others."""
+    def _narrowed(self, known: KnownRanges, at_most_zero: Linear) -> KnownRanges:
+        """Adds that a form is at most zero, which limits each of its terms by the ranges of the others."""
         narrowed, least = dict(known.ranges), self.of(at_most_zero, known)[0]
         for term, factor in at_most_zero.terms.items():
             if term.pure and all(map(self._definitions.is_steady, term.symbols)):
                 low, high = self.of_term(term, known)
                 room = -least // abs(factor)
                 narrowed[term] = (low, min(high, low + room)) if factor > 0 else (max(low, high - room), high)
-        return Known(narrowed, known.pinned)
+        return KnownRanges(narrowed, known.pinned)
 
     def _note_variable(self, point: Point) -> None:
         """Spells the iterator of an `@inner` loop by its position, and adds other variables to `fixed` if they are."""
@@ -145,7 +158,7 @@ class Bounds:
             return False
         return not any(isinstance(guard.point.statement, n.Switch) for guard in point.context.guards)
 
-    def _entering(self, context: ControlContext) -> Known:
+    def _entering(self, context: ControlContext) -> KnownRanges:
         """Adds what the innermost loop or guard of a context says to what is known around it."""
         assert context.outer is not None
         known = self._known[context.outer]
@@ -162,7 +175,7 @@ class Bounds:
                 return self._given(known, build.binary(header.op, counter, header.bound), True)
         return known
 
-    def _given(self, known: Known, test: n.Expr, holds: bool) -> Known:
+    def _given(self, known: KnownRanges, test: n.Expr, holds: bool) -> KnownRanges:
         """Adds that a test has come out as `holds`."""
         for part, outcome in conjuncts(test, holds):
             comparison = self.conditions.comparison(part, outcome)
@@ -170,7 +183,7 @@ class Bounds:
                 known = self._with_comparison(known, comparison)
         return known
 
-    def _with_comparison(self, known: Known, comparison: Comparison) -> Known:
+    def _with_comparison(self, known: KnownRanges, comparison: Comparison) -> KnownRanges:
         """Narrows the ranges of its terms. An equation that only one position can meet also pins that position."""
         forms = comparison.inequalities()
         for form in forms:
@@ -182,10 +195,10 @@ class Bounds:
             return known
         equation = forms[forms[0].terms[min(moving, key=self.positions.index)] < 0]
         key = equation.key if len(moving) == 1 else (equation.key, *map(known.ranges.get, self.positions))
-        return Known(known.ranges, {**known.pinned, **dict.fromkeys(moving, key)})
+        return KnownRanges(known.ranges, {**known.pinned, **dict.fromkeys(moving, key)})
 
     @staticmethod
-    def _is_one_to_one(form: Linear, positions: list[Term], known: Known) -> bool:
+    def _is_one_to_one(form: Linear, positions: list[Term], known: KnownRanges) -> bool:
         """Whether no two positions give a form the same value, as with `x + 8 * y` for x below 8."""
         reach = 0
         for position in sorted(positions, key=lambda each: abs(form.terms[each])):

@@ -1,4 +1,4 @@
-"""Where each variable gets its values, as one walk over the tree finds it."""
+"""Finds in one walk where each variable gets its values, and which loops are counted."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from okl_py.tree import nodes as n
 from okl_py.tree import places, ranges, walk
 from okl_py.tree.types import INT, LONG, Array, Record, Scalar, promoted
 
-_NOTED = (n.Call, n.Builtin, n.Foreign, n.Asm, n.Atomic, n.Barrier, n.Goto, n.Label, n.Switch, n.Pragma)
-_WATCHED = frozenset({*_NOTED, n.Assign, n.Increment, n.AddressOf, n.Declare, n.Loop, n.ParallelLoop})
+_NOTABLE = (n.Call, n.Builtin, n.Foreign, n.Asm, n.Atomic, n.Barrier, n.Goto, n.Label, n.Switch, n.Pragma)
+_WATCHED = frozenset({*_NOTABLE, n.Assign, n.Increment, n.AddressOf, n.Declare, n.Loop, n.ParallelLoop})
+"""The walk skips every other class of node at once."""
 
 
 class Counted(NamedTuple):
-    """`for (int counter = start; counter < bound; counter += step)`, where nothing else changes the counter."""
+    """The header of a counted loop, in which nothing else changes the counter and the counter cannot wrap around.
+
+    It stands for `for (int counter = start; counter op bound; counter += step)`.
+    """
 
     counter: n.Symbol
     start: n.Expr
@@ -24,7 +28,7 @@ class Counted(NamedTuple):
 
     @property
     def values(self) -> range | None:
-        """Those of the counter, if they are constant."""
+        """The values that the counter takes, if its start and its bound are constant."""
         if self.start.value is None or self.bound.value is None:
             return None
         inclusive = {"<=": 1, ">=": -1}.get(self.op, 0)
@@ -32,7 +36,7 @@ class Counted(NamedTuple):
 
 
 class Definitions:
-    """Of some statements, and of the host code `around` them. It does not look into helpers."""
+    """What some statements, and the host code `around` them, do to each variable. It does not look into helpers."""
 
     def __init__(self, body: n.Body, around: Definitions | None = None) -> None:
         self._around = around
@@ -47,7 +51,7 @@ class Definitions:
         for node in walk.walk(*body):
             if node.__class__ not in _WATCHED:
                 continue
-            if isinstance(node, _NOTED):
+            if isinstance(node, _NOTABLE):
                 self.notable.append(node)
             match node:
                 case n.Declare(symbol=symbol, init=init):  # A pass may declare one symbol in several scopes.
@@ -71,6 +75,7 @@ class Definitions:
         headers = {loop: header for loop in loops if (header := _header(loop))} if self.is_structured else {}
         steps = Counter(header.counter for header in headers.values())
         self.counted = {loop: h for loop, h in headers.items() if self._writes[h.counter] == steps[h.counter]}
+        """The header of each counted loop."""
         self._counters = {header.counter for header in self.counted.values()}
 
     def _note_write(self, lvalue: n.Expr) -> None:
@@ -98,7 +103,7 @@ class Definitions:
         return symbol in self._addressed or isinstance(symbol.type, Array | Record)
 
     def is_steady(self, symbol: n.Symbol) -> bool:
-        """Whether a variable keeps its value during each pass through a scope inside its own."""
+        """Whether a variable keeps its value through each run of any inner scope, as a counted loop's counter does."""
         return symbol in self._counters or not self.is_modified(symbol)
 
     def value_of(self, symbol: n.Symbol) -> n.Expr | None:
@@ -109,12 +114,14 @@ class Definitions:
 
 
 def _may_be_entered_midway(node: n.Node) -> bool:
+    """Whether a node lets control jump into the middle of a branch or a loop."""
     if isinstance(node, n.Switch):
         return not set(walk.cases_in(node.body)) <= set(node.body)
     return isinstance(node, n.Label)
 
 
 def _header(loop: n.Loop) -> Counted | None:
+    """The header of a loop that looks counted. The caller checks that nothing else writes the counter."""
     match loop.init, loop.condition, loop.step:
         case (
             (n.Declare(symbol=counter, init=n.Expr() as start),),

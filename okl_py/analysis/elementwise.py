@@ -1,4 +1,8 @@
-"""Recognises an element-wise nest, and the arrays that it streams through one element an iteration."""
+"""Recognises an element-wise nest, and the arrays of which it touches one element in each iteration.
+
+Throughout, k numbers the iterations of the whole nest: `k = block * tile + position`. The tests at the head of the body
+become bounds on k, and the tests that are the same in all iterations give versions of the body.
+"""
 
 from __future__ import annotations
 
@@ -34,15 +38,16 @@ class Stream:
 
 @dataclass
 class Version:
-    """The loop's body for one outcome of its uniform conditions."""
+    """The loop's body for one outcome of the conditions that are the same in all iterations."""
 
     body: n.Body
     streams: list[Stream]
     certain: set[Stream]
-    """Those that every iteration touches."""
+    """The arrays that every iteration touches."""
     loads_first: bool
     """Whether no iteration reads memory after it has written some."""
     gathers: bool
+    """Whether some load is neither of unit stride nor at one index for all iterations."""
 
     @cached_property
     def stream_counts(self) -> Counter[n.Symbol]:
@@ -52,7 +57,7 @@ class Version:
 
 @dataclass
 class Choice:
-    """A condition that is the same in all iterations."""
+    """A condition that is the same in all iterations, and the versions of the body on each side of it."""
 
     condition: n.Expr
     then: Choice | Version
@@ -75,7 +80,10 @@ def _may_fail(expr: n.Expr) -> bool:
 
 
 class Elementwise:
-    """`@outer { declarations; @inner { declarations; if (guard) { body } } }`, each `if` optional."""
+    """A nest of the shape `@outer { declarations; @inner { declarations; if (guard) { body } } }`.
+
+    There may be any number of guards. The constructor declines any other shape.
+    """
 
     def __init__(self, facts: Facts, nest: n.ParallelLoop, block: int) -> None:
         *self.prelude, inner = nest.body
@@ -86,17 +94,18 @@ class Elementwise:
             raise Declined("it has @shared or @exclusive data, or other code around its @inner loop")
         self._conditions = facts.conditions()
         self._algebra = self._conditions.algebra
-        self._tile, self._lane = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "lane"))
+        self._tile, self._position = (self._algebra.term(n.Symbol(name, INT)) for name in ("tile", "position"))
         self._algebra.define_iterator(nest, self._tile)
-        self._algebra.define_iterator(inner, self._lane)
+        self._algebra.define_iterator(inner, self._position)
         self.floors: list[Linear] = []
+        """Iteration k runs its body only if k is at least each of these."""
         self.ceilings: list[Linear] = []
-        """Iteration k runs its body if k is at least each floor, and below each ceiling."""
+        """Iteration k runs its body only if k is below each of these."""
         self.modular: dict[Hashable, Linear] = {}
-        """Offsets and bounds that the source may compute in 32 unsigned bits. They hold only while they are small."""
+        """The offsets and bounds that may wrap around at 32 bits. Each is right only if it fits an `int`."""
         if inner.limit is not None:
-            lane = Linear({self._lane: 1})
-            if (rest := self._relative(lane.plus(self._algebra.of(inner.limit), -1), 1)) is None:
+            position = Linear({self._position: 1})
+            if (rest := self._without_k(position.plus(self._algebra.of(inner.limit), -1), 1)) is None:
                 raise Declined("its iterator does not step by one")
             self.ceilings.append(Linear({}).plus(rest, -1))
         self.unguarded = self._unguarded(inner.body)
@@ -104,7 +113,7 @@ class Elementwise:
 
     @cached_property
     def tree(self) -> Choice | Version:
-        """The streams of each version of the body. It declines unless iterations can be merged."""
+        """The versions of the body, with their arrays. It declines unless one thread can merge several iterations."""
         for node in self._facts.notable:
             is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
             if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.OpaqueCode):
@@ -112,6 +121,7 @@ class Elementwise:
         return self._unswitched(self.unguarded, _MOST_UNIFORM_CONDITIONS)
 
     def _is_definition(self, statement: n.Stmt) -> bool:
+        """Whether a statement only declares a constant that need not be evaluated."""
         return (
             isinstance(statement, n.Declare)
             and statement.symbol.storage is n.Storage.LOCAL
@@ -120,18 +130,18 @@ class Elementwise:
         )
 
     def _is_plain(self, node: n.Node) -> bool:
-        """Whether it changes nothing and reads no memory, so that it need not be evaluated."""
+        """Whether a node changes nothing and reads no memory, so that it need not be evaluated."""
         return not any(access.writes or access.cell.is_memory for access in self._facts.frame.accesses(node))
 
-    def _relative(self, form: Linear, sign: int) -> Linear | None:
-        """`form - sign * k`, if that is the same for all iterations."""
-        rest = form.plus(Linear({self._tile: self.block, self._lane: 1}), -sign)
+    def _without_k(self, form: Linear, sign: int) -> Linear | None:
+        """Gives `form - sign * k`, if that is the same for all iterations and the host can evaluate it."""
+        rest = form.plus(Linear({self._tile: self.block, self._position: 1}), -sign)
         on_host = all(self._facts.on_host(term.expr) is not None for term in rest.terms)
         return rest if on_host and rest.depends_only_on(self._facts.host.symbols) else None
 
-    def _checkable(self, form: Linear, sign: int) -> Linear | None:
-        """As `_relative`, for a form that the host will evaluate although the source may not."""
-        rest = self._relative(form, sign)
+    def _for_the_host(self, form: Linear, sign: int) -> Linear | None:
+        """As `_without_k`, for a form that the host will evaluate even if the source does not. It may be `modular`."""
+        rest = self._without_k(form, sign)
         if rest is None or any(_may_fail(term.expr) for term in rest.terms):
             return None
         if abs(rest.constant) > INT.most or any(term.expr.type is UINT for term in rest.terms):
@@ -139,15 +149,15 @@ class Elementwise:
         return rest
 
     def _bound_by(self, negative: Linear) -> bool:
-        """Note that the body runs only if a form is negative, provided that this bounds k."""
-        if (rest := self._checkable(negative, 1)) is not None:
+        """Notes that the body runs only if a form is negative. Gives False if that is no bound on k."""
+        if (rest := self._for_the_host(negative, 1)) is not None:
             self.ceilings.append(Linear({}).plus(rest, -1))
-        elif (rest := self._checkable(negative, -1)) is not None:
+        elif (rest := self._for_the_host(negative, -1)) is not None:
             self.floors.append(rest.plus(Linear({}, 1)))
         return rest is not None
 
-    def _guard(self, test: n.Expr, holds: bool) -> bool:
-        """Note the bounds on k that amount to `test` being `holds`."""
+    def _note_guard(self, test: n.Expr, holds: bool) -> bool:
+        """Notes the bounds on k that amount to `test` being `holds`. Gives False if bounds cannot say that."""
         for part, outcome in conjuncts(test, holds):
             comparison = self._conditions.comparison(part, outcome)
             if not (comparison and comparison.is_ordering and self._is_plain(part)):
@@ -165,7 +175,7 @@ class Elementwise:
         is large at 0, so it bounds k from below too.
         """
         smaller, larger = ordering.left, ordering.right
-        if larger.modulus == MODULUS_OF_32_BITS and (bound := self._checkable(larger, 0)) and bound.terms:
+        if larger.modulus == MODULUS_OF_32_BITS and (bound := self._for_the_host(larger, 0)) and bound.terms:
             self.modular[bound.key] = bound
         return smaller.value >= 0 if smaller.value is not None else self._bound_by(Linear({}, -1).plus(smaller, -1))
 
@@ -174,14 +184,15 @@ class Elementwise:
         at = next((at for at, statement in enumerate(body) if not self._is_definition(statement)), len(body))
         saved = list(self.floors), list(self.ceilings)
         match body[at:]:
-            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._guard(skip.condition, False):
+            case (n.If(body=(n.Continue(),), otherwise=()) as skip, *rest) if self._note_guard(skip.condition, False):
                 return (*body[:at], *self._unguarded(tuple(rest)))
-            case (n.If(otherwise=(), body=guarded) as only,) if self._guard(only.condition, True):
+            case (n.If(otherwise=(), body=guarded) as only,) if self._note_guard(only.condition, True):
                 return (*body[:at], *self._unguarded(guarded))
         self.floors, self.ceilings = saved
         return body
 
     def _unswitched(self, body: n.Body, budget: int) -> Choice | Version:
+        """Makes versions of a body for at most `budget` of its uniform conditions."""
         branches = [node for node in walk.walk(*body) if isinstance(node, n.If | n.Conditional)]
         uniform = (b for b in branches if b.condition.value is None and self._facts.on_host(b.condition) is not None)
         branch = next(uniform, None) if budget else None
@@ -203,6 +214,7 @@ class Elementwise:
         return Choice(condition, outcome(True), outcome(False))
 
     def _version(self, body: n.Body) -> Version:
+        """Finds the unit-stride arrays of a body, and declines if any other access could tell that they are merged."""
         streams: dict[Hashable, Stream] = {}
         irregular: set[Cell] = set()
         has_written, loads_first, gathers = False, True, False
@@ -224,7 +236,7 @@ class Elementwise:
                 irregular.add(access.cell)
                 gathers |= not (isinstance(access.at, n.Index) and self._facts.on_host(access.at.index) is not None)
             has_written |= access.writes
-        touched, written = self._certain(body, {use: each for each in streams.values() for use in each.uses})
+        touched, written = self._always_touched(body, {use: each for each in streams.values() for use in each.uses})
         version = Version(body, list(streams.values()), touched, loads_first, gathers)
         for stream in (stream for stream in streams.values() if stream.written):
             if stream not in written:
@@ -235,7 +247,7 @@ class Elementwise:
         return version
 
     def _in_order(self, body: n.Body) -> list[Access]:
-        """The accesses to memory. Those of a loop come twice, since each may follow any other."""
+        """The accesses to memory in their order. A loop's come twice, since each may follow any other."""
         frame = self._facts.frame
         return [
             access
@@ -249,12 +261,12 @@ class Elementwise:
             case n.Index(
                 base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() | Compound() as element
             ):
-                offset = self._checkable(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
+                offset = self._for_the_host(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
                 if offset is not None and pointer in self._facts.host.symbols and "volatile" not in type.qualifiers:
                     return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))
         return None
 
-    def _certain(self, body: n.Body, streams: dict[n.Node, Stream]) -> tuple[set[Stream], set[Stream]]:
+    def _always_touched(self, body: n.Body, streams: dict[n.Node, Stream]) -> tuple[set[Stream], set[Stream]]:
         """The streams that every path through a body touches, and those that it writes. `streams` is by their uses."""
         touched: set[Stream] = set()
         written: set[Stream] = set()
@@ -267,10 +279,10 @@ class Elementwise:
                 if isinstance(expr, n.Assign | n.Increment) and expr.target in streams:
                     written.add(streams[expr.target])
                 lazy = isinstance(expr, n.Conditional) or (isinstance(expr, n.Binary) and expr.op in ("&&", "||"))
-                pending += walk.children(expr)[: 1 if lazy else None]
+                pending += walk.children(expr)[:1] if lazy else walk.children(expr)
             if isinstance(statement, n.If | n.Block):
                 paths = (statement.body, statement.otherwise) if isinstance(statement, n.If) else (statement.body,)
-                found = [self._certain(path, streams) for path in paths]
+                found = [self._always_touched(path, streams) for path in paths]
                 touched |= found[0][0] & found[-1][0]
                 written |= found[0][1] & found[-1][1]
             if walk.jumps_out([statement], n.Continue):

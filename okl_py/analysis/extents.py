@@ -1,4 +1,4 @@
-"""How many iterations a parallel loop has at most, as the host can tell before the launch."""
+"""Finds how many iterations a parallel loop has at most, in terms that the host can evaluate before the launch."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ _MOST_ALTERNATIVES = 8
 
 
 @dataclass(frozen=True)
-class Extent:
+class LoopExtent:
+    """What the host knows of the number of iterations of one parallel loop."""
+
     loop: n.ParallelLoop
     most: n.Expr
     """The greatest count that the loop has in one launch."""
@@ -25,11 +27,11 @@ class Extent:
     """A constant that `most` never exceeds."""
 
 
-def extents(facts: Facts, nest: n.ParallelLoop) -> list[Extent]:
+def extents(facts: Facts, nest: n.ParallelLoop) -> list[LoopExtent]:
     """The extent of every loop that has a say in the launch, outermost first."""
     algebra, found = facts.algebra(), []
 
-    def visit(body: n.Body, around: tuple[Extent, ...], is_guarded: bool) -> None:
+    def visit(body: n.Body, around: tuple[LoopExtent, ...], is_guarded: bool) -> None:
         for statement in body:
             if not isinstance(statement, n.ParallelLoop):
                 visit(walk.substatements(statement), around, is_guarded or not isinstance(statement, n.Block))
@@ -44,11 +46,17 @@ def extents(facts: Facts, nest: n.ParallelLoop) -> list[Extent]:
     return found
 
 
-def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> Extent:
-    return Extent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
+def _constant(loop: n.ParallelLoop, count: int, uniform: bool = True) -> LoopExtent:
+    return LoopExtent(loop, build.literal(max(count, 0)), uniform, max(count, 0))
 
 
-def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[Extent, ...], guarded: bool) -> Extent:
+def _extent(
+    facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[LoopExtent, ...], guarded: bool
+) -> LoopExtent:
+    """Tries the cheapest way first: a constant, the count itself, its maximum over the loops `around`, and a retrace.
+
+    `guarded` says that the loop may be skipped, so that its bounds need not be safe to evaluate.
+    """
     if loop.count.value is not None:
         return _constant(loop, int(loop.count.value))
     distance, stride = algebra.of(loop.distance), algebra.of(_unclamped(loop.stride))
@@ -61,14 +69,14 @@ def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[
     counts = [count for form in caps if (count := _quotient(form, own_stride)) is not None]
     bound = max(min(counts), 0) if counts else None
 
-    def retraced() -> Extent | None:
+    def retraced() -> LoopExtent | None:
         most = retrace.greatest_count(facts, loop, {each.loop: each.most for each in around}) if around else None
-        return Extent(loop, most, False, bound) if most else None
+        return LoopExtent(loop, most, False, bound) if most else None
 
     if guarded and any(map(walk.may_divide_by_zero, walk.walk(loop.distance))) and (found := retraced()):
         return found
     if (direct := facts.on_host(loop.count)) is not None:
-        return Extent(loop, direct, True, bound)
+        return LoopExtent(loop, direct, True, bound)
     alternatives = _alternatives(algebra, distance)
     maxima = [_maximum(algebra, form, around) for form in alternatives if _is_upper_bound(form)]
     known = [most for maximum in maxima if (most := facts.on_host(maximum.expression())) is not None]
@@ -79,7 +87,9 @@ def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[
     if divisor is not None and known:
         most = build.divide_up(build.extreme("min", *known), divisor)
         uniform = not distance.wraps and distance.depends_only_on(facts.host.symbols) and len(known) == len(maxima)
-        return Extent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
+        return (
+            LoopExtent(loop, most, uniform, bound) if most.value is None else _constant(loop, int(most.value), uniform)
+        )
     if bound is not None:
         return _constant(loop, bound, False)
     culprit = next(
@@ -94,7 +104,10 @@ def _extent(facts: Facts, algebra: Algebra, loop: n.ParallelLoop, around: tuple[
 
 
 def _is_upper_bound(distance: Linear, stride: Linear | None = None) -> bool:
-    """A form that wraps is the distance modulo a power of two, and so no less than that only if it is not negative."""
+    """Whether a form is at least the distance that it stands for.
+
+    A form that wraps equals the distance modulo a power of two, so it is no less only if it cannot be negative.
+    """
     if stride is not None and stride.wraps and stride.value is None:
         return False
     terms = distance.terms.items()
@@ -102,12 +115,13 @@ def _is_upper_bound(distance: Linear, stride: Linear | None = None) -> bool:
 
 
 def _unclamped(stride: n.Expr) -> n.Expr:
-    """A stride that is not constant is kept above zero by a `max`, and the launcher checks that it is."""
+    """A stride without the `max(stride, 1)` around it. The launcher checks that a stride is positive."""
     clamped = isinstance(stride, n.Builtin) and stride.name == "max" and stride.arguments[1].value == 1
     return stride.arguments[0] if clamped and isinstance(stride, n.Builtin) else stride
 
 
 def _quotient(distance: Linear, stride: Linear) -> int | None:
+    """The count of a loop, if its distance is a constant multiple of its stride or both are constant."""
     if distance.value is not None and stride.value is not None:
         return -(-distance.value // stride.value) if stride.value > 0 else None
     for term, factor in stride.terms.items():
@@ -117,7 +131,7 @@ def _quotient(distance: Linear, stride: Linear) -> int | None:
 
 
 def _alternatives(algebra: Algebra, form: Linear) -> list[Linear]:
-    """Forms of which `form` is the least. `min(b + 32, n) - b` gives `32` and `n - b`."""
+    """The forms of which `form` is the least. `min(b + 32, n) - b` gives `32` and `n - b`."""
     pending = [form]
     done: list[Linear] = []
     while pending:
@@ -149,8 +163,8 @@ def _choices(algebra: Algebra, expr: n.Expr, extreme: str) -> list[Linear]:
     return [algebra.of(a), algebra.of(b)] if exact else []
 
 
-def _maximum(algebra: Algebra, form: Linear, around: tuple[Extent, ...]) -> Linear:
-    """Put each iterator at the end of its range at which `form` is greatest."""
+def _maximum(algebra: Algebra, form: Linear, around: tuple[LoopExtent, ...]) -> Linear:
+    """An upper bound of a form, in which each iterator is at the end of its range that makes the form greatest."""
     for extent in reversed(around):
         loop = extent.loop
         term, step, start = algebra.term(loop.iterator), algebra.of(loop.step).value, algebra.of(loop.start)

@@ -18,23 +18,25 @@ from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar, Space
 
-_OF_THE_GRID = ("blockIdx", "gridDim", "get_group_id", "get_global_", "get_num_groups")
+_GRID_NAME_PREFIXES = ("blockIdx", "gridDim", "get_group_id", "get_global_", "get_num_groups")
+"""The backends' own names for a block's place in the grid, and for the grid's size, begin with these."""
 
 
 class HostFacts:
-    """Of a kernel's host code, in which a `Launch` stands for each nest."""
+    """What is true of a kernel's host code, in which a `Launch` stands for each nest."""
 
     def __init__(self, function: n.Function) -> None:
         self.function = function
         self.body = function.body or ()
         self.locals = [s.symbol for s in walk.statements(self.body) if isinstance(s, n.Declare)]
         self.symbols = {*function.parameters, *self.locals}
-        """None of these changes while a nest runs."""
+        """The parameters and variables of the host code, none of which changes while a nest runs."""
         self.definitions = Definitions(self.body)
         self.frame = points_to.analyse(function.parameters, self.body, self.definitions)
         self._nests: dict[n.Body, Facts] = {}
 
     def of_nest(self, body: n.Body) -> Facts:
+        """The facts of one of the kernel's nests. Whoever asks about the same tree gets the same object."""
         if body not in self._nests:
             host = copy(self)
             host._nests = {}  # Facts that led back to this table would keep every tree until a full collection.
@@ -43,7 +45,7 @@ class HostFacts:
 
 
 class Facts:
-    """Of a nest, at any stage."""
+    """What is true of one nest, at any stage of the pipeline."""
 
     def __init__(self, host: HostFacts, body: n.Body) -> None:
         self.host = host
@@ -51,18 +53,22 @@ class Facts:
 
     @cached_property
     def definitions(self) -> Definitions:
+        """Where each variable of the nest, or of the host code around it, gets its values."""
         return Definitions(self.body, self.host.definitions)
 
     @cached_property
     def frame(self) -> points_to.Frame:
+        """Which objects each statement and expression reads and writes."""
         return points_to.analyse_within(self.host.frame, self.body, self.definitions)
 
     @cached_property
     def accesses(self) -> list[points_to.Access]:
+        """Every access of the nest in source order, with those that its helpers make."""
         return self.frame.within(self.body)
 
     @cached_property
     def uniformity(self) -> Uniformity:
+        """Along which axes of the block and of the grid each variable and statement may differ."""
         return Uniformity(self.body, self.frame, self.definitions)
 
     @cached_property
@@ -77,7 +83,7 @@ class Facts:
 
     @cached_property
     def notable(self) -> list[n.Node]:
-        """The rare nodes (see `Definitions.notable`) of the nest, and of the helpers that it reaches."""
+        """The calls, jumps and other rare nodes of the nest, and of the helpers that it reaches."""
         found, seen = list(self.definitions.notable), set()
         for node in found:
             if isinstance(node, n.Call) and node.function not in seen:
@@ -106,9 +112,9 @@ class Facts:
 
     @cached_property
     def sees_the_grid(self) -> n.Node | None:
-        """Code that depends on which block of the hardware runs it."""
+        """The first node that depends on which block of the hardware runs it, if there is one."""
         for node in self.notable:
-            if isinstance(node, n.Foreign) and node.name.startswith(_OF_THE_GRID):
+            if isinstance(node, n.Foreign) and node.name.startswith(_GRID_NAME_PREFIXES):
                 return node
             if isinstance(node, n.Builtin) and intrinsics.of(node).cooperates:
                 return node
@@ -117,6 +123,7 @@ class Facts:
         return None
 
     def algebra(self, at_once: bool = False) -> Algebra:
+        """A new algebra, whose terms compare only with each other. `Algebra` explains `at_once`."""
         return Algebra(self.definitions, self.host.symbols, at_once)
 
     def conditions(self, at_once: bool = False) -> ConditionReader:

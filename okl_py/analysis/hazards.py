@@ -1,4 +1,4 @@
-"""Whether two pieces of a nest may touch the same memory from different threads of a block."""
+"""Finds whether two parts of a nest may touch the same memory from different threads of a block."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import ANYWHERE, OUTPUT, Cell
-from okl_py.analysis.regions import Region, Regions
+from okl_py.analysis.regions import AccessRegion, Regions
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import Space
@@ -17,32 +17,36 @@ _MOST_REGIONS = 48
 """An object that is touched in more ways than this counts as touched anywhere."""
 
 
-class Use(NamedTuple):
+class CellUse(NamedTuple):
+    """The reading or the writing of one object."""
+
     cell: Cell
     writes: bool
 
 
-Touch = tuple[n.Stmt, n.Node]
+AccessSite = tuple[n.Stmt, n.Node]
 """A statement, and the lvalue or call in it."""
-Footprint = Mapping[Use, frozenset[Touch]]
-NOTHING: Footprint = {}
+AccessSet = Mapping[CellUse, frozenset[AccessSite]]
+"""The accesses of some code, by their object and by whether they write."""
+NOTHING: AccessSet = {}
 
 
-def joined(*footprints: Footprint) -> Footprint:
-    parts: dict[Use, list[frozenset[Touch]]] = {}
-    for footprint in footprints:
-        for use, touches in footprint.items():
-            parts.setdefault(use, []).append(touches)
-    return {use: sets[0] if len(sets) == 1 else frozenset[Touch]().union(*sets) for use, sets in parts.items()}
+def joined(*access_sets: AccessSet) -> AccessSet:
+    """The union of some sets of accesses."""
+    parts: dict[CellUse, list[frozenset[AccessSite]]] = {}
+    for accesses in access_sets:
+        for use, sites in accesses.items():
+            parts.setdefault(use, []).append(sites)
+    return {use: sets[0] if len(sets) == 1 else frozenset[AccessSite]().union(*sets) for use, sets in parts.items()}
 
 
 def spaces_of(cell: Cell) -> frozenset[Space]:
-    """Those that a barrier must fence to order the accesses to a cell."""
+    """The address spaces that a barrier must fence to order the accesses to a cell."""
     return frozenset({Space.SHARED, Space.GLOBAL} if cell is ANYWHERE else {cell.space})
 
 
 class Hazards:
-    """Between the statements of one nest, over the `watched` cells."""
+    """Looks for hazards between the statements of one nest, on the `watched` cells only."""
 
     def __init__(
         self, facts: Facts, block: tuple[n.Expr, ...], watched: Iterable[Cell], during: n.Stmt | None = None
@@ -50,12 +54,12 @@ class Hazards:
         """`during` narrows the question to the accesses of one run of a statement."""
         self.facts, self._block, self._during = facts, block, during
         self._watched = set(watched)
-        self._regions: dict[Touch, tuple[Hashable, Region]] = {}
-        self._whole: dict[n.Stmt, Footprint] = {}
+        self._regions: dict[AccessSite, tuple[Hashable, AccessRegion]] = {}
+        self._whole: dict[n.Stmt, AccessSet] = {}
 
     @classmethod
     def in_memory(cls, facts: Facts, block: tuple[n.Expr, ...]) -> Hazards:
-        """Watch the memory that something in the nest may write."""
+        """Watches all the memory that something in the nest may write."""
         uses = {(a.cell, a.writes) for a in facts.accesses if a.cell.is_memory and a.cell is not OUTPUT}
         written = [cell for cell, writes in uses if writes]
         return cls(facts, block, (cell for cell, _ in uses if any(map(cell.may_alias, written))))
@@ -64,20 +68,20 @@ class Hazards:
     def regions(self) -> Regions:
         return Regions(self.facts, self._block, self._during)
 
-    def own(self, statement: n.Stmt) -> Footprint:
-        """Of a statement's own expressions."""
+    def own(self, statement: n.Stmt) -> AccessSet:
+        """The accesses of a statement's own expressions, without those of the statements inside it."""
         accesses = [access for access in self.facts.frame.accesses(statement) if access.cell in self._watched]
-        return joined(*({Use(a.cell, a.writes): frozenset({(statement, a.at)})} for a in accesses))
+        return joined(*({CellUse(a.cell, a.writes): frozenset({(statement, a.at)})} for a in accesses))
 
-    def whole(self, *body: n.Stmt) -> Footprint:
-        """Of some statements, and of everything in them."""
+    def whole(self, *body: n.Stmt) -> AccessSet:
+        """The accesses of some statements, and of everything inside them."""
         for statement in body:
             if statement not in self._whole:
                 self._whole[statement] = joined(self.own(statement), self.whole(*walk.substatements(statement)))
         return joined(*[self._whole[statement] for statement in body])
 
-    def between(self, earlier: Footprint, later: Footprint) -> str | None:
-        """Describe a hazard, if there may be one."""
+    def between(self, earlier: AccessSet, later: AccessSet) -> str | None:
+        """Describes a hazard between two sets of accesses, or gives None if there can be none."""
         pairs = [(a, b) for a in earlier for b in later if (a.writes or b.writes) and a.cell.may_alias(b.cell)]
         pairs.sort(key=lambda p: (p[0].cell is not p[1].cell, p[0].cell.name, p[1].cell.name, p[0].writes, p[1].writes))
         for a, b in pairs:
@@ -90,15 +94,16 @@ class Hazards:
                 return f"'{a.cell.name}' is {first}, then '{b.cell.name}' is {second}, {overlap}"
         return None
 
-    def _may_meet(self, earlier: frozenset[Touch], later: frozenset[Touch], anywhere: bool = False) -> bool:
+    def _may_meet(self, earlier: frozenset[AccessSite], later: frozenset[AccessSite], anywhere: bool = False) -> bool:
+        """Whether different threads may touch one byte. With `anywhere`, the offsets are of different objects."""
         meet = self.regions.differing_axes if anywhere else self.regions.may_meet
-        if meet(self._region(next(iter(earlier)))[1], self._region(next(iter(later)))[1]):  # This mostly settles it.
+        if meet(self._region(next(iter(earlier)))[1], self._region(next(iter(later)))[1]):  # One pair often does.
             return True
-        ours, theirs = (dict(map(self._region, touches)).values() for touches in (earlier, later))
+        ours, theirs = (dict(map(self._region, sites)).values() for sites in (earlier, later))
         return max(len(ours), len(theirs)) > _MOST_REGIONS or any(meet(a, b) for a in ours for b in theirs)
 
-    def _region(self, touch: Touch) -> tuple[Hashable, Region]:
-        if touch not in self._regions:
-            region = self.regions.region(*touch)
-            self._regions[touch] = self.regions.key(region), region
-        return self._regions[touch]
+    def _region(self, site: AccessSite) -> tuple[Hashable, AccessRegion]:
+        if site not in self._regions:
+            region = self.regions.region(*site)
+            self._regions[site] = self.regions.key(region), region
+        return self._regions[site]

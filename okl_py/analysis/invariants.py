@@ -1,4 +1,4 @@
-"""Which expressions have one value throughout one run of a loop, in every iteration and at every position."""
+"""Finds the expressions that have one value throughout a run of a loop, in every iteration and at every position."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from okl_py.tree import nodes as n
 
 
 class Invariants:
+    """The invariants of one loop, which may be parallel or ordinary."""
+
     def __init__(self, facts: Facts, loop: n.Stmt) -> None:
         self._facts = facts
         self._inside = walk.declared_in([loop])
@@ -16,6 +18,7 @@ class Invariants:
         self._symbols: dict[n.Symbol, bool] = {}
 
     def holds(self, expr: n.Expr) -> bool:
+        """Whether an expression is invariant, in its variables and in the memory that it reads."""
         if not (updates.is_repeatable(expr) and all(map(self._is_invariant, walk.symbols_in(expr)))):
             return False
         return not any(
@@ -26,7 +29,7 @@ class Invariants:
         )
 
     def _is_invariant(self, symbol: n.Symbol) -> bool:
-        """A variable of the loop itself is, if it only ever holds an invariant."""
+        """Whether a variable can be part of an invariant. The loop's own can if they only ever hold one."""
         if symbol.is_constant or symbol in self._outside:
             return True
         if symbol not in self._symbols:

@@ -22,53 +22,55 @@ from okl_py.tree import build, intrinsics, loops, places, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Scalar, Space
 
-_MOST_STEPS = 1000
-"""Nodes to visit for one expression. Each use of a variable repeats its definition, so a chain can grow very fast."""
+_MOST_NODES_VISITED = 1000
+"""The limit for one expression. Each use of a variable repeats its definition, so a chain can grow very fast."""
 _OPERATIONS = n.Literal | n.Unary | n.Binary | n.Conditional | n.Cast
 _PLACES = n.Variable | n.Index | n.Member | n.Dereference
 
 Counters = Mapping[n.Symbol, n.Expr]
-"""Picks one pass through each loop that has ended by the time of the use."""
+"""Values for the counters of loops that are not running at the use. They pick one trip of each."""
 
 
-class Region(NamedTuple):
-    """The positions that reach a statement."""
+class ActivePositions(NamedTuple):
+    """The positions of a block that reach a statement."""
 
     counts: tuple[int, ...]
-    """Each is below these."""
+    """On each axis, the positions are below this count."""
     tests: dict[Hashable, n.Expr]
-    """Each passes these, in their order."""
+    """The positions also pass these tests, in this order. Tests that mean the same have the same key."""
 
-    def contains(self, other: Region) -> bool:
+    def contains(self, other: ActivePositions) -> bool:
+        """Whether each of the other's positions is surely one of these."""
         return all(map(int.__ge__, self.counts, other.counts)) and self.tests.keys() <= other.tests.keys()
 
 
 class Origins:
-    """Gives expressions that are valid just before one statement, the `use`."""
+    """Gives expressions that any thread can evaluate just before one statement, the `use`."""
 
     def __init__(self, timeline: Timeline, conditions: ConditionReader, use: Point) -> None:
         self.timeline, self._conditions, self.algebra = timeline, conditions, conditions.algebra
-        self._use, self._steps = use, 0
+        self._use, self._nodes_visited = use, 0
 
     def value(self, expr: n.Expr) -> n.Expr:
-        self._steps = 0
+        """The value that an expression has at the use, in terms that the block shares."""
+        self._nodes_visited = 0
         return self._spell(expr, self._use, {})
 
-    def region(self) -> Region:
-        """Of those positions of a block that gets as far as the `@inner` loops around the use."""
-        self._steps = 0
-        return self._region(self.timeline.inner_guards(self._use), {})
+    def active(self) -> ActivePositions:
+        """The positions that reach the use, in a block that gets as far as the `@inner` loops around it."""
+        self._nodes_visited = 0
+        return self._active(self.timeline.inner_guards(self._use), {})
 
-    def foreseen(self, place: n.Expr, later: Point, counters: Counters) -> tuple[n.Expr, Region]:
-        """A place that a statement after the use names, and the positions that get from the use to there."""
-        self._steps = 0
-        region = self._region(self._further_guards(later, self._use), counters)
-        return self._place(place, later, counters), region
+    def foreseen(self, place: n.Expr, later: Point, counters: Counters) -> tuple[n.Expr, ActivePositions]:
+        """A place that a later statement names, as it can be spelt at the use, and the positions that get to there."""
+        self._nodes_visited = 0
+        active = self._active(self._further_guards(later, self._use), counters)
+        return self._place(place, later, counters), active
 
     def _spell(self, expr: n.Expr, point: Point, counters: Counters) -> n.Expr:
-        """The value that an expression has at `point`."""
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
+        """The value that an expression has at `point`, in terms that are valid at the use."""
+        self._nodes_visited += 1
+        if self._nodes_visited > _MOST_NODES_VISITED:
             raise Declined("a value has too long a history")
         if expr.value is not None:
             return expr if isinstance(expr, n.Literal) else build.literal(expr.value, expr.type, expr.span)
@@ -81,6 +83,7 @@ class Origins:
         return walk.map_children(expr, lambda operand: self._spell(operand, point, counters))
 
     def _read(self, place: n.Expr, point: Point, counters: Counters) -> n.Expr:
+        """The value that a variable or a place in memory has at `point`."""
         if "volatile" in build.qualifiers_of(place):
             raise Declined(f"'{place.span.text}' is volatile")
         symbol = places.of(place).variable
@@ -110,6 +113,7 @@ class Origins:
         return walk.map_children(place, part)
 
     def _has_one_address(self, place: n.Expr) -> bool:
+        """Whether a place has the same address whichever thread names it."""
         if (symbol := places.of(place).variable) is None:
             return build.is_lvalue(place)
         return symbol.storage is n.Storage.SHARED and self._is_common(symbol)
@@ -134,20 +138,20 @@ class Origins:
             raise _unknown(symbol.name)
         subscripts = [self._spell(subscript, read, counters) for subscript in places.of(place).subscripts]
         write, assignment = self._last_assignment(symbol, subscripts, read)
-        if (picked := self._pass_that_writes(assignment.target, subscripts, write, read)) is None:
+        if (picked := self._trip_that_writes(assignment.target, subscripts, write, read)) is None:
             raise _unknown(symbol.name)
         counters = {**counters, **picked}
         further = self._further_guards(write, read)
         if further:
-            writers = self._region(further, counters)
-            if not writers.contains(self._region(self.timeline.inner_guards(read), counters)):
+            writers = self._active(further, counters)
+            if not writers.contains(self._active(self.timeline.inner_guards(read), counters)):
                 raise _unknown(symbol.name)
         value = self._spell(assignment.source, write, counters)
         is_alike = isinstance(place.type, Pointer) and build.pointee(value.type) == place.type.target
         return value if is_alike else build.converted(value, place.type)
 
     def _last_assignment(self, symbol: n.Symbol, subscripts: list[n.Expr], read: Point) -> tuple[Point, n.Assign]:
-        """Nothing else may write the element from there until the read."""
+        """The last assignment to an element before a read. Nothing else may write the element in between."""
         writes = self.timeline.writes_to(symbol)
         writes = [write for write in writes if not _writes_elsewhere(write.statement, symbol, subscripts)]
         last = next((write for write in reversed(writes) if write.at < read.at), None)
@@ -157,10 +161,11 @@ class Origins:
                 return last, assignment
         raise _unknown(symbol.name)
 
-    def _pass_that_writes(self, target: n.Expr, wanted: list[n.Expr], write: Point, read: Point) -> Counters | None:
-        """The counters of the loops around an assignment, as they are when it sets the element that is wanted.
+    def _trip_that_writes(self, target: n.Expr, wanted: list[n.Expr], write: Point, read: Point) -> Counters | None:
+        """The counters of the loops around an assignment, as they are in the trip that sets the element that is wanted.
 
-        Each of its subscripts must be the constant that is wanted, or one of those counters, and each counter one.
+        Each subscript of the target must be the constant that is wanted, or one of those counters. Each counter must be
+        exactly one subscript.
         """
         ended = write.loops_apart_from(read)
         unpicked = {each.counter: each for each in _constant_loops(ended)}
@@ -175,18 +180,20 @@ class Origins:
         return picked if len(picked) == len(ended) else None
 
     def _range(self, expr: n.Expr) -> ranges.Range:
+        """The range of an expression, given those of the counters of the constant loops around the use."""
         around = _constant_loops(self._use.loops)
         bounded = {each.counter: build.variable(replace(each.counter, range=each.bounds)) for each in around}
         return ranges.of(walk.rewrite(expr, walk.substituting(bounded)))
 
-    # Who gets past some guards.
+    # Which positions get through some guards.
 
     def _further_guards(self, point: Point, other: Point) -> list[Guard]:
         """The guards of a point that are not also those of another."""
         shared = set(self.timeline.guards(other))
         return [guard for guard in self.timeline.guards(point) if guard not in shared]
 
-    def _region(self, guards: Sequence[Guard], counters: Counters) -> Region:
+    def _active(self, guards: Sequence[Guard], counters: Counters) -> ActivePositions:
+        """The positions that get through all of some guards."""
         counts, tests = list(self.timeline.block), dict[Hashable, n.Expr]()
         for guard in guards:
             if guard.test is None or not guard.is_sufficient:
@@ -200,7 +207,7 @@ class Origins:
                 elif test.value is None or bool(test.value) != holds:
                     key = form.key if form else (self.algebra.of(test).key, holds)
                     tests.setdefault(key, test if holds else build.unary("!", test))
-        return Region(tuple(counts), tests)
+        return ActivePositions(tuple(counts), tests)
 
     def _limit(self, form: Linear) -> tuple[int, int] | None:
         """The axis and the count, if an inequality only cuts off the end of an axis."""
@@ -227,7 +234,7 @@ def _unknown(name: str) -> Declined:
 
 
 def _is_element(lvalue: n.Expr) -> bool:
-    """Whether it is a number or a pointer, and no part of a struct."""
+    """Whether an lvalue is a number or a pointer, and no part of a struct."""
     place = places.of(lvalue)
     return isinstance(lvalue.type, Scalar | Pointer) and len(place.subscripts) == len(place.steps)
 
@@ -242,6 +249,7 @@ def _assignment_to(statement: n.Stmt, symbol: n.Symbol) -> n.Assign | None:
 
 
 def _writes_elsewhere(statement: n.Stmt, symbol: n.Symbol, wanted: list[n.Expr]) -> bool:
+    """Whether a statement sets one element of a variable, which is surely not the one that is wanted."""
     assignment = _assignment_to(statement, symbol)
     pairs = zip(places.of(assignment.target).subscripts, wanted, strict=True) if assignment else ()
     return any(None not in (one.value, other.value) and one.value != other.value for one, other in pairs)

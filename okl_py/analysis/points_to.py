@@ -19,10 +19,10 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_pointers, innermost
 
 _SPACES = {n.Storage.SHARED: Space.SHARED, n.Storage.FILE: Space.CONSTANT}
-_OBSERVED = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
-_STORED = (n.Variable, n.Index, n.Member, n.Dereference, n.Call, n.Foreign)
+_PER_BLOCK_STORAGE = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
+_VALUE_SOURCES = (n.Variable, n.Index, n.Member, n.Dereference, n.Call, n.Foreign)
 _MOST_FRAMES = 32
-"""Of one helper. Beyond this, calls share a frame if their arguments point into the same kinds of memory."""
+"""Once a helper has this many frames, its calls share one if their arguments point into the same kinds of memory."""
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +41,7 @@ class Cell:
         return self.space in (Space.GLOBAL, Space.SHARED)
 
     def may_alias(self, other: Cell) -> bool:
+        """Whether two cells may be the same memory. Two parameters may, unless one is `@restrict`."""
         if self is other or OUTPUT in (self, other):
             return self is other
         if self.symbol is None or other.symbol is None:
@@ -56,24 +57,28 @@ _EXPOSED = Cell("an address", Space.PRIVATE)
 """Holds each pointer that the analysis has lost sight of."""
 _TEMPORARY = Cell("a temporary", Space.PRIVATE, is_helpers=True)
 
-Target = tuple[Cell, Field | None]
-Targets = frozenset[Target]
+Pointee = tuple[Cell, Field | None]
+"""An object that a pointer may point into, and the field if it is known to point at one."""
+Targets = frozenset[Pointee]
 _NOWHERE: Targets = frozenset()
 _UNKNOWN: Targets = frozenset({(ANYWHERE, None)})
 
 
 class Access(NamedTuple):
+    """One read or write of an object."""
+
     cell: Cell
     writes: bool
     at: n.Node
     """The lvalue, or the call within which the access happens."""
 
 
-class PointsTo:
+class _SharedState:
     """What all the frames of one analysis share."""
 
     def __init__(self) -> None:
         self.held: dict[Cell | Field, Targets] = {}
+        """Where the pointers in each variable and each field may point."""
         self.frames: dict[tuple[n.Function, Hashable], Frame] = {}
         self.frame_counts: Counter[n.Function] = Counter()
         self.is_closed = True
@@ -82,6 +87,7 @@ class PointsTo:
         self.changed = False
 
     def hold(self, holder: Cell | Field, targets: Targets) -> None:
+        """Notes that a variable or a field may hold pointers into some targets."""
         if not targets <= (old := self.held.get(holder, _NOWHERE)):
             self.held[holder] = old | targets
             self.changed = True
@@ -89,7 +95,7 @@ class PointsTo:
 
 def analyse(parameters: Iterable[n.Symbol], body: n.Body, definitions: Definitions) -> Frame:
     """The frame of a kernel, each of whose pointer parameters points at global memory."""
-    frame = Frame(PointsTo(), None, body, definitions, None)
+    frame = Frame(_SharedState(), None, body, definitions, None)
     for parameter in parameters:
         if isinstance(parameter.type, Pointer):
             frame.common.hold(frame.cell(parameter), frozenset({(Cell(parameter.name, Space.GLOBAL, parameter), None)}))
@@ -101,13 +107,14 @@ def analyse(parameters: Iterable[n.Symbol], body: n.Body, definitions: Definitio
 
 def analyse_within(host: Frame, body: n.Body, definitions: Definitions) -> Frame:
     """The frame of a nest, which starts from all that is known of its host code."""
-    frame = Frame(PointsTo(), None, body, definitions, None)
+    frame = Frame(_SharedState(), None, body, definitions, None)
     frame.common.held, frame.cells = dict(host.common.held), dict(host.cells)
     frame.common.is_closed = host.common.is_closed
     return _settled(frame)
 
 
 def _settled(frame: Frame) -> Frame:
+    """Repeats the analysis until no pointer gains a target."""
     frame.common.changed = True
     while frame.common.changed:
         frame.common.changed = False
@@ -117,6 +124,7 @@ def _settled(frame: Frame) -> Frame:
 
 
 def _pointer_fields(type: Type, seen: set[Type]) -> list[Field]:
+    """The fields that hold pointers, in a type and in everything that it leads to."""
     while isinstance(type, Pointer | Array):
         type = build.pointee(type)
     if not isinstance(type, Record) or type in seen:
@@ -133,6 +141,7 @@ def _overlaid(lvalue: n.Expr) -> list[Field]:
 
 
 def _shares_bytes_with_a_number(lvalue: n.Expr) -> bool:
+    """Whether an lvalue is in a union through which a pointer could be read or written as an integer."""
     union = places.of(lvalue).union
     return union is not None and _holds_wide_integers(union, set())
 
@@ -148,11 +157,11 @@ def _holds_wide_integers(type: Type, seen: set[Type]) -> bool:
 
 
 class Frame:
-    """A kernel, or a helper with particular arguments."""
+    """The accesses of a kernel's host code, of a nest, or of a helper with particular arguments."""
 
     def __init__(
         self,
-        common: PointsTo,
+        common: _SharedState,
         function: n.Function | None,
         body: n.Body,
         definitions: Definitions,
@@ -174,6 +183,7 @@ class Frame:
         self._round = 0
 
     def refresh(self) -> None:
+        """Analyses the body again, once in each round."""
         if self._round == self.common.round:
             return
         self._round, self._known = self.common.round, {}
@@ -251,7 +261,7 @@ class Frame:
                     self._value(expr)
 
     def _value(self, expr: n.Expr) -> Targets:
-        """Record the accesses of an expression; give what it points into, if it is a pointer."""
+        """Records the accesses of an expression, and gives what it points into if it is a pointer."""
         if expr.value is not None:
             return _NOWHERE
         match expr:
@@ -296,14 +306,14 @@ class Frame:
             return _NOWHERE
         if isinstance(expr, n.Cast) and expr.operand.type.is_integer:
             return self._from_integer(expr.operand)
-        return _NOWHERE.union(*operands[isinstance(expr, n.Conditional) :])
+        return _NOWHERE.union(*(operands[1:] if isinstance(expr, n.Conditional) else operands))
 
     def _from_integer(self, address: n.Expr) -> Targets:
-        """An integer may be the address of whatever has had its own turned into one, or come from outside."""
+        """The targets of a pointer that is made from an integer: any exposed object, or memory from outside."""
         casts = [node for node in walk.walk(address) if isinstance(node, n.Cast) and node.type.size == Pointer.size]
         pointers = [cast.operand for cast in casts if isinstance(cast.operand.type, Pointer | Array)]
         theirs = set(walk.walk(*pointers))
-        others = (node for node in walk.walk(address) if isinstance(node, _STORED) and node not in theirs)
+        others = (node for node in walk.walk(address) if isinstance(node, _VALUE_SOURCES) and node not in theirs)
         if pointers and not any(node.type.size >= Pointer.size and node.value is None for node in others):
             return _NOWHERE.union(*map(self.targets, pointers))
         is_made_here = self.common.is_closed and not any(
@@ -315,6 +325,7 @@ class Frame:
         return _UNKNOWN | self.common.held.get(_EXPOSED, _NOWHERE)
 
     def _locate(self, place: n.Expr) -> Targets:
+        """Records the accesses that finding an lvalue takes, and gives what it may be a part of."""
         match place:
             case n.Variable():
                 return frozenset({(self.cell(place.symbol), None)})
@@ -329,6 +340,7 @@ class Frame:
         return frozenset({(_TEMPORARY, None)})
 
     def _update(self, target: n.Expr, reads: bool, stored: Targets) -> Targets:
+        """Records a write, and a read before it if it `reads`. `stored` is where a pointer that is stored may point."""
         targets = self._locate(target)
         for cell, field in targets:
             self._found += [Access(cell, writes, target) for writes in ((False, True) if reads else (True,))]
@@ -349,7 +361,7 @@ class Frame:
         return _NOWHERE
 
     def _escape(self, arguments: Iterable[n.Expr], at: n.Node) -> None:
-        """Code that we cannot see may read through each pointer, and write unless it is to const."""
+        """Records what opaque code may do: read through each pointer, and write through it unless it is to const."""
         for argument in arguments:
             targets, type = self._value(argument), build.decayed(argument)
             if isinstance(type, Pointer):
@@ -381,6 +393,7 @@ class Frame:
         return self.common.held.get(callee.result, _NOWHERE)
 
     def _frame_for(self, call: n.Call, arguments: tuple[Targets, ...]) -> Frame:
+        """The frame of a helper for the targets of its arguments."""
         function, frames = call.function, self.common.frames
         key: Hashable = arguments
         if (function, key) not in frames and self.common.frame_counts[function] >= _MOST_FRAMES:
@@ -396,4 +409,4 @@ class Frame:
 
 def _is_plain(symbol: n.Symbol) -> bool:
     """Whether a variable is a number that only its own thread sees."""
-    return (symbol.type.is_integer or symbol.type.is_float) and symbol.storage not in _OBSERVED
+    return (symbol.type.is_integer or symbol.type.is_float) and symbol.storage not in _PER_BLOCK_STORAGE

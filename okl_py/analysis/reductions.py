@@ -1,4 +1,4 @@
-"""Which atomic updates go to one place for a whole block or a whole launch, and may be put off until that ends."""
+"""Finds the atomic updates that go to one place for a whole block or launch, and may be put off until that ends."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
 
-_LARGEST_DEFINITION = 500
-"""In nodes of the tree."""
+_MOST_NODES_OF_A_DEFINITION = 500
+"""A variable whose definition has more nodes than this is not replaced by it."""
 
 
 def combiner(op: str) -> str:
@@ -24,15 +24,18 @@ def combiner(op: str) -> str:
     return "+" if op == "-" else op
 
 
-class Places:
-    """Of the updates of one nest. A *scope* is the nest, or an `@inner` loop that is inside no other."""
+class UpdatePlaces:
+    """Answers questions about the places that the `@atomic` and `@reduce` updates of one nest go to.
+
+    A *scope* is the nest, or an `@inner` loop that is inside no other.
+    """
 
     def __init__(self, facts: Facts, nest: n.ParallelLoop, block: tuple[n.Expr, ...]) -> None:
         self._facts, self._nest, self._block = facts, nest, block
         self.around: dict[n.Stmt, n.Body] = {}
-        """For each statement, in source order, those that it is inside of, outermost first."""
+        """For each statement, in source order, the statements around it, outermost first."""
         self._note((nest,), ())
-        self._scopes: dict[n.Stmt, _Scope] = {}
+        self._scopes: dict[n.Stmt, _ScopeSummary] = {}
         self.updates = [statement for statement in self.around if isinstance(statement, n.Atomic)]
         self.grid = [loop for loop in walk.parallel_loops([nest], n.Level.OUTER) if loop.count.value != 1]
         declarations = [statement for statement in self.around if isinstance(statement, n.Declare)]
@@ -48,18 +51,21 @@ class Places:
         return Regions(self._facts, self._block)
 
     def inner_loop(self, statement: n.Stmt) -> n.ParallelLoop | None:
+        """The outermost `@inner` loop around a statement, if there is one."""
         loops = (each for each in self.around[statement] if isinstance(each, n.ParallelLoop))
         return next((loop for loop in loops if loop.level is n.Level.INNER), None)
 
     def cells(self, update: n.Atomic) -> set[Cell]:
+        """The objects that an update may go to."""
         return {access.cell for access in self._facts.frame.accesses(update) if access.at is update.target}
 
     def space(self, update: n.Atomic) -> Space | None:
+        """The address space of an update's place, if it can be in only one."""
         spaces = {cell.space for cell in self.cells(update)}
         return spaces.pop() if len(spaces) == 1 else None
 
     def is_private(self, update: n.Atomic) -> bool:
-        """False for a plain variable of the block, which several positions update."""
+        """Whether an update goes to a position's own variable, and not to one that several positions update."""
         loop, symbols = self.inner_loop(update), {cell.symbol for cell in self.cells(update)}
         is_own = loop is None or symbols - self._per_position <= self._scope(loop).declared
         return is_own and self.space(update) is Space.PRIVATE
@@ -100,7 +106,7 @@ class Places:
                 init = self._facts.definitions.value_of(node.symbol)
                 if init is not None and not isinstance(init, n.Braces):
                     whole = build.converted(self.expanded(init, scope), node.type)
-                    is_small = next(islice(walk.walk(whole), _LARGEST_DEFINITION, None), None) is None
+                    is_small = next(islice(walk.walk(whole), _MOST_NODES_OF_A_DEFINITION, None), None) is None
                     inside.expansions[node.symbol] = whole if is_small else None
             return inside.expansions[node.symbol]
 
@@ -122,13 +128,13 @@ class Places:
         suspects = set() if is_vouched else inside.written_plainly if update.reduces else inside.written
         return not any(cell in inside.written or any(map(cell.may_alias, suspects)) for cell in read)
 
-    def _scope(self, statement: n.Stmt) -> _Scope:
+    def _scope(self, statement: n.Stmt) -> _ScopeSummary:
         if statement not in self._scopes:
-            self._scopes[statement] = _Scope(self._facts, statement)
+            self._scopes[statement] = _ScopeSummary(self._facts, statement)
         return self._scopes[statement]
 
     def premature_use(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
-        """An access in a scope that is as good as sure to meet the place of an update."""
+        """An access in a scope that is as good as sure to touch the place of an update before its total is there."""
         cells, ours = self.cells(update), self._regions.region(update, update.target)
         for statement, access in self._scope(scope).others(update, cells.__contains__):
             theirs = self._regions.region(statement, access.at)
@@ -138,9 +144,10 @@ class Places:
         return None
 
     def possible_witness(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
-        """An access in a scope that might tell if an update were put off.
+        """An access in a scope that might notice if an update were put off.
 
-        Through another pointer, it must be ordered after the update. Atomic statements of one `@inner` loop are not.
+        An access through another pointer can notice only if it is ordered after the update. The atomic statements of
+        one `@inner` loop have no order among themselves.
         """
         cells, ours, inside = self.cells(update), self._regions.region(update, update.target), self._scope(scope)
         loops = [s for s in self.around[update] if isinstance(s, n.Loop) and scope in self.around[s]]
@@ -157,7 +164,7 @@ class Places:
         return None
 
 
-class _Scope:
+class _ScopeSummary:
     """What is declared and touched in one statement. It is gathered once, however many updates ask."""
 
     def __init__(self, facts: Facts, scope: n.Stmt) -> None:
@@ -169,7 +176,7 @@ class _Scope:
         self.written_plainly: set[Cell] = set()
         """What is written other than by a `@reduce`."""
         self._accesses: dict[tuple[Cell, str | None], list[tuple[n.Stmt, Access]]] = defaultdict(list)
-        """By their cell, and for the target of an update that hands nothing back, by its combiner."""
+        """The accesses by their cell, and also by their combiner if they are updates that hand nothing back."""
         for statement in self.order:
             for access in facts.frame.accesses(statement):
                 update = statement if isinstance(statement, n.Atomic) and access.at is statement.target else None
@@ -180,7 +187,7 @@ class _Scope:
                     self.written_plainly |= set() if update and update.reduces else {access.cell}
 
     def others(self, update: n.Atomic, matters: Callable[[Cell], bool]) -> Iterator[tuple[n.Stmt, Access]]:
-        """The accesses to some cells in source order, but for those of updates that commute with this one."""
+        """The accesses to the cells that matter, in source order, except for updates that commute with this one."""
         own = combiner(update.op)
         lists = [each for (cell, operation), each in self._accesses.items() if operation != own and matters(cell)]
         return heapq.merge(*lists, key=lambda pair: self.order[pair[0]])

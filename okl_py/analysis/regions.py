@@ -1,7 +1,8 @@
-"""Which bytes an access may touch from which positions, and whether two positions may touch the same.
+"""Finds which bytes an access may touch from which positions, and whether two positions may touch the same.
 
-An access is an offset from a base, as a linear form. Two may meet if the difference of their forms can be zero.
-That is ruled out by ranges (`s[t]` and `s[32 + t]`), or by what divides what (`s[32 * k + t]` and itself).
+An access is at a polynomial offset from a base. Two accesses may meet if the difference of their offsets can be zero.
+That is ruled out by ranges (`s[t]` and `s[32 + t]`), or by what divides what (`s[32 * k + t]` and itself). A monomial
+such as `n * t` is an unknown of its own, with a separate value for each of the two accesses.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from okl_py.analysis.addresses import Addresses
-from okl_py.analysis.bounds import Bounds, Known
+from okl_py.analysis.addresses import AddressReader
+from okl_py.analysis.bounds import Bounds, KnownRanges
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear, Term
 from okl_py.tree import nodes as n
@@ -19,39 +20,45 @@ from okl_py.tree.ranges import Range
 from okl_py.tree.types import INT
 
 Unknown = tuple[int, Range]
-"""A term of an equation: its factor, and the range of its variable."""
+"""One term of an equation: its coefficient, and the range of its variable."""
 _WRAP: Unknown = 2**32, (-(2**64), 2**64)
+"""An offset that wraps around may be out by any multiple of 2**32."""
 
 
-class Region(NamedTuple):
+class AccessRegion(NamedTuple):
+    """The bytes that one access may touch, over all the positions that make it."""
+
     base: n.Symbol | None
     """An array or a pointer. None if the access may be anywhere."""
     offset: Linear
     size: int
-    known: Known
+    """The bytes that the access covers at each position."""
+    known: KnownRanges
 
 
 class Regions(Bounds):
+    """Compares the regions of a nest's accesses."""
+
     def __init__(self, facts: Facts, block: tuple[n.Expr, ...], during: n.Stmt | None = None) -> None:
         super().__init__(facts, block, during)
-        self._addresses = Addresses(self.algebra, self.fixed)
+        self._addresses = AddressReader(self.algebra, self.fixed)
 
-    def region(self, statement: n.Stmt, at: n.Node) -> Region:
-        """Of an lvalue that a statement uses, or of whatever a call touches."""
+    def region(self, statement: n.Stmt, at: n.Node) -> AccessRegion:
+        """The region of an lvalue that a statement uses. That of a call may be anywhere."""
         known = self.at_part(statement, at)
         if isinstance(at, n.Index | n.Member | n.Dereference | n.Variable):
             narrowed = dict(known.ranges)
             if address := self._addresses.of(at, lambda row, length: self._within_row(row, length, narrowed, known)):
-                return Region(*address, at.type.size, Known(narrowed, known.pinned))
-        return Region(None, Linear({}), 0, known)
+                return AccessRegion(*address, at.type.size, KnownRanges(narrowed, known.pinned))
+        return AccessRegion(None, Linear({}), 0, known)
 
-    def key(self, region: Region) -> Hashable:
-        """Equal for regions that are the same."""
+    def key(self, region: AccessRegion) -> Hashable:
+        """A key that is equal for regions that are the same."""
         limits = [self.of_term(term, region.known) for term in (*self.positions, *region.offset.terms)]
         return region.base, region.offset.key, region.size, *limits, *region.known.pinned.items()
 
-    def differing_axes(self, a: Region, b: Region) -> list[Term]:
-        """The positions on which the thread that makes one access may differ from that which makes the other."""
+    def differing_axes(self, a: AccessRegion, b: AccessRegion) -> list[Term]:
+        """The axes, as their position terms, on which the thread of one access may differ from that of the other."""
         return [
             position
             for position in self.positions
@@ -59,7 +66,7 @@ class Regions(Bounds):
             if a.known.pinned.get(position, a) != b.known.pinned.get(position)
         ]
 
-    def may_overlap(self, a: Region, b: Region) -> bool:
+    def may_overlap(self, a: AccessRegion, b: AccessRegion) -> bool:
         """Whether two positions, the same or not, may touch the same byte of one object."""
         if a.base is None or a.base is not b.base:
             return True
@@ -67,7 +74,7 @@ class Regions(Bounds):
         theirs = [(-b.offset.terms.get(p, 0), b.known.ranges[p]) for p in self.positions]
         return _is_solvable([*self._other_unknowns(a, b), *ours, *theirs], b.offset.constant - a.offset.constant)
 
-    def may_meet(self, a: Region, b: Region) -> bool:
+    def may_meet(self, a: AccessRegion, b: AccessRegion) -> bool:
         """Whether two different positions may touch the same byte of one object."""
         axes = self.differing_axes(a, b)
         if not axes or a.base is None or a.base is not b.base:
@@ -87,8 +94,11 @@ class Regions(Bounds):
                     return True
         return False
 
-    def _other_unknowns(self, a: Region, b: Region) -> list[Unknown]:
-        """Those of `a.offset - b.offset` but for the positions. A term that is not fixed has a value for each side."""
+    def _other_unknowns(self, a: AccessRegion, b: AccessRegion) -> list[Unknown]:
+        """The unknowns of `a.offset - b.offset`, except for the positions.
+
+        The first is for the bytes within the two elements. A term that is not fixed has a separate value on each side.
+        """
         unknowns = [(1, (1 - b.size, a.size - 1))]
         if a.offset.wraps or b.offset.wraps:
             unknowns.append(_WRAP)
@@ -102,8 +112,11 @@ class Regions(Bounds):
                 unknowns += [(x, self.of_term(term, a.known)), (-y, self.of_term(term, b.known))]
         return unknowns
 
-    def _within_row(self, subscript: Linear, length: int, narrowed: dict[Term, Range], known: Known) -> Linear:
-        """Real code does index across rows, so C's word that it does not is taken only where nothing else is known."""
+    def _within_row(self, subscript: Linear, length: int, narrowed: dict[Term, Range], known: KnownRanges) -> Linear:
+        """Replaces a subscript of which nothing is known by a term that stays inside its row.
+
+        C promises that every subscript does. But real code indexes across rows, so that is only the last resort.
+        """
         low, high = self.of(subscript, known)
         if high - low < INT.most // 2:
             return subscript
@@ -115,14 +128,15 @@ class Regions(Bounds):
 
 
 def _distance(a: Range, b: Range) -> Range:
+    """The range of `x - y`, for x in `a` and y in `b`."""
     return a[0] - b[1], a[1] - b[0]
 
 
 def _is_solvable(unknowns: list[Unknown], target: int) -> bool:
-    """False only if no values make the terms add up to `target`.
+    """Whether the unknowns may add up to `target`. False is certain, and True is not.
 
-    For each cut between the small factors and the large, the large add up to a multiple of their common divisor.
-    So the small must be able to make up the rest.
+    This is the GCD test, joined with a test of ranges. Sort the unknowns by their coefficients, and cut the list
+    anywhere. The large ones add up to a multiple of their common divisor, so the small ones must make up the rest.
     """
     if any(low > high for _, (low, high) in unknowns):
         return False

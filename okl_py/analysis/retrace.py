@@ -16,17 +16,20 @@ from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG
 
-Kept = frozenset[type[n.Stmt]]
-"""Which of `break`, `continue` and `case` have their meaning in the slice, at some place."""
-_OF_LOOP: Kept = frozenset({n.Break, n.Continue})
+KeptJumps = frozenset[type[n.Stmt]]
+"""Which of `break`, `continue` and `case` still have their loop or switch, at some place in the slice."""
+_JUMPS_OF_A_LOOP: KeptJumps = frozenset({n.Break, n.Continue})
 
 
 class _OnlyOnDevice(Exception):
-    pass
+    """Raised where the slice would need a value that only the device has."""
 
 
 def greatest_count(facts: Facts, target: n.ParallelLoop, most: Mapping[n.Stmt, n.Expr]) -> n.Expr | None:
-    """A call that gives the greatest count of `target`, if the host can. `most` has those of the loops around it."""
+    """A call of a host function that gives the greatest count of `target`, or None if only the device can tell.
+
+    `most` has the greatest counts of the parallel loops around it.
+    """
     if not facts.definitions.is_structured:
         return None
     slicer = _Slicer(facts, target, most)
@@ -47,21 +50,25 @@ def greatest_count(facts: Facts, target: n.ParallelLoop, most: Mapping[n.Stmt, n
 
 
 class _Slicer:
+    """Cuts a nest down to the statements that the `relevant` variables and the target loop depend on."""
+
     def __init__(self, facts: Facts, target: n.ParallelLoop, most: Mapping[n.Stmt, n.Expr]) -> None:
         self._frame, self._uniformity = facts.frame, facts.uniformity
         self._target, self._most_around = target, most
         self.most = n.Symbol("most", LONG)
         self.relevant: set[n.Symbol] = set()
         self.counters: set[n.Symbol] = set()
-        """Those of the ordinary loops that stand for parallel ones. Each slice has new ones."""
+        """The counters of the ordinary loops that stand for parallel ones. Each slice has new ones."""
 
-    def slice(self, body: n.Body, kept: Kept) -> n.Body:
+    def slice(self, body: n.Body, kept: KeptJumps) -> n.Body:
         return walk.flat_map(body, lambda statement: self._statement(statement, kept))
 
     def _is_known(self, *expressions: n.Expr) -> bool:
+        """Whether the host can evaluate some expressions."""
         return not any(self._uniformity.of_expression(expr) & Varies.WITH_MEMORY for expr in expressions)
 
     def _known(self, statement: n.Stmt) -> n.Body:
+        """Keeps a statement in the slice, which fails unless the host can run it."""
         if isinstance(statement, n.Asm | n.Atomic) or not self._is_known(*walk.expressions(statement)):
             raise _OnlyOnDevice
         return (statement,)
@@ -71,10 +78,11 @@ class _Slicer:
         return any(access.writes and access.cell.symbol in self.relevant for access in accesses)
 
     def _matters(self, statement: n.Stmt) -> bool:
+        """Whether a statement holds the target loop, or writes a relevant variable."""
         inside = list(walk.statements([statement]))
         return self._target in inside or self._writes_relevant(*inside)
 
-    def _statement(self, statement: n.Stmt, kept: Kept) -> n.Body:
+    def _statement(self, statement: n.Stmt, kept: KeptJumps) -> n.Body:
         if statement is self._target:
             most = build.variable(self.most)
             self._known(n.Evaluate(statement.span, self._target.count))
@@ -102,7 +110,8 @@ class _Slicer:
     def _in_block(statement: n.Stmt, body: n.Body) -> n.Body:
         return (n.Block(statement.span, body),) if body else ()
 
-    def _branch(self, branch: n.If, kept: Kept) -> n.Body:
+    def _branch(self, branch: n.If, kept: KeptJumps) -> n.Body:
+        """A test that the host cannot make is dropped, and both arms run one after the other."""
         is_kept = self._is_known(branch.condition) or bool(self._writes_relevant(branch) and self._known(branch))
         then, otherwise = (
             self.slice(part, kept if is_kept else frozenset()) for part in (branch.body, branch.otherwise)
@@ -115,7 +124,7 @@ class _Slicer:
             else ()
         )
 
-    def _switch(self, switch: n.Switch, kept: Kept) -> n.Body:
+    def _switch(self, switch: n.Switch, kept: KeptJumps) -> n.Body:
         if not (self._matters(switch) or (n.Continue in kept and walk.jumps_out([switch], n.Continue))):
             return ()
         if not (self._is_known(switch.subject) or (self._writes_relevant(switch) and self._known(switch))):
@@ -123,7 +132,7 @@ class _Slicer:
         return (replace(switch, body=self.slice(switch.body, kept | {n.Break, n.Case})),)
 
     def _parallel_loop(self, loop: n.ParallelLoop) -> n.Body:
-        body = self.slice(loop.body, _OF_LOOP)
+        body = self.slice(loop.body, _JUMPS_OF_A_LOOP)
         if loop.iterator not in self.relevant:
             return self._in_block(loop, loops.run_once(body, loop.span))
         if not self._is_known(loop.count):
@@ -136,9 +145,9 @@ class _Slicer:
         return (serial,)
 
     def _loop(self, loop: n.Loop) -> n.Body:
-        body, inside = self.slice(loop.body, _OF_LOOP), walk.declared_in(loop.body)
+        body, inside = self.slice(loop.body, _JUMPS_OF_A_LOOP), walk.declared_in(loop.body)
         changing = {access.cell.symbol for access in self._frame.within([loop]) if access.writes} - inside
-        if not changing & self.relevant:  # Every pass is like the first.
+        if not changing & self.relevant:  # Every trip is like the first.
             once = n.Loop(loop.span, (), build.ZERO, None, body, tests_first=False)
             return self._in_block(loop, (*self.slice(loop.init, frozenset()), once))
         loses_an_exit = len(walk.jumps_out(body, n.Break)) < len(walk.jumps_out(loop.body, n.Break))

@@ -19,6 +19,6 @@ def shared_layout(body: n.Body) -> tuple[dict[n.Symbol, int], int]:
 
 
 def private_bytes(body: n.Body) -> int:
-    """Of one thread at most, in some statements and the helpers that they reach. Recursion is not counted."""
+    """The most bytes that one thread's variables take, in some statements and their helpers, ignoring recursion."""
     declared = {node.symbol for node in walk.walk_with_helpers(*body) if isinstance(node, n.Declare)}
     return sum(symbol.type.size for symbol in declared if symbol.storage is not n.Storage.SHARED)

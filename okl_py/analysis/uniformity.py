@@ -24,15 +24,18 @@ from okl_py.tree.types import Space
 
 
 class Varies(IntFlag):
+    """Flags for how a value may differ: one bit for each axis of the block, one for each of the grid, and memory."""
+
     NEVER = 0
     IN_BLOCK = 0b000111
     IN_GRID = 0b111000
     WITH_MEMORY = 0b1000000
-    """It depends on something that only the device has."""
+    """The value depends on something that only the device has."""
     ALWAYS = 0b1111111
 
 
 def along(level: n.Level, axis: int) -> int:
+    """The bit of `Varies` for one axis of the block or of the grid."""
     return 1 << (axis + (3 if level is n.Level.OUTER else 0))
 
 
@@ -41,6 +44,8 @@ V = TypeVar("V", bound=Vertex)
 
 
 class Uniformity:
+    """Gives sets of `Varies` flags, as plain integers for speed."""
+
     def __init__(
         self, body: n.Body, frame: Frame, definitions: Definitions, varying: Mapping[V, int] | None = None
     ) -> None:
@@ -54,16 +59,17 @@ class Uniformity:
         self._controls: dict[n.Stmt, tuple[n.Stmt, ...]] = {}
         self._written = {access.cell for access in frame.within(body) if access.writes}
         self._is_structured = definitions.is_structured
-        self._opaque_helpers: dict[n.Function, bool] = {}
+        self._unpredictable_helpers: dict[n.Function, bool] = {}
         self._visit(body, ())
         self._propagate()
 
     def of(self, vertex: Vertex) -> int:
-        """Of a variable, or of a statement's own expressions. For a loop or switch, also of where it is left."""
+        """How a variable or a statement's own expressions vary. For a loop or a switch, that includes when it ends."""
         return self._variation[vertex]
 
     def of_expression(self, expr: n.Expr) -> int:
-        if any(map(self._is_opaque, walk.walk(expr))):
+        """How the value or the effects of an expression vary."""
+        if any(map(self._is_unpredictable, walk.walk(expr))):
             return Varies.ALWAYS.value
         cells = [access.cell for access in self._frame.accesses(expr)]
         variation = Varies.WITH_MEMORY.value if any(cell.is_memory for cell in cells) else 0
@@ -72,7 +78,7 @@ class Uniformity:
         return variation
 
     def of_value(self, expr: n.Expr) -> int:
-        """Leaves out the effects of a call: a helper may work on what varies, and still return the same to all."""
+        """How the value alone varies. A helper may work on what varies, and still return the same to all."""
         if not isinstance(expr, n.Call) or not _can_be_followed(frame := self._frame.callees[expr]):
             return self.of_expression(expr)
         inside, variation = self.inside(expr), 0
@@ -109,7 +115,7 @@ class Uniformity:
                 self._visit(statement.body, (*controls, statement))
 
     def _note_header(self, loop: n.Loop, controls: tuple[n.Stmt, ...]) -> None:
-        """The parts of a header vary together. A jump makes the loop vary, but not what its counter is in each pass."""
+        """Links the parts of a header, which vary together. A jump makes the loop vary, but not its counter."""
         header = replace(loop, init=(), body=())
         self._variation[header] = self._variation[loop]
         self._visit(loop.init, controls)
@@ -121,10 +127,11 @@ class Uniformity:
         self._flows[loop] += filter(None, written - walk.declared_in(loop.init))
 
     def _note(self, statement: n.Stmt, controls: tuple[n.Stmt, ...]) -> None:
+        """Adds the edges along which variation flows into and out of one statement."""
         for node in walk.walk(*walk.expressions(statement)):
             if isinstance(node, n.Variable):
                 self._flows[node.symbol].append(statement)
-            elif self._is_opaque(node):
+            elif self._is_unpredictable(node):
                 self._variation[statement] = Varies.ALWAYS.value
         for access in self._frame.accesses(statement):
             if access.writes:
@@ -181,14 +188,14 @@ class Uniformity:
                     self._flows[cause].append(left)
                 return
 
-    def _is_opaque(self, node: n.Node) -> bool:
+    def _is_unpredictable(self, node: n.Node) -> bool:
         """Whether a node may give or do something different each time, for all that we can see."""
         if isinstance(node, n.Call):
-            if node.function not in self._opaque_helpers:
+            if node.function not in self._unpredictable_helpers:
                 inside = walk.walk_with_helpers(*node.function.body or ())
-                self._opaque_helpers[node.function] = any(map(_is_opaque_itself, inside))
-            return self._opaque_helpers[node.function]
-        return _is_opaque_itself(node)
+                self._unpredictable_helpers[node.function] = any(map(_is_unpredictable_itself, inside))
+            return self._unpredictable_helpers[node.function]
+        return _is_unpredictable_itself(node)
 
     def _propagate(self) -> None:
         pending = list(self._variation)
@@ -204,12 +211,12 @@ class Uniformity:
 
 
 def _can_be_followed(helper: Frame) -> bool:
-    """A recursive call may write to its caller's locals, which the frame that they share does not show."""
+    """Whether a helper has no `goto` and no recursion, whose shared frame would hide writes to a caller's locals."""
     is_recursive = any(helper in frame.callees.values() for frame in helper.reached())
     return helper.definitions.is_structured and not is_recursive
 
 
-def _is_opaque_itself(node: n.Node) -> bool:
+def _is_unpredictable_itself(node: n.Node) -> bool:
     if isinstance(node, n.Builtin):
         return intrinsics.of(node).is_positional or intrinsics.of(node).is_output
     if isinstance(node, n.Index | n.Dereference | n.Member):

@@ -15,6 +15,7 @@ _PER_BLOCK = (n.Storage.SHARED, n.Storage.EXCLUSIVE)
 
 
 def check_helper(function: n.Function) -> None:
+    """A helper has no parallel loops, and none of the attributes that need them."""
     for statement in walk.statements(function.body or ()):
         if isinstance(statement, n.Loop) and statement.attributes:
             what, span = f"@{statement.attributes[0].name}", statement.attributes[0].span
@@ -30,6 +31,7 @@ def check_helper(function: n.Function) -> None:
 
 
 def check_placement(kernel: n.Function) -> None:
+    """A kernel has a nest, and each attribute and jump stands where it has a meaning."""
     _check_placement(kernel.body or (), ())
     if not walk.parallel_loops(kernel.body or ()):
         raise TranslationError(f"the kernel '{kernel.name}' has no @outer loop", kernel.span)
@@ -87,6 +89,7 @@ def _check_loop(loop: n.ParallelLoop, path: Path) -> None:
 
 
 def check_host_code(host: HostFacts) -> None:
+    """Host code touches no device memory."""
     _check_runs_on_host(host.frame.within(host.body))
 
 
@@ -99,6 +102,7 @@ def _check_runs_on_host(accesses: list[Access]) -> None:
 
 
 def check_nest(facts: Facts, nest: n.ParallelLoop) -> None:
+    """The host can evaluate a nest's header, and its body writes nothing that is read-only to it."""
     _check_runs_on_host(facts.frame.accesses(nest))
     if any(isinstance(node, n.Atomic) for node in facts.notable):
         check_atomics(facts.frame)

@@ -1,4 +1,4 @@
-"""Counts what one tile asks of a GPU: instructions, passes through the banks, bytes, and waits for memory.
+"""Counts what one tile asks of a GPU: instructions, bytes, and passes through the banks of the first-level cache.
 
 These are estimates for a cost model. No result depends on them.
 """
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Frame
@@ -23,88 +23,105 @@ from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space
 
-_BANKS, _BANK_BYTES, WIDE_BYTES = 32, 4, 16
-_UNKNOWN_TRIPS, DEEPEST_CALL = 16, 3
+_BANKS = 32
+_BANK_BYTES = 4
+WIDE_BYTES = 16
+"""The widest load of one thread."""
+_UNKNOWN_TRIPS = 16
+"""The guess for a loop whose length is not constant."""
+DEEPEST_CALL = 3
+"""Helpers that are called more deeply than this are not counted."""
 MOST_RUNS = 2**60
 """Counts stop here, so that no power of one overflows."""
-_LONG_OPERATION = 12
-"""Instructions for a division, a root or the like."""
-_ANY_TILE = Varies.IN_GRID.value
+_LONG_OPERATION_INSTRUCTIONS = 12
+"""A division, a root or the like counts as this many instructions."""
+_GRID_AXES = Varies.IN_GRID.value
 
 Shape = tuple[int, ...]
 
 
-class Who(NamedTuple):
-    """Who does some work."""
+class ThreadSet(NamedTuple):
+    """The threads of a block that do some work, and whether the next tile's would do the very same."""
 
     positions: Shape
-    """How many along each axis of the block."""
+    """How many threads there are along each axis of the block."""
     differs: int
-    """The axes of the grid along which neighbouring tiles cannot share it, as in `Varies`."""
+    """The axes of the grid along which neighbouring tiles cannot share the work, as in `Varies`."""
 
 
 @dataclass
 class Work:
-    """Of one thread."""
+    """What one thread of a `ThreadSet` does for one tile."""
 
     doubles: float = 0
+    """Arithmetic instructions in double precision."""
     floats: float = 0
-    """Arithmetic instructions, in double and in single precision."""
+    """Arithmetic instructions in single precision."""
     others: float = 0
     """All instructions but the `doubles`. Those for addresses mostly fold away, and are not counted."""
     code: float = 0
     """Instructions in its code, if every constant loop is unrolled."""
     global_passes: float = 0
+    """How often the thread's warp goes through the banks for global memory."""
     shared_passes: float = 0
-    """How often its warp goes through the banks of the first-level cache, for global and for `@shared` memory."""
+    """How often the thread's warp goes through the banks for `@shared` memory."""
     loads: float = 0
-    """From global memory."""
+    """Loads from global memory."""
     shared_loads: float = 0
     bytes: float = 0
-    """Its share of those that no other tile touches."""
+    """The thread's share of the global bytes that no other tile touches."""
     scattered_bytes: float = 0
-    """Those of them whose addresses follow no pattern that we see, and which the tiles nearby may share in a cache."""
+    """The part of `bytes` whose addresses follow no pattern that we see. Tiles nearby may share these in a cache."""
 
 
 @dataclass
 class Workload:
+    """What one block does for one tile."""
+
     block: Shape
-    work: dict[Who, Work] = field(default_factory=lambda: defaultdict(Work))
+    work: dict[ThreadSet, Work] = field(default_factory=lambda: defaultdict(Work))
     barriers: float = 0
     shared_bytes: Counter[int] = field(default_factory=Counter)
-    """By the axes of the grid along which their contents differ."""
+    """The bytes of `@shared` memory, by the axes of the grid along which their contents differ."""
     kept_words: int = 0
     """The most words of floating-point variables that a thread has in scope at once."""
 
 
-class _Place(NamedTuple):
+class _Frequency(NamedTuple):
+    """How often the statement that is being counted runs, and in which function it stands."""
+
     frame: Frame
     loops: tuple[tuple[int, frozenset[n.Symbol]], ...] = ()
     """The trips of each ordinary loop inside the innermost `@inner` one, and the variables that change in it."""
     weight: float = 1
     """How often all those loops are reached."""
     differs: int = 0
+    """How the loops around the statement vary, as in `Varies`."""
     positions: Shape | None = None
-    """Inside a helper, those of the call."""
+    """Inside a helper, how many positions make the call along each axis."""
     depth: int = 0
+    """How many calls lead here from the nest."""
     rolled: int = 1
     """The part of `runs` that is due to loops that cannot be unrolled."""
 
     @property
     def runs(self) -> float:
+        """How often one thread runs the statement for one tile."""
         return self.weight * math.prod(trips for trips, _ in self.loops)
 
 
 def workload(facts: Facts, block: Shape, left_out: Container[n.Stmt] = ()) -> Workload:
-    counter = _Counter(facts, block, left_out)
-    counter.body(facts.body, _Place(facts.frame), set())
+    """Counts the work of a nest with a constant block, except for the statements that are `left_out`."""
+    counter = _WorkCounter(facts, block, left_out)
+    counter.body(facts.body, _Frequency(facts.frame), set())
     for symbol in shared_layout(facts.body)[0]:
-        counter.result.shared_bytes[facts.uniformity.of(symbol) & _ANY_TILE] += symbol.type.size
+        counter.result.shared_bytes[facts.uniformity.of(symbol) & _GRID_AXES] += symbol.type.size
     counter.result.kept_words = _kept_words(facts.body, 0)
     return counter.result
 
 
 def _kept_words(body: n.Body, depth: int) -> int:
+    """The most words of floating-point variables that are in scope at once. `depth` counts the calls so far."""
     own = most = 0
     for statement in body:
         if isinstance(statement, n.Declare) and statement.symbol.storage is not n.Storage.SHARED:
@@ -116,7 +133,7 @@ def _kept_words(body: n.Body, depth: int) -> int:
 
 
 def trips(frame: Frame, loop: n.Loop) -> int:
-    """A loop that starts at some position and has a constant end is taken to start at zero."""
+    """A guess at the trips of a loop. One that starts at some position and has a constant end counts from zero."""
     header = frame.definitions.counted.get(loop)
     if header and header.values is not None:
         return len(header.values[: 2**20])
@@ -127,7 +144,10 @@ def trips(frame: Frame, loop: n.Loop) -> int:
 
 @cache
 def bank_passes(steps: Shape, block: Shape, size: int) -> float:
-    """For a warp's access to `size` bytes, which lie `steps` bytes apart along each axis. The worse of two warps."""
+    """How many passes through the banks one warp's access takes, for the worse of a block's first two warps.
+
+    Each thread touches `size` bytes. Neighbours along each axis of the block are `steps` bytes apart.
+    """
     x, y, z = block
     threads = [(at % x, at // x % y, at // (x * y)) for at in range(min(x * y * z, 2 * WARP))]
     offsets = [sum(map(int.__mul__, steps, thread)) // _BANK_BYTES for thread in threads]
@@ -136,73 +156,77 @@ def bank_passes(steps: Shape, block: Shape, size: int) -> float:
     return max(max(Counter(word % _BANKS for word in each).values()) for each in words)
 
 
-class _Counter:
+class _WorkCounter:
+    """Walks a nest and its helpers, and adds the work of each statement to `result`."""
+
     def __init__(self, facts: Facts, block: Shape, left_out: Container[n.Stmt]) -> None:
         self._left_out = left_out
         self._facts, self._bounds = facts, Bounds(facts, [build.literal(size) for size in block])
-        self._addresses = Addresses(self._bounds.algebra, facts.host.symbols)
+        self._addresses = AddressReader(self._bounds.algebra, facts.host.symbols)
         self.result = Workload(block)
 
-    def body(self, body: Sequence[n.Stmt], place: _Place, loaded: set[Hashable]) -> None:
-        """`loaded` has what the compiler would still hold in registers."""
+    def body(self, body: Sequence[n.Stmt], where: _Frequency, loaded: set[Hashable]) -> None:
+        """Counts some statements. `loaded` has the addresses whose values would still be held in registers."""
         for statement in (statement for statement in body if statement not in self._left_out):
-            varies = Varies.ALWAYS if place.depth else self._facts.uniformity.of(statement)
+            varies = Varies.ALWAYS if where.depth else self._facts.uniformity.of(statement)
             match statement:
                 case n.Barrier():
-                    self.result.barriers += place.runs
+                    self.result.barriers += where.runs
                 case n.ParallelLoop():
-                    self.body(statement.body, place._replace(loops=(), weight=place.runs), set())
+                    self.body(statement.body, where._replace(loops=(), weight=where.runs), set())
                 case n.Loop():
                     changing = frozenset(walk.declared_in([statement]) | walk.symbols_in(*statement.init).keys())
-                    count = min(trips(place.frame, statement), math.ceil(MOST_RUNS / max(place.runs, 1)))
-                    loops = *place.loops, (count, changing)
-                    header = place.frame.definitions.counted.get(statement)
-                    rolled = place.rolled * (1 if header and header.values is not None else count)
-                    inside = place._replace(loops=loops, differs=place.differs | varies, rolled=rolled)
+                    count = min(trips(where.frame, statement), math.ceil(MOST_RUNS / max(where.runs, 1)))
+                    loops = *where.loops, (count, changing)
+                    header = where.frame.definitions.counted.get(statement)
+                    rolled = where.rolled * (1 if header and header.values is not None else count)
+                    inside = where._replace(loops=loops, differs=where.differs | varies, rolled=rolled)
                     self.body(statement.body, inside, loaded)
                 case n.If():
-                    self._expressions(statement, place, loaded)
+                    self._expressions(statement, where, loaded)
                     by_data = varies & Varies.WITH_MEMORY and not walk.holds_parallel_loop(statement)
-                    inside = place._replace(weight=place.weight / 2) if by_data or statement.otherwise else place
+                    inside = where._replace(weight=where.weight / 2) if by_data or statement.otherwise else where
                     self.body(statement.body + statement.otherwise, inside, loaded)
                 case _:
-                    self._expressions(statement, place, loaded)
-                    self.body(walk.substatements(statement), place, loaded)
+                    self._expressions(statement, where, loaded)
+                    self.body(walk.substatements(statement), where, loaded)
 
     def _positions(self, statement: n.Stmt) -> Shape:
+        """How many positions reach a statement, along each axis."""
         known = self._bounds.at(statement)
         ranges = (self._bounds.of_term(position, known) for position in self._bounds.positions)
         return tuple(
             max(min(high - low + 1, size), 0) for (low, high), size in zip(ranges, self.result.block, strict=True)
         )
 
-    def _expressions(self, statement: n.Stmt, place: _Place, loaded: set[Hashable]) -> None:
+    def _expressions(self, statement: n.Stmt, where: _Frequency, loaded: set[Hashable]) -> None:
         if not (nodes := list(walk.walk(*walk.expressions(statement)))):
             return
-        positions = place.positions or self._positions(statement)
-        differs = _ANY_TILE if place.depth else (self._facts.uniformity.of(statement) | place.differs) & _ANY_TILE
+        positions = where.positions or self._positions(statement)
+        differs = _GRID_AXES if where.depth else (self._facts.uniformity.of(statement) | where.differs) & _GRID_AXES
         doubles, floats = _arithmetic(nodes)
-        work = self.result.work[Who(positions, differs)]
-        work.doubles += doubles * place.runs
-        work.floats += floats * place.runs
-        work.others += floats * place.runs
-        work.code += (doubles + floats) * place.runs / place.rolled
-        for cell, writes, at in place.frame.accesses(statement):
+        work = self.result.work[ThreadSet(positions, differs)]
+        work.doubles += doubles * where.runs
+        work.floats += floats * where.runs
+        work.others += floats * where.runs
+        work.code += (doubles + floats) * where.runs / where.rolled
+        for cell, writes, at in where.frame.accesses(statement):
             if cell.is_memory and isinstance(at, n.Index | n.Member | n.Dereference):
-                self._access(at, cell.space, writes, positions, place, loaded)
-        for call in (node for node in nodes if isinstance(node, n.Call)) if place.depth < DEEPEST_CALL else ():
-            if callee := place.frame.callees.get(call):
-                inside = _Place(
-                    callee, weight=place.runs, positions=positions, depth=place.depth + 1, rolled=place.rolled
+                self._access(at, cell.space, writes, positions, where, loaded)
+        for call in (node for node in nodes if isinstance(node, n.Call)) if where.depth < DEEPEST_CALL else ():
+            if callee := where.frame.callees.get(call):
+                inside = _Frequency(
+                    callee, weight=where.runs, positions=positions, depth=where.depth + 1, rolled=where.rolled
                 )
                 self.body(callee.body, inside, set())
 
     def _access(
-        self, at: n.Expr, space: Space, writes: bool, positions: Shape, place: _Place, loaded: set[Hashable]
+        self, at: n.Expr, space: Space, writes: bool, positions: Shape, where: _Frequency, loaded: set[Hashable]
     ) -> None:
-        size, address = at.type.size, None if place.depth else self._addresses.of(at)
-        runs, passes, threads_per_byte = place.runs, -(-size * WARP // (_BANKS * _BANK_BYTES)) * 1.0, 1
-        differs = _ANY_TILE if place.depth or (writes and space is Space.GLOBAL) else self._differs(at, place)
+        """Counts one load or store. It is repeated only in the loops that change its address."""
+        size, address = at.type.size, None if where.depth else self._addresses.of(at)
+        runs, passes, threads_per_byte = where.runs, -(-size * WARP // (_BANKS * _BANK_BYTES)) * 1.0, 1
+        differs = _GRID_AXES if where.depth or (writes and space is Space.GLOBAL) else self._differs(at, where)
         is_regular = False
         if address:
             offset = address.offset
@@ -210,7 +234,7 @@ class _Counter:
                 return
             loaded.add(key)
             symbols = {symbol for term in offset.terms for symbol in term.symbols}
-            runs = place.weight * math.prod(count for count, changing in place.loops if changing & symbols)
+            runs = where.weight * math.prod(count for count, changing in where.loops if changing & symbols)
             steps = tuple(offset.terms.get(position, 0) for position in self._bounds.positions)
             rest = offset.without(*self._bounds.positions)
             is_common = not any(self._facts.uniformity.of(s) & Varies.IN_BLOCK for t in rest.terms for s in t.symbols)
@@ -220,9 +244,9 @@ class _Counter:
                 threads_per_byte = math.prod(count for count, step in zip(positions, steps, strict=True) if not step)
                 if space is Space.SHARED and passes == 1 and size in rest.terms.values() and not writes:
                     passes = max(size / WIDE_BYTES, 0.5)
-        work = self.result.work[Who(positions, differs)]
+        work = self.result.work[ThreadSet(positions, differs)]
         work.others += runs
-        work.code += runs / place.rolled
+        work.code += runs / where.rolled
         if space is Space.SHARED:
             work.shared_passes += runs * passes
             work.shared_loads += 0 if writes else runs
@@ -232,12 +256,13 @@ class _Counter:
         work.bytes += runs * size / max(threads_per_byte, 1) if differs else 0
         work.scattered_bytes += runs * size if differs and not is_regular else 0
 
-    def _differs(self, at: n.Expr, place: _Place) -> int:
-        return (self._facts.uniformity.of_expression(at) | place.differs) & _ANY_TILE
+    def _differs(self, at: n.Expr, where: _Frequency) -> int:
+        """The axes of the grid along which the address of an access differs."""
+        return (self._facts.uniformity.of_expression(at) | where.differs) & _GRID_AXES
 
 
 def _arithmetic(nodes: Sequence[n.Node]) -> tuple[float, float]:
-    """Floating-point instructions, in double precision and not. A product that is added to is one with its sum."""
+    """Counts the floating-point instructions in double precision, and the others. A multiply-add is one."""
     counts = {True: 0.0, False: 0.0}
     for node in nodes:
         if isinstance(node, n.Binary | n.Assign | n.Builtin) and isinstance(node.type, Scalar):
@@ -247,5 +272,5 @@ def _arithmetic(nodes: Sequence[n.Node]) -> tuple[float, float]:
             operands = walk.children(node)
             is_fused = op in ("+", "-") and any(isinstance(each, n.Binary) and each.op == "*" for each in operands)
             is_short = op in ("+", "-", "*", "fabs", "min", "max", "fma")
-            counts[node.type is DOUBLE] += 0 if is_fused or not op else 1 if is_short else _LONG_OPERATION
+            counts[node.type is DOUBLE] += 0 if is_fused or not op else 1 if is_short else _LONG_OPERATION_INSTRUCTIONS
     return counts[True], counts[False]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from okl_py.analysis.extents import Extent, extents
+from okl_py.analysis.extents import LoopExtent, extents
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
 from okl_py.config.options import RASTERS, SWIZZLES, Options
@@ -80,7 +80,7 @@ def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str,
 
 
 def _with_qualifier(
-    plan: LaunchPlan, inner: list[Extent], declared: tuple[Shape, str, Span] | None, target: Target
+    plan: LaunchPlan, inner: list[LoopExtent], declared: tuple[Shape, str, Span] | None, target: Target
 ) -> LaunchPlan:
     values = [extent.value for extent in plan.extents]
     if 0 in values:
@@ -106,7 +106,7 @@ def _with_qualifier(
     return replace(plan, bound=bound, reason="proved from min() in the loop bounds")
 
 
-def _why_unknown(extent: Extent) -> str:
+def _why_unknown(extent: LoopExtent) -> str:
     names = [f"'{symbol.name}'" for symbol in walk.symbols_in(extent.most) if symbol.value is None]
     return (
         f"the trip count of the @inner loop at {extent.loop.span.position} depends on "

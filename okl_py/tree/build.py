@@ -36,7 +36,8 @@ def literal(value: Number, type: Type | None = None, span: Span = NOWHERE) -> n.
     return n.Literal(span, type or (INT if abs(value) <= INT.most else LONG), value, "")
 
 
-ZERO, ONE = literal(0), literal(1)
+ZERO = literal(0)
+ONE = literal(1)
 _SMALL = 2**20
 """Constants below this are merged in sums; larger ones are left where they were put to avoid overflow."""
 
@@ -195,7 +196,7 @@ def folded(expr: n.Expr) -> n.Expr:
 
 
 def _without_constant(expr: n.Expr) -> tuple[n.Expr, int]:
-    """Split a generated `long` sum `x + c`."""
+    """Splits a generated `long` sum `x + c`."""
     match expr:
         case n.Binary(op="+" | "-", left=left, right=n.Expr(value=int(constant))) if expr.span is NOWHERE:
             if left.type is expr.type is LONG and abs(constant) < _SMALL:
@@ -240,7 +241,7 @@ def multiply(left: n.Expr, right: n.Expr) -> n.Expr:
 
 
 def product(*factors: n.Expr) -> n.Expr:
-    """Of sizes, as a `long`."""
+    """The product of some sizes, computed as a `long`."""
     return reduce(multiply, factors[1:], converted(factors[0], LONG))
 
 

@@ -14,11 +14,11 @@ class Intrinsic(NamedTuple):
     is_output: bool = False
     """Whether it is seen from outside, so that each call must be made as often as the source makes it."""
     is_positional: bool = False
-    """Whether its value depends on the thread or block that calls it. The host cannot."""
+    """Whether its value depends on the thread or block that calls it, so that the host cannot call it."""
     cooperates: bool = False
     """Whether it needs the blocks of a cluster to run together."""
     cost: int = 1
-    """Roughly, in instructions."""
+    """A rough count of the instructions that it takes."""
 
     @property
     def is_pure(self) -> bool:

@@ -13,10 +13,12 @@ AXES = "xyz"
 
 
 def position_type(count: n.Expr) -> Type:
+    """The narrowest of `int` and `long` that holds every position of a loop."""
     return INT if ranges.of(count)[1] <= INT.most else LONG
 
 
 def iterator_at(loop: n.ParallelLoop, position: n.Expr) -> n.Expr:
+    """The value of a loop's iterator at a position."""
     narrow = loop.iterator.type.size < 8 and ranges.of(loop.distance)[1] <= INT.most
     if loop.step.value != 1 and not narrow:
         position = build.converted(position, LONG)
@@ -38,6 +40,7 @@ def run_once(body: n.Body, span: Span) -> n.Body:
 
 
 def active_count(loop: n.ParallelLoop) -> n.Expr:
+    """How many positions run a loop's body, once its limit is taken into account."""
     if loop.limit is not None:
         return build.extreme("min", loop.count, loop.limit)
     # OpenMP converts a loop's bound to the type of its counter, where a very negative one would wrap.
@@ -66,13 +69,14 @@ def at_first_position(body: n.Body, axes: Iterable[int], span: Span) -> n.Body:
 
 
 def at_every_position(body: n.Body, axes: Iterable[int], span: Span) -> n.Body:
+    """Statements that run at each position of the block on some axes."""
     for axis in axes if body else ():
         body = (over(n.Level.INNER, axis, "", block_extent(axis), body, span),)
     return body
 
 
 def has_phases(loop: n.ParallelLoop) -> bool:
-    """False for parallel loops that are each all there is in the last."""
+    """Whether a loop holds other parallel loops in any way but as a perfect nest."""
     match loop.body:
         case (n.ParallelLoop() as inner,):
             return has_phases(inner)
@@ -80,12 +84,12 @@ def has_phases(loop: n.ParallelLoop) -> bool:
 
 
 def has_visible_iterator(loop: n.ParallelLoop) -> bool:
-    """False for a loop that only gives the statements in it a position."""
+    """Whether a loop has an iterator. One that only gives its statements a position has none."""
     return bool(loop.iterator.name)
 
 
 def hardware(name: str, axis: int, type: Type = INT) -> n.Expr:
-    """`thread_index`, `block_index` or `grid_extent`, whose own type is the backend's."""
+    """Reads `thread_index`, `block_index` or `grid_extent` on one axis, and converts it from the backend's type."""
     return build.cast(n.Builtin(NOWHERE, UNKNOWN, None, name, (build.literal(axis),)), type)
 
 
@@ -95,6 +99,7 @@ def block_extent(axis: int) -> n.Expr:
 
 
 def spans_block(loop: n.ParallelLoop) -> bool:
+    """Whether a loop takes its count from the block, and so has no say in its size."""
     return isinstance(loop.count, n.Builtin) and loop.count.name == "block_extent"
 
 

@@ -330,12 +330,12 @@ class Atomic(Stmt):
     """An update of `target` that nothing comes between. tree/updates.py says what each kind computes."""
 
     op: str
-    """That of a compound assignment; `min` or `max`; empty for an exchange; `<` or `>` to store an operand that
-    compares so with the target; or `==` to store it if the target is `expected`."""
+    """The operator of a compound assignment; `min` or `max`; empty for an exchange; `<` or `>` to store an operand
+    that compares so with the target; or `==` to store it if the target is `expected`."""
     target: Expr
     operand: Expr
     space: Space | None = None
-    """That of the target, where it is known."""
+    """The address space of the target, where it is known."""
     expected: Expr | None = None
     result: Expr | None = None
     """A variable of the target's type, which gets its old value."""
@@ -361,8 +361,8 @@ class Level(Enum):
 class ParallelLoop(Stmt):
     """Runs `body` with `iterator = start + step * position`, for each position below `count`.
 
-    `count` is `distance / stride` rounded up, and is negative or zero for an empty loop. In a tile,
-    `count` is the tile's size, and positions from `limit` on are past the end of the tiled range.
+    `count` is `distance / stride` rounded up, and is negative or zero for an empty loop. In the inner half of a
+    `@tile` loop, `count` is the size that the attribute gives, and positions from `limit` on are past the loop's end.
     """
 
     level: Level

@@ -1,4 +1,4 @@
-"""Takes an lvalue apart: into the object that it is a part of, and the way from there."""
+"""Takes an lvalue apart, into the object that it is a part of and the members and subscripts that lead from there."""
 
 from __future__ import annotations
 

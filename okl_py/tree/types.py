@@ -71,7 +71,7 @@ class Scalar(Type):
 class Pointer(Type):
     target: Type
     qualifiers: Qualifiers = PLAIN
-    """Those of the target."""
+    """The qualifiers of what it points at."""
     space: Space | None = None
     size = 8
     alignment = 8
@@ -93,7 +93,7 @@ class Array(Type):
 
 
 def _spelt(type: Type) -> str:
-    """As in a cast: `const double *const *`, or `int (*)[3]`."""
+    """Spells a type as in a cast: `const double *const *`, or `int (*)[3]`."""
     declarator, qualifiers = "", PLAIN
     while isinstance(type, Pointer | Array):
         if isinstance(type, Pointer):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.addresses import AddressReader
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from tests.support.stages import nest, planned_site
@@ -21,7 +21,7 @@ class Loads:
         site = planned_site(nest(f"T{{ {before} y[32 * g + t] = {total}; }}", PARAMETERS))
         self.algebra, nodes = site.facts.algebra(), list(walk.walk(site.loop))
         self.nodes = [node for node in nodes if isinstance(node, n.Index) and node.base.span.text == "x"]
-        self.offsets = [Addresses(self.algebra, site.facts.host.symbols).of(node).offset for node in self.nodes]
+        self.offsets = [AddressReader(self.algebra, site.facts.host.symbols).of(node).offset for node in self.nodes]
         self.symbols = {symbol.name: symbol for symbol in walk.symbols_in(site.loop)}
 
 

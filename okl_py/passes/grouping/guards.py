@@ -1,10 +1,20 @@
-"""Guards such as `e < elements`, which fail only at the end of the grid, and what makes them hold for a whole block."""
+"""Removes guards such as `e < elements`, which fail only at the end of the grid, from a group of tiles.
+
+    if (8 * g + t < elements) y[8 * g + t] = 0;      // with t from 0 to 7
+
+becomes, for the groups whose last tile has `8 * g + 7 < elements`,
+
+    y[8 * g + t] = 0;
+
+That is legal because the left side grows with the tile, and the position is taken at its worst. So a guard that holds
+there holds throughout the group. The caller keeps the guarded body for the other groups.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Mapping
 
-from okl_py.analysis.bounds import Bounds, Known
+from okl_py.analysis.bounds import Bounds, KnownRanges
 from okl_py.analysis.linear import Linear, Term
 from okl_py.passes.compilation import Site
 from okl_py.tree import build, walk
@@ -13,16 +23,20 @@ from okl_py.tree.types import INT
 
 
 class Guards:
-    """A guard compares an `@outer` iterator, plus something bounded, with what the size of the grid comes from."""
+    """Gathers the guards of a body, and the conditions under which a whole group passes them all.
+
+    Such a guard compares an `@outer` iterator, plus something bounded, with what the size of the grid comes from.
+    """
 
     def __init__(self, site: Site, bounds: Bounds) -> None:
         self._bounds = bounds
         self._iterators = {loop.iterator: loop for loop in walk.parallel_loops([site.loop], n.Level.OUTER)}
         self._sizes = walk.symbols_in(*site.plan.tiles, *site.plan.setup).keys()
         self._worst: dict[Hashable, Linear] = {}
+        """Forms that must be at most zero. Of those with the same terms, only the strictest is kept."""
 
-    def assume(self, test: n.Expr, holds: bool, known: Known) -> bool:
-        """Whether a test is a guard. If so, `conditions` from now on make it come out as `holds`."""
+    def _assume(self, test: n.Expr, holds: bool, known: KnownRanges) -> bool:
+        """Whether a test is such a guard. If so, `conditions` from now on make it come out as `holds`."""
         comparison = self._bounds.conditions.comparison(test, holds)
         if not (comparison and comparison.is_exact_ordering):
             return False
@@ -45,7 +59,10 @@ class Guards:
         return True
 
     def _holds_midway(self, form: Linear) -> bool:
-        """On a constant grid, a test that fails early picks out a few blocks, and is no guard."""
+        """Whether a form is at most zero in the middle of a constant grid.
+
+        A test that fails earlier picks out a few tiles, and most groups would not pass it.
+        """
         loops = [self._iterators[symbol] for term in form.terms for symbol in term.symbols]
         middles = [
             build.add(loop.start, build.multiply(loop.step, build.binary("/", loop.count, build.literal(2)))).value
@@ -57,7 +74,7 @@ class Guards:
         )
 
     def conditions(self, last: Mapping[n.Symbol, n.Expr]) -> list[n.Expr]:
-        """That every guard holds, up to the tile at which the iterators have the values `last`."""
+        """The tests under which every guard holds, up to the tile at which the iterators have the values `last`."""
         tests = []
         for form in self._worst.values():
             limit = Linear({term: -factor for term, factor in form.terms.items() if factor < 0})
@@ -66,32 +83,34 @@ class Guards:
         return tests
 
     def removed(self, body: n.Body) -> n.Body:
-        """The body for tiles at which the `conditions` hold."""
+        """The body without its guards, for the tiles at which the `conditions` hold."""
         return walk.flat_map(body, self._statement)
 
     def _statement(self, statement: n.Stmt) -> n.Body:
         known = self._bounds.at(statement)
 
-        def open_parts(test: n.Expr) -> n.Expr:
+        def without_guards(test: n.Expr) -> n.Expr:
             parts = build.conjuncts(test)
-            left = [part for part in parts if not self.assume(part, True, known)]
+            left = [part for part in parts if not self._assume(part, True, known)]
             return test if len(left) == len(parts) else build.all_of(*left)
 
-        def choice(node: n.Node) -> n.Node | None:
-            if not isinstance(node, n.Conditional) or (test := open_parts(node.condition)) is node.condition:
+        def in_conditional(node: n.Node) -> n.Node | None:
+            if not isinstance(node, n.Conditional) or (test := without_guards(node.condition)) is node.condition:
                 return None
             return build.conditional(test, node.then, node.otherwise, node.span)
 
         if isinstance(statement, n.If):
             ends = len(statement.body) == 1 and isinstance(statement.body[0], n.Continue)
-            if ends and self.assume(statement.condition, False, known):
+            if ends and self._assume(statement.condition, False, known):
                 return (n.Block(statement.span, self.removed(statement.otherwise)),) if statement.otherwise else ()
-            test = open_parts(statement.condition)
+            test = without_guards(statement.condition)
             if test.value:
                 return (n.Block(statement.span, self.removed(statement.body)),)
             return (n.If(statement.span, test, self.removed(statement.body), self.removed(statement.otherwise)),)
         return (
-            walk.map_bodies(walk.map_expressions(statement, lambda expr: walk.rewrite(expr, choice)), self.removed),
+            walk.map_bodies(
+                walk.map_expressions(statement, lambda expr: walk.rewrite(expr, in_conditional)), self.removed
+            ),
         )
 
 

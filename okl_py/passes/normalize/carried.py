@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.analysis.hazards import Hazards, Use
+from okl_py.analysis.hazards import CellUse, Hazards
 from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import TranslationError
@@ -83,10 +83,10 @@ class _Carried:
         if not any(self._is_reached_by_all(statement, loop) for statement in self._assignments(loop)):
             return []
         hazards, cell = self._hazards(*self._writers), self._facts.frame.cell(self._symbol)
-        regions, written, here = hazards.regions, Use(cell, writes=True), hazards.whole(loop)
+        regions, written, here = hazards.regions, CellUse(cell, writes=True), hazards.whole(loop)
         ours = [regions.region(*touch) for touch in here.get(written, ())]
         theirs = [regions.region(*touch) for touch in hazards.whole(*self._writers).get(written, ())]
-        read = {at: regions.region(statement, at) for statement, at in here.get(Use(cell, writes=False), ())}
+        read = {at: regions.region(statement, at) for statement, at in here.get(CellUse(cell, writes=False), ())}
         return [
             stale
             for stale in self._reads

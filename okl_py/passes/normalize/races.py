@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Set
 from contextlib import suppress
 
-from okl_py.analysis.races import Kind, Race, find_races
+from okl_py.analysis.races import Race, RaceKind, find_races
 from okl_py.diagnostics import TranslationError, warn
 from okl_py.frontend.semantics.atomics import as_update
 from okl_py.passes.compilation import Site
@@ -22,14 +22,14 @@ from okl_py.tree import walk
 from okl_py.tree.types import INT, Scalar
 
 _DEEDS = {
-    Kind.UPDATE: "update the same element of '{}'",
-    Kind.CROSSING: "race for '{}': one reads the element that another writes",
-    Kind.STORES: "store different values in the same element of '{}'",
+    RaceKind.UPDATE: "update the same element of '{}'",
+    RaceKind.CROSSING: "race for '{}': one reads the element that another writes",
+    RaceKind.STORES: "store different values in the same element of '{}'",
 }
 _CURES = {
-    Kind.UPDATE: "mark the update with @reduce, or with @atomic",
-    Kind.CROSSING: "write to a second array, or read in one loop and write in the next",
-    Kind.STORES: "give each its own element, or let one of them store",
+    RaceKind.UPDATE: "mark the update with @reduce, or with @atomic",
+    RaceKind.CROSSING: "write to a second array, or read in one loop and write in the next",
+    RaceKind.STORES: "give each its own element, or let one of them store",
 }
 
 
@@ -38,7 +38,7 @@ def refuse_races(site: Site) -> Variant:
     for race in (race for race in races if race.is_certain):
         notes = [("it is written here", race.write.span)] if race.at is not race.write else []
         raise TranslationError(_message(race), race.at.span, [*notes, ("the parallel loop", race.loop.span)])
-    atomics = _as_atomics(site.variant.body, {race.write for race in races if race.kind is Kind.UPDATE})
+    atomics = _as_atomics(site.variant.body, {race.write for race in races if race.kind is RaceKind.UPDATE})
     for race in {race.write: race for race in races}.values():
         is_mended = any(atomic.target is race.write for atomic in atomics.values())
         warn(_message(race, "may ", ", so this is done atomically" if is_mended else ""), race.at.span)

@@ -6,7 +6,7 @@ import itertools
 import math
 from dataclasses import replace
 
-from okl_py.analysis.reductions import Places
+from okl_py.analysis.reductions import UpdatePlaces
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
@@ -31,9 +31,9 @@ def settle_reductions(site: Site) -> Variant:
     return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(settled)))
 
 
-def _places(site: Site) -> Places:
+def _places(site: Site) -> UpdatePlaces:
     axes, unknown = loops.inner_axes(site.variant.body), build.variable(n.Symbol("size", INT))
-    return Places(site.facts, site.loop, tuple(unknown if axis in axes else build.ONE for axis in range(3)))
+    return UpdatePlaces(site.facts, site.loop, tuple(unknown if axis in axes else build.ONE for axis in range(3)))
 
 
 def _one_place_each(site: Site) -> Variant:
@@ -81,7 +81,7 @@ def _term_type(update: n.Atomic) -> Type:
     return update.operand.type if update.operand.type.size else update.target.type
 
 
-def _settled(site: Site, places: Places, update: n.Atomic) -> n.Atomic:
+def _settled(site: Site, places: UpdatePlaces, update: n.Atomic) -> n.Atomic:
     scope, place = next(places.scopes(update), (None, update.target))
     if scope and (use := places.premature_use(update, scope)):
         what = "the nest" if scope is site.loop else "its @inner loop"
@@ -102,7 +102,7 @@ def _check_tiles_can_share_a_block(site: Site, update: n.Atomic) -> None:
         raise TranslationError(message, obstacle.span, [("the @reduce", update.span)])
 
 
-def _is_the_blocks_own(site: Site, places: Places, update: n.Atomic) -> bool:
+def _is_the_blocks_own(site: Site, places: UpdatePlaces, update: n.Atomic) -> bool:
     """Whether a place is a variable, or moves with each iterator of the grid as an index of its tiles does."""
     if places.space(update) in (Space.SHARED, Space.PRIVATE):
         return True

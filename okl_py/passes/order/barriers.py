@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.analysis.hazards import NOTHING, Footprint, Hazards, joined, spaces_of
+from okl_py.analysis.hazards import NOTHING, AccessSet, Hazards, joined, spaces_of
 from okl_py.diagnostics import Span
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
@@ -35,15 +35,15 @@ def _ordered(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Variant:
     return site.with_body(walk.with_body(site.loop, placer.body(site.loop.body, NOTHING)[0]))
 
 
-def _fences(pending: Footprint) -> frozenset[Space]:
+def _fences(pending: AccessSet) -> frozenset[Space]:
     return frozenset[Space]().union(*(spaces_of(use.cell) for use in pending))
 
 
-def _barrier(span: Span, pending: Footprint, reason: str) -> n.Stmt:
+def _barrier(span: Span, pending: AccessSet, reason: str) -> n.Stmt:
     return n.Barrier(span, "block", _fences(pending), reason)
 
 
-def _past(barrier: n.Barrier, pending: Footprint) -> Footprint:
+def _past(barrier: n.Barrier, pending: AccessSet) -> AccessSet:
     ordered = frozenset() if barrier.scope == "warp" else barrier.fences
     return {use: touches for use, touches in pending.items() if not spaces_of(use.cell) <= ordered}
 
@@ -62,7 +62,7 @@ class _Placer:
         self._at_jumps = NOTHING
         self._at_switch = NOTHING
 
-    def body(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def body(self, body: n.Body, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         result: list[n.Stmt] = []
         for statement in body:
             if isinstance(statement, n.Case | n.Label):
@@ -72,7 +72,7 @@ class _Placer:
             result += statements
         return tuple(result), pending
 
-    def _statement(self, statement: n.Stmt, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _statement(self, statement: n.Stmt, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         if isinstance(statement, n.Barrier):
             return (statement,), _past(statement, pending)
         if isinstance(statement, n.Loop) and _has_steps(statement):
@@ -105,7 +105,7 @@ class _Placer:
         is_marked = isinstance(statement, n.ParallelLoop) and loops.attribute(statement, "nobarrier") is not None
         return is_marked and self._obeys_nobarrier
 
-    def _before(self, statement: n.Stmt, pending: Footprint, touched: Footprint) -> tuple[n.Body, Footprint]:
+    def _before(self, statement: n.Stmt, pending: AccessSet, touched: AccessSet) -> tuple[n.Body, AccessSet]:
         """The barrier, if any, that must precede some accesses, and what is still pending then."""
         reason = self._hazards.between(pending, touched)
         return ((_barrier(statement.span, pending, reason),), NOTHING) if reason else ((), pending)
@@ -123,7 +123,7 @@ class _Placer:
         self._at_jumps = outer
         return loop
 
-    def _loop(self, loop: n.Loop, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _loop(self, loop: n.Loop, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         header = joined(self._hazards.own(loop), self._hazards.whole(*loop.init))
         outer, self._at_jumps = self._at_jumps, NOTHING
         body, at_end = self.body(loop.body, header)
@@ -147,7 +147,7 @@ class _Placer:
 
         return walk.flat_map(body, visit)
 
-    def _carried(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _carried(self, body: n.Body, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         """Order a body that has its own barriers after some more accesses. Gives those that may outlast it."""
         result: list[n.Stmt] = []
         escaped = NOTHING
@@ -160,7 +160,7 @@ class _Placer:
             result += statements
         return tuple(result), joined(pending, escaped)
 
-    def _carried_into(self, statement: n.Stmt, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _carried_into(self, statement: n.Stmt, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         if isinstance(statement, n.Barrier):
             if statement.reason:  # It is ours, and may as well fence these too.
                 return (replace(statement, fences=statement.fences | _fences(pending)),), NOTHING

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from okl_py.analysis.reductions import Places, combiner
+from okl_py.analysis.reductions import UpdatePlaces, combiner
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.groups import Groups, most_groups
@@ -38,7 +38,7 @@ class _Search:
     """Finds the reductions of one variant."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._places = site, Places(site.facts, site.loop, site.plan.extents)
+        self._site, self._places = site, UpdatePlaces(site.facts, site.loop, site.plan.extents)
         self.found: Found = {}
         self._members: dict[Hashable, list[n.Atomic]] = {}
         self.reasons: list[str] = []

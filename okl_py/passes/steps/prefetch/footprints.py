@@ -1,7 +1,8 @@
-"""The stretches of global arrays that a tile is going to read, in terms that are known as it starts.
+"""Finds the stretches of global arrays that a tile is going to read, in terms that are known as it starts.
 
-A load that sweeps over positions and passes of loops is sure to be made at the first of them and at the last, if its
-guards hold at both. Whatever lies between those two addresses is in the array, so that is all a stretch needs.
+A load *sweeps* over the positions, and over the trips of the loops around it. It is sure to be made at the first of
+them and at the last, if its guards hold at both. Whatever lies between those two addresses is inside the array, so it
+is safe to prefetch.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
-from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.addresses import AddressReader, SymbolicAddress
 from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
@@ -25,49 +26,57 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import CHAR, CONST, INT, LONG, Pointer, Space
 
 _GAP_BYTES = 128
-"""Stretches that are closer become one."""
-_MOST_PASSES = 16
-"""Of a load, in loops that take it to separate stretches."""
+"""Stretches that are at most this far apart become one."""
+_MOST_STRETCHES_OF_A_LOAD = 16
+"""A load whose loops take it to more separate stretches than this is not prefetched."""
 
 Values = Mapping[n.Symbol, int]
 
 
 class Stretch(NamedTuple):
-    start: Address
+    """Consecutive bytes of one array, which a tile or some of its positions will read."""
+
+    start: SymbolicAddress
     pointer: n.Expr
     """The start, as the source computes it. A term of `start` may be spelt as some other load has it."""
     size: int
+    """The length of the stretch in bytes."""
     read: int
-    """In bytes, as the size is. One that is read twice may count twice."""
+    """How many of its bytes are read. A byte that is read twice may count twice."""
     counts: tuple[int, ...]
-    """The positions below these have one each. On an axis where all share it, that is 1."""
+    """On each axis, how many positions have such a stretch of their own. It is 1 where they all share one."""
     tests: Mapping[Hashable, n.Expr]
-    """It is there only if they hold, in their order."""
+    """The stretch is read only if these hold. They must be evaluated in this order."""
 
 
 class _Load(NamedTuple):
+    """A load with its address and its guards, as they can be evaluated at the start of the tile."""
+
     place: n.Expr
-    address: Address
+    address: SymbolicAddress
     tests: list[n.Expr]
     sweeps: dict[n.Symbol, ranges.Range]
-    """The positions and the counters of the loops around it."""
+    """The range of each position, and of the trip number of each loop around the load."""
 
 
 class Footprints:
+    """The footprint of a tile in each array that it reads, as `stretches`."""
+
     def __init__(self, facts: Facts, block: Sequence[int], fills: Callable[[n.ParallelLoop], bool]) -> None:
         self._facts, self._timeline = facts, Timeline(facts, block, fills)
         self._conditions = facts.conditions(at_once=True)
         self._algebra = self._conditions.algebra
-        self._addresses = Addresses(self._algebra, facts.host.symbols)
+        self._addresses = AddressReader(self._algebra, facts.host.symbols)
         self.tile = walk.parallel_loops(facts.body, n.Level.OUTER)[-1]
         self.positions = self._timeline.positions
         self._numbers: dict[Point, n.Symbol] = {}
-        """For each loop, what counts its passes from zero."""
+        """For each loop, a variable that counts its trips from zero."""
         found = [each for load in self._loads() for each in self._stretches(load)]
         self.stretches = [each for each in _merged(found) if each.size <= 2 * each.read]
-        """Those of which at least half is read."""
+        """The stretches of which at least half is read."""
 
     def _loads(self) -> Iterator[_Load]:
+        """The distinct loads of a tile whose addresses can be foreseen."""
         loop = next(point for point in self._timeline.points if point.statement is self.tile)
         points, seen = self._timeline.points[loop.at + 1 : loop.end], set[Hashable]()
         for point in points:
@@ -78,7 +87,7 @@ class Footprints:
                         yield self._load(place, point, Origins(self._timeline, self._conditions, points[0]))
 
     def _own_reads(self, statement: n.Stmt) -> list[n.Expr]:
-        """Those that the statement cannot skip and makes before any write, of data that differs between tiles."""
+        """The global loads that a statement is sure to make before any write, of data that differs between tiles."""
         accesses = [] if isinstance(statement, n.Loop) else self._facts.frame.accesses(statement)
         reads = [at for cell, writes, at in accesses if cell.space is Space.GLOBAL and not writes]
         optional = walk.optional_parts(statement) if reads else set()
@@ -105,40 +114,40 @@ class Footprints:
             number = self._numbers.setdefault(loop, n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1)))
             advance = build.multiply(build.literal(values.step), build.variable(number))
             sweeps[number], counters[counter] = (0, len(values) - 1), build.add(build.literal(values[0]), advance)
-        place, region = origins.foreseen(place, point, counters)
-        if not (address := self._addresses.of(place)) or address.offset.wraps or not all(region.counts):
+        place, active = origins.foreseen(place, point, counters)
+        if not (address := self._addresses.of(place)) or address.offset.wraps or not all(active.counts):
             raise Declined("it has no plain address, or no position reaches it")
-        sweeps |= {position: (0, count - 1) for position, count in zip(self.positions, region.counts, strict=True)}
-        return _Load(place, address, list(region.tests.values()), sweeps)
+        sweeps |= {position: (0, count - 1) for position, count in zip(self.positions, active.counts, strict=True)}
+        return _Load(place, address, list(active.tests.values()), sweeps)
 
     def _stretches(self, load: _Load) -> Iterator[Stretch]:
-        """What moves the address by no constant amount gives one stretch for each of its values."""
+        """The stretches of one load. A sweep that moves it by no constant amount gives one for each of its values."""
         load, slack = self._without_gather(load)
         tested = walk.symbols_in(*filter(walk.may_trap, load.tests))
         moves = {each: None if each in tested else self._move(load, each) for each in load.sweeps}
         apart = {each: load.sweeps[each][1] + 1 for each, move in moves.items() if move is None}
         counts = tuple(apart.pop(position, 1) for position in self.positions)
-        if counts[0] > 1 or math.prod(apart.values()) > _MOST_PASSES:
+        if counts[0] > 1 or math.prod(apart.values()) > _MOST_STRETCHES_OF_A_LOAD:
             return
         swept = {each: move for each, move in moves.items() if move is not None}
         count = math.prod(load.sweeps[each][1] + 1 for each, move in swept.items() if move)
         for values in product(*map(range, apart.values())):
             fixed = dict(zip(apart, values, strict=True))
-            first, last = (
-                fixed | {each: load.sweeps[each][(move < 0) != is_last] for each, move in swept.items()}
-                for is_last in (False, True)
-            )
+            first, last = dict(fixed), dict(fixed)
+            for each, move in swept.items():
+                least, most = load.sweeps[each]
+                first[each], last[each] = (most, least) if move < 0 else (least, most)
             low, high = (self._at(load.address.offset, corner) for corner in (first, last))
             tests = [_at(test, corner) for corner in (first, last) for test in load.tests]
             tests = self._with_neighbours(tests) if slack else tests
             size = None if low.wraps or high.wraps else high.plus(low, -1).value
             if size is not None and size >= 0 and build.all_of(*tests).value != 0:
-                start, width = Address(load.address.base, low), slack + load.place.type.size
+                start, width = SymbolicAddress(load.address.base, low), slack + load.place.type.size
                 pointer = _pointer_to(start) if slack else build.address_of(_at(load.place, first))
                 yield Stretch(start, pointer, size + width, count * width, counts, self._distinct(tests))
 
     def _distinct(self, tests: Sequence[n.Expr]) -> dict[Hashable, n.Expr]:
-        """Of two tests with one value the first stays, since the second may load what those between them guard."""
+        """Drops repeated tests. The first of two stays, since a later test may load what an earlier one guards."""
         keyed: dict[Hashable, n.Expr] = {}
         for test in tests:
             if not test.value:
@@ -146,11 +155,12 @@ class Footprints:
         return keyed
 
     def _move(self, load: _Load, symbol: n.Symbol) -> int | None:
-        """From the first value of a position or a counter to its last."""
+        """The bytes by which a sweep moves a load from its first value to its last, if that is constant."""
         first, last = (self._at(load.address.offset, {symbol: value}) for value in load.sweeps[symbol])
         return last.plus(first, -1).value
 
     def _at(self, offset: Linear, values: Values) -> Linear:
+        """An offset with numbers in the place of some sweeps."""
         changed = [term for term in offset.terms if not term.symbols.isdisjoint(values)]
         total = offset.without(*changed)
         for term in changed:
@@ -175,12 +185,12 @@ class Footprints:
 
     @property
     def _plain_step(self) -> int:
-        """That of the tiles, if they count up in a signed type and their number alone says which exist. Else zero."""
+        """The step of the `@outer` loop, or zero unless it counts up in a signed type and has no limit."""
         is_plain = self.tile.limit is None and self.tile.iterator.type in (INT, LONG)
         return max(int(self.tile.step.value or 0), 0) if is_plain else 0
 
     def _with_neighbours(self, tests: Sequence[n.Expr]) -> list[n.Expr]:
-        """That the tiles on both sides exist, and pass the tests."""
+        """Tests that the tiles on both sides exist, and that they pass the given tests."""
         tile, iterator = self.tile, build.converted(build.variable(self.tile.iterator), LONG)
         last = loops.iterator_at(tile, build.subtract(tile.count, build.ONE))
         sides = build.subtract(iterator, tile.step), build.add(iterator, tile.step)
@@ -193,12 +203,13 @@ def _at(expr: n.Expr, values: Values) -> n.Expr:
     return walk.rewrite(expr, walk.substituting({each: build.literal(at, each.type) for each, at in values.items()}))
 
 
-def _pointer_to(address: Address) -> n.Expr:
+def _pointer_to(address: SymbolicAddress) -> n.Expr:
     base = build.cast(build.variable(address.base), Pointer(CHAR, CONST))
     return build.binary("+", base, address.offset.expression())
 
 
 def _merged(stretches: Sequence[Stretch]) -> list[Stretch]:
+    """Joins the stretches that overlap or nearly touch, and that the same positions have under the same tests."""
     runs: dict[Hashable, list[Stretch]] = {}
     for each in sorted(stretches, key=lambda each: each.start.offset.constant):
         offset = each.start.offset

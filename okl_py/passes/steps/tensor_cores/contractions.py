@@ -2,7 +2,7 @@
 
 In `r += D[i][m] * u[e][m]`, the first factor depends on some axes of the block, which give the rows, and the second on
 others, which give the columns. An axis on which both depend gives a batch of separate products. Accumulators that
-share factors give more rows, or more columns, of one product.
+share factors give more rows, or more columns, of one product: each distinct factor is a *member* of its side.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from functools import cached_property
 from itertools import dropwhile
 from typing import NamedTuple
 
-from okl_py.analysis.addresses import Address, Addresses
+from okl_py.analysis.addresses import AddressReader, SymbolicAddress
 from okl_py.analysis.conditions import ConditionReader
 from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.origins import Origins, Region
+from okl_py.analysis.origins import ActivePositions, Origins
 from okl_py.analysis.timeline import Timeline
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import Declined
@@ -28,15 +28,21 @@ from okl_py.tree import walk
 from okl_py.tree.types import DOUBLE, Space
 
 Digits = dict[int | None, int]
-"""Those of a number, from the fastest on, with their counts: axes of the block, and None for the member."""
+"""A row, column or batch number in mixed radix, fastest digit first, with the radix of each.
+
+A digit is an axis of the block, or None for the member.
+"""
 
 
 class Factor(NamedTuple):
+    """One operand of a product in the loop, spelt so that any thread can evaluate it."""
+
     value: n.Expr
-    """In terms of the positions and the step."""
+    """The operand in terms of the positions and of the trip number."""
     axes: frozenset[int]
-    address: Address | None
-    """Set for a plain load that moves by `stride` elements at each step."""
+    """The axes of the block that it depends on."""
+    address: SymbolicAddress | None
+    """Set for a plain load that moves by `stride` elements in each trip."""
     stride: int
     key: Hashable
 
@@ -45,7 +51,7 @@ class Side(NamedTuple):
     """The rows of a product, or its columns: one for each member, at each position on the axes."""
 
     members: tuple[tuple[Factor, ...], ...]
-    """Each has a factor for every product of a step."""
+    """Each member has one factor for every product that a trip adds."""
     digits: Digits
     guards: tuple[n.Expr, ...]
     differs: bool
@@ -58,18 +64,22 @@ class Side(NamedTuple):
 
 
 class Accumulator(NamedTuple):
+    """The variable or element to which a position adds its products."""
+
     place: n.Expr
     starts_at_zero: bool
 
 
 class MatrixProduct(NamedTuple):
+    """One product of matrices, or a batch of them, that a block works out in a loop."""
+
     rows: Side
     columns: Side
     batch: Digits
     subtracts: tuple[bool, ...]
-    """For every product of a step."""
+    """For every product that a trip adds, whether it is subtracted instead."""
     accumulators: dict[tuple[int, int], Accumulator]
-    """By their members."""
+    """The accumulators, by the numbers of their row member and their column member."""
 
     @property
     def batches(self) -> int:
@@ -81,12 +91,16 @@ class MatrixProduct(NamedTuple):
 
 
 class Contraction(NamedTuple):
+    """A loop that adds up products, seen over a whole block."""
+
     loop: n.Loop
     positions: Sequence[n.Symbol]
     counts: tuple[int, ...]
     """On each axis, the positions from here on do not reach the loop."""
     step: n.Symbol
+    """The variable that numbers the loop's trips from zero."""
     steps: int
+    """The number of trips."""
     products: list[MatrixProduct]
     runs: int
     """A guess at how often a block reaches it."""
@@ -95,6 +109,8 @@ class Contraction(NamedTuple):
 
 
 class Contractions:
+    """Searches a nest, and keeps its contractions in `found`."""
+
     def __init__(
         self, facts: Facts, block: Sequence[int], fills: Callable[[n.ParallelLoop], bool], reassociate: bool
     ) -> None:
@@ -102,7 +118,7 @@ class Contractions:
         self.found: list[Contraction] = []
         obstacles = [each for loop in _outermost(facts.body, False) for each in self._search(loop)]
         self.obstacles = {loop: str(reason) for loop, reason in obstacles}
-        """For the other loops that multiply."""
+        """For each other loop that multiplies, why it is no contraction."""
 
     @cached_property
     def _timeline(self) -> Timeline:
@@ -113,7 +129,7 @@ class Contractions:
         return self._facts.conditions(at_once=True)
 
     def _search(self, loop: n.Loop) -> list[tuple[n.Loop, Declined]]:
-        """Gives what stands in the way, of the innermost loops that are sums."""
+        """Adds the contractions in a loop to `found`. Gives the reason for each innermost sum that is none."""
         if not multiplies(loop):
             return []
         reasons, found = [], len(self.found)
@@ -127,23 +143,24 @@ class Contractions:
         inside = [(inner, reason) for inner, reason in inside if not isinstance(reason, NoSum)]
         return inside if inside or len(self.found) > found else [(loop, reasons[0])]
 
-    def _contraction(self, loop: n.Loop, read: Summation) -> Contraction:
-        if not self._reassociate and any(len(products) > 1 for products in read.sums.values()):
+    def _contraction(self, loop: n.Loop, sums: Summation) -> Contraction:
+        if not self._reassociate and any(len(products) > 1 for products in sums.sums.values()):
             raise Declined("a step adds several products to one sum, which needs 'reassociate'")
         point, *others = (point for point in self._timeline.points if point.statement is loop)
         around = [each for each in point.loops if isinstance(each.statement, n.Loop)]
         if others or any(each.is_in_inner_loop and not each.constant_loop for each in around):
             raise Declined("a loop around it may differ between positions")
         origins = Origins(self._timeline, self._conditions, point)
-        region = origins.region()
-        if not all(region.counts):
+        active = origins.active()
+        if not all(active.counts):
             raise Declined("no position reaches it")
-        products = _Grouping(origins, region, read).products()
+        products = _ProductFinder(origins, active, sums).products()
         runs = math.prod(len(each.constant_loop.values) for each in around if each.constant_loop)
-        phase = self._phase(point, [*region.tests.values(), *(f.value for each in products for f in each.factors)])
-        return Contraction(loop, self._timeline.positions, region.counts, read.step, read.steps, products, runs, phase)
+        phase = self._phase(point, [*active.tests.values(), *(f.value for each in products for f in each.factors)])
+        return Contraction(loop, self._timeline.positions, active.counts, sums.step, sums.steps, products, runs, phase)
 
     def _phase(self, point: Point, values: list[n.Expr]) -> n.Stmt | None:
+        """The outermost `@inner` loop around a point, if some values are already settled when that starts."""
         first, *others = dropwhile(lambda loop: not loop.inner_loop, point.loops)
         if not all(loop.inner_loop for loop in others) or walk.holds_barrier(first.statement):
             return None
@@ -155,49 +172,52 @@ class Contractions:
         return first.statement
 
 
-class _Sum(NamedTuple):
+class _OrientedSum(NamedTuple):
+    """The products of one accumulator, with each factor assigned to the rows or to the columns."""
+
     accumulator: Accumulator
     rows: tuple[Factor, ...]
     columns: tuple[Factor, ...]
     subtracts: tuple[bool, ...]
 
 
-class _Grouping:
+class _ProductFinder:
     """Gathers the accumulators of a loop into as few products of matrices as it can."""
 
-    def __init__(self, origins: Origins, region: Region, read: Summation) -> None:
-        self._origins, self._region, self._read = origins, region, read
+    def __init__(self, origins: Origins, active: ActivePositions, sums: Summation) -> None:
+        self._origins, self._active, self._summation = origins, active, sums
         self._facts, self._positions = origins.timeline.facts, origins.timeline.positions
-        self._addresses = Addresses(origins.algebra, self._facts.host.symbols)
-        self._axes = {symbol: axis for axis, symbol in enumerate(self._positions) if region.counts[axis] > 1}
+        self._addresses = AddressReader(origins.algebra, self._facts.host.symbols)
+        self._axes = {symbol: axis for axis, symbol in enumerate(self._positions) if active.counts[axis] > 1}
         self._factors: dict[Hashable, Factor] = {}
 
     def products(self) -> list[MatrixProduct]:
-        sums = [self._sum(place, products) for place, products in self._read.sums.items()]
-        rows: dict[Hashable, list[_Sum]] = defaultdict(list)
+        sums = [self._sum(place, products) for place, products in self._summation.sums.items()]
+        rows: dict[Hashable, list[_OrientedSum]] = defaultdict(list)
         repeats: Counter[Hashable] = Counter()
         for each in sums:
             key = _keys(each.rows), each.subtracts, _keys(each.columns)
             rows[*key[:2], _kind(each.columns), repeats[key]].append(each)
             repeats[key] += 1
-        grids: dict[Hashable, list[list[_Sum]]] = defaultdict(list)
+        grids: dict[Hashable, list[list[_OrientedSum]]] = defaultdict(list)
         for row in rows.values():
             grids[_kind(row[0].rows), row[0].subtracts, *(_keys(each.columns) for each in row)].append(row)
         return [self._product(grid) for grid in grids.values()]
 
-    def _sum(self, place: n.Expr, products: list[Product]) -> _Sum:
+    def _sum(self, place: n.Expr, products: list[Product]) -> _OrientedSum:
         pairs = [self._oriented(self._factor(each.first), self._factor(each.second)) for each in products]
         rows, columns = zip(*pairs, strict=True)
         subtracts = tuple(each.is_subtracted for each in products)
-        return _Sum(Accumulator(place, self._is_zero(place)), rows, columns, subtracts)
+        return _OrientedSum(Accumulator(place, self._is_zero(place)), rows, columns, subtracts)
 
     def _oriented(self, first: Factor, second: Factor) -> tuple[Factor, Factor]:
-        """The rows are those of the factor that has the lowest axis to itself."""
+        """The row factor and the column factor. The row factor is the one with the lowest axis that the other lacks."""
         if first.axes == second.axes:
             raise Declined("no axis of the block tells its two factors apart")
         return (first, second) if min(first.axes ^ second.axes) in first.axes else (second, first)
 
     def _is_zero(self, place: n.Expr) -> bool:
+        """Whether an accumulator surely holds positive zero before the loop."""
         try:
             value = self._origins.value(place).value
         except Declined:
@@ -215,15 +235,17 @@ class _Grouping:
     def _axes_of(self, expr: n.Expr) -> frozenset[int]:
         return frozenset(self._axes[symbol] for symbol in walk.symbols_in(expr) if symbol in self._axes)
 
-    def _load(self, value: n.Expr) -> tuple[Address | None, int]:
+    def _load(self, value: n.Expr) -> tuple[SymbolicAddress | None, int]:
+        """The address of a plain load of a double, and the elements by which it moves in each trip."""
         if not (isinstance(value, n.Index | n.Dereference) and value.type is DOUBLE):
             return None, 0
         if not (address := self._addresses.of(value)) or address.offset.wraps:
             return None, 0
-        slope = address.offset.slope(self._origins.algebra.term(self._read.step))
+        slope = address.offset.slope(self._origins.algebra.term(self._summation.step))
         return (None, 0) if slope is None or slope % value.type.size else (address, slope // value.type.size)
 
-    def _product(self, grid: list[list[_Sum]]) -> MatrixProduct:
+    def _product(self, grid: list[list[_OrientedSum]]) -> MatrixProduct:
+        """Makes one product of a grid of sums, which share their row factors across and their column factors down."""
         down, across = _by_address([row[0].rows[0] for row in grid]), _by_address([each.columns[0] for each in grid[0]])
         grid = [[grid[i][j] for j in across] for i in down]
         rows, columns = tuple(row[0].rows for row in grid), tuple(each.columns for each in grid[0])
@@ -232,7 +254,7 @@ class _Grouping:
         if not (of_rows := of_rows - batch):
             raise Declined("no axis of the block tells its two factors apart")
         of_columns = set(self._axes.values()) - of_rows - batch
-        guards = [(test, self._axes_of(test) - batch) for test in self._region.tests.values()]
+        guards = [(test, self._axes_of(test) - batch) for test in self._active.tests.values()]
         on_rows = [test for test, axes in guards if axes and axes <= of_rows]
         on_columns = [test for test, axes in guards if axes <= of_columns]
         if len(on_rows) + len(on_columns) < len(guards):
@@ -253,18 +275,18 @@ class _Grouping:
         return Side(members, dict(digits), tuple(guards), differs, space)
 
     def _spacing(self, members: tuple[tuple[Factor, ...], ...], axis: int | None) -> float:
-        """How far apart neighbours lie. Rows are numbered in the order of memory, so that a warp's loads lie evenly."""
+        """How many elements apart neighbours lie along one digit. Rows are numbered in that order, for even loads."""
         if axis is None:
             return abs(distance(members[0][0], members[min(1, len(members) - 1)][0]) or math.inf)
         address, position = members[0][0].address, self._origins.algebra.term(self._positions[axis])
         return abs(address.offset.terms.get(position, 0)) / DOUBLE.size if address else 0
 
     def _counts(self, axes: set[int]) -> Digits:
-        return {axis: self._region.counts[axis] for axis in sorted(axes)}
+        return {axis: self._active.counts[axis] for axis in sorted(axes)}
 
 
 def distance(first: Factor, second: Factor) -> int | None:
-    """In elements, if two loads lie a constant apart."""
+    """How many elements apart two loads lie, if that is constant."""
     if not (first.address and second.address and first.address.base is second.address.base):
         return None
     size = second.address.offset.plus(first.address.offset, -1).value
@@ -272,7 +294,7 @@ def distance(first: Factor, second: Factor) -> int | None:
 
 
 def _by_address(members: Sequence[Factor]) -> list[int]:
-    """An order in which those of each array follow one another, so that they lie evenly and in different banks."""
+    """An order in which the members in each array follow one another, evenly and in different banks."""
     arrays = [member.address and member.address.base for member in members]
     offsets = [member.address.offset.constant if member.address else 0 for member in members]
     return sorted(range(len(members)), key=lambda at: (arrays.index(arrays[at]), offsets[at]))
@@ -283,12 +305,12 @@ def _keys(factors: tuple[Factor, ...]) -> Hashable:
 
 
 def _kind(factors: tuple[Factor, ...]) -> Hashable:
-    """Members of one kind differ only in where they start, so a pointer can choose between them."""
+    """A key that is equal for members which differ only in where they start, so that a pointer can choose one."""
     return tuple((factor.axes, factor.stride) if factor.address else factor.key for factor in factors)
 
 
 def _outermost(body: n.Body, is_in_inner_loop: bool) -> list[n.Loop]:
-    """The ordinary loops inside `@inner` ones."""
+    """The outermost ordinary loops inside `@inner` loops. `is_in_inner_loop` says whether `body` is in one."""
     found = []
     for statement in body:
         if is_in_inner_loop and isinstance(statement, n.Loop):
@@ -300,6 +322,7 @@ def _outermost(body: n.Body, is_in_inner_loop: bool) -> list[n.Loop]:
 
 
 def _perfect_nest(loop: n.Loop) -> list[n.Loop]:
+    """A loop, and each loop that is the whole body of the one before."""
     match loop.body:
         case (n.Loop() as inner,):
             return [loop, *_perfect_nest(inner)]

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from okl_py.analysis.addresses import Addresses
+from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.contexts import ConstantLoop, constant_loop, in_parts
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.origins import has_effect
@@ -16,29 +16,33 @@ from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, DOUBLE, INT, Scalar
 
-_MOST_STATEMENTS, _MOST_NODES = 2000, 200
-"""In one step with its loops unrolled, and in one value with its locals written out."""
-_LONGEST = 2**30
-"""From the counter's first value to its last, so that an `int` can count the way."""
+_MOST_STATEMENTS = 2000
+"""The limit for one trip, with the loops inside it unrolled."""
+_MOST_NODES = 200
+"""The limit for one value, with its locals written out."""
+_LONGEST_COUNTER_SPAN = 2**30
+"""The limit from the counter's first value to its last, so that an `int` can hold the difference."""
 
 
 class NoSum(Declined):
-    """A loop has nothing to sum over, as one over the fields has not."""
+    """Raised for a loop whose trips add to different places, such as a loop over the fields of a system."""
 
 
 class Product(NamedTuple):
+    """One term of a sum, `first * second`."""
+
     first: n.Expr
     second: n.Expr
     is_subtracted: bool
 
 
 class Summation(NamedTuple):
-    """For each `step` below `steps`, every accumulator takes its products in their order."""
+    """A loop in which, for each trip number `step` below `steps`, every accumulator takes its products in order."""
 
     step: n.Symbol
     steps: int
     sums: dict[n.Expr, list[Product]]
-    """By accumulator. No factor uses a variable that the loop declares or changes."""
+    """The products of each accumulator. No factor uses a variable that the loop declares or changes."""
 
 
 def multiplies(loop: n.Loop) -> bool:
@@ -48,17 +52,17 @@ def multiplies(loop: n.Loop) -> bool:
 
 
 def summation(facts: Facts, whole: n.Loop, summed: n.Loop) -> Summation:
-    """The steps are the trips of `summed`, which is `whole` or lies in it. The other loops are unrolled."""
+    """Reads `whole` as a sum over the trips of `summed`, which is `whole` or lies in it. Other loops are unrolled."""
     if not (constant := constant_loop(summed)) or not constant.values:
         raise Declined("its number of steps is not constant")
     counter, values = constant
-    if abs(values.stop - values.start) > _LONGEST:
+    if abs(values.stop - values.start) > _LONGEST_COUNTER_SPAN:
         raise Declined("its counter goes too far")
     if _unrolled_length((whole,), summed) > _MOST_STATEMENTS:
         raise Declined("one step has too many statements")
     step = n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1))
     value = build.add(build.literal(values.start), build.multiply(build.literal(values.step), build.variable(step)))
-    reader = _Reader(facts, whole, summed, build.converted(value, counter.type))
+    reader = _SumReader(facts, whole, summed, build.converted(value, counter.type))
     reader.read((whole,))
     changing = {step, *(places.of(target).variable for target in reader.sums)}
     subscripts = [subscript for target in reader.sums for subscript in places.of(target).subscripts]
@@ -71,10 +75,12 @@ def summation(facts: Facts, whole: n.Loop, summed: n.Loop) -> Summation:
     return Summation(step, len(values), reader.sums)
 
 
-class _Reader:
+class _SumReader:
+    """Runs one trip symbolically, replacing each local by its value, and gathers the products in `sums`."""
+
     def __init__(self, facts: Facts, whole: n.Loop, summed: n.Loop, counter_value: n.Expr) -> None:
         self._facts, self._summed, self._counter_value = facts, summed, counter_value
-        self._addresses = Addresses(facts.algebra(), ())
+        self._addresses = AddressReader(facts.algebra(), ())
         self._constant_loop = cache(constant_loop)
         self._own = walk.declared_in([whole])
         self._locals: dict[Hashable, n.Expr] = {}
@@ -133,7 +139,7 @@ class _Reader:
             self._locals.pop(outdated, None)
 
     def _accumulator(self, target: n.Expr) -> n.Expr:
-        """The one spelling of a place. Those in one variable must lie a constant apart, or they might be one."""
+        """The one spelling of an accumulator. Two in one variable must lie a constant apart, or they might be one."""
         base, terms, _ = key = self._key(target)
         if base is None or places.of(target).union or self._starts.setdefault(base, terms) != terms:
             raise Declined("some of its accumulators may be one and the same")
@@ -142,12 +148,14 @@ class _Reader:
         return target
 
     def _key(self, place: n.Expr) -> tuple[n.Symbol | None, Hashable, int]:
+        """The variable of a place, and the terms and the constant of its offset."""
         address = self._addresses.of(place) if places.of(place).variable else None
         if address is None or address.offset.wraps:
             return None, None, 0
         return address.base, frozenset(address.offset.terms.items()), address.offset.constant
 
     def _local(self, place: n.Expr) -> Hashable:
+        """A key for one element of a variable that the loop declares."""
         found = places.of(place)
         subscripts = tuple(self._value(subscript).value for subscript in found.subscripts)
         if None in subscripts or len(subscripts) != len(found.steps):
@@ -155,6 +163,8 @@ class _Reader:
         return found.variable, subscripts
 
     def _value(self, expr: n.Expr) -> n.Expr:
+        """An expression with the loop's locals replaced by their values."""
+
         def known(node: n.Node) -> n.Node | None:
             if has_effect(node):
                 raise Declined(f"it does more than add products, at {node.span.position}")
@@ -173,7 +183,7 @@ class _Reader:
 
 
 def _unrolled_length(body: n.Body, summed: n.Loop) -> int:
-    """At most how many statements one step has."""
+    """An upper bound on the statements in one trip of `summed`, once the other loops are unrolled."""
     length = 0
     for statement in walk.flat_map(body, in_parts):
         if isinstance(statement, n.Loop):
@@ -186,6 +196,7 @@ def _unrolled_length(body: n.Body, summed: n.Loop) -> int:
 
 
 def _adds(node: n.Node) -> bool:
+    """Whether a node is an assignment that builds on the old value of its target."""
     if not isinstance(node, n.Assign):
         return False
     return node.op in ("+", "-") or places.of(node.target).variable in walk.symbols_in(node.source)
@@ -196,6 +207,7 @@ def _is_fma(node: n.Node) -> bool:
 
 
 def _terms(expr: n.Expr, is_subtracted: bool) -> Iterator[tuple[n.Expr, bool]]:
+    """The terms of a sum, each with whether it is subtracted."""
     match expr:
         case n.Binary(op="+" | "-") if expr.type is DOUBLE:
             yield from _terms(expr.left, is_subtracted)
