@@ -25,13 +25,14 @@ _MOST_UNIFORM_CONDITIONS = 3
 
 
 @dataclass(eq=False)
-class Stream:
-    """The elements `pointer[k + offset]`, where k counts the iterations of the whole nest."""
+class UnitStrideArray:
+    """The elements `pointer[k + offset]`, of which each iteration touches one."""
 
     pointer: n.Symbol
     offset: Linear
     element: Scalar | Compound
     uses: set[n.Node] = field(default_factory=set)
+    """The subscript expressions of the body that name the iteration's element."""
     read: bool = False
     written: bool = False
 
@@ -41,8 +42,8 @@ class Version:
     """The loop's body for one outcome of the conditions that are the same in all iterations."""
 
     body: n.Body
-    streams: list[Stream]
-    certain: set[Stream]
+    arrays: list[UnitStrideArray]
+    certain: set[UnitStrideArray]
     """The arrays that every iteration touches."""
     loads_first: bool
     """Whether no iteration reads memory after it has written some."""
@@ -50,9 +51,9 @@ class Version:
     """Whether some load is neither of unit stride nor at one index for all iterations."""
 
     @cached_property
-    def stream_counts(self) -> Counter[n.Symbol]:
-        """How many streams go through each pointer."""
-        return Counter(stream.pointer for stream in self.streams)
+    def arrays_per_pointer(self) -> Counter[n.Symbol]:
+        """How many of the arrays are reached through each pointer. `x[k]` and `x[k + 1]` are two."""
+        return Counter(array.pointer for array in self.arrays)
 
 
 @dataclass
@@ -215,17 +216,17 @@ class Elementwise:
 
     def _version(self, body: n.Body) -> Version:
         """Finds the unit-stride arrays of a body, and declines if any other access could tell that they are merged."""
-        streams: dict[Hashable, Stream] = {}
+        arrays: dict[Hashable, UnitStrideArray] = {}
         irregular: set[Cell] = set()
         has_written, loads_first, gathers = False, True, False
         addressed = Definitions(body).addressed_places
         for access in self._in_order(body):
             loads_first &= access.writes or not has_written
-            stream = None if access.at in addressed else self._stream(access.at, streams)
-            if stream is not None:
-                stream.uses.add(access.at)
-                stream.written |= access.writes
-                stream.read |= not access.writes
+            array = None if access.at in addressed else self._array(access.at, arrays)
+            if array is not None:
+                array.uses.add(access.at)
+                array.written |= access.writes
+                array.read |= not access.writes
             elif access.writes:
                 raise Declined(
                     f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}"
@@ -236,14 +237,14 @@ class Elementwise:
                 irregular.add(access.cell)
                 gathers |= not (isinstance(access.at, n.Index) and self._facts.on_host(access.at.index) is not None)
             has_written |= access.writes
-        touched, written = self._always_touched(body, {use: each for each in streams.values() for use in each.uses})
-        version = Version(body, list(streams.values()), touched, loads_first, gathers)
-        for stream in (stream for stream in streams.values() if stream.written):
-            if stream not in written:
-                raise Declined(f"only some iterations write to '{stream.pointer.name}'")
-            cells = {cell for cell, _ in self._facts.frame.targets(build.variable(stream.pointer))}
-            if cells & irregular or version.stream_counts[stream.pointer] > 1:
-                raise Declined(f"'{stream.pointer.name}' is written at one index and used at another")
+        touched, written = self._always_touched(body, {use: each for each in arrays.values() for use in each.uses})
+        version = Version(body, list(arrays.values()), touched, loads_first, gathers)
+        for array in (array for array in arrays.values() if array.written):
+            if array not in written:
+                raise Declined(f"only some iterations write to '{array.pointer.name}'")
+            cells = {cell for cell, _ in self._facts.frame.targets(build.variable(array.pointer))}
+            if cells & irregular or version.arrays_per_pointer[array.pointer] > 1:
+                raise Declined(f"'{array.pointer.name}' is written at one index and used at another")
         return version
 
     def _in_order(self, body: n.Body) -> list[Access]:
@@ -256,33 +257,36 @@ class Elementwise:
             if access.cell.is_memory
         ]
 
-    def _stream(self, place: n.Node, streams: dict[Hashable, Stream]) -> Stream | None:
+    def _array(self, place: n.Node, arrays: dict[Hashable, UnitStrideArray]) -> UnitStrideArray | None:
+        """The unit-stride array of which a place is the iteration's element, if any. A new one is added to `arrays`."""
         match place:
             case n.Index(
                 base=n.Variable(symbol=pointer, type=Pointer() as type), type=Scalar() | Compound() as element
             ):
                 offset = self._for_the_host(self._algebra.of(place.index), 1) if self._is_plain(place.index) else None
                 if offset is not None and pointer in self._facts.host.symbols and "volatile" not in type.qualifiers:
-                    return streams.setdefault((pointer, offset.key), Stream(pointer, offset, element))
+                    return arrays.setdefault((pointer, offset.key), UnitStrideArray(pointer, offset, element))
         return None
 
-    def _always_touched(self, body: n.Body, streams: dict[n.Node, Stream]) -> tuple[set[Stream], set[Stream]]:
-        """The streams that every path through a body touches, and those that it writes. `streams` is by their uses."""
-        touched: set[Stream] = set()
-        written: set[Stream] = set()
+    def _always_touched(
+        self, body: n.Body, arrays: dict[n.Node, UnitStrideArray]
+    ) -> tuple[set[UnitStrideArray], set[UnitStrideArray]]:
+        """The arrays that every path through a body touches, and those that it writes. `arrays` maps each use."""
+        touched: set[UnitStrideArray] = set()
+        written: set[UnitStrideArray] = set()
         for statement in body:
             pending = [] if isinstance(statement, n.Loop) else walk.expressions(statement)
             while pending:
                 expr = pending.pop()
-                if expr in streams:
-                    touched.add(streams[expr])
-                if isinstance(expr, n.Assign | n.Increment) and expr.target in streams:
-                    written.add(streams[expr.target])
+                if expr in arrays:
+                    touched.add(arrays[expr])
+                if isinstance(expr, n.Assign | n.Increment) and expr.target in arrays:
+                    written.add(arrays[expr.target])
                 lazy = isinstance(expr, n.Conditional) or (isinstance(expr, n.Binary) and expr.op in ("&&", "||"))
                 pending += walk.children(expr)[:1] if lazy else walk.children(expr)
             if isinstance(statement, n.If | n.Block):
                 paths = (statement.body, statement.otherwise) if isinstance(statement, n.If) else (statement.body,)
-                found = [self._always_touched(path, streams) for path in paths]
+                found = [self._always_touched(path, arrays) for path in paths]
                 touched |= found[0][0] & found[-1][0]
                 written |= found[0][1] & found[-1][1]
             if walk.jumps_out([statement], n.Continue):

@@ -22,7 +22,7 @@ CHAINS = {
     "a reduction": "T{ const int c0 = n; CHAIN for (int d = 0; d < 2; ++d) @reduce b[END + d] += t; }",
     "a @shared index": "@shared double s[32]; T{ const int c0 = t; CHAIN s[END] = x[t]; } T{ " + STORE + " s[t]; }",
     "a guard": "@shared double s[32]; T{ const int c0 = t; CHAIN if (END < 9) s[t] = 1; } T{ " + STORE + " s[3]; }",
-    "a stream": "T{ const int c0 = n; CHAIN " + STORE + " x[32 * g + t + END]; }",
+    "a unit-stride array": "T{ const int c0 = n; CHAIN " + STORE + " x[32 * g + t + END]; }",
     "a bound": "const int c0 = g; CHAIN for (int t = 0; t < min(END, 32); ++t; @inner) " + STORE + " 1;",
     "a retraced bound": "const int c0 = g; CHAIN for (int t = 0; t < END; ++t; @inner) " + STORE + " 1;",
     "a trip count": "T{ const int c0 = t; CHAIN double r = 0; for (int m = t; m < END; m += 32) r += x[m]; "
@@ -58,8 +58,8 @@ def test_a_chain_of_constants_does_not_double_the_work_with_each_link(use, link,
 
 
 REPEATED = {
-    "streams": ("double v = 0;", "v = v * 0.5 + x[32 * g + t + #];", STORE + " v;"),
-    "written streams": ("", "y[# * n + 32 * g + t] = #;", ""),
+    "unit-stride loads": ("double v = 0;", "v = v * 0.5 + x[32 * g + t + #];", STORE + " v;"),
+    "unit-stride stores": ("", "y[# * n + 32 * g + t] = #;", ""),
     "@reduce places": ("", "@reduce y[#] += x[32 * g + t];", ""),
     "@atomic places": ("", "@atomic b[n + #] += key[32 * g + t];", ""),
 }

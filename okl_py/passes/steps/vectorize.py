@@ -1,7 +1,7 @@
 """Gives an element-wise nest a variant in which each thread takes several consecutive iterations.
 
 The variant keeps the block and has fewer tiles. A thread whose iterations are all in range moves
-each stream with one wide access; any other runs them one by one, as the source does. The host
+each array with one wide access; any other runs them one by one, as the source does. The host
 picks the variant only if the real pointers are aligned, and overlap in no way that would matter.
 """
 
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from okl_py.analysis.elementwise import Choice, Elementwise, Stream, Version, versions
+from okl_py.analysis.elementwise import Choice, Elementwise, UnitStrideArray, Version, versions
 from okl_py.analysis.linear import Linear
 from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
@@ -68,14 +68,14 @@ class Vectorize(Step[int]):
         if self.site.plan.reduces:
             raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
         all_versions = versions(self._shape.tree)
-        sizes = [stream.element.size for version in all_versions for stream in version.streams if stream.written]
+        sizes = [array.element.size for version in all_versions for array in version.arrays if array.written]
         if not sizes:
             raise Declined("it writes no array one element an iteration")
         if not self._wanted and any(version.gathers for version in all_versions):
             raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
         if not self._wanted and max(instructions(version.body) for version in all_versions) > HEAVY:
             raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
-        sizes += [stream.element.size for version in all_versions for stream in version.certain]
+        sizes += [array.element.size for version in all_versions for array in version.certain]
         widest = min(WIDEST_ACCESS // max(sizes), self._wanted or WIDEST_ACCESS)
         if (
             max(sizes) == WIDEST_ACCESS and not self._wanted
@@ -105,7 +105,7 @@ class Vectorize(Step[int]):
         plan = replace(
             plan, setup=(*plan.setup, *setup), tiles=(groups, *plan.tiles[1:]), filling=frozenset({nest.iterator})
         )
-        names = ", ".join(dict.fromkeys(f"'{stream.pointer.name}'" for stream in builder.packed))
+        names = ", ".join(dict.fromkeys(f"'{array.pointer.name}'" for array in builder.packed))
         share = f"{setting} iterations" if setting > 1 else "1 iteration"
         about = f"{share} a thread, with wide accesses to {names}, if those are aligned and apart"
         if fewest > 1:
@@ -132,19 +132,19 @@ class _Builder:
         self._nest, self._shape, self._block, self._width = nest, shape, shape.block, width
         self._span = nest.span
         self._packs: dict[Type, Record] = {}
-        everywhere = [(version, stream) for version in versions(shape.tree) for stream in version.streams]
-        anchor = next(stream.offset for _, stream in everywhere if stream.written)
+        everywhere = [(version, array) for version in versions(shape.tree) for array in version.arrays]
+        anchor = next(array.offset for _, array in everywhere if array.written)
         self.packed = {
-            stream: None
-            for version, stream in everywhere
+            array: None
+            for version, array in everywhere
             # A neighbour such as x[i + 1] can never be aligned together with x[i], so it stays scalar.
-            if stream.written or (stream in version.certain and not self._is_neighbour(stream, version, anchor))
+            if array.written or (array in version.certain and not self._is_neighbour(array, version, anchor))
         }
-        """The streams that get wide accesses, as a set in their order."""
+        """The arrays that get wide accesses, as a set in their order."""
 
-    def _is_neighbour(self, stream: Stream, version: Version, anchor: Linear) -> bool:
-        several = version.stream_counts[stream.pointer] > 1
-        shift = stream.offset.plus(anchor, -1).value
+    def _is_neighbour(self, array: UnitStrideArray, version: Version, anchor: Linear) -> bool:
+        several = version.arrays_per_pointer[array.pointer] > 1
+        shift = array.offset.plus(anchor, -1).value
         return several and (shift is None or shift % self._width != 0)
 
     def nest(self) -> n.ParallelLoop:
@@ -196,15 +196,15 @@ class _Builder:
         counter = n.Symbol("part", INT)
         loads, stores = [], []
         lanes: dict[n.Node, n.Expr] = {}
-        for stream in (stream for stream in tree.streams if stream in self.packed):
-            pack = self._pack(stream.element)
-            symbol = n.Symbol(f"{stream.pointer.name}_pack", pack, PLAIN if stream.written else CONST)
-            pointer = build.cast(self._address(stream, self._first), Pointer(pack, symbol.qualifiers))
-            loads.append(n.Declare(self._span, symbol, build.dereference(pointer) if stream.read else None))
-            if stream.written:
+        for array in (array for array in tree.arrays if array in self.packed):
+            pack = self._pack(array.element)
+            symbol = n.Symbol(f"{array.pointer.name}_pack", pack, PLAIN if array.written else CONST)
+            pointer = build.cast(self._address(array, self._first), Pointer(pack, symbol.qualifiers))
+            loads.append(n.Declare(self._span, symbol, build.dereference(pointer) if array.read else None))
+            if array.written:
                 stores.append(build.assign(build.dereference(pointer), build.variable(symbol)))
             lane = build.index(build.member(build.variable(symbol), pack.fields[0]), build.variable(counter))
-            lanes |= dict.fromkeys(stream.uses, lane)
+            lanes |= dict.fromkeys(array.uses, lane)
         iterator = loops.declare_iterator(self._shape.inner, build.add(self._lane, build.variable(counter)))
         body = _without_unused((iterator, *walk.rewrite_body(tree.body, walk.replacing(lanes))))
         return (*loads, *self._each(counter, body, "unroll"), *stores)
@@ -216,30 +216,30 @@ class _Builder:
             self._packs[element].define([Field("part", Array(element, self._width))], element.size * self._width)
         return self._packs[element]
 
-    def _address(self, stream: Stream, at: n.Expr | None = None) -> n.Expr:
-        """Of a stream's element in one iteration, or for the host in the first."""
-        offset = build.add(at, stream.offset.expression()) if at else _evaluable(stream.offset)
-        pointer = build.variable(stream.pointer)
+    def _address(self, array: UnitStrideArray, at: n.Expr | None = None) -> n.Expr:
+        """The address of an array's element in one iteration, or for the host in the first."""
+        offset = build.add(at, array.offset.expression()) if at else _evaluable(array.offset)
+        pointer = build.variable(array.pointer)
         return pointer if offset.value == 0 else build.binary("+", pointer, offset)
 
     def condition(self) -> n.Expr:
         """What the host must find true of the pointers."""
         tests: dict[object, n.Expr] = {key: _is_small(form) for key, form in self._shape.modular.items()}
         count = self._most_iterations()
-        for stream in self.packed:
-            size = build.literal(stream.element.size * self._width)
-            tests[stream.pointer, stream.offset.key] = build.builtin("aligned", BOOL, self._address(stream), size)
+        for array in self.packed:
+            size = build.literal(array.element.size * self._width)
+            tests[array.pointer, array.offset.key] = build.builtin("aligned", BOOL, self._address(array), size)
         for version in versions(self._shape.tree):
-            written = [stream for stream in version.streams if stream.written]
-            for a, b in ((a, b) for a in written for b in version.streams if a is not b):
+            written = [array for array in version.arrays if array.written]
+            for a, b in ((a, b) for a in written for b in version.arrays if a is not b):
                 if a.pointer.restrict and b.pointer.restrict and version.loads_first and not b.written:
                     continue
-                first, second = (self._address(stream) for stream in (a, b))
-                sizes = [build.product(count, build.literal(stream.element.size, LONG)) for stream in (a, b)]
+                first, second = (self._address(array) for array in (a, b))
+                sizes = [build.product(count, build.literal(array.element.size, LONG)) for array in (a, b)]
                 test = build.builtin("apart", BOOL, first, sizes[0], second, sizes[1])
                 # An update in place is safe if each iteration reads all that it needs before it writes.
                 in_place = version.loads_first and not b.written and a.element is b.element
-                key = frozenset((stream.pointer, stream.offset.key) for stream in (a, b)), in_place
+                key = frozenset((array.pointer, array.offset.key) for array in (a, b)), in_place
                 tests[key] = build.binary("||", test, build.binary("==", first, second)) if in_place else test
         return build.all_of(*tests.values())
 
