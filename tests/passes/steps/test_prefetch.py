@@ -53,6 +53,8 @@ TAKEN = {
     "gather under a guard": summed(f"if (g != 3 && g < m) {GATHER}", steps={"pack": 2, "coarsen": 2}),
     "gather in steps": summed(GATHER, outer="for (long g = 1; g < 2 * n; g += 2; @outer)"),
     "chain of assignments": summed(f"double q; r = q = get(w, 0, m) * {U};"),
+    "a size that cancels": summed("r = u[m * (g + t) + t - t * m];"),
+    "neighbours in a stencil": summed("r = u[t + m * (g + 1)] + u[m * g + m + t + 32] + u[t + m * (g + m)];"),
     "cancelled counter": summed("for (int j = 0; j < 2; ++j) r += u[64 * ids[g + j - j] + 32 * j + t];"),
     "guard said twice": summed(f"if (g < n && m == 3 && g + 2 * map[g] < map[g] + n + map[g]) r = {U};"),
     "guard said twice in one pass": summed(
@@ -67,6 +69,7 @@ LEFT = {
     "one position": summed("if (t == 31) for (int j = 0; j < 64; ++j) r += u[64 * g + j];"),
     "no position": summed("if (2 * t == 5) for (int j = 0; j < 64; ++j) r += u[64 * g + j];"),
     "guard on each element": summed(f"if (list[t] > 0) r = {U};"),
+    "a position times a size": summed("r = u[32 * g + (m + 1) * t];"),
     "lazy operators": summed(f"r = (m ? {U} : 0) + (m && {U}) + (m || {U});"),
     "no read": summed(f"r = sizeof({U}) + (&{U} - u);"),
     "volatile": summed("r = ((volatile const double *) u)[32 * g + t];"),

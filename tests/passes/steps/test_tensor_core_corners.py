@@ -65,6 +65,17 @@ TAKEN = {
         "v[32 * g + 15 * z + 5 * y + x] = r; }",
         {"pack": 3},
     ),
+    "products_with_a_size": (
+        "T{ double r = 0, q = 0; STEPS { r += D[(n + 1) * m + t] * u[n * (g + 1) + m];"
+        "q += D[n * (m + 1) + m + (n + 1) * t] * u[n * g + n + m + 40]; } v[32 * g + t] = r + 3 * q; }",
+        {"pack": 2},
+    ),
+    "neighbours_in_a_stencil": (
+        "T{ double r = 0, q = 0; STEPS { r += D[32 * m + t] * u[m + n * (g + n)];"
+        "q += D[32 * m + t] * u[m + n * (n + g) + 9]; } STEPS r += D[m + t] * u[m + n * (g + 1 + n)];"
+        "v[32 * g + t] = r + 3 * q; }",
+        {"pack": 4},
+    ),
     "members": (
         "LOAD T{ Pair r = {1, 2}; STEPS { r.a += D[32 * m + t] * s[m]; r.b -= D[32 * m + t] * s[31 - m]; }"
         "v[32 * g + t] = r.a + 2 * r.b; }",
