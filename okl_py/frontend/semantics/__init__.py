@@ -1,4 +1,8 @@
-"""Resolves names and checks types, which turns a syntax tree into a typed `Program`."""
+"""Resolves names and checks types, which turns a syntax tree into a typed `Program`.
+
+The files form layers, from the top: statements and declarations; expressions and calls; initialisers and conversions;
+numbers; the headers; the context. Where the language leads back up, the way is through `Context.rules`.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,22 @@ from collections.abc import Mapping
 
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics import declarations, expressions, statements
-from okl_py.frontend.semantics.context import Context
+from okl_py.frontend.semantics.context import Context, Rules
 from okl_py.frontend.semantics.parameter_shapes import note_parameter_shapes
 from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
 from okl_py.tree.nodes import Program
 from okl_py.tree.types import PREDECLARED, Type
 
+_RULES = Rules(expressions.expression, statements.function_definition)
+
 
 def typed_program(
     unit: Syntax, only_kernel: str | None = None, predeclared: Mapping[str, Type] = PREDECLARED
 ) -> Program:
-    """With `only_kernel`, the bodies of all other kernels are passed over."""
+    """Check a whole file. With `only_kernel`, the bodies of all other kernels are passed over."""
     items = _file_scope_items(unit)
     defined = [unwrap_declarator(item.children[0].children[1])[0] for item in items if is_rule(item, "function")]  # type: ignore[union-attr]
-    context = Context(expressions.expression, {name.text for name in defined if name}, predeclared)
+    context = Context(_RULES, {name.text for name in defined if name}, predeclared)
     for item in items:
         if isinstance(item, Token):
             context.program.directives.append(f"#{item.kind} {item.text}")

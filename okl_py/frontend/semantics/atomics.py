@@ -31,7 +31,7 @@ def marked(context: Context, statements: list[n.Stmt], attribute: str) -> list[n
         if isinstance(statement, n.Block) and statement.span.text == "{":
             result += marked(context, list(statement.body), attribute)
         elif isinstance(statement, n.Evaluate) and statement.expr in context.sums:
-            result.append(_by_parts(*context.sums[statement.expr], statement.span, attribute == "reduce"))
+            result.append(_by_parts(context, *context.sums[statement.expr], statement.span, attribute == "reduce"))
         elif attribute == "atomic" and (whole := _capture([statement])):
             result.append(whole)
         elif update := statement if isinstance(statement, n.Atomic) else as_update(statement):
@@ -48,7 +48,7 @@ def _about_numbers(statement: n.Stmt) -> str:
     return "; not to a number of two bytes, so sum in a float" if any(isinstance(type, Half) for type in types) else ""
 
 
-def _by_parts(op: str, target: n.Expr, operand: n.Expr, span: Span, reduces: bool) -> n.Stmt:
+def _by_parts(context: Context, op: str, target: n.Expr, operand: n.Expr, span: Span, reduces: bool) -> n.Stmt:
     """The real and the imaginary part of a sum are independent, so each is an update of its own."""
     type = target.type
     assert isinstance(type, Complex)
@@ -56,7 +56,7 @@ def _by_parts(op: str, target: n.Expr, operand: n.Expr, span: Span, reduces: boo
     if not updates.is_repeatable(target):
         definition, address = build.define("place", build.address_of(target))
         body, target = [definition], build.dereference(address)
-    definition, term = build.define("term", numbers.converted(operand, type))
+    definition, term = build.define("term", numbers.converted(context, operand, type))
     parts = [(build.member(target, field, span), build.member(term, field)) for field in type.fields]
     return n.Block(span, (*body, definition, *(n.Atomic(span, op, *part, reduces=reduces) for part in parts)))
 

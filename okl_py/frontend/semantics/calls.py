@@ -10,7 +10,8 @@ from functools import partial
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.semantics import conversions, initializers, library, numbers, vectors
-from okl_py.frontend.semantics.context import Context, Scope, Shape
+from okl_py.frontend.semantics.arity import check_arity
+from okl_py.frontend.semantics.context import Context, DimShape, Scope
 from okl_py.frontend.syntax import Syntax, is_rule, words_in
 from okl_py.frontend.terminals import NUMBER_HINTS
 from okl_py.tree import build, mathlib, ranges
@@ -32,7 +33,7 @@ def call(context: Context, syntax: Syntax) -> n.Expr:
     if isinstance(callee, Token) and callee.text.isidentifier() and meaning is None:
         vector = context.predeclared.get(callee.text.removeprefix("make_"))
         if isinstance(vector, t.Vector):
-            conversions.count_arguments(callee, len(vector.fields), len(arguments))
+            check_arity(callee, len(vector.fields), len(arguments))
             return initializers.braced(context, arguments, vector, callee)
         return _library(context, callee, [context.expression(argument) for argument in arguments])
     base = context.expression(callee)
@@ -47,7 +48,7 @@ def _helper(context: Context, function: n.Function, arguments: list[Syntax | Tok
         raise TranslationError(f"'{function.name}' is a @kernel, which only the host can call", name)
     missing = range(len(arguments), len(function.parameters))
     if not missing or not all((function, at) in context.defaults for at in missing):
-        conversions.count_arguments(name, len(function.parameters), len(arguments))
+        check_arity(name, len(function.parameters), len(arguments))
     values = [
         _argument(context, syntax, function, p) for syntax, p in zip(arguments, function.parameters, strict=False)
     ]
@@ -65,10 +66,11 @@ def _argument(context: Context, syntax: Syntax | Token, function: n.Function, pa
         return initializers.initializer(context, syntax, parameter.type)
     if is_rule(syntax, "braces"):
         value = initializers.initializer(context, syntax, build.pointee(parameter.type))
-        return conversions.bind_reference(value, parameter.type)
+        return conversions.bind_reference(context, value, parameter.type)
     value = context.expression(syntax)
     # A copy of a `?:` is better where it will do, since on OpenCL no pointer can choose between two kinds of memory.
-    return conversions.bind_reference(value if _only_reads(function) else conversions.referent(value), parameter.type)
+    referent = value if _only_reads(function) else conversions.referent(value)
+    return conversions.bind_reference(context, referent, parameter.type)
 
 
 def _only_reads(function: n.Function) -> bool:
@@ -78,7 +80,7 @@ def _only_reads(function: n.Function) -> bool:
     return not any(map(t.holds_pointers, [function.result, *reached]))
 
 
-def _dim_access(context: Context, base: n.Expr, shape: Shape, indices: list[n.Expr]) -> n.Expr:
+def _dim_access(context: Context, base: n.Expr, shape: DimShape, indices: list[n.Expr]) -> n.Expr:
     if len(indices) != len(shape.sizes):
         message = f"this array has {len(shape.sizes)} dimension(s) by its @dim, but {len(indices)} indices are given"
         raise TranslationError(message, base.span)
@@ -117,36 +119,36 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         name, forced = name[:-1], t.FLOAT
     name = _SYNONYMS.get(name, name)
     known = all(argument.type is not t.UNKNOWN for argument in arguments)
-    if number := numbers.call(callee, arguments):
+    if number := numbers.call(context, callee, arguments):
         return number
     if library.is_on_bits(name):
-        return library.call_on_bits(callee, arguments)
+        return library.call_on_bits(context, callee, arguments)
     if name in NUMBER_HINTS and not context.has_foreign_header:
         raise TranslationError(f"unknown type '{name}'{NUMBER_HINTS[name]}", callee)
     if known and any(isinstance(argument.type, t.Vector) for argument in arguments):
         if name in vectors.GEOMETRY:
-            conversions.count_arguments(callee, vectors.GEOMETRY[name], len(arguments))
+            check_arity(callee, vectors.GEOMETRY[name], len(arguments))
             return vectors.geometry(context, name, arguments, callee)
         if len(arguments) <= 3 and (name in _ON_ANY_NUMBER or set(mathlib.SIGNATURES.get(name, "?")) <= set("r:")):
             return vectors.each(context, callee.text, partial(_library, context, callee), arguments, callee)
     if name == "clamp" and known:
-        conversions.count_arguments(callee, 3, len(arguments))
+        check_arity(callee, 3, len(arguments))
         at_least = _library(context, callee.respelt("name", "max"), arguments[:2])
         return _library(context, callee.respelt("name", "min"), [at_least, arguments[2]])
     if name in _ON_ANY_NUMBER and known:
-        conversions.count_arguments(callee, 1 if name == "abs" else 2, len(arguments))
+        check_arity(callee, 1 if name == "abs" else 2, len(arguments))
         type = t.common(_scalar(arguments[0]), t.LONG if callee.text[0] == "l" else _scalar(arguments[-1]))
         operands = [build.converted(argument, type) for argument in arguments]
         if name == "abs" and not type.signed:
             return operands[0]
         return build.builtin(f"f{name}" if type.is_float else name, type, *operands, span=callee)
     if name in mathlib.SIGNATURES and known:
-        return _math(callee, name, arguments, forced)
+        return _math(context, callee, name, arguments, forced)
     if library.has(name):
         return library.call(context, callee, arguments)
     if name == "__okl_assert":
-        conversions.count_arguments(callee, 2, len(arguments))
-        return _assertion(callee.expansion or callee, *arguments)
+        check_arity(callee, 2, len(arguments))
+        return _assertion(context, callee.expansion or callee, *arguments)
     if name == "printf":
         if not arguments or not isinstance(arguments[0], n.String):
             raise TranslationError("printf needs a string literal as its format", callee)
@@ -155,23 +157,23 @@ def _library(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr
         format = _WIDE_FORMAT.sub(lambda match: match[1] or match[2] + b"l", arguments[0].data)
         return n.Builtin(callee, t.INT, None, name, (replace(arguments[0], data=format), *arguments[1:]))
     if name in ("okl_cluster_rank", "okl_cluster_size"):
-        conversions.count_arguments(callee, 0, len(arguments))
+        check_arity(callee, 0, len(arguments))
         return n.Builtin(callee, t.INT, None, name.removeprefix("okl_"), ())
     if name == "okl_cluster_peer":
-        conversions.count_arguments(callee, 2, len(arguments))
+        check_arity(callee, 2, len(arguments))
         if not isinstance(pointer := build.decayed(arguments[0]), t.Pointer):
             raise TranslationError("okl_cluster_peer takes a pointer into @shared memory", arguments[0].span)
-        rank = conversions.assignable(arguments[1], t.INT)
+        rank = conversions.assignable(context, arguments[1], t.INT)
         return n.Builtin(callee, pointer, None, "cluster_peer", (arguments[0], rank))
     context.program.foreign_names.add(callee.text)
     return n.Foreign(callee, t.UNKNOWN, None, callee.text, tuple(arguments), True)
 
 
-def _assertion(use: Span, condition: n.Expr, text: n.Expr) -> n.Expr:
+def _assertion(context: Context, use: Span, condition: n.Expr, text: n.Expr) -> n.Expr:
     """What the macro `assert` stands for."""
     if not isinstance(text, n.String):
         raise TranslationError("expected the text of the condition", text.span)
-    if (condition := conversions.condition(condition)).type not in (t.INT, t.BOOL):
+    if (condition := conversions.condition(context, condition)).type not in (t.INT, t.BOOL):
         condition = build.binary("!=", condition, build.ZERO, condition.span)
     file, line, _ = use.position
     data = os.fsencode(f"{file}:{line}: assertion failed: ") + text.data
@@ -185,16 +187,16 @@ def _scalar(argument: n.Expr) -> t.Scalar:
     return argument.type
 
 
-def _math(callee: Token, name: str, arguments: list[n.Expr], forced: t.Scalar | None) -> n.Expr:
+def _math(context: Context, callee: Token, name: str, arguments: list[n.Expr], forced: t.Scalar | None) -> n.Expr:
     """As in OpenCL, an integer beside a `float` becomes one, so `pow(x, 2)` needs no `double`."""
     result, _, letters = mathlib.SIGNATURES[name].partition(":")
-    conversions.count_arguments(callee, len(letters), len(arguments))
+    check_arity(callee, len(letters), len(arguments))
     reals = [_scalar(argument) for argument, letter in zip(arguments, letters, strict=True) if letter == "r"]
-    types = _LETTERS | {"r": forced or library.real_type(reals)}
+    types = _LETTERS | {"r": forced or numbers.real_type(reals)}
     operands = []
     for argument, letter in zip(arguments, letters, strict=True):
         type = types[letter] if letter.islower() else t.Pointer(types[letter.lower()])
-        checked = conversions.assignable(argument, type)
+        checked = conversions.assignable(context, argument, type)
         operands.append(build.converted(checked, type) if letter.islower() else checked)
     if result == "l":
         rounded = build.builtin(name.lstrip("l"), types["r"], *operands, span=callee)

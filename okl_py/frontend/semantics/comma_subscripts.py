@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from okl_py.diagnostics import TranslationError, warn
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics.context import Context, Shape
+from okl_py.frontend.semantics.context import Context, DimShape
 from okl_py.frontend.syntax import Syntax, is_rule
 from okl_py.tree import build, intrinsics, places, walk
 from okl_py.tree import nodes as n
@@ -36,7 +36,7 @@ def check(context: Context, array: Syntax | Token, base: n.Expr, commas: Syntax,
     warn(f"{fault}; {cure}. {_IF_MEANT}", comma)
 
 
-def _cure_by_dim(name: str, indices: list[str], shape: Shape) -> str:
+def _cure_by_dim(name: str, indices: list[str], shape: DimShape) -> str:
     if len(indices) != len(shape.order):
         return f"its @dim has {len(shape.order)} dimension(s), whose indices go in parentheses: '{name}(...)'"
     by_axis = dict(zip(shape.order, reversed(indices), strict=True))  # NumPy's last index is its fastest.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from okl_py import limits
 from okl_py.diagnostics import Span, TranslationError
@@ -15,7 +16,7 @@ from okl_py.tree.types import PLAIN, PREDECLARED, Field, Qualifiers, Type
 
 
 @dataclass
-class Shape:
+class DimShape:
     """A `@dim`. Its sizes are checked at each use, since they may name later parameters."""
 
     sizes: list[Syntax | Token]
@@ -31,7 +32,7 @@ class Declared:
     qualifiers: Qualifiers = PLAIN
     restrict: bool = False
     reference: bool = False
-    shape: Shape | None = None
+    shape: DimShape | None = None
     storage: frozenset[str] = frozenset()
     """A typedef's `@shared` and `@exclusive`, which its local variables inherit."""
 
@@ -58,13 +59,22 @@ class Scope:
         return [*self.names, *(self.parent.visible() if self.parent else ())]
 
 
+class Rules(NamedTuple):
+    """The two checks that the language itself makes recursive. The lower files of this folder reach them here.
+
+    A type may hold an expression, as in `float a[2 * N]`. An expression may need a helper that is written in OKL, as
+    the product of two complex numbers does.
+    """
+
+    expression: Callable[[Context, Syntax | Token], n.Expr]
+    function_definition: Callable[[Context, Syntax], None]
+
+
 class Context:
-    def __init__(
-        self,
-        expression: Callable[[Context, Syntax | Token], n.Expr],
-        defined: set[str],
-        predeclared: Mapping[str, Type] = PREDECLARED,
-    ) -> None:
+    """The state of checking one file. `defined` has the names of the functions that have a body in that file."""
+
+    def __init__(self, rules: Rules, defined: set[str], predeclared: Mapping[str, Type] = PREDECLARED) -> None:
+        self.rules = rules
         self.predeclared = predeclared
         self.program = n.Program()
         self.scope = Scope(Scope(None, {name: Declared(type) for name, type in predeclared.items()}))
@@ -72,7 +82,7 @@ class Context:
         self.defined_functions = defined
         self.functions: dict[str, n.Function] = {}
         self.function: n.Function | None = None
-        self.shapes: dict[n.Symbol | Field, Shape] = {}
+        self.shapes: dict[n.Symbol | Field, DimShape] = {}
         self.references: set[n.Symbol | n.Function] = set()
         """C++ references, and functions that return one. They are pointers, dereferenced at each use."""
         self.defaults: dict[tuple[n.Function, int], Syntax | Token] = {}
@@ -82,12 +92,11 @@ class Context:
         self.sums: dict[n.Expr, tuple[str, n.Expr, n.Expr]] = {}
         """For each `+=` or `-=` of a complex place, its operator, target and operand, in case it is to be atomic."""
         self.has_foreign_header = False
-        self._expression = expression
         self._depth = 0
 
     def for_another_file(self) -> Context:
         """A context that sees none of this one's names, and shares its generated helpers."""
-        other = Context(self._expression, set())
+        other = Context(self.rules, set())
         other.generated = self.generated
         return other
 
@@ -96,9 +105,12 @@ class Context:
         if self._depth > limits.EXPRESSION_DEPTH:
             message = f"this expression is deeper than the limit of {limits.EXPRESSION_DEPTH:,} operators"
             raise TranslationError(message, span_of(syntax))
-        result = self._expression(self, syntax)
+        result = self.rules.expression(self, syntax)
         self._depth -= 1
         return result
+
+    def define_function(self, syntax: Syntax) -> None:
+        self.rules.function_definition(self, syntax)
 
     def integer(self, syntax: Syntax | Token, what: str) -> int:
         expr = self.expression(syntax)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from okl_py.diagnostics import Span, TranslationError, warn
 from okl_py.frontend.semantics import numbers
+from okl_py.frontend.semantics.context import Context
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import (
@@ -26,13 +27,13 @@ def is_null(expr: n.Expr) -> bool:
     return expr.value == 0 and not expr.type.is_float and (isinstance(expr, n.Literal) or expr.type.is_integer)
 
 
-def assignable(expr: n.Expr, type: Type) -> n.Expr:
+def assignable(context: Context, expr: n.Expr, type: Type) -> n.Expr:
     """Check that C converts `expr` to `type` by itself, and add a cast where C++ would not."""
     source = build.decayed(expr)
     if isinstance(type, Compound) and (numbers.is_number(source) or source is UNKNOWN):
-        return numbers.converted(expr, type)
+        return numbers.converted(context, expr, type)
     if isinstance(source, Compound) and isinstance(type, Scalar):
-        return numbers.converted(expr, type)
+        return numbers.converted(context, expr, type)
     if source is UNKNOWN and isinstance(type, Pointer) and type.target is CHAR:  # Ours is C++'s `signed char`.
         return build.cast(expr, type, expr.span)
     if (isinstance(source, Scalar) and isinstance(type, Scalar)) or UNKNOWN in (source, type):
@@ -64,11 +65,6 @@ def alike(left: n.Expr, right: n.Expr) -> tuple[n.Expr, n.Expr]:
     return left, right
 
 
-def count_arguments(callee: Span, wanted: int, given: int) -> None:
-    if wanted != given:
-        raise TranslationError(f"'{callee.text}' takes {wanted} argument(s), not {given}", callee)
-
-
 def _names_file_scope(expr: n.Expr) -> bool:
     """Whether a pointer is into a file-scope variable, which is const even if the source does not say so."""
     while isinstance(expr, n.AddressOf | n.Dereference | n.Index | n.Member | n.Binary):
@@ -76,8 +72,8 @@ def _names_file_scope(expr: n.Expr) -> bool:
     return isinstance(expr, n.Variable) and expr.symbol.storage is n.Storage.FILE
 
 
-def condition(expr: n.Expr) -> n.Expr:
-    expr = numbers.truth(expr)
+def condition(context: Context, expr: n.Expr) -> n.Expr:
+    expr = numbers.truth(context, expr)
     if isinstance(expr.type, Record) or expr.type is VOID:
         raise TranslationError(f"a value of type '{expr.type}' is neither true nor false", expr.span)
     return expr
@@ -119,7 +115,7 @@ def is_temporary(reference: n.Expr) -> bool:
     return isinstance(reference, n.AddressOf) and not build.is_lvalue(reference.operand)
 
 
-def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
+def bind_reference(context: Context, expr: n.Expr, type: Type) -> n.Expr:
     """The pointer that stands for a reference to `expr`."""
     assert isinstance(type, Pointer)
     expr = numbers.stored(expr)
@@ -131,7 +127,7 @@ def bind_reference(expr: n.Expr, type: Type) -> n.Expr:
         return build.cast(build.address_of(expr, expr.span), type, expr.span)
     if "const" not in type.qualifiers or isinstance(type.target, Array):
         raise TranslationError(f"this reference needs a variable of type '{type.target}'", expr.span)
-    value = assignable(expr, type.target)
+    value = assignable(context, expr, type.target)
     return n.AddressOf(
         expr.span, type, None, value if isinstance(value.type, Record) else build.cast(value, type.target)
     )

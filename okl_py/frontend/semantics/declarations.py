@@ -86,7 +86,7 @@ def _variable(context: Context, named: Declarator, storage: n.Storage, init: Syn
         value = value or (conversions.referent(context.expression(init)) if init else None)
         if value is None or not build.is_lvalue(value):
             raise TranslationError(f"the reference '{symbol.name}' needs a variable to refer to", named.span)
-        value = conversions.bind_reference(value, symbol.type)
+        value = conversions.bind_reference(context, value, symbol.type)
         if conversions.is_temporary(value):
             raise TranslationError(f"the reference '{symbol.name}' needs a variable of its own type", named.span)
     elif init is not None:
@@ -215,9 +215,10 @@ def function(context: Context, named: Declarator) -> tuple[n.Function, Scope]:
 def _parameter(context: Context, syntax: Syntax, of_kernel: bool) -> n.Symbol | None:
     base = typenames.specifiers(context, syntax.children[0])
     named = typenames.declarator(context, base, syntax.children[1], syntax.span)
-    named.allow_only(
-        "a kernel's parameter" if of_kernel else "a parameter", "@globalPtr", *["@shared"] * (not of_kernel)
-    )
+    if of_kernel:
+        named.allow_only("a kernel's parameter", "@globalPtr")
+    else:
+        named.allow_only("a parameter", "@globalPtr", "@shared")
     declared = named.declared
     if declared.type is t.VOID and named.name is None:
         return None

@@ -26,13 +26,13 @@ def expression(context: Context, syntax: Syntax | Token) -> n.Expr:
         if syntax.rule not in _RULES:
             raise TranslationError("expected an expression", syntax.span)
         result = _RULES[syntax.rule](context, syntax)
-        return numbers.widened(result) if result.type.__class__ is t.Half else result
+        return numbers.widened(context, result) if result.type.__class__ is t.Half else result
     if syntax.kind == "number":
         value, type = literals.number(syntax)
         return n.Literal(syntax, type, value, syntax.text)
     if syntax.kind == "character":
         return n.Literal(syntax, t.INT, literals.character(syntax), syntax.text)
-    return numbers.widened(_name(context, syntax))
+    return numbers.widened(context, _name(context, syntax))
 
 
 def _name(context: Context, name: Token) -> n.Expr:
@@ -76,14 +76,14 @@ def _operate(context: Context, op: str, left: n.Expr, right: n.Expr, span: Span)
         valid = op not in _INTEGER_OPERATORS or (a.is_integer and b.is_integer)
     elif op != "," and (isinstance(a, t.Complex) or isinstance(b, t.Complex)):
         if op in ("&&", "||"):
-            return _operate(context, op, numbers.truth(left), numbers.truth(right), span)
-        return numbers.operate(op, left, right, span)
+            return _operate(context, op, numbers.truth(context, left), numbers.truth(context, right), span)
+        return numbers.operate(context, op, left, right, span)
     elif op == "," or t.UNKNOWN in (a, b):
         valid = True
     elif isinstance(a, t.Vector) or isinstance(b, t.Vector):
         return vectors.operate(context, op, left, right, span)
     elif op in ("&&", "||"):
-        valid = bool(conversions.condition(left) and conversions.condition(right))
+        valid = bool(conversions.condition(context, left) and conversions.condition(context, right))
     else:
         left, right = conversions.alike(left, right)
         a, b = build.decayed(left), build.decayed(right)
@@ -114,11 +114,11 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
         return n.Assign(target.span, target.type, None, op, target, source)
     source = context.expression(source_syntax)
     if isinstance(target.type, t.Compound) or (isinstance(source.type, t.Complex) and numbers.is_number(target.type)):
-        update = numbers.updated(target, source, lambda old, value: _operate(context, op, old, value, sign))
+        update = numbers.updated(context, target, source, lambda old, value: _operate(context, op, old, value, sign))
         if op in ("+", "-") and isinstance(target.type, t.Complex):
             context.sums[update] = op, target, source
         return update
-    result = conversions.assignable(_operate(context, op, target, source, sign), target.type)
+    result = conversions.assignable(context, _operate(context, op, target, source, sign), target.type)
     if isinstance(target.type, t.Vector):
         if any(isinstance(part, n.Assign | n.Increment | n.Call | n.Foreign) for part in walk.walk(target)):
             raise TranslationError("the target of a vector's compound assignment can have no side effects", sign)
@@ -128,18 +128,20 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
 
 def _conditional(context: Context, syntax: Syntax) -> n.Expr:
     test, then, otherwise = [context.expression(child) for child in syntax.children]
-    then, otherwise = numbers.balanced(*conversions.alike(then, otherwise))
+    then, otherwise = numbers.balanced(context, *conversions.alike(then, otherwise))
     a, b = then.type, otherwise.type
     are_numbers = isinstance(a, t.Scalar) and isinstance(b, t.Scalar)
     if not (are_numbers or a is b or t.UNKNOWN in (a, b) or _meet_as_pointers(then, otherwise)):
         raise TranslationError(f"the branches of '?:' have the unrelated types '{a}' and '{b}'", syntax.span)
-    return build.conditional(conversions.condition(test), then, otherwise, syntax.span)
+    return build.conditional(conversions.condition(context, test), then, otherwise, syntax.span)
 
 
-def _increment(target: n.Expr, op: Token, prefix: bool) -> n.Expr:
+def _increment(context: Context, target: n.Expr, op: Token, prefix: bool) -> n.Expr:
     target = conversions.writable(target, op)
     if isinstance(target.type, t.Half):
-        return numbers.updated(target, build.ONE, lambda old, one: build.binary(op.text[0], old, one), not prefix)
+        return numbers.updated(
+            context, target, build.ONE, lambda old, one: build.binary(op.text[0], old, one), not prefix
+        )
     if target.type is t.BOOL or not (isinstance(target.type, t.Scalar) or build.pointee(target.type).size):
         raise TranslationError(f"'{op.text}' does not apply to '{target.type}'", op)
     return n.Increment(op if prefix else target.span, target.type, None, op.text, target, prefix)
@@ -149,7 +151,7 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
     op, operand = syntax.children[0], context.expression(syntax.children[1])
     type = operand.type
     if op.text in ("++", "--"):
-        return _increment(operand, op, prefix=True)
+        return _increment(context, operand, op, prefix=True)
     if op.text == "*":
         return build.dereference(_pointer(operand), op)
     if op.text == "&":
@@ -157,9 +159,9 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
             raise TranslationError("this expression has no address", op)
         return build.address_of(operand, op)
     if op.text == "!":
-        operand = conversions.condition(operand)
+        operand = conversions.condition(context, operand)
     elif op.text != "~" and isinstance(type, t.Complex):
-        return numbers.negated(operand, op) if op.text == "-" else operand
+        return numbers.negated(context, operand, op) if op.text == "-" else operand
     elif op.text == "-" and isinstance(type, t.Vector):
         return vectors.operate(context, "*", build.literal(-1), operand, op)
     elif not (type.is_integer or type is t.UNKNOWN or (type.is_float and op.text != "~")):
@@ -168,7 +170,7 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
 
 
 def _suffix(context: Context, syntax: Syntax) -> n.Expr:
-    return _increment(context.expression(syntax.children[0]), syntax.children[1], prefix=False)
+    return _increment(context, context.expression(syntax.children[0]), syntax.children[1], prefix=False)
 
 
 def _pointer(expr: n.Expr) -> n.Expr:
@@ -221,15 +223,15 @@ def _path_to(type: t.Type, name: str) -> list[t.Field]:
 
 def _cast(context: Context, syntax: Syntax) -> n.Expr:
     *_, type_syntax, operand = syntax.children
-    return _convert(context.expression(operand), typenames.type_name(context, type_syntax), syntax.span)
+    return _convert(context, context.expression(operand), typenames.type_name(context, type_syntax), syntax.span)
 
 
-def _convert(operand: n.Expr, type: t.Type, span: Span) -> n.Expr:
+def _convert(context: Context, operand: n.Expr, type: t.Type, span: Span) -> n.Expr:
     source = build.decayed(operand)
     if isinstance(type, t.Pointer) and conversions.is_null(operand):
         return build.zero(type, span)
     if isinstance(type, t.Compound) or (isinstance(source, t.Complex) and isinstance(type, t.Scalar)):
-        return conversions.assignable(operand, type)
+        return conversions.assignable(context, operand, type)
     if isinstance(type, t.Record) and source is type:
         return operand
     if type.is_integer and (offset := _offset_from_null(operand)):
@@ -263,7 +265,7 @@ def _functional_cast(context: Context, syntax: Syntax) -> n.Expr:
     if isinstance(type, t.Vector) and len(arguments) not in (0, len(type.fields)):
         raise TranslationError(f"'{type}' takes {len(type.fields)} components", name)
     if len(arguments) == 1 and (isinstance(type, t.Compound) or not isinstance(type, t.Record)):
-        return _convert(context.expression(arguments[0]), type, name)
+        return _convert(context, context.expression(arguments[0]), type, name)
     return _compound(context, arguments, type, name)
 
 

@@ -54,7 +54,7 @@ def initializer(context: Context, syntax: Syntax | Token, type: Type) -> n.Expr:
     if isinstance(syntax, Syntax) and syntax.rule == "braces":
         return braced(context, syntax.children, type, syntax.span)
     expr = context.expression(syntax)
-    return _characters(expr, type) or conversions.assignable(expr, type)
+    return _characters(expr, type) or conversions.assignable(context, expr, type)
 
 
 def braced(context: Context, items: list[Syntax | Token], type: Type, span: Span) -> n.Expr:
@@ -93,7 +93,7 @@ def _place(context: Context, item: Syntax | Token, path: list[_Aggregate]) -> No
                 break
             path.append(path[-1].enter(expr.span))
             type = path[-1].type_at(path[-1].at)
-        value = _characters(expr, type) or _item(conversions.assignable(expr, type), type)
+        value = _characters(expr, type) or _item(conversions.assignable(context, expr, type), type)
     path[-1].items[path[-1].at] = value
     path[-1].at += 1
 

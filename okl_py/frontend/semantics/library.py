@@ -1,21 +1,14 @@
-"""Calls of the functions in library.h, complex.h and bits.h. Each becomes a helper, which every backend takes."""
+"""Calls that a program makes to the functions of library.h and bits.h, such as `memcpy` and `okl_popcount`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import reduce
-from pathlib import Path
 
-from okl_py.config.options import Options
-from okl_py.diagnostics import Source, Span, TranslationError
+from okl_py.diagnostics import TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.once import once
-from okl_py.frontend.parser import parse
-from okl_py.frontend.preprocessor import Preprocessor
-from okl_py.frontend.semantics import conversions, expressions, statements
+from okl_py.frontend.semantics import conversions, headers, numbers
+from okl_py.frontend.semantics.arity import check_arity
 from okl_py.frontend.semantics.context import Context, Declared
-from okl_py.frontend.syntax import Syntax, unwrap_declarator, words_in
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
@@ -26,86 +19,59 @@ _ON_BITS = {"popcount": 1, "clz": 1, "philox": 2, "random": 3, "randomf": 3, "no
 """With `okl_` before them, and how many arguments each takes."""
 
 
-@once
-def _definitions(header: str = "library.h") -> dict[str, Syntax]:
-    source = Source("<library>", Path(__file__).with_name(header).read_text(encoding="utf-8"))
-    _, *functions = parse(Preprocessor(Options()).run(source)).children
-    names = [unwrap_declarator(function.children[0].children[1])[0] for function in functions]
-    return {name.text: function for name, function in zip(names, functions, strict=True) if name}
-
-
 def has(name: str) -> bool:
     """The cheap tests come first, so that most programs never read library.h."""
-    return (name in _ON_REALS or name.startswith(("mem", "str"))) and name in _definitions()
+    return (name in _ON_REALS or name.startswith(("mem", "str"))) and name in headers.definitions("library.h")
 
 
 def call(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:
     type: t.Type = t.UCHAR
     if callee.text in _ON_REALS:
-        type = real_type([argument.type for argument in arguments])
+        type = numbers.real_type([argument.type for argument in arguments])
     elif callee.text in _COPIES and len(arguments) == 3:
         type = _unit_of_copy(callee, *arguments)
-        target = conversions.assignable(arguments[0], t.Pointer(t.VOID))
-        source = conversions.assignable(arguments[1], t.Pointer(t.VOID, t.CONST))
+        target = conversions.assignable(context, arguments[0], t.Pointer(t.VOID))
+        source = conversions.assignable(context, arguments[1], t.Pointer(t.VOID, t.CONST))
         arguments = [_recast(target, t.Pointer(type)), _recast(source, t.Pointer(type, t.CONST)), arguments[2]]
     function = _function(context, callee.text, type)
-    conversions.count_arguments(callee, len(function.parameters), len(arguments))
-    values = [conversions.assignable(a, p.type) for a, p in zip(arguments, function.parameters, strict=True)]
-    return n.Call(callee, function.result, None, function, tuple(values))
+    check_arity(callee, len(function.parameters), len(arguments))
+    return _converting_call(context, callee, function, arguments)
 
 
 def is_on_bits(name: str) -> bool:
     return name.removeprefix("okl_") in _ON_BITS and name.startswith("okl_")
 
 
-def call_on_bits(callee: Token, arguments: list[n.Expr]) -> n.Expr:
+def call_on_bits(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:
     """The stream of a random number is zero unless it is given."""
     name = callee.text.removeprefix("okl_")
     if _ON_BITS[name] == 3 and len(arguments) == 2:
         arguments = [*arguments, build.ZERO]
-    conversions.count_arguments(callee, _ON_BITS[name], len(arguments))
+    check_arity(callee, _ON_BITS[name], len(arguments))
     for argument in arguments if name != "philox" else ():
         if not argument.type.is_integer:
             raise TranslationError(f"'{callee.text}' takes integers, not '{argument.type}'", argument.span)
-    types = {"T": t.ULONG if arguments[0].type.size == t.ULONG.size else t.UINT} if _ON_BITS[name] == 1 else {}
+    types: dict[str, t.Type] = {}
+    if _ON_BITS[name] == 1:
+        types["T"] = t.ULONG if arguments[0].type.size == t.ULONG.size else t.UINT
     if name == "philox":  # The caller's vectors may have another layout than ours, as they do under `okl run`.
         vectors = [argument.type for argument in arguments if isinstance(argument.type, t.Vector)]
-        own = {type.name: type for type in vectors if type is not t.PREDECLARED[type.name]}
-        return applied("bits.h", name, callee, arguments, **own)
-    return applied("bits.h", name, callee, arguments, **types)
+        types = {type.name: type for type in vectors if type is not t.PREDECLARED[type.name]}
+    return _converting_call(context, callee, headers.instance(context.rules, "bits.h", name, **types), arguments)
 
 
-def applied(header: str, name: str, span: Span, arguments: Sequence[n.Expr], **types: t.Type) -> n.Expr:
-    """A call of a function of complex.h or bits.h. `types` are what the header's type names stand for."""
-    function = _instance(header, name, **types)
-    values = [conversions.assignable(a, p.type) for a, p in zip(arguments, function.parameters, strict=True)]
-    return n.Call(span, function.result, None, function, tuple(values))
-
-
-@once
-def _instance(header: str, name: str, **types: t.Type) -> n.Function:
-    """All translations share these, since they involve no type of any program, and no pass changes a function."""
-    definitions, context = _definitions(header), Context(expressions.expression, set(), t.PREDECLARED | types)
-    for word in (definitions.keys() & words_in([definitions[name]])) - {name}:
-        context.scope.names[word] = _instance(header, word, **types)
-    statements.function_definition(context, definitions[name], None)
-    function = context.functions[name]
-    suffix = [str(type).replace("unsigned ", "u") for word, type in types.items() if word == "T"]
-    function.name, function.library = "_".join([name, *suffix]), name
-    return function
-
-
-def real_type(types: Iterable[t.Type]) -> t.Scalar:
-    """The type in which the math library computes: that of `x + y`, or `double` if that is an integer."""
-    type = reduce(t.common, [type if isinstance(type, t.Scalar) else t.DOUBLE for type in types], t.INT)
-    return type if type.is_float else t.DOUBLE
+def _converting_call(context: Context, callee: Token, function: n.Function, arguments: list[n.Expr]) -> n.Expr:
+    """Call a helper, with each argument converted to the type of its parameter."""
+    pairs = zip(arguments, function.parameters, strict=True)
+    values = [conversions.assignable(context, argument, parameter.type) for argument, parameter in pairs]
+    return n.Call(callee, function.result, None, function, tuple(values))
 
 
 def _function(context: Context, name: str, type: t.Type) -> n.Function:
     if (name, type) not in context.generated:
         own = context.for_another_file()
         own.scope.names["T"] = Declared(type)
-        statements.function_definition(own, _definitions()[name], None)
+        own.define_function(headers.definitions("library.h")[name])
         function = context.generated[name, type] = own.functions[name]
         if type is not t.UCHAR:
             function.name = "_".join([name, *re.findall(r"\w+", str(type).replace("*", " pointer"))])

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 
 from okl_py.diagnostics import NOWHERE, Span, TranslationError
 from okl_py.frontend.lexer import Token
 from okl_py.frontend.once import once
-from okl_py.frontend.semantics import conversions, library
+from okl_py.frontend.semantics import headers
+from okl_py.frontend.semantics.arity import check_arity
+from okl_py.frontend.semantics.context import Context, Rules
 from okl_py.tree import build, updates
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
@@ -42,24 +45,30 @@ def is_number(type: t.Type) -> bool:
     return isinstance(type, t.Scalar | t.Compound)
 
 
-def converted(expr: n.Expr, type: t.Type) -> n.Expr:
+def real_type(types: Iterable[t.Type]) -> t.Scalar:
+    """The type in which the math library computes: that of `x + y`, or `double` if that is an integer."""
+    type = reduce(t.common, [type if isinstance(type, t.Scalar) else t.DOUBLE for type in types], t.INT)
+    return type if type.is_float else t.DOUBLE
+
+
+def converted(context: Context, expr: n.Expr, type: t.Type) -> n.Expr:
     """A number as another kind of number."""
     if stored(expr).type is type:
         return stored(expr)
     if isinstance(type, t.Complex):
-        return _as_complex(expr, type)
-    expr = truth(expr) if type is t.BOOL else expr
-    real = _part(expr, 0) if isinstance(expr.type, t.Complex) else widened(expr)
-    return _narrowed(real, type) if isinstance(type, t.Half) else build.converted(real, type)
+        return _as_complex(context, expr, type)
+    expr = truth(context, expr) if type is t.BOOL else expr
+    real = _part(context, expr, 0) if isinstance(expr.type, t.Complex) else widened(context, expr)
+    return _narrowed(context, real, type) if isinstance(type, t.Half) else build.converted(real, type)
 
 
 # Numbers of two bytes
 
 
-def widened(expr: n.Expr) -> n.Expr:
+def widened(context: Context, expr: n.Expr) -> n.Expr:
     if not isinstance(type := expr.type, t.Half):
         return expr
-    return n.Call(expr.span, t.FLOAT, None, _widening(type), (expr,))
+    return n.Call(expr.span, t.FLOAT, None, _widening(context.rules, type), (expr,))
 
 
 def stored(expr: n.Expr) -> n.Expr:
@@ -68,29 +77,28 @@ def stored(expr: n.Expr) -> n.Expr:
 
 
 @once
-def _widening(type: t.Half) -> n.Function:
+def _widening(rules: Rules, type: t.Half) -> n.Function:
     number = n.Symbol("number", type, t.CONST, n.Storage.PARAMETER)
-    value = library.applied(
-        "bits.h", f"{type.name}_value", NOWHERE, [build.member(build.variable(number), type.fields[0])]
-    )
+    bits = build.member(build.variable(number), type.fields[0])
+    value = headers.call(rules, "bits.h", f"{type.name}_value", NOWHERE, [bits])
     return n.Function(f"from_{type.name}", t.FLOAT, (number,), body=(n.Return(NOWHERE, value),), library="widen")
 
 
-def _narrowed(real: n.Expr, type: t.Half) -> n.Expr:
+def _narrowed(context: Context, real: n.Expr, type: t.Half) -> n.Expr:
     if (value := _constant_real(real)) is not None:
         return n.Braces(real.span, type, None, (build.literal(half_bits(value, type)),))
     is_exact = real.type is t.FLOAT or (real.type.is_integer and (real.type.size <= 2 or type is t.FLOAT16))
-    function = _narrowing(type, t.FLOAT if is_exact else t.DOUBLE)
+    function = _narrowing(context.rules, type, t.FLOAT if is_exact else t.DOUBLE)
     return n.Call(real.span, type, None, function, (real,))
 
 
 @once
-def _narrowing(type: t.Half, source: t.Scalar) -> n.Function:
+def _narrowing(rules: Rules, type: t.Half, source: t.Scalar) -> n.Function:
     number = n.Symbol("number", source, t.CONST, n.Storage.PARAMETER)
     value = build.variable(number)
     if source is t.DOUBLE:
-        value = library.applied("bits.h", "rounded_to_odd", NOWHERE, [value])
-    result = n.Braces(NOWHERE, type, None, (library.applied("bits.h", f"{type.name}_bits", NOWHERE, [value]),))
+        value = headers.call(rules, "bits.h", "rounded_to_odd", NOWHERE, [value])
+    result = n.Braces(NOWHERE, type, None, (headers.call(rules, "bits.h", f"{type.name}_bits", NOWHERE, [value]),))
     return n.Function(f"to_{type.name}", type, (number,), body=(n.Return(NOWHERE, result),), library="narrow")
 
 
@@ -148,106 +156,112 @@ def _assembled(type: t.Complex, real: n.Expr, imaginary: n.Expr, span: Span) -> 
     return n.Braces(span, type, None, tuple(build.converted(part, type.element) for part in (real, imaginary)))
 
 
-def _as_complex(expr: n.Expr, type: t.Complex) -> n.Expr:
+def _as_complex(context: Context, expr: n.Expr, type: t.Complex) -> n.Expr:
     if expr.type is type:
         return expr
     if not isinstance(expr.type, t.Complex):
-        return _assembled(type, widened(expr), build.ZERO, expr.span)
-    return _call("convert", type, expr.span, expr)
+        return _assembled(type, widened(context, expr), build.ZERO, expr.span)
+    return _call(context, "convert", type, expr.span, expr)
 
 
-def _part(number: n.Expr, at: int) -> n.Expr:
-    """A part of an array's element is read with the whole, as one access of a stream."""
+def _part(context: Context, number: n.Expr, at: int) -> n.Expr:
+    """A part of an array's element is taken from the whole element, so that memory is read in one access."""
     type = number.type
     assert isinstance(type, t.Complex)
     if (value := _constant(number)) is not None:
         return build.literal((value.real, value.imag)[at], type.element, number.span)
     if isinstance(number, n.Variable):
         return build.cast(build.member(number, type.fields[at], number.span), type.element, number.span)
-    return _call(("real_part", "imaginary_part")[at], type, number.span, number)
+    return _call(context, ("real_part", "imaginary_part")[at], type, number.span, number)
 
 
-def _call(name: str, type: t.Complex, span: Span, *arguments: n.Expr) -> n.Expr:
+def _call(context: Context, name: str, type: t.Complex, span: Span, *arguments: n.Expr) -> n.Expr:
     values = [value for value in map(_constant, arguments) if value is not None]
     if name in _FOLDED and len(values) == len(arguments):
         value = _FOLDED[name](values[0], values[-1])
         return _assembled(type, build.literal(value.real, t.DOUBLE), build.literal(value.imag, t.DOUBLE), span)
     other = next(each for each in t.COMPLEX.values() if each is not type)
-    return library.applied("complex.h", name, span, arguments, C=type, T=type.element, Other=other)
+    return headers.call(context.rules, "complex.h", name, span, arguments, C=type, T=type.element, Other=other)
 
 
 def _common(*numbers: n.Expr) -> t.Complex:
-    return t.COMPLEX[library.real_type(e.type.element if isinstance(e.type, t.Complex) else e.type for e in numbers)]
+    return t.COMPLEX[real_type(e.type.element if isinstance(e.type, t.Complex) else e.type for e in numbers)]
 
 
-def operate(op: str, left: n.Expr, right: n.Expr, span: Span) -> n.Expr:
+def operate(context: Context, op: str, left: n.Expr, right: n.Expr, span: Span) -> n.Expr:
     """One side at least is complex. As in C, a real one is not given an imaginary part to multiply by."""
     if op not in (*_OPERATORS, "==", "!=") or not (is_number(left.type) and is_number(right.type)):
         raise TranslationError(f"'{op}' does not apply to '{left.type}' and '{right.type}'", span)
     type = _common(left, right)
-    a, b = _as_complex(left, type), _as_complex(right, type)
+    a, b = _as_complex(context, left, type), _as_complex(context, right, type)
     if op not in _OPERATORS:
-        return (
-            _call("equal", type, span, a, b) if op == "==" else build.unary("!", _call("equal", type, span, a, b), span)
-        )
+        equal = _call(context, "equal", type, span, a, b)
+        return equal if op == "==" else build.unary("!", equal, span)
     if isinstance(right.type, t.Scalar):
         real = build.converted(right, type.element)
-        return _call(
-            f"{_OPERATORS[op.replace('-', '+')]}_real", type, span, a, build.unary("-", real) if op == "-" else real
-        )
+        if op == "-":
+            op, real = "+", build.unary("-", real)
+        return _call(context, f"{_OPERATORS[op]}_real", type, span, a, real)
     if isinstance(left.type, t.Scalar) and op != "/":
-        return operate(op.replace("-", "+"), negated(b, span) if op == "-" else b, left, span)
-    return _call(_OPERATORS[op], type, span, a, b)
+        return operate(context, op.replace("-", "+"), negated(context, b, span) if op == "-" else b, left, span)
+    return _call(context, _OPERATORS[op], type, span, a, b)
 
 
-def negated(number: n.Expr, span: Span) -> n.Expr:
+def negated(context: Context, number: n.Expr, span: Span) -> n.Expr:
     assert isinstance(number.type, t.Complex)
-    return _call("negate", number.type, span, number)
+    return _call(context, "negate", number.type, span, number)
 
 
-def truth(expr: n.Expr) -> n.Expr:
-    return operate("!=", expr, build.ZERO, expr.span) if isinstance(expr.type, t.Complex) else expr
+def truth(context: Context, expr: n.Expr) -> n.Expr:
+    return operate(context, "!=", expr, build.ZERO, expr.span) if isinstance(expr.type, t.Complex) else expr
 
 
-def balanced(then: n.Expr, otherwise: n.Expr) -> tuple[n.Expr, n.Expr]:
+def balanced(context: Context, then: n.Expr, otherwise: n.Expr) -> tuple[n.Expr, n.Expr]:
     """The branches of a `?:`, in one type if one is complex."""
     types = then.type, otherwise.type
     if not all(map(is_number, types)) or not any(isinstance(type, t.Complex) for type in types):
         return then, otherwise
-    return _as_complex(then, _common(then, otherwise)), _as_complex(otherwise, _common(then, otherwise))
+    type = _common(then, otherwise)
+    return _as_complex(context, then, type), _as_complex(context, otherwise, type)
 
 
-def call(callee: Token, arguments: list[n.Expr]) -> n.Expr | None:
+def call(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr | None:
     """A function of <complex.h>, if that is what is called."""
     name, has_complex = callee.text, any(isinstance(argument.type, t.Complex) for argument in arguments)
     if not all(is_number(argument.type) for argument in arguments):
         return None
     if name in ("CMPLX", "CMPLXF", "__builtin_complex"):
-        conversions.count_arguments(callee, 2, len(arguments))
+        check_arity(callee, 2, len(arguments))
         type = _common(*arguments) if name.islower() else t.COMPLEX[t.FLOAT if name[-1] == "F" else t.DOUBLE]
-        return _assembled(type, converted(arguments[0], type.element), converted(arguments[1], type.element), callee)
+        real, imaginary = (converted(context, argument, type.element) for argument in arguments)
+        return _assembled(type, real, imaginary, callee)
     is_single = name not in _FUNCTIONS and name[:-1] in _FUNCTIONS and name[-1] == "f"
     name = name[:-1] if is_single else _FOR_COMPLEX.get(name, name) if has_complex else name
     if name not in _FUNCTIONS:
         return None
-    conversions.count_arguments(callee, 1 + (name == "cpow"), len(arguments))
+    check_arity(callee, 2 if name == "cpow" else 1, len(arguments))
     type = t.COMPLEX[t.FLOAT] if is_single else _common(*arguments)
-    numbers = [_as_complex(argument, type) for argument in arguments]
-    return (
-        _part(numbers[0], int(name == "cimag")) if name in ("creal", "cimag") else _call(name, type, callee, *numbers)
-    )
+    numbers = [_as_complex(context, argument, type) for argument in arguments]
+    if name in ("creal", "cimag"):
+        return _part(context, numbers[0], 0 if name == "creal" else 1)
+    return _call(context, name, type, callee, *numbers)
 
 
 # Assignment
 
 
 def updated(
-    target: n.Expr, operand: n.Expr, result: Callable[[n.Expr, n.Expr], n.Expr], gives_old: bool = False
+    context: Context,
+    target: n.Expr,
+    operand: n.Expr,
+    result: Callable[[n.Expr, n.Expr], n.Expr],
+    gives_old: bool = False,
 ) -> n.Expr:
     """A compound assignment, or an increment. Where the target must be evaluated only once, a helper makes it."""
 
     def assignment(place: n.Expr, value: n.Expr) -> n.Expr:
-        return n.Assign(target.span, place.type, None, "", place, converted(result(widened(place), value), place.type))
+        source = converted(context, result(widened(context, place), value), place.type)
+        return n.Assign(target.span, place.type, None, "", place, source)
 
     if updates.is_repeatable(target) and not gives_old:
         return assignment(target, operand)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from okl_py.diagnostics import TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics.context import Context, Scope, Shape
+from okl_py.frontend.semantics.context import Context, DimShape, Scope
 from okl_py.frontend.syntax import Syntax, words_in
 from okl_py.tree import nodes as n
 
@@ -20,7 +20,7 @@ def note_parameter_shapes(context: Context) -> None:
                 context.program.dims[parameter] = tuple(sizes)
 
 
-def _size(context: Context, size: Syntax | Token, shape: Shape, parameters: Scope) -> n.Expr | None:
+def _size(context: Context, size: Syntax | Token, shape: DimShape, parameters: Scope) -> n.Expr | None:
     """None unless it is made of parameters and constants. No access reads the slowest size, so it may be anything."""
     words = words_in([size])
     scope = Scope(parameters, {name: meaning for name in words if (meaning := shape.scope.find(name))})

@@ -18,7 +18,7 @@ Statements = list[n.Stmt]
 _LOOP_PRAGMAS = ("unroll", "nounroll", "ivdep", "simd", "omp simd", "GCC unroll", "GCC ivdep", "clang loop")
 
 
-def function_definition(context: Context, syntax: Syntax, only_kernel: str | None) -> None:
+def function_definition(context: Context, syntax: Syntax, only_kernel: str | None = None) -> None:
     head, block = syntax.children
     named = typenames.declarator(context, typenames.specifiers(context, head.children[0]), head.children[1], head.span)
     if named.parameters is None:
@@ -76,7 +76,7 @@ class _Body:
             return self._items(syntax.children[1:] if syntax.rule == "block" else [syntax]) if syntax else ()
 
     def _condition(self, syntax: Syntax | Token) -> n.Expr:
-        return conversions.condition(self._context.expression(syntax))
+        return conversions.condition(self._context, self._context.expression(syntax))
 
     def _declaration(self, syntax: Syntax, *_: object) -> Statements:
         return declarations.declaration(self._context, syntax)
@@ -187,7 +187,7 @@ class _Body:
         if value is None:
             raise TranslationError(f"'{self._function.name}' must return a value", syntax.span)
         if self._function in context.references:
-            reference = conversions.bind_reference(conversions.referent(context.expression(value)), result)
+            reference = conversions.bind_reference(context, conversions.referent(context.expression(value)), result)
             if conversions.is_temporary(reference):
                 message = "this returns a reference to a temporary value; remove the '&' from the function's result"
                 raise TranslationError(message, reference.span)
@@ -196,16 +196,17 @@ class _Body:
 
     def _asm(self, syntax: Syntax, *parts: Syntax | Token) -> Statements:
         template, *sections = [part for part in parts if isinstance(part, Syntax)]
-        pieces = [f"asm {'volatile ' * isinstance(parts[0], Token)}({_spelt(template)}"]
+        volatile = "volatile " if isinstance(parts[0], Token) else ""
+        pieces = [f"asm {volatile}({_spelt(template)}"]
         operands, outputs = [], 0
         for number, section in enumerate(sections):
             pieces[-1] += " :"
             for at, (constraint, operand) in enumerate(item.children for item in section.children):
-                pieces[-1] += f"{',' * (at > 0)} {_spelt(constraint)}"
+                pieces[-1] += f"{',' if at else ''} {_spelt(constraint)}"
                 if operand is not None:
                     expr = self._context.expression(operand)
                     operands.append(expr if number else conversions.writable(expr, expr.span))
-                    outputs += number == 0
+                    outputs += 1 if number == 0 else 0
                     pieces[-1:] = [f"{pieces[-1]}(", ")"]
         pieces[-1] += ")"
         return [n.Asm(syntax.span, tuple(pieces), tuple(operands), outputs)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from okl_py import limits
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics.context import Context, Declared, Shape
+from okl_py.frontend.semantics.context import Context, Declared, DimShape
 from okl_py.frontend.syntax import Syntax, span_of, unwrap_declarator
 from okl_py.frontend.terminals import TYPE_WORDS
 from okl_py.tree import nodes as n
@@ -180,7 +180,7 @@ def _apply_attributes(context: Context, target: Declarator, of_typedef: bool) ->
         elif name == "@dim":
             if not arguments:
                 raise TranslationError("@dim needs at least one size", attribute.span)
-            declared.shape = Shape(arguments, tuple(range(len(arguments))), context.scope)
+            declared.shape = DimShape(arguments, tuple(range(len(arguments))), context.scope)
         elif declared.shape is None:
             raise TranslationError("@dimOrder needs a @dim", attribute.span)
         else:
