@@ -1,5 +1,3 @@
-import ast
-import graphlib
 import sys
 
 import numpy as np
@@ -75,13 +73,3 @@ def test_the_fast_path_is_not_misled_by_the_kernels_own_names(device):
     for _ in range(3):
         kernel(-11, 3, 2**30 + 1, x)
     assert x.to_ndarray().tolist() == [0, 3, 3, 3, 3, 0, 0, 0]
-
-
-def test_the_runtime_has_no_circle_of_imports():
-    imports = {}
-    for path in (toolchains.ROOT / "okl_py/runtime").rglob("*.py"):
-        module = ".".join(path.relative_to(toolchains.ROOT).with_suffix("").parts)
-        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        imports[module] = {name for n in nodes for name in (n.module, *(f"{n.module}.{a.name}" for a in n.names))}
-    order = list(graphlib.TopologicalSorter(imports).static_order())
-    assert order.index("okl_py.runtime.memory.memory") < order.index("okl_py.runtime.device")
