@@ -13,7 +13,7 @@ from benchmarks.harness import Table, shell
 from benchmarks.listing import chosen_entries
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source
-from okl_py.runtime.drivers import nvrtc, occupancy
+from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
 from okl_py.translation.one_kernel import translate_kernel
 
 ARCH_WITH_NO_GPU = "sm_90"
@@ -21,7 +21,7 @@ ARCH_WITH_NO_GPU = "sm_90"
 
 def _translate_and_compile(path, name, props):
     options = Options.parse(props | {"arch": ARCH_WITH_NO_GPU}, "CUDA")
-    usage = partial(occupancy.usage, nvrtc.knowing(ARCH_WITH_NO_GPU), arch=ARCH_WITH_NO_GPU)
+    usage = partial(occupancy.usage, nvrtc.for_architecture(ARCH_WITH_NO_GPU), arch=ARCH_WITH_NO_GPU)
     loadable, _ = translate_kernel(Source(str(path), path.read_text()), name, "CUDA", options, usage=usage)
     nvrtc.compile(loadable.source, ARCH_WITH_NO_GPU, ["-lineinfo"])
 

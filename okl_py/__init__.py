@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     )
     from okl_py.runtime.device import Device
     from okl_py.runtime.kernel import Kernel
-    from okl_py.runtime.memory.memory import Memory
+    from okl_py.runtime.memory.device_memory import Memory
     from okl_py.runtime.module import Module
     from okl_py.runtime.profiling import Profile
     from okl_py.runtime.recording import Recording
@@ -41,7 +41,7 @@ _HOMES = {
         build_module build_module_from_string buildModule buildModuleFromString""",
     "runtime.device": "Device",
     "runtime.kernel": "Kernel",
-    "runtime.memory.memory": "Memory",
+    "runtime.memory.device_memory": "Memory",
     "runtime.module": "Module",
     "runtime.profiling": "Profile",
     "runtime.recording": "Recording",

@@ -13,7 +13,7 @@ from okl_py.cli.parser import properties
 from okl_py.cli.translate import source_file, translated
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError
-from okl_py.translation.measuring import Report
+from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.whole_file import Translation
 
 Nest = dict[str, Any]
@@ -35,14 +35,14 @@ def run(options: argparse.Namespace) -> None:
     print(json.dumps(nests, indent=2) if options.json else ("\n\n".join(map(_table, nests)) or "no kernels") + remark)
 
 
-def _reporter(arch: str) -> Report:
-    from okl_py.runtime.drivers import nvrtc, occupancy
+def _reporter(arch: str) -> UsageQuery:
+    from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
 
-    return partial(occupancy.usage, nvrtc.knowing(arch), arch=arch)
+    return partial(occupancy.usage, nvrtc.for_architecture(arch), arch=arch)
 
 
-def _add_resources(translation: Translation, arch: str, usage: Report) -> None:
-    from okl_py.runtime.drivers.occupancy import resources
+def _add_resources(translation: Translation, arch: str, usage: UsageQuery) -> None:
+    from okl_py.runtime.drivers.cuda_hip.occupancy import resources
 
     used, unqualified = usage(translation.source), usage(translation._unqualified())
     for nest, plan in zip(translation.info, translation.plans, strict=True):

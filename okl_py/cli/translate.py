@@ -18,7 +18,7 @@ from okl_py.diagnostics import OklError, Source, did_you_mean
 from okl_py.frontend import files
 from okl_py.pipeline import STAGES, Observer
 from okl_py.storage import write_atomically
-from okl_py.translation.measuring import Report
+from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.whole_file import Translation
 from okl_py.version import __version__
 
@@ -33,7 +33,7 @@ def translated(
     props: dict[str, Any],
     line_directives: bool = False,
     observers: Sequence[Observer] = (),
-    usage: Report | None = None,
+    usage: UsageQuery | None = None,
 ) -> Translation:
     text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
     return Translation(Source("<stdin>" if name == "-" else name, text), mode, props, line_directives, observers, usage)

@@ -17,7 +17,7 @@ _NO_TYPES = ("return", "goto", "else", "do", "case", "sizeof")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-class _Piece(NamedTuple):
+class _TokenRange(NamedTuple):
     """A statement without those inside it, the head of a function or struct, or a brace."""
 
     start: int
@@ -91,12 +91,12 @@ class Recovery:
         self.patched.add(piece.end - 1)
         return [token.text for token in self.tokens] != [token.text for token in before]
 
-    def _head_of(self, piece: _Piece) -> int | None:
+    def _head_of(self, piece: _TokenRange) -> int | None:
         """Where the keyword is, if the piece ends with the parentheses of a loop or a branch."""
         keyword = self._partners[piece.end - 1] - 1
         return keyword if keyword >= piece.start and self._written[keyword].text in _HEADS else None
 
-    def _mend_head(self, piece: _Piece, head: int, at: int) -> None:
+    def _mend_head(self, piece: _TokenRange, head: int, at: int) -> None:
         """A `for` keeps its variables, unless the error is in their declaration."""
         words = [token.text for token in self._written[head : piece.end]]
         self._replace(piece.start + (self._written[piece.start].text == "else" and at > piece.start), head, "")
@@ -117,7 +117,7 @@ class Recovery:
     def _lose(self, words: list[str], function: range | None) -> None:
         self._lost += [(name, function or range(len(self._written))) for name in _declared(words)]
 
-    def _split(self) -> Iterator[_Piece]:
+    def _split(self) -> Iterator[_TokenRange]:
         tokens, start, at, function = self._written, 0, 0, None
         while at < len(tokens):
             text, words = tokens[at].text, (token.text for token in tokens[start:at])
@@ -125,7 +125,7 @@ class Recovery:
             if is_block and function is None and at and tokens[at - 1].text == ")":
                 function = range(start, self._partners[at] + 1)
             if is_block or text == "}" or tokens[at].kind in ("pragma", "include"):
-                yield from [_Piece(start, at, function)] if start < at else []
+                yield from [_TokenRange(start, at, function)] if start < at else []
                 start, is_last = at, True
             elif text in _CLOSERS:
                 at, is_last = self._partners[at], text == "(" and at > 0 and tokens[at - 1].text in _HEADS
@@ -133,7 +133,7 @@ class Recovery:
                 is_last = text == ";"
             at += 1
             if is_last or at == len(tokens):
-                yield _Piece(start, at, function)
+                yield _TokenRange(start, at, function)
                 start, function = at, function if function and at < function.stop else None
 
 

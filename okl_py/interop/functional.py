@@ -11,15 +11,15 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime import watching
+from okl_py.runtime.arrays.dtypes import BFLOAT16, DType
 from okl_py.runtime.calls.arguments import Slot
-from okl_py.runtime.dtypes import BFLOAT16, DType
 from okl_py.runtime.kernel import Kernel, by_name, interface
 
 Values = dict[str, Any]
 """Arguments, by the names that Python knows them by."""
 
 
-class Blank(NamedTuple):
+class OmittedOutput(NamedTuple):
     """An output that the caller has left out, and that starts as zeros."""
 
     shape: tuple[Any, ...]
@@ -64,7 +64,7 @@ class Functional:
         return dict(zip(self.outputs, listed, strict=True))
 
     def bind(self, arguments: Sequence[Any], named: Values) -> Values:
-        """Every argument, in order, with a `Blank` for each output that is left out. None stands for one left out."""
+        """Every argument, in order, with an `OmittedOutput` for each output that is left out or is None."""
         try:
             if len(arguments) > len(self.slots):
                 raise LaunchError(f"takes at most {len(self.slots)} argument(s), not {len(arguments)}")
@@ -80,7 +80,7 @@ class Functional:
                 shape = self._dims.shape_of(self.slots[name], self._as_in_c(values))
                 if not shape or any(size is None for size in shape):
                     raise self.error(f"'{name}' has no known shape; pass it, give it a @dim, or list it in outputs")
-                values[name] = Blank(shape, self._element(name))
+                values[name] = OmittedOutput(shape, self._element(name))
         return {name: values[name] for name in self.slots}
 
     def _require(self, values: Values, names: Iterable[str]) -> None:
@@ -95,7 +95,7 @@ class Functional:
         sizes = self._dims.inferred(self._as_in_c(values))
         return values | {name: sizes[c] for name, slot in self.slots.items() if (c := slot.parameter.name) in sizes}
 
-    def _described(self, name: str, values: Values) -> Blank:
+    def _described(self, name: str, values: Values) -> OmittedOutput:
         model = self._shapes[name]
         if callable(model):
             self._require(values, parameters_of(model))
@@ -104,8 +104,8 @@ class Functional:
             self._require(values, [model])
             model = values[model]
         if hasattr(model, "shape") and not isinstance(model, np.integer):
-            return Blank(tuple(model.shape), self._element(name, model.dtype))
-        return Blank(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
+            return OmittedOutput(tuple(model.shape), self._element(name, model.dtype))
+        return OmittedOutput(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
 
     def _element(self, name: str, offered: Any = None) -> Any:
         dtype = self.slots[name].dtype

@@ -13,21 +13,21 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError
 from okl_py.interop.backward import Backward
-from okl_py.interop.functional import Blank, Functional, Values
-from okl_py.runtime.drivers import advice
+from okl_py.interop.functional import Functional, OmittedOutput, Values
+from okl_py.runtime.arrays import advice
+from okl_py.runtime.arrays.dtypes import BFLOAT16, name_of
 from okl_py.runtime.drivers.base import View
-from okl_py.runtime.dtypes import BFLOAT16, name_of
 from okl_py.runtime.kernel import Kernel, origin
-from okl_py.runtime.memory.memory import memory_of
+from okl_py.runtime.memory.device_memory import memory_of
 
 _DLPACK_CPU = 1
 _PACKED = "<numbers>"
 """The key of the packed numbers among the arrays. No parameter can have this name."""
-_MOST_COMPILED_IN = 4
+_MOST_COMPILED_NUMBER_SETS = 4
 """How many sets of numbers one function compiles for, in calls outside `jit`."""
 
 
-class _Numbers:
+class _StaticNumbers:
     """The arguments that are not arrays, as a static argument of `jit`. 0.0 and -0.0 must not pass for the same."""
 
     def __init__(self, functional: Functional, values: Values) -> None:
@@ -41,7 +41,7 @@ class _Numbers:
         return hash(self.packed)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Numbers) and self.packed == other.packed
+        return isinstance(other, _StaticNumbers) and self.packed == other.packed
 
 
 def _unpacked(functional: Functional, packed: bytes) -> Values:
@@ -56,7 +56,7 @@ def _unpacked(functional: Functional, packed: bytes) -> Values:
     return values
 
 
-class _Runner:
+class _JitRunner:
     """Runs the kernel on arrays or tracers, through `jit`.
 
     A launch takes its numbers from the host, so it is fastest if they are compiled in. But each compilation keeps over
@@ -68,13 +68,13 @@ class _Runner:
 
         self._with_constants = jax.jit(partial(_traced, functional), static_argnums=0)
         self._with_operand = jax.jit(partial(_traced, functional))
-        self._compiled_in: set[_Numbers] = set()
+        self._compiled_in: set[_StaticNumbers] = set()
 
-    def __call__(self, numbers: _Numbers, arrays: Values) -> Values:
+    def __call__(self, numbers: _StaticNumbers, arrays: Values) -> Values:
         results: Values
         if numbers in self._compiled_in or _is_staging():
             results = self._with_constants(numbers, arrays)
-        elif len(self._compiled_in) < _MOST_COMPILED_IN:
+        elif len(self._compiled_in) < _MOST_COMPILED_NUMBER_SETS:
             self._compiled_in.add(numbers)
             results = self._with_constants(numbers, arrays)
         else:
@@ -98,19 +98,19 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
     import jax
 
     functional = Functional(kernel, outputs)
-    run = _Runner(functional)
+    run = _JitRunner(functional)
     differentiable = None if backward is None else _differentiable(run, Backward(functional, backward, jax_call))
 
     def call(*arguments: Any, **named: Any) -> Any:
         values = functional.bind(arguments, named)
         given = {name: _number(functional, name, values[name]) for name in values if name not in functional.arrays}
-        numbers = _Numbers(functional, given)
+        numbers = _StaticNumbers(functional, given)
         arrays = {name: _array(functional, name, values[name]) for name in functional.arrays}
         if any(isinstance(array, jax.core.Tracer) for array in arrays.values()):
             # This is outside our rule for gradients, so JAX adds up those of an array that shards have in common.
             arrays = _varying_like(arrays, arrays)
             if differentiable:
-                passed = tuple(name for name in functional.outputs if not isinstance(values[name], Blank))
+                passed = tuple(name for name in functional.outputs if not isinstance(values[name], OmittedOutput))
                 return functional.result(differentiable(numbers, passed, arrays))
         return functional.result(run(numbers, arrays))
 
@@ -153,7 +153,7 @@ def _array(functional: Functional, name: str, value: Any) -> Any:
 
     if not hasattr(value, "dtype"):
         raise functional.error(f"the argument '{name}' is a {type(value).__name__}, not an array")
-    slot, given = functional.slots[name], name_of(value.dtype) if isinstance(value, Blank) else value.dtype
+    slot, given = functional.slots[name], name_of(value.dtype) if isinstance(value, OmittedOutput) else value.dtype
     dtype = jax.dtypes.canonicalize_dtype(given)
     if not slot.takes(np.dtype(dtype)):
         is_narrowed = slot.dtype is not None and slot.dtype.kind != "V" and slot.dtype.itemsize > dtype.itemsize
@@ -161,11 +161,11 @@ def _array(functional: Functional, name: str, value: Any) -> Any:
         if is_narrowed and jax.dtypes.canonicalize_dtype(slot.dtype) != slot.dtype:
             cure = "; JAX has 64-bit arrays only after jax.config.update('jax_enable_x64', True)"
         raise functional.error(f"the argument '{name}' has the dtype {dtype}, but needs {name_of(slot.dtype)}{cure}")
-    return jax.numpy.zeros(value.shape, dtype) if isinstance(value, Blank) else value
+    return jax.numpy.zeros(value.shape, dtype) if isinstance(value, OmittedOutput) else value
 
 
 def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
-    """`numbers` is a `_Numbers`, or an array of its packed bytes.
+    """`numbers` is a `_StaticNumbers`, or an array of its packed bytes.
 
     Each output starts as its input, which XLA copies first if anything else still needs it.
     """
@@ -173,7 +173,7 @@ def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
     from jax.experimental.buffer_callback import buffer_callback
 
     # The callback outlives this trace, so it must not refer to a tracer.
-    constants, extra = (numbers.values, {}) if isinstance(numbers, _Numbers) else ({}, {_PACKED: numbers})
+    constants, extra = (numbers.values, {}) if isinstance(numbers, _StaticNumbers) else ({}, {_PACKED: numbers})
     operands = {name: arrays[name] for name in functional.arrays} | extra
     names = list(operands)
 
@@ -211,20 +211,20 @@ def _launch_unpacked(functional: Functional, values: Values) -> None:
     functional.launch(values)
 
 
-def _differentiable(run: _Runner, backward: Backward) -> Any:
+def _differentiable(run: _JitRunner, backward: Backward) -> Any:
     import jax
     from jax.custom_derivatives import SymbolicZero
 
     function = jax.custom_vjp(lambda numbers, passed, arrays: run(numbers, arrays), nondiff_argnums=(0, 1))
 
-    def forward(numbers: _Numbers, passed: tuple[str, ...], primals: Values) -> tuple[Values, Any]:
+    def forward(numbers: _StaticNumbers, passed: tuple[str, ...], primals: Values) -> tuple[Values, Any]:
         arrays = {name: primal.value for name, primal in primals.items()}
         results = run(numbers, arrays)
         _, saved = backward.saved(numbers.values | arrays, results, passed)
         wanted = {name: None for name, primal in primals.items() if primal.perturbed}  # Only its keys count.
         return results, (saved, arrays, wanted)
 
-    def differentiate(numbers: _Numbers, passed: tuple[str, ...], kept: Any, incoming: Values) -> tuple[Values]:
+    def differentiate(numbers: _StaticNumbers, passed: tuple[str, ...], kept: Any, incoming: Values) -> tuple[Values]:
         saved, arrays, wanted = kept
 
         def zeros_like(name: str) -> Any:

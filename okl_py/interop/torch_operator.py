@@ -11,10 +11,10 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError
 from okl_py.interop.backward import Backward
-from okl_py.interop.functional import Blank, Functional, Values, is_number
+from okl_py.interop.functional import Functional, OmittedOutput, Values, is_number
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import name_of
 from okl_py.runtime.calls.arguments import Slot
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.dtypes import name_of
 from okl_py.runtime.kernel import Kernel, origin
 
 _SCHEMA_TYPES = {"": "Tensor", "b": "bool", "i": "SymInt", "u": "SymInt", "f": "Scalar", "c": "Scalar", "V": "Scalar"}
@@ -43,9 +43,9 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
         device = next((value.device for value in values.values() if isinstance(value, torch.Tensor)), None)
         for key in functional.arrays:
             array = values[key]
-            if isinstance(array, Blank):
+            if isinstance(array, OmittedOutput):
                 dtype = getattr(torch, name_of(array.dtype)) if isinstance(array.dtype, np.dtype) else array.dtype
-                values[key] = torch.zeros(array.shape, dtype=dtype, device=device or _home(functional.kernel))
+                values[key] = torch.zeros(array.shape, dtype=dtype, device=device or _torch_device(functional.kernel))
             elif key in functional.outputs:
                 values[key] = array.clone(memory_format=torch.contiguous_format)
         return values
@@ -152,7 +152,7 @@ def _refuse_tangents(operator: Any, functional: Functional, name: str) -> None:
     guard("AutogradCUDA")
 
 
-def _home(kernel: Kernel) -> str:
+def _torch_device(kernel: Kernel) -> str:
     return f"cuda:{kernel.device.device_id}" if kernel.device.mode in ("CUDA", "HIP") else "cpu"
 
 
@@ -177,10 +177,10 @@ def _register_gradients(operator: Any, functional: Functional, backward: Backwar
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         given, results = functional.bind(inputs, {}), functional.named_results(output)
-        passed = [name for name in functional.outputs if not isinstance(given[name], Blank)]
+        passed = [name for name in functional.outputs if not isinstance(given[name], OmittedOutput)]
         ctx.numbers, arrays = backward.saved(given, results, passed)
         ctx.kept = list(arrays)
-        ctx.save_for_backward(*(None if isinstance(array, Blank) else array for array in arrays.values()))
+        ctx.save_for_backward(*(None if isinstance(array, OmittedOutput) else array for array in arrays.values()))
         values = given | results
         ctx.kinds = {name: (values[name].shape, values[name].dtype, values[name].device) for name in functional.arrays}
 

@@ -61,12 +61,12 @@ def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, argumen
 def translate(*request: bytes) -> Iterable[bytes | str]:
     from okl_py.occa import translating
 
-    return translating.answer(translating.Request.from_fields(*request))
+    return translating.answer(translating.TranslationRequest.from_fields(*request))
 
 
 def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:
     """The kind, the site and the words of each of the checker's findings."""
-    from okl_py.runtime.drivers.findings import Finding
+    from okl_py.runtime.drivers.check.findings import Finding
 
     probes = json.loads(table)
     for finding in (Finding(probes, fields) for fields in json.loads(found)):

@@ -24,7 +24,7 @@ from okl_py.occa import inputs, vectors
 from okl_py.occa.fields import packed, unpacked
 from okl_py.passes.search.tune import PUT_OFF
 from okl_py.runtime.building import backend_includes
-from okl_py.translation.measuring import Report
+from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.program import print_kernels
 from okl_py.translation.whole_file import compile_file
 from okl_py.tree import nodes as n
@@ -34,7 +34,7 @@ _ENVIRONMENT_FIRST = ("1.2.0", "1.4.0")
 """The versions in which OCCA_CXXFLAGS overrides the property."""
 
 
-class Request(NamedTuple):
+class TranslationRequest(NamedTuple):
     """As library/building.hpp makes it."""
 
     occa_version: str
@@ -65,7 +65,7 @@ class Request(NamedTuple):
     """The program's, in which OCCA will start the compiler."""
 
     @classmethod
-    def from_fields(cls, *fields: bytes) -> Request:
+    def from_fields(cls, *fields: bytes) -> TranslationRequest:
         request = cls(*map(os.fsdecode, fields))
         return request._replace(text=files.decode(os.fsencode(request.text)))
 
@@ -85,7 +85,7 @@ class Answer(NamedTuple):
     """The kernels that were not wanted, and may lack a variant for that reason."""
 
 
-def answer(request: Request) -> Answer:
+def answer(request: TranslationRequest) -> Answer:
     """Answers are stored, so a refusal is one only if it follows from the request and the inputs. Others are raised."""
     source = Source(request.path, request.text)
     read: inputs.Inputs = {}
@@ -102,7 +102,9 @@ def answer(request: Request) -> Answer:
     return translated._replace(warnings=packed(report for _, report, _ in warnings))
 
 
-def _translated(source: Source, dialect: Dialect, options: Options, request: Request, read: inputs.Inputs) -> Answer:
+def _translated(
+    source: Source, dialect: Dialect, options: Options, request: TranslationRequest, read: inputs.Inputs
+) -> Answer:
     """What it reads is added to `read`, even if it fails."""
     try:
         with room_to_compile():
@@ -135,7 +137,7 @@ def _translated(source: Source, dialect: Dialect, options: Options, request: Req
     return common._replace(source=text, launcher=launchers, device_metadata=device_metadata, put_off=put_off)
 
 
-def _usage(dialect: Dialect, options: Options) -> Report | None:
+def _usage(dialect: Dialect, options: Options) -> UsageQuery | None:
     if dialect.mode != "CUDA" or not options.optimize:
         return None
     try:
@@ -145,7 +147,7 @@ def _usage(dialect: Dialect, options: Options) -> Report | None:
         return None
 
 
-def _options(request: Request, read: inputs.Inputs) -> Options:
+def _options(request: TranslationRequest, read: inputs.Inputs) -> Options:
     """The program's properties, and over them the user's. Of lists we keep both.
 
     The environment variables that they depend on are added to `read`.
@@ -175,7 +177,7 @@ def _listed(value: Any) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def _compiler_flags(request: Request, from_property: str) -> str:
+def _compiler_flags(request: TranslationRequest, from_property: str) -> str:
     """Those that OCCA will compile with. A GPU's device has put the environment's into the property already."""
     if request.mode not in ("Serial", "OpenMP", "Check"):
         return from_property
@@ -186,11 +188,11 @@ def _compiler_flags(request: Request, from_property: str) -> str:
 
 
 @cache
-def _reporter(arch: str, flags: tuple[str, ...]) -> Report | None:
+def _reporter(arch: str, flags: tuple[str, ...]) -> UsageQuery | None:
     """NVRTC's report of registers, by which the search chooses. The flags are for nvcc, which knows more of them."""
-    from okl_py.runtime.drivers import nvrtc, occupancy
+    from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
 
-    compiler = nvrtc.knowing(arch)
+    compiler = nvrtc.for_architecture(arch)
     flags = tuple(flag for flag in flags if not flag.startswith("-arch="))
     try:
         occupancy.usage(compiler, "", arch, flags)

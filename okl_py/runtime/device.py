@@ -16,31 +16,32 @@ from okl_py.config.properties import Properties, flatten
 from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationError, did_you_mean, warn
 from okl_py.frontend import files
 from okl_py.runtime import cache, drivers, profiling, watching
-from okl_py.runtime.building.builds import Request
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver
+from okl_py.runtime.arrays.host_arrays import HostArray, as_ndarray
+from okl_py.runtime.building.builds import BuildRequest
+from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.drivers.launching import DeviceLimits
 from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory import memory, windows
-from okl_py.runtime.memory.host_arrays import as_ndarray
-from okl_py.runtime.memory.memory import Memory
+from okl_py.runtime.memory import device_memory, windows
+from okl_py.runtime.memory.device_memory import Memory
 from okl_py.runtime.module import Module
 from okl_py.runtime.native import NativeKernel
 from okl_py.runtime.profiling import Profile
 from okl_py.runtime.recording import Recording
 from okl_py.runtime.streams import Stream, StreamTag
 
-_SETTINGS = ("device_id", "platform_id", "context", "queue")
+_DEVICE_KEYS = ("device_id", "platform_id", "context", "queue")
 
 
-def _open(settings: dict[str, Any]) -> Driver:
-    mode = settings.pop("mode", None) or (
-        "OpenCL" if {"context", "queue"} & settings.keys() else os.environ.get("OKL_MODE")
+def _open(device_props: dict[str, Any]) -> Driver:
+    mode = device_props.pop("mode", None) or (
+        "OpenCL" if {"context", "queue"} & device_props.keys() else os.environ.get("OKL_MODE")
     )
     mode = canonical_mode(mode) if mode else ""
-    settings = for_device(settings, mode)
-    for key, value in settings.items():
-        if key not in _SETTINGS and not is_for_any_object(key, value):
-            warn(f"unknown device property '{key}'{did_you_mean(key, ('mode', *_SETTINGS))}")
-    return drivers.driver_class(mode)(settings) if mode else drivers.open_best(settings)
+    device_props = for_device(device_props, mode)
+    for key, value in device_props.items():
+        if key not in _DEVICE_KEYS and not is_for_any_object(key, value):
+            warn(f"unknown device property '{key}'{did_you_mean(key, ('mode', *_DEVICE_KEYS))}")
+    return drivers.driver_class(mode)(device_props) if mode else drivers.open_best(device_props)
 
 
 def _dtype(name: Any) -> np.dtype[Any] | None:
@@ -53,10 +54,10 @@ def _dtype(name: Any) -> np.dtype[Any] | None:
 class Device:
     """`Device()`, `Device("CUDA", device_id=1)`, `Device({"mode": "CUDA"})` or `Device("{mode: 'CUDA'}")`."""
 
-    def __init__(self, mode: Properties = None, **settings: Any) -> None:
+    def __init__(self, mode: Properties = None, **device_props: Any) -> None:
         try:
             given = {"mode": mode} if isinstance(mode, str) and ":" not in mode and "{" not in mode else mode
-            flat = flatten(given) | flatten(settings)
+            flat = flatten(given) | flatten(device_props)
             self._driver = _open(flat)
         except TranslationError as error:
             raise DeviceError(str(error)) from None
@@ -121,7 +122,7 @@ class Device:
             given = self._request("", "", None, "").options
             options = Options(compiler=given.compiler, compiler_flags=given.compiler_flags, optimize=False)
             options = replace(options, arch=given.arch)
-            self._own_kernels[source] = Kernel(self, Request(self._driver, "<okl_py>", source, name, options))
+            self._own_kernels[source] = Kernel(self, BuildRequest(self._driver, "<okl_py>", source, name, options))
         return self._own_kernels[source]
 
     def _read(self, path: str | os.PathLike[str], props: Properties) -> tuple[str, str]:
@@ -132,18 +133,20 @@ class Device:
     def _properties(self, props: Properties) -> dict[str, Any]:
         return self._defaults | for_kernel(props, self.mode)
 
-    def _request(self, source: str, name: str, props: Properties, filename: str) -> Request:
+    def _request(self, source: str, name: str, props: Properties, filename: str) -> BuildRequest:
         if not isinstance(source, str) or not isinstance(name, str):
             raise TranslationError("the source and the kernel's name must be text")
         options = Options.parse(properties := self._properties(props), self.mode)
         options = replace(options, arch=options.arch or self._driver.arch)
-        return Request(self._driver, filename, source, name, options, properties)
+        return BuildRequest(self._driver, filename, source, name, options, properties)
 
     # Memory
 
     def empty(self, shape: Any, dtype: Any = float) -> Memory:
         """Uninitialised memory of a shape."""
-        return memory.allocate(self, self._driver, windows.sizes_of(shape), _dtype(float if dtype is None else dtype))
+        return device_memory.allocate(
+            self, self._driver, windows.sizes_of(shape), _dtype(float if dtype is None else dtype)
+        )
 
     def zeros(self, shape: Any, dtype: Any = float) -> Memory:
         result = self.empty(shape, dtype)
@@ -172,14 +175,14 @@ class Device:
             raise DeviceError(f"malloc takes an array or an integer count, not {values!r}")
         return self._copy_of(values, dtype)
 
-    def _source(self, source: Any, dtype: np.dtype[Any] | None, usage: str) -> Memory | Array:
+    def _source(self, source: Any, dtype: np.dtype[Any] | None, usage: str) -> Memory | HostArray:
         try:
-            on_device = memory.is_on_device(source)
-            return memory.borrow(self, self._driver, source) if on_device else as_ndarray(source, dtype)
+            on_device = device_memory.is_on_device(source)
+            return device_memory.borrow(self, self._driver, source) if on_device else as_ndarray(source, dtype)
         except (TypeError, ValueError, OverflowError, LaunchError) as error:
             raise DeviceError(f"{usage}: {error}") from None
 
-    def _copy_of(self, source: Memory | Array, dtype: np.dtype[Any] | None) -> Memory:
+    def _copy_of(self, source: Memory | HostArray, dtype: np.dtype[Any] | None) -> Memory:
         if source.dtype is None and dtype is not None and dtype.itemsize:  # Raw bytes take the dtype.
             result = self._allocate(source.size // dtype.itemsize, dtype)
         else:
@@ -188,14 +191,14 @@ class Device:
         return result
 
     def _allocate(self, count: int, dtype: np.dtype[Any] | None) -> Memory:
-        return memory.allocate(self, self._driver, (count,), dtype)
+        return device_memory.allocate(self, self._driver, (count,), dtype)
 
     def wrap_memory(self, array: Any) -> Memory:
         """Another library's array on this device as `Memory`, without a copy.
 
         What its library has queued so far comes first. From then on it is ordered by this device's streams.
         """
-        return array if isinstance(array, Memory) else memory.wrap(self, self._driver, array)
+        return array if isinstance(array, Memory) else device_memory.wrap(self, self._driver, array)
 
     # Recordings and profiles
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
-from okl_py.runtime import cache, watching
+from okl_py.runtime import cache, pickling, watching
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.autotune.autotuner import Autotuner
 from okl_py.runtime.building import builds
 from okl_py.runtime.building.specializations import Specializations
@@ -20,9 +21,9 @@ from okl_py.runtime.calls.binder import Binder
 from okl_py.runtime.calls.dims import Dims
 from okl_py.runtime.calls.host_code import HostCode
 from okl_py.runtime.calls.staging import check_overlaps, staged
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Array, Run, Shape, View
-from okl_py.runtime.memory.memory import AnyDevice
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.launching import Run, Shape
+from okl_py.runtime.memory.device_memory import AnyDevice
 from okl_py.shapes import fits, padded
 
 
@@ -37,7 +38,7 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
 class Kernel:
     """Call it with the kernel's arguments, by position or by name."""
 
-    def __init__(self, device: AnyDevice, request: builds.Request, built: cache.Built | None = None) -> None:
+    def __init__(self, device: AnyDevice, request: builds.BuildRequest, built: cache.Built | None = None) -> None:
         self.device = device
         self.name = self.__name__ = request.name
         self._request = request
@@ -85,10 +86,9 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         """The binary travels too, so that the kernel is the same one whatever has become of its files."""
         kind = next(base for base in type(self).__mro__ if "_load" in vars(base))  # Not the class of the fast path.
-        state = self.device, self._request, _platform(self._request), self._built, self._later_calls()
-        return _unpickled, (kind, pickle.dumps(state))
+        return pickling.reduced(kind, self.device, self._request, self._built, self._later_calls())
 
-    def _later_calls(self) -> list[tuple[str, tuple[Any, ...]]]:
+    def _later_calls(self) -> pickling.MethodCalls:
         """The methods and arguments that bring a newly built kernel to this one's state."""
         return [("inner_dim_hint", block) for block in self._hints]
 
@@ -225,7 +225,7 @@ class Kernel:
         return view.address
 
 
-def _note_libraries(call: watching.Call, pointers: Sequence[tuple[Slot, Any, View | Array]]) -> None:
+def _note_libraries(call: watching.KernelCall, pointers: Sequence[tuple[Slot, Any, View | HostArray]]) -> None:
     """Note which of a call's arrays are tensors, and which have streams of their own."""
     for slot, argument, array in pointers:
         if (tensor := argument if tensors.is_tensor(argument) else getattr(array, "tensor", None)) is not None:
@@ -236,39 +236,10 @@ def _note_libraries(call: watching.Call, pointers: Sequence[tuple[Slot, Any, Vie
             call.borrowed.append(argument)
 
 
-def _platform(request: builds.Request) -> tuple[str, str]:
-    """What two processes must have in common for one to run the other's binary."""
-    return cache.compiler_identity(), request.driver.identity
-
-
-def _unpickled(kind: type[Kernel], state: bytes) -> Kernel | _Unavailable:
-    try:
-        device, request, platform, built, later_calls = pickle.loads(state)
-        kernel = kind(device, request, built if platform == _platform(request) else None)
-        for method, arguments in later_calls:
-            getattr(kernel, method)(*arguments)
-    except OklError as error:
-        return _Unavailable(error)
-    return kernel
-
-
-class _Unavailable:
-    """A kernel that could not be unpickled. Its error waits for its use, since a pool hangs on an earlier one."""
-
-    def __init__(self, error: OklError) -> None:
-        self._error = error
-
-    def __call__(self, /, *arguments: Any, **named: Any) -> NoReturn:
-        raise self._error
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("_") else self._error
-
-
 # What the rest of the package may ask of a kernel, beside what users may.
 
 
-def origin(kernel: Kernel) -> tuple[builds.Request, cache.Built]:
+def origin(kernel: Kernel) -> tuple[builds.BuildRequest, cache.Built]:
     """What was asked for, and what was built."""
     return kernel._request, kernel._built
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 from okl_py.diagnostics import TranslationError, did_you_mean
 from okl_py.runtime.building import builds
 from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory.memory import AnyDevice
+from okl_py.runtime.memory.device_memory import AnyDevice
 
 
 class Module:
@@ -17,7 +17,7 @@ class Module:
 
     __slots__ = ("__dict__", "__where")
 
-    def __init__(self, device: AnyDevice, request: builds.Request) -> None:
+    def __init__(self, device: AnyDevice, request: builds.BuildRequest) -> None:
         if not request.options.enabled:
             raise TranslationError("native kernels are built one at a time, with buildKernel")
         built, self.__where = builds.build(request), f"{request.filename} on {device.mode}"

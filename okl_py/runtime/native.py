@@ -12,17 +12,18 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError, LaunchError, Source, TranslationError
 from okl_py.loadable import Entry, Loadable, Parameter
-from okl_py.runtime import cache, watching
-from okl_py.runtime.building.builds import Request, cached
+from okl_py.runtime import cache, pickling, watching
+from okl_py.runtime.building.builds import BuildRequest, cached
 from okl_py.runtime.calls.arguments import Slot
-from okl_py.runtime.drivers.base import Function, Shape, View
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.launching import LoadedKernel, Shape
 from okl_py.runtime.kernel import Kernel, shape_of
 from okl_py.tree.types import round_up
 
 _EXTENSIONS = {"CUDA": "cu", "HIP": "hip", "OpenCL": "cl"}
 
 
-def _text(request: Request) -> str:
+def _text(request: BuildRequest) -> str:
     """The source, after what the properties `defines`, `includes` and `headers` add."""
     from okl_py.backends.c.expressions import quoted
     from okl_py.frontend.lexer import spell, tokenize
@@ -69,13 +70,13 @@ class NativeKernel(Kernel):
         self.source = built.loadable.source
         self._signature = entries[0].codes if entries else None
         self._run_dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
-        self._loaded: dict[tuple[str, ...], Function] = {}
+        self._loaded: dict[tuple[str, ...], LoadedKernel] = {}
         self._info, self._specializations = [], {}
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         self._run_dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)
 
-    def _later_calls(self) -> list[tuple[str, tuple[Any, ...]]]:
+    def _later_calls(self) -> pickling.MethodCalls:
         return [("set_run_dims", self._run_dims)] if self._run_dims else []
 
     def _address_of(self, view: View) -> int:
@@ -98,11 +99,11 @@ class NativeKernel(Kernel):
 
         def launch(values: list[Any]) -> None:
             if 0 not in grid + block:
-                watching.tapped(function).run(grid, block, values)
+                watching.intercepted(function).run(grid, block, values)
 
         self._launch_checked(slots, arguments, launch)
 
-    def _function(self, slots: list[Slot]) -> Function:
+    def _function(self, slots: list[Slot]) -> LoadedKernel:
         types = [np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots]
         codes = tuple(
             "P" if s.parameter.is_pointer else f"{t.itemsize}s" if t.names else s.parameter.layout

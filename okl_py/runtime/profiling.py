@@ -17,11 +17,11 @@ from typing import Any
 from okl_py.diagnostics import DeviceError
 from okl_py.runtime import watching
 from okl_py.runtime.drivers.base import Driver
-from okl_py.runtime.watching import Call, Timing
+from okl_py.runtime.watching import KernelCall, LaunchTiming
 
 MOST_EVENTS = 200_000
 """In a trace. The table counts every call."""
-_MOST_PENDING = 256
+_MOST_PENDING_TIMINGS = 256
 _DEVICE_TRACK = 1 << 30
 """A number that no thread has."""
 
@@ -44,7 +44,7 @@ class Profile:
         """With no driver it watches them all."""
         self._driver = driver
         self._kernels: dict[str, KernelProfile] = {}
-        self._pending: deque[tuple[str, Timing, Driver]] = deque()
+        self._pending: deque[tuple[str, LaunchTiming, Driver]] = deque()
         self._events: list[tuple[str, str, int, float, float, dict[str, Any]]] = []
         """The name, category, track, start, seconds and details of each."""
         self._origin = self._idle_from = time.perf_counter()
@@ -64,7 +64,7 @@ class Profile:
     def _watches(self, driver: Driver) -> bool:
         return self._driver is None or driver.space is self._driver.space
 
-    def _add(self, call: Call) -> None:
+    def _add(self, call: KernelCall) -> None:
         with self._lock:
             row, track = self._kernels.setdefault(call.name, KernelProfile()), threading.get_native_id()
             row.calls += 1
@@ -76,7 +76,7 @@ class Profile:
                 name = f"copy {copy.parameter} to the {'device' if copy.inwards else 'host'}"
                 self._note(name, "copy", track, copy.start, copy.seconds, bytes=copy.nbytes)
             self._pending += [(call.name, timing, call.driver) for timing in call.timings]
-            if len(self._pending) > _MOST_PENDING and call.is_timed:
+            if len(self._pending) > _MOST_PENDING_TIMINGS and call.is_timed:
                 self._collect()
 
     def _note(self, name: str, category: str, track: int, start: float, seconds: float, **details: Any) -> None:

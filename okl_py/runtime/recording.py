@@ -9,12 +9,12 @@ from typing import Any
 
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.runtime import watching
-from okl_py.runtime.drivers import tensors
+from okl_py.runtime.arrays import tensors
 from okl_py.runtime.drivers.base import Driver, View
-from okl_py.runtime.watching import Call
+from okl_py.runtime.watching import KernelCall
 
-Step = Callable[[], bytes | None]
-"""As `Function.prepared` gives."""
+Action = Callable[[], bytes | None]
+"""As `LoadedKernel.prepared` gives."""
 
 
 class Recording:
@@ -22,13 +22,13 @@ class Recording:
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._calls: list[Call] = []
+        self._calls: list[KernelCall] = []
         self._is_used = False
-        self._steps: list[tuple[str, Step]] | None = None
+        self._actions: list[tuple[str, Action]] | None = None
         """What a replay does, each beside the name of its kernel. None until the recording is complete."""
         self._borrowed: list[Any] = []
         self._kinds: set[type] = set()
-        self._places: list[tuple[Any, int, int]] = []
+        self._tensor_extents: list[tuple[Any, int, int]] = []
         """Each tensor, with the address and the bytes that it had when it was recorded."""
         self._written: list[Any] = []
 
@@ -51,40 +51,40 @@ class Recording:
     def _watches(self, driver: Driver) -> bool:
         return driver.space is self._driver.space
 
-    def _add(self, call: Call) -> None:
+    def _add(self, call: KernelCall) -> None:
         self._calls.append(call)
-        self._places += [(tensor, tensor.data_ptr(), tensor.nbytes) for tensor in call.tensors]
+        self._tensor_extents += [(tensor, tensor.data_ptr(), tensor.nbytes) for tensor in call.tensors]
 
     def _complete(self) -> None:
         calls = self._calls
         self._borrowed = list({id(array): array for call in calls for array in call.borrowed}.values())
         self._kinds = set(map(type, self._borrowed))
-        self._places = list({(id(place[0]), *place[1:]): place for place in self._places}.values())
+        self._tensor_extents = list({(id(extent[0]), *extent[1:]): extent for extent in self._tensor_extents}.values())
         self._written = list({id(tensor): tensor for call in calls for tensor in call.written}.values())
         launches = [launch for call in calls for launch in call.launches]
         if graph := launches and self._driver.graph(launches):
-            self._steps = [("", graph)]
+            self._actions = [("", graph)]
         else:
-            self._steps = [(call.name, step) for call in calls for step in _steps_of(call)]
+            self._actions = [(call.name, action) for call in calls for action in _actions_of(call)]
 
     @tensors.not_inlined
     def __call__(self) -> None:
         """Queue the launches on the current stream, with the numbers and the arrays that they were recorded with."""
-        if (steps := self._steps) is None:
+        if (actions := self._actions) is None:
             raise DeviceError("a recording can be replayed only once its `with` block has ended, and without an error")
-        if self._places:
+        if self._tensor_extents:
             self._admit_tensors()
         if watching.watchers:
-            steps = [(call.name, partial(_replay_watched, call)) for call in self._calls]
+            actions = [(call.name, partial(_replay_watched, call)) for call in self._calls]
         if self._borrowed and not self._driver.shares_stream_with(self._kinds):
             views = [each if isinstance(each, View) else self._driver.adopt(each) for each in self._borrowed]
             with self._driver.ordered_with([view for view in views if view]):
-                return _run(steps)
-        return _run(steps)
+                return _run(actions)
+        return _run(actions)
 
     @tensors.untraced
     def _admit_tensors(self) -> None:
-        if any(tensors.has_moved(*place) for place in self._places):
+        if any(tensors.has_moved(*extent) for extent in self._tensor_extents):
             raise LaunchError("a tensor has moved to other memory or shrunk since it was recorded; record again")
         for tensor in self._written:
             if refusal := tensors.write_refusal(tensor):
@@ -92,16 +92,16 @@ class Recording:
         tensors.note_writes(self._written)
 
 
-def _run(steps: list[tuple[str, Step]]) -> None:
+def _run(actions: list[tuple[str, Action]]) -> None:
     try:
-        for name, step in steps:  # noqa: B007
-            if message := step():
+        for name, action in actions:  # noqa: B007
+            if message := action():
                 raise LaunchError(message.decode("utf-8", "replace"))
     except LaunchError as error:
         raise error.within(f"kernel '{name}'") from None
 
 
-def _steps_of(call: Call) -> list[Step]:
+def _actions_of(call: KernelCall) -> list[Action]:
     if call.host_work:
         return [call.host_work]
     if call.driver.inspects_arguments:
@@ -109,7 +109,7 @@ def _steps_of(call: Call) -> list[Step]:
     return [function.prepared(grid, block, arguments) for function, grid, block, arguments in call.launches]
 
 
-def _replay_watched(recorded: Call) -> None:
+def _replay_watched(recorded: KernelCall) -> None:
     """Launch by launch, so that a profile can time them, or another recording take them in."""
     with watching.watched(recorded.driver, recorded.name) as call, recorded.driver.inspecting(recorded.views):
         call.views, call.borrowed = recorded.views, recorded.borrowed
@@ -117,4 +117,4 @@ def _replay_watched(recorded: Call) -> None:
         if recorded.host_work:
             call.on_host(recorded.host_work)
         for function, grid, block, arguments in recorded.launches:
-            watching.tapped(function).run(grid, block, arguments)
+            watching.intercepted(function).run(grid, block, arguments)

@@ -13,16 +13,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, cast
 
 from okl_py.diagnostics import LaunchError
-from okl_py.runtime.drivers.base import Driver, Function, HeldLaunch, Reading, Shape, View
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, PendingTime, Shape
 
 
-class Timing(NamedTuple):
+class LaunchTiming(NamedTuple):
     symbol: str
     queued: float
-    reading: Reading
+    reading: PendingTime
 
 
-class Copy(NamedTuple):
+class HostCopy(NamedTuple):
     """Of a host array, which a call made by itself."""
 
     parameter: str
@@ -33,7 +34,7 @@ class Copy(NamedTuple):
 
 
 @dataclass
-class Call:
+class KernelCall:
     """One call of a kernel."""
 
     driver: Driver
@@ -42,8 +43,8 @@ class Call:
     is_timed: bool = False
     start: float = 0
     end: float = 0
-    timings: list[Timing] = field(default_factory=list)
-    copies: list[Copy] = field(default_factory=list)
+    timings: list[LaunchTiming] = field(default_factory=list)
+    copies: list[HostCopy] = field(default_factory=list)
     # The rest is for a recording.
     launches: list[HeldLaunch] = field(default_factory=list)
     host_work: Callable[[], None] | None = None
@@ -62,7 +63,7 @@ class Call:
         start = time.perf_counter()
         work()
         seconds = time.perf_counter() - start
-        self.timings.append(Timing(self.name, start, lambda: seconds))
+        self.timings.append(LaunchTiming(self.name, start, lambda: seconds))
 
     @contextmanager
     def copying(self, parameter: str, inwards: bool, nbytes: int) -> Iterator[None]:
@@ -70,24 +71,24 @@ class Call:
             self.driver.finish(self.driver.current_stream())
         start = time.perf_counter()
         yield
-        self.copies.append(Copy(parameter, inwards, nbytes, start, time.perf_counter() - start))
+        self.copies.append(HostCopy(parameter, inwards, nbytes, start, time.perf_counter() - start))
 
 
 class Watcher(Protocol):
     def _watches(self, driver: Driver) -> bool: ...
 
-    def _add(self, call: Call) -> None: ...
+    def _add(self, call: KernelCall) -> None: ...
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     recording: Watcher | None = None
-    call: Call | None = None
+    call: KernelCall | None = None
 
 
 watchers: list[Watcher] = []
 """Every recording and profile that is open. The fast path tests this very list."""
 profiles: list[Watcher] = []
-thread = _Thread()
+thread = _ThreadState()
 
 
 def is_recording() -> bool:
@@ -106,17 +107,17 @@ def initialize(fill: Callable[[], None]) -> None:
 
 
 @contextmanager
-def watched(driver: Driver, name: str) -> Iterator[Call]:
+def watched(driver: Driver, name: str) -> Iterator[KernelCall]:
     """Surrounds a call. One that fails is neither recorded nor counted."""
     if not watchers:
-        yield Call(driver, name)
+        yield KernelCall(driver, name)
         return
     recording = thread.recording
     if recording is not None and not recording._watches(driver):
         raise LaunchError("is of another device than the recording that is open")
     interested = [recording] if recording is not None else [each for each in profiles if each._watches(driver)]
     is_timed = recording is None and bool(interested) and driver.can_time()
-    call = thread.call = Call(driver, name, recording is not None, is_timed, time.perf_counter())
+    call = thread.call = KernelCall(driver, name, recording is not None, is_timed, time.perf_counter())
     try:
         yield call
     finally:
@@ -125,14 +126,14 @@ def watched(driver: Driver, name: str) -> Iterator[Call]:
         watcher._add(call)
 
 
-def tapped(function: Function) -> Function:
+def intercepted(function: LoadedKernel) -> LoadedKernel:
     """A stand-in through which this thread's call launches, if it is held or timed."""
     call = thread.call
-    return cast(Function, _Tap(function, call)) if call and (call.is_held or call.is_timed) else function
+    return cast(LoadedKernel, _Interceptor(function, call)) if call and (call.is_held or call.is_timed) else function
 
 
-class _Tap:
-    def __init__(self, function: Function, call: Call) -> None:
+class _Interceptor:
+    def __init__(self, function: LoadedKernel, call: KernelCall) -> None:
         self._function, self._call = function, call
 
     def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -144,7 +145,7 @@ class _Tap:
         else:
             self.run_timed(grid, block, arguments)
 
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
         queued, reading = time.perf_counter(), self._function.run_timed(grid, block, arguments)
-        self._call.timings.append(Timing(self._function.entry.symbol, queued, reading))
+        self._call.timings.append(LaunchTiming(self._function.entry.symbol, queued, reading))
         return reading

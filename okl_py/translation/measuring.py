@@ -15,14 +15,14 @@ from okl_py.plan import Variant
 from okl_py.translation.program import print_kernels
 from okl_py.tree import nodes as n
 
-Report = Callable[[str], Mapping[str, Usage]]
+UsageQuery = Callable[[str], Mapping[str, Usage]]
 """Compiles source, and says what each of its device kernels takes."""
 
 _, *_AFTER_TUNING = dropwhile(lambda stage: stage.name != "tune", pipeline.STAGES)
 _TO_DEVICE_CODE = [stage for stage in _AFTER_TUNING if stage.name != "host"]
 
 
-def measurer(program: n.Program, dialect: Dialect, report: Report | None) -> Measure | None:
+def measurer(program: n.Program, dialect: Dialect, report: UsageQuery | None) -> Measure | None:
     if report is None:
         return None
 

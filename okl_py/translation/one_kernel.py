@@ -19,7 +19,7 @@ from okl_py.passes.compilation import Compilation, FixedShape
 from okl_py.passes.steps import specialize
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.translation.interfaces import Interfaces, comment_before
-from okl_py.translation.measuring import Report, measurer
+from okl_py.translation.measuring import UsageQuery, measurer
 from okl_py.translation.program import print_kernels, read_program
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Scalar, round_up
@@ -37,7 +37,7 @@ def translate_kernel(
     mode: str,
     options: Options,
     wanted: Specialization | None = None,
-    usage: Report | None = None,
+    usage: UsageQuery | None = None,
 ) -> tuple[Loadable, dict[str, bytes | None]]:
     """The loadable, and the files that it was read from."""
     dialect = dialect_for(mode, options.arch)
@@ -55,7 +55,7 @@ def translate_kernel(
 
 
 def translate_module(
-    source: Source, mode: str, options: Options, usage: Report | None = None
+    source: Source, mode: str, options: Options, usage: UsageQuery | None = None
 ) -> tuple[Loadable, dict[str, bytes | None]]:
     """A loadable whose members are the file's kernels, and the files that it was read from."""
     dialect = dialect_for(mode, options.arch)
@@ -72,7 +72,7 @@ def translate_module(
 
 
 def _start(
-    program: n.Program, kernels: Iterable[n.Function], dialect: Dialect, options: Options, usage: Report | None
+    program: n.Program, kernels: Iterable[n.Function], dialect: Dialect, options: Options, usage: UsageQuery | None
 ) -> Compilation:
     measure = measurer(program, dialect, usage)
     return Compilation(tuple(map(CompiledKernel, kernels)), options, dialect.target, for_runtime=True, measure=measure)

@@ -18,7 +18,7 @@ from okl_py.frontend import files
 from okl_py.limits import room_to_compile
 from okl_py.passes.compilation import Compilation
 from okl_py.plan import CompiledKernel, LaunchPlan
-from okl_py.translation.measuring import Report, measurer
+from okl_py.translation.measuring import UsageQuery, measurer
 from okl_py.translation.program import print_kernels, read_program
 from okl_py.tree import nodes as n
 
@@ -28,7 +28,7 @@ def compile_file(
     dialect: Dialect,
     options: Options,
     observers: Sequence[pipeline.Observer] = (),
-    usage: Report | None = None,
+    usage: UsageQuery | None = None,
     wanted: str = "",
 ) -> tuple[n.Program, Compilation, dict[str, bytes | None]]:
     """The program, all its kernels after the last pass, and the files that it was read from."""
@@ -48,7 +48,7 @@ class Translation:
         props: Properties,
         line_directives: bool,
         observers: Sequence[pipeline.Observer] = (),
-        usage: Report | None = None,
+        usage: UsageQuery | None = None,
     ) -> None:
         self.mode = canonical_mode(mode)
         options = Options.parse(props, self.mode)

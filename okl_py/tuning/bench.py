@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import LaunchError, did_you_mean
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import name_of
+from okl_py.runtime.arrays.host_arrays import HostArray, as_ndarray
 from okl_py.runtime.device import Device
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Array
-from okl_py.runtime.dtypes import name_of
 from okl_py.runtime.kernel import Kernel, checked_arguments
-from okl_py.runtime.memory.host_arrays import as_ndarray
-from okl_py.runtime.memory.memory import Memory, is_on_device, overlap
+from okl_py.runtime.memory.device_memory import Memory, is_on_device, overlap
 from okl_py.tuning.candidates import Config
 from okl_py.tuning.results import key_of
 
 _MOST_BENCHES = 4
-_POISON = 0x7B
+_POISON_BYTE = 0x7B
 """Repeated, it is a huge number of every type, which no tolerance lets pass for a result."""
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 """The relative tolerance for reals of each size."""
@@ -31,7 +30,7 @@ class Bench:
     def __init__(self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None) -> None:
         self._device: Device = default.device
         self._rtol, self._atol = rtol, atol
-        self.expected: Mapping[str, Array] = {}
+        self.expected: Mapping[str, HostArray] = {}
         given = checked_arguments(default, arguments)
         self._arguments = [value for _, value in given]
         self._outputs: dict[str, tuple[Memory, Memory, np.dtype[Any]]] = {}
@@ -68,11 +67,11 @@ class Bench:
         for memory, saved, _ in self._outputs.values():
             memory.copy_from(saved)
 
-    def results(self, kernel: Kernel) -> dict[str, Array]:
+    def results(self, kernel: Kernel) -> dict[str, HostArray]:
         """Outputs start as junk, so that a kernel that skips a write cannot pass on what was there before."""
         self.restore()
         for memory in self._only_written:
-            memory.copy_from(np.full(memory.nbytes, _POISON, np.uint8).view(memory.dtype or np.uint8))
+            memory.copy_from(np.full(memory.nbytes, _POISON_BYTE, np.uint8).view(memory.dtype or np.uint8))
         kernel(*self._arguments)
         results = {
             name: (memory.to_ndarray().reshape(-1).view(np.uint8), dtype)
@@ -82,7 +81,7 @@ class Bench:
             name: data[: data.size - data.size % dtype.itemsize].view(dtype) for name, (data, dtype) in results.items()
         }
 
-    def answers(self, default: Kernel, reference: Mapping[str, Any] | None) -> dict[str, Array]:
+    def answers(self, default: Kernel, reference: Mapping[str, Any] | None) -> dict[str, HostArray]:
         """What `results` must give: the default's, or else the reference's for the arrays that it has."""
         results = self.results(default)
         if reference is None:
@@ -99,13 +98,13 @@ class Bench:
             answer = answer.astype(found.dtype)
             # Junk stays where no write is due: where the default makes none, and the array is right from the start.
             first = self._outputs[name][1].to_ndarray().view(np.uint8)[: found.nbytes].view(found.dtype)
-            is_junk = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON).all(axis=1)
+            is_junk = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON_BYTE).all(axis=1)
             untouched = is_junk & self._agrees(first, answer)
             answer[untouched] = found[untouched]
             expected[name] = answer
         return expected
 
-    def _on_host(self, array: Any) -> Array:
+    def _on_host(self, array: Any) -> HostArray:
         return self._device.malloc(array).to_ndarray() if is_on_device(array) else as_ndarray(array)
 
     def mismatch(self, kernel: Kernel) -> str:
@@ -119,18 +118,18 @@ class Bench:
                 return f"wrong result: {name}[{wrong[0]}] is {actual[wrong[0]]}, not {right[wrong[0]]}"
         return ""
 
-    def _agrees(self, actual: Array, expected: Array) -> Array:
+    def _agrees(self, actual: HostArray, expected: HostArray) -> HostArray:
         if actual.dtype.names:
             fields = [self._agrees(actual[name], expected[name]) for name in actual.dtype.names]
-            whole: Array = np.all([field.all(tuple(range(actual.ndim, field.ndim))) for field in fields], axis=0)
+            whole: HostArray = np.all([field.all(tuple(range(actual.ndim, field.ndim))) for field in fields], axis=0)
             return whole
         if actual.dtype.kind == "b":  # Poison is true too.
             actual, expected = actual.view(np.uint8), expected.view(np.uint8)
-        same: Array = actual == expected
+        same: HostArray = actual == expected
         if actual.dtype.kind not in "fc" or same.all():
             return same
         rtol = _TOLERANCES[actual.real.itemsize] if self._rtol is None else self._rtol
-        poison = np.full(expected.itemsize, _POISON, np.uint8).view(expected.dtype)
+        poison = np.full(expected.itemsize, _POISON_BYTE, np.uint8).view(expected.dtype)
         finite = np.abs(expected[np.isfinite(expected) & (expected != poison)])
         atol = self._atol if self._atol is not None else rtol * 0.1 * float(np.median(finite)) if finite.size else 0
         return np.isclose(actual, expected, rtol, atol, equal_nan=True)
@@ -150,14 +149,14 @@ class Benches:
     ) -> None:
         self._arguments, self._tolerances = arguments, (rtol, atol)
         self._made: dict[str, Bench] = {}
-        self.expected: dict[str, Array] = {}
+        self.expected: dict[str, HostArray] = {}
         """What they all compare with."""
 
-    def of(self, settings: Config, kernel: Kernel) -> Bench:
-        key = key_of(settings) if callable(self._arguments) else ""
+    def of(self, user_config: Config, kernel: Kernel) -> Bench:
+        key = key_of(user_config) if callable(self._arguments) else ""
         if key not in self._made:
             self.restore()  # Benches may share an array, and the new one saves what it finds there.
-            arguments = self._arguments(dict(settings)) if callable(self._arguments) else self._arguments
+            arguments = self._arguments(dict(user_config)) if callable(self._arguments) else self._arguments
             if not isinstance(arguments, tuple | list):
                 raise LaunchError(f"args is a tuple of the kernel's arguments, not a {type(arguments).__name__}")
             if len(self._made) == _MOST_BENCHES:

@@ -20,11 +20,11 @@ def combinations(choices: Choices) -> list[Config]:
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
 
-def settings_of(config: Config, choices: Choices, base: Config) -> Config:
+def user_config_of(config: Config, choices: Choices, base: Config) -> Config:
     """A configuration as the user's functions see it: with every searched key, and a define under its own name too."""
     unset = {key: base.get(key, getattr(Options, key.removeprefix("okl/"), None)) for key in choices}
-    settings = unset | config
-    return settings | {key.removeprefix("defines/"): value for key, value in settings.items()}
+    user_config = unset | config
+    return user_config | {key.removeprefix("defines/"): value for key, value in user_config.items()}
 
 
 def included_contents(kernel: Kernel) -> list[str]:

@@ -25,7 +25,7 @@ def key_of(config: dict[str, Any]) -> str:
     return json.dumps(config, sort_keys=True, default=repr)
 
 
-class Notebook:
+class ResultStore:
     """The file `tuning-v1/<search>.json`, which docs/tuning.md describes.
 
     A result holds for the included files that it was measured with. Their digest is stored beside it,

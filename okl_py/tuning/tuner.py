@@ -23,11 +23,11 @@ from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning import steps
 from okl_py.tuning.bench import Bench, Benches
-from okl_py.tuning.candidates import Candidates, Choices, Config, combinations, included_contents, settings_of
-from okl_py.tuning.results import Notebook, Result, key_of, table
-from okl_py.tuning.subject import Subject
+from okl_py.tuning.candidates import Candidates, Choices, Config, combinations, included_contents, user_config_of
+from okl_py.tuning.kernel_source import KernelSource
+from okl_py.tuning.results import Result, ResultStore, key_of, table
 
-_FINALISTS = 3
+_MOST_CHALLENGERS = 3
 
 
 @dataclass(frozen=True)
@@ -82,27 +82,27 @@ def tune(
         name, args, space = None, name, space if args is None else args
     _check_limits(repeats, budget, restrict, reference)
     deadline = time.monotonic() + (math.inf if budget is None else budget)
-    subject, choices = Subject.of(path, name, props, device), _choices(space)
-    base, name, chosen_device = subject.props, subject.name, subject.device
-    settings = partial(settings_of, choices=choices, base=base)
+    source, choices = KernelSource.of(path, name, props, device), _choices(space)
+    base, name, chosen_device = source.props, source.name, source.device
+    user_config = partial(user_config_of, choices=choices, base=base)
 
     def is_allowed(config: Config) -> bool:
-        return restrict is None or bool(restrict(settings(config)))
+        return restrict is None or bool(restrict(user_config(config)))
 
     default = _default(choices, base, is_allowed)
-    candidates = Candidates(subject.build, default)
+    candidates = Candidates(source.build, default)
     baseline = candidates.baseline
     request, _ = origin(baseline)
     if not request.options.enabled:
         raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
     benches = Benches(args, rtol, atol)
-    bench = benches.of(settings(default), baseline)
+    bench = benches.of(user_config(default), baseline)
     if space is not None:  # A define that the source never reads may still decide the arguments.
         configs = combinations(choices if callable(args) else candidates.without_idle_defines(choices))
-    elif not (configs := steps.contenders(subject.build(default, autotune=True))):
+    elif not (configs := steps.contenders(source.build(default, autotune=True))):
         warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to search in a space")
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
-    subject_of_search = facts, included_contents(baseline), bench.signature(), rtol, atol
+    identity = facts, included_contents(baseline), bench.signature(), rtol, atol
     try:
         benches.expected.update(expected := bench.answers(baseline, reference))
         if reference is None and (problem := bench.mismatch(baseline)):
@@ -110,9 +110,9 @@ def tune(
                 f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
             )
         answers = [(key, cache.digest(array.tobytes())) for key, array in expected.items()] if reference else []
-        title = cache.digest(repr((*subject_of_search, *answers)))
-        notebook = Notebook(title, candidates.includes(default), resume)
-        search = _Search(candidates, benches, settings, notebook, repeats, quiet, deadline, callable(args))
+        title = cache.digest(repr((*identity, *answers)))
+        store = ResultStore(title, candidates.includes(default), resume)
+        search = _Tuner(candidates, benches, user_config, store, repeats, quiet, deadline, callable(args))
         results = search.results([default, *(each for each in configs if each != default and is_allowed(each))])
         if space is None and results[1:]:
             neighbours = steps.neighbours(min(results[1:], key=_seconds).config)
@@ -122,7 +122,7 @@ def tune(
         benches.restore()
         chosen_device.finish()
     winning = base | best.config | ({"autotune": False} if "autotune" in base else {})
-    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results, settings(best.config))
+    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results, user_config(best.config))
     if not quiet:
         print(tuned, file=sys.stderr)
     return tuned
@@ -167,11 +167,11 @@ def _seconds(result: Result) -> float:
 
 
 @dataclass
-class _Search:
+class _Tuner:
     candidates: Candidates
     benches: Benches
-    settings: Callable[[Config], Config]
-    notebook: Notebook
+    user_config: Callable[[Config], Config]
+    store: ResultStore
     repeats: int
     quiet: bool
     deadline: float
@@ -188,7 +188,7 @@ class _Search:
         return results[len(known) :]
 
     def _bench(self, config: Config) -> Bench:
-        return self.benches.of(self.settings(config), self.candidates.kernel(config))
+        return self.benches.of(self.user_config(config), self.candidates.kernel(config))
 
     def _conditions(self, config: Config) -> str:
         """A digest of what a result depends on, beside its configuration. Empty if that cannot be known."""
@@ -203,11 +203,11 @@ class _Search:
     def _result(self, config: Config) -> Result:
         """A failed build is never recalled, since the file that was at fault may have been mended."""
         conditions = self._conditions(config)
-        recalled = self.notebook.recall(config, conditions) if conditions else None
+        recalled = self.store.recall(config, conditions) if conditions else None
         return recalled or self._record(self._try(config, self.repeats))
 
     def _record(self, result: Result) -> Result:
-        return self.notebook.record(result, self._conditions(result.config))
+        return self.store.record(result, self._conditions(result.config))
 
     def _try(self, config: Config, repeats: int) -> Result:
         if isinstance(kernel := self.candidates.outcome(config), str):
@@ -227,7 +227,7 @@ class _Search:
         """Check the fastest again, on today's data, and race them against the default in alternation."""
         finalists, unchecked = ([0], []) if is_default_right else ([], [0])
         for at in [*unchecked, *sorted(range(1, len(results)), key=lambda at: _seconds(results[at]))]:
-            if (at == 0 or results[at].seconds is not None) and len(finalists) <= _FINALISTS:
+            if (at == 0 or results[at].seconds is not None) and len(finalists) <= _MOST_CHALLENGERS:
                 if (again := self._try(results[at].config, 1)).seconds is None:
                     results[at] = self._record(again)
                 else:

@@ -55,10 +55,10 @@ class Program:
     def command(self, words, mode="Serial"):
         platform = 0
         if mode == "OpenCL":
-            from okl_py.runtime.drivers.opencl import OpenCl
+            from okl_py.runtime.drivers.opencl.driver import OpenClDriver
 
             name = toolchains.device(mode).name
-            platform = next(found["platform_id"] for found in OpenCl.devices() if found["name"] == name)
+            platform = next(found["platform_id"] for found in OpenClDriver.devices() if found["name"] == name)
         return [self.path, mode, platform, "k.okl", *words.split()]
 
     def start(self, *command, env=None, **options):

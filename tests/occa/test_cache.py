@@ -10,7 +10,7 @@ import pytest
 from okl_py import limits
 from okl_py.occa import preloading, server
 from okl_py.occa.fields import packed
-from okl_py.occa.translating import Request, _options
+from okl_py.occa.translating import TranslationRequest, _options
 from tests.occa.conftest import arrays
 from tests.support import toolchains
 
@@ -194,7 +194,7 @@ def test_the_programs_flags_reach_our_options(stand_in):
     stand_in.write(FILL)
     stand_in.write("", "value.h")
     assert arrays(stand_in.run("compiler_flags=-DVALUE=7 [1] fill()")) == [[7]]
-    request = Request("2.0.0", "Serial", "", "k.okl", "", "", "", "", "", "", "")
+    request = TranslationRequest("2.0.0", "Serial", "", "k.okl", "", "", "", "", "", "", "")
     own, fast = 'compiler_flags: "-O2"', "-O3 -ffast-math"
     for changes, expected in [
         ({}, False),

@@ -76,7 +76,7 @@ def test_every_vector_is_laid_out_as_hips_headers_do(tmp_path):
 def test_a_gpu_has_the_vectors_of_its_vendor(mode, is_hip_on_cuda, size):
     text = f'{BODIES}\nstatic_assert(sizeof(double3) == 24 && sizeof(Body) == {size}, "another layout");'
     arch = "sm_90" if mode == "CUDA" else ""
-    request = translating.Request("2.0.0", mode, arch, "k.okl", text, "", "", "", "", "", "", is_hip_on_cuda)
+    request = translating.TranslationRequest("2.0.0", mode, arch, "k.okl", text, "", "", "", "", "", "", is_hip_on_cuda)
     assert translating.answer(request).refusal == ""
 
 

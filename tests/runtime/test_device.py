@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers.base import choose
+from okl_py.runtime.drivers.opening import choose
 from tests.support import toolchains
 
 WITHOUT_EXTRAS = "import sys; sys.modules.update(cupy=None, pyopencl=None); import okl_py as okl; "

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers import hip, nvrtc, opencl_quirks
-from okl_py.runtime.drivers.base import choose
+from okl_py.runtime.drivers.cuda_hip import hip, nvrtc
+from okl_py.runtime.drivers.opencl import quirks
+from okl_py.runtime.drivers.opening import choose
 from okl_py.runtime.kernel import origin
 from tests.support import fake_cupy, toolchains
 
@@ -234,9 +235,9 @@ def test_a_native_opencl_kernel_takes_an_empty_slice(threaded_opencl):
 
 def test_amd_allows_larger_groups_than_it_reports():
     device = SimpleNamespace(max_work_group_size=256, max_work_item_sizes=[1024] * 3, extensions="cl_khr_fp64")
-    assert opencl_quirks.largest_group(device) == 256
+    assert quirks.max_work_group_size(device) == 256
     device.extensions += " cl_amd_device_attribute_query"
-    assert opencl_quirks.largest_group(device) == 1024
+    assert quirks.max_work_group_size(device) == 1024
 
 
 def test_pocl_refuses_a_block_whose_variables_overflow_its_stack():

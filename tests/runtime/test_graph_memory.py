@@ -7,8 +7,8 @@ from collections import defaultdict
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers import cupy_launch, graph_memory
 from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.cuda_hip import cupy_kernel, graph_memory
 from tests.passes.test_reductions import SUM
 
 
@@ -40,7 +40,7 @@ class FakeCuda:
 
 def test_memory_is_reused_only_once_its_graph_is_destroyed(monkeypatch):
     cuda, addresses = FakeCuda(), iter(range(1, 100))
-    monkeypatch.setattr(cupy_launch, "libcuda", lambda: cuda)
+    monkeypatch.setattr(cupy_kernel, "libcuda", lambda: cuda)
     monkeypatch.setattr(graph_memory, "_buffers", {})
 
     def capture(graph, gpu=0, nbytes=64):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers import signatures
+from okl_py.runtime.drivers.cuda_hip import signatures
 from tests.support import toolchains
 
 BODY = "if (i < n) out[i] = FACTOR * alpha * x[i] + shift;"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers import openmp
+from okl_py.runtime.drivers.cpu import openmp
 from tests.support import toolchains
 
 SOURCE = "@kernel void k(int n, int *x) { for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) x[i] += 1; }"

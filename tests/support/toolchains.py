@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers import nvrtc
+from okl_py.runtime.drivers.cuda_hip import nvrtc
 
 ROOT = Path(__file__).parents[2]
 HIP_STAND_IN = Path(__file__).parent / "hip_stand_in"
@@ -66,9 +66,9 @@ def compile_hip(source, folder):
 
 
 def _opencl(gpu):
-    from okl_py.runtime.drivers.opencl import OpenCl
+    from okl_py.runtime.drivers.opencl.driver import OpenClDriver
 
-    for found in OpenCl.devices():
+    for found in OpenClDriver.devices():
         device = okl.Device("OpenCL", platform_id=found["platform_id"], device_id=found["device_id"])
         if device._driver.is_gpu == gpu:
             return device

@@ -17,7 +17,7 @@ bool is_occa_known() {
   return obstacle.empty();
 }
 
-// All that a translation depends on, but for what it includes. It is okl_py/occa/translating.py's `Request`.
+// All that a translation depends on, but for what it includes. It is translating.py's `TranslationRequest`.
 Fields request_for(const occa::Device *device, const occa::Json &properties, const string &path, const string &text) {
   const string mode = occa::mode(device);
   if (std::find(std::begin(MODES), std::end(MODES), mode) == std::end(MODES))

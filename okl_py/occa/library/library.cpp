@@ -20,7 +20,7 @@
 
 #ifdef OKL_CHECKER
 #include "../../backends/dialects/check.h"
-#include "../../runtime/drivers/records.h"
-#include "../../runtime/drivers/checker.cpp"
+#include "../../runtime/drivers/check/records.h"
+#include "../../runtime/drivers/check/checker.cpp"
 #include "checking.hpp"
 #endif

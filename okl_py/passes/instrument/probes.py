@@ -11,7 +11,7 @@ from okl_py.tree.types import Array, Space, Type
 
 
 class Probes:
-    """Sites and variables count from one, so that zero can mean none. runtime/drivers/findings.py reads the table."""
+    """Sites and variables count from one, so that zero can mean none. The Check mode's findings.py reads the table."""
 
     def __init__(self, granule: int, has_warp_barriers: bool) -> None:
         self._sites: list[dict[str, Any]] = []

@@ -17,12 +17,13 @@ from typing import Any
 from okl_py.backends import host
 from okl_py.runtime import cache, watching
 from okl_py.runtime.autotune.contest import Contest
-from okl_py.runtime.autotune.records import Records
-from okl_py.runtime.calls.host_code import MOST_HELD_LAUNCHES, HostCode, Launch
-from okl_py.runtime.drivers.base import Driver, HeldLaunch, Refusal
+from okl_py.runtime.autotune.store import ContestStore
+from okl_py.runtime.calls.host_code import MOST_HELD_LAUNCHES, HostCode, RequestedLaunch
+from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.drivers.launching import HeldLaunch, RefusedLaunch
 
 
-class _Undecided(Exception):
+class _OpenContest(Exception):
     """The fast path has met a contest that is still open."""
 
 
@@ -35,14 +36,14 @@ class _Choice:
     """Whether the launch counts in the contest."""
 
 
-def _size_of(tiles: int) -> int:
+def _size_class(tiles: int) -> int:
     """Launches whose tiles lie between the same powers of two share a contest."""
     return tiles.bit_length()
 
 
 class Autotuner:
     def __init__(self, driver: Driver, built: cache.Built, code: HostCode) -> None:
-        self._driver, self._code, self._records = driver, code, Records(driver, built)
+        self._driver, self._code, self._store = driver, code, ContestStore(driver, built)
         self._contenders = {nest["symbol"]: nest.get("contenders") or [] for nest in built.loadable.info}
         self._optional = {each["symbol"] for contenders in self._contenders.values() for each in contenders[1:]}
         """The device kernels that a call can do without."""
@@ -53,7 +54,7 @@ class Autotuner:
         """It grows when host code meets an open contest. Another thread's miss only costs a second run."""
         self._known_launches = self._launcher(self._winner_or_written)
 
-    def _launcher(self, choose: Callable[[str, int], int]) -> Callable[..., Iterator[Launch]]:
+    def _launcher(self, choose: Callable[[str, int], int]) -> Callable[..., Iterator[RequestedLaunch]]:
         return FunctionType(self._code.launches.__code__, self._code.module | {"choose": choose})
 
     def binder_names(self) -> dict[str, Any]:
@@ -62,18 +63,18 @@ class Autotuner:
 
         def choose(nest: str, tiles: int) -> int:
             try:
-                return winners[nest][tiles.bit_length()]  # `_size_of`, without the cost of a call.
+                return winners[nest][tiles.bit_length()]  # `_size_class`, without the cost of a call.
             except KeyError:
-                raise _Undecided from None
+                raise _OpenContest from None
 
         def run_again(arguments: Sequence[Any]) -> None:
             with host.silenced():
                 self.run(arguments)
 
-        return {"choose": choose, "detours": (_Undecided, Refusal), "run_again": run_again}
+        return {"choose": choose, "detours": (_OpenContest, RefusedLaunch), "run_again": run_again}
 
     def _winner_or_written(self, nest: str, tiles: int) -> int:
-        if (winner := self._winners[nest].get(_size_of(tiles))) is None:
+        if (winner := self._winners[nest].get(_size_class(tiles))) is None:
             self._misses += 1
         return winner or 0
 
@@ -84,7 +85,7 @@ class Autotuner:
         for symbol, grid, block, values in self._known_launches(*arguments):
             try:
                 function = self._code.checked(symbol, block, values)
-            except Refusal:
+            except RefusedLaunch:
                 if symbol not in self._optional:
                     raise
                 lost_a_winner = True
@@ -98,7 +99,7 @@ class Autotuner:
         for made, (function, grid, block, values) in enumerate(held):
             try:
                 function.run(grid, block, values)
-            except Refusal:
+            except RefusedLaunch:
                 return self._take_turns(arguments, made)
 
     def _check_as_written(self, arguments: Sequence[Any]) -> None:
@@ -115,7 +116,7 @@ class Autotuner:
             choices.append(choice := self._choose(nest, tiles, can_time))
             return choice.contender
 
-        def launches() -> Iterator[tuple[Launch, _Choice | None]]:
+        def launches() -> Iterator[tuple[RequestedLaunch, _Choice | None]]:
             for launch in self._launcher(choose)(*arguments):
                 yield launch, choices.pop() if choices else None
 
@@ -124,7 +125,7 @@ class Autotuner:
                 for launch, choice in islice(launches(), made, None):
                     try:
                         self._launch(launch, choice)
-                    except Refusal:
+                    except RefusedLaunch:
                         if not choice or choice.contender == 0:
                             raise
                         self._drop(choice)
@@ -134,7 +135,7 @@ class Autotuner:
                     return
 
     def _choose(self, nest: str, tiles: int, can_time: bool) -> _Choice:
-        size = _size_of(tiles)
+        size = _size_class(tiles)
         with self._lock:
             if size not in self._contests[nest]:
                 self._open(nest, size)
@@ -149,7 +150,7 @@ class Autotuner:
 
     def _open(self, nest: str, size: int) -> None:
         untried: dict[int, list[float]] = {contender: [] for contender in range(len(self._contenders[nest]))}
-        contest = self._contests[nest][size] = Contest(self._records.find(nest, size) or untried)
+        contest = self._contests[nest][size] = Contest(self._store.find(nest, size) or untried)
         if contest.is_over:
             self._winners[nest][size] = contest.leader
 
@@ -160,14 +161,14 @@ class Autotuner:
             contest.collect()
             if contest.is_over:
                 self._winners[nest][size] = contest.leader
-                self._records.store(nest, size, contest.times)
+                self._store.store(nest, size, contest.times)
 
-    def _launch(self, launch: Launch, choice: _Choice | None) -> None:
+    def _launch(self, launch: RequestedLaunch, choice: _Choice | None) -> None:
         symbol, grid, block, values = launch
         function = self._code.checked(symbol, block, values)
         if not choice or not choice.is_turn:
             return function.run(grid, block, values)
-        contest, reading = self._contests[choice.nest][_size_of(choice.tiles)], None
+        contest, reading = self._contests[choice.nest][_size_class(choice.tiles)], None
         if choice.contender in contest.warm:
             reading = function.run_timed(grid, block, values)
         else:
@@ -176,7 +177,7 @@ class Autotuner:
             contest.record(choice.contender, choice.tiles, reading)
 
     def _drop(self, choice: _Choice) -> None:
-        size = _size_of(choice.tiles)
+        size = _size_class(choice.tiles)
         with self._lock:
             self._contests[choice.nest][size].drop(choice.contender)
             self._winners[choice.nest].pop(size, None)

@@ -11,25 +11,25 @@ from collections import Counter, deque
 from random import Random
 from statistics import median
 
-from okl_py.runtime.drivers.base import Reading
+from okl_py.runtime.drivers.launching import PendingTime
 
-Times = dict[int, list[float]]
+Samples = dict[int, list[float]]
 """The samples of each contender, in seconds for one tile, so that launches of unequal size can be compared."""
 
 HEAT_SAMPLES, FINAL_SAMPLES = 2, 5
-_CLEARLY_BEATEN = 1.2
-_WORTH_A_CHANGE = 0.99
+_MOST_FINALIST_TIME_RATIO = 1.2
+_MOST_UPSET_TIME_RATIO = 0.99
 
 
 class Contest:
     """Only a launch that has been made changes it. Its caller keeps threads apart."""
 
-    def __init__(self, times: Times) -> None:
+    def __init__(self, times: Samples) -> None:
         self.times = times
         self.warm: set[int] = set()
         """Those that have had the launch that loads their code."""
-        self._outstanding: deque[tuple[int, int, Reading]] = deque()
-        self._lots = Random(0)
+        self._outstanding: deque[tuple[int, int, PendingTime]] = deque()
+        self._random = Random(0)
 
     @property
     def _favourite(self) -> int:
@@ -39,7 +39,7 @@ class Contest:
     @property
     def leader(self) -> int:
         """The favourite, unless another's median beats the favourite's least, which noise alone seldom brings about."""
-        bar = _WORTH_A_CHANGE * min(self.times[self._favourite], default=0)
+        bar = _MOST_UPSET_TIME_RATIO * min(self.times[self._favourite], default=0)
         medians = {contender: median(times) for contender, times in self.times.items() if times}
         return min((each for each in medians if medians[each] < bar), key=medians.__getitem__, default=self._favourite)
 
@@ -51,7 +51,7 @@ class Contest:
         if any(len(times) < HEAT_SAMPLES for times in self.times.values()):
             return dict.fromkeys(self.times, HEAT_SAMPLES)
         heats = {contender: min(times[:HEAT_SAMPLES]) for contender, times in self.times.items()}
-        bar = _CLEARLY_BEATEN * min(heats.values())
+        bar = _MOST_FINALIST_TIME_RATIO * min(heats.values())
         return {each: FINAL_SAMPLES for each in heats if heats[each] <= bar or each == self._favourite}
 
     def next_turn(self) -> int | None:
@@ -66,9 +66,9 @@ class Contest:
             if (samples := len(self.times[contender]) + outstanding[contender]) < wanted
         }
         due = [contender for contender in rounds if rounds[contender] == min(rounds.values())]
-        return self._lots.choice(due) if due else None
+        return self._random.choice(due) if due else None
 
-    def record(self, contender: int, tiles: int, reading: Reading | None) -> None:
+    def record(self, contender: int, tiles: int, reading: PendingTime | None) -> None:
         """Count a launch. One with no reading has warmed the contender."""
         self.warm.add(contender)
         if reading and contender in self.times:

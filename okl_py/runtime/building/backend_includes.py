@@ -20,7 +20,7 @@ _MACRO_FOR_HEADER = re.compile(rf"^[ \t]*#[ \t]*define[ \t]+\w+[ \t]*{_HEADER_NA
 _FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--include-directory", "--system-include")
 _FILE_FLAGS = ("-include", "-imacros", "--include", "--pre-include")
 _PASSING_FLAG = re.compile(r"^(-Wp|-Xpreprocessor|-Xcompiler|--compiler-options)(?:[,=]|$)")
-_UNASKED_FOLDERS = (".", "/usr/local/include")
+_DEFAULT_FOLDERS = (".", "/usr/local/include")
 """OpenCL's compilers search the first without a flag, and the others search the second."""
 
 Files = dict[str, bytes | None]
@@ -42,7 +42,7 @@ def backend_inputs(source: str, flags: Sequence[str]) -> Files:
     """Each file that a source may include from those folders, whatever its conditions say, or None for its absence."""
     found: Files = {}
     flags = list(_plain_flags(flags, found))
-    folders = [*_values(flags, _FOLDER_FLAGS), *search_path(), *_UNASKED_FOLDERS]
+    folders = [*_values(flags, _FOLDER_FLAGS), *search_path(), *_DEFAULT_FOLDERS]
     defines = [f"#define {define.replace('=', ' ', 1)}" for define in _values(flags, ("-D",))]
     forced = [f'#include "{name}"' for name in _values(flags, _FILE_FLAGS)]
     pending = [("\n".join([*defines, *forced, source]), ".")]

@@ -16,7 +16,7 @@ from okl_py.runtime.drivers.base import Driver
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
     driver: Driver
     filename: str
     text: str
@@ -40,7 +40,7 @@ class Request:
             print(f"okl: {self.name} ({self.driver.mode}): {message}", file=sys.stderr)
 
 
-def cached(request: Request, key: str, make: Callable[[], cache.Built]) -> cache.Built:
+def cached(request: BuildRequest, key: str, make: Callable[[], cache.Built]) -> cache.Built:
     """The cache's entry, or else what `make` builds. Either way, the warnings are those of the first build."""
     if built := cache.find(key):
         request.say(f"loaded from the cache entry {key}")
@@ -54,11 +54,11 @@ def cached(request: Request, key: str, make: Callable[[], cache.Built]) -> cache
     return built
 
 
-def build(request: Request, specialization: Specialization | None = None) -> cache.Built:
+def build(request: BuildRequest, specialization: Specialization | None = None) -> cache.Built:
     return cached(request, request.key(specialization), lambda: _translate_and_compile(request, specialization))
 
 
-def _translate_and_compile(request: Request, specialization: Specialization | None) -> cache.Built:
+def _translate_and_compile(request: BuildRequest, specialization: Specialization | None) -> cache.Built:
     from okl_py.translation import one_kernel  # A cached build loads no translator.
 
     source, driver, options = Source(request.filename, request.text), request.driver, request.options
@@ -75,7 +75,7 @@ def _translate_and_compile(request: Request, specialization: Specialization | No
     return cache.Built(loadable, _compile(request, loadable), digests)
 
 
-def _compile(request: Request, loadable: Loadable) -> bytes:
+def _compile(request: BuildRequest, loadable: Loadable) -> bytes:
     try:
         return request.driver.compile(loadable.source, request.options)
     except BuildError as error:

@@ -10,24 +10,24 @@ from typing import Any
 from okl_py.loadable import Specialization
 from okl_py.runtime import cache
 from okl_py.runtime.building import builds
-from okl_py.runtime.drivers.base import Function, Shape
+from okl_py.runtime.drivers.launching import LoadedKernel, Shape
 
 MOST_SPECIALIZATIONS = 16
 """For each device kernel. Further shapes run the generic binary."""
 
 
 class Specializations:
-    def __init__(self, request: builds.Request, inputs: cache.Inputs, generic: Function) -> None:
-        self.built: list[Function] = []
+    def __init__(self, request: builds.BuildRequest, inputs: cache.Inputs, generic: LoadedKernel) -> None:
+        self.built: list[LoadedKernel] = []
         self._request, self._inputs, self._generic = request, inputs, generic
         self._deciders = generic.entry.deciders or []
-        self._chosen: dict[tuple[Any, ...], Function] = {}
+        self._chosen: dict[tuple[Any, ...], LoadedKernel] = {}
         self._lock = threading.Lock()
 
     def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         self.select(block, arguments).run(grid, block, arguments)
 
-    def select(self, block: Shape, arguments: Sequence[Any]) -> Function:
+    def select(self, block: Shape, arguments: Sequence[Any]) -> LoadedKernel:
         """A function that was built for this very block and these very values, or else the generic one."""
         key = (block, *[arguments[at] for at in self._deciders])
         if (function := self._chosen.get(key)) is None:
@@ -46,7 +46,7 @@ class Specializations:
                 self._build(block, None)
                 self._chosen.clear()
 
-    def _build(self, block: Shape, values: tuple[tuple[int, int], ...] | None) -> Function | None:
+    def _build(self, block: Shape, values: tuple[tuple[int, int], ...] | None) -> LoadedKernel | None:
         limit = self._generic.capabilities.max_block_threads
         if len(self.built) >= MOST_SPECIALIZATIONS or math.prod(block) > (limit or math.inf):
             return None
@@ -59,6 +59,6 @@ class Specializations:
         return self.built[-1]
 
 
-def _serves(function: Function, block: Shape, arguments: Sequence[Any]) -> bool:
+def _serves(function: LoadedKernel, block: Shape, arguments: Sequence[Any]) -> bool:
     entry = function.entry
     return tuple(entry.block or ()) == block and all(arguments[at] == value for at, value in entry.folded or ())

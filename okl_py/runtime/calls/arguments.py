@@ -10,11 +10,10 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError, warn
 from okl_py.loadable import Parameter
-from okl_py.runtime import dtypes
-from okl_py.runtime.drivers import advice, tensors
-from okl_py.runtime.drivers.base import Array, Driver, View
-from okl_py.runtime.memory.host_arrays import host_array
-from okl_py.runtime.memory.memory import Memory, is_on_device, view_for
+from okl_py.runtime.arrays import advice, dtypes, tensors
+from okl_py.runtime.arrays.host_arrays import HostArray, host_array
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.memory.device_memory import Memory, is_on_device, view_for
 from okl_py.tree.arithmetic import half_bits, half_value, single
 from okl_py.tree.types import BFLOAT16, FLOAT16
 
@@ -102,18 +101,18 @@ class Slot:
             return value.tobytes()
         raise LaunchError(f"is {_kind(value)} that is not one struct of the dtype {dtype}")
 
-    def pointer(self, value: Any, driver: Driver) -> View | Array:
+    def pointer(self, value: Any, driver: Driver) -> View | HostArray:
         """An array on the device, or one on the host that is still to be staged."""
         if value is None:
             return View(0, 0, None, None)
-        array: View | Array | None
+        array: View | HostArray | None
         if isinstance(value, Memory | View):
             array = value if isinstance(value, View) else view_for(value, driver)
         elif isinstance(value, np.ndarray) or (array := driver.adopt(value)) is None:
             array = host_array(value)
         if array is None:
             raise LaunchError(
-                f"is on another device than this {driver.mode} one{advice.to_bring_home(value)}"
+                f"is on another device than this {driver.mode} one{advice.to_copy_to_host(value)}"
                 if is_on_device(value)
                 else f"is {_kind(value)}, not an array"
             )
@@ -139,7 +138,7 @@ class Slot:
         """Whether an array of this dtype suits the pointer."""
         return not dtype.hasobject and (self.dtype is None or dtypes.can_point_at(self.dtype, dtype))
 
-    def _check(self, value: Any, array: View | Array, driver: Driver) -> None:
+    def _check(self, value: Any, array: View | HostArray, driver: Driver) -> None:
         if array.dtype not in self.accepted:
             assert array.dtype is not None
             if not self.takes(array.dtype):

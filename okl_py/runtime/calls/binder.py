@@ -12,10 +12,9 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import combinations
 from textwrap import indent
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -23,15 +22,17 @@ import numpy as np
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Launcher, PrintedLaunch
 from okl_py.runtime import watching
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import is_compound
 from okl_py.runtime.calls.arguments import Slot, integer_range
 from okl_py.runtime.calls.dims import Dims
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Driver, Function
-from okl_py.runtime.dtypes import is_compound
-from okl_py.runtime.memory.memory import Memory
+from okl_py.runtime.calls.host_code import compiled
+from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.drivers.launching import LoadedKernel
+from okl_py.runtime.memory.device_memory import Memory
 
-Call = Callable[..., None]
-_SMALL = 2**30 - 1
+FastPath = Callable[..., None]
+_MOST_SMALL_INTEGER = 2**30 - 1
 _INTEGER = """
 if type(a{i}) is not int or not {least} <= a{i} <= {most}:
     a{i} = value{i}(a{i})"""
@@ -42,7 +43,7 @@ _STRUCT = """
 a{i} = value{i}(a{i})"""
 
 # A pointer's check is a chain of these branches, each a condition and its statements.
-_MEMORY = "type(a{i}) is Memory and a{i}._dtype is dtype{i} and a{i}._allocation.plain_in is space"
+_MEMORY = "type(a{i}) is Memory and a{i}._dtype is dtype{i} and a{i}._allocation.direct_space is space"
 _LIBRARY_ARRAY = "(address := seen{i}(id(a{i}))) and driver.stream is None"
 _HANDED_ON = "type(a{i}) in second_types"
 _NDARRAY = "type(a{i}) is ndarray and a{i}.dtype in accepted{i} and a{i}.flags.{flag}"
@@ -87,7 +88,7 @@ def call(*arguments, **named):
 """
 
 
-class _Addresses:
+class _AddressFinder:
     """Finds the address of the arguments for one pointer parameter that no branch of the generated code takes."""
 
     def __init__(self, slot: Slot, driver: Driver) -> None:
@@ -101,9 +102,9 @@ class _Addresses:
         array: Any = value
         if value is None:
             return 0
-        if type(value) is Memory and value._allocation.plain_in is driver.space:
+        if type(value) is Memory and value._allocation.direct_space is driver.space:
             address, dtype = value._address, value._dtype
-        elif type(value) is Memory and value._allocation.wrapped_in is driver.space:
+        elif type(value) is Memory and value._allocation.tensor_space is driver.space:
             if not value._allocation.admit_tensor(slot.parameter.is_written):
                 raise ValueError
             address, dtype = value._address, value._dtype
@@ -123,11 +124,6 @@ class _Addresses:
     def _forget(self, key: int, _: object) -> None:
         self.seen.pop(key, None)
         self._watchers.pop(key, None)
-
-
-@lru_cache(maxsize=1024)
-def compiled(source: str, filename: str) -> CodeType:
-    return compile(source, filename, "exec")
 
 
 def _listed(items: Iterable[str]) -> str:
@@ -152,7 +148,7 @@ class Binder:
         dims: Dims,
         driver: Driver,
         launcher: Launcher,
-        functions: Mapping[str, Function],
+        functions: Mapping[str, LoadedKernel],
         **context: Any,
     ) -> None:
         self._slots, self._dims, self._driver, self._context = slots, dims, driver, context
@@ -165,7 +161,7 @@ class Binder:
         for at, slot in enumerate(slots):
             # An array of plain numbers is aligned for them. For any other dtype the address must be looked at.
             dtype = slot.dtype if slot.dtype is not None and slot.dtype.isbuiltin else object()
-            addresses = _Addresses(slot, driver)
+            addresses = _AddressFinder(slot, driver)
             context |= {f"value{at}": slot.value, f"dtype{at}": dtype}
             context |= {f"address{at}": addresses.find, f"seen{at}": addresses.seen.get}
         self._launch = self._launch_lines(launcher, functions)
@@ -207,7 +203,7 @@ class Binder:
 
     # The text of a function
 
-    def _function(self, pointer: Callable[[int], str], refusals: Sequence[str] = (), last_checks: str = "") -> Call:
+    def _function(self, pointer: Callable[[int], str], refusals: Sequence[str] = (), last_checks: str = "") -> FastPath:
         checks = [pointer(at) if at in self._pointers else self._number(at) for at in range(len(self._slots))]
         if self._dims.arrays:
             key = _listed([*(f"s{at}" for at in self._dims.arrays), *(f"a{at}" for at in self._dims.sizes)])
@@ -219,7 +215,7 @@ class Binder:
             last_checks=indent(last_checks, " " * 8),
             launch=indent(self._launch, " " * 12),
         )
-        made: dict[str, Call] = {}
+        made: dict[str, FastPath] = {}
         exec(compiled(source, "<okl binder>"), self._context, made)
         return tensors.not_inlined(made["call"])
 
@@ -231,7 +227,7 @@ class Binder:
         if dtype.kind == "f":
             return _REAL.format(i=at)
         least, most = integer_range(dtype)  # Python compares small integers fastest; larger ones take the long way.
-        return _INTEGER.format(i=at, least=max(least, -_SMALL), most=min(most, _SMALL))
+        return _INTEGER.format(i=at, least=max(least, -_MOST_SMALL_INTEGER), most=min(most, _MOST_SMALL_INTEGER))
 
     def _taking(self, at: int, address: str, shape: str = "a{i}.shape, a{i}.itemsize") -> list[str]:
         """Statements that put its address in the place of an array. If it has a `@dim`, its extent is kept."""
@@ -259,7 +255,7 @@ class Binder:
             branches, otherwise = [(test, ["n{i} = 0", *body]) for test, body in branches], ["n{i} = 0", *otherwise]
         if tensors.plain_types():
             is_here = "a{i}.is_cpu" if on_host else "a{i}.is_cuda"
-            if getattr(driver, "has_siblings", False):
+            if getattr(driver, "has_other_gpus", False):
                 is_here += f" and a{{i}}.get_device() == {driver.device_id}"
             test = _TENSOR.replace("{is_here}", is_here)
             if slot.dtype is None or slot.dtype.kind not in "biuf":
@@ -284,7 +280,7 @@ class Binder:
                 conditions.append(f"(-n{i} < a{i} - a{j} < n{j}{differ})")
         return conditions
 
-    def _launch_lines(self, launcher: Launcher, functions: Mapping[str, Function]) -> str:
+    def _launch_lines(self, launcher: Launcher, functions: Mapping[str, LoadedKernel]) -> str:
         if launcher.inline is None:
             return f"return run_all(({self._names}))"
         lines = [f"({_listed(launcher.parameters)}) = ({self._names})"]
@@ -293,7 +289,7 @@ class Binder:
             return _WITH_DETOUR.format(launch=indent("\n".join(lines), "    "), names=self._names)
         return "\n".join(lines)
 
-    def _pasted(self, line: str | PrintedLaunch, functions: Mapping[str, Function]) -> str:
+    def _pasted(self, line: str | PrintedLaunch, functions: Mapping[str, LoadedKernel]) -> str:
         """A line of a launcher. A launch becomes the driver's own statements, whose objects join the context."""
         if isinstance(line, str):
             return line

@@ -16,8 +16,8 @@ from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.drivers.base import View
 
 Values = Mapping[str, Any]
-Shape = tuple[Any, ...]
-_MOST_REMEMBERED = 4096
+ArrayShape = tuple[Any, ...]
+_MOST_REMEMBERED_CALLS = 4096
 
 
 def _names_in(size: Size) -> Iterator[str]:
@@ -58,7 +58,7 @@ def _has_shape(array: Any) -> bool:
     return hasattr(array, "shape") and (dtype is None or hasattr(dtype, "itemsize"))
 
 
-def _shape_in_elements(array: Any, slot: Slot) -> Shape | None:
+def _shape_in_elements(array: Any, slot: Slot) -> ArrayShape | None:
     """An array of numbers may stand for one of structs, with or without a last axis for their fields."""
     if slot.dtype is not None and isinstance(array, View):
         return (array.nbytes // slot.dtype.itemsize,)
@@ -71,11 +71,11 @@ def _shape_in_elements(array: Any, slot: Slot) -> Shape | None:
     return shape if itemsize == wanted else (math.prod(shape) * itemsize // wanted,)
 
 
-def _strides(shape: Shape) -> set[int]:
+def _strides(shape: ArrayShape) -> set[int]:
     return {math.prod(shape[axis:]) for axis in range(1, len(shape))} - {1}
 
 
-def _shortage(given: Shape, wanted: Shape) -> str:
+def _shortage(given: ArrayShape, wanted: ArrayShape) -> str:
     if any(size is None or size <= 0 for size in wanted) or math.prod(given) >= math.prod(wanted):
         return ""
     return (
@@ -84,7 +84,7 @@ def _shortage(given: Shape, wanted: Shape) -> str:
     )
 
 
-def _misfit(given: Shape, wanted: Shape) -> str:
+def _misfit(given: ArrayShape, wanted: ArrayShape) -> str:
     """A flat array suits any `@dim`, and so does one that has more rows, or that splits or merges some axes."""
     if None in wanted[1:] or any(size is not None and size <= 0 for size in wanted):
         return ""
@@ -120,7 +120,7 @@ class Dims:
             values |= found
         return {name: value for name, value in values.items() if name not in given}
 
-    def shape_of(self, slot: Slot, values: Values) -> Shape:
+    def shape_of(self, slot: Slot, values: Values) -> ArrayShape:
         """With None for each size that is unknown."""
         numbers = {name: _number(values.get(name)) for name in self.names}
         return tuple(_evaluate(size, numbers) for size in slot.parameter.shape or ())
@@ -150,7 +150,7 @@ class Dims:
             self.check(arguments)
         except LaunchError:
             return False
-        if len(self.seen) < _MOST_REMEMBERED:
+        if len(self.seen) < _MOST_REMEMBERED_CALLS:
             self.seen.add(key)
         return True
 

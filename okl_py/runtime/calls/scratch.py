@@ -16,13 +16,13 @@ _MOST_BUFFERS = 64
 """For one thread and device. Freeing the oldest waits for the work that uses it."""
 
 
-class _OfThread(threading.local):
+class _ThreadBuffers(threading.local):
     def __init__(self) -> None:
         self.buffers: WeakKeyDictionary[Driver, dict[tuple[int, int], tuple[View, Any]]] = WeakKeyDictionary()
         """By stream and size. Each holds on to its stream, so that no new one gets the same handle."""
 
 
-_thread = _OfThread()
+_thread = _ThreadBuffers()
 
 
 def address(driver: Driver, nbytes: int) -> int:

@@ -10,8 +10,9 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Parameter
-from okl_py.runtime.drivers.base import Array, View
-from okl_py.runtime.watching import Call
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.watching import KernelCall
 
 
 def check_overlaps(arguments: Sequence[tuple[Parameter, object]]) -> None:
@@ -28,13 +29,13 @@ def check_overlaps(arguments: Sequence[tuple[Parameter, object]]) -> None:
                 raise LaunchError(f"the arguments '{a.name}' and '{b.name}' are one array, which @restrict rules out")
 
 
-def _part(copy: View, array: Array) -> View:
+def _part(copy: View, array: HostArray) -> View:
     """An array's own extent within the copy that it may share with a longer one."""
     return View(copy.address, array.nbytes, None, copy.owner, array.flags.writeable)
 
 
 @contextmanager
-def staged(call: Call, pointers: Sequence[tuple[Parameter, View | Array]]) -> Iterator[list[View]]:
+def staged(call: KernelCall, pointers: Sequence[tuple[Parameter, View | HostArray]]) -> Iterator[list[View]]:
     """Give a view on the device for each array. Unless the body fails, copy back those that may have changed."""
     arrays = [(parameter, array) for parameter, array in pointers if not isinstance(array, View)]
     check_overlaps(arrays)

@@ -6,15 +6,16 @@ from importlib import import_module
 from typing import Any
 
 from okl_py.diagnostics import DeviceError
-from okl_py.runtime.drivers.base import Driver, NoSuchDevice
+from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.drivers.opening import NoSuchDevice
 
 _DRIVERS = {
-    "CUDA": "cuda.Cuda",
-    "HIP": "hip.Hip",
-    "OpenCL": "opencl.OpenCl",
-    "OpenMP": "cpu.OpenMp",
-    "Serial": "cpu.Serial",
-    "Check": "check.Check",
+    "CUDA": "cuda_hip.cuda.CudaDriver",
+    "HIP": "cuda_hip.hip.HipDriver",
+    "OpenCL": "opencl.driver.OpenClDriver",
+    "OpenMP": "cpu.driver.OpenMpDriver",
+    "Serial": "cpu.driver.SerialDriver",
+    "Check": "check.driver.CheckDriver",
 }
 RUNNABLE_MODES = tuple(_DRIVERS)
 _PREFERENCES = (
@@ -31,17 +32,17 @@ _PREFERENCES = (
 def driver_class(mode: str) -> type[Driver]:
     if mode not in _DRIVERS:
         raise DeviceError(f"{mode} is a mode for translation only; these run: {', '.join(_DRIVERS)}")
-    module, _, name = _DRIVERS[mode].partition(".")
+    module, _, name = _DRIVERS[mode].rpartition(".")
     found: type[Driver] = getattr(import_module(f"{__name__}.{module}"), name)
     return found
 
 
-def open_best(settings: dict[str, Any]) -> Driver:
+def open_best(device_props: dict[str, Any]) -> Driver:
     """The first driver that works: a GPU, then all the CPU's cores, then one."""
     problems: dict[str, str] = {}
     for mode, only_gpu in _PREFERENCES:
         try:
-            driver = driver_class(mode)(settings)
+            driver = driver_class(mode)(device_props)
             if driver.is_gpu or not only_gpu:
                 driver.verify()
                 return driver

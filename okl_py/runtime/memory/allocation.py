@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from okl_py.diagnostics import DeviceError
-from okl_py.runtime.drivers import tensors
+from okl_py.runtime.arrays import tensors
 from okl_py.runtime.drivers.base import Driver, View
 
 
 class Allocation:
-    __slots__ = ("driver", "plain_in", "view", "wrapped_in")
+    __slots__ = ("direct_space", "driver", "tensor_space", "view")
 
     def __init__(self, driver: Driver, view: View) -> None:
         self.driver = driver
         self.view: View | None = view
         space = driver.space if view.writable and view.stream is None else None
-        self.plain_in = space if view.tensor is None else None
+        self.direct_space = space if view.tensor is None else None
         """The driver's space, if a launch there needs no more than the address. None once it is freed."""
-        self.wrapped_in = None if view.tensor is None else space
+        self.tensor_space = None if view.tensor is None else space
         """The same for a tensor's memory, whose launches must also pass `admit_tensor`."""
 
     def free(self) -> None:
-        self.view = self.plain_in = self.wrapped_in = None
+        self.view = self.direct_space = self.tensor_space = None
 
-    def loss(self) -> str:
+    def why_unusable(self) -> str:
         """What has become of the memory, to follow its name; or nothing if it is still there."""
         if (view := self.view) is None:
             return "has been freed"
@@ -31,15 +31,15 @@ class Allocation:
         return ""
 
     def whole(self) -> View:
-        if loss := self.loss():
-            raise DeviceError(f"this memory {loss}")
+        if reason := self.why_unusable():
+            raise DeviceError(f"this memory {reason}")
         assert self.view is not None
         return self.view
 
     @tensors.untraced
     def admit_tensor(self, is_written: bool) -> bool:
         """For the fast path, which leaves messages to the general one: whether a launch may go ahead."""
-        if self.view is None or self.loss():
+        if self.view is None or self.why_unusable():
             return False
         if is_written:
             if tensors.is_differentiated(tensor := self.view.tensor) or tensors.has_tangent(tensor):

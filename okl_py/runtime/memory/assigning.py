@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from okl_py.runtime import watching
-from okl_py.runtime.drivers.base import Array, Driver, View
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers.base import Driver, View
 from okl_py.runtime.memory.windows import Window
 
-NAME = "okl_assign"
+KERNEL_NAME = "okl_assign"
 _WORDS = {8: "unsigned long", 4: "unsigned", 2: "unsigned short", 1: "unsigned char"}
 _SOURCE = """
 typedef struct {{ {word} okl_words[{words}]; }} okl_element;
@@ -37,31 +38,36 @@ typedef struct {{ long okl_size[{rank}], okl_to[{rank}], okl_from[{rank}]; }} ok
 """Its names are out of the way of any defines that the device gives to every build."""
 
 
-Source = bytes | tuple[View, Window]
+Assigned = bytes | tuple[View, Window]
 """One element, or a window of the target's shape that does not overlap the target."""
 
 
-def by_numpy(driver: Driver, target: View, window: Window, itemsize: int, source: Source) -> None:
+def by_numpy(driver: Driver, target: View, window: Window, itemsize: int, source: Assigned) -> None:
     dtype = np.dtype(f"u{itemsize}" if itemsize in _WORDS else f"V{itemsize}")
 
-    def array(view: View, part: Window) -> Array:
+    def array(view: View, part: Window) -> HostArray:
         data = driver.export(View(view.address, view.nbytes, None, view.owner))
         return np.ndarray(part.shape, dtype, data, part.offset, part.strides)
 
     values = np.frombuffer(source, dtype).reshape(()) if isinstance(source, bytes) else array(*source)
-    with watching.watched(driver, NAME) as call:
+    with watching.watched(driver, KERNEL_NAME) as call:
         call.tensors = call.written = [target.tensor] if target.tensor is not None else []
         call.on_host(partial(np.copyto, array(target, window), values))
 
 
-def by_kernel(build: Callable[[str, str], Any], target: View, window: Window, itemsize: int, source: Source) -> None:
+def by_kernel(build: Callable[[str, str], Any], target: View, window: Window, itemsize: int, source: Assigned) -> None:
     """`build` gives the kernel of a text and a name."""
-    origin, read = (None, (0,) * len(window.shape)) if isinstance(source, bytes) else (source[0], source[1].strides)
-    axes = _merged(window, read) or [(1, 0, 0)]
+    origin, source_strides = (
+        (None, (0,) * len(window.shape)) if isinstance(source, bytes) else (source[0], source[1].strides)
+    )
+    axes = _merged(window, source_strides) or [(1, 0, 0)]
     word = math.gcd(max(_WORDS), itemsize, target.address, origin.address if origin else 0)
-    kernel = build(_SOURCE.format(word=_WORDS[word], words=itemsize // word, rank=len(axes)), NAME)
+    kernel = build(_SOURCE.format(word=_WORDS[word], words=itemsize // word, rank=len(axes)), KERNEL_NAME)
     _, layout, _, element, *_ = kernel.dtypes.values()
-    table = np.array([(size, to // itemsize, back // itemsize) for size, to, back in axes], np.int64)
+    table = np.array(
+        [(size, target_stride // itemsize, source_stride // itemsize) for size, target_stride, source_stride in axes],
+        np.int64,
+    )
     kernel(
         math.prod(window.shape),
         np.frombuffer(table.T.tobytes(), layout),
@@ -72,12 +78,12 @@ def by_kernel(build: Callable[[str, str], Any], target: View, window: Window, it
     )
 
 
-def _merged(window: Window, read: tuple[int, ...]) -> list[tuple[int, int, int]]:
+def _merged(window: Window, source_strides: tuple[int, ...]) -> list[tuple[int, int, int]]:
     """The size and the two strides of each axis. Neighbours become one where they can, since each costs a division."""
     axes: list[tuple[int, int, int]] = []
-    for size, to, back in zip(window.shape, window.strides, read, strict=True):
-        if axes and axes[-1][1:] == (size * to, size * back):
-            axes[-1] = axes[-1][0] * size, to, back
+    for size, target_stride, source_stride in zip(window.shape, window.strides, source_strides, strict=True):
+        if axes and axes[-1][1:] == (size * target_stride, size * source_stride):
+            axes[-1] = axes[-1][0] * size, target_stride, source_stride
         elif size > 1:
-            axes.append((size, to, back))
+            axes.append((size, target_stride, source_stride))
     return axes

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import DeviceError
-from okl_py.runtime.drivers.base import Array
+from okl_py.runtime.arrays.host_arrays import HostArray
 
 
-class Record(np.void):  # type: ignore[misc]  # NumPy's own `record` derives from it too.
+class StructElement(np.void):  # type: ignore[misc]  # NumPy's own `record` derives from it too.
     """NumPy's structured scalar, with a better message for a write to one that is read-only."""
 
     def __setitem__(self, field: Any, value: Any) -> None:
@@ -22,7 +22,7 @@ class Record(np.void):  # type: ignore[misc]  # NumPy's own `record` derives fro
         super().__setitem__(field, value)
 
 
-def element_of(copy: Array) -> Any:
+def element_of(copy: HostArray) -> Any:
     """The value in an array of no axes. If it has fields, they are read-only, and so are any arrays among them."""
     copy.flags.writeable = False
-    return copy.view((Record, copy.dtype))[()] if copy.dtype.names else copy[()]
+    return copy.view((StructElement, copy.dtype))[()] if copy.dtype.names else copy[()]

@@ -37,7 +37,7 @@ _LAUNCHER = """{prototype} {{
 
 def cpp_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
     """`device` has printed the device kernels. Unless those are OpenCL C, this text continues them."""
-    return _Launchers(kernels, device).source() if kernels else ""
+    return _CppLaunchers(kernels, device).source() if kernels else ""
 
 
 class _Host(Serial):
@@ -198,7 +198,7 @@ class HostPrinter(Printer):
         self.line(f"{self._driver_call('launch_stoppable' if is_stoppable else 'launch', kernel, arguments)};")
 
 
-class _Launchers(HostPrinter):
+class _CppLaunchers(HostPrinter):
     def __init__(self, kernels: Sequence[CompiledKernel], device: Printer) -> None:
         super().__init__(kernels, device, continues_device=device.dialect.cplusplus)
         self._platform = platform_for(device.dialect.mode)

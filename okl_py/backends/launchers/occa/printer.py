@@ -45,7 +45,7 @@ def numbered(kernel: CompiledKernel) -> list[Variant]:
 
 def occa_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
     """`device` has printed the device kernels. On a CPU this text continues them."""
-    return _Launchers(kernels, device).source() if kernels else ""
+    return _OccaLaunchers(kernels, device).source() if kernels else ""
 
 
 def _drivers(target: Target) -> tuple[str, ...]:
@@ -73,7 +73,7 @@ def _label(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
     return _literal("\t".join(cell.replace("\t", " ") or "none" for cell in cells))
 
 
-class _Launchers(HostPrinter):
+class _OccaLaunchers(HostPrinter):
     def __init__(self, kernels: Sequence[CompiledKernel], device: Printer) -> None:
         self._target = device.dialect.target
         super().__init__(kernels, device, continues_device=not self._target.threads)

@@ -19,7 +19,7 @@ class FailedAssertion(LaunchError):
         return LaunchError(self.message)
 
 
-class Failures:
+class FailureBuffers:
     """Each queue has a buffer of its own, from its first launch that can fail until the next wait for it."""
 
     def __init__(self, cl: Any, context: Any) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError
 from okl_py.runtime.cache import FOLDER, digest
-from okl_py.runtime.drivers import openmp
+from okl_py.runtime.drivers.cpu import openmp
 from okl_py.storage import cache_folder
 
 _LIBM = ctypes.CDLL("libm.so.6")

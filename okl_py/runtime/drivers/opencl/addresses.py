@@ -15,15 +15,15 @@ _ORIGIN = 1 << (_OFFSET_BITS - 1)
 """Where a buffer starts in its range of addresses, which leaves room for pointers before it."""
 
 
-class _Buffer:
+class _BufferOwner:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
 
 
-class Addresses:
+class BufferAddresses:
     def __init__(self, cl: Any) -> None:
         self._cl = cl
-        self._buffers: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
+        self._buffers: weakref.WeakValueDictionary[int, _BufferOwner] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def of(self, handle: Any) -> tuple[int, object]:
@@ -32,7 +32,7 @@ class Addresses:
         if parent := handle.get_info(self._cl.mem_info.ASSOCIATED_MEMOBJECT):
             handle, offset = parent, handle.get_info(self._cl.mem_info.OFFSET)
         with self._lock:
-            buffer = self._buffers.setdefault(handle.int_ptr, _Buffer(handle))
+            buffer = self._buffers.setdefault(handle.int_ptr, _BufferOwner(handle))
         return (handle.int_ptr << _OFFSET_BITS) + _ORIGIN + offset, buffer
 
     def locate(self, address: int) -> tuple[Any, int]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from okl_py.runtime.drivers.tensors import is_tensor
-from okl_py.runtime.dtypes import BFLOAT16, name_of
+from okl_py.runtime.arrays.dtypes import BFLOAT16, name_of
+from okl_py.runtime.arrays.tensors import is_tensor
 
 
 def _library(array: object) -> str:
@@ -35,6 +35,6 @@ def to_write(array: object) -> str:
     return "; JAX's arrays never change, so use okl_py.jax_call" if _library(array) == "jax" else ""
 
 
-def to_bring_home(array: object) -> str:
+def to_copy_to_host(array: object) -> str:
     call = {"torch": ".cpu()", "cupy": ".get()", "pyopencl": ".get()", "jax": "jax.device_get"}.get(_library(array))
     return f"; {call} gives a copy on the host" if call else ""

@@ -13,20 +13,20 @@ from typing import Any
 
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers.base import Function, Reading, Refusal, Shape
-from okl_py.runtime.drivers.cupy_gpu import FORK_GUARD, CupyDriver
+from okl_py.runtime.drivers.cuda_hip.cupy_driver import FORK_GUARD, CupyDriver
+from okl_py.runtime.drivers.launching import LoadedKernel, PendingTime, RefusedLaunch, Shape
 from okl_py.tree.types import round_up
 
 # From CUfunction_attribute in cuda.h. HIP numbers the first five alike.
 _MAX_THREADS, _LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 0, 3, 4, 8, 14
-_PORTABLE_CLUSTER = 8
+_PORTABLE_CLUSTER_BLOCKS = 8
 _INLINE_RUN = """
 if %s:
     try:
-        slot = {spare}.pop()
-        slot[0]({values})
-        {launch}({handle}, {grid}{block}%d, (driver.stream or {stream}(%d)).ptr, slot[1], 0)
-        return {spare}.append(slot)
+        buffer = {spare}.pop()
+        buffer[0]({values})
+        {launch}({handle}, {grid}{block}%d, (driver.stream or {stream}(%d)).ptr, buffer[1], 0)
+        return {spare}.append(buffer)
     except {failures}:
         pass
 return {run}(({grid}), ({block}), ({values}))
@@ -52,22 +52,24 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
-def load(driver: CupyDriver, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+def load(driver: CupyDriver, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
     with driver.selected():
-        return [GpuFunction(driver, driver.handle(binary, entry.symbol), entry) for entry in entries]
+        return [CupyKernel(driver, driver.handle(binary, entry.symbol), entry) for entry in entries]
 
 
-class GpuFunction(Function):
+class CupyKernel(LoadedKernel):
     def __init__(self, driver: CupyDriver, handle: int, entry: Entry) -> None:
         super().__init__(entry, driver.capabilities)
         self._driver, self._handle, self._api = driver, handle, driver.cupy.cuda.driver
         self._resident: dict[int, int] = {}
         if 0 < entry.dynamic_shared <= (driver.capabilities.max_shared_bytes or 0):
             self._api.funcSetAttribute(handle, _MAX_DYNAMIC_SHARED, entry.dynamic_shared)
-        if math.prod(entry.cluster or ()) > _PORTABLE_CLUSTER:
+        if math.prod(entry.cluster or ()) > _PORTABLE_CLUSTER_BLOCKS:
             self._api.funcSetAttribute(handle, _NON_PORTABLE_CLUSTER, 1)
         self._failures = self._api.CUDADriverError, OverflowError
-        self._spare: list[tuple[Any, int, Any]] = []  # The call releases the GIL, so each thread takes its own buffer.
+        self._spare_buffers: list[
+            tuple[Any, int, Any]
+        ] = []  # The call releases the GIL, so each thread takes its own buffer.
         self.run = self.run_on
         _LOADED.add(self)
 
@@ -75,22 +77,22 @@ class GpuFunction(Function):
         if block not in self.accepted:
             self.check(block)
         try:
-            slot = self._spare.pop()
+            buffer = self._spare_buffers.pop()
         except IndexError:
             FORK_GUARD.enter(self._driver.mode)
-            slot = self._new_slot()
-        slot[0](*arguments)
+            buffer = self._new_argument_buffer()
+        buffer[0](*arguments)
         driver = self._driver
         stream = stream or driver.current_stream()
-        launch = (self._handle, *grid, *block, self.entry.dynamic_shared, stream.ptr, slot[1], 0)
-        is_current = not driver.has_siblings or driver.cupy.cuda.runtime.getDevice() == driver.device_id
-        if not is_current or self._refusal(launch):  # A thread that is new to the GPU has no context yet.
+        launch = (self._handle, *grid, *block, self.entry.dynamic_shared, stream.ptr, buffer[1], 0)
+        is_current = not driver.has_other_gpus or driver.cupy.cuda.runtime.getDevice() == driver.device_id
+        if not is_current or self._try_launch(launch):  # A thread that is new to the GPU has no context yet.
             with driver.selected():
-                if refusal := self._refusal(launch):
-                    raise Refusal(f"the driver refused the grid {grid} of blocks {block}: {refusal}")
-        self._spare.append(slot)
+                if refusal := self._try_launch(launch):
+                    raise RefusedLaunch(f"the driver refused the grid {grid} of blocks {block}: {refusal}")
+        self._spare_buffers.append(buffer)
 
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
         """An idle GPU counts the host's time between the two events too, so all else is done before the first."""
         driver, cuda = self._driver, self._driver.cupy.cuda
         with driver.selected():
@@ -106,7 +108,7 @@ class GpuFunction(Function):
 
         return reading
 
-    def _refusal(self, launch: tuple[int, ...]) -> str:
+    def _try_launch(self, launch: tuple[int, ...]) -> str:
         try:
             self._api.launchKernel(*launch)
         except self._failures as error:
@@ -114,19 +116,24 @@ class GpuFunction(Function):
         return ""
 
     def inline_run(self) -> tuple[str, dict[str, Any]] | None:
-        if not self.takes_its_block():
+        if not self.accepts_constant_block():
             return None
         driver, cuda = self._driver, self._driver.cupy.cuda
-        names = {"run": self.run, "launch": self._api.launchKernel, "handle": self._handle, "spare": self._spare}
+        names = {
+            "run": self.run,
+            "launch": self._api.launchKernel,
+            "handle": self._handle,
+            "spare": self._spare_buffers,
+        }
         names |= {
             "failures": (IndexError, *self._failures),
             "stream": cuda.get_current_stream,
             "current": cuda.runtime.getDevice,
         }
-        on_device = f"{{current}}() == {driver.device_id}" if driver.has_siblings else "True"
+        on_device = f"{{current}}() == {driver.device_id}" if driver.has_other_gpus else "True"
         return _INLINE_RUN % (on_device, self.entry.dynamic_shared, driver.device_id), names
 
-    def _new_slot(self) -> tuple[Any, int, Any]:
+    def _new_argument_buffer(self) -> tuple[Any, int, Any]:
         """What packs the arguments into a new buffer, the address of a table that points at each, and that table."""
         buffer = ctypes.create_string_buffer(self.entry.offsets[-1])
         table = (ctypes.c_void_p * len(self.entry.offsets))(
@@ -148,7 +155,7 @@ class GpuFunction(Function):
         if self.entry.cluster and not self._occupancy(threads):
             size = math.prod(self.entry.cluster)
             raise LaunchError(
-                f"this device cannot hold a cluster of {size} of these blocks; {_PORTABLE_CLUSTER} is portable"
+                f"this device cannot hold a cluster of {size} of these blocks; {_PORTABLE_CLUSTER_BLOCKS} is portable"
             )
 
     def resident(self, threads: int) -> int:
@@ -181,13 +188,13 @@ class GpuFunction(Function):
         }
 
 
-_LOADED: weakref.WeakSet[GpuFunction] = weakref.WeakSet()
+_LOADED: weakref.WeakSet[CupyKernel] = weakref.WeakSet()
 
 
-def _drop_spare_slots() -> None:
+def _drop_spare_buffers() -> None:
     """A launch that finds no slot takes the slow way, and there meets the guard against forks."""
     for function in _LOADED:
-        function._spare.clear()
+        function._spare_buffers.clear()
 
 
-os.register_at_fork(after_in_child=_drop_spare_slots)
+os.register_at_fork(after_in_child=_drop_spare_buffers)

@@ -11,7 +11,7 @@ _CODES = {
 }  # fmt: skip
 _MARK = b"okl signature:"
 _IN_PTX = re.compile(rb"okl_signature_of_kernel\[(\d+)\] = \{([\d, ]+)\}")
-_PROBE = """
+_REPORTING_SOURCE = """
 template <class T> constexpr unsigned okl_code = 256 * sizeof(T);
 template <class T> constexpr unsigned okl_code<T *> = 'P';
 template <class T> constexpr unsigned okl_code<const T *> = 'C';
@@ -25,10 +25,10 @@ extern "C" {{ __device__ okl_signature<decltype({name})> okl_signature_of_kernel
 """
 
 
-def probe(name: str) -> str:
+def reporting_source(name: str) -> str:
     """Source to append to the kernel's."""
     codes = [f"template <> constexpr unsigned okl_code<{type}> = '{code}';" for type, code in _CODES.items()]
-    return _PROBE.format(codes="\n".join(codes), mark=_MARK.decode(), name=name)
+    return _REPORTING_SOURCE.format(codes="\n".join(codes), mark=_MARK.decode(), name=name)
 
 
 def read(binary: bytes) -> list[str] | None:

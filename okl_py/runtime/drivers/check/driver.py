@@ -19,14 +19,15 @@ from okl_py.config.options import Options
 from okl_py.diagnostics import CheckError, LaunchError, warn
 from okl_py.loadable import Entry, Loadable
 from okl_py.runtime import cache
-from okl_py.runtime.drivers import libraries
-from okl_py.runtime.drivers.base import DeviceLimits, Function, Shape, View
-from okl_py.runtime.drivers.cpu import CpuFunction, Serial
-from okl_py.runtime.drivers.findings import Finding
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.check.findings import Finding
+from okl_py.runtime.drivers.cpu import libraries
+from okl_py.runtime.drivers.cpu.driver import CpuKernel, SerialDriver
+from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
 
 _MOST_POSITIONS = 2**21
 """A stamp has room for no more."""
-_CHECKER = ("backends/dialects/check.h", "runtime/drivers/records.h", "runtime/drivers/checker.cpp")
+_CHECKER = ("backends/dialects/check.h", "runtime/drivers/check/records.h", "runtime/drivers/check/checker.cpp")
 _SPACES = ("global", "shared", "private")
 _VARIABLE = struct.Struct("lPLl")
 _LOCK = threading.RLock()
@@ -34,7 +35,7 @@ _LOCK = threading.RLock()
 os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
-class _Launch(ctypes.Structure):
+class _CheckerLaunch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "attach")),
         *((name, ctypes.c_char_p) for name in ("arguments", "variables", "muted")),
@@ -43,7 +44,7 @@ class _Launch(ctypes.Structure):
     )
 
 
-class _Checker:
+class _CheckerInstance:
     """An instance of checker.cpp. It keeps its memory from one launch to the next."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -56,7 +57,7 @@ class _Checker:
             raise CheckError("there is no memory for the checker")
         weakref.finalize(self, library.okl_checker_delete, self._handle).atexit = False
 
-    def run(self, launch: _Launch) -> list[Any]:
+    def run(self, launch: _CheckerLaunch) -> list[Any]:
         found = self._run(self._handle, ctypes.byref(launch))
         if found is None:
             raise LaunchError("the launch is too large to check; try smaller arrays or a smaller block")
@@ -67,12 +68,12 @@ class _Checker:
         return (self._failure(self._handle) or b"").decode("utf-8", "replace")
 
 
-class _UncheckedFunction(CpuFunction):
+class _UncheckedKernel(CpuKernel):
     failure = CheckError
 
 
-class CheckedFunction(Function):
-    def __init__(self, entry: Entry, driver: Check, library: ctypes.CDLL) -> None:
+class CheckedKernel(LoadedKernel):
+    def __init__(self, entry: Entry, driver: CheckDriver, library: ctypes.CDLL) -> None:
         super().__init__(entry, driver.capabilities)
         assert entry.probes is not None
         self._probes = entry.probes
@@ -92,7 +93,7 @@ class CheckedFunction(Function):
         probes = self._probes
         counts = len(probes["variables"]), len(self._muted), len(probes["iterators"])
         data = self._pack(*arguments), self._variables(), bytes(self._muted)
-        launch = _Launch(*self._addresses, *data, *counts, probes["granule"], probes["has_warp_barriers"])
+        launch = _CheckerLaunch(*self._addresses, *data, *counts, probes["granule"], probes["has_warp_barriers"])
         findings = [Finding(probes, fields) for fields in self._driver.checker.run(launch)]
         for finding in findings:
             if not finding.is_warning:
@@ -116,30 +117,30 @@ class CheckedFunction(Function):
         return b"".join(packed)
 
 
-class Check(Serial):
+class CheckDriver(SerialDriver):
     mode = "Check"
     inspects_arguments = True
     flags = ("-O2",)
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
         self.capabilities = DeviceLimits(max_block_threads=_MOST_POSITIONS)
         self.views: Sequence[View] = ()
 
     @cached_property
-    def checker(self) -> _Checker:
+    def checker(self) -> _CheckerInstance:
         texts = [files("okl_py").joinpath(path).read_text(encoding="utf-8") for path in _CHECKER]
         source = "\n".join(["#define OKL_CHECKER", *texts])
         key = cache.digest(f"{cache.compiler_identity()} {self.identity} {self.toolchain(Options())} {source}")
         if (built := cache.find(key)) is None:
             built = cache.Built(Loadable("checker", [], [], source, "cpp"), self.compile(source, Options()), {})
             cache.store(key, built)
-        return _Checker(libraries.load(built.binary))
+        return _CheckerInstance(libraries.load(built.binary))
 
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
         library = libraries.load(binary)
-        unchecked = partial(_UncheckedFunction, capabilities=self.capabilities, library=library)
-        return [CheckedFunction(entry, self, library) if entry.probes else unchecked(entry) for entry in entries]
+        unchecked = partial(_UncheckedKernel, capabilities=self.capabilities, library=library)
+        return [CheckedKernel(entry, self, library) if entry.probes else unchecked(entry) for entry in entries]
 
     @contextmanager
     def inspecting(self, views: Sequence[View]) -> Iterator[None]:

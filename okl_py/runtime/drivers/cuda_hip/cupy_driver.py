@@ -14,9 +14,13 @@ import numpy as np
 
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers import cupy_arrays, signatures, tensors
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, HeldLaunch, View, choose, import_failure, missing
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.cuda_hip import cupy_arrays, signatures
 from okl_py.runtime.drivers.forks import ForkGuard
+from okl_py.runtime.drivers.launching import DeviceLimits, HeldLaunch
+from okl_py.runtime.drivers.opening import choose, import_failure, missing
 
 FORK_GUARD = ForkGuard()
 
@@ -25,12 +29,12 @@ class CupyDriver(Driver):
     extra: ClassVar[str]
     is_gpu = True
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
         self.cupy = self._import()
         self._runtime, self.array_type = self.cupy.cuda.runtime, self.cupy.ndarray
-        self.device_id = choose(settings, "device_id", self._runtime.getDeviceCount())
-        self.has_siblings: bool = self._runtime.getDeviceCount() > 1
+        self.device_id = choose(device_props, "device_id", self._runtime.getDeviceCount())
+        self.has_other_gpus: bool = self._runtime.getDeviceCount() > 1
         self._properties = properties = self._runtime.getDeviceProperties(self.device_id)
         self.name = properties["name"].decode()
         self.warp: int = properties["warpSize"]
@@ -101,7 +105,7 @@ class CupyDriver(Driver):
                 raise BuildError(f"the source has no extern \"C\" kernel named '{symbol}'") from None
 
     def native_source(self, source: str, name: str) -> str:
-        return source + signatures.probe(name)
+        return source + signatures.reporting_source(name)
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         self.handle(binary, name)
@@ -127,10 +131,10 @@ class CupyDriver(Driver):
             if wait:
                 stream.synchronize()
 
-    def write(self, address: int, data: Array) -> None:
+    def write(self, address: int, data: HostArray) -> None:
         self._transfer(address, data.ctypes.data, data.nbytes, wait=True)
 
-    def read(self, address: int, data: Array) -> None:
+    def read(self, address: int, data: HostArray) -> None:
         self._transfer(data.ctypes.data, address, data.nbytes, wait=True)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
@@ -210,7 +214,7 @@ class CupyDriver(Driver):
         """Launch on a tensor's stream unless `set_stream` chose one; wait for the other streams, and they for it."""
         FORK_GUARD.enter(self.mode)
         own = self.current_stream().ptr
-        leader = next((view.stream for view in views if view.leads and not self.stream), own)
+        leader = next((view.stream for view in views if view.draws_launches and not self.stream), own)
         others = {own if view.stream is None else view.stream for view in views} - {leader}
         foreign = [view.owner for view in views if view.is_foreign]
         if leader == own and not (others or foreign or self._held):
@@ -261,7 +265,7 @@ class CupyDriver(Driver):
 
         def replay() -> None:
             try:
-                if not self.has_siblings:
+                if not self.has_other_gpus:
                     return launch(self.current_stream())  # type: ignore[no-any-return]
             except RuntimeError:  # The careful way below says what is wrong.
                 pass

@@ -11,14 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from okl_py.runtime import cache
-from okl_py.runtime.autotune.contest import Times
+from okl_py.runtime.autotune.contest import Samples
 from okl_py.runtime.drivers.base import Driver
 from okl_py.storage import cache_folder, write_atomically
 
 FOLDER = "autotune-v1"
 
 
-class Records:
+class ContestStore:
     """Those of one build on one kind of device."""
 
     def __init__(self, driver: Driver, built: cache.Built) -> None:
@@ -29,7 +29,7 @@ class Records:
         folder = cache_folder(FOLDER)
         return folder and folder / f"{cache.digest(repr((self._subject, nest, size)))}.json"
 
-    def find(self, nest: str, size: int) -> Times | None:
+    def find(self, nest: str, size: int) -> Samples | None:
         if path := self._path(nest, size):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 stored = json.loads(path.read_bytes())
@@ -37,7 +37,7 @@ class Records:
                     return {int(contender): times for contender, times in stored["times"].items()}
         return None
 
-    def store(self, nest: str, size: int, times: Times) -> None:
+    def store(self, nest: str, size: int, times: Samples) -> None:
         if path := self._path(nest, size):
             with suppress(OSError):
                 write_atomically(path, json.dumps(_sealed(path, times)).encode())

@@ -18,7 +18,7 @@ from okl_py.tuning.candidates import Config
 
 
 @dataclass(frozen=True)
-class Subject:
+class KernelSource:
     device: Device
     name: str
     props: Config
@@ -27,7 +27,7 @@ class Subject:
     @classmethod
     def of(
         cls, source: Kernel | str | os.PathLike[str], name: Any, props: Properties, device: Device | None
-    ) -> Subject:
+    ) -> KernelSource:
         if isinstance(source, Kernel):
             request, device = origin(source)[0], device or source.device
             name = name or source.name

@@ -11,17 +11,19 @@ from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError
 from okl_py.loadable import Entry
 from okl_py.machine.multiprocessor import Usage
-from okl_py.runtime.drivers import cupy_launch, graph_memory, nvrtc, occupancy, programs
-from okl_py.runtime.drivers.base import Function, View
-from okl_py.runtime.drivers.cupy_gpu import CupyDriver
+from okl_py.runtime.drivers import programs
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.cuda_hip import cupy_kernel, graph_memory, nvrtc, occupancy
+from okl_py.runtime.drivers.cuda_hip.cupy_driver import CupyDriver
+from okl_py.runtime.drivers.launching import LoadedKernel
 
 
-class Cuda(CupyDriver):
+class CudaDriver(CupyDriver):
     mode = "CUDA"
     extra = "cuda13"  # Or cuda12.
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
         capability = 10 * self._properties["major"] + self._properties["minor"]
         major, rest = divmod(self._runtime.driverGetVersion(), 1000)
         self.arch = self.identity = f"sm_{capability}"
@@ -55,8 +57,8 @@ class Cuda(CupyDriver):
             return None
         return lambda source: occupancy.usage(self._nvrtc[0], source, arch, flags)
 
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        return cupy_launch.load(self, binary, entries)
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        return cupy_kernel.load(self, binary, entries)
 
     def allocate_for_capture(self, nbytes: int) -> View | None:
         if not self.current_stream().ptr or self.can_time():

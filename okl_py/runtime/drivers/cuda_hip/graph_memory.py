@@ -17,8 +17,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from okl_py.diagnostics import DeviceError
-from okl_py.runtime.drivers import cupy_launch
 from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.cuda_hip import cupy_kernel
 
 _SEMAPHORE_BYTES = 64
 """At least the size of a `sem_t`."""
@@ -30,13 +30,13 @@ _RELAXED = 2
 """CU_STREAM_CAPTURE_MODE_RELAXED"""
 
 
-class _Buffer(NamedTuple):
+class _GraphBuffer(NamedTuple):
     view: View
     vacancy: c_void_p
     """A semaphore that is posted while no graph has the buffer. It is not Python's memory, so it outlasts Python."""
 
 
-_buffers: dict[tuple[int, int], list[_Buffer]] = {}
+_buffers: dict[tuple[int, int], list[_GraphBuffer]] = {}
 """By GPU and size. There are as many as have been in use at one time."""
 
 
@@ -55,7 +55,7 @@ def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[in
     with _relaxed_capture():
         buffer = next((each for each in buffers if libc.sem_trywait(each.vacancy) == 0), None)
         if buffer is None:
-            buffer = _Buffer(allocate(nbytes), c_void_p(libc.malloc(_SEMAPHORE_BYTES)))
+            buffer = _GraphBuffer(allocate(nbytes), c_void_p(libc.malloc(_SEMAPHORE_BYTES)))
             libc.sem_init(buffer.vacancy, 0, 0)
             buffers.append(buffer)
         _call("cuUserObjectCreate", byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
@@ -64,7 +64,7 @@ def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[in
 
 
 def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(cupy_launch.libcuda(), name)(*arguments):
+    if status := getattr(cupy_kernel.libcuda(), name)(*arguments):
         raise DeviceError(f"cannot give scratch memory to the graph that is being captured: {name} gave error {status}")
 
 

@@ -10,7 +10,7 @@ from okl_py.diagnostics import Note, Source, Span
 
 _VERBS = ("reads", "writes", "atomically updates", "updates")
 """In the order of `okl_kind`."""
-_NEAR_NULL = 2**36
+_NEAR_NULL_BYTES = 2**36
 
 
 class Problem(Enum):
@@ -30,7 +30,7 @@ class Problem(Enum):
     PAST_AXIS = 11
 
 
-class Report(NamedTuple):
+class Diagnosis(NamedTuple):
     message: str
     span: Span
     notes: list[Note]
@@ -47,7 +47,7 @@ def _span(site: dict[str, Any]) -> Span:
     return span
 
 
-class _Side:
+class _ReportedAccess:
     """An access, and the iteration that made it."""
 
     def __init__(self, probes: dict[str, Any], kind: int, sites: int, values: list[int]) -> None:
@@ -56,7 +56,7 @@ class _Side:
         calls = [probes["sites"][caller - 1]] if caller else []
         slots = [slot for site in (*calls, self.site) for slot in site["iterators"]]
         iterators = ", ".join(f"{probes['iterators'][slot]} = {values[slot]}" for slot in slots)
-        self.who = f"the iteration ({iterators})" if iterators else "the kernel"
+        self.actor = f"the iteration ({iterators})" if iterators else "the kernel"
         self.verb = _VERBS[kind]
         self.span = _span(self.site)
         self.notes: list[Note] = [(f"within this call of '{call['name']}'", _span(call)) for call in calls]
@@ -67,19 +67,19 @@ class Finding:
         problem, variable, self._offset, self._size, side, other = fields
         self.problem = Problem(problem)
         self._variable = probes["variables"][variable - 1] if variable else {}
-        self._side = _Side(probes, *side)
-        self._other = _Side(probes, *other) if other else None
+        self._side = _ReportedAccess(probes, *side)
+        self._other = _ReportedAccess(probes, *other) if other else None
         self.site = self._side.number
         self.is_warning = self.problem in (Problem.SAME_VALUE, Problem.PAST_AXIS)
         self.reads_unwritten_memory = self.problem is Problem.UNWRITTEN and self._variable["space"] != "private"
         """A whole program goes on after such a read."""
 
-    def report(self) -> Report:
+    def report(self) -> Diagnosis:
         side, other = self._side, self._other
         notes = list(side.notes)
         if other and self.problem is not Problem.DIVERGENT:
-            notes += [(f"{other.who} {other.verb} it here", other.span), *other.notes]
-        return Report(self._message(), side.span, notes)
+            notes += [(f"{other.actor} {other.verb} it here", other.span), *other.notes]
+        return Diagnosis(self._message(), side.span, notes)
 
     def _message(self) -> str:
         side, site, other = self._side, self._side.site, self._other
@@ -88,22 +88,22 @@ class Finding:
                 where = f" in dimension {site['dimension']}" if site["dimension"] else ""
                 array = f"'{site['name']}'" if site["name"] else "an array"
                 extent = _elements(site["length"])
-                return f"out of bounds: {side.who} indexes {array} with {self._offset}, but it has {extent}{where}"
+                return f"out of bounds: {side.actor} indexes {array} with {self._offset}, but it has {extent}{where}"
             case Problem.PAST_AXIS:
                 where = f"dimension {site['dimension']}, which has {_elements(self._size)} by its @dim"
-                return f"past an axis: {side.who} indexes '{site['name']}' with {self._offset} in {where}"
+                return f"past an axis: {side.actor} indexes '{site['name']}' with {self._offset} in {where}"
             case Problem.STRAY:
                 pointer = f"'{site['name']}'" if site["name"] else "a pointer"
-                state = "is null" if abs(self._offset) < _NEAR_NULL else "points into no argument or variable"
-                return f"bad pointer: {side.who} {side.verb} through {pointer}, which {state}"
+                state = "is null" if abs(self._offset) < _NEAR_NULL_BYTES else "points into no argument or variable"
+                return f"bad pointer: {side.actor} {side.verb} through {pointer}, which {state}"
             case Problem.DIVERGENT:
                 assert other is not None
-                return f"divergent barrier: {side.who} reaches this @barrier, but {other.who} does not"
+                return f"divergent barrier: {side.actor} reaches this @barrier, but {other.actor} does not"
             case Problem.ZERO_DIVISOR:
-                return f"division by zero: {side.who} divides an integer by zero"
+                return f"division by zero: {side.actor} divides an integer by zero"
             case Problem.OVERFLOW:
-                return f"overflow: {side.who} divides {self._offset} by -1"
-        access, name = f"{side.who} {side.verb} {self._element()}", self._variable["name"]
+                return f"overflow: {side.actor} divides {self._offset} by -1"
+        access, name = f"{side.actor} {side.verb} {self._element()}", self._variable["name"]
         match self.problem:
             case Problem.OUTSIDE:
                 return f"out of bounds: {access}, but '{name}' has {self._extent()}"

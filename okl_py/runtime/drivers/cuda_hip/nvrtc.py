@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from okl_py.diagnostics import BuildError, DeviceError
-from okl_py.runtime.drivers.base import missing
+from okl_py.runtime.drivers.opening import missing
 
 Version = tuple[int, int]
 _WHEELS = {"libnvrtc.so.13": "nvidia/cu13/lib", "libnvrtc.so.12": "nvidia/cuda_nvrtc/lib"}
@@ -137,11 +137,11 @@ def choose(capability: int, driver: Version) -> tuple[Nvrtc, str]:
     )
 
 
-def knowing(arch: str) -> Nvrtc:
+def for_architecture(arch: str) -> Nvrtc:
     """The first NVRTC that knows an architecture such as `sm_90`, or else one that will say that it does not."""
     capability = int(re.sub(r"\D", "", arch) or 0)
     return next((found for found in installed() if capability in found.capabilities), None) or next(installed())
 
 
 def compile(source: str, arch: str, flags: Sequence[str] = ()) -> Compiled:
-    return knowing(arch).compile(source, arch, flags)
+    return for_architecture(arch).compile(source, arch, flags)

@@ -18,12 +18,15 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers import libraries, programs
-from okl_py.runtime.drivers.base import Array, DeviceLimits, Driver, Function, Shape, View
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers import programs
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.cpu import libraries
+from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
-_ALIGNMENT = 64
+_ALIGNMENT_BYTES = 64
 # The grid has no use here, but its arithmetic may refuse the launch.
 _INLINE_RUN = """
 ({grid})
@@ -56,7 +59,7 @@ def _compiler(named: str | None) -> list[str]:
     return programs.find([named] if named else ["c++", "g++", "clang++"], "; install g++, or name another in OKL_CXX")
 
 
-class CpuFunction(Function):
+class CpuKernel(LoadedKernel):
     failure: ClassVar[type[LaunchError]] = LaunchError
     """What is raised if the kernel stops early."""
 
@@ -78,20 +81,20 @@ class CpuFunction(Function):
 
     def inline_run(self) -> tuple[str, dict[str, Any]] | None:
         names = {"call": self._call, "pack": self._pack, "stopped": self._stopped}
-        return (_INLINE_RUN, names) if self.takes_its_block() else None
+        return (_INLINE_RUN, names) if self.accepts_constant_block() else None
 
     def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
         return partial(self._call, self._pack(*arguments))
 
 
-class Serial(Driver):
+class SerialDriver(Driver):
     mode = "Serial"
     shares_host_memory = True
     flags: ClassVar[tuple[str, ...]] = ("-fopenmp-simd",)
-    probe = 'extern "C" const char *probe_packed(const void *) { return nullptr; }'
+    empty_kernel_source = 'extern "C" const char *probe_packed(const void *) { return nullptr; }'
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
         self.name = _processor().get("model name") or platform.machine()
         self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
         self.capabilities = DeviceLimits(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
@@ -108,11 +111,11 @@ class Serial(Driver):
     def compile(self, source: str, options: Options) -> bytes:
         return programs.compile([*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags], source, "cpp", options)
 
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        return [CpuFunction(entry, self.capabilities, libraries.load(binary)) for entry in entries]
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        return [CpuKernel(entry, self.capabilities, libraries.load(binary)) for entry in entries]
 
     def native_source(self, source: str, name: str) -> str:
-        entry = files("okl_py.runtime.drivers").joinpath("native_entry.h").read_text(encoding="utf-8")
+        entry = files("okl_py.runtime.drivers.cpu").joinpath("native_entry.h").read_text(encoding="utf-8")
         return _NATIVE_SOURCE.format(source=source, entry=entry, name=name)
 
     def native_signature(self, binary: bytes, name: str) -> list[str]:
@@ -122,24 +125,24 @@ class Serial(Driver):
 
     def allocate(self, nbytes: int) -> View:
         try:
-            data = np.empty(nbytes + _ALIGNMENT, np.uint8)
+            data = np.empty(nbytes + _ALIGNMENT_BYTES, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(f"cannot allocate {nbytes:,} bytes") from None
-        return View(data.ctypes.data + -data.ctypes.data % _ALIGNMENT, nbytes, None, data)
+        return View(data.ctypes.data + -data.ctypes.data % _ALIGNMENT_BYTES, nbytes, None, data)
 
-    def write(self, address: int, data: Array) -> None:
+    def write(self, address: int, data: HostArray) -> None:
         ctypes.memmove(address, data.ctypes.data, data.nbytes)
 
-    def read(self, address: int, data: Array) -> None:
+    def read(self, address: int, data: HostArray) -> None:
         ctypes.memmove(data.ctypes.data, address, data.nbytes)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         ctypes.memmove(target, source, nbytes)
 
-    def export(self, view: View) -> Array:
+    def export(self, view: View) -> HostArray:
         buffer: Any = (ctypes.c_char * view.nbytes).from_address(view.address)
         buffer.owner = view.owner
-        array: Array = np.frombuffer(buffer, view.dtype or np.uint8)
+        array: HostArray = np.frombuffer(buffer, view.dtype or np.uint8)
         array.flags.writeable = view.writable
         return array
 
@@ -167,8 +170,8 @@ class Serial(Driver):
         return end - start
 
 
-class OpenMp(Serial):
+class OpenMpDriver(SerialDriver):
     mode = "OpenMP"
     flags = ("-fopenmp",)
-    probe = """extern "C" int omp_get_max_threads();
+    empty_kernel_source = """extern "C" int omp_get_max_threads();
 extern "C" const char *probe_packed(const void *) { return omp_get_max_threads() ? nullptr : "no threads"; }"""

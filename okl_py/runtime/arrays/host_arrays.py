@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import DeviceError, LaunchError
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Array
-from okl_py.runtime.dtypes import name_of
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import name_of
 
+HostArray = np.ndarray[Any, np.dtype[Any]]
 _DLPACK_CPUS = (1, 3)
 """kDLCPU and kDLCUDAHost."""
 
 
-def host_array(value: Any) -> Array | None:
+def host_array(value: Any) -> HostArray | None:
     """A NumPy view of an array on the host, such as a PyTorch tensor there."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)  # A subclass, such as a masked array, reshapes by rules of its own.
@@ -39,12 +39,12 @@ def is_elsewhere(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
-def as_ndarray(source: Any, dtype: np.dtype[Any] | None = None) -> Array:
+def as_ndarray(source: Any, dtype: np.dtype[Any] | None = None) -> HostArray:
     """As `numpy.asarray`, which would refuse a tensor that requires a gradient."""
     return np.asarray(host_array(source.resolve_conj().resolve_neg()) if tensors.is_tensor(source) else source, dtype)
 
 
-def values_of(source: Any, dtype: np.dtype[Any] | None) -> Array:
+def values_of(source: Any, dtype: np.dtype[Any] | None) -> HostArray:
     """An array in C order. Python's numbers convert to `dtype`, as those of a launch do."""
     try:
         if not hasattr(source, "dtype") and dtype is not None:

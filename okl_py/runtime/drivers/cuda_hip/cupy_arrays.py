@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from okl_py.diagnostics import LaunchError
-from okl_py.runtime.drivers import advice, tensors
+from okl_py.runtime.arrays import advice, tensors
 from okl_py.runtime.drivers.base import View
 
 _DLPACK_GPUS = (2, 10, 13)
 """kDLCUDA, kDLROCM and kDLCUDAManaged."""
 _LEGACY_STREAM = 1
 """How the CUDA array interface spells stream 0."""
-_VERSIONED, _FLAGS_OFFSET, _READ_ONLY, _IS_COPIED = b"dltensor_versioned", 24, 1, 2
+_VERSIONED, _FLAGS_OFFSET_BYTES, _READ_ONLY, _IS_COPIED = b"dltensor_versioned", 24, 1, 2
 """From dlpack.h: the name of a DLManagedTensorVersioned's capsule, where that has its flags, and two of them."""
 _capsule_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -43,7 +43,7 @@ def view_of_tensor(device_id: int, value: Any) -> View:
     if not value.is_contiguous():
         raise LaunchError(f"is not C-contiguous{advice.to_make_contiguous(value)}")
     stream = tensors.current_stream(device_id)
-    return View(address, value.numel() * dtype.itemsize, dtype, value, stream=stream, leads=True, tensor=value)
+    return View(address, value.numel() * dtype.itemsize, dtype, value, stream=stream, draws_launches=True, tensor=value)
 
 
 def view_by_protocol(cupy: Any, device_id: int, value: Any) -> View | None:
@@ -57,7 +57,7 @@ def view_by_protocol(cupy: Any, device_id: int, value: Any) -> View | None:
         address, is_read_only = interface.get("data", (0, False))
         stream = interface.get("stream")
         if stream is None and hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
-            array = cupy.from_dlpack(export := _Export(value))
+            array = cupy.from_dlpack(export := _DlpackExport(value))
             is_read_only = is_read_only or export.flags & (_READ_ONLY | _IS_COPIED)
         elif interface:
             if address:  # `asarray` would copy it from another GPU.
@@ -72,7 +72,7 @@ def view_by_protocol(cupy: Any, device_id: int, value: Any) -> View | None:
     return view if stream is None else replace(view, stream=0 if stream == _LEGACY_STREAM else stream)
 
 
-class _Export:
+class _DlpackExport:
     """Passes an array on through DLPack, and notes its flags, which CuPy does not read."""
 
     def __init__(self, array: Any) -> None:
@@ -85,5 +85,5 @@ class _Export:
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._array.__dlpack__(**options)
         if _capsule_is_named(capsule, _VERSIONED):
-            self.flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, _VERSIONED) + _FLAGS_OFFSET).value
+            self.flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, _VERSIONED) + _FLAGS_OFFSET_BYTES).value
         return capsule

@@ -12,7 +12,7 @@ from typing import Any
 
 from okl_py.diagnostics import LaunchError
 
-_STACK_RESERVE = 2**18
+_STACK_RESERVE_BYTES = 2**18
 """Room for PoCL's own frames, for the thread's variables, and for the temporaries of the compiled code."""
 
 
@@ -20,7 +20,7 @@ def is_amd(device: Any) -> bool:
     return "cl_amd_device_attribute_query" in device.extensions.split()
 
 
-def largest_group(device: Any) -> int:
+def max_work_group_size(device: Any) -> int:
     """AMD reports the size that it prefers, 256. PyOpenCL cannot ask it for the limit, which is that of an axis."""
     return int(max(device.max_work_item_sizes) if is_amd(device) else device.max_work_group_size)
 
@@ -48,7 +48,7 @@ def joined(flags: Sequence[str]) -> Iterator[str]:
 
 def require_stack(threads: int, private_bytes: int) -> None:
     """PoCL keeps the variables of a whole group on one thread's stack, and rates every kernel's alike."""
-    if threads * private_bytes > (room := max(_thread_stack_bytes() - _STACK_RESERVE, 0)):
+    if threads * private_bytes > (room := max(_thread_stack_bytes() - _STACK_RESERVE_BYTES, 0)):
         raise LaunchError(
             f"the variables of a block take {threads} x {private_bytes:,} bytes, but PoCL's threads have room for "
             f"{room:,} on their stacks; use a smaller block, raise `ulimit -s`, or use the OpenMP mode"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from okl_py.machine.multiprocessor import MULTIPROCESSORS, WARP, Usage, warps_in, warps_with
-from okl_py.runtime.drivers import nvrtc
+from okl_py.runtime.drivers.cuda_hip import nvrtc
 
 _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
 

@@ -17,22 +17,14 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers import opencl_quirks
-from okl_py.runtime.drivers.base import (
-    Array,
-    DeviceLimits,
-    Driver,
-    Function,
-    Reading,
-    Refusal,
-    Shape,
-    View,
-    choose,
-    import_failure,
-)
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers.base import Driver, View
 from okl_py.runtime.drivers.forks import ForkGuard
-from okl_py.runtime.drivers.opencl_addresses import Addresses
-from okl_py.runtime.drivers.opencl_failures import Failures
+from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, PendingTime, RefusedLaunch, Shape
+from okl_py.runtime.drivers.opencl import quirks
+from okl_py.runtime.drivers.opencl.addresses import BufferAddresses
+from okl_py.runtime.drivers.opencl.failures import FailureBuffers
+from okl_py.runtime.drivers.opening import choose, import_failure
 
 _OFFSET = struct.Struct("=q")
 _CODES = {
@@ -82,8 +74,8 @@ class _Program:
             raise BuildError(f"the source has no kernel named '{symbol}'") from None
 
 
-class OpenClFunction(Function):
-    def __init__(self, driver: OpenCl, program: _Program, entry: Entry) -> None:
+class OpenClKernel(LoadedKernel):
+    def __init__(self, driver: OpenClDriver, program: _Program, entry: Entry) -> None:
         super().__init__(entry, driver.capabilities)
         self._driver, self._program, self._lock = driver, program, threading.Lock()
         self._kernel = kernel = program.kernel(entry.symbol)
@@ -116,7 +108,7 @@ class OpenClFunction(Function):
                 return self._submit(queue, [*values, failure], size, block)
         except (driver.cl.Error, TypeError) as error:
             most = self.resources()["max_threads"]
-            raise Refusal(
+            raise RefusedLaunch(
                 f"OpenCL refused a block of {block}, for a kernel that it rates at {most} threads: {error}"
             ) from None
 
@@ -126,7 +118,7 @@ class OpenClFunction(Function):
                 self._kernel.set_arg(at, value)
             return self._driver.cl.enqueue_nd_range_kernel(queue, self._kernel, size, block)
 
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
         """The launch's own event has its start and its end, so none of the host's time is counted."""
         event = self._enqueue(grid, block, arguments)
         self._driver.current_stream().flush()
@@ -142,9 +134,9 @@ class OpenClFunction(Function):
     def check_code(self, block: Shape) -> None:
         threads, device = math.prod(block), self._driver.device
         if self._driver.arch == "pocl":
-            opencl_quirks.require_stack(threads, self.entry.private_bytes)
+            quirks.require_stack(threads, self.entry.private_bytes)
         # NVIDIA's rating of a kernel is no limit, but AMD's is.
-        if opencl_quirks.is_amd(device) and threads > (most := self.resources()["max_threads"]):
+        if quirks.is_amd(device) and threads > (most := self.resources()["max_threads"]):
             raise LaunchError(
                 f"the block has {threads} threads, but this kernel was compiled for {most}; "
                 "make the block a constant, or build with specialize: true"
@@ -155,14 +147,14 @@ class OpenClFunction(Function):
         return {"max_threads": self._kernel.get_work_group_info(query, self._driver.device)}
 
 
-class OpenCl(Driver):
+class OpenClDriver(Driver):
     mode = "OpenCL"
-    probe = "__kernel void probe(void) {}"
+    empty_kernel_source = "__kernel void probe(void) {}"
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
         self.cl = cl = _import()
-        queue, context = settings.get("queue"), settings.get("context")
+        queue, context = device_props.get("queue"), device_props.get("context")
         if not isinstance(queue, cl.CommandQueue | None) or not isinstance(context, cl.Context | None):
             raise DeviceError("'queue' and 'context' take a CommandQueue and a Context of PyOpenCL")
         if queue:
@@ -172,10 +164,14 @@ class OpenCl(Driver):
         else:
             platforms = _platforms(cl)
             best = max(platforms, key=lambda found: (any(d.type & cl.device_type.GPU for d in found), bool(found)))
-            devices = platforms[choose(settings, "platform_id", len(platforms))] if "platform_id" in settings else best
+            devices = (
+                platforms[choose(device_props, "platform_id", len(platforms))]
+                if "platform_id" in device_props
+                else best
+            )
         if not devices:
             raise DeviceError("that OpenCL platform has no devices")
-        self.device_id = 0 if queue else choose(settings, "device_id", len(devices))
+        self.device_id = 0 if queue else choose(device_props, "device_id", len(devices))
         self.device = device = devices[self.device_id]
         with self._reporting():
             self.context = context or cl.Context([device])
@@ -184,14 +180,14 @@ class OpenCl(Driver):
         self.arch = "pocl" if "Portable Computing Language" in device.platform.name else None
         self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
         self.capabilities = DeviceLimits(
-            opencl_quirks.largest_group(device),
+            quirks.max_work_group_size(device),
             tuple(device.max_work_item_sizes),
             device.local_mem_size,
             device.max_compute_units,
         )
-        self._addresses = Addresses(cl)
+        self._addresses = BufferAddresses(cl)
         self.locate = self._addresses.locate
-        self.failures = Failures(cl, self.context)
+        self.failures = FailureBuffers(cl, self.context)
         self._programs: weakref.WeakValueDictionary[bytes, _Program] = weakref.WeakValueDictionary()
         self._compiled = threading.local()
         """Holds the program that each thread compiled last. It is about to be loaded, and knows its signatures."""
@@ -204,7 +200,7 @@ class OpenCl(Driver):
             for device_id, device in enumerate(devices)
         ]
 
-    def settings(self) -> dict[str, Any]:
+    def device_props(self) -> dict[str, Any]:
         for platform_id, devices in enumerate(_platforms(self.cl)):
             if self.device in devices:
                 return {"platform_id": platform_id, "device_id": devices.index(self.device)}
@@ -224,7 +220,7 @@ class OpenCl(Driver):
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
         folders = [f"-I{os.path.abspath(path)}" for path in options.include_paths] if "include" in source else []
-        with self._reporting(), opencl_quirks.joined([*flags, *folders, *options.compiler_flags]) as line:
+        with self._reporting(), quirks.joined([*flags, *folders, *options.compiler_flags]) as line:
             # Not pyopencl.Program, whose cache and warnings would double ours.
             program = cl._cl._Program(self.context, source.encode("utf-8", "replace").decode())
             try:
@@ -244,8 +240,8 @@ class OpenCl(Driver):
                 program = self._programs[binary] = _Program(self.cl, handle)
         return program
 
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        return [OpenClFunction(self, self._program(binary), entry) for entry in entries]
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        return [OpenClKernel(self, self._program(binary), entry) for entry in entries]
 
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
         kernel = self._program(binary).kernel(name)
@@ -325,13 +321,13 @@ class OpenCl(Driver):
         queue.flush()
         return marker
 
-    def write(self, address: int, data: Array) -> None:
+    def write(self, address: int, data: HostArray) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
             self.failures.check(self.current_stream())
             self.cl.enqueue_copy(self.current_stream(), buffer, data.reshape(-1).view(np.uint8), dst_offset=offset)
 
-    def read(self, address: int, data: Array) -> None:
+    def read(self, address: int, data: HostArray) -> None:
         buffer, offset = self.locate(address)
         with self._reporting():
             self.failures.check(self.current_stream())

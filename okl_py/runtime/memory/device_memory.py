@@ -12,13 +12,13 @@ import numpy as np
 
 from okl_py.diagnostics import DeviceError, LaunchError, warn
 from okl_py.runtime import watching
-from okl_py.runtime.drivers import advice, tensors
-from okl_py.runtime.drivers.base import Array, Driver, View
-from okl_py.runtime.dtypes import is_same, name_of
+from okl_py.runtime.arrays import advice, tensors
+from okl_py.runtime.arrays.dtypes import is_same, name_of
+from okl_py.runtime.arrays.host_arrays import HostArray, host_array, is_elsewhere, values_of
+from okl_py.runtime.drivers.base import Driver, View
 from okl_py.runtime.memory import assigning, windows
 from okl_py.runtime.memory.allocation import Allocation, prepare_write
 from okl_py.runtime.memory.elements import element_of
-from okl_py.runtime.memory.host_arrays import host_array, is_elsewhere, values_of
 from okl_py.runtime.memory.windows import Sizes, Window, integer
 
 AnyDevice = Any
@@ -160,7 +160,7 @@ class Memory:
         """Set any slice from a number, or from an array of the same dtype that broadcasts to it."""
         window = windows.select(self._shape, self._itemsize, index)
         driver, dtype = self._allocation.driver, np.dtype(np.uint8) if self._dtype is None else self._dtype
-        values: Memory | Array
+        values: Memory | HostArray
         if is_on_device(source):
             values = borrow(self._device, driver, source).reshape(getattr(source, "shape", -1))
             if values._allocation.driver.space is not driver.space:
@@ -179,7 +179,7 @@ class Memory:
 
     def _assign(self, window: Window, source: bytes | Memory) -> None:
         driver, target, itemsize = self._allocation.driver, self._writable_view(), self._itemsize
-        values: assigning.Source
+        values: assigning.Assigned
         if isinstance(source, Memory):
             if overlap(self, source):
                 spare = allocate(self._device, driver, source._shape, source._dtype)
@@ -241,7 +241,7 @@ class Memory:
         prepare_write(target)
         return part._transfer(array, inwards=False)
 
-    def to_ndarray(self) -> Array:
+    def to_ndarray(self) -> HostArray:
         """A copy on the host, once the current stream has finished."""
         array = np.empty(self._shape, np.uint8 if self._dtype is None else self._dtype)
         self._transfer(array, inwards=False)
@@ -262,7 +262,7 @@ class Memory:
         prepare_write(view.tensor)
         return view
 
-    def _transfer(self, array: Array, inwards: bool) -> None:
+    def _transfer(self, array: HostArray, inwards: bool) -> None:
         if watching.is_recording():
             raise DeviceError("a copy to or from the host cannot be recorded; make it before or after the recording")
         driver, view = self._allocation.driver, self._writable_view() if inwards else self._view()
@@ -318,14 +318,14 @@ class Memory:
             raise AttributeError("only memory of the CUDA and HIP modes has this interface")
         return {**self.share().__cuda_array_interface__, "stream": None}
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         shared = self._allocation.driver.shares_host_memory
         if copy is False and not shared:
             raise ValueError("this memory is on a device, so NumPy needs a copy")
         source = self.share() if shared else self.to_ndarray()
         if not shared and not copy:  # The caller may expect a view, and its writes would be lost.
             source.flags.writeable = False
-        array: Array = np.array(source, dtype, copy=bool(copy and shared) or None)
+        array: HostArray = np.array(source, dtype, copy=bool(copy and shared) or None)
         return array
 
 
@@ -338,7 +338,7 @@ def _extent(offset: int, count: int | None, size: int, what: str) -> tuple[int, 
     return offset, count
 
 
-def _part_of(array: Array, offset: int, count: int | None) -> Array:
+def _part_of(array: HostArray, offset: int, count: int | None) -> HostArray:
     offset, count = _extent(offset, count, array.size, "an array")
     return array[offset : offset + count]
 
@@ -362,7 +362,7 @@ def borrow(device: AnyDevice, driver: Driver, array: Any) -> Memory:
 
 def wrap(device: AnyDevice, driver: Driver, array: Any) -> Memory:
     """An array as `Memory` for good, which from now on is ordered by the driver's streams."""
-    view = replace(_view_of(array, driver), leads=False)
+    view = replace(_view_of(array, driver), draws_launches=False)
     if view.tensor is not None:  # Queued launches still use its storage if the tensor is given another.
         view = replace(view, owner=(view.owner, view.tensor.untyped_storage()))
     with driver.ordered_with([view]):
@@ -391,8 +391,8 @@ def overlap(a: Memory, b: Memory) -> bool:
 
 def view_for(memory: Memory, driver: Driver) -> View:
     """For a launch; the text of its errors follows the argument's name."""
-    if loss := memory._allocation.loss():
-        raise LaunchError(loss)
+    if reason := memory._allocation.why_unusable():
+        raise LaunchError(reason)
     if memory._allocation.driver.space is not driver.space:
         raise LaunchError(f"belongs to another device, {memory.device!r}")
     return memory._view()

@@ -12,9 +12,10 @@ from typing import Any
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
-from okl_py.runtime.drivers import cupy_launch, programs
-from okl_py.runtime.drivers.base import Function
-from okl_py.runtime.drivers.cupy_gpu import CupyDriver
+from okl_py.runtime.drivers import programs
+from okl_py.runtime.drivers.cuda_hip import cupy_kernel
+from okl_py.runtime.drivers.cuda_hip.cupy_driver import CupyDriver
+from okl_py.runtime.drivers.launching import LoadedKernel
 
 _LIST_FOLDERS = ("-x", "hip", "-E", "-v", os.devnull)
 
@@ -32,12 +33,12 @@ def include_flags() -> list[str]:
     return [f"-I{folder.strip()}" for folder in listed[1].splitlines()] if listed else []
 
 
-class Hip(CupyDriver):
+class HipDriver(CupyDriver):
     mode = "HIP"
     extra = "rocm"
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__(settings)
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
         self._target = self._properties["gcnArchName"].decode()
         self.arch = self._target.partition(":")[0]
         self.identity = f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
@@ -55,8 +56,8 @@ class Hip(CupyDriver):
         finally:
             hiprtc.destroyProgram(program)
 
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[Function]:
-        return cupy_launch.load(self, binary, entries)
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        return cupy_kernel.load(self, binary, entries)
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
         """From threads and shared memory alone, since CuPy's ROCm build has no occupancy query."""

@@ -1,0 +1,1 @@
+"""The Serial and OpenMP modes."""
