@@ -74,10 +74,11 @@ class Kernel:
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
-        self._code = HostCode(driver, loadable, self._functions, self._specializations)
-        has_contests = any(nest.get("contenders") for nest in loadable.info)
-        self._autotuner = Autotuner(driver, built, self._code) if has_contests else None
-        self._run_all = (self._autotuner or self._code).run
+        self._host_code: HostCode
+        if any(nest.get("contenders") for nest in loadable.info):
+            self._host_code = Autotuner(driver, built, self._functions, self._specializations)
+        else:
+            self._host_code = HostCode(driver, loadable, self._functions, self._specializations)
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
@@ -102,10 +103,9 @@ class Kernel:
             self._request.driver,
             self._built.loadable.launcher,
             self._functions,
-            **self._code.module,
-            **(self._autotuner.binder_names() if self._autotuner else {}),
+            **self._host_code.fast_path_names(),
             runners=self._runners,
-            run_all=self._run_all,
+            run_all=self._host_code.run,
             general=self._general,
             failure=self._failure,
         )
@@ -144,8 +144,8 @@ class Kernel:
             built = specializations.built if specializations else []
             blocks = [{"block": function.entry.block, **function.resources()} for function in built]
             nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
-            if self._autotuner:
-                nests[-1]["contests"] = self._autotuner.report(nest["symbol"])
+            if isinstance(self._host_code, Autotuner):
+                nests[-1]["contests"] = self._host_code.contests_of(nest["symbol"])
         return nests
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
@@ -193,7 +193,7 @@ class Kernel:
         return given
 
     def _call(self, arguments: list[Any]) -> None:
-        self._launch_checked(self._slots, arguments, self._run_all)
+        self._launch_checked(self._slots, arguments, self._host_code.run)
 
     def _checked(self, slots: Sequence[Slot], arguments: list[Any]) -> list[Any]:
         """Each number as the launcher takes it, and each array as a view or a host array."""

@@ -200,7 +200,7 @@ def test_events_are_recorded_on_the_stream_of_the_launch(gpu):
 def test_once_decided_a_call_stays_on_the_fast_path(gpu):
     kernel = build()
     gpu.during(30, kernel, SIZE)
-    kernel._autotuner.run = kernel._code.checked = None
+    kernel._host_code.run = kernel._host_code._checked = None
     assert gpu.during(3, kernel, SIZE) == [2] * 3
 
 

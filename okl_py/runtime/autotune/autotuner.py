@@ -1,26 +1,26 @@
-"""Runs host code that asks `choose(nest, tiles)` which contender to launch, and then makes that one launch.
+"""Runs host code that asks `choose(nest, tiles)` which contender to launch, and so holds the contests.
 
-A call first runs the host code with the winners that are known. If it met no open contest, that is all. Otherwise
-that run has only checked the launches, and a silent second one takes turns, making each launch as it is asked for.
-So no turn is ever handed out for a launch that does not follow.
+The first run of the host code, which only checks, takes the winners that are known. Where a contest is still open it
+guesses the nest as written, and that brings about a second run. Only the second run hands out the turns of a contest,
+so no turn is ever spent on a launch that does not follow.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from types import FunctionType
 from typing import Any
 
 from okl_py.backends import host
 from okl_py.runtime import cache, watching
 from okl_py.runtime.autotune.contest import Contest
 from okl_py.runtime.autotune.store import ContestStore
-from okl_py.runtime.calls.host_code import MOST_HELD_LAUNCHES, HostCode, RequestedLaunch
+from okl_py.runtime.building.specializations import Specializations
+from okl_py.runtime.calls.host_code import HostCode, RequestedLaunch
 from okl_py.runtime.drivers.base import Driver
-from okl_py.runtime.drivers.launching import HeldLaunch, RefusedLaunch
+from okl_py.runtime.drivers.launching import LoadedKernel, RefusedLaunch
 
 
 class _OpenContest(Exception):
@@ -41,29 +41,33 @@ def _size_class(tiles: int) -> int:
     return tiles.bit_length()
 
 
-class Autotuner:
-    def __init__(self, driver: Driver, built: cache.Built, code: HostCode) -> None:
-        self._driver, self._code, self._store = driver, code, ContestStore(driver, built)
+class Autotuner(HostCode):
+    """Host code with a contest for each nest and size class. Contender 0 of a nest is the nest as written."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        built: cache.Built,
+        functions: Mapping[str, LoadedKernel],
+        specializations: Mapping[str, Specializations],
+    ) -> None:
+        super().__init__(driver, built.loadable, functions, specializations)
+        self._driver, self._store = driver, ContestStore(driver, built)
         self._contenders = {nest["symbol"]: nest.get("contenders") or [] for nest in built.loadable.info}
         self._optional = {each["symbol"] for contenders in self._contenders.values() for each in contenders[1:]}
-        """The device kernels that a call can do without."""
+        self._first_run = self._choosing_by(self._winner_or_guess)
         self._contests: dict[str, dict[int, Contest]] = {nest: {} for nest in self._contenders}
         self._winners: dict[str, dict[int, int]] = {nest: {} for nest in self._contenders}
+        """The winner of each contest that is over, by the symbol of its nest and by its size class."""
         self._lock = threading.Lock()
-        self._misses = 0
-        """It grows when host code meets an open contest. Another thread's miss only costs a second run."""
-        self._known_launches = self._launcher(self._winner_or_written)
 
-    def _launcher(self, choose: Callable[[str, int], int]) -> Callable[..., Iterator[RequestedLaunch]]:
-        return FunctionType(self._code.launches.__code__, self._code.module | {"choose": choose})
-
-    def binder_names(self) -> dict[str, Any]:
-        """What the fast path needs in place of, or beside, the names that it has without contests."""
+    def fast_path_names(self) -> dict[str, Any]:
+        """The fast path launches known winners only. It leaves an open contest or a refused launch to `run`."""
         winners = self._winners
 
         def choose(nest: str, tiles: int) -> int:
             try:
-                return winners[nest][tiles.bit_length()]  # `_size_class`, without the cost of a call.
+                return winners[nest][tiles.bit_length()]  # This is `_size_class`, without the cost of a call.
             except KeyError:
                 raise _OpenContest from None
 
@@ -71,43 +75,15 @@ class Autotuner:
             with host.silenced():
                 self.run(arguments)
 
-        return {"choose": choose, "detours": (_OpenContest, RefusedLaunch), "run_again": run_again}
+        own = {"choose": choose, "detours": (_OpenContest, RefusedLaunch), "run_again": run_again}
+        return super().fast_path_names() | own
 
-    def _winner_or_written(self, nest: str, tiles: int) -> int:
+    def _winner_or_guess(self, nest: str, tiles: int) -> int:
         if (winner := self._winners[nest].get(_size_class(tiles))) is None:
-            self._misses += 1
+            self._guesses += 1
         return winner or 0
 
-    def run(self, arguments: Sequence[Any]) -> None:
-        """Check every launch before the first runs, so that a refused call changes nothing."""
-        held: list[HeldLaunch] = []
-        misses, lost_a_winner = self._misses, False
-        for symbol, grid, block, values in self._known_launches(*arguments):
-            try:
-                function = self._code.checked(symbol, block, values)
-            except RefusedLaunch:
-                if symbol not in self._optional:
-                    raise
-                lost_a_winner = True
-            else:
-                if len(held) < MOST_HELD_LAUNCHES:
-                    held.append((function, grid, block, values))
-        if lost_a_winner:
-            self._check_as_written(arguments)
-        if lost_a_winner or misses != self._misses or len(held) == MOST_HELD_LAUNCHES:
-            return self._take_turns(arguments, 0)
-        for made, (function, grid, block, values) in enumerate(held):
-            try:
-                function.run(grid, block, values)
-            except RefusedLaunch:
-                return self._take_turns(arguments, made)
-
-    def _check_as_written(self, arguments: Sequence[Any]) -> None:
-        with host.silenced():
-            for symbol, _, block, values in self._launcher(lambda nest, tiles: 0)(*arguments):
-                self._code.checked(symbol, block, values)
-
-    def _take_turns(self, arguments: Sequence[Any], made: int) -> None:
+    def _second_run(self, arguments: Sequence[Any], made: int) -> None:
         """Make all launches but the first `made`. When a contender is refused, go on from there without it."""
         can_time = self._driver.can_time() and not watching.is_recording()
         choices: list[_Choice] = []
@@ -117,22 +93,21 @@ class Autotuner:
             return choice.contender
 
         def launches() -> Iterator[tuple[RequestedLaunch, _Choice | None]]:
-            for launch in self._launcher(choose)(*arguments):
+            for launch in self._choosing_by(choose)(*arguments):
                 yield launch, choices.pop() if choices else None
 
-        with host.silenced():
-            while True:
-                for launch, choice in islice(launches(), made, None):
-                    try:
-                        self._launch(launch, choice)
-                    except RefusedLaunch:
-                        if not choice or choice.contender == 0:
-                            raise
-                        self._drop(choice)
-                        break
-                    made += 1
-                else:
-                    return
+        while True:
+            for launch, choice in islice(launches(), made, None):
+                try:
+                    self._launch(launch, choice)
+                except RefusedLaunch:
+                    if not choice or choice.contender == 0:
+                        raise
+                    self._drop(choice)
+                    break
+                made += 1
+            else:
+                return
 
     def _choose(self, nest: str, tiles: int, can_time: bool) -> _Choice:
         size = _size_class(tiles)
@@ -165,7 +140,7 @@ class Autotuner:
 
     def _launch(self, launch: RequestedLaunch, choice: _Choice | None) -> None:
         symbol, grid, block, values = launch
-        function = self._code.checked(symbol, block, values)
+        function = self._checked(symbol, block, values)
         if not choice or not choice.is_turn:
             return function.run(grid, block, values)
         contest, reading = self._contests[choice.nest][_size_class(choice.tiles)], None
@@ -182,7 +157,7 @@ class Autotuner:
             self._contests[choice.nest][size].drop(choice.contender)
             self._winners[choice.nest].pop(size, None)
 
-    def report(self, nest: str) -> list[dict[str, Any]]:
+    def contests_of(self, nest: str) -> list[dict[str, Any]]:
         """The nest's contests, as `kernel.info` shows them."""
         with self._lock:
             if self._driver.can_time():

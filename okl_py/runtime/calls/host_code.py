@@ -1,10 +1,17 @@
-"""Runs a kernel's host code, and the launches that it asks for."""
+"""Runs a kernel's host code, and makes the launches that it asks for.
+
+A call that is refused must change nothing, so every launch is checked before the first is made. The *first run* of the
+host code checks the launches and holds them in a list, from which they are then made. Where that list will not do, a
+*second run* makes each launch as the host code asks for it. Host code depends on its arguments alone, so it asks for
+the same nests again, and its `printf` is silenced.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from types import CodeType
+from itertools import islice
+from types import CodeType, FunctionType
 from typing import Any
 
 from okl_py.backends import host
@@ -13,18 +20,24 @@ from okl_py.runtime import watching
 from okl_py.runtime.building.specializations import Specializations
 from okl_py.runtime.calls import scratch
 from okl_py.runtime.drivers.base import Driver
-from okl_py.runtime.drivers.launching import LoadedKernel, Shape
+from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, RefusedLaunch, Shape
 
 RequestedLaunch = tuple[str, Shape, Shape, Sequence[Any]]
+"""What host code yields for a launch: the symbol of a device kernel, and its grid, block and arguments."""
+LaunchGenerator = Callable[..., Iterator[RequestedLaunch]]
+"""Host code as a generator, which takes the kernel's arguments."""
 MOST_HELD_LAUNCHES = 4096
 
 
 @lru_cache(maxsize=1024)
 def compiled(source: str, filename: str) -> CodeType:
+    """Generated Python, compiled once however many kernels have the same text."""
     return compile(source, filename, "exec")
 
 
 class HostCode:
+    """The host code of one kernel. `Autotuner` extends it for a kernel whose nests have contenders to choose from."""
+
     def __init__(
         self,
         driver: Driver,
@@ -33,31 +46,72 @@ class HostCode:
         specializations: Mapping[str, Specializations],
     ) -> None:
         self._functions, self._specializations = functions, specializations
-        self.module: dict[str, Any] = {"resident": lambda symbol, threads: functions[symbol].resident(threads)}
-        self.module["scratch"] = partial(scratch.address, driver)
-        exec(compiled(loadable.launcher.source, f"<launcher of {loadable.name}>"), self.module)
-        self.launches: Callable[..., Iterator[RequestedLaunch]] = self.module[loadable.launcher.name]
+        self._globals: dict[str, Any] = {
+            "resident": lambda symbol, threads: functions[symbol].resident(threads),
+            "scratch": partial(scratch.address, driver),
+        }
+        exec(compiled(loadable.launcher.source, f"<launcher of {loadable.name}>"), self._globals)
+        self._code: CodeType = self._globals[loadable.launcher.name].__code__
+        self._as_written = self._choosing_by(lambda nest, tiles: 0)
+        self._first_run = self._as_written
+        self._optional: Collection[str] = ()
+        """The symbols of the device kernels that a call can do without, by running their nests as written."""
+        self._guesses = 0
+        """Counts the launches of first runs whose contender was not final. The second run chooses those anew.
+
+        All threads share the count, so another thread's guess may cost a call a needless second run.
+        """
+
+    def _choosing_by(self, choose: Callable[[str, int], int]) -> LaunchGenerator:
+        """The host code, in which `choose(nest, tiles)` gives the number of the contender to launch."""
+        return FunctionType(self._code, self._globals | {"choose": choose})
+
+    def fast_path_names(self) -> dict[str, Any]:
+        """The global names that the host code needs when `Binder` pastes it into a function of its own."""
+        return self._globals
 
     def run(self, arguments: Sequence[Any]) -> None:
-        """Check every launch before the first runs, so that a refused call changes nothing."""
-        launches, held = self.launches(*arguments), []
-        for symbol, grid, block, values in launches:
-            held.append((self.checked(symbol, block, values), grid, block, values))
-            if len(held) == MOST_HELD_LAUNCHES:
-                return self._run_many(launches, arguments)
-        for function, grid, block, values in held:
-            function.run(grid, block, values)
-
-    def _run_many(self, unchecked: Iterator[RequestedLaunch], arguments: Sequence[Any]) -> None:
-        """Hold no launch. Host code depends on its arguments alone, so a second run gives the same launches."""
-        for symbol, _, block, values in unchecked:
-            self.checked(symbol, block, values)
+        """Check every launch of a call, and then make them all."""
+        held: list[HeldLaunch] = []
+        guesses, lacks_an_optional = self._guesses, False
+        for symbol, grid, block, values in self._first_run(*arguments):
+            try:
+                function = self._checked(symbol, block, values)
+            except RefusedLaunch:
+                if symbol not in self._optional:
+                    raise
+                lacks_an_optional = True
+            else:
+                if len(held) < MOST_HELD_LAUNCHES:
+                    held.append((function, grid, block, values))
+        if lacks_an_optional:
+            self._check_as_written(arguments)
+        made = 0
+        if not lacks_an_optional and guesses == self._guesses and len(held) < MOST_HELD_LAUNCHES:
+            try:
+                for function, grid, block, values in held:
+                    function.run(grid, block, values)
+                    made += 1
+                return
+            except RefusedLaunch:  # A driver may still refuse a grid, which no check looks at.
+                if not self._optional:
+                    raise
         with host.silenced():
-            for symbol, grid, block, values in self.launches(*arguments):
-                self.checked(symbol, block, values).run(grid, block, values)
+            self._second_run(arguments, made)
 
-    def checked(self, symbol: str, block: Shape, values: Sequence[Any]) -> LoadedKernel:
-        """The function that serves a launch, once it has accepted the block."""
+    def _check_as_written(self, arguments: Sequence[Any]) -> None:
+        """Check the launches that the second run falls back on when it has to do without an optional one."""
+        with host.silenced():
+            for symbol, _, block, values in self._as_written(*arguments):
+                self._checked(symbol, block, values)
+
+    def _second_run(self, arguments: Sequence[Any], made: int) -> None:
+        """Make each launch as the host code asks for it, but for the first `made`."""
+        for symbol, grid, block, values in islice(self._as_written(*arguments), made, None):
+            self._checked(symbol, block, values).run(grid, block, values)
+
+    def _checked(self, symbol: str, block: Shape, values: Sequence[Any]) -> LoadedKernel:
+        """The loaded kernel that serves a launch. This raises `RefusedLaunch` if it cannot take the block."""
         specializations = self._specializations.get(symbol)
         function = specializations.select(block, values) if specializations else self._functions[symbol]
         if block not in function.accepted:
