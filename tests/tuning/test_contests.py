@@ -249,6 +249,14 @@ def test_a_winner_that_is_refused_a_larger_grid_gives_way(gpu, arguments, capsys
     assert capsys.readouterr().out.count("a") == 10
 
 
+def test_a_winner_that_is_refused_in_the_middle_of_a_call_repeats_no_launch(gpu):
+    kernel = build(looped=True)
+    gpu.during(30, kernel, SIZE, 1, 32)
+    gpu.refuses = lambda contender, tiles: contender == 2 and len(gpu.launches) >= 3
+    launches = gpu.during(1, kernel, SIZE, 5, 32)
+    assert launches[:3] == [2, 2, 2] and len(launches) == 5 and 2 not in launches[3:]
+
+
 def test_a_winner_that_is_refused_a_larger_block_gives_way(gpu):
     kernel, gpu.max_threads = build(looped=True), {2: 32}
     gpu.during(30, kernel, SIZE, 1, 32)

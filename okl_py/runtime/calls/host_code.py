@@ -88,14 +88,15 @@ class HostCode:
             self._check_as_written(arguments)
         made = 0
         if not lacks_an_optional and guesses == self._guesses and len(held) < MOST_HELD_LAUNCHES:
+            pending = iter(held)
             try:
-                for function, grid, block, values in held:
+                for function, grid, block, values in pending:
                     function.run(grid, block, values)
-                    made += 1
                 return
             except RefusedLaunch:  # A driver may still refuse a grid, which no check looks at.
                 if not self._optional:
                     raise
+                made = len(held) - 1 - len(list(pending))
         with host.silenced():
             self._second_run(arguments, made)
 
