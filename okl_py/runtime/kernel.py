@@ -140,13 +140,21 @@ class Kernel:
         """For each nest: what `okl explain` says, what the compiled code uses, its specializations and contests."""
         nests = []
         for nest in self._info:
-            specializations = self._specializations.get(nest["symbol"])
-            built = specializations.built if specializations else []
-            blocks = [{"block": function.entry.block, **function.resources()} for function in built]
-            nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
+            resources = self._functions[nest["symbol"]].resources()
+            nests.append({**nest, **resources, "variants": self._specialized_binaries(nest)})
             if isinstance(self._host_code, Autotuner):
                 nests[-1]["contests"] = self._host_code.contests_of(nest["symbol"])
         return nests
+
+    def _specialized_binaries(self, nest: dict[str, Any]) -> list[dict[str, Any]]:
+        """Describe each binary that was built for one shape of block, from whichever variant of a nest."""
+        symbols = dict.fromkeys(variant["symbol"] for variant in (nest, *nest["alternatives"], *nest["contenders"]))
+        return [
+            {"symbol": function.entry.symbol, "block": function.entry.block, **function.resources()}
+            for symbol in symbols
+            if symbol in self._specializations
+            for function in self._specializations[symbol].built
+        ]
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
         """Build now, for each nest whose block comes from arguments, a binary for this one shape."""

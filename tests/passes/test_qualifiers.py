@@ -127,6 +127,13 @@ def test_each_shape_gets_its_own_binary(device):
     assert blocks(built) == [[4, 2, 1], [2, 4, 1]]
 
 
+def test_info_lists_the_binaries_that_were_built_for_a_forced_step():
+    built = toolchains.device("OpenCL").buildKernelFromString(kernel(), "k", {"specialize": True, "coarsen": 2})
+    run(built, 4, 2)
+    listed = [(variant["symbol"], variant["block"]) for variant in built.info[1]["variants"]]
+    assert listed == [("_occa_k_1_tuned_fixed", [4, 2, 1])]
+
+
 def test_variants_are_keyed_on_what_is_folded_not_on_the_shape(device):
     built = device.buildKernelFromString(kernel(x="w / 2", y="1"), "k", {"specialize": True})
     for w in (8, 9, 8):

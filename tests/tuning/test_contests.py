@@ -111,7 +111,13 @@ def build(looped=False, binary=b"code"):
         "",
         "cu",
         Launcher("\n".join(source), "k", names, None if looped else lines),
-        [{"symbol": "nest", "contenders": [{"symbol": symbol, "properties": {}} for symbol in SYMBOLS]}],
+        [
+            {
+                "symbol": "nest",
+                "alternatives": [],
+                "contenders": [{"symbol": each, "properties": {}} for each in SYMBOLS],
+            }
+        ],
     )
     device = okl.Device("CUDA")
     return Kernel(device, device._request("", "k", None, "k.okl"), Built(loadable, binary, {}))
