@@ -18,7 +18,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class _TokenRange(NamedTuple):
-    """A statement without those inside it, the head of a function or struct, or a brace."""
+    """The tokens of a statement without those inside it, of the head of a function or struct, or of a brace."""
 
     start: int
     end: int

@@ -25,14 +25,17 @@ class Backward:
             raise forward.error(f"backward is a kernel or a function, not a {type(backward).__name__}")
         self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward)
         self._states = {prefix + name: (prefix, name) for prefix in (_INPUT, _OUTPUT) for name in forward.outputs}
-        """For each name that stands for a value of the forward call: whether before or after it, and of what."""
+        """For each name that stands for a value of the forward call: `_INPUT` or `_OUTPUT`, and its parameter."""
         self._states |= {name: (_OUTPUT if name in forward.outputs else _INPUT, name) for name in forward.slots}
         with_gradients = forward.arrays if self._kernel else forward.outputs
         forward.require_known(self._names, [*self._states, *(_GRADIENT + name for name in with_gradients)], "backward")
         self._function = operator_of(self._kernel.kernel) if self._kernel else backward
 
     def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> tuple[Values, Values]:
-        """The numbers and the arrays that it takes from a call. The caller has given the outputs that are `passed`."""
+        """The numbers and the arrays of a forward call that must be kept for the gradients.
+
+        `passed` names the outputs that the caller gave, as opposed to those that started as zeros.
+        """
         forward = self._forward
         numbers: Values = {}
         arrays: Values = {}
@@ -49,7 +52,7 @@ class Backward:
         return numbers, arrays
 
     def gradients(self, saved: Values, incoming: Values, zeros_like: Callable[[str], Any], wanted: list[str]) -> Values:
-        """`incoming` has the gradient of each output, and the result has that of each array that is `wanted`."""
+        """The gradient of each array that is `wanted`, given in `incoming` the gradient of each output."""
         values = saved | {_GRADIENT + name: gradient for name, gradient in incoming.items()}
         for name in self._names:
             if name not in values:  # A gradient that a kernel is to write, or the input of an output that was left out.
@@ -66,6 +69,7 @@ class Backward:
         return {name: found[name] for name in wanted}
 
     def _by_input(self, result: Any) -> Values:
+        """The result of a user's function as a dict from each array's name to its gradient."""
         arrays = self._forward.arrays
         if isinstance(result, Mapping):
             self._forward.require_known(result, arrays, "the result of backward")

@@ -24,13 +24,15 @@ class OmittedOutput(NamedTuple):
 
     shape: tuple[Any, ...]
     dtype: Any
-    """NumPy's, or that of the array whose shape it takes."""
+    """A dtype of NumPy, or the dtype of the framework's array from which the output takes its shape."""
 
 
 class Functional:
+    """A kernel's parameters, sorted into numbers, arrays and outputs, with the user's rules for the outputs' shapes."""
+
     def __init__(self, kernel: Kernel, outputs: Any) -> None:
         if not isinstance(kernel, Kernel):
-            kernel = getattr(kernel, "kernel", kernel)  # That of a `TunedKernel`.
+            kernel = getattr(kernel, "kernel", kernel)  # It may be a `TunedKernel`.
         if not isinstance(kernel, Kernel):
             raise LaunchError(f"an operator is made of a built kernel, not of a {type(kernel).__name__}")
         self.kernel = kernel
@@ -49,12 +51,14 @@ class Functional:
         return LaunchError(f"kernel '{self.kernel.name}': {message}")
 
     def require_known(self, names: Iterable[str], known: Collection[str], what: str) -> None:
+        """Refuse any of `names` that is not `known`. `what` is the argument in which the user wrote them."""
         for name in names:
             if name not in known:
                 hint = did_you_mean(name, known) or f"; it may name {', '.join(known)}"
                 raise self.error(f"{what} names '{name}'{hint}")
 
     def _by_output(self, outputs: Any) -> Values:
+        """The user's `outputs` as a dict from an output's name to the rule for its shape."""
         if outputs is None or isinstance(outputs, Mapping):
             return dict(outputs or {})
         is_several = isinstance(outputs, tuple | list) and not all(isinstance(each, Integral) for each in outputs)
@@ -89,13 +93,16 @@ class Functional:
                 raise self.error(f"the argument '{name}' is missing")
 
     def _as_in_c(self, values: Values) -> Values:
+        """The same values, by the names that their parameters have in the source."""
         return {self.slots[name].parameter.name: value for name, value in values.items()}
 
     def _with_sizes(self, values: Values) -> Values:
+        """The same values, and the sizes that follow from the arrays' shapes by their `@dim`."""
         sizes = self._dims.inferred(self._as_in_c(values))
         return values | {name: sizes[c] for name, slot in self.slots.items() if (c := slot.parameter.name) in sizes}
 
     def _described(self, name: str, values: Values) -> OmittedOutput:
+        """An omitted output, with the shape that the user's rule for it gives."""
         model = self._shapes[name]
         if callable(model):
             self._require(values, parameters_of(model))
@@ -108,6 +115,7 @@ class Functional:
         return OmittedOutput(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
 
     def _element(self, name: str, offered: Any = None) -> Any:
+        """An output's dtype: its parameter's if that is a plain number, or else the one that is `offered`."""
         dtype = self.slots[name].dtype
         if _is_plain(dtype):
             return dtype
@@ -128,7 +136,7 @@ class Functional:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:
-    """Those that have no default."""
+    """The names of a function's parameters that have no default."""
     parameters = inspect.signature(function).parameters.values()
     return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
 

@@ -24,11 +24,14 @@ _DLPACK_CPU = 1
 _PACKED = "<numbers>"
 """The key of the packed numbers among the arrays. No parameter can have this name."""
 _MOST_COMPILED_NUMBER_SETS = 4
-"""How many sets of numbers one function compiles for, in calls outside `jit`."""
+"""How many sets of numbers one function compiles in as constants, in calls outside `jit`."""
 
 
 class _StaticNumbers:
-    """The arguments that are not arrays, as a static argument of `jit`. 0.0 and -0.0 must not pass for the same."""
+    """The arguments that are not arrays, as one static argument of `jit`.
+
+    They compare by their bytes, since 0.0 and -0.0 must not pass for the same.
+    """
 
     def __init__(self, functional: Functional, values: Values) -> None:
         self.values = values
@@ -45,6 +48,7 @@ class _StaticNumbers:
 
 
 def _unpacked(functional: Functional, packed: bytes) -> Values:
+    """The numbers whose bytes `_StaticNumbers` has packed."""
     import jax
 
     values, offset = {}, 0
@@ -133,6 +137,7 @@ def _varying_like(arrays: Values, models: Values) -> Values:
 
 
 def _number(functional: Functional, name: str, value: Any) -> Any:
+    """Check an argument that is not an array, and give it as a value on the host."""
     import jax
 
     if isinstance(value, jax.core.Tracer):
@@ -149,6 +154,7 @@ def _number(functional: Functional, name: str, value: Any) -> Any:
 
 
 def _array(functional: Functional, name: str, value: Any) -> Any:
+    """Check the dtype of an array, or make the zeros of an omitted output."""
     import jax
 
     if not hasattr(value, "dtype"):
@@ -165,7 +171,7 @@ def _array(functional: Functional, name: str, value: Any) -> Any:
 
 
 def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
-    """`numbers` is a `_StaticNumbers`, or an array of its packed bytes.
+    """The function that `jit` traces. `numbers` is a `_StaticNumbers`, or an array of its packed bytes.
 
     Each output starts as its input, which XLA copies first if anything else still needs it.
     """
@@ -188,6 +194,7 @@ def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
 
 
 def _launch(functional: Functional, context: Any, numbers: Values, buffers: Values) -> None:
+    """Call the kernel on XLA's buffers, and on a GPU on XLA's stream."""
     kernel = functional.kernel
     driver = origin(kernel)[0].driver
     kind, ordinal = buffers[functional.outputs[0]].__dlpack_device__()
@@ -205,13 +212,17 @@ def _launch(functional: Functional, context: Any, numbers: Values, buffers: Valu
 
 
 def _launch_unpacked(functional: Functional, values: Values) -> None:
-    """On a GPU, reading the packed numbers waits for XLA's stream."""
+    """Unpack the numbers if they came as an array, and call the kernel.
+
+    On a GPU, reading them waits for XLA's stream.
+    """
     if _PACKED in values:
         values |= _unpacked(functional, np.asarray(values[_PACKED]).tobytes())
     functional.launch(values)
 
 
 def _differentiable(run: _JitRunner, backward: Backward) -> Any:
+    """`run` with a rule for its gradients. It takes the numbers, the names of the passed outputs, and the arrays."""
     import jax
     from jax.custom_derivatives import SymbolicZero
 

@@ -18,7 +18,10 @@ from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.kernel import Kernel, origin
 
 _SCHEMA_TYPES = {"": "Tensor", "b": "bool", "i": "SymInt", "u": "SymInt", "f": "Scalar", "c": "Scalar", "V": "Scalar"}
-"""By `_kind`. A `float` would take a tensor too, and drop its gradient before the operator could see that."""
+"""The type in an operator's schema for each result of `_kind`.
+
+A real is a `Scalar`, since a `float` would take a tensor too, and drop its gradient before the operator could see that.
+"""
 _REAL_TYPES = {"f": float, "c": complex, "V": float}
 _named: dict[str, tuple[Any, Any]] = {}
 """For each name that a user has chosen: what the operator was made of, and the operator."""
@@ -72,7 +75,7 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
 
 
 def _definition(*parts: Any) -> Any:
-    """Compares equal for parts that mean the same, as when a notebook's cell or a constructor runs again."""
+    """A value that is equal for operators that are made of the same parts, as when a notebook's cell runs again."""
 
     def described(part: Any) -> Any:
         if isinstance(kernel := getattr(part, "kernel", part), Kernel):
@@ -91,7 +94,10 @@ def _definition(*parts: Any) -> Any:
 
 
 def _earlier_operator(functional: Functional, name: str, definition: Any) -> Any:
-    """PyTorch would replace an operator of the same name, also for its old handle and for compiled functions."""
+    """The operator that has this name and this definition already, if any. A name that is otherwise taken is refused.
+
+    PyTorch would replace the earlier operator, also for its old handle and for compiled functions.
+    """
     import torch
 
     namespace, _, short_name = name.partition("::")
@@ -131,7 +137,7 @@ def _operator_class() -> type:
 
 
 def _refuse_tangents(operator: Any, functional: Functional, name: str) -> None:
-    """PyTorch's autograd kernel for a custom operator drops forward-mode derivatives, so a check goes ahead of it."""
+    """Make an operator refuse forward-mode derivatives, which PyTorch would silently drop for a custom operator."""
     import torch
 
     def guard(key: str) -> None:
@@ -153,6 +159,7 @@ def _refuse_tangents(operator: Any, functional: Functional, name: str) -> None:
 
 
 def _torch_device(kernel: Kernel) -> str:
+    """PyTorch's name for the device on which a kernel's outputs are made when no argument is a tensor."""
     return f"cuda:{kernel.device.device_id}" if kernel.device.mode in ("CUDA", "HIP") else "cpu"
 
 
@@ -162,7 +169,7 @@ def _kind(slot: Slot) -> str:
 
 
 def _schema(functional: Functional) -> str:
-    """Every argument is optional there, since a size may be left out although an array follows it."""
+    """The operator's schema. Every argument is optional, since a size may be left out although an array follows it."""
     parameters = []
     for name, slot in functional.slots.items():
         if not slot.parameter.is_pointer and not is_number(slot):

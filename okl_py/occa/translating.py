@@ -35,20 +35,20 @@ _ENVIRONMENT_FIRST = ("1.2.0", "1.4.0")
 
 
 class TranslationRequest(NamedTuple):
-    """As library/building.hpp makes it."""
+    """What an OCCA program asks to have translated. library/building.hpp fills in the fields, in this order."""
 
     occa_version: str
     mode: str
     arch: str
-    """The device's."""
+    """The architecture of the program's device."""
     path: str
     text: str
     header: str
     """What OCCA puts ahead of the text, for the properties `defines`, `includes`, `headers` and `functions`."""
     properties: str
-    """Those of the program's other properties that we read."""
+    """The program's other properties, as far as we read them."""
     given: str
-    """Those of `okl run -k`."""
+    """The properties that `okl run -k` gives."""
     include_path: str
     occa_cxxflags: str
     cxxflags: str
@@ -178,7 +178,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _compiler_flags(request: TranslationRequest, from_property: str) -> str:
-    """Those that OCCA will compile with. A GPU's device has put the environment's into the property already."""
+    """The flags that OCCA will compile with. A GPU's device has put the environment's into the property already."""
     if request.mode not in ("Serial", "OpenMP", "Check"):
         return from_property
     choices = [from_property, request.occa_cxxflags]

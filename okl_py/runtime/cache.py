@@ -26,11 +26,17 @@ from okl_py.version import __version__
 FORMAT_VERSION = 1
 FOLDER = f"kernels-v{FORMAT_VERSION}"
 Inputs = dict[str, str | None]
-"""The digest of each included file, and None for each path where there must be none or setting that must hold."""
+"""What a build read beside its source: the digest of each included file, by its path.
+
+None marks a path at which there must still be no file, or a key such as `${NAME}=value` for an environment variable
+that must be unchanged.
+"""
 
 
 @dataclass(frozen=True)
 class Built:
+    """The result of a build, which is what one cache entry holds."""
+
     loadable: Loadable
     binary: bytes
     inputs: Inputs
@@ -52,12 +58,13 @@ def compiler_identity() -> str:
 
 
 def prepare() -> None:
-    """Do now what every look-up needs done once, so that the first cached build is as quick as the rest."""
+    """Do the work that all look-ups share, so that the first cached build is as quick as the later ones."""
     compiler_identity()
     cache_root()
 
 
 def find(request: str) -> Built | None:
+    """An intact entry under the key `request` whose included files are unchanged, if there is one."""
     if (root := cache_folder(FOLDER)) is None:
         return None
     with suppress(OSError):
@@ -68,7 +75,7 @@ def find(request: str) -> Built | None:
 
 
 def store(request: str, built: Built) -> None:
-    """Publish an entry if the cache can be written. Of several builders the first wins, and any will do."""
+    """Add an entry, if the cache can be written. When several processes build the same one, the first is kept."""
     if (root := cache_folder(FOLDER)) is None:
         return
     entry = root / request / digest(json.dumps(built.inputs))
@@ -105,6 +112,7 @@ def _hidden_sibling(entry: Path) -> Path:
 
 
 def _discard(entry: Path) -> None:
+    """Delete an entry. It is renamed first, so that no other process finds half of it."""
     hidden = entry.rename(_hidden_sibling(entry))
     if hidden.is_dir():
         shutil.rmtree(hidden)
@@ -113,7 +121,7 @@ def _discard(entry: Path) -> None:
 
 
 def _read(entry: Path) -> Built | None:
-    """The entry, unless it is damaged."""
+    """Load an entry, or give None if it is damaged."""
     try:
         manifest = json.loads((entry / "manifest.json").read_bytes())
         if manifest.pop("digest") != digest(json.dumps(manifest)) or manifest["format"] != FORMAT_VERSION:
@@ -130,6 +138,7 @@ def _read(entry: Path) -> Built | None:
 
 
 def is_current(inputs: Inputs) -> bool:
+    """Whether all that a build read is still as it was."""
     try:
         return not any(map(is_outdated_setting, inputs)) and all(
             (digest(Path(path).read_bytes()) if os.path.isfile(path) else None) == known

@@ -33,6 +33,7 @@ _DEVICE_KEYS = ("device_id", "platform_id", "context", "queue")
 
 
 def _open(device_props: dict[str, Any]) -> Driver:
+    """Open the driver of the mode that is asked for, or else the best one that works."""
     mode = device_props.pop("mode", None) or (
         "OpenCL" if {"context", "queue"} & device_props.keys() else os.environ.get("OKL_MODE")
     )
@@ -117,7 +118,7 @@ class Device:
     buildModuleFromString = build_module_from_string
 
     def _own_kernel(self, source: str, name: str) -> Kernel:
-        """One that the runtime itself needs, whatever the device's properties would make of a user's."""
+        """Build a kernel that the runtime itself needs. Defines and other properties of the user's do not apply."""
         if source not in self._own_kernels:
             given = self._request("", "", None, "").options
             options = Options(compiler=given.compiler, compiler_flags=given.compiler_flags, optimize=False)
@@ -126,7 +127,7 @@ class Device:
         return self._own_kernels[source]
 
     def _read(self, path: str | os.PathLike[str], props: Properties) -> tuple[str, str]:
-        """A source's text, and its full path."""
+        """Find a source file, and give its text and its full path."""
         found = kernel_file(path, self._properties(props), self.mode)
         return files.decode(files.read_bytes(found)), os.path.abspath(found)
 
@@ -176,6 +177,7 @@ class Device:
         return self._copy_of(values, dtype)
 
     def _source(self, source: Any, dtype: np.dtype[Any] | None, usage: str) -> Memory | HostArray:
+        """The array that new memory is to be copied from. `usage` begins the message if it is no array."""
         try:
             on_device = device_memory.is_on_device(source)
             return device_memory.borrow(self, self._driver, source) if on_device else as_ndarray(source, dtype)
@@ -239,13 +241,14 @@ class Device:
         return self._driver.time_between(self._own(start).native, self._own(end).native)
 
     def _own(self, thing: Stream | StreamTag) -> Stream | StreamTag:
+        """Refuse a stream or a tag of another device."""
         if getattr(thing, "_driver", None) is not self._driver:
             raise DeviceError(f"this {type(thing).__name__} does not belong to {self!r}")
         return thing
 
 
 def kernel_names(device: Device, path: str, props: Properties) -> list[str]:
-    """The kernels that a file has when it is read for a device."""
+    """The names of a file's kernels. They may depend on the device and the properties, through `#if`."""
     from okl_py.translation import one_kernel
 
     path = kernel_file(path, device._properties(props), device.mode)

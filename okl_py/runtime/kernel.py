@@ -1,4 +1,8 @@
-"""A built kernel, and what happens when it is called."""
+"""A built kernel, and the general path of a call.
+
+The first call generates a fast path (see calls/binder.py), which hands back here whatever it does not recognise. Only
+the general path words errors about arguments, copies host arrays, and reports to recordings and profiles.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ from okl_py.shapes import fits, padded
 
 
 def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
-    """One to three sizes, as three."""
+    """Check the one to three sizes that a user gave for `what`, and pad them to three."""
     listed = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
     if not 1 <= len(listed) <= 3 or not all(isinstance(size, Integral) and int(size) >= least for size in listed):
         raise LaunchError(f"{what} takes one to three integers of at least {least}, not {sizes!r}")
@@ -36,7 +40,7 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
 
 
 class Kernel:
-    """Call it with the kernel's arguments, by position or by name."""
+    """A kernel that is built for a device. Call it with the kernel's arguments, by position or by name."""
 
     def __init__(self, device: AnyDevice, request: builds.BuildRequest, built: cache.Built | None = None) -> None:
         self.device = device
@@ -85,16 +89,17 @@ class Kernel:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The binary travels too, so that the kernel is the same one whatever has become of its files."""
+        """Pickle the binary too, so that the kernel stays the same whatever has become of its source files."""
         kind = next(base for base in type(self).__mro__ if "_load" in vars(base))  # Not the class of the fast path.
         return pickling.reduced(kind, self.device, self._request, self._built, self._later_calls())
 
     def _later_calls(self) -> pickling.MethodCalls:
-        """The methods and arguments that bring a newly built kernel to this one's state."""
+        """The method calls that bring a newly built kernel to this one's state."""
         return [("inner_dim_hint", block) for block in self._hints]
 
     @tensors.untraced
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
+        """Generate the fast path and call it. If there is one, this runs only for the first call."""
         if not self._has_fast_path:
             return self._general(*arguments, **named)
         self._binder = binder = Binder(
@@ -115,6 +120,7 @@ class Kernel:
 
     @tensors.untraced
     def _general(self, /, *arguments: Any, **named: Any) -> None:
+        """The general path, which takes any arguments. A call by keyword is made again by position."""
         try:
             bound = self._bind(arguments, named)
             if not named:
@@ -127,6 +133,7 @@ class Kernel:
             self._binder.learn(bound)
 
     def _failure(self, error: LaunchError | RecursionError) -> OklError:
+        """The error that a user sees for a failed call, which names the kernel."""
         cause = error if isinstance(error, LaunchError) else LaunchError("its host code recurses too deeply")
         return cause.within(f"kernel '{self.name}'")
 
@@ -176,6 +183,7 @@ class Kernel:
         )
 
     def _bind(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        """All arguments in the parameters' order. A call by keyword may leave out sizes that a `@dim` implies."""
         names = self._names
         given = self._by_name(arguments, named)
         if named and len(given) < len(names):
@@ -191,6 +199,7 @@ class Kernel:
         return [given[name] for name in names]
 
     def _by_name(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that are given, by the names that their parameters have in the source."""
         given = dict(zip(self._names, arguments, strict=False))
         for keyword, value in named.items():
             if (name := self._keywords.get(keyword, keyword)) not in self._names:
@@ -204,7 +213,7 @@ class Kernel:
         self._launch_checked(self._slots, arguments, self._host_code.run)
 
     def _checked(self, slots: Sequence[Slot], arguments: list[Any]) -> list[Any]:
-        """Each number as the launcher takes it, and each array as a view or a host array."""
+        """Check the arguments. A number comes back as host code takes it, and an array as a `View` or NumPy's."""
         driver, values = self._request.driver, []
         for slot, argument in zip(slots, arguments, strict=True):
             try:
@@ -218,6 +227,7 @@ class Kernel:
         return values
 
     def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
+        """Check the arguments, bring host arrays to the device, and call `launch` with addresses for arrays."""
         with watching.watched(self._request.driver, self.name) as call:
             values = self._checked(slots, arguments)
             pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
@@ -234,7 +244,7 @@ class Kernel:
 
 
 def _note_libraries(call: watching.KernelCall, pointers: Sequence[tuple[Slot, Any, View | HostArray]]) -> None:
-    """Note which of a call's arrays are tensors, and which have streams of their own."""
+    """Note which of a call's arrays are PyTorch's tensors, and which are in use on another library's stream."""
     for slot, argument, array in pointers:
         if (tensor := argument if tensors.is_tensor(argument) else getattr(array, "tensor", None)) is not None:
             call.tensors.append(tensor)
@@ -248,23 +258,23 @@ def _note_libraries(call: watching.KernelCall, pointers: Sequence[tuple[Slot, An
 
 
 def origin(kernel: Kernel) -> tuple[builds.BuildRequest, cache.Built]:
-    """What was asked for, and what was built."""
+    """The request from which a kernel was built, and the result of that build."""
     return kernel._request, kernel._built
 
 
 def interface(kernel: Kernel) -> tuple[dict[str, Slot], Dims]:
-    """Its parameters, by the names that Python knows them by, and what their `@dim` says."""
+    """A kernel's parameters, by their names in Python, and the shapes that their `@dim` attributes give."""
     return dict(zip(kernel._keywords, kernel._slots, strict=True)), kernel._dims
 
 
 def by_name(kernel: Kernel, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that are given, under those names."""
+    """The arguments that a call gives, by the names that their parameters have in Python."""
     given = kernel._by_name(arguments, named)
     return {keyword: given[name] for keyword, name in kernel._keywords.items() if name in given}
 
 
 def checked_arguments(kernel: Kernel, arguments: Sequence[Any]) -> list[tuple[Slot, Any]]:
-    """Each argument beside its parameter. They are checked as in a call, but nothing is launched."""
+    """Pair each argument with its parameter. They are checked as in a call, but nothing is launched."""
     bound = kernel._bind(tuple(arguments), {})
     values = kernel._checked(kernel._slots, bound)
     check_overlaps([(slot.parameter, value) for slot, value in zip(kernel._slots, values, strict=True)])

@@ -13,7 +13,10 @@ from okl_py.runtime.memory.device_memory import AnyDevice
 
 
 class Module:
-    """Its attributes are its kernels, and it has no others. It iterates over their names, and takes one as an index."""
+    """The kernels of a file, as attributes or by index. It iterates over their names.
+
+    It has no public attribute of its own, so a kernel may have any name.
+    """
 
     __slots__ = ("__dict__", "__where")
 

@@ -44,7 +44,7 @@ def _text(request: BuildRequest) -> str:
 
 
 class NativeKernel(Kernel):
-    """Its arguments are checked as far as the backend can say what the parameters are."""
+    """A kernel that we do not translate. Its arguments are checked as far as the backend reports its parameters."""
 
     def _build(self) -> cache.Built:
         request = self._request
@@ -56,7 +56,11 @@ class NativeKernel(Kernel):
         return cached(request, request.key(), lambda: self._compile(source))
 
     def _compile(self, source: str) -> cache.Built:
-        """Its one entry has the signature, if that is known. OpenCL can tell it only of what it has just compiled."""
+        """Compile the source. The result has an `Entry` only if the backend reported the signature.
+
+        The signature is asked for here, and cached, because OpenCL reports it only for a program that it has just
+        compiled.
+        """
         request, driver = self._request, self._request.driver
         folder = os.path.dirname(os.path.abspath(request.filename))
         options = replace(request.options, include_paths=(folder, *request.options.include_paths))
@@ -104,6 +108,7 @@ class NativeKernel(Kernel):
         self._launch_checked(slots, arguments, launch)
 
     def _function(self, slots: list[Slot]) -> LoadedKernel:
+        """Load the kernel for arguments of these types, which decide how they are packed."""
         types = [np.dtype("P") if slot.parameter.is_pointer or slot.dtype is None else slot.dtype for slot in slots]
         codes = tuple(
             "P" if s.parameter.is_pointer else f"{t.itemsize}s" if t.names else s.parameter.layout
@@ -120,7 +125,7 @@ class NativeKernel(Kernel):
 
 
 def _alignment(dtype: np.dtype[Any]) -> int:
-    """As C has it. NumPy gives a structured dtype an alignment of 1 unless it was made with `align=True`."""
+    """The alignment of a type in C, in bytes. NumPy's is 1 for a structured dtype that lacks `align=True`."""
     dtype = dtype.base
     return max(_alignment(dtype[name]) for name in dtype.names) if dtype.names else dtype.alignment
 

@@ -30,6 +30,7 @@ def _platform(request: builds.BuildRequest) -> tuple[str, str]:
 
 
 def _unpickled(kind: type, state: bytes) -> Any:
+    """Restore a kernel, and build it again if its binary does not suit this process."""
     try:
         device, request, platform, built, later_calls = pickle.loads(state)
         kernel = kind(device, request, built if platform == _platform(request) else None)
@@ -41,7 +42,10 @@ def _unpickled(kind: type, state: bytes) -> Any:
 
 
 class _UnavailableKernel:
-    """A kernel that could not be unpickled. Its error waits for its use, since a pool hangs on an earlier one."""
+    """Stands in for a kernel that could not be restored, and raises the error when it is used.
+
+    An error during unpickling would kill a worker of a `multiprocessing` pool, and the pool would hang.
+    """
 
     def __init__(self, error: OklError) -> None:
         self._error = error

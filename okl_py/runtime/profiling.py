@@ -20,19 +20,22 @@ from okl_py.runtime.drivers.base import Driver
 from okl_py.runtime.watching import KernelCall, LaunchTiming
 
 MOST_EVENTS = 200_000
-"""In a trace. The table counts every call."""
+"""The most events that a trace holds. The table counts every call nevertheless."""
 _MOST_PENDING_TIMINGS = 256
+"""Once more launches than this await their times, each call collects the times that are ready."""
 _DEVICE_TRACK = 1 << 30
-"""A number that no thread has."""
+"""The id of the trace's row for the device. The other rows have the ids of threads, which are smaller."""
 
 
 @dataclass
 class KernelProfile:
+    """One kernel's row of a profile."""
+
     calls: int = 0
     seconds: float = 0
-    """That its launches took on the device."""
+    """The time that the kernel's launches took on the device."""
     copies: int = 0
-    """Of host arrays, to the device and back."""
+    """How many times a host array was copied to the device or back."""
     copied_bytes: int = 0
     copy_seconds: float = 0
 
@@ -41,12 +44,12 @@ class Profile:
     """Inside its `with`, every thread's calls on the device are counted and timed. `print` gives the table."""
 
     def __init__(self, driver: Driver | None) -> None:
-        """With no driver it watches them all."""
+        """With None for the driver, the profile watches every device."""
         self._driver = driver
         self._kernels: dict[str, KernelProfile] = {}
         self._pending: deque[tuple[str, LaunchTiming, Driver]] = deque()
         self._events: list[tuple[str, str, int, float, float, dict[str, Any]]] = []
-        """The name, category, track, start, seconds and details of each."""
+        """The name, category, track, start, duration and details of each event. Times are in seconds."""
         self._origin = self._idle_from = time.perf_counter()
         self._lock = threading.Lock()
 
@@ -84,7 +87,11 @@ class Profile:
             self._events.append((name, category, track, start, seconds, details))
 
     def _collect(self) -> None:
-        """Take the times that are in. A launch is drawn from when it was queued, or when the one before it ended."""
+        """Take the times of the launches that have ended.
+
+        The device reports only durations. So the trace starts a launch when it was queued, or when the one before it
+        ended, whichever is later.
+        """
         while self._pending and (seconds := self._pending[0][1].reading()) is not None:
             name, timing, _ = self._pending.popleft()
             self._kernels[name].seconds += seconds
@@ -94,7 +101,7 @@ class Profile:
 
     @property
     def kernels(self) -> dict[str, KernelProfile]:
-        """By name, the costliest first. It waits for the launches that are still running."""
+        """Each kernel's row by its name, the costliest first. This waits for launches that are still running."""
         with self._lock:
             self._collect()
             while self._pending:
@@ -130,6 +137,7 @@ class Profile:
 
 
 def follow_environment() -> None:
+    """If OKL_PROFILE is set, profile the whole process and report at its exit."""
     if os.environ.get("OKL_PROFILE", "") not in ("", "0"):
         _profile_until_exit()
 

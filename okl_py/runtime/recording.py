@@ -14,7 +14,10 @@ from okl_py.runtime.drivers.base import Driver, View
 from okl_py.runtime.watching import KernelCall
 
 Action = Callable[[], bytes | None]
-"""As `LoadedKernel.prepared` gives."""
+"""One part of a replay: a launch, a graph of launches, or work on the host.
+
+It gives the message of a kernel that stopped early, or else None.
+"""
 
 
 class Recording:
@@ -27,10 +30,12 @@ class Recording:
         self._actions: list[tuple[str, Action]] | None = None
         """What a replay does, each beside the name of its kernel. None until the recording is complete."""
         self._borrowed: list[Any] = []
+        """The arrays that another library may be using on a stream of its own."""
         self._kinds: set[type] = set()
         self._tensor_extents: list[tuple[Any, int, int]] = []
-        """Each tensor, with the address and the bytes that it had when it was recorded."""
+        """Each tensor that the calls use, with the address and the size in bytes that it was recorded with."""
         self._written: list[Any] = []
+        """The tensors that a replay may write."""
 
     def __repr__(self) -> str:
         return f"<Recording of {len(self._calls)} call(s) on {self._driver.mode}>"
@@ -56,6 +61,7 @@ class Recording:
         self._tensor_extents += [(tensor, tensor.data_ptr(), tensor.nbytes) for tensor in call.tensors]
 
     def _complete(self) -> None:
+        """Turn the calls into actions: a single graph if the device has graphs, or else one for each launch."""
         calls = self._calls
         self._borrowed = list({id(array): array for call in calls for array in call.borrowed}.values())
         self._kinds = set(map(type, self._borrowed))
@@ -84,6 +90,7 @@ class Recording:
 
     @tensors.untraced
     def _admit_tensors(self) -> None:
+        """Refuse the replay if a tensor has moved or may not be written. Otherwise tell autograd of the writes."""
         if any(tensors.has_moved(*extent) for extent in self._tensor_extents):
             raise LaunchError("a tensor has moved to other memory or shrunk since it was recorded; record again")
         for tensor in self._written:
@@ -110,7 +117,7 @@ def _actions_of(call: KernelCall) -> list[Action]:
 
 
 def _replay_watched(recorded: KernelCall) -> None:
-    """Launch by launch, so that a profile can time them, or another recording take them in."""
+    """Replay a call launch by launch, so that a profile can time it, or another recording can take it in."""
     with watching.watched(recorded.driver, recorded.name) as call, recorded.driver.inspecting(recorded.views):
         call.views, call.borrowed = recorded.views, recorded.borrowed
         call.tensors, call.written = recorded.tensors, recorded.written

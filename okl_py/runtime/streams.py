@@ -22,6 +22,8 @@ class Stream:
 
 @dataclass(frozen=True)
 class StreamTag:
+    """A point in a stream, which can be waited for and timed."""
+
     _driver: Driver = field(repr=False)
     native: Any
     """CuPy's or PyOpenCL's event."""

@@ -1,6 +1,6 @@
-"""Lets a recording hold back the launches of a call, and a profile time them.
+"""Lets a recording hold back the launches of a call, and a profile time them. Those two are the *watchers*.
 
-While either is open anywhere, every call takes the general path, which reports here.
+While a watcher is open in any thread, every call takes the general path, which reports here.
 """
 
 from __future__ import annotations
@@ -18,13 +18,15 @@ from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, PendingTi
 
 
 class LaunchTiming(NamedTuple):
+    """A launch that a profile times. `queued` is when the host made it, by `time.perf_counter`."""
+
     symbol: str
     queued: float
     reading: PendingTime
 
 
 class HostCopy(NamedTuple):
-    """Of a host array, which a call made by itself."""
+    """A copy of a host array that a call made for an argument: to the device if `inwards`, or else back."""
 
     parameter: str
     inwards: bool
@@ -35,11 +37,12 @@ class HostCopy(NamedTuple):
 
 @dataclass
 class KernelCall:
-    """One call of a kernel."""
+    """What the watchers learn of one call of a kernel. Its `start` and `end` are by `time.perf_counter`."""
 
     driver: Driver
     name: str
     is_held: bool = False
+    """Whether a recording holds its launches back, so that none is made now."""
     is_timed: bool = False
     start: float = 0
     end: float = 0
@@ -50,13 +53,13 @@ class KernelCall:
     host_work: Callable[[], None] | None = None
     views: Sequence[View] = ()
     borrowed: list[Any] = field(default_factory=list)
-    """Its arguments that have streams of their own: other libraries' arrays, or views of them."""
+    """The arguments that another library may be using on a stream of its own."""
     tensors: list[Any] = field(default_factory=list)
     written: list[Any] = field(default_factory=list)
-    """Those of `tensors` that it may write."""
+    """The tensors, among `tensors`, that the call may write."""
 
     def on_host(self, work: Callable[[], None]) -> None:
-        """Do something other than a launch, on a device that is the host."""
+        """Do, or hold back, work that takes the place of a launch in a CPU mode, such as a fill by NumPy."""
         if self.is_held:
             self.host_work = work
             return
@@ -67,7 +70,8 @@ class KernelCall:
 
     @contextmanager
     def copying(self, parameter: str, inwards: bool, nbytes: int) -> Iterator[None]:
-        if self.is_timed:  # Or the copy's time would hold that of the kernel before it.
+        """Time the copy of a host array that is made inside."""
+        if self.is_timed:  # Without this wait, the copy's time would include that of the kernel before it.
             self.driver.finish(self.driver.current_stream())
         start = time.perf_counter()
         yield
@@ -75,18 +79,22 @@ class KernelCall:
 
 
 class Watcher(Protocol):
+    """A recording or a profile."""
+
     def _watches(self, driver: Driver) -> bool: ...
 
     def _add(self, call: KernelCall) -> None: ...
 
 
 class _ThreadState(threading.local):
+    """The recording that this thread has open, and the watched call that it is in."""
+
     recording: Watcher | None = None
     call: KernelCall | None = None
 
 
 watchers: list[Watcher] = []
-"""Every recording and profile that is open. The fast path tests this very list."""
+"""Every recording and profile that is open. The fast path keeps a reference to this list, so never rebind it."""
 profiles: list[Watcher] = []
 thread = _ThreadState()
 
@@ -108,7 +116,7 @@ def initialize(fill: Callable[[], None]) -> None:
 
 @contextmanager
 def watched(driver: Driver, name: str) -> Iterator[KernelCall]:
-    """Surrounds a call. One that fails is neither recorded nor counted."""
+    """Make a call inside this, and the watchers are told of it. A call that fails is neither recorded nor counted."""
     if not watchers:
         yield KernelCall(driver, name)
         return
@@ -127,12 +135,14 @@ def watched(driver: Driver, name: str) -> Iterator[KernelCall]:
 
 
 def intercepted(function: LoadedKernel) -> LoadedKernel:
-    """A stand-in through which this thread's call launches, if it is held or timed."""
+    """What this thread's call must launch through: a stand-in if the call is held or timed, or else `function`."""
     call = thread.call
     return cast(LoadedKernel, _Interceptor(function, call)) if call and (call.is_held or call.is_timed) else function
 
 
 class _Interceptor:
+    """Takes the place of a `LoadedKernel`, and holds back or times its launches."""
+
     def __init__(self, function: LoadedKernel, call: KernelCall) -> None:
         self._function, self._call = function, call
 

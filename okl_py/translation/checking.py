@@ -39,9 +39,8 @@ def problems(source: Source, mode: str, props: Properties) -> list[Problem]:
             with room_to_compile():
                 for error in islice(_errors(source, mode, Options.parse(props, mode)), MOST_ERRORS):
                     found.append(error)
-        except (
-            TranslationError
-        ) as error:  # Of the properties or the preprocessor, after which there is no text to read.
+        except TranslationError as error:
+            # The error is in the properties or the preprocessing, so there is no text in which to find more.
             found.append(error)
     found += [each.message for each in caught if isinstance(each.message, OklWarning)]
     distinct = {(problem.message, problem.span and problem.span.position): problem for problem in found}

@@ -1,1 +1,1 @@
-"""Searching over defines and properties for the fastest kernel that is still right."""
+"""`okl.tune`: measures a kernel under many defines and properties, and finds the fastest build that is still right."""

@@ -19,13 +19,16 @@ from okl_py.tuning.results import key_of
 
 _MOST_BENCHES = 4
 _POISON_BYTE = 0x7B
-"""Repeated, it is a huge number of every type, which no tolerance lets pass for a result."""
+"""The byte that fills outputs before a run. Repeated, it is a huge number of every type, which no tolerance passes."""
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
-"""The relative tolerance for reals of each size."""
+"""The default relative tolerance for reals, by their size in bytes."""
 
 
 class Bench:
-    """Host arrays are copied to the device once. Device arrays are used as they are, and `restore` undoes all."""
+    """One set of arguments on the device, on which kernels are checked and timed.
+
+    Host arrays are copied to the device once. Device arrays are used as they are, and `restore` undoes every write.
+    """
 
     def __init__(self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None) -> None:
         self._device: Device = default.device
@@ -34,7 +37,7 @@ class Bench:
         given = checked_arguments(default, arguments)
         self._arguments = [value for _, value in given]
         self._outputs: dict[str, tuple[Memory, Memory, np.dtype[Any]]] = {}
-        """For each array that may be written: itself, its first contents, and its element type."""
+        """For each array that may be written: its memory, a copy of its first contents, and its element type."""
         moved: dict[int, Memory] = {}
         for at, (slot, value) in enumerate(given):
             if slot.parameter.is_pointer and value is not None:
@@ -52,6 +55,7 @@ class Bench:
         self._only_written = [
             memory for memory, _, _ in self._outputs.values() if not any(overlap(memory, other) for other in read)
         ]
+        """The outputs that the kernel does not read under any name, and that can therefore start as poison."""
 
     def _on_device(self, array: Any) -> Memory:
         if is_on_device(array):
@@ -60,7 +64,7 @@ class Bench:
         return self._device.array(array)
 
     def signature(self) -> str:
-        """All about the arguments that may decide a kernel's speed, but for the arrays' contents."""
+        """A text of all about the arguments that may decide a kernel's speed, but for the arrays' contents."""
         return repr([(value.size, value.dtype) if isinstance(value, Memory) else value for value in self._arguments])
 
     def restore(self) -> None:
@@ -68,7 +72,10 @@ class Bench:
             memory.copy_from(saved)
 
     def results(self, kernel: Kernel) -> dict[str, HostArray]:
-        """Outputs start as junk, so that a kernel that skips a write cannot pass on what was there before."""
+        """Run a kernel once, and give its outputs by name.
+
+        They start as poison, so that a kernel that skips a write cannot pass with what was there before.
+        """
         self.restore()
         for memory in self._only_written:
             memory.copy_from(np.full(memory.nbytes, _POISON_BYTE, np.uint8).view(memory.dtype or np.uint8))
@@ -82,7 +89,7 @@ class Bench:
         }
 
     def answers(self, default: Kernel, reference: Mapping[str, Any] | None) -> dict[str, HostArray]:
-        """What `results` must give: the default's, or else the reference's for the arrays that it has."""
+        """The outputs that a right kernel gives: the user's `reference`, or without one the default kernel's."""
         results = self.results(default)
         if reference is None:
             return results
@@ -96,10 +103,10 @@ class Bench:
                 offered, needed = (f"{array.size} of {name_of(array.dtype)}" for array in (answer, found))
                 raise LaunchError(f"the reference for '{name}' is {offered}, not {needed}")
             answer = answer.astype(found.dtype)
-            # Junk stays where no write is due: where the default makes none, and the array is right from the start.
+            # Poison stays where no write is due: where the default makes none, and the array is right from the start.
             first = self._outputs[name][1].to_ndarray().view(np.uint8)[: found.nbytes].view(found.dtype)
-            is_junk = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON_BYTE).all(axis=1)
-            untouched = is_junk & self._agrees(first, answer)
+            is_poison = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON_BYTE).all(axis=1)
+            untouched = is_poison & self._agrees(first, answer)
             answer[untouched] = found[untouched]
             expected[name] = answer
         return expected
@@ -119,6 +126,7 @@ class Bench:
         return ""
 
     def _agrees(self, actual: HostArray, expected: HostArray) -> HostArray:
+        """For each element, whether it is within the tolerances."""
         if actual.dtype.names:
             fields = [self._agrees(actual[name], expected[name]) for name in actual.dtype.names]
             whole: HostArray = np.all([field.all(tuple(range(actual.ndim, field.ndim))) for field in fields], axis=0)
@@ -135,6 +143,7 @@ class Bench:
         return np.isclose(actual, expected, rtol, atol, equal_nan=True)
 
     def time(self, kernel: Kernel) -> float:
+        """The seconds that one call takes on the device."""
         self.restore()
         start = self._device.tag_stream()
         kernel(*self._arguments)
@@ -150,7 +159,7 @@ class Benches:
         self._arguments, self._tolerances = arguments, (rtol, atol)
         self._made: dict[str, Bench] = {}
         self.expected: dict[str, HostArray] = {}
-        """What they all compare with."""
+        """The outputs that every bench compares with."""
 
     def of(self, user_config: Config, kernel: Kernel) -> Bench:
         key = key_of(user_config) if callable(self._arguments) else ""

@@ -1,4 +1,4 @@
-"""The configurations of a search, and the kernel that each builds."""
+"""The configurations that tuning tries, and the kernel that each builds."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning.results import key_of
 
 Config = dict[str, Any]
+"""A configuration: one value for each of some properties, by keys such as `defines/B`."""
 Choices = dict[str, list[Any]]
+"""The values to try for each property."""
 
 
 def combinations(choices: Choices) -> list[Config]:
@@ -21,19 +23,19 @@ def combinations(choices: Choices) -> list[Config]:
 
 
 def user_config_of(config: Config, choices: Choices, base: Config) -> Config:
-    """A configuration as the user's functions see it: with every searched key, and a define under its own name too."""
+    """A configuration as the user's functions see it: with every tuned key, and each define under its bare name too."""
     unset = {key: base.get(key, getattr(Options, key.removeprefix("okl/"), None)) for key in choices}
     user_config = unset | config
     return user_config | {key.removeprefix("defines/"): value for key, value in user_config.items()}
 
 
 def included_contents(kernel: Kernel) -> list[str]:
-    """The digest of each file that it includes."""
+    """The digest of each file that a kernel's source includes."""
     return [digest for digest in origin(kernel)[1].inputs.values() if digest]
 
 
 class Candidates:
-    """Builds each configuration once."""
+    """The kernel of each configuration, which is built when it is first needed. `baseline` is the default's."""
 
     def __init__(self, build: Callable[[Config], Kernel], default: Config) -> None:
         self.baseline = build(default)
@@ -41,7 +43,7 @@ class Candidates:
         self._outcomes: dict[str, Kernel | str] = {key_of(default): self.baseline}
 
     def outcome(self, config: Config) -> Kernel | str:
-        """The kernel, or why there is none."""
+        """The kernel of a configuration, or the first line of the error if it does not build."""
         if (key := key_of(config)) not in self._outcomes:
             try:
                 self._outcomes[key] = self._build(config)
@@ -50,18 +52,18 @@ class Candidates:
         return self._outcomes[key]
 
     def kernel(self, config: Config) -> Kernel:
-        """Of a configuration that is known to build."""
+        """The kernel of a configuration that is known to build."""
         kernel = self.outcome(config)
         assert isinstance(kernel, Kernel)
         return kernel
 
     def includes(self, config: Config) -> str:
-        """One digest of all that a configuration includes. Empty if it does not build, since then none is known."""
+        """One digest of all the files that a configuration includes, or nothing if it does not build."""
         outcome = self.outcome(config)
         return "" if isinstance(outcome, str) else cache.digest(repr(included_contents(outcome)))
 
     def without_idle_defines(self, choices: Choices) -> Choices:
-        """Hold each define that changes nothing at its default. Its values would only race the same code."""
+        """Hold each define that changes nothing at its default, since its values would all time the same code."""
         for key in [key for key in choices if key.startswith("defines/")]:
             values = [self._default[key], *(value for value in choices[key] if value != self._default[key])]
             held = choices | {key: values[:1]}
@@ -75,6 +77,7 @@ class Candidates:
         return choices
 
     def _matters(self, config: Config, key: str, others: list[Any]) -> bool:
+        """Whether any of some other values for a key changes the code of a configuration."""
         return any(self._code(config | {key: value}) != self._code(config) for value in others)
 
     def _code(self, config: Config) -> object:

@@ -1,4 +1,4 @@
-"""The kernel that a search is about: from a file, from text, or one that is built already."""
+"""The kernel that is being tuned: from a file, from text, or one that is built already."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from okl_py.tuning.candidates import Config
 
 @dataclass(frozen=True)
 class KernelSource:
+    """What builds one kernel for any configuration. `props` are the properties that all its builds start from."""
+
     device: Device
     name: str
     props: Config

@@ -1,4 +1,4 @@
-"""What a search has found so far, kept on disk so that it can resume."""
+"""What tuning has measured so far, kept on disk so that it can resume."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Result:
+    """The time of one configuration."""
+
     config: dict[str, Any]
-    """The searched properties, by keys such as `defines/B` and `min_blocks`."""
+    """The tuned properties, by keys such as `defines/B` and `min_blocks`."""
     seconds: float | None
     problem: str = ""
     """Why the configuration has no time."""
@@ -26,15 +28,15 @@ def key_of(config: dict[str, Any]) -> str:
 
 
 class ResultStore:
-    """The file `tuning-v1/<search>.json`, which docs/tuning.md describes.
+    """The stored results of one tuning problem: a file of `tuning-v1/`, which docs/tuning.md describes.
 
-    A result holds for the included files that it was measured with. Their digest is stored beside it,
-    unless they are the default's, on which the name of the search depends.
+    A result holds only for the included files that it was measured with. Their digest is stored beside it, unless it
+    equals `usual_includes`, the default's, on which the file's name depends already.
     """
 
-    def __init__(self, search: str, usual_includes: str, resume: bool) -> None:
+    def __init__(self, name: str, usual_includes: str, resume: bool) -> None:
         folder = cache_folder(f"tuning-v{FORMAT_VERSION}")
-        self._path = folder and folder / f"{search}.json"
+        self._path = folder and folder / f"{name}.json"
         self._usual_includes = usual_includes
         self._known: dict[str, tuple[float | None, str]] = {}
         self._includes: dict[str, str] = {}
@@ -48,6 +50,7 @@ class ResultStore:
                 }
 
     def recall(self, config: dict[str, Any], includes: str) -> Result | None:
+        """The stored result of a configuration, if it was measured with the same included files."""
         known = self._known.get(key := key_of(config))
         is_current = self._includes.get(key, self._usual_includes) == includes
         return Result(config, *known) if known and is_current else None
@@ -65,7 +68,7 @@ class ResultStore:
 
 
 def table(results: list[Result], chosen: Result) -> str:
-    """The first result is the default's."""
+    """The results as text, the fastest first, with a star at the chosen one. `results` starts with the default's."""
     keys, default = (list(dict.fromkeys(key for result in results for key in result.config)), results[0].seconds or 0)
     rows = [["", *(key.removeprefix("defines/") for key in keys), "time (us)", "speed-up", ""]]
     for result in sorted(results, key=lambda result: result.seconds or float("inf")):

@@ -1,4 +1,4 @@
-"""The configurations of a search that is given no space: settings of the compiler's own optimisation steps."""
+"""The configurations that tuning tries when it is given no space: settings of the compiler's own steps."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 def contenders(autotuned: Kernel) -> list[Config]:
-    """What forces each variant that `autotune` would try, of any nest."""
+    """For each contender that `autotune` would try, of any nest, the properties that force it."""
     return [each["properties"] for nest in origin(autotuned)[1].loadable.info for each in nest.get("contenders") or ()]
 
 
 def neighbours(config: Config) -> Iterator[Config]:
-    """Each differs from `config` by one step down or up in `pack`, or along one axis of `coarsen`."""
+    """The configurations that have the next smaller or larger factor in `pack`, or along one axis of `coarsen`."""
     for key in ("coarsen", "pack"):
         match config.get(key):
             case int(factor):
@@ -28,4 +28,5 @@ def neighbours(config: Config) -> Iterator[Config]:
 
 
 def _beside(factor: int) -> list[int]:
+    """The nearest factors below and above one."""
     return [each for each in _FACTORS if each < factor][-1:] + [each for each in _FACTORS if each > factor][:1]

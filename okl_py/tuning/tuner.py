@@ -1,4 +1,4 @@
-"""The search."""
+"""`tune`, which checks and times each configuration, and then times the fastest few again to choose among them."""
 
 from __future__ import annotations
 
@@ -28,20 +28,21 @@ from okl_py.tuning.kernel_source import KernelSource
 from okl_py.tuning.results import Result, ResultStore, key_of, table
 
 _MOST_CHALLENGERS = 3
+"""How many of the fastest configurations are timed again beside the default."""
 
 
 @dataclass(frozen=True)
 class TunedKernel:
-    """The winner of a search. Call it as you would the kernel."""
+    """The fastest kernel that `tune` has found. Call it as you would the kernel."""
 
     kernel: Kernel
     props: dict[str, Any]
-    """The properties that build it."""
+    """The properties that build the winner."""
     best: Result
     results: list[Result]
-    """Of every configuration, the default's first."""
+    """The result of every configuration, with the default's first."""
     config: dict[str, Any] = field(default_factory=dict)
-    """The winner's, as a function for `args` takes it."""
+    """The winner's configuration, in the form that a function for `args` takes."""
 
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         self.kernel(*arguments, **named)
@@ -110,14 +111,14 @@ def tune(
                 f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
             )
         answers = [(key, cache.digest(array.tobytes())) for key, array in expected.items()] if reference else []
-        title = cache.digest(repr((*identity, *answers)))
-        store = ResultStore(title, candidates.includes(default), resume)
-        search = _Tuner(candidates, benches, user_config, store, repeats, quiet, deadline, callable(args))
-        results = search.results([default, *(each for each in configs if each != default and is_allowed(each))])
+        store_name = cache.digest(repr((*identity, *answers)))
+        store = ResultStore(store_name, candidates.includes(default), resume)
+        tuner = _Tuner(candidates, benches, user_config, store, repeats, quiet, deadline, callable(args))
+        results = tuner.results([default, *(each for each in configs if each != default and is_allowed(each))])
         if space is None and results[1:]:
             neighbours = steps.neighbours(min(results[1:], key=_seconds).config)
-            results += search.results(filter(is_allowed, neighbours), known=results)
-        best = search.final(results, is_default_right=reference is None)
+            results += tuner.results(filter(is_allowed, neighbours), known=results)
+        best = tuner.final(results, is_default_right=reference is None)
     finally:
         benches.restore()
         chosen_device.finish()
@@ -140,6 +141,7 @@ def _check_limits(repeats: object, budget: object, restrict: object, reference: 
 
 
 def _choices(space: Any) -> Choices:
+    """Check the user's `space`, and give the values to try by flat keys."""
     choices = flatten(space)
     for key, values in choices.items():
         if key == "autotune":
@@ -151,7 +153,10 @@ def _choices(space: Any) -> Choices:
 
 
 def _default(choices: Choices, base: Config, is_allowed: Callable[[Config], bool]) -> Config:
-    """If the restriction rules out the usual one, it is the first configuration that is allowed."""
+    """The configuration that all others are compared with: the user's properties, and each other define's first value.
+
+    If `restrict` rules that out, it is the first configuration that is allowed.
+    """
     usual = {
         key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
@@ -168,6 +173,8 @@ def _seconds(result: Result) -> float:
 
 @dataclass
 class _Tuner:
+    """The state of one call of `tune`. `deadline` is by `time.monotonic`."""
+
     candidates: Candidates
     benches: Benches
     user_config: Callable[[Config], Config]
@@ -178,7 +185,10 @@ class _Tuner:
     arguments_vary: bool
 
     def results(self, configs: Iterable[Config], known: Sequence[Result] = ()) -> list[Result]:
-        """Of each configuration once, but for those that are `known`. The default is tried whatever the time."""
+        """The result of each distinct configuration that is not among the `known` results.
+
+        The very first, which is the default, is tried even after the deadline.
+        """
         skipped = {key_of(result.config) for result in known}
         fresh = {key: config for config in configs if (key := key_of(config)) not in skipped}
         title, results = f"tuning {self.candidates.baseline.name}", list(known)
@@ -201,7 +211,10 @@ class _Tuner:
             return ""
 
     def _result(self, config: Config) -> Result:
-        """A failed build is never recalled, since the file that was at fault may have been mended."""
+        """Recall a configuration's result, or else measure it.
+
+        A failed build is never recalled, since the file that was at fault may have been mended.
+        """
         conditions = self._conditions(config)
         recalled = self.store.recall(config, conditions) if conditions else None
         return recalled or self._record(self._try(config, self.repeats))
@@ -210,6 +223,7 @@ class _Tuner:
         return self.store.record(result, self._conditions(result.config))
 
     def _try(self, config: Config, repeats: int) -> Result:
+        """Check a configuration's output, and take its median time over `repeats` calls."""
         if isinstance(kernel := self.candidates.outcome(config), str):
             return Result(config, None, kernel)
         try:
@@ -219,12 +233,16 @@ class _Tuner:
             return Result(config, median(bench.time(kernel) for _ in range(repeats)))
         except (TranslationError, BuildError, LaunchError) as error:
             return Result(config, None, error.message.partition("\n")[0])
-        except DeviceError as error:  # The device may be unusable now. The next search will pass this one over.
+        except DeviceError as error:  # The device may be unusable now. The next tuning will pass this one over.
             self._record(Result(config, None, error.message))
             raise
 
     def final(self, results: list[Result], is_default_right: bool) -> Result:
-        """Check the fastest again, on today's data, and race them against the default in alternation."""
+        """Choose the winner, and update `results` with the new times.
+
+        The fastest are checked again, since a stored result may be from other data. Then they and the default are timed
+        in alternation.
+        """
         finalists, unchecked = ([0], []) if is_default_right else ([], [0])
         for at in [*unchecked, *sorted(range(1, len(results)), key=lambda at: _seconds(results[at]))]:
             if (at == 0 or results[at].seconds is not None) and len(finalists) <= _MOST_CHALLENGERS:

@@ -42,12 +42,12 @@ class Update(NamedTuple):
     """What goes into the text of a function that makes one kind of update, and returns the `old` value."""
 
     suffix: str
-    """Of its name."""
+    """The end of the function's name."""
     T: str
     parameters: str
-    """Those after the target."""
+    """The declarations of the parameters that follow the target."""
     arguments: str
-    """Their names."""
+    """The names of those parameters."""
     is_needed: str
     """The test for whether anything is to be stored, if there is one."""
     new: str

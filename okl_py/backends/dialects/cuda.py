@@ -122,7 +122,7 @@ class Cuda(Dialect):
             block_axis_limits=(1024, 1024, 64),
             grid_limits=(2**31 - 1, 65535, 65535),
             static_shared_limit=48 * 1024,
-            constant_bytes=60 * 1024,  # Of 64 KiB. The rest is left to included headers.
+            constant_bytes=60 * 1024,  # There are 64 KiB, and the rest is left to included headers.
             shared_alignment=16,
             clusters=capability >= 90,
             prefetches=capability >= 90,

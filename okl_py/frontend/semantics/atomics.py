@@ -113,7 +113,7 @@ def _assignment(store: n.Atomic) -> n.Atomic | None:
 
 
 def _choice(store: n.Atomic, test: n.Expr) -> n.Atomic | None:
-    """For `if (test) target = operand`."""
+    """The minimum, maximum or compare-and-swap that `if (test) target = operand` is, if it is one."""
     if not isinstance(test, n.Binary) or not all(isinstance(e.type, Scalar) for e in (test.left, test.right)):
         return None
     if not (place_first := same(test.left, store.target)) and not same(test.right, store.target):
@@ -185,7 +185,10 @@ def _update_then_read(first: n.Stmt, second: n.Stmt) -> n.Stmt | None:
 
 
 def _handing_back(update: n.Atomic, copy: n.Expr, is_old: bool) -> n.Stmt:
-    """The update itself gives only the old value, to a plain variable of the same type."""
+    """An update that also gives `copy` the old or the new value.
+
+    The `Atomic` node itself gives only the old value, and only to a plain variable of the same type.
+    """
     if same(copy, update.target):
         raise TranslationError("the value that an update hands back needs another place than its own", copy.span)
     is_own = isinstance(copy, n.Variable) and copy.symbol.storage is n.Storage.LOCAL and copy.type is update.target.type

@@ -50,7 +50,7 @@ C divide(const C a, const C b) {
   const T size = fabs(x) + fabs(y) + fabs(large), is_halved = (size > HUGE_FACTOR) & (fabs(large) > 0.5f);
   const T factor = 1 + (T) (size < 1) * HUGE_FACTOR + (T) (size < ROOT_OF_HUGE_FACTOR) * ROOT_OF_HUGE_FACTOR - is_halved / 2;
 
-  // Of an infinite dividend only the direction is kept, and that is divided by zero.
+  // An infinite dividend keeps only its direction, and that is divided by zero.
   const T x_direction = copysign((T) (fabs(x) > GREATEST), x), y_direction = copysign((T) (fabs(y) > GREATEST), y);
   const T is_finite = fabs(x_direction) + fabs(y_direction) == 0;
   const T u = (is_finite > 0 ? x : x_direction) * factor, v = (is_finite > 0 ? y : y_direction) * factor;

@@ -17,7 +17,10 @@ from okl_py.tree.types import PLAIN, PREDECLARED, Field, Qualifiers, Type
 
 @dataclass
 class DimShape:
-    """A `@dim`. Its sizes are checked at each use, since they may name later parameters."""
+    """The sizes and the order of axes that a `@dim` gives.
+
+    Sizes are checked at each use, as they may name later parameters.
+    """
 
     sizes: list[Syntax | Token]
     order: tuple[int, ...]

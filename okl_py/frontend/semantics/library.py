@@ -16,11 +16,11 @@ from okl_py.tree import types as t
 _COPIES = ("memcpy", "memmove")
 _ON_REALS = ("fpclassify", "isgreater", "isgreaterequal", "isless", "islessequal", "islessgreater", "isunordered")
 _ON_BITS = {"popcount": 1, "clz": 1, "philox": 2, "random": 3, "randomf": 3, "normal": 3, "normalf": 3}
-"""With `okl_` before them, and how many arguments each takes."""
+"""The number of arguments of each function of bits.h that a program may call, with `okl_` before its name."""
 
 
 def has(name: str) -> bool:
-    """The cheap tests come first, so that most programs never read library.h."""
+    """Whether library.h has a function. The cheap tests come first, so that most programs never read the file."""
     return (name in _ON_REALS or name.startswith(("mem", "str"))) and name in headers.definitions("library.h")
 
 
@@ -43,7 +43,7 @@ def is_on_bits(name: str) -> bool:
 
 
 def call_on_bits(context: Context, callee: Token, arguments: list[n.Expr]) -> n.Expr:
-    """The stream of a random number is zero unless it is given."""
+    """A call of a function of bits.h. The last argument of a random number, its sequence, is zero if left out."""
     name = callee.text.removeprefix("okl_")
     if _ON_BITS[name] == 3 and len(arguments) == 2:
         arguments = [*arguments, build.ZERO]

@@ -34,11 +34,11 @@ _FOLDED: dict[str, Callable[[complex, complex], complex]] = {
     "conj": lambda a, _: a.conjugate(),
     "convert": lambda a, _: a,
 }
-"""These give a constant for constants, so that a file-scope variable may have them in its initialiser."""
+"""The functions of complex.h that are evaluated here for constants, so that a file-scope initialiser may use them."""
 _GENERIC = "exp log sqrt pow sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
 _FUNCTIONS = frozenset({"creal", "cimag", "conj", "cabs", "carg", "cproj", *(f"c{name}" for name in _GENERIC.split())})
 _FOR_COMPLEX = {"abs": "cabs", "fabs": "cabs", **{name: f"c{name}" for name in _GENERIC.split()}}
-"""As in <tgmath.h>."""
+"""The complex function that a real function's name means for a complex argument, as in <tgmath.h>."""
 
 
 def is_number(type: t.Type) -> bool:
@@ -66,13 +66,14 @@ def converted(context: Context, expr: n.Expr, type: t.Type) -> n.Expr:
 
 
 def widened(context: Context, expr: n.Expr) -> n.Expr:
+    """A two-byte number as a `float`. Any other expression is given back as it is."""
     if not isinstance(type := expr.type, t.Half):
         return expr
     return n.Call(expr.span, t.FLOAT, None, _widening(context.rules, type), (expr,))
 
 
 def stored(expr: n.Expr) -> n.Expr:
-    """The inverse of `widened`."""
+    """The two-byte object inside an expression that `widened` made. Any other expression is given back as it is."""
     return expr.arguments[0] if isinstance(expr, n.Call) and expr.function.library == "widen" else expr
 
 
@@ -189,7 +190,10 @@ def _common(*numbers: n.Expr) -> t.Complex:
 
 
 def operate(context: Context, op: str, left: n.Expr, right: n.Expr, span: Span) -> n.Expr:
-    """One side at least is complex. As in C, a real one is not given an imaginary part to multiply by."""
+    """A binary operation of which at least one side is complex.
+
+    As in C, a real side is not given an imaginary part to multiply by.
+    """
     if op not in (*_OPERATORS, "==", "!=") or not (is_number(left.type) and is_number(right.type)):
         raise TranslationError(f"'{op}' does not apply to '{left.type}' and '{right.type}'", span)
     type = _common(left, right)

@@ -21,7 +21,10 @@ def note_parameter_shapes(context: Context) -> None:
 
 
 def _size(context: Context, size: Syntax | Token, shape: DimShape, parameters: Scope) -> n.Expr | None:
-    """None unless it is made of parameters and constants. No access reads the slowest size, so it may be anything."""
+    """One size of a `@dim`, or None unless it is made of parameters and constants.
+
+    No access reads the slowest size, so that one may be anything.
+    """
     words = words_in([size])
     scope = Scope(parameters, {name: meaning for name in words if (meaning := shape.scope.find(name))})
     if any(word.isidentifier() and not isinstance(scope.find(word), n.Symbol) for word in words):

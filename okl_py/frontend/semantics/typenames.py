@@ -32,7 +32,7 @@ _BY_WORDS = {words: type for type, spellings in _SPELLINGS.items() for words in 
 class Specifiers:
     base: Declared
     words: set[str] = field(default_factory=set)
-    """Such as `static` and `typedef`."""
+    """The qualifiers and storage classes, such as `const`, `static` and `typedef`."""
     attributes: dict[str, Syntax] = field(default_factory=dict)
 
 
@@ -43,7 +43,7 @@ class Declarator:
     declared: Declared
     attributes: dict[str, Syntax]
     parameters: list[Syntax] | None = None
-    """Set for a function, whose result is `declared`."""
+    """The syntax of the parameters if this declares a function, whose result is then `declared`."""
 
     def allow_only(self, what: str, *allowed: str) -> None:
         for name, attribute in self.attributes.items():

@@ -13,7 +13,8 @@ struct Entry {
   // In the order of okl_py/occa/translating.py's `Answer`, after the request.
   enum Part { REQUEST, INPUTS, REFUSAL, WARNINGS, SOURCE, LAUNCHER, METADATA, DEVICE_METADATA, PUT_OFF, PARTS };
 
-  string path, folder; // Of the source, and of the entry.
+  string path;   // The source file.
+  string folder; // The entry's folder in the cache.
   Fields record;
   bool is_new; // Whether this process has just translated it.
 
@@ -34,7 +35,7 @@ bool are_unchanged(const Fields &inputs) {
   return true;
 }
 
-// Of many ranks, one does the work and the others wait. Where the file system has no locks, each does the same.
+// Lets one of many ranks do the work while the others wait. Where the file system has no locks, each does it.
 struct FolderLock : Descriptor {
   explicit FolderLock(const string &folder)
       : Descriptor(open((folder + "okl-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {

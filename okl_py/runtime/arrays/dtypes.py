@@ -23,22 +23,25 @@ def dtype_of(layout: Layout) -> DType:
 
 
 def name_of(dtype: DType | None) -> str:
-    """For messages, and as PyTorch and JAX have it. NumPy has no bfloat16, so two opaque bytes stand for that."""
+    """The name of a dtype in messages, which is also its name in PyTorch and JAX.
+
+    NumPy has no bfloat16, so two opaque bytes stand for that.
+    """
     return "bytes" if dtype is None else "bfloat16" if dtype == BFLOAT16 else str(dtype)
 
 
 def is_same(a: DType, b: DType) -> bool:
-    """The bfloat16 of JAX's package ml_dtypes is the same as ours."""
+    """Whether two dtypes are equal, where the bfloat16 of JAX's package ml_dtypes counts as ours."""
     return a == b or name_of(a) == name_of(b) == "bfloat16"
 
 
 def is_compound(dtype: DType) -> bool:
-    """Whether it is a complex number or one of two bytes, which a launch passes as it does a struct."""
+    """Whether a dtype is a complex number or a two-byte real, which a launch passes as it does a struct."""
     return dtype.kind == "c" or dtype in (np.float16, BFLOAT16)
 
 
 def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
-    """The offset, type and length of each run of scalars."""
+    """The offset in bytes, the type and the count of each run of like scalars in a dtype."""
     if dtype.subdtype:
         element, count = dtype.subdtype[0], dtype.itemsize // dtype.subdtype[0].itemsize
         runs = (
@@ -67,7 +70,7 @@ def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType, int]]:
 
 
 def same_layout(given: DType, wanted: DType) -> bool:
-    """Whether two types have the same scalars at the same places, and no field's name on another field."""
+    """Whether two types have the same scalars at the same offsets, and the fields that share a name share an offset."""
     misplaced = any(
         name in (wanted.fields or ()) and given.fields[name][1] != wanted.fields[name][1]  # type: ignore[index]
         for name in given.names or ()

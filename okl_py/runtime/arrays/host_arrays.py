@@ -13,11 +13,11 @@ from okl_py.runtime.arrays.dtypes import name_of
 
 HostArray = np.ndarray[Any, np.dtype[Any]]
 _DLPACK_CPUS = (1, 3)
-"""kDLCPU and kDLCUDAHost."""
+"""DLPack's device types for host memory: kDLCPU and kDLCUDAHost."""
 
 
 def host_array(value: Any) -> HostArray | None:
-    """A NumPy view of an array on the host, such as a PyTorch tensor there."""
+    """A NumPy view of any library's array on the host, or None if the value is no such array."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)  # A subclass, such as a masked array, reshapes by rules of its own.
     if not hasattr(value, "__dlpack_device__") or is_elsewhere(value):
@@ -29,7 +29,7 @@ def host_array(value: Any) -> HostArray | None:
 
 
 def is_elsewhere(value: Any) -> bool:
-    """Whether it is another library's array, and not on the host."""
+    """Whether a value is another library's array, and is not on the host."""
     if type(value).__module__.startswith("pyopencl"):
         return True
     if tensors.is_tensor(value):
@@ -40,12 +40,12 @@ def is_elsewhere(value: Any) -> bool:
 
 
 def as_ndarray(source: Any, dtype: np.dtype[Any] | None = None) -> HostArray:
-    """As `numpy.asarray`, which would refuse a tensor that requires a gradient."""
+    """Convert as `numpy.asarray` does, but also take a tensor that requires a gradient."""
     return np.asarray(host_array(source.resolve_conj().resolve_neg()) if tensors.is_tensor(source) else source, dtype)
 
 
 def values_of(source: Any, dtype: np.dtype[Any] | None) -> HostArray:
-    """An array in C order. Python's numbers convert to `dtype`, as those of a launch do."""
+    """The source of a copy as a host array in C order. Python's numbers convert to `dtype`, as in a launch."""
     try:
         if not hasattr(source, "dtype") and dtype is not None:
             kind = {"f": Real, "c": Complex, "V": bytes}.get(dtype.kind, Integral)

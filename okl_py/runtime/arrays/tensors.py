@@ -1,4 +1,7 @@
-"""What the runtime must know of PyTorch's tensors. PyTorch is never imported here: with no import, there are none."""
+"""What the runtime must know of PyTorch's tensors.
+
+PyTorch is never imported here. If the program has not imported it, then no value is a tensor.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from okl_py.diagnostics import LaunchError
 P = ParamSpec("P")
 R = TypeVar("R")
 _NUMPY_NAMES = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
-"""Not all that NumPy knows by name, since importing JAX adds bfloat16 and more to those."""
+"""The names of NumPy's own number types. Asking NumPy would not do, since importing JAX adds bfloat16 and more."""
 WRITE_CURE = "use okl_py.torch_op, or torch.no_grad()"
 
 
@@ -25,7 +28,7 @@ def not_inlined(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def untraced(function: Callable[P, R]) -> Callable[P, R]:
-    """`torch.compiler.disable`, for a function that is defined before PyTorch is imported."""
+    """Keep `torch.compile` from tracing a function, as `torch.compiler.disable` does, without importing PyTorch."""
     disabled: list[Callable[P, R]] = []
 
     @not_inlined
@@ -56,13 +59,13 @@ def dtype_name(tensor: Any) -> str:
 
 
 def dtype_of(tensor: Any) -> np.dtype[Any]:
-    """Opaque bytes if NumPy has no such type of its own."""
+    """A tensor's dtype as NumPy's. It is opaque bytes if NumPy has no such type."""
     name = dtype_name(tensor)
     return np.dtype(name if name in _NUMPY_NAMES else f"V{tensor.element_size()}")
 
 
 def address_of(tensor: Any) -> int:
-    """Of a tensor whose memory holds its values."""
+    """The address of a tensor's data. This refuses a tensor whose memory does not hold its values as they are."""
     if tensor.layout != sys.modules["torch"].strided or tensor.is_conj() or tensor.is_neg():
         raise LaunchError(
             "is a sparse tensor, or a lazy conjugate or negation; pass .to_dense().resolve_conj().resolve_neg() of it"
@@ -78,7 +81,7 @@ def address_of(tensor: Any) -> int:
 
 @untraced
 def as_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
-    """A view of a tensor on the host. It goes as integers if NumPy has no such type."""
+    """A NumPy view of a tensor on the host. A type that NumPy lacks passes through DLPack as integers."""
     address_of(tensor)
     dtype, plain = dtype_of(tensor), tensor.detach()
     if dtype.kind == "V":
@@ -87,11 +90,12 @@ def as_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
 
 
 def is_differentiated(tensor: Any) -> bool:
+    """Whether autograd is recording the operations on a tensor."""
     return bool(tensor.requires_grad and sys.modules["torch"].is_grad_enabled())
 
 
 def has_tangent(tensor: Any) -> bool:
-    """Whether a forward-mode derivative travels with it. `torch.no_grad()` does not stop those."""
+    """Whether a tensor carries a forward-mode derivative. `torch.no_grad()` does not stop those."""
     forward_ad = sys.modules["torch"].autograd.forward_ad
     return bool(forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
 
@@ -109,17 +113,21 @@ def write_refusal(tensor: Any) -> str:
 
 
 def has_moved(tensor: Any, address: int, nbytes: int) -> bool:
-    """Whether it has given up some of the memory that it had, as after `resize_`, `set_` or an assignment to `data`."""
+    """Whether a tensor has left memory that it had, as after `resize_`, `set_` or an assignment to `data`."""
     return nbytes > 0 and (tensor.data_ptr() != address or tensor.nbytes < nbytes)
 
 
 def note_writes(tensors: Sequence[Any]) -> None:
-    """Bump their versions, so that autograd refuses the values that it has saved of them."""
+    """Raise the versions of written tensors, so that autograd refuses the old values that it has saved of them."""
     if tensors:
         sys.modules["torch"]._C._increment_version(tensors)
 
 
 def current_stream(device_id: int) -> int:
-    """As Triton and Inductor ask. The public call makes an object, which takes longer than a launch."""
+    """The raw handle of PyTorch's current stream.
+
+    This uses the private call that Triton and Inductor use. The public one makes an object, which takes longer than a
+    launch.
+    """
     stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(device_id)
     return stream

@@ -29,6 +29,8 @@ class _OpenContest(Exception):
 
 @dataclass(frozen=True)
 class _Choice:
+    """The contender that was chosen for one launch of a nest."""
+
     nest: str
     tiles: int
     contender: int
@@ -37,7 +39,7 @@ class _Choice:
 
 
 def _size_class(tiles: int) -> int:
-    """Launches whose tiles lie between the same powers of two share a contest."""
+    """Launches whose counts of tiles lie between the same powers of two share a contest, which this numbers."""
     return tiles.bit_length()
 
 
@@ -84,7 +86,10 @@ class Autotuner(HostCode):
         return winner or 0
 
     def _second_run(self, arguments: Sequence[Any], made: int) -> None:
-        """Make all launches but the first `made`. When a contender is refused, go on from there without it."""
+        """Make all launches but the first `made`, and time those that are turns of a contest.
+
+        When a contender is refused, it is dropped, and the host code runs again to go on from that launch.
+        """
         can_time = self._driver.can_time() and not watching.is_recording()
         choices: list[_Choice] = []
 
@@ -110,6 +115,7 @@ class Autotuner(HostCode):
                 return
 
     def _choose(self, nest: str, tiles: int, can_time: bool) -> _Choice:
+        """Choose the winner if there is one, or else the contender whose turn it is, or else the leader."""
         size = _size_class(tiles)
         with self._lock:
             if size not in self._contests[nest]:
@@ -124,13 +130,14 @@ class Autotuner(HostCode):
             return _Choice(nest, tiles, contest.leader)
 
     def _open(self, nest: str, size: int) -> None:
+        """Start the contest of a size class, from the samples that an earlier process has stored if there are any."""
         untried: dict[int, list[float]] = {contender: [] for contender in range(len(self._contenders[nest]))}
         contest = self._contests[nest][size] = Contest(self._store.find(nest, size) or untried)
         if contest.is_over:
             self._winners[nest][size] = contest.leader
 
     def _settle(self, nest: str, size: int) -> None:
-        """Take the results that are in, and declare a winner if they are enough."""
+        """Collect the times that are ready, and declare a winner if they are enough."""
         if size not in self._winners[nest]:
             contest = self._contests[nest][size]
             contest.collect()
@@ -139,6 +146,7 @@ class Autotuner(HostCode):
                 self._store.store(nest, size, contest.times)
 
     def _launch(self, launch: RequestedLaunch, choice: _Choice | None) -> None:
+        """Make one launch. A contender's first turn loads its code, and so is not timed."""
         symbol, grid, block, values = launch
         function = self._checked(symbol, block, values)
         if not choice or not choice.is_turn:
@@ -152,6 +160,7 @@ class Autotuner(HostCode):
             contest.record(choice.contender, choice.tiles, reading)
 
     def _drop(self, choice: _Choice) -> None:
+        """Take a contender that the device has refused out of its contest, even if it had won."""
         size = _size_class(choice.tiles)
         with self._lock:
             self._contests[choice.nest][size].drop(choice.contender)

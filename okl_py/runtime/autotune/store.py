@@ -1,7 +1,7 @@
-"""The times of finished contests, on disk.
+"""The samples of finished contests, on disk.
 
-Each contest is one file of `autotune-v1/`, named by all that it holds for. A file is replaced whole, so processes need
-no lock, and it is checked whole each time it is read.
+Each contest is one file of `autotune-v1/`, whose name is a digest of the device, the build, the nest and the size
+class. A file is replaced whole, so processes need no lock, and its checksum is tested each time it is read.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ FOLDER = "autotune-v1"
 
 
 class ContestStore:
-    """Those of one build on one kind of device."""
+    """The stored contests of one build on one kind of device."""
 
     def __init__(self, driver: Driver, built: cache.Built) -> None:
         device = driver.mode, driver.name, driver.identity, driver.capabilities
@@ -44,4 +44,5 @@ class ContestStore:
 
 
 def _sealed(path: Path, times: object) -> dict[str, object]:
+    """The content of a file: the samples, and a checksum that covers the file's name too."""
     return {"digest": cache.digest(path.name + json.dumps(times)), "times": times}

@@ -21,7 +21,7 @@ _FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "-
 _FILE_FLAGS = ("-include", "-imacros", "--include", "--pre-include")
 _PASSING_FLAG = re.compile(r"^(-Wp|-Xpreprocessor|-Xcompiler|--compiler-options)(?:[,=]|$)")
 _DEFAULT_FOLDERS = (".", "/usr/local/include")
-"""OpenCL's compilers search the first without a flag, and the others search the second."""
+"""The folders that are searched without a flag: the first by OpenCL's compilers, the second by the others."""
 
 Files = dict[str, bytes | None]
 """The content of each file, or None if it cannot be read."""
@@ -39,7 +39,10 @@ def split_flags(text: str) -> list[str]:
 
 
 def backend_inputs(source: str, flags: Sequence[str]) -> Files:
-    """Each file that a source may include from those folders, whatever its conditions say, or None for its absence."""
+    """Every file that the backend's compiler may read for a source, with None for each place where it finds none.
+
+    No `#if` is evaluated, so the result may hold files that are not in fact included.
+    """
     found: Files = {}
     flags = list(_plain_flags(flags, found))
     folders = [*_values(flags, _FOLDER_FLAGS), *search_path(), *_DEFAULT_FOLDERS]
@@ -63,13 +66,17 @@ def backend_inputs(source: str, flags: Sequence[str]) -> Files:
 
 
 def stamped(source: str, headers: Files) -> str:
-    """An OpenCL driver may have a cache of its own, which knows a program by its text alone. So we change the text."""
+    """The source with a comment that holds a digest of its headers.
+
+    An OpenCL driver may have a cache of its own, which knows a program by its text alone, and would miss a change to a
+    header.
+    """
     digests = [digest(data) for data in headers.values() if data is not None]
     return f"{source}// The included headers have the digest {digest(' '.join(digests))}.\n" if digests else source
 
 
 def _plain_flags(flags: Sequence[str], found: Files) -> Iterator[str]:
-    """The flags, with those of each `@file` in its place, and with those that `-Wp,` and its kin pass on."""
+    """The flags, with each `@file` expanded, and with the flags that `-Wp,` and its kin pass on unwrapped."""
     is_passed_on = False
     for flag in flags:
         rest = _PASSING_FLAG.sub("", flag)
@@ -83,7 +90,10 @@ def _plain_flags(flags: Sequence[str], found: Files) -> Iterator[str]:
 
 
 def _values(flags: Sequence[str], names: tuple[str, ...]) -> list[str]:
-    """Of the flags written as `-Ivalue`, `-I=value` or `-I value`. To nvcc, a value with commas is a list."""
+    """The values of the flags `names`, written as `-Ivalue`, `-I=value` or `-I value`.
+
+    To nvcc a value with commas is a list, so such a value is given both whole and in parts.
+    """
     values = [
         flag.removeprefix(name).removeprefix("=") or following
         for flag, following in zip(flags, [*flags[1:], ""], strict=False)
@@ -94,7 +104,10 @@ def _values(flags: Sequence[str], names: tuple[str, ...]) -> list[str]:
 
 
 def _joined(folder: str, name: str) -> str:
-    """A `..` that follows a symbolic link leads to the parent of the link's target, so it cannot just be cancelled."""
+    """The path of `name` within `folder`, made as short as is safe.
+
+    A `..` after a symbolic link leads to the parent of the link's target, so it cannot just be cancelled.
+    """
     path = os.path.join(folder, name)
     plain, real = os.path.normpath(path), os.path.realpath(path) if ".." in path else ""
     return real if real and real != os.path.realpath(plain) else plain

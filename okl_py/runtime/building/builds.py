@@ -17,17 +17,20 @@ from okl_py.runtime.drivers.base import Driver
 
 @dataclass(frozen=True)
 class BuildRequest:
+    """All that a user's call gives for a build. `text` is the source, and `name` is the kernel's."""
+
     driver: Driver
     filename: str
     text: str
     name: str
     options: Options
     properties: Mapping[str, Any] = field(default_factory=dict)
-    """Those that the options were read from."""
+    """The properties, as the user gave them, from which `options` was read."""
     is_whole_file: bool = False
-    """Whether it asks for every kernel. Then `name` is only for messages."""
+    """Whether every kernel of the source is to be built. Then `name` is only for messages."""
 
     def key(self, specialization: Specialization | None = None) -> str:
+        """The cache's key: a digest of all that decides the binary, but for the files that the source includes."""
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
@@ -36,6 +39,7 @@ class BuildRequest:
         return cache.digest(repr(facts) + self.text)
 
     def say(self, message: str) -> None:
+        """Print a message, under the property `verbose`."""
         if self.options.verbose:
             print(f"okl: {self.name} ({self.driver.mode}): {message}", file=sys.stderr)
 

@@ -13,22 +13,26 @@ from okl_py.runtime.building import builds
 from okl_py.runtime.drivers.launching import LoadedKernel, Shape
 
 MOST_SPECIALIZATIONS = 16
-"""For each device kernel. Further shapes run the generic binary."""
+"""The most binaries that are built for one device kernel. Further shapes run the generic binary."""
 
 
 class Specializations:
+    """The specialised binaries of one device kernel whose block depends on its arguments."""
+
     def __init__(self, request: builds.BuildRequest, inputs: cache.Inputs, generic: LoadedKernel) -> None:
         self.built: list[LoadedKernel] = []
         self._request, self._inputs, self._generic = request, inputs, generic
         self._deciders = generic.entry.deciders or []
+        """The positions of the arguments from which the block is computed."""
         self._chosen: dict[tuple[Any, ...], LoadedKernel] = {}
+        """What `select` has answered, by the block and the values of the deciding arguments."""
         self._lock = threading.Lock()
 
     def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         self.select(block, arguments).run(grid, block, arguments)
 
     def select(self, block: Shape, arguments: Sequence[Any]) -> LoadedKernel:
-        """A function that was built for this very block and these very values, or else the generic one."""
+        """The binary for this block and these values, which `specialize` builds now; or else the generic one."""
         key = (block, *[arguments[at] for at in self._deciders])
         if (function := self._chosen.get(key)) is None:
             with self._lock:
@@ -41,6 +45,7 @@ class Specializations:
         return function
 
     def hint(self, block: Shape) -> None:
+        """Build the binary for a block ahead of its first launch."""
         with self._lock:
             if not any(tuple(built.entry.block or ()) == block for built in self.built):
                 self._build(block, None)
@@ -60,5 +65,6 @@ class Specializations:
 
 
 def _serves(function: LoadedKernel, block: Shape, arguments: Sequence[Any]) -> bool:
+    """Whether a specialised binary was built for this block, and for the values that these arguments have."""
     entry = function.entry
     return tuple(entry.block or ()) == block and all(arguments[at] == value for at, value in entry.folded or ())

@@ -19,12 +19,13 @@ from okl_py.tree.types import BFLOAT16, FLOAT16
 
 
 def _kind(value: object) -> str:
+    """The type of a value with its article, for a message."""
     name = type(value).__name__
     return "None" if value is None else f"an {name}" if name[0] in "aeio" or name == "ndarray" else f"a {name}"
 
 
 class Slot:
-    """A parameter, ready to take arguments."""
+    """One parameter of a kernel, with its dtype. It checks and converts each argument that is passed for it."""
 
     def __init__(self, parameter: Parameter) -> None:
         self.parameter = parameter
@@ -32,11 +33,11 @@ class Slot:
         self.accepted: set[dtypes.DType | None] = {None, self.dtype}
         """The dtypes of the arrays that are known to fit."""
         self.tensor_dtypes: set[Any] = set()
-        """The same, as PyTorch names them."""
+        """PyTorch's dtypes of the tensors that are known to fit."""
         self._has_warned = False
 
     def value(self, value: Any) -> Any:
-        """A number or a struct, as the launcher takes it."""
+        """Check a number or a struct, and convert it to what host code takes: an `int`, a `float` or `bytes`."""
         assert self.dtype is not None
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
@@ -71,6 +72,7 @@ class Slot:
         return converted
 
     def _compound(self, value: Any, dtype: dtypes.DType) -> bytes:
+        """The bytes of a complex number or of a two-byte real, which are passed as structs."""
         if not isinstance(value, Complex if dtype.kind == "c" else Real):
             raise LaunchError(f"is {_kind(value)}, not a {'' if dtype.kind == 'c' else 'real '}number")
         if dtype.kind == "c":
@@ -83,6 +85,7 @@ class Slot:
         return np.uint16(bits).tobytes()
 
     def _record(self, value: Any, dtype: dtypes.DType) -> bytes:
+        """The bytes of a struct, from a tuple of its members or from a structured scalar."""
         if isinstance(value, tuple | list) and len(value) == len(dtype.names or ()):
             if len(set(self.parameter.layout["offsets"])) < len(value):
                 raise LaunchError("is a union, whose members cannot all be given; pass a NumPy structured scalar")
@@ -102,7 +105,10 @@ class Slot:
         raise LaunchError(f"is {_kind(value)} that is not one struct of the dtype {dtype}")
 
     def pointer(self, value: Any, driver: Driver) -> View | HostArray:
-        """An array on the device, or one on the host that is still to be staged."""
+        """Check an array.
+
+        One on the device comes back as a `View`; one on the host is NumPy's, and still to be staged.
+        """
         if value is None:
             return View(0, 0, None, None)
         array: View | HostArray | None
@@ -125,6 +131,7 @@ class Slot:
         return array
 
     def _check_tensor(self, tensor: Any) -> None:
+        """Refuse a write that would spoil a tensor's derivative, and warn once of a write to a leaf."""
         if not self.parameter.is_written:
             return
         if refusal := tensors.write_refusal(tensor):

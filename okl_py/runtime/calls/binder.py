@@ -33,6 +33,9 @@ from okl_py.runtime.memory.device_memory import Memory
 
 FastPath = Callable[..., None]
 _MOST_SMALL_INTEGER = 2**30 - 1
+"""The largest integer that CPython keeps in one digit, and so compares fastest."""
+
+# Templates for the generated code. In them `a{i}` is argument i, and other names are those of `Binder`'s context.
 _INTEGER = """
 if type(a{i}) is not int or not {least} <= a{i} <= {most}:
     a{i} = value{i}(a{i})"""
@@ -52,7 +55,10 @@ _TENSOR = (
     " and not a{i}.is_neg()"
 )
 _DATA_OF_NDARRAY = f"word(id(a{{i}}) + {object.__basicsize__}).value"
-"""What NumPy's inline PyArray_DATA reads, and so part of its ABI. `ctypes.data` takes longer than a launch."""
+"""Reads the field that NumPy's inline PyArray_DATA reads, which is therefore part of its ABI.
+
+The public way, `array.ctypes.data`, takes longer than a launch.
+"""
 _ON_ANOTHER_STREAM = """
 if tensor_stream({device}) != (driver.stream or own_stream({device})).ptr:
     handler = follow_tensors
@@ -89,15 +95,19 @@ def call(*arguments, **named):
 
 
 class _AddressFinder:
-    """Finds the address of the arguments for one pointer parameter that no branch of the generated code takes."""
+    """Finds the address of an argument for one pointer parameter, where no branch of the generated code does."""
 
     def __init__(self, slot: Slot, driver: Driver) -> None:
         self._slot, self._driver = slot, driver
         self.seen: dict[int, int] = {}
-        """By id, the library's arrays that have passed and are still alive. What was checked cannot change."""
+        """The address of each live array of CuPy's that has passed the checks, by the array's `id`.
+
+        The address, dtype and layout of such an array cannot change, so the generated code need not check it again.
+        """
         self._watchers: dict[int, weakref.ref[Any]] = {}
 
     def find(self, value: Any) -> int:
+        """The address of an array. A `ValueError` sends the call to the general path."""
         slot, driver = self._slot, self._driver
         array: Any = value
         if value is None:
@@ -127,19 +137,25 @@ class _AddressFinder:
 
 
 def _listed(items: Iterable[str]) -> str:
+    """The items of a tuple, each with a comma after it."""
     return "".join(f"{item}, " for item in items)
 
 
 def _chain(branches: Sequence[tuple[str, list[str]]], otherwise: list[str]) -> str:
+    """An `if` statement with the given conditions and bodies, and an `else`."""
     heads = [f"{'elif' if at else 'if'} {condition}" for at, (condition, _) in enumerate(branches)]
     bodies = [*(body for _, body in branches), otherwise]
     return "".join(f"\n{head}:\n    {'; '.join(body)}" for head, body in zip([*heads, "else"], bodies, strict=True))
 
 
 class Binder:
-    """`context` holds the names of the launcher's module, and `runners`, `run_all`, `general` and `failure`.
+    """Generates `call`, the fast path of one kernel.
 
-    If it has `detours`, these exceptions say that nothing was launched, and `run_again` takes over the call.
+    `context` becomes the globals of the generated code. It has the names that the host code needs, and these:
+    `runners`, which launches a device kernel by its symbol; `run_all`, which runs host code that cannot be pasted in;
+    `general`, the general path; and `failure`, which words an error.
+
+    It may also have `detours`, exceptions which say that nothing was launched. Then `run_again` takes over the call.
     """
 
     def __init__(
@@ -155,6 +171,7 @@ class Binder:
         self._pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
         self._names = _listed(f"a{at}" for at in range(len(slots)))
         self._second_types: set[type] = set()
+        """The classes of array that the first function hands on to the second."""
         context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "space": driver.space}
         context |= {"watchers": watching.watchers, "second_types": self._second_types}
         context |= {"dims_seen": dims.seen, "admit_dims": tensors.untraced(dims.admit)}
@@ -168,7 +185,7 @@ class Binder:
         self.call = self._function(self._first_pointer)
 
     def learn(self, arguments: Sequence[Any]) -> None:
-        """Make a second function, if the general path has just taken arrays for which there could be one."""
+        """Generate the second function, if the general path has just taken arrays of a class that it could serve."""
         driver, context = self._driver, self._context
         types = {*tensors.plain_types(), *([np.ndarray] if driver.shares_host_memory else [])}
         fresh = [argument for argument in arguments if type(argument) in types - self._second_types]
@@ -194,7 +211,10 @@ class Binder:
 
     @tensors.untraced
     def _follow_tensors(self, *arguments: Any) -> None:
-        """Launch on PyTorch's stream, which is not the driver's. With other arrays too, that takes events."""
+        """Launch on PyTorch's current stream, which is not the driver's.
+
+        A call that has other arrays too takes the general path, which orders the two streams by events.
+        """
         driver, kinds = self._driver, (*tensors.plain_types(), type(None))
         if driver.stream is not None or any(type(arguments[at]) not in kinds for at in self._pointers):
             return self._context["general"](*arguments)  # type: ignore[no-any-return]
@@ -204,6 +224,10 @@ class Binder:
     # The text of a function
 
     def _function(self, pointer: Callable[[int], str], refusals: Sequence[str] = (), last_checks: str = "") -> FastPath:
+        """Compile a function in which `pointer` gives the check of each array.
+
+        If any condition of `refusals` holds, the call takes the general path. `last_checks` run just before the launch.
+        """
         checks = [pointer(at) if at in self._pointers else self._number(at) for at in range(len(self._slots))]
         if self._dims.arrays:
             key = _listed([*(f"s{at}" for at in self._dims.arrays), *(f"a{at}" for at in self._dims.sizes)])
@@ -220,6 +244,7 @@ class Binder:
         return tensors.not_inlined(made["call"])
 
     def _number(self, at: int) -> str:
+        """The statements that check the number or struct at a position."""
         dtype = self._slots[at].dtype
         assert dtype is not None
         if dtype.names or is_compound(dtype):
@@ -230,11 +255,11 @@ class Binder:
         return _INTEGER.format(i=at, least=max(least, -_MOST_SMALL_INTEGER), most=min(most, _MOST_SMALL_INTEGER))
 
     def _taking(self, at: int, address: str, shape: str = "a{i}.shape, a{i}.itemsize") -> list[str]:
-        """Statements that put its address in the place of an array. If it has a `@dim`, its extent is kept."""
+        """The statements that replace an array by its address. If it has a `@dim`, they keep its shape in `s{i}`."""
         return [*([f"s{{i}} = {shape}"] if at in self._dims.arrays else []), f"a{{i}} = {address}"]
 
     def _own_branches(self, at: int) -> tuple[list[tuple[str, list[str]]], list[str]]:
-        """For `Memory` and the driver's own arrays, and what is done if no branch is taken."""
+        """The branches for `Memory` and the driver's own arrays, and the statements for when none is taken."""
         branches = [(_MEMORY, self._taking(at, "a{i}._address", "a{i}._shape"))]
         if self._driver.array_type:
             branches.append((_LIBRARY_ARRAY, self._taking(at, "address")))
@@ -242,11 +267,15 @@ class Binder:
         return branches, self._taking(at, "address{i}(a{i})", described)
 
     def _first_pointer(self, at: int) -> str:
+        """The first function's check of the array at a position."""
         branches, otherwise = self._own_branches(at)
         return _chain([*branches, (_HANDED_ON, ["handler = second", "break"])], otherwise).format(i=at)
 
     def _second_pointer(self, at: int) -> str:
-        """On the CPU it also finds `n{at}`, the bytes of a host array, or else zero."""
+        """The second function's check of the array at a position.
+
+        In a CPU mode it also sets `n{i}` for `_overlaps`: to the size in bytes of a host array, or else to zero.
+        """
         slot, driver = self._slots[at], self._driver
         on_host, parameter = driver.shares_host_memory, slot.parameter
         branches, otherwise = self._own_branches(at)
@@ -281,6 +310,7 @@ class Binder:
         return conditions
 
     def _launch_lines(self, launcher: Launcher, functions: Mapping[str, LoadedKernel]) -> str:
+        """The statements that launch: the host code itself if it can be pasted in, or else a call that runs it."""
         if launcher.inline is None:
             return f"return run_all(({self._names}))"
         lines = [f"({_listed(launcher.parameters)}) = ({self._names})"]
@@ -290,7 +320,7 @@ class Binder:
         return "\n".join(lines)
 
     def _pasted(self, line: str | PrintedLaunch, functions: Mapping[str, LoadedKernel]) -> str:
-        """A line of a launcher. A launch becomes the driver's own statements, whose objects join the context."""
+        """One line of host code. A launch becomes the driver's own statements, whose objects join the context."""
         if isinstance(line, str):
             return line
         template, objects = functions[line.symbol].inline_run() or (_THROUGH_RUNNER, {})

@@ -38,6 +38,7 @@ def signature(slots: Sequence[Slot]) -> inspect.Signature:
 
 
 def _spelt(size: object, is_operand: bool = False) -> str:
+    """One size of a `@dim` as text."""
     if not isinstance(size, list):
         return "?" if size is None else str(size)
     text = f"{_spelt(size[1], True)} {size[0]} {_spelt(size[2], True)}"

@@ -28,7 +28,7 @@ def _names_in(size: Size) -> Iterator[str]:
 
 
 def _evaluate(size: Size, values: Values) -> Any:
-    """None if it depends on something unknown."""
+    """The value of a size, or None if it depends on something unknown."""
     if not isinstance(size, list):
         return values.get(size) if isinstance(size, str) else size
     sign, left, right = size[0], _evaluate(size[1], values), _evaluate(size[2], values)
@@ -40,7 +40,7 @@ def _evaluate(size: Size, values: Values) -> Any:
 
 
 def _solve(size: Size, wanted: Any, values: Values) -> dict[str, Any]:
-    """The value of the one unknown in a size, if only one value gives the size that is wanted."""
+    """Solve `size == wanted` for the size's one unknown name. The result is empty unless there is just one solution."""
     if not isinstance(size, list):
         return {size: wanted} if isinstance(size, str) and size not in values else {}
     sign, left, right = size[0], _evaluate(size[1], values), _evaluate(size[2], values)
@@ -53,13 +53,16 @@ def _solve(size: Size, wanted: Any, values: Values) -> dict[str, Any]:
 
 
 def _has_shape(array: Any) -> bool:
-    """A raw buffer has none, and an array that comes through a protocol need not describe itself as NumPy's do."""
+    """Whether an array has a shape and a dtype like NumPy's. A raw buffer has not, nor need one from a protocol."""
     dtype = getattr(array, "dtype", False)
     return hasattr(array, "shape") and (dtype is None or hasattr(dtype, "itemsize"))
 
 
 def _shape_in_elements(array: Any, slot: Slot) -> ArrayShape | None:
-    """An array of numbers may stand for one of structs, with or without a last axis for their fields."""
+    """An array's shape, counted in the parameter's elements; or None if that is unknown.
+
+    An array of numbers may stand for one of structs, with or without a last axis for their fields.
+    """
     if slot.dtype is not None and isinstance(array, View):
         return (array.nbytes // slot.dtype.itemsize,)
     if slot.dtype is None or not _has_shape(array):
@@ -72,10 +75,12 @@ def _shape_in_elements(array: Any, slot: Slot) -> ArrayShape | None:
 
 
 def _strides(shape: ArrayShape) -> set[int]:
+    """The distances between neighbours along each axis but the last, in elements."""
     return {math.prod(shape[axis:]) for axis in range(1, len(shape))} - {1}
 
 
 def _shortage(given: ArrayShape, wanted: ArrayShape) -> str:
+    """The message for an array that has fewer elements than its `@dim` needs, or else nothing."""
     if any(size is None or size <= 0 for size in wanted) or math.prod(given) >= math.prod(wanted):
         return ""
     return (
@@ -85,7 +90,10 @@ def _shortage(given: ArrayShape, wanted: ArrayShape) -> str:
 
 
 def _misfit(given: ArrayShape, wanted: ArrayShape) -> str:
-    """A flat array suits any `@dim`, and so does one that has more rows, or that splits or merges some axes."""
+    """The message for an array whose shape contradicts its `@dim`, or else nothing.
+
+    A flat array suits any `@dim`, and so does one that has more rows, or that splits or merges some axes.
+    """
     if None in wanted[1:] or any(size is not None and size <= 0 for size in wanted):
         return ""
     shown = str(wanted).replace("None", "?")
@@ -95,14 +103,18 @@ def _misfit(given: ArrayShape, wanted: ArrayShape) -> str:
 
 
 class Dims:
+    """The `@dim` attributes of one kernel's parameters."""
+
     def __init__(self, kernel: str, slots: Sequence[Slot]) -> None:
         self._kernel, self._slots = kernel, slots
         self.arrays = [at for at, slot in enumerate(slots) if slot.parameter.shape]
+        """The positions of the parameters that have a `@dim`."""
         self.names = {name for at in self.arrays for size in self._sizes(at) for name in _names_in(size)}
+        """The names of the parameters that appear in any `@dim`."""
         self.sizes = [at for at, slot in enumerate(slots) if slot.parameter.name in self.names]
-        """The positions of the parameters that the shapes of `arrays` depend on."""
+        """The positions of the parameters that appear in any `@dim`."""
         self.seen: set[Hashable] = set()
-        """The fast path's keys, of shapes and sizes, for the calls that have been checked."""
+        """The shapes and sizes of each call that has passed `admit`. The fast path does not check those again."""
         self._warned: set[str] = set()
 
     def _sizes(self, at: int) -> list[Size]:
@@ -121,7 +133,7 @@ class Dims:
         return {name: value for name, value in values.items() if name not in given}
 
     def shape_of(self, slot: Slot, values: Values) -> ArrayShape:
-        """With None for each size that is unknown."""
+        """The shape that a parameter's `@dim` gives for these arguments, with None for each size that is unknown."""
         numbers = {name: _number(values.get(name)) for name in self.names}
         return tuple(_evaluate(size, numbers) for size in slot.parameter.shape or ())
 
@@ -145,7 +157,7 @@ class Dims:
                     self._warned.add(message)
 
     def admit(self, arguments: Sequence[Any], key: Hashable) -> bool:
-        """For the fast path, which leaves errors to the general one: whether a call passes, and its key is now seen."""
+        """Check a call for the fast path, and remember its `key` if it passes. The general path words any error."""
         try:
             self.check(arguments)
         except LaunchError:
@@ -156,7 +168,10 @@ class Dims:
 
 
 def _number(value: Any) -> Any:
-    """NumPy's integers would overflow. What is no integer is left for the call to refuse."""
+    """An integer argument as Python's `int`, which cannot overflow.
+
+    Anything else gives None, and the call refuses it.
+    """
     if type(value).__name__ == "SymInt":
         return value
     try:

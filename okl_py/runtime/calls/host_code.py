@@ -84,10 +84,10 @@ class HostCode:
             else:
                 if len(held) < MOST_HELD_LAUNCHES:
                     held.append((function, grid, block, values))
+        made = 0
         if lacks_an_optional:
             self._check_as_written(arguments)
-        made = 0
-        if not lacks_an_optional and guesses == self._guesses and len(held) < MOST_HELD_LAUNCHES:
+        elif guesses == self._guesses and len(held) < MOST_HELD_LAUNCHES:
             pending = iter(held)
             try:
                 for function, grid, block, values in pending:
@@ -113,8 +113,10 @@ class HostCode:
 
     def _checked(self, symbol: str, block: Shape, values: Sequence[Any]) -> LoadedKernel:
         """The loaded kernel that serves a launch. This raises `RefusedLaunch` if it cannot take the block."""
-        specializations = self._specializations.get(symbol)
-        function = specializations.select(block, values) if specializations else self._functions[symbol]
+        if symbol in self._specializations:
+            function = self._specializations[symbol].select(block, values)
+        else:
+            function = self._functions[symbol]
         if block not in function.accepted:
             function.check(block)
         return watching.intercepted(function) if watching.watchers else function

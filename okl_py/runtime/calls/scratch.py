@@ -13,19 +13,23 @@ from okl_py.runtime import watching
 from okl_py.runtime.drivers.base import Driver, View
 
 _MOST_BUFFERS = 64
-"""For one thread and device. Freeing the oldest waits for the work that uses it."""
+"""The most buffers that one thread keeps for one device. Freeing the oldest waits for the work that uses it."""
 
 
 class _ThreadBuffers(threading.local):
     def __init__(self) -> None:
         self.buffers: WeakKeyDictionary[Driver, dict[tuple[int, int], tuple[View, Any]]] = WeakKeyDictionary()
-        """By stream and size. Each holds on to its stream, so that no new one gets the same handle."""
+        """For each driver, the buffers by their stream's handle and their size, the most recently used last.
+
+        Each is stored with its stream, so that no new stream gets the same handle.
+        """
 
 
 _thread = _ThreadBuffers()
 
 
 def address(driver: Driver, nbytes: int) -> int:
+    """The address of scratch memory of a size, for the launches that this thread is about to queue."""
     if (call := watching.thread.call) and call.is_held:  # A recording may be replayed on any stream.
         call.views = [*call.views, own := driver.allocate(nbytes)]
         return own.address

@@ -16,7 +16,10 @@ from okl_py.runtime.watching import KernelCall
 
 
 def check_overlaps(arguments: Sequence[tuple[Parameter, object]]) -> None:
-    """One host array may be passed twice. Other overlaps would make iterations depend on each other."""
+    """Refuse host arrays that overlap where one may be written, since iterations would depend on each other.
+
+    The very same array may be passed twice, unless a parameter is `@restrict`.
+    """
     arrays = [(parameter, array) for parameter, array in arguments if isinstance(array, np.ndarray)]
     ranges = [(parameter, array.ctypes.data, array.nbytes) for parameter, array in arrays if array.nbytes]
     for (a, a_start, a_size), (b, b_start, b_size) in combinations(ranges, 2):
@@ -45,7 +48,7 @@ def staged(call: KernelCall, pointers: Sequence[tuple[Parameter, View | HostArra
         raise LaunchError(f"the argument '{name}' is on the host, and a recording copies nothing; use device.array")
     copies: dict[int, View] = {}
     with driver.ordered_with([array for _, array in pointers if isinstance(array, View) and array.address]):
-        # Of arrays that start together, the longest is copied.
+        # Arrays that start at the same address share one copy, so the longest comes first.
         for parameter, array in sorted(arrays, key=lambda pair: -pair[1].nbytes):
             if (start := array.ctypes.data) not in copies:
                 shared = driver.shares_host_memory

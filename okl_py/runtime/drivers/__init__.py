@@ -26,7 +26,7 @@ _PREFERENCES = (
     ("Serial", False),
     ("OpenCL", False),
 )
-"""Each mode in turn, and whether only a GPU will do."""
+"""The modes that `open_best` tries, in order, each with whether it is taken only if its device is a GPU."""
 
 
 def driver_class(mode: str) -> type[Driver]:
@@ -38,7 +38,7 @@ def driver_class(mode: str) -> type[Driver]:
 
 
 def open_best(device_props: dict[str, Any]) -> Driver:
-    """The first driver that works: a GPU, then all the CPU's cores, then one."""
+    """Open the first driver that works: on a GPU, or else on all the CPU's cores, or else on one."""
     problems: dict[str, str] = {}
     for mode, only_gpu in _PREFERENCES:
         try:

@@ -22,63 +22,69 @@ from okl_py.runtime.drivers.launching import DeviceLimits, HeldLaunch, LoadedKer
 
 @dataclass(frozen=True)
 class View:
-    """An array that is on the device already."""
+    """The address and extent of an array that is on the device, whichever library owns it."""
 
     address: int
     nbytes: int
     dtype: np.dtype[Any] | None
-    """None for raw bytes, which a pointer of any type may take."""
+    """The type of the elements, or None for raw bytes, which a pointer of any type may take."""
     owner: object
-    """Keeps the memory alive."""
+    """An object that keeps the memory alive."""
     writable: bool = True
     stream: Any = None
-    """The stream on which its own library is using it."""
+    """The stream on which another library is using the array, if any. On OpenCL it is PyOpenCL's array itself."""
     draws_launches: bool = False
-    """Whether a launch should follow it onto that stream."""
+    """Whether a launch on this array moves to the array's `stream`, as it does for PyTorch's tensors."""
     is_foreign: bool = False
-    """Whether its library may reuse the memory as soon as `owner` is dropped, whatever is queued on `stream`."""
+    """Whether the array's library may reuse the memory as soon as `owner` is dropped, whatever is still queued."""
     tensor: Any = None
-    """The tensor of PyTorch that it is, or is part of, whose version a write must bump."""
+    """The tensor of PyTorch that the array is, or is part of. Autograd must be told of a write to it."""
 
 
 class Driver(ABC):
+    """One open device of one mode."""
+
     mode: ClassVar[str]
     shares_host_memory: ClassVar[bool] = False
+    """Whether kernels run in this process, and so can use host arrays without a copy."""
     inspects_arguments: ClassVar[bool] = False
     """Whether every call must go through `inspecting`, and so cannot take the fast path."""
     empty_kernel_source: ClassVar[str] = ""
-    """The source of an empty device kernel named `empty_kernel_source`, for `verify`."""
+    """The source of an empty device kernel named `probe`, which `verify` builds."""
 
     name: str
     identity: str
-    """Tells apart the devices and toolchains whose binaries differ."""
+    """A text that differs between any two devices or toolchains whose binaries differ.
+
+    It is part of the cache's key.
+    """
     capabilities: DeviceLimits
     is_gpu = False
     arch: str | None = None
     device_id = 0
     array_type: type | None = None
-    """The library's own array, if a launch has a fast path for it."""
+    """The array class of the driver's library, if the fast path can take such arrays."""
     stream: Any = None
-    """The one that `set_stream` chose, or None for the default."""
+    """The stream that `set_stream` chose, or None for the default."""
 
     def __init__(self, device_props: dict[str, Any]) -> None:
         self._token = os.urandom(16)
-        """Names this driver, and those that stand for it in other processes."""
+        """A random name, which this driver shares with its unpickled copies in other processes."""
         _OPEN[self._token] = self
         self.space: object = type(self) if self.shares_host_memory else self
-        """Drivers of one space take each other's memory."""
+        """An object that stands for the memory which this driver can reach. Drivers with the same one share memory."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (type(self), self.device_props(), self._token)
 
     def device_props(self) -> dict[str, Any]:
-        """Those that open the same device in another process."""
+        """The device properties that open the same device in another process."""
         return {"device_id": self.device_id}
 
     @classmethod
     @abstractmethod
     def devices(cls) -> list[dict[str, Any]]:
-        """The settings and name of each device of this mode."""
+        """The name of each device of this mode, with the device properties that select it."""
 
     def verify(self) -> None:
         """Raise `DeviceError` unless kernels can be built."""
@@ -89,61 +95,69 @@ class Driver(ABC):
                 raise DeviceError(f"the {self.mode} mode cannot build a kernel: {error}") from None
 
     def toolchain(self, options: Options) -> str:
-        """What else, beside `identity`, decides the binary."""
+        """A text that identifies the compiler which the options select, where `identity` does not."""
         return ""
 
     @abstractmethod
-    def compile(self, source: str, options: Options) -> bytes: ...
+    def compile(self, source: str, options: Options) -> bytes:
+        """Compile source in the backend's language to a binary, or raise `BuildError`."""
 
     @abstractmethod
-    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]: ...
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        """Load some device kernels from a binary."""
 
     def usage(self, options: Options) -> Callable[[str], Mapping[str, Usage]] | None:
-        """What compiles source for a report of each device kernel's registers and spills, if anything does."""
+        """A function that compiles source and gives each device kernel's registers and spills, or else None."""
         return None
 
     def native_source(self, source: str, name: str) -> str:
-        """A native kernel's source, with whatever `load` needs added."""
+        """A native kernel's source, with whatever `load` and `native_signature` need added to it."""
         return source
 
     @abstractmethod
     def native_signature(self, binary: bytes, name: str) -> list[str] | None:
-        """For each parameter of a native kernel: its `struct` code, or else its size. None if unknown.
+        """The `struct` code of each parameter of a native kernel, or its size in bytes if it has no code.
 
-        A pointer to `const` has the code `C`, and any other `P`.
+        A pointer to `const` has the code `C`, and any other `P`. The result is None if the backend does not tell.
         """
 
     def native_address(self, view: View) -> int:
-        """What a native kernel is passed for an array."""
+        """The address that a native kernel is passed for an array."""
         return view.address
 
     @abstractmethod
     def allocate(self, nbytes: int) -> View: ...
 
     def allocate_for_capture(self, nbytes: int) -> View | None:
-        """Memory that lasts as long as the graph into which the current stream is being captured. None if it is not."""
+        """Memory that lasts as long as the graph that the current stream is being captured into, or None if none is."""
         return None
 
     def stream_handle(self, stream: Any) -> int:
-        """Tells a stream from all others that exist."""
+        """A number that tells a stream from all others that are alive."""
         return id(stream)
 
     def adopt(self, value: object) -> View | None:
-        """Another library's array as a view, None if it is not one, or `LaunchError` if it is unusable."""
+        """A view of another library's array on this device, or None if the value is no such array.
+
+        This raises `LaunchError` for an array that a kernel cannot use.
+        """
         return None
 
     def leased(self, view: View) -> View:
-        """The same view, with an owner that keeps the memory alive for the work that is queued when it is dropped."""
+        """The same view with a new owner. When that is dropped, the memory lives on until the queued work has ended."""
         return view
 
     @abstractmethod
-    def write(self, address: int, data: HostArray) -> None: ...
+    def write(self, address: int, data: HostArray) -> None:
+        """Copy a host array to the device, and wait for that."""
 
     @abstractmethod
-    def read(self, address: int, data: HostArray) -> None: ...
+    def read(self, address: int, data: HostArray) -> None:
+        """Copy from the device into a host array, and wait for that."""
 
     @abstractmethod
-    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Queue a copy between two addresses on the device."""
 
     @abstractmethod
     def export(self, view: View) -> Any:
@@ -153,7 +167,8 @@ class Driver(ABC):
     def create_stream(self) -> Any: ...
 
     @abstractmethod
-    def adopt_stream(self, stream: object) -> Any: ...
+    def adopt_stream(self, stream: object) -> Any:
+        """Another library's stream as one of this driver's, or `DeviceError`."""
 
     @abstractmethod
     def current_stream(self) -> Any: ...
@@ -164,7 +179,10 @@ class Driver(ABC):
         yield
 
     def following(self, stream: int) -> AbstractContextManager[None]:
-        """Queue the work inside on another library's raw stream, or else in order with it if `set_stream` chose."""
+        """Queue the work inside on another library's stream, given by its raw handle.
+
+        If `set_stream` has chosen a stream, the work stays there, and is ordered with the other.
+        """
         return self.ordered_with([View(0, 0, None, None, stream=stream, draws_launches=True)])
 
     def shares_stream_with(self, kinds: Iterable[type]) -> bool:
@@ -172,29 +190,35 @@ class Driver(ABC):
         return False
 
     def graph(self, launches: Sequence[HeldLaunch]) -> Callable[[], None] | None:
-        """What queues all these launches on the current stream at once, if the device can do that."""
+        """A function that queues all these launches on the current stream at once, or None if the device cannot."""
         return None
 
     @contextmanager
     def inspecting(self, views: Sequence[View]) -> Iterator[None]:
-        """Surrounds the launches of one call. `views` has the extent of each pointer argument, in order."""
+        """Make a call's launches inside this, so that the Check mode knows the extent of each pointer argument."""
         yield
 
     def can_time(self) -> bool:
-        """Whether a launch on the current stream may be timed now, and earlier readings may be taken."""
+        """Whether launches on the current stream may be timed now, and earlier times collected.
+
+        A capture forbids that.
+        """
         return True
 
     @abstractmethod
-    def finish(self, stream: Any) -> None: ...
+    def finish(self, stream: Any) -> None:
+        """Wait for all the work on a stream."""
 
     @abstractmethod
-    def tag(self) -> Any: ...
+    def tag(self) -> Any:
+        """Mark the present end of the current stream."""
 
     @abstractmethod
     def wait_for(self, tag: Any) -> None: ...
 
     @abstractmethod
-    def time_between(self, start: Any, end: Any) -> float: ...
+    def time_between(self, start: Any, end: Any) -> float:
+        """Wait for two tags, and give the seconds between them."""
 
 
 _OPEN: weakref.WeakValueDictionary[bytes, Driver] = weakref.WeakValueDictionary()
@@ -202,7 +226,7 @@ _REOPENED: dict[bytes, Driver] = {}
 
 
 def _reopened(kind: type[Driver], device_props: dict[str, Any], token: bytes) -> Driver:
-    """One driver in each process stands for a pickled one, so that its kernels can share memory there too."""
+    """Unpickle a driver. Its copies in one process are one object, so that its kernels can share memory there too."""
     if (driver := _OPEN.get(token) or _REOPENED.get(token)) is None:
         driver = _REOPENED.setdefault(token, kind(device_props))
         driver._token = token

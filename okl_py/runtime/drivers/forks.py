@@ -8,7 +8,10 @@ from okl_py.diagnostics import DeviceError
 
 
 class ForkGuard:
-    """A child inherits a library's state but not its threads or its GPU context, so a call would hang or fail."""
+    """Refuses the use of one library in a process that was forked after its parent had used that library.
+
+    The child inherits the library's state but not its threads or its GPU context, so a call would hang or fail.
+    """
 
     def __init__(self) -> None:
         self._is_started = self._is_inherited = False

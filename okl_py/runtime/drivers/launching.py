@@ -14,15 +14,18 @@ from okl_py.diagnostics import LaunchError, OklError
 from okl_py.loadable import Entry
 
 Shape = tuple[int, int, int]
+"""The three sizes of a grid or of a block."""
 Run = Callable[[Shape, Shape, Sequence[Any]], None]
+"""Makes a launch, given its grid, its block and its arguments."""
 PendingTime = Callable[[], float | None]
-"""Gives the seconds that a launch took, or None if it has not ended. It never waits."""
+"""Gives the seconds that a launch took, or None if it has not ended yet. It never waits."""
 
 
 class RefusedLaunch(LaunchError):
     """The device would not take a launch, so nothing of it has run."""
 
     def within(self, context: str) -> OklError:
+        """Give a plain `LaunchError`, since this class is only for the runtime's own use."""
         return LaunchError(f"{context}: {self.message}")
 
 
@@ -38,18 +41,22 @@ class DeviceLimits:
 
 
 class LoadedKernel(ABC):
-    """A device kernel, loaded."""
+    """A device kernel that a driver has loaded, and that is ready to be launched."""
 
     run: Run
-    """Launch it on the current stream, checking the block first."""
+    """Launches the kernel on the current stream, and checks the block first.
+
+    It is an attribute so that a driver can supply a closure, which is quicker to call than a method.
+    """
 
     def __init__(self, entry: Entry, capabilities: DeviceLimits) -> None:
         self.entry = entry
         self.capabilities = capabilities
         self.accepted: set[Shape] = set()
+        """The blocks that are known to pass `check`."""
 
     def check(self, block: Shape) -> None:
-        """Refuse a launch that is beyond some limit. Blocks that pass are remembered in `accepted`."""
+        """Raise `RefusedLaunch` for a block that is beyond some limit. One that passes is remembered in `accepted`."""
         try:
             self.check_device(block)
             self.check_code(block)
@@ -59,6 +66,7 @@ class LoadedKernel(ABC):
             self.accepted.add(block)
 
     def check_device(self, block: Shape) -> None:
+        """Refuse a block, or `@shared` data, that is beyond the device's limits."""
         limits, threads, shared = self.capabilities, math.prod(block), self.entry.shared_bytes
         if threads > (limits.max_block_threads or 2**31 - 1):
             limit = limits.max_block_threads or 2**31 - 1
@@ -70,10 +78,10 @@ class LoadedKernel(ABC):
             raise LaunchError(f"@shared takes {shared} bytes, but this device allows {limits.max_shared_bytes}")
 
     def check_code(self, block: Shape) -> None:  # noqa: B027
-        """Limits that depend on the compiled code."""
+        """Refuse a block that is beyond the limits of the compiled code, such as those that its registers set."""
 
     def accepts_constant_block(self) -> bool:
-        """Whether its block is constant and within the limits, so that no launch needs a check."""
+        """Whether the kernel's block is constant and within the limits, so that no launch needs a check."""
         if self.entry.block is None:
             return False
         try:
@@ -84,21 +92,28 @@ class LoadedKernel(ABC):
         return True
 
     def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
-        """As `run`, if the driver `can_time`. This form is for launches that have ended when `run` returns."""
+        """Launch and time the kernel. Call this only while the driver `can_time`.
+
+        This default reads the host's clock, and so suits only drivers whose launch has ended when `run` returns.
+        """
         start = time.perf_counter()
         self.run(grid, block, arguments)
         seconds = time.perf_counter() - start
         return lambda: seconds
 
     def inline_run(self) -> tuple[str, dict[str, Any]] | None:
-        """Statements that do what `run` does and return, and the objects that they name.
+        """A template of statements that launch and return, and the objects that it names; or None if there is none.
 
-        The binder fills in `{grid}`, `{block}`, `{values}`, and a field for each object.
+        The binder pastes it into the fast path, and fills in `{grid}`, `{block}`, `{values}` and a field for each
+        object.
         """
         return None
 
     def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
-        """What makes a launch that has been checked, any number of times. It may give a stopped kernel's message."""
+        """A function that makes one checked launch each time that it is called, for a recording.
+
+        That function gives the message of a kernel that stopped early, or else None.
+        """
         return partial(self.run, grid, block, arguments)
 
     def resident(self, threads: int) -> int:
@@ -111,4 +126,4 @@ class LoadedKernel(ABC):
 
 
 HeldLaunch = tuple[LoadedKernel, Shape, Shape, Sequence[Any]]
-"""With its grid, block and arguments."""
+"""A launch that has been checked but not made: the kernel, and its grid, block and arguments."""

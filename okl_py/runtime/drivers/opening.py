@@ -8,7 +8,8 @@ from typing import Any
 
 from okl_py.diagnostics import DeviceError
 
-# A launcher that runs inside another comes first: torchrun under srun or mpirun, and mpirun in a Slurm job.
+# The variables in which torchrun, MPI and Slurm give a process its rank on its node. A tool that may run inside
+# another comes before it: torchrun under srun or mpirun, and mpirun in a Slurm job.
 _LOCAL_RANK_VARIABLES = (
     "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MVP_COMM_WORLD_LOCAL_RANK",
     "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID",
@@ -20,6 +21,7 @@ class NoSuchDevice(DeviceError):
 
 
 def missing(what: str, extra: str) -> DeviceError:
+    """The error for a package that is absent. `extra` is the extra of okl_py that installs it."""
     return DeviceError(f'{what}; in a checkout of okl_py, install it with: pip install ".[{extra}]"')
 
 
@@ -31,7 +33,7 @@ def import_failure(error: Exception, package: str, need: str, extra: str) -> Dev
 
 
 def choose(device_props: dict[str, Any], key: str, count: int) -> int:
-    """The number that a setting such as `device_id` asks for, among `count`."""
+    """The number, below `count`, that a device property such as `device_id` asks for."""
     wanted = device_props.get(key, 0)
     if wanted == "local_rank":
         ranks = [os.environ[name] for name in _LOCAL_RANK_VARIABLES if os.environ.get(name, "").isdigit()]

@@ -1,4 +1,4 @@
-"""Compilers that are programs. They get a list of arguments, never a shell."""
+"""Finds and runs the compilers that are programs. They get a list of arguments, and never go through a shell."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ def find(commands: list[str], advice: str = "") -> list[str]:
 
 
 def identity(command: list[str]) -> str:
+    """A text that changes when a compiler is replaced, for the cache's key."""
     status = os.stat(command[0])
     return f"{command} {status.st_size} {status.st_mtime_ns}"
 

@@ -35,14 +35,15 @@ typedef struct {{ long okl_size[{rank}], okl_to[{rank}], okl_from[{rank}]; }} ok
     else okl_target[okl_t] = okl_value;
   }}
 }}"""
-"""Its names are out of the way of any defines that the device gives to every build."""
+"""The kernel that assigns. Its names have a prefix, so that no macro in the device's compiler flags can meet them."""
 
 
 Assigned = bytes | tuple[View, Window]
-"""One element, or a window of the target's shape that does not overlap the target."""
+"""What is assigned: the bytes of one element, or a window that has the target's shape and does not overlap it."""
 
 
 def by_numpy(driver: Driver, target: View, window: Window, itemsize: int, source: Assigned) -> None:
+    """Assign to a window of `target` in a CPU mode."""
     dtype = np.dtype(f"u{itemsize}" if itemsize in _WORDS else f"V{itemsize}")
 
     def array(view: View, part: Window) -> HostArray:
@@ -56,7 +57,7 @@ def by_numpy(driver: Driver, target: View, window: Window, itemsize: int, source
 
 
 def by_kernel(build: Callable[[str, str], Any], target: View, window: Window, itemsize: int, source: Assigned) -> None:
-    """`build` gives the kernel of a text and a name."""
+    """Assign to a window of `target` by a launch. `build` makes a kernel from its source and its name."""
     origin, source_strides = (
         (None, (0,) * len(window.shape)) if isinstance(source, bytes) else (source[0], source[1].strides)
     )
@@ -79,7 +80,10 @@ def by_kernel(build: Callable[[str, str], Any], target: View, window: Window, it
 
 
 def _merged(window: Window, source_strides: tuple[int, ...]) -> list[tuple[int, int, int]]:
-    """The size and the two strides of each axis. Neighbours become one where they can, since each costs a division."""
+    """The size, the target's stride and the source's stride of each axis, with the strides in bytes.
+
+    Neighbouring axes become one where they can, since each axis costs the kernel a division.
+    """
     axes: list[tuple[int, int, int]] = []
     for size, target_stride, source_stride in zip(window.shape, window.strides, source_strides, strict=True):
         if axes and axes[-1][1:] == (size * target_stride, size * source_stride):

@@ -1,4 +1,4 @@
-"""Memory on a device."""
+"""`Memory`, an array on a device, and the ways to make one."""
 
 from __future__ import annotations
 
@@ -22,10 +22,11 @@ from okl_py.runtime.memory.elements import element_of
 from okl_py.runtime.memory.windows import Sizes, Window, integer
 
 AnyDevice = Any
-"""The `Device` that made a memory or a kernel. They work through its driver, and memory asks it for a kernel."""
+"""The `Device` that made a memory or a kernel. It is not named here, since device.py imports this file."""
 
 
 def is_on_device(value: Any) -> bool:
+    """Whether a value is `Memory`, or another library's array that is not on the host."""
     return isinstance(value, Memory) or is_elsewhere(value)
 
 
@@ -133,7 +134,7 @@ class Memory:
         return replace(self._allocation.whole(), address=self._address, nbytes=self.nbytes, dtype=self._dtype)
 
     def _at(self, offset: int, shape: Sizes) -> Memory:
-        """The view that starts so many bytes in."""
+        """The memory of a shape that starts `offset` bytes into this one."""
         self._view()
         return Memory(self._device, self._allocation, self._address + offset, shape, self._dtype)
 
@@ -143,7 +144,7 @@ class Memory:
 
     def __getitem__(self, index: Any) -> Any:
         """A view of some consecutive elements; or the value of one, if the index has an integer for each axis."""
-        if len(self._shape) == 1 and isinstance(index, slice) and index.step is None:  # Spares NumPy's time.
+        if len(self._shape) == 1 and isinstance(index, slice) and index.step is None:  # This is quicker than NumPy.
             ends = (end if end is None else integer(end) for end in (index.start, index.stop))
             start, stop, _ = slice(*ends).indices(self._size)
             return self._at(start * self._itemsize, (max(stop - start, 0),))
@@ -178,6 +179,7 @@ class Memory:
             self._assign(window, values if isinstance(values, Memory) else self._device.array(values))
 
     def _assign(self, window: Window, source: bytes | Memory) -> None:
+        """Set a window of this memory from one element's bytes, or from memory that broadcasts to the window."""
         driver, target, itemsize = self._allocation.driver, self._writable_view(), self._itemsize
         values: assigning.Assigned
         if isinstance(source, Memory):
@@ -208,6 +210,7 @@ class Memory:
         return self.to_ndarray().item()
 
     def _part(self, offset: int, count: int | None) -> Memory:
+        """The flat memory of `count` elements that starts `offset` elements into this one."""
         offset, count = _extent(offset, count, self._size, "memory")
         return self._at(offset * self._itemsize, (count,))
 
@@ -263,6 +266,7 @@ class Memory:
         return view
 
     def _transfer(self, array: HostArray, inwards: bool) -> None:
+        """Copy from a host array of the same size if `inwards`, or else to it."""
         if watching.is_recording():
             raise DeviceError("a copy to or from the host cannot be recorded; make it before or after the recording")
         driver, view = self._allocation.driver, self._writable_view() if inwards else self._view()
@@ -271,6 +275,7 @@ class Memory:
                 (driver.write if inwards else driver.read)(view.address, array)
 
     def _copy(self, source: Memory) -> None:
+        """Copy from memory of the same size. Inside a recording that takes a kernel, since only launches are held."""
         driver, target, origin = self._allocation.driver, self._writable_view(), source._view()
         if source._allocation.driver.space is not driver.space:
             self._transfer(source.to_ndarray(), inwards=True)
@@ -344,6 +349,7 @@ def _part_of(array: HostArray, offset: int, count: int | None) -> HostArray:
 
 
 def memory_of(device: AnyDevice, driver: Driver, view: View, shape: Sizes | None = None) -> Memory:
+    """A view as `Memory`, which is flat unless a shape is given."""
     size = view.nbytes // (1 if view.dtype is None else view.dtype.itemsize)
     return Memory(device, Allocation(driver, view), view.address, (size,) if shape is None else shape, view.dtype)
 
@@ -356,12 +362,12 @@ def allocate(device: AnyDevice, driver: Driver, shape: Sizes, dtype: np.dtype[An
 
 
 def borrow(device: AnyDevice, driver: Driver, array: Any) -> Memory:
-    """An array as `Memory` for one operation, which is ordered with its own library's stream."""
+    """Another library's array as `Memory` for one operation, which is ordered with that library's stream."""
     return array if isinstance(array, Memory) else memory_of(device, driver, _view_of(array, driver))
 
 
 def wrap(device: AnyDevice, driver: Driver, array: Any) -> Memory:
-    """An array as `Memory` for good, which from now on is ordered by the driver's streams."""
+    """Another library's array as lasting `Memory`. From now on only the driver's streams order the work on it."""
     view = replace(_view_of(array, driver), draws_launches=False)
     if view.tensor is not None:  # Queued launches still use its storage if the tensor is given another.
         view = replace(view, owner=(view.owner, view.tensor.untyped_storage()))
@@ -390,7 +396,7 @@ def overlap(a: Memory, b: Memory) -> bool:
 
 
 def view_for(memory: Memory, driver: Driver) -> View:
-    """For a launch; the text of its errors follows the argument's name."""
+    """The view that a launch takes of some memory. The text of an error is worded to follow the argument's name."""
     if reason := memory._allocation.why_unusable():
         raise LaunchError(reason)
     if memory._allocation.driver.space is not driver.space:

@@ -23,6 +23,6 @@ class StructElement(np.void):  # type: ignore[misc]  # NumPy's own `record` deri
 
 
 def element_of(copy: HostArray) -> Any:
-    """The value in an array of no axes. If it has fields, they are read-only, and so are any arrays among them."""
+    """The value in an array that has no axes. A struct comes back read-only, with any arrays inside it."""
     copy.flags.writeable = False
     return copy.view((StructElement, copy.dtype))[()] if copy.dtype.names else copy[()]

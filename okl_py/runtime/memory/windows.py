@@ -39,15 +39,17 @@ def sizes_of(shape: Any) -> Sizes:
 
 
 def whole(shape: Sizes, itemsize: int) -> Window:
+    """The window that covers a C-contiguous array."""
     return Window(0, shape, tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
 
 def _stand_in(window: Window) -> np.ndarray[Any, Any]:
+    """An array with a window's shape and strides, but with no memory behind it. It must never be read."""
     return np.lib.stride_tricks.as_strided(_ORIGIN, window.shape, window.strides, writeable=False)
 
 
 def _basic(part: Any) -> Any:
-    """Any other kind of index would make NumPy read the array."""
+    """Check that one part of an index is what NumPy calls basic. Any other kind would make it read the stand-in."""
     if isinstance(part, slice):
         return slice(*(end if end is None else integer(end) for end in (part.start, part.stop, part.step)))
     if part is None or part is ...:
@@ -58,6 +60,7 @@ def _basic(part: Any) -> Any:
 
 
 def select(shape: Sizes, itemsize: int, index: Any) -> Window:
+    """The window that an index selects in a C-contiguous array."""
     parts = tuple(map(_basic, index if isinstance(index, tuple) else [index]))
     try:
         found = _stand_in(whole(shape, itemsize))[parts if ... in parts else (*parts, ...)]
@@ -77,6 +80,7 @@ def broadcast(shape: Sizes, itemsize: int, target: Sizes) -> Window:
 
 
 def reshaped(shape: Sizes, wanted: Sizes) -> Sizes:
+    """The shape `wanted`, with any -1 worked out, if it has as many elements as `shape`."""
     try:
         return _stand_in(whole(shape, 1)).reshape(wanted).shape
     except ValueError:

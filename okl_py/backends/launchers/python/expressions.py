@@ -292,7 +292,7 @@ class PythonExpressions(ABC):
         return _fitted(result, type, may_wrap=False)
 
     def quotient(self, left: Python, right: Python) -> Python:
-        """Of integers that may be negative, or by one that may be zero."""
+        """C's division, for integers that may be negative or a divisor that may be zero."""
         return _call("okl.quotient", left, right)
 
     def _on_pointers(self, binary: n.Binary, left: Python, right: Python) -> Python:

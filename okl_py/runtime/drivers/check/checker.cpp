@@ -1,4 +1,4 @@
-// Judges the accesses of an instrumented kernel. The driver compiles it once, after backends/check.h and records.h.
+// Judges the accesses of an instrumented kernel. The driver compiles it once, after check.h and records.h.
 //
 // Blocks and positions run one after another. For each granule of memory that the kernel may write, three stamps
 // stand for all of its readers, writers and atomic updaters so far: enough to tell whether an access races, but not
@@ -13,7 +13,7 @@
 
 namespace {
 
-struct Stop {};
+struct Stop {}; // Thrown through the kernel to end a launch at its first error.
 
 class Checker final : public okl_checker {
 public:
@@ -58,7 +58,7 @@ public:
     const okl_object &object = objects[number];
     const okl_word address = (okl_word) object.start + offset, size = shape >> 32;
     const bool reads = (shape & 3) == okl_kind_read;
-    if (!object.readers || size != (okl_word) launch.granule || address & (size - 1) || is_intricate ||
+    if (!object.readers || size != (okl_word) launch.granule || address & (size - 1) || needs_judge ||
         (okl_word) offset >= object.quick_size || offset + size > object.quick_size || (shape & 3) > okl_kind_write)
       return judge(number, offset, stamp, site, shape, value);
     const Object &detail = details[number];
@@ -72,6 +72,7 @@ public:
     return (void *) address;
   }
 
+  // The general form of `access`, for any size, kind and object. `shape` is what `okl_shape` in check.h packs.
   [[gnu::noinline]] void *judge(okl_word number, long offset, const Stamp stamp, const long site, const okl_word shape,
                                 const void *value) {
     const okl_word size = shape >> 32, alignment = (unsigned) shape >> 8;
@@ -113,7 +114,7 @@ public:
     return address;
   }
 
-  // The handle of a pointer that host code passed. It derives from one of some arguments: the nearest.
+  // The handle of a pointer that host code passed. It is taken to point into the nearest of the candidate arguments.
   okl_word argument(const okl_word address, const int *candidates, const int count) override {
     okl_word best = 0, least = -1;
     for (int at = 0; at < count && address; ++at) {
@@ -138,13 +139,14 @@ public:
     return (okl_word) okl_handle(number);
   }
 
+  // A block has reached the declaration of a @shared variable.
   void declare(const int variable, const void *start) override {
     Object &object = details[variable];
     object.declared = clock += TICK;
     place(variable, (char *) start, object.first_record);
   }
 
-  // Code that we cannot see may have written all of it.
+  // An object was passed to code that we cannot see, which may have written all of it.
   void escape(const okl_word number) override {
     details[number].declared = 0;
     if (details[number].written) std::memset(details[number].written, 1, details[number].size);
@@ -159,6 +161,7 @@ public:
     if (object_count > okl_most_objects / 4) forget_from(launch.variable_count + 1);
   }
 
+  // Notes the first position that reaches a barrier, and the first that does not. To have both is an error.
   void roll_call(const bool present, const long site) override {
     if (roll[present].kind < 0) roll[present] = side(okl_kind_read, site, 0);
   }
@@ -188,32 +191,36 @@ public:
 
 private:
   Launch launch = {};
-  int shift = 0;
+  int shift = 0; // The base-two logarithm of a granule's bytes.
   const long *iterators = nullptr;
   std::vector<Object> details;
   okl_word object_count = 1;
   std::unordered_map<okl_word, okl_word> borrowed;
   Horizon horizons[2] = {};
-  bool has_atomics = false, is_intricate = false; // The second: whether there are atomics or warp barriers.
-  Side roll[2];
+  bool has_atomics = false;
+  bool needs_judge = false; // Whether there are atomics or warp barriers, which the quick way in `access` ignores.
+  Side roll[2]; // By whether the position reached the barrier.
   // The pool serves launch after launch without being cleared, since older stamps count for nothing.
   std::unique_ptr<Stamp, decltype(&std::free)> pool = {nullptr, &std::free};
   okl_word plane_size = 0;
-  std::vector<char> saved, muted;
-  std::vector<Finding> findings, watched;
+  std::vector<char> saved; // The arrays as they were before the launch, for a second run.
+  std::vector<char> muted;
+  std::vector<Finding> findings;
+  std::vector<Finding> watched; // In a second run, the first run's findings, whose other sides are sought.
   std::string report;
 
   // Accesses
 
   Stamp &at(Stamp *record, const Plane plane) const { return record[plane * plane_size]; }
 
-  // One stamp for two accesses: whatever races with either races with it.
+  // A stamp that stands for two accesses: whatever races with either of them races with it.
   Stamp merged(const Stamp earlier, const Stamp now, const Horizon &horizon) const {
     if (!horizon.races(earlier, now)) return now;
     if (earlier < horizon.block) return earlier;
     return now | (launch.has_warp_barriers && Horizon::same_warp(earlier, now) ? LANES : okl_everyone);
   }
 
+  // Reports a race if the access is not ordered with those of one plane.
   void forbid(Stamp *record, const Plane plane, const Horizon &horizon, const Access &access) {
     if (horizon.races(at(record, plane), access.stamp)) race(okl_race, record, plane, access);
   }
@@ -229,7 +236,7 @@ private:
   }
 
   void update_atomically(Stamp *record, const Horizon &horizon, const Access &access) {
-    has_atomics = is_intricate = true;
+    has_atomics = needs_judge = true;
     forbid(record, WRITERS, horizon, access);
     forbid(record, READERS, horizon, access);
     at(record, UPDATERS) = merged(at(record, UPDATERS), access.stamp, horizon);
@@ -251,7 +258,7 @@ private:
     at(record, LAST_WRITER) = access.stamp;
   }
 
-  // A struct may be copied while only part of it is written.
+  // Sets or tests the flags of an @exclusive variable's written bytes. A struct may be read when partly written.
   void use_flags(unsigned char *flags, const Access &access, const bool aggregate) {
     if (access.kind == okl_kind_write) std::memset(flags, 1, access.size);
     else if (aggregate ? !std::memchr(flags, 1, access.size) : !!std::memchr(flags, 0, access.size))
@@ -324,13 +331,14 @@ private:
     borrowed.clear();
   }
 
+  // Gives a variable its address, and its records in the pool, which are then indexed by that address.
   void place(const int variable, char *start, const okl_word first_record) {
     Stamp *records = (Stamp *) ((okl_word) (pool.get() + first_record) - ((okl_word) start >> shift) * sizeof(Stamp));
     details[variable].records = records;
     objects[variable] = {start, replaying ? 0 : details[variable].size, records};
   }
 
-  // Arguments that overlap share their records, and those that nothing may write have none.
+  // Makes a launch's objects. Arguments that overlap share their records, and those that nothing may write have none.
   void lay_out() {
     forget_from(1);
     object_count = launch.variable_count + 1;
@@ -373,6 +381,7 @@ private:
     }
   }
 
+  // Saves the arrays that the kernel may write, or else restores them.
   void copy_arrays(const bool save) {
     okl_word used = 0;
     for (int number = 1; number <= launch.variable_count; ++number) {
@@ -387,14 +396,14 @@ private:
     }
   }
 
-  // Whether the kernel ran until it returned.
+  // Runs the kernel once, and says whether it returned without being stopped by a finding.
   bool attempt() {
     findings.clear();
     muted.assign(launch.muted, launch.muted + launch.site_count);
     forget_from(launch.variable_count + 1);
     horizons[GLOBAL].origin = clock += TICK;
     has_atomics = false;
-    is_intricate = launch.has_warp_barriers;
+    needs_judge = launch.has_warp_barriers;
     roll[true].kind = roll[false].kind = -1;
     try {
       const char *const reason = launch.kernel(launch.arguments);

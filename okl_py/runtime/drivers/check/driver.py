@@ -1,4 +1,4 @@
-"""The Check mode: Serial, with each launch run under checker.cpp."""
+"""The Check mode's driver: Serial, with each launch run under checker.cpp."""
 
 from __future__ import annotations
 
@@ -26,16 +26,21 @@ from okl_py.runtime.drivers.cpu.driver import CpuKernel, SerialDriver
 from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
 
 _MOST_POSITIONS = 2**21
-"""A stamp has room for no more."""
+"""The largest block. The checker's record of an access has only so many bits for the position."""
 _CHECKER = ("backends/dialects/check.h", "runtime/drivers/check/records.h", "runtime/drivers/check/checker.cpp")
+"""The files that make up the checker, in the order in which they are joined."""
 _SPACES = ("global", "shared", "private")
+"""The address spaces, in the order of `Space` in records.h."""
 _VARIABLE = struct.Struct("lPLl")
+"""The layout of `Variable` in records.h."""
 _LOCK = threading.RLock()
 """A loaded kernel is attached to one checker at a time, and devices share loaded kernels."""
 os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 class _CheckerLaunch(ctypes.Structure):
+    """The struct `Launch` of records.h."""
+
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "attach")),
         *((name, ctypes.c_char_p) for name in ("arguments", "variables", "muted")),
@@ -45,7 +50,7 @@ class _CheckerLaunch(ctypes.Structure):
 
 
 class _CheckerInstance:
-    """An instance of checker.cpp. It keeps its memory from one launch to the next."""
+    """One `Checker` of checker.cpp. It keeps its memory from one launch to the next."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         library.okl_checker_new.restype = ctypes.c_void_p
@@ -58,6 +63,7 @@ class _CheckerInstance:
         weakref.finalize(self, library.okl_checker_delete, self._handle).atexit = False
 
     def run(self, launch: _CheckerLaunch) -> list[Any]:
+        """Run a launch, and give the fields of each finding."""
         found = self._run(self._handle, ctypes.byref(launch))
         if found is None:
             raise LaunchError("the launch is too large to check; try smaller arrays or a smaller block")
@@ -69,22 +75,27 @@ class _CheckerInstance:
 
 
 class _UncheckedKernel(CpuKernel):
+    """A device kernel without probes, as a native one is. It runs as it does in the Serial mode."""
+
     failure = CheckError
 
 
 class CheckedKernel(LoadedKernel):
+    """A device kernel with probes, whose launches run under the checker."""
+
     def __init__(self, entry: Entry, driver: CheckDriver, library: ctypes.CDLL) -> None:
         super().__init__(entry, driver.capabilities)
         assert entry.probes is not None
         self._probes = entry.probes
         self._driver = driver
         self._library = library
-        """Keeps the code at `_addresses` loaded."""
+        """A reference that keeps the code at `_addresses` loaded."""
         self._pack = struct.Struct(entry.format).pack
         self._addresses = [
             ctypes.cast(library[name], ctypes.c_void_p) for name in (f"{entry.symbol}_packed", "okl_attach")
         ]
         self._muted = bytearray(len(self._probes["sites"]) + 1)
+        """For each site in the source, whether its warning has been given already."""
         self.run = self._run
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -105,7 +116,7 @@ class CheckedKernel(LoadedKernel):
             raise CheckError(failure)
 
     def _variables(self) -> bytes:
-        """The table starts with the pointer parameters, in order."""
+        """Pack the checker's table of variables. The global ones are the pointer parameters, in their order."""
         views, packed = iter(self._driver.views), []
         for variable in self._probes["variables"]:
             if variable["space"] == "global":

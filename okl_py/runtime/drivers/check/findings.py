@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from okl_py.diagnostics import Note, Source, Span
 
 _VERBS = ("reads", "writes", "atomically updates", "updates")
-"""In the order of `okl_kind`."""
+"""The verb for each kind of access, in the order of `okl_kind` in check.h."""
 _NEAR_NULL_BYTES = 2**36
+"""A stray address this near to zero is reported as a null pointer, to which an index was added."""
 
 
 class Problem(Enum):
-    """In the order of `okl_problem`."""
+    """What the checker can find, in the order of `okl_problem` in check.h."""
 
     OUTSIDE = 0
     SUBSCRIPT = 1
@@ -31,13 +32,19 @@ class Problem(Enum):
 
 
 class Diagnosis(NamedTuple):
+    """A finding in words, as `CheckError` and `warn` take it."""
+
     message: str
     span: Span
     notes: list[Note]
 
 
 def _span(site: dict[str, Any]) -> Span:
-    """The source is not at hand if the kernel came from the cache, so each line stands in for its file."""
+    """The place of a site in the source.
+
+    The source is not at hand if the kernel came from the cache, so each line that the table holds stands in for its
+    file.
+    """
     span = None
     for file, line, column, text, token in site["trail"]:
         source = Source(file, f"\n{text}")
@@ -48,10 +55,10 @@ def _span(site: dict[str, Any]) -> Span:
 
 
 class _ReportedAccess:
-    """An access, and the iteration that made it."""
+    """An access, and the iteration that made it. A race has two."""
 
     def __init__(self, probes: dict[str, Any], kind: int, sites: int, values: list[int]) -> None:
-        caller, self.number = divmod(sites, 2**32)
+        caller, self.number = divmod(sites, 2**32)  # In a helper, the upper half is the site of the call.
         self.site = probes["sites"][self.number - 1]
         calls = [probes["sites"][caller - 1]] if caller else []
         slots = [slot for site in (*calls, self.site) for slot in site["iterators"]]
@@ -63,6 +70,8 @@ class _ReportedAccess:
 
 
 class Finding:
+    """One fault that the checker has found. `fields` are those that `json` in records.h writes."""
+
     def __init__(self, probes: dict[str, Any], fields: list[Any]) -> None:
         problem, variable, self._offset, self._size, side, other = fields
         self.problem = Problem(problem)
@@ -72,7 +81,7 @@ class Finding:
         self.site = self._side.number
         self.is_warning = self.problem in (Problem.SAME_VALUE, Problem.PAST_AXIS)
         self.reads_unwritten_memory = self.problem is Problem.UNWRITTEN and self._variable["space"] != "private"
-        """A whole program goes on after such a read."""
+        """Whether it is a read of global or shared memory that nothing has written. `okl run` goes on after those."""
 
     def report(self) -> Diagnosis:
         side, other = self._side, self._other
@@ -118,6 +127,7 @@ class Finding:
         return f"race: {access}, and no barrier orders that with another iteration's access"
 
     def _element(self) -> str:
+        """The element that was accessed, as C would name it."""
         name, shape, size = (self._variable[key] for key in ("name", "shape", "element"))
         index, within = divmod(self._offset, size)
         subscripts: list[int] = []
@@ -128,6 +138,7 @@ class Finding:
         return f"byte {within} of {text}" if within else text
 
     def _extent(self) -> str:
+        """The size of the variable that was accessed, in words."""
         rest, size = self._variable["shape"][1:], self._variable["element"]
         rows, odd = divmod(self._size, size * math.prod(rest))
         if odd or 0 <= self._offset < self._size:  # It is accessed as another type.

@@ -5,45 +5,51 @@
 
 namespace {
 
+// A stamp says when an access was made, and by whom. Its low bits are a position in the block, or `okl_everyone` for
+// several positions. Above them lie two flags, and then a clock, which ticks at each block and each barrier.
 typedef okl_word Stamp;
-constexpr Stamp LANES = 1 << 22;      // Several positions of one warp. `okl_everyone` has this bit too.
-constexpr Stamp AFTER_READ = 1 << 23; // Of writers: something has read a value other than the present one.
-constexpr Stamp TICK = 1 << 24;
+constexpr Stamp LANES = 1 << 22;      // It stands for several positions of a warp. `okl_everyone` has this bit too.
+constexpr Stamp AFTER_READ = 1 << 23; // In a stamp of writers: something has read an earlier value.
+constexpr Stamp TICK = 1 << 24;       // One step of the clock.
 constexpr okl_word WARP = 32;
 
 // What a driver fills new memory with. As a float or a double it is all but zero, so the program can go on.
 constexpr unsigned BLANK = 0x8005A5C3;
 
+// The warnings that are given only once for each site.
 enum Muted { SAME_VALUE = 1, UNWRITTEN = 2 };
 enum Space { GLOBAL, SHARED, PRIVATE };
+// A granule, the unit in which races are tracked, has one stamp in each plane. Those stamps are its record.
 enum Plane { READERS = okl_kind_read, WRITERS = okl_kind_write, UPDATERS = okl_kind_atomic, LAST_WRITER, PLANES };
 
-struct Variable { // As the driver passes it.
+struct Variable { // An argument or a variable of the kernel, as driver.py packs it.
   long space;
   char *start;
   okl_word size;
   long written;
 };
 
-struct Launch { // As the driver passes it.
+struct Launch { // A launch to check, as driver.py packs it.
   const char *(*kernel)(const void *); // Gives null, or why the kernel stopped.
   long *(*attach)(okl_checker *);
   const void *arguments;
   const Variable *variables;
   const char *muted; // For each site, what has been reported already.
   long variable_count, site_count, iterator_count, granule, has_warp_barriers;
-  // In a whole program, new memory is filled with BLANK, and a read of unwritten memory does not stop the kernel.
+  // Under `okl run`, new memory is filled with BLANK, and a read of unwritten memory does not stop the kernel.
   long is_whole_program;
 };
 
 // The times that decide which earlier accesses to one space are ordered before the present.
 struct Horizon {
-  Stamp origin, block, barrier, warp_barrier;
+  Stamp origin;                       // When the memory came to count: the launch's start, or the block's for @shared.
+  Stamp block, barrier, warp_barrier; // When the present block began, and when it passed its last barriers.
 
   static bool same_warp(const Stamp a, const Stamp b) {
     return (a & okl_everyone) != okl_everyone && (b & okl_everyone) != okl_everyone && (a ^ b) % LANES < WARP;
   }
 
+  // Whether an access is ordered before the present, whichever position made it.
   bool is_past(const Stamp earlier) const { return earlier < barrier && (earlier >= block || earlier < origin); }
 
   bool races(const Stamp earlier, const Stamp now) const {
@@ -54,6 +60,7 @@ struct Horizon {
   }
 };
 
+// What the checker knows of an array or a variable, beside the `okl_object` that the kernel reads too.
 struct Object {
   Space space = PRIVATE;
   int variable = 0;
@@ -66,6 +73,7 @@ struct Object {
   bool has_blanks = false;          // Whether an argument held any BLANK when the launch began.
 };
 
+// One access of a finding, with the values of the loops' iterators. A kind below zero stands for none.
 struct Side {
   int kind = -1;
   long site = 0;

@@ -27,7 +27,7 @@ from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
 _ALIGNMENT_BYTES = 64
-# The grid has no use here, but its arithmetic may refuse the launch.
+# The CPU has no use for the grid. It is evaluated nevertheless, since its arithmetic may refuse the launch.
 _INLINE_RUN = """
 ({grid})
 if message := {call}({pack}({values})):
@@ -48,6 +48,7 @@ extern "C" const char *{name}_signature() {{
 
 @cache
 def _processor() -> dict[str, str]:
+    """The fields that /proc/cpuinfo has for the first core."""
     with suppress(OSError), open("/proc/cpuinfo") as file:
         first = file.read(8192).partition("\n\n")[0]
         return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
@@ -60,8 +61,10 @@ def _compiler(named: str | None) -> list[str]:
 
 
 class CpuKernel(LoadedKernel):
+    """A device kernel in a shared library. It takes its arguments packed, and gives a message if it stops early."""
+
     failure: ClassVar[type[LaunchError]] = LaunchError
-    """What is raised if the kernel stops early."""
+    """The class of the error that is raised if the kernel stops early."""
 
     def __init__(self, entry: Entry, capabilities: DeviceLimits, library: ctypes.CDLL) -> None:
         super().__init__(entry, capabilities)

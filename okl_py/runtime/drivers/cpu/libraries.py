@@ -22,7 +22,7 @@ _loaded: weakref.WeakValueDictionary[bytes, ctypes.CDLL] = weakref.WeakValueDict
 
 
 def load(binary: bytes) -> ctypes.CDLL:
-    """The library stays loaded for as long as the result lives, or any function that ctypes has taken from it."""
+    """Load a binary. It stays loaded for as long as the result lives, or any function that ctypes has taken from it."""
     if (library := _loaded.get(binary)) is None:
         library = _loaded[binary] = _load_from_a_file(binary)
         # The cycle collector runs the callbacks of weak references ahead of any `__del__`, which may still launch a
@@ -34,7 +34,7 @@ def load(binary: bytes) -> ctypes.CDLL:
 
 
 class _Token:
-    """Its death unloads a library."""
+    """An object that a library owns, and whose finalizer unloads that library."""
 
 
 def _load_from_a_file(binary: bytes) -> ctypes.CDLL:
@@ -59,7 +59,10 @@ def _load_from_a_file(binary: bytes) -> ctypes.CDLL:
 
 
 def _folders() -> Iterator[Path | None]:
-    """Any of these may be full, read-only or mounted `noexec`. The cache comes last, since it is often on a network."""
+    """The folders to try for a library's file. Any may be full, read-only or mounted `noexec`.
+
+    The cache comes last, since it is often on a network.
+    """
     yield None  # The temporary folder, which TMPDIR can move.
     yield Path("/dev/shm")
     if cache := cache_folder(FOLDER):
@@ -68,7 +71,10 @@ def _folders() -> Iterator[Path | None]:
 
 @contextmanager
 def _floating_point_kept() -> Iterator[None]:
-    """A library that is linked with -ffast-math sets the thread that loads it to flush subnormals."""
+    """Restore the thread's floating-point modes afterwards.
+
+    A library that is linked with -ffast-math sets the thread that loads it to flush subnormals.
+    """
     environment = ctypes.create_string_buffer(256)  # More than any processor's fenv_t.
     _LIBM.fegetenv(environment)
     try:

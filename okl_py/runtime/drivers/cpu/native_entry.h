@@ -1,4 +1,5 @@
-// Gives a native function, whose parameters may be references as in OCCA, the entry that OKL kernels have.
+// Lets a native function be called as a translated kernel is: with its arguments packed into one buffer.
+// Its parameters may be references, as in OCCA.
 
 #include <csetjmp>
 #include <cstdio>
@@ -14,8 +15,9 @@
 namespace okl_native {
 
 static thread_local char message[1024];
-static thread_local std::jmp_buf *way_out;
+static thread_local std::jmp_buf *way_out; // Where a failed assertion jumps to.
 
+// The code of a parameter's type, as `Driver.native_signature` describes it, and a space.
 template <class T> std::string code() {
   if constexpr (std::is_pointer_v<T>) return std::is_const_v<std::remove_pointer_t<T>> ? "C " : "P ";
   else if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "f " : "d ";
@@ -27,6 +29,7 @@ template <class R, class... A> std::string signature(R (*)(A...)) {
   return (std::string() + ... + code<std::decay_t<A>>());
 }
 
+// Unpacks the next argument.
 template <class T> T take(const char *packed, unsigned long &at) {
   T value;
   at = (at + alignof(T) - 1) / alignof(T) * alignof(T);
@@ -35,7 +38,7 @@ template <class T> T take(const char *packed, unsigned long &at) {
   return value;
 }
 
-// Gives null, or why the function stopped.
+// Calls the function. Gives null, or why it stopped early.
 template <class R, class... A> const char *call(R (*function)(A...), const char *packed) {
   unsigned long at = 0;
   std::tuple<std::decay_t<A>...> arguments{take<std::decay_t<A>>(packed, at)...};

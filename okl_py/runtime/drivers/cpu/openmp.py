@@ -9,10 +9,11 @@ import threading
 from contextlib import suppress
 
 _RUNTIME = re.compile(rb"\0(lib[gi]?omp5?\.so[.\d]*)\0")
-"""Its name among the libraries that a binary needs: GCC's, LLVM's or Intel's."""
+"""Finds the OpenMP runtime, GCC's, LLVM's or Intel's, among the libraries that a binary needs."""
 _CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME", "KMP_LIBRARY")
 """The variables through which a user chooses how threads wait."""
 _PAUSE_SOFT = 1
+"""The value of `omp_pause_soft`."""
 _started: set[bytes] = set()
 _lock = threading.Lock()
 _PROCESS = ctypes.CDLL(None)
@@ -48,7 +49,10 @@ def _load_with_passive_threads(path: str, binary: bytes) -> ctypes.CDLL:
 
 
 def _dismiss_threads() -> None:
-    """GCC's runtime would wait in a forked child for threads that only the parent has. Each starts new ones."""
+    """End the threads of GCC's runtime before a fork, since the child would wait for threads that it does not have.
+
+    Parent and child both start new ones when they need them.
+    """
     with suppress(OSError, AttributeError):
         ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_PAUSE_SOFT)
 

@@ -28,12 +28,14 @@ class CudaDriver(CupyDriver):
         major, rest = divmod(self._runtime.driverGetVersion(), 1000)
         self.arch = self.identity = f"sm_{capability}"
         self._wanted = capability, (major, rest // 10)
+        """The GPU's compute capability and the driver's CUDA version, which the NVRTC must suit."""
         with suppress(DeviceError):  # Memory and nvcc work without NVRTC.
             compiler, target = self._nvrtc
             self.identity = f"{self.arch} {target} NVRTC {compiler.version}"
 
     @cached_property
     def _nvrtc(self) -> tuple[nvrtc.Nvrtc, str]:
+        """The NVRTC to compile with, and the architecture to ask it for."""
         return nvrtc.choose(*self._wanted)
 
     def verify(self) -> None:

@@ -1,4 +1,4 @@
-"""Other libraries' arrays on a CUDA or HIP device, as views. None is ever copied, which would lose the writes."""
+"""Other libraries' arrays on a CUDA or HIP device, as views. They are never copied, which would lose the writes."""
 
 from __future__ import annotations
 
@@ -11,11 +11,16 @@ from okl_py.runtime.arrays import advice, tensors
 from okl_py.runtime.drivers.base import View
 
 _DLPACK_GPUS = (2, 10, 13)
-"""kDLCUDA, kDLROCM and kDLCUDAManaged."""
+"""DLPack's device types for a GPU's memory: kDLCUDA, kDLROCM and kDLCUDAManaged."""
 _LEGACY_STREAM = 1
 """How the CUDA array interface spells stream 0."""
-_VERSIONED, _FLAGS_OFFSET_BYTES, _READ_ONLY, _IS_COPIED = b"dltensor_versioned", 24, 1, 2
-"""From dlpack.h: the name of a DLManagedTensorVersioned's capsule, where that has its flags, and two of them."""
+
+# From dlpack.h, for a DLManagedTensorVersioned: the name of its capsule, the offset of its flags, and two of those.
+_VERSIONED = b"dltensor_versioned"
+_FLAGS_OFFSET_BYTES = 24
+_READ_ONLY = 1
+_IS_COPIED = 2
+
 _capsule_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
 )
@@ -47,7 +52,7 @@ def view_of_tensor(device_id: int, value: Any) -> View:
 
 
 def view_by_protocol(cupy: Any, device_id: int, value: Any) -> View | None:
-    """Through DLPack or the CUDA array interface. None if it has neither.
+    """A view of an array through DLPack or the CUDA array interface, or None if it has neither.
 
     An interface that names no stream, as JAX's, says nothing of when the data will be ready.
     With DLPack its library makes our stream wait, so that is preferred then.

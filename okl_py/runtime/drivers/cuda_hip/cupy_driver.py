@@ -27,6 +27,7 @@ FORK_GUARD = ForkGuard()
 
 class CupyDriver(Driver):
     extra: ClassVar[str]
+    """The extra of okl_py that installs the right build of CuPy."""
     is_gpu = True
 
     def __init__(self, device_props: dict[str, Any]) -> None:
@@ -39,6 +40,7 @@ class CupyDriver(Driver):
         self.name = properties["name"].decode()
         self.warp: int = properties["warpSize"]
         self.threads_per_unit: int = properties["maxThreadsPerMultiProcessor"]
+        """The most threads that one multiprocessor holds at once."""
         self.capabilities = DeviceLimits(
             max_block_threads=properties["maxThreadsPerBlock"],
             max_block_dims=tuple(properties["maxThreadsDim"]),
@@ -48,7 +50,7 @@ class CupyDriver(Driver):
         )
         self._modules: dict[bytes, int] = {}
         self._held: deque[tuple[Any, object]] = deque()
-        """Owners of arrays, each after the event that ends the work on them."""
+        """The owners of arrays that queued work still uses, each with the event that marks that work's end."""
         with self.selected():
             self._runtime.free(0)  # Creates the context.
 
@@ -91,10 +93,14 @@ class CupyDriver(Driver):
             raise DeviceError(f"{self.name}: {error}") from None
 
     @abstractmethod
-    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int: ...
+    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
+        """How many blocks of a loaded kernel one multiprocessor holds at once."""
 
     def handle(self, binary: bytes, symbol: str) -> int:
-        """A module is never unloaded, since a graph that was captured may still launch its kernels."""
+        """The driver's handle of one device kernel of a binary.
+
+        A module is never unloaded, since a graph that was captured may still launch its kernels.
+        """
         api = self.cupy.cuda.driver
         with self.selected():
             if binary not in self._modules:
@@ -165,13 +171,18 @@ class CupyDriver(Driver):
             self._hold(owner, self.current_stream().ptr)
 
     def _hold(self, owner: object, stream: int) -> None:
-        """A graph's arrays are not held: they must live for as long as the graph, which only its user can see to."""
+        """Keep an owner alive until the work that is now queued on a stream has ended.
+
+        Nothing is held during a capture. A graph's arrays must live as long as the graph, which only its user can see
+        to.
+        """
         if not self._is_capturing(stream):
             event = self.cupy.cuda.Event(disable_timing=True)
             self._runtime.eventRecord(event.ptr, stream)
             self._held.append((event, owner))
 
     def _release_finished(self) -> None:
+        """Drop the owners whose work has ended."""
         with suppress(IndexError):
             while True:
                 event, _ = oldest = self._held.popleft()
@@ -179,7 +190,7 @@ class CupyDriver(Driver):
                     return self._held.appendleft(oldest)
 
     def _is_capturing(self, stream: int) -> bool:
-        """CuPy's ROCm build can neither capture a stream nor ask."""
+        """Whether a stream is being captured into a graph. CuPy's ROCm build can neither capture one nor ask."""
         return bool(stream and not self._runtime.is_hip and self._runtime.streamIsCapturing(stream))
 
     def can_time(self) -> bool:
@@ -199,6 +210,7 @@ class CupyDriver(Driver):
         return stream if of_cupy else self._stream_at(stream.cuda_stream, stream)
 
     def _stream_at(self, pointer: int, owner: object = None) -> Any:
+        """A raw handle as a stream of CuPy's."""
         with self.selected():
             return (
                 self.cupy.cuda.Stream.from_external(_ForeignStream(pointer, owner))
@@ -211,7 +223,10 @@ class CupyDriver(Driver):
 
     @contextmanager
     def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
-        """Launch on a tensor's stream unless `set_stream` chose one; wait for the other streams, and they for it."""
+        """Order the work inside with the streams of some arrays: it waits for them, and they then wait for it.
+
+        The work is queued on a tensor's stream, unless `set_stream` has chosen one.
+        """
         FORK_GUARD.enter(self.mode)
         own = self.current_stream().ptr
         leader = next((view.stream for view in views if view.draws_launches and not self.stream), own)
@@ -245,7 +260,7 @@ class CupyDriver(Driver):
         )
 
     def graph(self, launches: Sequence[HeldLaunch]) -> Callable[[], None] | None:
-        """They are captured on a stream of their own, which no other work can join."""
+        """Capture the launches into a graph. That happens on a new stream, so that no other work can join them."""
         with self.selected():
             stream = self.cupy.cuda.Stream(non_blocking=True)
             try:
@@ -275,6 +290,7 @@ class CupyDriver(Driver):
         return replay
 
     def _order(self, earlier: int, later: int) -> None:
+        """Make the stream `later` wait for the work that is now queued on the stream `earlier`."""
         event = self.cupy.cuda.Event(disable_timing=True)
         self._runtime.eventRecord(event.ptr, earlier)
         self._runtime.streamWaitEvent(later, event.ptr)

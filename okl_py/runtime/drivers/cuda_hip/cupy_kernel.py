@@ -17,8 +17,13 @@ from okl_py.runtime.drivers.cuda_hip.cupy_driver import FORK_GUARD, CupyDriver
 from okl_py.runtime.drivers.launching import LoadedKernel, PendingTime, RefusedLaunch, Shape
 from okl_py.tree.types import round_up
 
-# From CUfunction_attribute in cuda.h. HIP numbers the first five alike.
-_MAX_THREADS, _LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 0, 3, 4, 8, 14
+# Values of CUfunction_attribute in cuda.h. HIP gives 0 to 4 the same meanings.
+_MAX_THREADS = 0
+_LOCAL_BYTES = 3
+_REGISTERS = 4
+_MAX_DYNAMIC_SHARED = 8
+_NON_PORTABLE_CLUSTER = 14
+
 _PORTABLE_CLUSTER_BLOCKS = 8
 _INLINE_RUN = """
 if %s:
@@ -35,7 +40,7 @@ return {run}(({grid}), ({block}), ({values}))
 
 @cache
 def libcuda() -> ctypes.CDLL:
-    """For the calls that CuPy does not bind."""
+    """CUDA's driver library, for the calls that CuPy does not bind."""
     return ctypes.CDLL("libcuda.so.1")
 
 
@@ -67,13 +72,14 @@ class CupyKernel(LoadedKernel):
         if math.prod(entry.cluster or ()) > _PORTABLE_CLUSTER_BLOCKS:
             self._api.funcSetAttribute(handle, _NON_PORTABLE_CLUSTER, 1)
         self._failures = self._api.CUDADriverError, OverflowError
-        self._spare_buffers: list[
-            tuple[Any, int, Any]
-        ] = []  # The call releases the GIL, so each thread takes its own buffer.
+        self._spare_buffers: list[tuple[Any, int, Any]] = []
+        """Buffers for arguments, from `_new_argument_buffer`. A launch releases the GIL, so it takes one for itself."""
+
         self.run = self.run_on
         _LOADED.add(self)
 
     def run_on(self, grid: Shape, block: Shape, arguments: Sequence[Any], stream: Any = None) -> None:
+        """Launch on a stream, which by default is the current one."""
         if block not in self.accepted:
             self.check(block)
         try:
@@ -93,7 +99,10 @@ class CupyKernel(LoadedKernel):
         self._spare_buffers.append(buffer)
 
     def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
-        """An idle GPU counts the host's time between the two events too, so all else is done before the first."""
+        """Launch between two events.
+
+        An idle GPU counts the host's time between those too, so all other work is done before the first.
+        """
         driver, cuda = self._driver, self._driver.cupy.cuda
         with driver.selected():
             start, end = cuda.Event(), cuda.Event()
@@ -109,6 +118,7 @@ class CupyKernel(LoadedKernel):
         return reading
 
     def _try_launch(self, launch: tuple[int, ...]) -> str:
+        """Make a launch. Give the driver's message if it refuses, or else nothing."""
         try:
             self._api.launchKernel(*launch)
         except self._failures as error:
@@ -134,7 +144,11 @@ class CupyKernel(LoadedKernel):
         return _INLINE_RUN % (on_device, self.entry.dynamic_shared, driver.device_id), names
 
     def _new_argument_buffer(self) -> tuple[Any, int, Any]:
-        """What packs the arguments into a new buffer, the address of a table that points at each, and that table."""
+        """Make a buffer for one launch's arguments.
+
+        The result is a function that packs them, the address of the table of pointers that the driver takes, and that
+        table.
+        """
         buffer = ctypes.create_string_buffer(self.entry.offsets[-1])
         table = (ctypes.c_void_p * len(self.entry.offsets))(
             *(ctypes.addressof(buffer) + at for at in self.entry.offsets)
@@ -164,6 +178,7 @@ class CupyKernel(LoadedKernel):
         return self._resident[threads]
 
     def _occupancy(self, threads: int) -> int:
+        """How many clusters, or blocks if there are none, the device holds at once. It is zero if none fits."""
         entry, limits = self.entry, self.capabilities
         if threads > self._attribute(_MAX_THREADS) or entry.shared_bytes > (limits.max_shared_bytes or 0):
             return 0
@@ -192,7 +207,7 @@ _LOADED: weakref.WeakSet[CupyKernel] = weakref.WeakSet()
 
 
 def _drop_spare_buffers() -> None:
-    """A launch that finds no slot takes the slow way, and there meets the guard against forks."""
+    """In a forked child, send each launch the slow way, where it finds no buffer and meets the guard against forks."""
     for function in _LOADED:
         function._spare_buffers.clear()
 

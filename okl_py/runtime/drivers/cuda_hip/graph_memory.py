@@ -21,13 +21,13 @@ from okl_py.runtime.drivers.base import View
 from okl_py.runtime.drivers.cuda_hip import cupy_kernel
 
 _SEMAPHORE_BYTES = 64
-"""At least the size of a `sem_t`."""
+"""A size that holds a `sem_t` on every platform."""
 _NO_DESTRUCTOR_SYNC = 1
 """CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, which every user object must have."""
 _MOVE_REFERENCE = 1
-"""CU_GRAPH_USER_OBJECT_MOVE"""
+"""CU_GRAPH_USER_OBJECT_MOVE, which hands our reference to the user object over to the graph."""
 _RELAXED = 2
-"""CU_STREAM_CAPTURE_MODE_RELAXED"""
+"""The value of CU_STREAM_CAPTURE_MODE_RELAXED."""
 
 
 class _GraphBuffer(NamedTuple):
@@ -37,7 +37,10 @@ class _GraphBuffer(NamedTuple):
 
 
 _buffers: dict[tuple[int, int], list[_GraphBuffer]] = {}
-"""By GPU and size. There are as many as have been in use at one time."""
+"""The buffers, by their GPU and their size in bytes.
+
+None is freed, so there are as many as were ever in use at once.
+"""
 
 
 @cache

@@ -22,7 +22,10 @@ _LIST_FOLDERS = ("-x", "hip", "-E", "-v", os.devnull)
 
 @cache
 def include_flags() -> list[str]:
-    """hipRTC does not always search the folders that hipcc does. Without hipcc, it is left to its own."""
+    """The flags that make hipRTC search the folders that hipcc searches, as it does not always do by itself.
+
+    There are none if hipcc is not installed.
+    """
     try:
         command = [*programs.find(["hipcc", f"{os.environ.get('ROCM_HOME', '/opt/rocm')}/bin/hipcc"]), *_LIST_FOLDERS]
     except DeviceError:
@@ -44,7 +47,10 @@ class HipDriver(CupyDriver):
         self.identity = f"{self._target} hipRTC {self.cupy.cuda.nvrtc.getVersion()} {self._runtime.runtimeGetVersion()}"
 
     def compile(self, source: str, options: Options) -> bytes:
-        """CuPy's binding of NVRTC is hipRTC in its ROCm build, where `getPTX` gives the code object."""
+        """Compile with hipRTC.
+
+        In CuPy's ROCm build that is the module `nvrtc`, whose `getPTX` gives the code object.
+        """
         hiprtc = self.cupy.cuda.nvrtc
         flags = f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3"
         program = hiprtc.createProgram(source, "kernel.hip", (), ())
@@ -60,6 +66,6 @@ class HipDriver(CupyDriver):
         return cupy_kernel.load(self, binary, entries)
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
-        """From threads and shared memory alone, since CuPy's ROCm build has no occupancy query."""
+        """Estimate this from threads and shared memory alone, since CuPy's ROCm build has no occupancy query."""
         by_shared = (self.capabilities.max_shared_bytes or 0) // max(entry.shared_bytes, 1)
         return min(self.threads_per_unit // threads, by_shared)

@@ -1,4 +1,4 @@
-"""NVRTC through ctypes. It needs no GPU, and adds no options of its own, as CuPy's wrapper does."""
+"""NVRTC through ctypes. Unlike CuPy's wrapper, this needs no GPU and adds no options of its own."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Compiled(NamedTuple):
 
 
 class Nvrtc:
-    """One installed version."""
+    """One installed version of NVRTC."""
 
     def __init__(self, path: str) -> None:
         self._path, self._library = path, ctypes.CDLL(path)
@@ -50,7 +50,7 @@ class Nvrtc:
 
     @cached_property
     def _header_folder(self) -> str | None:
-        """The headers that were installed with it, or else any."""
+        """The folder of the CUDA headers that were installed with this version, or else of any others."""
         root = Path(self._path).parent.parent
         for folder in (root / "include", root.parent / "cuda_runtime/include"):
             if folder.is_absolute() and (folder / "cuda_runtime.h").exists():
@@ -85,7 +85,7 @@ class Nvrtc:
 
 
 def _meaningful(flags: Sequence[str]) -> Iterator[str]:
-    """OCCA's users write their flags for nvcc."""
+    """Drop the flags that only nvcc takes, since OCCA's users write their flags for nvcc."""
     pending = iter(flags)
     for flag in pending:
         if flag in _FOR_THE_HOST:
@@ -100,7 +100,7 @@ _open = cache(Nvrtc)
 
 
 def installed() -> Iterator[Nvrtc]:
-    """First the one that CuPy and PyTorch use, then the others. Each is loaded only when it is reached."""
+    """Each installed NVRTC, first the one that CuPy and PyTorch use. Each is loaded only when it is reached."""
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 

@@ -26,13 +26,13 @@ extern "C" {{ __device__ okl_signature<decltype({name})> okl_signature_of_kernel
 
 
 def reporting_source(name: str) -> str:
-    """Source to append to the kernel's."""
+    """The source that, appended to a kernel's, makes the compiler write its signature into the binary."""
     codes = [f"template <> constexpr unsigned okl_code<{type}> = '{code}';" for type, code in _CODES.items()]
     return _REPORTING_SOURCE.format(codes="\n".join(codes), mark=_MARK.decode(), name=name)
 
 
 def read(binary: bytes) -> list[str] | None:
-    """As `Driver.native_signature` gives."""
+    """Find the signature in a binary, in the form that `Driver.native_signature` gives."""
     if listed := _IN_PTX.search(binary):  # PTX lists the bytes as numbers, without the last zeros.
         binary = bytes(map(int, listed[2].split(b","))).ljust(int(listed[1]), b"\0")
     if not (found := re.search(re.escape(_MARK.ljust(16, b"\0")), binary)):

@@ -16,11 +16,15 @@ _ORIGIN = 1 << (_OFFSET_BITS - 1)
 
 
 class _BufferOwner:
+    """Keeps a buffer alive, and with it the buffer's addresses valid."""
+
     def __init__(self, handle: Any) -> None:
         self.handle = handle
 
 
 class BufferAddresses:
+    """Converts between the buffers of one context and their addresses."""
+
     def __init__(self, cl: Any) -> None:
         self._cl = cl
         self._buffers: weakref.WeakValueDictionary[int, _BufferOwner] = weakref.WeakValueDictionary()

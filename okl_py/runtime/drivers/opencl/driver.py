@@ -1,4 +1,4 @@
-"""OpenCL, through PyOpenCL."""
+"""The OpenCL mode's driver and its loaded kernels, through PyOpenCL."""
 
 from __future__ import annotations
 
@@ -40,12 +40,14 @@ def _import() -> Any:
         import pyopencl.array
     except Exception as error:  # A broken installation raises all kinds.
         raise import_failure(error, "pyopencl", "the OpenCL mode needs PyOpenCL", "opencl") from error
-    warnings.filterwarnings("ignore", category=pyopencl.CompilerWarning, module=__name__)  # NVIDIA's always chatters.
+    warnings.filterwarnings("ignore", category=pyopencl.CompilerWarning, module=__name__)  # NVIDIA's always logs.
     _FORK_GUARD.enter("OpenCL")
     return pyopencl
 
 
 def _platforms(cl: Any) -> list[list[Any]]:
+    """The devices of each platform."""
+
     def devices(platform: Any) -> list[Any]:
         try:
             return list(platform.get_devices())
@@ -62,7 +64,7 @@ def _platforms(cl: Any) -> list[list[Any]]:
 
 
 class _Program:
-    """A built program. The functions that were loaded from it keep it alive."""
+    """A built program. The kernels that were loaded from it keep it alive."""
 
     def __init__(self, cl: Any, handle: Any) -> None:
         self._cl, self._handle = cl, handle
@@ -81,12 +83,14 @@ class OpenClKernel(LoadedKernel):
         self._kernel = kernel = program.kernel(entry.symbol)
         self._packers = [None if code == "P" else struct.Struct(f"={code}").pack for code in entry.codes]
         self._takes_offsets = kernel.num_args > len(entry.codes) + int(entry.reports_failure)
+        """Whether each buffer is followed by an offset in bytes, as in a translated kernel but not a native one."""
         self.run = self._run
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         self._enqueue(grid, block, arguments)
 
     def _enqueue(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Any:
+        """Queue a launch, and give its event."""
         if block not in self.accepted:
             self.check(block)
         driver, values = self._driver, []
@@ -113,13 +117,13 @@ class OpenClKernel(LoadedKernel):
             ) from None
 
     def _submit(self, queue: Any, values: list[Any], size: Shape, block: Shape) -> Any:
-        with self._lock:  # A kernel's arguments are state.
+        with self._lock:  # The arguments are stored in the kernel object, which all threads share.
             for at, value in enumerate(values):
                 self._kernel.set_arg(at, value)
             return self._driver.cl.enqueue_nd_range_kernel(queue, self._kernel, size, block)
 
     def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
-        """The launch's own event has its start and its end, so none of the host's time is counted."""
+        """Launch, and time that by the launch's own event, which counts none of the host's time."""
         event = self._enqueue(grid, block, arguments)
         self._driver.current_stream().flush()
         complete = self._driver.cl.command_execution_status.COMPLETE
@@ -135,7 +139,7 @@ class OpenClKernel(LoadedKernel):
         threads, device = math.prod(block), self._driver.device
         if self._driver.arch == "pocl":
             quirks.require_stack(threads, self.entry.private_bytes)
-        # NVIDIA's rating of a kernel is no limit, but AMD's is.
+        # NVIDIA runs larger blocks than the size that it reports for a kernel, but AMD does not.
         if quirks.is_amd(device) and threads > (most := self.resources()["max_threads"]):
             raise LaunchError(
                 f"the block has {threads} threads, but this kernel was compiled for {most}; "
@@ -190,7 +194,10 @@ class OpenClDriver(Driver):
         self.failures = FailureBuffers(cl, self.context)
         self._programs: weakref.WeakValueDictionary[bytes, _Program] = weakref.WeakValueDictionary()
         self._compiled = threading.local()
-        """Holds the program that each thread compiled last. It is about to be loaded, and knows its signatures."""
+        """Keeps alive the program that each thread compiled last, until it is loaded.
+
+        Only a program that was built from source can report its kernels' signatures.
+        """
 
     @classmethod
     def devices(cls) -> list[dict[str, Any]]:
@@ -208,6 +215,7 @@ class OpenClDriver(Driver):
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        """Guard against a fork, and report PyOpenCL's failures inside as ours."""
         _FORK_GUARD.enter(self.mode)
         try:
             yield
@@ -258,7 +266,7 @@ class OpenClDriver(Driver):
             return ["?"] * kernel.num_args
 
     def native_address(self, view: View) -> int:
-        """A slice is passed as a sub-buffer, and there are no empty ones."""
+        """An empty array is passed as null, since a slice is passed as a sub-buffer, and none can be empty."""
         return view.address if view.nbytes else 0
 
     def sub_buffer(self, buffer: Any, offset: int) -> Any:
@@ -300,7 +308,7 @@ class OpenClDriver(Driver):
 
     @contextmanager
     def ordered_with(self, views: Sequence[View]) -> Iterator[None]:
-        """PyOpenCL's arrays keep lists of the events that their contents depend on."""
+        """Order the work inside with PyOpenCL's arrays, through their queues and the lists of events that they keep."""
         queue, arrays = self.current_stream(), [view.stream for view in views if view.stream is not None]
         others = {array.queue for array in arrays if array.queue not in (None, queue)}
         events = [event for array in arrays for event in array.events] + [self._marker(other) for other in others]

@@ -15,12 +15,12 @@ from okl_py.loadable import FAILURE_BYTES
 
 class FailedAssertion(LaunchError):
     def within(self, context: str) -> OklError:
-        """The message names its own kernel already, which may not be the one whose call has waited."""
+        """Add no context. The message names its own kernel, which may not be the one whose call has waited."""
         return LaunchError(self.message)
 
 
 class FailureBuffers:
-    """Each queue has a buffer of its own, from its first launch that can fail until the next wait for it."""
+    """The buffer of each queue, which lasts from the queue's first launch that can fail until the next wait for it."""
 
     def __init__(self, cl: Any, context: Any) -> None:
         self._cl, self._context = cl, context
@@ -29,7 +29,10 @@ class FailureBuffers:
 
     @contextmanager
     def buffer_for(self, queue: Any) -> Iterator[Any]:
-        """Enqueue the launch inside, so that no other thread can check the buffer ahead of it."""
+        """Give a queue's buffer.
+
+        Enqueue the launch inside, so that no other thread can check the buffer ahead of it.
+        """
         with self._lock:
             if queue not in self._buffers:
                 flags = self._cl.mem_flags.READ_WRITE | self._cl.mem_flags.COPY_HOST_PTR

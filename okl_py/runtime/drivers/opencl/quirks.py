@@ -21,7 +21,10 @@ def is_amd(device: Any) -> bool:
 
 
 def max_work_group_size(device: Any) -> int:
-    """AMD reports the size that it prefers, 256. PyOpenCL cannot ask it for the limit, which is that of an axis."""
+    """The most threads in a block.
+
+    AMD reports the size that it prefers, 256. Its true limit, which PyOpenCL cannot ask for, equals that of one axis.
+    """
     return int(max(device.max_work_item_sizes) if is_amd(device) else device.max_work_group_size)
 
 
@@ -47,7 +50,10 @@ def joined(flags: Sequence[str]) -> Iterator[str]:
 
 
 def require_stack(threads: int, private_bytes: int) -> None:
-    """PoCL keeps the variables of a whole group on one thread's stack, and rates every kernel's alike."""
+    """Refuse a block whose variables would overflow the stack of a thread of PoCL.
+
+    PoCL keeps the variables of a whole block on one stack, and reports the same largest block for every kernel.
+    """
     if threads * private_bytes > (room := max(_thread_stack_bytes() - _STACK_RESERVE_BYTES, 0)):
         raise LaunchError(
             f"the variables of a block take {threads} x {private_bytes:,} bytes, but PoCL's threads have room for "
@@ -57,7 +63,10 @@ def require_stack(threads: int, private_bytes: int) -> None:
 
 @cache
 def _thread_stack_bytes() -> int:
-    """What a thread gets by default. It is not `ulimit -s` if that is unlimited, or has changed since the start."""
+    """The default size of a new thread's stack.
+
+    It is not `ulimit -s` if that is unlimited, or has changed since the process started.
+    """
     libc, attributes, size = ctypes.CDLL(None), ctypes.create_string_buffer(256), ctypes.c_size_t()
     libc.pthread_attr_init(attributes)
     libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
