@@ -15,7 +15,7 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Entry
-from okl_py.machine.multiprocessor import Usage
+from okl_py.machine.architecture import Usage
 from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.drivers.launching import DeviceLimits, HeldLaunch, LoadedKernel
 
