@@ -85,7 +85,7 @@ def printf(format: str, *values: Any) -> int:
         if letter == "%":
             return letter
         value = pending.pop()
-        if isinstance(value, Address) and letter == "s":
+        if isinstance(value, HostPointer) and letter == "s":
             value = value.data[value.offset :].partition(b"\0")[0].decode("utf-8", "replace")
         elif letter in "diouxX":
             bits = {"hh": 8, "h": 16, "": 32, "l": 64}[size]
@@ -102,7 +102,7 @@ def printf(format: str, *values: Any) -> int:
 
 
 @total_ordering
-class Address:
+class HostPointer:
     """A pointer into a variable of the host code."""
 
     __slots__ = ("data", "offset", "pointers")
@@ -112,53 +112,53 @@ class Address:
         self.pointers = pointers
         self.offset = offset
 
-    def __add__(self, distance: int) -> Address:
-        return Address(self.data, self.pointers, self.offset + distance)
+    def __add__(self, distance: int) -> HostPointer:
+        return HostPointer(self.data, self.pointers, self.offset + distance)
 
     __radd__ = __add__
 
-    def __sub__(self, other: Address | int) -> Address | int:
-        return self.offset - other.offset if isinstance(other, Address) else self + -other
+    def __sub__(self, other: HostPointer | int) -> HostPointer | int:
+        return self.offset - other.offset if isinstance(other, HostPointer) else self + -other
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Address) and self.data is other.data and self.offset == other.offset
+        return isinstance(other, HostPointer) and self.data is other.data and self.offset == other.offset
 
-    def __lt__(self, other: Address) -> bool:
+    def __lt__(self, other: HostPointer) -> bool:
         return self.offset < other.offset
 
 
-def number(pointer: Address | int) -> int:
+def number(pointer: HostPointer | int) -> int:
     """A pointer, cast to an integer."""
-    if not isinstance(pointer, Address):
+    if not isinstance(pointer, HostPointer):
         return pointer
     return ctypes.addressof(ctypes.c_char.from_buffer(pointer.data)) + pointer.offset
 
 
-def _range(address: Address | int, code: Code) -> tuple[Address, slice]:
+def _range(address: HostPointer | int, code: Code) -> tuple[HostPointer, slice]:
     size = code if isinstance(code, int) else struct.calcsize(code)
-    if not isinstance(address, Address) or not 0 <= address.offset <= len(address.data) - size:
+    if not isinstance(address, HostPointer) or not 0 <= address.offset <= len(address.data) - size:
         raise LaunchError("host code or a loop bound reads or writes outside an array")
     return address, slice(address.offset, address.offset + size)
 
 
-def variable(size: int, *parts: tuple[int, Code, Any]) -> Address:
+def variable(size: int, *parts: tuple[int, Code, Any]) -> HostPointer:
     """New zeroed memory, with each part stored at its offset."""
-    address = Address(bytearray(size), {})
+    address = HostPointer(bytearray(size), {})
     for offset, code, value in parts:
         store(address + offset, code, value)
     return address
 
 
-def load(address: Address, code: str) -> Any:
+def load(address: HostPointer, code: str) -> Any:
     address, span = _range(address, code)
     return address.pointers.get(span.start, 0) if code == "P" else struct.unpack(code, address.data[span])[0]
 
 
-def store(address: Address, code: Code, value: Any) -> Any:
+def store(address: HostPointer, code: Code, value: Any) -> Any:
     address, span = _range(address, code)
     if isinstance(code, int):
         address.data[span] = to_bytes(value, code)
-        for at in range(0, code, 8) if isinstance(value, Address) and (value.pointers or address.pointers) else ():
+        for at in range(0, code, 8) if isinstance(value, HostPointer) and (value.pointers or address.pointers) else ():
             address.pointers[span.start + at] = value.pointers.get(value.offset + at, 0)
     elif code == "P":
         address.pointers[span.start] = value
@@ -168,5 +168,5 @@ def store(address: Address, code: Code, value: Any) -> Any:
     return value
 
 
-def to_bytes(value: Address | bytes, size: int) -> bytes:
+def to_bytes(value: HostPointer | bytes, size: int) -> bytes:
     return value if isinstance(value, bytes) else bytes(value.data[_range(value, size)[1]])

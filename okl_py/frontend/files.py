@@ -10,7 +10,7 @@ from okl_py.diagnostics import Span, TranslationError
 
 
 class UnreadableFile(TranslationError):
-    """It says nothing of the content of any file, so a cache must not keep it."""
+    """A file could not be read. This error does not follow from any file's content, so a cache must not keep it."""
 
 
 def read_bytes(path: str | os.PathLike[str], span: Span | None = None) -> bytes:

@@ -83,7 +83,7 @@ def tokenize(source: Source, directives: bool = True) -> list[Token]:
 
 
 def _first_token(text: str) -> tuple[str, str]:
-    """Its kind and its text."""
+    """The kind and the text of the token with which a text starts."""
     match = _TOKEN.match(text)
     assert match and match.lastgroup, "any character is a stray, if nothing else"
     return match.lastgroup, match[0]
@@ -96,4 +96,4 @@ def kind_of(text: str) -> str | None:
 
 
 def spell(tokens: list[Token]) -> str:
-    return "".join(" " * (token.spaced and at > 0) + token.text for at, token in enumerate(tokens))
+    return "".join((" " if token.spaced and at > 0 else "") + token.text for at, token in enumerate(tokens))

@@ -16,7 +16,7 @@ Expand = Callable[[list[Token]], list[Token]]
 class Macro:
     name: Token
     parameters: list[str] | None
-    """None for an object-like macro."""
+    """The names of the parameters, or None for an object-like macro."""
     variadic: bool
     body: list[Token]
     pastes: bool

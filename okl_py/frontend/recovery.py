@@ -138,7 +138,7 @@ class Recovery:
 
 
 def _partners(tokens: list[Token]) -> dict[int, int]:
-    """For each bracket, the other. Empty unless they all match."""
+    """The index of each bracket's partner, by its own index. The result is empty unless all brackets match."""
     partners, opened = {}, []
     for at, token in enumerate(tokens):
         if token.text in _CLOSERS:

@@ -46,7 +46,10 @@ def doubles_a_line_continuation(token: Token) -> bool:
 
 
 def is_spare_backslash(token: Token) -> bool:
-    """One that ends a define's value is not spare, since in OCCA it swallows the line after that define."""
+    """Whether a token is a backslash that can be dropped.
+
+    One that ends a define's value cannot, since in OCCA it swallows the line after that define.
+    """
     if token.kind != "stray" or token.text[0] != "\\":
         return False
     return token.offset + 1 < len(token.source.text) and not doubles_a_line_continuation(token)

@@ -24,7 +24,7 @@ class Rule(NamedTuple):
     origin: str
     length: int
     name: str
-    """That of the node to build. Empty if the children are to be spliced into the parent."""
+    """The name of the node to build. It is empty if the children are to be spliced into the parent."""
     kept: list[int] | None
     """The position of each child, or -1 for an absent option. None if the one child stands for the rule."""
     plain: bool = False

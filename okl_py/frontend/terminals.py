@@ -25,7 +25,7 @@ NUMBER_HINTS = {
     **dict.fromkeys(("half", "__half", "float16_t"), "; OKL's half-precision type is _Float16"),
     **dict.fromkeys(("bfloat16", "__nv_bfloat16", "bfloat16_t"), "; OKL's bfloat16 type is __bf16"),
 }
-"""For the names that other languages have for these types."""
+"""The hint that ends the message, for each name that another language has for one of our number types."""
 DECLARATION_ATTRIBUTES = ("kernel", "restrict", "shared", "exclusive", "globalPtr", "dim", "dimOrder")
 STATEMENT_ATTRIBUTES = (
     "outer", "inner", "tile", "barrier", "nobarrier", "atomic", "reduce", "max_inner_dims", "qualifier", "min_blocks",

@@ -8,7 +8,9 @@ from typing import Any
 from okl_py.interop.functional import Functional, Values, parameters_of
 from okl_py.runtime.kernel import Kernel
 
-_GRADIENT, _INPUT, _OUTPUT = "grad_", "input_", "output_"
+_GRADIENT = "grad_"
+_INPUT = "input_"
+_OUTPUT = "output_"
 
 
 class Backward:

@@ -18,10 +18,10 @@ from okl_py.occa.fields import packed
 from okl_py.runtime.building import backend_includes
 
 Inputs = dict[str, bytes | None]
-"""As `Preprocessor.inputs`."""
+"""The content of each file that a translation read, and None for each path where it sought one in vain."""
 _QUOTED_INCLUDE = re.compile(r'#\s*include\s*"([^"\n]+)"')
 _FLAG_VARIABLES = ("OCCA_CXX", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
-"""These hold flags that are not among OCCA's `compiler_flags`. A compiler's name may have flags after it."""
+"""The environment variables that hold flags beside OCCA's `compiler_flags`, as a compiler's name may."""
 _CURRENT_FOLDER = "/proc/self/cwd"
 _SETTING = re.compile(r"\$\{([^{}=]+)\}(=(.*))?", re.DOTALL)
 

@@ -34,7 +34,7 @@ _ALSO_READ = ("okl", "hipcc_compiler_flags", "extensions")
 
 @cache
 def identity() -> str:
-    """It changes with okl_py, and once NVRTC's report is to be had, by which variants are chosen."""
+    """A text that changes with okl_py, and with whether NVRTC is installed, whose reports guide the search."""
     has_nvrtc = bool(find_spec("cuda") and find_spec("cuda.pathfinder"))
     return f"{compiler_identity()} {has_nvrtc}"
 

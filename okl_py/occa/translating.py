@@ -71,14 +71,14 @@ class TranslationRequest(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """As library/entries.hpp stores it."""
+    """The result of a translation, with its fields in the order in which library/entries.hpp stores them."""
 
     inputs: bytes
     refusal: str = ""
     warnings: bytes = b""
     source: str = ""
     launcher: str = ""
-    """For a GPU. On a CPU it is the end of the source."""
+    """The launcher's C++, on a GPU. On a CPU the launcher is the end of `source`."""
     metadata: str = ""
     device_metadata: str = ""
     put_off: bytes = b""
@@ -202,7 +202,7 @@ def _reporter(arch: str, flags: tuple[str, ...]) -> UsageQuery | None:
 
 
 def _metadata(kernels: Mapping[str, Iterable[n.Symbol]]) -> str:
-    """From this OCCA checks each call's arguments. It takes any array for one of `byte`."""
+    """The JSON by which OCCA checks each call's arguments. It takes any array for a pointer to `byte`."""
 
     def described(parameter: n.Symbol) -> dict[str, Any]:
         type = parameter.type

@@ -31,7 +31,7 @@ _MOST_READINGS = 5 * MOST_ERRORS
 
 
 def problems(source: Source, mode: str, props: Properties) -> list[Problem]:
-    """Each once, in the order of the text."""
+    """The errors and warnings of a source, each once, in the order of the text."""
     found: list[Problem] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", OklWarning)

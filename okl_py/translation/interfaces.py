@@ -23,7 +23,7 @@ class Interfaces:
     def __init__(self, program: n.Program) -> None:
         self._program = program
         self.parameters: dict[str, list[Parameter]] = {}
-        """By the kernel's name."""
+        """The parameters of each kernel, by the kernel's name."""
 
     def observe(self, stage: Stage, compilation: Compilation) -> None:
         for kernel in compilation.kernels if stage.name == "rules" else ():

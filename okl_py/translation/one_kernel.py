@@ -84,7 +84,7 @@ def _entries(compiled: Compilation, kernel: CompiledKernel) -> list[Entry]:
 
 
 def _loadable(kernel: CompiledKernel, entries: list[Entry], interfaces: Interfaces, dialect: Dialect) -> Loadable:
-    """Without its source."""
+    """One kernel's `Loadable`, in which the caller has still to fill in the source."""
     name, launcher, info = kernel.host.name, runtime_launcher(kernel), report(kernel, dialect)
     comment = comment_before(kernel.host)
     return Loadable(name, interfaces.parameters[name], entries, "", dialect.extension, launcher, info, comment)

@@ -74,8 +74,8 @@ def tune(
     """Try every combination of the values in `space`, and return the fastest whose output is right.
 
     Call it as `tune(path, name, args, space)`, `tune(source, name, args, space)` or `tune(kernel, args, space)`.
-    The default is `props`, with the first value of each searched define that `props` lacks.
-    With no `space`, the settings of the compiler's optimisation steps are searched.
+    The default is `props`, with the first value of each tuned define that `props` lacks.
+    With no `space`, the settings of the compiler's optimisation steps are tried.
     """
     if isinstance(path, Kernel) and name is not None and not isinstance(name, str):  # It needs no name.
         if args is not None and space is not None:

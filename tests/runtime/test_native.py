@@ -64,7 +64,7 @@ def test_a_header_of_a_native_kernel_is_read_again(serial, tmp_path):
 
 def test_gpu_compilers_reveal_the_parameter_types(tmp_path):
     parameters = "const int n, float a, unsigned long b, float3 c, const double *__restrict__ x, int *y"
-    source = f'extern "C" __global__ void k({parameters}) {{}}{signatures.probe("k")}'
+    source = f'extern "C" __global__ void k({parameters}) {{}}{signatures.reporting_source("k")}'
     toolchains.compile_hip(f"#include <hip/hip_runtime.h>\n{source}", tmp_path)
     for binary in (toolchains.compile_cuda(source).binary, (tmp_path / "k.co").read_bytes()):
         assert signatures.read(binary) == ["i", "f", "Q", "12", "C", "P"]

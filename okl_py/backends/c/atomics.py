@@ -69,6 +69,6 @@ class Update(NamedTuple):
         )
 
     def format(self, template: str, **others: object) -> str:
-        """In the template, `{leave}` ends a loop that has nothing to store."""
+        """Fill in a template with these fields. Its `{leave}` ends a loop that has nothing to store."""
         leave = f"\n    if (!({self.is_needed})) break;" if self.is_needed else ""
         return template.format(**self._asdict(), leave=leave, **others)

@@ -306,7 +306,10 @@ class Printer(ExpressionPrinter):
         return self.line(f"{self.text(atomic.result)} = {call};" if atomic.result else f"{call};")
 
     def try_block(self, body: n.Body, caught: str, handler: n.Body) -> n.Stmt:
-        """It is a block whose last statement stands for the handler, so that it survives a rewrite of the body."""
+        """A statement that prints as C++'s `try` and `catch`.
+
+        It is a block whose last statement stands for the handler, so that it survives a rewrite of the body.
+        """
         mark = n.Block(NOWHERE, ())
         self._handlers[mark] = caught, handler
         return n.Block(NOWHERE, (n.Block(NOWHERE, body), mark))

@@ -121,7 +121,7 @@ class OpenMp(Serial):
 
 
 def _unrolled_length(body: n.Body) -> int | None:
-    """In statements, if every loop has a count to unroll by."""
+    """How many statements a body has once it is unrolled, or None if some loop has no count to unroll by."""
     total = 0
     for statement in body:
         counts = map(_UNROLL.fullmatch, statement.pragmas) if isinstance(statement, n.Loop) else None

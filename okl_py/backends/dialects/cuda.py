@@ -182,7 +182,10 @@ class Cuda(Dialect):
         return f"atomic{name}({address}, {f'-({operands})' if op == '-' else operands})"
 
     def _anywhere(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
-        """For a helper, which may be given any pointer. An atomic instruction on a thread's own variable is a fault."""
+        """An atomic update through a pointer into any memory, as a helper may be given.
+
+        An atomic instruction on a thread's own variable would be a fault.
+        """
 
         def parameter(name: str, type: Type) -> n.Expr:
             return n.Foreign(atomic.span, type, None, name, (), False)

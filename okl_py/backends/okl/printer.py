@@ -153,7 +153,7 @@ class _OklPrinter(Printer):
         return super()._member(member)
 
     def _of_the_library(self, call: n.Call, name: str) -> Printed:
-        """As the source would spell it."""
+        """Print a call of a built-in header's helper as the operator, cast or call that the source had."""
         if op := _OPERATORS.get(name.removesuffix("_real")):
             return self._binary(n.Binary(call.span, call.type, None, op, *call.arguments))
         if name in ("widen", "narrow", "convert", "negate"):

@@ -26,7 +26,7 @@ from okl_py.tree.types import Pointer
 
 _SUPPORT = Path(__file__).parent / "support"
 _SPACES = ("global", "shared", "private")
-"""In the order of the checker's `Space`."""
+"""The address spaces, in the order of `Space` in the checker's records.h."""
 # The label keeps the kernel's name apart from those that C++ and its library have taken.
 _LAUNCHER = """extern "C" {prototype} __asm__({name});
 {prototype} {{

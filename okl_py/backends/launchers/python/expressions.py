@@ -138,7 +138,7 @@ class PythonExpressions(ABC):
         return self.value(expr)
 
     def value(self, expr: n.Expr) -> Python:
-        """For an aggregate, its address."""
+        """The Python that gives an expression's value, or an aggregate's address."""
         if expr.value is not None:
             return _number(expr.value)
         match expr:

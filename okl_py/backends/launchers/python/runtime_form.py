@@ -61,7 +61,7 @@ class _RuntimePrinter(PythonPrinter):
         self.parameters: list[str] = []
         self.inline: list[str | PrintedLaunch] | None = None
         self._launches: dict[int, PrintedLaunch] = {}
-        """By the number of the line that yields it."""
+        """Each launch, by the number of the line that yields it."""
 
     def _kernel_body(self, parameters: list[str], body: n.Body) -> None:
         self.parameters = parameters

@@ -23,7 +23,7 @@ def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = 
 
 
 def resources(used: Usage, arch: str, threads: int | None, shared_bytes: int) -> dict[str, Any]:
-    """For `okl explain`, what a device kernel takes with a block of that many threads."""
+    """What a device kernel takes with a block of that many threads, as `okl explain` shows it."""
     known, occupancy = NVIDIA.get(int(arch[3:].rstrip("af"))), None
     if known and threads:
         warps = known.resident_blocks(threads, used.registers, shared_bytes) * known.warps_in(threads)
