@@ -33,6 +33,8 @@ class Specializations:
 
     def select(self, block: Shape, arguments: Sequence[Any]) -> LoadedKernel:
         """The binary for this block and these values, which `specialize` builds now; or else the generic one."""
+        if not self.built and not self._request.options.specialize:
+            return self._generic
         key = (block, *[arguments[at] for at in self._deciders])
         if (function := self._chosen.get(key)) is None:
             with self._lock:

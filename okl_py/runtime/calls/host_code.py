@@ -75,15 +75,17 @@ class HostCode:
         held: list[HeldLaunch] = []
         guesses, lacks_an_optional = self._guesses, False
         for symbol, grid, block, values in self._first_run(*arguments):
+            function = self._functions[symbol]
             try:
-                function = self._checked(symbol, block, values)
+                # This test spares most launches the cost of a call.
+                if symbol in self._specializations or block not in function.accepted or watching.watchers:
+                    function = self._checked(symbol, block, values)
+                if len(held) < MOST_HELD_LAUNCHES:
+                    held.append((function, grid, block, values))
             except RefusedLaunch:
                 if symbol not in self._optional:
                     raise
                 lacks_an_optional = True
-            else:
-                if len(held) < MOST_HELD_LAUNCHES:
-                    held.append((function, grid, block, values))
         made = 0
         if lacks_an_optional:
             self._check_as_written(arguments)
