@@ -11,26 +11,28 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime import watching
+from okl_py.runtime.arrays.dtypes import BFLOAT16, DType
 from okl_py.runtime.calls.arguments import Slot
-from okl_py.runtime.dtypes import BFLOAT16, DType
 from okl_py.runtime.kernel import Kernel, by_name, interface
 
 Values = dict[str, Any]
 """Arguments, by the names that Python knows them by."""
 
 
-class Blank(NamedTuple):
+class OmittedOutput(NamedTuple):
     """An output that the caller has left out, and that starts as zeros."""
 
     shape: tuple[Any, ...]
     dtype: Any
-    """NumPy's, or that of the array whose shape it takes."""
+    """A dtype of NumPy, or the dtype of the framework's array from which the output takes its shape."""
 
 
 class Functional:
+    """A kernel's parameters, sorted into numbers, arrays and outputs, with the user's rules for the outputs' shapes."""
+
     def __init__(self, kernel: Kernel, outputs: Any) -> None:
         if not isinstance(kernel, Kernel):
-            kernel = getattr(kernel, "kernel", kernel)  # That of a `TunedKernel`.
+            kernel = getattr(kernel, "kernel", kernel)  # It may be a `TunedKernel`.
         if not isinstance(kernel, Kernel):
             raise LaunchError(f"an operator is made of a built kernel, not of a {type(kernel).__name__}")
         self.kernel = kernel
@@ -49,12 +51,14 @@ class Functional:
         return LaunchError(f"kernel '{self.kernel.name}': {message}")
 
     def require_known(self, names: Iterable[str], known: Collection[str], what: str) -> None:
+        """Refuse any of `names` that is not `known`. `what` is the argument in which the user wrote them."""
         for name in names:
             if name not in known:
                 hint = did_you_mean(name, known) or f"; it may name {', '.join(known)}"
                 raise self.error(f"{what} names '{name}'{hint}")
 
     def _by_output(self, outputs: Any) -> Values:
+        """The user's `outputs` as a dict from an output's name to the rule for its shape."""
         if outputs is None or isinstance(outputs, Mapping):
             return dict(outputs or {})
         is_several = isinstance(outputs, tuple | list) and not all(isinstance(each, Integral) for each in outputs)
@@ -64,7 +68,7 @@ class Functional:
         return dict(zip(self.outputs, listed, strict=True))
 
     def bind(self, arguments: Sequence[Any], named: Values) -> Values:
-        """Every argument, in order, with a `Blank` for each output that is left out. None stands for one left out."""
+        """Every argument, in order, with an `OmittedOutput` for each output that is left out or is None."""
         try:
             if len(arguments) > len(self.slots):
                 raise LaunchError(f"takes at most {len(self.slots)} argument(s), not {len(arguments)}")
@@ -80,7 +84,7 @@ class Functional:
                 shape = self._dims.shape_of(self.slots[name], self._as_in_c(values))
                 if not shape or any(size is None for size in shape):
                     raise self.error(f"'{name}' has no known shape; pass it, give it a @dim, or list it in outputs")
-                values[name] = Blank(shape, self._element(name))
+                values[name] = OmittedOutput(shape, self._element(name))
         return {name: values[name] for name in self.slots}
 
     def _require(self, values: Values, names: Iterable[str]) -> None:
@@ -89,13 +93,16 @@ class Functional:
                 raise self.error(f"the argument '{name}' is missing")
 
     def _as_in_c(self, values: Values) -> Values:
+        """The same values, by the names that their parameters have in the source."""
         return {self.slots[name].parameter.name: value for name, value in values.items()}
 
     def _with_sizes(self, values: Values) -> Values:
+        """The same values, and the sizes that follow from the arrays' shapes by their `@dim`."""
         sizes = self._dims.inferred(self._as_in_c(values))
         return values | {name: sizes[c] for name, slot in self.slots.items() if (c := slot.parameter.name) in sizes}
 
-    def _described(self, name: str, values: Values) -> Blank:
+    def _described(self, name: str, values: Values) -> OmittedOutput:
+        """An omitted output, with the shape that the user's rule for it gives."""
         model = self._shapes[name]
         if callable(model):
             self._require(values, parameters_of(model))
@@ -104,10 +111,11 @@ class Functional:
             self._require(values, [model])
             model = values[model]
         if hasattr(model, "shape") and not isinstance(model, np.integer):
-            return Blank(tuple(model.shape), self._element(name, model.dtype))
-        return Blank(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
+            return OmittedOutput(tuple(model.shape), self._element(name, model.dtype))
+        return OmittedOutput(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
 
     def _element(self, name: str, offered: Any = None) -> Any:
+        """An output's dtype: its parameter's if that is a plain number, or else the one that is `offered`."""
         dtype = self.slots[name].dtype
         if _is_plain(dtype):
             return dtype
@@ -128,7 +136,7 @@ class Functional:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[str]:
-    """Those that have no default."""
+    """The names of a function's parameters that have no default."""
     parameters = inspect.signature(function).parameters.values()
     return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
 

@@ -8,34 +8,36 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import LaunchError, did_you_mean
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import name_of
+from okl_py.runtime.arrays.host_arrays import HostArray, as_ndarray
 from okl_py.runtime.device import Device
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Array
-from okl_py.runtime.dtypes import name_of
 from okl_py.runtime.kernel import Kernel, checked_arguments
-from okl_py.runtime.memory.host_arrays import as_ndarray
-from okl_py.runtime.memory.memory import Memory, is_on_device, overlap
+from okl_py.runtime.memory.device_memory import Memory, is_on_device, overlap
 from okl_py.tuning.candidates import Config
 from okl_py.tuning.results import key_of
 
 _MOST_BENCHES = 4
-_POISON = 0x7B
-"""Repeated, it is a huge number of every type, which no tolerance lets pass for a result."""
+_POISON_BYTE = 0x7B
+"""The byte that fills outputs before a run. Repeated, it is a huge number of every type, which no tolerance passes."""
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
-"""The relative tolerance for reals of each size."""
+"""The default relative tolerance for reals, by their size in bytes."""
 
 
 class Bench:
-    """Host arrays are copied to the device once. Device arrays are used as they are, and `restore` undoes all."""
+    """One set of arguments on the device, on which kernels are checked and timed.
+
+    Host arrays are copied to the device once. Device arrays are used as they are, and `restore` undoes every write.
+    """
 
     def __init__(self, default: Kernel, arguments: Sequence[Any], rtol: float | None, atol: float | None) -> None:
         self._device: Device = default.device
         self._rtol, self._atol = rtol, atol
-        self.expected: Mapping[str, Array] = {}
+        self.expected: Mapping[str, HostArray] = {}
         given = checked_arguments(default, arguments)
         self._arguments = [value for _, value in given]
         self._outputs: dict[str, tuple[Memory, Memory, np.dtype[Any]]] = {}
-        """For each array that may be written: itself, its first contents, and its element type."""
+        """For each array that may be written: its memory, a copy of its first contents, and its element type."""
         moved: dict[int, Memory] = {}
         for at, (slot, value) in enumerate(given):
             if slot.parameter.is_pointer and value is not None:
@@ -53,6 +55,7 @@ class Bench:
         self._only_written = [
             memory for memory, _, _ in self._outputs.values() if not any(overlap(memory, other) for other in read)
         ]
+        """The outputs that the kernel does not read under any name, and that can therefore start as poison."""
 
     def _on_device(self, array: Any) -> Memory:
         if is_on_device(array):
@@ -61,18 +64,21 @@ class Bench:
         return self._device.array(array)
 
     def signature(self) -> str:
-        """All about the arguments that may decide a kernel's speed, but for the arrays' contents."""
+        """A text of all about the arguments that may decide a kernel's speed, but for the arrays' contents."""
         return repr([(value.size, value.dtype) if isinstance(value, Memory) else value for value in self._arguments])
 
     def restore(self) -> None:
         for memory, saved, _ in self._outputs.values():
             memory.copy_from(saved)
 
-    def results(self, kernel: Kernel) -> dict[str, Array]:
-        """Outputs start as junk, so that a kernel that skips a write cannot pass on what was there before."""
+    def results(self, kernel: Kernel) -> dict[str, HostArray]:
+        """Run a kernel once, and give its outputs by name.
+
+        They start as poison, so that a kernel that skips a write cannot pass with what was there before.
+        """
         self.restore()
         for memory in self._only_written:
-            memory.copy_from(np.full(memory.nbytes, _POISON, np.uint8).view(memory.dtype or np.uint8))
+            memory.copy_from(np.full(memory.nbytes, _POISON_BYTE, np.uint8).view(memory.dtype or np.uint8))
         kernel(*self._arguments)
         results = {
             name: (memory.to_ndarray().reshape(-1).view(np.uint8), dtype)
@@ -82,8 +88,8 @@ class Bench:
             name: data[: data.size - data.size % dtype.itemsize].view(dtype) for name, (data, dtype) in results.items()
         }
 
-    def answers(self, default: Kernel, reference: Mapping[str, Any] | None) -> dict[str, Array]:
-        """What `results` must give: the default's, or else the reference's for the arrays that it has."""
+    def answers(self, default: Kernel, reference: Mapping[str, Any] | None) -> dict[str, HostArray]:
+        """The outputs that a right kernel gives: the user's `reference`, or without one the default kernel's."""
         results = self.results(default)
         if reference is None:
             return results
@@ -97,15 +103,15 @@ class Bench:
                 offered, needed = (f"{array.size} of {name_of(array.dtype)}" for array in (answer, found))
                 raise LaunchError(f"the reference for '{name}' is {offered}, not {needed}")
             answer = answer.astype(found.dtype)
-            # Junk stays where no write is due: where the default makes none, and the array is right from the start.
+            # Poison stays where no write is due: where the default makes none, and the array is right from the start.
             first = self._outputs[name][1].to_ndarray().view(np.uint8)[: found.nbytes].view(found.dtype)
-            is_junk = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON).all(axis=1)
-            untouched = is_junk & self._agrees(first, answer)
+            is_poison = (found.view(np.uint8).reshape(-1, found.itemsize) == _POISON_BYTE).all(axis=1)
+            untouched = is_poison & self._agrees(first, answer)
             answer[untouched] = found[untouched]
             expected[name] = answer
         return expected
 
-    def _on_host(self, array: Any) -> Array:
+    def _on_host(self, array: Any) -> HostArray:
         return self._device.malloc(array).to_ndarray() if is_on_device(array) else as_ndarray(array)
 
     def mismatch(self, kernel: Kernel) -> str:
@@ -119,23 +125,25 @@ class Bench:
                 return f"wrong result: {name}[{wrong[0]}] is {actual[wrong[0]]}, not {right[wrong[0]]}"
         return ""
 
-    def _agrees(self, actual: Array, expected: Array) -> Array:
+    def _agrees(self, actual: HostArray, expected: HostArray) -> HostArray:
+        """For each element, whether it is within the tolerances."""
         if actual.dtype.names:
             fields = [self._agrees(actual[name], expected[name]) for name in actual.dtype.names]
-            whole: Array = np.all([field.all(tuple(range(actual.ndim, field.ndim))) for field in fields], axis=0)
+            whole: HostArray = np.all([field.all(tuple(range(actual.ndim, field.ndim))) for field in fields], axis=0)
             return whole
         if actual.dtype.kind == "b":  # Poison is true too.
             actual, expected = actual.view(np.uint8), expected.view(np.uint8)
-        same: Array = actual == expected
+        same: HostArray = actual == expected
         if actual.dtype.kind not in "fc" or same.all():
             return same
         rtol = _TOLERANCES[actual.real.itemsize] if self._rtol is None else self._rtol
-        poison = np.full(expected.itemsize, _POISON, np.uint8).view(expected.dtype)
+        poison = np.full(expected.itemsize, _POISON_BYTE, np.uint8).view(expected.dtype)
         finite = np.abs(expected[np.isfinite(expected) & (expected != poison)])
         atol = self._atol if self._atol is not None else rtol * 0.1 * float(np.median(finite)) if finite.size else 0
         return np.isclose(actual, expected, rtol, atol, equal_nan=True)
 
     def time(self, kernel: Kernel) -> float:
+        """The seconds that one call takes on the device."""
         self.restore()
         start = self._device.tag_stream()
         kernel(*self._arguments)
@@ -150,14 +158,14 @@ class Benches:
     ) -> None:
         self._arguments, self._tolerances = arguments, (rtol, atol)
         self._made: dict[str, Bench] = {}
-        self.expected: dict[str, Array] = {}
-        """What they all compare with."""
+        self.expected: dict[str, HostArray] = {}
+        """The outputs that every bench compares with."""
 
-    def of(self, settings: Config, kernel: Kernel) -> Bench:
-        key = key_of(settings) if callable(self._arguments) else ""
+    def of(self, user_config: Config, kernel: Kernel) -> Bench:
+        key = key_of(user_config) if callable(self._arguments) else ""
         if key not in self._made:
             self.restore()  # Benches may share an array, and the new one saves what it finds there.
-            arguments = self._arguments(dict(settings)) if callable(self._arguments) else self._arguments
+            arguments = self._arguments(dict(user_config)) if callable(self._arguments) else self._arguments
             if not isinstance(arguments, tuple | list):
                 raise LaunchError(f"args is a tuple of the kernel's arguments, not a {type(arguments).__name__}")
             if len(self._made) == _MOST_BENCHES:

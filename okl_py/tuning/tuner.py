@@ -1,4 +1,4 @@
-"""The search."""
+"""`tune`, which checks and times each configuration, and then times the fastest few again to choose among them."""
 
 from __future__ import annotations
 
@@ -23,25 +23,26 @@ from okl_py.runtime.device import Device
 from okl_py.runtime.kernel import Kernel, origin
 from okl_py.tuning import steps
 from okl_py.tuning.bench import Bench, Benches
-from okl_py.tuning.candidates import Candidates, Choices, Config, combinations, included_contents, settings_of
-from okl_py.tuning.results import Notebook, Result, key_of, table
-from okl_py.tuning.subject import Subject
+from okl_py.tuning.candidates import Candidates, Choices, Config, combinations, included_contents, user_config_of
+from okl_py.tuning.kernel_source import KernelSource
+from okl_py.tuning.results import Result, ResultStore, key_of, table
 
-_FINALISTS = 3
+_MOST_CHALLENGERS = 3
+"""How many of the fastest configurations are timed again beside the default."""
 
 
 @dataclass(frozen=True)
 class TunedKernel:
-    """The winner of a search. Call it as you would the kernel."""
+    """The fastest kernel that `tune` has found. Call it as you would the kernel."""
 
     kernel: Kernel
     props: dict[str, Any]
-    """The properties that build it."""
+    """The properties that build the winner."""
     best: Result
     results: list[Result]
-    """Of every configuration, the default's first."""
+    """The result of every configuration, with the default's first."""
     config: dict[str, Any] = field(default_factory=dict)
-    """The winner's, as a function for `args` takes it."""
+    """The winner's configuration, in the form that a function for `args` takes."""
 
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
         self.kernel(*arguments, **named)
@@ -73,8 +74,8 @@ def tune(
     """Try every combination of the values in `space`, and return the fastest whose output is right.
 
     Call it as `tune(path, name, args, space)`, `tune(source, name, args, space)` or `tune(kernel, args, space)`.
-    The default is `props`, with the first value of each searched define that `props` lacks.
-    With no `space`, the settings of the compiler's optimisation steps are searched.
+    The default is `props`, with the first value of each tuned define that `props` lacks.
+    With no `space`, the settings of the compiler's optimisation steps are tried.
     """
     if isinstance(path, Kernel) and name is not None and not isinstance(name, str):  # It needs no name.
         if args is not None and space is not None:
@@ -82,27 +83,27 @@ def tune(
         name, args, space = None, name, space if args is None else args
     _check_limits(repeats, budget, restrict, reference)
     deadline = time.monotonic() + (math.inf if budget is None else budget)
-    subject, choices = Subject.of(path, name, props, device), _choices(space)
-    base, name, chosen_device = subject.props, subject.name, subject.device
-    settings = partial(settings_of, choices=choices, base=base)
+    source, choices = KernelSource.of(path, name, props, device), _choices(space)
+    base, name, chosen_device = source.props, source.name, source.device
+    user_config = partial(user_config_of, choices=choices, base=base)
 
     def is_allowed(config: Config) -> bool:
-        return restrict is None or bool(restrict(settings(config)))
+        return restrict is None or bool(restrict(user_config(config)))
 
     default = _default(choices, base, is_allowed)
-    candidates = Candidates(subject.build, default)
+    candidates = Candidates(source.build, default)
     baseline = candidates.baseline
     request, _ = origin(baseline)
     if not request.options.enabled:
         raise LaunchError(f"kernel '{name}' is native, and only an OKL kernel has launches that can be tuned")
     benches = Benches(args, rtol, atol)
-    bench = benches.of(settings(default), baseline)
+    bench = benches.of(user_config(default), baseline)
     if space is not None:  # A define that the source never reads may still decide the arguments.
         configs = combinations(choices if callable(args) else candidates.without_idle_defines(choices))
-    elif not (configs := steps.contenders(subject.build(default, autotune=True))):
+    elif not (configs := steps.contenders(source.build(default, autotune=True))):
         warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to search in a space")
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
-    subject_of_search = facts, included_contents(baseline), bench.signature(), rtol, atol
+    identity = facts, included_contents(baseline), bench.signature(), rtol, atol
     try:
         benches.expected.update(expected := bench.answers(baseline, reference))
         if reference is None and (problem := bench.mismatch(baseline)):
@@ -110,19 +111,19 @@ def tune(
                 f"kernel '{name}' differs from one run to the next, so pass a larger rtol or atol; {problem}"
             )
         answers = [(key, cache.digest(array.tobytes())) for key, array in expected.items()] if reference else []
-        title = cache.digest(repr((*subject_of_search, *answers)))
-        notebook = Notebook(title, candidates.includes(default), resume)
-        search = _Search(candidates, benches, settings, notebook, repeats, quiet, deadline, callable(args))
-        results = search.results([default, *(each for each in configs if each != default and is_allowed(each))])
+        store_name = cache.digest(repr((*identity, *answers)))
+        store = ResultStore(store_name, candidates.includes(default), resume)
+        tuner = _Tuner(candidates, benches, user_config, store, repeats, quiet, deadline, callable(args))
+        results = tuner.results([default, *(each for each in configs if each != default and is_allowed(each))])
         if space is None and results[1:]:
             neighbours = steps.neighbours(min(results[1:], key=_seconds).config)
-            results += search.results(filter(is_allowed, neighbours), known=results)
-        best = search.final(results, is_default_right=reference is None)
+            results += tuner.results(filter(is_allowed, neighbours), known=results)
+        best = tuner.final(results, is_default_right=reference is None)
     finally:
         benches.restore()
         chosen_device.finish()
     winning = base | best.config | ({"autotune": False} if "autotune" in base else {})
-    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results, settings(best.config))
+    tuned = TunedKernel(candidates.kernel(best.config), winning, best, results, user_config(best.config))
     if not quiet:
         print(tuned, file=sys.stderr)
     return tuned
@@ -140,6 +141,7 @@ def _check_limits(repeats: object, budget: object, restrict: object, reference: 
 
 
 def _choices(space: Any) -> Choices:
+    """Check the user's `space`, and give the values to try by flat keys."""
     choices = flatten(space)
     for key, values in choices.items():
         if key == "autotune":
@@ -151,7 +153,10 @@ def _choices(space: Any) -> Choices:
 
 
 def _default(choices: Choices, base: Config, is_allowed: Callable[[Config], bool]) -> Config:
-    """If the restriction rules out the usual one, it is the first configuration that is allowed."""
+    """The configuration that all others are compared with: the user's properties, and each other define's first value.
+
+    If `restrict` rules that out, it is the first configuration that is allowed.
+    """
     usual = {
         key: base.get(key, values[0]) for key, values in choices.items() if key in base or key.startswith("defines/")
     }
@@ -167,18 +172,23 @@ def _seconds(result: Result) -> float:
 
 
 @dataclass
-class _Search:
+class _Tuner:
+    """The state of one call of `tune`. `deadline` is by `time.monotonic`."""
+
     candidates: Candidates
     benches: Benches
-    settings: Callable[[Config], Config]
-    notebook: Notebook
+    user_config: Callable[[Config], Config]
+    store: ResultStore
     repeats: int
     quiet: bool
     deadline: float
     arguments_vary: bool
 
     def results(self, configs: Iterable[Config], known: Sequence[Result] = ()) -> list[Result]:
-        """Of each configuration once, but for those that are `known`. The default is tried whatever the time."""
+        """The result of each distinct configuration that is not among the `known` results.
+
+        The very first, which is the default, is tried even after the deadline.
+        """
         skipped = {key_of(result.config) for result in known}
         fresh = {key: config for config in configs if (key := key_of(config)) not in skipped}
         title, results = f"tuning {self.candidates.baseline.name}", list(known)
@@ -188,7 +198,7 @@ class _Search:
         return results[len(known) :]
 
     def _bench(self, config: Config) -> Bench:
-        return self.benches.of(self.settings(config), self.candidates.kernel(config))
+        return self.benches.of(self.user_config(config), self.candidates.kernel(config))
 
     def _conditions(self, config: Config) -> str:
         """A digest of what a result depends on, beside its configuration. Empty if that cannot be known."""
@@ -201,15 +211,19 @@ class _Search:
             return ""
 
     def _result(self, config: Config) -> Result:
-        """A failed build is never recalled, since the file that was at fault may have been mended."""
+        """Recall a configuration's result, or else measure it.
+
+        A failed build is never recalled, since the file that was at fault may have been mended.
+        """
         conditions = self._conditions(config)
-        recalled = self.notebook.recall(config, conditions) if conditions else None
+        recalled = self.store.recall(config, conditions) if conditions else None
         return recalled or self._record(self._try(config, self.repeats))
 
     def _record(self, result: Result) -> Result:
-        return self.notebook.record(result, self._conditions(result.config))
+        return self.store.record(result, self._conditions(result.config))
 
     def _try(self, config: Config, repeats: int) -> Result:
+        """Check a configuration's output, and take its median time over `repeats` calls."""
         if isinstance(kernel := self.candidates.outcome(config), str):
             return Result(config, None, kernel)
         try:
@@ -219,15 +233,19 @@ class _Search:
             return Result(config, median(bench.time(kernel) for _ in range(repeats)))
         except (TranslationError, BuildError, LaunchError) as error:
             return Result(config, None, error.message.partition("\n")[0])
-        except DeviceError as error:  # The device may be unusable now. The next search will pass this one over.
+        except DeviceError as error:  # The device may be unusable now. The next tuning will pass this one over.
             self._record(Result(config, None, error.message))
             raise
 
     def final(self, results: list[Result], is_default_right: bool) -> Result:
-        """Check the fastest again, on today's data, and race them against the default in alternation."""
+        """Choose the winner, and update `results` with the new times.
+
+        The fastest are checked again, since a stored result may be from other data. Then they and the default are timed
+        in alternation.
+        """
         finalists, unchecked = ([0], []) if is_default_right else ([], [0])
         for at in [*unchecked, *sorted(range(1, len(results)), key=lambda at: _seconds(results[at]))]:
-            if (at == 0 or results[at].seconds is not None) and len(finalists) <= _FINALISTS:
+            if (at == 0 or results[at].seconds is not None) and len(finalists) <= _MOST_CHALLENGERS:
                 if (again := self._try(results[at].config, 1)).seconds is None:
                     results[at] = self._record(again)
                 else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from okl_py import limits
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics.context import Context, Declared, Shape
+from okl_py.frontend.semantics.context import Context, Declared, DimShape
 from okl_py.frontend.syntax import Syntax, span_of, unwrap_declarator
 from okl_py.frontend.terminals import TYPE_WORDS
 from okl_py.tree import nodes as n
@@ -32,7 +32,7 @@ _BY_WORDS = {words: type for type, spellings in _SPELLINGS.items() for words in 
 class Specifiers:
     base: Declared
     words: set[str] = field(default_factory=set)
-    """Such as `static` and `typedef`."""
+    """The qualifiers and storage classes, such as `const`, `static` and `typedef`."""
     attributes: dict[str, Syntax] = field(default_factory=dict)
 
 
@@ -43,7 +43,7 @@ class Declarator:
     declared: Declared
     attributes: dict[str, Syntax]
     parameters: list[Syntax] | None = None
-    """Set for a function, whose result is `declared`."""
+    """The syntax of the parameters if this declares a function, whose result is then `declared`."""
 
     def allow_only(self, what: str, *allowed: str) -> None:
         for name, attribute in self.attributes.items():
@@ -180,7 +180,7 @@ def _apply_attributes(context: Context, target: Declarator, of_typedef: bool) ->
         elif name == "@dim":
             if not arguments:
                 raise TranslationError("@dim needs at least one size", attribute.span)
-            declared.shape = Shape(arguments, tuple(range(len(arguments))), context.scope)
+            declared.shape = DimShape(arguments, tuple(range(len(arguments))), context.scope)
         elif declared.shape is None:
             raise TranslationError("@dimOrder needs a @dim", attribute.span)
         else:

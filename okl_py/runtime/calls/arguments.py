@@ -10,22 +10,22 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError, warn
 from okl_py.loadable import Parameter
-from okl_py.runtime import dtypes
-from okl_py.runtime.drivers import advice, tensors
-from okl_py.runtime.drivers.base import Array, Driver, View
-from okl_py.runtime.memory.host_arrays import host_array
-from okl_py.runtime.memory.memory import Memory, is_on_device, view_for
+from okl_py.runtime.arrays import advice, dtypes, tensors
+from okl_py.runtime.arrays.host_arrays import HostArray, host_array
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.memory.device_memory import Memory, is_on_device, view_for
 from okl_py.tree.arithmetic import half_bits, half_value, single
 from okl_py.tree.types import BFLOAT16, FLOAT16
 
 
 def _kind(value: object) -> str:
+    """The type of a value with its article, for a message."""
     name = type(value).__name__
     return "None" if value is None else f"an {name}" if name[0] in "aeio" or name == "ndarray" else f"a {name}"
 
 
 class Slot:
-    """A parameter, ready to take arguments."""
+    """One parameter of a kernel, with its dtype. It checks and converts each argument that is passed for it."""
 
     def __init__(self, parameter: Parameter) -> None:
         self.parameter = parameter
@@ -33,11 +33,11 @@ class Slot:
         self.accepted: set[dtypes.DType | None] = {None, self.dtype}
         """The dtypes of the arrays that are known to fit."""
         self.tensor_dtypes: set[Any] = set()
-        """The same, as PyTorch names them."""
+        """PyTorch's dtypes of the tensors that are known to fit."""
         self._has_warned = False
 
     def value(self, value: Any) -> Any:
-        """A number or a struct, as the launcher takes it."""
+        """Check a number or a struct, and convert it to what host code takes: an `int`, a `float` or `bytes`."""
         assert self.dtype is not None
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
@@ -72,6 +72,7 @@ class Slot:
         return converted
 
     def _compound(self, value: Any, dtype: dtypes.DType) -> bytes:
+        """The bytes of a complex number or of a two-byte real, which are passed as structs."""
         if not isinstance(value, Complex if dtype.kind == "c" else Real):
             raise LaunchError(f"is {_kind(value)}, not a {'' if dtype.kind == 'c' else 'real '}number")
         if dtype.kind == "c":
@@ -84,6 +85,7 @@ class Slot:
         return np.uint16(bits).tobytes()
 
     def _record(self, value: Any, dtype: dtypes.DType) -> bytes:
+        """The bytes of a struct, from a tuple of its members or from a structured scalar."""
         if isinstance(value, tuple | list) and len(value) == len(dtype.names or ()):
             if len(set(self.parameter.layout["offsets"])) < len(value):
                 raise LaunchError("is a union, whose members cannot all be given; pass a NumPy structured scalar")
@@ -102,18 +104,21 @@ class Slot:
             return value.tobytes()
         raise LaunchError(f"is {_kind(value)} that is not one struct of the dtype {dtype}")
 
-    def pointer(self, value: Any, driver: Driver) -> View | Array:
-        """An array on the device, or one on the host that is still to be staged."""
+    def pointer(self, value: Any, driver: Driver) -> View | HostArray:
+        """Check an array.
+
+        One on the device comes back as a `View`; one on the host is NumPy's, and still to be staged.
+        """
         if value is None:
             return View(0, 0, None, None)
-        array: View | Array | None
+        array: View | HostArray | None
         if isinstance(value, Memory | View):
             array = value if isinstance(value, View) else view_for(value, driver)
         elif isinstance(value, np.ndarray) or (array := driver.adopt(value)) is None:
             array = host_array(value)
         if array is None:
             raise LaunchError(
-                f"is on another device than this {driver.mode} one{advice.to_bring_home(value)}"
+                f"is on another device than this {driver.mode} one{advice.to_copy_to_host(value)}"
                 if is_on_device(value)
                 else f"is {_kind(value)}, not an array"
             )
@@ -126,6 +131,7 @@ class Slot:
         return array
 
     def _check_tensor(self, tensor: Any) -> None:
+        """Refuse a write that would spoil a tensor's derivative, and warn once of a write to a leaf."""
         if not self.parameter.is_written:
             return
         if refusal := tensors.write_refusal(tensor):
@@ -139,7 +145,7 @@ class Slot:
         """Whether an array of this dtype suits the pointer."""
         return not dtype.hasobject and (self.dtype is None or dtypes.can_point_at(self.dtype, dtype))
 
-    def _check(self, value: Any, array: View | Array, driver: Driver) -> None:
+    def _check(self, value: Any, array: View | HostArray, driver: Driver) -> None:
         if array.dtype not in self.accepted:
             assert array.dtype is not None
             if not self.takes(array.dtype):

@@ -12,10 +12,9 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import combinations
 from textwrap import indent
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -23,15 +22,20 @@ import numpy as np
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Launcher, PrintedLaunch
 from okl_py.runtime import watching
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import is_compound
 from okl_py.runtime.calls.arguments import Slot, integer_range
 from okl_py.runtime.calls.dims import Dims
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Driver, Function
-from okl_py.runtime.dtypes import is_compound
-from okl_py.runtime.memory.memory import Memory
+from okl_py.runtime.calls.host_code import compiled
+from okl_py.runtime.drivers.base import Driver
+from okl_py.runtime.drivers.launching import LoadedKernel
+from okl_py.runtime.memory.device_memory import Memory
 
-Call = Callable[..., None]
-_SMALL = 2**30 - 1
+FastPath = Callable[..., None]
+_MOST_SMALL_INTEGER = 2**30 - 1
+"""The largest integer that CPython keeps in one digit, and so compares fastest."""
+
+# Templates for the generated code. In them `a{i}` is argument i, and other names are those of `Binder`'s context.
 _INTEGER = """
 if type(a{i}) is not int or not {least} <= a{i} <= {most}:
     a{i} = value{i}(a{i})"""
@@ -42,7 +46,7 @@ _STRUCT = """
 a{i} = value{i}(a{i})"""
 
 # A pointer's check is a chain of these branches, each a condition and its statements.
-_MEMORY = "type(a{i}) is Memory and a{i}._dtype is dtype{i} and a{i}._allocation.plain_in is space"
+_MEMORY = "type(a{i}) is Memory and a{i}._dtype is dtype{i} and a{i}._allocation.direct_space is space"
 _LIBRARY_ARRAY = "(address := seen{i}(id(a{i}))) and driver.stream is None"
 _HANDED_ON = "type(a{i}) in second_types"
 _NDARRAY = "type(a{i}) is ndarray and a{i}.dtype in accepted{i} and a{i}.flags.{flag}"
@@ -51,7 +55,10 @@ _TENSOR = (
     " and not a{i}.is_neg()"
 )
 _DATA_OF_NDARRAY = f"word(id(a{{i}}) + {object.__basicsize__}).value"
-"""What NumPy's inline PyArray_DATA reads, and so part of its ABI. `ctypes.data` takes longer than a launch."""
+"""Reads the field that NumPy's inline PyArray_DATA reads, which is therefore part of its ABI.
+
+The public way, `array.ctypes.data`, takes longer than a launch.
+"""
 _ON_ANOTHER_STREAM = """
 if tensor_stream({device}) != (driver.stream or own_stream({device})).ptr:
     handler = follow_tensors
@@ -87,23 +94,27 @@ def call(*arguments, **named):
 """
 
 
-class _Addresses:
-    """Finds the address of the arguments for one pointer parameter that no branch of the generated code takes."""
+class _AddressFinder:
+    """Finds the address of an argument for one pointer parameter, where no branch of the generated code does."""
 
     def __init__(self, slot: Slot, driver: Driver) -> None:
         self._slot, self._driver = slot, driver
         self.seen: dict[int, int] = {}
-        """By id, the library's arrays that have passed and are still alive. What was checked cannot change."""
+        """The address of each live array of CuPy's that has passed the checks, by the array's `id`.
+
+        The address, dtype and layout of such an array cannot change, so the generated code need not check it again.
+        """
         self._watchers: dict[int, weakref.ref[Any]] = {}
 
     def find(self, value: Any) -> int:
+        """The address of an array. A `ValueError` sends the call to the general path."""
         slot, driver = self._slot, self._driver
         array: Any = value
         if value is None:
             return 0
-        if type(value) is Memory and value._allocation.plain_in is driver.space:
+        if type(value) is Memory and value._allocation.direct_space is driver.space:
             address, dtype = value._address, value._dtype
-        elif type(value) is Memory and value._allocation.wrapped_in is driver.space:
+        elif type(value) is Memory and value._allocation.tensor_space is driver.space:
             if not value._allocation.admit_tensor(slot.parameter.is_written):
                 raise ValueError
             address, dtype = value._address, value._dtype
@@ -125,25 +136,26 @@ class _Addresses:
         self._watchers.pop(key, None)
 
 
-@lru_cache(maxsize=1024)
-def compiled(source: str, filename: str) -> CodeType:
-    return compile(source, filename, "exec")
-
-
 def _listed(items: Iterable[str]) -> str:
+    """The items of a tuple, each with a comma after it."""
     return "".join(f"{item}, " for item in items)
 
 
 def _chain(branches: Sequence[tuple[str, list[str]]], otherwise: list[str]) -> str:
+    """An `if` statement with the given conditions and bodies, and an `else`."""
     heads = [f"{'elif' if at else 'if'} {condition}" for at, (condition, _) in enumerate(branches)]
     bodies = [*(body for _, body in branches), otherwise]
     return "".join(f"\n{head}:\n    {'; '.join(body)}" for head, body in zip([*heads, "else"], bodies, strict=True))
 
 
 class Binder:
-    """`context` holds the names of the launcher's module, and `runners`, `run_all`, `general` and `failure`.
+    """Generates `call`, the fast path of one kernel.
 
-    If it has `detours`, these exceptions say that nothing was launched, and `run_again` takes over the call.
+    `context` becomes the globals of the generated code. It has the names that the host code needs, and these:
+    `runners`, which launches a device kernel by its symbol; `run_all`, which runs host code that cannot be pasted in;
+    `general`, the general path; and `failure`, which words an error.
+
+    It may also have `detours`, exceptions which say that nothing was launched. Then `run_again` takes over the call.
     """
 
     def __init__(
@@ -152,27 +164,28 @@ class Binder:
         dims: Dims,
         driver: Driver,
         launcher: Launcher,
-        functions: Mapping[str, Function],
+        functions: Mapping[str, LoadedKernel],
         **context: Any,
     ) -> None:
         self._slots, self._dims, self._driver, self._context = slots, dims, driver, context
         self._pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
         self._names = _listed(f"a{at}" for at in range(len(slots)))
         self._second_types: set[type] = set()
+        """The classes of array that the first function hands on to the second."""
         context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "space": driver.space}
         context |= {"watchers": watching.watchers, "second_types": self._second_types}
         context |= {"dims_seen": dims.seen, "admit_dims": tensors.untraced(dims.admit)}
         for at, slot in enumerate(slots):
             # An array of plain numbers is aligned for them. For any other dtype the address must be looked at.
             dtype = slot.dtype if slot.dtype is not None and slot.dtype.isbuiltin else object()
-            addresses = _Addresses(slot, driver)
+            addresses = _AddressFinder(slot, driver)
             context |= {f"value{at}": slot.value, f"dtype{at}": dtype}
             context |= {f"address{at}": addresses.find, f"seen{at}": addresses.seen.get}
         self._launch = self._launch_lines(launcher, functions)
         self.call = self._function(self._first_pointer)
 
     def learn(self, arguments: Sequence[Any]) -> None:
-        """Make a second function, if the general path has just taken arrays for which there could be one."""
+        """Generate the second function, if the general path has just taken arrays of a class that it could serve."""
         driver, context = self._driver, self._context
         types = {*tensors.plain_types(), *([np.ndarray] if driver.shares_host_memory else [])}
         fresh = [argument for argument in arguments if type(argument) in types - self._second_types]
@@ -198,7 +211,10 @@ class Binder:
 
     @tensors.untraced
     def _follow_tensors(self, *arguments: Any) -> None:
-        """Launch on PyTorch's stream, which is not the driver's. With other arrays too, that takes events."""
+        """Launch on PyTorch's current stream, which is not the driver's.
+
+        A call that has other arrays too takes the general path, which orders the two streams by events.
+        """
         driver, kinds = self._driver, (*tensors.plain_types(), type(None))
         if driver.stream is not None or any(type(arguments[at]) not in kinds for at in self._pointers):
             return self._context["general"](*arguments)  # type: ignore[no-any-return]
@@ -207,7 +223,11 @@ class Binder:
 
     # The text of a function
 
-    def _function(self, pointer: Callable[[int], str], refusals: Sequence[str] = (), last_checks: str = "") -> Call:
+    def _function(self, pointer: Callable[[int], str], refusals: Sequence[str] = (), last_checks: str = "") -> FastPath:
+        """Compile a function in which `pointer` gives the check of each array.
+
+        If any condition of `refusals` holds, the call takes the general path. `last_checks` run just before the launch.
+        """
         checks = [pointer(at) if at in self._pointers else self._number(at) for at in range(len(self._slots))]
         if self._dims.arrays:
             key = _listed([*(f"s{at}" for at in self._dims.arrays), *(f"a{at}" for at in self._dims.sizes)])
@@ -219,11 +239,12 @@ class Binder:
             last_checks=indent(last_checks, " " * 8),
             launch=indent(self._launch, " " * 12),
         )
-        made: dict[str, Call] = {}
+        made: dict[str, FastPath] = {}
         exec(compiled(source, "<okl binder>"), self._context, made)
         return tensors.not_inlined(made["call"])
 
     def _number(self, at: int) -> str:
+        """The statements that check the number or struct at a position."""
         dtype = self._slots[at].dtype
         assert dtype is not None
         if dtype.names or is_compound(dtype):
@@ -231,14 +252,14 @@ class Binder:
         if dtype.kind == "f":
             return _REAL.format(i=at)
         least, most = integer_range(dtype)  # Python compares small integers fastest; larger ones take the long way.
-        return _INTEGER.format(i=at, least=max(least, -_SMALL), most=min(most, _SMALL))
+        return _INTEGER.format(i=at, least=max(least, -_MOST_SMALL_INTEGER), most=min(most, _MOST_SMALL_INTEGER))
 
     def _taking(self, at: int, address: str, shape: str = "a{i}.shape, a{i}.itemsize") -> list[str]:
-        """Statements that put its address in the place of an array. If it has a `@dim`, its extent is kept."""
+        """The statements that replace an array by its address. If it has a `@dim`, they keep its shape in `s{i}`."""
         return [*([f"s{{i}} = {shape}"] if at in self._dims.arrays else []), f"a{{i}} = {address}"]
 
     def _own_branches(self, at: int) -> tuple[list[tuple[str, list[str]]], list[str]]:
-        """For `Memory` and the driver's own arrays, and what is done if no branch is taken."""
+        """The branches for `Memory` and the driver's own arrays, and the statements for when none is taken."""
         branches = [(_MEMORY, self._taking(at, "a{i}._address", "a{i}._shape"))]
         if self._driver.array_type:
             branches.append((_LIBRARY_ARRAY, self._taking(at, "address")))
@@ -246,11 +267,15 @@ class Binder:
         return branches, self._taking(at, "address{i}(a{i})", described)
 
     def _first_pointer(self, at: int) -> str:
+        """The first function's check of the array at a position."""
         branches, otherwise = self._own_branches(at)
         return _chain([*branches, (_HANDED_ON, ["handler = second", "break"])], otherwise).format(i=at)
 
     def _second_pointer(self, at: int) -> str:
-        """On the CPU it also finds `n{at}`, the bytes of a host array, or else zero."""
+        """The second function's check of the array at a position.
+
+        In a CPU mode it also sets `n{i}` for `_overlaps`: to the size in bytes of a host array, or else to zero.
+        """
         slot, driver = self._slots[at], self._driver
         on_host, parameter = driver.shares_host_memory, slot.parameter
         branches, otherwise = self._own_branches(at)
@@ -259,7 +284,7 @@ class Binder:
             branches, otherwise = [(test, ["n{i} = 0", *body]) for test, body in branches], ["n{i} = 0", *otherwise]
         if tensors.plain_types():
             is_here = "a{i}.is_cpu" if on_host else "a{i}.is_cuda"
-            if getattr(driver, "has_siblings", False):
+            if getattr(driver, "has_other_gpus", False):
                 is_here += f" and a{{i}}.get_device() == {driver.device_id}"
             test = _TENSOR.replace("{is_here}", is_here)
             if slot.dtype is None or slot.dtype.kind not in "biuf":
@@ -284,7 +309,8 @@ class Binder:
                 conditions.append(f"(-n{i} < a{i} - a{j} < n{j}{differ})")
         return conditions
 
-    def _launch_lines(self, launcher: Launcher, functions: Mapping[str, Function]) -> str:
+    def _launch_lines(self, launcher: Launcher, functions: Mapping[str, LoadedKernel]) -> str:
+        """The statements that launch: the host code itself if it can be pasted in, or else a call that runs it."""
         if launcher.inline is None:
             return f"return run_all(({self._names}))"
         lines = [f"({_listed(launcher.parameters)}) = ({self._names})"]
@@ -293,8 +319,8 @@ class Binder:
             return _WITH_DETOUR.format(launch=indent("\n".join(lines), "    "), names=self._names)
         return "\n".join(lines)
 
-    def _pasted(self, line: str | PrintedLaunch, functions: Mapping[str, Function]) -> str:
-        """A line of a launcher. A launch becomes the driver's own statements, whose objects join the context."""
+    def _pasted(self, line: str | PrintedLaunch, functions: Mapping[str, LoadedKernel]) -> str:
+        """One line of host code. A launch becomes the driver's own statements, whose objects join the context."""
         if isinstance(line, str):
             return line
         template, objects = functions[line.symbol].inline_run() or (_THROUGH_RUNNER, {})

@@ -1,0 +1,180 @@
+"""Serial and OpenMP: the system's C++ compiler, and ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import struct
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from importlib.resources import files
+from typing import Any, ClassVar
+
+import numpy as np
+
+from okl_py.config.options import Options
+from okl_py.diagnostics import DeviceError, LaunchError
+from okl_py.loadable import Entry
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers import programs
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.cpu import libraries
+from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
+
+_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
+_NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
+_ALIGNMENT_BYTES = 64
+# The CPU has no use for the grid. It is evaluated nevertheless, since its arithmetic may refuse the launch.
+_INLINE_RUN = """
+({grid})
+if message := {call}({pack}({values})):
+    raise {stopped}(message)
+return
+"""
+# glibc's `assert` calls __assert_fail, and native_entry.h defines what stands in for that.
+_NATIVE_SOURCE = """{entry}
+#define __assert_fail okl_assert_fail
+{source}
+extern "C" const char *{name}_packed(const char *packed) {{ return okl_native::call({name}, packed); }}
+extern "C" const char *{name}_signature() {{
+  static const auto text = okl_native::signature({name});
+  return text.c_str();
+}}
+"""
+
+
+@cache
+def _processor() -> dict[str, str]:
+    """The fields that /proc/cpuinfo has for the first core."""
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        first = file.read(8192).partition("\n\n")[0]
+        return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+    return {}
+
+
+def _compiler(named: str | None) -> list[str]:
+    named = named or os.environ.get("OKL_CXX") or os.environ.get("CXX")
+    return programs.find([named] if named else ["c++", "g++", "clang++"], "; install g++, or name another in OKL_CXX")
+
+
+class CpuKernel(LoadedKernel):
+    """A device kernel in a shared library. It takes its arguments packed, and gives a message if it stops early."""
+
+    failure: ClassVar[type[LaunchError]] = LaunchError
+    """The class of the error that is raised if the kernel stops early."""
+
+    def __init__(self, entry: Entry, capabilities: DeviceLimits, library: ctypes.CDLL) -> None:
+        super().__init__(entry, capabilities)
+        call, pack, accepted = (library[f"{entry.symbol}_packed"], struct.Struct(entry.format).pack, self.accepted)
+        call.restype, call.argtypes = ctypes.c_char_p, [ctypes.c_char_p]
+
+        def run(grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+            if block not in accepted:
+                self.check(block)
+            if message := call(pack(*arguments)):
+                raise self._stopped(message)
+
+        self.run, self._call, self._pack = run, call, pack
+
+    def _stopped(self, message: bytes) -> LaunchError:
+        return self.failure(message.decode("utf-8", "replace"))
+
+    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
+        names = {"call": self._call, "pack": self._pack, "stopped": self._stopped}
+        return (_INLINE_RUN, names) if self.accepts_constant_block() else None
+
+    def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
+        return partial(self._call, self._pack(*arguments))
+
+
+class SerialDriver(Driver):
+    mode = "Serial"
+    shares_host_memory = True
+    flags: ClassVar[tuple[str, ...]] = ("-fopenmp-simd",)
+    empty_kernel_source = 'extern "C" const char *probe_packed(const void *) { return nullptr; }'
+
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
+        self.name = _processor().get("model name") or platform.machine()
+        self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
+        self.capabilities = DeviceLimits(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
+
+    @classmethod
+    def devices(cls) -> list[dict[str, Any]]:
+        driver = cls({})
+        driver.verify()
+        return [{"name": driver.name}]
+
+    def toolchain(self, options: Options) -> str:
+        return programs.identity(_compiler(options.compiler))
+
+    def compile(self, source: str, options: Options) -> bytes:
+        return programs.compile([*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags], source, "cpp", options)
+
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        return [CpuKernel(entry, self.capabilities, libraries.load(binary)) for entry in entries]
+
+    def native_source(self, source: str, name: str) -> str:
+        entry = files("okl_py.runtime.drivers.cpu").joinpath("native_entry.h").read_text(encoding="utf-8")
+        return _NATIVE_SOURCE.format(source=source, entry=entry, name=name)
+
+    def native_signature(self, binary: bytes, name: str) -> list[str]:
+        signature = libraries.load(binary)[f"{name}_signature"]
+        signature.restype = ctypes.c_char_p
+        return list(signature().decode().split())
+
+    def allocate(self, nbytes: int) -> View:
+        try:
+            data = np.empty(nbytes + _ALIGNMENT_BYTES, np.uint8)
+        except (MemoryError, ValueError):
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes") from None
+        return View(data.ctypes.data + -data.ctypes.data % _ALIGNMENT_BYTES, nbytes, None, data)
+
+    def write(self, address: int, data: HostArray) -> None:
+        ctypes.memmove(address, data.ctypes.data, data.nbytes)
+
+    def read(self, address: int, data: HostArray) -> None:
+        ctypes.memmove(data.ctypes.data, address, data.nbytes)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def export(self, view: View) -> HostArray:
+        buffer: Any = (ctypes.c_char * view.nbytes).from_address(view.address)
+        buffer.owner = view.owner
+        array: HostArray = np.frombuffer(buffer, view.dtype or np.uint8)
+        array.flags.writeable = view.writable
+        return array
+
+    # Work runs as it is launched, so a stream is only a name, and a tag is the time.
+
+    def create_stream(self) -> object:
+        return object()
+
+    def adopt_stream(self, stream: object) -> Any:
+        raise DeviceError(f"a {type(stream).__name__} is not a stream of the {self.mode} mode")
+
+    def current_stream(self) -> object:
+        return self.stream or self
+
+    def finish(self, stream: Any) -> None:
+        return
+
+    def tag(self) -> float:
+        return time.perf_counter()
+
+    def wait_for(self, tag: float) -> None:
+        return
+
+    def time_between(self, start: float, end: float) -> float:
+        return end - start
+
+
+class OpenMpDriver(SerialDriver):
+    mode = "OpenMP"
+    flags = ("-fopenmp",)
+    empty_kernel_source = """extern "C" int omp_get_max_threads();
+extern "C" const char *probe_packed(const void *) { return omp_get_max_threads() ? nullptr : "no threads"; }"""

@@ -1,0 +1,74 @@
+"""CUDA: NVRTC or nvcc, and CuPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from okl_py.config.options import Options
+from okl_py.diagnostics import DeviceError
+from okl_py.loadable import Entry
+from okl_py.machine.architecture import Usage
+from okl_py.runtime.drivers import programs
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.cuda_hip import cupy_kernel, graph_memory, nvrtc, occupancy
+from okl_py.runtime.drivers.cuda_hip.cupy_driver import CupyDriver
+from okl_py.runtime.drivers.launching import LoadedKernel
+
+
+class CudaDriver(CupyDriver):
+    mode = "CUDA"
+    extra = "cuda13"  # Or cuda12.
+
+    def __init__(self, device_props: dict[str, Any]) -> None:
+        super().__init__(device_props)
+        capability = 10 * self._properties["major"] + self._properties["minor"]
+        major, rest = divmod(self._runtime.driverGetVersion(), 1000)
+        self.arch = self.identity = f"sm_{capability}"
+        self._wanted = capability, (major, rest // 10)
+        """The GPU's compute capability and the driver's CUDA version, which the NVRTC must suit."""
+        with suppress(DeviceError):  # Memory and nvcc work without NVRTC.
+            compiler, target = self._nvrtc
+            self.identity = f"{self.arch} {target} NVRTC {compiler.version}"
+
+    @cached_property
+    def _nvrtc(self) -> tuple[nvrtc.Nvrtc, str]:
+        """The NVRTC to compile with, and the architecture to ask it for."""
+        return nvrtc.choose(*self._wanted)
+
+    def verify(self) -> None:
+        _ = self._nvrtc
+
+    def toolchain(self, options: Options) -> str:
+        return programs.identity(programs.find([options.compiler])) if options.compiler else ""
+
+    def compile(self, source: str, options: Options) -> bytes:
+        arch = options.arch or self.arch or ""
+        if options.compiler:
+            flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={arch}")
+            return programs.compile([*programs.find([options.compiler]), *flags], source, "cu", options)
+        compiler, target = self._nvrtc
+        target = target if arch == self.arch else arch
+        return compiler.compile(source, target, ["-lineinfo", *programs.flags(options)]).binary
+
+    def usage(self, options: Options) -> Callable[[str], Mapping[str, Usage]] | None:
+        arch, flags = options.arch or self.arch or "", programs.flags(options)
+        if options.compiler or not self._nvrtc[1].startswith("sm_"):
+            return None
+        return lambda source: occupancy.usage(self._nvrtc[0], source, arch, flags)
+
+    def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
+        return cupy_kernel.load(self, binary, entries)
+
+    def allocate_for_capture(self, nbytes: int) -> View | None:
+        if not self.current_stream().ptr or self.can_time():
+            return None
+        with self.selected():
+            return graph_memory.for_capture(self.device_id, self.current_stream().ptr, nbytes, self.allocate)
+
+    def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
+        return int(
+            self.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, entry.dynamic_shared)
+        )

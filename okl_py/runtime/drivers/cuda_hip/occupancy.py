@@ -1,0 +1,33 @@
+"""Registers, spills and occupancy of CUDA source, from NVRTC's report and with no GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from okl_py.machine.architecture import NVIDIA, TYPICAL, Usage
+from okl_py.runtime.drivers.cuda_hip import nvrtc
+
+_REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
+
+
+def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()) -> dict[str, Usage]:
+    """Compile source, and give each device kernel's registers and spills by its symbol.
+
+    The result is empty for an architecture such as `compute_90`, for which no registers are allocated.
+    """
+    uncached = ["--no-cache"] if compiler.version >= (12, 9) else []  # A hit in NVRTC's own cache has no log.
+    log = compiler.compile(source, arch, (*flags, "--ptxas-options=-v", *uncached)).log
+    return {symbol: Usage(int(registers), int(spilled)) for symbol, spilled, registers in _REPORT.findall(log)}
+
+
+def resources(used: Usage, arch: str, threads: int | None, shared_bytes: int) -> dict[str, Any]:
+    """What a device kernel takes with a block of that many threads, as `okl explain` shows it."""
+    known, occupancy = NVIDIA.get(int(arch[3:].rstrip("af"))), None
+    if known and threads:
+        warps = known.resident_blocks(threads, used.registers, shared_bytes) * known.warps_in(threads)
+        occupancy = round(warps / known.most_warps, 3)
+    machine = known or TYPICAL
+    most_threads = min(1024, machine.warps_with(used.registers) * machine.warp_threads)
+    return {"arch": arch, **used._asdict(), "max_threads": most_threads, "occupancy": occupancy}
