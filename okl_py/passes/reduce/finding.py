@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from okl_py.analysis.reductions import Places, combiner
+from okl_py.analysis.reductions import UpdatePlaces, combiner
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.reduce.joining import MOST_SHARED_BYTES
@@ -34,7 +34,7 @@ def number_ordered_totals(site: Site) -> Variant:
     """
     if not has_updates(site):
         return site.variant
-    places = Places(site.facts, site.loop, site.plan.extents)
+    places = UpdatePlaces(site.facts, site.loop, site.plan.extents)
     widest = {update: next(places.scopes(update), None) for update in places.updates if updates.is_ordered(update)}
     return with_totals(site.variant, {update: at[1] for update, at in widest.items() if at and at[0] is site.loop})
 
@@ -64,7 +64,7 @@ class Scopes:
     """Sorts the updates of one variant that have no total yet by their scopes."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._places = site, Places(site.facts, site.loop, site.plan.extents)
+        self._site, self._places = site, UpdatePlaces(site.facts, site.loop, site.plan.extents)
         self.found: dict[n.ParallelLoop, dict[n.Atomic, n.Expr]] = {}
         """For each scope, its updates, each with its place as that is spelt outside the scope."""
         self.reasons: list[str] = []
@@ -105,7 +105,7 @@ class Scopes:
             raise Declined(obstacle)
         if "volatile" in build.qualifiers_of(update.target):
             raise Declined("its place is volatile")
-        if any(isinstance(node, n.Foreign | n.Asm) for node in site.facts.notable):
+        if site.facts.opaque_code:
             raise Declined("only the backend knows what some of the nest does")
         if site.plan.block != (1, 1, 1) and self._places.is_made_by_one(update):
             raise Declined("only one position of a block makes it")

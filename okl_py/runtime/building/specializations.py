@@ -11,16 +11,16 @@ from typing import Any
 from okl_py.loadable import Loadable, Specialization
 from okl_py.runtime import cache
 from okl_py.runtime.building import builds
-from okl_py.runtime.drivers.base import Function, Reading, Shape
+from okl_py.runtime.drivers.launching import LoadedKernel, PendingTime, Shape
 
 MOST_SPECIALIZATIONS = 16
-"""For each device kernel. Further shapes run the generic binary."""
+"""The most binaries that are built for one device kernel. Further shapes run the generic binary."""
 
 
-class SpecializedNest(Function):
+class SpecializedNest(LoadedKernel):
     """Stands in for a generic device kernel. Its own host code chooses among its variants, and sizes their launches."""
 
-    def __init__(self, block: Shape, loadable: Loadable, variants: Sequence[Function]) -> None:
+    def __init__(self, block: Shape, loadable: Loadable, variants: Sequence[LoadedKernel]) -> None:
         super().__init__(replace(variants[0].entry, block=list(block)), variants[0].capabilities)
         self._variants = {variant.entry.symbol: variant for variant in variants}
         self._info = loadable.info[0]
@@ -29,7 +29,7 @@ class SpecializedNest(Function):
         self._host_code = names[loadable.launcher.name]
         self.run = self._run
 
-    def _launches(self, arguments: Sequence[Any]) -> Iterator[tuple[Function, tuple[Shape, Shape, Sequence[Any]]]]:
+    def _launches(self, arguments: Sequence[Any]) -> Iterator[tuple[LoadedKernel, tuple[Shape, Shape, Sequence[Any]]]]:
         for symbol, grid, block, values in self._host_code(*arguments):
             yield self._variants[symbol], (grid, block, values)
 
@@ -44,11 +44,11 @@ class SpecializedNest(Function):
             x, y, z = variant.entry.block or block
             variant.check((x, y, z))
 
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
-        readings = [variant.run_timed(*launch) for variant, launch in self._launches(arguments)]
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
+        times = [variant.run_timed(*launch) for variant, launch in self._launches(arguments)]
 
         def total() -> float | None:
-            seconds = [reading() for reading in readings]
+            seconds = [time() for time in times]
             return None if None in seconds else sum(filter(None, seconds))
 
         return total
@@ -64,18 +64,24 @@ class SpecializedNest(Function):
 
 
 class Specializations:
-    def __init__(self, request: builds.Request, inputs: cache.Inputs, generic: Function) -> None:
-        self.built: list[Function] = []
+    """The specialised binaries of one device kernel whose block depends on its arguments."""
+
+    def __init__(self, request: builds.BuildRequest, inputs: cache.Inputs, generic: LoadedKernel) -> None:
+        self.built: list[LoadedKernel] = []
         self._request, self._inputs, self._generic = request, inputs, generic
         self._deciders = generic.entry.deciders or []
-        self._chosen: dict[tuple[Any, ...], Function] = {}
+        """The positions of the arguments from which the block is computed."""
+        self._chosen: dict[tuple[Any, ...], LoadedKernel] = {}
+        """What `select` has answered, by the block and the values of the deciding arguments."""
         self._lock = threading.Lock()
 
     def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         self.select(block, arguments).run(grid, block, arguments)
 
-    def select(self, block: Shape, arguments: Sequence[Any]) -> Function:
-        """A function that was built for this very block and these very values, or else the generic one."""
+    def select(self, block: Shape, arguments: Sequence[Any]) -> LoadedKernel:
+        """The binary for this block and these values, which `specialize` builds now; or else the generic one."""
+        if not self.built and not self._request.options.specialize:
+            return self._generic
         key = (block, *[arguments[at] for at in self._deciders])
         if (function := self._chosen.get(key)) is None:
             with self._lock:
@@ -88,12 +94,13 @@ class Specializations:
         return function
 
     def hint(self, block: Shape) -> None:
+        """Build the binary for a block ahead of its first launch."""
         with self._lock:
             if not any(tuple(built.entry.block or ()) == block for built in self.built):
                 self._build(block, None)
                 self._chosen.clear()
 
-    def _build(self, block: Shape, values: tuple[tuple[int, int], ...] | None) -> Function | None:
+    def _build(self, block: Shape, values: tuple[tuple[int, int], ...] | None) -> LoadedKernel | None:
         limit = self._generic.capabilities.max_block_threads
         if len(self.built) >= MOST_SPECIALIZATIONS or math.prod(block) > (limit or math.inf):
             return None
@@ -107,6 +114,7 @@ class Specializations:
         return self.built[-1]
 
 
-def _serves(function: Function, block: Shape, arguments: Sequence[Any]) -> bool:
+def _serves(function: LoadedKernel, block: Shape, arguments: Sequence[Any]) -> bool:
+    """Whether a specialised binary was built for this block, and for the values that these arguments have."""
     entry = function.entry
     return tuple(entry.block or ()) == block and all(arguments[at] == value for at, value in entry.folded or ())

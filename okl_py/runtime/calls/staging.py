@@ -10,12 +10,16 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Parameter
-from okl_py.runtime.drivers.base import Array, View
-from okl_py.runtime.watching import Call
+from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.watching import KernelCall
 
 
 def check_overlaps(arguments: Sequence[tuple[Parameter, object]]) -> None:
-    """One host array may be passed twice. Other overlaps would make iterations depend on each other."""
+    """Refuse host arrays that overlap where one may be written, since iterations would depend on each other.
+
+    The very same array may be passed twice, unless a parameter is `@restrict`.
+    """
     arrays = [(parameter, array) for parameter, array in arguments if isinstance(array, np.ndarray)]
     ranges = [(parameter, array.ctypes.data, array.nbytes) for parameter, array in arrays if array.nbytes]
     for (a, a_start, a_size), (b, b_start, b_size) in combinations(ranges, 2):
@@ -28,13 +32,13 @@ def check_overlaps(arguments: Sequence[tuple[Parameter, object]]) -> None:
                 raise LaunchError(f"the arguments '{a.name}' and '{b.name}' are one array, which @restrict rules out")
 
 
-def _part(copy: View, array: Array) -> View:
+def _part(copy: View, array: HostArray) -> View:
     """An array's own extent within the copy that it may share with a longer one."""
     return View(copy.address, array.nbytes, None, copy.owner, array.flags.writeable)
 
 
 @contextmanager
-def staged(call: Call, pointers: Sequence[tuple[Parameter, View | Array]]) -> Iterator[list[View]]:
+def staged(call: KernelCall, pointers: Sequence[tuple[Parameter, View | HostArray]]) -> Iterator[list[View]]:
     """Give a view on the device for each array. Unless the body fails, copy back those that may have changed."""
     arrays = [(parameter, array) for parameter, array in pointers if not isinstance(array, View)]
     check_overlaps(arrays)
@@ -44,7 +48,7 @@ def staged(call: Call, pointers: Sequence[tuple[Parameter, View | Array]]) -> It
         raise LaunchError(f"the argument '{name}' is on the host, and a recording copies nothing; use device.array")
     copies: dict[int, View] = {}
     with driver.ordered_with([array for _, array in pointers if isinstance(array, View) and array.address]):
-        # Of arrays that start together, the longest is copied.
+        # Arrays that start at the same address share one copy, so the longest comes first.
         for parameter, array in sorted(arrays, key=lambda pair: -pair[1].nbytes):
             if (start := array.ctypes.data) not in copies:
                 shared = driver.shares_host_memory

@@ -26,7 +26,7 @@ from okl_py.tree.types import Pointer
 
 _SUPPORT = Path(__file__).parent / "support"
 _SPACES = ("global", "shared", "private")
-"""In the order of the checker's `Space`."""
+"""The address spaces, in the order of `Space` in the checker's records.h."""
 # The label keeps the kernel's name apart from those that C++ and its library have taken.
 _LAUNCHER = """extern "C" {prototype} __asm__({name});
 {prototype} {{
@@ -45,7 +45,7 @@ def numbered(kernel: CompiledKernel) -> list[Variant]:
 
 def occa_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
     """`device` has printed the device kernels. On a CPU this text continues them."""
-    return _Launchers(kernels, device).source() if kernels else ""
+    return _OccaLaunchers(kernels, device).source() if kernels else ""
 
 
 def _drivers(target: Target) -> tuple[str, ...]:
@@ -73,7 +73,7 @@ def _label(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
     return _literal("\t".join(cell.replace("\t", " ") or "none" for cell in cells))
 
 
-class _Launchers(HostPrinter):
+class _OccaLaunchers(HostPrinter):
     def __init__(self, kernels: Sequence[CompiledKernel], device: Printer) -> None:
         self._target = device.dialect.target
         super().__init__(kernels, device, continues_device=not self._target.threads)
