@@ -29,6 +29,7 @@ from okl_py.passes.normalize.carried import share_carried_variables
 from okl_py.passes.normalize.hoist import hoist_common_values
 from okl_py.passes.normalize.nests import check_rules, separate_nests
 from okl_py.passes.normalize.one_thread import avoid_emulated_threads
+from okl_py.passes.normalize.outermost import move_outer_loops_outermost
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.races import refuse_races
 from okl_py.passes.normalize.reductions import settle_reductions
@@ -76,6 +77,8 @@ STAGES = (
     Stage("wrap", each_variant(wrap_statements)),
     # Wrapping adds loops, which need masks as the others do.
     Stage("plan", each_nest(make_plan)),
+    # After the plan, so that the launch is sized and checked by the loops as written. This is the normal form.
+    Stage("outermost", each_variant(move_outer_loops_outermost), ("outer_loops_are_outermost",)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.
     Stage("tables", place_tables),
     # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.

@@ -351,6 +351,14 @@ def outer_loops_form_one_chain(body: n.Body) -> None:
         pending += [(inner, parent, repeated) for inner in reversed(walk.substatements(statement))]
 
 
+def outer_loops_are_outermost(body: n.Body) -> None:
+    """No `@outer` loop is inside an `@inner` loop."""
+    for loop, path in _with_parallel_loops_around(body):
+        is_outer = isinstance(loop, n.ParallelLoop) and loop.level is n.Level.OUTER
+        if is_outer and any(other.level is n.Level.INNER for other in path):
+            raise MalformedTree(loop, "it is still inside an @inner loop", path[-1].span)
+
+
 def no_barrier_in_inner_loops(body: n.Body) -> None:
     for statement, path in _with_parallel_loops_around(body):
         if isinstance(statement, n.Barrier) and any(loop.level is n.Level.INNER for loop in path):

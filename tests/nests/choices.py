@@ -72,5 +72,6 @@ FEATURES = {
     "elements": "finite-element nests: element guards and lists, operator tables, contractions",
     "elementwise": "nests that can be vectorised",
     "grid-stride": "nests in which each position strides through an array",
+    "nested-tiles": "two or three @tile loops inside one another, with definitions and guards between them",
     "binning": "nests of @reduce and @atomic, whose indices come from memory that may then be overwritten",
 }

@@ -2,14 +2,20 @@
 
 from dataclasses import replace
 
-from tests.nests import binning, blocks, elements, elementwise, strided
+from tests.nests import binning, blocks, elements, elementwise, nested_tiles, strided
 from tests.nests.choices import FORCED_PROPERTIES
 from tests.nests.draft import Draft
 from tests.nests.integers import Int
 from tests.nests.model import Compound, Program
 from tests.nests.statements import Scope
 
-_SPECIAL_KINDS = {"elements": elements, "elementwise": elementwise, "grid-stride": strided, "binning": binning}
+_SPECIAL_KINDS = {
+    "elements": elements,
+    "elementwise": elementwise,
+    "grid-stride": strided,
+    "binning": binning,
+    "nested-tiles": nested_tiles,
+}
 
 
 def generate(seed, without=()):

@@ -40,9 +40,6 @@ def _check_batching(step: Batching[Setting]) -> None:
         if isinstance(node, n.Foreign | n.Asm):
             raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
     step.require_structure()
-    for loop in walk.parallel_loops([site.loop], n.Level.INNER):
-        if walk.parallel_loops(loop.body, n.Level.OUTER):
-            raise Declined("it has an @outer loop inside an @inner one")
     if any((size.value or 0) > MOST_TILES for size in site.plan.tiles):
         raise Declined(f"it has more than {MOST_TILES:,} tiles on one axis")
     _check_copies(site)

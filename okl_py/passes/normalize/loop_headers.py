@@ -83,6 +83,8 @@ def _step(loop: n.Loop, iterator: n.Symbol) -> n.Expr:
 
 def _signed(expr: n.Expr) -> n.Expr:
     """An integer as an `int` if it is sure to fit, and otherwise as a `long`."""
+    if isinstance(expr, n.Cast) and expr.type is LONG and expr.operand.type is INT:
+        return build.folded(expr.operand)  # The analyses would not see through a second cast, back to `int`.
     return build.folded(build.converted(expr, INT if ranges.within(ranges.of(expr), ranges.of_type(INT)) else LONG))
 
 

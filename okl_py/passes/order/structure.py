@@ -33,8 +33,6 @@ def self_contained(frame: Frame, statement: n.Stmt) -> n.Body:
     new = walk.map_bodies(statement, lambda body: walk.flat_map(body, lambda inner: self_contained(frame, inner)))
     if not isinstance(statement, n.ParallelLoop) or not isinstance(new, n.ParallelLoop):
         return (new,)
-    if statement.level is n.Level.OUTER:
-        raise Inseparable(statement)
     written = {access.cell for access in frame.within([statement]) if access.writes}
     setup: list[n.Stmt] = []
 
