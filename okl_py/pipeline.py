@@ -51,8 +51,6 @@ class Stage(NamedTuple):
     run: Pass
     promises: tuple[str, ...] = ()
     """The checks of tree/verify.py that hold of every nest from here on."""
-    ends: tuple[str, ...] = ()
-    """Those that no longer do."""
 
 
 STAGES = (
@@ -88,7 +86,7 @@ STAGES = (
     # Only now is it known whether the nest needs a barrier.
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
-    Stage("fission", each_variant(hoist_barriers)),
+    Stage("fission", each_variant(hoist_barriers), ("no_barrier_is_masked",)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(lower_reductions)),
     # After the reductions, whose totals for each position let the positions run in any order.
@@ -108,7 +106,7 @@ STAGES = (
     Stage("strides", each_variant(expand_strides)),
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
-    Stage("loops", each_variant(lower_to_loops), ends=("outer_loops_form_one_chain",)),
+    Stage("loops", each_variant(lower_to_loops), ("no_inner_loops",)),
     # Not earlier, since iterations that update one place must not become the lanes of a vector.
     Stage("atomics", each_variant(lower_atomics)),
     # After the arrays for positions are made, and inside the loop over tiles, so that each thread has its own.

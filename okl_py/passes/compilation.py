@@ -80,6 +80,10 @@ class Site:
         """Whether each position of the block will be a thread."""
         return self.target.threads and not self.plan.one_thread
 
+    def has_every_thread(self, loop: n.ParallelLoop) -> bool:
+        """Whether an `@inner` loop is run by threads, and masks none of them."""
+        return self.runs_threads and self.plan.is_filled_by(loop) and loop.limit is None
+
     def at(self, variant: Variant) -> Site:
         return Site(self.compilation, self.kernel, self.nest, variant)
 

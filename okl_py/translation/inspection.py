@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection
+from functools import partial
 from itertools import takewhile
 
 from okl_py.backends.okl.printer import as_okl
-from okl_py.passes.compilation import Compilation
+from okl_py.passes.compilation import Compilation, Site
 from okl_py.pipeline import STAGES, Observer, Stage
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.tree import nodes as n
@@ -16,16 +17,23 @@ from okl_py.tree import verify, walk
 
 def verify_stage(stage: Stage, compilation: Compilation) -> None:
     passed = [*takewhile(lambda earlier: earlier.name != stage.name, STAGES), stage]
-    ended = {name for each in passed for name in each.ends}
-    promises = [getattr(verify, name) for each in passed for name in each.promises if name not in ended]
+    names = [name for each in passed for name in each.promises]
     try:
         for kernel in compilation.kernels:
             verify.verify(kernel.host.body or (), kernel.host.parameters)
-            for variant in kernel.device_kernels:
-                verify.verify(variant.body, _inputs(kernel, variant), promises)
+            for nest in kernel.nests:
+                for variant in nest.variants:
+                    site = Site(compilation, kernel, nest, variant)
+                    verify.verify(variant.body, _inputs(kernel, variant), [_promise(name, site) for name in names])
     except verify.MalformedTree as fault:
         fault.add_note(f"after the pass '{stage.name}'")
         raise
+
+
+def _promise(name: str, site: Site) -> verify.Promise:
+    """The check of that name. The tree alone does not say which loops mask threads, so that check is told."""
+    check = getattr(verify, name)
+    return partial(check, has_every_thread=site.has_every_thread) if check is verify.no_barrier_is_masked else check
 
 
 def printing_after(names: Collection[str]) -> Observer:

@@ -1,6 +1,6 @@
 """Checks that a tree is well formed. A failure is a fault of the pass that made the tree, never of the source.
 
-Scopes and types are always checked. What holds only from some pass on is a `Promise`.
+Scopes and types are always checked. What holds only from some pass on is a `Promise`, which that pass's stage names.
 Types are compared as C lays them out: qualifiers and address spaces do not count, and `UNKNOWN` fits anywhere.
 """
 
@@ -16,7 +16,7 @@ from okl_py.tree.arithmetic import Number, convert
 from okl_py.tree.types import BOOL, UNKNOWN, VOID, Array, Opaque, Pointer, Record, Scalar, Type
 
 Promise = Callable[[n.Body], None]
-"""Raises `MalformedTree` unless a body has some property."""
+"""A check that raises `MalformedTree` unless a body has some property."""
 
 _VISIBLE_EVERYWHERE = (n.Storage.FILE, n.Storage.ENUMERATOR)
 
@@ -38,7 +38,7 @@ def verify(body: n.Body, visible: Iterable[n.Symbol], promises: Iterable[Promise
     seen: set[n.Function] = set()
     while pending:
         statements, parameters, result = pending.pop()
-        checker = _Checker(parameters, result)
+        checker = _FunctionChecker(parameters, result)
         checker.function(statements)
         for helper in checker.called:
             if helper not in seen:
@@ -51,34 +51,34 @@ def verify(body: n.Body, visible: Iterable[n.Symbol], promises: Iterable[Promise
 # Scopes and jumps.
 
 
-class _Around(NamedTuple):
-    """What the statements around a statement allow."""
+class _Enclosure(NamedTuple):
+    """Which jumps and labels the statements around a statement allow."""
 
     takes_break: bool = False
     takes_continue: bool = False
     takes_case: bool = False
     span: Span = NOWHERE
-    """The nearest position in the source."""
+    """The nearest place in the source, by which a message locates generated code."""
 
 
-class _Checker:
-    """Goes once through one function, with the variables that are in scope."""
+class _FunctionChecker:
+    """Checks one function in one walk, and keeps track of the variables that are in scope."""
 
     def __init__(self, visible: Iterable[n.Symbol], result: Type) -> None:
         self.called: list[n.Function] = []
         self._visible = dict.fromkeys(visible)
-        """In the order of declaration, so that leaving a scope pops its variables."""
+        """The variables in scope, in the order of their declarations, so that leaving a scope pops its own."""
         self._result = result
         self._labels: set[str] = set()
         self._gotos: list[n.Goto] = []
 
     def function(self, body: n.Body) -> None:
-        self._scope(body, _Around())
+        self._scope(body, _Enclosure())
         for goto in self._gotos:
             if goto.label not in self._labels:
                 raise MalformedTree(goto, f"there is no label '{goto.label}'")
 
-    def _scope(self, body: n.Body, around: _Around) -> None:
+    def _scope(self, body: n.Body, around: _Enclosure) -> None:
         before = len(self._visible)
         for statement in body:
             self._statement(statement, around)
@@ -88,7 +88,7 @@ class _Checker:
         while len(self._visible) > count:
             self._visible.popitem()
 
-    def _statement(self, statement: n.Stmt, around: _Around) -> None:
+    def _statement(self, statement: n.Stmt, around: _Enclosure) -> None:
         if statement.span is not NOWHERE:
             around = around._replace(span=statement.span)
         before = len(self._visible)
@@ -96,7 +96,7 @@ class _Checker:
             for first in statement.init:
                 self._statement(first, around)
         try:
-            self._own(statement, around)
+            self._without_substatements(statement, around)
         except MalformedTree as error:
             raise MalformedTree(error.node, error.problem, around.span) from None
         match statement:
@@ -104,7 +104,7 @@ class _Checker:
                 self._scope(statement.body, around._replace(takes_break=True, takes_continue=True))
                 self._leave(before)
             case n.ParallelLoop():
-                self._scope(statement.body, _Around(takes_continue=True, span=around.span))
+                self._scope(statement.body, _Enclosure(takes_continue=True, span=around.span))
                 self._leave(before)
             case n.Switch():
                 self._scope(statement.body, around._replace(takes_break=True, takes_case=True))
@@ -114,7 +114,7 @@ class _Checker:
             case n.Block():
                 self._scope(statement.body, around)
 
-    def _own(self, statement: n.Stmt, around: _Around) -> None:
+    def _without_substatements(self, statement: n.Stmt, around: _Enclosure) -> None:
         """Check a statement, apart from the statements within it."""
         if isinstance(statement, n.Declare):  # As in C, a variable is in scope in its own initialiser.
             self._declare(statement.symbol, statement)
@@ -124,7 +124,7 @@ class _Checker:
             self._declare(statement.iterator, statement)
         self._jump(statement, around)
         if isinstance(statement, n.Return) and statement.expr:
-            _converts(statement.expr, self._result)
+            _check_conversion(statement.expr, self._result)
         _check_types(statement)
 
     def _declare(self, symbol: n.Symbol, statement: n.Stmt) -> None:
@@ -142,7 +142,7 @@ class _Checker:
                 self.called.append(expr.function)
             _check_types(expr)
 
-    def _jump(self, statement: n.Stmt, around: _Around) -> None:
+    def _jump(self, statement: n.Stmt, around: _Enclosure) -> None:
         match statement:
             case n.Break() if not around.takes_break:
                 raise MalformedTree(statement, "no ordinary loop or switch takes it")
@@ -165,55 +165,55 @@ def _check_types(node: n.Node) -> None:
     """Check one node against its operands."""
     match node:
         case n.Variable():
-            _agrees(node, build.variable(node.symbol), f"'{node.symbol.name}' has")
+            _check_agrees(node, build.variable(node.symbol), f"'{node.symbol.name}' has")
         case n.Unary():
-            _agrees(node, build.unary(node.op, node.operand))
+            _check_agrees(node, build.unary(node.op, node.operand))
         case n.Binary():
-            _agrees(node, build.binary(node.op, node.left, node.right))
+            _check_agrees(node, build.binary(node.op, node.left, node.right))
         case n.Conditional():
-            _is_condition(node.condition)
-            _agrees(node, build.conditional(node.condition, node.then, node.otherwise))
+            _check_condition(node.condition)
+            _check_agrees(node, build.conditional(node.condition, node.then, node.otherwise))
         case n.Cast():
-            _agrees(node, build.cast(node.operand, node.type))
+            _check_agrees(node, build.cast(node.operand, node.type))
         case n.Builtin():
-            _agrees(node, build.builtin(node.name, node.type, *node.arguments))
+            _check_agrees(node, build.builtin(node.name, node.type, *node.arguments))
         case n.Index():
-            _points(node.base)
-            _is_integer(node.index)
-            _agrees(node, build.index(node.base, node.index))
+            _check_pointer(node.base)
+            _check_integer(node.index)
+            _check_agrees(node, build.index(node.base, node.index))
         case n.Dereference():
-            _points(node.pointer)
-            _agrees(node, build.dereference(node.pointer))
+            _check_pointer(node.pointer)
+            _check_agrees(node, build.dereference(node.pointer))
         case n.AddressOf():
-            _has_type(node, Pointer(node.operand.type))
+            _check_has_type(node, Pointer(node.operand.type))
         case n.Member():
-            _is_member(node)
+            _check_member(node)
         case n.Increment():
-            _is_target(node.target)
-            _has_type(node, node.target.type)
+            _check_assignable(node.target)
+            _check_has_type(node, node.target.type)
         case n.Assign():
-            _updates(node.target, node.op, node.source)
-            _has_type(node, node.target.type)
+            _check_assignment(node.target, node.op, node.source)
+            _check_has_type(node, node.target.type)
         case n.Atomic():
-            _updates(node.target, "", updates.updated(node.op, node.target, node.operand, node.expected))
+            _check_assignment(node.target, "", updates.updated(node.op, node.target, node.operand, node.expected))
             if node.result:
-                _updates(node.result, "", node.target)
+                _check_assignment(node.result, "", node.target)
         case n.Call():
-            _arguments_fit(node)
+            _check_call(node)
         case n.Braces():
-            _items_fit(node)
+            _check_braces(node)
         case n.Declare():
-            _initialiser_fits(node)
+            _check_initialiser(node)
         case n.If() | n.Loop() | n.Require() if node.condition:
-            _is_condition(node.condition)
+            _check_condition(node.condition)
         case n.Switch():
-            _is_integer(node.subject)
+            _check_integer(node.subject)
         case n.ParallelLoop():
             for part in (build.variable(node.iterator), *walk.expressions(node)):
-                _is_integer(part)
+                _check_integer(part)
 
 
-def _same(a: Type, b: Type) -> bool:
+def _same_layout(a: Type, b: Type) -> bool:
     while isinstance(a, Pointer | Array) and a.__class__ is b.__class__:
         if isinstance(a, Array) and isinstance(b, Array) and a.length and b.length and a.length != b.length:
             return False
@@ -225,69 +225,70 @@ def _same_value(a: Number | None, b: Number | None) -> bool:
     return a == b or (a != a and b != b)  # A NaN is the same constant as a NaN.
 
 
-def _has_type(expr: n.Expr, type: Type, origin: str = "its operands give") -> None:
-    if not _same(expr.type, type):
+def _check_has_type(expr: n.Expr, type: Type, origin: str = "its operands give") -> None:
+    if not _same_layout(expr.type, type):
         raise MalformedTree(expr, f"it has the type '{expr.type}', but {origin} '{type}'")
 
 
-def _agrees(expr: n.Expr, rebuilt: n.Expr, origin: str = "its operands give") -> None:
-    _has_type(expr, rebuilt.type, origin)
+def _check_agrees(expr: n.Expr, rebuilt: n.Expr, origin: str = "its operands give") -> None:
+    """Check that an expression has the type and the constant value of one `rebuilt` from its operands."""
+    _check_has_type(expr, rebuilt.type, origin)
     if not _same_value(expr.value, rebuilt.value):
         raise MalformedTree(expr, f"it has the value {expr.value}, but {origin} {rebuilt.value}")
 
 
-def _is_integer(expr: n.Expr) -> None:
+def _check_integer(expr: n.Expr) -> None:
     if not expr.type.is_integer and expr.type is not UNKNOWN:
         raise MalformedTree(expr, f"an integer is needed here, not '{expr.type}'")
 
 
-def _is_condition(expr: n.Expr) -> None:
+def _check_condition(expr: n.Expr) -> None:
     if isinstance(expr.type, Record) or expr.type is VOID:
         raise MalformedTree(expr, f"a value of type '{expr.type}' is neither true nor false")
 
 
-def _points(expr: n.Expr) -> None:
+def _check_pointer(expr: n.Expr) -> None:
     if not isinstance(expr.type, Pointer | Array) and expr.type is not UNKNOWN:
         raise MalformedTree(expr, f"a pointer or an array is needed here, not '{expr.type}'")
 
 
-def _is_member(member: n.Member) -> None:
+def _check_member(member: n.Member) -> None:
     record = member.base.type
     if not isinstance(record, Opaque) and not (isinstance(record, Record) and member.field in record.fields):
         raise MalformedTree(member, f"'{member.field.name}' is not a field of '{record}'")
-    _has_type(member, member.field.type, "its field has")
+    _check_has_type(member, member.field.type, "its field has")
 
 
-def _is_target(expr: n.Expr) -> None:
+def _check_assignable(expr: n.Expr) -> None:
     if isinstance(expr.type, Array) or not (build.is_lvalue(expr) or expr.type is UNKNOWN):
         raise MalformedTree(expr, "it cannot be assigned to")
 
 
-def _updates(target: n.Expr, op: str, source: n.Expr) -> None:
-    _is_target(target)
-    _converts(build.binary(op, target, source, source.span) if op else source, target.type)
+def _check_assignment(target: n.Expr, op: str, source: n.Expr) -> None:
+    _check_assignable(target)
+    _check_conversion(build.binary(op, target, source, source.span) if op else source, target.type)
 
 
-def _converts(expr: n.Expr, type: Type) -> None:
+def _check_conversion(expr: n.Expr, type: Type) -> None:
     """Check that C turns an expression into a value of `type` by itself."""
     source = expr.type if isinstance(type, Array) else build.decayed(expr)
-    if _same(source, type) or (isinstance(source, Scalar) and isinstance(type, Scalar)):
+    if _same_layout(source, type) or (isinstance(source, Scalar) and isinstance(type, Scalar)):
         return
     if isinstance(source, Pointer) and (type is BOOL or (isinstance(type, Pointer) and type.target is VOID)):
         return
     raise MalformedTree(expr, f"its type '{source}' does not convert to '{type}'")
 
 
-def _arguments_fit(call: n.Call) -> None:
+def _check_call(call: n.Call) -> None:
     name, parameters = call.function.name, call.function.parameters
     if len(call.arguments) != len(parameters):
         raise MalformedTree(call, f"'{name}' takes {len(parameters)} argument(s), not {len(call.arguments)}")
     for argument, parameter in zip(call.arguments, parameters, strict=True):
-        _converts(argument, parameter.type)
-    _has_type(call, call.function.result, f"'{name}' returns")
+        _check_conversion(argument, parameter.type)
+    _check_has_type(call, call.function.result, f"'{name}' returns")
 
 
-def _items_fit(braces: n.Braces) -> None:
+def _check_braces(braces: n.Braces) -> None:
     type, count = braces.type, len(braces.items)
     if isinstance(type, Array):
         parts = [type.element] * min(count, type.length or count)
@@ -298,14 +299,14 @@ def _items_fit(braces: n.Braces) -> None:
     if count > len(parts):
         raise MalformedTree(braces, f"'{type}' has no room for {count} items")
     for item, part in zip(braces.items, parts, strict=False):
-        _converts(item, part)
+        _check_conversion(item, part)
 
 
-def _initialiser_fits(declaration: n.Declare) -> None:
+def _check_initialiser(declaration: n.Declare) -> None:
     symbol, init = declaration.symbol, declaration.init
     if init is None:
         return
-    _converts(init, symbol.type)
+    _check_conversion(init, symbol.type)
     if symbol.value is not None and isinstance(symbol.type, Scalar):
         value = None if init.value is None else convert(init.value, symbol.type)
         if not _same_value(value, symbol.value):
@@ -359,23 +360,30 @@ def outer_loops_are_outermost(body: n.Body) -> None:
             raise MalformedTree(loop, "it is still inside an @inner loop", path[-1].span)
 
 
-def no_barrier_in_inner_loops(body: n.Body) -> None:
+def no_barrier_is_masked(body: n.Body, has_every_thread: Callable[[n.ParallelLoop], bool] = lambda loop: False) -> None:
+    """No barrier is inside an `@inner` loop, except one of the user's own in loops that every thread enters."""
     for statement, path in _with_parallel_loops_around(body):
-        if isinstance(statement, n.Barrier) and any(loop.level is n.Level.INNER for loop in path):
-            raise MalformedTree(statement, "it is still inside an @inner loop", path[-1].span)
+        if not isinstance(statement, n.Barrier):
+            continue
+        for loop in path:
+            if loop.level is n.Level.INNER and (statement.reason or not has_every_thread(loop)):
+                raise MalformedTree(statement, "it is still inside an @inner loop", loop.span)
 
 
-def no_outer_loops(body: n.Body) -> None:
-    if left := walk.parallel_loops(body, n.Level.OUTER):
-        raise MalformedTree(left[0], "an @outer loop is left")
+def no_inner_loops(body: n.Body) -> None:
+    """Every `@inner` loop has been lowered, to threads or to an ordinary loop."""
+    if left := walk.parallel_loops(body, n.Level.INNER):
+        raise MalformedTree(left[0], "an @inner loop is left")
 
 
 def no_parallel_loops(body: n.Body) -> None:
+    """The `@outer` loops have been lowered too."""
     if left := walk.parallel_loops(body):
         raise MalformedTree(left[0], f"an @{left[0].level.value} loop is left")
 
 
 def _with_parallel_loops_around(body: n.Body) -> Iterator[tuple[n.Stmt, tuple[n.ParallelLoop, ...]]]:
+    """Each statement, with the parallel loops around it from the outermost."""
     pending: list[tuple[n.Stmt, tuple[n.ParallelLoop, ...]]] = [(statement, ()) for statement in reversed(body)]
     while pending:
         statement, path = pending.pop()

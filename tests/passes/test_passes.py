@@ -174,6 +174,31 @@ def test_the_verifier_runs_after_every_pass():
         pipeline.run(start(nest("T{ const int j = t; a[j] = 1; }")), stages=faulty)
 
 
+SHORT_LOOP = "for (int t = 0; t < 8; ++t; @inner)"
+NESTED_TILES = "".join(f"for (int {name} = 0; {name} < n; ++{name}; @tile(4, @outer, @inner))" for name in "ji")
+
+
+@pytest.mark.parametrize(
+    ("stage", "mode", "body"),
+    [
+        ("outermost", "CUDA", f"{NESTED_TILES} a[n * (n * g + j) + i] = 1;"),
+        ("fission", "CUDA", f"T{{ b[32 * g + t] = 1; }} {SHORT_LOOP} {{ a[8 * g + t] = 1; @barrier; }}"),
+        ("fission", "Serial", "T{ a[32 * g + t] = 1; @barrier; }"),
+        ("loops", "Serial", "T{ a[32 * g + t] = 1; }"),
+    ],
+)
+def test_a_stage_that_does_nothing_breaks_its_promise(stage, mode, body):
+    pipeline.run(start(nest(body), mode))
+    with pytest.raises(MalformedTree, match=f"after the pass '{stage}'"):
+        pipeline.run(start(nest(body), mode), stages=replace_stage(stage, lambda compilation: compilation))
+
+
+def test_the_users_barrier_may_stay_in_a_loop_that_every_thread_enters():
+    source = nest("T{ if (n) goto over; a[32 * g + t] = 1; over: @barrier; b[32 * g + t] = 1; }")
+    lines = printed(after("fission", start(source))).splitlines()
+    assert "    @barrier;" in lines and sum("@inner" in line for line in lines) == 1
+
+
 def replace_stage(name, run):
     return [stage._replace(run=run) if stage.name == name else stage for stage in pipeline.STAGES]
 

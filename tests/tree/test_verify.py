@@ -1,6 +1,7 @@
 """The tree's verifier takes what the front end builds, and each of its checks can fail."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -146,11 +147,26 @@ def test_what_is_allowed(body):
             parallel(OUTER, 1, loop(parallel(OUTER, 0))),
         ),
         (
-            verify.no_barrier_in_inner_loops,
+            verify.outer_loops_are_outermost,
+            parallel(OUTER, 1, block(parallel(OUTER, 0, parallel(INNER, 0)))),
+            parallel(OUTER, 1, parallel(INNER, 0, block(parallel(OUTER, 0)))),
+        ),
+        (
+            partial(verify.no_barrier_is_masked, has_every_thread=lambda each: each.axis == 0),
+            parallel(INNER, 0, n.Barrier(NOWHERE)),
+            parallel(INNER, 1, parallel(INNER, 0, n.Barrier(NOWHERE))),
+        ),
+        (
+            partial(verify.no_barrier_is_masked, has_every_thread=lambda each: True),
+            parallel(INNER, 0, n.Barrier(NOWHERE)),
+            parallel(INNER, 0, n.Barrier(NOWHERE, reason="the compiler added it")),
+        ),
+        (
+            verify.no_barrier_is_masked,
             parallel(OUTER, 0, n.Barrier(NOWHERE)),
             parallel(INNER, 0, loop(n.Barrier(NOWHERE))),
         ),
-        (verify.no_outer_loops, parallel(INNER, 0), parallel(OUTER, 0)),
+        (verify.no_inner_loops, parallel(OUTER, 0), parallel(INNER, 0)),
         (verify.no_parallel_loops, loop(), parallel(INNER, 0)),
     ],
 )

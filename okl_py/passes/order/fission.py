@@ -59,7 +59,7 @@ def _left_whole(site: Site, obstacle: n.Stmt) -> Variant:
             cause = f"nested @inner loops cannot be ordered here, although {added.reason}"
             return hoist_barriers(site.at(on_one_thread(site, cause, "avoid this jump or pointer", obstacle.span)))
         return hoist_barriers(_each_cut_loop(site, lambda loop: without_added_barriers((loop,))))
-    if site.runs_threads and all(site.plan.is_filled_by(loop) and not loop.limit for loop in inner):
+    if all(map(site.has_every_thread, inner)):
         return site.variant
     message = "not every iteration of the @inner loop is sure to reach this @barrier; end the loop before it"
     raise TranslationError(message, barriers[0].span, [("threads may part ways here", obstacle.span)])
