@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.passes.search.recipe import Recipe
 from tests.support import toolchains
 from tests.support.cases import cases
-from tests.support.stages import after, expected, nest, printed, start
+from tests.support.stages import after, all_steps_off, expected, nest, printed, start
 
-OFF = Recipe().properties()
+OFF = all_steps_off()
 DOUBLES = "const int n, @restrict const double *D, @restrict const double *u, @restrict double *v"
 OPERATOR = nest(
     "@shared double s[32]; T{ s[t] = u[32 * g + t]; }"
@@ -158,7 +157,7 @@ def test_an_update_is_posted_only_if_nothing_reads_the_array():
         ("coarsen", 2, "T{ if (t) goto end; a[g] = 1; end:; }", "it has a label"),
         ("coarsen", [1, 2], "T{ a[32 * g + t] = 1; }", "no @outer loop on that axis"),
         ("coarsen", 7, "@shared int s[9000]; T{ s[t] = a[g]; } T{ b[32 * g + t] = s[0]; }", "252,000 bytes of @shared"),
-        ("coarsen", 2, "T{\n#pragma omp atomic\na[t] += b[t]; }", "from its statement"),
+        ("coarsen", 2, "T{\n#pragma omp atomic\na[32 * g + t] += b[t]; }", "from its statement"),
         ("coarsen", 300, "T{ a[32 * g + t] = 1; }", "at most 256 tiles"),
     ],
 )
