@@ -28,13 +28,13 @@ from okl_py.passes.normalize.axes import assign_axes
 from okl_py.passes.normalize.carried import share_carried_variables
 from okl_py.passes.normalize.hoist import hoist_common_values
 from okl_py.passes.normalize.nests import check_rules, separate_nests
-from okl_py.passes.normalize.one_thread import avoid_emulated_threads
 from okl_py.passes.normalize.outermost import move_outer_loops_outermost
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.races import refuse_races
 from okl_py.passes.normalize.reductions import settle_reductions
 from okl_py.passes.normalize.wrap import position_captures, wrap_statements
 from okl_py.passes.order.barriers import insert_barriers
+from okl_py.passes.order.emulation import avoid_emulated_threads
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.rewrite import lower_reductions

@@ -24,20 +24,23 @@ class Target:
     threads: bool = True
     """Whether each position of a block is a thread. If not, `@inner` loops stay loops."""
     block_limit: int | None = None
+    """The most threads that a block may have, if that is known before the launch."""
     block_axis_limits: Shape | None = None
+    """The most threads that a block may have along each axis."""
     grid_limits: Shape = (2**31 - 1,) * 3
+    """The most blocks that one launch may have along each axis."""
     axis_thread_limit: int | None = None
     """The most threads that a grid may have along one axis."""
     static_shared_limit: int | None = None
-    """Beyond this, shared memory is requested at the launch."""
+    """The most bytes of shared memory that a device kernel may declare. More is requested at the launch."""
     constant_bytes: int = 0
     """The room for a file's tables in constant memory, if the compiler does not put them there by itself."""
     shared_alignment: int = 0
-    """The widest load from shared memory, where the target's compiler gains from arrays that are aligned for it."""
+    """The bytes of the widest load from shared memory, if the target's compiler gains from arrays aligned for it."""
     clusters: bool = False
     """Whether the blocks of a cluster can work together."""
     cluster_hints: bool = False
-    """Whether a grid is laid out in clusters all the same, which some of the target's devices then honour."""
+    """Whether a grid is laid out in clusters even without `clusters`, since some of the target's devices gain."""
     address_spaces: bool = False
     """Whether a pointer's type must say what kind of memory it points into."""
     buffers: bool = False
@@ -61,8 +64,9 @@ class Target:
     architecture: Architecture | None = None
     """The record of its hardware. Without one, steps are taken only when they are asked for."""
     concurrent_tiles: bool = True
+    """Whether several tiles may run at the same time."""
     instrumented: bool = False
-    """Whether a target without threads wants barriers all the same, and no optimisation."""
+    """Whether each access is checked, as in the Check mode. The nest then gets a GPU's barriers and no optimisation."""
 
     @property
     def machine(self) -> Architecture:
@@ -75,11 +79,15 @@ class Schedule:
     """How tiles are dealt to the blocks of the physical grid."""
 
     cluster: Shape = (1, 1, 1)
+    """The blocks of a cluster along each axis."""
     cooperative: bool = False
     """Whether blocks work together across their cluster, so that none of them may be padding."""
     swizzle: int = 1
+    """The greatest width, in clusters, of the bands in which the grid is traversed."""
     raster: str = "auto"
+    """The axis that those bands run along: `x`, `y`, or `auto` for the shorter one."""
     persistent: bool = False
+    """Whether only as many blocks are launched as the device holds at once, each of which takes tile after tile."""
 
     @property
     def clustered(self) -> bool:
@@ -95,6 +103,7 @@ class LaunchPlan:
 
     kernel: str
     index: int
+    """The number of the nest within its kernel, from zero."""
     span: Span = field(repr=False)
     setup: n.Body = field(default=(), repr=False)
     """Host code that defines those of `tiles` and `extents` that are not constant."""
@@ -113,7 +122,9 @@ class LaunchPlan:
     exact: bool = True
     """Whether a constant block's qualifier is a requirement, not a hint."""
     min_blocks: int | None = None
+    """How many blocks the backend's compiler must leave registers for, on each multiprocessor."""
     simd_length: int | None = None
+    """The size of a sub-group that `@simd_length` asks for."""
     shared_bytes: int = 0
     """The size of the `@shared` data. One pass records it, once it is final; earlier passes ask the variant."""
     schedule: Schedule = Schedule()
@@ -143,10 +154,12 @@ class LaunchPlan:
 
     @property
     def symbol(self) -> str:
+        """The name of the device kernel for the nest as written."""
         return f"_occa_{self.kernel}_{self.index}"
 
     @property
     def most_threads(self) -> int | None:
+        """The most threads that a block has, if the block is constant or bounded."""
         shape = self.block or self.bound
         return math.prod(shape) if shape else None
 
@@ -156,24 +169,25 @@ class Variant:
     """One form of a nest, on its way from parallel loops to a device kernel."""
 
     symbol: str
+    """The name of its device kernel."""
     plan: LaunchPlan
     body: n.Body
     about: str = ""
     """How it differs from the nest as written."""
     condition: n.Expr | None = build.ONE
-    """When the host launches it. None if the runtime does, in the place of another and with its arguments."""
+    """The host's test for launching it. None if the runtime launches it in another's place, with the same arguments."""
     properties: Mapping[str, Any] | None = None
-    """For one that the search has made or has measured the others against, the properties that would force it."""
+    """For a contender in a contest, the properties that would force it."""
     follows: bool = False
     """Whether it is launched after whichever other variant is, to finish that one's reductions."""
     epilogue: n.Body = ()
-    """What a CPU runs after all the tiles, to the same end."""
+    """The code that finishes the reductions on a CPU, after all the tiles."""
     launch: n.Body = ()
     """The host code that starts it."""
     is_captured: bool = False
     """Whether it sees nothing of the host code but its `parameters`."""
     parameters: tuple[n.Symbol, ...] = ()
-    """One for each argument of its `Launch`."""
+    """The variables that receive the arguments of its `Launch`, in their order."""
     signature: tuple[n.Symbol, ...] | None = None
     """The parameters as the device kernel declares them, if the target cannot take them as they are."""
     reports_failure: bool = False
@@ -217,12 +231,12 @@ class Nest:
     """A top-level `@outer` loop. The host launches the last of its variants whose condition holds."""
 
     variants: tuple[Variant, ...]
-    """The first is the nest as written, which serves every launch."""
+    """The first variant is the nest as written, which can serve any launch."""
     written: n.ParallelLoop
-    """The loop as it was planned."""
+    """The loops that the plan was made from, before the normal form. The host checks their preconditions."""
     remarks: tuple[Remark, ...] = ()
     contest: n.Expr | None = None
-    """When the runtime chooses among the `contenders`, if it ever does."""
+    """The host's test for letting the runtime choose among the `contenders`. None if the nest has no contest."""
 
     @property
     def contenders(self) -> list[Variant]:
@@ -236,8 +250,9 @@ class CompiledKernel:
     host: n.Function
     nests: tuple[Nest, ...] = ()
     read: frozenset[n.Symbol] = frozenset()
+    """The parameters through which the kernel may read."""
     written: frozenset[n.Symbol] = frozenset()
-    """The parameters through which it may read, and write."""
+    """The parameters through which the kernel may write."""
 
     @property
     def device_kernels(self) -> list[Variant]:
@@ -245,4 +260,5 @@ class CompiledKernel:
 
     @property
     def plans(self) -> list[LaunchPlan]:
+        """The plan of each nest as written."""
         return [nest.variants[0].plan for nest in self.nests]

@@ -18,13 +18,14 @@ class FixedShape(NamedTuple):
     """Asks for a variant of one nest for one shape of block, and for given values of the host's variables."""
 
     symbol: str
+    """The name of the device kernel to specialise."""
     block: Shape
     values: Mapping[n.Symbol, int]
 
 
 @dataclass(frozen=True)
 class Compilation:
-    """The kernels of one file, at some stage."""
+    """The kernels of one file at some stage of the pipeline, with the options and the target of their build."""
 
     kernels: tuple[CompiledKernel, ...]
     options: Options
@@ -32,8 +33,9 @@ class Compilation:
     for_runtime: bool = False
     """Whether this package's runtime will launch them, and not a printed launcher."""
     fixed: FixedShape | None = None
+    """The specialised variant that the runtime asks for, if this build is for one."""
     measure: Measure | None = None
-    """Gives what the backend's compiler makes of some variants, if there is one to ask."""
+    """Compiles some variants with the backend's compiler, if there is one, and gives the resources that each uses."""
     wanted: str = ""
     """The one kernel that is asked for so far, if the others are translated only because they share its file."""
     member_types: Mapping[Field, Type] = field(default_factory=dict)
@@ -41,6 +43,7 @@ class Compilation:
     _facts: dict[n.Function, HostFacts] = field(default_factory=dict)
 
     def host_facts(self, kernel: CompiledKernel) -> HostFacts:
+        """The facts of a kernel's host code. They are kept from pass to pass for as long as that code is the same."""
         if kernel.host not in self._facts:
             self._facts[kernel.host] = HostFacts(kernel.host)
         return self._facts[kernel.host]
@@ -48,7 +51,7 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Site:
-    """A variant, with all that is around it."""
+    """What a pass works on: one variant, with its nest, its kernel and the compilation."""
 
     compilation: Compilation
     kernel: CompiledKernel
@@ -85,9 +88,11 @@ class Site:
         return self.runs_threads and self.plan.is_filled_by(loop) and loop.limit is None
 
     def at(self, variant: Variant) -> Site:
+        """The site of another variant of the same nest, through which a pass gets the facts of a new tree."""
         return Site(self.compilation, self.kernel, self.nest, variant)
 
     def with_body(self, *body: n.Stmt) -> Variant:
+        """The variant with another body, or the very same variant if the body is no different."""
         return self.variant if body == self.variant.body else replace(self.variant, body=body)
 
 
@@ -96,11 +101,12 @@ Measure = Callable[[Site, Sequence[Variant]], Sequence[Usage | None]]
 
 
 def each_kernel(function: Callable[[Compilation, CompiledKernel], CompiledKernel]) -> Pass:
+    """The pass that replaces each kernel by what `function` gives for it."""
     return lambda whole: replace(whole, kernels=tuple([function(whole, kernel) for kernel in whole.kernels]))
 
 
 def each_nest(function: Callable[[Site], Nest]) -> Pass:
-    """`function` is given the site of each nest's first variant."""
+    """The pass that replaces each nest by what `function` gives for the site of its first variant."""
 
     def run(whole: Compilation, kernel: CompiledKernel) -> CompiledKernel:
         sites = [Site(whole, kernel, nest, nest.variants[0]) for nest in kernel.nests]
@@ -110,6 +116,8 @@ def each_nest(function: Callable[[Site], Nest]) -> Pass:
 
 
 def each_variant(function: Callable[[Site], Variant]) -> Pass:
+    """The pass that replaces each variant of each nest by what `function` gives for its site."""
+
     def run(site: Site) -> Nest:
         variants = [function(site.at(variant)) for variant in site.nest.variants]
         unchanged = all(new is old for new, old in zip(variants, site.nest.variants, strict=True))

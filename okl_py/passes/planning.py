@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from okl_py.analysis.extents import Extent, extents
 from okl_py.analysis.facts import Facts
@@ -17,10 +18,20 @@ from okl_py.shapes import describe, fits, padded
 from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
 
-LARGEST_CLUSTER = 16
+_LARGEST_CLUSTER_BLOCKS = 16
+
+
+class _DeclaredBound(NamedTuple):
+    """A bound on the block that the user has given."""
+
+    shape: Shape
+    """The greatest size on each axis, or one number that bounds the total whatever the block's shape."""
+    origin: str
+    span: Span
 
 
 def make_plan(site: Site) -> Nest:
+    """Each axis of the grid and of the block is as long as the longest loop on it."""
     facts, loop, options = site.facts, site.loop, site.options
     found = extents(facts, loop)
     algebra = facts.algebra()
@@ -57,14 +68,15 @@ def make_plan(site: Site) -> Nest:
 
 
 def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
+    """The maximum of some trip counts, in which each is named once. An axis with no loop has the size one."""
     constants = [int(count.value) for count in counts if count.value is not None]
     others = {algebra.of(count).key: count for count in counts if count.value is None}
     largest = [build.literal(max(constants))] if constants else []
     return build.extreme("max", *others.values(), *largest) if counts else build.ONE
 
 
-def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str, Span] | None:
-    """A declared bound, with its origin. One number bounds the total, whatever the block's shape."""
+def _declared_bound(nest: n.ParallelLoop, options: Options) -> _DeclaredBound | None:
+    """The bound from `@max_inner_dims` or from the properties. An attribute on the wrong loop is an error."""
     attribute = None
     for loop in walk.parallel_loops([nest]):
         for found in loop.attributes:
@@ -76,27 +88,29 @@ def _declared_bound(nest: n.ParallelLoop, options: Options) -> tuple[Shape, str,
     if sizes is None:
         return None
     origin = "@max_inner_dims" if attribute else "the property launch_bounds"
-    return sizes if len(sizes) == 1 else padded(sizes), origin, attribute.span if attribute else nest.span
+    return _DeclaredBound(
+        sizes if len(sizes) == 1 else padded(sizes), origin, attribute.span if attribute else nest.span
+    )
 
 
 def _with_qualifier(
-    plan: LaunchPlan, inner: list[Extent], declared: tuple[Shape, str, Span] | None, target: Target
+    plan: LaunchPlan, inner: list[Extent], declared: _DeclaredBound | None, target: Target
 ) -> LaunchPlan:
+    """The plan with a constant block, or else a declared bound, or else a proved one, and with the reason."""
     values = [extent.value for extent in plan.extents]
     if 0 in values:
         return replace(plan, reason="an @inner loop is always empty, so nothing is launched")
     if None not in values:
         block = tuple(int(value or 0) for value in values)
-        if declared and not fits(block, declared[0]):
-            message = (
-                f"the block of {describe(block)} does not fit the bound of {describe(declared[0])} from {declared[1]}"
-            )
-            raise TranslationError(message, declared[2])
+        if declared and not fits(block, declared.shape):
+            limit = f"the bound of {describe(declared.shape)} from {declared.origin}"
+            message = f"the block of {describe(block)} does not fit {limit}"
+            raise TranslationError(message, declared.span)
         _check_limits(block, "block", plan.span, target)
         return replace(plan, block=block, reason="every @inner loop has a constant trip count")
     if declared:
-        _check_limits(declared[0], "bound", declared[2], target)
-        return replace(plan, bound=declared[0], reason=f"declared by {declared[1]}")
+        _check_limits(declared.shape, "bound", declared.span, target)
+        return replace(plan, bound=declared.shape, reason=f"declared by {declared.origin}")
     unbounded = [extent for extent in inner if extent.bound is None]
     if unbounded:
         return replace(plan, reason=_why_unknown(unbounded[0]))
@@ -125,10 +139,11 @@ def _check_limits(shape: Shape, what: str, span: Span, target: Target) -> None:
 
 
 def _schedule(facts: Facts, nest: n.ParallelLoop, options: Options, target: Target) -> Schedule:
+    """The nest's attributes win over the properties. A target without threads checks both, and then ignores them."""
     cluster, swizzle, raster = (loops.attribute(nest, name) for name in ("cluster", "swizzle", "raster"))
     shape = padded(integers(cluster) if cluster else options.cluster or ())
-    if math.prod(shape) > LARGEST_CLUSTER:
-        message = f"a cluster of {describe(shape)} has more than {LARGEST_CLUSTER} blocks"
+    if math.prod(shape) > _LARGEST_CLUSTER_BLOCKS:
+        message = f"a cluster of {describe(shape)} has more than {_LARGEST_CLUSTER_BLOCKS} blocks"
         raise TranslationError(message, cluster.span if cluster else nest.span)
     if swizzle and integers(swizzle)[0] not in SWIZZLES:
         raise TranslationError("@swizzle takes 1, 2, 4 or 8", swizzle.span)
@@ -151,6 +166,7 @@ def _schedule(facts: Facts, nest: n.ParallelLoop, options: Options, target: Targ
 
 
 def _cooperation(facts: Facts) -> n.Node | None:
+    """A call or a barrier by which blocks work together across their cluster, if the nest has one."""
     calls = (node for node in facts.notable if isinstance(node, n.Builtin) and intrinsics.of(node).cooperates)
     barriers = (node for node in facts.notable if isinstance(node, n.Barrier) and node.scope == "cluster")
     return next(calls, None) or next(barriers, None)

@@ -1,4 +1,13 @@
-"""Removes the parallel loops of one level, by running each at the position of the current thread or block."""
+"""Removes the parallel loops of one level, by running each at the position of the current thread or block.
+
+    for (int i = first; i < end; i += 2; @inner) work
+
+becomes, at the position `x`,
+
+    if (x < count) { const int i = first + 2 * x; work }
+
+The test is left out for a loop that fills its axis.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +19,10 @@ from okl_py.tree import nodes as n
 
 
 def replace_loops(body: n.Body, level: n.Level, lowered: Callable[[n.ParallelLoop, n.Body], n.Body]) -> n.Body:
-    """`lowered` gives the statements for a loop, from the loop as it was and what its body has become."""
+    """Replace each parallel loop of a level, innermost first.
+
+    `lowered` gives the statements for a loop, from the loop as it was and from what its body has become.
+    """
 
     def visit_body(body: n.Body) -> n.Body:
         return tuple([new for at, old in enumerate(body, 1) for new in visit(old, at == len(body))])

@@ -31,6 +31,15 @@ def test_each_layer_imports_only_those_before_it():
     assert upward == []
 
 
+def test_no_other_folder_of_passes_imports_from_those_that_hold_only_stages():
+    """A helper that several passes need belongs beside these folders, so that no pass calls another."""
+    passes, imports = ROOT / "okl_py/passes", []
+    for folder in ("normalize", "order", "lower", "legalize", "instrument"):
+        outside = [path for path in passes.rglob("*.py") if path.parent != passes / folder]
+        imports += [f"{path}: {folder}" for path in outside if f"okl_py.passes.{folder}" in path.read_text()]
+    assert imports == []
+
+
 def test_the_only_conflict_is_the_dangling_else(caplog):
     with caplog.at_level(logging.DEBUG, "lark"):
         lark.Lark(tables.grammar_text(), parser="lalr", lexer="basic", start=tables.START_RULES, debug=True)

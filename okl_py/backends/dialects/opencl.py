@@ -10,7 +10,7 @@ from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.loadable import FAILURE_BYTES
-from okl_py.passes.normalize.one_thread import needs_real_threads
+from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n

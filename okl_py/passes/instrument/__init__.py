@@ -1,1 +1,1 @@
-"""The Check mode's probes."""
+"""The Check mode's probes, which are calls that judge an access while the kernel runs."""

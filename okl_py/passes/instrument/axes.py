@@ -1,4 +1,4 @@
-"""An index that is past one axis of a `@dim` may still be inside the array, and so needs a probe of its own."""
+"""Checks each index of a `@dim`, since one that is past its axis may still be inside the array."""
 
 from __future__ import annotations
 

@@ -11,7 +11,10 @@ from okl_py.tree.types import Array, Space, Type
 
 
 class Probes:
-    """Sites and variables count from one, so that zero can mean none. runtime/drivers/findings.py reads the table."""
+    """Numbers the places in the source and the variables that probes refer to. runtime/drivers/findings.py reads it.
+
+    Both count from one, so that zero can mean none.
+    """
 
     def __init__(self, granule: int, has_warp_barriers: bool) -> None:
         self._sites: list[dict[str, Any]] = []
@@ -28,7 +31,7 @@ class Probes:
         }
 
     def site(self, span: Span, iterators: Sequence[n.Symbol], **details: Any) -> int:
-        """A place in the source, with the loops around it."""
+        """A new number for a place in the source, which is stored with the iterators of the loops around it."""
         trail = [
             [*each.source.position(each.offset), each.source.line_at(each.offset), each.text] for each in span.trail()
         ]
@@ -36,6 +39,7 @@ class Probes:
         return len(self._sites)
 
     def variable(self, key: Hashable, name: str, type: Type, space: Space, written: bool = True) -> int:
+        """The number of an object in memory. The same `key` always gets the same number."""
         if key not in self._numbers:
             shape = []
             while isinstance(type, Array):
@@ -48,6 +52,7 @@ class Probes:
         return self._numbers[key]
 
     def symbol(self, symbol: n.Symbol) -> int:
+        """The number of a `@shared` or private variable."""
         space = Space.SHARED if symbol.storage is n.Storage.SHARED else Space.PRIVATE
         return self.variable(symbol, symbol.name, symbol.type, space)
 

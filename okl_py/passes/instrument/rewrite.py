@@ -1,5 +1,7 @@
 """Rewrites a nest for the Check mode, so that each access and each integer division is judged before it is done.
 
+    b[t] = a[t] / d;        store(&b[t], thread, site, *read(&a[t], thread, site) / divisor(d, thread, site));
+
 Pointers become handles, which backends/dialects/check.h describes. An lvalue that is reached through one is only ever
 an operand of `&`; a probe turns that handle into the address to use. Private variables are accessed directly.
 """
@@ -22,14 +24,15 @@ from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
 from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
 
-_LARGEST_GRANULE = 8
-_SHARED_ALIGNMENT = 16
+_LARGEST_GRANULE_BYTES = 8
+_SHARED_ALIGNMENT_BYTES = 16
 _SEVERAL_POSITIONS = build.literal(-1)
+"""Stands for the position of code that every thread of some axis runs."""
 
 
 @dataclass
-class _Common:
-    """What the nest and its helpers have in common."""
+class _NestState:
+    """What the instrumenters of a nest and of its helpers share."""
 
     probes: Probes
     thread_type: Type
@@ -42,14 +45,14 @@ def instrument(site: Site) -> Variant:
     nest = site.loop
     granule = _granule(nest)
     warps = any(isinstance(s, n.Barrier) and s.scope == "warp" for s in walk.statements(nest.body))
-    common = _Common(Probes(granule, warps), Opaque(f"okl_thread<{granule}>"))
-    prologue, handles = _arguments(site.facts, nest, common.probes)
-    rewriter = _NestRewriter(common, handles, site.plan.extents, set(loops.inner_axes((nest,))))
+    state = _NestState(Probes(granule, warps), Opaque(f"okl_thread<{granule}>"))
+    prologue, handles = _arguments(site.facts, nest, state.probes)
+    rewriter = _NestInstrumenter(state, handles, site.plan.extents, set(loops.inner_axes((nest,))))
     (loop,) = rewriter.body((nest,))
     assert isinstance(loop, n.ParallelLoop)
     known = [n.Evaluate(NOWHERE, rewriter.value(address)) for address in addresses_in_tables(nest)]
-    body = *prologue, replace(loop, body=(_do("begin_block"), *known, *loop.body))
-    return replace(site.variant, body=body, probes=common.probes.table)
+    body = *prologue, replace(loop, body=(_probe_statement("begin_block"), *known, *loop.body))
+    return replace(site.variant, body=body, probes=state.probes.table)
 
 
 def _probe(name: str, type: Type, *arguments: n.Expr | int) -> n.Expr:
@@ -57,7 +60,7 @@ def _probe(name: str, type: Type, *arguments: n.Expr | int) -> n.Expr:
     return n.Builtin(NOWHERE, type, None, intrinsics.PROBE_PREFIX + name, tuple(operands))
 
 
-def _do(name: str, *arguments: n.Expr | int) -> n.Stmt:
+def _probe_statement(name: str, *arguments: n.Expr | int) -> n.Stmt:
     return n.Evaluate(NOWHERE, _probe(name, VOID, *arguments))
 
 
@@ -66,7 +69,7 @@ def _is_pointer(expr: n.Expr) -> bool:
 
 
 def _is_memory(root: n.Expr) -> bool:
-    """Whether a root is reached through a handle."""
+    """Whether the root of an lvalue (see tree/places.py) is reached through a handle."""
     if isinstance(root, n.Variable):
         return root.symbol.storage is n.Storage.SHARED
     return isinstance(root, n.Index | n.Dereference) and isinstance(walk.children(root)[0].type, Pointer | Array)
@@ -82,7 +85,7 @@ def _name(place: n.Expr) -> str:
 
 
 def _pointer_offsets(type: Type) -> list[int]:
-    """Where a value is sure to hold pointers."""
+    """The offsets, in bytes, at which a value of a type is sure to hold pointers."""
     if isinstance(type, Array) and (inner := _pointer_offsets(type.element)):
         return [start + offset for start in range(0, type.size, type.element.size) for offset in inner]
     if isinstance(type, Record) and type.keyword == "struct":
@@ -91,7 +94,7 @@ def _pointer_offsets(type: Type) -> list[int]:
 
 
 def _granule(nest: n.ParallelLoop) -> int:
-    """A size of which every write to memory covers whole, aligned units."""
+    """The bytes that the checker tracks as one. Every write of the nest to memory covers whole, aligned granules."""
     written: list[Type] = []
     for node in walk.walk_with_helpers(nest):
         if isinstance(node, n.Assign | n.Increment | n.Atomic) and _is_memory(places.of(node.target).root):
@@ -100,7 +103,7 @@ def _granule(nest: n.ParallelLoop) -> int:
             written += [output.type for output in node.operands[: node.outputs]]
         elif isinstance(node, n.Builtin) and intrinsics.of(node).writes_arguments:
             written += [build.pointee(argument.type) for argument in node.arguments if _is_pointer(argument)]
-    return min([_LARGEST_GRANULE, *(type.alignment for type in written)])
+    return min([_LARGEST_GRANULE_BYTES, *(type.alignment for type in written)])
 
 
 def _arguments(facts: Facts, nest: n.ParallelLoop, probes: Probes) -> tuple[n.Body, dict[n.Symbol, n.Expr]]:
@@ -128,24 +131,26 @@ def _arguments(facts: Facts, nest: n.ParallelLoop, probes: Probes) -> tuple[n.Bo
     return tuple(declarations), handles
 
 
-class _Rewriter:
+class _Instrumenter:
     """Instruments the body of a helper."""
 
-    def __init__(self, common: _Common, thread: n.Expr) -> None:
-        self.common = common
-        self.probes = common.probes
+    def __init__(self, state: _NestState, thread: n.Expr) -> None:
+        self.state = state
+        self.probes = state.probes
         self.thread = thread
+        """The value by which probes know the current position."""
         self.handles: dict[n.Symbol, n.Expr] = {}
-        """For the host's pointers."""
+        """The handle that stands for each pointer of the host code."""
         self.flags: dict[n.Symbol, n.Expr] = {}
-        """For `@exclusive` variables that start unwritten."""
+        """For each `@exclusive` variable without an initialiser, the array that says which of its bytes are written."""
         self.iterators: tuple[n.Symbol, ...] = ()
+        """The iterators of the loops around the current statement, whose values a report shows."""
         self._statement_span = NOWHERE
 
     # Statements
 
     def body(self, body: n.Body, iterators: tuple[n.Symbol, ...] = ()) -> n.Body:
-        """`iterators` take new values each time that the body starts."""
+        """The instrumented body. It first records the values of the `iterators` of the loop that it belongs to."""
         outer = self.iterators
         result = self._enter(iterators)
         for statement in body:
@@ -158,9 +163,10 @@ class _Rewriter:
         return tuple(result)
 
     def _enter(self, iterators: tuple[n.Symbol, ...]) -> list[n.Stmt]:
+        """Probes that record the values of those iterators that the user wrote."""
         written = [symbol for symbol in iterators if symbol.span is not NOWHERE and symbol.type.is_integer]
         self.iterators += tuple(written)
-        return [_do("iterator", self.probes.slot(symbol), build.variable(symbol)) for symbol in written]
+        return [_probe_statement("iterator", self.probes.slot(symbol), build.variable(symbol)) for symbol in written]
 
     def statement(self, statement: n.Stmt) -> n.Body:
         match statement:
@@ -188,6 +194,7 @@ class _Rewriter:
     # Expressions
 
     def value(self, expr: n.Expr) -> n.Expr:
+        """The instrumented form of an expression that is evaluated for its value."""
         if expr.value is not None:
             return expr
         match expr:
@@ -199,7 +206,7 @@ class _Rewriter:
                 return build.address_of(self._through_handle(expr.operand))
             case n.Assign(op="", target=target) if _is_memory(places.of(target).root):
                 source = self.value(expr.source)
-                return _probe("store", expr.type, *self._memory(target), source, *_pointer_offsets(expr.type))
+                return _probe("store", expr.type, *self._probe_arguments(target), source, *_pointer_offsets(expr.type))
             case n.Assign(op=op, target=target):
                 source = self._operand(op, target, expr.source, target.span)
                 return replace(expr, target=self._access("update" if op else "write", target), source=source)
@@ -226,14 +233,14 @@ class _Rewriter:
         return self.thread
 
     def _helper(self, function: n.Function) -> n.Function:
-        if function not in self.common.helpers:
-            thread = n.Symbol("thread", self.common.thread_type, CONST, n.Storage.PARAMETER)
-            copy = self.common.helpers[function] = replace(function, parameters=(*function.parameters, thread))
-            copy.body = _Rewriter(self.common, build.variable(thread)).body(function.body or ())
-        return self.common.helpers[function]
+        if function not in self.state.helpers:
+            thread = n.Symbol("thread", self.state.thread_type, CONST, n.Storage.PARAMETER)
+            copy = self.state.helpers[function] = replace(function, parameters=(*function.parameters, thread))
+            copy.body = _Instrumenter(self.state, build.variable(thread)).body(function.body or ())
+        return self.state.helpers[function]
 
     def _operand(self, op: str, left: n.Expr, right: n.Expr, span: Span) -> n.Expr:
-        """The right operand of any operator."""
+        """The instrumented right operand of an operator, with a probe if it is a divisor that may be 0 or -1."""
         divides = op in ("/", "%") and left.type.is_integer and right.type.is_integer and right.value in (None, 0, -1)
         operand = self.value(right)
         return _probe("divisor", right.type, operand, self.thread, self.site(span)) if divides else operand
@@ -245,6 +252,7 @@ class _Rewriter:
         return _probe(probe, build.decayed(expr), self.value(expr)) if _is_pointer(expr) else self.value(expr)
 
     def _escaping(self, expr: n.Expr) -> n.Expr:
+        """An argument for code that only the backend knows, which may write through it unless it points to const."""
         type = build.decayed(expr)
         return self._address(
             expr, "escape" if isinstance(type, Pointer) and "const" not in type.qualifiers else "address"
@@ -262,8 +270,8 @@ class _Rewriter:
         """An lvalue that is safe to use, for a read, a write, an update or an atomic update."""
         root, type = places.of(place).root, Pointer(place.type)
         if _is_memory(root):
-            return build.dereference(_probe(kind, type, *self._memory(place)))
-        direct = self._on(self._private(root), place, checked=True)
+            return build.dereference(_probe(kind, type, *self._probe_arguments(place)))
+        direct = self._with_root(self._private_root(root), place, checked=True)
         if not (isinstance(root, n.Variable) and root.symbol in self.flags):
             return direct
         where = build.address_of(direct), build.address_of(root), self.flags[root.symbol]
@@ -272,15 +280,15 @@ class _Rewriter:
         variable = self.probes.symbol(root.symbol)
         return build.dereference(_probe("filled", type, *where, variable, self.thread, self.site(place.span)))
 
-    def _memory(self, place: n.Expr) -> tuple[n.Expr | int, ...]:
+    def _probe_arguments(self, place: n.Expr) -> tuple[n.Expr | int, ...]:
         """What a probe needs to know of an access through a handle."""
-        root = self._in_memory(axes.checked(places.of(place).root, self._axis))
+        root = self._root_in_memory(axes.checked(places.of(place).root, self._axis_probe))
         base = walk.children(root)[0]
         repeatable = isinstance(base, n.Variable) or isinstance(places.of(place).root, n.Variable)
-        handle = build.address_of(self._on(root, place, checked=True))
+        handle = build.address_of(self._with_root(root, place, checked=True))
         return base if repeatable else 0, handle, self.thread, self.site(place.span, name=_name(places.of(place).root))
 
-    def _axis(self, place: n.Index, axis: int, offset: n.Expr, *parts: n.Expr) -> n.Expr:
+    def _axis_probe(self, place: n.Index, axis: int, offset: n.Expr, *parts: n.Expr) -> n.Expr:
         site = self.site(place.span, name=_name(place.base), dimension=axis + 1)
         return _probe("axis", offset.type, *parts, self.thread, site)
 
@@ -288,7 +296,7 @@ class _Rewriter:
         """An lvalue whose address is a handle. Its subscripts may be out of range, until it is accessed."""
         root = places.of(place).root
         if _is_memory(root):
-            return self._on(self._in_memory(root), place, checked=False)
+            return self._with_root(self._root_in_memory(root), place, checked=False)
         if isinstance(root, n.Variable):
             variable, flags = (
                 self.probes.symbol(root.symbol),
@@ -297,32 +305,34 @@ class _Rewriter:
         else:
             name = "a string" if isinstance(root, n.String) else "a temporary"
             variable, flags = self.probes.variable(root, name, root.type, Space.PRIVATE), []
-        address = build.address_of(self._private(root))
-        return self._on(build.dereference(_probe("borrow", address.type, address, variable, *flags)), place, False)
+        address = build.address_of(self._private_root(root))
+        return self._with_root(
+            build.dereference(_probe("borrow", address.type, address, variable, *flags)), place, False
+        )
 
-    def _private(self, root: n.Expr) -> n.Expr:
+    def _private_root(self, root: n.Expr) -> n.Expr:
         if isinstance(root, n.Variable):
             return self.handles.get(root.symbol, root)
         if isinstance(root, n.Index | n.Dereference | n.String):  # Of a type that only the backend knows, or text.
             return walk.map_children(root, self.value)
         return self.value(root)
 
-    def _in_memory(self, root: n.Expr) -> n.Expr:
+    def _root_in_memory(self, root: n.Expr) -> n.Expr:
         if not isinstance(root, n.Variable):
             return walk.map_children(root, self.value)
         handle = _probe("handle", Pointer(VOID), self.probes.symbol(root.symbol))
         return build.dereference(build.cast(handle, Pointer(root.type, root.symbol.qualifiers)))
 
-    def _on(self, root: n.Expr, place: n.Expr, checked: bool) -> n.Expr:
-        """An lvalue with a new root."""
+    def _with_root(self, root: n.Expr, place: n.Expr, checked: bool) -> n.Expr:
+        """An lvalue with a new root. If it is `checked`, each subscript of an array gets a probe."""
         if place is places.of(place).root:
             return root
         assert isinstance(place, n.Member | n.Index)
-        base = self._on(root, place.base, checked)
+        base = self._with_root(root, place.base, checked)
         if isinstance(place, n.Member):
             return replace(place, base=base)
         assert isinstance(place.base.type, Array)
-        subscript = self.value((axes.checked(place, self._axis) if checked else place).index)
+        subscript = self.value((axes.checked(place, self._axis_probe) if checked else place).index)
         length = place.base.type.length
         if checked and length and not 0 <= (-1 if subscript.value is None else subscript.value) < length:
             site = self.site(place.span, name=_name(place.base), length=length, dimension=_dimension(place))
@@ -338,24 +348,26 @@ def _dimension(place: n.Index) -> int:
     return before + 1 if before or isinstance(place.type, Array) else 0
 
 
-class _NestRewriter(_Rewriter):
+class _NestInstrumenter(_Instrumenter):
     """Adds what only a kernel has: positions, barriers, and `@shared` and `@exclusive` variables."""
 
     def __init__(
-        self, common: _Common, handles: dict[n.Symbol, n.Expr], block: tuple[n.Expr, ...], axes: set[int]
+        self, state: _NestState, handles: dict[n.Symbol, n.Expr], block: tuple[n.Expr, ...], axes: set[int]
     ) -> None:
         self._block = block
-        self._axes = self._missing = frozenset(axes)
-        super().__init__(common, self._new_thread(common.thread_type))
+        self._axes = self._axes_without_position = frozenset(axes)
+        super().__init__(state, self._new_thread(state.thread_type))
         self.handles = handles
 
     def _new_thread(self, type: Type) -> n.Expr:
-        """Code that lacks a position on some axis runs at all of them on a GPU."""
+        """The current position, for probes. Code that lacks one on some axis runs at all of them on a GPU."""
         position = build.ZERO
-        for axis in sorted(self._axes - self._missing, reverse=True):
+        for axis in sorted(self._axes - self._axes_without_position, reverse=True):
             stride = build.product(build.ONE, *self._block[:axis])
             position = build.add(position, build.multiply(stride, loops.hardware("thread_index", axis)))
-        alone = build.all_of(*(build.binary("==", self._block[axis], build.ONE) for axis in sorted(self._missing)))
+        alone = build.all_of(
+            *(build.binary("==", self._block[axis], build.ONE) for axis in sorted(self._axes_without_position))
+        )
         if not alone.value:
             position = (
                 _SEVERAL_POSITIONS if alone.value == 0 else build.conditional(alone, position, _SEVERAL_POSITIONS)
@@ -370,10 +382,14 @@ class _NestRewriter(_Rewriter):
             case n.ParallelLoop():
                 return (self._parallel(self.own_expressions(statement)),)
             case n.Evaluate(expr=n.Builtin(name="roll_call", arguments=(present,))):
-                return (_do("roll_call", present, self.site(statement.span)),)
+                return (_probe_statement("roll_call", present, self.site(statement.span)),)
             case n.Declare(symbol=n.Symbol(storage=n.Storage.SHARED) as symbol):
-                stored = replace(symbol, alignment=max(symbol.alignment, symbol.type.alignment, _SHARED_ALIGNMENT))
-                declare = _do("declare", self.probes.symbol(symbol), build.address_of(build.variable(stored)))
+                stored = replace(
+                    symbol, alignment=max(symbol.alignment, symbol.type.alignment, _SHARED_ALIGNMENT_BYTES)
+                )
+                declare = _probe_statement(
+                    "declare", self.probes.symbol(symbol), build.address_of(build.variable(stored))
+                )
                 return n.Declare(statement.span, stored), declare
             case n.Declare(symbol=n.Symbol(storage=n.Storage.EXCLUSIVE) as symbol, init=None):
                 flags = n.Symbol(f"{symbol.name}_written", Array(UCHAR, symbol.type.size), storage=symbol.storage)
@@ -384,12 +400,12 @@ class _NestRewriter(_Rewriter):
     def _parallel(self, loop: n.ParallelLoop) -> n.Stmt:
         if loop.level is n.Level.OUTER:
             return replace(loop, body=self.body(loop.body, (loop.iterator,)))
-        outer = self.thread, self._missing
-        self._missing -= {loop.axis or 0}
+        outer = self.thread, self._axes_without_position
+        self._axes_without_position -= {loop.axis or 0}
         self.thread, first = self._new_thread(self.thread.type), []
-        if not self._missing:  # No barrier is left in here, so the stamp cannot change.
+        if not self._axes_without_position:  # No barrier is left in here, so the thread's value cannot change.
             declaration, self.thread = build.define("thread", self.thread)
             first.append(declaration)
         loop = replace(loop, body=(*first, *self.body(loop.body, (loop.iterator,))))
-        self.thread, self._missing = outer
+        self.thread, self._axes_without_position = outer
         return loop

@@ -3,8 +3,8 @@
 The device kernel takes one more parameter, a buffer, and passes it on to each helper that can fail. Only this package's
 runtime knows of that buffer, so kernels for the other launchers keep their parameters, and only print the message.
 
-A work-item also returns after a failure, so that it does not make the access that the assertion was guarding. It cannot
-do so in a kernel with barriers, where the rest of its group would wait for it.
+A thread also returns after a failure, so that it does not make the access that the assertion was guarding. It cannot
+do so in a kernel with barriers, where the rest of its block would wait for it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def report_assertions(site: Site) -> Variant:
         return variant
     # A function that only the backend knows, or assembly, may be a barrier too.
     may_wait = any(isinstance(node, n.Barrier | n.Foreign | n.Asm) for node in walk.walk_with_helpers(*variant.body))
-    kernel = _Function(site.kernel.host.name, VOID, may_return=not may_wait, helpers={})
+    kernel = _AssertionRewriter(site.kernel.host.name, VOID, may_return=not may_wait, helpers={})
     signature = (*(variant.signature or variant.parameters), kernel.failure)
     return replace(variant, signature=signature, body=kernel.rewritten(variant.body), reports_failure=True)
 
@@ -38,7 +38,7 @@ def _can_fail(*roots: n.Node) -> bool:
     return any(map(_is_assert, walk.walk_with_helpers(*roots)))
 
 
-class _Function:
+class _AssertionRewriter:
     """Rewrites a device kernel, or one of its helpers."""
 
     def __init__(self, kernel: str, result: Type, may_return: bool, helpers: dict[n.Function, n.Function]) -> None:
@@ -53,6 +53,7 @@ class _Function:
         return walk.rewrite_body(body, self._with_buffer)
 
     def _leave(self) -> n.Body:
+        """Statements that return from the function, with zero if it has a result."""
         if self._result is VOID:
             return (n.Return(NOWHERE),)
         declaration, nothing = build.define("nothing", build.zero(self._result, NOWHERE), self._result)
@@ -62,6 +63,7 @@ class _Function:
         return n.If(NOWHERE, build.dereference(build.variable(self.failure)), self._leave())
 
     def _returning_on_failure(self, statement: n.Stmt) -> n.Body:
+        """The statement, followed by a return if an assertion has failed in its own expressions."""
         if isinstance(statement, n.Return) or not _can_fail(*walk.expressions(statement)):
             return (statement,)
         match statement:
@@ -76,6 +78,7 @@ class _Function:
         return statement, self._leave_if_failed()
 
     def _with_buffer(self, node: n.Node) -> n.Node | None:
+        """Hands the buffer to an assertion, or to a helper that can fail."""
         match node:
             case n.Builtin(name="assert", arguments=(holds, n.String() as message)):
                 data = f"kernel '{self._kernel}': ".encode() + message.data
@@ -92,7 +95,9 @@ class _Function:
         if function not in self._helpers:
             self._helpers[function] = function
             if function.body and _can_fail(*function.body):
-                scope = _Function(self._kernel, function.result, self._may_return, self._helpers)
-                parameters = (*function.parameters, scope.failure)
-                self._helpers[function] = replace(function, parameters=parameters, body=scope.rewritten(function.body))
+                rewriter = _AssertionRewriter(self._kernel, function.result, self._may_return, self._helpers)
+                parameters = (*function.parameters, rewriter.failure)
+                self._helpers[function] = replace(
+                    function, parameters=parameters, body=rewriter.rewritten(function.body)
+                )
         return self._helpers[function]

@@ -1,4 +1,11 @@
-"""On a target with buffers, a kernel's parameter cannot be or hold a `bool`, or point into the middle of a buffer."""
+"""On a target with buffers, replaces the parameters that a device kernel cannot take as they are.
+
+A pointer cannot point into the middle of a buffer, and a parameter cannot be or hold a `bool`:
+
+    void k(float *a, bool flag) {            void k(float *a_buffer, long a_offset, uchar flag_byte) {
+                                               float *a = (float *) ((char *) a_buffer + a_offset);
+                                               bool flag = flag_byte;
+"""
 
 from __future__ import annotations
 
@@ -10,7 +17,7 @@ from okl_py.tree import build
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, CHAR, CONST, LONG, UCHAR, Array, Field, Pointer, Record, Space, Type, innermost
 
-Passed = tuple[list[n.Symbol], n.Expr]
+Replacement = tuple[list[n.Symbol], n.Expr]
 """The parameters that stand for one, and its value in terms of them."""
 
 
@@ -34,14 +41,14 @@ def legalize_parameters(site: Site) -> Variant:
     return replace(variant, signature=tuple(signature), body=(*setup, *variant.body))
 
 
-def _with_offset(parameter: n.Symbol, type: Pointer) -> Passed:
+def _with_offset(parameter: n.Symbol, type: Pointer) -> Replacement:
     buffer = replace(parameter, name=f"{parameter.name}_buffer")
     offset = n.Symbol(f"{parameter.name}_offset", LONG, CONST)
     start = build.cast(build.variable(buffer), replace(type, target=CHAR))
     return [buffer, offset], build.cast(build.binary("+", start, build.variable(offset)), type)
 
 
-def _as_bytes(parameter: n.Symbol) -> Passed:
+def _as_bytes(parameter: n.Symbol) -> Replacement:
     if parameter.type is BOOL:
         byte = replace(parameter, name=f"{parameter.name}_byte", type=UCHAR)
         return [byte], build.variable(byte)

@@ -1,4 +1,8 @@
-"""Infers the address space of every pointer, and clones a helper for each combination that it meets."""
+"""Infers the address space of every pointer, and clones a helper for each combination of spaces that it is called with.
+
+float *row = s + 8 * t;                  __local float *row = s + 8 * t;
+first(a) + first(row)                    first(a) + first_shared(row)
+"""
 
 from __future__ import annotations
 
@@ -18,18 +22,19 @@ from okl_py.tree.types import Array, Field, Pointer, Record, Space, Type, holds_
 def infer_address_spaces(compilation: Compilation) -> Compilation:
     if not compilation.target.address_spaces:
         return compilation
-    inference = _Inference()
+    inference = _SpaceInference()
     spaced = each_variant(lambda site: inference.kernel(site.variant))(compilation)
     return replace(spaced, member_types=inference.member_types)
 
 
-class _Inference:
+class _SpaceInference:
     """Works on the device kernels of one file, which share their helpers."""
 
     def __init__(self) -> None:
         self.member_types: dict[Field, Type] = {}
         self._clones: dict[tuple[n.Function, tuple[Type, ...]], n.Function] = {}
         self.tables: dict[n.Symbol, n.Symbol] = {}
+        """For each table that holds pointers, its copy with spaces."""
         self._cloned: set[n.Function] = set()
         self._in_progress: set[n.Function] = set()
 
@@ -37,29 +42,30 @@ class _Inference:
         frame, span = points_to.analyse(kernel.parameters, kernel.body, Definitions(kernel.body)), kernel.plan.span
         for holder, targets in frame.common.held.items():
             if isinstance(holder, Field) and targets:
-                type = _spaced(frame, holder.type, targets, f"the member '{holder.name}'", span)
+                type = _with_spaces(frame, holder.type, targets, f"the member '{holder.name}'", span)
                 if self.member_types.setdefault(holder, type) != type:  # A struct has one definition in the file.
                     message = f"the member '{holder.name}' points into a different kind of memory in two kernels"
                     raise TranslationError(message, span)
-        scope = _Function(self, frame)
-        parameters = tuple(map(scope.symbol, kernel.parameters))
-        moved = frozenset(map(scope.symbol, kernel.moved_pointers))
+        rewriter = _SpaceRewriter(self, frame)
+        parameters = tuple(map(rewriter.symbol, kernel.parameters))
+        moved = frozenset(map(rewriter.symbol, kernel.moved_pointers))
         return replace(
-            kernel, parameters=parameters, body=walk.rewrite_body(kernel.body, scope.rewrite), moved_pointers=moved
+            kernel, parameters=parameters, body=walk.rewrite_body(kernel.body, rewriter.rewrite), moved_pointers=moved
         )
 
     def helper(self, frame: Frame, call: n.Call) -> n.Function:
-        function, scope = call.function, _Function(self, frame)
+        """The clone of the called helper for the spaces of this call's arguments, which `frame` knows."""
+        function, rewriter = call.function, _SpaceRewriter(self, frame)
         if function in self._in_progress:
             raise TranslationError(f"'{function.name}' is recursive, which this backend does not allow", call.span)
-        parameters = tuple(map(scope.symbol, function.parameters))
+        parameters = tuple(map(rewriter.symbol, function.parameters))
         key = function, tuple(parameter.type for parameter in parameters)
         if key not in self._clones:
             self._in_progress.add(function)
-            body = walk.rewrite_body(function.body or (), scope.rewrite)
+            body = walk.rewrite_body(function.body or (), rewriter.rewrite)
             self._in_progress.remove(function)
             targets = frame.common.held.get(frame.result, frozenset())
-            result = _spaced(frame, function.result, targets, f"the result of '{function.name}'", function.span)
+            result = _with_spaces(frame, function.result, targets, f"the result of '{function.name}'", function.span)
             spaces = [p.type.space.value for p in parameters if isinstance(p.type, Pointer) and p.type.space]
             name = "_".join([function.name, *spaces]) if function in self._cloned else function.name
             self._cloned.add(function)
@@ -67,9 +73,12 @@ class _Inference:
         return self._clones[key]
 
 
-def _spaced(frame: Frame, type: Type, targets: Targets, what: str, span: Span, stated: Space | None = None) -> Type:
+def _with_spaces(
+    frame: Frame, type: Type, targets: Targets, what: str, span: Span, stated: Space | None = None
+) -> Type:
+    """A type whose pointers have the space of their `targets`. It is an error, which names `what`, if those differ."""
     if isinstance(type, Array):
-        return Array(_spaced(frame, type.element, targets, what, span, stated), type.length)
+        return Array(_with_spaces(frame, type.element, targets, what, span, stated), type.length)
     if not isinstance(type, Pointer):
         return type
     spaces = {cell.space for cell, _ in targets} | ({stated} if stated else set())
@@ -77,12 +86,14 @@ def _spaced(frame: Frame, type: Type, targets: Targets, what: str, span: Span, s
         listed = " and ".join(sorted(space.value for space in spaces))
         message = f"{what} may point into {listed} memory, but this backend needs a separate pointer for each kind"
         raise TranslationError(message, span)
-    target = _spaced(frame, type.target, frame.held_at(targets), what, span)
+    target = _with_spaces(frame, type.target, frame.held_at(targets), what, span)
     return Pointer(target, type.qualifiers, spaces.pop() if spaces else Space.GLOBAL)
 
 
-class _Function:
-    def __init__(self, inference: _Inference, frame: Frame) -> None:
+class _SpaceRewriter:
+    """Gives spaces to the variables and expressions of one device kernel or helper."""
+
+    def __init__(self, inference: _SpaceInference, frame: Frame) -> None:
         self._inference = inference
         self._frame = frame
         self._symbols: dict[n.Symbol, n.Symbol] = {}
@@ -94,14 +105,14 @@ class _Function:
         known = self._inference.tables if is_table else self._symbols
         if symbol not in known:
             targets = self._frame.held_at(frozenset({(self._frame.cell(symbol), None)}))
-            type = _spaced(self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into)
+            type = _with_spaces(self._frame, symbol.type, targets, f"'{symbol.name}'", symbol.span, symbol.points_into)
             known[symbol] = replace(symbol, type=type)
             if is_table and symbol.contents:
                 known[symbol].contents = walk.rewrite(symbol.contents, self.rewrite)
         return known[symbol]
 
     def _pointer(self, expr: n.Expr) -> Type:
-        return _spaced(self._frame, build.decayed(expr), self._frame.targets(expr), "this pointer", expr.span)
+        return _with_spaces(self._frame, build.decayed(expr), self._frame.targets(expr), "this pointer", expr.span)
 
     def rewrite(self, node: n.Node) -> n.Node | None:
         match node:

@@ -1,4 +1,7 @@
-"""Makes an atomic update a plain one where nothing else can run at the same time, and says where the others are."""
+"""Makes an atomic update a plain one where nothing else can run at the same time.
+
+Each update that stays atomic is given the space of its target, by which a dialect chooses the instruction.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Hands each device kernel the variables of the host code that it uses."""
+"""Hands each device kernel the variables of the host code that it uses.
+
+A constant is declared again in the device kernel. Any other variable becomes a parameter, which the launch passes.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,10 @@ def capture(site: Site) -> Nest:
 
 
 def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
-    """It takes all of the kernel's parameters, then the host's locals and the launch's sizes that `model` uses."""
+    """The variant with its parameters: all of the kernel's, then the host's locals and the sizes that `model` uses.
+
+    `model` is the variant whose arguments it is launched with, which is mostly the variant itself.
+    """
     parameters = list(host.function.parameters)
     arguments = [build.variable(parameter) for parameter in parameters]
     sizes = [s.symbol for s in walk.statements((*model.plan.setup, *model.launch)) if isinstance(s, n.Declare)]
@@ -35,7 +41,7 @@ def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
         if value.value is not None:
             constants.append(n.Declare(symbol.span, symbol, build.folded(value)))
             continue
-        _check_portable(host, symbol)
+        _check_can_be_passed(host, symbol)
         if isinstance(symbol.type, Array):  # C passes an array by value only inside a struct.
             box = Record(f"{symbol.name}_array")
             box.define([Field("elements", symbol.type)])
@@ -58,7 +64,8 @@ def _captured(host: HostFacts, variant: Variant, model: Variant) -> Variant:
     )
 
 
-def _check_portable(host: HostFacts, symbol: n.Symbol) -> None:
+def _check_can_be_passed(host: HostFacts, symbol: n.Symbol) -> None:
+    """Refuse a variable that holds an address on the host, which would mean nothing on a device."""
     if isinstance(symbol.type, Pointer):
         if all(cell.space is Space.GLOBAL for cell, _ in host.frame.targets(build.variable(symbol))):
             return

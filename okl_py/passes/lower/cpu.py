@@ -1,4 +1,12 @@
-"""Lowers `@inner` loops for a CPU, or for one thread of a GPU: they stay loops."""
+"""Lowers `@inner` loops for a CPU, or for one thread of a GPU: they stay loops.
+
+    @exclusive int v;                        int v[32];
+    for (t = 0; t < 32; ++t; @inner)         #pragma omp simd
+      v = a[t];                              for (lane_x = 0; lane_x < 32; ++lane_x) { t = lane_x; v[lane_x] = a[t]; }
+    @barrier;
+
+A barrier is dropped, since each loop has ended before the next starts. The Check mode keeps it for its probes.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +15,19 @@ from dataclasses import replace
 from okl_py.analysis.points_to import Access, Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.passes.compilation import Site
-from okl_py.passes.lower.exclusive import PerPosition, bytes_per_position
+from okl_py.passes.lower.exclusive import ExclusiveStorage, bytes_per_position
 from okl_py.passes.positions import replace_loops
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Space
 
-_MOST_PER_POSITION_BYTES = 2**30
-_MOST_BYTES_OF_A_THREAD = 2**18
-_MOST_BYTES_OF_A_LANE = 2048
-"""Under SIMD, each of up to 64 lanes has its own copy of a loop's variables on the stack."""
+_MOST_EXCLUSIVE_BYTES_ON_A_CPU = 2**30
+"""The most that the `@exclusive` data of one block may take of a CPU's heap."""
+_MOST_EXCLUSIVE_BYTES_ON_A_THREAD = 2**18
+"""The most that it may take of one GPU thread's private memory, if the block has no bound."""
+_MOST_VARIABLE_BYTES_UNDER_SIMD = 2048
+"""The largest variable of a loop that is given SIMD, under which each of up to 64 lanes has a copy on the stack."""
 
 
 def lower_to_loops(site: Site) -> Variant:
@@ -26,7 +36,7 @@ def lower_to_loops(site: Site) -> Variant:
     nest, block, instrumented = site.loop, site.plan.extents, site.target.instrumented
     simd = site.options.optimize and not (instrumented or site.target.threads)
     most = _most_positions(site)
-    storage = PerPosition(nest, block, positions_last=simd, room=most if site.target.threads else None)
+    storage = ExclusiveStorage(nest, block, positions_last=simd, room=most if site.target.threads else None)
 
     def counted(loop: n.ParallelLoop, body: n.Body) -> n.Body:
         counter = storage.counters[loop.axis or 0]
@@ -55,11 +65,14 @@ def lower_to_loops(site: Site) -> Variant:
 
 
 def _most_positions(site: Site) -> int | None:
+    """How many positions a block has room for, or None if they have no data of their own."""
     if not (size := bytes_per_position(site.loop)):
         return None
     if not site.target.threads:
-        return _MOST_PER_POSITION_BYTES // size
-    return site.plan.most_threads or min(max(_MOST_BYTES_OF_A_THREAD // size, 1), site.target.block_limit or 4096)
+        return _MOST_EXCLUSIVE_BYTES_ON_A_CPU // size
+    return site.plan.most_threads or min(
+        max(_MOST_EXCLUSIVE_BYTES_ON_A_THREAD // size, 1), site.target.block_limit or 4096
+    )
 
 
 def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
@@ -67,14 +80,16 @@ def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
     if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(frame, loop):
         return False
     for node in walk.walk_with_helpers(*loop.body):
-        if isinstance(node, n.Atomic | n.Asm | n.Foreign | n.Goto | n.Pragma) or _has_own_memory(node):
+        if isinstance(node, n.Atomic | n.Asm | n.Foreign | n.Goto | n.Pragma) or _calls_helper_with_addressed_locals(
+            node
+        ):
             return False
-        if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_BYTES_OF_A_LANE:
+        if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_VARIABLE_BYTES_UNDER_SIMD:
             return False
     return not any(map(_may_gather, frame.within(loop.body)))
 
 
-def _has_own_memory(node: n.Node) -> bool:
+def _calls_helper_with_addressed_locals(node: n.Node) -> bool:
     """Whether a node calls a helper with variables in memory, of which `omp simd` would not give each lane its own."""
     inside = walk.walk(*node.function.body or ()) if isinstance(node, n.Call) else ()
     return any(isinstance(part, n.AddressOf) or isinstance(getattr(part, "type", None), Array) for part in inside)

@@ -1,4 +1,9 @@
-"""Storage for variables with a value at each position of a block that is run as loops."""
+"""Storage for variables with a value at each position of a block that is run as loops.
+
+Each such variable gets one more subscript, for the position. In a block of 32, `@exclusive float r[4]` becomes
+`float r[4][32]`, in which the lanes of a vector are adjacent. It becomes `float r[32][4]` if a pointer into `r` is
+formed, and goes to the heap if the size of the block is not known.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,7 @@ from okl_py.tree.initialize import assignments
 from okl_py.tree.types import CONST, INT, LONG, Array, Pointer, Type, innermost
 
 _MOST_INTERLEAVED_BYTES = 128 * 1024
+"""The largest array, over all positions, in which the position is made the last subscript."""
 
 
 def bytes_per_position(nest: n.ParallelLoop) -> int:
@@ -22,26 +28,31 @@ def _per_position(nest: n.ParallelLoop) -> list[n.Declare]:
 
 
 def _with_element(type: Type, element: Type) -> Type:
+    """An array type of the same shape, with another type for its innermost elements."""
     return Array(_with_element(type.element, element), type.length) if isinstance(type, Array) else element
 
 
-class PerPosition:
-    """Gives each such variable one more subscript. It comes last if it can, so that SIMD lanes are adjacent."""
+class ExclusiveStorage:
+    """The storage of one nest's variables, and the rewriting of their uses."""
 
     def __init__(self, nest: n.ParallelLoop, block: tuple[n.Expr, ...], positions_last: bool, room: int | None) -> None:
         """With `room`, a block that is not constant has at most that many positions, and needs no heap."""
         self._room = room
         self.counters = [n.Symbol(f"lane_{axis}", INT) for axis in loops.AXES]
+        """The current position on each axis. The loops that stand for `@inner` ones must count with these."""
         self._block = block
         self._places: dict[n.Symbol, tuple[n.Expr, n.Expr, bool]] = {}
         """For each variable: its storage, the subscript of the current position, and whether that is last."""
         self._storage: dict[n.Symbol, n.Body] = {}
+        """For each variable, the statements that take the place of its declaration."""
         self._buffers: list[n.Stmt] = []
-        """These come first, since C++ lets no jump pass them."""
+        """The declarations of memory on the heap. They start the tile, since C++ lets no jump pass them."""
         arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
-        self._separable = arrays - _used_as_memory(nest) if arrays and positions_last else set()
+        self._transposable = arrays - _addressed_arrays(nest) if arrays and positions_last else set()
+        """The arrays whose last subscript may be the position."""
 
     def apply(self, body: n.Body) -> n.Body:
+        """The body with the declarations and the uses of the variables rewritten."""
         body = walk.map_statements(body, self._declaration)
         body = walk.rewrite_body(body, self._use) if self._places else body
         return (*self._buffers, *body)
@@ -80,7 +91,9 @@ class PerPosition:
             contents=None,
         )
         length = self._room if count.value is None else max(int(count.value), 1)
-        last = length is not None and symbol in self._separable and length * symbol.type.size <= _MOST_INTERLEAVED_BYTES
+        last = (
+            length is not None and symbol in self._transposable and length * symbol.type.size <= _MOST_INTERLEAVED_BYTES
+        )
         result: n.Body = ()
         if length is not None:
             row = Array(innermost(symbol.type) if last else symbol.type, length)
@@ -108,7 +121,7 @@ class PerPosition:
         return place
 
 
-def _used_as_memory(nest: n.ParallelLoop) -> set[n.Symbol | None]:
+def _addressed_arrays(nest: n.ParallelLoop) -> set[n.Symbol | None]:
     """The arrays whose elements must be adjacent, since a pointer to them is formed."""
     found = set()
     for node in walk.walk(nest):

@@ -1,4 +1,9 @@
-"""Lowers `@inner` loops for a GPU: each thread runs the iteration at its own position."""
+"""Lowers `@inner` loops for a GPU: each thread runs the iteration at its own position.
+
+for (int t = 0; t < 32; ++t; @inner) a[t] = 1;       const int t = threadIdx.x;
+for (int i = 2; i < 10; ++i; @inner) b[i] = 2;       a[t] = 1;
+                                                     if (t < 8) { const int i = 2 + t; b[i] = 2; }
+"""
 
 from __future__ import annotations
 
@@ -28,7 +33,10 @@ def lower_to_threads(site: Site) -> Variant:
 
 
 def _position(axis: int, along: list[n.ParallelLoop]) -> n.Symbol:
-    """It takes the name of most iterators that equal it, which the simplifier then has no need to declare."""
+    """The variable for a thread's position on an axis.
+
+    It takes the commonest name among the iterators that equal it, so that the simplifier can drop their declarations.
+    """
     plain = [loop.iterator for loop in along if loop.start.value == 0 and loop.step.value == 1]
     names = Counter(iterator.name for iterator in plain if iterator.name and iterator.type is INT)
     return n.Symbol(names.most_common(1)[0][0] if names else f"thread_{loops.AXES[axis]}", INT, CONST)

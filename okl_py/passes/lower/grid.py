@@ -16,7 +16,8 @@ class Grid:
         self.symbol, self.plan, self.target = symbol, plan, target
         self.tiles, self.block = plan.groups or plan.tiles, (build.ONE,) * 3 if plan.one_thread else plan.extents
         self._setup: list[n.Stmt] = []
-        self._firsts: dict[int, n.Symbol] = {}
+        self._chunk_starts: dict[int, n.Symbol] = {}
+        """For each axis that may need several launches, the variable for the first block of the current one."""
         self.blocks, self.positions = self._arrange()
         """The physical grid, and the position of a block's tile on each axis."""
 
@@ -27,18 +28,19 @@ class Grid:
     def on_host(self) -> n.Body:
         """The host code that launches the grid, as yet with no arguments."""
         chunks = list(self.blocks)
-        for axis, first in self._firsts.items():
+        for axis, first in self._chunk_starts.items():
             left = build.subtract(self.blocks[axis], build.variable(first))
-            chunks[axis] = build.extreme("min", left, build.literal(self._limit(axis)))
+            chunks[axis] = build.extreme("min", left, build.literal(self._most_blocks(axis)))
         body: n.Body = (n.Launch(self.plan.span, self.symbol, tuple(chunks), self.block),)
-        for axis, first in self._firsts.items():
+        for axis, first in self._chunk_starts.items():
             use = build.variable(first)
-            step = n.Assign(NOWHERE, LONG, None, "+", use, build.literal(self._limit(axis)))
+            step = n.Assign(NOWHERE, LONG, None, "+", use, build.literal(self._most_blocks(axis)))
             test = build.binary("<", use, self.blocks[axis])
             body = (n.Loop(NOWHERE, (n.Declare(NOWHERE, first, build.ZERO),), test, step, body),)
         return (*self._setup, *body)
 
     def _arrange(self) -> tuple[list[n.Expr], list[n.Expr]]:
+        """The count of blocks on each axis, rounded up to whole clusters, and the current block's position there."""
         blocks = [
             build.multiply(build.divide_up(tiles, build.literal(size)), build.literal(size)) if size > 1 else tiles
             for tiles, size in zip(self.tiles, self.plan.schedule.cluster, strict=True)
@@ -51,7 +53,8 @@ class Grid:
         self._setup += setup
         return use
 
-    def _limit(self, axis: int) -> int:
+    def _most_blocks(self, axis: int) -> int:
+        """The most blocks that one launch may have along an axis, in whole clusters."""
         limit = self.target.grid_limits[axis]
         if self.target.axis_thread_limit:
             limit = min(
@@ -60,13 +63,15 @@ class Grid:
         return limit - limit % self.plan.schedule.cluster[axis]
 
     def _block_index(self, axis: int, blocks: n.Expr) -> n.Expr:
+        """The current block's index among all the `blocks` of an axis, however many launches those take."""
         type = loops.position_type(blocks)
-        if ranges.of(blocks)[1] <= self._limit(axis):
+        if ranges.of(blocks)[1] <= self._most_blocks(axis):
             return loops.hardware("block_index", axis, type)
-        first = self._firsts[axis] = n.Symbol(f"first_{loops.AXES[axis]}", LONG)
+        first = self._chunk_starts[axis] = n.Symbol(f"first_{loops.AXES[axis]}", LONG)
         return build.add(build.converted(build.variable(first), type), loops.hardware("block_index", axis, type))
 
     def _is_padded(self, axis: int) -> bool:
+        """Whether rounding up to whole clusters may add blocks that have no tile."""
         schedule, count = self.plan.schedule, self.tiles[axis].value
         size = schedule.cluster[axis]
         return size > 1 and not schedule.cooperative and (count is None or count % size != 0)

@@ -13,18 +13,18 @@ from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
 from okl_py.tree.types import LONG, Array, Record
 
-STACK_BYTES = 256 * 1024
+_TILE_STACK_BYTES = 256 * 1024
 """What the variables of one tile may take of the stack."""
 _HELPER_STACK_BYTES = 16 * 1024
-"""Helpers nest, and may recurse."""
+"""What the variables of one helper may take of the stack. It is less, since helpers nest and may recurse."""
 _SMALL_BYTES = 256
-"""A variable of this size always stays where it is."""
+"""A variable of up to this size always stays on the stack."""
 
 
 def move_to_heap(site: Site) -> Variant:
     if site.target.threads:
         return site.variant
-    body = _within(site.loop.body, STACK_BYTES)
+    body = _within_budget(site.loop.body, _TILE_STACK_BYTES)
     helpers: dict[n.Function, n.Function] = {}
 
     def replacement(node: n.Node) -> n.Node | None:
@@ -32,7 +32,9 @@ def move_to_heap(site: Site) -> Variant:
             return None
         if (function := node.function) not in helpers:
             helpers[function] = replace(function)  # It may call itself.
-            helpers[function].body = walk.rewrite_body(_within(function.body or (), _HELPER_STACK_BYTES), replacement)
+            helpers[function].body = walk.rewrite_body(
+                _within_budget(function.body or (), _HELPER_STACK_BYTES), replacement
+            )
         return replace(
             node, function=helpers[function], arguments=tuple([walk.rewrite(a, replacement) for a in node.arguments])
         )
@@ -42,8 +44,11 @@ def move_to_heap(site: Site) -> Variant:
     return site.with_body(*site.variant.body[:-1], walk.with_body(site.loop, body))
 
 
-def _within(body: n.Body, budget: int) -> n.Body:
-    """The smallest variables stay. Each other has one buffer, however often its scope is entered."""
+def _within_budget(body: n.Body, budget: int) -> n.Body:
+    """The body with only its smallest variables, up to `budget` bytes, on the stack.
+
+    Each of the others has one buffer on the heap, however often its scope is entered.
+    """
     declared = dict.fromkeys(s.symbol for s in walk.statements(body) if isinstance(s, n.Declare))
     owners, addresses = [], {}
     for symbol in sorted(declared, key=lambda symbol: symbol.type.size):

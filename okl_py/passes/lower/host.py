@@ -1,4 +1,11 @@
-"""Puts each nest's launch into the host code: its sizes, its checks, and the choice among its variants."""
+"""Puts each nest's launch into the host code: its sizes, its checks, and the choice among its variants.
+
+const long tiles_x = (n + 255) / 256;
+if (tiles_x > 0) {
+  require(what the plan promises);
+  if (the condition of the last variant) launch that; else launch the nest as written;
+}
+"""
 
 from __future__ import annotations
 
@@ -25,7 +32,7 @@ def write_launches(compilation: Compilation, kernel: CompiledKernel) -> Compiled
 
 
 def _host_code(site: Site) -> n.Stmt:
-    """It evaluates nothing of the inner loops if the outermost one is empty."""
+    """The code that takes a nest's place. As in C, it evaluates no other loop's bounds if the outermost is empty."""
     loop, plan = site.loop, site.plan
     sizes = [*plan.tiles, *plan.extents]
     first = sizes.pop(loop.axis or 0)
@@ -34,14 +41,14 @@ def _host_code(site: Site) -> n.Stmt:
     rest = (
         *_requires_within(site, loop.body),
         *(statement for statement in plan.setup if statement not in first_setup),
-        *build.when(others, (*_promises(plan), *_launch_of_one(site.nest)), loop.span),
+        *build.when(others, (*_size_checks(plan), *_launch_of_chosen_variant(site.nest)), loop.span),
     )
     nonempty = build.when(build.binary(">", first, build.ZERO), rest, loop.span)
     return n.Block(loop.span, (*_requires(site, loop), *first_setup, *nonempty))
 
 
-def _launch_of_one(nest: Nest) -> n.Body:
-    """The last variant whose condition holds. A contender must also be the runtime's choice, by its number."""
+def _launch_of_chosen_variant(nest: Nest) -> n.Body:
+    """Launches the last variant whose condition holds. A contender must also be the runtime's choice, by its number."""
     first, *others = nest.variants
     launch, numbers = first.launch, {variant.symbol: at for at, variant in enumerate(nest.contenders)}
     tiles = build.product(*first.plan.tiles)
@@ -64,7 +71,7 @@ def _requires(site: Site, loop: n.ParallelLoop) -> list[n.Stmt]:
 
 
 def _requires_within(site: Site, body: n.Body) -> n.Body:
-    """Those of the loops in a body, under the branches around them that the host can take too."""
+    """The preconditions of the loops in a body, under those of their guards that the host can evaluate."""
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.If) and walk.holds_parallel_loop(statement):
@@ -79,8 +86,8 @@ def _requires_within(site: Site, body: n.Body) -> n.Body:
     return walk.flat_map(body, visit)
 
 
-def _promises(plan: LaunchPlan) -> n.Body:
-    """What must hold of the grid and the block for the plan's promises to be kept."""
+def _size_checks(plan: LaunchPlan) -> n.Body:
+    """The checks that the grid and the block of a launch are within what the device kernel was compiled for."""
     checks: list[n.Stmt] = []
 
     def require(conditions: Iterable[n.Expr], what: str, sizes: tuple[n.Expr, ...], problem: str) -> None:

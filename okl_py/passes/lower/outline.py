@@ -1,4 +1,8 @@
-"""Gives the tile of an OpenMP kernel a function of its own, since GCC forgets `restrict` inside a parallel region."""
+"""Gives the tile of an OpenMP kernel a function of its own, since GCC forgets `restrict` inside a parallel region.
+
+#pragma omp parallel for                     #pragma omp parallel for
+for (tile_x ...) { work }                    for (tile_x ...) k_tile(a, b, tile_x);
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,7 @@ def outline_tile(site: Site) -> Variant:
     constants = [s for s in before if isinstance(s, n.Declare) and s.init is not None]
 
     def outlined(loop: n.Loop, parameters: tuple[n.Symbol, ...]) -> n.Loop:
+        """The loops over tiles, which all have the nest's span, with a call in the innermost."""
         parameters = (*parameters, *walk.declared_in(loop.init))
         match loop.body:
             case (n.Loop(span=span) as inner,) if span is loop.span:

@@ -26,36 +26,36 @@ from okl_py.tree import build, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, Pointer, Scalar, Space
 
-Copies = dict[tuple[n.Function, frozenset[n.Node]], n.Function]
+HelperCopies = dict[tuple[n.Function, frozenset[n.Node]], n.Function]
 """The rewritten copy of each helper, by the set of its loads that are read-only. The kernels of a file share them."""
 
 
 def settle_restrict(compilation: Compilation) -> Compilation:
     if not compilation.target.threads:
         return compilation
-    copies: Copies = {}
+    copies: HelperCopies = {}
     return each_variant(lambda site: _settled(site, copies))(compilation)
 
 
-def _settled(site: Site, copies: Copies) -> Variant:
+def _settled(site: Site, copies: HelperCopies) -> Variant:
     variant, target = site.variant, site.target
     nodes = list(walk.walk_with_helpers(*variant.body))
-    if not any(symbol.restrict for symbol in (*variant.parameters, *_symbols_of(nodes))):
+    if not any(symbol.restrict for symbol in (*variant.parameters, *_declared_by(nodes))):
         return variant
-    uses = _Uses(variant, nodes)
+    uses = _ArrayUses(variant, nodes)
     promised = [each for each in variant.parameters if each.restrict and variant.keeps_restrict]
     sees_every_access = not any(_lets_threads_talk(node) or _hides_a_pointer(node) for node in nodes)
     kept, read_only = set(), set()
     for parameter in promised:
         cell = uses.cell_of(parameter)
         is_written = uses.may_write(cell)
-        may_be_merged = target.merges_read_only_loads and cell in uses.values_read and uses.changing - {cell}
+        may_be_merged = target.merges_read_only_loads and cell in uses.values_read and uses.read_and_written - {cell}
         if not may_be_merged and (sees_every_access or not is_written):
             kept.add(parameter)
         elif not is_written and target.has_read_only_loads:
             read_only.add(cell)
-    loads = {load for load, cells in uses.loads.items() if cells <= read_only and _is_of_a_number(load)}
-    rewriter = _Rewriter(kept, loads, copies)
+    loads = {load for load, cells in uses.loads.items() if cells <= read_only and _has_read_only_form(load)}
+    rewriter = _RestrictRemover(kept, loads, copies)
     return replace(
         variant,
         parameters=tuple(map(rewriter.symbol, variant.parameters)),
@@ -64,7 +64,7 @@ def _settled(site: Site, copies: Copies) -> Variant:
     )
 
 
-class _Uses:
+class _ArrayUses:
     """How a device kernel and its helpers use the arrays in global memory."""
 
     def __init__(self, variant: Variant, nodes: list[n.Node]) -> None:
@@ -76,12 +76,12 @@ class _Uses:
         for argument in (each for node in nodes if isinstance(node, n.Foreign) for each in node.arguments):
             if "const" not in build.qualifiers_of(argument):  # The backend's function may take it by reference.
                 self._written |= self.loads.get(argument, set())
-        self.changing = {cell for cells in self.loads.values() for cell in cells if self.may_write(cell)}
-        """What is read and may also be written."""
+        self.read_and_written = {cell for cells in self.loads.values() for cell in cells if self.may_write(cell)}
+        """The arrays that are read, and may also be written."""
         updates = [node.expr for node in nodes if isinstance(node, n.Evaluate)]
         in_place = {update.target for update in updates if isinstance(update, n.Assign | n.Increment)}
         self.values_read = {cell for load, cells in self.loads.items() if load not in in_place for cell in cells}
-        """What is read other than by a statement such as `a[i] += x;`, whose load never goes without its store."""
+        """The arrays that are read other than by an update such as `a[i] += x;`, whose load always has its store."""
 
     def cell_of(self, parameter: n.Symbol) -> Cell:
         return next(cell for cell, _ in self._frame.targets(build.variable(parameter)) if cell.symbol is parameter)
@@ -91,6 +91,7 @@ class _Uses:
 
 
 def _loads(kernel: Frame) -> dict[n.Node, set[Cell]]:
+    """For each expression of a device kernel or its helpers that reads memory, the objects that it may read."""
     found: dict[n.Node, set[Cell]] = {}
     for frame in kernel.reached():
         for statement in walk.statements(frame.body):
@@ -101,7 +102,8 @@ def _loads(kernel: Frame) -> dict[n.Node, set[Cell]]:
     return found
 
 
-def _symbols_of(nodes: list[n.Node]) -> list[n.Symbol]:
+def _declared_by(nodes: list[n.Node]) -> list[n.Symbol]:
+    """The variables that some nodes declare, and the parameters of the helpers that they call."""
     parameters = [parameter for node in nodes if isinstance(node, n.Call) for parameter in node.function.parameters]
     return [*parameters, *(node.symbol for node in nodes if isinstance(node, n.Declare))]
 
@@ -127,17 +129,17 @@ def _hides_a_pointer(node: n.Node) -> bool:
     return isinstance(node, n.Call | n.Index | n.Member | n.Dereference)
 
 
-def _is_of_a_number(load: n.Node) -> bool:
+def _has_read_only_form(load: n.Node) -> bool:
     """Whether a load is of the kind that has a read-only instruction."""
     if not isinstance(load, n.Index | n.Dereference):
         return False
     return isinstance(load.type, Scalar) and load.type is not BOOL and "volatile" not in build.qualifiers_of(load)
 
 
-class _Rewriter:
+class _RestrictRemover:
     """Takes `restrict` from all but the `kept` symbols, and makes the given loads read-only ones."""
 
-    def __init__(self, kept: set[n.Symbol], loads: set[n.Node], copies: Copies) -> None:
+    def __init__(self, kept: set[n.Symbol], loads: set[n.Node], copies: HelperCopies) -> None:
         self._loads, self._copies = loads, copies
         self._symbols = {symbol: symbol for symbol in kept}
         self._helpers: dict[n.Function, n.Function] = {}
@@ -168,7 +170,7 @@ class _Rewriter:
         if function not in self._helpers:
             nodes = list(walk.walk_with_helpers(*function.body or ()))
             loads = frozenset(self._loads.intersection(nodes))
-            if not loads and not any(symbol.restrict for symbol in (*function.parameters, *_symbols_of(nodes))):
+            if not loads and not any(symbol.restrict for symbol in (*function.parameters, *_declared_by(nodes))):
                 self._copies[function, loads] = function
             elif (function, loads) not in self._copies:
                 parameters = tuple(map(self.symbol, function.parameters))

@@ -20,7 +20,10 @@ def record_shared_size(site: Site) -> Variant:
 
 
 def place_shared_memory(site: Site) -> Variant:
-    """OpenCL wants the variables in the kernel's outermost scope, and the others do not mind."""
+    """Declares the variables in the device kernel's outermost scope, as OpenCL demands and the others allow.
+
+    If they are too large to declare, they become parts of one buffer that is requested at the launch.
+    """
     if not site.target.threads:
         return site.variant
     offsets, size = shared_layout(site.variant.body)

@@ -1,6 +1,9 @@
 """On a GPU, writes the 64-bit index of a `@dim` with three or more axes as a sum of strides.
 
     a[i + nx * (j + 1 + (long) ny * k)]
+
+becomes
+
     a[i + (long) nx * ((long) j + 1) + (long) nx * ny * k]
 
 A GPU needs several instructions for a 64-bit product, and in the first form each point of a stencil has its own. In the
@@ -46,7 +49,7 @@ def _terms(offset: n.Expr, sizes: tuple[n.Expr, ...]) -> list[n.Expr]:
 
 
 def _scaled(index: n.Expr, sizes: tuple[n.Expr, ...]) -> n.Expr:
-    """A copy of each size is used, since analyses tell the uses of a variable apart by their nodes."""
+    """An index times some sizes, which are copied since analyses tell the uses of a variable apart by their nodes."""
     if not sizes:
         return _widened(index) if _is_signed_sum(index) else index
     if index.value == 0:

@@ -23,19 +23,19 @@ from okl_py.tree.types import Array, Space, holds_pointers
 def place_tables(compilation: Compilation) -> Compilation:
     if not (room := compilation.target.constant_bytes):
         return compilation
-    votes: Counter[n.Symbol] = Counter()
-    pinned: set[n.Symbol] = set()
+    votes: Counter[n.Symbol] = Counter()  # A read that is the same for all positions counts for, and any other against.
+    staying: set[n.Symbol] = set()
     for kernel in compilation.kernels:
         for nest in kernel.nests:
             facts = compilation.host_facts(kernel).of_nest(nest.variants[0].body)
             if any(access.cell.space is Space.CONSTANT for access in facts.accesses):
                 for table, is_uniform in _reads(facts.frame, facts.uniformity, set()):
                     votes[table] += 1 if is_uniform else -1
-                pinned |= _pinned(facts.body)
+                staying |= _must_stay_global(facts.body)
     chosen = set()
     for table in sorted(votes, key=lambda table: table.type.size):
         size = table.type.size + max(table.alignment, table.type.alignment)
-        if votes[table] >= 0 and table not in pinned and size <= room:
+        if votes[table] >= 0 and table not in staying and size <= room:
             chosen.add(table)
             room -= size
 
@@ -58,7 +58,7 @@ def _reads(frame: Frame, uniformity: Uniformity, seen: set[Frame]) -> Iterator[t
             yield cell.symbol, not uniformity.of_expression(at) & Varies.IN_BLOCK
 
 
-def _pinned(body: n.Body) -> set[n.Symbol]:
+def _must_stay_global(body: n.Body) -> set[n.Symbol]:
     """The tables whose address is kept in another table, or may reach code that expects global memory."""
     nodes = list(walk.walk_with_helpers(*body))
     tables = {node.symbol for node in nodes if isinstance(node, n.Variable) and node.symbol.storage is n.Storage.FILE}

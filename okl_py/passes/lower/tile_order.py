@@ -1,7 +1,13 @@
 """The tile scheduler: swizzled orders, and persistent blocks that take tile after tile.
 
-Its unit is a cluster of tiles, which is one tile if there are no clusters. Units are numbered in
-bands: across a band first, then along it, then band by band, then through the third axis.
+Its *unit* is a cluster of tiles, which is one tile if there are no clusters. The physical grid is a line of units, and
+each block decodes its number into coordinates. Units are numbered in *bands*: across a band first, then along it, then
+band by band, then through the third axis. With bands of two that run along x, a grid of 3 x 4 is taken in this order:
+
+    0  2  4
+    1  3  5
+    6  8 10
+    7  9 11
 """
 
 from __future__ import annotations
@@ -13,29 +19,35 @@ from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG, ULONG, Space
 
-_SHORTER_SIDE_NEEDED = {1: 2, 2: 3, 3: 6}
-"""For a band of 2, 4 and 8 units."""
+_FEWEST_UNITS_ON_SHORTER_SIDE = {1: 2, 2: 3, 3: 6}
+"""By the base-2 logarithm of a band's width, the fewest units that the grid's shorter side must have for it."""
 
 
 def is_scheduled(plan: LaunchPlan) -> bool:
+    """Whether the tiles are taken in any other way than by one block each, in the hardware's own order."""
     schedule = plan.schedule
     return schedule.persistent or (plan.tiles[1].value != 1 and (schedule.swizzle > 1 or schedule.raster == "y"))
 
 
 def _choose(condition: n.Expr, then: n.Expr, otherwise: n.Expr) -> n.Expr:
+    """A `?:`, or one of its arms if the condition is constant."""
     if condition.value is not None:
         return then if condition.value else otherwise
     return build.conditional(condition, then, otherwise)
 
 
-def _operate(op: str, left: n.Expr, right: n.Expr) -> n.Expr:
+def _divide_or_shift(op: str, left: n.Expr, right: n.Expr) -> n.Expr:
+    """A division or a shift, which is left out if it would change nothing."""
     unchanged = right.value == (1 if op == "/" else 0)
     return left if unchanged else build.folded(build.binary(op, left, right))
 
 
 class ScheduledGrid(Grid):
+    """A grid whose blocks work out their tiles from the number of their unit."""
+
     def __init__(self, symbol: str, plan: LaunchPlan, target: Target) -> None:
         self._decode: list[n.Stmt] = []
+        """The device's definitions that lead from the number of a unit to the position of a tile."""
         self._unit = n.Symbol("unit", LONG)
         super().__init__(symbol, plan, target)
 
@@ -44,7 +56,9 @@ class ScheduledGrid(Grid):
         padded = [axis for axis in range(3) if self._is_padded(axis) or (self._banded and axis < 2)]
         body = (*self._decode, *self._masked(body, padded))
         width = build.literal(schedule.cluster[0])
-        first = n.Declare(NOWHERE, self._unit, _operate("/", self._first_block, width), final=not schedule.persistent)
+        first = n.Declare(
+            NOWHERE, self._unit, _divide_or_shift("/", self._first_block, width), final=not schedule.persistent
+        )
         if not schedule.persistent:
             return (first, *body)
         if self.plan.shared_bytes and not self.plan.one_thread:
@@ -52,7 +66,7 @@ class ScheduledGrid(Grid):
                 n.Barrier(self.plan.span, "block", frozenset({Space.SHARED}), "the next tile reuses @shared memory"),
             )
         unit = build.variable(self._unit)
-        step = n.Assign(NOWHERE, LONG, None, "+", unit, _operate("/", loops.hardware("grid_extent", 0), width))
+        step = n.Assign(NOWHERE, LONG, None, "+", unit, _divide_or_shift("/", loops.hardware("grid_extent", 0), width))
         return (n.Loop(NOWHERE, (first,), build.binary("<", unit, self._units), step, body),)
 
     def _arrange(self) -> tuple[list[n.Expr], list[n.Expr]]:
@@ -89,18 +103,18 @@ class ScheduledGrid(Grid):
         else:
             along_x = self._define("along_x", build.binary("<", x, y))
         shorter, shift = build.extreme("min", x, y), build.ZERO
-        for bits, needed in _SHORTER_SIDE_NEEDED.items():
+        for bits, needed in _FEWEST_UNITS_ON_SHORTER_SIDE.items():
             if 1 << bits <= schedule.swizzle and y.value != 1:
                 shift = _choose(build.binary(">=", shorter, build.literal(needed)), build.literal(bits), shift)
         shift = self._define("band_bits", shift)
         self._banded = shift.value != 0
-        width = _operate("<<", build.ONE, shift)
+        width = _divide_or_shift("<<", build.ONE, shift)
         length = self._define("band_length", _choose(along_x, x, y))
         bands = self._define("bands", build.divide_up(_choose(along_x, y, x), width))
         self._units = self._define("units", build.product(length, bands, width, z))
 
         unit = build.variable(self._unit)
-        step = _operate(">>", unit, shift)
+        step = _divide_or_shift(">>", unit, shift)
         if bands.value == 1 and z.value == 1:
             band, along = build.ZERO, step
         else:
@@ -112,6 +126,7 @@ class ScheduledGrid(Grid):
         return _choose(along_x, along, band), _choose(along_x, band, along), layer
 
     def _local(self, name: str, value: n.Expr) -> n.Expr:
+        """Compute a value on the device, once for each unit."""
         setup, use = build.named(name, value)
         self._decode += setup
         return use
@@ -119,7 +134,7 @@ class ScheduledGrid(Grid):
     def _divide(self, dividend: n.Expr, divisor: n.Expr, name: str, remainder_name: str) -> tuple[n.Expr, n.Expr]:
         """Quotient and remainder, by a multiplication and a shift whose constants the host works out."""
         if divisor.value is not None:
-            quotient = _operate("/", dividend, divisor)
+            quotient = _divide_or_shift("/", dividend, divisor)
         else:
             reciprocal = self._define(f"{name}_reciprocal", build.builtin("reciprocal", ULONG, divisor))
             shift = self._define(f"{name}_shift", build.builtin("ceil_log2", INT, divisor))

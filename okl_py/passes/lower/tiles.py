@@ -1,4 +1,12 @@
-"""Lowers `@outer` loops: to the blocks of a grid, or on a CPU to loops that threads share out."""
+"""Lowers `@outer` loops: to the blocks of a grid, or on a CPU to loops that threads share out.
+
+    for (int g = 0; g < n; g += 4; @outer) work
+
+becomes, on a GPU and on a CPU,
+
+    const int g = 4 * blockIdx.x; work
+    for (int tile_x = 0; tile_x < tiles_x; ++tile_x) { const int g = 4 * tile_x; work }
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moves variables to memory that is known by its address."""
+"""Replaces variables by pointers into other memory: a CPU's heap, or a GPU's buffer of shared memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def buffer_of(symbol: n.Symbol, size: n.Expr) -> tuple[n.Stmt, n.Expr]:
 
 
 def relocated(body: n.Body, addresses: Mapping[n.Symbol, n.Expr]) -> n.Body:
-    """The body, which no longer declares the variables, after a pointer to each that takes its place."""
+    """The body with a pointer to its address in the place of each variable. The body must no longer declare them."""
     declarations, views = [], {}
     for symbol, address in addresses.items():
         is_array = isinstance(symbol.type, Array)

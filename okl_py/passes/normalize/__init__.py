@@ -1,1 +1,1 @@
-"""From the loops as written to nests in which every loop has an axis, and every effect a position."""
+"""The normal form: every parallel loop has an axis, every write a position, and the `@outer` loops are outermost."""

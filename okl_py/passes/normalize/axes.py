@@ -1,4 +1,8 @@
-"""Decides which loops make up the grid, and gives every parallel loop its axis."""
+"""Decides which loops make up the grid, and gives every parallel loop its axis.
+
+for (g ...; @outer)                           for (g ...; @outer(0))
+  for (y ...; @inner) for (x ...; @inner)       for (y ...; @inner(1)) for (x ...; @inner(0))
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ def assign_axes(site: Site) -> Variant:
 
 
 def _with_one_chain(site: Site, loop: n.ParallelLoop) -> n.ParallelLoop:
-    """Make nested `@outer` loops ordinary where something must happen before or after all of one.
+    """Make nested `@outer` loops ordinary where other work must come before or after all their iterations.
 
     Blocks cannot wait for each other. So a nested `@outer` loop is a further axis of the grid only
     if it is all that its parent does to memory; otherwise each block runs the whole of it.
@@ -33,22 +37,28 @@ def _with_one_chain(site: Site, loop: n.ParallelLoop) -> n.ParallelLoop:
         return walk.with_body(loop, walk.map_statements(loop.body, lambda s: (kept if s is child else s,)))
 
     def serial(statement: n.Stmt) -> n.Body:
-        is_outer = isinstance(statement, n.ParallelLoop) and statement.level is n.Level.OUTER
-        return (loops.serial(statement, statement.body) if is_outer else statement,)  # type: ignore[arg-type, attr-defined]
+        if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.OUTER:
+            return (loops.serial(statement, statement.body),)
+        return (statement,)
 
     return replace(loop, body=walk.map_statements(loop.body, serial))
 
 
 def _stands_alone(frame: Frame, parent: n.ParallelLoop, child: n.ParallelLoop) -> bool:
+    """Whether each iteration of `child` can be a tile of its own, which repeats the rest of the parent's body.
+
+    That rest must write no memory, and read none that the child writes. It must have no parallel loop beside the child,
+    no ordinary loop around it, and no label.
+    """
     inside = set(walk.statements(child.body))
     written = {access.cell for access in frame.within(child.body) if access.writes and access.cell.is_memory}
     for statement in walk.statements(parent.body):
         if statement in inside:
             continue
-        if isinstance(statement, n.Loop | n.ParallelLoop):
-            around = child in walk.statements([statement])
-            if around == isinstance(statement, n.Loop):
-                return False
+        if isinstance(statement, n.Loop) and child in walk.statements([statement]):
+            return False
+        if isinstance(statement, n.ParallelLoop) and child not in walk.statements([statement]):
+            return False
         accesses = frame.accesses(statement)
         if isinstance(statement, n.Label) or any(
             any(map(a.cell.may_alias, written)) or (a.writes and a.cell.is_memory) for a in accesses
@@ -61,6 +71,7 @@ def _numbered(nest: n.ParallelLoop) -> n.ParallelLoop:
     """An unnumbered loop takes the first axis that no loop within it, and no numbered one around it, has."""
 
     def visit(statement: n.Stmt, above: Axes, below: set[tuple[n.Level, int]]) -> n.Stmt:
+        """`above` has the axes of the numbered loops around the statement. Its own are added to `below`."""
         if not isinstance(statement, n.ParallelLoop):
             return walk.map_bodies(statement, lambda body: tuple([visit(s, above, below) for s in body]))
         level, axis = statement.level, statement.axis

@@ -1,8 +1,13 @@
 """Gives plain C's meaning to a plain variable whose value outlives an iteration of an `@inner` loop.
 
-If no two iterations of a loop touch the same part of it, or all set it alike, it becomes `@shared`, and barriers
-then order it as any other. If the analysis cannot tell, one thread runs the block. Anything else is a race, and so
-is a loop whose iterations take the variable for their own, yet read a part that another position left.
+    int pivot;                                         @shared int pivot;
+    for (t ...; @inner) if (t == k) pivot = a[t];      for (t ...; @inner) if (t == k) pivot = a[t];
+    for (t ...; @inner) a[t] -= pivot;                 for (t ...; @inner) a[t] -= pivot;
+
+On a GPU each thread would have its own copy. So the variable becomes `@shared`, and barriers then order it as any
+other, if no two iterations of a loop touch the same part of it or if all set it alike. If the analysis cannot tell, one
+thread runs the block. Anything else is a race, and so is a loop whose iterations use the variable as scratch, yet read
+a part that another position left.
 """
 
 from __future__ import annotations
@@ -14,7 +19,7 @@ from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
-from okl_py.passes.normalize.one_thread import on_one_thread
+from okl_py.passes.one_thread import on_one_thread
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
@@ -29,11 +34,13 @@ def share_carried_variables(site: Site) -> Variant:
     variant = site.variant
     for symbol in stale_reads(site.facts):
         here = site.at(variant)
-        variant = _Carried(here, symbol, stale_reads(here.facts)[symbol]).resolved()
+        variant = _CarriedVariable(here, symbol, stale_reads(here.facts)[symbol]).resolved()
     return variant
 
 
-class _Carried:
+class _CarriedVariable:
+    """A plain variable, with the reads that may find a value from another iteration of a parallel loop."""
+
     def __init__(self, site: Site, symbol: n.Symbol, reads: list[StaleRead]) -> None:
         self._site, self._symbol, self._reads = site, symbol, reads
         self._facts = site.facts
@@ -42,18 +49,20 @@ class _Carried:
         ]
         nested = {inner for loop in writers for inner in walk.parallel_loops(loop.body)}
         self._writers = [loop for loop in writers if loop not in nested]
+        """The outermost parallel loops that write the variable, but do not declare it."""
 
     def resolved(self) -> Variant:
+        """The variant in which the variable has plain C's meaning. A race is an error."""
         if any(loop.level is n.Level.OUTER for loop in self._writers):
             raise self._race(self._reads)
-        if foreign := [read for loop in self._writers for read in self._foreign_reads(loop)]:
+        if foreign := [read for loop in self._writers for read in self._reads_of_other_positions(loop)]:
             raise self._race(foreign)
-        clashing = [loop for loop in self._writers if self._clashes(loop)]
-        disorderly = [loop for loop in clashing if not self._is_set_alike(loop)]
-        if not disorderly and self._can_be_shared():
-            return self._as_shared(clashing)
-        is_race = not all(map(self._runs_alike, disorderly)) and any(read.is_certain for read in self._reads)
-        if is_race or any(walk.holds_barrier(loop) or loops.has_phases(loop) for loop in clashing):
+        overlapping = [loop for loop in self._writers if self._iterations_overlap(loop)]
+        conflicting = [loop for loop in overlapping if not self._is_set_alike(loop)]
+        if not conflicting and self._can_be_shared():
+            return self._as_shared(overlapping)
+        is_race = not all(map(self._is_updated_alike, conflicting)) and any(read.is_certain for read in self._reads)
+        if is_race or any(walk.holds_barrier(loop) or loops.has_phases(loop) for loop in overlapping):
             raise self._race(self._reads)
         doubt = f"'{self._symbol.name}' may hold a value from another iteration of an @inner loop"
         return on_one_thread(self._site, doubt, _ADVICE, self._reads[0].at.span)
@@ -65,11 +74,12 @@ class _Carried:
         return TranslationError(message, read.at.span, [("it is written here", write.at.span)])
 
     def _hazards(self, *body: n.Stmt, during: n.Stmt | None = None) -> Hazards:
+        """The hazards on this variable alone, for a block of any size, since the nest has no plan yet."""
         axes, unknown = loops.inner_axes(body), build.variable(n.Symbol("size", INT))
         block = tuple(unknown if axis in axes else build.ONE for axis in range(3))
         return Hazards(self._facts, block, [self._facts.frame.cell(self._symbol)], during)
 
-    def _clashes(self, loop: n.ParallelLoop) -> bool:
+    def _iterations_overlap(self, loop: n.ParallelLoop) -> bool:
         """Whether two iterations may touch the same part of the variable, other than atomically."""
         cell, frame = self._facts.frame.cell(self._symbol), self._facts.frame
         atomic = {statement.target for statement in walk.statements(loop.body) if isinstance(statement, n.Atomic)}
@@ -78,8 +88,8 @@ class _Carried:
         hazards = self._hazards(loop, during=loop)
         return hazards.between(hazards.whole(loop), hazards.whole(loop)) is not None
 
-    def _foreign_reads(self, loop: n.ParallelLoop) -> list[StaleRead]:
-        """If every iteration writes the variable, its reads of the other parts that another position has written."""
+    def _reads_of_other_positions(self, loop: n.ParallelLoop) -> list[StaleRead]:
+        """For a loop whose every iteration writes the variable, its reads of parts that only other loops write."""
         if not any(self._is_reached_by_all(statement, loop) for statement in self._assignments(loop)):
             return []
         hazards, cell = self._hazards(*self._writers), self._facts.frame.cell(self._symbol)
@@ -95,6 +105,7 @@ class _Carried:
         ]
 
     def _assignments(self, loop: n.ParallelLoop) -> list[n.Stmt]:
+        """The statements of a loop that may write the variable."""
         cell, frame = self._facts.frame.cell(self._symbol), self._facts.frame
         return [s for s in walk.statements(loop.body) if any(a.writes and a.cell is cell for a in frame.accesses(s))]
 
@@ -117,8 +128,8 @@ class _Carried:
         repeats = any(isinstance(control, n.Loop) for control in uniformity.controls(assignments[0], loop))
         return len(assignments) == 1 and not repeats
 
-    def _runs_alike(self, loop: n.ParallelLoop) -> bool:
-        """Whether all iterations write the same to it, if in ways that `_with_own_copy` cannot follow."""
+    def _is_updated_alike(self, loop: n.ParallelLoop) -> bool:
+        """Whether all iterations write the same values. That is no race, even where `_is_set_alike` does not hold."""
         nodes = set(walk.walk(loop))
         return not any(read.at in nodes for read in self._reads) and all(
             self._is_reached_by_all(statement, loop) and not self._facts.uniformity.of(statement) & Varies.IN_BLOCK
@@ -130,7 +141,7 @@ class _Carried:
         return not any(uniformity.of(control) & Varies.IN_BLOCK for control in uniformity.controls(statement, loop))
 
     def _can_be_shared(self) -> bool:
-        """It must be of the whole block."""
+        """Whether the variable is small, and is declared neither inside an `@inner` loop nor in a loop's header."""
         nest, symbol = self._site.loop, self._symbol
         parallel = walk.parallel_loops([nest])
         ordinary = [statement for statement in walk.statements([nest]) if isinstance(statement, n.Loop)]
@@ -154,7 +165,10 @@ class _Carried:
         return self._site.with_body(*body)
 
     def _with_own_copy(self, loop: n.ParallelLoop, shared: n.Expr) -> n.Stmt:
-        """Each iteration works on a copy. The first publishes it, or if that may not get there, each that does."""
+        """The loop with a private copy of the variable, which is stored to the `shared` one after each assignment.
+
+        The first position alone stores it if all reach the assignment. Otherwise each that reaches it does.
+        """
         own, assignments = replace(self._symbol, name=f"{self._symbol.name}_own"), self._assignments(loop)
 
         def visit(statement: n.Stmt) -> n.Body:

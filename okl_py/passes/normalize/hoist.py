@@ -1,6 +1,9 @@
 """Takes out of an `@inner` loop an assignment by which every iteration gives a plain variable the same value.
 
     for (int t = 0; t < 32; ++t; @inner) { high = room + 32; ... }
+
+becomes
+
     high = room + 32; for (int t = 0; t < 32; ++t; @inner) { ... }
 
 Code for OCCA does this to name `@shared` data between loops. Each thread can then keep the variable in a register.
@@ -23,12 +26,13 @@ from okl_py.tree.types import Pointer, Scalar
 
 def hoist_common_values(site: Site) -> Variant:
     """One assignment moves at a time, since the next may use its variable."""
-    while stale_reads(site.facts) and site.facts.definitions.is_structured and (found := _next(site)):
+    while stale_reads(site.facts) and site.facts.definitions.is_structured and (found := _first_movable(site)):
         site = site.at(site.with_body(*_moved(site.variant.body, *found)))
     return site.variant
 
 
-def _next(site: Site) -> tuple[n.ParallelLoop, n.Stmt] | None:
+def _first_movable(site: Site) -> tuple[n.ParallelLoop, n.Stmt] | None:
+    """The first assignment that can move, preceded by its loop."""
     for loop in walk.parallel_loops(site.variant.body, n.Level.INNER):
         if not loop.count.value or loop.count.value < 0 or loop.limit or walk.jumps_out(loop.body, n.Continue):
             continue
@@ -41,6 +45,7 @@ def _next(site: Site) -> tuple[n.ParallelLoop, n.Stmt] | None:
 
 
 def _can_move(site: Site, loop: n.ParallelLoop, at: int, assignment: n.Assign) -> bool:
+    """Whether the assignment, which is statement number `at` of the loop's body, can precede the loop."""
     assert isinstance(assignment.target, n.Variable)
     symbol, frame, inside = assignment.target.symbol, site.facts.frame, walk.declared_in([loop])
     if symbol.storage is not n.Storage.LOCAL or inside & walk.symbols_in(assignment).keys():

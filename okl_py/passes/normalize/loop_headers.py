@@ -12,6 +12,7 @@ _MOST_ITERATIONS = 2**62
 
 
 def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.ParallelLoop:
+    """The parallel loop with the iterations of a `for` loop. It `requires` whatever makes their number finite."""
     match loop.init:
         case (n.Declare(symbol=n.Symbol(type=Scalar(is_integer=True) as type) as iterator, init=n.Expr() as first),):
             start = build.converted(first, type)
@@ -20,7 +21,7 @@ def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.Para
     op, bound = _condition(loop, iterator)
     rising, step = op[0] == "<", _step(loop, iterator)
     for node in walk.walk(start, bound, step):
-        if isinstance(node, n.Assign | n.Increment) or _is(node, iterator):
+        if isinstance(node, n.Assign | n.Increment) or _is_iterator(node, iterator):
             message = "the bounds and step of a parallel loop must be the same in every iteration"
             raise TranslationError(message, node.span)
 
@@ -43,7 +44,7 @@ def read(loop: n.Loop, level: n.Level, axis: int | None, body: n.Body) -> n.Para
     return n.ParallelLoop(loop.span, level, axis, iterator, start, step, distance, stride, count, body, None, kept)
 
 
-def _is(expr: n.Node, iterator: n.Symbol) -> bool:
+def _is_iterator(expr: n.Node, iterator: n.Symbol) -> bool:
     return isinstance(expr, n.Variable) and expr.symbol is iterator
 
 
@@ -52,10 +53,10 @@ def _condition(loop: n.Loop, iterator: n.Symbol) -> tuple[str, n.Expr]:
     test = loop.condition
     if isinstance(test, n.Binary) and test.op in _MIRRORED and iterator.type is not BOOL:
         for op, side, bound in ((test.op, test.left, test.right), (_MIRRORED[test.op], test.right, test.left)):
-            if _is(side, iterator) and bound.type.is_float:
+            if _is_iterator(side, iterator) and bound.type.is_float:
                 rounded = build.builtin("ceil" if op in ("<", ">=") else "floor", bound.type, bound)
                 return op, build.cast(rounded, LONG, bound.span)
-            if _is(side, iterator) and bound.type.is_integer:
+            if _is_iterator(side, iterator) and bound.type.is_integer:
                 return op, bound
     message = f"a parallel loop compares its iterator '{iterator.name}' to a number with <, <=, > or >="
     raise TranslationError(message, test.span if test else loop.span)
@@ -64,14 +65,15 @@ def _condition(loop: n.Loop, iterator: n.Symbol) -> tuple[str, n.Expr]:
 def _step(loop: n.Loop, iterator: n.Symbol) -> n.Expr:
     """What each iteration adds to the iterator, as a signed integer."""
     match loop.step:
-        case n.Increment(op=op, target=target) if _is(target, iterator):
+        case n.Increment(op=op, target=target) if _is_iterator(target, iterator):
             return build.literal(1 if op == "++" else -1)
-        case n.Assign(op="+" | "-" as op, target=target, source=amount) if _is(target, iterator):
+        case n.Assign(op="+" | "-" as op, target=target, source=amount) if _is_iterator(target, iterator):
             pass
-        case n.Assign(op="", target=target, source=n.Binary(op="+" | "-" as op, left=left, right=amount)) if _is(
-            target, iterator
-        ) and (_is(left, iterator) or (op == "+" and _is(amount, iterator))):
-            amount = amount if _is(left, iterator) else left
+        case n.Assign(op="", target=target, source=n.Binary(op="+" | "-" as op, left=left, right=amount)) if (
+            _is_iterator(target, iterator)
+            and (_is_iterator(left, iterator) or (op == "+" and _is_iterator(amount, iterator)))
+        ):
+            amount = amount if _is_iterator(left, iterator) else left
         case _:
             message = f"a parallel loop steps its iterator '{iterator.name}' with ++, --, += or -="
             raise TranslationError(message, loop.step.span if loop.step else loop.span)
@@ -93,6 +95,7 @@ def _negated(expr: n.Expr) -> n.Expr:
 
 
 def _distance(low: n.Expr, high: n.Expr, inclusive: bool) -> n.Expr:
+    """`high - low`, plus one if the bound is inclusive, in a signed type in which that does not overflow."""
     if high.type is ULONG:
         distance = build.folded(build.builtin("distance", LONG, low, high))
     else:
@@ -108,7 +111,7 @@ def _distance(low: n.Expr, high: n.Expr, inclusive: bool) -> n.Expr:
 def _stays_in_range(
     type: Scalar, compared: Scalar, op: str, start: n.Expr, bound: n.Expr, stride: n.Expr, count: n.Expr
 ) -> n.Expr:
-    """Whether the iterator gets past its bound without wrapping around."""
+    """The test that an iterator of `type` gets past its bound without wrapping around in that type or in `compared`."""
     if type is compared and type.signed:  # C leaves its overflow undefined, and every value used is valid.
         return build.ONE
     least, most = max(type.least, compared.least), min(type.most, compared.most)
@@ -123,7 +126,7 @@ def _stays_in_range(
 
 
 def _require(distance: n.Expr, condition: n.Expr, problem: str, span: Span) -> n.Require | None:
-    """A condition that a loop must meet unless it is empty."""
+    """The launch's check of a condition that a loop must meet unless it is empty. A constant one is decided here."""
     if condition.value:
         return None
     condition = build.binary("||", build.binary("<=", distance, build.ZERO), condition)

@@ -13,6 +13,7 @@ from okl_py.tree.types import Space
 
 
 def separate_nests(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
+    """Each outermost parallel loop becomes a nest with one variant, and a `Launch` takes its place in the host code."""
     validation.check_placement(kernel.host)
     nests: list[Nest] = []
 
@@ -28,7 +29,7 @@ def separate_nests(compilation: Compilation, kernel: CompiledKernel) -> Compiled
 
 
 def check_rules(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
-    """It notes too through which parameters the kernel reads and writes."""
+    """Check the host code and each nest, and record the parameters through which the kernel reads and writes."""
     host = compilation.host_facts(kernel)
     validation.check_host_code(host)
     read: set[n.Symbol] = set()

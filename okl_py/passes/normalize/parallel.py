@@ -1,4 +1,14 @@
-"""Turns `for` loops with `@outer`, `@inner` or `@tile` into parallel loops."""
+"""Turns `for` loops with `@outer`, `@inner` or `@tile` into parallel loops. A `@tile` loop such as
+
+    for (int i = 0; i < n; ++i; @tile(16, @outer, @inner))
+
+becomes two:
+
+    for (int i_tile = 0; i_tile < n; i_tile += 16; @outer)
+      for (int i = i_tile; i < i_tile + 16; ++i; @inner) if (i < n)
+
+The test at the end is the second loop's `limit`, and no statement of its own.
+"""
 
 from __future__ import annotations
 
@@ -35,18 +45,21 @@ def _convert(loop: n.Loop) -> n.Stmt:
         message = f"break cannot leave an @{kinds[0].name} loop, whose iterations have no order; use continue"
         raise TranslationError(message, statement.span)
     if kinds[0].name == "tile":
-        return _tile(loop_headers.read(loop, n.Level.OUTER, None, loop.body), kinds[0], others)
-    return replace(loop_headers.read(loop, *_role(kinds[0]), loop.body), attributes=others)
+        return _split_tile_loop(loop_headers.read(loop, n.Level.OUTER, None, loop.body), kinds[0], others)
+    return replace(loop_headers.read(loop, *_level_and_axis(kinds[0]), loop.body), attributes=others)
 
 
-def _role(attribute: n.Node) -> tuple[n.Level, int | None]:
+def _level_and_axis(attribute: n.Node) -> tuple[n.Level, int | None]:
     if not isinstance(attribute, n.Attribute) or attribute.name not in ("outer", "inner"):
         raise TranslationError("after its size, @tile takes @outer or @inner for each of its two loops", attribute.span)
     return n.Level(attribute.name), next(iter(integers(attribute, 0, 2)), None)
 
 
-def _tile(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.Attribute, ...]) -> n.Stmt:
-    """A loop over tiles around a loop within one. Either stays an ordinary loop if it has no attribute."""
+def _split_tile_loop(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.Attribute, ...]) -> n.Stmt:
+    """A loop `across` the range in strides of the size, around a loop `within` one stride.
+
+    Either is an ordinary loop if the `@tile` gives it no role. The first gets the loop's `others` attributes.
+    """
     size, *roles = tile.arguments
     if not isinstance(size, n.Expr) or not size.type.is_integer or (size.value is not None and size.value <= 0):
         raise TranslationError("the size of a @tile is a positive integer", size.span)
@@ -59,31 +72,32 @@ def _tile(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.Attribute, ..
     if check.value is None:
         raise TranslationError("'check' is true or false", check.span)
 
-    def per_tile(amount: n.Expr) -> n.Expr:
+    def times_size(amount: n.Expr) -> n.Expr:
         product = build.multiply(amount, size)
         exact = amount.value == 1 or product.value is not None
         return product if exact else build.multiply(build.converted(amount, LONG), size)
 
     first = n.Symbol(f"{loop.iterator.name}_tile", loop.iterator.type)
-    stride = per_tile(loop.stride)
+    stride = times_size(loop.stride)
     count = build.divide_up(loop.distance, stride)
-    across = replace(loop, iterator=first, step=per_tile(loop.step), stride=stride, count=count, requires=requires)
+    across = replace(loop, iterator=first, step=times_size(loop.step), stride=stride, count=count, requires=requires)
     within = replace(loop, start=build.variable(first), distance=size, stride=build.ONE, count=size, requires=())
     if check.value and (loop.count.value is None or size.value is None or loop.count.value % size.value):
         within = replace(within, limit=_remaining(loop, build.variable(first)))
-    if len(roles) == 2 and [_role(role)[0] for role in roles] == [n.Level.INNER, n.Level.OUTER]:
+    if len(roles) == 2 and [_level_and_axis(role)[0] for role in roles] == [n.Level.INNER, n.Level.OUTER]:
         raise TranslationError("an @outer loop cannot be inside an @inner loop", roles[1].span)
     if others and not roles:
         raise TranslationError(f"@{others[0].name} applies to an @outer or @inner loop", others[0].span)
 
-    def finished(half: n.ParallelLoop, body: n.Body, at: int) -> n.Stmt:
+    def with_role(half: n.ParallelLoop, body: n.Body, at: int) -> n.Stmt:
         if at >= len(roles):
-            # The tiles of a parallel loop are independent, and so are the iterations within each.
-            return replace(loops.serial(half, body), independent=bool(roles) and _role(roles[0])[0] is n.Level.INNER)
-        level, axis = _role(roles[at])
+            # The iterations of an @inner loop are independent, and so are those that one position takes.
+            is_inner = bool(roles) and _level_and_axis(roles[0])[0] is n.Level.INNER
+            return replace(loops.serial(half, body), independent=is_inner)
+        level, axis = _level_and_axis(roles[at])
         return replace(half, level=level, axis=axis, body=body, attributes=() if at else others, from_tile=True)
 
-    return finished(across, (finished(within, loop.body, 1),), 0)
+    return with_role(across, (with_role(within, loop.body, 1),), 0)
 
 
 def _remaining(loop: n.ParallelLoop, first: n.Expr) -> n.Expr:

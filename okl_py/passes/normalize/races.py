@@ -21,12 +21,12 @@ from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import INT, Scalar
 
-_DEEDS = {
+_PROBLEMS = {
     Kind.UPDATE: "update the same element of '{}'",
     Kind.CROSSING: "race for '{}': one reads the element that another writes",
     Kind.STORES: "store different values in the same element of '{}'",
 }
-_CURES = {
+_ADVICE = {
     Kind.UPDATE: "mark the update with @reduce, or with @atomic",
     Kind.CROSSING: "write to a second array, or read in one loop and write in the next",
     Kind.STORES: "give each its own element, or let one of them store",
@@ -46,8 +46,9 @@ def refuse_races(site: Site) -> Variant:
 
 
 def _message(race: Race, doubt: str = "", remedy: str = "") -> str:
-    deed = _DEEDS[race.kind].format(race.name)
-    return f"iterations of an @{race.loop.level.value} loop {doubt}{deed}{remedy}; {_CURES[race.kind]}"
+    """`doubt` softens the verb for a race that is not certain, and `remedy` says what the compiler did about it."""
+    problem = _PROBLEMS[race.kind].format(race.name)
+    return f"iterations of an @{race.loop.level.value} loop {doubt}{problem}{remedy}; {_ADVICE[race.kind]}"
 
 
 def _as_atomics(body: n.Body, places: Set[n.Expr]) -> dict[n.Stmt, n.Atomic]:

@@ -1,4 +1,13 @@
-"""Holds each `@reduce` to its rules, and spells its place so that it can be named where the reduction ends."""
+"""Holds each `@reduce` to its rules, and spells its place so that it can be named where the reduction ends.
+
+A place that runs through a short constant loop becomes a choice among fixed places, each of which gets a total:
+
+    for (k = 0; k < 2; ++k) @reduce sums[k] += x;
+
+becomes
+
+    for (k = 0; k < 2; ++k) { if (k == 0) @reduce sums[0] += x; if (k == 1) @reduce sums[1] += x; }
+"""
 
 from __future__ import annotations
 
@@ -15,7 +24,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Space, Type
 
 MOST_PLACES = 64
-"""That one `@reduce` may run through in constant loops. Each takes a register."""
+"""The most places that one `@reduce` may run through in constant loops. The total of each takes a register."""
 _NO_ORDER = (
     "a @reduce of floating-point numbers needs one place for the whole nest, or one for each block, since only then "
     "is its order fixed; use @atomic if the last bits may differ between runs"
@@ -32,6 +41,7 @@ def settle_reductions(site: Site) -> Variant:
 
 
 def _places(site: Site) -> Places:
+    """The analysis of the nest's updates, for a block of any size, since the nest has no plan yet."""
     axes, unknown = loops.inner_axes(site.variant.body), build.variable(n.Symbol("size", INT))
     return Places(site.facts, site.loop, tuple(unknown if axis in axes else build.ONE for axis in range(3)))
 
@@ -53,7 +63,7 @@ def _one_place_each(site: Site) -> Variant:
         place = places.expanded(update.target, outermost)
         values = {counter: counted[around[counter]].values for counter in walk.symbols_in(place) if counter in around}
         count = math.prod(len(each or ()) for each in values.values())
-        is_vouched = update.target.type.is_float  # Such a place may not move, and any other is an error.
+        is_vouched = update.target.type.is_float  # The user promises that a floating-point place does not move.
         if not values or count > MOST_PLACES or not places.is_steady(update, place, outermost, is_vouched, around):
             continue
         definition, term = build.define("term", update.operand, _term_type(update))
@@ -82,6 +92,7 @@ def _term_type(update: n.Atomic) -> Type:
 
 
 def _settled(site: Site, places: Places, update: n.Atomic) -> n.Atomic:
+    """The update with its place as it is named at the end of its scope. Raises if it breaks a rule."""
     scope, place = next(places.scopes(update), (None, update.target))
     if scope and (use := places.premature_use(update, scope)):
         what = "the nest" if scope is site.loop else "its @inner loop"
@@ -103,7 +114,7 @@ def _check_tiles_can_share_a_block(site: Site, update: n.Atomic) -> None:
 
 
 def _is_the_blocks_own(site: Site, places: Places, update: n.Atomic) -> bool:
-    """Whether a place is a variable, or moves with each iterator of the grid as an index of its tiles does."""
+    """Whether each tile updates a place of its own: a variable, or an element indexed by every `@outer` iterator."""
     if places.space(update) in (Space.SHARED, Space.PRIVATE):
         return True
     grid = {loop.iterator for loop in places.grid}

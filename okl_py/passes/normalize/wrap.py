@@ -1,7 +1,10 @@
-"""Puts code that stands between the loops of a nest inside loops of its own, where it needs them.
+"""Puts code that stands between the loops of a nest inside `@inner` loops of its own, where it needs them.
 
-On a GPU every thread runs such code. That is right for private variables, but a write to memory
-must happen once, and an `@exclusive` variable needs a position.
+    for (t ...; @inner) a[t] = 1;            for (t ...; @inner) a[t] = 1;
+    b[g] = 2;                                for (int position = 0; position < 1; ++position; @inner) b[g] = 2;
+
+On a GPU every thread runs such code. That is right for private variables. But a write to memory must happen once, so it
+gets a loop of one iteration, and a use of an `@exclusive` variable gets a loop over the whole block.
 """
 
 from __future__ import annotations
@@ -19,8 +22,10 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import Array
 
 
-class _Runs(Enum):
-    AS_IT_IS = 0
+class _Wrapping(Enum):
+    """Which loops a statement must be put inside."""
+
+    NONE = 0
     ONCE = 1
     AT_EVERY_POSITION = 2
 
@@ -31,7 +36,10 @@ def wrap_statements(site: Site) -> Variant:
 
 
 def position_captures(site: Site) -> Variant:
-    """Between `@inner` loops, one position makes an update that hands a value to the block's own variable."""
+    """Gives one position to a capture between `@inner` loops, such as `@atomic first = next++;`.
+
+    It runs before carried.py, which then makes `first` a `@shared` variable so that the whole block sees its value.
+    """
     if not any(isinstance(node, n.Atomic) and node.result for node in site.facts.definitions.notable):
         return site.variant
     axes = loops.inner_axes(site.variant.body)
@@ -49,12 +57,12 @@ def position_captures(site: Site) -> Variant:
 
 
 def _is_exclusive(symbol: n.Symbol | None) -> bool:
-    """A constant is the same at every position, and needs none."""
+    """Whether a variable has a value for each position. An `@exclusive` constant is the same at all of them."""
     return symbol is not None and symbol.storage is n.Storage.EXCLUSIVE and not symbol.is_constant
 
 
-def _wrapped(body: n.Body, missing: tuple[int, ...], runs: _Runs, span: Span) -> n.Body:
-    return (loops.at_first_position if runs is _Runs.ONCE else loops.at_every_position)(body, missing, span)
+def _wrapped(body: n.Body, missing: tuple[int, ...], wrapping: _Wrapping, span: Span) -> n.Body:
+    return (loops.at_first_position if wrapping is _Wrapping.ONCE else loops.at_every_position)(body, missing, span)
 
 
 def _copy_of(value: n.Expr) -> n.Expr:
@@ -66,6 +74,8 @@ def _copy_of(value: n.Expr) -> n.Expr:
 
 
 class _Wrapper:
+    """Wraps the statements of one nest, whose block has the given axes."""
+
     def __init__(self, frame: Frame, axes: tuple[int, ...]) -> None:
         self._frame = frame
         self._axes = axes
@@ -75,9 +85,13 @@ class _Wrapper:
         """Wrap statements that lack a position on the `missing` axes."""
         result: list[n.Stmt] = []
         body = walk.flat_map(body, self._with_effects_first)
-        for runs, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
+        for wrapping, group in groupby([self._statement(s, missing) for s in body], key=lambda pair: pair[0]):
             statements = tuple(statement for _, statement in group)
-            result += statements if runs is _Runs.AS_IT_IS else _wrapped(statements, missing, runs, statements[0].span)
+            result += (
+                statements
+                if wrapping is _Wrapping.NONE
+                else _wrapped(statements, missing, wrapping, statements[0].span)
+            )
         return tuple(result)
 
     def _with_effects_first(self, statement: n.Stmt) -> n.Body:
@@ -90,18 +104,19 @@ class _Wrapper:
         once = replace(symbol, name=f"{symbol.name}_first", storage=n.Storage.LOCAL)
         return replace(statement, symbol=once), replace(statement, init=_copy_of(build.variable(once)))
 
-    def _statement(self, statement: n.Stmt, missing: tuple[int, ...]) -> tuple[_Runs, n.Stmt]:
+    def _statement(self, statement: n.Stmt, missing: tuple[int, ...]) -> tuple[_Wrapping, n.Stmt]:
+        """How a statement must be wrapped as a whole, and the statement with whatever is wrapped inside it."""
         if isinstance(statement, n.Declare) and _is_exclusive(statement.symbol):
-            self._require_plain(statement, may_use_exclusives=True)
-            return _Runs.AS_IT_IS, replace(statement, axes=self._axes)
+            self._require_no_position_needed(statement, may_use_exclusives=True)
+            return _Wrapping.NONE, replace(statement, axes=self._axes)
         if isinstance(statement, n.ParallelLoop):
-            self._require_plain(statement)
+            self._require_no_position_needed(statement)
             if statement.level is n.Level.INNER:
                 missing = tuple(axis for axis in missing if axis != statement.axis)
             if missing and any(map(walk.holds_parallel_loop, statement.body)):
-                return _Runs.AS_IT_IS, walk.with_body(statement, self.body(statement.body, missing))
-            return _Runs.AS_IT_IS, walk.with_body(
-                statement, _wrapped(statement.body, missing, _Runs.ONCE, statement.span)
+                return _Wrapping.NONE, walk.with_body(statement, self.body(statement.body, missing))
+            return _Wrapping.NONE, walk.with_body(
+                statement, _wrapped(statement.body, missing, _Wrapping.ONCE, statement.span)
             )
         if self._can_be_wrapped(statement):
             accesses = self._frame.within([statement])
@@ -110,14 +125,15 @@ class _Wrapper:
                 any(_is_exclusive(a.cell.symbol) for a in accesses),
             )
             if once != everywhere:
-                return _Runs.ONCE if once else _Runs.AT_EVERY_POSITION, statement
-        self._require_plain(statement)
+                return _Wrapping.ONCE if once else _Wrapping.AT_EVERY_POSITION, statement
+        self._require_no_position_needed(statement)
         if isinstance(statement, n.Loop):
             for first in statement.init:
-                self._require_plain(first)
-        return _Runs.AS_IT_IS, walk.map_bodies(statement, lambda body: self.body(body, missing))
+                self._require_no_position_needed(first)
+        return _Wrapping.NONE, walk.map_bodies(statement, lambda body: self.body(body, missing))
 
     def _can_be_wrapped(self, statement: n.Stmt) -> bool:
+        """Whether a loop around the statement would hide no declaration, jump or private value from other threads."""
         inside = list(walk.statements([statement]))
         if isinstance(statement, n.Declare) or any(
             isinstance(s, n.ParallelLoop | n.Barrier | n.Goto | n.Label)
@@ -126,16 +142,19 @@ class _Wrapper:
         ):
             return False
         declared = walk.declared_in([statement])
-        leaks = any(
+        writes_outer_variable = any(
             access.writes
             and not access.cell.is_memory
             and not _is_exclusive(access.cell.symbol)
             and access.cell.symbol not in declared
             for access in self._frame.within([statement])
         )
-        return not (leaks or walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
+        return not (
+            writes_outer_variable or walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue)
+        )
 
-    def _require_plain(self, statement: n.Stmt, may_use_exclusives: bool = False) -> None:
+    def _require_no_position_needed(self, statement: n.Stmt, may_use_exclusives: bool = False) -> None:
+        """Refuse a statement that cannot be wrapped, if its own expressions write memory or use `@exclusive` data."""
         for node in () if may_use_exclusives or not self._exclusives else walk.walk(*walk.expressions(statement)):
             if isinstance(node, n.Variable) and node.symbol in self._exclusives:
                 message = f"the @exclusive '{node.symbol.name}' has no single value outside the innermost @inner loops"

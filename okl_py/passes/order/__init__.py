@@ -1,1 +1,1 @@
-"""Barriers: where they are needed, and where they may stand."""
+"""Barriers: where they are needed, where they may stand, and which targets cannot be trusted with them."""

@@ -1,7 +1,14 @@
 """Inserts a barrier wherever a hazard between the threads of a block cannot be ruled out.
 
-One walk over the code that all threads run keeps what is *pending*: touched since the last barrier. The body of a
-loop is walked as if nothing were, and what reaches it from its back edge or from outside is then carried through it.
+    for (t ...; @inner) s[t] = a[t];              for (t ...; @inner) s[t] = a[t];
+    for (t ...; @inner) b[t] = s[31 - t];         @barrier;
+                                                  for (t ...; @inner) b[t] = s[31 - t];
+
+One walk over the code that all threads run keeps the *pending* accesses, which are those made since the last barrier.
+A statement that has a hazard with one of them gets a barrier before it.
+
+The body of an ordinary loop is first walked as if nothing were pending. A second walk then *carries* through it the
+accesses that arrive from before the loop or from its previous iteration. So nested loops need no fixed point.
 """
 
 from __future__ import annotations
@@ -23,19 +30,24 @@ def insert_barriers(site: Site) -> Variant:
         return site.variant
     if site.options.add_barriers and not loops.attribute(site.loop, "nobarrier"):
         hazards = Hazards.in_memory(site.facts, site.plan.extents)
-        site = site.at(_ordered(site, hazards, obeys_nobarrier=True))
+        site = site.at(_with_barriers(site, hazards, obeys_nobarrier=True))
         if not any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop])):
             return site.variant
-    ours = [site.facts.frame.cell(symbol) for symbol in walk.declared_in([site.loop]) if symbol.was_plain]
-    return _ordered(site, Hazards(site.facts, site.plan.extents, ours), obeys_nobarrier=False) if ours else site.variant
+    made_shared = [site.facts.frame.cell(symbol) for symbol in walk.declared_in([site.loop]) if symbol.was_plain]
+    return (
+        _with_barriers(site, Hazards(site.facts, site.plan.extents, made_shared), obeys_nobarrier=False)
+        if made_shared
+        else site.variant
+    )
 
 
-def _ordered(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Variant:
-    placer = _Placer(hazards, site.loop, obeys_nobarrier)
+def _with_barriers(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Variant:
+    placer = _BarrierPlacer(hazards, site.loop, obeys_nobarrier)
     return site.with_body(walk.with_body(site.loop, placer.body(site.loop.body, NOTHING)[0]))
 
 
 def _fences(pending: Footprint) -> frozenset[Space]:
+    """The kinds of memory that a barrier must fence to order some accesses."""
     return frozenset[Space]().union(*(spaces_of(use.cell) for use in pending))
 
 
@@ -43,7 +55,8 @@ def _barrier(span: Span, pending: Footprint, reason: str) -> n.Stmt:
     return n.Barrier(span, "block", _fences(pending), reason)
 
 
-def _past(barrier: n.Barrier, pending: Footprint) -> Footprint:
+def _still_pending(barrier: n.Barrier, pending: Footprint) -> Footprint:
+    """The accesses that a barrier leaves unordered. A warp's barrier orders none for the block."""
     ordered = frozenset() if barrier.scope == "warp" else barrier.fences
     return {use: touches for use, touches in pending.items() if not spaces_of(use.cell) <= ordered}
 
@@ -52,21 +65,25 @@ def _is_inner_loop(statement: n.Stmt) -> bool:
     return isinstance(statement, n.ParallelLoop) and statement.level is n.Level.INNER
 
 
-class _Placer:
+class _BarrierPlacer:
+    """Its walks take the accesses that are pending before some code, and give the new code and those pending after."""
+
     def __init__(self, hazards: Hazards, nest: n.ParallelLoop, obeys_nobarrier: bool) -> None:
         self._hazards = hazards
         self._obeys_nobarrier = obeys_nobarrier
         self._nest = nest
-        self._sources: dict[n.Stmt, n.Stmt] = {}
-        """For a statement that has got barriers inside, the one that the analysis knows."""
-        self._at_jumps = NOTHING
-        self._at_switch = NOTHING
+        self._originals: dict[n.Stmt, n.Stmt] = {}
+        """For each statement that has been given barriers, the original, which is the node that the analysis knows."""
+        self._pending_at_jumps = NOTHING
+        """The accesses that were pending at any `break` or `continue` of the current loop so far."""
+        self._pending_at_switch = NOTHING
+        """The accesses that were pending at the head of the current switch, and so are at each of its cases."""
 
     def body(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
         result: list[n.Stmt] = []
         for statement in body:
             if isinstance(statement, n.Case | n.Label):
-                landed = self._at_switch if isinstance(statement, n.Case) else self._hazards.whole(self._nest)
+                landed = self._pending_at_switch if isinstance(statement, n.Case) else self._hazards.whole(self._nest)
                 pending = joined(pending, landed)
             statements, pending = self._statement(statement, pending)
             result += statements
@@ -74,87 +91,89 @@ class _Placer:
 
     def _statement(self, statement: n.Stmt, pending: Footprint) -> tuple[n.Body, Footprint]:
         if isinstance(statement, n.Barrier):
-            return (statement,), _past(statement, pending)
-        if isinstance(statement, n.Loop) and _has_steps(statement):
+            return (statement,), _still_pending(statement, pending)
+        if isinstance(statement, n.Loop) and _has_inner_order(statement):
             return self._loop(statement, pending)
         is_whole = _is_inner_loop(statement) or isinstance(statement, n.Loop)
         touched = self._hazards.whole(statement) if is_whole else self._hazards.own(statement)
-        barrier, pending = self._before(statement, pending, touched)
-        if not self._is_exempt(statement):
+        barrier, pending = self._barrier_before(statement, pending, touched)
+        if not self._has_nobarrier(statement):
             pending = joined(pending, touched)
         new = statement
         match statement:
             case n.ParallelLoop(level=n.Level.INNER):
-                new = self._within(statement)
+                new = self._order_inner_loop(statement)
             case n.Break() | n.Continue():
-                self._at_jumps = joined(self._at_jumps, pending)
+                self._pending_at_jumps = joined(self._pending_at_jumps, pending)
             case n.If():
                 then, after_then = self.body(statement.body, pending)
                 otherwise, after_otherwise = self.body(statement.otherwise, pending)
                 new, pending = replace(statement, body=then, otherwise=otherwise), joined(after_then, after_otherwise)
             case n.Block() | n.Switch() | n.ParallelLoop():
-                outer = self._at_switch
-                self._at_switch = pending if isinstance(statement, n.Switch) else outer
+                outer = self._pending_at_switch
+                self._pending_at_switch = pending if isinstance(statement, n.Switch) else outer
                 body, after = self.body(statement.body, pending)
-                self._at_switch = outer
+                self._pending_at_switch = outer
                 new = walk.with_body(statement, body)
-                pending = after if isinstance(statement, n.Block) else joined(after, pending, self._at_jumps)
+                pending = after if isinstance(statement, n.Block) else joined(after, pending, self._pending_at_jumps)
         return (*barrier, self._in_place_of(statement, new)), pending
 
-    def _is_exempt(self, statement: n.Stmt) -> bool:
+    def _has_nobarrier(self, statement: n.Stmt) -> bool:
         is_marked = isinstance(statement, n.ParallelLoop) and loops.attribute(statement, "nobarrier") is not None
         return is_marked and self._obeys_nobarrier
 
-    def _before(self, statement: n.Stmt, pending: Footprint, touched: Footprint) -> tuple[n.Body, Footprint]:
+    def _barrier_before(self, statement: n.Stmt, pending: Footprint, touched: Footprint) -> tuple[n.Body, Footprint]:
         """The barrier, if any, that must precede some accesses, and what is still pending then."""
         reason = self._hazards.between(pending, touched)
         return ((_barrier(statement.span, pending, reason),), NOTHING) if reason else ((), pending)
 
     def _in_place_of(self, old: n.Stmt, new: n.Stmt) -> n.Stmt:
-        self._sources[new] = self._sources.get(old, old)
+        """Remember which original a new statement stands for."""
+        self._originals[new] = self._originals.get(old, old)
         return new
 
-    def _within(self, loop: n.ParallelLoop) -> n.ParallelLoop:
+    def _order_inner_loop(self, loop: n.ParallelLoop) -> n.ParallelLoop:
         """Order the `@inner` loops that are nested in another, and the code between them."""
-        if self._is_exempt(loop) or not loops.has_phases(loop):
+        if self._has_nobarrier(loop) or not loops.has_phases(loop):
             return loop
-        outer, self._at_jumps = self._at_jumps, NOTHING
+        outer, self._pending_at_jumps = self._pending_at_jumps, NOTHING
         loop = walk.with_body(loop, self.body(loop.body, NOTHING)[0])
-        self._at_jumps = outer
+        self._pending_at_jumps = outer
         return loop
 
     def _loop(self, loop: n.Loop, pending: Footprint) -> tuple[n.Body, Footprint]:
+        """Order an ordinary loop: its body, then its header and its next iteration, then what precedes it."""
         header = joined(self._hazards.own(loop), self._hazards.whole(*loop.init))
-        outer, self._at_jumps = self._at_jumps, NOTHING
+        outer, self._pending_at_jumps = self._pending_at_jumps, NOTHING
         body, at_end = self.body(loop.body, header)
-        at_end = joined(at_end, self._at_jumps)
+        at_end = joined(at_end, self._pending_at_jumps)
         if reason := self._hazards.between(at_end, header):
             last = _barrier(loop.span, self._hazards.whole(self._nest), reason)
             continues = set(walk.jumps_out(body, n.Continue))
-            body = (*self._preceded(body, continues, last), last)
-            at_end = self._at_jumps
+            body = (*self._with_barrier_before(body, continues, last), last)
+            at_end = self._pending_at_jumps
         elif not loop.independent:
             body = self._carried(body, at_end)[0]
-        self._at_jumps = outer
+        self._pending_at_jumps = outer
         new = self._in_place_of(loop, walk.with_body(loop, body))
         statements, pending = self._carried_into(new, pending)
         return statements, joined(pending, at_end, header)
 
-    def _preceded(self, body: n.Body, chosen: set[n.Stmt], barrier: n.Stmt) -> n.Body:
+    def _with_barrier_before(self, body: n.Body, chosen: set[n.Stmt], barrier: n.Stmt) -> n.Body:
         def visit(statement: n.Stmt) -> n.Body:
-            new = walk.map_bodies(statement, lambda inner: self._preceded(inner, chosen, barrier))
+            new = walk.map_bodies(statement, lambda inner: self._with_barrier_before(inner, chosen, barrier))
             return (barrier, statement) if statement in chosen else (self._in_place_of(statement, new),)
 
         return walk.flat_map(body, visit)
 
     def _carried(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
-        """Order a body that has its own barriers after some more accesses. Gives those that may outlast it."""
+        """The second walk: order a body that has its barriers after further accesses, and give those still pending."""
         result: list[n.Stmt] = []
         escaped = NOTHING
         for statement in body:
             if _is_jumped_to(statement):
-                pending = joined(pending, self._at_switch)
-            if pending and _is_left(statement):
+                pending = joined(pending, self._pending_at_switch)
+            if pending and _may_jump_out(statement):
                 escaped = joined(escaped, pending)
             statements, pending = self._carried_into(statement, pending) if pending else ((statement,), pending)
             result += statements
@@ -162,24 +181,24 @@ class _Placer:
 
     def _carried_into(self, statement: n.Stmt, pending: Footprint) -> tuple[n.Body, Footprint]:
         if isinstance(statement, n.Barrier):
-            if statement.reason:  # It is ours, and may as well fence these too.
+            if statement.reason:  # The compiler added it, so it can be made to fence these accesses too.
                 return (replace(statement, fences=statement.fences | _fences(pending)),), NOTHING
-            return (statement,), _past(statement, pending)
-        source = self._sources.get(statement, statement)
-        if _is_inner_loop(statement) or not _has_steps(statement):
-            barrier, pending = self._before(statement, pending, self._hazards.whole(source))
+            return (statement,), _still_pending(statement, pending)
+        source = self._originals.get(statement, statement)
+        if _is_inner_loop(statement) or not _has_inner_order(statement):
+            barrier, pending = self._barrier_before(statement, pending, self._hazards.whole(source))
             return (*barrier, statement), pending
         first = source.init if isinstance(source, n.Loop) else ()
-        barrier, pending = self._before(
+        barrier, pending = self._barrier_before(
             statement, pending, joined(self._hazards.own(source), self._hazards.whole(*first))
         )
         assert isinstance(statement, n.If | n.Block | n.Loop | n.Switch | n.ParallelLoop)
-        outer = self._at_switch
-        self._at_switch = pending if isinstance(statement, n.Switch) else outer
+        outer = self._pending_at_switch
+        self._pending_at_switch = pending if isinstance(statement, n.Switch) else outer
         body, after = self._carried(statement.body, pending)
-        self._at_switch = outer
-        if isinstance(statement, n.Loop) and _count(body) > _count(statement.body):
-            # What precedes a loop needs one barrier before it, not one in every pass.
+        self._pending_at_switch = outer
+        if isinstance(statement, n.Loop) and _barrier_count(body) > _barrier_count(statement.body):
+            # What precedes a loop needs one barrier before it, not one in every iteration.
             reason = self._hazards.between(pending, self._hazards.whole(source)) or ""
             return (_barrier(statement.span, pending, reason), statement), NOTHING
         new: n.Stmt = walk.with_body(statement, body)
@@ -195,8 +214,8 @@ class _Placer:
         return not loop.tests_first or bool(header and header.values)
 
 
-def _has_steps(statement: n.Stmt) -> bool:
-    """Whether the threads may meet inside a statement, or enter it midway."""
+def _has_inner_order(statement: n.Stmt) -> bool:
+    """Whether a statement must be ordered part by part, since it holds a parallel loop, a barrier or a label."""
     inside = walk.statements(walk.substatements(statement))
     return any(isinstance(each, n.ParallelLoop | n.Barrier | n.Label | n.Case) for each in inside)
 
@@ -206,9 +225,9 @@ def _is_jumped_to(statement: n.Stmt) -> bool:
     return bool(walk.cases_in([statement]))
 
 
-def _is_left(statement: n.Stmt) -> bool:
+def _may_jump_out(statement: n.Stmt) -> bool:
     return bool(walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
 
 
-def _count(body: n.Body) -> int:
+def _barrier_count(body: n.Body) -> int:
     return sum(isinstance(statement, n.Barrier) for statement in walk.statements(body))

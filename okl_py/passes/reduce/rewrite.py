@@ -14,7 +14,7 @@ from okl_py.analysis.reductions import Places, combiner
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.groups import Groups, most_groups
-from okl_py.passes.normalize.one_thread import without_emulated_threads
+from okl_py.passes.one_thread import without_emulated_threads
 from okl_py.passes.reduce.totals import MOST_SHARED_BYTES, Combiner, Total
 from okl_py.passes.steps.specialize import Specialize
 from okl_py.plan import LaunchPlan, Nest, Remark, Schedule, Variant

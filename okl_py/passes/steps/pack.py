@@ -13,9 +13,9 @@ from itertools import takewhile
 
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WARP, warps_in
+from okl_py.passes.cutting.cut import cut_at_barriers
+from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping import batching
-from okl_py.passes.order.fission import cut_at_barriers
-from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.positions import at_positions
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import Concern

@@ -20,7 +20,7 @@ from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.guards import guarded
 from okl_py.backends.launchers.cpp.platforms import platform_for
 from okl_py.diagnostics import TranslationError
-from okl_py.passes.normalize.one_thread import needs_real_threads
+from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n

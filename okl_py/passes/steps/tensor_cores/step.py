@@ -31,10 +31,10 @@ from functools import cached_property, partial
 
 from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import NOWHERE, Declined
+from okl_py.passes.cutting.cut import cut_at_barriers
+from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping import batching
 from okl_py.passes.grouping.digits import flattened
-from okl_py.passes.order.fission import cut_at_barriers
-from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad

@@ -1,7 +1,16 @@
-"""Prepares an `@inner` loop to be cut at its barriers, so that only blocks, `if` and plain loops hold those.
+"""Prepares an `@inner` loop to be cut at its barriers, so that only blocks, `if` and loops without jumps hold those.
 
-No jump may pass a cut, so `break`, `continue` and `switch` become flags and branches. Nothing that the loop reads in
-its header, or borrows from outside as scratch, may be changed by another position while it is cut in two.
+No jump may pass a cut, so `break`, `continue` and `switch` become flags and branches:
+
+    for (k = 0; k < n; ++k) {                bool going = true;
+      if (done) break;                       for (k = 0; going && k < n;) {
+      @barrier;                                if (done) going = false;
+    }                                          if (going) { @barrier; }
+                                               if (going) ++k;
+                                             }
+
+Other positions will run between the segments of a position. So each position gets its own copy of the scratch variables
+that it borrows from outside the loop, and parts of the loop's header that the body may change are saved before it.
 """
 
 from __future__ import annotations
@@ -17,17 +26,18 @@ from okl_py.tree.initialize import assignments, initialisation
 from okl_py.tree.types import BOOL, Array, Pointer, Record
 
 Exits = dict[type[n.Stmt], list[n.Expr]]
-"""For `break` and for `continue`, the flags that it clears."""
+"""The flags to clear in the place of a `break`, and in the place of a `continue`."""
 
 
 class Inseparable(Exception):
-    """A loop cannot be cut, because of a statement."""
+    """An `@inner` loop cannot be cut at its barriers, because of `statement`."""
 
     def __init__(self, statement: n.Stmt) -> None:
         self.statement = statement
 
 
 def self_contained(frame: Frame, statement: n.Stmt) -> n.Body:
+    """The statement with a saved header and its own scratch variables for each `@inner` loop that holds a barrier."""
     if not walk.holds_barrier(statement):
         return (statement,)
     new = walk.map_bodies(statement, lambda body: walk.flat_map(body, lambda inner: self_contained(frame, inner)))
@@ -47,9 +57,10 @@ def self_contained(frame: Frame, statement: n.Stmt) -> n.Body:
     return *setup, new
 
 
-def _with_own_scratch(frame: Frame, written: n.ParallelLoop, loop: n.ParallelLoop) -> n.ParallelLoop:
-    copies = {symbol: replace(symbol) for symbol in scratch_writes(frame, written)}
-    outside = map(build.variable, walk.symbols_in(written).keys() - walk.declared_in([written]) - copies.keys())
+def _with_own_scratch(frame: Frame, original: n.ParallelLoop, loop: n.ParallelLoop) -> n.ParallelLoop:
+    """`loop` with a local copy of each outer variable that it writes. `original` is that loop as `frame` knows it."""
+    copies = {symbol: replace(symbol) for symbol in scratch_writes(frame, original)}
+    outside = map(build.variable, walk.symbols_in(original).keys() - walk.declared_in([original]) - copies.keys())
     if any(cell.symbol in copies for use in outside if isinstance(use.type, Pointer) for cell, _ in frame.targets(use)):
         raise Inseparable(loop)
     start: list[n.Stmt] = []
@@ -62,6 +73,7 @@ def _with_own_scratch(frame: Frame, written: n.ParallelLoop, loop: n.ParallelLoo
 
 
 def without_jumps(statement: n.Stmt) -> n.Body:
+    """The statement with flags for the jumps of each loop and switch that holds a barrier."""
     if not walk.holds_barrier(statement):
         return (statement,)
     for inner in walk.statements([statement]):
@@ -75,18 +87,20 @@ def without_jumps(statement: n.Stmt) -> n.Body:
 
 
 def _flag(name: str, at: n.Stmt) -> tuple[n.Stmt, n.Expr]:
+    """The declaration of a flag that starts true, and a use of it."""
     symbol = n.Symbol(name, BOOL)
     return n.Declare(at.span, symbol, build.ONE), build.variable(symbol, at.span)
 
 
 def _as_plain_loop(loop: n.Loop | n.ParallelLoop) -> n.Stmt:
+    """The flag `going` stays true until a `break`, and `running` until either jump ends the current iteration."""
     breaks, continues = (walk.jumps_out(loop.body, kind) for kind in (n.Break, n.Continue))
     if not (breaks or continues):
         return loop
     start_loop, going = _flag("going", loop)
-    start_pass, running = _flag("running", loop)
+    start_iteration, running = _flag("running", loop)
     if continues:
-        body = start_pass, *_guarded(loop.body, running, {n.Break: [going, running], n.Continue: [running]})
+        body = start_iteration, *_guarded(loop.body, running, {n.Break: [going, running], n.Continue: [running]})
     else:
         body = _guarded(loop.body, going, {n.Break: [going]})
     if not breaks or isinstance(loop, n.ParallelLoop):
@@ -98,7 +112,7 @@ def _as_plain_loop(loop: n.Loop | n.ParallelLoop) -> n.Stmt:
 
 
 def _guarded(body: n.Body, running: n.Expr, exits: Exits) -> n.Body:
-    """The body with its jumps as `exits` has them, and what follows each under a test of `running`."""
+    """The body with each jump replaced as `exits` says, and the statements after a jump guarded by `running`."""
     for at, statement in enumerate(body):
         if not any(walk.jumps_out([statement], kind) for kind in exits):  # type: ignore[arg-type]
             continue
