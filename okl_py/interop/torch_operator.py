@@ -11,14 +11,17 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError
 from okl_py.interop.backward import Backward
-from okl_py.interop.functional import Blank, Functional, Values, is_number
+from okl_py.interop.functional import Functional, OmittedOutput, Values, is_number
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.dtypes import name_of
 from okl_py.runtime.calls.arguments import Slot
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.dtypes import name_of
 from okl_py.runtime.kernel import Kernel, origin
 
 _SCHEMA_TYPES = {"": "Tensor", "b": "bool", "i": "SymInt", "u": "SymInt", "f": "Scalar", "c": "Scalar", "V": "Scalar"}
-"""By `_kind`. A `float` would take a tensor too, and drop its gradient before the operator could see that."""
+"""The type in an operator's schema for each result of `_kind`.
+
+A real is a `Scalar`, since a `float` would take a tensor too, and drop its gradient before the operator could see that.
+"""
 _REAL_TYPES = {"f": float, "c": complex, "V": float}
 _named: dict[str, tuple[Any, Any]] = {}
 """For each name that a user has chosen: what the operator was made of, and the operator."""
@@ -43,9 +46,9 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
         device = next((value.device for value in values.values() if isinstance(value, torch.Tensor)), None)
         for key in functional.arrays:
             array = values[key]
-            if isinstance(array, Blank):
+            if isinstance(array, OmittedOutput):
                 dtype = getattr(torch, name_of(array.dtype)) if isinstance(array.dtype, np.dtype) else array.dtype
-                values[key] = torch.zeros(array.shape, dtype=dtype, device=device or _home(functional.kernel))
+                values[key] = torch.zeros(array.shape, dtype=dtype, device=device or _torch_device(functional.kernel))
             elif key in functional.outputs:
                 values[key] = array.clone(memory_format=torch.contiguous_format)
         return values
@@ -72,7 +75,7 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
 
 
 def _definition(*parts: Any) -> Any:
-    """Compares equal for parts that mean the same, as when a notebook's cell or a constructor runs again."""
+    """A value that is equal for operators that are made of the same parts, as when a notebook's cell runs again."""
 
     def described(part: Any) -> Any:
         if isinstance(kernel := getattr(part, "kernel", part), Kernel):
@@ -91,7 +94,10 @@ def _definition(*parts: Any) -> Any:
 
 
 def _earlier_operator(functional: Functional, name: str, definition: Any) -> Any:
-    """PyTorch would replace an operator of the same name, also for its old handle and for compiled functions."""
+    """The operator that has this name and this definition already, if any. A name that is otherwise taken is refused.
+
+    PyTorch would replace the earlier operator, also for its old handle and for compiled functions.
+    """
     import torch
 
     namespace, _, short_name = name.partition("::")
@@ -131,7 +137,7 @@ def _operator_class() -> type:
 
 
 def _refuse_tangents(operator: Any, functional: Functional, name: str) -> None:
-    """PyTorch's autograd kernel for a custom operator drops forward-mode derivatives, so a check goes ahead of it."""
+    """Make an operator refuse forward-mode derivatives, which PyTorch would silently drop for a custom operator."""
     import torch
 
     def guard(key: str) -> None:
@@ -152,7 +158,8 @@ def _refuse_tangents(operator: Any, functional: Functional, name: str) -> None:
     guard("AutogradCUDA")
 
 
-def _home(kernel: Kernel) -> str:
+def _torch_device(kernel: Kernel) -> str:
+    """PyTorch's name for the device on which a kernel's outputs are made when no argument is a tensor."""
     return f"cuda:{kernel.device.device_id}" if kernel.device.mode in ("CUDA", "HIP") else "cpu"
 
 
@@ -162,7 +169,7 @@ def _kind(slot: Slot) -> str:
 
 
 def _schema(functional: Functional) -> str:
-    """Every argument is optional there, since a size may be left out although an array follows it."""
+    """The operator's schema. Every argument is optional, since a size may be left out although an array follows it."""
     parameters = []
     for name, slot in functional.slots.items():
         if not slot.parameter.is_pointer and not is_number(slot):
@@ -177,10 +184,10 @@ def _register_gradients(operator: Any, functional: Functional, backward: Backwar
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         given, results = functional.bind(inputs, {}), functional.named_results(output)
-        passed = [name for name in functional.outputs if not isinstance(given[name], Blank)]
+        passed = [name for name in functional.outputs if not isinstance(given[name], OmittedOutput)]
         ctx.numbers, arrays = backward.saved(given, results, passed)
         ctx.kept = list(arrays)
-        ctx.save_for_backward(*(None if isinstance(array, Blank) else array for array in arrays.values()))
+        ctx.save_for_backward(*(None if isinstance(array, OmittedOutput) else array for array in arrays.values()))
         values = given | results
         ctx.kinds = {name: (values[name].shape, values[name].dtype, values[name].device) for name in functional.arrays}
 

@@ -1,16 +1,21 @@
-"""A built kernel, and what happens when it is called."""
+"""A built kernel, and the general path of a call.
+
+The first call generates a fast path (see calls/binder.py), which hands back here whatever it does not recognise. Only
+the general path words errors about arguments, copies host arrays, and reports to recordings and profiles.
+"""
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from okl_py.diagnostics import LaunchError, OklError, did_you_mean
-from okl_py.runtime import cache, watching
+from okl_py.runtime import cache, pickling, watching
+from okl_py.runtime.arrays import tensors
+from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.autotune.autotuner import Autotuner
 from okl_py.runtime.building import builds
 from okl_py.runtime.building.specializations import Specializations
@@ -20,14 +25,14 @@ from okl_py.runtime.calls.binder import Binder
 from okl_py.runtime.calls.dims import Dims
 from okl_py.runtime.calls.host_code import HostCode
 from okl_py.runtime.calls.staging import check_overlaps, staged
-from okl_py.runtime.drivers import tensors
-from okl_py.runtime.drivers.base import Array, Run, Shape, View
-from okl_py.runtime.memory.memory import AnyDevice
+from okl_py.runtime.drivers.base import View
+from okl_py.runtime.drivers.launching import Run, Shape
+from okl_py.runtime.memory.device_memory import AnyDevice
 from okl_py.shapes import fits, padded
 
 
 def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
-    """One to three sizes, as three."""
+    """Check the one to three sizes that a user gave for `what`, and pad them to three."""
     listed = list(sizes) if isinstance(sizes, tuple | list) else [sizes]
     if not 1 <= len(listed) <= 3 or not all(isinstance(size, Integral) and int(size) >= least for size in listed):
         raise LaunchError(f"{what} takes one to three integers of at least {least}, not {sizes!r}")
@@ -35,9 +40,9 @@ def shape_of(sizes: Any, what: str, least: int = 1) -> Shape:
 
 
 class Kernel:
-    """Call it with the kernel's arguments, by position or by name."""
+    """A kernel that is built for a device. Call it with the kernel's arguments, by position or by name."""
 
-    def __init__(self, device: AnyDevice, request: builds.Request, built: cache.Built | None = None) -> None:
+    def __init__(self, device: AnyDevice, request: builds.BuildRequest, built: cache.Built | None = None) -> None:
         self.device = device
         self.name = self.__name__ = request.name
         self._request = request
@@ -73,27 +78,28 @@ class Kernel:
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
-        self._code = HostCode(driver, loadable, self._functions, self._specializations)
-        has_contests = any(nest.get("contenders") for nest in loadable.info)
-        self._autotuner = Autotuner(driver, built, self._code) if has_contests else None
-        self._run_all = (self._autotuner or self._code).run
+        self._host_code: HostCode
+        if any(nest.get("contenders") for nest in loadable.info):
+            self._host_code = Autotuner(driver, built, self._functions, self._specializations)
+        else:
+            self._host_code = HostCode(driver, loadable, self._functions, self._specializations)
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The binary travels too, so that the kernel is the same one whatever has become of its files."""
+        """Pickle the binary too, so that the kernel stays the same whatever has become of its source files."""
         kind = next(base for base in type(self).__mro__ if "_load" in vars(base))  # Not the class of the fast path.
-        state = self.device, self._request, _platform(self._request), self._built, self._later_calls()
-        return _unpickled, (kind, pickle.dumps(state))
+        return pickling.reduced(kind, self.device, self._request, self._built, self._later_calls())
 
-    def _later_calls(self) -> list[tuple[str, tuple[Any, ...]]]:
-        """The methods and arguments that bring a newly built kernel to this one's state."""
+    def _later_calls(self) -> pickling.MethodCalls:
+        """The method calls that bring a newly built kernel to this one's state."""
         return [("inner_dim_hint", block) for block in self._hints]
 
     @tensors.untraced
     def __call__(self, /, *arguments: Any, **named: Any) -> None:
+        """Generate the fast path and call it. If there is one, this runs only for the first call."""
         if not self._has_fast_path:
             return self._general(*arguments, **named)
         self._binder = binder = Binder(
@@ -102,10 +108,9 @@ class Kernel:
             self._request.driver,
             self._built.loadable.launcher,
             self._functions,
-            **self._code.module,
-            **(self._autotuner.binder_names() if self._autotuner else {}),
+            **self._host_code.fast_path_names(),
             runners=self._runners,
-            run_all=self._run_all,
+            run_all=self._host_code.run,
             general=self._general,
             failure=self._failure,
         )
@@ -115,6 +120,7 @@ class Kernel:
 
     @tensors.untraced
     def _general(self, /, *arguments: Any, **named: Any) -> None:
+        """The general path, which takes any arguments. A call by keyword is made again by position."""
         try:
             bound = self._bind(arguments, named)
             if not named:
@@ -127,6 +133,7 @@ class Kernel:
             self._binder.learn(bound)
 
     def _failure(self, error: LaunchError | RecursionError) -> OklError:
+        """The error that a user sees for a failed call, which names the kernel."""
         cause = error if isinstance(error, LaunchError) else LaunchError("its host code recurses too deeply")
         return cause.within(f"kernel '{self.name}'")
 
@@ -140,13 +147,21 @@ class Kernel:
         """For each nest: what `okl explain` says, what the compiled code uses, its specializations and contests."""
         nests = []
         for nest in self._info:
-            specializations = self._specializations.get(nest["symbol"])
-            built = specializations.built if specializations else []
-            blocks = [{"block": function.entry.block, **function.resources()} for function in built]
-            nests.append({**nest, **self._functions[nest["symbol"]].resources(), "variants": blocks})
-            if self._autotuner:
-                nests[-1]["contests"] = self._autotuner.report(nest["symbol"])
+            resources = self._functions[nest["symbol"]].resources()
+            nests.append({**nest, **resources, "variants": self._specialized_binaries(nest)})
+            if isinstance(self._host_code, Autotuner):
+                nests[-1]["contests"] = self._host_code.contests_of(nest["symbol"])
         return nests
+
+    def _specialized_binaries(self, nest: dict[str, Any]) -> list[dict[str, Any]]:
+        """Describe each binary that was built for one shape of block, from whichever variant of a nest."""
+        symbols = dict.fromkeys(variant["symbol"] for variant in (nest, *nest["alternatives"], *nest["contenders"]))
+        return [
+            {"symbol": function.entry.symbol, "block": function.entry.block, **function.resources()}
+            for symbol in symbols
+            if symbol in self._specializations
+            for function in self._specializations[symbol].built
+        ]
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
         """Build now, for each nest whose block comes from arguments, a binary for this one shape."""
@@ -168,6 +183,7 @@ class Kernel:
         )
 
     def _bind(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        """All arguments in the parameters' order. A call by keyword may leave out sizes that a `@dim` implies."""
         names = self._names
         given = self._by_name(arguments, named)
         if named and len(given) < len(names):
@@ -183,6 +199,7 @@ class Kernel:
         return [given[name] for name in names]
 
     def _by_name(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that are given, by the names that their parameters have in the source."""
         given = dict(zip(self._names, arguments, strict=False))
         for keyword, value in named.items():
             if (name := self._keywords.get(keyword, keyword)) not in self._names:
@@ -193,10 +210,10 @@ class Kernel:
         return given
 
     def _call(self, arguments: list[Any]) -> None:
-        self._launch_checked(self._slots, arguments, self._run_all)
+        self._launch_checked(self._slots, arguments, self._host_code.run)
 
     def _checked(self, slots: Sequence[Slot], arguments: list[Any]) -> list[Any]:
-        """Each number as the launcher takes it, and each array as a view or a host array."""
+        """Check the arguments. A number comes back as host code takes it, and an array as a `View` or NumPy's."""
         driver, values = self._request.driver, []
         for slot, argument in zip(slots, arguments, strict=True):
             try:
@@ -210,6 +227,7 @@ class Kernel:
         return values
 
     def _launch_checked(self, slots: Sequence[Slot], arguments: list[Any], launch: Callable[[list[Any]], None]) -> None:
+        """Check the arguments, bring host arrays to the device, and call `launch` with addresses for arrays."""
         with watching.watched(self._request.driver, self.name) as call:
             values = self._checked(slots, arguments)
             pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
@@ -225,8 +243,8 @@ class Kernel:
         return view.address
 
 
-def _note_libraries(call: watching.Call, pointers: Sequence[tuple[Slot, Any, View | Array]]) -> None:
-    """Note which of a call's arrays are tensors, and which have streams of their own."""
+def _note_libraries(call: watching.KernelCall, pointers: Sequence[tuple[Slot, Any, View | HostArray]]) -> None:
+    """Note which of a call's arrays are PyTorch's tensors, and which are in use on another library's stream."""
     for slot, argument, array in pointers:
         if (tensor := argument if tensors.is_tensor(argument) else getattr(array, "tensor", None)) is not None:
             call.tensors.append(tensor)
@@ -236,56 +254,27 @@ def _note_libraries(call: watching.Call, pointers: Sequence[tuple[Slot, Any, Vie
             call.borrowed.append(argument)
 
 
-def _platform(request: builds.Request) -> tuple[str, str]:
-    """What two processes must have in common for one to run the other's binary."""
-    return cache.compiler_identity(), request.driver.identity
-
-
-def _unpickled(kind: type[Kernel], state: bytes) -> Kernel | _Unavailable:
-    try:
-        device, request, platform, built, later_calls = pickle.loads(state)
-        kernel = kind(device, request, built if platform == _platform(request) else None)
-        for method, arguments in later_calls:
-            getattr(kernel, method)(*arguments)
-    except OklError as error:
-        return _Unavailable(error)
-    return kernel
-
-
-class _Unavailable:
-    """A kernel that could not be unpickled. Its error waits for its use, since a pool hangs on an earlier one."""
-
-    def __init__(self, error: OklError) -> None:
-        self._error = error
-
-    def __call__(self, /, *arguments: Any, **named: Any) -> NoReturn:
-        raise self._error
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("_") else self._error
-
-
 # What the rest of the package may ask of a kernel, beside what users may.
 
 
-def origin(kernel: Kernel) -> tuple[builds.Request, cache.Built]:
-    """What was asked for, and what was built."""
+def origin(kernel: Kernel) -> tuple[builds.BuildRequest, cache.Built]:
+    """The request from which a kernel was built, and the result of that build."""
     return kernel._request, kernel._built
 
 
 def interface(kernel: Kernel) -> tuple[dict[str, Slot], Dims]:
-    """Its parameters, by the names that Python knows them by, and what their `@dim` says."""
+    """A kernel's parameters, by their names in Python, and the shapes that their `@dim` attributes give."""
     return dict(zip(kernel._keywords, kernel._slots, strict=True)), kernel._dims
 
 
 def by_name(kernel: Kernel, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that are given, under those names."""
+    """The arguments that a call gives, by the names that their parameters have in Python."""
     given = kernel._by_name(arguments, named)
     return {keyword: given[name] for keyword, name in kernel._keywords.items() if name in given}
 
 
 def checked_arguments(kernel: Kernel, arguments: Sequence[Any]) -> list[tuple[Slot, Any]]:
-    """Each argument beside its parameter. They are checked as in a call, but nothing is launched."""
+    """Pair each argument with its parameter. They are checked as in a call, but nothing is launched."""
     bound = kernel._bind(tuple(arguments), {})
     values = kernel._checked(kernel._slots, bound)
     check_overlaps([(slot.parameter, value) for slot, value in zip(kernel._slots, values, strict=True)])

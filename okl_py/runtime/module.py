@@ -9,15 +9,18 @@ from typing import NoReturn
 from okl_py.diagnostics import TranslationError, did_you_mean
 from okl_py.runtime.building import builds
 from okl_py.runtime.kernel import Kernel
-from okl_py.runtime.memory.memory import AnyDevice
+from okl_py.runtime.memory.device_memory import AnyDevice
 
 
 class Module:
-    """Its attributes are its kernels, and it has no others. It iterates over their names, and takes one as an index."""
+    """The kernels of a file, as attributes or by index. It iterates over their names.
+
+    It has no public attribute of its own, so a kernel may have any name.
+    """
 
     __slots__ = ("__dict__", "__where")
 
-    def __init__(self, device: AnyDevice, request: builds.Request) -> None:
+    def __init__(self, device: AnyDevice, request: builds.BuildRequest) -> None:
         if not request.options.enabled:
             raise TranslationError("native kernels are built one at a time, with buildKernel")
         built, self.__where = builds.build(request), f"{request.filename} on {device.mode}"

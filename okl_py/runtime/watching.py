@@ -1,6 +1,6 @@
-"""Lets a recording hold back the launches of a call, and a profile time them.
+"""Lets a recording hold back the launches of a call, and a profile time them. Those two are the *watchers*.
 
-While either is open anywhere, every call takes the general path, which reports here.
+While a watcher is open in any thread, every call takes the general path, which reports here.
 """
 
 from __future__ import annotations
@@ -13,17 +13,20 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, cast
 
 from okl_py.diagnostics import LaunchError
-from okl_py.runtime.drivers.base import Driver, Function, HeldLaunch, Reading, Shape, View
+from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, PendingTime, Shape
 
 
-class Timing(NamedTuple):
+class LaunchTiming(NamedTuple):
+    """A launch that a profile times. `queued` is when the host made it, by `time.perf_counter`."""
+
     symbol: str
     queued: float
-    reading: Reading
+    reading: PendingTime
 
 
-class Copy(NamedTuple):
-    """Of a host array, which a call made by itself."""
+class HostCopy(NamedTuple):
+    """A copy of a host array that a call made for an argument: to the device if `inwards`, or else back."""
 
     parameter: str
     inwards: bool
@@ -33,61 +36,67 @@ class Copy(NamedTuple):
 
 
 @dataclass
-class Call:
-    """One call of a kernel."""
+class KernelCall:
+    """What the watchers learn of one call of a kernel. Its `start` and `end` are by `time.perf_counter`."""
 
     driver: Driver
     name: str
     is_held: bool = False
+    """Whether a recording holds its launches back, so that none is made now."""
     is_timed: bool = False
     start: float = 0
     end: float = 0
-    timings: list[Timing] = field(default_factory=list)
-    copies: list[Copy] = field(default_factory=list)
+    timings: list[LaunchTiming] = field(default_factory=list)
+    copies: list[HostCopy] = field(default_factory=list)
     # The rest is for a recording.
     launches: list[HeldLaunch] = field(default_factory=list)
     host_work: Callable[[], None] | None = None
     views: Sequence[View] = ()
     borrowed: list[Any] = field(default_factory=list)
-    """Its arguments that have streams of their own: other libraries' arrays, or views of them."""
+    """The arguments that another library may be using on a stream of its own."""
     tensors: list[Any] = field(default_factory=list)
     written: list[Any] = field(default_factory=list)
-    """Those of `tensors` that it may write."""
+    """The tensors, among `tensors`, that the call may write."""
 
     def on_host(self, work: Callable[[], None]) -> None:
-        """Do something other than a launch, on a device that is the host."""
+        """Do, or hold back, work that takes the place of a launch in a CPU mode, such as a fill by NumPy."""
         if self.is_held:
             self.host_work = work
             return
         start = time.perf_counter()
         work()
         seconds = time.perf_counter() - start
-        self.timings.append(Timing(self.name, start, lambda: seconds))
+        self.timings.append(LaunchTiming(self.name, start, lambda: seconds))
 
     @contextmanager
     def copying(self, parameter: str, inwards: bool, nbytes: int) -> Iterator[None]:
-        if self.is_timed:  # Or the copy's time would hold that of the kernel before it.
+        """Time the copy of a host array that is made inside."""
+        if self.is_timed:  # Without this wait, the copy's time would include that of the kernel before it.
             self.driver.finish(self.driver.current_stream())
         start = time.perf_counter()
         yield
-        self.copies.append(Copy(parameter, inwards, nbytes, start, time.perf_counter() - start))
+        self.copies.append(HostCopy(parameter, inwards, nbytes, start, time.perf_counter() - start))
 
 
 class Watcher(Protocol):
+    """A recording or a profile."""
+
     def _watches(self, driver: Driver) -> bool: ...
 
-    def _add(self, call: Call) -> None: ...
+    def _add(self, call: KernelCall) -> None: ...
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
+    """The recording that this thread has open, and the watched call that it is in."""
+
     recording: Watcher | None = None
-    call: Call | None = None
+    call: KernelCall | None = None
 
 
 watchers: list[Watcher] = []
-"""Every recording and profile that is open. The fast path tests this very list."""
+"""Every recording and profile that is open. The fast path keeps a reference to this list, so never rebind it."""
 profiles: list[Watcher] = []
-thread = _Thread()
+thread = _ThreadState()
 
 
 def is_recording() -> bool:
@@ -106,17 +115,17 @@ def initialize(fill: Callable[[], None]) -> None:
 
 
 @contextmanager
-def watched(driver: Driver, name: str) -> Iterator[Call]:
-    """Surrounds a call. One that fails is neither recorded nor counted."""
+def watched(driver: Driver, name: str) -> Iterator[KernelCall]:
+    """Make a call inside this, and the watchers are told of it. A call that fails is neither recorded nor counted."""
     if not watchers:
-        yield Call(driver, name)
+        yield KernelCall(driver, name)
         return
     recording = thread.recording
     if recording is not None and not recording._watches(driver):
         raise LaunchError("is of another device than the recording that is open")
     interested = [recording] if recording is not None else [each for each in profiles if each._watches(driver)]
     is_timed = recording is None and bool(interested) and driver.can_time()
-    call = thread.call = Call(driver, name, recording is not None, is_timed, time.perf_counter())
+    call = thread.call = KernelCall(driver, name, recording is not None, is_timed, time.perf_counter())
     try:
         yield call
     finally:
@@ -125,14 +134,16 @@ def watched(driver: Driver, name: str) -> Iterator[Call]:
         watcher._add(call)
 
 
-def tapped(function: Function) -> Function:
-    """A stand-in through which this thread's call launches, if it is held or timed."""
+def intercepted(function: LoadedKernel) -> LoadedKernel:
+    """What this thread's call must launch through: a stand-in if the call is held or timed, or else `function`."""
     call = thread.call
-    return cast(Function, _Tap(function, call)) if call and (call.is_held or call.is_timed) else function
+    return cast(LoadedKernel, _Interceptor(function, call)) if call and (call.is_held or call.is_timed) else function
 
 
-class _Tap:
-    def __init__(self, function: Function, call: Call) -> None:
+class _Interceptor:
+    """Takes the place of a `LoadedKernel`, and holds back or times its launches."""
+
+    def __init__(self, function: LoadedKernel, call: KernelCall) -> None:
         self._function, self._call = function, call
 
     def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -144,7 +155,7 @@ class _Tap:
         else:
             self.run_timed(grid, block, arguments)
 
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Reading:
+    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
         queued, reading = time.perf_counter(), self._function.run_timed(grid, block, arguments)
-        self._call.timings.append(Timing(self._function.entry.symbol, queued, reading))
+        self._call.timings.append(LaunchTiming(self._function.entry.symbol, queued, reading))
         return reading

@@ -111,7 +111,13 @@ def build(looped=False, binary=b"code"):
         "",
         "cu",
         Launcher("\n".join(source), "k", names, None if looped else lines),
-        [{"symbol": "nest", "contenders": [{"symbol": symbol, "properties": {}} for symbol in SYMBOLS]}],
+        [
+            {
+                "symbol": "nest",
+                "alternatives": [],
+                "contenders": [{"symbol": each, "properties": {}} for each in SYMBOLS],
+            }
+        ],
     )
     device = okl.Device("CUDA")
     return Kernel(device, device._request("", "k", None, "k.okl"), Built(loadable, binary, {}))
@@ -200,7 +206,7 @@ def test_events_are_recorded_on_the_stream_of_the_launch(gpu):
 def test_once_decided_a_call_stays_on_the_fast_path(gpu):
     kernel = build()
     gpu.during(30, kernel, SIZE)
-    kernel._autotuner.run = kernel._code.checked = None
+    kernel._host_code.run = kernel._host_code._checked = None
     assert gpu.during(3, kernel, SIZE) == [2] * 3
 
 
@@ -247,6 +253,14 @@ def test_a_winner_that_is_refused_a_larger_grid_gives_way(gpu, arguments, capsys
     capsys.readouterr()
     assert len(launches := gpu.during(10, kernel, *arguments)) == 10 * len(arguments) and launches[-1] == 1
     assert capsys.readouterr().out.count("a") == 10
+
+
+def test_a_winner_that_is_refused_in_the_middle_of_a_call_repeats_no_launch(gpu):
+    kernel = build(looped=True)
+    gpu.during(30, kernel, SIZE, 1, 32)
+    gpu.refuses = lambda contender, tiles: contender == 2 and len(gpu.launches) >= 3
+    launches = gpu.during(1, kernel, SIZE, 5, 32)
+    assert launches[:3] == [2, 2, 2] and len(launches) == 5 and 2 not in launches[3:]
 
 
 def test_a_winner_that_is_refused_a_larger_block_gives_way(gpu):

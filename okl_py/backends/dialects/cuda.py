@@ -122,7 +122,7 @@ class Cuda(Dialect):
             block_axis_limits=(1024, 1024, 64),
             grid_limits=(2**31 - 1, 65535, 65535),
             static_shared_limit=48 * 1024,
-            constant_bytes=60 * 1024,  # Of 64 KiB. The rest is left to included headers.
+            constant_bytes=60 * 1024,  # There are 64 KiB, and the rest is left to included headers.
             shared_alignment=16,
             clusters=capability >= 90,
             prefetches=capability >= 90,
@@ -182,7 +182,10 @@ class Cuda(Dialect):
         return f"atomic{name}({address}, {f'-({operands})' if op == '-' else operands})"
 
     def _anywhere(self, printer: Printing, atomic: n.Atomic, address: str) -> str:
-        """For a helper, which may be given any pointer. An atomic instruction on a thread's own variable is a fault."""
+        """An atomic update through a pointer into any memory, as a helper may be given.
+
+        An atomic instruction on a thread's own variable would be a fault.
+        """
 
         def parameter(name: str, type: Type) -> n.Expr:
             return n.Foreign(atomic.span, type, None, name, (), False)

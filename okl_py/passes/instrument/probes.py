@@ -11,9 +11,9 @@ from okl_py.tree.types import Array, Space, Type
 
 
 class Probes:
-    """Numbers the places in the source and the variables that probes refer to. runtime/drivers/findings.py reads it.
+    """Numbers the places in the source and the variables that probes refer to.
 
-    Both count from one, so that zero can mean none.
+    Both count from one, so that zero can mean none. The Check mode's findings.py reads the table.
     """
 
     def __init__(self, granule: int, has_warp_barriers: bool) -> None:

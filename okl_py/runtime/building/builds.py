@@ -16,18 +16,21 @@ from okl_py.runtime.drivers.base import Driver
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
+    """All that a user's call gives for a build. `text` is the source, and `name` is the kernel's."""
+
     driver: Driver
     filename: str
     text: str
     name: str
     options: Options
     properties: Mapping[str, Any] = field(default_factory=dict)
-    """Those that the options were read from."""
+    """The properties, as the user gave them, from which `options` was read."""
     is_whole_file: bool = False
-    """Whether it asks for every kernel. Then `name` is only for messages."""
+    """Whether every kernel of the source is to be built. Then `name` is only for messages."""
 
     def key(self, specialization: Specialization | None = None) -> str:
+        """The cache's key: a digest of all that decides the binary, but for the files that the source includes."""
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
@@ -36,11 +39,12 @@ class Request:
         return cache.digest(repr(facts) + self.text)
 
     def say(self, message: str) -> None:
+        """Print a message, under the property `verbose`."""
         if self.options.verbose:
             print(f"okl: {self.name} ({self.driver.mode}): {message}", file=sys.stderr)
 
 
-def cached(request: Request, key: str, make: Callable[[], cache.Built]) -> cache.Built:
+def cached(request: BuildRequest, key: str, make: Callable[[], cache.Built]) -> cache.Built:
     """The cache's entry, or else what `make` builds. Either way, the warnings are those of the first build."""
     if built := cache.find(key):
         request.say(f"loaded from the cache entry {key}")
@@ -54,11 +58,11 @@ def cached(request: Request, key: str, make: Callable[[], cache.Built]) -> cache
     return built
 
 
-def build(request: Request, specialization: Specialization | None = None) -> cache.Built:
+def build(request: BuildRequest, specialization: Specialization | None = None) -> cache.Built:
     return cached(request, request.key(specialization), lambda: _translate_and_compile(request, specialization))
 
 
-def _translate_and_compile(request: Request, specialization: Specialization | None) -> cache.Built:
+def _translate_and_compile(request: BuildRequest, specialization: Specialization | None) -> cache.Built:
     from okl_py.translation import one_kernel  # A cached build loads no translator.
 
     source, driver, options = Source(request.filename, request.text), request.driver, request.options
@@ -75,7 +79,7 @@ def _translate_and_compile(request: Request, specialization: Specialization | No
     return cache.Built(loadable, _compile(request, loadable), digests)
 
 
-def _compile(request: Request, loadable: Loadable) -> bytes:
+def _compile(request: BuildRequest, loadable: Loadable) -> bytes:
     try:
         return request.driver.compile(loadable.source, request.options)
     except BuildError as error:

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from okl_py.diagnostics import DeviceError
-from okl_py.runtime.drivers import tensors
+from okl_py.runtime.arrays import tensors
 from okl_py.runtime.drivers.base import Driver, View
 
 
 class Allocation:
-    __slots__ = ("driver", "plain_in", "view", "wrapped_in")
+    """One allocation on a device. `view` covers all of it, and is None once it is freed."""
+
+    __slots__ = ("direct_space", "driver", "tensor_space", "view")
 
     def __init__(self, driver: Driver, view: View) -> None:
         self.driver = driver
         self.view: View | None = view
         space = driver.space if view.writable and view.stream is None else None
-        self.plain_in = space if view.tensor is None else None
-        """The driver's space, if a launch there needs no more than the address. None once it is freed."""
-        self.wrapped_in = None if view.tensor is None else space
-        """The same for a tensor's memory, whose launches must also pass `admit_tensor`."""
+        self.direct_space = space if view.tensor is None else None
+        """The driver's `space` if a launch there needs only the address, or else None.
+
+        The fast path tests this one field, and so knows that the memory is alive, writable and on the right device.
+        """
+        self.tensor_space = None if view.tensor is None else space
+        """The counterpart of `direct_space` for memory that wraps a tensor. A launch must also pass `admit_tensor`."""
 
     def free(self) -> None:
-        self.view = self.plain_in = self.wrapped_in = None
+        self.view = self.direct_space = self.tensor_space = None
 
-    def loss(self) -> str:
-        """What has become of the memory, to follow its name; or nothing if it is still there."""
+    def why_unusable(self) -> str:
+        """What has become of the memory, worded to follow its name; or nothing if it is still there."""
         if (view := self.view) is None:
             return "has been freed"
         if view.tensor is not None and tensors.has_moved(view.tensor, view.address, view.nbytes):
@@ -31,15 +36,15 @@ class Allocation:
         return ""
 
     def whole(self) -> View:
-        if loss := self.loss():
-            raise DeviceError(f"this memory {loss}")
+        if reason := self.why_unusable():
+            raise DeviceError(f"this memory {reason}")
         assert self.view is not None
         return self.view
 
     @tensors.untraced
     def admit_tensor(self, is_written: bool) -> bool:
-        """For the fast path, which leaves messages to the general one: whether a launch may go ahead."""
-        if self.view is None or self.loss():
+        """Whether the fast path may launch on the wrapped tensor. If so, autograd is told of any write."""
+        if self.view is None or self.why_unusable():
             return False
         if is_written:
             if tensors.is_differentiated(tensor := self.view.tensor) or tensors.has_tangent(tensor):
@@ -49,7 +54,10 @@ class Allocation:
 
 
 def prepare_write(tensor: object) -> None:
-    """Ahead of a copy or a fill, which autograd cannot follow. The argument may also be anything but a tensor."""
+    """Refuse a copy or a fill that would spoil a tensor's derivative, or else tell autograd of it.
+
+    This does nothing for an argument that is not a tensor.
+    """
     if tensors.is_tensor(tensor):
         if refusal := tensors.write_refusal(tensor):
             raise DeviceError(f"the tensor {refusal}")
