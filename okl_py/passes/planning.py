@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from okl_py.analysis.extents import Extent, extents
+from okl_py.analysis.extents import LoopExtent, extents
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Algebra
 from okl_py.config.options import RASTERS, SWIZZLES, Options
@@ -94,7 +94,7 @@ def _declared_bound(nest: n.ParallelLoop, options: Options) -> _DeclaredBound | 
 
 
 def _with_qualifier(
-    plan: LaunchPlan, inner: list[Extent], declared: _DeclaredBound | None, target: Target
+    plan: LaunchPlan, inner: list[LoopExtent], declared: _DeclaredBound | None, target: Target
 ) -> LaunchPlan:
     """The plan with a constant block, or else a declared bound, or else a proved one, and with the reason."""
     values = [extent.value for extent in plan.extents]
@@ -120,7 +120,7 @@ def _with_qualifier(
     return replace(plan, bound=bound, reason="proved from min() in the loop bounds")
 
 
-def _why_unknown(extent: Extent) -> str:
+def _why_unknown(extent: LoopExtent) -> str:
     names = [f"'{symbol.name}'" for symbol in walk.symbols_in(extent.most) if symbol.value is None]
     return (
         f"the trip count of the @inner loop at {extent.loop.span.position} depends on "

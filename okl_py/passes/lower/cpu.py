@@ -80,9 +80,7 @@ def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
     if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(frame, loop):
         return False
     for node in walk.walk_with_helpers(*loop.body):
-        if isinstance(node, n.Atomic | n.Asm | n.Foreign | n.Goto | n.Pragma) or _calls_helper_with_addressed_locals(
-            node
-        ):
+        if isinstance(node, n.Atomic | n.OpaqueCode | n.Goto | n.Pragma) or _calls_helper_with_addressed_locals(node):
             return False
         if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_VARIABLE_BYTES_UNDER_SIMD:
             return False

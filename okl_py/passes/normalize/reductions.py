@@ -15,7 +15,7 @@ import itertools
 import math
 from dataclasses import replace
 
-from okl_py.analysis.reductions import Places
+from okl_py.analysis.reductions import UpdatePlaces
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
@@ -40,10 +40,10 @@ def settle_reductions(site: Site) -> Variant:
     return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(settled)))
 
 
-def _places(site: Site) -> Places:
+def _places(site: Site) -> UpdatePlaces:
     """The analysis of the nest's updates, for a block of any size, since the nest has no plan yet."""
     axes, unknown = loops.inner_axes(site.variant.body), build.variable(n.Symbol("size", INT))
-    return Places(site.facts, site.loop, tuple(unknown if axis in axes else build.ONE for axis in range(3)))
+    return UpdatePlaces(site.facts, site.loop, tuple(unknown if axis in axes else build.ONE for axis in range(3)))
 
 
 def _one_place_each(site: Site) -> Variant:
@@ -91,7 +91,7 @@ def _term_type(update: n.Atomic) -> Type:
     return update.operand.type if update.operand.type.size else update.target.type
 
 
-def _settled(site: Site, places: Places, update: n.Atomic) -> n.Atomic:
+def _settled(site: Site, places: UpdatePlaces, update: n.Atomic) -> n.Atomic:
     """The update with its place as it is named at the end of its scope. Raises if it breaks a rule."""
     scope, place = next(places.scopes(update), (None, update.target))
     if scope and (use := places.premature_use(update, scope)):
@@ -113,7 +113,7 @@ def _check_tiles_can_share_a_block(site: Site, update: n.Atomic) -> None:
         raise TranslationError(message, obstacle.span, [("the @reduce", update.span)])
 
 
-def _is_the_blocks_own(site: Site, places: Places, update: n.Atomic) -> bool:
+def _is_the_blocks_own(site: Site, places: UpdatePlaces, update: n.Atomic) -> bool:
     """Whether each tile updates a place of its own: a variable, or an element indexed by every `@outer` iterator."""
     if places.space(update) in (Space.SHARED, Space.PRIVATE):
         return True

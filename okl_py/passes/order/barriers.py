@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.analysis.hazards import NOTHING, Footprint, Hazards, joined, spaces_of
+from okl_py.analysis.hazards import NOTHING, AccessSet, Hazards, joined, spaces_of
 from okl_py.diagnostics import Span
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
@@ -46,16 +46,16 @@ def _with_barriers(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Varia
     return site.with_body(walk.with_body(site.loop, placer.body(site.loop.body, NOTHING)[0]))
 
 
-def _fences(pending: Footprint) -> frozenset[Space]:
+def _fences(pending: AccessSet) -> frozenset[Space]:
     """The kinds of memory that a barrier must fence to order some accesses."""
     return frozenset[Space]().union(*(spaces_of(use.cell) for use in pending))
 
 
-def _barrier(span: Span, pending: Footprint, reason: str) -> n.Stmt:
+def _barrier(span: Span, pending: AccessSet, reason: str) -> n.Stmt:
     return n.Barrier(span, "block", _fences(pending), reason)
 
 
-def _still_pending(barrier: n.Barrier, pending: Footprint) -> Footprint:
+def _still_pending(barrier: n.Barrier, pending: AccessSet) -> AccessSet:
     """The accesses that a barrier leaves unordered. A warp's barrier orders none for the block."""
     ordered = frozenset() if barrier.scope == "warp" else barrier.fences
     return {use: touches for use, touches in pending.items() if not spaces_of(use.cell) <= ordered}
@@ -79,7 +79,7 @@ class _BarrierPlacer:
         self._pending_at_switch = NOTHING
         """The accesses that were pending at the head of the current switch, and so are at each of its cases."""
 
-    def body(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def body(self, body: n.Body, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         result: list[n.Stmt] = []
         for statement in body:
             if isinstance(statement, n.Case | n.Label):
@@ -89,7 +89,7 @@ class _BarrierPlacer:
             result += statements
         return tuple(result), pending
 
-    def _statement(self, statement: n.Stmt, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _statement(self, statement: n.Stmt, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         if isinstance(statement, n.Barrier):
             return (statement,), _still_pending(statement, pending)
         if isinstance(statement, n.Loop) and _has_inner_order(statement):
@@ -122,7 +122,7 @@ class _BarrierPlacer:
         is_marked = isinstance(statement, n.ParallelLoop) and loops.attribute(statement, "nobarrier") is not None
         return is_marked and self._obeys_nobarrier
 
-    def _barrier_before(self, statement: n.Stmt, pending: Footprint, touched: Footprint) -> tuple[n.Body, Footprint]:
+    def _barrier_before(self, statement: n.Stmt, pending: AccessSet, touched: AccessSet) -> tuple[n.Body, AccessSet]:
         """The barrier, if any, that must precede some accesses, and what is still pending then."""
         reason = self._hazards.between(pending, touched)
         return ((_barrier(statement.span, pending, reason),), NOTHING) if reason else ((), pending)
@@ -141,7 +141,7 @@ class _BarrierPlacer:
         self._pending_at_jumps = outer
         return loop
 
-    def _loop(self, loop: n.Loop, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _loop(self, loop: n.Loop, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         """Order an ordinary loop: its body, then its header and its next iteration, then what precedes it."""
         header = joined(self._hazards.own(loop), self._hazards.whole(*loop.init))
         outer, self._pending_at_jumps = self._pending_at_jumps, NOTHING
@@ -166,7 +166,7 @@ class _BarrierPlacer:
 
         return walk.flat_map(body, visit)
 
-    def _carried(self, body: n.Body, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _carried(self, body: n.Body, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         """The second walk: order a body that has its barriers after further accesses, and give those still pending."""
         result: list[n.Stmt] = []
         escaped = NOTHING
@@ -179,7 +179,7 @@ class _BarrierPlacer:
             result += statements
         return tuple(result), joined(pending, escaped)
 
-    def _carried_into(self, statement: n.Stmt, pending: Footprint) -> tuple[n.Body, Footprint]:
+    def _carried_into(self, statement: n.Stmt, pending: AccessSet) -> tuple[n.Body, AccessSet]:
         if isinstance(statement, n.Barrier):
             if statement.reason:  # The compiler added it, so it can be made to fence these accesses too.
                 return (replace(statement, fences=statement.fences | _fences(pending)),), NOTHING
