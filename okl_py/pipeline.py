@@ -28,12 +28,13 @@ from okl_py.passes.normalize.axes import assign_axes
 from okl_py.passes.normalize.carried import share_carried_variables
 from okl_py.passes.normalize.hoist import hoist_common_values
 from okl_py.passes.normalize.nests import check_rules, separate_nests
-from okl_py.passes.normalize.one_thread import avoid_emulated_threads
+from okl_py.passes.normalize.outermost import move_outer_loops_outermost
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.races import refuse_races
 from okl_py.passes.normalize.reductions import settle_reductions
 from okl_py.passes.normalize.wrap import position_captures, wrap_statements
 from okl_py.passes.order.barriers import insert_barriers
+from okl_py.passes.order.emulation import avoid_emulated_threads
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.blocks import reduce_within_blocks
@@ -52,8 +53,6 @@ class Stage(NamedTuple):
     run: Pass
     promises: tuple[str, ...] = ()
     """The checks of tree/verify.py that hold of every nest from here on."""
-    ends: tuple[str, ...] = ()
-    """Those that no longer do."""
 
 
 STAGES = (
@@ -78,6 +77,8 @@ STAGES = (
     Stage("wrap", each_variant(wrap_statements)),
     # Wrapping adds loops, which need masks as the others do.
     Stage("plan", each_nest(make_plan)),
+    # After the plan, so that the launch is sized and checked by the loops as written. This is the normal form.
+    Stage("outermost", each_variant(move_outer_loops_outermost), ("outer_loops_are_outermost",)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.
     Stage("tables", place_tables),
     # Before specialising, since a nest and its copy leave their totals to one finishing launch.
@@ -89,7 +90,7 @@ STAGES = (
     # Only now is it known whether the nest needs a barrier.
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
-    Stage("fission", each_variant(hoist_barriers)),
+    Stage("fission", each_variant(hoist_barriers), ("no_barrier_is_masked",)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(reduce_within_blocks)),
     # Before vectorising, whose variant copies the body with its pragmas.
@@ -109,7 +110,7 @@ STAGES = (
     Stage("strides", each_variant(expand_strides)),
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
-    Stage("loops", each_variant(lower_to_loops), ends=("outer_loops_form_one_chain",)),
+    Stage("loops", each_variant(lower_to_loops), ("no_inner_loops",)),
     # Not earlier, since iterations that update one place must not become the lanes of a vector.
     Stage("atomics", each_variant(lower_atomics)),
     # After the arrays for positions are made, and inside the loop over tiles, so that each thread has its own.

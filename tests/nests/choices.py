@@ -73,5 +73,6 @@ FEATURES = {
     "elementwise": "nests that can be vectorised",
     "grid-stride": "nests in which each position strides through an array",
     "fused-reductions": "@reduce and @atomic, for the nest or for a tile, in nests that the steps rewrite",
+    "nested-tiles": "two or three @tile loops inside one another, with definitions and guards between them",
     "binning": "nests of @reduce and @atomic, whose indices come from memory that may then be overwritten",
 }

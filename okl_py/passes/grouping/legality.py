@@ -31,9 +31,6 @@ def _check_grouping(step: GroupingStep[Setting]) -> None:
     if node := site.facts.opaque_code:
         raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
     step.require_structure()
-    for loop in walk.parallel_loops([site.loop], n.Level.INNER):
-        if walk.parallel_loops(loop.body, n.Level.OUTER):
-            raise Declined("it has an @outer loop inside an @inner one")
     if any((size.value or 0) > MOST_TILES for size in site.plan.tiles):
         raise Declined(f"it has more than {MOST_TILES:,} tiles on one axis")
     _check_copies(site)

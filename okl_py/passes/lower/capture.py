@@ -1,4 +1,7 @@
-"""Hands each device kernel the variables of the host code that it uses."""
+"""Hands each device kernel the variables of the host code that it uses.
+
+A constant is declared again in the device kernel. Any other variable becomes a parameter, which the launch passes.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ def _for_specializing(host: HostFacts, nest: Nest, variant: Variant) -> set[n.Sy
         return set()
     plan, mentioned = nest.variants[0].plan, walk.symbols_in(nest.written)
     sizes = walk.declared_in(plan.setup) - walk.symbols_in(*plan.extents).keys()
-    host_variables = {symbol for symbol in host.locals if symbol in mentioned and _is_portable(host, symbol)}
+    host_variables = {symbol for symbol in host.locals if symbol in mentioned and _can_be_passed(host, symbol)}
     return sizes | host_variables | chunk_starts(variant)
 
 
@@ -50,7 +53,7 @@ def _captured(host: HostFacts, nest: Nest, variant: Variant, extras: Collection[
         if value.value is not None:
             constants.append(n.Declare(symbol.span, symbol, build.folded(value)))
             continue
-        if not _is_portable(host, symbol):
+        if not _can_be_passed(host, symbol):
             problem = "of the host's pointers, only plain ones into arguments reach it"
             raise TranslationError(f"device code cannot use '{symbol.name}': {problem}", symbol.span)
         if isinstance(symbol.type, Array):  # C passes an array by value only inside a struct.
@@ -75,7 +78,8 @@ def _captured(host: HostFacts, nest: Nest, variant: Variant, extras: Collection[
     )
 
 
-def _is_portable(host: HostFacts, symbol: n.Symbol) -> bool:
+def _can_be_passed(host: HostFacts, symbol: n.Symbol) -> bool:
+    """False for a variable that holds an address on the host, which would mean nothing on a device."""
     if isinstance(symbol.type, Pointer):
         return all(cell.space is Space.GLOBAL for cell, _ in host.frame.targets(build.variable(symbol)))
     return not holds_pointers(symbol.type)

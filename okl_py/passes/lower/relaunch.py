@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.passes.lower.grid import chunk_starts
-from okl_py.passes.lower.host import launch_of_one
+from okl_py.passes.lower.host import launch_of_chosen_variant
 from okl_py.plan import Nest, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -37,7 +37,9 @@ def relaunch(kernel: n.Function, replaced: Variant, specialized: Nest) -> tuple[
     def host_code(variants: list[Variant]) -> n.Body:
         setup = variants[0].plan.setup
         missing = [s for s in setup if isinstance(s, n.Declare) and s.symbol not in given]
-        return walk.rewrite_body((*missing, *launch_of_one(replace(specialized, variants=tuple(variants)))), adapted)
+        return walk.rewrite_body(
+            (*missing, *launch_of_chosen_variant(replace(specialized, variants=tuple(variants)))), adapted
+        )
 
     def is_within_reach(body: n.Body) -> bool:
         known = {*parameters, *walk.declared_in(body)}

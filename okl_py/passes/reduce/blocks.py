@@ -20,7 +20,7 @@ from dataclasses import replace
 
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.dealing import most_groups
-from okl_py.passes.normalize.one_thread import without_emulated_threads
+from okl_py.passes.one_thread import without_emulated_threads
 from okl_py.passes.reduce.finding import Scopes, gathered, has_updates, with_totals
 from okl_py.passes.reduce.joining import BlockJoin, most_shared_bytes
 from okl_py.passes.reduce.totals import Total, declarations

@@ -32,12 +32,12 @@ from itertools import takewhile
 
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WARP, warps_in
+from okl_py.passes.cutting.cut import cut_at_barriers
+from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping import grids
 from okl_py.passes.grouping.copies import array_of_copies, one_copy, without_shared
 from okl_py.passes.grouping.groups import Group, limit_for
 from okl_py.passes.grouping.legality import GroupingStep
-from okl_py.passes.order.fission import cut_at_barriers
-from okl_py.passes.order.structure import Inseparable
 from okl_py.passes.positions import at_positions
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import Concern
