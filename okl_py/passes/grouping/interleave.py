@@ -14,7 +14,7 @@ inside. One that differs is run whole for each in turn, barriers and all.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from okl_py.analysis.facts import Facts
@@ -23,7 +23,6 @@ from okl_py.analysis.uniformity import Uniformity, along
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
 from okl_py.passes.grouping.groups import Group
-from okl_py.passes.steps.unroll import rolled
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
@@ -67,9 +66,18 @@ class Interleaving:
     """Rewrites the work of one tile into that of a whole group."""
 
     def __init__(
-        self, site: Site, groups: Mapping[int, Group], tiles: Mapping[int, n.Symbol], shared: Sequence[n.Symbol]
+        self,
+        site: Site,
+        groups: Mapping[int, Group],
+        tiles: Mapping[int, n.Symbol],
+        shared: Sequence[n.Symbol],
+        rolled: Callable[[Site, n.Body], n.Body],
     ) -> None:
-        """On each axis of `groups`, the variable in `tiles` stands for every member. `shared` is the tile's data."""
+        """On each axis of `groups`, the variable in `tiles` stands for every member. `shared` is the tile's data.
+
+        `rolled` keeps the loops of code that seldom runs from being unrolled.
+        """
+        self._rolled = rolled
         self._site, self._frame = site, site.facts.frame
         self._factors = {axis: group.size for axis, group in groups.items()}
         self._uniformity = _with_whole_statements(site.facts, sum(along(n.Level.OUTER, axis) for axis in groups))
@@ -252,7 +260,7 @@ class Interleaving:
         everyone = n.Symbol("all_taken", BOOL)
         taken, all_taken = self._current_copy(flags, branch), build.variable(everyone)
         decide = build.assign(taken, branch.condition), build.assign(all_taken, taken, "&")
-        apart = rolled(self._site, (replace(branch, condition=taken),))
+        apart = self._rolled(self._site, (replace(branch, condition=taken),))
         return (
             n.Declare(branch.span, flags),
             n.Declare(branch.span, everyone, build.ONE),

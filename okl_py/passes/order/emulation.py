@@ -12,7 +12,6 @@ from okl_py.tree import walk
 
 
 def avoid_emulated_threads(site: Site) -> Variant:
-    """A variant that the runtime launches in the place of another is left alone, since it must keep that block."""
     if not site.target.emulates_threads or site.plan.one_thread:
         return site.variant
     if site.variant.shared_bytes or walk.holds_barrier(site.loop):

@@ -33,8 +33,8 @@ from okl_py.passes.grouping.copies import without_shared
 from okl_py.passes.grouping.groups import Group, before_next_tile, limit_for, whole_or_one_by_one
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
-from okl_py.passes.grouping.legality import GroupingStep
 from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.step import Concern
 from okl_py.passes.steps.unroll import rolled
 from okl_py.plan import LaunchPlan, Remark, Variant
@@ -119,7 +119,7 @@ class Coarsen(GroupingStep[Factors]):
 
         guards = Guards(as_written, Bounds(as_written.facts, plan.extents))
         unguarded = site.at(replace(as_written.variant, body=grids.over_grid(plan, tiles, guards.removed(body))))
-        interleaving = Interleaving(unguarded, groups, tiles, shared)
+        interleaving = Interleaving(unguarded, groups, tiles, shared, rolled)
         together = interleaving.body(walk.parallel_loops(unguarded.variant.body)[len(tiles) - 1].body)
 
         def one_tile(parts: Sequence[n.Expr]) -> n.Body:

@@ -37,9 +37,9 @@ from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping import grids
 from okl_py.passes.grouping.copies import array_of_copies, one_copy, without_shared
 from okl_py.passes.grouping.groups import Group, limit_for
-from okl_py.passes.grouping.legality import GroupingStep
 from okl_py.passes.positions import at_positions
 from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.step import Concern
 from okl_py.plan import Remark, Shape, Variant
 from okl_py.shapes import describe

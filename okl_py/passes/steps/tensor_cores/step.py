@@ -34,8 +34,8 @@ from okl_py.diagnostics import NOWHERE, Declined
 from okl_py.passes.cutting.cut import cut_at_barriers
 from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping.digits import flattened
-from okl_py.passes.grouping.legality import GroupingStep
 from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
 from okl_py.passes.steps.step import Concern, Switch
