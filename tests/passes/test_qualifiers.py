@@ -131,7 +131,8 @@ def test_info_lists_the_binaries_that_were_built_for_a_forced_step():
     built = toolchains.device("OpenCL").buildKernelFromString(kernel(), "k", {"specialize": True, "coarsen": 2})
     run(built, 4, 2)
     listed = [(variant["symbol"], variant["block"]) for variant in built.info[1]["variants"]]
-    assert listed == [("_occa_k_1_tuned_fixed", [4, 2, 1])]
+    assert listed == [("_occa_k_1_fixed", [4, 2, 1])]
+    assert [each["symbol"] for each in built.info[1]["variants"][0]["alternatives"]] == ["_occa_k_1_fixed_tuned"]
 
 
 def test_variants_are_keyed_on_what_is_folded_not_on_the_shape(device):
