@@ -18,15 +18,12 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Frame
 from okl_py.analysis.sizes import shared_layout
 from okl_py.analysis.uniformity import Varies
-from okl_py.machine.architecture import WARP
+from okl_py.machine.architecture import Architecture
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space
 
-_BANKS = 32
-_BANK_BYTES = 4
-WIDE_BYTES = 16
-"""The widest load of one thread."""
+_REGISTER_BYTES = 4
 _UNKNOWN_TRIPS = 16
 """The guess for a loop whose length is not constant."""
 DEEPEST_CALL = 3
@@ -110,9 +107,9 @@ class _Frequency(NamedTuple):
         return self.weight * math.prod(trips for trips, _ in self.loops)
 
 
-def workload(facts: Facts, block: Shape, left_out: Container[n.Stmt] = ()) -> Workload:
+def workload(machine: Architecture, facts: Facts, block: Shape, left_out: Container[n.Stmt] = ()) -> Workload:
     """Counts the work of a nest with a constant block, except for the statements that are `left_out`."""
-    counter = _WorkCounter(facts, block, left_out)
+    counter = _WorkCounter(machine, facts, block, left_out)
     counter.body(facts.body, _Frequency(facts.frame), set())
     for symbol in shared_layout(facts.body)[0]:
         counter.result.shared_bytes[facts.uniformity.of(symbol) & _GRID_AXES] += symbol.type.size
@@ -125,7 +122,7 @@ def _kept_words(body: n.Body, depth: int) -> int:
     own = most = 0
     for statement in body:
         if isinstance(statement, n.Declare) and statement.symbol.storage is not n.Storage.SHARED:
-            own += 0 if statement.symbol.type.is_integer else statement.symbol.type.size // _BANK_BYTES
+            own += 0 if statement.symbol.type.is_integer else statement.symbol.type.size // _REGISTER_BYTES
         calls = [node for node in walk.walk(*walk.expressions(statement)) if isinstance(node, n.Call)]
         helpers = [_kept_words(call.function.body or (), depth + 1) for call in calls if depth < DEEPEST_CALL]
         most = max(most, own + max([_kept_words(walk.substatements(statement), depth), *helpers]))
@@ -143,24 +140,24 @@ def trips(frame: Frame, loop: n.Loop) -> int:
 
 
 @cache
-def bank_passes(steps: Shape, block: Shape, size: int) -> float:
+def bank_passes(machine: Architecture, steps: Shape, block: Shape, size: int) -> float:
     """How many passes through the banks one warp's access takes, for the worse of a block's first two warps.
 
     Each thread touches `size` bytes. Neighbours along each axis of the block are `steps` bytes apart.
     """
-    x, y, z = block
-    threads = [(at % x, at // x % y, at // (x * y)) for at in range(min(x * y * z, 2 * WARP))]
-    offsets = [sum(map(int.__mul__, steps, thread)) // _BANK_BYTES for thread in threads]
-    warps = [offsets[at : at + WARP] for at in range(0, len(offsets), WARP)]
-    words = [{offset + part for offset in warp for part in range(-(-size // _BANK_BYTES))} for warp in warps]
-    return max(max(Counter(word % _BANKS for word in each).values()) for each in words)
+    (x, y, z), width, banks = block, machine.warp_threads, machine.banks
+    threads = [(at % x, at // x % y, at // (x * y)) for at in range(min(x * y * z, 2 * width))]
+    offsets = [sum(map(int.__mul__, steps, thread)) // banks.word_bytes for thread in threads]
+    warps = [offsets[at : at + width] for at in range(0, len(offsets), width)]
+    words = [{offset + part for offset in warp for part in range(-(-size // banks.word_bytes))} for warp in warps]
+    return max(max(Counter(word % banks.number for word in each).values()) for each in words)
 
 
 class _WorkCounter:
     """Walks a nest and its helpers, and adds the work of each statement to `result`."""
 
-    def __init__(self, facts: Facts, block: Shape, left_out: Container[n.Stmt]) -> None:
-        self._left_out = left_out
+    def __init__(self, machine: Architecture, facts: Facts, block: Shape, left_out: Container[n.Stmt]) -> None:
+        self._machine, self._left_out = machine, left_out
         self._facts, self._bounds = facts, Bounds(facts, [build.literal(size) for size in block])
         self._addresses = AddressReader(self._bounds.algebra, facts.host.symbols)
         self.result = Workload(block)
@@ -225,7 +222,8 @@ class _WorkCounter:
     ) -> None:
         """Counts one load or store. It is repeated only in the loops that change its address."""
         size, address = at.type.size, None if where.depth else self._addresses.of(at)
-        runs, passes, threads_per_byte = where.runs, -(-size * WARP // (_BANKS * _BANK_BYTES)) * 1.0, 1
+        banks, warp_bytes = self._machine.banks, size * self._machine.warp_threads
+        runs, passes, threads_per_byte = where.runs, float(-(-warp_bytes // (banks.number * banks.word_bytes))), 1
         differs = _GRID_AXES if where.depth or (writes and space is Space.GLOBAL) else self._differs(at, where)
         is_regular = False
         if address:
@@ -239,11 +237,11 @@ class _WorkCounter:
             rest = offset.without(*self._bounds.positions)
             is_common = not any(self._facts.uniformity.of(s) & Varies.IN_BLOCK for t in rest.terms for s in t.symbols)
             if is_regular := is_common or steps[0] != 0:
-                passes = bank_passes(steps, self.result.block, size)
+                passes = bank_passes(self._machine, steps, self.result.block, size)
             if is_common:
                 threads_per_byte = math.prod(count for count, step in zip(positions, steps, strict=True) if not step)
                 if space is Space.SHARED and passes == 1 and size in rest.terms.values() and not writes:
-                    passes = max(size / WIDE_BYTES, 0.5)
+                    passes = max(size / banks.widest_access_bytes, 0.5)
         work = self.result.work[ThreadSet(positions, differs)]
         work.others += runs
         work.code += runs / where.rolled

@@ -116,6 +116,3 @@ def for_capability(capability: int) -> Architecture | None:
         return NVIDIA[capability]
     older = NVIDIA.get(max((known for known in NVIDIA if known < capability), default=0))
     return older and older._replace(matrix_instruction=None)
-
-
-WARP, warps_in = TYPICAL.warp_threads, TYPICAL.warps_in

@@ -71,7 +71,7 @@ class Demands:
             site = self._site.at(self._rewriter.apply(Recipe(frozenset(effect.rewrites))).variant)
             step = TensorCores(site) if effect.rewrites else self._tensor_cores
             left_out = {each.loop for each in step.legal_contractions} if effect.on_tensor_cores else ()
-            self._workloads[key] = workload(site.facts, self._block, left_out)
+            self._workloads[key] = workload(self._machine, site.facts, self._block, left_out)
         return self._workloads[key]
 
     def instructions(self, effect: Effect) -> float:

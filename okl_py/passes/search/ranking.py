@@ -18,7 +18,7 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.search.model import Model
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.effect import Effect
-from okl_py.passes.steps.step import Concern, TunedStep
+from okl_py.passes.steps.step import Concern, SearchedStep
 from okl_py.plan import Remark
 
 # A gain is the speed of a recipe over that of the nest with only the forced steps.
@@ -125,7 +125,7 @@ class Search:
 
     # Making recipes
 
-    def _free_steps(self, *concerns: Concern) -> list[TunedStep[Any]]:
+    def _free_steps(self, *concerns: Concern) -> list[SearchedStep[Any]]:
         """Within one concern the step that rewrites last comes first, since it decides what the others must make."""
         steps = [step for step in reversed(self._rewriter.steps) if step.name in self._choices]
         return sorted((step for step in steps if step.concern in concerns), key=lambda step: step.concern)

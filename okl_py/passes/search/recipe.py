@@ -15,12 +15,12 @@ from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
-from okl_py.passes.steps.step import TunedStep
+from okl_py.passes.steps.step import SearchedStep
 from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.passes.steps.unroll import UnrollShortLoops
 from okl_py.plan import Remark, Variant
 
-STEPS: list[type[TunedStep[Any]]] = [
+STEPS: list[type[SearchedStep[Any]]] = [
     # These look at one tile.
     Pad,
     PostUpdates,
@@ -44,10 +44,10 @@ class Recipe:
 
     settings: frozenset[tuple[str, Any]] = frozenset()
 
-    def setting(self, step: TunedStep[Any]) -> Any:
+    def setting(self, step: SearchedStep[Any]) -> Any:
         return dict(self.settings).get(step.name, step.off)
 
-    def with_setting(self, step: TunedStep[Any], setting: Any) -> Recipe:
+    def with_setting(self, step: SearchedStep[Any], setting: Any) -> Recipe:
         others = self.without([step.name]).settings
         return Recipe(others if setting == step.off else others | {(step.name, setting)})
 
@@ -106,7 +106,7 @@ class Rewriter:
             done = further
         return self._outcomes[done]
 
-    def _after(self, outcome: Outcome, step: TunedStep[Any], setting: Any) -> Outcome:
+    def _after(self, outcome: Outcome, step: SearchedStep[Any], setting: Any) -> Outcome:
         try:
             if outcome.variant is not self._site.variant:
                 step = type(step)(self._site.at(outcome.variant))

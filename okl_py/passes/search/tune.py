@@ -14,15 +14,15 @@ from okl_py.passes.grouping.flat_loops import light_flat_loop
 from okl_py.passes.grouping.grids import countable
 from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import Recipe, Rewriter
-from okl_py.passes.steps.step import TunedStep
+from okl_py.passes.steps.step import SearchedStep
 from okl_py.plan import Nest, Remark, Schedule, Variant
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 
 _FEWEST_TILES = 256
-"""Fewer fill no GPU."""
-_LONG_SEARCH = 150
-"""Instructions of a nest. The search for a shorter one takes less time than another run of the backend's compiler."""
+"""A launch with fewer tiles fills no GPU, so it gains nothing from a search."""
+_MOST_INSTRUCTIONS_OF_A_QUICK_SEARCH = 150
+"""For a nest up to this long, a search takes less time than to run the backend's compiler again later."""
 PUT_OFF = Remark("model", False, "its search is put off until the kernel is asked for")
 
 
@@ -58,9 +58,11 @@ def tune(site: Site) -> Nest:
 
 
 class _Settings:
+    """Sorts the steps into those that the user has forced, those that are off, and those left to the search."""
+
     def __init__(self, site: Site, rewriter: Rewriter) -> None:
         self._site = site
-        self._free: list[TunedStep[Any]] = []
+        self._free: list[SearchedStep[Any]] = []
         self.forced = Recipe()
         self.reasons: dict[str, str] = {}
         """For each step that is not forced, what to say if it is not taken."""
@@ -70,7 +72,7 @@ class _Settings:
             except Declined as reason:
                 self.reasons[step.name] = str(reason)
 
-    def _note(self, step: TunedStep[Any]) -> None:
+    def _note(self, step: SearchedStep[Any]) -> None:
         step.require_optimisation()
         if (setting := step.wanted()) is None:
             self._free.append(step)
@@ -100,7 +102,7 @@ class _Settings:
         if site.plan.block is None:
             raise Declined("the block is not constant")
         if len(site.nest.variants) > 1:
-            raise Declined("the nest is a stream, which its vector variant runs at the speed of memory")
+            raise Declined("the nest is element-wise, and its vector variant runs at the speed of memory")
         if site.plan.grid_totals and light_flat_loop(site):
             raise Declined("the nest is a light loop, which its reduction's groups run at the speed of memory")
         if site.plan.schedule != Schedule():
@@ -108,8 +110,8 @@ class _Settings:
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
         if site.compilation.wanted not in ("", site.kernel.host.name):
-            instructions = sum(work.code for work in workload(site.facts, site.plan.block).work.values())
-            if instructions > _LONG_SEARCH:
+            counted = workload(site.target.machine, site.facts, site.plan.block)
+            if sum(work.code for work in counted.work.values()) > _MOST_INSTRUCTIONS_OF_A_QUICK_SEARCH:
                 raise Declined(PUT_OFF.reason)
 
 

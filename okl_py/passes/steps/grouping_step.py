@@ -7,13 +7,13 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.copies import WIDEST_ACCESS_BYTES, array_of_copies
 from okl_py.passes.grouping.grids import MOST_TILES
-from okl_py.passes.steps.step import Setting, TunedStep
+from okl_py.passes.steps.step import SearchedStep, Setting
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Space
 
 
-class GroupingStep(TunedStep[Setting]):
+class GroupingStep(SearchedStep[Setting]):
     """A step that runs several tiles together. Tiles are independent, so that is legal if all they do can be seen."""
 
     _is_checked = False

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.effect import Effect, Estimates
-from okl_py.passes.steps.step import Concern, TunedStep
+from okl_py.passes.steps.step import Concern, SearchedStep
 from okl_py.plan import Remark, Variant
 
 _LEAST_SHARE_OF_THE_NEED = 0.7
@@ -25,7 +25,7 @@ _MOST_SHARE_OF_THE_NEED = 2
 """All bounds that leave it more are alike."""
 
 
-class MinBlocks(TunedStep[int]):
+class MinBlocks(SearchedStep[int]):
     name = "min_blocks"
     off = 0
     concern = Concern.REGISTERS

@@ -31,7 +31,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from okl_py.diagnostics import Declined
-from okl_py.machine.architecture import WARP, warps_in
+from okl_py.machine.architecture import Architecture
 from okl_py.passes.cutting.cut import cut_at_barriers
 from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping import grids
@@ -54,23 +54,27 @@ _PORTABLE_BLOCK_THREADS = 1024
 _WIDEST_WARP_THREADS = 64
 
 
-def for_lanes(threads: int) -> list[int]:
+def for_lanes(machine: Architecture, threads: int) -> list[int]:
     """The counts of tiles, each of so many threads, that are worth trying for the sake of fuller warps.
 
     A count qualifies if it uses more of its lanes than any smaller one, or hardly fewer in a block that is still small.
     """
     found, best = [], 0.0
     for count in range(1, min(_MOST_THREADS // threads, _MOST_TILES) + 1):
-        lanes = threads * count / (warps_in(threads * count) * WARP)
+        lanes = threads * count / (machine.warps_in(threads * count) * machine.warp_threads)
         if lanes > best + 0.01 or (lanes >= best - 0.02 and threads * count <= _MOST_THREADS // 2):
             found.append(count)
         best = max(best, lanes)
     return found or [1]
 
 
-def for_columns(threads: int) -> list[int]:
+def for_columns(machine: Architecture, threads: int) -> list[int]:
     """The counts of tiles that are worth trying on tensor cores, where each tile gives a product more columns."""
-    return [count for count in (1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 32) if (count - 1) * threads <= _MOST_THREADS + WARP]
+    return [
+        count
+        for count in (1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 32)
+        if (count - 1) * threads <= _MOST_THREADS + machine.warp_threads
+    ]
 
 
 class Pack(GroupingStep[int]):
@@ -85,13 +89,15 @@ class Pack(GroupingStep[int]):
 
     def choices(self) -> Sequence[int]:
         threads = self.site.plan.most_threads or _MOST_THREADS
-        return sorted({*for_lanes(threads), *for_columns(threads)})
+        return sorted({*for_lanes(self.site.target.machine, threads), *for_columns(self.site.target.machine, threads)})
 
     def effect(self, setting: int, before: Effect) -> Effect:
         return before._replace(tiles_side_by_side=setting)
 
     def worth_weighing(self, settings: Sequence[int], before: Effect, estimates: Estimates) -> Sequence[int]:
-        useful = (for_columns if before.on_tensor_cores else for_lanes)(estimates.threads(before))
+        useful = (for_columns if before.on_tensor_cores else for_lanes)(
+            self.site.target.machine, estimates.threads(before)
+        )
         counts = (each for each in settings if each == self.off or each in useful)
         return list(takewhile(lambda each: estimates.resident_blocks(self.effect(each, before), 1), counts))
 

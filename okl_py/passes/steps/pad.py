@@ -20,10 +20,10 @@ from functools import cached_property
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.sizes import shared_layout
-from okl_py.analysis.workload import MOST_RUNS, WIDE_BYTES, bank_passes
+from okl_py.analysis.workload import MOST_RUNS, bank_passes
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.effect import Effect, Estimates
-from okl_py.passes.steps.step import TunedStep
+from okl_py.passes.steps.step import SearchedStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, places, ranges, walk
 from okl_py.tree import nodes as n
@@ -37,7 +37,7 @@ _PASSES_OF_A_WIDE_ACCESS = 0.7
 """What an access costs, beside a narrow one, if the compiler can merge it with its neighbours in the row."""
 
 
-class Pad(TunedStep[Padding]):
+class Pad(SearchedStep[Padding]):
     name = "pad"
     off = ()
 
@@ -72,7 +72,9 @@ class Pad(TunedStep[Padding]):
 
     def rewrite(self, setting: Padding) -> tuple[Variant, Remark]:
         padded = {
-            symbol: replace(symbol, type=_longer(symbol.type, amount), alignment=max(symbol.alignment, WIDE_BYTES))
+            symbol: replace(
+                symbol, type=_longer(symbol.type, amount), alignment=max(symbol.alignment, self._wide_bytes)
+            )
             for symbol, amount in setting
         }
 
@@ -89,6 +91,10 @@ class Pad(TunedStep[Padding]):
         body = walk.rewrite_body(self.site.variant.body, replacement)
         variant = replace(self.site.variant, body=body)
         return variant, Remark(self.name, True, "the rows of " + ", ".join(f"'{s.name}' by {k}" for s, k in setting))
+
+    @property
+    def _wide_bytes(self) -> int:
+        return self.site.target.machine.banks.widest_access_bytes
 
     @cached_property
     def _bounds(self) -> Bounds:
@@ -128,9 +134,13 @@ class Pad(TunedStep[Padding]):
                 sum(f.terms.get(p, 0) * s for f, s in zip(forms, strides, strict=True)) for p in self._bounds.positions
             )
             sweeps_row = forms[-1].terms and not any(position in forms[-1].terms for position in self._bounds.positions)
-            is_wide = sweeps_row and (strides[-2] % WIDE_BYTES == 0 or not any(steps))
+            is_wide = sweeps_row and (strides[-2] % self._wide_bytes == 0 or not any(steps))
             runs = min(self._bounds.trips(statement), MOST_RUNS)
-            total += runs * bank_passes(steps, block, size) * (_PASSES_OF_A_WIDE_ACCESS if is_wide else 1)
+            total += (
+                runs
+                * bank_passes(self.site.target.machine, steps, block, size)
+                * (_PASSES_OF_A_WIDE_ACCESS if is_wide else 1)
+            )
         return total
 
 

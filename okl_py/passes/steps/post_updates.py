@@ -19,14 +19,14 @@ from functools import cached_property
 from okl_py.analysis.points_to import Cell, Frame
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.effect import Effect, Estimates
-from okl_py.passes.steps.step import Switch
+from okl_py.passes.steps.step import OnOffStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space
 
 
-class PostUpdates(Switch):
+class PostUpdates(OnOffStep):
     name = "post_updates"
 
     def effect(self, setting: bool, before: Effect) -> Effect:

@@ -87,7 +87,7 @@ class Concern(IntEnum):
     """How a thread hides its waits for memory with the registers that it has got."""
 
 
-class TunedStep(Step[Setting]):
+class SearchedStep(Step[Setting]):
     """A step whose worth depends on the others, so that the search chooses the settings of all together.
 
     It must say what is `off`, what the user has `wanted` and what its `choices` are, besides `check` and `rewrite`.
@@ -151,7 +151,7 @@ class TunedStep(Step[Setting]):
         return default if isinstance(default, tuple) else (default,)
 
 
-class Switch(TunedStep[bool]):
+class OnOffStep(SearchedStep[bool]):
     """A step that is on or off, by the property of its name."""
 
     off = False

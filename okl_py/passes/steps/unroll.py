@@ -24,7 +24,7 @@ from okl_py.analysis.definitions import Counted, Definitions
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.effect import Effect, Estimates
-from okl_py.passes.steps.step import Concern, Step, TunedStep
+from okl_py.passes.steps.step import Concern, SearchedStep, Step
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, intrinsics, places, walk
 from okl_py.tree import nodes as n
@@ -59,7 +59,7 @@ class Unroll(Step[tuple[n.Loop, ...]]):
         return self.site.with_body(*_with_pragma(self.site.variant.body, setting, "unroll")), remark
 
 
-class UnrollShortLoops(TunedStep[int]):
+class UnrollShortLoops(SearchedStep[int]):
     """Unrolls the other constant loops too. The setting is the most trips that such a loop may have."""
 
     name = "unroll_trips"

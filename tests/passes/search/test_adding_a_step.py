@@ -7,14 +7,14 @@ import pytest
 import okl_py as okl
 from okl_py.diagnostics import Declined
 from okl_py.passes.search import recipe
-from okl_py.passes.steps.step import Switch
+from okl_py.passes.steps.step import OnOffStep
 from okl_py.plan import Remark
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from tests.support.stages import after, nest, start
 
 
-class MultiplyByReciprocal(Switch):
+class MultiplyByReciprocal(OnOffStep):
     """`x / 8.0` becomes `x * 0.125`. It is legal since the reciprocal of a power of two is exact."""
 
     name = "reciprocal"

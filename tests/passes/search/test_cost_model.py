@@ -8,7 +8,7 @@ import pytest
 
 import okl_py as okl
 from okl_py.analysis.workload import bank_passes, workload
-from okl_py.machine.architecture import Usage
+from okl_py.machine.architecture import TYPICAL, Usage
 from okl_py.passes.search.model import Model
 from okl_py.passes.search.waits import waits
 from tests.support import toolchains
@@ -40,7 +40,7 @@ def facts_of(text):
 
 
 def test_the_workload_tells_what_tiles_share_from_what_they_do_not():
-    counted = workload(facts_of(operator(20)), (20, 1, 1))
+    counted = workload(TYPICAL, facts_of(operator(20)), (20, 1, 1))
     common, own = (
         [work for who, work in counted.work.items() if bool(who.differs) is is_own] for is_own in (False, True)
     )
@@ -51,7 +51,7 @@ def test_the_workload_tells_what_tiles_share_from_what_they_do_not():
 
 @pytest.mark.parametrize(("step", "passes"), [(0, 1), (8, 2), (64, 16), (72, 2), (256, 32)])
 def test_passes_through_the_banks(step, passes):
-    assert bank_passes((step, 0, 0), (32, 1, 1), 8) == passes
+    assert bank_passes(TYPICAL, (step, 0, 0), (32, 1, 1), 8) == passes
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from functools import cached_property
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.prefetch.footprints import Footprints, Stretch
-from okl_py.passes.steps.step import Concern, Switch
+from okl_py.passes.steps.step import Concern, OnOffStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
@@ -36,7 +36,7 @@ _MOST_BYTES_PER_MULTIPROCESSOR = 140_000
 _USUAL_REGISTERS = 64
 
 
-class Prefetch(Switch):
+class Prefetch(OnOffStep):
     name = "prefetch"
     concern = Concern.LATENCY
 

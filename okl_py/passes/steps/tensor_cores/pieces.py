@@ -139,7 +139,7 @@ def column_stride(warps: Warps, rows: int, paired: int) -> int:
     def passes(stride: int) -> float:
         steps = (2 * stride, 1, 0) if paired == 0 else (2, stride, 0)
         half_warp = warps.instruction.depth, warps.instruction.lines // 2, 1
-        return bank_passes(tuple(step * DOUBLE.size for step in steps), half_warp, DOUBLE.size)
+        return bank_passes(warps.machine, tuple(step * DOUBLE.size for step in steps), half_warp, DOUBLE.size)
 
     return min(range(rows, rows + 4), key=passes)
 

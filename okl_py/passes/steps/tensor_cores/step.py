@@ -38,7 +38,7 @@ from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
-from okl_py.passes.steps.step import Concern, Switch
+from okl_py.passes.steps.step import Concern, OnOffStep
 from okl_py.passes.steps.tensor_cores.contractions import Accumulator, Contraction, Contractions
 from okl_py.passes.steps.tensor_cores.pieces import ProductWork, Warps, in_whole_warps, product_work, row_padding
 from okl_py.passes.steps.tensor_cores.warp_products import WarpProduct, lane_of
@@ -52,7 +52,7 @@ _NO_FUSION = ("-fmad=false", "--fmad=false")
 _FEWEST_STEPS_OF_A_LONG_PRODUCT = 12
 
 
-class TensorCores(GroupingStep[bool], Switch):
+class TensorCores(GroupingStep[bool], OnOffStep):
     name = "tensor_cores"
     concern = Concern.GROUPING
 
