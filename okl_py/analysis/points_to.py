@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from okl_py import limits
@@ -55,6 +56,8 @@ OUTPUT = Cell("the output of printf", Space.GLOBAL)
 _STRINGS = Cell("a string", Space.CONSTANT)
 _EXPOSED = Cell("an address", Space.PRIVATE)
 """Holds each pointer that the analysis has lost sight of."""
+_CALLERS_LOCAL = Cell("a caller's local", Space.PRIVATE, is_helpers=True)
+"""In a helper's effects, this stands for every local of the helpers that call it. To list them could take very long."""
 _TEMPORARY = Cell("a temporary", Space.PRIVATE, is_helpers=True)
 
 Pointee = tuple[Cell, Field | None]
@@ -190,7 +193,16 @@ class Frame:
         accesses = self.within(self.body)
         if self.function:
             own = {_TEMPORARY, *(cell for cell in self.cells.values() if cell.is_helpers)}
-            self._effects |= {(a.cell, a.writes): None for a in accesses if a.cell not in own}
+            outside = (access for access in accesses if access.cell not in own)
+            self._effects |= {(_CALLERS_LOCAL if a.cell.is_helpers else a.cell, a.writes): None for a in outside}
+
+    @cached_property
+    def _exposed_locals(self) -> list[Cell]:
+        """What the functions that this one calls may reach when they touch a local of a helper, which a nest lacks."""
+        if not self.function:
+            return []
+        symbols = filter(self.definitions.is_addressed, walk.symbols_in(*self.body))
+        return [*(cell for cell in map(self.cell, symbols) if cell.is_helpers), _CALLERS_LOCAL]
 
     def cell(self, symbol: n.Symbol) -> Cell:
         if symbol not in self.cells:
@@ -387,9 +399,9 @@ class Frame:
             self.common.changed = True
         callee.refresh()
         self.callees[call] = callee
-        # A shared frame also has effects on the locals of its other callers, which mean nothing to a nest.
-        effects_here = [(cell, writes) for cell, writes in callee._effects if self.function or not cell.is_helpers]
-        self._found += [Access(cell, writes, call) for cell, writes in effects_here]
+        for cell, writes in callee._effects:
+            cells = self._exposed_locals if cell is _CALLERS_LOCAL else [cell]
+            self._found += [Access(each, writes, call) for each in cells]
         return self.common.held.get(callee.result, _NOWHERE)
 
     def _frame_for(self, call: n.Call, arguments: tuple[Targets, ...]) -> Frame:
