@@ -29,7 +29,7 @@ def on_gpu(occa, path, name, props, baseline, arguments):
         kernel = cupy.RawModule(path=f"{folder}/k.cubin").get_function(f"_occa_{name}_0")
     types = baseline.dtypes.values()
     values = tuple(a if isinstance(a, cupy.ndarray) else t.type(a) for a, t in zip(arguments, types, strict=True))
-    ((_, grid, block, _),) = baseline._code.launches(*(0 if isinstance(a, cupy.ndarray) else a for a in arguments))
+    ((_, grid, block, _),) = baseline._host_code.launches(*(0 if isinstance(a, cupy.ndarray) else a for a in arguments))
     return lambda: kernel(grid, block, values)
 
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 from string import ascii_lowercase
 from typing import Any
 
+from okl_py.analysis.uniformity import along
 from okl_py.analysis.workload import workload
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import light_flat_loop
-from okl_py.passes.grouping.grids import countable
+from okl_py.passes.grouping.grids import countable, outer_axes
 from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.step import SearchedStep
-from okl_py.plan import Nest, Remark, Schedule, Variant
+from okl_py.plan import Nest, Remark, Schedule, Shape, Variant
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 
@@ -109,10 +110,25 @@ class _Settings:
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
+        if not site.options.autotune and self.forced == Recipe() and _is_unlike_the_fit(site, site.plan.block):
+            raise Declined("its grid has several axes and its tiles share few loads, which only autotune can judge")
         if site.compilation.wanted not in ("", site.kernel.host.name):
             counted = workload(site.target.machine, site.facts, site.plan.block)
             if sum(work.code for work in counted.work.values()) > _MOST_INSTRUCTIONS_OF_A_QUICK_SEARCH:
                 raise Declined(PUT_OFF.reason)
+
+
+def _is_unlike_the_fit(site: Site, block: Shape) -> bool:
+    """Whether a nest is a stencil, a transpose or the like, on which the model's choice loses as often as it wins.
+
+    The only kernels with several axes that it was fitted to are those whose neighbouring tiles share most loads.
+    """
+    if len(axes := outer_axes(site)) < 2:
+        return False
+    every_axis = sum(along(n.Level.OUTER, axis) for axis in axes)
+    work = workload(site.target.machine, site.facts, block).work
+    own_loads = sum(each.loads for threads, each in work.items() if threads.differs & every_axis == every_axis)
+    return 2 * own_loads > sum(each.loads for each in work.values())
 
 
 def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:

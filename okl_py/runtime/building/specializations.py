@@ -11,7 +11,7 @@ from typing import Any
 from okl_py.loadable import Loadable, Specialization
 from okl_py.runtime import cache
 from okl_py.runtime.building import builds
-from okl_py.runtime.drivers.launching import LoadedKernel, PendingTime, Shape
+from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, PendingTime, Shape
 
 MOST_SPECIALIZATIONS = 16
 """The most binaries that are built for one device kernel. Further shapes run the generic binary."""
@@ -29,9 +29,9 @@ class SpecializedNest(LoadedKernel):
         self._host_code = names[loadable.launcher.name]
         self.run = self._run
 
-    def _launches(self, arguments: Sequence[Any]) -> Iterator[tuple[LoadedKernel, tuple[Shape, Shape, Sequence[Any]]]]:
-        for symbol, grid, block, values in self._host_code(*arguments):
-            yield self._variants[symbol], (grid, block, values)
+    def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
+        for symbol, own_grid, own_block, values in self._host_code(*arguments):
+            yield self._variants[symbol], own_grid, own_block, values
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         if block not in self.accepted:
@@ -45,7 +45,7 @@ class SpecializedNest(LoadedKernel):
             variant.check((x, y, z))
 
     def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
-        times = [variant.run_timed(*launch) for variant, launch in self._launches(arguments)]
+        times = [launch[0].run_timed(*launch[1:]) for launch in self.device_launches(grid, block, arguments)]
 
         def total() -> float | None:
             seconds = [time() for time in times]
@@ -54,7 +54,7 @@ class SpecializedNest(LoadedKernel):
         return total
 
     def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
-        launches = [variant.prepared(*launch) for variant, launch in self._launches(arguments)]
+        launches = [each[0].prepared(*each[1:]) for each in self.device_launches(grid, block, arguments)]
         return lambda: next(filter(None, (launch() for launch in launches)), None)
 
     def resources(self) -> dict[str, Any]:

@@ -66,6 +66,10 @@ class HostCode:
         """The host code, in which `choose(nest, tiles)` gives the number of the contender to launch."""
         return FunctionType(self._code, self._globals | {"choose": choose})
 
+    def launches(self, *arguments: Any) -> Iterator[RequestedLaunch]:
+        """The launches that a call would ask for, with no contender. None of them is checked or made."""
+        return self._as_written(*arguments)
+
     def fast_path_names(self) -> dict[str, Any]:
         """The global names that the host code needs when `Binder` pastes it into a function of its own."""
         return self._globals
@@ -105,7 +109,7 @@ class HostCode:
     def _check_as_written(self, arguments: Sequence[Any]) -> None:
         """Check the launches that the second run falls back on when it has to do without an optional one."""
         with host.silenced():
-            for symbol, _, block, values in self._as_written(*arguments):
+            for symbol, _, block, values in self.launches(*arguments):
                 self._checked(symbol, block, values)
 
     def _second_run(self, arguments: Sequence[Any], made: int) -> None:

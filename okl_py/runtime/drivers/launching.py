@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -115,6 +115,10 @@ class LoadedKernel(ABC):
         That function gives the message of a kernel that stopped early, or else None.
         """
         return partial(self.run, grid, block, arguments)
+
+    def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
+        """The launches of the driver's own kernels that one launch of this comes to."""
+        yield self, grid, block, arguments
 
     def resident(self, threads: int) -> int:
         """How many clusters, or blocks if there are none, the device holds at once."""

@@ -168,3 +168,15 @@ def test_the_choice_gives_the_right_answer(cuda, count):
     v = np.zeros_like(u)
     kernel(count, D, u, v)
     assert kernel.info[0]["alternatives"] and (v == u @ D).all()
+
+
+@pytest.mark.parametrize(
+    ("value", "is_searched"),
+    [("a[j] * b[i]", True), ("a[n * i + j]", False), ("a[n * j + i] + a[n * j + i + n]", False)],
+)
+def test_on_a_grid_of_several_axes_the_model_judges_only_tiles_that_share_loads(value, is_searched):
+    text = f"""@kernel void k(const int n, @restrict const float *a, @restrict const float *b, @restrict float *c) {{
+      for (int j = 0; j < n; ++j; @tile(16, @outer, @inner))
+        for (int i = 0; i < n; ++i; @tile(16, @outer, @inner)) c[n * j + i] = {value};
+    }}"""
+    assert ("model" in applied(text)) is is_searched

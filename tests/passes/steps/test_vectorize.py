@@ -40,7 +40,7 @@ def source(body, x="float", y="float"):
 
 
 def symbols(kernel, *arguments):
-    return [launch[0] for launch in kernel._code.launches(*(getattr(a, "_address", a) for a in arguments))]
+    return [launch[0] for launch in kernel._host_code.launches(*(getattr(a, "_address", a) for a in arguments))]
 
 
 @pytest.mark.parametrize("name", BODIES)

@@ -270,8 +270,9 @@ class CupyDriver(Driver):
                     return None
                 raise
             try:
-                for function, grid, block, arguments in launches:
-                    function.run_on(grid, block, arguments, stream)  # type: ignore[attr-defined]
+                for held in launches:
+                    for function, grid, block, arguments in held[0].device_launches(*held[1:]):
+                        function.run_on(grid, block, arguments, stream)  # type: ignore[attr-defined]
             except BaseException:
                 with suppress(RuntimeError):
                     stream.end_capture()
