@@ -15,7 +15,7 @@ from tests.nests import oracle
 from tests.nests.generator import generate
 from tests.support import toolchains
 
-SECONDS_FOR_A_SEED = 60
+SECONDS_FOR_A_SEED = 180  # On CUDA, the search may spend a minute in the compiler for one of the largest nests.
 _FLAGS = {
     "Serial": "-O0",
     "Check": "-O0",

@@ -78,7 +78,7 @@ class Watched(warps.Program):
     def adapted(self, source):
         return re.sub(r"(void okl_prefetch\(.*\{)", r"\1 note_prefetch(start, bytes);", super().adapted(source))
 
-    def run(self, kernel, sizes, given):
+    def watch(self, kernel, sizes, given):
         memory, is_read, requests = given.copy(), np.zeros(given.shape, bool), np.empty((_MOST_REQUESTS, 2), np.int64)
         watch = (ctypes.c_long * 6).in_dll(self._library, "watch")
         watch[:] = memory.ctypes.data, memory.size, is_read.ctypes.data, requests.ctypes.data, 0, _MOST_REQUESTS
@@ -114,7 +114,7 @@ def outcomes(cases, folder):
     for at in range(len(cases)):
         faults, asked = {}, set()
         for sizes, memory in launches.items():
-            plain, tuned = (program.run(f"k{at}_{prefetch}", sizes, memory) for prefetch in (False, True))
+            plain, tuned = (program.watch(f"k{at}_{prefetch}", sizes, memory) for prefetch in (False, True))
             if found := fault(plain, tuned):
                 faults[sizes] = found
             rows = {start // _ARRAY_BYTES for start, _ in tuned.requests}
