@@ -20,8 +20,10 @@ Each member runs once either way. The iterations of a parallel loop are independ
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from okl_py.diagnostics import Span
 from okl_py.passes.compilation import Site
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import build
@@ -38,6 +40,11 @@ class Group(NamedTuple):
     """Members from this number on do not exist. It is None if no group needs to test that."""
     counter_name: str = "part"
     """The name of the variable that counts through the members."""
+    counts_from_first: bool = False
+    """Whether that variable holds the member's own number, and not its place in the group.
+
+    Both mean the same. But NVIDIA's compiler schedules some coarsened kernels a tenth slower if it counts from zero.
+    """
 
     def member(self, part: n.Expr) -> n.Expr:
         return build.add(self.first, part)
@@ -55,13 +62,19 @@ class Group(NamedTuple):
 
     @property
     def is_full(self) -> n.Expr:
-        return build.ONE if self.limit is None else build.binary("<=", self.end, self.limit)
+        if self.limit is None or self.counts_from_first:
+            return self.exists(self.last)
+        return build.binary("<=", self.end, self.limit)
 
-    @property
-    def length(self) -> n.Expr:
-        """How many of the members exist."""
+    def one_by_one(self, counter: n.Symbol, body: n.Body, span: Span, *pragmas: str) -> n.Loop:
+        """A loop over the members that exist."""
+        if self.counts_from_first:
+            end = self.end if self.limit is None else build.extreme("min", self.end, self.limit)
+            loop = build.counted(counter, end, body, span, *pragmas)
+            return replace(loop, init=(n.Declare(span, counter, self.first),))
         size = build.literal(self.size)
-        return size if self.limit is None else build.extreme("min", size, build.subtract(self.limit, self.first))
+        count = size if self.limit is None else build.extreme("min", size, build.subtract(self.limit, self.first))
+        return build.counted(counter, count, body, span, *pragmas)
 
 
 def count_of_groups(members: n.Expr, size: int) -> n.Expr:
@@ -82,8 +95,8 @@ def whole_or_one_by_one(
 ) -> n.Body:
     """Run `whole` if every member exists and the `guards` hold, and otherwise run the members one by one.
 
-    `groups` has an entry for each axis, the fastest first. `one` is given a member's place within the group on each
-    axis, counted from zero, and returns that member's work with all its tests. Few groups go that way, so on a GPU the
+    `groups` has an entry for each axis, the fastest first. `one` is given the counter of each axis, which
+    stands for a member, and returns that member's work with all its tests. Few groups go that way, so on a GPU the
     loops stay rolled, which saves code and registers.
     """
     is_whole = build.all_of(*(group.is_full for group in groups), *guards)
@@ -93,7 +106,7 @@ def whole_or_one_by_one(
     span, pragmas = site.plan.span, ["unroll 1"] if site.runs_threads else []
     one_by_one = one([build.variable(counter) for counter in counters])
     for group, counter in zip(groups, counters, strict=True):
-        one_by_one = (build.counted(counter, group.length, one_by_one, span, *pragmas),)
+        one_by_one = (group.one_by_one(counter, one_by_one, span, *pragmas),)
     return (n.If(span, is_whole, whole, one_by_one),)
 
 

@@ -115,16 +115,16 @@ class Coarsen(GroupingStep[Factors]):
         for axis, factor in factors.items():
             declaration, first = _first_tile(grouped, axis, blocks[axis], factor)
             declarations.append(declaration)
-            groups[axis] = Group(first, factor, limit_for(plan.tiles[axis], factor), f"part_{loops.AXES[axis]}")
+            limit = limit_for(plan.tiles[axis], factor)
+            groups[axis] = Group(first, factor, limit, f"next_{loops.AXES[axis]}", counts_from_first=True)
 
         guards = Guards(as_written, Bounds(as_written.facts, plan.extents))
         unguarded = site.at(replace(as_written.variant, body=grids.over_grid(plan, tiles, guards.removed(body))))
         interleaving = Interleaving(unguarded, groups, tiles, shared, rolled)
         together = interleaving.body(walk.parallel_loops(unguarded.variant.body)[len(tiles) - 1].body)
 
-        def one_tile(parts: Sequence[n.Expr]) -> n.Body:
-            members = zip(groups.items(), parts, strict=True)
-            numbers = [n.Declare(plan.span, tiles[axis], group.member(part)) for (axis, group), part in members]
+        def one_tile(members: Sequence[n.Expr]) -> n.Body:
+            numbers = [n.Declare(plan.span, tiles[axis], each) for axis, each in zip(groups, members, strict=True)]
             work = walk.rewrite_body(rolled(as_written, body), walk.substituting(interleaving.first_copies()))
             return *numbers, *work, *before_next_tile(plan, site.target, bool(shared))
 

@@ -27,7 +27,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
   const int group_x = blockIdx.x;
   const int i = threadIdx.x;
   const int first_tile_x = ((group_x ? group_x : groups_x) - 1) * 2;
-  if (first_tile_x + 2 <= tiles_x) {
+  if (first_tile_x + 1 < tiles_x) {
     #pragma unroll
     for (int copy_x = 0; copy_x < 2; ++copy_x) {
       s[copy_x][i] = __ldg(&u[10 * (first_tile_x + copy_x) + i]);
@@ -51,8 +51,8 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
     }
   } else {
     #pragma unroll 1
-    for (int part_x = 0; part_x < min(2, tiles_x - first_tile_x); ++part_x) {
-      const int tile_x = first_tile_x + part_x;
+    for (int next_x = first_tile_x; next_x < min(first_tile_x + 2, tiles_x); ++next_x) {
+      const int tile_x = next_x;
       const int e = tile_x;
       s[0][i] = __ldg(&u[10 * e + i]);
       __syncthreads();
