@@ -39,8 +39,8 @@ def test_coarsening_loads_the_operator_once_and_keeps_a_tail():
             sum[copy_x] += D_value * s[copy_x][j];
           }
         }""").replace(" ", "") in whole.replace(" ", "")
-    assert "if (first_tile_x + 2 <= tiles_x)" in whole and whole.count("@barrier") == 1
-    assert "part_x < min(2, tiles_x - first_tile_x)" in tail and tail.count("@barrier") == 2
+    assert "if (first_tile_x + 1 < tiles_x)" in whole and whole.count("@barrier") == 1
+    assert "next_x < min(first_tile_x + 2, tiles_x)" in tail and tail.count("@barrier") == 2
 
 
 def test_coarsening_keeps_one_copy_of_an_operator_in_shared_memory():
