@@ -157,7 +157,9 @@ class TrialRun:
         self._forget(loop)
         ends = [self._value(end) for end in (loop.count, loop.limit) if end]
         count = min([ranges.of(loop.count)[1], *(end.constant for end in ends if end.constant is not None)])
-        first = max(min(self._first, count - 2), 0)
+        # The grid may well have a single tile, and an index that is worked out for a later one may meet any other.
+        may_be_single = loop.level is n.Level.OUTER and ends[0].constant is None
+        first = 0 if may_be_single else max(min(self._first, count - 2), 0)
         further = [first + distance for distance in self._distances(loop)] if self._explores else []
         is_constant = all(end.constant is not None for end in ends)
         grows = loop.level is n.Level.INNER and self._grows(loop)
