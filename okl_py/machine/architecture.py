@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+PORTABLE_SHARED_BYTES = 32 * 1024
+"""The shared memory that a block can count on with any GPU, which is the least that OpenCL promises."""
+WIDEST_ACCESS_BYTES = 16
+"""The most that a thread moves with one load or store, on every GPU that we know."""
+
 
 class Usage(NamedTuple):
     """What each thread of a compiled kernel takes."""
@@ -27,7 +32,7 @@ class Banks(NamedTuple):
 
     number: int = 32
     word_bytes: int = 4
-    widest_access_bytes: int = 16
+    widest_access_bytes: int = WIDEST_ACCESS_BYTES
 
 
 class MatrixInstruction(NamedTuple):

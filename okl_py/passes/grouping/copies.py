@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, Array, round_up
 
-WIDEST_ACCESS_BYTES = 16
 _CHEAP_PADDING_RATIO = 8
 """Padding is cheap if the array is at least so many times as large."""
 

@@ -11,14 +11,13 @@ from dataclasses import replace
 
 from okl_py.analysis.reductions import UpdatePlaces, combiner
 from okl_py.diagnostics import Declined
+from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.compilation import Site
 from okl_py.passes.reduce.joining import MOST_SHARED_BYTES
 from okl_py.plan import Reduction, Schedule, Variant
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
-
-_PORTABLE_SHARED_BYTES = 32 * 1024
 
 
 def has_updates(site: Site) -> bool:
@@ -109,5 +108,5 @@ class Scopes:
             raise Declined("only the backend knows what some of the nest does")
         if site.plan.block != (1, 1, 1) and self._places.is_made_by_one(update):
             raise Declined("only one position of a block makes it")
-        if site.runs_threads and site.variant.shared_bytes + MOST_SHARED_BYTES > _PORTABLE_SHARED_BYTES:
+        if site.runs_threads and site.variant.shared_bytes + MOST_SHARED_BYTES > PORTABLE_SHARED_BYTES:
             raise Declined("the block has no @shared memory to spare")

@@ -9,15 +9,13 @@ from __future__ import annotations
 
 import math
 
-from okl_py.machine.architecture import Usage
+from okl_py.machine.architecture import PORTABLE_SHARED_BYTES, Usage
 from okl_py.passes.compilation import Site
 from okl_py.passes.search import fits
 from okl_py.passes.search.demand import Demands
 from okl_py.passes.search.recipe import Rewriter
 from okl_py.passes.search.registers import Registers, RegistersBesideProducts
 from okl_py.passes.steps.effect import Effect
-
-_PORTABLE_SHARED_BYTES = 32 * 1024
 
 
 class Model:
@@ -29,7 +27,7 @@ class Model:
         self._on_threads = Registers(self._demands, machine)
         self._beside_products = RegistersBesideProducts(self._demands, machine)
         # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
-        portable = site.target.static_shared_limit or _PORTABLE_SHARED_BYTES
+        portable = site.target.static_shared_limit or PORTABLE_SHARED_BYTES
         room = machine.most_shared_bytes if site.compilation.measure else portable
         self.most_shared_bytes = max(room, site.variant.shared_bytes)
 

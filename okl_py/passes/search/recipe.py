@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Declined
+from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.coarsen import Coarsen
 from okl_py.passes.steps.effect import Effect
@@ -34,8 +35,6 @@ STEPS: list[type[SearchedStep[Any]]] = [
     TensorCores,
 ]
 """The steps that the search chooses, in the order of their rewrites. It knows no step but through this list."""
-_PORTABLE_SHARED_BYTES = 32 * 1024
-"""The least shared memory that OpenCL promises a block."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +119,6 @@ class Rewriter:
 
     def _check_size(self, shared_bytes: int) -> None:
         target = self._site.target
-        most = target.architecture.most_shared_bytes if target.architecture else _PORTABLE_SHARED_BYTES
+        most = target.architecture.most_shared_bytes if target.architecture else PORTABLE_SHARED_BYTES
         if target.threads and shared_bytes > max(most, self._site.variant.shared_bytes):
             raise Declined(f"it would take {shared_bytes:,} bytes of @shared memory, and a block can count on {most:,}")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import Declined
+from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
 from okl_py.passes.compilation import Site
-from okl_py.passes.grouping.copies import WIDEST_ACCESS_BYTES, array_of_copies
+from okl_py.passes.grouping.copies import array_of_copies
 from okl_py.passes.grouping.grids import MOST_TILES
 from okl_py.passes.steps.step import SearchedStep, Setting
 from okl_py.tree import build, walk

@@ -26,8 +26,8 @@ from okl_py.analysis.elementwise import Choice, Elementwise, UnitStrideArray, Ve
 from okl_py.analysis.linear import Linear
 from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
+from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
 from okl_py.passes.compilation import Site
-from okl_py.passes.grouping.copies import WIDEST_ACCESS_BYTES
 from okl_py.passes.grouping.flat_loops import MOST_LIGHT_INSTRUCTIONS, flat_loop, in_range, instructions
 from okl_py.passes.grouping.groups import Group, count_of_groups, whole_or_one_by_one
 from okl_py.passes.steps.step import Step
