@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import Table
+from benchmarks.listing import PRODUCTION
 
 SUITES = {
     "streams": "streams.run",
@@ -29,7 +30,7 @@ SUITES = {
     "production": "production.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
-NEEDS |= {"production": ("listing", "libparanumal"), "builds": ("occa",)}
+NEEDS |= {"production": ("libparanumal",), "builds": ("occa",)}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -45,7 +46,7 @@ parser.add_argument(
 parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
 listed = parser.add_argument_group("the suites production and builds")
-listed.add_argument("--listing", type=Path, help="a JSON list of libParanumal's kernels; see benchmarks/listing.py")
+listed.add_argument("--listing", type=Path, default=PRODUCTION, help="another JSON list of kernels; see listing.py")
 listed.add_argument("--only", default="", help="a regular expression for the kernels' names")
 listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
 listed.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")

@@ -84,7 +84,7 @@ def run(options):
     with workers.empty_cache():
         adds = [(workers.ADD, "addVectors", {"defines": {"RUN": run}}) for run in range(7)]
         table.add("vector add", *_medians(ours, theirs, adds, jobs=1))
-        if options.listing and options.libparanumal:
+        if options.libparanumal:
             requests = [(entry["path"], entry["name"], entry["props"]) for entry in chosen_entries(options)]
             table.add("the median production kernel", *_medians(ours, theirs, requests, options.jobs))
     return [table]

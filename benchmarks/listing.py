@@ -1,16 +1,19 @@
 """Reads a listing of libParanumal's kernels, and makes defines and arguments for them.
 
-A listing is JSON. Its `families` has the defines of `hex` and of `tet`. Each of its `kernels` has a `name`, a `family`,
-a `path` in the checkout, a count of `elements`, the names of its `scalars` and of the arrays that are `written`, and
-perhaps `defines` and `includes` of its own.
+A listing is JSON. Its `families` has the defines of `hex`, `tet` and `tri`. Each of its `kernels` has a `name`, a
+`family`, a `path` in the checkout, a count of `elements`, the names of its `scalars` and of the arrays that are
+`written`, and perhaps `defines` and `includes` of its own.
 """
 
 import json
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 
+PRODUCTION = Path(__file__).with_name("libparanumal.json")
+"""The 110 kernels behind the figures of docs/benchmarks.md. It names the commit of libParanumal that they are from."""
 VALUES_A_NODE = 36
 """Enough for the largest array of any kernel, from degree 2 up."""
 _BLOCK = 256
@@ -28,6 +31,9 @@ def sizes(family, degree):
         cubature = (points + 1) ** 3, (points + 1) ** 2
         found = {"Nq": points, "cubNq": points + 1, "NqFine": points, "NqCoarse": coarse + 1}
         found |= {"halfN": (points + 1) // 2, "halfC": (points + 2) // 2}
+    elif family == "tri":
+        faces, nodes, face_nodes = 3, math.comb(degree + 2, 2), points
+        coarse_nodes, cubature, found = math.comb(coarse + 2, 2), None, {}
     else:
         faces, nodes, face_nodes = 4, math.comb(degree + 3, 3), math.comb(degree + 2, 2)
         coarse_nodes, cubature, found = math.comb(coarse + 3, 3), _TET_CUBATURE.get(degree), {}
