@@ -23,7 +23,7 @@ def _translate_and_compile(path, name, props):
     options = Options.parse(props | {"arch": ARCH_WITH_NO_GPU}, "CUDA")
     usage = partial(occupancy.usage, nvrtc.for_architecture(ARCH_WITH_NO_GPU), arch=ARCH_WITH_NO_GPU)
     loadable, _ = translate_kernel(Source(str(path), path.read_text()), name, "CUDA", options, usage=usage)
-    nvrtc.compile(loadable.source, ARCH_WITH_NO_GPU, ["-lineinfo"])
+    nvrtc.compile(loadable.source, ARCH_WITH_NO_GPU, ["-lineinfo", nvrtc.NO_FUSING])
 
 
 @cache

@@ -40,6 +40,8 @@ from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.blocks import reduce_within_blocks
 from okl_py.passes.reduce.finding import number_ordered_totals
 from okl_py.passes.reduce.grid import reduce_across_grids
+from okl_py.passes.rounding.fuse import fuse_multiply_adds
+from okl_py.passes.rounding.reassociate import reassociate
 from okl_py.passes.search.tune import tune
 from okl_py.passes.steps.interchange import Interchange
 from okl_py.passes.steps.specialize import specialize
@@ -75,6 +77,10 @@ STAGES = (
     Stage("carried", each_variant(share_carried_variables)),
     # It needs the axes. From here on, each write to memory is made by known positions.
     Stage("wrap", each_variant(wrap_statements)),
+    # It makes the chains of products and sums that the next pass fuses.
+    Stage("reassociate", each_variant(reassociate)),
+    # After all that may make an update atomic. Before the plan, so that the host sizes loops as the device runs them.
+    Stage("fuse", fuse_multiply_adds),
     # Wrapping adds loops, which need masks as the others do.
     Stage("plan", each_nest(make_plan)),
     # After the plan, so that the launch is sized and checked by the loops as written. This is the normal form.

@@ -9,6 +9,7 @@ A position's own variable is replaced by the source of its last assignment, and 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -55,6 +56,14 @@ class Origins:
         """The value that an expression has at the use, in terms that the block shares."""
         self._nodes_visited = 0
         return self._spell(expr, self._use, {})
+
+    def is_zero(self, place: n.Expr) -> bool:
+        """Whether a place surely holds positive zero at the use."""
+        try:
+            value = self.value(place).value
+        except Declined:
+            return False
+        return value == 0 and math.copysign(1, value) > 0
 
     def active(self) -> ActivePositions:
         """The positions that reach the use, in a block that gets as far as the `@inner` loops around it."""

@@ -267,8 +267,6 @@ def _arithmetic(nodes: Sequence[n.Node]) -> tuple[float, float]:
             if node.type.is_integer or node.value is not None:
                 continue
             op = node.name if isinstance(node, n.Builtin) else node.op
-            operands = walk.children(node)
-            is_fused = op in ("+", "-") and any(isinstance(each, n.Binary) and each.op == "*" for each in operands)
-            is_short = op in ("+", "-", "*", "fabs", "min", "max", "fma")
-            counts[node.type is DOUBLE] += 0 if is_fused or not op else 1 if is_short else _LONG_OPERATION_INSTRUCTIONS
+            is_short = op in ("+", "-", "*", "fabs", "min", "max", "fma", "multiply_add")
+            counts[node.type is DOUBLE] += 0 if not op else 1 if is_short else _LONG_OPERATION_INSTRUCTIONS
     return counts[True], counts[False]

@@ -23,7 +23,7 @@ class _Expressions(Printer):
         return function.name
 
     def _builtin(self, call: n.Builtin) -> tuple[str, int]:
-        return f"{call.name}({self.listed(call.arguments)})", POSTFIX
+        return f"{'fma' if call.name == 'multiply_add' else call.name}({self.listed(call.arguments)})", POSTFIX
 
     def plain(self, expr: n.Expr) -> str:
         def narrowed(node: n.Node) -> n.Node | None:

@@ -22,6 +22,7 @@ RASTERS = ("x", "y", "auto")
 _FAST_MATH = re.compile(
     r"--?use_fast_math|-Ofast|-f(fast|associative)-math|-cl-fast-relaxed-math|-(f|cl-)unsafe-math-optimizations"
 )
+_FUSING = re.compile(r"(?<!\S)(?:--?fmad[= ]|-ffp-contract=|-ffp-model=(?=strict))(\w+)")
 _NO_SPECIAL_VALUES = re.compile(
     r"-Ofast|-ffast-math|-cl-fast-relaxed-math|-fno-honor-(nans|infinities)|-ffp-model=(fast|aggressive)"
     r"|-(f|cl-)(unsafe-math-optimizations|no-signed-zeros|finite-math-only)"
@@ -64,6 +65,7 @@ class Options:
     interchange: bool | None = None
     post_updates: bool | None = None
     tensor_cores: bool | None = None
+    fp_contract: bool = True
     reassociate: bool = False
     autotune: bool = False
     cluster: tuple[int, ...] | None = None
@@ -103,6 +105,7 @@ class Options:
         folders = (*paths.folders_in("OCCA_INCLUDE_PATH"), *options.include_paths)
         return replace(
             options,
+            fp_contract=fields.get("fp_contract", _flags_allow_fusing(options.compiler_flags)),
             reassociate=fields.get("reassociate", any(map(_FAST_MATH.fullmatch, options.compiler_flags))),
             defines=tuple(defines.items()),
             libraries=libraries,
@@ -151,6 +154,12 @@ def _flag_defines(flags: tuple[str, ...]) -> dict[str, str]:
     """OCCA leaves unknown names to the backend's compiler, so its users set some with -D there."""
     texts = [flag[2:] or after for flag, after in zip(flags, (*flags[1:], ""), strict=False) if flag[:2] == "-D"]
     return dict(map(split_define, texts))
+
+
+def _flags_allow_fusing(flags: tuple[str, ...]) -> bool:
+    """As in a compiler, the last flag about fusing counts."""
+    said = _FUSING.findall(" ".join(flags))
+    return not said or said[-1] not in ("false", "off", "strict")
 
 
 def split_define(text: str) -> tuple[str, str]:
@@ -274,6 +283,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "interchange": _or_automatic(_boolean),
     "post_updates": _or_automatic(_boolean),
     "tensor_cores": _or_automatic(_boolean),
+    "fp_contract": _boolean,
     "reassociate": _boolean,
     "autotune": _boolean,
     "cluster": _sizes,

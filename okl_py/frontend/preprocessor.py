@@ -20,6 +20,7 @@ from okl_py.frontend.predefined import BUILT_IN, BUILT_IN_HEADERS, assert_macro,
 
 _CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
 _MACRO_HEAD = re.compile(r"[A-Za-z_]\w*(\([\w., ]*\))?", re.ASCII)
+_FUSING_PRAGMA = re.compile(r"(?:(?:STDC|OPENCL) FP_CONTRACT |(?:clang fp contract|fp_contract) ?\( ?)(\w+)(?: ?\))?")
 _ORDINARY = {"name", "number", "punctuator"}
 _OPERATORS = {"@", "_Pragma", "OKL"}
 """The first tokens of `@directive("...")`, `_Pragma("...")` and `OKL("...")`."""
@@ -46,6 +47,8 @@ class Preprocessor:
 
         The keys with None include the settings of the environment that an `#include` has read.
         """
+        self.fp_contract = True
+        """False once a pragma has forbidden fused multiply-adds."""
         self._options = options
         self._expander = Expander()
         self._pending: Pending = []
@@ -203,6 +206,8 @@ class Preprocessor:
             self._once.add(os.path.realpath(name.source.name))
         elif line and line[0].text == "pack":
             raise TranslationError("#pragma pack is not part of OKL: a struct has one layout on every backend", name)
+        elif fusing := _FUSING_PRAGMA.fullmatch(spell(line)):  # The backend must not see one that allows it.
+            self.fp_contract &= fusing[1].lower() != "off"
         elif line:
             expanded = [line[0], *self._expander.expand(line[1:])] if line[0].text == "unroll" else line
             self._pending.append(_for_backend(name, "pragma", spell(expanded)))

@@ -38,7 +38,7 @@ class Banks(NamedTuple):
 class MatrixInstruction(NamedTuple):
     """A warp's instruction that adds a product of small matrices of doubles to its sums.
 
-    A *fragment* is what one load of the warp gives it: `lines` rows or columns, at `depth` steps of the sum. An
+    A *fragment* is what one load of the warp gives it: `lines` rows or columns, at `depth` trips of the sum. An
     instruction multiplies two fragments of one factor by one fragment of the other.
     """
 

@@ -23,6 +23,8 @@ def read_program(
     """The typed program, and the files that it was read from (see `Preprocessor.inputs`)."""
     preprocessor = Preprocessor(options, dialect.macros())
     program = typed_program(parse(preprocessor.run(source)), only_kernel, dialect.predeclared)
+    for kernel in program.kernels:
+        kernel.fp_contract = preprocessor.fp_contract
     for helper in program.helpers:
         validation.check_helper(helper)
     return program, preprocessor.inputs

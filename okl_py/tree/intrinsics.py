@@ -26,7 +26,7 @@ class Intrinsic(NamedTuple):
         return not (self.writes_arguments or self.is_output or self.is_positional)
 
 
-_ONE_INSTRUCTION = "abs min max fabs fmin fmax fma copysign floor ceil trunc"
+_ONE_INSTRUCTION = "abs min max fabs fmin fmax fma multiply_add copysign floor ceil trunc"
 _OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident choose scratch block_extent"
 _TABLE = {
     **{

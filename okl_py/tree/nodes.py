@@ -70,6 +70,8 @@ class Function:
     is_kernel: bool = False
     library: str = ""
     """For a helper that stands for an operator or a function of the language, its name in the compiler's library."""
+    fp_contract: bool = True
+    """False for a kernel whose source has a pragma that forbids fused multiply-adds."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

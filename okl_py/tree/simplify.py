@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from okl_py.diagnostics import NOWHERE
-from okl_py.tree import build, ranges, walk
+from okl_py.tree import build, helpers, ranges, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
 from okl_py.tree.types import CONST, INT, Scalar, common
@@ -26,20 +27,20 @@ def simplify(
     body: n.Body,
     known: Mapping[n.Symbol, n.Expr] | None = None,
     is_modified: Callable[[n.Symbol], bool] | None = None,
-    helpers: dict[n.Function, n.Function] | None = None,
+    copies: helpers.Copies | None = None,
 ) -> n.Body:
     """`known` has constants to put in the place of variables. Given `is_modified`, they spread through other ones.
 
-    Given `helpers`, which keeps the results, the functions that are called are simplified too.
+    Given `copies`, which keeps the results, the functions that are called are simplified too.
     """
-    return _Simplifier(dict(known or {}), is_modified, helpers).body(body)
+    return _Simplifier(dict(known or {}), is_modified, copies).body(body)
 
 
 @dataclass
 class _Simplifier:
     _known: dict[n.Symbol, n.Expr]
     _is_modified: Callable[[n.Symbol], bool] | None
-    _helpers: dict[n.Function, n.Function] | None
+    _copies: helpers.Copies | None
 
     def body(self, body: n.Body) -> n.Body:
         body = walk.flat_map(body, self._statement)
@@ -100,15 +101,9 @@ class _Simplifier:
             return _cast(new)
         if isinstance(new, n.Conditional) and isinstance(new.condition, n.Literal) and isinstance(new.type, Scalar):
             return build.converted(new.then if new.condition.value else new.otherwise, new.type)
-        if isinstance(new, n.Call) and self._helpers is not None:
-            return replace(new, function=self._helper(new.function, self._helpers))
+        if isinstance(new, n.Call) and (copies := self._copies) is not None:
+            return helpers.calling(new, helpers.rewritten(new.function, copies, partial(simplify, copies=copies)))
         return new
-
-    def _helper(self, function: n.Function, helpers: dict[n.Function, n.Function]) -> n.Function:
-        if function not in helpers:
-            helpers[function] = replace(function)  # It may call itself.
-            helpers[function].body = simplify(function.body or (), helpers=helpers)
-        return helpers[function]
 
     def _address(self, address: n.AddressOf) -> n.Expr:
         """An object must not become a number, nor a temporary copy the object itself."""

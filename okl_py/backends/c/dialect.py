@@ -82,6 +82,10 @@ class Dialect:
         """The first lines of a file. It is called last, so that it can ask what was used."""
         return []
 
+    def footer(self) -> list[str]:
+        """The last lines of a file, which undo the header's pragmas for code that includes the file."""
+        return []
+
     def qualifier(self, plan: LaunchPlan) -> str:
         """What a device kernel promises about its block, or nothing."""
         return ""
@@ -131,8 +135,14 @@ class Dialect:
         is_generic = mathlib.SIGNATURES[name].startswith("b")
         return f"{name}f" if real is FLOAT and not is_generic else name
 
+    def multiply_add(self, printer: Printing, real: Scalar) -> str:
+        """The name of the function for a product and a sum that the compiler has fused."""
+        return self.math("fma", real)
+
     def builtin(self, printer: Printing, call: n.Builtin, arguments: list[str]) -> str:
         name, type = call.name, call.arguments[0].type if call.arguments else call.type
+        if name == "multiply_add" and isinstance(type, Scalar):
+            return f"{self.multiply_add(printer, type)}({', '.join(arguments)})"
         if definition := self.support.get(name) or _SUPPORT.get(name):
             text = (
                 definition.replace("{T}", str(call.type))

@@ -65,8 +65,8 @@ class Printer(ExpressionPrinter):
         self._handlers: dict[n.Stmt, tuple[str, n.Body]] = {}
 
     def source(self) -> str:
-        head = [*self.dialect.header(self), *self.program.directives]
-        return "\n\n".join([*(["\n".join(head)] if head else []), *self._definitions]) + "\n"
+        head, foot = "\n".join([*self.dialect.header(self), *self.program.directives]), "\n".join(self.dialect.footer())
+        return "\n\n".join(filter(None, [head, *self._definitions, foot])) + "\n"
 
     def text_so_far(self) -> str:
         return "\n\n".join(self._definitions)

@@ -10,7 +10,7 @@ from typing import ClassVar
 from okl_py.backends.c.atomics import OPERATIONS, is_native
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import stopping
+from okl_py.backends.dialects import fusing, stopping
 from okl_py.plan import Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import updates, walk
@@ -72,7 +72,16 @@ class Serial(Dialect):
         super().__init__(Target(threads=False, grid_limits=_UNLIMITED, concurrent_tiles=False), arch)
 
     def header(self, printer: Printing) -> list[str]:
-        return [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
+        includes = [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
+        return [*includes, fusing.CPU_OFF]
+
+    def footer(self) -> list[str]:
+        return [fusing.CPU_RESTORED]
+
+    def multiply_add(self, printer: Printing, real: Scalar) -> str:
+        """With leave to reorder a sum, GCC vectorises it, but not if it is a chain of `fma`."""
+        is_slower = f"({fusing.X86_WITHOUT_FMA}) || defined(__ASSOCIATIVE_MATH__)"
+        return fusing.fma_where_fast(printer, real, self.math("fma", real), is_slower)
 
     def kernel(self, printer: Printing, kernel: Variant) -> None:
         if not stopping.can_stop(*kernel.body):

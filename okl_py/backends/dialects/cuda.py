@@ -9,6 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum, operand_type
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
+from okl_py.backends.dialects import fusing
 from okl_py.machine.architecture import for_capability
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
@@ -44,7 +45,7 @@ _ANYWHERE = """{T} {name}(volatile {T} *target, {parameters}) {{
   return old;
 }}"""
 # A warp adds the product of a 16 x 4 and a 4 x 8 matrix to its sums. Lane 4 * g + q gives rows g and g + 8 of the first
-# and column g of the second, all at step q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
+# and column g of the second, all at depth q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
 _WIDE_MMA = """#if __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3]) : "d"(upper), "d"(lower), "d"(column));
@@ -56,10 +57,10 @@ _MMA = """void okl_NAME(double *sums, const double upper, const double lower, co
                  : "+d"(sums[at]), "+d"(sums[at + 1]) : "d"(at ? lower : upper), "d"(column));
 #else
   const int lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
-  for (int step = 0; step < 4; ++step)
+  for (int depth = 0; depth < 4; ++depth)
     for (int at = 0; at < 4; ++at)
-      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + step),
-                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + step), sums[at]);
+      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + depth),
+                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + depth), sums[at]);
 #endif
 }"""
 
@@ -238,7 +239,10 @@ class Hip(Cuda):
         Dialect.__init__(self, target, arch)
 
     def header(self, printer: Printing) -> list[str]:
-        return ["#ifndef __HIPCC_RTC__", "#include <hip/hip_runtime.h>", "#endif"]
+        return ["#ifndef __HIPCC_RTC__", "#include <hip/hip_runtime.h>", "#endif", fusing.CLANG_OFF]
+
+    def footer(self) -> list[str]:
+        return [fusing.CLANG_RESTORED]
 
     def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
         """Waves for each execution unit. docs/qualifiers.md has the evidence for the conversion."""

@@ -9,6 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
+from okl_py.backends.dialects import fusing
 from okl_py.loadable import FAILURE_BYTES
 from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import LaunchPlan, Target, Variant
@@ -110,7 +111,12 @@ class OpenCl(Dialect):
 
     def header(self, printer: Printing) -> list[str]:
         text = printer.text_so_far()
-        return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+        used = [name for name, use in _EXTENSIONS.items() if use.search(text)]
+        return [*(f"#pragma OPENCL EXTENSION {name} : enable" for name in used), fusing.OPENCL_OFF]
+
+    def multiply_add(self, printer: Printing, real: Scalar) -> str:
+        """The driver defines OKL_NO_FMA for a device that says that it has none. PoCL says that it has on any CPU."""
+        return fusing.fma_where_fast(printer, real, "fma", f"({fusing.X86_WITHOUT_FMA}) || defined(OKL_NO_FMA)")
 
     def kernel(self, printer: Printing, kernel: Variant) -> None:
         if not self.target.emulates_threads and needs_real_threads(kernel):

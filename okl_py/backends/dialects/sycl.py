@@ -10,6 +10,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
+from okl_py.backends.dialects import fusing
 from okl_py.backends.dialects.cpu import Serial
 from okl_py.plan import LaunchPlan, Shape, Target, Variant
 from okl_py.shapes import padded
@@ -116,7 +117,10 @@ class Sycl(Dialect):
             self.function_prefix = "static inline __attribute__((always_inline)) "
 
     def header(self, printer: Printing) -> list[str]:
-        return ["#include <sycl/sycl.hpp>"]
+        return ["#include <sycl/sycl.hpp>", fusing.CLANG_OFF]
+
+    def footer(self) -> list[str]:
+        return [fusing.CLANG_RESTORED]
 
     def qualifier(self, plan: LaunchPlan) -> str:
         words = []

@@ -20,7 +20,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import half_value
 from okl_py.tree.types import FLOAT, PREDECLARED, Complex, Compound, Field, Half, Pointer, Record, Space, Type
 
-_LIBRARY = frozenset({*mathlib.SIGNATURES, "min", "max", "abs", "printf", "assert"})
+_LIBRARY = frozenset({*mathlib.SIGNATURES, "multiply_add", "min", "max", "abs", "printf", "assert"})
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="}
 _POINTS_INTO = {None: "", Space.GLOBAL: "@globalPtr ", Space.SHARED: "@shared "}
 _AT_FILE_SCOPE = (n.Storage.FILE, n.Storage.ENUMERATOR)
@@ -78,7 +78,7 @@ class _OklPrinter(Printer):
         super().__init__(_Okl(Target()), n.Program(), member_types=member_types)
         self._references: set[n.Symbol] = set()
         """Pointer parameters that some call binds to a temporary, which OKL can say only with a reference."""
-        spelt = {"min", "max", *(name for name, type in PREDECLARED.items() if isinstance(type, Record))}
+        spelt = {"min", "max", "fma", "fmaf", *(name for name, type in PREDECLARED.items() if isinstance(type, Record))}
         for node in walk.walk_with_helpers(*body):
             if isinstance(node, n.Builtin | n.Foreign):
                 spelt |= {node.name, f"{node.name}f"}

@@ -9,6 +9,7 @@ const char *const MODES[] = {"Serial", "OpenMP", "CUDA", "HIP", "OpenCL"};
 const char *const METADATA_FILE = "okl-metadata.json";
 
 thread_local const Entry *building;
+thread_local const occa::Device *building_for;
 
 bool is_occa_known() {
   static const string obstacle = occa::obstacle();
@@ -55,6 +56,7 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
     explicit Building(const Entry &entry) { building = &entry; }
     ~Building() { building = nullptr; }
   } during(entry);
+  building_for = device;
   const FirstBuild first(entry.folder);
   return occa::build_kernel(device, file, name, properties);
 }
@@ -81,6 +83,14 @@ bool give_source(const string &output, const Entry::Part part, occa::Metadata &m
   write_file(output, (*building)[part]);
   give_metadata(building->folder + METADATA_FILE, (*building)[Entry::METADATA], metadata);
   return true;
+}
+
+// The properties are OCCA's own copy for one build, from which it is about to read the flags for a GPU's compiler.
+void add_compiler_flags(const occa::Json &properties, const string &flags) {
+  const occa::Json &given = properties["compiler_flags"];
+  const string quoted = given.text();
+  if (quoted.size() < 2 || quoted.back() != '"') return; // A GPU's device always sets them, if only to nothing.
+  occa::load_json(const_cast<occa::Json *>(&given), quoted.substr(0, quoted.size() - 1) + flags + '"');
 }
 
 } // namespace
@@ -151,6 +161,7 @@ bool launched_parse_file(void *device, const string &input, const string &output
                          const occa::Json &properties, occa::Metadata &metadata, occa::Metadata &device_metadata) {
   if (!is_ours(output))
     return occa::launched_parse_file(device, input, output, launcher, properties, metadata, device_metadata);
+  add_compiler_flags(properties, rounding_flags(occa::mode(building_for), building_for));
   write_file(output, (*building)[Entry::SOURCE]);
   give_metadata(building->folder + "okl-device-metadata.json", (*building)[Entry::DEVICE_METADATA], device_metadata);
   return give_source(launcher, Entry::LAUNCHER, metadata);
@@ -164,6 +175,7 @@ string standard_flags(const int vendor) {
   if (const size_t at = flags.find("c++11"); at != string::npos) flags.replace(at, 5, "c++17");
   if (!(vendor & (GNU | LLVM))) return flags;
   const bool is_launcher = !(*building)[Entry::LAUNCHER].empty(); // It would take longer to optimise than it ever runs.
-  return flags + " -fsigned-char -fno-strict-aliasing -fno-math-errno -fopenmp-simd" + (is_launcher ? " -O1" : "");
+  flags += " -fsigned-char -fno-strict-aliasing -fno-math-errno -ffp-contract=off -fopenmp-simd";
+  return flags + (is_launcher ? " -O1" : "");
 }
 }

@@ -55,6 +55,7 @@ void require(const int status) {
 
 namespace opencl {
 enum { PLATFORM_NAME = 0x0902, DEVICE_MAX_COMPUTE_UNITS = 0x1002, DEVICE_PLATFORM = 0x1031, QUEUE_DEVICE = 0x1091 };
+enum { DEVICE_SINGLE_FP_CONFIG = 0x101B, FP_FMA = 1 << 5, FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7 };
 typedef Symbol<int(void *, unsigned, size_t, void *, size_t *)> Query;
 
 const Query of_queue = "clGetCommandQueueInfo", of_device = "clGetDeviceInfo", of_platform = "clGetPlatformInfo";
@@ -84,6 +85,17 @@ string architecture(const string &mode, const occa::Device *device) {
   void *const id = info<void *>(of_queue, occa::opencl_device_queue(occa::mode_device(device)), QUEUE_DEVICE);
   const Name name = info<Name>(of_platform, info<void *>(of_device, id, DEVICE_PLATFORM), PLATFORM_NAME);
   return std::strstr(name.text, "Portable Computing Language") ? "pocl" : "";
+}
+
+// The flags with which a GPU's compiler rounds as every other mode does. They follow the program's own, and so win.
+string rounding_flags(const string &mode, const occa::Device *device) {
+  if (mode == "CUDA" || (mode == "HIP" && !hip::launch.find())) return " --fmad=false";
+  if (mode == "HIP") return " -ffp-contract=off";
+  using namespace opencl;
+  void *const id = info<void *>(of_queue, occa::opencl_device_queue(occa::mode_device(device)), QUEUE_DEVICE);
+  const unsigned long has = info<unsigned long>(of_device, id, DEVICE_SINGLE_FP_CONFIG);
+  return string(has & FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? " -cl-fp32-correctly-rounded-divide-sqrt" : "") +
+         (has & FP_FMA ? "" : " -DOKL_NO_FMA");
 }
 
 // A device kernel as its driver knows it. HIP is CUDA underneath on NVIDIA's GPUs.

@@ -84,6 +84,7 @@ const Symbol<void(const string &)> make_folder = "_ZN4occa3sys6mkpathERK" STRING
 const Symbol<void(Json *)> destroy_json = "_ZN4occa4jsonD1Ev";
 const Symbol<const Json &(const Json *, const char *)> json_member = "_ZNK4occa4jsonixEPKc";
 const Symbol<string(const Json *, int)> dump_json = "_ZNK4occa4json4dumpB5cxx11Ei";
+const Symbol<Json &(Json *, const string &)> load_json = "_ZN4occa4json4loadERK" STRING;
 const Symbol<string(const Json *)> json_string = "_ZNK4occa4json8toStringB5cxx11Ev";
 
 // The property `mode` is what the program asked for, which OCCA may have been built without.
@@ -123,11 +124,11 @@ const Symbol<void *&(void *)> opencl_kernel_queue = "_ZNK4occa6opencl6kernel15ge
 const AnySymbol *const REQUIRED[] = {
     &build_kernel, &hash_dir, &serial_parse_file, &openmp_parse_file, &launched_parse_file, &standard_flags,
     &serial_run, &argument_pointer, &host_malloc, &settings, &error, &first_folder, &kernel_path, &include_path,
-    &find_in_paths, &expand_filename, &make_folder, &destroy_json, &json_member, &dump_json, &json_string, &mode,
-    &mode_device, &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel, &copy_kernel,
-    &destroy_kernel, &clear_arguments, &set_sizes, &push_argument, &run, &make_argument, &destroy_argument,
-    &add_bytes, &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context, &cuda_address,
-    &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue};
+    &find_in_paths, &expand_filename, &make_folder, &destroy_json, &json_member, &dump_json, &load_json, &json_string,
+    &mode, &mode_device, &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel,
+    &copy_kernel, &destroy_kernel, &clear_arguments, &set_sizes, &push_argument, &run, &make_argument,
+    &destroy_argument, &add_bytes, &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context,
+    &cuda_address, &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue};
 
 Json::~Json() { destroy_json(this); }
 const Json &Json::operator[](const char *key) const { return json_member(this, key); }

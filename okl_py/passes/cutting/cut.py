@@ -151,7 +151,8 @@ class _Cutter:
         symbol = node.symbol if isinstance(node, n.Declare) else None
         if symbol and (self._facts.is_addressed(symbol) or not definitions.value_of(symbol)):
             return False
-        if any(isinstance(part, n.Call | n.Foreign | n.Builtin) and part.value is None for part in walk.walk(node)):
+        calls = [part for part in walk.walk(node) if isinstance(part, n.Call | n.Foreign | n.Builtin)]
+        if any(call.value is None and getattr(call, "name", "") != "multiply_add" for call in calls):
             return False
         return all(
             not a.writes and not a.cell.is_memory and a.cell.symbol and not definitions.is_modified(a.cell.symbol)

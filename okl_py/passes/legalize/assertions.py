@@ -14,7 +14,7 @@ from dataclasses import replace
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
-from okl_py.tree import build, walk
+from okl_py.tree import build, helpers, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CHAR, INT, PLAIN, VOID, Array, Pointer, Space, Type, holds_pointers
 
@@ -25,7 +25,7 @@ def report_assertions(site: Site) -> Variant:
         return variant
     # A function that only the backend knows, or assembly, may be a barrier too.
     may_wait = any(isinstance(node, n.Barrier | n.OpaqueCode) for node in walk.walk_with_helpers(*variant.body))
-    kernel = _AssertionRewriter(site.kernel.host.name, VOID, may_return=not may_wait, helpers={})
+    kernel = _AssertionRewriter(site.kernel.host.name, VOID, may_return=not may_wait, copies={})
     signature = (*(variant.signature or variant.parameters), kernel.failure)
     return replace(variant, signature=signature, body=kernel.rewritten(variant.body), reports_failure=True)
 
@@ -41,10 +41,10 @@ def _can_fail(*roots: n.Node) -> bool:
 class _AssertionRewriter:
     """Rewrites a device kernel, or one of its helpers."""
 
-    def __init__(self, kernel: str, result: Type, may_return: bool, helpers: dict[n.Function, n.Function]) -> None:
+    def __init__(self, kernel: str, result: Type, may_return: bool, copies: helpers.Copies) -> None:
         self.failure = n.Symbol("failure", Pointer(INT, PLAIN, Space.GLOBAL), storage=n.Storage.PARAMETER)
         """The buffer. Its first word is zero until an assertion fails."""
-        self._kernel, self._result, self._may_return, self._helpers = kernel, result, may_return, helpers
+        self._kernel, self._result, self._may_return, self._copies = kernel, result, may_return, copies
 
     def rewritten(self, body: n.Body) -> n.Body:
         # A helper that fails gives zero, which its caller uses for the rest of one statement. Null would be a fault.
@@ -91,13 +91,8 @@ class _AssertionRewriter:
         return None
 
     def _helper(self, function: n.Function) -> n.Function:
-        """A copy that takes the buffer, or the function itself if it cannot fail. OpenCL has no recursion."""
-        if function not in self._helpers:
-            self._helpers[function] = function
-            if function.body and _can_fail(*function.body):
-                rewriter = _AssertionRewriter(self._kernel, function.result, self._may_return, self._helpers)
-                parameters = (*function.parameters, rewriter.failure)
-                self._helpers[function] = replace(
-                    function, parameters=parameters, body=rewriter.rewritten(function.body)
-                )
-        return self._helpers[function]
+        """A copy that takes the buffer, or the function itself if it cannot fail."""
+        if function in self._copies or not _can_fail(*function.body or ()):
+            return self._copies.setdefault(function, function)
+        rewriter = _AssertionRewriter(self._kernel, function.result, self._may_return, self._copies)
+        return helpers.rewritten(function, self._copies, rewriter.rewritten, (*function.parameters, rewriter.failure))

@@ -22,11 +22,11 @@ from okl_py.analysis.definitions import Definitions
 from okl_py.analysis.points_to import OUTPUT, Cell, Frame
 from okl_py.passes.compilation import Compilation, Site, each_variant
 from okl_py.plan import Variant
-from okl_py.tree import build, intrinsics, walk
+from okl_py.tree import build, helpers, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, Pointer, Scalar, Space
 
-HelperCopies = dict[tuple[n.Function, frozenset[n.Node]], n.Function]
+HelperCopies = dict[frozenset[n.Node], helpers.Copies]
 """The rewritten copy of each helper, by the set of its loads that are read-only. The kernels of a file share them."""
 
 
@@ -60,7 +60,7 @@ def _settled(site: Site, copies: HelperCopies) -> Variant:
         variant,
         parameters=tuple(map(rewriter.symbol, variant.parameters)),
         moved_pointers=frozenset(map(rewriter.symbol, variant.moved_pointers)),
-        body=walk.rewrite_body(variant.body, rewriter.node),
+        body=rewriter.body(variant.body),
     )
 
 
@@ -142,12 +142,15 @@ class _RestrictRemover:
     def __init__(self, kept: set[n.Symbol], loads: set[n.Node], copies: HelperCopies) -> None:
         self._loads, self._copies = loads, copies
         self._symbols = {symbol: symbol for symbol in kept}
-        self._helpers: dict[n.Function, n.Function] = {}
+        self._helpers: helpers.Copies = {}
 
     def symbol(self, symbol: n.Symbol) -> n.Symbol:
         if symbol.restrict and symbol not in self._symbols:
             self._symbols[symbol] = replace(symbol, restrict=False)
         return self._symbols.get(symbol, symbol)
+
+    def body(self, body: n.Body) -> n.Body:
+        return walk.rewrite_body(body, self.node)
 
     def node(self, node: n.Node) -> n.Node | None:
         match node:
@@ -170,11 +173,7 @@ class _RestrictRemover:
         if function not in self._helpers:
             nodes = list(walk.walk_with_helpers(*function.body or ()))
             loads = frozenset(self._loads.intersection(nodes))
-            if not loads and not any(symbol.restrict for symbol in (*function.parameters, *_declared_by(nodes))):
-                self._copies[function, loads] = function
-            elif (function, loads) not in self._copies:
-                parameters = tuple(map(self.symbol, function.parameters))
-                copy = self._copies[function, loads] = replace(function, parameters=parameters)
-                copy.body = walk.rewrite_body(function.body or (), self.node)
-            self._helpers[function] = self._copies[function, loads]
-        return self._helpers[function]
+            if loads or any(symbol.restrict for symbol in (*function.parameters, *_declared_by(nodes))):
+                copies, parameters = self._copies.setdefault(loads, {}), tuple(map(self.symbol, function.parameters))
+                self._helpers[function] = helpers.rewritten(function, copies, self.body, parameters)
+        return self._helpers.setdefault(function, function)

@@ -70,7 +70,7 @@ class Demands:
         if (key := (effect.rewrites, effect.on_tensor_cores)) not in self._workloads:
             site = self._site.at(self._rewriter.apply(Recipe(frozenset(effect.rewrites))).variant)
             step = TensorCores(site) if effect.rewrites else self._tensor_cores
-            left_out = {each.loop for each in step.legal_contractions} if effect.on_tensor_cores else ()
+            left_out = step.replaced_loops if effect.on_tensor_cores else ()
             self._workloads[key] = workload(self._machine, site.facts, self._block, left_out)
         return self._workloads[key]
 

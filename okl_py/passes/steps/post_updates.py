@@ -6,14 +6,13 @@ becomes
 
     @atomic rhs[id] += flux;
 
-It is legal since only one iteration updates that element, so the atomic sum is the plain one. That holds for `double`
-alone, because NVIDIA's atomic addition of a `float` flushes subnormals.
+It is legal since only one iteration updates that element, so the atomic sum is the plain one, which is never
+fused with a product. That holds for `double` alone, because NVIDIA's atomic addition of a `float` flushes subnormals.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.points_to import Cell, Frame
@@ -21,7 +20,7 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import OnOffStep
 from okl_py.plan import Remark, Variant
-from okl_py.tree import build, walk
+from okl_py.tree import build, helpers, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space
 
@@ -43,7 +42,7 @@ class PostUpdates(OnOffStep):
             raise Declined("it adds to no array of doubles that it does not also read")
 
     def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
-        helpers: dict[n.Function, n.Function] = {}
+        copies: helpers.Copies = {}
 
         def replacement(node: n.Node) -> n.Node | None:
             if isinstance(node, n.Evaluate) and isinstance(update := node.expr, n.Assign) and node in self.updates:
@@ -51,13 +50,8 @@ class PostUpdates(OnOffStep):
                 return n.Atomic(node.span, update.op, target, operand, Space.GLOBAL)
             if not isinstance(node, n.Call):
                 return None
-            if (function := node.function) not in helpers:
-                helpers[function] = replace(function)  # It may call itself.
-                helpers[function].body = walk.rewrite_body(function.body or (), replacement)
-                if helpers[function].body == function.body:
-                    helpers[function] = function
-            new = walk.map_children(node, lambda argument: walk.rewrite(argument, replacement))
-            return new if helpers[function] is function else replace(new, function=helpers[function])
+            function = helpers.rewritten(node.function, copies, lambda body: walk.rewrite_body(body, replacement))
+            return helpers.calling(walk.map_children(node, lambda each: walk.rewrite(each, replacement)), function)
 
         names = ", ".join(dict.fromkeys(f"'{cell.name}'" for cells in self.updates.values() for cell in cells))
         remark = Remark(self.name, True, f"memory itself adds to {names}, so that no thread waits for the old value")

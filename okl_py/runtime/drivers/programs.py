@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from okl_py.config.options import Options
@@ -36,6 +37,14 @@ def include_flags(options: Options) -> list[str]:
 
 def flags(options: Options) -> list[str]:
     return [*include_flags(options), *options.compiler_flags]
+
+
+def without_fusing(options: Options, *flags: str) -> Options:
+    """The options with some flags that forbid a compiler to fuse multiply-adds, unless the source is not OKL.
+
+    They come last, so that they win. If the user's own flags ask for fusing, our own pass has done that.
+    """
+    return replace(options, compiler_flags=(*options.compiler_flags, *flags)) if options.enabled else options
 
 
 def compile(command: list[str], source: str, extension: str, options: Options) -> bytes:

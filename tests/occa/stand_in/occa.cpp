@@ -164,6 +164,7 @@ const json &json::operator[](const char *key) const {
   static const json none;
   return members.count(key) ? members.at(key) : none;
 }
+json &json::load(const string &quoted) { return *this = quoted.substr(1, quoted.size() - 2), *this; }
 string json::dump(int) const { return is_text ? '"' + value + '"' : value; }
 string json::toString() const { return value; }
 
@@ -244,6 +245,7 @@ memory device::allocate(const unsigned long bytes, const void *content) const {
 json device::kernelProperties(const json &given) const {
   json all = given;
   all["mode"] = settings["mode"].value;
+  if (!is_cpu()) all["compiler_flags"] = string(all["compiler_flags"].value);
   return all;
 }
 
@@ -285,7 +287,8 @@ kernel device::buildKernel(const string &path, const string &name, const json &g
   else if (is_cold && mode() == "Serial") serial::device().parseFile(file, source, all, of_host);
   else if (is_cold) openmp::device().parseFile(file, source, all, of_host);
   if (is_cold) {
-    const string draft = binary + std::to_string(getpid()), flags = all["compiler_flags"].value + " " +
+    write(folder + "flags", all["compiler_flags"].value);
+    const string draft = binary + std::to_string(getpid()), flags = (is_cpu() ? all["compiler_flags"].value : "") + " " +
         sys::compilerCpp11Flags(1) + (mode() == "OpenMP" ? " -fopenmp" : "") + " -shared -fPIC";
     const string command = "c++ " + flags + " '" + host_source + "' -o '" + draft + "' 2>/dev/null";
     require(!system(command.c_str()), "cannot compile");

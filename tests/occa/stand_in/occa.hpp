@@ -22,6 +22,7 @@ struct json {
   void operator=(const std::string &text) { value = text, is_text = true; }
   void operator=(const int number) { value = std::to_string(number); }
   void operator=(const bool truth) { value = truth ? "true" : "false"; }
+  json &load(const std::string &quoted);
   std::string dump(int indent) const;
   std::string toString() const;
 };

@@ -11,9 +11,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
+from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, Printed, quoted, with_plain_char
 from okl_py.backends.c.layout import broken
 from okl_py.backends.c.printer import Printer
+from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
 from okl_py.backends.dialects.stopping import can_stop
 from okl_py.backends.launchers.cpp.excerpts import Support
@@ -24,7 +26,7 @@ from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import CompiledKernel, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import LONG, Pointer, Record, Vector
+from okl_py.tree.types import LONG, Pointer, Record, Scalar, Vector
 
 _SHARED_SUPPORT = ("common", "arithmetic")
 _LAUNCHER = """{prototype} {{
@@ -71,8 +73,16 @@ class _Host(Serial):
 }""",
     }
 
+    def __init__(self, device: Dialect) -> None:
+        super().__init__()
+        self._device = device
+
     def pragma(self, text: str) -> Sequence[str]:
         return []
+
+    def multiply_add(self, printer: Printing, real: Scalar) -> str:
+        """Where the host works out a value of the nest to size it, it must round as the device does."""
+        return self.math("fma", real) if self._device.target.threads else super().multiply_add(printer, real)
 
 
 class HostPrinter(Printer):
@@ -80,7 +90,7 @@ class HostPrinter(Printer):
 
     def __init__(self, kernels: Sequence[CompiledKernel], device: Printer, continues_device: bool) -> None:
         self._continues_device = continues_device
-        super().__init__(_Host(), device.program)
+        super().__init__(_Host(device.dialect), device.program)
         if continues_device:
             self.names.follow(device.names, lambda thing: isinstance(thing, Record))
         self._device = device.dialect

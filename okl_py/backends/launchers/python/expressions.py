@@ -325,6 +325,8 @@ class PythonExpressions(ABC):
             return _infix("or", _infix("<=", _infix("+", p, p_size), q), _infix("<=", _infix("+", q, q_size), p))
         if name in ("min", "max"):
             return _call(name, *arguments, range=whole)
+        if name == "multiply_add":
+            name = "fma"
         if name not in mathlib.ON_HOST:
             raise TranslationError(
                 f"host code cannot call '{call.span.text}'; call it inside an @outer loop", call.span

@@ -10,8 +10,9 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import AddressReader, SymbolicAddress
@@ -51,7 +52,7 @@ class Side(NamedTuple):
     """The rows of a product, or its columns: one for each member, at each position on the axes."""
 
     members: tuple[tuple[Factor, ...], ...]
-    """Each member has one factor for every product that a trip adds."""
+    """Each member has one factor for every term: each product that an accumulator takes once a trip."""
     digits: Digits
     guards: tuple[n.Expr, ...]
     differs: bool
@@ -77,7 +78,7 @@ class MatrixProduct(NamedTuple):
     columns: Side
     batch: Digits
     subtracts: tuple[bool, ...]
-    """For every product that a trip adds, whether it is subtracted instead."""
+    """For every term, whether it is subtracted."""
     accumulators: dict[tuple[int, int], Accumulator]
     """The accumulators, by the numbers of their row member and their column member."""
 
@@ -91,18 +92,19 @@ class MatrixProduct(NamedTuple):
 
 
 class Contraction(NamedTuple):
-    """A loop that adds up products, seen over a whole block."""
+    """Loops that add up products, seen over a whole block."""
 
-    loop: n.Loop
+    loops: tuple[n.Loop, ...]
+    """The loop, and those right after it that go on with its sums."""
     positions: Sequence[n.Symbol]
     counts: tuple[int, ...]
     """On each axis, the positions from here on do not reach the loop."""
-    step: n.Symbol
+    trip: n.Symbol
     """The variable that numbers the loop's trips from zero."""
-    steps: int
+    trips: int
     """The number of trips."""
     products: list[MatrixProduct]
-    runs: int
+    repeats: int
     """A guess at how often a block reaches it."""
     phase: n.Stmt | None
     """The outermost `@inner` loop around it, if its factors and guards have their values before that starts."""
@@ -111,10 +113,9 @@ class Contraction(NamedTuple):
 class Contractions:
     """Searches a nest, and keeps its contractions in `found`."""
 
-    def __init__(
-        self, facts: Facts, block: Sequence[int], fills: Callable[[n.ParallelLoop], bool], reassociate: bool
-    ) -> None:
-        self._facts, self._block, self._fills, self._reassociate = facts, block, fills, reassociate
+    def __init__(self, facts: Facts, block: Sequence[int], fills: Callable[[n.ParallelLoop], bool]) -> None:
+        self._facts, self._block, self._fills = facts, block, fills
+        self._taken: set[n.Loop] = set()
         self.found: list[Contraction] = []
         obstacles = [each for loop in _outermost(facts.body, False) for each in self._search(loop)]
         self.obstacles = {loop: str(reason) for loop, reason in obstacles}
@@ -128,14 +129,22 @@ class Contractions:
     def _conditions(self) -> ConditionReader:
         return self._facts.conditions(at_once=True)
 
+    @cached_property
+    def _next_loops(self) -> dict[n.Stmt, n.Loop]:
+        """For each statement that a loop follows at once, that loop."""
+        owners = walk.statements(self._facts.body)
+        bodies = (getattr(owner, name, ()) for owner in owners for name in ("body", "otherwise"))
+        return {first: second for body in bodies for first, second in pairwise(body) if isinstance(second, n.Loop)}
+
     def _search(self, loop: n.Loop) -> list[tuple[n.Loop, Declined]]:
         """Adds the contractions in a loop to `found`. Gives the reason for each innermost sum that is none."""
-        if not multiplies(loop):
+        if loop in self._taken or not multiplies(loop):
             return []
         reasons, found = [], len(self.found)
         for summed in _perfect_nest(loop):
             try:
-                self.found.append(self._contraction(loop, summation(self._facts, loop, summed)))
+                self.found.append(self._longest(loop, summation(self._facts, loop, summed)))
+                self._taken.update(self.found[-1].loops)
                 return []
             except Declined as reason:
                 reasons.append(reason.with_traceback(None))
@@ -143,10 +152,24 @@ class Contractions:
         inside = [(inner, reason) for inner, reason in inside if not isinstance(reason, NoSum)]
         return inside if inside or len(self.found) > found else [(loop, reasons[0])]
 
-    def _contraction(self, loop: n.Loop, sums: Summation) -> Contraction:
-        if not self._reassociate and any(len(products) > 1 for products in sums.sums.values()):
-            raise Declined("a step adds several products to one sum, which needs 'reassociate'")
-        point, *others = (point for point in self._timeline.points if point.statement is loop)
+    def _longest(self, loop: n.Loop, sums: Summation) -> Contraction:
+        """The contraction of a loop with those that go on with its sums, or else of the loop alone."""
+        loops, joined = [loop], sums
+        while (after := self._next_loops.get(loops[-1])) and (longer := self._continued(joined, after)):
+            loops, joined = [*loops, after], longer
+        if len(loops) > 1:
+            with suppress(Declined):
+                return self._contraction(tuple(loops), joined)
+        return self._contraction((loop,), sums)
+
+    def _continued(self, sums: Summation, loop: n.Loop) -> Summation | None:
+        for summed in _perfect_nest(loop):
+            with suppress(Declined):
+                return sums.followed_by(summation(self._facts, loop, summed))
+        return None
+
+    def _contraction(self, loops: tuple[n.Loop, ...], sums: Summation) -> Contraction:
+        point, *others = (point for point in self._timeline.points if point.statement in loops[:1])
         around = [each for each in point.loops if isinstance(each.statement, n.Loop)]
         if others or any(each.is_in_inner_loop and not each.constant_loop for each in around):
             raise Declined("a loop around it may differ between positions")
@@ -155,9 +178,11 @@ class Contractions:
         if not all(active.counts):
             raise Declined("no position reaches it")
         products = _ProductFinder(origins, active, sums).products()
-        runs = math.prod(len(each.constant_loop.values) for each in around if each.constant_loop)
+        repeats = math.prod(len(each.constant_loop.values) for each in around if each.constant_loop)
         phase = self._phase(point, [*active.tests.values(), *(f.value for each in products for f in each.factors)])
-        return Contraction(loop, self._timeline.positions, active.counts, sums.step, sums.steps, products, runs, phase)
+        return Contraction(
+            loops, self._timeline.positions, active.counts, sums.trip, sums.trips, products, repeats, phase
+        )
 
     def _phase(self, point: Point, values: list[n.Expr]) -> n.Stmt | None:
         """The outermost `@inner` loop around a point, if some values are already settled when that starts."""
@@ -208,21 +233,13 @@ class _ProductFinder:
         pairs = [self._oriented(self._factor(each.first), self._factor(each.second)) for each in products]
         rows, columns = zip(*pairs, strict=True)
         subtracts = tuple(each.is_subtracted for each in products)
-        return _OrientedSum(Accumulator(place, self._is_zero(place)), rows, columns, subtracts)
+        return _OrientedSum(Accumulator(place, self._origins.is_zero(place)), rows, columns, subtracts)
 
     def _oriented(self, first: Factor, second: Factor) -> tuple[Factor, Factor]:
         """The row factor and the column factor. The row factor is the one with the lowest axis that the other lacks."""
         if first.axes == second.axes:
             raise Declined("no axis of the block tells its two factors apart")
         return (first, second) if min(first.axes ^ second.axes) in first.axes else (second, first)
-
-    def _is_zero(self, place: n.Expr) -> bool:
-        """Whether an accumulator surely holds positive zero before the loop."""
-        try:
-            value = self._origins.value(place).value
-        except Declined:
-            return False
-        return value == 0 and math.copysign(1, value) > 0
 
     def _factor(self, expr: n.Expr) -> Factor:
         form = self._origins.algebra.of(expr)
@@ -241,7 +258,7 @@ class _ProductFinder:
             return None, 0
         if not (address := self._addresses.of(value)) or address.offset.wraps:
             return None, 0
-        slope = address.offset.slope(self._origins.algebra.term(self._summation.step))
+        slope = address.offset.slope(self._origins.algebra.term(self._summation.trip))
         return (None, 0) if slope is None or slope % value.type.size else (address, slope // value.type.size)
 
     def _product(self, grid: list[list[_OrientedSum]]) -> MatrixProduct:

@@ -1,7 +1,8 @@
 """How the warps of a block share out a product of matrices, and what that costs.
 
 The result is cut into *pieces*, and a warp works out one piece at a time. A piece is a few fragments of rows by a few
-fragments of columns; machine/architecture.py says what a fragment is.
+fragments of columns; machine/architecture.py says what a fragment is. A *run* is as many trips of the
+contraction's loop as a fragment is deep.
 """
 
 from __future__ import annotations
@@ -22,19 +23,19 @@ from okl_py.tree.types import DOUBLE, Space, round_up
 
 _CYCLES_PER_FRAGMENT = {Space.GLOBAL: 7.1, Space.SHARED: 2.0}
 """The cost model's own fit has cheaper loads, with which `partition` would choose pieces up to a tenth slower."""
-_LATENCY_CYCLES_PER_STEP = 60
+_LATENCY_CYCLES_PER_RUN = 60
 _USUAL_RESIDENT_WARPS = 20
 _SLOWDOWN_PER_INSTRUCTION = 0.07
-"""What the registers for one more instruction in each step add to the time of a piece."""
+"""What the registers for one more instruction in each run add to the time of a piece."""
 _REGISTERS_PER_DOUBLE = 2
 _REGISTERS_FOR_THE_SUMS_OF_AN_INSTRUCTION = 8
 _REGISTERS_PER_INSTRUCTION = 12
 """This counts the registers for an instruction's factors too."""
 _REGISTERS_FOR_ALL_ELSE = 24
 _FEWEST_LOADS_IN_FLIGHT = 12
-"""With fewer, a warp waits for its factors at every step."""
-_MOST_INSTRUCTIONS_PER_STEP = 8
-_MOST_INSTRUCTIONS_PER_STEP_WITHOUT_A_BOUND = 5
+"""With fewer, a warp waits for its factors at every run."""
+_MOST_INSTRUCTIONS_PER_RUN = 8
+_MOST_INSTRUCTIONS_PER_RUN_WITHOUT_A_BOUND = 5
 _MOST_FRAGMENTS_PER_SIDE = 8
 
 
@@ -66,15 +67,15 @@ class Warps(NamedTuple):
 
     @property
     def most_instructions(self) -> int:
-        """How many instructions each step of a piece may have, for the registers that they take."""
-        most = _MOST_INSTRUCTIONS_PER_STEP if self.is_bounded else _MOST_INSTRUCTIONS_PER_STEP_WITHOUT_A_BOUND
+        """How many instructions each run of a piece may have, for the registers that they take."""
+        most = _MOST_INSTRUCTIONS_PER_RUN if self.is_bounded else _MOST_INSTRUCTIONS_PER_RUN_WITHOUT_A_BOUND
         return min(max((self.registers - _REGISTERS_FOR_ALL_ELSE) // _REGISTERS_PER_INSTRUCTION, 1), most)
 
     def unrolling(self, partition: Partition, terms: int) -> int:
-        """How many runs of steps have their loads in flight together. With no bound, more would cost blocks."""
+        """How many runs of trips have their loads in flight together. With no bound, more would cost blocks."""
         taken = _REGISTERS_FOR_ALL_ELSE + _REGISTERS_FOR_THE_SUMS_OF_AN_INSTRUCTION * partition.instructions
         spare_doubles = (self.registers - taken) // _REGISTERS_PER_DOUBLE if self.is_bounded else 0
-        return max(max(spare_doubles, _FEWEST_LOADS_IN_FLIGHT) // (terms * sum(partition.fragments)), 1)
+        return terms * max(max(spare_doubles, _FEWEST_LOADS_IN_FLIGHT) // (terms * sum(partition.fragments)), 1)
 
 
 class SideSize(NamedTuple):
@@ -100,7 +101,7 @@ class Partition(NamedTuple):
 
     @property
     def instructions(self) -> int:
-        """How many instructions one run of steps takes for a piece."""
+        """How many instructions one run of trips takes for a piece."""
         return math.prod(self.fragments) // 2
 
 
@@ -113,7 +114,7 @@ def partition(rows: SideSize, columns: SideSize, batches: int, warps: Warps) -> 
         high, wide = each.fragments
         loads = high * _CYCLES_PER_FRAGMENT[rows.space] + wide * _CYCLES_PER_FRAGMENT[columns.space]
         pieces, products = each.pieces * batches, each.instructions * warps.instruction.cycles
-        latency = _LATENCY_CYCLES_PER_STEP + warps.machine.registers.schedulers * products
+        latency = _LATENCY_CYCLES_PER_RUN + warps.machine.registers.schedulers * products
         waits = round_up(pieces, warps.number) * latency / _USUAL_RESIDENT_WARPS
         return math.hypot(pieces * loads, pieces * products, waits) * (
             1 + _SLOWDOWN_PER_INSTRUCTION * each.instructions
@@ -137,9 +138,9 @@ def column_stride(warps: Warps, rows: int, paired: int) -> int:
     """The elements from one column of the result to the next, padded so that a warp's stores spread over the banks."""
 
     def passes(stride: int) -> float:
-        steps = (2 * stride, 1, 0) if paired == 0 else (2, stride, 0)
+        strides = (2 * stride, 1, 0) if paired == 0 else (2, stride, 0)
         half_warp = warps.instruction.depth, warps.instruction.lines // 2, 1
-        return bank_passes(warps.machine, tuple(step * DOUBLE.size for step in steps), half_warp, DOUBLE.size)
+        return bank_passes(warps.machine, tuple(each * DOUBLE.size for each in strides), half_warp, DOUBLE.size)
 
     return min(range(rows, rows + 4), key=passes)
 
@@ -168,10 +169,10 @@ class ProductWork(NamedTuple):
     busiest_pieces: float = 0
     busiest_instructions: float = 0
     busiest_waits: float = 0
-    """These three count what its busiest warp does. A wait is for the loads of the steps that are unrolled together."""
+    """These three count what its busiest warp does. A wait is for the loads of the trips that are unrolled together."""
     shared_bytes: int = 0
     registers: int = 0
-    """The registers that a thread needs for the sums and the factors of one run of steps."""
+    """The registers that a thread needs for the sums and the factors of one run of trips."""
 
 
 def product_work(contractions: Sequence[Contraction], warps: Warps, effect: Effect) -> ProductWork:
@@ -179,28 +180,30 @@ def product_work(contractions: Sequence[Contraction], warps: Warps, effect: Effe
     totals: dict[str, float] = defaultdict(float)
     instruction, most_sums, registers, issued = warps.instruction, 0, 0, 0
     for contraction in contractions:
-        runs, (whole_runs, rest) = contraction.runs, divmod(contraction.steps, instruction.depth)
+        repeats, (whole_runs, rest) = contraction.repeats, divmod(contraction.trips, instruction.depth)
         pieces = instructions = waits = sums = 0
         for matrices in contraction.products:
             rows, columns, batches = _grouped(matrices, effect)
             chosen, terms = partition(rows, columns, batches, warps), len(matrices.subtracts)
             own_pieces, depth = chosen.pieces * batches, (whole_runs + bool(rest)) * terms
             for side, count in zip((rows, columns), chosen.fragments, strict=True):
-                loads = runs * own_pieces * depth * min(count, -(-side.length // instruction.lines))
+                loads = repeats * own_pieces * depth * min(count, -(-side.length // instruction.lines))
                 totals["global_fragments" if side.space is Space.GLOBAL else "shared_fragments"] += loads
             for each in (matrices.rows, matrices.columns):
-                elements = each.length * matrices.batches * contraction.steps * terms * effect.tiles_per_block
-                totals["bytes"] += runs * elements * DOUBLE.size if each.differs and each.space is Space.GLOBAL else 0
+                elements = each.length * matrices.batches * contraction.trips * terms * effect.tiles_per_block
+                totals["bytes"] += (
+                    repeats * elements * DOUBLE.size if each.differs and each.space is Space.GLOBAL else 0
+                )
             pieces += own_pieces
             instructions += own_pieces * depth * chosen.instructions
-            waits += own_pieces * (1 + -(-whole_runs // warps.unrolling(chosen, terms)))
+            waits += own_pieces * (1 + -(-terms * whole_runs // warps.unrolling(chosen, terms)))
             sums += column_stride(warps, rows.length, chosen.paired) * columns.length * batches
             for_sums = _REGISTERS_FOR_THE_SUMS_OF_AN_INSTRUCTION * chosen.instructions
             registers = max(registers, for_sums + _REGISTERS_PER_DOUBLE * sum(chosen.fragments))
-        issued += runs * instructions * (1 if warps.has_whole_instruction else 2)
-        totals["sums"] += runs * sums
-        totals["stops"] += runs
-        busiest = runs * -(-pieces // warps.number) / pieces
+        issued += repeats * instructions * (1 if warps.has_whole_instruction else 2)
+        totals["sums"] += repeats * sums
+        totals["stops"] += repeats
+        busiest = repeats * -(-pieces // warps.number) / pieces
         for name, count in (("pieces", pieces), ("instructions", instructions), ("waits", waits)):
             totals[f"busiest_{name}"] += busiest * count
         most_sums = max(most_sums, sums)

@@ -2,7 +2,7 @@
 
     for (int t = 0; t < 35; ++t; @inner) {
       double sum = 0;
-      for (int j = 0; j < 35; ++j) sum += D[35 * j + t] * s[j];
+      for (int j = 0; j < 35; ++j) sum = fma(D[35 * j + t], s[j], sum);
       v[35 * e + t] = sum;
     }
 
@@ -17,8 +17,8 @@ becomes
     }
 
 It is legal since the loop writes nothing but its sums, and its factors can be spelt for any thread (see
-analysis/origins.py), so it does not matter who runs it. The instruction adds its products one by one and fused, so with
-one product a step, each sum has the very bits of a chain of `fma`.
+analysis/origins.py), so it does not matter who runs it. The step takes only chains of `fma`, and the instruction adds
+its products one by one, in order and fused, so each sum keeps its very bits.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
 from okl_py.passes.steps.step import Concern, OnOffStep
-from okl_py.passes.steps.tensor_cores.contractions import Accumulator, Contraction, Contractions
+from okl_py.passes.steps.tensor_cores.contractions import Contraction, Contractions
 from okl_py.passes.steps.tensor_cores.pieces import ProductWork, Warps, in_whole_warps, product_work, row_padding
 from okl_py.passes.steps.tensor_cores.warp_products import WarpProduct, lane_of
 from okl_py.plan import LaunchPlan, Remark, Shape, Variant
@@ -48,8 +48,7 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Array, Space
 
 _BUFFER = "products"
-_NO_FUSION = ("-fmad=false", "--fmad=false")
-_FEWEST_STEPS_OF_A_LONG_PRODUCT = 12
+_FEWEST_TRIPS_OF_A_LONG_PRODUCT = 12
 
 
 class TensorCores(GroupingStep[bool], OnOffStep):
@@ -62,7 +61,7 @@ class TensorCores(GroupingStep[bool], OnOffStep):
     def worth_weighing(self, settings: Sequence[bool], before: Effect, estimates: Estimates) -> Sequence[bool]:
         """A short product of factors in `@shared` memory saves fewer loads than its sums take. Only a contest tells."""
         is_promising = any(
-            each.steps >= _FEWEST_STEPS_OF_A_LONG_PRODUCT
+            each.trips >= _FEWEST_TRIPS_OF_A_LONG_PRODUCT
             or any(Space.GLOBAL in (product.rows.space, product.columns.space) for product in each.products)
             for each in self.legal_contractions
         )
@@ -87,15 +86,18 @@ class TensorCores(GroupingStep[bool], OnOffStep):
             return []
         return self.contractions.found
 
+    @property
+    def replaced_loops(self) -> set[n.Loop]:
+        """For the cost model: the loops that the threads would no longer run."""
+        return {loop for contraction in self.legal_contractions for loop in contraction.loops}
+
     def check(self, setting: bool) -> None:
         site = self.site
         if not (site.target.machine.matrix_instruction and site.runs_threads):
             raise Declined("the target has no fast instruction for it")
-        if any(flag in _NO_FUSION for flag in site.options.compiler_flags):
-            raise Declined("the compiler's flags forbid fused multiply-adds")
         if not self.contractions.found:
             raise Declined(self._summary() or "no loop inside @inner adds up products of reals")
-        places = {contraction.loop.span for contraction in self.contractions.found}
+        places = {contraction.loops[0].span for contraction in self.contractions.found}
         if not self.wanted() and any(loop.span in places for loop in self.contractions.obstacles):
             raise Declined("coarsening has made a copy of a loop that it cannot take")
         super().check(setting)
@@ -104,7 +106,7 @@ class TensorCores(GroupingStep[bool], OnOffStep):
     def contractions(self) -> Contractions:
         site, block = self.site, self.constant_block()
         self.require_structure()
-        return Contractions(site.facts, block, site.plan.is_filled_by, site.options.reassociate)
+        return Contractions(site.facts, block, site.plan.is_filled_by)
 
     def why_not_chosen(self) -> str:
         return f"{super().why_not_chosen()}: {self._summary()}"
@@ -113,7 +115,7 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         """Says what becomes of each loop. One that coarsening has repeated is named once."""
         said, left = dict[str, str](), dict[str, str]()
         for contraction in self.contractions.found:
-            said.setdefault(str(contraction.loop.span.position), f"multiplies {_shapes(contraction)}")
+            said.setdefault(str(contraction.loops[0].span.position), f"multiplies {_shapes(contraction)}")
         for loop, reason in self.contractions.obstacles.items():
             left.setdefault(str(loop.span.position), f"is left, since {reason}")
         said |= {at: f"{said[at]}, but a copy of it {text}" if at in said else text for at, text in left.items()}
@@ -139,9 +141,7 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         if block != site.plan.block:
             self._check_widening(block)
         warps = Warps.of(site.target.machine, block, site.plan.min_blocks or 0)
-        block_products = [
-            _BlockProduct(each, block, warps, site.options.reassociate) for each in self.contractions.found
-        ]
+        block_products = [_BlockProduct(each, block, warps) for each in self.contractions.found]
         buffer = n.Symbol(_BUFFER, Array(DOUBLE, max(each.size for each in block_products)), storage=n.Storage.SHARED)
         body = _declaring(buffer, _with_markers(site.variant.body, block_products, build.variable(buffer)))
         try:
@@ -157,7 +157,7 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         """The added threads run whatever no loop of the first axis masks, with no sums and no `@exclusive` values."""
         if math.prod(block[1:]) > 1 and Pack(self.site).may_count_on_warps():
             raise Declined("it orders its threads itself, and longer rows would change which of them share a warp")
-        summed = {contraction.loop for contraction in self.contractions.found}
+        summed = {loop for contraction in self.contractions.found for loop in contraction.loops}
         for statement in _unmasked(self.site.variant.body):
             read = [access.cell.symbol for access in self.site.facts.frame.accesses(statement) if not access.writes]
             if statement in summed or any(symbol and symbol.storage is n.Storage.EXCLUSIVE for symbol in read):
@@ -167,8 +167,8 @@ class TensorCores(GroupingStep[bool], OnOffStep):
 class _BlockProduct:
     """One contraction, as the whole block does it. Its `marker` is the barrier at which the block turns to it."""
 
-    def __init__(self, contraction: Contraction, block: Shape, warps: Warps, reassociate: bool) -> None:
-        self.contraction, self._block, self._reassociate = contraction, block, reassociate
+    def __init__(self, contraction: Contraction, block: Shape, warps: Warps) -> None:
+        self.contraction, self._block = contraction, block
         self._warps = warps
         self._position = [loops.hardware("thread_index", axis) for axis in range(len(block))]
         self._products: list[WarpProduct] = []
@@ -184,16 +184,17 @@ class _BlockProduct:
         return None if any(map(self._continues, self._products)) else self.contraction.phase
 
     def for_a_position(self, buffer: n.Expr, marks: bool) -> n.Stmt:
-        """What stands for the loop. The marker cuts the `@inner` loops where the block's part is to be."""
+        """What stands for the loops. The marker cuts the `@inner` loops where the block's part is to be."""
         before, after = [], []
         for product in self._products:
             for members, accumulator in product.matrices.accumulators.items():
                 element = build.index(buffer, product.own_element(members, self._position))
-                continues = self._continues(product)
-                before += [build.assign(element, accumulator.place)] if continues else []
-                after.append(_take(accumulator, element, continues))
+                before += [build.assign(element, accumulator.place)] if self._continues(product) else []
+                after.append(build.assign(accumulator.place, element))
         waits = [self._barrier("the last product's sums are taken")] if before else []
-        return n.Block(self.contraction.loop.span, (*waits, *before, self.marker, *after) if marks else tuple(after))
+        return n.Block(
+            self.contraction.loops[0].span, (*waits, *before, self.marker, *after) if marks else tuple(after)
+        )
 
     def for_the_block(self, buffer: n.Expr) -> n.Body:
         definitions, lane = lane_of(flattened(self._position, self._block), self._warps.instruction)
@@ -205,45 +206,42 @@ class _BlockProduct:
         work = build.when(
             build.ONE if is_whole else build.binary("<", lane.warp, build.literal(self._warps.number)), (*code,)
         )
-        everyone = n.Block(self.contraction.loop.span, (*definitions, *work))
+        everyone = n.Block(self.contraction.loops[0].span, (*definitions, *work))
         return self.marker, everyone, self._barrier("each position needs its sums")
 
     def _continues(self, product: WarpProduct) -> bool:
         """Whether the sums must go on from the accumulators' values, to keep their order."""
-        return not (self._reassociate or all(each.starts_at_zero for each in product.matrices.accumulators.values()))
+        return not all(each.starts_at_zero for each in product.matrices.accumulators.values())
 
     def _barrier(self, reason: str) -> n.Stmt:
-        return n.Barrier(self.contraction.loop.span, reason=reason)
+        return n.Barrier(self.contraction.loops[0].span, reason=reason)
 
 
 def _with_markers(body: n.Body, block_products: Sequence[_BlockProduct], buffer: n.Expr) -> n.Body:
     """Only the first contraction of a phase can be done ahead of it, since all use one buffer."""
-    by_loop = {each.contraction.loop: each for each in block_products}
+    by_loop = {loop: each for each in block_products for loop in each.contraction.loops}
     early = {}
     for each in block_products:
         loops_of_the_phase = filter(by_loop.__contains__, walk.statements([each.phase] if each.phase else []))
-        if each.phase and next(loops_of_the_phase) is each.contraction.loop:
+        if each.phase and next(loops_of_the_phase) is each.contraction.loops[0]:
             early[each.phase] = each
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Loop) and (each := by_loop.get(statement)):
-            return (each.for_a_position(buffer, each not in early.values()),)
+            is_first = statement is each.contraction.loops[0]
+            return (each.for_a_position(buffer, each not in early.values()),) if is_first else ()
         new = walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
         return (early[statement].marker, new) if statement in early else (new,)
 
     return walk.flat_map(body, visit)
 
 
-def _take(accumulator: Accumulator, element: n.Expr, continues: bool) -> n.Stmt:
-    return build.assign(accumulator.place, element, "" if continues or accumulator.starts_at_zero else "+")
-
-
 def _shapes(contraction: Contraction) -> str:
     shapes = []
     for product in contraction.products:
-        steps = contraction.steps * len(product.subtracts)
+        depth = contraction.trips * len(product.subtracts)
         times = f" {product.batches} times" if product.batches > 1 else ""
-        shapes.append(f"{product.rows.length} x {steps} by {steps} x {product.columns.length}{times}")
+        shapes.append(f"{product.rows.length} x {depth} by {depth} x {product.columns.length}{times}")
     return ", ".join(shapes)
 
 

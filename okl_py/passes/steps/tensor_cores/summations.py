@@ -1,9 +1,9 @@
-"""Reads a constant loop as sums of products: `r += a * x`, for any number of accumulators."""
+"""Reads a constant loop as chains of multiply-adds, `r = fma(a, x, r)`, for any number of accumulators."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from okl_py.analysis.contexts import ConstantLoop, constant_loop, in_parts
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.origins import has_effect
 from okl_py.diagnostics import Declined
-from okl_py.tree import build, places, walk
+from okl_py.tree import build, places, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, DOUBLE, INT, Scalar
 
@@ -28,6 +28,13 @@ class NoSum(Declined):
     """Raised for a loop whose trips add to different places, such as a loop over the fields of a system."""
 
 
+class SeveralProducts(Declined):
+    """Raised for a loop whose products the tensor cores would add in another order."""
+
+    def __init__(self) -> None:
+        super().__init__("a trip adds several products to one sum, and only 'reassociate' gives each a loop of its own")
+
+
 class Product(NamedTuple):
     """One term of a sum, `first * second`."""
 
@@ -37,12 +44,26 @@ class Product(NamedTuple):
 
 
 class Summation(NamedTuple):
-    """A loop in which, for each trip number `step` below `steps`, every accumulator takes its products in order."""
+    """Loops in which every accumulator takes its first product for each `trip` below `trips`, and then its next."""
 
-    step: n.Symbol
-    steps: int
+    trip: n.Symbol
+    trips: int
     sums: dict[n.Expr, list[Product]]
     """The products of each accumulator. No factor uses a variable that the loop declares or changes."""
+
+    def followed_by(self, other: Summation) -> Summation | None:
+        """One summation for two in a row, if the second has as many trips and goes on with the same accumulators."""
+        own = {updates.spelling(place): place for place in self.sums}
+        if other.trips != self.trips or not own.keys() >= set(map(updates.spelling, other.sums)):
+            return None
+        renamed, sums = walk.substituting({other.trip: build.variable(self.trip)}), dict(self.sums)
+        for place, products in other.sums.items():
+            place = own[updates.spelling(place)]
+            more = [Product(walk.rewrite(a, renamed), walk.rewrite(b, renamed), sign) for a, b, sign in products]
+            sums[place] = [*sums[place], *more]
+        factors = [factor for products in sums.values() for each in products for factor in (each.first, each.second)]
+        reads_a_sum = {places.of(place).variable for place in sums} & walk.symbols_in(*factors).keys()
+        return None if reads_a_sum else self._replace(sums=sums)
 
 
 def multiplies(loop: n.Loop) -> bool:
@@ -54,25 +75,25 @@ def multiplies(loop: n.Loop) -> bool:
 def summation(facts: Facts, whole: n.Loop, summed: n.Loop) -> Summation:
     """Reads `whole` as a sum over the trips of `summed`, which is `whole` or lies in it. Other loops are unrolled."""
     if not (constant := constant_loop(summed)) or not constant.values:
-        raise Declined("its number of steps is not constant")
+        raise Declined("its number of trips is not constant")
     counter, values = constant
     if abs(values.stop - values.start) > _LONGEST_COUNTER_SPAN:
         raise Declined("its counter goes too far")
     if _unrolled_length((whole,), summed) > _MOST_STATEMENTS:
-        raise Declined("one step has too many statements")
-    step = n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1))
-    value = build.add(build.literal(values.start), build.multiply(build.literal(values.step), build.variable(step)))
+        raise Declined("one trip has too many statements")
+    trip = n.Symbol(counter.name, INT, CONST, range=(0, len(values) - 1))
+    value = build.add(build.literal(values.start), build.multiply(build.literal(values.step), build.variable(trip)))
     reader = _SumReader(facts, whole, summed, build.converted(value, counter.type))
     reader.read((whole,))
-    changing = {step, *(places.of(target).variable for target in reader.sums)}
+    changing = {trip, *(places.of(target).variable for target in reader.sums)}
     subscripts = [subscript for target in reader.sums for subscript in places.of(target).subscripts]
     read = {access.cell.symbol for subscript in subscripts for access in facts.frame.accesses(subscript)}
     if changing & {*read, *walk.symbols_in(*subscripts)}:
-        raise NoSum("its steps add to different places")
+        raise NoSum("its trips add to different places")
     factors = [factor for products in reader.sums.values() for each in products for factor in (each.first, each.second)]
-    if not (factors and all(reader.sums.values())) or (changing - {step}) & walk.symbols_in(*factors).keys():
+    if not (factors and all(reader.sums.values())) or (changing - {trip}) & walk.symbols_in(*factors).keys():
         raise Declined("it is not a sum of products")
-    return Summation(step, len(values), reader.sums)
+    return Summation(trip, len(values), reader.sums)
 
 
 class _SumReader:
@@ -89,6 +110,8 @@ class _SumReader:
         self._targets: dict[Hashable, n.Expr] = {}
         self._starts: dict[n.Symbol, Hashable] = {}
         """For each variable with accumulators, the part of their offsets that is not constant."""
+        self._added_in_this_run: set[n.Expr] = set()
+        """The accumulators that have had a product since the summed loop last started."""
         self.sums: dict[n.Expr, list[Product]] = {}
 
     def read(self, body: n.Body) -> None:
@@ -109,6 +132,8 @@ class _SumReader:
 
     def _loop(self, loop: n.Loop, constant: ConstantLoop) -> None:
         constants = (build.literal(value, constant.counter.type) for value in constant.values)
+        if loop is self._summed:
+            self._added_in_this_run.clear()
         for value in [self._counter_value] if loop is self._summed else constants:
             self._locals[constant.counter, ()] = value
             self.read(loop.body)
@@ -124,17 +149,18 @@ class _SumReader:
             return
         if symbol is None or symbol.storage is n.Storage.SHARED or "volatile" in build.qualifiers_of(target):
             raise Declined(f"it writes to memory, at {assignment.span.position}")
-        if assignment.op not in ("", "+", "-"):
-            raise Declined("it is not a sum of products")
         if target.type is not DOUBLE:
             raise Declined(f"'{symbol.name}' is not a double")
-        target, terms = self._accumulator(self._value(target)), list(_terms(source, assignment.op == "-"))
-        if not assignment.op:
-            itself = [each for each in terms if not each[1] and self._key(each[0]) == self._key(target)]
-            if not itself:
-                raise Declined(f"it sets '{symbol.name}' anew at each step")
-            terms.remove(itself[0])
-        self.sums[target] += [_product(*term) for term in terms]
+        target = self._accumulator(self._value(target))
+        product, addend = _multiply_add(source, assignment.op)
+        if isinstance(addend, n.Builtin) and _is_fma(addend):
+            raise SeveralProducts
+        if self._key(addend) != self._key(target):
+            raise Declined(f"it sets '{symbol.name}' anew at each trip")
+        if target in self._added_in_this_run:
+            raise SeveralProducts
+        self._added_in_this_run.add(target)
+        self.sums[target].append(product)
         for outdated in self._copies.pop(symbol, ()):
             self._locals.pop(outdated, None)
 
@@ -203,32 +229,26 @@ def _adds(node: n.Node) -> bool:
 
 
 def _is_fma(node: n.Node) -> bool:
-    return isinstance(node, n.Builtin) and node.name == "fma"
+    return isinstance(node, n.Builtin) and node.name in ("fma", "multiply_add")
 
 
-def _terms(expr: n.Expr, is_subtracted: bool) -> Iterator[tuple[n.Expr, bool]]:
-    """The terms of a sum, each with whether it is subtracted."""
-    match expr:
-        case n.Binary(op="+" | "-") if expr.type is DOUBLE:
-            yield from _terms(expr.left, is_subtracted)
-            yield from _terms(expr.right, is_subtracted != (expr.op == "-"))
-        case n.Unary(op="-"):
-            yield from _terms(expr.operand, not is_subtracted)
-        case n.Builtin(name="fma", arguments=(first, second, rest)) if expr.type is DOUBLE:
-            yield from _terms(rest, is_subtracted)
-            yield build.binary("*", build.converted(first, DOUBLE), second), is_subtracted
-        case _:
-            yield expr, is_subtracted
-
-
-def _product(term: n.Expr, is_subtracted: bool) -> Product:
-    if not (isinstance(term, n.Binary) and term.op == "*"):
-        raise Declined(f"'{term.span.text}' is not a product")
-    if term.type is not DOUBLE:
-        raise Declined(f"'{term.span.text}' is not in double precision")
-    factors = []
-    for factor in (term.left, term.right):
+def _multiply_add(source: n.Expr, op: str) -> tuple[Product, n.Expr]:
+    """The product and the addend of the fused multiply-add that an assignment with the operator `op` stores."""
+    if op in ("+", "-") and isinstance(source, n.Builtin) and _is_fma(source):
+        raise SeveralProducts if _is_product(source.arguments[2]) else Declined("it is not a sum of products")
+    if _is_product(source) and source.type is not DOUBLE:
+        raise Declined(f"'{source.span.text}' is not in double precision")
+    if op or not (isinstance(source, n.Builtin) and _is_fma(source)):
+        is_unfused = any(map(_is_product, (source, *walk.children(source))))
+        raise Declined("its products are not fused with their sums" if is_unfused else "it is not a sum of products")
+    *factors, addend = source.arguments
+    is_subtracted = False
+    for at, factor in enumerate(factors):
         while isinstance(factor, n.Unary) and factor.op == "-" and factor.type.is_float:
             factor, is_subtracted = factor.operand, not is_subtracted
-        factors.append(factor)
-    return Product(factors[0], factors[1], is_subtracted)
+        factors[at] = factor
+    return Product(factors[0], factors[1], is_subtracted), addend
+
+
+def _is_product(node: n.Node) -> bool:
+    return _is_fma(node) or (isinstance(node, n.Binary) and node.op == "*")

@@ -1,4 +1,4 @@
-"""How one lane of a warp finds its factors: those of one row, or of one column, at any step."""
+"""How one lane of a warp finds its factors: those of one row, or of one column, at any trip."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 class Load(NamedTuple):
     value: n.Expr
-    """The factor, in terms of the step."""
+    """The factor, in terms of the trip."""
     is_read: n.Expr
     """Where this fails, the value must not be evaluated."""
 
@@ -42,15 +42,15 @@ class _EvenMembers(NamedTuple):
 def load(contraction: Contraction, members: Sequence[Factor], line: Line, before: list[n.Stmt]) -> Load:
     """How a lane reads one factor, which each member of a side has in its own form.
 
-    For a plain load, a statement is added to `before` that points the lane at its own row, ahead of the first step.
+    For a plain load, a statement is added to `before` that points the lane at its own row, ahead of the first trip.
     """
-    step, is_read = build.variable(contraction.step), build.ONE if all(map(_is_in_bounds, members)) else line.is_wanted
+    trip, is_read = build.variable(contraction.trip), build.ONE if all(map(_is_in_bounds, members)) else line.is_wanted
 
-    def at(member: int, step: n.Expr) -> n.Expr:
-        return walk.rewrite(members[member].value, walk.substituting({**line.positions, contraction.step: step}))
+    def at(member: int, trip: n.Expr) -> n.Expr:
+        return walk.rewrite(members[member].value, walk.substituting({**line.positions, contraction.trip: trip}))
 
     if members[0].address is None:  # Then all members have the same.
-        return Load(build.converted(at(0, step), DOUBLE), is_read)
+        return Load(build.converted(at(0, trip), DOUBLE), is_read)
 
     def start_in(run: _EvenMembers) -> n.Expr:
         start = build.converted(build.address_of(at(run.first, build.ZERO)), _TO_DOUBLE)
@@ -64,7 +64,7 @@ def load(contraction: Contraction, members: Sequence[Factor], line: Line, before
     if not line.is_wanted.value and any(map(_address_may_trap, members)):
         start = build.conditional(line.is_wanted, start, build.zero(_TO_DOUBLE, NOWHERE))
     pointer = named("start", start, before)
-    return Load(build.index(pointer, _scaled(step, contraction.steps, members[0].stride)), is_read)
+    return Load(build.index(pointer, _scaled(trip, contraction.trips, members[0].stride)), is_read)
 
 
 def named(name: str, value: n.Expr, definitions: list[n.Stmt]) -> n.Expr:

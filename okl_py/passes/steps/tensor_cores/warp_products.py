@@ -1,18 +1,18 @@
 """The code with which the warps of a block work out one product of matrices, into `@shared` memory.
 
 A warp takes one piece of the result at a time, which is a few fragments of eight rows by a few of eight columns. Lane
-`4 * group + quad` loads row or column `group` of each fragment, at step `quad` of every four. An instruction takes two
+`4 * line + quad` loads row or column `line` of each fragment, at trip `quad` of every four. An instruction takes two
 fragments of the paired side and one of the other, and leaves each lane four sums.
 
 A row past the end repeats the last, and one whose guards fail is zero unless it is sure to be in bounds. No row or
-column has any effect on another, and those are never used. A step past the end adds -0 times 0, which changes no sum.
+column has any effect on another, and those are never used. A trip past the end adds -0 times 0, which changes no sum.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from okl_py.diagnostics import NOWHERE
@@ -32,20 +32,18 @@ _PADDING = build.unary("-", build.literal(0.0, DOUBLE)), build.literal(0.0, DOUB
 
 
 class Lane(NamedTuple):
-    """Where a thread is: in which warp, and at which row or column (`group`) and step (`quad`) of each fragment."""
+    """Where a thread is: in which warp, and at which row or column (`line`) and trip (`quad`) of each fragment."""
 
     warp: n.Expr
-    group: n.Expr
+    line: n.Expr
     quad: n.Expr
 
 
 def lane_of(thread: n.Expr, instruction: MatrixInstruction) -> tuple[n.Body, Lane]:
     """Takes the number of a thread apart, and gives the definitions that this needs."""
     definitions = list[n.Stmt]()
-    quad, group, warp = digits_of(
-        named("thread", thread, definitions), [instruction.depth, instruction.lines, INT.most]
-    )
-    lane = Lane(named("warp", warp, definitions), named("group", group, definitions), named("quad", quad, definitions))
+    quad, line, warp = digits_of(named("thread", thread, definitions), [instruction.depth, instruction.lines, INT.most])
+    lane = Lane(named("warp", warp, definitions), named("line", line, definitions), named("quad", quad, definitions))
     return tuple(definitions), lane
 
 
@@ -61,7 +59,7 @@ class _Piece(NamedTuple):
 
 
 class _Instruction(NamedTuple):
-    """One of the instructions that a piece needs for each run of steps."""
+    """One of the instructions that a piece needs for each run of trips."""
 
     upper: int
     """The first of its two fragments of the paired side."""
@@ -71,7 +69,7 @@ class _Instruction(NamedTuple):
 
 
 class _Term(NamedTuple):
-    """One product of a step, with a load for each fragment."""
+    """One product of a trip, with a load for each fragment."""
 
     rows: list[Load]
     columns: list[Load]
@@ -137,7 +135,7 @@ class WarpProduct:
         for offset in range(
             0, min(self._partition.fragments[at] * self._fragment_lines, side.length), self._fragment_lines
         ):
-            index = build.add(build.add(first, build.literal(offset)), lane.group)
+            index = build.add(build.add(first, build.literal(offset)), lane.line)
             if self._may_pass_end(at, offset):
                 index = build.extreme("min", index, build.literal(side.length - 1))
             digits = _by_axis(batch, self.matrices.batch) | _by_axis(named(_NAMES[at], index, setup), side.digits)
@@ -162,11 +160,12 @@ class WarpProduct:
                 stored = build.index(buffer, element)
                 before += build.when(is_inside, (build.assign(kept, stored),)) if continues else ()
                 after += build.when(is_inside, (build.assign(stored, kept),))
-        return *before, *self._steps(piece, instructions), *after
+        terms = [self._trips(piece, at, instructions) for at in range(len(self.matrices.subtracts))]
+        return *before, *chain(*terms), *after
 
     def _results(self, piece: _Piece, instruction: _Instruction) -> Iterator[tuple[n.Expr, n.Expr, n.Expr]]:
         """Each sum that an instruction leaves a lane, its place in the buffer, and whether it has one."""
-        own = {self._paired: piece.lane.group, self._single: build.multiply(build.literal(2), piece.lane.quad)}
+        own = {self._paired: piece.lane.line, self._single: build.multiply(build.literal(2), piece.lane.quad)}
         for at, (lower, odd) in enumerate(product(range(2), range(2))):
             offsets = {
                 self._paired: (instruction.upper + lower) * self._fragment_lines,
@@ -183,16 +182,16 @@ class WarpProduct:
             kept = build.index(build.variable(instruction.sums), build.literal(at))
             yield kept, self._element(piece.batch, *indices), build.all_of(*tests)
 
-    def _steps(self, piece: _Piece, instructions: list[_Instruction]) -> n.Body:
-        """A loop over the whole runs of steps, and then the last run if that is short."""
+    def _trips(self, piece: _Piece, at: int, instructions: list[_Instruction]) -> n.Body:
+        """The code for one term: a loop over the whole runs of trips, and then the last run if that is short."""
         before, quad = list[n.Stmt](), piece.lane.quad
-        terms = [self._term(piece, at, before) for at in range(len(self.matrices.subtracts))]
-        counter, (runs, rest) = n.Symbol("first_step", INT), divmod(self._contraction.steps, self._depth)
-        unrolled = min(self._warps.unrolling(self._partition, len(terms)), runs)
-        whole = self._run_of_steps(terms, instructions, build.add(build.variable(counter), quad), build.ONE)
+        term = self._term(piece, at, before)
+        counter, (runs, rest) = n.Symbol("first_trip", INT), divmod(self._contraction.trips, self._depth)
+        unrolled = min(self._warps.unrolling(self._partition, len(self.matrices.subtracts)), runs)
+        whole = self._run_of_trips(term, instructions, build.add(build.variable(counter), quad), build.ONE)
         loop = _stepping(counter, build.ZERO, runs * self._depth, self._depth, whole, f"unroll {unrolled}")
-        is_step = build.binary("<", quad, build.literal(rest))
-        last = self._run_of_steps(terms, instructions, build.add(build.literal(runs * self._depth), quad), is_step)
+        is_trip = build.binary("<", quad, build.literal(rest))
+        last = self._run_of_trips(term, instructions, build.add(build.literal(runs * self._depth), quad), is_trip)
         return *before, *([loop] if runs else []), *(last if rest else ())
 
     def _term(self, piece: _Piece, at: int, before: list[n.Stmt]) -> _Term:
@@ -204,25 +203,22 @@ class WarpProduct:
             rows = [each._replace(value=build.unary("-", each.value)) for each in rows]
         return _Term(rows, columns)
 
-    def _run_of_steps(
-        self, terms: list[_Term], instructions: list[_Instruction], step: n.Expr, is_step: n.Expr
-    ) -> n.Body:
-        """The instructions for as many steps as one fragment is deep, of which `step` is the lane's own."""
+    def _run_of_trips(self, term: _Term, instructions: list[_Instruction], trip: n.Expr, is_trip: n.Expr) -> n.Body:
+        """The instructions for as many trips as one fragment is deep, of which `trip` is the lane's own."""
         body = list[n.Stmt]()
-        at_step = walk.substituting({self._contraction.step: named(self._contraction.step.name, step, body)})
+        at_trip = walk.substituting({self._contraction.trip: named(self._contraction.trip.name, trip, body)})
         name = "mma" if self._warps.has_whole_instruction else "mma_by_halves"
 
         def operand(side: int, each: Load) -> n.Expr:
-            value, is_read = walk.rewrite(each.value, at_step), build.all_of(each.is_read, is_step)
+            value, is_read = walk.rewrite(each.value, at_trip), build.all_of(each.is_read, is_trip)
             value = value if is_read.value else build.conditional(is_read, value, _PADDING[side])
             return named(f"of_{_NAMES[side]}", value, body)
 
-        for term in terms:
-            operands = [[operand(side, each) for each in term[side]] for side in _SIDES]
-            paired, single = [*operands[self._paired], build.literal(0.0, DOUBLE)], operands[self._single]
-            for upper, other, sums in instructions:
-                call = build.builtin(name, VOID, build.variable(sums), *paired[upper : upper + 2], single[other])
-                body.append(n.Evaluate(NOWHERE, call))
+        operands = [[operand(side, each) for each in term[side]] for side in _SIDES]
+        paired, single = [*operands[self._paired], build.literal(0.0, DOUBLE)], operands[self._single]
+        for upper, other, sums in instructions:
+            call = build.builtin(name, VOID, build.variable(sums), *paired[upper : upper + 2], single[other])
+            body.append(n.Evaluate(NOWHERE, call))
         return tuple(body)
 
 

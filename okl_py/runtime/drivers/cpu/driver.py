@@ -112,6 +112,7 @@ class SerialDriver(Driver):
         return programs.identity(_compiler(options.compiler))
 
     def compile(self, source: str, options: Options) -> bytes:
+        options = programs.without_fusing(options, "-ffp-contract=off")
         return programs.compile([*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags], source, "cpp", options)
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:

@@ -45,7 +45,7 @@ class CudaDriver(CupyDriver):
         return programs.identity(programs.find([options.compiler])) if options.compiler else ""
 
     def compile(self, source: str, options: Options) -> bytes:
-        arch = options.arch or self.arch or ""
+        arch, options = options.arch or self.arch or "", programs.without_fusing(options, nvrtc.NO_FUSING)
         if options.compiler:
             flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={arch}")
             return programs.compile([*programs.find([options.compiler]), *flags], source, "cu", options)

@@ -51,7 +51,7 @@ class HipDriver(CupyDriver):
 
         In CuPy's ROCm build that is the module `nvrtc`, whose `getPTX` gives the code object.
         """
-        hiprtc = self.cupy.cuda.nvrtc
+        hiprtc, options = self.cupy.cuda.nvrtc, programs.without_fusing(options, "-ffp-contract=off")
         flags = f"--offload-arch={options.arch or self._target}", "-std=c++17", "-O3"
         program = hiprtc.createProgram(source, "kernel.hip", (), ())
         try:

@@ -16,6 +16,8 @@ from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.runtime.drivers.opening import missing
 
 Version = tuple[int, int]
+NO_FUSING = "--fmad=false"
+"""The flag of NVRTC and of nvcc with which all translated source is compiled."""
 _WHEELS = {"libnvrtc.so.13": "nvidia/cu13/lib", "libnvrtc.so.12": "nvidia/cuda_nvrtc/lib"}
 """Each library that will do, and its folder among Python's packages."""
 # Flags of nvcc that NVRTC refuses, and that mean nothing to it: it always optimises, and runs no host compiler.

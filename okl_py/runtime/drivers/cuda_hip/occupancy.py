@@ -13,12 +13,12 @@ _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used 
 
 
 def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()) -> dict[str, Usage]:
-    """Compile source, and give each device kernel's registers and spills by its symbol.
+    """Compile translated source, and give each device kernel's registers and spills by its symbol.
 
     The result is empty for an architecture such as `compute_90`, for which no registers are allocated.
     """
     uncached = ["--no-cache"] if compiler.version >= (12, 9) else []  # A hit in NVRTC's own cache has no log.
-    log = compiler.compile(source, arch, (*flags, "--ptxas-options=-v", *uncached)).log
+    log = compiler.compile(source, arch, (*flags, nvrtc.NO_FUSING, "--ptxas-options=-v", *uncached)).log
     return {symbol: Usage(int(registers), int(spilled)) for symbol, spilled, registers in _REPORT.findall(log)}
 
 

@@ -227,6 +227,8 @@ class OpenClDriver(Driver):
         flags = ["-w", *(["-cl-std=CL1.2"] if options.enabled else ["-cl-kernel-arg-info"])]
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if not self.device.single_fp_config & cl.device_fp_config.FMA:
+            flags.append("-DOKL_NO_FMA")
         folders = [f"-I{os.path.abspath(path)}" for path in options.include_paths] if "include" in source else []
         with self._reporting(), quirks.joined([*flags, *folders, *options.compiler_flags]) as line:
             # Not pyopencl.Program, whose cache and warnings would double ours.

@@ -1,0 +1,4 @@
+"""The passes that decide how a nest rounds. They run before it has variants, and alike in every mode.
+
+No later pass changes a floating-point operation, and the backends' compilers are forbidden to.
+"""
