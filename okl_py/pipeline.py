@@ -43,6 +43,7 @@ from okl_py.passes.reduce.grid import reduce_across_grids
 from okl_py.passes.rounding.fuse import fuse_multiply_adds
 from okl_py.passes.rounding.reassociate import reassociate
 from okl_py.passes.search.tune import tune
+from okl_py.passes.steps.distribute import distribute_sums
 from okl_py.passes.steps.interchange import Interchange
 from okl_py.passes.steps.specialize import specialize
 from okl_py.passes.steps.step import as_pass
@@ -97,6 +98,8 @@ STAGES = (
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers), ("no_barrier_is_masked",)),
+    # While it can still see which loops have a reduction, whose order its cuts must not change.
+    Stage("distribute", each_variant(distribute_sums)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(reduce_within_blocks)),
     # Before vectorising, whose variant copies the body with its pragmas.

@@ -79,7 +79,8 @@ class Serial(Dialect):
         return [fusing.CPU_RESTORED]
 
     def multiply_add(self, printer: Printing, real: Scalar) -> str:
-        """With leave to reorder a sum, GCC vectorises it, but not if it is a chain of `fma`."""
+        """With leave to reorder a sum GCC vectorises it, but only if it has done the fusing by itself."""
+        printer.require(fusing.GCC_FREE_UNDER_FAST_MATH)
         is_slower = f"({fusing.X86_WITHOUT_FMA}) || defined(__ASSOCIATIVE_MATH__)"
         return fusing.fma_where_fast(printer, real, self.math("fma", real), is_slower)
 

@@ -23,6 +23,9 @@ CPU_RESTORED = """#ifdef __clang__
 #elif __GNUC__ >= 12
 #pragma GCC pop_options
 #endif"""
+GCC_FREE_UNDER_FAST_MATH = """#if defined(__ASSOCIATIVE_MATH__) && __GNUC__ >= 12
+#pragma GCC optimize("fp-contract=fast")
+#endif"""
 
 X86_WITHOUT_FMA = "defined(__x86_64__) && !defined(__FMA__)"
 """Every other processor with 64 bits has the instruction."""
