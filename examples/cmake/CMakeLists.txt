@@ -17,5 +17,7 @@ elseif(NOT OKL_MODE STREQUAL "Serial")
 endif()
 
 add_executable(squares main.cpp)
-target_compile_options(squares PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing>")
+target_compile_options(squares PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>")
 okl_add_kernels(squares ${OKL_MODE} squares.okl -D BLOCK=128)

@@ -17,7 +17,7 @@ DTYPES = {
     "double": np.float64,
 }
 REALS = ("float", "double")
-"""These hold small whole numbers, so that their arithmetic is exact."""
+"""These hold small numbers that are not negative. Only the places of reductions keep to whole ones."""
 
 _HELPERS = {
     "get": "{type} {name}(const {type} *p, int at) {{ return p[at]; }}",
@@ -126,10 +126,12 @@ class Draft(random.Random):
         self.values.append(value)
         return Int(name, value, value)
 
-    def array(self, stem, type, size, *, below=None, const=False, twice=False, may_restrict=True):
+    def array(self, stem, type, size, *, below=None, const=False, twice=False, may_restrict=True, inexact=False):
         """An array of random numbers. It is a little longer than `size`, so that a stray write shows on any mode."""
         below = below or (8 if type in REALS else np.iinfo(DTYPES[type]).max)
         values = self._numbers.randint(0, below, size + 3).astype(DTYPES[type])
+        if inexact and type in REALS:
+            values *= self._numbers.uniform(0.5, 1, values.size)
         names = [self._pointer(stem, type, values, const, may_restrict and not twice) for _ in range(1 + twice)]
         return Argument(tuple(names), type, size)
 

@@ -1,6 +1,7 @@
 """Nests in the style of a finite-element code: load an element, contract it with an operator table, store it."""
 
 from tests.nests import fused
+from tests.nests.draft import REALS
 from tests.nests.integers import Int, as_int, flat
 from tests.nests.model import Barrier, Compound, Parallel, PerPosition, inside, lines
 
@@ -27,7 +28,7 @@ class _Elements:
         if draft.uses("tables", 0.5):
             self.table = draft.new_table(self.type, self.order**2, below=4)
         else:
-            self.table = draft.array("D", self.type, self.order**2, below=4, const=True).names[0]
+            self.table = draft.array("D", self.type, self.order**2, below=4, const=True, inexact=True).names[0]
         self.staged = draft.chance(0.6)
         self.width = draft.scalar(self.order) if draft.uses("run-time-extents", 0.25) else self.order
         self.extent = (
@@ -41,7 +42,8 @@ class _Elements:
         if draft.uses("aliases", 0.3):
             out = given = draft.array("q", "unsigned" if type == "float" else type, length, below=8, twice=True)
         else:
-            given, out = draft.array("q", type, length, below=8, const=True), draft.array("Aq", type, length, below=8)
+            given = draft.array("q", type, length, below=8, const=True, inexact=True)
+            out = draft.array("Aq", type, length, below=8, inexact=True)
         column, total = draft.name("own"), draft.name("own")
         node = flat((*self.nodes, self.layer), (*[order] * len(self.nodes), self.layers))
         at = as_int(self.size) * Int("element", 0, 0) + node
@@ -84,7 +86,9 @@ class _Elements:
         for axis in self.draft.sample(range(len(self.nodes)), self.draft.randint(1, len(self.nodes))):
             row, column = self.draft.sample([self.nodes[axis], "m"], 2)
             entry = f"s_D[{row}][{column}]" if self.staged else f"{self.table}[{self.order} * {row} + {column}]"
-            terms.append(f"{total} += {entry} * {self._shared([*self.nodes[:axis], 'm', *self.nodes[axis + 1 :]])};")
+            value = self._shared([*self.nodes[:axis], "m", *self.nodes[axis + 1 :]])
+            marked = f"ADD_PRODUCT({self.type}, {total}, {entry}, {value});"
+            terms.append(marked if self.type in REALS else f"{total} += {entry} * {value};")
         return Compound(f"for (int m = 0; m < {self.width}; ++m)", terms)
 
     def _phase(self, body, before=()):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tests.nests import fused, statements
+from tests.nests.draft import REALS
 from tests.nests.integers import Int
 from tests.nests.memory import Place
 from tests.nests.model import Compound, Parallel, inside
@@ -33,7 +34,8 @@ def nest(scope):
         body = statements.work(replace(scope, continues="continue"))
     else:
         streaming = replace(scope, reads=(own, stream, stream))
-        body = [f"{own(scope)} {draft.choice(['=', '+='])} ({statements.value(streaming)}) % 251u;"]
+        update, value = f"{own(scope)} {draft.choice(['=', '+='])}", f"({statements.value(streaming)}) % 251u"
+        body = [f"{update} {statements.inexact(type, value) if type in REALS else value};"]
     if draft.uses("fused-reductions", 0.5):
         body += fused.reductions(draft, stream(scope))
     body = inside(loops, [*start, *([Compound(guard, body)] if guard else body)])

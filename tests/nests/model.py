@@ -4,6 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+MULTIPLY_ADDS = [
+    "#define MULTIPLY_ADD(type, a, b, c) ((a) * (b) + (c))",
+    "#define ADD_PRODUCT(type, sum, a, b) sum += (a) * (b)",
+]
+"""A program marks with these what the compiler is to fuse, so that the oracle need not know the rule."""
+
 
 @dataclass
 class Compound:
@@ -75,7 +81,7 @@ class Program:
 
     def okl(self):
         kernel = Compound(f"@kernel void {self.name}({', '.join(self.parameters)})", self.body)
-        return "\n".join([*self.helpers, *lines([kernel]), ""])
+        return "\n".join([*MULTIPLY_ADDS, *self.helpers, *lines([kernel]), ""])
 
 
 def inside(loops, body):

@@ -85,10 +85,11 @@ def _between(scope, body, coordinate):
 
 def _product(draft, row, column, place):
     length = draft.randint(2, 6)
-    left, right = (draft.array("D", "double", length * (i.high + 1), const=True).names[0] for i in (row, column))
-    term = f"{left}[{as_int(length) * row} + m] * {right}[{as_int(length) * column} + m]"
+    sizes = (length * (i.high + 1) for i in (row, column))
+    left, right = (draft.array("D", "double", size, const=True, inexact=True).names[0] for size in sizes)
+    factors = f"{left}[{as_int(length) * row} + m], {right}[{as_int(length) * column} + m]"
     return [
         "double sum = 0;",
-        Compound(f"for (int m = 0; m < {length}; ++m)", [f"sum += {term};"]),
-        f"{place} += (unsigned) sum;",
+        Compound(f"for (int m = 0; m < {length}; ++m)", [f"ADD_PRODUCT(double, sum, {factors});"]),
+        f"{place} += (unsigned) (unsigned long) (sum * 0x1p52);",
     ]

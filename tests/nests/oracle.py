@@ -13,6 +13,11 @@ from tests.support import plain_c
 
 PRELUDE = """static const int p0 = 0, p1 = 0, p2 = 0;
 static int min(int a, int b) { return a < b ? a : b; }
+bool fuses;
+static float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+static double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
+#define MULTIPLY_ADD(type, a, b, c) (fuses ? fused((type) (a), (type) (b), (type) (c)) : (a) * (b) + (c))
+#define ADD_PRODUCT(type, sum, a, b) sum = MULTIPLY_ADD(type, a, b, sum)
 #define POSITIONS [8][8][64]
 #define HERE [p2][p1][p0]
 #define EACH_POSITION for (int p2 = 0; p2 < 8; ++p2) for (int p1 = 0; p1 < 8; ++p1) for (int p0 = 0; p0 < 64; ++p0)
@@ -38,14 +43,15 @@ def _dim_macro(name, sizes, order):
 
 
 def compile_all(programs, path):
-    command = ["g++", "-O0", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
+    command = ["g++", "-O0", "-ffp-contract=off", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
     subprocess.run(command, input=PRELUDE + "".join(map(source, programs)), text=True, check=True)
 
 
-def results(program, path):
+def results(program, path, fuses):
     """The arguments after a call of the program in the library at `path`."""
-    arguments = program.arguments()
-    plain_c.call(ctypes.CDLL(str(path))[program.name], *arguments)
+    arguments, library = program.arguments(), ctypes.CDLL(str(path))
+    ctypes.c_bool.in_dll(library, "fuses").value = fuses
+    plain_c.call(library[program.name], *arguments)
     return arguments
 
 

@@ -194,10 +194,16 @@ def condition(scope):
     return f"{integer} {draft.choice(['<', '<=', '>=', '!=', '=='])} {pivot}"
 
 
+def inexact(type, whole):
+    """A real that is about as large as a small whole number. The cast keeps its last product from being fused."""
+    suffix = "f" if type == "float" else ""
+    return f"({type}) (MULTIPLY_ADD({type}, {whole}, 0.7{suffix}, 0.3{suffix}) * 1.1{suffix})"
+
+
 def store(scope, place, text):
     """Statements that put a value into a place, mostly without losing what was there."""
     draft, type = scope.draft, place.type
-    text = f"({text}) % 61u" if type in REALS else text
+    text = inexact(type, f"({text}) % 61u") if type in REALS else text
     pointer, index = place.pointer_and_index
     if draft.uses("helpers", 0.1):
         return [f"{draft.helper('put', type)}({pointer}, {index}, {text});"]

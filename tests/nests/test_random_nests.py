@@ -4,6 +4,7 @@ import itertools
 import re
 import sys
 
+import numpy as np
 import pytest
 
 import okl_py as okl
@@ -68,6 +69,14 @@ def test_a_planted_race_is_refused_or_gets_the_answer_of_plain_c(serial, tmp_pat
     refused = {seed for seed, fault in faults.items() if re.match(r"TranslationError: .*'alike\d+'", fault)}
     assert {seed: fault for seed, fault in faults.items() if fault and seed not in refused} == {}
     assert refused
+
+
+def test_the_results_depend_on_fusing(tmp_path):
+    toolchains.program("g++")
+    programs = [generate(seed) for seed in SEEDS["Serial"]]
+    oracle.compile_all(programs, library := tmp_path / "oracles.so")
+    pairs = [[oracle.results(program, library, fuses) for fuses in (False, True)] for program in programs]
+    assert sum(not all(map(np.array_equal, *pair)) for pair in pairs) >= 5
 
 
 def test_without_barriers_there_are_races_and_wrong_answers():

@@ -39,15 +39,30 @@ def fault(device, program, library, properties=None):
         return f"{type(error).__name__}: {error}"
     except Exception:
         return f"crash: {traceback.format_exc(-2)}"
-    for name, actual, expected in zip(
-        program.parameter_names, arguments, oracle.results(program, library), strict=True
-    ):
-        if (wrong := np.flatnonzero(actual != expected)).size:
+    results = _expected(program, library, properties)
+    for name, actual, expected in zip(program.parameter_names, arguments, results, strict=True):
+        if (wrong := np.flatnonzero(_bits(actual) != _bits(expected))).size:
             at = wrong[0]
             return (
                 f"wrong answer: {name}[{at}] is {actual[at]}, not {expected[at]}; {wrong.size} of {actual.size} differ"
             )
     return ""
+
+
+def _expected(program, library, properties):
+    """Plain C's results. Sums that are reassociated have another order, and the unoptimised Serial build gives that."""
+    fuses = properties.get("fp_contract", True)
+    if not (fuses and properties.get("reassociate") and "elements" in program.features):
+        return oracle.results(program, library, fuses)
+    arguments, plain = program.arguments(), {"optimize": False, "reassociate": True, "compiler_flags": "-O0"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", okl.OklWarning)
+        okl.Device("Serial").buildKernelFromString(program.okl(), program.name, plain)(*arguments)
+    return arguments
+
+
+def _bits(value):
+    return value.view(f"u{value.itemsize}") if isinstance(value, np.ndarray) else value
 
 
 def main(mode, seeds, without, properties, library, report, log):

@@ -1,6 +1,7 @@
 """Random kernels around one or two contractions. `python -m tests.support.contractions FIRST COUNT [MODE]` runs many.
 
-Each has a twin whose sums are explicit chains of `fma`, which the Serial mode runs as the oracle.
+Each has a twin whose sums are explicit chains of `fma`, which the Serial mode runs as the oracle. A kernel that is
+built with `reassociate` is its own twin, under `optimize: false`.
 """
 
 import random
@@ -55,7 +56,7 @@ class Case:
             "pack": pack,
             "coarsen": draw.choice([1, 1, 2, 3]),
             "tensor_cores": True,
-            "reassociate": self.adds_up,
+            "reassociate": self.adds_up or seed % 4 == 3,
         }
         self.count = self.held * pack * self.properties["coarsen"] * draw.randint(1, 2) + draw.randint(0, 3)
 
@@ -150,14 +151,12 @@ class Case:
         return (chain if self._as_chain else self.form).format(r=r, a=factors[o], x=self._operand(f)) + ";"
 
     def arguments(self):
-        """Some elements hold an infinity or a NaN, and so may the operator. Sums that may be reordered are exact."""
+        """Some elements hold an infinity or a NaN, and so may the operator."""
         draw = np.random.default_rng(self.seed)
-        # Under `continue`, coarsening leaves a copy to the threads. A compiler may fuse -0 + a * x + b * y either way.
-        is_exact = self.adds_up or (self.skips and self.start == "-0.0" and self.properties["coarsen"] > 1)
 
         def numbers(*shape):
             whole = draw.integers(-8, 9, shape).astype(float)
-            return whole if is_exact else whole * draw.random(shape) * 10.0 ** draw.integers(-6, 6, shape)
+            return whole * draw.random(shape) * 10.0 ** draw.integers(-6, 6, shape)
 
         D, u = (
             numbers(self.operators * self.rows * self.steps),
@@ -172,7 +171,7 @@ class Case:
 
     def fault(self, actual, expected):
         wrong = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
-        wrong |= (np.signbit(actual) != np.signbit(expected)) & (expected == 0) & (not self.adds_up)
+        wrong |= (np.signbit(actual) != np.signbit(expected)) & (expected == 0)
         return f"{wrong.sum()} of {wrong.size} differ, first at {wrong.argmax()}" if wrong.any() else ""
 
 
@@ -188,7 +187,8 @@ def outcomes(seeds, folder, device=None):
         program = warps.Program(translations.values(), folder)
     for case in cases:
         expected, actual = case.arguments(), case.arguments()
-        serial.buildKernelFromString(case.source(True), case.name, {"compiler_flags": "-O0"})(*expected)
+        plain = {"compiler_flags": "-O0", "optimize": False, "reassociate": case.properties["reassociate"]}
+        serial.buildKernelFromString(case.source(not plain["reassociate"]), case.name, plain)(*expected)
         if device is None:
             program.call(case.name, *actual)
             info = translations[case].info

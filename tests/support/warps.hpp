@@ -13,6 +13,7 @@
 #define __shared__ static
 #define __launch_bounds__(...)
 
+struct alignas(16) double2 { double x, y; };
 struct Dim { unsigned x, y, z; };
 static Dim threadIdx, blockIdx, blockDim, gridDim;
 unsigned char shared_memory[1 << 18] __attribute__((aligned(128)));

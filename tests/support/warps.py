@@ -12,8 +12,7 @@ from tests.support import toolchains
 
 _KERNEL = re.compile(r'extern "C" __global__[^{;]*? void (\w+)\((.*?)\) \{', re.DOTALL)
 _NUMBERS = {"int": ctypes.c_int, "long": ctypes.c_long, "long long": ctypes.c_long, "double": ctypes.c_double}
-_FUSING = "-O1 -march=native -fexpensive-optimizations -ffp-contract=fast --param=avoid-fma-max-bits=0"  # As nvcc does.
-_FLAGS = f"{_FUSING} -std=c++17 -shared -fPIC -fsanitize=bounds -fsanitize-undefined-trap-on-error -w"
+_FLAGS = "-O1 -ffp-contract=off -std=c++17 -shared -fPIC -fsanitize=bounds -fsanitize-undefined-trap-on-error -w"
 
 
 def at_end_of_memory(array):

@@ -126,7 +126,7 @@ LEFT = [
     ),
     (
         "T{ double r[2] = {0, 0}; const double *p = r; STEPS r[*p > 0] += D[m + t] * u[m]; v[t] = r[0] + r[1]; }",
-        "its steps add to different places",
+        "its trips add to different places",
     ),
     ("T{ double r = 0, q = 1; STEPS { q = q; r += D[m + t] * u[m]; } STORE }", "not a sum of products"),
     (
@@ -135,7 +135,7 @@ LEFT = [
     ),
     (
         "T{ double r = 0; STEPS { for (long k = 0; k < 1000000000000; ++k) {} r += D[m + t] * u[m]; } STORE }",
-        "one step has too many statements",
+        "one trip has too many statements",
     ),
 ]
 

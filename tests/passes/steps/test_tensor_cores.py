@@ -33,6 +33,7 @@ def remark(text, mode="CUDA", **props):
         (kernel("const double a = D[32 * m + t], x = u[32 * g + m]; r = fma(a, x, r);"), "32 x 32 by 32 x 4"),
         (kernel(f"r += {PRODUCT}; q += D[32 * m + t] * w[m];", "double q = 1;"), "32 x 32 by 32 x 8"),
         (kernel(f"r += {PRODUCT}; q += D[32 * m + t + 1024] * s[m];", "double q = 1;"), "64 x 32 by 32 x 4"),
+        (kernel(before="for (int m = 0; m < 32; ++m) r -= D[m + t] * w[m];"), "32 x 64 by 64 x 4"),
         (kernel(guard="if (t < 21 && list[g])", loop="m = 30; m > 0; m -= 2"), "21 x 15 by 15 x 4"),
         (kernel("r += D[32 * m + t] * row[m];", "const double *row = u + 32 * list[g];"), "32 x 32 by 32 x 4"),
         (kernel("r += D[1024 * g + 32 * m + t] * s[m];"), "32 x 32 by 32 x 1 4 times"),
@@ -47,13 +48,15 @@ def test_a_contraction_is_named_with_its_shape(text, shapes):
     ("text", "reason"),
     [
         (kernel("r += s[m];"), "no loop inside @inner adds up products"),
-        (kernel(loop="m = 0; m < n; ++m"), "number of steps is not constant"),
-        (kernel(loop="m = 0; m < t; ++m"), "number of steps is not constant"),
+        (kernel(loop="m = 0; m < n; ++m"), "number of trips is not constant"),
+        (kernel(loop="m = 0; m < t; ++m"), "number of trips is not constant"),
         (kernel(declared="float r = 0"), "'r' is not a double"),
         (kernel("r += (float) D[32 * m + t] * (float) s[m];"), "not in double precision"),
-        (kernel(f"r += {PRODUCT} + 1;"), "'1' is not a product"),
-        (kernel(f"r += {PRODUCT} + D[m + t] * w[m];"), "needs 'reassociate'"),
-        (kernel(f"r += {PRODUCT}; r += D[m + t] * w[m];"), "needs 'reassociate'"),
+        (kernel(f"r += {PRODUCT} + 1;"), "not a sum of products"),
+        (kernel(f"r += {PRODUCT} + D[m + t] * w[m];"), "only 'reassociate'"),
+        (kernel(f"r += {PRODUCT}; r += D[m + t] * w[m];"), "only 'reassociate'"),
+        (kernel(f"r = r + {PRODUCT} + D[m + t] * w[m];"), "only 'reassociate'"),
+        (kernel(f"const double p = {PRODUCT}; r += p;"), "not fused with their sums"),
         (kernel("r += D[32 * m + t] * r;"), "not a sum of products"),
         (kernel(f"if (list[m]) r += {PRODUCT};"), "does more than add products"),
         (kernel("r += twice(D[32 * m + t]) * s[m];"), "does more than add products"),
@@ -128,6 +131,11 @@ def test_two_contractions_of_a_phase_and_an_operator_that_nobody_reads(tmp_path)
     assert program.call("k", 6, 0, u, v, 0 * mask) == ["_occa_k_0_tuned"] and not v.any()
     program.call("k", 6, D, u, v, mask)
     assert (v == mask[:, None] * (u[:, 7:] @ D[7:])).all()
+
+
+def test_with_fusing_off_only_the_sources_own_fma_is_taken():
+    assert "not fused with their sums" in remark(kernel(), fp_contract=False)["reason"]
+    assert remark(kernel("r = fma(D[32 * m + t], s[m], r);"), fp_contract=False)["applied"]
 
 
 def faults(seeds, folder, device=None):

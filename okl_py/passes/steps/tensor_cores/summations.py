@@ -151,11 +151,11 @@ class _SumReader:
             raise Declined(f"it writes to memory, at {assignment.span.position}")
         if target.type is not DOUBLE:
             raise Declined(f"'{symbol.name}' is not a double")
-        target = self._accumulator(self._value(target))
+        target = self._accumulator(written := self._value(target))
         product, addend = _multiply_add(source, assignment.op)
         if isinstance(addend, n.Builtin) and _is_fma(addend):
             raise SeveralProducts
-        if self._key(addend) != self._key(target):
+        if not updates.same(addend, written) and self._key(addend) != self._key(target):
             raise Declined(f"it sets '{symbol.name}' anew at each trip")
         if target in self._added_in_this_run:
             raise SeveralProducts

@@ -26,6 +26,8 @@ from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
+_NO_FMA = ("-mno-fma", "-mno-avx512f")
+"""GCC 12's vectoriser makes one instruction of `a * b - c` beside `d * e + f`, even under -ffp-contract=off."""
 _ALIGNMENT_BYTES = 64
 # The CPU has no use for the grid. It is evaluated nevertheless, since its arithmetic may refuse the launch.
 _INLINE_RUN = """
@@ -112,7 +114,8 @@ class SerialDriver(Driver):
         return programs.identity(_compiler(options.compiler))
 
     def compile(self, source: str, options: Options) -> bytes:
-        options = programs.without_fusing(options, "-ffp-contract=off")
+        needs_no_fma = _NATIVE and not options.fp_contract and "__builtin_fma" not in source
+        options = programs.without_fusing(options, "-ffp-contract=off", *(_NO_FMA if needs_no_fma else ()))
         return programs.compile([*_compiler(options.compiler), *_FLAGS, *_NATIVE, *self.flags], source, "cpp", options)
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
