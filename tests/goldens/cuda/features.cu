@@ -59,7 +59,7 @@ extern "C" __global__ __launch_bounds__(64) void _occa_features_0_vector(
 static __device__ const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
 static __device__ inline float smooth(const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return fmaf(WEIGHTS[2], x[2], fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 extern "C" __global__ __launch_bounds__(34) void _occa_features_1(

@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 extern "C" __global__ __launch_bounds__(64) void _occa_constant_0(const int n, int *out) {
   const int g = blockIdx.x;
@@ -43,3 +46,7 @@ extern "C" __global__ void _occa_empty_0(const int n, int *out) {
   const int y = threadIdx.y;
   out[y * 0 + x] = 1 + y * 0 + x;
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

@@ -1,5 +1,6 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#pragma OPENCL FP_CONTRACT OFF
 
 struct Map {
   float scale;
@@ -65,12 +66,18 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vec
 
 __constant float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
+#if (defined(__x86_64__) && !defined(__FMA__)) || defined(OKL_NO_FMA)
+static inline float okl_fmaf(const float a, const float b, const float c) { return a * b + c; }
+#else
+#define okl_fmaf fma
+#endif
+
 static inline float smooth_global(__global const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return okl_fmaf(WEIGHTS[2], x[2], okl_fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline float smooth(__local const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return okl_fmaf(WEIGHTS[2], x[2], okl_fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline bool okl_fast_math(void) {

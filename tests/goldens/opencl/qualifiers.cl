@@ -1,3 +1,5 @@
+#pragma OPENCL FP_CONTRACT OFF
+
 __kernel __attribute__((reqd_work_group_size(16,4,1))) void _occa_constant_0(const int n, __global int *out) {
   const int g = get_group_id(0);
   const int x = get_local_id(0);

@@ -1,3 +1,10 @@
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#elif __GNUC__ >= 12
+#pragma GCC push_options
+#pragma GCC optimize("fp-contract=off")
+#endif
+
 struct Map {
   float scale;
   float shift;
@@ -36,8 +43,18 @@ extern "C" void _occa_features_0(
 
 static const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
+#if defined(__ASSOCIATIVE_MATH__) && __GNUC__ >= 12
+#pragma GCC optimize("fp-contract=fast")
+#endif
+
+#if (defined(__x86_64__) && !defined(__FMA__)) || defined(__ASSOCIATIVE_MATH__)
+static inline float okl_fmaf(const float a, const float b, const float c) { return a * b + c; }
+#else
+#define okl_fmaf __builtin_fmaf
+#endif
+
 static inline float smooth(const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return okl_fmaf(WEIGHTS[2], x[2], okl_fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline bool okl_fast_math(void) {
@@ -133,3 +150,9 @@ extern "C" void _occa_features_1(
     features_tile_1(n, map, x, y, total, tiles_x, groups_x, tile_x);
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#elif __GNUC__ >= 12
+#pragma GCC pop_options
+#endif

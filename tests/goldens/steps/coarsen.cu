@@ -10,7 +10,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -42,7 +42,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
       const double D_value = __ldg(&D[10 * j + i]);
       #pragma unroll
       for (int copy_x = 0; copy_x < 2; ++copy_x) {
-        sum[copy_x] += D_value * s[copy_x][j];
+        sum[copy_x] = fma(D_value, s[copy_x][j], sum[copy_x]);
       }
     }
     #pragma unroll
@@ -60,7 +60,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
         double sum = 0;
         #pragma unroll 1
         for (int j = 0; j < 10; ++j) {
-          sum += __ldg(&D[10 * j + i]) * s[0][j];
+          sum = fma(__ldg(&D[10 * j + i]), s[0][j], sum);
         }
         rhs[10 * e + i] += sum;
       }

@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
     const int elements,
@@ -15,7 +18,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -48,7 +51,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
       const double D_value = __ldg(&D[10 * j + i]);
       #pragma unroll
       for (int copy_x = 0; copy_x < 2; ++copy_x) {
-        sum[copy_x] += D_value * s[copy_x][j];
+        sum[copy_x] = fma(D_value, s[copy_x][j], sum[copy_x]);
       }
     }
     #pragma unroll
@@ -66,7 +69,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
         double sum = 0;
         #pragma unroll 1
         for (int j = 0; j < 10; ++j) {
-          sum += __ldg(&D[10 * j + i]) * s[0][j];
+          sum = fma(__ldg(&D[10 * j + i]), s[0][j], sum);
         }
         rhs[10 * e + i] += sum;
       }
@@ -74,3 +77,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
     }
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

@@ -1,3 +1,10 @@
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#elif __GNUC__ >= 12
+#pragma GCC push_options
+#pragma GCC optimize("fp-contract=off")
+#endif
+
 extern "C" void _occa_sums_0(const int n, const float *__restrict__ x, float *__restrict__ partial) {
   for (int tile_x = 0; tile_x < 8; ++tile_x) {
     const int b = tile_x;
@@ -43,3 +50,9 @@ extern "C" void _occa_sums_0(const int n, const float *__restrict__ x, float *__
     }
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#elif __GNUC__ >= 12
+#pragma GCC pop_options
+#endif

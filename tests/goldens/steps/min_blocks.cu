@@ -10,7 +10,7 @@ extern "C" __global__ __launch_bounds__(10, 4) void _occa_apply_0(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -40,7 +40,7 @@ extern "C" __global__ __launch_bounds__(30, 4) void _occa_apply_0_tuned(
     const int e = tile_x;
     double sum = 0;
     for (int j = 0; j < 10; ++j) {
-      sum += __ldg(&D[10 * j + i]) * s[slot][j];
+      sum = fma(__ldg(&D[10 * j + i]), s[slot][j], sum);
     }
     rhs[10 * e + i] += sum;
   }

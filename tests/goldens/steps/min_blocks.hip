@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 extern "C" __global__ __launch_bounds__(10, 1) void _occa_apply_0(
     const int elements,
@@ -15,7 +18,7 @@ extern "C" __global__ __launch_bounds__(10, 1) void _occa_apply_0(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -46,8 +49,12 @@ extern "C" __global__ __launch_bounds__(30, 1) void _occa_apply_0_tuned(
     const int e = tile_x;
     double sum = 0;
     for (int j = 0; j < 10; ++j) {
-      sum += __ldg(&D[10 * j + i]) * s[slot][j];
+      sum = fma(__ldg(&D[10 * j + i]), s[slot][j], sum);
     }
     rhs[10 * e + i] += sum;
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

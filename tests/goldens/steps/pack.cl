@@ -1,7 +1,14 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL FP_CONTRACT OFF
 
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
+#endif
+
+#if (defined(__x86_64__) && !defined(__FMA__)) || defined(OKL_NO_FMA)
+static inline double okl_fma(const double a, const double b, const double c) { return a * b + c; }
+#else
+#define okl_fma fma
 #endif
 
 __kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0(
@@ -16,7 +23,7 @@ __kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0(
   barrier(CLK_LOCAL_MEM_FENCE);
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += D[10 * j + i] * s[j];
+    sum = okl_fma(D[10 * j + i], s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -45,7 +52,7 @@ __kernel __attribute__((reqd_work_group_size(10,3,1))) void _occa_apply_0_tuned(
     const int e = tile_x;
     double sum = 0;
     for (int j = 0; j < 10; ++j) {
-      sum += D[10 * j + i] * s[slot][j];
+      sum = okl_fma(D[10 * j + i], s[slot][j], sum);
     }
     rhs[10 * e + i] += sum;
   }

@@ -10,7 +10,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -40,7 +40,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }

@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 extern "C" __global__ __launch_bounds__(128) void _occa_dot_0(
     const int n,
@@ -100,3 +103,7 @@ extern "C" __global__ __launch_bounds__(256) void _occa_dot_0_finish(
     }
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

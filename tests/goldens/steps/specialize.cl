@@ -1,3 +1,5 @@
+#pragma OPENCL FP_CONTRACT OFF
+
 // Variant: for a block of 48 x 1 x 1
 __kernel __attribute__((reqd_work_group_size(48,1,1))) void _occa_reverse_0_fixed(
     const int rows,

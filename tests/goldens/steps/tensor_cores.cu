@@ -10,7 +10,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum += __ldg(&D[10 * j + i]) * s[j];
+    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -25,10 +25,10 @@ static __device__ inline void okl_mma(double *sums, const double upper, const do
                  : "+d"(sums[at]), "+d"(sums[at + 1]) : "d"(at ? lower : upper), "d"(column));
 #else
   const int lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
-  for (int step = 0; step < 4; ++step)
+  for (int depth = 0; depth < 4; ++depth)
     for (int at = 0; at < 4; ++at)
-      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + step),
-                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + step), sums[at]);
+      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + depth),
+                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + depth), sums[at]);
 #endif
 }
 
@@ -58,20 +58,20 @@ extern "C" __global__ __launch_bounds__(96) void _occa_apply_0_tuned(
   {
     const int thread = (int) threadIdx.x + 12 * (int) threadIdx.y;
     const int warp = thread >> 5;
-    const int group = (thread >> 2) & 7;
+    const int line = (thread >> 2) & 7;
     const int quad = thread & 3;
     #pragma unroll 1
     for (int piece = warp; piece < 1; piece += 3) {
-      const int row = min(8 + group, 9);
-      const bool has_column = pack * 8 + group < tiles_x;
+      const int row = min(8 + line, 9);
+      const bool has_column = pack * 8 + line < tiles_x;
       if (__any_sync(0xffffffff, has_column)) {
         double sums[4] = {};
-        const double *const start = &D[group];
+        const double *const start = &D[line];
         const double *const start_1 = &D[row];
-        const double *const start_2 = (const double *) &s[group][0];
+        const double *const start_2 = (const double *) &s[line][0];
         #pragma unroll 2
-        for (int first_step = 0; first_step < 8; first_step += 4) {
-          const int j = first_step + quad;
+        for (int first_trip = 0; first_trip < 8; first_trip += 4) {
+          const int j = first_trip + quad;
           const double of_row = __ldg(&start[j * 10]);
           const double of_row_1 = __ldg(&start_1[j * 10]);
           const double of_column = start_2[j];
@@ -82,13 +82,13 @@ extern "C" __global__ __launch_bounds__(96) void _occa_apply_0_tuned(
         const double of_row_1 = quad < 2 ? __ldg(&start_1[j * 10]) : -0.0;
         const double of_column = quad < 2 ? start_2[j] : 0.0;
         okl_mma(sums, of_row, of_row_1, of_column);
-        products[2 * quad * 10 + group] = sums[0];
-        products[(2 * quad + 1) * 10 + group] = sums[1];
-        if (group + 8 < 10) {
-          products[2 * quad * 10 + (group + 8)] = sums[2];
+        products[2 * quad * 10 + line] = sums[0];
+        products[(2 * quad + 1) * 10 + line] = sums[1];
+        if (line + 8 < 10) {
+          products[2 * quad * 10 + (line + 8)] = sums[2];
         }
-        if (group + 8 < 10) {
-          products[(2 * quad + 1) * 10 + (group + 8)] = sums[3];
+        if (line + 8 < 10) {
+          products[(2 * quad + 1) * 10 + (line + 8)] = sums[3];
         }
       }
     }

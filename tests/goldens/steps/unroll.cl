@@ -1,4 +1,5 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL FP_CONTRACT OFF
 
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.

@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 extern "C" __global__ __launch_bounds__(16) void _occa_turn_0(
     const int squares,
@@ -26,3 +29,7 @@ extern "C" __global__ __launch_bounds__(16) void _occa_turn_0(
     b[256 * e + 16 * j + i] = s[i][j];
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

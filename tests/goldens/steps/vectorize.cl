@@ -1,3 +1,5 @@
+#pragma OPENCL FP_CONTRACT OFF
+
 __kernel __attribute__((reqd_work_group_size(128,1,1))) void _occa_scale_0(
     const int n,
     const float factor,

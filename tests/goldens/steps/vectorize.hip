@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 extern "C" __global__ __launch_bounds__(128) void _occa_scale_0(
     const int n,
@@ -51,3 +54,7 @@ extern "C" __global__ __launch_bounds__(128) void _occa_scale_0_vector(
     }
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

@@ -1,4 +1,7 @@
 #include <sycl/sycl.hpp>
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 struct Map {
   float scale;
@@ -100,7 +103,7 @@ struct _occa_features_1_shared {
 static const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
 static inline float smooth(const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return sycl::fma(WEIGHTS[2], x[2], sycl::fma(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline bool okl_fast_math(void) {
@@ -180,3 +183,7 @@ extern "C" void _occa_features_1(
     });
   });
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

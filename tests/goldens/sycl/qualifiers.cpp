@@ -1,4 +1,7 @@
 #include <sycl/sycl.hpp>
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 static inline void _occa_constant_0_item(const sycl::nd_item<3> &okl_item, const int n, int *out) {
   const int g = okl_item.get_group(2);
@@ -115,3 +118,7 @@ extern "C" void _occa_empty_0(
     });
   });
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif
