@@ -85,7 +85,7 @@ def shape(expr):
 
 
 @seeded(3)
-@mock.patch("okl_py.passes.lower.tidy.simplify", lambda body, helpers: body)
+@mock.patch("okl_py.passes.lower.tidy.simplify", lambda body, copies: body)
 def test_printed_expressions_parse_to_the_same_tree(random):
     def trees(texts):
         source = Source("trees.okl", f"void f({PARAMETERS}, double x) {{ {' '.join(texts)} }}")

@@ -73,10 +73,10 @@ def test_a_planted_race_is_refused_or_gets_the_answer_of_plain_c(serial, tmp_pat
 
 def test_the_results_depend_on_fusing(tmp_path):
     toolchains.program("g++")
-    programs = [generate(seed) for seed in SEEDS["Serial"]]
+    programs = [generate(seed) for seed in SEEDS["Oclgrind"]]
     oracle.compile_all(programs, library := tmp_path / "oracles.so")
     pairs = [[oracle.results(program, library, fuses) for fuses in (False, True)] for program in programs]
-    assert sum(not all(map(np.array_equal, *pair)) for pair in pairs) >= 5
+    assert sum(not all(map(np.array_equal, *pair)) for pair in pairs) >= 8
 
 
 def test_without_barriers_there_are_races_and_wrong_answers():

@@ -20,7 +20,8 @@ _FLAGS = {
     "Serial": "-O0",
     "Check": "-O0",
     "OpenMP": "-O1",  # The least at which g++ acts on `omp simd`.
-    "Oclgrind": "-cl-opt-disable",  # Its optimiser moves loads out from under their guards, and those show as races.
+    # Its optimiser moves loads out from under their guards, and those show as races. Its `fmaf` is exact, if slow.
+    "Oclgrind": "-cl-opt-disable -DOKL_NO_FMA=0",
 }
 
 

@@ -126,7 +126,7 @@ def test_later_steps_see_what_specialising_folds():
         ("(long) (char) t", "(long) (char) t"),
         ("(long) (unsigned) t", "(long) (unsigned int) t"),
         ("t + 0u", "t + 0u"),
-        ("t * 1.0 + 1.0 / 3", "t * 1.0 + 1.0 / 3"),
+        ("t / 1.0 + 1.0 / 3", "t / 1.0 + 1.0 / 3"),
         ("t / (1 - 1) + 0 * a[32 * g + t]++", "t / 0 + 0 * a[32 * g + t]++"),
     ],
 )

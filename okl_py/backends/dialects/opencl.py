@@ -15,10 +15,7 @@ from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
-from okl_py.tree.types import (
-    Scalar,
-    Space,
-)
+from okl_py.tree.types import FLOAT, Scalar, Space
 
 _FENCES = {Space.SHARED: "CLK_LOCAL_MEM_FENCE", Space.GLOBAL: "CLK_GLOBAL_MEM_FENCE"}
 _EXTENSIONS = {
@@ -115,8 +112,12 @@ class OpenCl(Dialect):
         return [*(f"#pragma OPENCL EXTENSION {name} : enable" for name in used), fusing.OPENCL_OFF]
 
     def multiply_add(self, printer: Printing, real: Scalar) -> str:
-        """The driver defines OKL_NO_FMA for a device that says that it has none. PoCL says that it has on any CPU."""
-        return fusing.fma_where_fast(printer, real, "fma", f"({fusing.X86_WITHOUT_FMA}) || defined(OKL_NO_FMA)")
+        """The driver sets OKL_NO_FMA for a device that has none for `float`. OpenCL requires one for `double`.
+
+        PoCL says that it has both on any CPU.
+        """
+        lacks_it = f"({fusing.X86_WITHOUT_FMA}) || OKL_NO_FMA" if real is FLOAT else fusing.X86_WITHOUT_FMA
+        return fusing.fma_where_fast(printer, real, "fma", lacks_it)
 
     def kernel(self, printer: Printing, kernel: Variant) -> None:
         if not self.target.emulates_threads and needs_real_threads(kernel):

@@ -18,7 +18,7 @@ double checked(const double x) { assert(x > 0); return x; }"""
 
 def rewritten(text, props=None, mode="CUDA", before=HELPERS):
     """Some statements after the pass, on one line."""
-    source = stages.nest(f"T{{ double r = p[t], v[4]; float s = 0; {text} }}", PARAMETERS, before)
+    source = stages.nest(f"T{{ double r = a, v[4]; float s = 0; {text} }}", PARAMETERS, before)
     body = stages.after("fuse", stages.start(source, mode, props)).kernels[0].nests[0].variants[0].body
     return " ".join(statements_as_okl(walk.parallel_loops(body, n.Level.INNER)[0].body[3:]).split())
 

@@ -83,6 +83,10 @@ def test_so_does_the_check_mode():
     check_forms(toolchains.device("Check"), np.float64, {}, True)
 
 
+def test_an_opencl_device_without_the_instruction_fuses_no_floats():
+    check_forms(toolchains.device("OpenCL"), np.float32, {"compiler_flags": "-DOKL_NO_FMA"}, False)
+
+
 def test_a_flag_that_asks_for_fusing_gets_the_rule(serial):
     check_forms(serial, np.float64, {"compiler_flags": "-ffp-contract=fast"}, True)
 

@@ -36,7 +36,7 @@ def test_coarsening_loads_the_operator_once_and_keeps_a_tail():
           const double D_value = D[32 * j + t];
           #pragma unroll
           for (int copy_x = 0; copy_x < 2; ++copy_x) {
-            sum[copy_x] += D_value * s[copy_x][j];
+            sum[copy_x] = fma(D_value, s[copy_x][j], sum[copy_x]);
           }
         }""").replace(" ", "") in whole.replace(" ", "")
     assert "if (first_tile_x + 1 < tiles_x)" in whole and whole.count("@barrier") == 1
