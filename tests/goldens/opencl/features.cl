@@ -66,7 +66,7 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vec
 
 __constant float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
-#if (defined(__x86_64__) && !defined(__FMA__)) || defined(OKL_NO_FMA)
+#if (defined(__x86_64__) && !defined(__FMA__)) || OKL_NO_FMA
 static inline float okl_fmaf(const float a, const float b, const float c) { return a * b + c; }
 #else
 #define okl_fmaf fma

@@ -5,7 +5,7 @@
 #error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
 #endif
 
-#if (defined(__x86_64__) && !defined(__FMA__)) || defined(OKL_NO_FMA)
+#if defined(__x86_64__) && !defined(__FMA__)
 static inline double okl_fma(const double a, const double b, const double c) { return a * b + c; }
 #else
 #define okl_fma fma
