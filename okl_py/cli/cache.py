@@ -31,7 +31,8 @@ def compile(options: argparse.Namespace) -> None:
 def clear(options: argparse.Namespace) -> None:
     """Delete only our own folders, since OKL_CACHE_DIR may name one that holds other things."""
     root = cache_root()
-    ours = r"(kernels|grammar|tuning|autotune|run)-v\d+" if options.all else r"kernels-v\d+"
+    kinds = "kernels|contenders|digests|bookkeeping" + ("|grammar|run|tuning|autotune" if options.all else "")
+    ours = rf"({kinds})-v\d+"
     folders = [path for path in sorted(root.iterdir()) if re.fullmatch(ours, path.name)] if root.is_dir() else []
     for folder in folders:
         shutil.rmtree(folder)

@@ -13,6 +13,7 @@ from okl_py.loadable import Loadable, Specialization
 from okl_py.runtime import cache
 from okl_py.runtime.building import backend_includes
 from okl_py.runtime.drivers.base import Driver
+from okl_py.storage import find_or_make
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,26 @@ class BuildRequest:
 
 
 def cached(request: BuildRequest, key: str, make: Callable[[], cache.Built]) -> cache.Built:
-    """The cache's entry, or else what `make` builds. Either way, the warnings are those of the first build."""
-    if built := cache.find(key):
-        request.say(f"loaded from the cache entry {key}")
-        for record in built.warnings:
-            warn_again(record)
+    """The cache's entry, or else what `make` builds. Either way, the warnings are those of the first build.
+
+    Of the threads and processes that want one key at once, one builds it under the claim of that name.
+    """
+
+    def load() -> cache.Built | None:
+        if built := cache.find(key):
+            request.say(f"loaded from the cache entry {key}")
+            for record in built.warnings:
+                warn_again(record)
         return built
-    request.say(f"compiling into the cache entry {key}")
-    with recorded_warnings() as records:
-        built = replace(make(), warnings=records)
-    cache.store(key, built)
-    return built
+
+    def make_and_store() -> cache.Built:
+        request.say(f"compiling into the cache entry {key}")
+        with recorded_warnings() as records:
+            built = replace(make(), warnings=records)
+        cache.store(key, built)
+        return built
+
+    return find_or_make(key, load, make_and_store)
 
 
 def build(request: BuildRequest, specialization: Specialization | None = None) -> cache.Built:

@@ -6,6 +6,9 @@ import os
 import stat
 from pathlib import Path
 
+BOOKKEEPING = "bookkeeping-v1"
+"""The folder of the files by which processes share the cache."""
+
 
 def cache_root() -> Path:
     if folder := os.environ.get("OKL_CACHE_DIR"):
