@@ -209,6 +209,7 @@ class OklWarning(UserWarning):
 WarningRecord = list[str]
 """A warning as plain data: its text, and its report without colour and with it."""
 _records: ContextVar[list[WarningRecord] | None] = ContextVar("records", default=None)
+_is_repeating: ContextVar[bool] = ContextVar("is_repeating", default=False)
 
 
 def warn(message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
@@ -223,6 +224,8 @@ def warn_again(record: WarningRecord) -> None:
 
 def _issue(warning: OklWarning) -> None:
     """The text has its own place in the source, so none in Python is given."""
+    if _is_repeating.get():
+        return
     if (records := _records.get()) is not None:
         records.append([str(warning), *warning._reports])
     warnings.warn_explicit(warning, OklWarning, "okl_py", 0)
@@ -237,6 +240,16 @@ def recorded_warnings() -> Iterator[list[WarningRecord]]:
         yield records
     finally:
         _records.reset(token)
+
+
+@contextmanager
+def warnings_already_given() -> Iterator[None]:
+    """Issue no warning in this thread, while it translates a source that the user has been warned about."""
+    token = _is_repeating.set(True)
+    try:
+        yield
+    finally:
+        _is_repeating.reset(token)
 
 
 def did_you_mean(word: str, candidates: Iterable[str], prefix: str = "") -> str:

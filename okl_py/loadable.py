@@ -77,6 +77,8 @@ class PrintedLaunch:
     grid: list[str]
     block: list[str]
     values: list[str]
+    is_last: bool = True
+    """False for a chunk of a grid, which further chunks may follow."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,24 @@ class Launcher:
     """The module's generator, which yields the symbol, grid, block and values of each launch."""
     parameters: list[str] = field(default_factory=list)
     inline: list[str | PrintedLaunch] | None = None
-    """The lines of that generator's body, if nothing can run after a launch. The binder pastes them in."""
+    """The lines of that generator's body, if a call launches at most one grid. The binder pastes them in."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Launcher:
         lines = data["inline"]
         inline = lines and [line if isinstance(line, str) else PrintedLaunch(**line) for line in lines]
         return cls(**{**data, "inline": inline})
+
+
+@dataclass(frozen=True)
+class ContestEntry:
+    """A symbol that host code launches as it does a device kernel, but for which the runtime chooses a contender."""
+
+    symbol: str
+    as_written: str
+    """The symbol of the nest's own device kernel, which is the first contender."""
+    launcher: Launcher
+    """The host code that launches that one. Like every contender's, it takes the arguments of the contest's call."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +124,7 @@ class Loadable:
     """The one that stands before the kernel in the source."""
     members: list[Loadable] = field(default_factory=list)
     """For a whole file, its kernels. They have no `source` of their own."""
+    contests: list[ContestEntry] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Loadable:
@@ -119,6 +133,10 @@ class Loadable:
             "entries": [Entry(**fields) for fields in data["entries"]],
             "launcher": Launcher.from_json(data["launcher"]),
             "members": [cls.from_json(member) for member in data["members"]],
+            "contests": [
+                ContestEntry(**fields | {"launcher": Launcher.from_json(fields["launcher"])})
+                for fields in data["contests"]
+            ],
         }
         return cls(**data | parts)
 

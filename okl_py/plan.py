@@ -190,8 +190,6 @@ class Variant:
     """How it differs from the nest as written."""
     condition: n.Expr = build.ONE
     """When the host launches it."""
-    properties: Mapping[str, Any] | None = None
-    """For a contender in a contest, the properties that would force it."""
     follows: bool = False
     """Whether it is launched after whichever other variant is, to finish that one's reductions."""
     epilogue: n.Body = ()
@@ -240,6 +238,17 @@ class Remark(NamedTuple):
     places: tuple[Span, ...] = ()
 
 
+class ContestCall(NamedTuple):
+    """How host code hands a launch to the runtime, which then launches the contender whose turn it is."""
+
+    condition: n.Expr
+    """When it does so, instead of launching the nest as written."""
+    properties: Mapping[str, Any]
+    """The properties that would force the nest as written."""
+    launch: n.Launch | None = None
+    """The call, once its arguments are known. It names no device kernel, and its grid is the nest's tiles."""
+
+
 @dataclass(frozen=True)
 class Nest:
     """A top-level `@outer` loop. The host launches the last of its variants whose condition holds."""
@@ -249,14 +258,7 @@ class Nest:
     written: n.ParallelLoop
     """The loops that the plan was made from, before the normal form. The host checks their preconditions."""
     remarks: tuple[Remark, ...] = ()
-    contest: n.Expr | None = None
-    """The host's test for letting the runtime choose among the `contenders`. None if the nest has no contest."""
-    is_specialized: bool = False
-    """Whether it is a copy of the nest before it for one shape of block, which the runtime launches in its place."""
-
-    @property
-    def contenders(self) -> list[Variant]:
-        return [variant for variant in self.variants if variant.properties is not None] if self.contest else []
+    contest: ContestCall | None = None
 
 
 @dataclass(frozen=True)

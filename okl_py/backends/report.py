@@ -40,7 +40,7 @@ def report(kernel: CompiledKernel, dialect: Dialect) -> list[dict[str, Any]]:
 
 def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
     device_kernel, remarks = nest.variants[0], {remark.step: remark for remark in nest.remarks}
-    plan, vectorized = device_kernel.plan, remarks["vectorize"]
+    plan, symbol, vectorized = device_kernel.plan, device_kernel.symbol, remarks["vectorize"]
     expressions, schedule = _Expressions(dialect, n.Program()), plan.schedule
     barriers = {(s.span, s.reason): s for s in walk.statements(device_kernel.body) if isinstance(s, n.Barrier)}
     return {
@@ -68,12 +68,12 @@ def _nest(nest: Nest, dialect: Dialect) -> dict[str, Any]:
         "vectorized": vectorized.reason if vectorized.applied else f"no, because {vectorized.reason}",
         "unrolled": [str(span.position) for span in remarks["unroll"].places],
         "optimizations": [_optimization(remark) for remark in nest.remarks],
-        "alternatives": [_alternative(variant, dialect) for variant in nest.variants[1:]],
-        "contenders": [{"symbol": each.symbol, "properties": dict(each.properties or {})} for each in nest.contenders],
+        "alternatives": [alternative(variant, dialect) for variant in nest.variants[1:]],
+        "contenders": [{"symbol": symbol, "properties": dict(nest.contest.properties)}] if nest.contest else [],
     }
 
 
-def _alternative(variant: Variant, dialect: Dialect) -> dict[str, Any]:
+def alternative(variant: Variant, dialect: Dialect) -> dict[str, Any]:
     return {
         "symbol": variant.symbol,
         "about": variant.about,

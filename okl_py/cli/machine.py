@@ -50,7 +50,7 @@ def env(_: argparse.Namespace) -> None:
         "OKL_CACHE_DIR": cache_root(),
         "OKL_MODE": "the best device",
         "OKL_SPECIALIZE": 0,
-        "OKL_AUTOTUNE": 0,
+        "OKL_AUTOTUNE": "auto",
         "OKL_PROFILE": 0,
         "OKL_CXX": os.environ.get("CXX") or "c++",
         "OCCA_INCLUDE_PATH": "no folders",

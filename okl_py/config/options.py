@@ -65,7 +65,7 @@ class Options:
     post_updates: bool | None = None
     tensor_cores: bool | None = None
     reassociate: bool = False
-    autotune: bool = False
+    autotune: bool | str | None = None
     cluster: tuple[int, ...] | None = None
     persistent: bool = False
     swizzle: int = 1
@@ -81,9 +81,9 @@ class Options:
     def parse(cls, properties: Properties, mode: str) -> Options:
         """The environment is read here, so that equal options mean equal builds."""
         flat = for_kernel(properties, mode)
-        fields: dict[str, Any] = {
-            name: os.environ.get(f"OKL_{name.upper()}", "") not in ("", "0") for name in ("specialize", "autotune")
-        }
+        fields: dict[str, Any] = {"specialize": os.environ.get("OKL_SPECIALIZE", "") not in ("", "0")}
+        if autotune := os.environ.get("OKL_AUTOTUNE"):
+            fields["autotune"] = {"auto": None, "background": autotune, "0": False, "false": False}.get(autotune, True)
         for key, value in flat.items():
             if key in _READERS:
                 if value is not None:
@@ -275,7 +275,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "post_updates": _or_automatic(_boolean),
     "tensor_cores": _or_automatic(_boolean),
     "reassociate": _boolean,
-    "autotune": _boolean,
+    "autotune": _or_automatic(_choice(True, False, "background")),
     "cluster": _sizes,
     "persistent": _boolean,
     "swizzle": _choice(*SWIZZLES),

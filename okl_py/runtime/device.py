@@ -17,6 +17,7 @@ from okl_py.diagnostics import DeviceError, LaunchError, Source, TranslationErro
 from okl_py.frontend import files
 from okl_py.runtime import cache, drivers, profiling, watching
 from okl_py.runtime.arrays.host_arrays import HostArray, as_ndarray
+from okl_py.runtime.autotune import background
 from okl_py.runtime.building.builds import BuildRequest
 from okl_py.runtime.drivers.base import Driver
 from okl_py.runtime.drivers.launching import DeviceLimits
@@ -117,6 +118,10 @@ class Device:
     buildModule = build_module
     buildModuleFromString = build_module_from_string
 
+    def finish_tuning(self) -> None:
+        """Wait until the contenders are built, for all that this device's kernels have launched so far."""
+        background.wait_for_all(self._driver)
+
     def _own_kernel(self, source: str, name: str) -> Kernel:
         """Build a kernel that the runtime itself needs. Defines and other properties of the user's do not apply."""
         if source not in self._own_kernels:
@@ -138,7 +143,9 @@ class Device:
         if not isinstance(source, str) or not isinstance(name, str):
             raise TranslationError("the source and the kernel's name must be text")
         options = Options.parse(properties := self._properties(props), self.mode)
-        options = replace(options, arch=options.arch or self._driver.arch)
+        by_default = "background" if self._driver.measures_by_default else False
+        autotune = by_default if options.autotune is None else options.autotune
+        options = replace(options, arch=options.arch or self._driver.arch, autotune=autotune)
         return BuildRequest(self._driver, filename, source, name, options, properties)
 
     # Memory

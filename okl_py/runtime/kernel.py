@@ -16,14 +16,14 @@ from okl_py.diagnostics import LaunchError, OklError, did_you_mean
 from okl_py.runtime import cache, pickling, watching
 from okl_py.runtime.arrays import tensors
 from okl_py.runtime.arrays.host_arrays import HostArray
-from okl_py.runtime.autotune.autotuner import Autotuner
+from okl_py.runtime.autotune.contested import ContestedNest, contest_info, contested_nests
 from okl_py.runtime.building import builds
-from okl_py.runtime.building.specializations import Specializations
 from okl_py.runtime.calls import describing
 from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.calls.binder import Binder
 from okl_py.runtime.calls.dims import Dims
 from okl_py.runtime.calls.host_code import HostCode
+from okl_py.runtime.calls.specializations import Specializations
 from okl_py.runtime.calls.staging import check_overlaps, staged
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.drivers.launching import Run, Shape
@@ -53,6 +53,8 @@ class Kernel:
         self._has_fast_path = False
         self._binder: Binder | None = None
         self._hints: list[Shape] = []
+        self._contested: dict[str, ContestedNest] = {}
+        self._specializations: dict[str, Specializations] = {}
         self._built = built or self._build()
         self._load(self._built)
 
@@ -75,14 +77,12 @@ class Kernel:
             for symbol, function in self._functions.items()
             if function.entry.block is None
         }
+        self._contested = contested_nests(self._request, None, built, self._functions, self._forget_fast_path)
+        self._functions |= self._contested
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
         if self._request.options.specialize:
             self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
-        self._host_code: HostCode
-        if any(nest.get("contenders") for nest in loadable.info):
-            self._host_code = Autotuner(driver, built, self._functions, self._specializations)
-        else:
-            self._host_code = HostCode(driver, loadable, self._functions, self._specializations)
+        self._host_code = HostCode(driver, loadable, self._functions, self._specializations)
         self._has_fast_path = not driver.inspects_arguments
 
     def __repr__(self) -> str:
@@ -108,7 +108,7 @@ class Kernel:
             self._request.driver,
             self._built.loadable.launcher,
             self._functions,
-            **self._host_code.fast_path_names(),
+            **self._host_code.globals,
             runners=self._runners,
             run_all=self._host_code.run,
             general=self._general,
@@ -117,6 +117,10 @@ class Kernel:
         # Later calls go straight there. Python looks for __call__ on the class, not on the instance.
         self.__class__ = type("Kernel", (Kernel,), {"__call__": staticmethod(binder.call), "__module__": __name__})
         return binder.call(*arguments, **named)
+
+    def _forget_fast_path(self) -> None:
+        """Let the next call generate another, which has the winner of a contest pasted in."""
+        self.__class__ = Kernel
 
     @tensors.untraced
     def _general(self, /, *arguments: Any, **named: Any) -> None:
@@ -148,20 +152,26 @@ class Kernel:
         nests = []
         for nest in self._info:
             resources = self._functions[nest["symbol"]].resources()
-            nests.append({**nest, **resources, "variants": self._specialized_binaries(nest)})
-            if isinstance(self._host_code, Autotuner):
-                nests[-1]["contests"] = self._host_code.contests_of(nest["symbol"])
+            variants = self._specialized_binaries(nest)
+            nests.append({**nest, **resources, "variants": variants, **contest_info(nest, self._contested)})
         return nests
 
     def _specialized_binaries(self, nest: dict[str, Any]) -> list[dict[str, Any]]:
         """Describe each binary that was built for one shape of block, from whichever variant of a nest."""
-        symbols = dict.fromkeys(variant["symbol"] for variant in (nest, *nest["alternatives"], *nest["contenders"]))
+        symbols = dict.fromkeys(variant["symbol"] for variant in (nest, *nest["alternatives"]))
         return [
             {"symbol": function.entry.symbol, "block": function.entry.block, **function.resources()}
             for symbol in symbols
             if symbol in self._specializations
             for function in self._specializations[symbol].built
         ]
+
+    def finish_tuning(self) -> None:
+        """Wait until the contenders are built, for the sizes launched so far. Later launches then choose among them."""
+        specialized = [nest.contested for each in self._specializations.values() for nest in each.built]
+        for contested in (self._contested, *specialized):
+            for nest in contested.values():
+                nest.roster.wait()
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
         """Build now, for each nest whose block comes from arguments, a binary for this one shape."""

@@ -75,7 +75,7 @@ class NativeKernel(Kernel):
         self._signature = entries[0].codes if entries else None
         self._run_dims: tuple[Shape, Shape] | None = ((1, 1, 1), (1, 1, 1)) if driver.shares_host_memory else None
         self._loaded: dict[tuple[str, ...], LoadedKernel] = {}
-        self._info, self._specializations = [], {}
+        self._info = []
 
     def set_run_dims(self, outer: Any, inner: Any) -> None:
         self._run_dims = shape_of(outer, "the grid", least=0), shape_of(inner, "the block", least=0)

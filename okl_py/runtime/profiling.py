@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ class KernelProfile:
     """How many times a host array was copied to the device or back."""
     copied_bytes: int = 0
     copy_seconds: float = 0
+    variants: dict[str, float | None] = field(default_factory=dict)
+    """The device kernels of the latest call, each with its measured gain over the nest as written, or None."""
 
 
 class Profile:
@@ -71,6 +73,7 @@ class Profile:
         with self._lock:
             row, track = self._kernels.setdefault(call.name, KernelProfile()), threading.get_native_id()
             row.calls += 1
+            row.variants = {timing.launch.symbol: timing.launch.gain for timing in call.timings} or row.variants
             self._note(call.name, "call", track, call.start, call.end - call.start)
             for copy in call.copies:
                 row.copies += 1
@@ -92,12 +95,12 @@ class Profile:
         The device reports only durations. So the trace starts a launch when it was queued, or when the one before it
         ended, whichever is later.
         """
-        while self._pending and (seconds := self._pending[0][1].reading()) is not None:
+        while self._pending and (seconds := self._pending[0][1].launch.reading()) is not None:
             name, timing, _ = self._pending.popleft()
             self._kernels[name].seconds += seconds
             start = max(timing.queued, self._idle_from)
             self._idle_from = start + seconds
-            self._note(name, "launch", _DEVICE_TRACK, start, seconds, symbol=timing.symbol)
+            self._note(name, "launch", _DEVICE_TRACK, start, seconds, symbol=timing.launch.symbol)
 
     @property
     def kernels(self) -> dict[str, KernelProfile]:
@@ -113,12 +116,16 @@ class Profile:
 
     def __repr__(self) -> str:
         rows = [["kernel", "calls", "time (ms)", "each (us)", "host copies", "copied (MB)", "copying (ms)"]]
-        for name, row in self.kernels.items():
+        for name, row in (kernels := self.kernels).items():
             times = f"{row.seconds * 1e3:.3f}", f"{row.seconds / row.calls * 1e6:.1f}"
             copies = str(row.copies), f"{row.copied_bytes / 1e6:.3f}", f"{row.copy_seconds * 1e3:.3f}"
             rows.append([name, str(row.calls), *times, *copies])
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
+        lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
+        variants = [_variants_of(name, row) for name, row in kernels.items()]
+        if not any(variants):
+            return "\n".join(lines)
+        return "\n".join(f"{line}  {more}".rstrip() for line, more in zip(lines, ["variant", *variants], strict=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a trace in Chrome's JSON format, which Perfetto opens."""
@@ -134,6 +141,14 @@ class Profile:
             events.append({"ph": "X", "name": name, "cat": category, "pid": process, "tid": track, **times})
             events[-1]["args"] = details
         Path(path).write_text(json.dumps({"traceEvents": events}))
+
+
+def _variants_of(kernel: str, row: KernelProfile) -> str:
+    """Such as `0_tuned_c (2.10x)`. A nest that runs as written, and was not measured, is not mentioned."""
+    names = {symbol.removeprefix(f"_occa_{kernel}_"): gain for symbol, gain in row.variants.items() if symbol != kernel}
+    return ", ".join(
+        f"{name} ({gain:.2f}x)" if gain else name for name, gain in names.items() if gain or not name.isdigit()
+    )
 
 
 def follow_environment() -> None:

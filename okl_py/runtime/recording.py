@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from types import TracebackType
 from typing import Any
 
@@ -11,6 +11,7 @@ from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.runtime import watching
 from okl_py.runtime.arrays import tensors
 from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.launching import HeldLaunch, OpenChoice
 from okl_py.runtime.watching import KernelCall
 
 Action = Callable[[], bytes | None]
@@ -26,9 +27,14 @@ class Recording:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._calls: list[KernelCall] = []
+        self._launches: list[HeldLaunch] = []
         self._is_used = False
         self._actions: list[tuple[str, Action]] | None = None
         """What a replay does, each beside the name of its kernel. None until the recording is complete."""
+        self._open_choices: list[OpenChoice] = []
+        """The contests that may yet change what a graph ought to launch."""
+        self._leaders: list[int] = []
+        """The contender that the graph has for each of those."""
         self._borrowed: list[Any] = []
         """The arrays that another library may be using on a stream of its own."""
         self._kinds: set[type] = set()
@@ -67,11 +73,35 @@ class Recording:
         self._kinds = set(map(type, self._borrowed))
         self._tensor_extents = list({(id(extent[0]), *extent[1:]): extent for extent in self._tensor_extents}.values())
         self._written = list({id(tensor): tensor for call in calls for tensor in call.written}.values())
-        launches = [launch for call in calls for launch in call.launches]
+        self._launches = launches = [launch for call in calls for launch in call.launches]
+        choices = list({choice: None for held in launches for choice in held[0].open_choices(*held[1:])})
+        self._leaders = [choice.leader for choice in choices]
         if graph := launches and self._driver.graph(launches):
-            self._actions = [("", graph)]
+            self._actions, self._open_choices = [("", graph)], choices
         else:
-            self._actions = [(call.name, action) for call in calls for action in _actions_of(call)]
+            self._actions = self._one_by_one
+
+    @cached_property
+    def _one_by_one(self) -> list[tuple[str, Action]]:
+        return [(call.name, action) for call in self._calls for action in _actions_of(call)]
+
+    @tensors.untraced
+    def _following_contests(self, actions: list[tuple[str, Action]]) -> list[tuple[str, Action]]:
+        """A graph can time no contender. So launches go one by one while some want turns, and then into a new graph."""
+        choices = self._open_choices
+        is_final = all(choice.is_final for choice in choices)
+        wants_turns, leaders = any(choice.wants_turns for choice in choices), [choice.leader for choice in choices]
+        if wants_turns or leaders != self._leaders:
+            if not self._driver.can_time():
+                return actions
+            if wants_turns:
+                return self._one_by_one
+            if graph := self._driver.graph(self._launches):
+                actions = self._actions = [("", graph)]
+            self._leaders = leaders
+        if is_final:
+            self._open_choices = []
+        return actions
 
     @tensors.not_inlined
     def __call__(self) -> None:
@@ -82,6 +112,8 @@ class Recording:
             self._admit_tensors()
         if watching.watchers:
             actions = [(call.name, partial(_replay_watched, call)) for call in self._calls]
+        elif self._open_choices:
+            actions = self._following_contests(actions)
         if self._borrowed and not self._driver.shares_stream_with(self._kinds):
             views = [each if isinstance(each, View) else self._driver.adopt(each) for each in self._borrowed]
             with self._driver.ordered_with([view for view in views if view]):

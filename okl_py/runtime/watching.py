@@ -14,15 +14,14 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from okl_py.diagnostics import LaunchError
 from okl_py.runtime.drivers.base import Driver, View
-from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, PendingTime, Shape
+from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, Shape, TimedLaunch
 
 
 class LaunchTiming(NamedTuple):
     """A launch that a profile times. `queued` is when the host made it, by `time.perf_counter`."""
 
-    symbol: str
+    launch: TimedLaunch
     queued: float
-    reading: PendingTime
 
 
 class HostCopy(NamedTuple):
@@ -66,7 +65,7 @@ class KernelCall:
         start = time.perf_counter()
         work()
         seconds = time.perf_counter() - start
-        self.timings.append(LaunchTiming(self.name, start, lambda: seconds))
+        self.timings.append(LaunchTiming(TimedLaunch(self.name, lambda: seconds), start))
 
     @contextmanager
     def copying(self, parameter: str, inwards: bool, nbytes: int) -> Iterator[None]:
@@ -153,9 +152,5 @@ class _Interceptor:
         if self._call.is_held:
             self._call.launches.append((function, grid, block, arguments))
         else:
-            self.run_timed(grid, block, arguments)
-
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
-        queued, reading = time.perf_counter(), self._function.run_timed(grid, block, arguments)
-        self._call.timings.append(LaunchTiming(self._function.entry.symbol, queued, reading))
-        return reading
+            queued, launches = time.perf_counter(), function.timed_launches(grid, block, arguments)
+            self._call.timings += [LaunchTiming(launch, queued) for launch in launches]

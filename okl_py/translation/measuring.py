@@ -10,7 +10,7 @@ from okl_py import pipeline
 from okl_py.backends.c.dialect import Dialect
 from okl_py.diagnostics import BuildError
 from okl_py.machine.architecture import Usage
-from okl_py.passes.compilation import Measure, Site
+from okl_py.passes.compilation import Compilation, Measure, Site
 from okl_py.plan import Variant
 from okl_py.translation.program import print_kernels
 from okl_py.tree import nodes as n
@@ -22,14 +22,19 @@ _, *_AFTER_TUNING = dropwhile(lambda stage: stage.name != "tune", pipeline.STAGE
 _TO_DEVICE_CODE = [stage for stage in _AFTER_TUNING if stage.name != "host"]
 
 
+def lowered(site: Site, variants: Sequence[Variant]) -> Compilation:
+    """Some variants of a nest, alone in their compilation, after all the passes that device code has still to take."""
+    kernel = replace(site.kernel, nests=(replace(site.nest, variants=tuple(variants)),))
+    return pipeline.run(replace(site.compilation, kernels=(kernel,)), stages=_TO_DEVICE_CODE)
+
+
 def measurer(program: n.Program, dialect: Dialect, report: UsageQuery | None) -> Measure | None:
     if report is None:
         return None
 
     def source(site: Site, variant: Variant) -> str:
-        kernel = replace(site.kernel, nests=(replace(site.nest, variants=(variant,)),))
-        lowered = pipeline.run(replace(site.compilation, kernels=(kernel,)), stages=_TO_DEVICE_CODE)
-        return print_kernels(program, lowered.kernels[0].device_kernels, lowered.member_types, dialect).source()
+        trial = lowered(site, [variant])
+        return print_kernels(program, trial.kernels[0].device_kernels, trial.member_types, dialect).source()
 
     def compiled(text: str, symbol: str) -> Usage | None:
         try:

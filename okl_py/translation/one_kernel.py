@@ -14,11 +14,11 @@ from okl_py.backends.report import report
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source, TranslationError, did_you_mean
 from okl_py.limits import room_to_compile
-from okl_py.loadable import Entry, Loadable, Specialization
+from okl_py.loadable import ContestEntry, Entry, Loadable, Specialization
 from okl_py.passes.compilation import Compilation, FixedShape
-from okl_py.passes.lower.relaunch import relaunch
+from okl_py.passes.lower import relaunch
 from okl_py.passes.steps import specialize
-from okl_py.plan import CompiledKernel, Variant
+from okl_py.plan import CompiledKernel, Nest, Variant
 from okl_py.translation.interfaces import Interfaces, comment_before
 from okl_py.translation.measuring import UsageQuery, measurer
 from okl_py.translation.program import print_kernels, read_program
@@ -44,11 +44,11 @@ def translate_kernel(
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
-        start = _start(program, [_named(program, name, source)], dialect, options, usage)
+        start = start_of(program, [kernel_named(program, name, source)], dialect, options, usage)
         interfaces = Interfaces(program)
         compiled = pipeline.run(start, [interfaces.observe])
         if wanted:
-            return _specialized(program, start, compiled, wanted, dialect), inputs
+            return _specialized(program, start, fixed_shape(compiled, wanted), wanted.symbol, dialect), inputs
         variants, entries = compiled.kernels[0].device_kernels, _entries(compiled, compiled.kernels[0])
         text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
         return replace(_loadable(compiled.kernels[0], entries, interfaces, dialect), source=text), inputs
@@ -64,14 +64,14 @@ def translate_module(
         if not program.kernels:
             raise TranslationError(f"{source.name} has no @kernel")
         interfaces = Interfaces(program)
-        compiled = pipeline.run(_start(program, program.kernels, dialect, options, usage), [interfaces.observe])
+        compiled = pipeline.run(start_of(program, program.kernels, dialect, options, usage), [interfaces.observe])
         variants = [variant for kernel in compiled.kernels for variant in kernel.device_kernels]
         text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
         members = [_loadable(kernel, _entries(compiled, kernel), interfaces, dialect) for kernel in compiled.kernels]
     return Loadable(source.name, [], [], text, dialect.extension, members=members), inputs
 
 
-def _start(
+def start_of(
     program: n.Program, kernels: Iterable[n.Function], dialect: Dialect, options: Options, usage: UsageQuery | None
 ) -> Compilation:
     measure = measurer(program, dialect, usage)
@@ -80,43 +80,56 @@ def _start(
 
 def _entries(compiled: Compilation, kernel: CompiledKernel) -> list[Entry]:
     host = compiled.host_facts(kernel)
-    return [_entry(variant, specialize.deciders(host, variant.plan)) for variant in kernel.device_kernels]
+    return [entry_of(variant, specialize.deciders(host, variant.plan)) for variant in kernel.device_kernels]
 
 
 def _loadable(kernel: CompiledKernel, entries: list[Entry], interfaces: Interfaces, dialect: Dialect) -> Loadable:
     """One kernel's `Loadable`, in which the caller has still to fill in the source."""
     name, launcher, info = kernel.host.name, runtime_launcher(kernel), report(kernel, dialect)
     comment = comment_before(kernel.host)
-    return Loadable(name, interfaces.parameters[name], entries, "", dialect.extension, launcher, info, comment)
+    parameters, contests = interfaces.parameters[name], _contests(kernel.host, kernel.nests)
+    return Loadable(name, parameters, entries, "", dialect.extension, launcher, info, comment, contests=contests)
 
 
-def _specialized(
-    program: n.Program, start: Compilation, generic: Compilation, wanted: Specialization, dialect: Dialect
-) -> Loadable:
-    """One nest for one shape of block. Its launcher takes the arguments of the device kernel that it stands in for.
+def _contests(host: n.Function, nests: Iterable[Nest]) -> list[ContestEntry]:
+    contests = []
+    for nest in nests:
+        if nest.contest and nest.contest.launch:
+            as_written = relaunch.for_contender(host, nest, nest.variants[0])
+            assert as_written
+            launcher = runtime_launcher(CompiledKernel(as_written))
+            contests.append(ContestEntry(nest.contest.launch.kernel, nest.variants[0].symbol, launcher))
+    return contests
 
-    The runtime names those arguments by their positions, which only the finished `generic` compilation has.
-    """
+
+def fixed_shape(generic: Compilation, wanted: Specialization) -> FixedShape:
+    """The runtime names arguments by their positions, which only the finished `generic` compilation has."""
     (kernel,) = generic.kernels
     model = next(each for each in kernel.device_kernels if each.symbol == wanted.symbol)
     if wanted.values is None:
         implied = specialize.values_for(generic.host_facts(kernel), model.plan, wanted.block)
-        folded = {at: implied[symbol] for at, symbol in enumerate(model.parameters) if symbol in implied}
+        values = {symbol: implied[symbol] for symbol in model.parameters if symbol in implied}
     else:
-        folded = dict(wanted.values)
-    values = {model.parameters[at]: value for at, value in folded.items()}
-    compiled = pipeline.run(replace(start, fixed=FixedShape(model.plan.symbol, wanted.block, values)))
+        values = {model.parameters[at]: value for at, value in wanted.values}
+    return FixedShape(model.plan.symbol, wanted.block, values)
+
+
+def _specialized(program: n.Program, start: Compilation, fixed: FixedShape, symbol: str, dialect: Dialect) -> Loadable:
+    """One nest for one shape of block. Its launcher takes the arguments of the device kernel `symbol`."""
+    compiled = pipeline.run(replace(start, fixed=fixed))
     (kernel,) = compiled.kernels
     original, specialized = kernel.nests
-    replaced = next(each for each in original.variants if each.symbol == wanted.symbol)
-    host, variants = relaunch(kernel.host, replaced, specialized)
+    replaced = next(each for each in original.variants if each.symbol == symbol)
+    host, variants = relaunch.for_specialized(kernel.host, replaced, specialized)
     kernel = replace(kernel, host=host, nests=(replace(specialized, variants=tuple(variants)),))
-    entries = [replace(_entry(variant), folded=[list(pair) for pair in folded.items()]) for variant in variants]
+    folded = [[at, fixed.values[each]] for at, each in enumerate(replaced.parameters) if each in fixed.values]
+    entries = [replace(entry_of(variant), folded=folded) for variant in variants]
     text = print_kernels(program, variants, compiled.member_types, dialect, True, entries=True).source()
-    return Loadable(host.name, [], entries, text, dialect.extension, runtime_launcher(kernel), report(kernel, dialect))
+    launcher, info, contests = runtime_launcher(kernel), report(kernel, dialect), _contests(host, kernel.nests)
+    return Loadable(host.name, [], entries, text, dialect.extension, launcher, info, contests=contests)
 
 
-def _named(program: n.Program, name: str, source: Source) -> n.Function:
+def kernel_named(program: n.Program, name: str, source: Source) -> n.Function:
     kernels = {function.name: function for function in program.kernels}
     if name in kernels:
         return kernels[name]
@@ -126,7 +139,7 @@ def _named(program: n.Program, name: str, source: Source) -> n.Function:
     raise TranslationError(f"{source.name} has no kernel named {name!r}{hint}")
 
 
-def _entry(kernel: Variant, deciders: Collection[n.Symbol] = ()) -> Entry:
+def entry_of(kernel: Variant, deciders: Collection[n.Symbol] = ()) -> Entry:
     codes, offsets, end = [], [], 0
     types = [parameter.type for parameter in kernel.parameters]
     for type in types:

@@ -27,7 +27,7 @@ class Intrinsic(NamedTuple):
 
 
 _ONE_INSTRUCTION = "abs min max fabs fmin fmax fma copysign floor ceil trunc"
-_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident choose scratch block_extent"
+_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident scratch block_extent"
 _TABLE = {
     **{
         name: Intrinsic(writes_arguments=not signature.islower(), cost=24)

@@ -400,3 +400,5 @@ class Launch(Stmt):
     grid: tuple[Expr, ...] = ()
     block: tuple[Expr, ...] = ()
     arguments: tuple[Expr, ...] = ()
+    chunk_loops: int = 0
+    """How many of the loops directly around it cut a grid that may be too large into several launches."""

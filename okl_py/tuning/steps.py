@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from okl_py.runtime.kernel import Kernel, origin
+from okl_py.runtime.kernel import Kernel
 from okl_py.tuning.candidates import Config
 
 _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -12,7 +12,7 @@ _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 def contenders(autotuned: Kernel) -> list[Config]:
     """For each contender that `autotune` would try, of any nest, the properties that force it."""
-    return [each["properties"] for nest in origin(autotuned)[1].loadable.info for each in nest.get("contenders") or ()]
+    return [each["properties"] for nest in autotuned.info if nest["contenders"][1:] for each in nest["contenders"]]
 
 
 def neighbours(config: Config) -> Iterator[Config]:

@@ -1,11 +1,16 @@
 """`autotune`, and `tune` with no space, from the source to the results."""
 
 import pickle
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.config.options import Options
+from okl_py.runtime.autotune import searching
+from okl_py.runtime.drivers.cuda_hip import nvrtc
+from okl_py.runtime.drivers.cuda_hip.compilers import NvrtcFor
 from okl_py.runtime.kernel import origin
 from okl_py.tuning import steps
 from okl_py.tuning.bench import Bench
@@ -67,10 +72,93 @@ def test_every_launch_runs_once_and_the_winner_is_remembered(device, path, name,
         assert contests(again) == decided
 
 
-def test_the_environment_asks_for_it(serial, path, monkeypatch):
-    assert "contests" not in serial.buildKernel(path, "once").info[0]
-    monkeypatch.setenv("OKL_AUTOTUNE", "1")
+def test_the_environment_sets_the_default(serial, path, monkeypatch):
+    for text, wanted in {"": None, "auto": None, "0": False, "1": True, "background": "background"}.items():
+        monkeypatch.setenv("OKL_AUTOTUNE", text)
+        assert Options.parse({}, "CUDA").autotune == wanted
+        assert Options.parse({"autotune": False}, "CUDA").autotune is False
     assert serial.buildKernel(path, "once").info[0]["contests"] == []
+    monkeypatch.delenv("OKL_AUTOTUNE")
+    assert "contests" not in serial.buildKernel(path, "once").info[0]
+
+
+def test_cuda_measures_by_default(cuda, path):
+    kernel, (arguments, added) = cuda.buildKernel(path, "once"), problem(cuda)
+    assert len(kernel.info[0]["contenders"]) == 1 and "_tuned" not in kernel.source
+    with cuda.record() as step:
+        kernel(*arguments)
+    step()
+    cuda.finish_tuning()
+    for _ in range(ROUNDS):
+        step()
+        cuda.finish()
+    assert (arguments[-1].to_ndarray() == (1 + ROUNDS) * added).all()
+    (contest,) = contests(kernel)
+    assert contest["winner"] is not None and len(contest["seconds_per_tile"]) > 1 and not step._open_choices
+
+
+AWKWARD = {
+    "host variables": """
+        const int first = n / 7;
+        float weights[3] = {0.3f, 0.5f, x};
+        struct { float a; int b; } pair = {x * x, 3};
+        const float *moved = u + 10;
+        for (int e = first; e < n; ++e; @outer)
+          for (int i = 0; i < 10; ++i; @inner) out[10 * e + 9 - i] += weights[i % pair.b] * moved[10 * e + i] + pair.a;""",
+    "more tiles along y than one launch takes": """
+        for (int e = 0; e < n; ++e; @outer)
+          for (int f = 0; f < 2; ++f; @outer)
+            for (int i = 0; i < 5; ++i; @inner) out[10 * e + 5 * f + i] += x * u[10 * e + i] * u[f];""",
+    "a loop in host code": """
+        for (int turn = 1; turn < 3; ++turn)
+          for (int e = 0; e < n / turn; ++e; @outer)
+            for (int i = 0; i < 10; ++i; @inner) out[10 * e + i] += turn * x * u[10 * e + 9 - i];""",
+    "a specialised block": """
+        for (int e = 0; e < n; ++e; @outer)
+          for (int i = 0; i < width; ++i; @inner)
+            for (int j = 0; j < width; ++j) out[width * e + i] += x * u[width * e + j] * u[j + i];""",
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_every_contender_gives_the_bits_of_the_nest_as_written(device, case):
+    source = f"@kernel void k(int n, int width, float x, const float *u, float *out) {{ {AWKWARD[case]} }}"
+    few = {"unroll_trips": 1, "pad": 0, "pack": 0 if device._driver.is_gpu else 1, "specialize": True}
+    kernel = device.buildModuleFromString(source, AUTOTUNE | few).k
+    plain, n = device.buildKernelFromString(source, "k", {"optimize": False}), 70_001
+    u, ours, right = map(device.malloc, np.random.default_rng(0).random((3, 10 * n + 10), "f"))
+    ours.copy_from(right)
+    for _ in range(ROUNDS):
+        kernel(n, 10, 0.1, u, ours)
+        plain(n, 10, 0.1, u, right)
+        device.finish()
+    assert ours.to_ndarray().tobytes() == right.to_ndarray().tobytes()
+    (nest,) = kernel.info[0]["variants"] or kernel.info
+    assert nest["contests"] and len(nest["contenders"]) > 1
+    for contest in nest["contests"]:
+        assert contest["winner"] is not None and len(contest["seconds_per_tile"]) == len(nest["contenders"])
+
+
+def test_the_search_asks_nvrtc_about_the_very_binaries_that_it_delivers(empty_cache, monkeypatch):
+    toolchains.compile_cuda("")
+    compiler = pickle.loads(pickle.dumps(NvrtcFor(nvrtc.for_architecture("sm_90"), "sm_90")))
+    compile, sources = nvrtc.Nvrtc.compile, Counter()
+    monkeypatch.setattr(nvrtc.Nvrtc, "compile", lambda *given: sources.update([given[1]]) or compile(*given))
+    options = Options(arch="sm_90", autotune=True, pack=1, unroll_trips=1, prefetch=False, post_updates=False)
+    job = searching.Job("key", compiler, "CUDA", "k.okl", SOURCE, "twice", options, None, "_occa_twice_1", {})
+    found = list(searching.search(job, threads=2))
+    assert 1 < len(found) <= len(sources) <= len(found) + 5 and set(sources.values()) == {1}
+    for contender, built in found:
+        assert built.loadable.source in sources and contender.info["symbol"].encode() in built.binary
+        assert contender.info["registers"] > 0
+    again = [contender for contender, _ in searching.search(job, threads=1)]
+    assert again == [contender for contender, _ in found] and set(sources.values()) == {1}
+
+
+def test_a_warning_is_given_once(serial, empty_cache):
+    with pytest.warns(okl.OklWarning, match="mind") as given:
+        serial.buildKernelFromString(f"#warning mind\n{SOURCE}", "once", AUTOTUNE | {"pack": 1, "unroll_trips": 1})
+    assert len(given) == 1
 
 
 def test_a_queue_without_profiling_runs_the_best_known(path):

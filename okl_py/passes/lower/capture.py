@@ -25,17 +25,46 @@ def capture(site: Site) -> Nest:
         _captured(host, site.nest, each, _for_specializing(host, site.nest, each) if may_be_specialized else ())
         for each in site.nest.variants
     ]
-    return replace(site.nest, variants=tuple(variants))
+    nest = replace(site.nest, variants=tuple(variants))
+    return replace(nest, contest=nest.contest and nest.contest._replace(launch=_contest_call(host, nest)))
 
 
 def _for_specializing(host: HostFacts, nest: Nest, variant: Variant) -> set[n.Symbol]:
     """What the launcher of a specialised copy needs, which sees only the arguments of the launch that it replaces."""
     if variant.follows:
         return set()
-    plan, mentioned = nest.variants[0].plan, walk.symbols_in(nest.written)
+    plan = nest.variants[0].plan
     sizes = walk.declared_in(plan.setup) - walk.symbols_in(*plan.extents).keys()
-    host_variables = {symbol for symbol in host.locals if symbol in mentioned and _can_be_passed(host, symbol)}
-    return sizes | host_variables | chunk_starts(variant)
+    return sizes | {*_mentioned(host, nest)} | chunk_starts(variant)
+
+
+def _contest_call(host: HostFacts, nest: Nest) -> n.Launch:
+    """It passes all that a contender might need, since those are made later and see nothing else."""
+    first = nest.variants[0]
+    launch = next(s for s in walk.statements(first.launch) if isinstance(s, n.Launch))
+    sizes = [s.symbol for s in first.plan.setup if isinstance(s, n.Declare)]
+    used = [symbol for symbol in walk.symbols_in(*launch.arguments) if symbol in host.locals]
+    variables = dict.fromkeys((*_mentioned(host, nest), *used, *sizes))
+    passed = [*host.function.parameters, *(symbol for symbol in variables if symbol.value is None)]
+    arguments = tuple(_as_passed(symbol)[1] for symbol in passed)
+    return n.Launch(launch.span, f"{first.symbol}_contest", first.plan.tiles, launch.block, arguments)
+
+
+def _mentioned(host: HostFacts, nest: Nest) -> list[n.Symbol]:
+    """The host's locals that the source of a nest names, and that a launch can pass."""
+    names = walk.symbols_in(nest.written)
+    return [symbol for symbol in host.locals if symbol in names and _can_be_passed(host, symbol)]
+
+
+def _as_passed(symbol: n.Symbol) -> tuple[n.Symbol, n.Expr]:
+    """The parameter and the argument for a variable. C passes an array by value only inside a struct."""
+    value = build.variable(symbol, symbol.span)
+    if not isinstance(symbol.type, Array):
+        return symbol, value
+    box = Record(f"{symbol.name}_array")
+    box.define([Field("elements", symbol.type)])
+    parameter = n.Symbol(symbol.name, box, symbol.qualifiers & CONST, n.Storage.PARAMETER, symbol.span)
+    return parameter, build.dereference(build.cast(value, Pointer(box, CONST)))
 
 
 def _captured(host: HostFacts, nest: Nest, variant: Variant, extras: Collection[n.Symbol]) -> Variant:
@@ -56,14 +85,11 @@ def _captured(host: HostFacts, nest: Nest, variant: Variant, extras: Collection[
         if not _can_be_passed(host, symbol):
             problem = "of the host's pointers, only plain ones into arguments reach it"
             raise TranslationError(f"device code cannot use '{symbol.name}': {problem}", symbol.span)
-        if isinstance(symbol.type, Array):  # C passes an array by value only inside a struct.
-            box = Record(f"{symbol.name}_array")
-            box.define([Field("elements", symbol.type)])
-            parameter = n.Symbol(symbol.name, box, symbol.qualifiers & CONST, n.Storage.PARAMETER, symbol.span)
-            replacements[symbol] = build.member(build.variable(parameter), box.fields[0])
-            symbol, value = parameter, build.dereference(build.cast(value, Pointer(box, CONST)))
-        parameters.append(symbol)
-        arguments.append(value)
+        parameter, argument = _as_passed(symbol)
+        if parameter is not symbol and isinstance(parameter.type, Record):
+            replacements[symbol] = build.member(build.variable(parameter), parameter.type.fields[0])
+        parameters.append(parameter)
+        arguments.append(argument)
     body = walk.rewrite_body(variant.body, walk.substituting(replacements)) if replacements else variant.body
     pointers = [parameter for parameter in parameters if isinstance(parameter.type, Pointer)]
     return replace(

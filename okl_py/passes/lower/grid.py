@@ -36,7 +36,7 @@ class Grid:
         for axis, first in self._chunk_starts.items():
             left = build.subtract(self.blocks[axis], build.variable(first))
             chunks[axis] = build.extreme("min", left, build.literal(self._most_blocks(axis)))
-        body: n.Body = (n.Launch(self.plan.span, self.symbol, tuple(chunks), self.block),)
+        body: n.Body = (n.Launch(self.plan.span, self.symbol, tuple(chunks), self.block, (), len(self._chunk_starts)),)
         for axis, first in self._chunk_starts.items():
             use = build.variable(first)
             step = n.Assign(NOWHERE, LONG, None, "+", use, build.literal(self._most_blocks(axis)))

@@ -13,11 +13,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from okl_py.passes.compilation import Compilation, Site
-from okl_py.plan import CompiledKernel, LaunchPlan, Nest
+from okl_py.plan import CompiledKernel, LaunchPlan, Nest, Variant
 from okl_py.shapes import describe
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT
 
 
 def write_launches(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
@@ -49,20 +48,20 @@ def _host_code(site: Site) -> n.Stmt:
 
 
 def launch_of_chosen_variant(nest: Nest) -> n.Body:
-    """Launches the last variant whose condition holds. A contender must also be the runtime's choice, by its number."""
+    """Calls the nest's contest if its condition holds, or else launches the last variant whose condition does."""
     first, *others = nest.variants
-    launch, numbers = first.launch, {variant.symbol: at for at, variant in enumerate(nest.contenders)}
-    tiles = build.product(*first.plan.tiles)
-    asked = build.builtin("choose", INT, build.string(first.symbol), tiles)
-    declaration, choice = build.define("choice", build.conditional(nest.contest or build.ZERO, asked, build.ZERO))
+    launch, span = first.launch, first.plan.span
     for variant in (variant for variant in others if not variant.follows):
-        conditions = [variant.condition]
-        if variant.symbol in numbers:
-            conditions.insert(0, build.binary("==", choice, build.literal(numbers[variant.symbol])))
-        own = tuple(statement for statement in variant.plan.setup if statement not in first.plan.setup)
-        launch = (n.If(first.plan.span, build.all_of(*conditions), (*own, *variant.launch), launch),)
-    launch += tuple(statement for variant in others if variant.follows for statement in variant.launch)
-    return (declaration, *launch) if numbers else launch
+        launch = (n.If(span, variant.condition, own_launch(nest, variant), launch),)
+    if nest.contest and nest.contest.launch:
+        launch = (n.If(span, nest.contest.condition, (nest.contest.launch,), launch),)
+    return *launch, *(statement for variant in others if variant.follows for statement in variant.launch)
+
+
+def own_launch(nest: Nest, variant: Variant) -> n.Body:
+    """Launches one variant, once the sizes of the nest as written are defined."""
+    defined = nest.variants[0].plan.setup
+    return *(statement for statement in variant.plan.setup if statement not in defined), *variant.launch
 
 
 def _requires(site: Site, loop: n.ParallelLoop) -> list[n.Stmt]:

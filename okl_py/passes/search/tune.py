@@ -1,22 +1,25 @@
-"""Gives a nest its tuned variant: the steps that the user forces, with the settings of the others that cost least."""
+"""Decides how the searched steps come to a nest: through one tuned variant, or through a contest.
+
+A nest that our own runtime will launch, and for which the user has forced no step, is only marked for a contest. Its
+`contenders` are made later, and the program's launches choose among them. Any other nest gets a tuned variant now,
+with the steps that the user forces and the model's cautious choice of the rest.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from string import ascii_lowercase
 from typing import Any
 
-from okl_py.analysis.uniformity import along
 from okl_py.analysis.workload import workload
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import light_flat_loop
-from okl_py.passes.grouping.grids import countable, outer_axes
+from okl_py.passes.grouping.grids import countable
 from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.step import SearchedStep
-from okl_py.plan import Nest, Remark, Schedule, Shape, Variant
+from okl_py.plan import ContestCall, Nest, Remark, Schedule, Variant
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 
@@ -28,32 +31,46 @@ PUT_OFF = Remark("model", False, "its search is put off until the kernel is aske
 
 
 def tune(site: Site) -> Nest:
-    if site.options.autotune and (site.plan.is_ordered or site.nest.is_specialized):
-        # A contest would change a sum's order from one launch to the next, and a specialised nest's launcher has none.
-        site = replace(site, compilation=replace(site.compilation, options=replace(site.options, autotune=False)))
-    rewriter = Rewriter(site)
-    settings = _Settings(site, rewriter)
-    best = given = settings.forced
-    is_forced = any(step.makes_variant and step.name in rewriter.apply(given).applied for step in rewriter.steps)
-    fewest, contenders = 0, []
+    if site.options.autotune and site.compilation.for_runtime and not (settings := _Settings(site)).is_forced:
+        return _with_contest(site, settings)
+    untimed = replace(site.compilation, options=replace(site.options, autotune=False))
+    return _with_tuned_variant(site := replace(site, compilation=untimed), _Settings(site))
+
+
+def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
+    """The variants for a nest's contest, the most promising first, each with the properties that would force it."""
+    settings = _Settings(site)
+    rewriter = settings.rewriter
+    search = Search(site, rewriter, settings.forced, settings.choices())
+    for recipe in search.contenders(search.best()):
+        yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
+
+
+def _with_contest(site: Site, settings: _Settings) -> Nest:
+    """This asks no step what it could do, so that the first build takes hardly longer than one with no steps."""
     try:
-        search = Search(site, rewriter, given, settings.choices())
+        settings.require_search()
+    except Declined as reason:
+        return settings.remarked(settings.forced, Remark("model", False, str(reason)))
+    settings.reasons |= {step.name: "it is left to the contest" for step in settings.free}
+    judgement = Remark("model", True, f"ranks the contenders for launches with {_FEWEST_TILES} tiles or more")
+    call = ContestCall(_has_tiles(site.variant, _FEWEST_TILES), settings.rewriter.properties(settings.forced))
+    return replace(settings.remarked(settings.forced, judgement), contest=call)
+
+
+def _with_tuned_variant(site: Site, settings: _Settings) -> Nest:
+    best, fewest = settings.forced, 0
+    try:
+        search = Search(site, settings.rewriter, settings.forced, settings.choices())
         best = search.best()
-        fewest = 0 if is_forced else search.fewest_tiles(best)
-        if site.options.autotune and site.compilation.for_runtime and not is_forced:
-            contenders, wave = search.contenders(best), search.tiles_in_a_wave(given)
-            fewest = wave if best == given else min(wave, max(fewest, _FEWEST_TILES))
+        fewest = 0 if settings.is_forced else search.fewest_tiles(best)
         judgement = search.remark(best, fewest)
     except Declined as reason:
         judgement = Remark("model", False, str(reason))
-
-    variant, done = rewriter.apply(best)
-    remarks = [done.get(step.name) or Remark(step.name, False, settings.reasons[step.name]) for step in rewriter.steps]
-    nest, first = replace(site.nest, remarks=(*site.nest.remarks, *remarks, judgement)), site.variant
-    if contenders:
-        return _with_contest(nest, rewriter, given, contenders, _has_tiles(first, fewest))
-    if not is_forced and best == given:
+    nest, first = settings.remarked(best, judgement), site.variant
+    if not settings.is_forced and best == settings.forced:
         return nest
+    variant = settings.rewriter.apply(best).variant
     variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=_has_tiles(first, fewest))
     return replace(nest, variants=(*nest.variants, variant))
 
@@ -61,13 +78,13 @@ def tune(site: Site) -> Nest:
 class _Settings:
     """Sorts the steps into those that the user has forced, those that are off, and those left to the search."""
 
-    def __init__(self, site: Site, rewriter: Rewriter) -> None:
-        self._site = site
-        self._free: list[SearchedStep[Any]] = []
+    def __init__(self, site: Site) -> None:
+        self._site, self.rewriter = site, Rewriter(site)
+        self.free: list[SearchedStep[Any]] = []
         self.forced = Recipe()
         self.reasons: dict[str, str] = {}
         """For each step that is not forced, what to say if it is not taken."""
-        for step in rewriter.steps:
+        for step in self.rewriter.steps:
             try:
                 self._note(step)
             except Declined as reason:
@@ -76,17 +93,29 @@ class _Settings:
     def _note(self, step: SearchedStep[Any]) -> None:
         step.require_optimisation()
         if (setting := step.wanted()) is None:
-            self._free.append(step)
+            self.free.append(step)
             raise Declined("it was not asked for")
         if setting == step.off:
             raise Declined("it is turned off")
         self.forced = self.forced.with_setting(step, setting)
 
+    @property
+    def is_forced(self) -> bool:
+        """Whether the user has asked for a step that needs a variant, and the step applies."""
+        applied = self.rewriter.apply(self.forced).applied
+        return any(step.makes_variant and step.name in applied for step in self.rewriter.steps)
+
+    def remarked(self, recipe: Recipe, judgement: Remark) -> Nest:
+        """The nest, with a remark on what each step does under a recipe, and then the search's own."""
+        done, names = self.rewriter.apply(recipe).remarks, [step.name for step in self.rewriter.steps]
+        remarks = [done.get(name) or Remark(name, False, self.reasons[name]) for name in names]
+        return replace(self._site.nest, remarks=(*self._site.nest.remarks, *remarks, judgement))
+
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """The legal settings of each step that is left to the search, if there is to be one."""
-        self._require_search()
+        self.require_search()
         choices = {}
-        for step in self._free:
+        for step in self.free:
             try:
                 choices[step.name] = step.off, *step.legal()
                 self.reasons[step.name] = step.why_not_chosen()
@@ -94,9 +123,9 @@ class _Settings:
                 self.reasons[step.name] = str(reason)
         return choices
 
-    def _require_search(self) -> None:
+    def require_search(self) -> None:
         site = self._site
-        if not self._free:
+        if not self.free:
             raise Declined("no step is left to it")
         if not site.options.autotune and not (site.target.architecture and site.runs_threads):
             raise Declined("it describes only the threads of NVIDIA's GPUs")
@@ -110,35 +139,10 @@ class _Settings:
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
-        if not site.options.autotune and self.forced == Recipe() and _is_unlike_the_fit(site, site.plan.block):
-            raise Declined("its grid has several axes and its tiles share few loads, which only autotune can judge")
         if site.compilation.wanted not in ("", site.kernel.host.name):
             counted = workload(site.target.machine, site.facts, site.plan.block)
             if sum(work.code for work in counted.work.values()) > _MOST_INSTRUCTIONS_OF_A_QUICK_SEARCH:
                 raise Declined(PUT_OFF.reason)
-
-
-def _is_unlike_the_fit(site: Site, block: Shape) -> bool:
-    """Whether a nest is a stencil, a transpose or the like, on which the model's choice loses as often as it wins.
-
-    The only kernels with several axes that it was fitted to are those whose neighbouring tiles share most loads.
-    """
-    if len(axes := outer_axes(site)) < 2:
-        return False
-    every_axis = sum(along(n.Level.OUTER, axis) for axis in axes)
-    work = workload(site.target.machine, site.facts, block).work
-    own_loads = sum(each.loads for threads, each in work.items() if threads.differs & every_axis == every_axis)
-    return 2 * own_loads > sum(each.loads for each in work.values())
-
-
-def _with_contest(nest: Nest, rewriter: Rewriter, given: Recipe, recipes: Sequence[Recipe], when: n.Expr) -> Nest:
-    first = replace(nest.variants[0], properties=rewriter.properties(given))
-    symbols = [f"{first.symbol}_tuned", *(f"{first.symbol}_tuned_{letter}" for letter in ascii_lowercase[1:])]
-    others = [
-        replace(rewriter.apply(recipe).variant, symbol=symbol, properties=rewriter.properties(recipe))
-        for recipe, symbol in zip(recipes, symbols, strict=False)
-    ]
-    return replace(nest, variants=(first, *others), contest=when)
 
 
 def _tiles(variant: Variant) -> n.Expr:

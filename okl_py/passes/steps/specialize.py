@@ -66,7 +66,7 @@ def specialize(compilation: Compilation, kernel: CompiledKernel) -> CompiledKern
         return replace(kernel, nests=tuple(nests))
     site = next(site for site in sites if site.plan.symbol == fixed.symbol)
     variant = _folded(site, fixed)
-    copy = _with_remark(replace(site.nest, variants=(variant,), is_specialized=True), True, variant.about)
+    copy = _with_remark(replace(site.nest, variants=(variant,)), True, variant.about)
     return replace(kernel, nests=(site.nest, copy))
 
 

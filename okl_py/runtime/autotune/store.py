@@ -1,7 +1,7 @@
-"""The samples of finished contests, on disk.
+"""What contests keep on disk: the list of each nest's contenders, and the samples of each finished contest.
 
-Each contest is one file of `autotune-v1/`, whose name is a digest of the device, the build, the nest and the size
-class. A file is replaced whole, so processes need no lock, and its checksum is tested each time it is read.
+Either is one small file, which is replaced whole, so processes need no lock. Its checksum is tested each time it is
+read. The contenders' binaries are entries of the ordinary cache.
 """
 
 from __future__ import annotations
@@ -9,40 +9,71 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from okl_py.runtime import cache
 from okl_py.runtime.autotune.contest import Samples
-from okl_py.runtime.drivers.base import Driver
 from okl_py.storage import cache_folder, write_atomically
 
-FOLDER = "autotune-v1"
+
+class Contender(NamedTuple):
+    key: str
+    """The key of its entry in the cache."""
+    info: dict[str, Any]
+    """What `kernel.info` shows of it, such as its `symbol` and the `properties` that would force it."""
 
 
-class ContestStore:
-    """The stored contests of one build on one kind of device."""
+class Listing(NamedTuple):
+    """The contenders that a search has built so far, in its order."""
 
-    def __init__(self, driver: Driver, built: cache.Built) -> None:
-        device = driver.mode, driver.name, driver.identity, driver.capabilities
-        self._subject = cache.digest(repr((device, cache.digest(built.binary), built.loadable.launcher.source)))
+    contenders: list[Contender]
+    is_complete: bool
 
-    def _path(self, nest: str, size: int) -> Path | None:
-        folder = cache_folder(FOLDER)
-        return folder and folder / f"{cache.digest(repr((self._subject, nest, size)))}.json"
 
-    def find(self, nest: str, size: int) -> Samples | None:
-        if path := self._path(nest, size):
+class _SealedFile(NamedTuple):
+    """A file of JSON with one value, beside a checksum that covers the file's name too."""
+
+    folder: str
+    field: str
+
+    def find(self, key: str) -> Any:
+        if path := self._path(key):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 stored = json.loads(path.read_bytes())
-                if stored == _sealed(path, stored["times"]):
-                    return {int(contender): times for contender, times in stored["times"].items()}
+                if stored == self._sealed(path, stored[self.field]):
+                    return stored[self.field]
         return None
 
-    def store(self, nest: str, size: int, times: Samples) -> None:
-        if path := self._path(nest, size):
+    def store(self, key: str, value: object) -> None:
+        if path := self._path(key):
             with suppress(OSError):
-                write_atomically(path, json.dumps(_sealed(path, times)).encode())
+                write_atomically(path, json.dumps(self._sealed(path, value)).encode())
+
+    def _path(self, key: str) -> Path | None:
+        folder = cache_folder(self.folder)
+        return folder and folder / f"{key}.json"
+
+    def _sealed(self, path: Path, value: object) -> dict[str, object]:
+        return {"digest": cache.digest(path.name + json.dumps(value)), self.field: value}
 
 
-def _sealed(path: Path, times: object) -> dict[str, object]:
-    """The content of a file: the samples, and a checksum that covers the file's name too."""
-    return {"digest": cache.digest(path.name + json.dumps(times)), "times": times}
+_LISTINGS = _SealedFile("contenders-v1", "listing")
+_VERDICTS = _SealedFile("autotune-v1", "times")
+
+
+def find_listing(key: str) -> Listing:
+    contenders, is_complete = _LISTINGS.find(key) or ([], False)
+    return Listing([Contender(*fields) for fields in contenders], is_complete)
+
+
+def store_listing(key: str, listing: Listing) -> None:
+    _LISTINGS.store(key, listing)
+
+
+def find_verdict(key: str) -> Samples | None:
+    times = _VERDICTS.find(key)
+    return times and {int(contender): samples for contender, samples in times.items()}
+
+
+def store_verdict(key: str, times: Samples) -> None:
+    _VERDICTS.store(key, times)

@@ -34,6 +34,7 @@ class BuildRequest:
         """The cache's key: a digest of all that decides the binary, but for the files that the source includes."""
         driver, options = self.driver, self.options
         options = replace(options, verbose=False, specialize=False, defines=tuple(sorted(options.defines)))
+        options = replace(options, autotune=bool(options.autotune))  # When contenders are built changes no binary.
         toolchain = cache.compiler_identity(), driver.mode, driver.identity, driver.toolchain(options)
         name = None if self.is_whole_file else self.name
         facts = toolchain, backend_includes.search_path(), self.filename, name, options, specialization

@@ -11,7 +11,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from textwrap import indent
@@ -20,15 +20,15 @@ from typing import Any
 import numpy as np
 
 from okl_py.diagnostics import LaunchError
-from okl_py.loadable import Launcher, PrintedLaunch
+from okl_py.loadable import Launcher
 from okl_py.runtime import watching
 from okl_py.runtime.arrays import tensors
 from okl_py.runtime.arrays.dtypes import is_compound
 from okl_py.runtime.calls.arguments import Slot, integer_range
 from okl_py.runtime.calls.dims import Dims
-from okl_py.runtime.calls.host_code import compiled
 from okl_py.runtime.drivers.base import Driver
 from okl_py.runtime.drivers.launching import LoadedKernel
+from okl_py.runtime.drivers.pasting import compiled, listed, pasted
 from okl_py.runtime.memory.device_memory import Memory
 
 FastPath = Callable[..., None]
@@ -68,13 +68,6 @@ if ({key}) not in dims_seen and not admit_dims(arguments, ({key})):
     handler = general
     break"""
 
-_THROUGH_RUNNER = "return runners[{symbol!r}](({grid}), ({block}), ({values}))"
-_WITH_DETOUR = """
-try:
-{launch}
-except detours:
-    pass
-return run_again(({names}))"""
 _FUNCTION = """
 def call(*arguments, **named):
     while True:  # It never repeats. A `break` is the quickest way out of a `try`.
@@ -136,11 +129,6 @@ class _AddressFinder:
         self._watchers.pop(key, None)
 
 
-def _listed(items: Iterable[str]) -> str:
-    """The items of a tuple, each with a comma after it."""
-    return "".join(f"{item}, " for item in items)
-
-
 def _chain(branches: Sequence[tuple[str, list[str]]], otherwise: list[str]) -> str:
     """An `if` statement with the given conditions and bodies, and an `else`."""
     heads = [f"{'elif' if at else 'if'} {condition}" for at, (condition, _) in enumerate(branches)]
@@ -154,8 +142,6 @@ class Binder:
     `context` becomes the globals of the generated code. It has the names that the host code needs, and these:
     `runners`, which launches a device kernel by its symbol; `run_all`, which runs host code that cannot be pasted in;
     `general`, the general path; and `failure`, which words an error.
-
-    It may also have `detours`, exceptions which say that nothing was launched. Then `run_again` takes over the call.
     """
 
     def __init__(
@@ -169,7 +155,7 @@ class Binder:
     ) -> None:
         self._slots, self._dims, self._driver, self._context = slots, dims, driver, context
         self._pointers = [at for at, slot in enumerate(slots) if slot.parameter.is_pointer]
-        self._names = _listed(f"a{at}" for at in range(len(slots)))
+        self._names = listed(f"a{at}" for at in range(len(slots)))
         self._second_types: set[type] = set()
         """The classes of array that the first function hands on to the second."""
         context |= {"LaunchError": LaunchError, "Memory": Memory, "driver": driver, "space": driver.space}
@@ -230,7 +216,7 @@ class Binder:
         """
         checks = [pointer(at) if at in self._pointers else self._number(at) for at in range(len(self._slots))]
         if self._dims.arrays:
-            key = _listed([*(f"s{at}" for at in self._dims.arrays), *(f"a{at}" for at in self._dims.sizes)])
+            key = listed([*(f"s{at}" for at in self._dims.arrays), *(f"a{at}" for at in self._dims.sizes)])
             last_checks += _DIMS.format(key=key)
         source = _FUNCTION.format(
             names=self._names,
@@ -313,19 +299,5 @@ class Binder:
         """The statements that launch: the host code itself if it can be pasted in, or else a call that runs it."""
         if launcher.inline is None:
             return f"return run_all(({self._names}))"
-        lines = [f"({_listed(launcher.parameters)}) = ({self._names})"]
-        lines += [self._pasted(line, functions) for line in launcher.inline]
-        if "detours" in self._context:
-            return _WITH_DETOUR.format(launch=indent("\n".join(lines), "    "), names=self._names)
-        return "\n".join(lines)
-
-    def _pasted(self, line: str | PrintedLaunch, functions: Mapping[str, LoadedKernel]) -> str:
-        """One line of host code. A launch becomes the driver's own statements, whose objects join the context."""
-        if isinstance(line, str):
-            return line
-        template, objects = functions[line.symbol].inline_run() or (_THROUGH_RUNNER, {})
-        names = {name: f"{name}_{len(self._context)}" for name in objects}
-        self._context |= {names[name]: value for name, value in objects.items()}
-        grid, block, values = map(_listed, (line.grid, line.block, line.values))
-        text = template.format(symbol=line.symbol, grid=grid, block=block, values=values, **names)
-        return indent(text.strip(), "    " * line.depth)
+        body = pasted(launcher.inline, functions, self._context["runners"], self._context)
+        return f"({listed(launcher.parameters)}) = ({self._names})\n{body}"

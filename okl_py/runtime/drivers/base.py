@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -41,6 +41,16 @@ class View:
     """The tensor of PyTorch that the array is, or is part of. Autograd must be told of a write to it."""
 
 
+class Compiler(Protocol):
+    """What turns source into a binary for one device. It can be pickled, for a process that builds contenders."""
+
+    @property
+    def reports_usage(self) -> bool: ...
+
+    def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
+        """The binary and, if the compiler `reports_usage`, each device kernel's registers and spills."""
+
+
 class Driver(ABC):
     """One open device of one mode."""
 
@@ -49,6 +59,9 @@ class Driver(ABC):
     """Whether kernels run in this process, and so can use host arrays without a copy."""
     inspects_arguments: ClassVar[bool] = False
     """Whether every call must go through `inspecting`, and so cannot take the fast path."""
+    measures_by_default: ClassVar[bool] = False
+    """Whether contenders are built in the background and timed, unless the property `autotune` says otherwise."""
+    reports_usage = False
     empty_kernel_source: ClassVar[str] = ""
     """The source of an empty device kernel named `probe`, which `verify` builds."""
 
@@ -106,9 +119,17 @@ class Driver(ABC):
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
         """Load some device kernels from a binary."""
 
+    def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
+        return self.compile(source, options), {}
+
+    def compiler(self, options: Options) -> Compiler:
+        """By default the driver is its own compiler, which another process gets by opening the device again."""
+        return self
+
     def usage(self, options: Options) -> Callable[[str], Mapping[str, Usage]] | None:
         """A function that compiles source and gives each device kernel's registers and spills, or else None."""
-        return None
+        compiler = self.compiler(options)
+        return (lambda source: compiler.compile_with_usage(source, options)[1]) if compiler.reports_usage else None
 
     def native_source(self, source: str, name: str) -> str:
         """A native kernel's source, with whatever `load` and `native_signature` need added to it."""

@@ -8,7 +8,7 @@ from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from okl_py.diagnostics import LaunchError, OklError
 from okl_py.loadable import Entry
@@ -19,6 +19,33 @@ Run = Callable[[Shape, Shape, Sequence[Any]], None]
 """Makes a launch, given its grid, its block and its arguments."""
 PendingTime = Callable[[], float | None]
 """Gives the seconds that a launch took, or None if it has not ended yet. It never waits."""
+InlineRun = tuple[str, dict[str, Any]]
+"""A template of statements that launch and return, and the objects that it names.
+
+Whoever pastes it into host code fills in a field for each object, and the launch's `{grid}`, `{block}` and `{values}`
+as lists of expressions. `{arguments}` is the values as one tuple.
+"""
+
+
+class TimedLaunch(NamedTuple):
+    """A launch of one device kernel, whose time is to come."""
+
+    symbol: str
+    reading: PendingTime
+    gain: float | None = None
+    """For a contender, its speed over that of the nest as written, once both have been timed at this size."""
+
+
+class OpenChoice(Protocol):
+    """The choice among a nest's contenders for one size of launch, as a recording sees it."""
+
+    leader: int
+    """The number of the contender that runs when no other has a turn."""
+    is_final: bool
+
+    @property
+    def wants_turns(self) -> bool:
+        """Whether launches of this size must now be made one by one, for the choice to come nearer."""
 
 
 class RefusedLaunch(LaunchError):
@@ -101,12 +128,12 @@ class LoadedKernel(ABC):
         seconds = time.perf_counter() - start
         return lambda: seconds
 
-    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
-        """A template of statements that launch and return, and the objects that it names; or None if there is none.
+    def timed_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> list[TimedLaunch]:
+        """Launch, and time each of the driver's own kernels that this comes to."""
+        return [TimedLaunch(self.entry.symbol, self.run_timed(grid, block, arguments))]
 
-        The binder pastes it into the fast path, and fills in `{grid}`, `{block}`, `{values}` and a field for each
-        object.
-        """
+    def inline_run(self) -> InlineRun | None:
+        """The statements that the fast path can have in the place of a call of `run`, if there are any."""
         return None
 
     def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
@@ -119,6 +146,10 @@ class LoadedKernel(ABC):
     def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
         """The launches of the driver's own kernels that one launch of this comes to."""
         yield self, grid, block, arguments
+
+    def open_choices(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[OpenChoice]:
+        """The choices by which the `device_launches` of a launch may yet change."""
+        return iter(())
 
     def resident(self, threads: int) -> int:
         """How many clusters, or blocks if there are none, the device holds at once."""

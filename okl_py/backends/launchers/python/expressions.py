@@ -307,7 +307,7 @@ class PythonExpressions(ABC):
 
     def _builtin(self, call: n.Builtin) -> Python:
         name, whole = call.name, ranges.of(call) if call.type.is_integer else None
-        if name in ("printf", "resident", "choose", "scratch"):
+        if name in ("printf", "resident", "scratch"):
             texts = [
                 repr(a.data.decode("utf-8", "replace")) if isinstance(a, n.String) else self.value(a)
                 for a in call.arguments

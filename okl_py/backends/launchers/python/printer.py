@@ -115,8 +115,8 @@ class PythonPrinter(PythonExpressions):
     def _leave_kernel(self) -> None:
         self._line("return launches")
 
-    def _launch(self, symbol: str, grid: list[str], block: list[str], values: list[str]) -> None:
-        self._line(f"launches.append({launch_tuple(symbol, grid, block, values)})")
+    def _launch(self, launch: n.Launch, grid: list[str], block: list[str], values: list[str]) -> None:
+        self._line(f"launches.append({launch_tuple(launch.kernel, grid, block, values)})")
 
     def _line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -180,7 +180,7 @@ class PythonPrinter(PythonExpressions):
                     self._line(f"raise okl.LaunchError({message} + {f' ({statement.span.position})'!r})")
             case n.Launch():
                 parts = statement.grid, statement.block, statement.arguments
-                self._launch(statement.kernel, *([self._passed(item) for item in part] for part in parts))
+                self._launch(statement, *([self._passed(item) for item in part] for part in parts))
             case n.Pragma() | n.Label():
                 pass
             case _:

@@ -30,12 +30,23 @@ def _has_launch(body: n.Body) -> bool:
     return any(isinstance(statement, n.Launch) for statement in walk.statements(body))
 
 
+def _is_chunk_loop(loop: n.Loop, depth: int = 1) -> bool:
+    match loop.body:
+        case [n.Launch() as launch]:
+            return depth <= launch.chunk_loops
+        case [n.Loop() as inner]:
+            return _is_chunk_loop(inner, depth + 1)
+    return False
+
+
 def _launches_last(body: n.Body, ends_kernel: bool) -> bool:
-    """Whether nothing can run after any launch in `body`."""
+    """Whether nothing can run after any launch in `body`, but for further chunks of its grid."""
     for at, statement in enumerate(body, 1):
         is_last = isinstance(body[at], n.Return) if at < len(body) else ends_kernel
         match statement:
             case n.Launch():
+                holds = is_last
+            case n.Loop() if _is_chunk_loop(statement):
                 holds = is_last
             case n.Block():
                 holds = _launches_last(statement.body, is_last)
@@ -77,8 +88,9 @@ class _RuntimePrinter(PythonPrinter):
     def _leave_kernel(self) -> None:
         self._line("return")
 
-    def _launch(self, symbol: str, grid: list[str], block: list[str], values: list[str]) -> None:
-        self._launches[len(self._lines)] = PrintedLaunch(self._depth - 1, symbol, grid, block, values)
+    def _launch(self, launch: n.Launch, grid: list[str], block: list[str], values: list[str]) -> None:
+        symbol, is_last = launch.kernel, launch.chunk_loops == 0
+        self._launches[len(self._lines)] = PrintedLaunch(self._depth - 1, symbol, grid, block, values, is_last)
         self._line(f"yield {launch_tuple(symbol, grid, block, values)}")
 
     def quotient(self, left: Python, right: Python) -> Python:

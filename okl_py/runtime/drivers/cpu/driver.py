@@ -22,7 +22,7 @@ from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.drivers import programs
 from okl_py.runtime.drivers.base import Driver, View
 from okl_py.runtime.drivers.cpu import libraries
-from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
+from okl_py.runtime.drivers.launching import DeviceLimits, InlineRun, LoadedKernel, Shape
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
@@ -82,7 +82,7 @@ class CpuKernel(LoadedKernel):
     def _stopped(self, message: bytes) -> LaunchError:
         return self.failure(message.decode("utf-8", "replace"))
 
-    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
+    def inline_run(self) -> InlineRun | None:
         names = {"call": self._call, "pack": self._pack, "stopped": self._stopped}
         return (_INLINE_RUN, names) if self.accepts_constant_block() else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError
 from okl_py.loadable import Entry
-from okl_py.machine.architecture import Usage
 from okl_py.runtime.drivers import programs
 from okl_py.runtime.drivers.base import View
-from okl_py.runtime.drivers.cuda_hip import cupy_kernel, graph_memory, nvrtc, occupancy
+from okl_py.runtime.drivers.cuda_hip import cupy_kernel, graph_memory, nvrtc
+from okl_py.runtime.drivers.cuda_hip.compilers import Nvcc, NvrtcFor
 from okl_py.runtime.drivers.cuda_hip.cupy_driver import CupyDriver
 from okl_py.runtime.drivers.launching import LoadedKernel
 
@@ -21,6 +21,7 @@ from okl_py.runtime.drivers.launching import LoadedKernel
 class CudaDriver(CupyDriver):
     mode = "CUDA"
     extra = "cuda13"  # Or cuda12.
+    measures_by_default = True
 
     def __init__(self, device_props: dict[str, Any]) -> None:
         super().__init__(device_props)
@@ -45,19 +46,14 @@ class CudaDriver(CupyDriver):
         return programs.identity(programs.find([options.compiler])) if options.compiler else ""
 
     def compile(self, source: str, options: Options) -> bytes:
+        return self.compiler(options).compile(source, options)
+
+    def compiler(self, options: Options) -> Nvcc | NvrtcFor:
         arch = options.arch or self.arch or ""
         if options.compiler:
-            flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={arch}")
-            return programs.compile([*programs.find([options.compiler]), *flags], source, "cu", options)
-        compiler, target = self._nvrtc
-        target = target if arch == self.arch else arch
-        return compiler.compile(source, target, ["-lineinfo", *programs.flags(options)]).binary
-
-    def usage(self, options: Options) -> Callable[[str], Mapping[str, Usage]] | None:
-        arch, flags = options.arch or self.arch or "", programs.flags(options)
-        if options.compiler or not self._nvrtc[1].startswith("sm_"):
-            return None
-        return lambda source: occupancy.usage(self._nvrtc[0], source, arch, flags)
+            return Nvcc(programs.find([options.compiler]), arch)
+        library, target = self._nvrtc
+        return NvrtcFor(library, target if arch == self.arch else arch)
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
         return cupy_kernel.load(self, binary, entries)

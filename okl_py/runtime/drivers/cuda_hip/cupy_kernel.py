@@ -14,7 +14,7 @@ from typing import Any
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Entry
 from okl_py.runtime.drivers.cuda_hip.cupy_driver import FORK_GUARD, CupyDriver
-from okl_py.runtime.drivers.launching import LoadedKernel, PendingTime, RefusedLaunch, Shape
+from okl_py.runtime.drivers.launching import InlineRun, LoadedKernel, PendingTime, RefusedLaunch, Shape
 from okl_py.tree.types import round_up
 
 # Values of CUfunction_attribute in cuda.h. HIP gives 0 to 4 the same meanings.
@@ -30,11 +30,11 @@ if %s:
     try:
         buffer = {spare}.pop()
         buffer[0]({values})
-        {launch}({handle}, {grid}{block}%d, (driver.stream or {stream}(%d)).ptr, buffer[1], 0)
+        {launch}({handle}, {grid}{block}%d, ({driver}.stream or {stream}(%d)).ptr, buffer[1], 0)
         return {spare}.append(buffer)
     except {failures}:
         pass
-return {run}(({grid}), ({block}), ({values}))
+return {run}(({grid}), ({block}), {arguments})
 """
 
 
@@ -125,12 +125,13 @@ class CupyKernel(LoadedKernel):
             return str(error)
         return ""
 
-    def inline_run(self) -> tuple[str, dict[str, Any]] | None:
+    def inline_run(self) -> InlineRun | None:
         if not self.accepts_constant_block():
             return None
         driver, cuda = self._driver, self._driver.cupy.cuda
         names = {
             "run": self.run,
+            "driver": driver,
             "launch": self._api.launchKernel,
             "handle": self._handle,
             "spare": self._spare_buffers,

@@ -48,6 +48,10 @@ class Nvrtc:
         self.capabilities: list[int] = list(capabilities)
         """The compute capabilities that it compiles for, such as 90."""
 
+    def __reduce__(self) -> tuple[type[Nvrtc], tuple[str]]:
+        """Another process gets this very library, whichever it would have found first."""
+        return Nvrtc, (self._path,)
+
     @cached_property
     def _header_folder(self) -> str | None:
         """The folder of the CUDA headers that were installed with this version, or else of any others."""

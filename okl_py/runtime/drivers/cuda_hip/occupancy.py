@@ -12,14 +12,20 @@ from okl_py.runtime.drivers.cuda_hip import nvrtc
 _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
 
 
-def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()) -> dict[str, Usage]:
-    """Compile source, and give each device kernel's registers and spills by its symbol.
+def compile_with_usage(
+    compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()
+) -> tuple[bytes, dict[str, Usage]]:
+    """Compile source, and give the binary and each device kernel's registers and spills by its symbol.
 
-    The result is empty for an architecture such as `compute_90`, for which no registers are allocated.
+    There are none of those for an architecture such as `compute_90`, for which no registers are allocated.
     """
     uncached = ["--no-cache"] if compiler.version >= (12, 9) else []  # A hit in NVRTC's own cache has no log.
-    log = compiler.compile(source, arch, (*flags, "--ptxas-options=-v", *uncached)).log
-    return {symbol: Usage(int(registers), int(spilled)) for symbol, spilled, registers in _REPORT.findall(log)}
+    binary, _, log = compiler.compile(source, arch, (*flags, "--ptxas-options=-v", *uncached))
+    return binary, {symbol: Usage(int(used), int(spilled)) for symbol, spilled, used in _REPORT.findall(log)}
+
+
+def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()) -> dict[str, Usage]:
+    return compile_with_usage(compiler, source, arch, flags)[1]
 
 
 def resources(used: Usage, arch: str, threads: int | None, shared_bytes: int) -> dict[str, Any]:

@@ -4,70 +4,43 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from okl_py.loadable import Loadable, Specialization
+from okl_py.loadable import Specialization
 from okl_py.runtime import cache
+from okl_py.runtime.autotune.contested import contest_info, contested_nests
 from okl_py.runtime.building import builds
-from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, PendingTime, Shape
+from okl_py.runtime.drivers.launching import LoadedKernel, Shape
+from okl_py.runtime.drivers.stand_in import StandIn
 
 MOST_SPECIALIZATIONS = 16
 """The most binaries that are built for one device kernel. Further shapes run the generic binary."""
 
 
-class SpecializedNest(LoadedKernel):
+class SpecializedNest(StandIn):
     """Stands in for a generic device kernel. Its own host code chooses among its variants, and sizes their launches."""
 
-    def __init__(self, block: Shape, loadable: Loadable, variants: Sequence[LoadedKernel]) -> None:
-        super().__init__(replace(variants[0].entry, block=list(block)), variants[0].capabilities)
-        self._variants = {variant.entry.symbol: variant for variant in variants}
-        self._info = loadable.info[0]
-        names: dict[str, Any] = {"resident": lambda symbol, threads: self._variants[symbol].resident(threads)}
-        exec(compile(loadable.launcher.source, f"<launcher of {self.entry.symbol}>", "exec"), names)
-        self._host_code = names[loadable.launcher.name]
-        self.run = self._run
-
-    def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
-        for symbol, own_grid, own_block, values in self._host_code(*arguments):
-            yield self._variants[symbol], own_grid, own_block, values
-
-    def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-        if block not in self.accepted:
-            self.check(block)
-        for symbol, own_grid, own_block, values in self._host_code(*arguments):
-            self._variants[symbol].run(own_grid, own_block, values)
-
-    def check_code(self, block: Shape) -> None:
-        for variant in self._variants.values():
-            x, y, z = variant.entry.block or block
-            variant.check((x, y, z))
-
-    def run_timed(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> PendingTime:
-        times = [launch[0].run_timed(*launch[1:]) for launch in self.device_launches(grid, block, arguments)]
-
-        def total() -> float | None:
-            seconds = [time() for time in times]
-            return None if None in seconds else sum(filter(None, seconds))
-
-        return total
-
-    def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
-        launches = [each[0].prepared(*each[1:]) for each in self.device_launches(grid, block, arguments)]
-        return lambda: next(filter(None, (launch() for launch in launches)), None)
+    def __init__(self, request: builds.BuildRequest, wanted: Specialization, built: cache.Built) -> None:
+        loadable = built.loadable
+        variants = {each.entry.symbol: each for each in request.driver.load(built.binary, loadable.entries)}
+        self.contested = contested_nests(request, wanted, built, variants)
+        entry = replace(loadable.entries[0], block=list(wanted.block))
+        super().__init__(entry, loadable.launcher, variants | self.contested)
+        self._info, self._as_written = loadable.info[0], variants[self.entry.symbol]
 
     def resources(self) -> dict[str, Any]:
         """What the nest as written uses, and what the steps have made of it, as `kernel.info` has it for a nest."""
         steps = {key: self._info[key] for key in ("optimizations", "alternatives")}
-        return self._variants[self.entry.symbol].resources() | steps
+        return self._as_written.resources() | steps | contest_info(self._info, self.contested)
 
 
 class Specializations:
     """The specialised binaries of one device kernel whose block depends on its arguments."""
 
     def __init__(self, request: builds.BuildRequest, inputs: cache.Inputs, generic: LoadedKernel) -> None:
-        self.built: list[LoadedKernel] = []
+        self.built: list[SpecializedNest] = []
         self._request, self._inputs, self._generic = request, inputs, generic
         self._deciders = generic.entry.deciders or []
         """The positions of the arguments from which the block is computed."""
@@ -106,11 +79,10 @@ class Specializations:
             return None
         if not cache.is_current(self._inputs):  # A specialization must not be of a newer source than the kernel.
             return None
-        built = builds.build(self._request, Specialization(self._generic.entry.symbol, block, values))
+        built = builds.build(self._request, wanted := Specialization(self._generic.entry.symbol, block, values))
         if built.inputs != self._inputs:
             return None
-        variants = self._request.driver.load(built.binary, built.loadable.entries)
-        self.built.append(SpecializedNest(block, built.loadable, variants))
+        self.built.append(SpecializedNest(self._request, wanted, built))
         return self.built[-1]
 
 

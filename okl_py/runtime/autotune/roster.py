@@ -1,0 +1,137 @@
+"""The contenders of one nest, which all its contests share, and which arrive while the program runs.
+
+The background thread only appends to the roster, and launches only read it, so neither waits for the other.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from okl_py.diagnostics import BuildError, DeviceError
+from okl_py.loadable import Specialization
+from okl_py.runtime import cache
+from okl_py.runtime.autotune import background, store
+from okl_py.runtime.autotune.searching import ChangedSource, Job, search
+from okl_py.runtime.autotune.worker import Surroundings, search_in_worker
+from okl_py.runtime.building.builds import BuildRequest
+from okl_py.runtime.drivers.launching import RefusedLaunch
+from okl_py.runtime.drivers.stand_in import StandIn
+from okl_py.storage import PATIENCE_SECONDS, claim
+
+
+class Roster:
+    """Contender 0 is the nest as written, and contender `k` is `contenders[k - 1]`."""
+
+    def __init__(
+        self, request: BuildRequest, specialization: Specialization | None, inputs: cache.Inputs, as_written: StandIn
+    ) -> None:
+        self._request, self.driver = request, request.driver
+        symbol, options = as_written.entry.symbol, request.options
+        key = cache.digest(repr((request.key(specialization), inputs, symbol)))
+        source = self.driver.mode, request.filename, request.text, request.name
+        self._job = Job(key, self.driver.compiler(options), *source, options, specialization, symbol, inputs)
+        self._surroundings = Surroundings.now()
+        self.contenders: list[store.Contender] = []
+        self._binaries: dict[str, cache.Built] = {}
+        self._loaded = {0: as_written}
+        self.changes = 0
+        """It grows when a contender is ready and when the roster closes, so that a launch need compare only this."""
+        self.is_closed = False
+        """Whether no more contenders will become ready."""
+        self._is_listed = self._is_requested = False
+        self._has_closed = threading.Event()
+        self._last_progress = 0.0
+
+    # For launches
+
+    @property
+    def ready(self) -> list[int]:
+        """The contenders whose binaries are at hand."""
+        return [number for number, each in enumerate(self.contenders, 1) if each.key in self._binaries]
+
+    def verdict_key(self, size_class: int) -> str | None:
+        """The key under which a contest among all the contenders is stored, or None while those are not known."""
+        if not (self._is_listed or self._is_requested) and (listing := store.find_listing(self._job.key)).is_complete:
+            self.contenders, self._is_listed = listing.contenders, True
+        if not (self._is_listed or self.is_closed):
+            return None
+        device = self.driver.name, self.driver.capabilities
+        return cache.digest(repr((device, self._job.key, [each.key for each in self.contenders], size_class)))
+
+    def function(self, number: int) -> StandIn:
+        """A contender, which is loaded onto the device when it is first needed."""
+        if number not in self._loaded:
+            key = self.contenders[number - 1].key
+            if (built := self._binaries.get(key) or cache.find(key)) is None:
+                raise RefusedLaunch("the contender has left the cache")
+            try:
+                (loaded,) = self.driver.load(built.binary, built.loadable.entries)
+            except (BuildError, DeviceError) as error:
+                raise RefusedLaunch(error.message) from None
+            entry = replace(self._loaded[0].entry, symbol=loaded.entry.symbol)
+            self._loaded[number] = StandIn(entry, built.loadable.launcher, {loaded.entry.symbol: loaded})
+        return self._loaded[number]
+
+    def request(self) -> None:
+        """Have the contenders built, or fetched from the cache, in the background."""
+        if not self._is_requested:
+            self._is_requested, self._last_progress = True, time.monotonic()
+            background.submit(self)
+
+    def wait(self) -> None:
+        if self._is_requested and not self.is_closed:
+            background.hurry(self)
+            self._has_closed.wait()
+
+    # For whoever fills it
+
+    def fill_now(self) -> None:
+        """Build the contenders in this thread, for `autotune: true`."""
+        self._is_requested = True
+        if not self._take_listed():
+            with claim(self._job.key), suppress(ChangedSource):
+                if not self._take_listed():
+                    self._take(search(self._job, os.cpu_count() or 1))
+        self.close()
+
+    def advance(self) -> bool:
+        try:
+            if self._take_listed():
+                return True
+            with claim(self._job.key, wait=False) as is_ours:
+                if not is_ours and time.monotonic() < self._last_progress + PATIENCE_SECONDS:
+                    return False
+                if not self._take_listed():
+                    self._request.say(f"a worker builds the contenders of {self._job.symbol}")
+                    self._take(search_in_worker(self._job, self._surroundings))
+        except Exception as error:  # The program is right without them, and this thread has nobody to raise to.
+            self._request.say(f"{self._job.symbol} gets no more contenders: {error}")
+        return True
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.changes += 1
+        self._has_closed.set()
+
+    def _take_listed(self) -> bool:
+        """Take the contenders that the cache has, in their order, and say whether those were all."""
+        listing = store.find_listing(self._job.key)
+        for contender in listing.contenders:
+            if contender.key not in self._binaries:
+                if (built := cache.find(contender.key)) is None:
+                    return False
+                self._take([(contender, built)])
+        return listing.is_complete
+
+    def _take(self, found: Iterable[tuple[store.Contender, cache.Built]]) -> None:
+        for contender, built in found:
+            self._binaries[contender.key] = built
+            if all(contender.key != each.key for each in self.contenders):
+                self.contenders.append(contender)
+            self.changes += 1
+            self._last_progress = time.monotonic()
