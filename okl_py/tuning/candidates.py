@@ -70,7 +70,7 @@ class Candidates:
             if values[1:] and not any(self._matters(config, key, values[1:]) for config in combinations(held)):
                 name = key.removeprefix("defines/")
                 warn(
-                    f"the define '{name}' is not searched, since kernel '{self.baseline.name}' is the same "
+                    f"the define '{name}' is not tuned, since kernel '{self.baseline.name}' is the same "
                     "for each of its values; does the source read it, and under that name?"
                 )
                 choices = held

@@ -101,7 +101,7 @@ def tune(
     if space is not None:  # A define that the source never reads may still decide the arguments.
         configs = combinations(choices if callable(args) else candidates.without_idle_defines(choices))
     elif not (configs := steps.contenders(source.build(default, autotune=True))):
-        warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to search in a space")
+        warn(f"kernel '{name}' has no variants to try on {chosen_device.mode}; name what to tune in a space")
     facts = (chosen_device.mode, chosen_device.name, request.text, name, sorted(map(repr, (base | default).items())))
     identity = facts, included_contents(baseline), bench.signature(), rtol, atol
     try:
@@ -145,9 +145,9 @@ def _choices(space: Any) -> Choices:
     choices = flatten(space)
     for key, values in choices.items():
         if key == "autotune":
-            raise TranslationError("'autotune' cannot be searched; give no space, and its variants are")
+            raise TranslationError("'autotune' cannot be tuned; give no space, and its contenders are")
         if isinstance(values, str) or not isinstance(values, Collection) or not len(values):
-            raise TranslationError(f"the search space needs a list of values for '{key}', not {values!r}")
+            raise TranslationError(f"the space needs a list of values for '{key}', not {values!r}")
         choices[key] = values.tolist() if isinstance(values, np.ndarray) else [c_type(key, each) for each in values]
     return choices
 
@@ -164,7 +164,7 @@ def _default(choices: Choices, base: Config, is_allowed: Callable[[Config], bool
         return usual
     for config in filter(is_allowed, combinations(choices)):
         return config
-    raise LaunchError("restrict allows no configuration of the search space")
+    raise LaunchError("restrict allows no configuration of the space")
 
 
 def _seconds(result: Result) -> float:

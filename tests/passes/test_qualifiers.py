@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.building.specializations import MOST_SPECIALIZATIONS
+from okl_py.runtime.calls.specializations import MOST_SPECIALIZATIONS
 from tests.support import toolchains
 
 

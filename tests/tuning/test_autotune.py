@@ -104,7 +104,8 @@ AWKWARD = {
         struct { float a; int b; } pair = {x * x, 3};
         const float *moved = u + 10;
         for (int e = first; e < n; ++e; @outer)
-          for (int i = 0; i < 10; ++i; @inner) out[10 * e + 9 - i] += weights[i % pair.b] * moved[10 * e + i] + pair.a;""",
+          for (int i = 0; i < 10; ++i; @inner)
+            out[10 * e + 9 - i] += weights[i % pair.b] * moved[10 * e + i] + pair.a;""",
     "more tiles along y than one launch takes": """
         for (int e = 0; e < n; ++e; @outer)
           for (int f = 0; f < 2; ++f; @outer)
@@ -218,7 +219,7 @@ def test_tune_says_when_there_is_nothing_to_search(serial, tmp_path):
     with pytest.warns(okl.OklWarning, match="no variants to try"):
         tuned = okl.tune(path, "k", (np.zeros(1, "i"),), props=AUTOTUNE, device=serial, quiet=True)
     assert len(tuned.results) == 1 and tuned.props == {"autotune": False}
-    with pytest.raises(okl.TranslationError, match="cannot be searched"):
+    with pytest.raises(okl.TranslationError, match="cannot be tuned"):
         okl.tune(path, "k", (np.zeros(1, "i"),), {"autotune": [False, True]}, device=serial)
 
 

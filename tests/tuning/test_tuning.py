@@ -157,7 +157,7 @@ def test_a_verdict_holds_only_while_the_headers_of_its_configuration_do(serial, 
 
 def test_a_define_that_the_kernel_never_reads_is_not_searched(serial, tmp_path, empty_cache):
     (tmp_path / "twice.h").write_text("int twice(int v) { return v + v; }")
-    with pytest.warns(okl.OklWarning, match="'BLOK' is not searched") as seen:
+    with pytest.warns(okl.OklWarning, match="'BLOK' is not tuned") as seen:
         tuned = search(serial, tmp_path, BLOK=[8, 4], VARIANT=[0, 1])
     assert len(seen) == 1
     assert [list(result.config.values()) for result in tuned.results] == [[8, 0], [8, 1]]
