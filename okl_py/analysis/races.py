@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
+from functools import cache, partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -57,16 +57,17 @@ def find_races(facts: Facts) -> list[Race]:
     """
     if _may_order_iterations(facts):
         return []
-    races, has_skipped_code = _trial(facts, 0)
-    later = _trial(facts, 2)[0] if has_skipped_code else []
-    confirmed = set(_trial(facts, 3)[0]) if later else set()
+    trial = partial(_trial, facts, cache(partial(_distances, facts)))
+    races, has_skipped_code = trial(0)
+    later = trial(2)[0] if has_skipped_code else []
+    confirmed = set(trial(3)[0]) if later else set()
     return [*races, *(race for race in later if race in confirmed)]
 
 
-def _trial(facts: Facts, first: int) -> tuple[list[Race], bool]:
+def _trial(facts: Facts, distances: Callable[[n.ParallelLoop], list[int]], first: int) -> tuple[list[Race], bool]:
     """The races near one position, and whether a test of a position has kept the run from some code."""
     races: list[Race] = []
-    trial = TrialRun(facts, first, partial(_distances, facts), lambda *found: races.extend(_races(*found)))
+    trial = TrialRun(facts, first, distances, lambda *found: races.extend(_races(*found)))
     with suppress(TooLargeToRun):
         trial.run(facts.body)
     return races, trial.has_skipped_code
