@@ -8,6 +8,7 @@ from typing import Any
 
 from okl_py.diagnostics import DeviceError
 from okl_py.storage import cache_root
+from okl_py.storage.eviction import DEFAULT_SIZE
 from okl_py.version import __version__
 
 
@@ -48,6 +49,7 @@ def modes(_: argparse.Namespace) -> None:
 def env(_: argparse.Namespace) -> None:
     defaults = {
         "OKL_CACHE_DIR": cache_root(),
+        "OKL_CACHE_SIZE": DEFAULT_SIZE,
         "OKL_MODE": "the best device",
         "OKL_SPECIALIZE": 0,
         "OKL_AUTOTUNE": 0,

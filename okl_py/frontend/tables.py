@@ -8,12 +8,12 @@ from __future__ import annotations
 import json
 import zlib
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from okl_py.frontend.once import once
-from okl_py.storage import cache_folder, write_atomically
+from okl_py.storage import cache_folder, find_or_make, mark_used, write_atomically
 
 FORMAT_VERSION = 1
 START_RULES = ["unit", "expression"]
@@ -54,11 +54,20 @@ def load() -> Tables:
         return build(grammar)
     key = f"{grammar}{Rule._fields}".encode()
     path = folder / f"{len(key)}-{zlib.crc32(key):08x}.json"
+    return find_or_make(path.name, partial(_read, path), partial(_build_and_store, grammar, path))
+
+
+def _read(path: Path) -> Tables | None:
     with suppress(OSError, ValueError):
         checksum, _, data = path.read_bytes().partition(b"\n")
         if int(checksum) == zlib.crc32(data):
             states, rules, entries = json.loads(data)
+            mark_used(path)
             return Tables(states, [Rule(*rule) for rule in rules], entries)
+    return None
+
+
+def _build_and_store(grammar: str, path: Path) -> Tables:
     tables = build(grammar)
     data = json.dumps(tables, separators=(",", ":")).encode()
     with suppress(OSError):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import platform
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import fields
 from functools import cache
 from importlib.util import find_spec
@@ -18,7 +16,7 @@ from typing import Any
 from okl_py.config.options import Options
 from okl_py.diagnostics import OklError
 from okl_py.runtime.cache import compiler_identity, digest
-from okl_py.storage import cache_folder, cache_root, write_atomically
+from okl_py.storage import cache_folder, cache_root, find_or_make, mark_used, write_atomically
 
 FOLDER = "run-v1"
 _SOURCE = Path(__file__).parent / "library"
@@ -62,17 +60,29 @@ def _loader(check: bool) -> Path:
     flags, folder = _flags(check), folder.absolute()
     key = digest(repr((flags, _named_compiler(), str(folder), platform.machine(), platform.libc_ver())))
     loader, library = folder / f"libokl-loader-{key}.so", folder / f"libokl-{key}.so"
-    if loader.exists() and library.exists():
-        return loader
-    with (folder / "lock").open("a") as lock:
-        with suppress(OSError):  # Where there are no locks, each rank builds the same.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        if not library.exists():
-            write_atomically(library, _compiled("library.cpp", flags))
-        if not loader.exists():
+
+    def find() -> Path | None:
+        mark_used(loader)
+        mark_used(library)
+        return loader if os.path.exists(loader) and os.path.exists(library) else None
+
+    def make() -> Path:
+        if not os.path.exists(library):
+            _store(library, _compiled("library.cpp", flags))
+        if not os.path.exists(loader):
             loader_flags = [*flags, *_LOADER_FLAGS, _macro("OKL_LIBRARY", [str(library)])]
-            write_atomically(loader, _compiled("loader.cpp", loader_flags, "-ldl", "-lc", "-lgcc"))
-    return loader
+            _store(loader, _compiled("loader.cpp", loader_flags, "-ldl", "-lc", "-lgcc"))
+        return loader
+
+    return find_or_make(key, find, make)
+
+
+def _store(path: Path, binary: bytes) -> None:
+    """A kernel can do without the cache, but a program can only preload what is in a file."""
+    try:
+        write_atomically(path, binary)
+    except OSError as error:
+        raise OklError(f"cannot store a library in '{path.parent}': {error.strerror}; OKL_CACHE_DIR moves it") from None
 
 
 def _named_compiler() -> str:

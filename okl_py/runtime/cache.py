@@ -2,16 +2,14 @@
 
 An entry is the folder `kernels-v1/<request>/<inputs>/`. `request` hashes all that is known before
 the source is read, and `inputs` hashes the files that reading it then included. An entry is written
-under another name and renamed, so no locks are needed, and it is checked whole each time it is read.
+under another name and renamed, and it is checked whole each time it is read, so a reader needs no lock.
 """
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -20,7 +18,10 @@ from pathlib import Path
 from okl_py.config.paths import is_outdated_setting
 from okl_py.diagnostics import WarningRecord
 from okl_py.loadable import Loadable
-from okl_py.storage import cache_folder, cache_root
+from okl_py.storage import cache_folder, cache_root, eviction, mark_used
+from okl_py.storage.digests import digest as digest
+from okl_py.storage.digests import digest_of_files
+from okl_py.storage.writing import draft_for
 from okl_py.version import __version__
 
 FORMAT_VERSION = 1
@@ -43,22 +44,28 @@ class Built:
     warnings: Sequence[WarningRecord] = ()
 
 
-def digest(data: bytes | str) -> str:
-    return hashlib.sha256(data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")).hexdigest()[:32]
-
-
 @cache
 def compiler_identity() -> str:
-    """The version, and enough about the package's files to notice an edit or another commit."""
-    stamps = []
-    for folder, _, names in os.walk(Path(__file__).parents[1]):
-        statuses = [os.stat(os.path.join(folder, name)) for name in names if not name.endswith(".pyc")]
-        stamps += [(status.st_size, status.st_mtime_ns) for status in statuses]
-    return f"{__version__} {digest(repr(sorted(stamps)))}"
+    """The version, and a digest of the package's files, which notices an edit or another commit."""
+    package = Path(__file__).parents[1]
+    paths = sorted(_files_in(str(package)))
+    names = [path.removeprefix(str(package)) for path in paths]
+    if (grammar := package.parent / "grammars/okl.lark").exists():  # Only a checkout has it outside the package.
+        paths.append(str(grammar))
+    return f"{__version__} {digest(repr(names) + digest_of_files(paths))}"
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    """The package's own files, without those that Python or an editor leaves beside them."""
+    for entry in os.scandir(folder):
+        if entry.name.startswith((".", "#", "__pycache__")) or entry.name.endswith((".pyc", "~")):
+            continue
+        yield from _files_in(entry.path) if entry.is_dir() else [entry.path]
 
 
 def prepare() -> None:
     """Do the work that all look-ups share, so that the first cached build is as quick as the later ones."""
+    eviction.size_limit()  # A bad setting is an error now, and not only at the first miss.
     compiler_identity()
     cache_root()
 
@@ -70,6 +77,7 @@ def find(request: str) -> Built | None:
     with suppress(OSError):
         for name in os.listdir(root / request):
             if not name.startswith(".") and (built := _read(root / request / name)) and is_current(built.inputs):
+                mark_used(root / request / name)
                 return built
     return None
 
@@ -79,7 +87,7 @@ def store(request: str, built: Built) -> None:
     if (root := cache_folder(FOLDER)) is None:
         return
     entry = root / request / digest(json.dumps(built.inputs))
-    draft = _hidden_sibling(entry)
+    draft = draft_for(entry)
     loadable = asdict(built.loadable)
     files = {
         f"source.{built.loadable.extension}": loadable.pop("source").encode("utf-8", "surrogatepass"),
@@ -94,6 +102,7 @@ def store(request: str, built: Built) -> None:
         "loadable": loadable,
     }
     files["manifest.json"] = json.dumps({"digest": digest(json.dumps(manifest)), **manifest}).encode()
+    eviction.make_room([0, 0, *map(len, files.values())])  # The first two are the folders.
     try:
         with suppress(OSError):
             entry.parent.mkdir(mode=0o700, exist_ok=True)
@@ -101,23 +110,12 @@ def store(request: str, built: Built) -> None:
             for name, data in files.items():
                 (draft / name).write_bytes(data)
             if entry.exists() and _read(entry) is None:
-                _discard(entry)
+                eviction.remove(entry.rename(draft_for(entry)))
             draft.rename(entry)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _hidden_sibling(entry: Path) -> Path:
-    return entry.with_name(f".{os.urandom(8).hex()}")
-
-
-def _discard(entry: Path) -> None:
-    """Delete an entry. It is renamed first, so that no other process finds half of it."""
-    hidden = entry.rename(_hidden_sibling(entry))
-    if hidden.is_dir():
-        shutil.rmtree(hidden)
-    else:
-        hidden.unlink()
+        eviction.remove(draft)
+        with suppress(OSError):
+            entry.parent.rmdir()  # It is empty only if nothing could be stored.
 
 
 def _read(entry: Path) -> Built | None:

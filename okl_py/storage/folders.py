@@ -1,4 +1,4 @@
-"""Where okl_py keeps files between runs, and how it writes one safely."""
+"""Where okl_py keeps files between runs."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ def cache_root() -> Path:
 
 
 def cache_folder(name: str) -> Path | None:
-    """A folder of the cache that only this user can write to, or None if there can be none.
+    """A folder of the cache that only this user or root can write to, or None if there can be none.
 
-    Cached files are code that will run, so a folder that others can write to is never used.
+    Cached files are code that will run, so a folder that others can write to is never used. One of root's may be that
+    of an image, which was filled when the image was built. The folder may be read-only.
     """
     root = cache_root()
     try:
@@ -30,15 +31,5 @@ def cache_folder(name: str) -> Path | None:
         status = (root / name).stat()
     except OSError:
         return None
-    private = status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    private = status.st_uid in (os.getuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return root / name if private else None
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file so that a reader, or a crash, sees all of the old content or all of the new."""
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

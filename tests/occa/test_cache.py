@@ -1,13 +1,19 @@
 """Our entries in OCCA's cache: what rebuilds, what does not, and what is left to OCCA."""
 
+import errno
 import os
 import re
 import shlex
+import signal
+import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from okl_py import limits
+from okl_py import OklError, limits
 from okl_py.occa import preloading, server
 from okl_py.occa.fields import packed
 from okl_py.occa.translating import TranslationRequest, _options
@@ -228,6 +234,43 @@ def test_ranks_that_start_at_once_translate_and_compile_once(program):
     result = program.start("sh", "-c", f"{rank} & {rank} & {rank} & {rank} & wait", env=settings)
     assert (arrays(result), result.stderr) == ([[8]] * 4, "")
     assert (len(program.entries()), (program.folder / "starts").read_text()) == (1, "+c")
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_rank_that_dies_or_stops_while_it_compiles_blocks_nobody(stand_in, fate):
+    stand_in.write(FILL)
+    stand_in.write("#define VALUE 8", "value.h")
+    stand_in.write('#!/bin/sh\n[ -z "$HANG" ] || { echo > hung; cat; exit 1; }\nexec "$@"', "hang")
+    (stand_in.folder / "hang").chmod(0o755)
+    os.mkfifo(stand_in.folder / "hung")
+    settings = exported(stand_in, "--strict") | {"OCCA_CACHE_DIR": str(stand_in.folder / "occa")}
+    command = [*map(str, stand_in.command("")), "compiler_flags=-wrapper ./hang", "[1]", "fill()"]
+    hanging = os.environ | settings | {"HANG": "1"}
+    with subprocess.Popen(command, cwd=stand_in.folder, env=hanging, stdin=subprocess.PIPE) as first:
+        try:
+            stand_in.start("cat", "hung", timeout=100)
+            first.send_signal(fate)
+            assert arrays(stand_in.start(*command, env=settings, timeout=100)) == [[8]]
+        finally:
+            first.kill()
+
+
+def test_ranks_build_the_library_once(empty_cache, monkeypatch):
+    compiled, together = [], threading.Barrier(8)
+    monkeypatch.setattr(preloading, "_compiled", lambda name, *_: compiled.append(name) or time.sleep(0.05) or b"")
+    with ThreadPoolExecutor(8) as pool:
+        loaders = set(pool.map(lambda _: (together.wait(), preloading._loader(check=False))[1], range(8)))
+    assert (len(loaders), compiled) == (1, ["library.cpp", "loader.cpp"])
+
+
+def test_a_library_that_cannot_be_stored_is_a_clear_error(empty_cache, monkeypatch):
+    def run_out(*_):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr(preloading, "_compiled", lambda *_: b"")
+    monkeypatch.setattr("pathlib.Path.write_bytes", run_out)
+    with pytest.raises(OklError, match="No space left; OKL_CACHE_DIR moves it"):
+        preloading._loader(check=False)
 
 
 def is_occas(program, result):

@@ -1,15 +1,22 @@
 """The disk cache gives the right answer whatever has happened to it."""
 
+import errno
 import json
 import os
+import shutil
 import signal
+import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from okl_py.runtime import cache
+from okl_py.storage import claims
 from tests.support import toolchains
 
 KERNEL = """#include "value.h"
@@ -29,6 +36,17 @@ def die(path, data):
     if path.name == "binary":
         os.kill(os.getpid(), signal.SIGKILL)
 pathlib.Path.write_bytes = die
+"""
+SAY_WHAT_IS_BUILT = """
+from okl_py.runtime.drivers import programs
+from okl_py.frontend import tables
+def noisy(function):
+    return lambda *arguments: print(function.__name__, file=sys.stderr, flush=True) or function(*arguments)
+programs.compile, tables.build = noisy(programs.compile), noisy(tables.build)
+"""
+HANG_WHILE_COMPILING = """
+from okl_py.runtime.drivers import programs
+programs.compile = lambda *_: print("compiling", flush=True) or sys.stdin.read()
 """
 
 
@@ -70,11 +88,29 @@ def test_a_cached_build_does_not_load_the_parser(serial, source):
     assert [in_a_process(source).stdout for _ in range(2)] == [f"[10, 11, 12, 13] {flag}\n" for flag in (True, False)]
 
 
-def test_sixteen_processes_build_one_kernel(serial, source, empty_cache):
-    with ThreadPoolExecutor(16) as pool:
-        outputs = list(pool.map(lambda _: in_a_process(source).stdout, range(16)))
-    assert all(output.startswith("[10, 11, 12, 13]") for output in outputs)
-    assert len(list(empty_cache.glob(f"{cache.FOLDER}/*/*"))) == 1
+@pytest.mark.parametrize(("mode", "built"), [("Serial", ["build", "compile"]), ("Check", ["build", *["compile"] * 2])])
+def test_eight_processes_on_a_cold_cache_build_everything_once(serial, source, mode, built):
+    """They need the grammar's tables and the kernel, and under Check the checker too."""
+    program = PROGRAM.format(SAY_WHAT_IS_BUILT).replace("Serial", mode)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda _: toolchains.run(sys.executable, "-c", program, source), range(8)))
+    assert all(result.stdout.startswith("[10, 11, 12, 13]") for result in results)
+    assert sorted(word for result in results for word in result.stderr.split()) == built
+
+
+def test_a_builder_that_is_killed_blocks_nobody(serial, source, monkeypatch):
+    command = [sys.executable, "-c", PROGRAM.format(HANG_WHILE_COMPILING), source]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=toolchains.ROOT) as builder:
+        assert builder.stdout.readline() == b"compiling\n"
+
+        def kill_the_builder(_):
+            assert builder.returncode is None, "it waits for the dead"
+            builder.kill()
+            builder.wait()
+
+        monkeypatch.setattr(claims, "time", SimpleNamespace(monotonic=time.monotonic, sleep=kill_the_builder))
+        assert first_value(serial, source) == 10
+        assert builder.returncode == -signal.SIGKILL
 
 
 def test_a_builder_killed_midway_publishes_nothing(serial, source, empty_cache):
@@ -216,6 +252,55 @@ def test_a_cache_that_cannot_be_written_is_done_without(serial, source, empty_ca
     assert in_a_process(source).stdout.startswith("[10, 11, 12, 13]")
 
 
+def contents(root):
+    return {path: path.read_bytes() if path.is_file() else None for path in root.rglob("*")}
+
+
+def test_a_read_only_cache_serves_its_entries(serial, source, empty_cache):
+    """Root first gives up its right to ignore permissions."""
+    first_value(serial, source)
+    before = contents(empty_cache)
+    for path in (empty_cache, *before):
+        path.chmod(path.stat().st_mode & 0o555)
+    as_a_user = [] if os.getuid() else [toolchains.program("setpriv"), "--bounding-set=-dac_override,-fowner"]
+    command = *as_a_user, sys.executable, "-c", PROGRAM.format(""), source
+    assert toolchains.run(*command).stdout == "[10, 11, 12, 13] False\n"
+    source.with_name("value.h").write_text("#define VALUE 20\n")
+    assert toolchains.run(*command).stdout == "[20, 21, 22, 23] True\n"
+    assert contents(empty_cache) == before
+
+
+def test_a_cache_of_roots_serves_other_users(serial, source, empty_cache, monkeypatch):
+    first_value(serial, source)
+    user = os.getuid()
+    monkeypatch.setattr(os, "getuid", lambda: user + 1)
+    assert (cache.find(entries(empty_cache)[0].parent.name) is not None) == (user == 0)
+
+
+def test_a_full_disk_fails_no_build_and_leaves_no_litter(serial, source, empty_cache, monkeypatch):
+    write = Path.write_bytes
+
+    def run_out(path, data):
+        write(path, data[:10])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", run_out)
+    assert first_value(serial, source) == 10
+    assert {path.parent.name for path in empty_cache.glob("*/*")} == {"bookkeeping-v1"}
+
+
+@pytest.mark.parametrize("options", ["size=8k", "nr_inodes=1", "nr_inodes=9", "ro"])
+def test_a_build_on_a_real_file_system_with_no_room(serial, source, empty_cache, options):
+    empty_cache.mkdir()
+    mount = f'mount -t tmpfs -o mode=700,{options} none "$OKL_CACHE_DIR"'
+    isolated = "unshare", "--map-root-user", "--mount", "sh", "-c"
+    if not shutil.which("unshare") or toolchains.run(*isolated, mount, check=False).returncode:
+        pytest.skip("this process may not mount a file system of its own")
+    script = f'{mount} && "$@" && find "$OKL_CACHE_DIR" -name ".*" -o -path "*/{cache.FOLDER}/*"'
+    result = toolchains.run(*isolated, script, "sh", sys.executable, "-c", PROGRAM.format(""), source)
+    assert result.stdout == "[10, 11, 12, 13] True\n"
+
+
 def test_threads_build_and_launch_together(device, source):
     shared = device.buildKernel(toolchains.ROOT / "examples/add.okl", "addVectors")
 
@@ -238,7 +323,7 @@ def test_okl_compile_fills_the_cache_and_okl_clear_empties_it(serial, source, em
     with monkeypatch.context() as patch:
         forbid_compiling(serial, patch)
         assert first_value(serial, source, {"defines": {"X": 1}}) == 10
-    for name in ("mine", "tuning-v1", "autotune-v1"):
+    for name in ("mine", "tuning-v1", "autotune-v1", "contenders-v1"):
         (empty_cache / name).mkdir()
     toolchains.okl_command("clear")
     assert {path.name for path in empty_cache.iterdir()} == {"mine", "tuning-v1", "autotune-v1", "grammar-v1"}

@@ -35,30 +35,21 @@ bool are_unchanged(const Fields &inputs) {
   return true;
 }
 
-// Lets one of many ranks do the work while the others wait. Where the file system has no locks, each does it.
-struct FolderLock : Descriptor {
-  explicit FolderLock(const string &folder)
-      : Descriptor(open((folder + "okl-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    TEMP_FAILURE_RETRY(flock(number, LOCK_EX));
-  }
-  ~FolderLock() { flock(number, LOCK_UN); } // A child that was forked meanwhile would hold it otherwise.
-};
-
 // Keeps other ranks back while OCCA first compiles an entry. That saves their work, and OCCA 1.3's probe of the
 // compiler does not bear company. Whether or not it succeeds, they then go on side by side.
 class FirstBuild {
 public:
   explicit FirstBuild(const string &folder) : mark(folder + "okl-tried") {
-    if (!is_file(mark)) lock.emplace(folder);
-    if (lock && is_file(mark)) lock.reset();
+    if (!is_file(mark)) claim.emplace(folder);
+    if (claim && is_file(mark)) claim.reset();
   }
   ~FirstBuild() {
-    if (lock) Descriptor(open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    if (claim) Descriptor(open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   }
 
 private:
   const string mark;
-  std::optional<FolderLock> lock;
+  std::optional<Claim> claim;
 };
 
 // The record in a folder, which is made if there is none.
@@ -67,7 +58,7 @@ Fields record_in(const string &folder, const Fields &request, const string &kern
   const string path = folder + "okl-record";
   if (const auto text = read_file(path)) return unpacked(*text);
   occa::make_folder(folder);
-  const FolderLock lock(folder);
+  const Claim claim(folder);
   if (const auto text = read_file(path)) return unpacked(*text);
   Fields question = request;
   question.insert(question.end(), {kernel, compiler, current_folder()});

@@ -14,6 +14,7 @@
 #include "python.hpp"
 #include "launching.hpp"
 #include "scratch.hpp"
+#include "claims.hpp"
 #include "entries.hpp"
 #include "building.hpp"
 #include "modules.hpp"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
+from okl_py.storage.digests import digest_of_files
 
 
 def find(commands: list[str], advice: str = "") -> list[str]:
@@ -25,9 +26,10 @@ def find(commands: list[str], advice: str = "") -> list[str]:
 
 
 def identity(command: list[str]) -> str:
-    """A text that changes when a compiler is replaced, for the cache's key."""
-    status = os.stat(command[0])
-    return f"{command} {status.st_size} {status.st_mtime_ns}"
+    """A text that changes when a compiler is replaced, for the cache's key. In `ccache g++`, both words count."""
+    programs = [command[0], *filter(None, map(shutil.which, command[1:]))]
+    readable = [program for program in programs if os.access(program, os.R_OK)]
+    return f"{command} {[os.path.getsize(program) for program in programs]} {digest_of_files(readable)}"
 
 
 def include_flags(options: Options) -> list[str]:

@@ -24,6 +24,7 @@ from okl_py.runtime.drivers.check.findings import Finding
 from okl_py.runtime.drivers.cpu import libraries
 from okl_py.runtime.drivers.cpu.driver import CpuKernel, SerialDriver
 from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, Shape
+from okl_py.storage import find_or_make
 
 _MOST_POSITIONS = 2**21
 """The largest block. The checker's record of an access has only so many bits for the position."""
@@ -143,9 +144,13 @@ class CheckDriver(SerialDriver):
         texts = [files("okl_py").joinpath(path).read_text(encoding="utf-8") for path in _CHECKER]
         source = "\n".join(["#define OKL_CHECKER", *texts])
         key = cache.digest(f"{cache.compiler_identity()} {self.identity} {self.toolchain(Options())} {source}")
-        if (built := cache.find(key)) is None:
+
+        def compile_and_store() -> cache.Built:
             built = cache.Built(Loadable("checker", [], [], source, "cpp"), self.compile(source, Options()), {})
             cache.store(key, built)
+            return built
+
+        built = find_or_make(key, partial(cache.find, key), compile_and_store)
         return _CheckerInstance(libraries.load(built.binary))
 
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
