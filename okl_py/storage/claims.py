@@ -42,7 +42,8 @@ def claim(name: str, wait: bool = True) -> Iterator[bool]:
     that it already holds.
     """
     folder = cache_folder(BOOKKEEPING)
-    lock = folder and _Lock(folder / "claims", zlib.crc32(name.encode("utf-8", "surrogatepass")) >> 1)
+    byte = zlib.crc32(name.encode("utf-8", "surrogatepass")) >> 1
+    lock = _Lock(folder / "claims", byte) if folder else None
     try:
         yield lock is None or lock.acquire(wait)
     finally:
