@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -28,9 +29,10 @@ SUITES = {
     "tuning": "libparanumal.run_tuning",
     "openmp": "libparanumal.run_openmp",
     "production": "production.run",
+    "bits": "bits.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
-NEEDS |= {"production": ("libparanumal",), "builds": ("occa",)}
+NEEDS |= dict.fromkeys(("production", "bits"), ("libparanumal",))
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -45,22 +47,33 @@ parser.add_argument(
 )
 parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
-listed = parser.add_argument_group("the suites production and builds")
+listed = parser.add_argument_group("the suites production, bits and builds")
 listed.add_argument("--listing", type=Path, default=PRODUCTION, help="another JSON list of kernels; see listing.py")
 listed.add_argument("--only", default="", help="a regular expression for the kernels' names")
 listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
 listed.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
-production = parser.add_argument_group("the suite production")
-production.add_argument("-m", "--mode", default="CUDA", help="any other is checked against Serial, and not timed")
-production.add_argument(
+compared = parser.add_argument_group("the suites production and bits")
+compared.add_argument(
     "-k", "--props", type=json.loads, action="append", help="JSON properties to build with; repeat it to compare sets"
 )
-production.add_argument("--elements", type=int, help="default: the listing's on CUDA, and 37 elsewhere")
-production.add_argument("--warm-up", type=int, default=2, help="launches before timing, beyond those of autotune")
+compared.add_argument("--elements", type=int, help="how many elements the mesh has, in place of each suite's choice")
+parser.add_argument_group("the suite bits").add_argument(
+    "--against", action="append", choices=("OpenMP", "OpenCL", "CUDA"), help="a mode to compare (default: all that run)"
+)
+parser.add_argument_group("the suite builds").add_argument(
+    "--hot", type=int, default=4, help="how many kernels to launch in a loop on a GPU (default: %(default)s)"
+)
+production = parser.add_argument_group("the suite production")
+production.add_argument("-m", "--mode", default="CUDA", help="any other is checked against Serial, and not timed")
+production.add_argument("--warm-up", type=int, default=2, help="launches before timing, beyond those of the contest")
 production.add_argument("--json", type=Path, help="write each kernel's results, building with an empty cache")
 options = parser.parse_args()
 
 options.libparanumal = options.libparanumal and options.libparanumal.resolve()
+if options.occa:
+    options.occa = options.occa.resolve()
+    libraries = [str(options.occa.parent.parent / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))  # An installed OCCA may have no rpath.
 runnable = [name for name in SUITES if all(getattr(options, path) for path in NEEDS.get(name, ()))]
 suites = options.suites or runnable
 for name in suites:

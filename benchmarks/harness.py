@@ -80,6 +80,17 @@ def check_all(contenders, output, expected, reset=None):
         check(name, output, expected)
 
 
+def launches(kernel, arguments):
+    """The symbol, the grid and the block of each launch that a call would make."""
+    numbers = [each if np.isscalar(each) else 0 for each in arguments]
+    return [(symbol, grid, block) for symbol, grid, block, _ in kernel._host_code.launches(*numbers)]
+
+
+def summary(error):
+    lines = str(error).splitlines()
+    return next((line for line in lines if "error" in line), lines[0])
+
+
 def shell(*command, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     if result.returncode:

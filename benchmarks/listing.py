@@ -72,6 +72,16 @@ def chosen_entries(options):
     raise SystemExit(f"no kernel's name matches {options.only}")
 
 
+def request(entry, props):
+    """The arguments of `buildKernel`."""
+    return entry["path"], entry["name"], entry["props"] | props
+
+
+def label(props):
+    words = [name if value is True else f"{name} {json.dumps(value)}" for name, value in props.items()]
+    return ", ".join(words) or "default"
+
+
 def indices(name, defines, elements, xp):
     """A ring of elements, each of whose faces touches the same face of the next."""
     size, on_faces = defines["p_Np"], defines["p_Nfp"] * defines["p_Nfaces"]
@@ -89,9 +99,14 @@ def indices(name, defines, elements, xp):
     return xp.arange(elements) if re.search("List|Ids", name) else xp.zeros(2 * elements * size)
 
 
+def values_needed(entry, elements):
+    """As many as the largest array or operator needs."""
+    return max(2**18, VALUES_A_NODE * elements * entry["props"]["defines"]["p_Np"])
+
+
 def noise_for(entry, elements, xp):
-    """Reals near 1, as many as the largest array or operator needs."""
-    return 1 + 0.1 * xp.random.random(max(2**18, VALUES_A_NODE * elements * entry["props"]["defines"]["p_Np"]))
+    """Reals near 1."""
+    return 1 + 0.1 * xp.random.random(values_needed(entry, elements))
 
 
 def arguments(entry, kernel, elements, noise, xp):

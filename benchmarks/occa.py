@@ -1,11 +1,14 @@
 """Kernels as OCCA translates them, built and launched beside ours."""
 
+import re
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import shell
+from benchmarks.harness import launches, shell
+
+_DEVICE_KERNEL = re.compile(r'^extern "C" __global__ [^{]*?\b_occa_(\w+)_\d+\(.*?^}$', re.MULTILINE | re.DOTALL)
 
 
 def translate_command(occa, mode, path, props, folder):
@@ -18,19 +21,62 @@ def translate_command(occa, mode, path, props, folder):
     return [occa, "translate", "-m", mode, *searched, wrapper]
 
 
-def on_gpu(occa, path, name, props, baseline, arguments):
-    """OCCA's CUDA output, compiled by nvcc as OCCA does. `baseline`, built with optimize off, has the same grid."""
+def gpu_arch():
     import cupy
 
+    return f"sm_{cupy.cuda.Device().compute_capability}"
+
+
+def cuda_source(occa, path, name, props):
+    """OCCA's CUDA output, without the file's other kernels, some of which need more shared memory than nvcc allows."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "k.cu").write_text(shell(*translate_command(occa, "cuda", path, props, folder)))
-        arch = f"-arch=sm_{cupy.cuda.Device().compute_capability}"
-        shell("nvcc", "-O3", arch, "-cubin", "k.cu", "-o", "k.cubin", cwd=folder)
-        kernel = cupy.RawModule(path=f"{folder}/k.cubin").get_function(f"_occa_{name}_0")
-    types = baseline.dtypes.values()
-    values = tuple(a if isinstance(a, cupy.ndarray) else t.type(a) for a, t in zip(arguments, types, strict=True))
-    ((_, grid, block, _),) = baseline._host_code.launches(*(0 if isinstance(a, cupy.ndarray) else a for a in arguments))
-    return lambda: kernel(grid, block, values)
+        source = shell(*translate_command(occa, "cuda", path, props, folder))
+    return _DEVICE_KERNEL.sub(lambda kernel: kernel[0] if kernel[1] == name else "", source)
+
+
+def compile_for_gpu(occa, path, name, props, arch, folder):
+    """The path of a new cubin under `folder`, which nvcc has compiled as it does for OCCA. This needs no GPU."""
+    own = Path(tempfile.mkdtemp(dir=folder))
+    (own / "k.cu").write_text(cuda_source(occa, path, name, props))
+    shell("nvcc", "-O3", f"-arch={arch}", "-cubin", "k.cu", "-o", "k.cubin", cwd=own)
+    return own / "k.cubin"
+
+
+class GpuKernel:
+    """OCCA's device kernels, one for each nest. Each takes all the kernel's arguments, which are CuPy's or numbers.
+
+    `unoptimised` is our build with `optimize: false`, whose host code asks for the launches that OCCA's would make.
+    """
+
+    def __init__(self, cubin, unoptimised):
+        import cupy
+
+        module, self._unoptimised = cupy.RawModule(path=str(cubin)), unoptimised
+        self._functions = {
+            nest["symbol"]: module.get_function(f"_occa_{unoptimised.name}_{number}")
+            for number, nest in enumerate(unoptimised.info)
+        }
+
+    def bound(self, *arguments):
+        """A function that makes the launches of one call, with all that it needs worked out beforehand."""
+        types = self._unoptimised.dtypes.values()
+        values = tuple(t.type(a) if np.isscalar(a) else a for a, t in zip(arguments, types, strict=True))
+        planned = [(self._functions[symbol], *shape) for symbol, *shape in launches(self._unoptimised, arguments)]
+
+        def launch():
+            for function, grid, block in planned:
+                function(grid, block, values)
+
+        return launch
+
+    def __call__(self, *arguments):
+        self.bound(*arguments)()
+
+
+def on_gpu(occa, path, name, props, baseline, arguments):
+    """A function that launches OCCA's CUDA output. `baseline` is our build with `optimize: false`."""
+    with tempfile.TemporaryDirectory() as folder:
+        return GpuKernel(compile_for_gpu(occa, path, name, props, gpu_arch(), folder), baseline).bound(*arguments)
 
 
 def on_cpu(occa, path, name, props, device, arguments):

@@ -1,12 +1,13 @@
-"""Checks and times the kernels of a listing beside their unoptimised form, which nvcc compiles as it does OCCA's.
+"""Checks the kernels of a listing against a baseline, and times them beside it once their contests are over.
 
-On any mode but CUDA it only checks results, against Serial.
+The baseline is OCCA's own CUDA output if there is an OCCA, and otherwise our unoptimised form. nvcc compiles either.
+On any mode but CUDA the suite only checks results, against Serial.
 """
 
 import json
-import os
 import statistics
 import sys
+import tempfile
 import time
 import warnings
 from contextlib import nullcontext
@@ -14,15 +15,14 @@ from functools import partial
 from importlib import import_module
 
 import okl_py as okl
-from benchmarks import workers
-from benchmarks.harness import Table
-from benchmarks.listing import arguments, chosen_entries, entries, noise_for
+from benchmarks import occa, settling, workers
+from benchmarks.harness import Table, summary
+from benchmarks.listing import arguments, chosen_entries, entries, label, noise_for, request
 from okl_py.config.options import Options
 
 __all__ = ["arguments", "entries", "race", "run", "verdict"]
 
-AUTOTUNE_LAUNCHES = 96
-"""More than `autotune` needs to choose."""
+_REFUSALS = okl.TranslationError, okl.BuildError, okl.LaunchError
 
 
 def verdict(ours, baseline, args, written, xp):
@@ -33,9 +33,11 @@ def verdict(ours, baseline, args, written, xp):
     if not any(bool(mask.any()) for mask in changed.values()):
         return "the baseline wrote nothing"
     ours(*args.values())
+    # The baseline may fuse other products than we do, and a rounding in any array's type may reach every result.
+    has_floats = any(each.dtype == "f4" for each in args.values() if hasattr(each, "dtype"))
     for name, mask in changed.items():
         right = expected[name][mask].astype("d")
-        tolerance = (1e-10 if args[name].itemsize == 8 else 1e-4) * (float(abs(right).max()) if right.size else 0)
+        tolerance = (1e-4 if has_floats else 1e-10) * (float(abs(right).max()) if right.size else 0)
         # An update that cancels exactly in the baseline may leave a rounding error under another fusing of products.
         is_off = ~(abs(args[name].astype("d") - expected[name]) <= tolerance)
         if bool(is_off.any()):
@@ -47,18 +49,11 @@ def _with_copies(args, written):
     return args | {name: args[name].copy() for name in written}
 
 
-def _warm(device, launches, rounds):
-    for done in range(1, rounds + 1):
-        for launch in launches:
-            launch()
-        if done % 4 == 0:
-            device.finish()  # `autotune` sees only the times of launches that have ended.
-
-
 def race(device, launches, warm_up):
     """The median seconds of each launch. They take turns."""
     samples = [[] for _ in launches]
-    _warm(device, launches, warm_up)
+    for launch in launches * warm_up:
+        launch()
     for _ in range(5):
         for launch, times in zip(launches, samples, strict=True):
             launch()
@@ -67,11 +62,6 @@ def race(device, launches, warm_up):
                 launch()
             times.append(device.time_between(start, device.tag_stream()) / 4)
     return [statistics.median(times) for times in samples]
-
-
-def label(props):
-    words = [name if value is True else f"{name} {json.dumps(value)}" for name, value in props.items()]
-    return ", ".join(words) or "default"
 
 
 class Bench:
@@ -83,30 +73,46 @@ class Bench:
         self.on_gpu = self.device.mode == "CUDA"
         self.xp = import_module("cupy" if self.on_gpu else "numpy")
         self.plain = self.device if self.on_gpu else okl.Device("Serial")
-        self.unoptimised = {"optimize": False} | ({"compiler": "nvcc"} if self.on_gpu else {})
+        self.occa = options.occa if self.on_gpu else None
+        self.unoptimised = {"optimize": False} | ({"compiler": "nvcc"} if self.on_gpu and not self.occa else {})
+        self.baseline_name = "OCCA's output" if self.occa else "optimize: false"
+        self._cubins = {}
+        """Each job that has compiled OCCA's output, by the kernel's name."""
 
-    def fill_cache(self, chosen):
-        """For each entry, the seconds that the build of each set took. `measure` reports those that failed."""
-        builds = [(self.plain.mode, self.unoptimised), *((self.options.mode, props) for props in self.sets)]
+    def fill_cache(self, chosen, folder):
+        """For each entry, the seconds that `buildKernel` took for each set. `measure` reports those that failed.
+
+        The long jobs, which build contenders, go first. OCCA's binaries are left in `folder`.
+        """
         with workers.pool(self.options.jobs) as pool:
-            submit = partial(pool.submit, workers.build_seconds)
-            jobs = [[submit(mode, *_request(entry, props)) for mode, props in builds] for entry in chosen]
-        return [[_unless_refused(job) for job in ours] for _, *ours in jobs]
+            submit = partial(pool.submit, workers.fill_cache, self.options.mode)
+            by_set = [[submit(*request(entry, props)) for entry in chosen] for props in self.sets]
+            for entry in chosen:
+                pool.submit(workers.build_seconds, self.plain.mode, *request(entry, self.unoptimised))
+                if self.occa:
+                    job = occa.compile_for_gpu, self.occa, *request(entry, {}), occa.gpu_arch(), folder
+                    self._cubins[entry["name"]] = pool.submit(*job)
+        return [[_unless_refused(job) for job in jobs] for jobs in zip(*by_set, strict=True)]
 
     def measure(self, entry, build_seconds):
         """An entry's part of the JSON file."""
         elements = self.options.elements or (entry["elements"] if self.on_gpu else 37)
         record = {"name": entry["name"], "family": entry["family"], "elements": elements}
         try:
-            baseline = self.plain.buildKernel(*_request(entry, self.unoptimised))
+            baseline = self.plain.buildKernel(*request(entry, self.unoptimised))
             args = arguments(entry, baseline, elements, noise_for(entry, elements, self.xp), self.xp)
             baseline(*_with_copies(args, entry["written"]).values())
-        except (okl.TranslationError, okl.BuildError, okl.LaunchError) as error:
-            return record | {"skipped": _summary(error), "results": []}
+        except _REFUSALS as error:
+            return record | {"skipped": summary(error), "results": []}
+        if self.occa:
+            if isinstance(failure := self._cubins[entry["name"]].exception(), SystemExit):
+                return record | {"skipped": f"OCCA's output: {summary(failure)}", "results": []}
+            baseline = occa.GpuKernel(self._cubins[entry["name"]].result(), baseline)
         tried = [self._checked(entry, props, baseline, args) for props in self.sets]
         right = [(kernel, result) for kernel, result in tried if not result["problem"]]
         if self.on_gpu and right:
-            launches = [partial(kernel, *args.values()) for kernel in (*(kernel for kernel, _ in right), baseline)]
+            launches = [partial(kernel, *args.values()) for kernel, _ in right]
+            launches.append(baseline.bound(*args.values()) if self.occa else partial(baseline, *args.values()))
             *times, record["baseline_seconds"] = race(self.device, launches, self.options.warm_up)
             for (_, result), seconds in zip(right, times, strict=True):
                 result |= {"seconds": seconds, "ratio": record["baseline_seconds"] / seconds}
@@ -114,32 +120,22 @@ class Bench:
         return record | {"results": results}
 
     def _checked(self, entry, props, baseline, args):
-        """The kernel and what is known of it before it is timed. Under `autotune`, the winner is what is checked."""
+        """The kernel and what is known of it before it is timed. If it has a contest, the winner is what is checked."""
         written = entry["written"]
         try:
-            kernel = self.device.buildKernel(*_request(entry, props))
-            if props.get("autotune", os.environ.get("OKL_AUTOTUNE") == "1"):
-                _warm(self.device, [partial(kernel, *_with_copies(args, written).values())], AUTOTUNE_LAUNCHES)
-            problem = verdict(kernel, baseline, _with_copies(args, written), written, self.xp)
-        except (okl.TranslationError, okl.BuildError, okl.LaunchError) as error:
-            return None, {"problem": _summary(error)}
+            kernel = self.device.buildKernel(*request(entry, props))
+            problem = settling.settle(kernel, partial(kernel, *_with_copies(args, written).values()))
+            problem = problem or verdict(kernel, baseline, _with_copies(args, written), written, self.xp)
+        except _REFUSALS as error:
+            return None, {"problem": summary(error)}
         nests = kernel.info
         return kernel, {"problem": problem} | {
-            key: [n.get(key) for n in nests] for key in ("optimizations", "contests")
+            key: [n.get(key) for n in nests] for key in ("optimizations", "contenders", "contests")
         }
 
 
 def _unless_refused(job):
     return None if isinstance(job.exception(), okl.OklError) else job.result()
-
-
-def _request(entry, props):
-    return entry["path"], entry["name"], entry["props"] | props
-
-
-def _summary(error):
-    lines = str(error).splitlines()
-    return next((line for line in lines if "error" in line), lines[0])
 
 
 def _progress(record, labels):
@@ -158,7 +154,7 @@ def _progress(record, labels):
 
 def _means(report):
     columns = ["properties", "family", "kernels", "geometric mean", "least", "which is"]
-    table = Table(f"Production kernels on {report['device']}: speed to the baseline's", columns)
+    table = Table(f"Production kernels on {report['device']}: speed to {report['baseline']}", columns)
     timed = [record for record in report["kernels"] if "baseline_seconds" in record]
     for at, name in enumerate(report["labels"]):
         for family in (*sorted({record["family"] for record in timed}), "all"):
@@ -177,12 +173,12 @@ def run(options):
         Options.parse(props, "CUDA")  # It warns of a misspelt property, before the kernels' own warnings are hidden.
     warnings.simplefilter("ignore", okl.OklWarning)
     chosen, records = chosen_entries(options), []
-    with workers.empty_cache() if options.json else nullcontext():
+    with workers.empty_cache() if options.json else nullcontext(), tempfile.TemporaryDirectory() as folder:
         bench, started = Bench(options), time.perf_counter()
         labels = [label(props) for props in bench.sets]
         report = {"device": bench.device.name, "mode": bench.device.mode, "degree": options.degree}
-        report |= {"properties": bench.sets, "labels": labels, "kernels": records}
-        build_seconds = bench.fill_cache(chosen)
+        report |= {"baseline": bench.baseline_name, "properties": bench.sets, "labels": labels, "kernels": records}
+        build_seconds = bench.fill_cache(chosen, folder)
         print(f"built in {time.perf_counter() - started:.0f} s; the columns are: {'; '.join(labels)}", flush=True)
         for entry, seconds in zip(chosen, build_seconds, strict=True):
             records.append(bench.measure(entry, seconds))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-FAMILIES = {"tet": ("Tetrahedra", "Tet3D"), "hex": ("Hexahedra", "Hex3D")}
+FAMILIES = {"tet": ("Tetrahedra", "Tet3D"), "hex": ("Hexahedra", "Hex3D"), "tri": ("Triangles", "Tri2D")}
 FASTER, SLOWER, TUNED = "#1f77d0", "#d62728", "#222"
 TICKS = (0.25, 0.5, 0.7, 0.8, 1, 1.25, 1.5, 2, 3, 4, 6, 8, 12)
 
@@ -57,7 +57,7 @@ def draw(report, path):
     if not families:
         raise SystemExit("the file has no times for the default properties")
     every = np.array([ratio for found in (*default.values(), *tuned.values()) for ratio in found.values()])
-    figure = Figure(figsize=(10, 7.2), layout="constrained")
+    figure = Figure(figsize=(max(10, 4.5 * len(families)), 7.2), layout="constrained")
     for family, axes in zip(families, figure.subplots(1, len(families), squeeze=False)[0], strict=True):
         listed = [record["name"] for record in report["kernels"] if record["family"] == family and record["results"]]
         _panel(axes, family, listed, default[family], tuned[family])
@@ -68,7 +68,7 @@ def draw(report, path):
     handles = [Patch(color=FASTER, label="okl_py, same source"), Patch(color=SLOWER, label="slower than OCCA")]
     if any(tuned.values()):
         handles.append(Line2D([], [], marker="D", markersize=4, linestyle="", color=TUNED, label="with autotune"))
-    handles.append(Line2D([], [], color="#222", linewidth=0.9, label="OCCA's mapping, compiled by nvcc"))
+    handles.append(Line2D([], [], color="#222", linewidth=0.9, label=f"{report['baseline']}, compiled by nvcc"))
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False, fontsize=9)
     figure.suptitle(f"libParanumal's kernels, unedited, on {report['device']}")
     figure.savefig(path, dpi=130)

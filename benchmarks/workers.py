@@ -42,3 +42,11 @@ def build_seconds(mode, path, name, props):
     start = time.perf_counter()
     device.buildKernel(path, name, props)
     return time.perf_counter() - start
+
+
+def fill_cache(mode, path, name, props):
+    """Like `build_seconds`, but it also leaves in the cache the contenders that launches would have had built."""
+    seconds = build_seconds(mode, path, name, props)
+    if props.get("autotune", "background" if mode == "CUDA" else False) == "background":
+        _device(mode).buildKernel(path, name, props | {"autotune": True})
+    return seconds

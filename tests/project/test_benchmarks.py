@@ -1,13 +1,14 @@
-"""The production benchmark, on a listing of small kernels of our own."""
+"""The suites production and bits, on a listing of small kernels of our own."""
 
 import json
+import re
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from benchmarks import listing, production
+from benchmarks import bits, hot_kernels, listing, occa, production
 from tests.support import toolchains
 
 SOURCE = """@kernel void {}(const int Nelements, const double factor, const double *q, double *out) {{
@@ -61,11 +62,97 @@ def test_times_reach_the_chart(listed, serial, tmp_path):
     from benchmarks import production_chart
 
     sets = [{}, {"optimize": False}]
-    bench = production.Bench(SimpleNamespace(mode="Serial", props=sets, elements=50, warm_up=2))
+    bench = production.Bench(SimpleNamespace(mode="Serial", props=sets, elements=50, warm_up=2, occa=None))
     bench.on_gpu = True  # It then times what it has checked.
     records = [bench.measure(entry, [1, 1]) for entry in listing.entries(listed, listed.parent)]
-    report = {"device": "a CPU", "properties": sets, "kernels": records}
+    report = {"device": "a CPU", "baseline": bench.baseline_name, "properties": sets, "kernels": records}
     seconds = records[0]["baseline_seconds"], records[0]["results"][1]["seconds"]
     assert production_chart.ratios(report, sets[1])["tet"]["scaleTet3D"] == np.divide(*seconds)
     production_chart.draw(report, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_contest_is_over_before_its_winner_is_checked(listed, serial):
+    result, report = run_suite(listed, "--only", "scale", "--elements", 301, "-k", '{"autotune": true}')
+    ((contest,),) = report["kernels"][0]["results"][0]["contests"]
+    assert result.returncode == 0 and contest["winner"] is not None
+
+
+def test_occas_output_keeps_every_nest_of_one_kernel_and_no_other(monkeypatch, listed):
+    kernel = 'extern "C" __global__ __launch_bounds__(4) void _occa_{}(int n,\n   int *x) {{\n  {{\n  }}\n}}\n'
+    helper = "__device__ int helper() {\n}\n"
+    names = ["k_v1_0", "k_0", "k_1", "k_1_0"]
+    monkeypatch.setattr(occa, "shell", lambda *_: helper.join(map(kernel.format, names)))
+    source = occa.cuda_source("occa", listed, "k", {})
+    assert (re.findall(r"_occa_(\w+)", source), source.count(helper)) == (["k_0", "k_1"], 3)
+
+
+COMPARED = """
+#ifdef OKL_MODE_SERIAL
+#define NUDGE(by) 1
+#else
+#define NUDGE(by) (1 + by)
+#endif
+@kernel void scaleTet3D(const int Nelements, const double factor, const double *q, double *out) {{
+  for (int b = 0; b < Nelements; b += 3; @outer)
+    for (int n = 0; n < 3 * p_Np; ++n; @inner) {{
+      const int at = b * p_Np + n;
+      if (at < Nelements * p_Np) {{ {}; }}
+    }}
+}}"""
+
+
+def compare(listed, statement, **props):
+    (listed.parent / "scaleTet3D.okl").write_text(COMPARED.format(statement))
+    toolchains.device("OpenMP")
+    return bits.compare(listing.entries(listed, listed.parent)[0], props, bits.devices(["OpenMP"]), None)
+
+
+@pytest.mark.parametrize(
+    ("statement", "outcome", "words"),
+    [
+        ("out[at] = sqrt(q[at])", "same", "same"),
+        ("out[at] = sqrt(q[at]) * NUDGE(3e-16)", "failed", "has neither"),
+        ("out[at] = exp(q[at]) * NUDGE(3e-16)", "excused", "calls the math library"),
+        ("out[at] = exp(q[at]) * NUDGE(1e-6)", "failed", "differs by"),
+        ("@atomic out[at] += q[at] * NUDGE(3e-16)", "excused", "has floating-point atomics"),
+        ("out[at] = sqrt(-q[at])", "failed", "NaN"),
+        ("out[at] = 0 * q[at]", "failed", "few distinct results"),
+    ],
+)
+def test_a_difference_in_the_last_bit_is_found_and_explained(listed, serial, statement, outcome, words):
+    record = compare(listed, statement)
+    assert (bits.outcome(record), words in str(bits._row(record, ["OpenMP"]))) == (outcome, True)
+
+
+def test_every_contender_is_compared_and_must_run(listed, serial, empty_cache):
+    first, stored = (compare(listed, "out[at] += factor * q[at]", autotune=True) for _ in range(2))
+    assert bits.outcome(first) == "same" and first["devices"]["OpenMP"]["contenders"] > 1
+    assert first["elements"] % 3 and "never ran" in stored["devices"]["OpenMP"]["problem"]
+
+
+def test_a_later_launch_that_differs_is_not_excused_by_the_math_library(listed, serial, monkeypatch):
+    def settle(kernel, launch):
+        launch()
+        launch.__self__._args["factor"] += 2e-16
+        return ""
+
+    monkeypatch.setattr(bits.settling, "settle", settle)
+    record = compare(listed, "out[at] = exp(factor * q[at])")
+    assert bits.outcome(record) == "failed" and "its launches differ" in str(bits._row(record, ["OpenMP"]))
+
+
+def test_the_suite_bits_prints_a_table(listed, serial):
+    toolchains.device("OpenMP")
+    flags = "--listing", listed, "--libparanumal", listed.parent, "--against", "OpenMP", "--only", "scale", "--jobs", 1
+    printed = toolchains.run(sys.executable, "-m", "benchmarks", "bits", *flags).stdout
+    assert "| scaleTet3D | 307 | same |" in printed and "bits: 1 same, 0 excused, 0 failed" in printed
+
+
+def test_a_gain_counts_only_once_a_contender_has_joined():
+    def batches(*rows):
+        return [hot_kernels.Batch(ended, seconds, [], has_rivals) for ended, seconds, has_rivals in rows]
+
+    tuning = batches((1, 10, False), (2, 8, False), (3, 10, False), (4, 12, True), (5, 7, True))
+    assert hot_kernels._gain(tuning, batches((6, 5, True))) == (2, 5)
+    assert hot_kernels._gain(tuning, batches((6, 10, True))) == (1, None)
