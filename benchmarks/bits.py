@@ -78,7 +78,7 @@ def varied_arguments(entry, kernel, elements):
     """Arguments that lead a kernel down its branches, and are the same in every run.
 
     The reals have every bit in use. Half of the faces are on a boundary, and geometric factors have either sign, so
-    that flows go both ways. States stay near 1, so that pressures are positive.
+    that flows go both ways. States are positive, and a gas has enough energy that its pressure is too.
     """
     random = np.random.default_rng(0)
     found = arguments(entry, kernel, elements, 1 + 0.1 * random.random(values_needed(entry, elements)), np)
@@ -91,6 +91,11 @@ def varied_arguments(entry, kernel, elements):
             value *= random.choice([-1, 1], value.size)
         elif name == "semiAnalytic":  # Under 1, the kernel leaves out some terms.
             found[name] = 0
+    if "gamma" in found:
+        defines = entry["props"]["defines"]
+        fields = found["q"][: elements * defines["p_Nfields"] * defines["p_Np"]].reshape(elements, -1, defines["p_Np"])
+        fields[:, defines["p_dim"] + 1 :] *= 100
+        found["gamma"] = 1.4
     return found
 
 

@@ -1,7 +1,7 @@
 """Checks the kernels of a listing against a baseline, and times them beside it once their contests are over.
 
-The baseline is OCCA's own CUDA output if there is an OCCA, and otherwise our unoptimised form. nvcc compiles either.
-On any mode but CUDA the suite only checks results, against Serial.
+The baseline is OCCA's own CUDA output if there is an OCCA that can build the kernel, and otherwise our unoptimised
+form. nvcc compiles either. On any mode but CUDA the suite only checks results, against Serial.
 """
 
 import json
@@ -74,7 +74,7 @@ class Bench:
         self.xp = import_module("cupy" if self.on_gpu else "numpy")
         self.plain = self.device if self.on_gpu else okl.Device("Serial")
         self.occa = options.occa if self.on_gpu else None
-        self.unoptimised = {"optimize": False} | ({"compiler": "nvcc"} if self.on_gpu and not self.occa else {})
+        self.unoptimised = {"optimize": False} | ({"compiler": "nvcc"} if self.on_gpu else {})
         self.baseline_name = "OCCA's output" if self.occa else "optimize: false"
         self._cubins = {}
         """Each job that has compiled OCCA's output, by the kernel's name."""
@@ -104,15 +104,16 @@ class Bench:
             baseline(*_with_copies(args, entry["written"]).values())
         except _REFUSALS as error:
             return record | {"skipped": summary(error), "results": []}
-        if self.occa:
-            if isinstance(failure := self._cubins[entry["name"]].exception(), SystemExit):
-                return record | {"skipped": f"OCCA's output: {summary(failure)}", "results": []}
-            baseline = occa.GpuKernel(self._cubins[entry["name"]].result(), baseline)
+        theirs = self._cubins.get(entry["name"])
+        if theirs and isinstance(theirs.exception(), SystemExit):  # OCCA's static shared memory is at most 48 KB.
+            record["occa_failure"], theirs = summary(theirs.exception()), None
+        elif theirs:
+            baseline = occa.GpuKernel(theirs.result(), baseline)
         tried = [self._checked(entry, props, baseline, args) for props in self.sets]
         right = [(kernel, result) for kernel, result in tried if not result["problem"]]
         if self.on_gpu and right:
             launches = [partial(kernel, *args.values()) for kernel, _ in right]
-            launches.append(baseline.bound(*args.values()) if self.occa else partial(baseline, *args.values()))
+            launches.append(baseline.bound(*args.values()) if theirs else partial(baseline, *args.values()))
             *times, record["baseline_seconds"] = race(self.device, launches, self.options.warm_up)
             for (_, result), seconds in zip(right, times, strict=True):
                 result |= {"seconds": seconds, "ratio": record["baseline_seconds"] / seconds}
@@ -149,7 +150,8 @@ def _progress(record, labels):
         else "right"
         for name, result in zip(labels, record["results"], strict=True)
     ]
-    return f"{record['name']:36} {'  '.join(cells)}"
+    note = [f"(beside optimize: false, since {record['occa_failure']})"] if "occa_failure" in record else []
+    return f"{record['name']:36} {'  '.join(cells + note)}"
 
 
 def _means(report):
@@ -187,6 +189,8 @@ def run(options):
                 options.json.write_text(json.dumps(report))
     if bench.on_gpu:
         yield _means(report)
+    if refused := [record["name"] for record in records if "occa_failure" in record]:
+        print(f"OCCA cannot build these, so their baseline is optimize: false: {', '.join(refused)}")
     skipped = sum("skipped" in record for record in records)
     failed = sum(any(result["problem"] for result in record["results"]) for record in records)
     print(f"production: {len(records) - failed - skipped} passed, {failed} failed, {skipped} skipped")
