@@ -17,7 +17,7 @@ import numpy as np
 import okl_py as okl
 from benchmarks import settling, workers
 from benchmarks.harness import Table, launches, summary
-from benchmarks.listing import arguments, chosen_entries, label, request, values_needed
+from benchmarks.listing import arguments, chosen_entries, clear_undefined, label, request, values_needed
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source
@@ -29,8 +29,8 @@ from okl_py.tree import nodes as n
 MODES = ("OpenMP", "OpenCL", "CUDA")
 _TILES = 300
 """A few more than the 256 that a contest needs."""
-_BOUNDARY_CODES = 7
-"""libParanumal's faces are inside the mesh, with the code 0, or have a boundary condition from 1 to 6."""
+_LAST_BOUNDARY_CODE = {2: 5, 3: 6}
+"""By dimension. libParanumal's faces have the code 0 inside the mesh, and that of a boundary condition otherwise."""
 _EXACT_FUNCTIONS = """ceil copysign fabs fdim floor fma fmax fmin fmod frexp ilogb isfinite isinf isnan isnormal ldexp
     llrint llround logb lrint lround modf nearbyint nextafter remainder rint round scalbn signbit sqrt trunc"""
 """The functions of the math library that have one right answer, and so excuse no difference."""
@@ -80,19 +80,19 @@ def varied_arguments(entry, kernel, elements):
     The reals have every bit in use. Half of the faces are on a boundary, and geometric factors have either sign, so
     that flows go both ways. States are positive, and a gas has enough energy that its pressure is too.
     """
-    random = np.random.default_rng(0)
+    random, defines = np.random.default_rng(0), entry["props"]["defines"]
     found = arguments(entry, kernel, elements, 1 + 0.1 * random.random(values_needed(entry, elements)), np)
     for name, value in found.items():
         if isinstance(value, float):
             found[name] = random.uniform(0.6, 0.8)
         elif name == "EToB":
-            value[:] = random.integers(1, _BOUNDARY_CODES, value.size) * random.integers(0, 2, value.size)
+            last = _LAST_BOUNDARY_CODE[defines["p_dim"]]
+            value[:] = random.integers(1, last + 1, value.size) * random.integers(0, 2, value.size)
         elif name.endswith("geo"):
             value *= random.choice([-1, 1], value.size)
         elif name == "semiAnalytic":  # Under 1, the kernel leaves out some terms.
             found[name] = 0
     if "gamma" in found:
-        defines = entry["props"]["defines"]
         fields = found["q"][: elements * defines["p_Nfields"] * defines["p_Np"]].reshape(elements, -1, defines["p_Np"])
         fields[:, defines["p_dim"] + 1 :] *= 100
         found["gamma"] = 1.4
@@ -127,10 +127,10 @@ def roundings_apart(actual, expected):
 class _Runs:
     """Launches a kernel again and again on the same arguments, and compares each result with the first."""
 
-    def __init__(self, kernel, args, written):
-        self._kernel, device = kernel, kernel.device
+    def __init__(self, kernel, args, entry):
+        self._kernel, self._undefined, device = kernel, entry["undefined"], kernel.device
         self._args = {name: device.array(a) if isinstance(a, np.ndarray) else a for name, a in args.items()}
-        self._originals = {name: device.array(args[name]) for name in written}
+        self._originals = {name: device.array(args[name]) for name in entry["written"]}
         self.first, self.differences = None, []
 
     def launch(self):
@@ -138,6 +138,7 @@ class _Runs:
             self._args[name].copy_from(original)
         self._kernel(*self._args.values())
         result = {name: self._args[name].to_ndarray() for name in self._originals}
+        clear_undefined(self._undefined, result)
         if self.first is None:
             self.first = result
         elif (apart := roundings_apart(result, self.first)) is not None:
@@ -153,7 +154,7 @@ def _launched_symbols(profile):
 def _on_device(device, entry, props, args, expected):
     """How far a device's first result is from Serial's and its later ones from that, and what else is wrong."""
     kernel = device.buildKernel(*request(entry, {"autotune": device.mode == "CUDA"} | props))
-    runs = _Runs(kernel, args, entry["written"])
+    runs = _Runs(kernel, args, entry)
     with device.profile() as profile:
         problem = settling.settle(kernel, runs.launch)
         runs.launch()  # This one is the winner's.
@@ -194,13 +195,17 @@ def compare(entry, props, others, elements):
         args = varied_arguments(entry, serial, record["elements"])
         expected = {name: args[name].copy() for name in entry["written"]}
         serial(*(args | expected).values())
+        clear_undefined(entry["undefined"], expected)
     except okl.OklError as error:
         return record | {"problem": summary(error)}
-    for title, device in others.items():
+    shared_bytes = max(nest["shared_bytes"] for nest in serial.info)
+    for title, device_props in others.items():
+        device = _device(**device_props)
         try:
-            record["devices"][title] = _on_device(_device(**device), entry, props, args, expected)
-        except okl.OklError as error:
-            record["devices"][title] = {"problem": summary(error)}
+            record["devices"][title] = _on_device(device, entry, props, args, expected)
+        except okl.OklError as error:  # NVIDIA's OpenCL has less shared memory than its CUDA.
+            is_too_large = shared_bytes > (device.capabilities.max_shared_bytes or math.inf)
+            record["devices"][title] = {"problem": "" if is_too_large else summary(error), "too_large": is_too_large}
     return record | {"problem": shortfall_of_data(args, expected), "exceptions": exceptions(entry, props)}
 
 
@@ -222,6 +227,8 @@ def outcome(record):
 
 
 def _cell(result):
+    if result.get("too_large"):
+        return "left out: too much @shared memory"
     subjects = {"from_serial": "differs", "between_launches": "its launches differ"}
     words = [f"{subjects[key]} by {apart:.2g}" for key, apart in _differences(result).items()]
     text = "; ".join(filter(None, [*words, result["problem"]])) or "same"

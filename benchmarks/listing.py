@@ -2,7 +2,8 @@
 
 A listing is JSON. Its `families` has the defines of `hex`, `tet` and `tri`. Each of its `kernels` has a `name`, a
 `family`, a `path` in the checkout, a count of `elements`, the names of its `scalars` and of the arrays that are
-`written`, and perhaps `defines` and `includes` of its own.
+`written`, and perhaps `defines` and `includes` of its own. If it stores vectors of four without having set one member,
+`undefined` names that member for the array, as in `{"gradq": "z"}`.
 """
 
 import json
@@ -61,6 +62,7 @@ def entries(listing, root, degree=None):
             kept = [name for name in defines if name in derived or not _NEED_CUBATURE.search(name)]
             defines = {name: derived.get(name, defines[name]) for name in kept}
         entry["props"] = {"defines": defines, "includes": [str(root / path) for path in entry.get("includes", [])]}
+        entry.setdefault("undefined", {})
         entry["path"] = root / entry["path"]
     return data["kernels"]
 
@@ -75,6 +77,12 @@ def chosen_entries(options):
 def request(entry, props):
     """The arguments of `buildKernel`."""
     return entry["path"], entry["name"], entry["props"] | props
+
+
+def clear_undefined(undefined, arrays):
+    """Set to zero the members of a result that an entry lists as `undefined`, since they may hold anything."""
+    for name, member in dict(undefined).items():
+        arrays[name]["xyzw".index(member) :: 4] = 0
 
 
 def label(props):

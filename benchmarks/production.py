@@ -17,7 +17,7 @@ from importlib import import_module
 import okl_py as okl
 from benchmarks import occa, settling, workers
 from benchmarks.harness import Table, summary
-from benchmarks.listing import arguments, chosen_entries, entries, label, noise_for, request
+from benchmarks.listing import arguments, chosen_entries, clear_undefined, entries, label, noise_for, request
 from okl_py.config.options import Options
 
 __all__ = ["arguments", "entries", "race", "run", "verdict"]
@@ -25,7 +25,7 @@ __all__ = ["arguments", "entries", "race", "run", "verdict"]
 _REFUSALS = okl.TranslationError, okl.BuildError, okl.LaunchError
 
 
-def verdict(ours, baseline, args, written, xp):
+def verdict(ours, baseline, args, written, xp, undefined=()):
     """What is wrong with our result, judged on the elements that the baseline changes and on all the rest."""
     expected = _with_copies(args, written)
     baseline(*expected.values())
@@ -33,6 +33,8 @@ def verdict(ours, baseline, args, written, xp):
     if not any(bool(mask.any()) for mask in changed.values()):
         return "the baseline wrote nothing"
     ours(*args.values())
+    clear_undefined(undefined, expected)
+    clear_undefined(undefined, args)
     # The baseline may fuse other products than we do, and a rounding in any array's type may reach every result.
     has_floats = any(each.dtype == "f4" for each in args.values() if hasattr(each, "dtype"))
     for name, mask in changed.items():
@@ -122,11 +124,11 @@ class Bench:
 
     def _checked(self, entry, props, baseline, args):
         """The kernel and what is known of it before it is timed. If it has a contest, the winner is what is checked."""
-        written = entry["written"]
+        written, undefined = entry["written"], entry["undefined"]
         try:
             kernel = self.device.buildKernel(*request(entry, props))
             problem = settling.settle(kernel, partial(kernel, *_with_copies(args, written).values()))
-            problem = problem or verdict(kernel, baseline, _with_copies(args, written), written, self.xp)
+            problem = problem or verdict(kernel, baseline, _with_copies(args, written), written, self.xp, undefined)
         except _REFUSALS as error:
             return None, {"problem": summary(error)}
         nests = kernel.info

@@ -102,10 +102,11 @@ COMPARED = """
 }}"""
 
 
-def compare(listed, statement, **props):
+def compare(listed, statement, undefined=(), **props):
     (listed.parent / "scaleTet3D.okl").write_text(COMPARED.format(statement))
     toolchains.device("OpenMP")
-    return bits.compare(listing.entries(listed, listed.parent)[0], props, bits.devices(["OpenMP"]), None)
+    entry = listing.entries(listed, listed.parent)[0] | {"undefined": undefined}
+    return bits.compare(entry, props, bits.devices(["OpenMP"]), None)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +124,12 @@ def compare(listed, statement, **props):
 def test_a_difference_in_the_last_bit_is_found_and_explained(listed, serial, statement, outcome, words):
     record = compare(listed, statement)
     assert (bits.outcome(record), words in str(bits._row(record, ["OpenMP"]))) == (outcome, True)
+
+
+def test_a_member_that_is_listed_as_undefined_may_differ(listed, serial):
+    statement = "out[at] = q[at] * (at % 4 == 2 ? NUDGE(1) : 1)"
+    outcomes = [bits.outcome(compare(listed, statement, undefined={"out": member})) for member in "zw"]
+    assert outcomes == ["same", "failed"]
 
 
 def test_every_contender_is_compared_and_must_run(listed, serial, empty_cache):

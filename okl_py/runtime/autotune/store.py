@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from okl_py.runtime import cache
 from okl_py.runtime.autotune.contest import Samples
-from okl_py.storage import cache_folder, write_atomically
+from okl_py.storage import cache_folder, mark_used, write_atomically
 
 
 class Contender(NamedTuple):
@@ -41,6 +41,7 @@ class _SealedFile(NamedTuple):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 stored = json.loads(path.read_bytes())
                 if stored == self._sealed(path, stored[self.field]):
+                    mark_used(path)
                     return stored[self.field]
         return None
 
