@@ -38,8 +38,8 @@ from okl_py.passes.order.emulation import avoid_emulated_threads
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.blocks import reduce_within_blocks
-from okl_py.passes.reduce.finding import number_ordered_totals
 from okl_py.passes.reduce.grid import reduce_across_grids
+from okl_py.passes.reduce.ordering import settle_order
 from okl_py.passes.search.tune import tune
 from okl_py.passes.steps.interchange import Interchange
 from okl_py.passes.steps.specialize import specialize
@@ -81,8 +81,8 @@ STAGES = (
     Stage("outermost", each_variant(move_outer_loops_outermost), ("outer_loops_are_outermost",)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.
     Stage("tables", place_tables),
-    # Before specialising, since a nest and its copy leave their totals to one finishing launch.
-    Stage("totals", each_variant(number_ordered_totals)),
+    # Before specialising, and all else that differs between builds and targets, none of which may change a sum.
+    Stage("totals", each_variant(settle_order)),
     # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.
     Stage("specialize", each_kernel(specialize)),
     # Who touches an element depends on the block, so a specialised nest gets its own.

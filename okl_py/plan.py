@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from okl_py.analysis.sizes import shared_layout
@@ -59,8 +59,6 @@ class Target:
     """Whether one instruction brings a range of memory into the cache."""
     adds_doubles_in_memory: bool = False
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
-    shuffles: bool = False
-    """Whether each 32 threads of a block can hand one another values without memory."""
     architecture: Architecture | None = None
     """The record of its hardware. Without one, steps are taken only when they are asked for."""
     concurrent_tiles: bool = True
@@ -102,6 +100,25 @@ class Reduction(NamedTuple):
     updates: tuple[n.Atomic, ...]
 
 
+class OrderedGroups(NamedTuple):
+    """How the tiles of a nest go to the totals that are stored for a floating-point `@reduce`. All variants agree."""
+
+    tiles: tuple[n.Expr, ...]
+    """The counts of tiles of the nest as written."""
+    counts: tuple[n.Expr, ...]
+    """The count of groups on each axis."""
+    most: int
+    """The most groups that a launch has."""
+    is_light: bool
+    """Whether the nest is a light flat loop, which is dealt in batches. If not, each tile joins its own positions."""
+    totals: n.Symbol
+    """The pointer to the stored totals."""
+
+    @property
+    def count(self) -> n.Expr:
+        return reduce(build.multiply, self.counts)
+
+
 @dataclass(frozen=True)
 class LaunchPlan:
     """How one variant is launched. Qualifiers, launchers, checks and reports all read it.
@@ -140,10 +157,10 @@ class LaunchPlan:
     """Why one thread of a GPU runs the whole block, if it does."""
     most_positions: int | None = None
     """How many positions a block that is run as loops has room for, if they have data of their own."""
-    is_ordered: bool = False
-    """Whether it has a floating-point `@reduce`. Which variant runs must then follow from the launch's sizes alone."""
     grid_totals: tuple[Reduction, ...] = field(default=(), repr=False)
     """The reductions across the whole grid, until their updates are rewritten."""
+    ordered_groups: OrderedGroups | None = field(default=None, repr=False)
+    """If some of those are floating-point `@reduce`s, the groups of tiles that each store a total for them."""
     join_arrays: tuple[n.Symbol, ...] = field(default=(), repr=False)
     """The `@shared` arrays of the reductions within a block, which those across the grid may use again."""
     reserved_shared_bytes: int = 0

@@ -259,7 +259,7 @@ class Frame:
             case n.Return(expr=n.Expr() as expr):
                 self.common.hold(self.result, self._value(expr))
             case n.Atomic():
-                for operand in filter(None, (statement.expected, statement.operand)):
+                for operand in filter(None, (statement.expected, statement.operand, statement.group)):
                     self._value(operand)
                 self._update(statement.target, True, _NOWHERE)
                 if statement.result:

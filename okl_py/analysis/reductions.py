@@ -75,6 +75,11 @@ class UpdatePlaces:
         region = self._regions.region(update, update.target)
         return not self._regions.differing_axes(region, region)
 
+    def is_made_by_first(self, update: n.Atomic) -> bool:
+        """Whether no position of a block but the first reaches an update."""
+        known = self._regions.region(update, update.target).known
+        return all(known.ranges[position][1] <= 0 for position in self._regions.positions)
+
     def scopes(self, update: n.Atomic) -> Iterator[tuple[n.ParallelLoop, n.Expr]]:
         """Each scope throughout which an update has one place, the widest first, and that place as seen outside it."""
         whole = self._nest if self.grid and self.space(update) is Space.GLOBAL else None

@@ -41,7 +41,6 @@ _TABLE = {
     "fast_math": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
     **dict.fromkeys(("mma", "mma_by_halves"), Intrinsic(writes_arguments=True, is_positional=True)),
-    "shuffle_down": Intrinsic(is_positional=True),
     "reported_assert": Intrinsic(writes_arguments=True, is_output=True, cost=24),
     **dict.fromkeys(("printf", "assert", "roll_call", "buffer"), Intrinsic(is_output=True, cost=24)),
 }

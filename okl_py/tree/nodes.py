@@ -343,6 +343,10 @@ class Atomic(Stmt):
     """Whether it is a `@reduce`, which may be put off, and whose order must be the same in every run."""
     total: int | None = None
     """If it is to be put off until the nest ends, the index of its reduction in the plan's `grid_totals`."""
+    group: Expr | None = None
+    """If its operand is the whole of a tile's share of that reduction, the number under which that is stored."""
+    joins: bool = False
+    """Whether it stands for the join of a block: each position makes it once, with the total of its own terms."""
 
 
 @node

@@ -16,11 +16,16 @@ def is_compound(op: str) -> bool:
 
 
 def updated(op: str, old: n.Expr, operand: n.Expr, expected: n.Expr | None = None) -> n.Expr:
-    """The next value of a place. It may mention `old` and `operand` twice."""
+    """The next value of a place. It may mention `old` and `operand` several times."""
     if op in ("min", "max"):
         assert isinstance(old.type, Scalar) and isinstance(operand.type, Scalar)
         type = common(old.type, operand.type)
-        return build.builtin("f" * type.is_float + op, type, build.converted(old, type), build.converted(operand, type))
+        old, operand = build.converted(old, type), build.converted(operand, type)
+        if type.is_integer:
+            return build.builtin(op, type, old, operand)
+        # Backends differ in which of two zeros their `fmin` and `fmax` give. An update keeps the old one.
+        beats = build.binary("<" if op == "min" else ">", operand, old)
+        return build.conditional(build.any_of(beats, build.binary("!=", old, old)), operand, old)
     if op in CHOICES:
         test = build.binary(op, old, expected) if expected else build.binary(op, operand, old)
         return build.conditional(test, build.converted(operand, old.type), old)
@@ -89,5 +94,5 @@ def why_irreducible(update: n.Atomic) -> str:
 
 
 def is_ordered(update: n.Atomic) -> bool:
-    """Whether it is a floating-point `@reduce`, whose terms must be combined in the same order in every run."""
+    """Whether it is a floating-point `@reduce`, whose terms must be combined in one order everywhere."""
     return update.reduces and update.target.type.is_float

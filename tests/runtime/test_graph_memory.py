@@ -13,7 +13,7 @@ from tests.passes.test_reductions import SUM
 
 
 class FakeCuda:
-    """The part of CUDA's driver that keeps user objects. Each stream is captured into a graph of the same number."""
+    """The part of CUDA's driver that keeps user objects. Streams 10 to 19 are captured into graph 1, and so on."""
 
     def __init__(self):
         self.objects, self.of_graph = [], defaultdict(list)
@@ -22,7 +22,7 @@ class FakeCuda:
         return 0
 
     def cuStreamGetCaptureInfo_v2(self, stream, status, number, graph, nodes, count):
-        graph._obj.value = stream.value
+        number._obj.value = graph._obj.value = stream.value // 10
         return 0 if stream.value else 900
 
     def cuUserObjectCreate(self, made, pointer, destructor, references, flags):
@@ -43,12 +43,12 @@ def test_memory_is_reused_only_once_its_graph_is_destroyed(monkeypatch):
     monkeypatch.setattr(cupy_kernel, "libcuda", lambda: cuda)
     monkeypatch.setattr(graph_memory, "_buffers", {})
 
-    def capture(graph, gpu=0, nbytes=64):
+    def capture(graph, gpu=0, nbytes=64, stream=0):
         return graph_memory.for_capture(
-            gpu, graph, nbytes, lambda size: View(next(addresses), size, None, None)
+            gpu, 10 * graph + stream, nbytes, lambda size: View(next(addresses), size, None, None)
         ).address
 
-    assert [capture(1), capture(1), capture(2)] == [1, 2, 3]
+    assert [capture(1), capture(1, stream=1), capture(1), capture(2)] == [1, 2, 1, 3]
     cuda.destroy(1)
     assert [capture(3, gpu=1), capture(3, nbytes=128), capture(3), capture(4), capture(5)] == [4, 5, 1, 2, 6]
     with pytest.raises(okl.DeviceError, match="error 900"):

@@ -82,11 +82,6 @@ static double __shfl_sync(unsigned, const double value, const int lane) {
   return warps::threads[warps::current / 32 * 32 + lane].offer[slot];
 }
 
-static double __shfl_down_sync(const unsigned mask, const double value, const int distance) {
-  const int lane = warps::current % 32;
-  return __shfl_sync(mask, value, lane + distance < 32 ? lane + distance : lane);
-}
-
 static bool __any_sync(unsigned, const bool holds) {
   const int slot = warps::offer(holds);
   for (int lane = 0; lane < 32; ++lane)

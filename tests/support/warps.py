@@ -33,7 +33,7 @@ class Program:
 
     def __init__(self, translations, folder):
         self._launchers, self._types, units = {}, {}, [f'#include "{self.header}"']
-        self._launchers["scratch"] = self.scratch
+        self._launchers["scratch"], self._scratch = self.scratch, []
         for at, translation in enumerate(translations):
             exec(translation.launcher("python"), self._launchers)
             source = self.adapted(translation.source)
@@ -52,8 +52,8 @@ class Program:
 
     def scratch(self, size):
         """Memory for the totals of a `@reduce`. It is full of NaNs, so that a cell which nobody writes shows."""
-        self._scratch = at_end_of_memory(np.full(size // 8, np.nan))
-        return self._scratch.ctypes.data
+        self._scratch.append(at_end_of_memory(np.full(size // 8, np.nan)))
+        return self._scratch[-1].ctypes.data
 
     def adapted(self, source):
         return re.sub(r"extern __shared__ .*shared_memory.*;", "", source)

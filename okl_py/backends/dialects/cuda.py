@@ -85,7 +85,6 @@ class Cuda(Dialect):
         "load_read_only": "__ldg({0})",
         "high_product": "__umul64hi({all})",
         "any_lane": "__any_sync(0xffffffff, {0})",
-        "shuffle_down": "__shfl_down_sync(0xffffffff, {0}, {1})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
         "cluster_size": "((int) __clusterSizeInBlocks())",
         "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
@@ -130,7 +129,6 @@ class Cuda(Dialect):
             has_read_only_loads=True,
             keeps_special_values=True,
             adds_doubles_in_memory=capability >= 60,
-            shuffles=True,
             architecture=for_capability(capability),
         )
         super().__init__(target, arch)
@@ -210,7 +208,6 @@ class Hip(Cuda):
     is_private = "__builtin_amdgcn_is_private"
     builtins: ClassVar = {
         **{name: text for name, text in Cuda.builtins.items() if name != "assert"},  # hipRTC has none.
-        "shuffle_down": "__shfl_down({0}, {1}, 32)",  # Each half of a wave of 64 is then a warp.
     }
     support: ClassVar = {
         **Cuda.support,
@@ -233,7 +230,6 @@ class Hip(Cuda):
             axis_thread_limit=2**32 - 1,
             merges_read_only_loads=not (arch or "").startswith("gfx"),  # On NVIDIA's platform, hipcc calls nvcc.
             has_read_only_loads=True,
-            shuffles=True,
         )
         Dialect.__init__(self, target, arch)
 

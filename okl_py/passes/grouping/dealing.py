@@ -7,18 +7,17 @@ becomes, on a GPU,
     for (group = 0; group < groups; ++group; @outer)            // groups = min(n, 4096)
       for (tile = group; tile < n; tile += groups) work(tile);
 
-On a CPU each group is one range of tiles instead. A light flat loop is dealt in batches of consecutive tiles.
+A light flat loop is dealt in batches of consecutive tiles. Tiles are independent, so a block may run several.
 
-Tiles are independent, so a block may run several. Which ones it runs follows from the count of tiles alone, and not
-from the device or its load, so that a floating-point total is added up in the same order in every run.
+The groups of a floating-point `@reduce` decide its bits. So they are in the plan already, and are the same on every
+target. Any other reduction gets the groups that suit the target: on a CPU, each is one range of tiles.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from okl_py.analysis.elementwise import Elementwise
 from okl_py.analysis.sizes import shared_layout
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import in_range, light_flat_loop
@@ -32,9 +31,12 @@ from okl_py.tree.types import INT, LONG
 _MOST_GROUPS_ON_A_GPU = 4096
 """This is a few times the blocks that the largest device runs at once, so that it can even out their load."""
 _MOST_GROUPS_ON_A_CPU = 256
-_BATCH_TILES_ON_A_GPU = 8
-"""A thread that takes so many tiles of a light flat loop together has as many loads under way."""
-_BATCH_TILES_ON_A_CPU = 16
+BATCH_TILES = 8
+"""A thread that takes so many tiles of a light flat loop together has as many loads under way.
+
+The bits of a floating-point `@reduce` depend on this number, which the manual gives.
+"""
+_BATCH_TILES_IN_A_RANGE = 16
 _STRIP_POSITIONS = 32
 
 
@@ -42,50 +44,61 @@ def most_groups(target: Target) -> int:
     return _MOST_GROUPS_ON_A_GPU if target.threads else _MOST_GROUPS_ON_A_CPU
 
 
-class Deal:
-    """How the tiles of one variant go to its groups. What is dealt is a *unit*: a tile, or a batch of them."""
+def counts_of_groups(plan: LaunchPlan, batch_tiles: int, most: int) -> tuple[n.Body, tuple[n.Expr, ...]]:
+    """Host code, and the count of groups on each axis: one for each unit, from x on, while there are at most `most`."""
+    setup: n.Body = ()
+    counts, room = [], build.literal(most)
+    for letter, units in zip(loops.AXES, _units(plan, batch_tiles), strict=True):
+        count = build.ONE if units.value == 1 else build.extreme("max", build.extreme("min", units, room), build.ONE)
+        definition, count = build.named(f"groups_{letter}", build.folded(build.converted(count, INT)))
+        setup += definition
+        counts.append(count)
+        room = build.extreme("min", build.binary("/", room, count), build.literal(most))
+    return setup, tuple(counts)
 
-    def __init__(self, site: Site, most: n.Expr) -> None:
-        """There are to be at least one and at most `most` groups."""
-        self._site, self._flat = site, light_flat_loop(site)
-        self._batch_tiles = _BATCH_TILES_ON_A_GPU if site.runs_threads else _BATCH_TILES_ON_A_CPU
-        self.setup: list[n.Stmt] = []
-        """The host code that defines the counts of groups."""
-        batches = count_of_groups(site.plan.tiles[0], self._batch_tiles if self._flat else 1)
-        self._units = [self._on_host("batches", batches), *site.plan.tiles[1:]]
-        self._counts: list[n.Expr] = []
-        room = most
-        for letter, units in zip(loops.AXES, self._units, strict=True):
-            count = (
-                build.ONE if units.value == 1 else build.extreme("max", build.extreme("min", units, room), build.ONE)
-            )
-            self._counts.append(self._on_host(f"groups_{letter}", build.folded(build.converted(count, INT))))
-            room = build.extreme("min", build.binary("/", room, self._counts[-1]), most)
-        self.count = build.product(*self._counts)
-        """The number of groups in the whole grid."""
+
+def number_of_group(coordinates: Mapping[int, n.Expr], counts: Sequence[n.Expr]) -> n.Expr:
+    """The number of a group, counted along x first. An axis without a coordinate has one group."""
+    number = build.ZERO
+    for axis in sorted(coordinates, reverse=True):
+        number = build.add(coordinates[axis], build.ZERO if number.value == 0 else build.multiply(counts[axis], number))
+    return number
+
+
+def _units(plan: LaunchPlan, batch_tiles: int) -> list[n.Expr]:
+    """What is dealt is a *unit*: a tile, or a batch of them. These are their counts on each axis."""
+    return [count_of_groups(plan.tiles[0], batch_tiles), *plan.tiles[1:]]
+
+
+class Deal:
+    """How the tiles of one variant go to its groups."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._flat, ordered = site, light_flat_loop(site), site.plan.ordered_groups
+        self._in_ranges = not (ordered or site.runs_threads)
+        """Whether each group is one range of tiles, in which a core reads memory fastest."""
+        is_light = ordered.is_light if ordered else self._flat is not None
+        self._batch_tiles = 1 if not is_light else _BATCH_TILES_IN_A_RANGE if self._in_ranges else BATCH_TILES
+        self._setup, self._counts = (
+            ((), ordered.counts)
+            if ordered
+            else counts_of_groups(site.plan, self._batch_tiles, most_groups(site.target))
+        )
+        self._units = _units(site.plan, self._batch_tiles)
         self._axes = [axis for axis, units in enumerate(self._units) if units.value != 1] or [0]
         self._iterators = [n.Symbol(f"group_{letter}", INT) for letter in loops.AXES]
 
-    def _on_host(self, name: str, value: n.Expr) -> n.Expr:
-        setup, use = build.named(name, value)
-        self.setup += setup
-        return use
-
     @property
     def number(self) -> n.Expr:
-        """The number of the current group, from zero to `count - 1`."""
-        number = build.ZERO
-        for axis in reversed(self._axes):
-            before = build.ZERO if number.value == 0 else build.multiply(self._counts[axis], number)
-            number = build.add(build.variable(self._iterators[axis]), before)
-        return number
+        """The number of the current group."""
+        return number_of_group({axis: build.variable(self._iterators[axis]) for axis in self._axes}, self._counts)
 
     @property
     def plan(self) -> LaunchPlan:
         """The variant's plan, with a block for each group."""
         plan = self._site.plan
-        setup, filling = (*plan.setup, *self.setup), plan.filling | set(self._iterators)
-        return replace(plan, setup=setup, groups=tuple(self._counts), filling=filling)
+        setup, filling = (*plan.setup, *self._setup), plan.filling | set(self._iterators)
+        return replace(plan, setup=setup, groups=self._counts, filling=filling)
 
     def over_groups(self, body: n.Body) -> n.ParallelLoop:
         """Put the `@outer` loops over all groups around the work of one."""
@@ -97,14 +110,14 @@ class Deal:
 
     def over_tiles(self, nest: n.ParallelLoop) -> n.Body:
         """Ordinary loops that run the current group's tiles. `nest` is the variant's, but may declare less."""
-        site, span = self._site, self._site.plan.span
+        span = self._site.plan.span
         counters = {axis: n.Symbol(f"unit_{loops.AXES[axis]}", LONG) for axis in self._axes}
         unit = [build.variable(counters[axis]) if axis in counters else build.ZERO for axis in range(3)]
-        body = self._batch(self._flat, unit[0]) if self._flat else self._tile(nest, unit)
+        body = self._batch(nest, unit[0]) if self._batch_tiles > 1 else self._tile(nest, unit)
         for axis, counter in counters.items():
             group, count, units = build.variable(self._iterators[axis]), self._counts[axis], self._units[axis]
             start, end, stride = group, units, count
-            if not site.runs_threads:  # A core reads memory fastest in one long range.
+            if self._in_ranges:
                 bounds = [build.product(units, each) for each in (group, build.add(group, build.ONE))]
                 (start, end), stride = (build.binary("/", bound, count) for bound in bounds), build.ONE
             definition, end = build.named("end", end)
@@ -113,21 +126,24 @@ class Deal:
             body = *definition, loop
         return body
 
-    def _batch(self, flat: Elementwise, number: n.Expr) -> n.Body:
+    def _batch(self, nest: n.ParallelLoop, number: n.Expr) -> n.Body:
         """A batch whose iterations all pass the guards runs without them, so that no test holds up its loads."""
-        site, size, block = self._site, build.literal(self._batch_tiles), build.literal(flat.block)
+        site, flat, size = self._site, self._flat, build.literal(self._batch_tiles)
         define_first, first = build.define("first", build.product(number, size))
         batch = Group(first, self._batch_tiles, site.plan.tiles[0])
 
         def tile(nest: n.ParallelLoop, part: n.Expr) -> n.Body:
             return self._tile(nest, [batch.member(part), build.ZERO, build.ZERO])
 
-        inner = replace(flat.inner, body=flat.unguarded, limit=None)
-        unguarded = replace(site.loop, body=(*flat.prelude, inner if site.target.threads else _in_strips(inner)))
         counter = n.Symbol(batch.counter_name, INT)
+        if flat is None:  # It was a flat loop when its order was settled, but has since got a join or been cut.
+            return define_first, batch.one_by_one(counter, tile(nest, build.variable(counter)), site.plan.span)
+        inner, block = replace(flat.inner, body=flat.unguarded, limit=None), build.literal(flat.block)
+        in_strips = self._in_ranges and not site.target.threads
+        unguarded = replace(nest, body=(*flat.prelude, _in_strips(inner) if in_strips else inner))
         whole = build.counted(counter, size, tile(unguarded, build.variable(counter)), site.plan.span, "unroll")
         guards = in_range(flat, build.product(first, block), build.product(batch.end, block))
-        return define_first, *whole_or_one_by_one(site, [batch], guards, (whole,), lambda at: tile(site.loop, at[0]))
+        return define_first, *whole_or_one_by_one(site, [batch], guards, (whole,), lambda at: tile(nest, at[0]))
 
     def _tile(self, nest: n.ParallelLoop, coordinates: Sequence[n.Expr]) -> n.Body:
         """The work of one tile of a nest, after which the block can go on to another."""

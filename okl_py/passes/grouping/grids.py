@@ -44,8 +44,11 @@ def in_groups(plan: LaunchPlan, sizes: Mapping[int, int], name: str) -> LaunchPl
 
 
 def countable(plan: LaunchPlan) -> n.Expr:
-    """The host's test that no axis has more than `MOST_TILES`."""
-    return build.all_of(*(build.binary("<=", size, build.literal(MOST_TILES)) for size in plan.tiles))
+    """The host's test that no axis has more than `MOST_TILES`, and that a `@reduce` can store a total for each tile."""
+    tests = [build.binary("<=", size, build.literal(MOST_TILES)) for size in plan.tiles]
+    if (groups := plan.ordered_groups) and not groups.is_light:
+        tests = [build.binary("==", count, size) for count, size in zip(groups.counts, plan.tiles, strict=True)]
+    return build.all_of(*tests)
 
 
 def over_grid(plan: LaunchPlan, iterators: Mapping[int, n.Symbol], body: n.Body) -> n.Body:

@@ -23,8 +23,9 @@ def outline_tile(site: Site) -> Variant:
     at = next(at for at, statement in enumerate(variant.body) if isinstance(statement, n.Loop))
     before, tiles, after = variant.body[:at], variant.body[at], variant.body[at + 1 :]
     assert isinstance(tiles, n.Loop)
-    totals = [s.symbol for s in before if isinstance(s, n.Declare) and s.init is None]
-    constants = [s for s in before if isinstance(s, n.Declare) and s.init is not None]
+    constants = [s for s in before if isinstance(s, n.Declare) and s.init and s.init.value is not None]
+    used = walk.symbols_in(tiles)
+    totals = [s.symbol for s in before if isinstance(s, n.Declare) and s not in constants and s.symbol in used]
 
     def outlined(loop: n.Loop, parameters: tuple[n.Symbol, ...]) -> n.Loop:
         """The loops over tiles, which all have the nest's span, with a call in the innermost."""

@@ -26,7 +26,8 @@ def lower_tiles(site: Site) -> Nest:
     variants = []
     for variant in site.nest.variants:
         grid = _grid(site.at(variant))
-        variants.append(replace(variant, body=lower(site.at(variant), grid), launch=grid.on_host()))
+        launch = build.when(variant.condition, grid.on_host()) if variant.follows else grid.on_host()
+        variants.append(replace(variant, body=lower(site.at(variant), grid), launch=launch))
     return replace(site.nest, variants=tuple(variants))
 
 

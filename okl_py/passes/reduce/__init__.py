@@ -2,8 +2,9 @@
 
 The work is done in three passes, so that the optimiser's steps can run in between:
 
-1. `finding.number_ordered_totals` settles which floating-point totals the launch has, before a nest is specialised.
-2. `blocks.reduce_within_blocks` rewrites the updates that have one place for a block, and numbers the remaining ones
-   that have one for the grid. To the steps, those still are atomic updates.
+1. `ordering.settle_order` decides all that the bits of a floating-point `@reduce` depend on. It runs before a nest is
+   specialised, and asks nothing of the target or of the options.
+2. `blocks.reduce_within_blocks` writes the joins that end within a tile, and numbers the remaining updates that have
+   one place for the grid. To the steps, those still are atomic updates.
 3. `grid.reduce_across_grids` rewrites the numbered updates, in each variant that the steps have made.
 """

@@ -25,19 +25,6 @@ def has_updates(site: Site) -> bool:
     return not site.target.instrumented and any(isinstance(node, n.Atomic) for node in site.facts.definitions.notable)
 
 
-def number_ordered_totals(site: Site) -> Variant:
-    """Give each floating-point `@reduce` for the whole nest the number of its total.
-
-    A specialised copy of the nest may lose some of the updates, but must leave the same totals for the launch that
-    adds them up. It inherits these numbers.
-    """
-    if not has_updates(site):
-        return site.variant
-    places = UpdatePlaces(site.facts, site.loop, site.plan.extents)
-    widest = {update: next(places.scopes(update), None) for update in places.updates if updates.is_ordered(update)}
-    return with_totals(site.variant, {update: at[1] for update, at in widest.items() if at and at[0] is site.loop})
-
-
 def with_totals(variant: Variant, places: dict[n.Atomic, n.Expr]) -> Variant:
     """Put some updates off until the nest ends. `places` has the place of each, as it is spelt outside the nest."""
     if not places:
@@ -77,12 +64,17 @@ class Scopes:
 
     def _widest(self, update: n.Atomic) -> tuple[n.ParallelLoop, n.Expr]:
         site, places = self._site, self._places
+        if update.joins and (loop := places.inner_loop(update)):
+            return loop, update.target
         if places.space(update) is Space.PRIVATE:
             raise Declined("no other thread has its place")
+        if updates.is_ordered(update):  # ordering.py has dealt with all the others.
+            raise Declined("only one position of a block makes it")
         if not update.reduces:
             self._check_atomic(update)
         reason = "its place is not the same across a block"
-        needs_its_grid = site.facts.sees_the_grid or site.plan.schedule != Schedule()
+        joins_each_tile = site.plan.ordered_groups and not site.plan.ordered_groups.is_light
+        needs_its_grid = joins_each_tile or site.facts.sees_the_grid or site.plan.schedule != Schedule()
         for scope, place in places.scopes(update):
             if scope is site.loop and needs_its_grid:
                 continue

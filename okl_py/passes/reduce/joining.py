@@ -1,26 +1,39 @@
-"""Joins the totals of a block's positions into one, in an order that follows from the block's size alone.
+"""Joins the totals of a block's positions into one, by folding them to 256, to 16 and to one (see folding.py).
 
-Whole warps hand their totals on by shuffles. Any other block of threads halves an array in `@shared` memory, and a
-CPU halves an array in a loop.
+    @shared double partials[128];
+    for (t = 0; t < 128; ++t; @inner) partials[t] = partial;
+    @barrier;
+    for (t = 0; t < 16; ++t; @inner) partials[t] = partials[t] + partials[t + 16] + ... + partials[t + 112];
+    @barrier;
+    the first position delivers partials[0] + partials[1] + ... + partials[15];
+
+A block that runs as loops makes the same folds, so the order follows from the size of the block alone. Nothing here
+counts on warps, and so a step may put any number of tiles side by side.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from okl_py.passes.compilation import Site
-from okl_py.passes.reduce.totals import Total, has_total_per_position
+from okl_py.passes.reduce.folding import (
+    BLOCK_WIDTH,
+    LAST_WIDTH,
+    Row,
+    fold_in_loops,
+    fold_one,
+    fold_one_in_place,
+    shortened,
+)
+from okl_py.passes.reduce.totals import Total
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Array, Space
 
-_SHUFFLE_THREADS = 32
-"""So many threads can hand one another values, on a target that `shuffles`."""
-_MOST_SLOTS = 256
-"""The longest that an array in `@shared` memory may be, for one total."""
 MOST_SHARED_BYTES = 4096
-"""The most that the arrays of one join take together."""
+"""The most that the arrays of one join take together. Totals that need more take turns."""
 
 Delivery = Callable[[Total, n.Expr], n.Body]
 """Is given a total and the block's value for it, and returns the code that puts that value where it belongs."""
@@ -28,7 +41,7 @@ Delivery = Callable[[Total, n.Expr], n.Body]
 
 def most_shared_bytes(totals: Sequence[Total]) -> int:
     """A bound on the `@shared` memory that a block of threads takes to join some totals."""
-    return min(_MOST_SLOTS * sum(total.type.size for total in totals), MOST_SHARED_BYTES)
+    return min(BLOCK_WIDTH * sum(total.type.size for total in totals), MOST_SHARED_BYTES)
 
 
 class BlockJoin:
@@ -38,7 +51,9 @@ class BlockJoin:
         """`arrays` are those of earlier joins, which this object is to declare and may use again."""
         self._site, self._span = site, site.plan.span
         self._axes = loops.inner_axes(site.variant.body)
-        self._threads = build.folded(build.converted(build.product(*site.plan.extents), INT))
+        self._positions = build.folded(build.converted(build.product(*site.plan.extents), INT))
+        most = site.plan.most_threads or BLOCK_WIDTH + 1
+        self._length, self._is_crowded = min(most, BLOCK_WIDTH), most > BLOCK_WIDTH
         self.arrays = tuple(arrays)
 
     def declarations(self) -> n.Body:
@@ -46,20 +61,28 @@ class BlockJoin:
 
     def joined(self, totals: Sequence[Total], deliver: Delivery, *fences: Space) -> n.Body:
         """Join the totals, and let the first position deliver them once it sees the block's writes to `fences`."""
-        threads = int(self._threads.value or 0)
-        if not has_total_per_position(self._site):
-            body, values = n.Body(), [total.own for total in totals]
-        elif not self._site.runs_threads:
-            body, values = self._in_loops(totals, threads)
-        elif self._site.target.shuffles and threads and threads % _SHUFFLE_THREADS == 0:
-            body, values = self._by_warps(totals, threads // _SHUFFLE_THREADS, self.barrier(*fences))
-        else:
-            body, values = self._by_halves(totals, self.barrier(*fences))
-        results = [s for total, value in zip(totals, values, strict=True) for s in deliver(total, value)]
-        return *body, *self._once(*results)
+        body: n.Body = ()
+        for turn in self._turns(totals):
+            rows = self._rows([total for total in turn if total.is_spread])
+            if not rows:
+                shared, first, values = self.barrier(*fences) if fences else (), n.Body(), list[n.Expr]()
+            elif self._site.runs_threads:
+                shared, (first, values) = self._by_threads(rows, fences)
+            else:
+                shared, (first, values) = self._in_loops(rows)
+            joined = dict(zip((row.total for row in rows), values, strict=True))
+            results = [statement for total in turn for statement in deliver(total, joined.get(total, total.own))]
+            body += *(self.barrier() if body else ()), *shared, *self._once(*first, *results)
+        return body
+
+    def _turns(self, totals: Sequence[Total]) -> list[Sequence[Total]]:
+        """The totals, in lists whose arrays fit `MOST_SHARED_BYTES`."""
+        at_once = MOST_SHARED_BYTES // (self._length * max(total.type.size for total in totals))
+        at_once = at_once if any(total.is_spread for total in totals) else len(totals)
+        return [totals[first : first + at_once] for first in range(0, len(totals), at_once)]
 
     def _once(self, *body: n.Stmt) -> n.Body:
-        return loops.at_first_position(body, self._axes, self._span)
+        return loops.at_first_position(body, self._axes, self._span) if self._axes else (n.Block(self._span, body),)
 
     def barrier(self, *fences: Space) -> n.Body:
         reason = "the positions of the block join their parts of a reduction"
@@ -87,88 +110,59 @@ class BlockJoin:
         site = self._site
         return site.plan.extents[axis] if site.runs_threads and site.plan.block else loops.block_extent(axis)
 
-    def _rows(self, totals: Sequence[Total], length: int) -> list[tuple[Total, Callable[[n.Expr], n.Expr]]]:
-        """Each total, with a function from an index to that element of the total's array in `@shared` memory."""
-        unused = list(self.arrays)
-
-        def row(type: Array) -> Callable[[n.Expr], n.Expr]:
+    def _rows(self, totals: Sequence[Total]) -> list[Row]:
+        """An array in `@shared` memory for each total."""
+        unused, rows = list(self.arrays), []
+        for total in totals:
+            type = Array(total.type, self._length)
             if symbol := next((array for array in unused if array.type == type), None):
                 unused.remove(symbol)
             else:
                 symbol = n.Symbol("partials", type, storage=n.Storage.SHARED)
                 self.arrays += (symbol,)
-            array = build.variable(symbol)
-            return lambda index: build.index(array, index)
+            rows.append(Row(total, partial(build.index, build.variable(symbol))))
+        return rows
 
-        return [(total, row(Array(total.type, length))) for total in totals]
+    def _stored(self, rows: Sequence[Row], lane: n.Expr, otherwise: n.Body = ()) -> n.Body:
+        """A position puts its totals into the arrays if they have an item for it, and else runs `otherwise`."""
+        stores = tuple(build.assign(row.at(lane), row.total.own) for row in rows)
+        has_item = build.binary("<", lane, build.literal(BLOCK_WIDTH))
+        return (n.If(self._span, has_item, stores, otherwise),) if self._is_crowded else stores
 
-    def _in_loops(self, totals: Sequence[Total], count: int) -> tuple[n.Body, list[n.Expr]]:
-        """The join on a CPU. Like the two below, it returns its code, and the block's value for each total."""
-        rows = self._rows(totals, count)
-        body = self.everywhere(lambda lane: [build.assign(slot(lane), total.own) for total, slot in rows])
-        while count > 1:
-            counter, kept = n.Symbol("at", INT), (count + 1) // 2
-            at, partner = build.variable(counter), build.add(build.variable(counter), build.literal(kept))
-            joins = tuple(total.join(slot(at), slot(partner)) for total, slot in rows)
-            body, count = (*body, build.counted(counter, build.literal(count - kept), joins, self._span)), kept
-        return body, [slot(build.ZERO) for _, slot in rows]
-
-    def _by_warps(self, totals: Sequence[Total], warps: int, barrier: n.Body) -> tuple[n.Body, list[n.Expr]]:
-        """Each warp joins its totals by shuffles, and the first position then joins those of the warps."""
-        rows, size = self._rows(totals, warps), build.literal(_SHUFFLE_THREADS)
-
-        def within_warp(lane: n.Expr) -> n.Body:
-            counter = n.Symbol("stage", INT)
-            distance = build.binary(">>", build.literal(_SHUFFLE_THREADS // 2), build.variable(counter))
-            joins = tuple(t.join(t.own, build.builtin("shuffle_down", t.type, t.own, distance)) for t in totals)
-            rounds = build.counted(
-                counter, build.literal(_SHUFFLE_THREADS.bit_length() - 1), joins, self._span, "unroll"
-            )
-            stores = tuple(build.assign(slot(build.binary("/", lane, size)), total.own) for total, slot in rows)
-            return rounds, n.If(self._span, build.binary("==", build.binary("%", lane, size), build.ZERO), stores)
-
-        counter = n.Symbol("warp", INT)
-        joins = tuple(
-            total.join(total.own, slot(build.add(build.variable(counter), build.ONE))) for total, slot in rows
-        )
-        others = build.counted(counter, build.literal(warps - 1), joins, self._span, "unroll")
-        body = *self.everywhere(within_warp), *barrier, *(self._once(others) if warps > 1 else ())
-        return body, [total.own for total in totals]
-
-    def _by_halves(self, totals: Sequence[Total], barrier: n.Body) -> tuple[n.Body, list[n.Expr]]:
-        """The join for a block of any size. Positions beyond the arrays' length first take turns to add to them."""
-        room = max(MOST_SHARED_BYTES // sum(total.type.size for total in totals), 1)
-        length = min(_MOST_SLOTS, room, self._site.plan.most_threads or room)
-        rows, size = self._rows(totals, length), build.literal(length)
-        is_crowded = (self._site.plan.most_threads or length + 1) > length
-        first, half = n.Symbol("first", INT), n.Symbol("reach", INT)
-
-        def below(a: n.Expr, b: n.Expr) -> n.Expr:
-            return build.binary("<", a, b)
+    def _in_loops(self, rows: Sequence[Row]) -> tuple[n.Body, tuple[n.Body, list[n.Expr]]]:
+        """The join on a CPU. Like the next, it gives the block's code, then the first position's and its values."""
 
         def stored(lane: n.Expr) -> n.Body:
-            stores = tuple(build.assign(slot(lane), total.own) for total, slot in rows)
-            return build.when(below(lane, size), stores) if is_crowded else stores
+            # An update that is still atomic keeps the positions in their order, and out of the lanes of a vector.
+            item = build.binary("%", lane, build.literal(BLOCK_WIDTH))
+            return self._stored(rows, lane, tuple(row.total.update(row.at(item), row.total.own) for row in rows))
+
+        return self.everywhere(stored), fold_in_loops(rows, shortened(self._positions, BLOCK_WIDTH), LAST_WIDTH)
+
+    def _by_threads(self, rows: Sequence[Row], fences: Sequence[Space]) -> tuple[n.Body, tuple[n.Body, list[n.Expr]]]:
+        count = shortened(self._positions, BLOCK_WIDTH)
+
+        def folded(lane: n.Expr) -> n.Body:
+            has_item = build.binary("<", lane, build.literal(LAST_WIDTH))
+            return build.when(has_item, fold_one_in_place(rows, count, LAST_WIDTH, lane))
+
+        body = *self.everywhere(partial(self._stored, rows)), *self.barrier(*fences)
+        if self._is_crowded:
+            body += (self._in_turns(rows),)
+        if self._length > LAST_WIDTH:
+            body += *self.everywhere(folded), *self.barrier()
+        return body, fold_one(rows, shortened(self._positions, LAST_WIDTH), 1, build.ZERO)
+
+    def _in_turns(self, rows: Sequence[Row]) -> n.Stmt:
+        """The first fold: the threads beyond the arrays' length take turns to add to them."""
+        start, size = n.Symbol("first", INT), build.literal(BLOCK_WIDTH)
+        first = build.variable(start)
 
         def in_turn(lane: n.Expr) -> n.Body:
-            at = build.subtract(lane, build.variable(first))
-            joins = tuple(total.join(slot(at), total.own) for total, slot in rows)
-            return build.when(build.all_of(build.binary(">=", at, build.ZERO), below(at, size)), joins)
+            at = build.subtract(lane, first)
+            joins = tuple(row.total.join(row.at(at), row.total.own) for row in rows)
+            return build.when(build.all_of(build.binary(">=", at, build.ZERO), build.binary("<", at, size)), joins)
 
-        def halved(lane: n.Expr) -> n.Body:
-            partner, filled = build.add(lane, build.variable(half)), build.extreme("min", self._threads, size)
-            joins = tuple(total.join(slot(lane), slot(partner)) for total, slot in rows)
-            return build.when(build.all_of(below(lane, build.variable(half)), below(partner, filled)), joins)
-
-        def rounds(counter: n.Symbol, start: int, test: n.Expr, op: str, by: int, work: n.Body) -> n.Stmt:
-            step = n.Assign(self._span, INT, None, op, build.variable(counter), build.literal(by))
-            init = n.Declare(self._span, counter, build.literal(start))
-            return n.Loop(self._span, (init,), test, step, (*work, *self.barrier()))
-
-        body = *self.everywhere(stored), *barrier
-        if is_crowded:
-            has_more = below(build.variable(first), self._threads)
-            body += (rounds(first, length, has_more, "+", length, self.everywhere(in_turn)),)
-        widest = (1 << (length - 1).bit_length()) // 2
-        body += (rounds(half, widest, below(build.ZERO, build.variable(half)), "/", 2, self.everywhere(halved)),)
-        return body, [slot(build.ZERO) for _, slot in rows]
+        test, step = build.binary("<", first, self._positions), n.Assign(self._span, INT, None, "+", first, size)
+        work = *self.everywhere(in_turn), *self.barrier()
+        return n.Loop(self._span, (n.Declare(self._span, start, size),), test, step, work)

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from okl_py.analysis.reductions import combiner
-from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.plan import Reduction
-from okl_py.tree import build, loops, updates
+from okl_py.tree import build, loops, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, DOUBLE, FLOAT, INT, UINT, ULONG, Scalar, common
 
@@ -21,22 +20,22 @@ _POSITIONS_WORTH_THEIR_OWN_TOTALS = range(16, 4097)
 
 
 class Total:
-    """A variable that collects the terms of one reduction. Each position has its own, if that pays."""
+    """A variable that collects the terms of one reduction. Each position has its own, where that matters."""
 
-    def __init__(self, site: Site, reduction: Reduction) -> None:
+    def __init__(self, site: Site, reduction: Reduction, is_spread: bool = True) -> None:
+        """`is_spread` is false if only the first position has terms."""
         self.place, self.updates = reduction
-        self.op, self.type = combiner(self.updates[0].op), _type_for(self.updates)
+        first = self.updates[0]
+        self.op, self.type = combiner(first.op), _type_for(self.updates)
         self._is_fast_math = _is_fast_math(site)
         self.identity = _identity(self.op, self.type, self._is_fast_math)
-        self._axes = loops.inner_axes(site.variant.body) if has_total_per_position(site) else None
+        self.is_spread = is_spread and (updates.is_ordered(first) or _gains_from_spreading(site))
+        """Whether the total is in parts, one for each position, which must be joined."""
+        self._axes = loops.inner_axes(site.variant.body) if self.is_spread or site.runs_threads else None
         storage = n.Storage.EXCLUSIVE if self._axes else n.Storage.LOCAL
         self._symbol = n.Symbol("partial", self.type, storage=storage)
-        self.own = build.variable(self._symbol)
+        self.own = first.operand if first.joins else build.variable(self._symbol)
         """The total of the current position."""
-
-    @property
-    def is_ordered(self) -> bool:
-        return any(map(updates.is_ordered, self.updates))
 
     def declaration(self) -> n.Stmt:
         return n.Declare(self.updates[0].span, self._symbol, self.identity, self._axes)
@@ -45,9 +44,15 @@ class Total:
         """The plain update of the current position's total that takes the place of an update."""
         return updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
 
+    def update(self, target: n.Expr, operand: n.Expr) -> n.Atomic:
+        return n.Atomic(self.updates[0].span, self.op, target, operand)
+
     def join(self, target: n.Expr, other: n.Expr) -> n.Stmt:
-        """The statement that combines one part of the total into another."""
-        return updates.plain(n.Atomic(NOWHERE, self.op, target, build.converted(other, self.type)))
+        """The statement that combines one part of the total into another, which may be kept in a wider type."""
+        other = build.converted(other, self.type)
+        if target.type is not self.type and updates.is_compound(self.op):
+            return build.assign(target, build.binary(self.op, build.converted(target, self.type), other))
+        return updates.plain(self.update(target, other))
 
     def delivered(self, value: n.Expr, atomically: bool) -> n.Body:
         """Combine a finished total into the place.
@@ -55,7 +60,7 @@ class Total:
         If it has no terms, the place is not even evaluated, since the source might not have reached it either.
         """
         operand = value if self.type.is_float else build.converted(value, self.place.type)
-        update = n.Atomic(self.updates[0].span, self.op, self.place, operand)
+        update = self.update(self.place, operand)
         return build.when(self._has_terms(value), (update if atomically else updates.plain(update),), update.span)
 
     def _has_terms(self, value: n.Expr) -> n.Expr:
@@ -72,6 +77,21 @@ class Total:
 
 def declarations(totals: Sequence[Total]) -> n.Body:
     return tuple(total.declaration() for total in totals)
+
+
+def accumulating(statement: n.Stmt, totals: Sequence[Total]) -> n.Stmt:
+    """A statement whose updates go to their totals, instead of their places."""
+    private = {update: total.instead_of(update) for total in totals for update in total.updates}
+    return walk.rewrite(statement, walk.replacing(private))
+
+
+def into_numbered_totals(body: n.Body, totals: Sequence[Total]) -> n.Body:
+    """The same for the updates that have the number of one of the grid's totals, which may be copies by now."""
+
+    def replacement(node: n.Node) -> n.Node | None:
+        return totals[node.total].instead_of(node) if isinstance(node, n.Atomic) and node.total is not None else None
+
+    return walk.rewrite_body(body, replacement)
 
 
 def _type_for(members: Sequence[n.Atomic]) -> Scalar:
@@ -106,8 +126,8 @@ def _identity(op: str, type: Scalar, is_fast_math: n.Expr) -> n.Expr:
     return build.conditional(is_fast_math, finite, special)
 
 
-def has_total_per_position(site: Site) -> bool:
-    """If not, the block runs as loops, and all its positions add to one total."""
+def _gains_from_spreading(site: Site) -> bool:
+    """If not, the block runs as loops, and all its positions may add to one total whose order is free."""
     if site.target.threads:
         return site.runs_threads
     return site.plan.block is not None and math.prod(site.plan.block) in _POSITIONS_WORTH_THEIR_OWN_TOTALS

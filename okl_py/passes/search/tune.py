@@ -28,8 +28,8 @@ PUT_OFF = Remark("model", False, "its search is put off until the kernel is aske
 
 
 def tune(site: Site) -> Nest:
-    if site.options.autotune and (site.plan.is_ordered or site.nest.is_specialized):
-        # A contest would change a sum's order from one launch to the next, and a specialised nest's launcher has none.
+    if site.options.autotune and site.nest.is_specialized:
+        # A specialised nest's launcher has no contest.
         site = replace(site, compilation=replace(site.compilation, options=replace(site.options, autotune=False)))
     rewriter = Rewriter(site)
     settings = _Settings(site, rewriter)

@@ -75,7 +75,7 @@ class Vectorize(Step[int]):
         self.require_threads()
         if self._wanted == 1:
             raise Declined("it is turned off")
-        if self.site.plan.is_ordered:
+        if self.site.plan.ordered_groups:
             raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
         if self.site.plan.grid_totals and not self._wanted:
             raise Declined("its reduction gives each thread several loads at a time already; @vectorize(n) insists")

@@ -1,6 +1,7 @@
 """Device memory in which a nest leaves the partial results of a `@reduce`, for the launch that follows it.
 
 Work on one stream runs in order, and so do the calls of one thread, so those two can use one buffer again and again.
+So can all the launches of one recording. The compiler rounds sizes up to a power of two, so there are few of them.
 """
 
 from __future__ import annotations
@@ -26,13 +27,18 @@ class _ThreadBuffers(threading.local):
 
 
 _thread = _ThreadBuffers()
+_of_recordings: WeakKeyDictionary[watching.Watcher, dict[int, View]] = WeakKeyDictionary()
+"""The buffers of each recording, by their size."""
 
 
 def address(driver: Driver, nbytes: int) -> int:
     """The address of scratch memory of a size, for the launches that this thread is about to queue."""
-    if (call := watching.thread.call) and call.is_held:  # A recording may be replayed on any stream.
-        call.views = [*call.views, own := driver.allocate(nbytes)]
-        return own.address
+    if (call := watching.thread.call) and (recording := watching.thread.recording):  # Any stream may replay it.
+        own = _of_recordings.setdefault(recording, {})
+        if nbytes not in own:
+            own[nbytes] = driver.allocate(nbytes)
+        call.views = [*call.views, own[nbytes]]
+        return own[nbytes].address
     if view := driver.allocate_for_capture(nbytes):  # So may a graph that another library captures.
         return view.address
     stream, buffers = driver.current_stream(), _thread.buffers.setdefault(driver, {})

@@ -2,6 +2,7 @@
 
 Only CUDA knows how long such a graph and its instances live. So the graph is given a *user object*, whose destructor
 CUDA calls once they are all destroyed and their launches have ended. The memory then serves a later capture.
+The launches that one thread has captured from one stream run in order, so they share their memory.
 
 That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is the C
 library's `sem_post`, and a later capture looks at the semaphore.
@@ -10,11 +11,13 @@ library's `sem_post`, and a later capture looks at the semaphore.
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_void_p
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from okl_py.diagnostics import DeviceError
 from okl_py.runtime.drivers.base import View
@@ -30,10 +33,13 @@ _RELAXED = 2
 """The value of CU_STREAM_CAPTURE_MODE_RELAXED."""
 
 
-class _GraphBuffer(NamedTuple):
+@dataclass
+class _GraphBuffer:
     view: View
     vacancy: c_void_p
     """A semaphore that is posted while no graph has the buffer. It is not Python's memory, so it outlasts Python."""
+    user: tuple[int, ...] = ()
+    """The capture, the stream and the thread that took it last. CUDA never gives two captures the same number."""
 
 
 _buffers: dict[tuple[int, int], list[_GraphBuffer]] = {}
@@ -54,7 +60,11 @@ def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[in
     """Memory that belongs to the graph into which a stream of the current device is being captured."""
     libc, buffers = _libc(), _buffers.setdefault((device_id, nbytes), [])
     graph, status, user_object = c_void_p(), ctypes.c_int(), c_void_p()
-    _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), byref(status), None, byref(graph), None, None)
+    capture = ctypes.c_uint64()
+    _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), byref(status), byref(capture), byref(graph), None, None)
+    user = capture.value, stream, threading.get_ident()
+    if taken := next((each for each in buffers if each.user == user), None):
+        return taken.view
     with _relaxed_capture():
         buffer = next((each for each in buffers if libc.sem_trywait(each.vacancy) == 0), None)
         if buffer is None:
@@ -63,6 +73,7 @@ def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[in
             buffers.append(buffer)
         _call("cuUserObjectCreate", byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
         _call("cuGraphRetainUserObject", graph, user_object, 1, _MOVE_REFERENCE)
+    buffer.user = user
     return buffer.view
 
 
