@@ -385,6 +385,8 @@ class ParallelLoop(Stmt):
     requires: tuple[Require, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     from_tile: bool = False
+    strip_positions: int = 0
+    """If it is not zero, it divides the constant count, and a CPU runs so many positions at a time."""
 
 
 @node

@@ -33,10 +33,20 @@ def check(device, cases, sizes, props=None):
         ("Serial", {"optimize": False}, SMALL),
         ("OpenMP", {"pack": 3, "coarsen": 2}, [*SMALL, LARGE[0]]),
         ("OpenCL", {}, LARGE[:1]),
+        ("Check", {"compiler_flags": "-O0"}, SMALL),
     ],
 )
 def test_each_mode_has_the_order(mode, props, sizes):
     check(toolchains.device(mode), order.CASES, sizes, props)
+
+
+@pytest.mark.parametrize("block", ["4", "width"])
+def test_the_checker_finds_a_race_between_the_tiles_of_a_group(block):
+    text = f"""@kernel void k(const int width, const int *to, float *y, float *total) {{
+      for (int i = 0; i < 8; ++i; @tile({block}, @outer, @inner)) {{ y[to[i]] = i; @reduce *total += i; }} }}"""
+    kernel = toolchains.device("Check").buildKernelFromString(text, "k", {"compiler_flags": "-O0"})
+    with pytest.raises(okl.LaunchError, match="race"):
+        kernel(4, np.int32([0, 1, 2, 3, 0, 5, 6, 7]), np.zeros(8, np.float32), np.zeros(1, np.float32))
 
 
 def test_a_specialised_nest_has_the_order(serial):
@@ -124,7 +134,7 @@ def test_a_recording_takes_its_scratch_memory_once(threaded_device, monkeypatch)
             kernel(5000 + 1000 * at, 1, terms, totals[at : at + 1])
     recording()
     assert sizes == [8192 * 8]
-    assert totals.numpy().tolist() == [order.of_grid("+", x[:n, None, None]) for n in (5000, 6000, 7000)]
+    assert np.asarray(totals).tolist() == [order.of_grid("+", x[:n, None, None]) for n in (5000, 6000, 7000)]
 
 
 @pytest.mark.parametrize("mode", GPU_MODES)

@@ -22,7 +22,7 @@ class FakeCuda:
         return 0
 
     def cuStreamGetCaptureInfo_v2(self, stream, status, number, graph, nodes, count):
-        number._obj.value = graph._obj.value = stream.value // 10
+        number._obj.value = graph._obj.value = (stream.value or 0) // 10
         return 0 if stream.value else 900
 
     def cuUserObjectCreate(self, made, pointer, destructor, references, flags):

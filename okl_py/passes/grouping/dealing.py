@@ -19,14 +19,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from okl_py.analysis.sizes import shared_layout
+from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import in_range, light_flat_loop
 from okl_py.passes.grouping.groups import Group, before_next_tile, count_of_groups, whole_or_one_by_one
 from okl_py.passes.positions import at_positions
 from okl_py.plan import LaunchPlan, Target
-from okl_py.tree import build, loops
+from okl_py.tree import build, intrinsics, loops
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG
+from okl_py.tree.types import INT, LONG, VOID
 
 _MOST_GROUPS_ON_A_GPU = 4096
 """This is a few times the blocks that the largest device runs at once, so that it can even out their load."""
@@ -139,8 +140,7 @@ class Deal:
         if flat is None:  # It was a flat loop when its order was settled, but has since got a join or been cut.
             return define_first, batch.one_by_one(counter, tile(nest, build.variable(counter)), site.plan.span)
         inner, block = replace(flat.inner, body=flat.unguarded, limit=None), build.literal(flat.block)
-        in_strips = self._in_ranges and not site.target.threads
-        unguarded = replace(nest, body=(*flat.prelude, _in_strips(inner) if in_strips else inner))
+        unguarded = replace(nest, body=(*flat.prelude, inner if site.target.threads else self._in_strips(inner)))
         whole = build.counted(counter, size, tile(unguarded, build.variable(counter)), site.plan.span, "unroll")
         guards = in_range(flat, build.product(first, block), build.product(batch.end, block))
         return define_first, *whole_or_one_by_one(site, [batch], guards, (whole,), lambda at: tile(nest, at[0]))
@@ -154,15 +154,21 @@ class Deal:
             definition, numbers[axis] = build.named("tile", build.converted(number, loops.position_type(count)))
             definitions += definition
         body = *definitions, *at_positions(site.plan, (nest,), n.Level.OUTER, numbers)
+        if site.target.instrumented:  # The checker must take each tile for a block, to find the races between them.
+            body = n.Evaluate(NOWHERE, build.builtin(f"{intrinsics.PROBE_PREFIX}begin_block", VOID)), *body
         barrier = before_next_tile(site.plan, site.target, shared_layout(body)[1] > 0)
         return (n.Block(nest.span, body), *barrier) if barrier else body
 
+    def _in_strips(self, loop: n.ParallelLoop) -> n.Stmt:
+        """A CPU's compiler unrolls a short strip, and each load then has a stride that the core prefetches further.
 
-def _in_strips(loop: n.ParallelLoop) -> n.Stmt:
-    """Let the first few positions take all the iterations in turn, so that their totals fit a core's registers."""
-    if not (count := int(loop.count.value or 0)) or count % _STRIP_POSITIONS:
-        return loop
-    strip, width = n.Symbol("strip", INT), build.literal(_STRIP_POSITIONS)
-    start = loops.iterator_at(loop, build.multiply(build.variable(strip), width))
-    narrow = replace(loop, start=start, distance=width, stride=build.ONE, count=width)
-    return build.counted(strip, build.literal(count // _STRIP_POSITIONS), (narrow,), loop.span)
+        If the order is free, the first strip's positions take all iterations, so that their totals fit the registers.
+        """
+        if not (count := int(loop.count.value or 0)) or count % _STRIP_POSITIONS:
+            return loop
+        if not self._in_ranges:
+            return replace(loop, strip_positions=_STRIP_POSITIONS)
+        strip, width = n.Symbol("strip", INT), build.literal(_STRIP_POSITIONS)
+        start = loops.iterator_at(loop, build.multiply(build.variable(strip), width))
+        narrow = replace(loop, start=start, distance=width, stride=build.ONE, count=width)
+        return build.counted(strip, build.literal(count // _STRIP_POSITIONS), (narrow,), loop.span)

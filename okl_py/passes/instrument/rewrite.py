@@ -48,10 +48,11 @@ def instrument(site: Site) -> Variant:
     state = _NestState(Probes(granule, warps), Opaque(f"okl_thread<{granule}>"))
     prologue, handles = _arguments(site.facts, nest, state.probes)
     rewriter = _NestInstrumenter(state, handles, site.plan.extents, set(loops.inner_axes((nest,))))
+    rewriter.totals = site.plan.ordered_groups.totals if site.plan.ordered_groups else None
     (loop,) = rewriter.body((nest,))
     assert isinstance(loop, n.ParallelLoop)
     known = [n.Evaluate(NOWHERE, rewriter.value(address)) for address in addresses_in_tables(nest)]
-    body = *prologue, replace(loop, body=(_probe_statement("begin_block"), *known, *loop.body))
+    body = *site.variant.body[:-1], *prologue, replace(loop, body=(_probe_statement("begin_block"), *known, *loop.body))
     return replace(site.variant, body=body, probes=state.probes.table)
 
 
@@ -358,6 +359,8 @@ class _NestInstrumenter(_Instrumenter):
         self._axes = self._axes_without_position = frozenset(axes)
         super().__init__(state, self._new_thread(state.thread_type))
         self.handles = handles
+        self.totals: n.Symbol | None = None
+        """The compiler's own memory for the totals of a `@reduce`, which needs no probes."""
 
     def _new_thread(self, type: Type) -> n.Expr:
         """The current position, for probes. Code that lacks one on some axis runs at all of them on a GPU."""
@@ -381,6 +384,8 @@ class _NestInstrumenter(_Instrumenter):
         match statement:
             case n.ParallelLoop():
                 return (self._parallel(self.own_expressions(statement)),)
+            case n.Evaluate(expr=n.Assign(target=n.Index(base=n.Variable(symbol=symbol)))) if symbol is self.totals:
+                return (statement,)
             case n.Evaluate(expr=n.Builtin(name="roll_call", arguments=(present,))):
                 return (_probe_statement("roll_call", present, self.site(statement.span)),)
             case n.Declare(symbol=n.Symbol(storage=n.Storage.SHARED) as symbol):

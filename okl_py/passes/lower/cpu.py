@@ -15,12 +15,13 @@ from dataclasses import replace
 from okl_py.analysis.points_to import Access, Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.passes.compilation import Site
+from okl_py.passes.grouping.groups import Group, count_of_groups
 from okl_py.passes.lower.exclusive import ExclusiveStorage, bytes_per_position
 from okl_py.passes.positions import replace_loops
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Space
+from okl_py.tree.types import INT, Array, Space
 
 _MOST_EXCLUSIVE_BYTES_ON_A_CPU = 2**30
 """The most that the `@exclusive` data of one block may take of a CPU's heap."""
@@ -45,6 +46,11 @@ def lower_to_loops(site: Site) -> Variant:
         if loops.has_visible_iterator(loop):
             body = (loops.declare_iterator(loop, build.variable(counter)), *body)
         pragmas = ["omp simd"] if simd and _is_vectorizable(site.facts.frame, loop) else []
+        if size := loop.strip_positions:
+            strip = n.Symbol("strip", INT)
+            positions = Group(build.multiply(build.variable(strip), build.literal(size)), size, counts_from_first=True)
+            body = (positions.one_by_one(counter, body, loop.span, *pragmas),)
+            return (build.counted(strip, count_of_groups(loop.count, size), body, loop.span),)
         return (build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas),)
 
     def position(node: n.Node) -> n.Node | None:

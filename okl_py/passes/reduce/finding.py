@@ -21,8 +21,9 @@ from okl_py.tree.types import Space
 
 
 def has_updates(site: Site) -> bool:
-    """The Check mode is left its updates, which it takes for atomic, so that it finds whatever races with them."""
-    return not site.target.instrumented and any(isinstance(node, n.Atomic) for node in site.facts.definitions.notable)
+    """The Check mode combines only the updates whose order shows in a result."""
+    found = [node for node in site.facts.definitions.notable if isinstance(node, n.Atomic)]
+    return any(map(updates.is_ordered, found)) if site.target.instrumented else bool(found)
 
 
 def with_totals(variant: Variant, places: dict[n.Atomic, n.Expr]) -> Variant:
@@ -70,6 +71,8 @@ class Scopes:
             raise Declined("no other thread has its place")
         if updates.is_ordered(update):  # ordering.py has dealt with all the others.
             raise Declined("only one position of a block makes it")
+        if site.target.instrumented:
+            raise Declined("it is checked as it is written")
         if not update.reduces:
             self._check_atomic(update)
         reason = "its place is not the same across a block"

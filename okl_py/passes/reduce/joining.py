@@ -37,6 +37,8 @@ MOST_SHARED_BYTES = 4096
 
 Delivery = Callable[[Total, n.Expr], n.Body]
 """Is given a total and the block's value for it, and returns the code that puts that value where it belongs."""
+_Join = tuple[n.Body, n.Body, list[n.Expr]]
+"""The code for the whole block, the code for its first position, and the values that this position then has."""
 
 
 def most_shared_bytes(totals: Sequence[Total]) -> int:
@@ -64,15 +66,14 @@ class BlockJoin:
         body: n.Body = ()
         for turn in self._turns(totals):
             rows = self._rows([total for total in turn if total.is_spread])
-            if not rows:
-                shared, first, values = self.barrier(*fences) if fences else (), n.Body(), list[n.Expr]()
-            elif self._site.runs_threads:
-                shared, (first, values) = self._by_threads(rows, fences)
+            if rows and self._site.runs_threads:
+                together, first, values = self._by_threads(rows, fences)
             else:
-                shared, (first, values) = self._in_loops(rows)
+                together, first, values = self._in_loops(rows) if rows else ((), (), [])
+                together += self.barrier(*fences) if fences or self._site.target.instrumented else ()
             joined = dict(zip((row.total for row in rows), values, strict=True))
             results = [statement for total in turn for statement in deliver(total, joined.get(total, total.own))]
-            body += *(self.barrier() if body else ()), *shared, *self._once(*first, *results)
+            body += *(self.barrier() if body else ()), *together, *self._once(*first, *results)
         return body
 
     def _turns(self, totals: Sequence[Total]) -> list[Sequence[Total]]:
@@ -87,7 +88,7 @@ class BlockJoin:
     def barrier(self, *fences: Space) -> n.Body:
         reason = "the positions of the block join their parts of a reduction"
         barrier = n.Barrier(self._span, "block", frozenset({Space.SHARED, *fences}), reason)
-        return (barrier,) if self._site.runs_threads else ()
+        return (barrier,) if self._site.runs_threads or self._site.target.instrumented else ()
 
     def everywhere(self, work: Callable[[n.Expr], Sequence[n.Stmt]]) -> n.Body:
         """Run `work` at every position. It is given the position's number, counted along x first, as in a warp."""
@@ -111,14 +112,15 @@ class BlockJoin:
         return site.plan.extents[axis] if site.runs_threads and site.plan.block else loops.block_extent(axis)
 
     def _rows(self, totals: Sequence[Total]) -> list[Row]:
-        """An array in `@shared` memory for each total."""
+        """An array in `@shared` memory for each total. The Check mode gets a plain one, which it does not watch."""
+        storage = n.Storage.LOCAL if self._site.target.instrumented else n.Storage.SHARED
         unused, rows = list(self.arrays), []
         for total in totals:
             type = Array(total.type, self._length)
             if symbol := next((array for array in unused if array.type == type), None):
                 unused.remove(symbol)
             else:
-                symbol = n.Symbol("partials", type, storage=n.Storage.SHARED)
+                symbol = n.Symbol("partials", type, storage=storage)
                 self.arrays += (symbol,)
             rows.append(Row(total, partial(build.index, build.variable(symbol))))
         return rows
@@ -129,17 +131,15 @@ class BlockJoin:
         has_item = build.binary("<", lane, build.literal(BLOCK_WIDTH))
         return (n.If(self._span, has_item, stores, otherwise),) if self._is_crowded else stores
 
-    def _in_loops(self, rows: Sequence[Row]) -> tuple[n.Body, tuple[n.Body, list[n.Expr]]]:
-        """The join on a CPU. Like the next, it gives the block's code, then the first position's and its values."""
-
+    def _in_loops(self, rows: Sequence[Row]) -> _Join:
         def stored(lane: n.Expr) -> n.Body:
             # An update that is still atomic keeps the positions in their order, and out of the lanes of a vector.
             item = build.binary("%", lane, build.literal(BLOCK_WIDTH))
             return self._stored(rows, lane, tuple(row.total.update(row.at(item), row.total.own) for row in rows))
 
-        return self.everywhere(stored), fold_in_loops(rows, shortened(self._positions, BLOCK_WIDTH), LAST_WIDTH)
+        return self.everywhere(stored), *fold_in_loops(rows, shortened(self._positions, BLOCK_WIDTH), LAST_WIDTH)
 
-    def _by_threads(self, rows: Sequence[Row], fences: Sequence[Space]) -> tuple[n.Body, tuple[n.Body, list[n.Expr]]]:
+    def _by_threads(self, rows: Sequence[Row], fences: Sequence[Space]) -> _Join:
         count = shortened(self._positions, BLOCK_WIDTH)
 
         def folded(lane: n.Expr) -> n.Body:
@@ -151,7 +151,7 @@ class BlockJoin:
             body += (self._in_turns(rows),)
         if self._length > LAST_WIDTH:
             body += *self.everywhere(folded), *self.barrier()
-        return body, fold_one(rows, shortened(self._positions, LAST_WIDTH), 1, build.ZERO)
+        return body, *fold_one(rows, shortened(self._positions, LAST_WIDTH), 1, build.ZERO)
 
     def _in_turns(self, rows: Sequence[Row]) -> n.Stmt:
         """The first fold: the threads beyond the arrays' length take turns to add to them."""

@@ -27,7 +27,7 @@ class Total:
         self.place, self.updates = reduction
         first = self.updates[0]
         self.op, self.type = combiner(first.op), _type_for(self.updates)
-        self._is_fast_math = _is_fast_math(site)
+        self._is_fast_math, self._is_checked = _is_fast_math(site), site.target.instrumented
         self.identity = _identity(self.op, self.type, self._is_fast_math)
         self.is_spread = is_spread and (updates.is_ordered(first) or _gains_from_spreading(site))
         """Whether the total is in parts, one for each position, which must be joined."""
@@ -41,8 +41,14 @@ class Total:
         return n.Declare(self.updates[0].span, self._symbol, self.identity, self._axes)
 
     def instead_of(self, update: n.Atomic) -> n.Stmt:
-        """The plain update of the current position's total that takes the place of an update."""
-        return updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
+        """The plain update of the current position's total that takes the place of an update.
+
+        The Check mode also keeps the update itself, with a term that changes nothing, to find whatever races with it.
+        """
+        own = updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
+        if not self._is_checked or update.group:
+            return own
+        return n.Block(update.span, (own, n.Atomic(update.span, self.op, update.target, self.identity)))
 
     def update(self, target: n.Expr, operand: n.Expr) -> n.Atomic:
         return n.Atomic(self.updates[0].span, self.op, target, operand)

@@ -63,7 +63,7 @@ def test_the_search_groups_the_tiles_of_an_operator_that_reduces(fused):
     ("width", "fused", "forced"),
     [
         (35, DOT + NORMS, {"pack": 3, "coarsen": 2}),
-        (32, DOT + NORMS, {"pack": 3, "coarsen": 2}),  # Whole warps join their totals by shuffles.
+        (32, DOT + NORMS, {"pack": 3, "coarsen": 2}),
         (35, DOT + NORMS, {"tensor_cores": True}),  # This adds threads, which must add no terms.
         (32, ATOMIC_DOT + NORMS, {"tensor_cores": True, "pack": 4}),
     ],
@@ -87,14 +87,10 @@ def test_a_grouped_grid_has_no_more_totals_than_are_added_up(rows, columns, tmp_
     assert total[0] == 2 * sum(range(rows * columns))
 
 
-def test_a_floating_point_reduce_has_no_contest():
-    def contenders(fused):
-        compilation = after("tune", start(operator(35, fused), props={"autotune": True}, for_runtime=True))
-        (nest,) = compilation.kernels[0].nests
-        assert len(nest.variants) > 1
-        return nest.contenders
-
-    assert contenders(ATOMIC_DOT) and not contenders(DOT) and not contenders(NORMS)
+@pytest.mark.parametrize("fused", [DOT, NORMS])
+def test_a_floating_point_reduce_has_a_contest(fused):
+    compilation = after("tune", start(operator(35, fused), props={"autotune": True}, for_runtime=True))
+    assert compilation.kernels[0].nests[0].contest
 
 
 LIGHT = """@kernel void k(const int n, const int *x, int *y, TYPE *total) {
