@@ -100,7 +100,8 @@ class Reduction(NamedTuple):
     updates: tuple[n.Atomic, ...]
 
 
-class OrderedGroups(NamedTuple):
+@dataclass(frozen=True)
+class OrderedGroups:
     """How the tiles of a nest go to the totals that are stored for a floating-point `@reduce`. All variants agree."""
 
     tiles: tuple[n.Expr, ...]

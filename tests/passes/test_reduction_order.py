@@ -8,7 +8,7 @@ import pytest
 
 import okl_py as okl
 from okl_py.passes.reduce import ordering
-from tests.passes.steps.test_composing import applied, specialized_on_warps
+from tests.passes.steps.test_composing import applied, operator, specialized_on_warps
 from tests.support import order, toolchains, warps
 from tests.support.stages import all_steps_off
 
@@ -92,6 +92,17 @@ def test_steps_keep_the_order(forced, tmp_path):
     call = on_warps(cases, forced, tmp_path)
     for n in (1, 1000, 6001):
         assert {f"_occa_k_{nest}_tuned" for nest in range(4)} <= set(order.check(call, cases, n, 1))
+
+
+@pytest.mark.parametrize("forced", [{"tensor_cores": True}, {"tensor_cores": True, "pack": 4, "coarsen": 2}])
+def test_tensor_cores_keep_the_order(forced, tmp_path):
+    text = operator(35, "@reduce *dot += sum; @reduce norms[e] -= sum;")
+    translation = okl.translate(text, "CUDA", all_steps_off() | forced)
+    assert applied(translation.info[0]) >= forced.keys()
+    rng, dot, norms = np.random.default_rng(0), np.zeros(1), np.zeros(43)
+    D, (u, v) = rng.standard_normal((35, 35)), rng.standard_normal((2, 43, 35))
+    assert warps.Program([translation], tmp_path).call("k", 43, 35, D, u, v, dot, norms)[0] == "_occa_k_0_tuned"
+    assert dot[0] == order.of_grid("+", v[:, None]) and (norms == -order.of_tiles("+", v[:, None])).all()
 
 
 def test_steps_keep_the_order_of_a_specialised_nest(tmp_path):

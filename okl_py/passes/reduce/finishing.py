@@ -88,7 +88,7 @@ def _first_fold(first: Site, groups: OrderedGroups) -> Variant:
 
 def _in_loops(rows: Sequence[Row], groups: OrderedGroups) -> n.Body:
     widths = [width for width in (GRID_WIDTH, BLOCK_WIDTH, LAST_WIDTH) if _may_exceed(groups, width)]
-    body, values = folding.fold_in_loops(rows, groups.count, *widths)
+    body, values = folding.fold_in_loops(rows, groups.count, widths)
     for row, value in zip(rows, values, strict=True):
         body += row.total.delivered(value, atomically=False)
     return body

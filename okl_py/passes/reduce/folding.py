@@ -71,23 +71,26 @@ def fold_one_in_place(rows: Sequence[Row], count: n.Expr, width: int, index: n.E
     return *body, *(build.assign(row.at(index), value) for row, value in zip(rows, values, strict=True))
 
 
-def fold_in_loops(rows: Sequence[Row], count: n.Expr, *widths: int) -> tuple[n.Body, list[n.Expr]]:
+def fold_in_loops(
+    rows: Sequence[Row], count: n.Expr, widths: Sequence[int], *pragmas: str
+) -> tuple[n.Body, list[n.Expr]]:
     """Code that folds the rows to each width and then to one item, going through memory in order, and those items."""
     body: n.Body = ()
     length = count
     for width in widths:
         if length.value is None or length.value > width:
-            body += (_fold_loop(rows, length, width),)
+            body += (_fold_loop(rows, length, width, pragmas),)
         length = shortened(count, width)
     last, values = fold_one(rows, length, 1, build.ZERO)
     return (*body, *last), values
 
 
-def _fold_loop(rows: Sequence[Row], count: n.Expr, width: int) -> n.Stmt:
+def _fold_loop(rows: Sequence[Row], count: n.Expr, width: int, pragmas: Sequence[str]) -> n.Stmt:
     start, counter, size = n.Symbol("first", INT), n.Symbol("at", INT), build.literal(width)
     first, at = build.variable(start), build.variable(counter)
     is_even = count.value is not None and count.value % width == 0
     items = size if is_even else shortened(build.subtract(count, first), width)
     joins = tuple(row.total.join(row.at(at), row.at(build.add(first, at))) for row in rows)
     test, step = build.binary("<", first, count), n.Assign(NOWHERE, INT, None, "+", first, size)
-    return n.Loop(NOWHERE, (n.Declare(NOWHERE, start, size),), test, step, (build.counted(counter, items, joins),))
+    turn = build.counted(counter, items, joins, NOWHERE, *pragmas)
+    return n.Loop(NOWHERE, (n.Declare(NOWHERE, start, size),), test, step, (turn,))

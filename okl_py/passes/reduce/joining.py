@@ -28,7 +28,7 @@ from okl_py.passes.reduce.folding import (
     shortened,
 )
 from okl_py.passes.reduce.totals import Total
-from okl_py.tree import build, loops
+from okl_py.tree import build, loops, updates
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Array, Space
 
@@ -137,7 +137,10 @@ class BlockJoin:
             item = build.binary("%", lane, build.literal(BLOCK_WIDTH))
             return self._stored(rows, lane, tuple(row.total.update(row.at(item), row.total.own) for row in rows))
 
-        return self.everywhere(stored), *fold_in_loops(rows, shortened(self._positions, BLOCK_WIDTH), LAST_WIDTH)
+        # GCC vectorises a short sum by itself, but would branch for each choice of a least or a greatest.
+        chooses = not self._site.target.threads and any(row.total.op in updates.CHOICES for row in rows)
+        count, pragmas = shortened(self._positions, BLOCK_WIDTH), ["omp simd"] if chooses else []
+        return self.everywhere(stored), *fold_in_loops(rows, count, [LAST_WIDTH], *pragmas)
 
     def _by_threads(self, rows: Sequence[Row], fences: Sequence[Space]) -> _Join:
         count = shortened(self._positions, BLOCK_WIDTH)
