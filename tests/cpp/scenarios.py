@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.cpp.programs import Moved
+from tests.support import order
 from tests.support.cases import CASES
 from tests.support.toolchains import ROOT
 
@@ -331,6 +332,16 @@ def example_matmul(program):
     program.call("matmul", 37, 50, 29, a, b, c)
     yield
     assert_allclose(c, a @ b, rtol=1e-5)
+
+
+def order_of_reductions(program):
+    """The second nest has more than 4096 tiles, so its scratch memory has a size of its own."""
+    cases = [order.LIGHT[0], order.ANY_BLOCKS[0]]
+    program.add(order.source(cases, "ordered"))
+    arrays, compare = order.prepared(cases, 15_001, 3)
+    program.call("ordered", 15_001, 3, *arrays)
+    yield
+    compare()
 
 
 def example_reduction(program):

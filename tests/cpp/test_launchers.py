@@ -21,6 +21,8 @@ SCENARIOS = {
 }
 for _mode in ("OpenMP", "OpenCL", "CUDA", "HIP"):
     SCENARIOS[_mode] |= s.of_cases("reduce-")
+for _scenarios in SCENARIOS.values():
+    _scenarios |= s.named(s.order_of_reductions)
 for _mode in ("Serial", "OpenMP", "OpenCL", "SYCL"):
     SCENARIOS[_mode] |= s.named(s.assert_in_a_kernel)
 _MARKS = {"CUDA": pytest.mark.gpu, "SYCL": pytest.mark.sycl}

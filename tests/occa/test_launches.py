@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.occa.conftest import arrays
-from tests.support import toolchains
+from tests.support import order, toolchains
 
 KERNELS = """
 typedef struct { double scale; } Factor;
@@ -87,6 +87,13 @@ def test_a_reduction_gets_its_memory(program, mode):
     program.write(TOTAL)
     result = program.run("2000 [2000] [1] total() 3 [3] [1] total()", "--strict", mode=mode)
     assert arrays(result)[1::2] == [[1999000], [3]]
+
+
+@pytest.mark.parametrize("mode", ["OpenMP", "OpenCL"])
+def test_a_reduction_has_the_one_order(program, mode):
+    program.write(TOTAL.replace("@tile(64", "@tile(n / 5000").replace("x[i]", "(x[i] - 7499) / 7"))
+    result = program.run("15001 [15001] [1] total()", "--strict", mode=mode)
+    assert arrays(result)[1] == [order.of_grid("+", order.split("+", (np.arange(15001) - 7499) / 7, 1, 3))]
 
 
 @pytest.mark.gpu

@@ -216,8 +216,8 @@ def source(cases, name="k"):
     return f"@kernel void {name}(const int n, const int width{parameters}) {{\n{body}\n}}"
 
 
-def check(call, cases, n, width):
-    """Run the kernel of some cases, and compare its bits with the model's. It gives what the call gave."""
+def prepared(cases, n, width):
+    """The arrays for the kernel of some cases, and a function that compares their bits with the model's afterwards."""
     rng, arrays, expected = np.random.default_rng([n, width]), [], []
     for case in cases:
         x = _TERMS[case.terms](rng, n + 1).astype(case.dtype)
@@ -226,8 +226,18 @@ def check(call, cases, n, width):
         expected.append(out.copy())
         if n:
             case.model(x[:n], expected[-1], width)
+
+    def compare():
+        for case, out, wanted in zip(cases, arrays[1::2], expected, strict=True):
+            at = np.flatnonzero(out.view(f"u{out.itemsize}") != wanted.view(f"u{out.itemsize}"))
+            assert not at.size, f"{case.name}, n = {n}, width = {width}: {out[at]} is not {wanted[at]} at {at}"
+
+    return arrays, compare
+
+
+def check(call, cases, n, width):
+    """It gives what the call gave."""
+    arrays, compare = prepared(cases, n, width)
     result = call(n, width, *arrays)
-    for case, out, wanted in zip(cases, arrays[1::2], expected, strict=True):
-        wrong = np.flatnonzero(out.view(f"u{out.itemsize}") != wanted.view(f"u{out.itemsize}"))
-        assert not wrong.size, f"{case.name}, n = {n}, width = {width}: {out[wrong]} is not {wanted[wrong]} at {wrong}"
+    compare()
     return result
