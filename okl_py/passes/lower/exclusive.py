@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.passes.lower.views import buffer_of
+from okl_py.passes.views import buffer_of
 from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from okl_py.analysis.sizes import private_bytes
 from okl_py.passes.compilation import Site
-from okl_py.passes.lower.views import buffer_of, relocated
+from okl_py.passes.views import buffer_of, relocated
 from okl_py.plan import Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n

@@ -7,7 +7,7 @@ from dataclasses import replace
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
-from okl_py.passes.lower.views import relocated
+from okl_py.passes.views import relocated
 from okl_py.plan import Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from okl_py.passes.compilation import Site
-from okl_py.passes.lower.views import buffer_of
 from okl_py.passes.reduce import folding
 from okl_py.passes.reduce.folding import BLOCK_WIDTH, GRID_WIDTH, LAST_WIDTH, Row
 from okl_py.passes.reduce.joining import BlockJoin
 from okl_py.passes.reduce.totals import Total, declarations
+from okl_py.passes.views import buffer_of
 from okl_py.plan import LaunchPlan, OrderedGroups, Variant
 from okl_py.tree import build, loops, ranges, updates
 from okl_py.tree import nodes as n
