@@ -87,18 +87,29 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
         partials[at_x] = partial;
       }
       __syncthreads();
-      for (int reach = 32; 0 < reach; reach /= 2) {
-        {
-          const int at_x = t;
-          if (at_x < reach && at_x + reach < 34) {
-            partials[at_x] += partials[at_x + reach];
+      {
+        const int at_x = t;
+        if (at_x < 16) {
+          double folded = -0.0;
+          #pragma unroll
+          for (int turn = 0; turn < 2; ++turn) {
+            folded += partials[at_x + 16 * turn];
           }
+          if (at_x + 32 < 34) {
+            folded += partials[at_x + 32];
+          }
+          partials[at_x] = folded;
         }
-        __syncthreads();
       }
+      __syncthreads();
       if (t < 1) {
-        if (partials[0] != -0.0 || !(bool) signbit(partials[0])) {
-          atomicAdd(total, partials[0]);
+        double folded = -0.0;
+        #pragma unroll
+        for (int turn = 0; turn < 16; ++turn) {
+          folded += partials[turn];
+        }
+        if (folded != -0.0 || !(bool) signbit(folded)) {
+          atomicAdd(total, folded);
         }
       }
       __syncthreads();

@@ -124,18 +124,29 @@ __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
         partials[at_x] = partial;
       }
       barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-      for (int reach = 32; 0 < reach; reach /= 2) {
-        {
-          const int at_x = t;
-          if (at_x < reach && at_x + reach < 34) {
-            partials[at_x] += partials[at_x + reach];
+      {
+        const int at_x = t;
+        if (at_x < 16) {
+          double folded = -0.0;
+          #pragma unroll
+          for (int turn = 0; turn < 2; ++turn) {
+            folded += partials[at_x + 16 * turn];
           }
+          if (at_x + 32 < 34) {
+            folded += partials[at_x + 32];
+          }
+          partials[at_x] = folded;
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
       }
+      barrier(CLK_LOCAL_MEM_FENCE);
       if (t < 1) {
-        if (partials[0] != -0.0 || (!(bool) signbit(partials[0]) && !okl_fast_math())) {
-          okl_atomic_global_add_double_double(total, partials[0]);
+        double folded = -0.0;
+        #pragma unroll
+        for (int turn = 0; turn < 16; ++turn) {
+          folded += partials[turn];
+        }
+        if (folded != -0.0 || (!(bool) signbit(folded) && !okl_fast_math())) {
+          okl_atomic_global_add_double_double(total, folded);
         }
       }
       barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);

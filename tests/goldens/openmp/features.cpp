@@ -95,27 +95,18 @@ static inline void features_tile_1(
     const int at_x = lane_x;
     partials[at_x] = partial[lane_x];
   }
-  for (int at = 0; at < 17; ++at) {
-    partials[at] += partials[at + 17];
-  }
-  for (int at = 0; at < 8; ++at) {
-    partials[at] += partials[at + 9];
-  }
-  for (int at = 0; at < 4; ++at) {
-    partials[at] += partials[at + 5];
-  }
-  for (int at = 0; at < 2; ++at) {
-    partials[at] += partials[at + 3];
-  }
-  for (int at = 0; at < 1; ++at) {
-    partials[at] += partials[at + 2];
-  }
-  for (int at = 0; at < 1; ++at) {
-    partials[at] += partials[at + 1];
-  }
   for (int lane_x = 0; lane_x < 1; ++lane_x) {
-    if (partials[0] != -0.0 || (!(bool) __builtin_signbit(partials[0]) && !okl_fast_math())) {
-      okl_atomic_add_double_double(total, partials[0]);
+    for (int first = 16; first < 34; first += 16) {
+      for (int at = 0; at < okl_min(34 - first, 16); ++at) {
+        partials[at] += partials[first + at];
+      }
+    }
+    double folded = -0.0;
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[turn];
+    }
+    if (folded != -0.0 || (!(bool) __builtin_signbit(folded) && !okl_fast_math())) {
+      okl_atomic_add_double_double(total, folded);
     }
   }
 }

@@ -10,14 +10,14 @@ __kernel __attribute__((reqd_work_group_size(128,1,1))) void _occa_dot_0(
     __global const double *restrict y,
     __global double *restrict total,
     const long tiles_x,
-    const long batches,
     const int groups_x,
     __global double *const totals) {
   __local double partials[128];
   const int group_x = get_group_id(0);
   const int at_x = get_local_id(0);
   double partial = -0.0;
-  for (long unit_x = group_x; unit_x < batches; unit_x += groups_x) {
+  const long end = (tiles_x + 7) / 8;
+  for (long unit_x = group_x; unit_x < end; unit_x += groups_x) {
     const long first = unit_x * 8;
     if (first + 8 <= tiles_x && (first + 8) * 128 <= n) {
       #pragma unroll
@@ -40,15 +40,23 @@ __kernel __attribute__((reqd_work_group_size(128,1,1))) void _occa_dot_0(
     }
   }
   partials[at_x] = partial;
-  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-  for (int reach = 64; 0 < reach; reach /= 2) {
-    if (at_x < reach && at_x + reach < 128) {
-      partials[at_x] += partials[at_x + reach];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (at_x < 16) {
+    double folded = -0.0;
+    #pragma unroll
+    for (int turn = 0; turn < 8; ++turn) {
+      folded += partials[at_x + 16 * turn];
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    partials[at_x] = folded;
   }
+  barrier(CLK_LOCAL_MEM_FENCE);
   if (at_x < 1) {
-    totals[group_x] = partials[0];
+    double folded = -0.0;
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[turn];
+    }
+    totals[group_x] = folded;
   }
 }
 
@@ -62,7 +70,7 @@ static inline bool okl_fast_math(void) {
 #endif
 }
 
-// Variant: runs after the nest, and adds up the totals of its groups in a fixed order
+// Variant: runs after the nest, and adds up its totals in a fixed order
 __kernel __attribute__((reqd_work_group_size(256,1,1))) void _occa_dot_0_finish(
     const int n,
     __global const double *restrict x,
@@ -73,20 +81,36 @@ __kernel __attribute__((reqd_work_group_size(256,1,1))) void _occa_dot_0_finish(
   __local double partials[256];
   const int at_x = get_local_id(0);
   double partial = -0.0;
-  for (int group = at_x; group < (long) groups_x; group += 256) {
-    partial += totals[group];
+  {
+    double folded = -0.0;
+    #pragma unroll 16
+    for (int turn = 0; turn < min(groups_x, 4096) / 256; ++turn) {
+      folded += totals[at_x + 256 * turn];
+    }
+    if (at_x + 256 * (min(groups_x, 4096) / 256) < min(groups_x, 4096)) {
+      folded += totals[at_x + 256 * (min(groups_x, 4096) / 256)];
+    }
+    partial = folded;
   }
   partials[at_x] = partial;
   barrier(CLK_LOCAL_MEM_FENCE);
-  for (int reach = 128; 0 < reach; reach /= 2) {
-    if (at_x < reach && at_x + reach < 256) {
-      partials[at_x] += partials[at_x + reach];
+  if (at_x < 16) {
+    double folded = -0.0;
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[at_x + 16 * turn];
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    partials[at_x] = folded;
   }
+  barrier(CLK_LOCAL_MEM_FENCE);
   if (at_x < 1) {
-    if (partials[0] != -0.0 || (!(bool) signbit(partials[0]) && !okl_fast_math())) {
-      *total += partials[0];
+    double folded = -0.0;
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[turn];
+    }
+    if (folded != -0.0 || (!(bool) signbit(folded) && !okl_fast_math())) {
+      *total += folded;
     }
   }
 }

@@ -4,14 +4,14 @@ extern "C" __global__ __launch_bounds__(128) void _occa_dot_0(
     const double *__restrict__ y,
     double *__restrict__ total,
     const long tiles_x,
-    const long batches,
     const int groups_x,
     double *const totals) {
-  __shared__ double partials[4] __attribute__((aligned(16)));
+  __shared__ double partials[128] __attribute__((aligned(16)));
   const int group_x = blockIdx.x;
   const int at_x = threadIdx.x;
   double partial = -0.0;
-  for (long unit_x = group_x; unit_x < batches; unit_x += groups_x) {
+  const long end = (tiles_x + 7) / 8;
+  for (long unit_x = group_x; unit_x < end; unit_x += groups_x) {
     const long first = unit_x * 8;
     if (first + 8 <= tiles_x && (first + 8) * 128 <= n) {
       #pragma unroll
@@ -33,26 +33,28 @@ extern "C" __global__ __launch_bounds__(128) void _occa_dot_0(
       }
     }
   }
-  #pragma unroll
-  for (int stage = 0; stage < 5; ++stage) {
-    partial += __shfl_down_sync(0xffffffff, partial, 16 >> stage);
-  }
-  if (at_x % 32 == 0) {
-    partials[at_x / 32] = partial;
+  partials[at_x] = partial;
+  __syncthreads();
+  if (at_x < 16) {
+    double folded = -0.0;
+    #pragma unroll
+    for (int turn = 0; turn < 8; ++turn) {
+      folded += partials[at_x + 16 * turn];
+    }
+    partials[at_x] = folded;
   }
   __syncthreads();
   if (at_x < 1) {
+    double folded = -0.0;
     #pragma unroll
-    for (int warp = 0; warp < 3; ++warp) {
-      partial += partials[warp + 1];
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[turn];
     }
-  }
-  if (at_x < 1) {
-    totals[group_x] = partial;
+    totals[group_x] = folded;
   }
 }
 
-// Variant: runs after the nest, and adds up the totals of its groups in a fixed order
+// Variant: runs after the nest, and adds up its totals in a fixed order
 extern "C" __global__ __launch_bounds__(256) void _occa_dot_0_finish(
     const int n,
     const double *__restrict__ x,
@@ -60,29 +62,39 @@ extern "C" __global__ __launch_bounds__(256) void _occa_dot_0_finish(
     double *total,
     const int groups_x,
     double *const totals) {
-  __shared__ double partials[8] __attribute__((aligned(16)));
+  __shared__ double partials[256] __attribute__((aligned(16)));
   const int at_x = threadIdx.x;
   double partial = -0.0;
-  for (int group = at_x; group < (long) groups_x; group += 256) {
-    partial += totals[group];
+  {
+    double folded = -0.0;
+    #pragma unroll 16
+    for (int turn = 0; turn < min(groups_x, 4096) / 256; ++turn) {
+      folded += totals[at_x + 256 * turn];
+    }
+    if (at_x + 256 * (min(groups_x, 4096) / 256) < min(groups_x, 4096)) {
+      folded += totals[at_x + 256 * (min(groups_x, 4096) / 256)];
+    }
+    partial = folded;
   }
-  #pragma unroll
-  for (int stage = 0; stage < 5; ++stage) {
-    partial += __shfl_down_sync(0xffffffff, partial, 16 >> stage);
-  }
-  if (at_x % 32 == 0) {
-    partials[at_x / 32] = partial;
+  partials[at_x] = partial;
+  __syncthreads();
+  if (at_x < 16) {
+    double folded = -0.0;
+    #pragma unroll
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[at_x + 16 * turn];
+    }
+    partials[at_x] = folded;
   }
   __syncthreads();
   if (at_x < 1) {
+    double folded = -0.0;
     #pragma unroll
-    for (int warp = 0; warp < 7; ++warp) {
-      partial += partials[warp + 1];
+    for (int turn = 0; turn < 16; ++turn) {
+      folded += partials[turn];
     }
-  }
-  if (at_x < 1) {
-    if (partial != -0.0 || !(bool) signbit(partial)) {
-      *total += partial;
+    if (folded != -0.0 || !(bool) signbit(folded)) {
+      *total += folded;
     }
   }
 }

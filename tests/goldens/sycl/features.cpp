@@ -144,18 +144,29 @@ static inline void _occa_features_1_item(
         partials[at_x] = partial;
       }
       sycl::group_barrier(okl_item.get_group());
-      for (int reach = 32; 0 < reach; reach /= 2) {
-        {
-          const int at_x = t;
-          if (at_x < reach && at_x + reach < 34) {
-            partials[at_x] += partials[at_x + reach];
+      {
+        const int at_x = t;
+        if (at_x < 16) {
+          double folded = -0.0;
+          #pragma unroll
+          for (int turn = 0; turn < 2; ++turn) {
+            folded += partials[at_x + 16 * turn];
           }
+          if (at_x + 32 < 34) {
+            folded += partials[at_x + 32];
+          }
+          partials[at_x] = folded;
         }
-        sycl::group_barrier(okl_item.get_group());
       }
+      sycl::group_barrier(okl_item.get_group());
       if (t < 1) {
-        if (partials[0] != -0.0 || (!(bool) sycl::signbit(partials[0]) && !okl_fast_math())) {
-          okl_atomic(total).fetch_add(partials[0]);
+        double folded = -0.0;
+        #pragma unroll
+        for (int turn = 0; turn < 16; ++turn) {
+          folded += partials[turn];
+        }
+        if (folded != -0.0 || (!(bool) sycl::signbit(folded) && !okl_fast_math())) {
+          okl_atomic(total).fetch_add(folded);
         }
       }
       sycl::group_barrier(okl_item.get_group());
