@@ -5,6 +5,7 @@ No term is a product, so that nothing depends on how multiply-adds are rounded.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +111,11 @@ def _zeros_of_rows(x, out, width):
     out[: len(totals)] = combined("max", np.full_like(totals, -0.0), totals)
 
 
+def _own_floats(dtype, x, out, width):
+    totals = of_tiles("+", split("+", x.astype(dtype), 1, 20))
+    out[: len(totals)] = out[: len(totals)] + totals
+
+
 def _many_totals(x, out, width):
     terms = split("+", x, 260, 3)
     for k in range(3):
@@ -182,6 +188,16 @@ CONSTANT_BLOCKS = [
         _many_totals,
     ),
 ]
+OWN_FLOATS = [
+    Case(
+        f"{terms} terms of the type {type} for a float of the block's own",
+        "f4",
+        f"{_tiles(20)} {_positions(20)} if (20 * e + t < n) @reduce out[e] += ({type}) x[20 * e + t];",
+        partial(_own_floats, dtype),
+        terms,
+    )
+    for type, dtype, terms in [("float", "f4", "subnormal"), ("float", "f4", "spread"), ("double", "f8", "spread")]
+]
 ANY_BLOCKS = [
     Case("any block", "f4", f"{_each('width')} @reduce *out += x[i];", _with_width("+")),
     Case("any minimum", "f8", f"{_each('width')} @reduce *out = min(x[i], *out);", _with_width("min"), "zeros"),
@@ -199,9 +215,10 @@ ANY_BLOCKS = [
         _across_barriers,
     ),
 ]
-CASES = [*LIGHT, *CONSTANT_BLOCKS, *ANY_BLOCKS]
+CASES = [*LIGHT, *CONSTANT_BLOCKS, *OWN_FLOATS, *ANY_BLOCKS]
 _TERMS = {
     "spread": lambda rng, n: rng.standard_normal(n) * 2.0 ** rng.integers(-6, 6, n),
+    "subnormal": lambda rng, n: rng.standard_normal(n) * 2.0**-130,
     "near one": lambda rng, n: 1 + rng.standard_normal(n) / 1000,
     "zeros": lambda rng, n: rng.choice([0.0, -0.0, 1.0, np.nan], n, p=[0.05, 0.05, 0.4, 0.5]),
 }
@@ -221,7 +238,7 @@ def prepared(cases, n, width):
     rng, arrays, expected = np.random.default_rng([n, width]), [], []
     for case in cases:
         x = _TERMS[case.terms](rng, n + 1).astype(case.dtype)
-        out = np.full(n // 3 + 5, 0.3, case.dtype)
+        out = np.full(n // 3 + 5, 2.0**-128 if case.terms == "subnormal" else 0.3, case.dtype)
         arrays += [x, out]
         expected.append(out.copy())
         if n:

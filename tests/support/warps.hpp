@@ -92,6 +92,19 @@ static bool __any_sync(unsigned, const bool holds) {
 template <class T> T min(const T a, const T b) { return b < a ? b : a; }
 template <class T> T max(const T a, const T b) { return a < b ? b : a; }
 template <class T> T atomicAdd(T *place, const T value) { return (*place += value) - value; }
+template <class T> T atomicCAS(T *place, const T expected, const T value) {
+  const T old = *place;
+  return *place = old == expected ? value : old, old;
+}
+static float __uint_as_float(const unsigned bits) { return __builtin_bit_cast(float, bits); }
+static unsigned __float_as_uint(const float value) { return __builtin_bit_cast(unsigned, value); }
+
+// As in a GPU's global memory, it takes subnormal numbers for zero.
+static float atomicAdd(float *place, const float value) {
+  const auto flushed = [](const float x) { return __builtin_fabsf(x) < 0x1p-126f ? 0 * x : x; };
+  const float old = *place;
+  return *place = flushed(flushed(old) + flushed(value)), old;
+}
 
 // False if some thread waits for ever.
 extern "C" bool launch(void (*kernel)(void **), const Dim *shape, void **arguments) {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from okl_py.tree import nodes as n
 from okl_py.tree import updates
-from okl_py.tree.types import Scalar, common
+from okl_py.tree.types import FLOAT, Scalar, common
 
 OPERATIONS = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "&": "and", "|": "or", "^": "xor", "<<": "shl",
@@ -35,7 +35,13 @@ def is_native(atomic: n.Atomic) -> bool:
 
 
 def is_real_sum(atomic: n.Atomic) -> bool:
-    return atomic.target.type.is_float and atomic.op in ("+", "-")
+    """Whether a GPU's atomic addition may make the update."""
+    return atomic.target.type.is_float and atomic.op in ("+", "-") and not _must_round_as_c_does(atomic)
+
+
+def _must_round_as_c_does(atomic: n.Atomic) -> bool:
+    """The instruction for a `float` takes a subnormal for zero, and rounds a wider operand first. No `@reduce` may."""
+    return atomic.reduces and atomic.target.type is FLOAT and atomic.op in ("+", "-")
 
 
 class Update(NamedTuple):
@@ -59,8 +65,9 @@ class Update(NamedTuple):
         tests = {"==": "old == expected", "<": "operand < old", ">": "operand > old"}
         tests |= {"min": tests["<"], "max": tests[">"]}
         ignores_nan = " || old != old" if type.is_float and op in ("min", "max") else ""
+        manner = "_exactly" if _must_round_as_c_does(atomic) else ""
         return cls(
-            f"{OPERATIONS[op]}_{identifier(type)}_{identifier(other)}",
+            f"{OPERATIONS[op]}_{identifier(type)}_{identifier(other)}{manner}",
             str(type),
             ", ".join(f"const {each} {name}" for name, each in parameters.items()),
             ", ".join(parameters),

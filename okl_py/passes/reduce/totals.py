@@ -15,6 +15,8 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, DOUBLE, FLOAT, INT, UINT, ULONG, Scalar, common
 
 _LARGEST_FINITE = {FLOAT: (2 - 2.0**-23) * 2.0**127, DOUBLE: sys.float_info.max}
+_FAR_FROM_SUBNORMAL = 2.0**-100
+"""A subnormal `float` is too small to change a number of this size, and no sum with such a number is subnormal."""
 _POSITIONS_WORTH_THEIR_OWN_TOTALS = range(16, 4097)
 """On a CPU, such a block gains from a total for each position: its loop then vectorises without reordering a sum."""
 
@@ -28,6 +30,7 @@ class Total:
         first = self.updates[0]
         self.op, self.type = combiner(first.op), _type_for(self.updates)
         self._is_fast_math, self._is_checked = _is_fast_math(site), site.target.instrumented
+        self._is_on_gpu = site.target.threads
         self.identity = _identity(self.op, self.type, self._is_fast_math)
         self.is_spread = is_spread and (updates.is_ordered(first) or _gains_from_spreading(site))
         """Whether the total is in parts, one for each position, which must be joined."""
@@ -67,7 +70,19 @@ class Total:
         """
         operand = value if self.type.is_float else build.converted(value, self.place.type)
         update = self.update(self.place, operand)
-        return build.when(self._has_terms(value), (update if atomically else updates.plain(update),), update.span)
+        delivery = self._atomically(update) if atomically else updates.plain(update)
+        return build.when(self._has_terms(value), (delivery,), update.span)
+
+    def _atomically(self, update: n.Atomic) -> n.Stmt:
+        """A `@reduce` adds to a `float` with a GPU's own instruction only where that is sure to round as C does."""
+        if not (self._is_on_gpu and self.updates[0].reduces and self.op == "+" and self.place.type is FLOAT):
+            return update
+        exact = replace(update, reduces=True)
+        if self.type is not FLOAT:
+            return exact
+        size = build.builtin("fabs", FLOAT, update.operand)
+        is_large = build.binary(">=", size, build.literal(_FAR_FROM_SUBNORMAL, FLOAT))
+        return n.If(update.span, is_large, (update,), (exact,))
 
     def _has_terms(self, value: n.Expr) -> n.Expr:
         """Whether a total may change its place. Under fast math the sign of a zero means nothing, and is not asked."""
