@@ -111,6 +111,15 @@ def test_steps_keep_the_order_of_a_specialised_nest(tmp_path):
     assert order.check(call, cases, 2345, 45) == ["_occa_k_0_fixed_tuned", "_occa_k_0_finish"]
 
 
+@pytest.mark.parametrize("mode", ["OpenMP", *GPU_MODES])
+def test_every_contender_has_the_order(mode):
+    cases, n = [order.OPERATOR], 300_001 if mode == "OpenMP" else 3_000_001
+    kernel = toolchains.device(mode).buildKernelFromString(order.source(cases), "k", {"autotune": True})
+    for _ in range(30):
+        order.check(kernel, cases, n, 1)
+    assert len(kernel.info[0]["contests"][0]["seconds_per_tile"]) > 2
+
+
 def test_no_step_regroups_a_light_loop():
     (info,) = okl.translate(order.source(order.LIGHT[:1]), "CUDA", {"pack": 2, "coarsen": 2, "vectorize": 2}).info
     assert applied(info) == {"reduce"}
@@ -157,8 +166,7 @@ def test_a_gpu_has_the_order(mode, props):
 def solution(mode):
     side, steps = 70, 25
     path = toolchains.ROOT / "examples/conjugate_gradient.okl"
-    unfused = {"compiler_flags": "-ffp-contract=off"} if mode in ("Serial", "OpenMP") else {}
-    kernel = toolchains.device(mode).buildKernel(path, "solve", unfused)
+    kernel = toolchains.device(mode).buildKernel(path, "solve")
     b, (x, *others) = np.random.default_rng(0).random(side**2), np.zeros((4, side**2))
     kernel(side, steps, b, x, *others, squares := np.zeros(steps + 1), np.zeros(steps))
     assert 0 < squares[-1] < 10 * squares[0]

@@ -38,13 +38,14 @@ from okl_py.tree.types import Space
 
 
 def reduce_across_grids(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
-    """On a GPU, all variants of a nest and of its specialised copy are followed by the same finish."""
+    """On a GPU, the finish of the nest as written follows all its variants, and those of its specialised copy."""
     nests: list[Nest] = []
     for nest in kernel.nests:
         sites = [Site(compilation, kernel, nest, variant) for variant in nest.variants]
         variants = list(map(_rewritten, sites))
-        if sites[0].plan.ordered_groups and compilation.target.threads and not nest.is_specialized:
-            variants += finishing_launches(sites[0])
+        first = sites[0]
+        if first.plan.ordered_groups and compilation.target.threads and first.variant.symbol == first.plan.symbol:
+            variants += finishing_launches(first)
         nests.append(replace(nest, variants=tuple(variants)))
     return replace(kernel, nests=tuple(nests))
 
