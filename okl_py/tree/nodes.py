@@ -345,6 +345,10 @@ class Atomic(Stmt):
     """Whether it is a `@reduce`, which may be put off, and whose order must be the same in every run."""
     total: int | None = None
     """If it is to be put off until the nest ends, the index of its reduction in the plan's `grid_totals`."""
+    group: Expr | None = None
+    """If its operand is the whole of a tile's share of that reduction, the number under which that is stored."""
+    joins: bool = False
+    """Whether it stands for the join of a block: each position makes it once, with the total of its own terms."""
 
 
 @node
@@ -383,6 +387,8 @@ class ParallelLoop(Stmt):
     requires: tuple[Require, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     from_tile: bool = False
+    strip_positions: int = 0
+    """If it is not zero, it divides the constant count, and a CPU runs so many positions at a time."""
 
 
 @node
@@ -402,3 +408,5 @@ class Launch(Stmt):
     grid: tuple[Expr, ...] = ()
     block: tuple[Expr, ...] = ()
     arguments: tuple[Expr, ...] = ()
+    chunk_loops: int = 0
+    """How many of the loops directly around it cut a grid that may be too large into several launches."""

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.config.options import Options
+from okl_py.runtime.drivers.cuda_hip import nvrtc
+from okl_py.runtime.drivers.cuda_hip.compilers import NvrtcFor
 from tests.support import toolchains, warps
 from tests.support.stages import all_steps_off
 
@@ -140,6 +143,22 @@ def test_tensor_cores_agree_with_them(tmp_path):
     program = warps.Program([translation], tmp_path)
     assert "okl_mma" in translation.source
     assert operator(lambda *arguments: program.call("k", *arguments)) == as_written(True)
+
+
+def test_a_reduction_around_a_reassociated_loop_keeps_its_order(device):
+    text = OPERATOR.replace("double r =", "@reduce v[251] += f[t] * g[t]; double r =")
+    text, props = text.replace("v[18 * e + t] +=", "@reduce v[251] +="), {"reassociate": True}
+    plain = toolchains.device("Serial").buildKernelFromString(text, "k", props | {"optimize": False})
+    assert operator(device.buildKernelFromString(text, "k", props)) == operator(plain)
+
+
+@pytest.mark.parametrize(("props", "count"), [({}, 3), ({"compiler_flags": "--fmad=true"}, 3), ({"fp_contract": 0}, 0)])
+def test_nvrtc_fuses_nothing_more(props, count):
+    props = props | {"defines": {"T": "double", "TINY": 1}, "optimize": False}
+    toolchains.compile_cuda(source := okl.translate(FORMS, "CUDA", props).source)
+    compiler, options = NvrtcFor(nvrtc.for_architecture("sm_90"), "compute_90"), Options.parse(props, "CUDA")
+    for ptx in (compiler.compile(source, options), compiler.compile_with_usage(source, options)[0]):
+        assert ptx.count(b"fma.rn.f64") == count and b"mul.f64" not in ptx  # The assembler would fuse that.
 
 
 def test_the_host_sizes_a_block_as_the_device_runs_it(device):
