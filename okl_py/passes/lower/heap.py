@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from okl_py.analysis.sizes import private_bytes
 from okl_py.passes.compilation import Site
 from okl_py.passes.views import buffer_of, relocated
 from okl_py.plan import Variant
-from okl_py.tree import build, walk
+from okl_py.tree import build, helpers, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
 from okl_py.tree.types import LONG, Array, Record
@@ -25,19 +23,16 @@ def move_to_heap(site: Site) -> Variant:
     if site.target.threads:
         return site.variant
     body = _within_budget(site.loop.body, _TILE_STACK_BYTES)
-    helpers: dict[n.Function, n.Function] = {}
+    copies: helpers.Copies = {}
 
     def replacement(node: n.Node) -> n.Node | None:
         if not isinstance(node, n.Call):
             return None
-        if (function := node.function) not in helpers:
-            helpers[function] = replace(function)  # It may call itself.
-            helpers[function].body = walk.rewrite_body(
-                _within_budget(function.body or (), _HELPER_STACK_BYTES), replacement
-            )
-        return replace(
-            node, function=helpers[function], arguments=tuple([walk.rewrite(a, replacement) for a in node.arguments])
-        )
+        function = helpers.rewritten(node.function, copies, in_a_helper)
+        return helpers.calling(walk.map_children(node, lambda each: walk.rewrite(each, replacement)), function)
+
+    def in_a_helper(body: n.Body) -> n.Body:
+        return walk.rewrite_body(_within_budget(body, _HELPER_STACK_BYTES), replacement)
 
     if private_bytes(body) > _HELPER_STACK_BYTES:
         body = walk.rewrite_body(body, replacement)
