@@ -10,6 +10,7 @@
 #include "loader.hpp"
 #include "system.hpp"
 #include "occa.hpp"
+#include "events.hpp"
 #include "process.hpp"
 #include "python.hpp"
 #include "launching.hpp"
