@@ -8,6 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+import okl_py as okl
+from benchmarks.settling import settle
+
 HERE = Path(__file__).parent
 
 
@@ -31,10 +34,18 @@ def _cell(value):
     return "-" if value is None else str(value)
 
 
+def _settle(contenders):
+    """End the contests of those functions that are one of our kernels with its arguments."""
+    for name, launch in contenders.items():
+        if isinstance(kernel := getattr(launch, "func", None), okl.Kernel) and (problem := settle(kernel, launch)):
+            raise SystemExit(f"{name}: {problem}")
+
+
 def race(contenders, rounds=7, batch=5):
     """The median seconds that each function's launch takes on the GPU. They take turns, so drift favours none."""
     import cupy
 
+    _settle(contenders)
     times = {name: [] for name in contenders}
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     for _ in range(rounds):
@@ -74,6 +85,7 @@ def check(name, actual, expected):
 
 def check_all(contenders, output, expected, reset=None):
     """Run each contender once, on an output that holds no earlier result."""
+    _settle(contenders)
     for name, launch in contenders.items():
         reset() if reset else output.fill(99)
         launch()

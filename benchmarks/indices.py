@@ -30,7 +30,7 @@ def _table(device, arrays, size, timed):
             a = arrays.random.random((size,) * 3).astype(dtype)
             racers, results = {}, []
             for defines in ({"real": real}, {"real": real, "NARROW": 1}):
-                kernel = device.buildKernel(HERE / "indices.okl", name, {"defines": defines})
+                kernel = device.buildKernel(HERE / "indices.okl", name, {"defines": defines, "autotune": False})
                 results.append(arrays.zeros_like(a))
                 kernel(size, size, size, a, results[-1])
                 racers[len(racers)] = partial(kernel, size, size, size, a, results[0])

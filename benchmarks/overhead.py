@@ -3,11 +3,13 @@
 import statistics
 import sys
 import time
+from functools import partial
 
 import cupy
 
 import okl_py as okl
 from benchmarks.harness import Table, check_all, race_on_host, shell
+from benchmarks.settling import settle
 from benchmarks.workers import ADD, empty_cache
 
 RAW = """extern "C" __global__ void add(int n, const float *a, const float *b, float *out) {
@@ -22,6 +24,15 @@ start = time.perf_counter()
 device.buildKernel(sys.argv[1], "addVectors", {"defines": {"RUN": 1}})
 print(time.perf_counter() - start, "okl_py.frontend.parser" in sys.modules)
 """
+
+
+def _repeated(device, launch):
+    def work():
+        for _ in range(CALLS):
+            launch()
+        device.finish()
+
+    return work
 
 
 def launches(device):
@@ -39,18 +50,29 @@ def launches(device):
     once["okl_py, Memory"] = lambda: add(n, u, v, w)
     check_all({"Memory": once["okl_py, Memory"]}, w.share(), a + b)
 
-    def repeated(launch):
-        def work():
-            for _ in range(CALLS):
-                launch()
-            device.finish()
-
-        return work
-
-    times = race_on_host({name: repeated(launch) for name, launch in once.items()})
+    times = race_on_host({name: _repeated(device, launch) for name, launch in once.items()})
     table = Table(f"A launch of vector add on {device.name}", ["call", "microseconds", "cost to RawKernel"])
     for name, seconds in times.items():
         table.add(name, seconds / CALLS * 1e6, seconds / times["CuPy RawKernel"])
+    return table
+
+
+def settled_launches(device):
+    """Kernels with contests, on so few tiles that the host sets the pace."""
+    table = Table(
+        f"A settled launch on {device.name}, in microseconds", ["kernel", "winner of a contest", "no contest"]
+    )
+    floats, doubles = device.zeros(2**18, "f"), device.zeros(2**18)
+    cases = {
+        "advect": ("advection.okl", {"defines": {"NODES": 4}}, (512, doubles, doubles, doubles, device.zeros(2**18))),
+        "matmul": ("matmul.okl", {}, (256, 256, 1, floats, floats, device.zeros(2**18, "f"))),
+    }
+    for name, (file, props, arguments) in cases.items():
+        kernels = [device.buildKernel(ADD.with_name(file), name, props | {"autotune": each}) for each in (True, False)]
+        if problem := settle(kernels[0], partial(kernels[0], *arguments)):
+            raise SystemExit(problem)
+        times = race_on_host({each: _repeated(device, partial(each, *arguments)) for each in kernels})
+        table.add(name, *(seconds / CALLS * 1e6 for seconds in times.values()))
     return table
 
 
@@ -75,4 +97,4 @@ def builds(device):
 def run(options):
     with empty_cache():
         device = okl.Device("CUDA")
-        return [launches(device), builds(device)]
+        return [launches(device), settled_launches(device), builds(device)]

@@ -6,8 +6,10 @@ import cupy
 
 import okl_py as okl
 from benchmarks.harness import HERE, Table, check_all, race
-from okl_py.passes.search.recipe import Recipe
 
+AS_WRITTEN = {"coarsen": 1, "pack": 1, "unroll_trips": 1, "pad": 0, "min_blocks": 0}
+AS_WRITTEN |= dict.fromkeys(("prefetch", "post_updates", "tensor_cores"), False)
+"""A nest with a schedule gets no searched step, so the plain one must not either."""
 SCHEDULES = {
     "plain": {},
     "raster y": {"raster": "y"},
@@ -48,7 +50,7 @@ def run(options):
     table = Table(f"Transpose of 16384^2 and product of 4096^2 floats on {device.name}, in microseconds", columns)
     for path, name, arguments, expected, tiles, block in problems:
         racers = {
-            label: partial(device.buildKernel(path, name, Recipe().properties() | props), *arguments)
+            label: partial(device.buildKernel(path, name, AS_WRITTEN | props), *arguments)
             for label, props in SCHEDULES.items()
         }
         for label, props in SCHEDULES.items():
