@@ -113,7 +113,7 @@ FAULTS = {
         """
         @shared int s[8][8];
         INNER s[t / 8][t % 8] = t;
-        INNER out[I] = s[0][t % 8 + in[1]];  // fault""",
+        INNER out[I] = s[7][t % 8 + in[1]];  // fault""",
     ),
     "past-shared-by-pointer": Planted(
         "writes s[8][0], but 's' has 8 x 8 elements",

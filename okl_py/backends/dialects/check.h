@@ -8,19 +8,26 @@ typedef unsigned long okl_word;
 
 constexpr int okl_offset_bits = 48;
 constexpr okl_word okl_most_objects = 1 << 16;
+// The last object stands for an element outside its array, which has been reported, and is never accessed.
+constexpr okl_word okl_no_element = okl_most_objects - 1;
 // A stamp says who made an access and when: a position in the block, below a clock that ticks at each barrier.
 constexpr okl_word okl_everyone = (1 << 23) - 1;
 
 enum okl_kind { okl_kind_read, okl_kind_write, okl_kind_atomic, okl_kind_update };
 enum okl_problem {
   okl_outside, okl_subscript_outside, okl_stray, okl_misaligned, okl_read_only, okl_unwritten,
-  okl_race, okl_same_value, okl_divergent, okl_zero_divisor, okl_quotient_overflow, okl_past_axis
+  okl_race, okl_same_value, okl_divergent, okl_zero_divisor, okl_quotient_overflow, okl_past_axis, okl_across_rows
 };
 
 struct okl_object {
   char *start;
   okl_word quick_size;     // Zero sends every read to the checker.
   const okl_word *readers; // A stamp for each granule, indexed by address; null if nothing can race.
+};
+
+// One subscript of an array. The length is zero if the array's type does not have it.
+struct okl_index {
+  long value, length, site;
 };
 
 struct okl_checker {
@@ -38,8 +45,13 @@ struct okl_checker {
   virtual void begin_block() = 0;
   virtual void roll_call(bool present, long site) = 0;
   virtual void barrier(bool shared, bool global, bool warp) = 0;
-  virtual void past_axis(long index, long size, long site) = 0;
-  __attribute__((noreturn)) virtual void fail(okl_problem problem, long site, int variable, long offset) = 0;
+  // Whether subscripts, of which one is outside its own dimension, still name an element of their array. An array
+  // that `is_open` is a row of something larger, which is judged when it is accessed.
+  virtual bool is_inside(const okl_index *indices, int count, bool is_open, long caller) = 0;
+  // Zeroed memory that takes the place of the target of a stray access.
+  virtual void *decoy(okl_word size, okl_word alignment) = 0;
+  // Notes a problem. If that ends the launch, this does not return.
+  virtual void report(okl_problem problem, long site, int variable, long offset, okl_word size) = 0;
 };
 
 OKL_INLINE okl_word okl_object_of(const volatile void *handle) {
@@ -142,44 +154,63 @@ OKL_INLINE T okl_store(const volatile void *base, volatile T *handle, const Thre
 }
 
 // Accesses that name an @exclusive variable, which has a flag in `written` for each byte.
+// A part that is outside the whole is a decoy.
 
-template <class T> OKL_INLINE T *okl_fill(T *part, const volatile void *whole, unsigned char *written) {
-  __builtin_memset(written + ((okl_word) part - (okl_word) whole), 1, sizeof(T));
+template <class T, class Whole> OKL_INLINE T *okl_fill(T *part, Whole *whole, unsigned char *written) {
+  const okl_word offset = (okl_word) part - (okl_word) whole;
+  if (offset < sizeof(Whole)) __builtin_memset(written + offset, 1, sizeof(T));
   return part;
 }
-template <class T, class Thread>
-OKL_INLINE T *okl_filled(T *part, const volatile void *whole, const unsigned char *written, const int variable,
-                         const Thread me, const long site) {
-  const long offset = (okl_word) part - (okl_word) whole;
+template <class T, class Whole, class Thread>
+OKL_INLINE T *okl_filled(T *part, Whole *whole, const unsigned char *written, const int variable, const Thread me,
+                         const long site) {
+  const okl_word offset = (okl_word) part - (okl_word) whole;
+  if (offset >= sizeof(Whole)) return part;
   bool sound;
   if constexpr (okl_is_aggregate<T>) sound = __builtin_memchr(written + offset, 1, sizeof(T));
   else sound = !__builtin_memcmp(written + offset, "\1\1\1\1\1\1\1\1", sizeof(T));
-  if (!sound) okl_check->fail(okl_unwritten, me.caller | site, variable, offset);
+  if (!sound) okl_check->report(okl_unwritten, me.caller | site, variable, offset, 0);
   return part;
 }
 
-// Arithmetic
+// Subscripts and arithmetic
 
-template <class Thread>
-OKL_INLINE long okl_subscript(const long index, const okl_word length, const Thread me, const long site) {
-  if ((okl_word) index >= length) okl_check->fail(okl_subscript_outside, me.caller | site, 0, index);
-  return index;
+OKL_INLINE okl_index okl_subscript(const long value, const long length, const long site) {
+  return {value, length, site};
+}
+
+// How an array is reached: as a private variable, through a handle, or as the row that a handle points to.
+enum okl_reach { okl_reach_private, okl_reach_handle, okl_reach_row };
+
+// The element `a[i][j]`, given `&a[0][0]` and both subscripts. It is found by its distance from the first element, so
+// a subscript may run on into other rows.
+template <class T, class Thread, class... Index>
+OKL_INLINE T *okl_element(T *first, const int reach, const Thread me, const Index... index) {
+  okl_word distance = 0;
+  ((distance = distance * index.length + index.value), ...);
+  if (__builtin_expect(((index.length && (okl_word) index.value >= (okl_word) index.length) || ...), 0)) {
+    const okl_index indices[] = {index...};
+    if (!okl_check->is_inside(indices, sizeof...(index), reach == okl_reach_row, me.caller))
+      return (T *) (reach == okl_reach_private ? okl_check->decoy(sizeof(T), alignof(T)) : okl_handle(okl_no_element));
+  }
+  return first + (long) distance;
 }
 
 template <class I, class S, class R, class Thread>
 OKL_INLINE auto okl_axis(const I index, const S size, const R rest, const Thread me, const long site) {
-  if ((okl_word) index >= (okl_word) size) okl_check->past_axis(index, size, me.caller | site);
+  if ((okl_word) index >= (okl_word) size) okl_check->report(okl_past_axis, me.caller | site, 0, index, size);
   return index + size * rest;
 }
 
 template <class U> struct okl_checked_divisor {
   U value;
   long site;
+  // If the launch goes on after a fault, the dividend is divided by one.
   template <class T> U of(const T dividend) const {
     typedef decltype(dividend / value) Quotient;
-    if (!value) okl_check->fail(okl_zero_divisor, site, 0, 0);
+    if (!value) return okl_check->report(okl_zero_divisor, site, 0, 0, 0), U(1);
     if (Quotient(-1) < 0 && Quotient(value) == Quotient(-1) && dividend == Quotient(1UL << (8 * sizeof(Quotient) - 1)))
-      okl_check->fail(okl_quotient_overflow, site, 0, dividend);
+      return okl_check->report(okl_quotient_overflow, site, 0, dividend, 0), U(1);
     return value;
   }
 };

@@ -15,17 +15,19 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import ANYWHERE
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.passes.compilation import Site
-from okl_py.passes.instrument import axes
+from okl_py.passes.instrument import axes, subscripts
 from okl_py.passes.instrument.probes import Probes
 from okl_py.passes.instrument.tables import addresses_in_tables
 from okl_py.plan import Variant
 from okl_py.tree import build, intrinsics, loops, places, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
-from okl_py.tree.types import CONST, LONG, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
+from okl_py.tree.types import CONST, UCHAR, VOID, Array, Opaque, Pointer, Record, Space, Type
 
 _LARGEST_GRANULE_BYTES = 8
 _SHARED_ALIGNMENT_BYTES = 16
+_PRIVATE, _HANDLE, _ROW = range(3)
+"""How an array is reached, as `okl_reach` in check.h has it."""
 _SEVERAL_POSITIONS = build.literal(-1)
 """Stands for the position of code that every thread of some axis runs."""
 
@@ -325,28 +327,33 @@ class _Instrumenter:
         return build.dereference(build.cast(handle, Pointer(root.type, root.symbol.qualifiers)))
 
     def _with_root(self, root: n.Expr, place: n.Expr, checked: bool) -> n.Expr:
-        """An lvalue with a new root. If it is `checked`, each subscript of an array gets a probe."""
+        """An lvalue with a new root. If it is `checked`, the subscripts of each array get a probe."""
         if place is places.of(place).root:
             return root
         assert isinstance(place, n.Member | n.Index)
+        if checked and not all(map(subscripts.is_in_range, steps := subscripts.at_end_of(place))):
+            return self._element(root, steps)
         base = self._with_root(root, place.base, checked)
         if isinstance(place, n.Member):
             return replace(place, base=base)
-        assert isinstance(place.base.type, Array)
-        subscript = self.value((axes.checked(place, self._axis_probe) if checked else place).index)
-        length = place.base.type.length
-        if checked and length and not 0 <= (-1 if subscript.value is None else subscript.value) < length:
-            site = self.site(place.span, name=_name(place.base), length=length, dimension=_dimension(place))
-            subscript = _probe("subscript", LONG, subscript, length, self.thread, site)
-        return replace(place, base=base, index=subscript)
+        subscript = (axes.checked(place, self._axis_probe) if checked else place).index
+        return replace(place, base=base, index=self.value(subscript))
 
-
-def _dimension(place: n.Index) -> int:
-    """Which subscript of its array this is, from one; or zero if there is no other."""
-    before, base = 0, place.base
-    while isinstance(base, n.Index) and isinstance(base.base.type, Array):
-        before, base = before + 1, base.base
-    return before + 1 if before or isinstance(place.type, Array) else 0
+    def _element(self, root: n.Expr, steps: list[n.Index]) -> n.Expr:
+        """`s[j][i]` becomes `*element(s[0], reach, thread, subscript(j, 4, site), subscript(i, 8, site))`."""
+        array = steps[0].base
+        first = self._with_root(root, array, checked=True)
+        for _ in steps[1:]:
+            first = build.index(first, build.ZERO)
+        indices = []
+        for step in steps:
+            index = self.value(axes.checked(step, self._axis_probe).index)
+            site = self.site(step.span, name=_name(array), length=subscripts.length(step), dimension=subscripts.dimension(step))
+            indices.append(_probe("subscript", Opaque("okl_index"), index, subscripts.length(step), site))
+        old_root = places.of(array).root
+        is_row = array is old_root and not isinstance(array, n.Variable)
+        reach = _PRIVATE if not _is_memory(old_root) else _ROW if is_row else _HANDLE
+        return build.dereference(_probe("element", build.decayed(first), first, reach, self.thread, *indices))
 
 
 class _NestInstrumenter(_Instrumenter):

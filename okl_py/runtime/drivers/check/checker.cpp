@@ -3,6 +3,8 @@
 // Blocks and positions run one after another. For each granule of memory that the kernel may write, three stamps
 // stand for all of its readers, writers and atomic updaters so far: enough to tell whether an access races, but not
 // with what. So a launch that has a race is run again from a copy of its arrays, watching for the other side.
+//
+// The first error ends a launch, except under `okl run`. There a stray access uses a decoy, and the launch goes on.
 
 #include <algorithm>
 #include <cstdlib>
@@ -13,13 +15,16 @@
 
 namespace {
 
-struct Stop {}; // Thrown through the kernel to end a launch at its first error.
+struct Stop {}; // Thrown through the kernel to end a launch.
+// A loop that seeks a value among the zeros of a decoy would never end.
+constexpr long MOST_ERRORS_IN_A_BLOCK = 1 << 25;
 
 class Checker final : public okl_checker {
 public:
   Checker() : okl_checker(), details(okl_most_objects) { clock = TICK; }
 
   const char *failure = nullptr; // Why the kernel itself stopped in the last launch, if it did.
+  std::vector<Problems> met;     // For each site, what the last launch met there, even if that is muted.
 
   // Runs a launch, and gives what it found as JSON; or null if memory ran out.
   const char *run(const Launch &wanted) try {
@@ -42,12 +47,12 @@ public:
       }
       replaying = true;
       copy_arrays(false);
-      if (!attempt() && finished) watched.push_back(findings.back());
+      if (!attempt() && finished && !launch.is_whole_program) watched.push_back(findings.back());
       watched.swap(findings);
     }
-    report = "[";
-    for (const Finding &finding : findings) report += (report.size() > 1 ? "," : "") + json(finding);
-    return (report += "]").c_str();
+    text = "[";
+    for (const Finding &finding : findings) text += (text.size() > 1 ? "," : "") + json(finding);
+    return (text += "]").c_str();
   } catch (const std::bad_alloc &) {
     return nullptr;
   }
@@ -77,24 +82,27 @@ public:
                                 const void *value) {
     const okl_word size = shape >> 32, alignment = (unsigned) shape >> 8;
     const okl_kind kind = okl_kind(shape & 3);
+    if (has_lost_element && okl_object_of((char *) okl_handle(number) + offset) == okl_no_element)
+      return decoy(size, alignment);
     if (!objects[number].start) { // A plain address, or rubbish.
       const okl_word address = offset + (number << okl_offset_bits);
-      if (!(number = object_at(address))) stop(okl_stray, {0, (long) address, size, kind, stamp, site});
+      if (!(number = object_at(address)))
+        return divert(okl_stray, {0, (long) address, size, kind, stamp, site}, alignment);
       offset = address - (okl_word) objects[number].start;
     }
     const Object &object = details[number];
     const Access access = {number, offset, size, kind, stamp, site};
-    if ((okl_word) offset > object.size || size > object.size - offset) stop(okl_outside, access);
+    if ((okl_word) offset > object.size || size > object.size - offset) return divert(okl_outside, access, alignment);
     char *const address = objects[number].start + offset;
     if (object.space == PRIVATE) {
       if (object.written) use_flags(object.written + offset, access, shape & 4);
       return address;
     }
-    if ((okl_word) address & (alignment - 1)) stop(okl_misaligned, access);
-    if (kind != okl_kind_read && !object.writable) stop(okl_read_only, access);
+    if ((okl_word) address & (alignment - 1)) return divert(okl_misaligned, access, alignment);
+    if (kind != okl_kind_read && !object.writable) return divert(okl_read_only, access, alignment);
     // Every word must be blank, since one word of a wider value may be anything.
     if (object.has_blanks && kind != okl_kind_write && blanks_in(address, size) * sizeof BLANK == size)
-      unwritten(access);
+      note(okl_unwritten, access);
     if (!object.records) return address;
 
     Stamp *const first = object.records + ((okl_word) address >> shift);
@@ -102,7 +110,7 @@ public:
     if (object.declared && kind != okl_kind_write) {
       long written = 0;
       for (Stamp *record = first; record <= last; ++record) written += at(record, WRITERS) >= object.declared;
-      if (shape & 4 ? !written : written <= last - first) unwritten(access);
+      if (shape & 4 ? !written : written <= last - first) note(okl_unwritten, access);
     }
     const Horizon &horizon = horizons[object.space];
     for (Stamp *record = first; record <= last; ++record) {
@@ -129,7 +137,7 @@ public:
   okl_word borrow(const void *start, const okl_word size, const int variable, unsigned char *written) override {
     okl_word &number = borrowed[(okl_word) start + (okl_word) okl_handle(variable)];
     if (!number) {
-      if (object_count == okl_most_objects) throw std::bad_alloc();
+      if (object_count == okl_no_element) throw std::bad_alloc();
       number = object_count++;
       details[number].variable = variable;
       details[number].size = size;
@@ -155,6 +163,7 @@ public:
   bool is_argument(const okl_word number) override { return !number || details[number].space == GLOBAL; }
 
   void begin_block() override {
+    errors_in_block = 0;
     clock += TICK;
     horizons[GLOBAL] = {horizons[GLOBAL].origin, clock, clock, clock};
     horizons[SHARED] = {clock, clock, clock, clock};
@@ -168,8 +177,8 @@ public:
 
   void barrier(const bool shared, const bool global, const bool warp) override {
     if (roll[true].kind >= 0 && roll[false].kind >= 0) {
-      findings.push_back({okl_divergent, 0, 0, 0, roll[true], roll[false]});
-      throw Stop();
+      if (is_new(okl_divergent, roll[true].site)) findings.push_back({okl_divergent, 0, 0, 0, roll[true], roll[false]});
+      stop_unless_survivable(okl_divergent);
     }
     roll[true].kind = roll[false].kind = -1;
     clock += TICK;
@@ -177,16 +186,23 @@ public:
     if (global) (warp ? horizons[GLOBAL].warp_barrier : horizons[GLOBAL].barrier) = clock;
   }
 
-  void past_axis(const long index, const long size, const long site) override {
-    if (muted[(int) site]) return;
-    findings.push_back({okl_past_axis, 0, index, (okl_word) size, side(okl_kind_read, site, 0), {}});
-    muted[(int) site] = true;
+  bool is_inside(const okl_index *indices, const int count, const bool is_open, const long caller) override {
+    __int128 distance = 0, elements = 1;
+    for (int at = 0; at < count; ++at)
+      distance = distance * indices[at].length + indices[at].value, elements *= indices[at].length;
+    const bool inside = is_open || !elements || (0 <= distance && distance < elements);
+    while (!indices->length || (okl_word) indices->value < (okl_word) indices->length) ++indices;
+    has_lost_element |= !inside;
+    report(inside ? okl_across_rows : okl_subscript_outside, caller | indices->site, 0, indices->value, 0);
+    return inside;
   }
 
-  __attribute__((noreturn)) void fail(const okl_problem problem, const long site, const int variable,
-                                      const long offset) override {
-    findings.push_back({problem, variable, offset, 0, side(okl_kind_read, site, 0), {}});
-    throw Stop();
+  void *decoy(const okl_word size, const okl_word alignment) override { return decoys.zeroed(size, alignment); }
+
+  void report(const okl_problem problem, const long site, const int variable, const long offset,
+              const okl_word size) override {
+    if (is_new(problem, site)) findings.push_back({problem, variable, offset, size, side(okl_kind_read, site, 0), {}});
+    stop_unless_survivable(problem);
   }
 
 private:
@@ -204,10 +220,12 @@ private:
   std::unique_ptr<Stamp, decltype(&std::free)> pool = {nullptr, &std::free};
   okl_word plane_size = 0;
   std::vector<char> saved; // The arrays as they were before the launch, for a second run.
-  std::vector<char> muted;
+  Decoys decoys;
+  bool has_lost_element = false; // Whether the kernel has been given a handle of `okl_no_element`.
+  long errors_in_block = 0;
   std::vector<Finding> findings;
   std::vector<Finding> watched; // In a second run, the first run's findings, whose other sides are sought.
-  std::string report;
+  std::string text;
 
   // Accesses
 
@@ -222,7 +240,7 @@ private:
 
   // Reports a race if the access is not ordered with those of one plane.
   void forbid(Stamp *record, const Plane plane, const Horizon &horizon, const Access &access) {
-    if (horizon.races(at(record, plane), access.stamp)) race(okl_race, record, plane, access);
+    if (horizon.races(at(record, plane), access.stamp)) note(okl_race, access, record, plane);
   }
 
   void read(Stamp *record, const Horizon &horizon, const Access &access) {
@@ -230,7 +248,7 @@ private:
     if (const Stamp writers = at(record, WRITERS); horizon.races(writers, access.stamp)) {
       // Where racing writers agree, it is enough to come after one of them.
       const Stamp last = at(record, LAST_WRITER);
-      if (last / TICK < writers / TICK || horizon.races(last, access.stamp)) race(okl_race, record, WRITERS, access);
+      if (last / TICK < writers / TICK || horizon.races(last, access.stamp)) note(okl_race, access, record, WRITERS);
     }
     at(record, READERS) = merged(at(record, READERS), access.stamp, horizon);
   }
@@ -251,9 +269,10 @@ private:
       writers = access.stamp | (was_read ? AFTER_READ : 0);
       return;
     }
-    if (!value || std::memcmp(address, value, access.size)) race(okl_race, record, WRITERS, access);
-    if (writers & AFTER_READ) forbid(record, READERS, horizon, access);
-    if (!(muted[(int) access.site] & SAME_VALUE)) race(okl_same_value, record, WRITERS, access);
+    if (!value || std::memcmp(address, value, access.size)) note(okl_race, access, record, WRITERS);
+    else if (writers & AFTER_READ && horizon.races(at(record, READERS), access.stamp))
+      note(okl_race, access, record, READERS);
+    else note(okl_same_value, access, record, WRITERS);
     writers = merged(writers, access.stamp, horizon) | (writers & AFTER_READ);
     at(record, LAST_WRITER) = access.stamp;
   }
@@ -262,14 +281,7 @@ private:
   void use_flags(unsigned char *flags, const Access &access, const bool aggregate) {
     if (access.kind == okl_kind_write) std::memset(flags, 1, access.size);
     else if (aggregate ? !std::memchr(flags, 1, access.size) : !!std::memchr(flags, 0, access.size))
-      stop(okl_unwritten, access);
-  }
-
-  static okl_word blanks_in(const char *start, const okl_word size) {
-    okl_word count = 0;
-    for (okl_word at = -(okl_word) start % sizeof BLANK; at + sizeof BLANK <= size; at += sizeof BLANK)
-      count += !std::memcmp(start + at, &BLANK, sizeof BLANK);
-    return count;
+      note(okl_unwritten, access);
   }
 
   // Findings
@@ -278,30 +290,36 @@ private:
     return {kind, site, stamp, std::vector<long>(iterators, iterators + launch.iterator_count)};
   }
 
-  Finding &note(const okl_problem problem, const Access &access) {
-    const Object &object = details[access.object];
-    findings.push_back(
-        {problem, object.variable, access.offset, object.size, side(access.kind, access.site, access.stamp), {}});
-    return findings.back();
+  // Counts a problem as met at a site, and says whether it has yet to be reported there.
+  bool is_new(const okl_problem problem, const long site) {
+    const Problems known = met[(int) site] | launch.muted[(int) site];
+    met[(int) site] |= only(problem);
+    return !(known & only(problem));
   }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void stop(const okl_problem problem, const Access access) {
-    note(problem, access);
+  void stop_unless_survivable(const okl_problem problem) {
+    if (only(problem) & WARNINGS) return;
+    if (!launch.is_whole_program) throw Stop();
+    if (problem == okl_race || problem == okl_unwritten || ++errors_in_block < MOST_ERRORS_IN_A_BLOCK) return;
+    failure = "one block makes errors without end, so the check cannot go on";
     throw Stop();
   }
 
-  [[gnu::cold, gnu::noinline]] void unwritten(const Access access) {
-    if (!launch.is_whole_program) stop(okl_unwritten, access);
-    if (!(muted[(int) access.site] & UNWRITTEN)) note(okl_unwritten, access);
-    muted[(int) access.site] |= UNWRITTEN;
+  // `record` and `plane` say where the other side of a race has left its stamp.
+  [[gnu::cold, gnu::noinline]] void note(const okl_problem problem, const Access access, const Stamp *record = nullptr,
+                                         const Plane plane = READERS) {
+    if (const Object &object = details[access.object]; is_new(problem, access.site)) {
+      findings.push_back({problem, object.variable, access.offset, object.size,
+                          side(access.kind, access.site, access.stamp), {}, record, plane,
+                          record ? horizons[object.space] : Horizon{}});
+    }
+    stop_unless_survivable(problem);
   }
 
-  [[gnu::cold, gnu::noinline]] void race(const okl_problem problem, const Stamp *record, const Plane plane,
-                                         const Access access) {
-    Finding &finding = note(problem, access);
-    finding.record = record, finding.plane = plane, finding.horizon = horizons[details[access.object].space];
-    if (problem == okl_race) throw Stop();
-    muted[(int) access.site] |= SAME_VALUE;
+  // Reports an access that must not be carried out, and gives the address to use in its place.
+  void *divert(const okl_problem problem, const Access access, const okl_word alignment) {
+    note(problem, access);
+    return decoy(access.size, alignment);
   }
 
   // In the second run, keep the latest access that matches each race which has yet to recur.
@@ -399,10 +417,10 @@ private:
   // Runs the kernel once, and says whether it returned without being stopped by a finding.
   bool attempt() {
     findings.clear();
-    muted.assign(launch.muted, launch.muted + launch.site_count);
+    met.assign(launch.site_count, 0);
     forget_from(launch.variable_count + 1);
     horizons[GLOBAL].origin = clock += TICK;
-    has_atomics = false;
+    has_atomics = has_lost_element = false;
     needs_judge = launch.has_warp_barriers;
     roll[true].kind = roll[false].kind = -1;
     try {

@@ -9,6 +9,7 @@ import os
 import struct
 import threading
 import weakref
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -95,8 +96,8 @@ class CheckedKernel(LoadedKernel):
         self._addresses = [
             ctypes.cast(library[name], ctypes.c_void_p) for name in (f"{entry.symbol}_packed", "okl_attach")
         ]
-        self._muted = bytearray(len(self._probes["sites"]) + 1)
-        """For each site in the source, whether its warning has been given already."""
+        self._muted = array("H", [0] * (len(self._probes["sites"]) + 1))
+        """For each site in the source, the warnings that have been given already, as `Problems` in records.h."""
         self.run = self._run
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
@@ -111,7 +112,7 @@ class CheckedKernel(LoadedKernel):
             if not finding.is_warning:
                 raise CheckError(*finding.report())
         for finding in findings:
-            self._muted[finding.site] = True
+            self._muted[finding.site] |= 1 << finding.problem.value
             warn(*finding.report())
         if failure := self._driver.checker.failure():
             raise CheckError(failure)

@@ -29,6 +29,25 @@ class Problem(Enum):
     ZERO_DIVISOR = 9
     OVERFLOW = 10
     PAST_AXIS = 11
+    ACROSS_ROWS = 12
+
+
+KINDS = {
+    Problem.OUTSIDE: "out of bounds",
+    Problem.SUBSCRIPT: "out of bounds",
+    Problem.STRAY: "bad pointer",
+    Problem.MISALIGNED: "misaligned access",
+    Problem.READ_ONLY: "write to const data",
+    Problem.UNWRITTEN: "unwritten data",
+    Problem.RACE: "race",
+    Problem.SAME_VALUE: "race of equal values",
+    Problem.DIVERGENT: "divergent barrier",
+    Problem.ZERO_DIVISOR: "division by zero",
+    Problem.OVERFLOW: "overflow",
+    Problem.PAST_AXIS: "past an axis",
+    Problem.ACROSS_ROWS: "across rows",
+}
+"""The words with which the report of each problem starts."""
 
 
 class Diagnosis(NamedTuple):
@@ -79,52 +98,51 @@ class Finding:
         self._side = _ReportedAccess(probes, *side)
         self._other = _ReportedAccess(probes, *other) if other else None
         self.site = self._side.number
-        self.is_warning = self.problem in (Problem.SAME_VALUE, Problem.PAST_AXIS)
-        self.reads_unwritten_memory = self.problem is Problem.UNWRITTEN and self._variable["space"] != "private"
-        """Whether it is a read of global or shared memory that nothing has written. `okl run` goes on after those."""
+        self.is_warning = self.problem in (Problem.SAME_VALUE, Problem.PAST_AXIS, Problem.ACROSS_ROWS)
 
     def report(self) -> Diagnosis:
         side, other = self._side, self._other
         notes = list(side.notes)
         if other and self.problem is not Problem.DIVERGENT:
             notes += [(f"{other.actor} {other.verb} it here", other.span), *other.notes]
-        return Diagnosis(self._message(), side.span, notes)
+        return Diagnosis(f"{KINDS[self.problem]}: {self._message()}", side.span, notes)
 
     def _message(self) -> str:
         side, site, other = self._side, self._side.site, self._other
         match self.problem:
-            case Problem.SUBSCRIPT:
+            case Problem.SUBSCRIPT | Problem.ACROSS_ROWS:
                 where = f" in dimension {site['dimension']}" if site["dimension"] else ""
                 array = f"'{site['name']}'" if site["name"] else "an array"
                 extent = _elements(site["length"])
-                return f"out of bounds: {side.actor} indexes {array} with {self._offset}, but it has {extent}{where}"
+                outcome = ", so the element is in another row" if self.is_warning else ""
+                return f"{side.actor} indexes {array} with {self._offset}, but it has {extent}{where}{outcome}"
             case Problem.PAST_AXIS:
                 where = f"dimension {site['dimension']}, which has {_elements(self._size)} by its @dim"
-                return f"past an axis: {side.actor} indexes '{site['name']}' with {self._offset} in {where}"
+                return f"{side.actor} indexes '{site['name']}' with {self._offset} in {where}"
             case Problem.STRAY:
                 pointer = f"'{site['name']}'" if site["name"] else "a pointer"
                 state = "is null" if abs(self._offset) < _NEAR_NULL_BYTES else "points into no argument or variable"
-                return f"bad pointer: {side.actor} {side.verb} through {pointer}, which {state}"
+                return f"{side.actor} {side.verb} through {pointer}, which {state}"
             case Problem.DIVERGENT:
                 assert other is not None
-                return f"divergent barrier: {side.actor} reaches this @barrier, but {other.actor} does not"
+                return f"{side.actor} reaches this @barrier, but {other.actor} does not"
             case Problem.ZERO_DIVISOR:
-                return f"division by zero: {side.actor} divides an integer by zero"
+                return f"{side.actor} divides an integer by zero"
             case Problem.OVERFLOW:
-                return f"overflow: {side.actor} divides {self._offset} by -1"
+                return f"{side.actor} divides {self._offset} by -1"
         access, name = f"{side.actor} {side.verb} {self._element()}", self._variable["name"]
         match self.problem:
             case Problem.OUTSIDE:
-                return f"out of bounds: {access}, but '{name}' has {self._extent()}"
+                return f"{access}, but '{name}' has {self._extent()}"
             case Problem.MISALIGNED:
-                return f"misaligned access: {access} as a type that needs a greater alignment"
+                return f"{access} as a type that needs a greater alignment"
             case Problem.READ_ONLY:
-                return f"write to const data: {access}"
+                return access
             case Problem.UNWRITTEN:
-                return f"unwritten data: {access}, which nothing has written yet"
+                return f"{access}, which nothing has written yet"
             case Problem.SAME_VALUE:
-                return f"race of equal values: {access}, and another iteration writes the same value there"
-        return f"race: {access}, and no barrier orders that with another iteration's access"
+                return f"{access}, and another iteration writes the same value there"
+        return f"{access}, and no barrier orders that with another iteration's access"
 
     def _element(self) -> str:
         """The element that was accessed, as C would name it."""

@@ -1,5 +1,7 @@
 // What checker.cpp keeps of a launch, and how it hands its findings to findings.py.
 
+#include <cstring>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,8 +18,11 @@ constexpr okl_word WARP = 32;
 // What a driver fills new memory with. As a float or a double it is all but zero, so the program can go on.
 constexpr unsigned BLANK = 0x8005A5C3;
 
-// The warnings that are given only once for each site.
-enum Muted { SAME_VALUE = 1, UNWRITTEN = 2 };
+// A set of problems, with one bit for each.
+typedef unsigned short Problems;
+constexpr Problems only(const okl_problem problem) { return 1 << problem; }
+constexpr Problems WARNINGS = only(okl_same_value) | only(okl_past_axis) | only(okl_across_rows);
+
 enum Space { GLOBAL, SHARED, PRIVATE };
 // A granule, the unit in which races are tracked, has one stamp in each plane. Those stamps are its record.
 enum Plane { READERS = okl_kind_read, WRITERS = okl_kind_write, UPDATERS = okl_kind_atomic, LAST_WRITER, PLANES };
@@ -34,9 +39,9 @@ struct Launch { // A launch to check, as driver.py packs it.
   long *(*attach)(okl_checker *);
   const void *arguments;
   const Variable *variables;
-  const char *muted; // For each site, what has been reported already.
+  const Problems *muted; // For each site, what has been reported already.
   long variable_count, site_count, iterator_count, granule, has_warp_barriers;
-  // Under `okl run`, new memory is filled with BLANK, and a read of unwritten memory does not stop the kernel.
+  // Under `okl run`, new memory is filled with BLANK, and the kernel goes on after an error.
   long is_whole_program;
 };
 
@@ -101,6 +106,27 @@ struct Access {
   Stamp stamp;
   long site;
 };
+
+// The memory that stray accesses use, so that they harm nothing. A read from there gives zeros.
+class Decoys {
+public:
+  // One expression may hold several decoys at once, so none is ever moved or freed.
+  void *zeroed(const okl_word size, const okl_word alignment) {
+    std::vector<char> &room = by_room[size + alignment];
+    room.assign(size + alignment, 0);
+    return room.data() + -(okl_word) room.data() % alignment;
+  }
+
+private:
+  std::map<okl_word, std::vector<char>> by_room;
+};
+
+okl_word blanks_in(const char *start, const okl_word size) {
+  okl_word count = 0;
+  for (okl_word at = -(okl_word) start % sizeof BLANK; at + sizeof BLANK <= size; at += sizeof BLANK)
+    count += !std::memcmp(start + at, &BLANK, sizeof BLANK);
+  return count;
+}
 
 std::string json(const Side &side) {
   if (side.kind < 0) return "null";
