@@ -24,7 +24,6 @@ _NOT_OURS = {
     "compiler_flags": "OCCA runs the compiler; set OCCA_CXXFLAGS or OCCA_CUDA_COMPILER_FLAGS",
     "okl/enabled": "the program says which of its files are OKL",
     "specialize": "it needs okl_py's own runtime",
-    "autotune": "it needs okl_py's own runtime",
 }
 _MARK_OF_OCCA = b"Unable to transform OKL kernel"
 """A message of OCCA's, which even a stripped binary keeps."""

@@ -14,7 +14,7 @@ from okl_py.diagnostics import OklError, Source, TranslationError
 from okl_py.frontend import files
 from okl_py.frontend.preprocessor import Preprocessor
 from okl_py.limits import room_to_compile
-from okl_py.occa.fields import packed
+from okl_py.occa.fields import packed, unpacked
 from okl_py.runtime.building import backend_includes
 
 Inputs = dict[str, bytes | None]
@@ -35,6 +35,18 @@ def recorded(inputs: Mapping[str, bytes | None]) -> bytes:
         else:
             fields += ("no file", name, "") if data is None else ("file", name, data)
     return packed(fields)
+
+
+def are_unchanged(record: bytes, current_folder: str) -> bool:
+    """Whether the files of what `recorded` gave are still as they were."""
+    fields = iter(unpacked(record))
+    for kind, name, content in zip(fields, fields, fields, strict=True):
+        path = os.fsdecode(name).replace(_CURRENT_FOLDER, current_folder, 1)
+        if kind in (b"file", b"no file"):
+            found = files.read_bytes(path) if os.path.isfile(path) else None
+            if found != (content if kind == b"file" else None):
+                return False
+    return True
 
 
 def read_until_error(source: Source, dialect: Dialect, options: Options) -> Inputs:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import platform
+import re
+import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import fields
@@ -13,20 +15,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from okl_py.config.options import Options
+from okl_py.config.occa_keys import for_kernel
+from okl_py.config.options import MODES, Options
 from okl_py.diagnostics import OklError
 from okl_py.runtime.cache import compiler_identity, digest
 from okl_py.storage import cache_folder, cache_root, find_or_make, mark_used, write_atomically
 
 FOLDER = "run-v1"
+BRIEF_HEADER_FLAGS = ("-D__CUDA_RUNTIME_H__", "-include", str(Path(__file__).parent / "brief_cuda.h"))
+"""They give nvcc a brief header in the place of its own."""
 _SOURCE = Path(__file__).parent / "library"
 _FLAGS = ("-std=c++17", "-fPIC", "-shared", "-pthread", "-fno-strict-aliasing", "-w")
 _LOADER_FLAGS = ("-O1", "-fno-exceptions", "-fasynchronous-unwind-tables", "-fno-threadsafe-statics", "-nodefaultlibs")
 """The loader must need no C++ runtime, yet OCCA's exceptions must be able to pass through its functions."""
 _ASAN_OPTION = "verify_asan_link_order=0"
 """library/loader.cpp says why. The user's own options follow it, and so override it."""
-_NOT_READ = {"defines", "includes", "headers", "include_paths", "compiler", "verbose"}
-"""The first three reach us in OCCA's header. The others are OCCA's alone, and may differ from rank to rank."""
+_NOT_READ = {"defines", "includes", "headers", "include_paths", "compiler", "verbose", "autotune"}
+"""The first three reach us in OCCA's header. The library reads the last, and the others are OCCA's alone."""
+_AUTOTUNE = re.compile(r"(modes/\w+/|kernel/)*autotune")
 _ALSO_READ = ("okl", "hipcc_compiler_flags", "extensions")
 
 
@@ -44,13 +50,21 @@ def environment(properties: Mapping[str, Any], check: bool, strict: bool, profil
         raise OklError(f"LD_PRELOAD cannot name '{loader}'; set OKL_CACHE_DIR to a path with no space or colon")
     preloaded = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
     asan_options = os.environ.get("ASAN_OPTIONS", "").removeprefix(_ASAN_OPTION).lstrip(":")
+    translated = {key: value for key, value in properties.items() if not _AUTOTUNE.fullmatch(key)}
     return {
         "LD_PRELOAD": ":".join([*(path for path in preloaded if Path(path).parent.name != FOLDER), str(loader)]),
         "ASAN_OPTIONS": f"{_ASAN_OPTION}:{asan_options}".rstrip(":"),
-        "OKL_RUN_PROPS": json.dumps(properties, sort_keys=True, ensure_ascii=False),
+        "OKL_RUN_PROPS": json.dumps(translated, sort_keys=True, ensure_ascii=False),
+        "OKL_RUN_AUTOTUNE": _autotune_by_mode(properties),
         "OKL_RUN_STRICT": str(int(strict)),
         "OKL_RUN_PROFILE": str(int(profile)),
     }
+
+
+def _autotune_by_mode(properties: Mapping[str, Any]) -> str:
+    """It travels apart from the other properties, so that `true` can fill a cache for a run that does not set it."""
+    settings = {mode: for_kernel(properties, mode).get("autotune") for mode in MODES}
+    return " ".join(f"{mode}={str(setting).lower()}" for mode, setting in settings.items() if setting is not None)
 
 
 def _loader(check: bool) -> Path:
@@ -113,6 +127,7 @@ def _flags(check: bool) -> list[str]:
         "OKL_PYTHON": [sys.executable],
         "OKL_PACKAGES": [str(Path(__file__).parents[2])],
         "OKL_PROPERTIES": keys,
+        "OKL_BRIEF_HEADER_FLAGS": [shlex.join(BRIEF_HEADER_FLAGS)],
     }
     macros = [_macro(name, each) for name, each in texts.items()]
     return [*_FLAGS, *macros, *(["-O2", "-DOKL_CHECKER"] if check else ["-O1"])]

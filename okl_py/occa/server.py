@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import socket
 import traceback
 import warnings
@@ -30,11 +31,9 @@ def main() -> None:
 
 
 def _leave_the_program() -> None:
-    """Be no child of it, get none of its signals, and hold none of its files open."""
-    if os.fork():
-        os._exit(0)
-    os.setsid()
-    os.dup2(1, 2)
+    """Hold none of its files open, and keep none of its settings for signals."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for name in os.listdir("/proc/self/fd"):
         if int(name) > 2:
             with suppress(OSError):
@@ -50,8 +49,8 @@ def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, argumen
         os.environb.clear()
         settings = (setting.partition(b"=") for setting in unpacked(environment))
         os.environb.update((name, value) for name, _, value in settings if name)
-        fields = unpacked(arguments)
-        return "", packed(explain(*fields) if verb == b"explain" else translate(*fields))
+        answer = {b"translate": translate, b"search": search, b"explain": explain}[verb]
+        return "", packed(answer(*unpacked(arguments)))
     except OklError as error:  # Its cause may pass, as that of a failed read may, so the library stores nothing.
         return error.render(), b""
     except Exception:
@@ -62,6 +61,15 @@ def translate(*request: bytes) -> Iterable[bytes | str]:
     from okl_py.occa import translating
 
     return translating.answer(translating.TranslationRequest.from_fields(*request))
+
+
+def search(*fields: bytes) -> Iterable[str]:
+    """Build the contenders of a nest. The library finds them in the cache."""
+    from okl_py.occa import worker
+
+    entry, symbol, current_folder, is_in_background = map(os.fsdecode, fields)
+    worker.search(entry, symbol, current_folder, bool(is_in_background))
+    return []
 
 
 def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:

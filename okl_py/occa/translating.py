@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from okl_py.backends.c.dialect import Dialect
@@ -22,7 +23,6 @@ from okl_py.frontend import files
 from okl_py.limits import room_to_compile
 from okl_py.occa import inputs, vectors
 from okl_py.occa.fields import packed, unpacked
-from okl_py.passes.search.tune import PUT_OFF
 from okl_py.runtime.building import backend_includes
 from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.program import print_kernels
@@ -54,13 +54,13 @@ class TranslationRequest(NamedTuple):
     cxxflags: str
     is_hip_on_cuda: str = ""
     """Not empty if the mode is HIP, and its headers are those that stand for CUDA's."""
-    wanted: str = ""
-    """The kernel that the program asks for, or nothing for all of the file's.
-
-    library/entries.hpp adds this field and those after it, which are no part of an entry's key.
-    """
+    holds_contests: str = ""
+    """Not empty unless `autotune` comes to `false`."""
     compiler: str = ""
-    """The property of that name, which OCCA's own hash covers."""
+    """The property of that name, which OCCA's own hash covers.
+
+    library/entries.hpp adds this field and the next, which are no part of an entry's key.
+    """
     current_folder: str = ""
     """The program's, in which OCCA will start the compiler."""
 
@@ -81,8 +81,8 @@ class Answer(NamedTuple):
     """The launcher's C++, on a GPU. On a CPU the launcher is the end of `source`."""
     metadata: str = ""
     device_metadata: str = ""
-    put_off: bytes = b""
-    """The kernels that were not wanted, and may lack a variant for that reason."""
+    contests: bytes = b""
+    """For each nest that has a contest, its kernel's name and its symbol."""
 
 
 def answer(request: TranslationRequest) -> Answer:
@@ -91,15 +91,20 @@ def answer(request: TranslationRequest) -> Answer:
     read: inputs.Inputs = {}
     try:
         with recorded_warnings() as warnings:
-            options = _options(request, read)
-            dialect = dialect_for(request.mode, options.arch)
-            dialect.predeclared = vectors.of_occa("CUDA" if request.is_hip_on_cuda else request.mode)
+            dialect, options = dialect_and_options(request, read)
             translated = _translated(source, dialect, options, request, read)
     except files.UnreadableFile:
         raise
     except TranslationError as error:
         return Answer(inputs.recorded(read), refusal=error.render())
     return translated._replace(warnings=packed(report for _, report, _ in warnings))
+
+
+def dialect_and_options(request: TranslationRequest, read: inputs.Inputs) -> tuple[Dialect, Options]:
+    options = _options(request, read)
+    dialect = dialect_for(request.mode, options.arch)
+    dialect.predeclared = vectors.of_occa("CUDA" if request.is_hip_on_cuda else request.mode)
+    return dialect, options
 
 
 def _translated(
@@ -109,7 +114,7 @@ def _translated(
     try:
         with room_to_compile():
             usage = _usage(dialect, options)
-            program, compiled, included = compile_file(source, dialect, options, (), usage, request.wanted)
+            program, compiled, included = compile_file(source, dialect, options, (), usage, may_hold_contests=True)
     except TranslationError:
         read |= inputs.read_until_error(source, dialect, options)
         raise
@@ -128,17 +133,18 @@ def _translated(
         read |= headers | inputs.settings_read_by_compiler(flags)
         text = backend_includes.stamped(text, headers)
     metadata = _metadata({kernel.host.name: kernel.host.parameters for kernel in kernels})
-    common = Answer(inputs.recorded(read), metadata=metadata)
+    contests = [(k.host.name, nest.variants[0].symbol) for k in kernels for nest in k.nests if nest.contest]
+    common = Answer(inputs.recorded(read), metadata=metadata, contests=packed(chain(*contests)))
     if not is_gpu:
         return common._replace(source=f'{text}\n#line 1 "<launchers>"\n{launchers}')
     # OCCA's inline kernels pass the arguments that the first device kernel lists, so each lists the host's.
     device_metadata = _metadata({each.symbol: k.host.parameters for k in kernels for each in numbered(k)})
-    put_off = packed(kernel.host.name for kernel in kernels if any(PUT_OFF in nest.remarks for nest in kernel.nests))
-    return common._replace(source=text, launcher=launchers, device_metadata=device_metadata, put_off=put_off)
+    return common._replace(source=text, launcher=launchers, device_metadata=device_metadata)
 
 
 def _usage(dialect: Dialect, options: Options) -> UsageQuery | None:
-    if dialect.mode != "CUDA" or not options.optimize:
+    """Only a search at translation needs reports. A contest's is left to a worker."""
+    if dialect.mode != "CUDA" or not options.optimize or options.autotune:
         return None
     try:
         return _reporter(options.arch, options.compiler_flags)
@@ -157,7 +163,7 @@ def _options(request: TranslationRequest, read: inputs.Inputs) -> Options:
     for name in section(given, "defines"):
         header = re.sub(rf"(?m)^#define +{re.escape(name.partition('(')[0])}\b.*\n", "", header)
     occas_folders = map(os.fsdecode, unpacked(os.fsencode(request.include_path)))
-    merged = {**own, **given, "specialize": False, "autotune": False}  # These two need our own runtime.
+    merged = {**own, **given, "autotune": bool(request.holds_contests), "specialize": False}
     merged |= {
         "headers": [header, *_listed(given.get("headers"))],
         "okl/include_paths": [

@@ -36,8 +36,8 @@ class Compilation:
     """The specialised variant that the runtime asks for, if this build is for one."""
     measure: Measure | None = None
     """Compiles some variants with the backend's compiler, if there is one, and gives the resources that each uses."""
-    wanted: str = ""
-    """The one kernel that is asked for so far, if the others are translated only because they share its file."""
+    may_hold_contests: bool = False
+    """Whether what launches them can answer the call of a contest."""
     member_types: Mapping[Field, Type] = field(default_factory=dict)
     """On a target with address spaces, the type of each pointer in a struct."""
     _facts: dict[n.Function, HostFacts] = field(default_factory=dict)

@@ -75,7 +75,8 @@ def start_of(
     program: n.Program, kernels: Iterable[n.Function], dialect: Dialect, options: Options, usage: UsageQuery | None
 ) -> Compilation:
     measure = measurer(program, dialect, usage)
-    return Compilation(tuple(map(CompiledKernel, kernels)), options, dialect.target, for_runtime=True, measure=measure)
+    compiled = tuple(map(CompiledKernel, kernels))
+    return Compilation(compiled, options, dialect.target, for_runtime=True, measure=measure, may_hold_contests=True)
 
 
 def _entries(compiled: Compilation, kernel: CompiledKernel) -> list[Entry]:

@@ -29,12 +29,12 @@ def compile_file(
     options: Options,
     observers: Sequence[pipeline.Observer] = (),
     usage: UsageQuery | None = None,
-    wanted: str = "",
+    may_hold_contests: bool = False,
 ) -> tuple[n.Program, Compilation, dict[str, bytes | None]]:
     """The program, all its kernels after the last pass, and the files that it was read from."""
     program, inputs = read_program(source, dialect, options)
     kernels, measure = tuple(map(CompiledKernel, program.kernels)), measurer(program, dialect, usage)
-    start = Compilation(kernels, options, dialect.target, measure=measure, wanted=wanted)
+    start = Compilation(kernels, options, dialect.target, measure=measure, may_hold_contests=may_hold_contests)
     return program, pipeline.run(start, observers), inputs
 
 

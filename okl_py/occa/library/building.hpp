@@ -11,6 +11,26 @@ const char *const METADATA_FILE = "okl-metadata.json";
 thread_local const Entry *building;
 thread_local const occa::Device *building_for;
 
+bool is_building() { return building; }
+
+// When the contenders of a nest are built. Only whether they ever are changes a translation.
+enum class Autotune { NEVER, IN_BACKGROUND, IN_BUILD };
+
+// `okl run -k` goes before the program's property, and that before OKL_AUTOTUNE.
+Autotune autotune_for(const string &mode, const occa::Json &properties) {
+  if (IS_CHECK || mode == "OpenCL") return Autotune::NEVER;
+  string setting;
+  const string given = " " + variable("OKL_RUN_AUTOTUNE") + " "; // It has words such as `CUDA=true`.
+  if (size_t at = given.find(" " + mode + "="); at != string::npos)
+    at += mode.size() + 2, setting = given.substr(at, given.find(' ', at) - at);
+  if (setting.empty()) setting = properties["autotune"].text();
+  setting.erase(std::remove(setting.begin(), setting.end(), '"'), setting.end());
+  if (setting.empty() || setting == "null") setting = variable("OKL_AUTOTUNE");
+  if (setting.empty() || setting == "auto") setting = mode == "CUDA" ? "background" : "false";
+  if (setting == "background") return Autotune::IN_BACKGROUND;
+  return setting == "false" || setting == "0" ? Autotune::NEVER : Autotune::IN_BUILD;
+}
+
 bool is_occa_known() {
   static const string obstacle = occa::obstacle();
   if (IS_CHECK && !obstacle.empty()) stop("okl run: error: " + obstacle);
@@ -29,12 +49,12 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
   }
   return {occa::version(), IS_CHECK ? "Check" : mode, architecture(mode, device), path, text,
           occa::kernel_header(properties), read, process().properties, packed(*occa::include_path),
-          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS"), mode == "HIP" && !hip::launch.find() ? "1" : ""};
+          variable("OCCA_CXXFLAGS"), variable("CXXFLAGS"), mode == "HIP" && !hip::launch.find() ? "1" : "",
+          autotune_for(mode, properties) == Autotune::NEVER ? "" : "1"};
 }
 
 // The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
-std::optional<Entry> entry_for(const occa::Device *device, const string &path, const string &name,
-                               const occa::Json &given) {
+std::optional<Entry> entry_for(const occa::Device *device, const string &path, const occa::Json &given) {
   occa::Json properties = occa::kernel_properties(device, given);
   const string enabled = properties["okl/enabled"].text(), mode = occa::mode(device);
   const std::optional<string> text = read_file(path);
@@ -43,7 +63,7 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
     stop("okl run: error: --check needs the program's Serial or OpenMP mode, but it builds for " + mode);
   occa::Hash hash;
   occa::hash_build(device, given, occa::Hash(), properties, hash);
-  const Entry entry = find_entry(path, name, properties["compiler"].unquoted(), occa::hash_dir("", hash),
+  const Entry entry = find_entry(path, properties["compiler"].unquoted(), occa::hash_dir("", hash),
                                  request_for(device, properties, path, *text));
   if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
   for (const string &warning : unpacked(entry.is_new ? entry[Entry::WARNINGS] : "")) say_once(warning);
@@ -54,11 +74,23 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
                       const occa::Json &properties) {
   struct Building {
     explicit Building(const Entry &entry) { building = &entry; }
-    ~Building() { building = nullptr; }
+    ~Building() { building = nullptr, host_source.clear(), device_source.clear(); }
   } during(entry);
   building_for = device;
   const FirstBuild first(entry.folder);
   return occa::build_kernel(device, file, name, properties);
+}
+
+// For `autotune: true`. An entry lists pairs of a kernel's name and the symbol of one of its nests with a contest.
+void build_contenders(const Entry &entry, const string &kernel) {
+  const Fields contests = unpacked(entry[Entry::CONTESTS]);
+  for (size_t at = 0; at + 1 < contests.size(); at += 2) {
+    if (contests[at] != kernel) continue;
+    if (Roster roster(entry.folder, contests[at + 1]); !roster.is_closed) {
+      const Claim claim(entry.folder);
+      roster.search(python(), Surroundings(), false);
+    }
+  }
 }
 
 void count(long Process::*builds) {
@@ -80,7 +112,7 @@ void give_metadata(const string &path, const string &json, occa::Metadata &metad
 bool is_ours(const string &file) { return building && file.rfind(building->folder, 0) == 0; }
 
 bool give_source(const string &output, const Entry::Part part, occa::Metadata &metadata) {
-  write_file(output, (*building)[part]);
+  write_file(host_source = output, (*building)[part]);
   give_metadata(building->folder + METADATA_FILE, (*building)[Entry::METADATA], metadata);
   return true;
 }
@@ -103,6 +135,7 @@ string hash_dir(const string &, const occa::Hash &) asm(HASH_DIR);
 occa::ParseFile serial_parse_file asm(SERIAL_PARSE_FILE), openmp_parse_file asm(OPENMP_PARSE_FILE);
 occa::ParseLaunched launched_parse_file asm(LAUNCHED_PARSE_FILE);
 string standard_flags(int) asm(STANDARD_FLAGS);
+int call_shell(const string &, string &) asm(CALL);
 
 occa::Kernel build_kernel(const occa::Device *device, const string &file, const string &name,
                           const occa::Json &properties) {
@@ -113,7 +146,7 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
   const string path = occa::expand_filename(occa::find_in_paths(file, *occa::kernel_path), true);
   std::optional<Entry> entry;
   try {
-    entry = entry_for(device, path, name, properties);
+    entry = entry_for(device, path, properties);
   } catch (const std::exception &refusal) {
     leave_to_occa("okl_py cannot translate " + path, string("\n") + refusal.what());
   }
@@ -122,6 +155,8 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
   string failure;
   try {
     const occa::Kernel kernel = build_in(*entry, device, file, name, properties);
+    if (autotune_for(occa::mode(device), occa::kernel_properties(device, properties)) == Autotune::IN_BUILD)
+      build_contenders(*entry, name);
     if (is_file(entry->folder + METADATA_FILE)) count(&Process::ours);
     else leave_to_occa("this OCCA does not let us in on " + path + ", perhaps for -Bsymbolic or 'transpiler-version'");
     return kernel;
@@ -162,9 +197,13 @@ bool launched_parse_file(void *device, const string &input, const string &output
   if (!is_ours(output))
     return occa::launched_parse_file(device, input, output, launcher, properties, metadata, device_metadata);
   add_compiler_flags(properties, rounding_flags(occa::mode(building_for), building_for));
-  write_file(output, (*building)[Entry::SOURCE]);
+  write_file(device_source = output, (*building)[Entry::SOURCE]);
   give_metadata(building->folder + "okl-device-metadata.json", (*building)[Entry::DEVICE_METADATA], device_metadata);
   return give_source(launcher, Entry::LAUNCHER, metadata);
+}
+
+int call_shell(const string &command, string &output) {
+  return building ? run_compiler(building->folder, command, output) : occa::call(command, output);
 }
 
 // OCCA puts these after the program's own flags. They are what our C++ needs to mean what the OKL means.

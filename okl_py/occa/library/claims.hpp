@@ -7,9 +7,12 @@ namespace {
 
 class Claim {
 public:
-  explicit Claim(const string &folder) : key(getpid(), folder) {
-    const auto deadline = std::chrono::steady_clock::now() + PATIENCE;
-    while (must_wait() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(PAUSE);
+  bool is_granted; // Whether to go on without waiting any longer for another holder.
+
+  explicit Claim(const string &folder, const std::chrono::seconds patience = PATIENCE) : key(getpid(), folder) {
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (!(is_granted = !must_wait()) && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(PAUSE);
   }
   ~Claim() {
     if (!file) return;
@@ -30,7 +33,8 @@ private:
     std::set<Key> open;
   };
   static Table &table() {
-    static Table *const only = new Table;
+    // Another thread may hold the lock during a fork, so the child needs a new one.
+    static Table *only = (pthread_atfork(nullptr, nullptr, [] { only = new Table; }), new Table);
     return *only;
   }
 

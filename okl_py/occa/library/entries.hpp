@@ -3,15 +3,12 @@
 // An entry is the folder `<OCCA's hash of the build>-okl-<hash of our request>-<generation>`. Its file `okl-record`
 // holds the request, what was read to translate it, and the translation. A record never changes: once a header has,
 // the next generation serves. So whatever OCCA compiles into the folder is always right for its record.
-//
-// Files often hold several versions of a kernel, of which a program uses one. So the first entry puts off the long
-// searches of all kernels but the one that is asked for. If one of those is asked for too, the next has them all.
 
 namespace {
 
 struct Entry {
   // In the order of okl_py/occa/translating.py's `Answer`, after the request.
-  enum Part { REQUEST, INPUTS, REFUSAL, WARNINGS, SOURCE, LAUNCHER, METADATA, DEVICE_METADATA, PUT_OFF, PARTS };
+  enum Part { REQUEST, INPUTS, REFUSAL, WARNINGS, SOURCE, LAUNCHER, METADATA, DEVICE_METADATA, CONTESTS, PARTS };
 
   string path;   // The source file.
   string folder; // The entry's folder in the cache.
@@ -53,15 +50,14 @@ private:
 };
 
 // The record in a folder, which is made if there is none.
-Fields record_in(const string &folder, const Fields &request, const string &kernel, const string &compiler,
-                 bool &is_new) {
+Fields record_in(const string &folder, const Fields &request, const string &compiler, bool &is_new) {
   const string path = folder + "okl-record";
   if (const auto text = read_file(path)) return unpacked(*text);
   occa::make_folder(folder);
   const Claim claim(folder);
   if (const auto text = read_file(path)) return unpacked(*text);
   Fields question = request;
-  question.insert(question.end(), {kernel, compiler, current_folder()});
+  question.insert(question.end(), {compiler, current_folder()});
   Fields record = python().ask("translate", question);
   record.insert(record.begin(), packed(request));
   write_file(path, packed(record));
@@ -69,27 +65,17 @@ Fields record_in(const string &folder, const Fields &request, const string &kern
   return record;
 }
 
-// An empty name stands for all of the file's kernels.
-bool puts_off(const Entry &entry, const string &kernel) {
-  const Fields names = unpacked(entry[Entry::PUT_OFF]);
-  return kernel.empty() ? !names.empty() : std::find(names.begin(), names.end(), kernel) != names.end();
-}
-
-Entry find_entry(const string &path, const string &kernel, const string &compiler, const string &occas_folder,
-                 const Fields &request) {
+Entry find_entry(const string &path, const string &compiler, const string &occas_folder, const Fields &request) {
   const string wanted = packed(request);
   char hash[32];
   std::snprintf(hash, sizeof hash, "-okl-%016zx-", std::hash<string>()(OKL_IDENTITY + wanted));
   const string stem = occas_folder.substr(0, occas_folder.size() - 1) + hash;
-  bool wants_all = false;
   for (int generation = 0;; ++generation) {
     bool is_new = false;
     const string folder = stem + std::to_string(generation) + "/";
-    const Entry entry = {path, folder, record_in(folder, request, wants_all ? "" : kernel, compiler, is_new), is_new};
+    const Entry entry = {path, folder, record_in(folder, request, compiler, is_new), is_new};
     const bool is_whole = entry.record.size() == Entry::PARTS && entry[Entry::REQUEST] == wanted;
-    const bool is_current = is_whole && are_unchanged(unpacked(entry[Entry::INPUTS]));
-    if (is_new || (is_current && !puts_off(entry, kernel))) return entry;
-    wants_all = wants_all || is_current;
+    if (is_new || (is_whole && are_unchanged(unpacked(entry[Entry::INPUTS])))) return entry;
   }
 }
 

@@ -1,7 +1,7 @@
 // Launches on a GPU, and times launches for --profile.
 //
 // OpenCL's launches are OCCA's. On CUDA and HIP, OCCA cannot ask for dynamic shared memory, and packs some arguments
-// wrongly, so we launch: OCCA is made to begin a launch, which shows us its function and its current stream.
+// wrongly, so we launch. Once for each device kernel, OCCA is made to begin a launch, which shows us its function.
 
 namespace {
 
@@ -23,6 +23,8 @@ const Symbol<LaunchKernel> launch = "cuLaunchKernel";
 const Symbol<int(void *)> synchronize = "cuStreamSynchronize";
 const Symbol<int(int, const char **)> error_string = "cuGetErrorString";
 const Symbol<int(int *)> current_device = "cuCtxGetDevice";
+const Symbol<int(long *)> current_context = "cuCtxGetCurrent";
+const Symbol<int(long)> set_context = "cuCtxSetCurrent";
 const Symbol<int(int *, int, int)> device_attribute = "cuDeviceGetAttribute";
 const Symbol<int(void *, int, int)> set_attribute = "cuFuncSetAttribute";
 const Symbol<int(int *, void *, int, size_t)> active_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
@@ -106,18 +108,59 @@ struct Native {
 
 thread_local Native *awaited;
 
-// This also makes OCCA's device the current one. No driver takes the block, should the launch ever get past us.
+thread_local long launches_started;
+// The speed of the variant that this thread is launching over that of its nest as written, or zero if it is unknown.
+thread_local double measured_gain;
+
+// What OCCA's device kernels are to their driver.
+class Functions {
+public:
+  struct Function {
+    bool is_cuda;
+    void *handle;
+    long context; // In OCCA's CUDA mode.
+  };
+
+  Function of(const okl_occa_function &wanted) {
+    const std::lock_guard guard(lock);
+    if (const auto found = known.find(wanted.kernel); found != known.end()) return found->second;
+    const Native shown = shown_by_occa(wanted.kernel);
+    Function function = {shown.is_cuda, shown.function, 0};
+    if (wanted.mode == okl_occa_cuda) cuda::require(cuda::current_context(&function.context));
+    modules().before_unloading(function.handle, [this, kernel = wanted.kernel] {
+      const std::lock_guard guard(lock);
+      known.erase(kernel);
+    });
+    return known[wanted.kernel] = function;
+  }
+
+private:
+  std::mutex lock;
+  std::map<void *, Function> known;
+
+  // No driver takes the block, should the launch ever get past us.
+  static Native shown_by_occa(void *mode_kernel) {
+    occa::Kernel kernel(mode_kernel);
+    occa::clear_arguments(&kernel);
+    occa::set_sizes(&kernel, occa::Dim{3, 1, 1, 1}, occa::Dim{3, 1 << 20, 1, 1});
+    struct Awaiting : Native {
+      Awaiting() { awaited = this; }
+      ~Awaiting() { awaited = nullptr; }
+    } found;
+    occa::run(&kernel);
+    if (!found.function) throw std::runtime_error("this OCCA starts its kernels in a way that we do not know");
+    return found;
+  }
+};
+
+// On CUDA this also makes the kernel's context the current one, as a launch by OCCA does.
 Native native(const okl_occa_function &wanted) {
-  occa::Kernel kernel(wanted.kernel);
-  occa::clear_arguments(&kernel);
-  occa::set_sizes(&kernel, occa::Dim{3, 1, 1, 1}, occa::Dim{3, 1 << 20, 1, 1});
-  struct Awaiting : Native {
-    Awaiting() { awaited = this; }
-    ~Awaiting() { awaited = nullptr; }
-  } found;
-  occa::run(&kernel);
-  if (!found.function) throw std::runtime_error("this OCCA starts its kernels in a way that we do not know");
-  return found;
+  static Functions *const functions = new Functions;
+  const Functions::Function function = functions->of(wanted);
+  const bool is_cuda_mode = wanted.mode == okl_occa_cuda;
+  if (is_cuda_mode) cuda::require(cuda::set_context(function.context));
+  return {function.is_cuda, wanted.contender ? wanted.contender : function.handle,
+          (is_cuda_mode ? occa::cuda_stream : occa::hip_stream)(wanted.kernel)};
 }
 
 long cluster_size(const okl_occa_function &wanted) { return wanted.cluster[0] * wanted.cluster[1] * wanted.cluster[2]; }
@@ -143,6 +186,7 @@ void launch_natively(const okl_occa_function &wanted, const okl_occa_launch &lau
       kernel.function, grid[0], grid[1], grid[2], block[0], block[1], block[2], wanted.dynamic_shared, kernel.stream,
       launch.arguments, nullptr);
   (kernel.is_cuda ? cuda::require : hip::require)(status);
+  ++launches_started;
 }
 
 void launch_through_occa(const okl_occa_function &wanted, const okl_occa_launch &launch) {

@@ -3,6 +3,7 @@
 //
 //   OKL_IDENTITY, OKL_PYTHON, OKL_PACKAGES   which okl_py it belongs to, and how to start that
 //   OKL_PROPERTIES                           the keys of a program's properties that okl_py reads
+//   OKL_BRIEF_HEADER_FLAGS                   the flags that give nvcc brief_cuda.h for its own headers
 //   OKL_CHECKER                              for --check
 
 #include "../../backends/launchers/occa/support/interface.hpp"
@@ -13,12 +14,17 @@
 #include "events.hpp"
 #include "process.hpp"
 #include "python.hpp"
+#include "modules.hpp"
 #include "launching.hpp"
 #include "scratch.hpp"
 #include "claims.hpp"
 #include "entries.hpp"
+#include "contest.hpp"
+#include "rosters.hpp"
+#include "stand_ins.hpp"
+#include "tuning.hpp"
+#include "compiling.hpp"
 #include "building.hpp"
-#include "modules.hpp"
 
 #ifdef OKL_CHECKER
 #include "../../backends/dialects/check.h"

@@ -202,6 +202,7 @@ FORWARDED(open_library(), Object, build_kernel, BUILD_KERNEL, (Address a, Addres
           (a, b, c, d))
 FORWARDED(, Object, hash_dir, HASH_DIR, (Address a, Address b), (a, b))
 FORWARDED(, Object, standard_flags, STANDARD_FLAGS, (int vendor), (vendor))
+FORWARDED(, int, call_shell, CALL, (Address command, Address output), (command, output))
 FORWARDED(, bool, serial_parse_file, SERIAL_PARSE_FILE, (Address a, Address b, Address c, Address d, Address e),
           (a, b, c, d, e))
 FORWARDED(, bool, openmp_parse_file, OPENMP_PARSE_FILE, (Address a, Address b, Address c, Address d, Address e),

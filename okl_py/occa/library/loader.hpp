@@ -10,6 +10,7 @@
 #define LAUNCHED_PARSE_FILE \
   "_ZN4occa20launchedModeDevice_t9parseFileERK" STRING "S8_S8_RKNS_4jsonERNS_4lang16sourceMetadata_tESE_"
 #define STANDARD_FLAGS "_ZN4occa3sys18compilerCpp11FlagsB5cxx11Ei"
+#define CALL "_ZN4occa3sys4callERK" STRING "RS6_"
 // The symbols of OCCA that --check watches.
 #define SERIAL_RUN "_ZNK4occa6serial6kernel3runEv"
 #define ARGUMENT_POINTER "_ZNK4occa13kernelArgData3ptrEv"

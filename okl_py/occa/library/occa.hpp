@@ -66,6 +66,7 @@ const Symbol<string(const string &, const Hash &)> hash_dir = HASH_DIR;
 const Symbol<ParseFile> serial_parse_file = SERIAL_PARSE_FILE, openmp_parse_file = OPENMP_PARSE_FILE;
 const Symbol<ParseLaunched> launched_parse_file = LAUNCHED_PARSE_FILE;
 const Symbol<string(int)> standard_flags = STANDARD_FLAGS;
+const Symbol<int(const string &, string &)> call = CALL;
 const Symbol<void(const void *)> serial_run = SERIAL_RUN;
 const Symbol<void *(const Argument *)> argument_pointer = ARGUMENT_POINTER;
 const Symbol<void *(unsigned long)> host_malloc = HOST_MALLOC;
@@ -114,6 +115,8 @@ const Symbol<unsigned long(const Memory *)> size = "_ZNK4occa6memory4sizeEv";
 const Symbol<unsigned long(const Memory *)> byte_size = "_ZNK4occa6memory9byte_sizeEv";
 
 const Symbol<void(void *)> set_cuda_context = "_ZN4occa4cuda6device14setCudaContextEv";
+const Symbol<void *&(void *)> cuda_stream = "_ZNK4occa4cuda6kernel11getCuStreamEv";
+const Symbol<void *&(void *)> hip_stream = "_ZNK4occa3hip6kernel12getHipStreamEv";
 const Symbol<void *(void *)> cuda_address = "_ZNK4occa4cuda6memory6getPtrEv";
 const Symbol<void *(void *)> hip_address = "_ZNK4occa3hip6memory6getPtrEv";
 const Symbol<void **(void *)> opencl_buffer = "_ZNK4occa6opencl6memory15getKernelArgPtrEv";
@@ -128,7 +131,8 @@ const AnySymbol *const REQUIRED[] = {
     &mode, &mode_device, &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel,
     &copy_kernel, &destroy_kernel, &clear_arguments, &set_sizes, &push_argument, &run, &make_argument,
     &destroy_argument, &add_bytes, &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context,
-    &cuda_address, &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue};
+    &cuda_address, &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue, &call,
+    &cuda_stream, &hip_stream};
 
 Json::~Json() { destroy_json(this); }
 const Json &Json::operator[](const char *key) const { return json_member(this, key); }

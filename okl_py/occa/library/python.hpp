@@ -2,24 +2,45 @@
 
 namespace {
 
+// What an answer may depend on besides the question, as it is when this is made.
+struct Surroundings {
+  const string first_folder = *occa::first_folder, current_folder = ::current_folder();
+  Fields environment;
+
+  Surroundings() {
+    for (char **each = environ; each && *each; ++each) {
+      if (std::strncmp(*each, "LD_PRELOAD=", 11)) environment.push_back(*each);
+    }
+  }
+};
+
 class Python {
 public:
-  // The question is answered in OCCA's folder, and in the present environment of this process.
-  Fields ask(const string &verb, const Fields &arguments) {
+  typedef std::function<void()> Chore;
+
+  // The question is answered in OCCA's first folder. `meanwhile` is called now and then until the answer comes.
+  Fields ask(const string &verb, const Fields &arguments, const Surroundings &surroundings = {},
+             const Chore &meanwhile = nullptr) {
     const std::lock_guard guard(lock);
-    const string question =
-        packed({packed({OKL_IDENTITY, *occa::first_folder, packed(environment()), verb, packed(arguments)})});
+    const string question = packed(
+        {packed({OKL_IDENTITY, surroundings.first_folder, packed(surroundings.environment), verb, packed(arguments)})});
     std::optional<Fields> answer;
-    if (owner == getpid() && identity_of(connection) == socket_identity) {
-      if (!(answer = exchange(question))) close(connection);
-    }
-    if (!answer && start()) answer = exchange(question);
+    if (owner == getpid() && is_connected()) answer = exchange(question, meanwhile);
+    if (!answer && start(surroundings.environment)) answer = exchange(question, meanwhile);
     if (!answer || answer->size() != 2) throw std::runtime_error("cannot get an answer from okl_py in " OKL_PYTHON);
     if (!answer->front().empty()) throw std::runtime_error(answer->front());
     return unpacked(answer->back());
   }
 
+  // Closes this process's end of the connection. The server ends once no process has that open.
+  void disown() {
+    if (is_connected()) close(connection);
+    connection = -1;
+  }
+
 private:
+  static constexpr int CHORE_MILLISECONDS = 200;
+
   std::mutex lock;
   int connection = -1;
   pid_t owner = 0;
@@ -30,16 +51,10 @@ private:
     return !fstat(descriptor, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
   }
 
-  static Fields environment() {
-    Fields settings;
-    for (char **each = environ; each && *each; ++each) {
-      if (std::strncmp(*each, "LD_PRELOAD=", 11)) settings.push_back(*each);
-    }
-    return settings;
-  }
+  bool is_connected() const { return socket_identity && identity_of(connection) == socket_identity; }
 
-  // The server forks and its first process ends, so that the program is left with no child to wait for.
-  bool start() {
+  bool start(const Fields &environment) {
+    disown();
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return false;
     const Descriptor ours(ends[0]), theirs(ends[1]);
@@ -48,32 +63,49 @@ private:
     const char *const code = "import sys; sys.argv[1] in sys.path or sys.path.insert(0, sys.argv[1]); "
                              "from okl_py.occa.server import main; main()";
     const char *const command[] = {OKL_PYTHON, "-P", "-c", code, OKL_PACKAGES, nullptr};
-    Fields settings = environment();
-    std::vector<char *> pointers;
-    for (string &setting : settings) pointers.push_back(setting.data());
-    pointers.push_back(nullptr);
+    std::vector<const char *> settings;
+    for (const string &setting : environment) settings.push_back(setting.c_str());
+    settings.push_back(nullptr);
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, theirs.number, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    pid_t child;
-    const bool started = !posix_spawn(&child, *command, &actions, nullptr, (char **) command, pointers.data());
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); // Ctrl-C is for the program.
+    const bool started = run_apart([&] {
+      return posix_spawn(nullptr, *command, &actions, &attributes, (char **) command, (char **) settings.data());
+    });
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
-    if (started) TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
     return started;
   }
 
-  std::optional<Fields> exchange(const string &question) const {
+  // Calls a function in a process that ends with it, so that what it spawns is no child of the program. That process
+  // sends no SIGCHLD, and a `wait` of the program's, which may come at any time, does not see it.
+  template <class Function>
+  static bool run_apart(Function function) {
+    std::vector<char> stack(1 << 18);
+    const BlockedSignals blocked; // It shares the program's memory, so none of the program's handlers may run in it.
+    const auto call = [](void *function) -> int { return (*(Function *) function)() != 0; };
+    const pid_t process = clone(call, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK, &function);
+    int status = 0;
+    return process > 0 && TEMP_FAILURE_RETRY(waitpid(process, &status, __WALL)) == process && !status;
+  }
+
+  std::optional<Fields> exchange(const string &question, const Chore &meanwhile) const {
     for (size_t at = 0; at < question.size();) {
       const long count = TEMP_FAILURE_RETRY(send(connection, &question[at], question.size() - at, MSG_NOSIGNAL));
       if (count < 0) return {};
       at += count;
     }
-    for (string text; read_some(connection, text) > 0;) {
+    for (string text;;) {
+      for (pollfd answer = {connection, POLLIN}; meanwhile && !poll(&answer, 1, CHORE_MILLISECONDS);) meanwhile();
+      if (read_some(connection, text) <= 0) return {};
       if (const Fields whole = unpacked(text); !whole.empty()) return unpacked(whole[0]);
     }
-    return {};
   }
 };
 

@@ -21,7 +21,6 @@ struct Allocator {
 
 namespace cuda {
 const Allocator allocator = {"cuMemAlloc_v2", "cuMemFree_v2", "cuStreamDestroy_v2", "cuPointerGetAttribute"};
-const Symbol<int(long *)> current_context = "cuCtxGetCurrent";
 } // namespace cuda
 
 namespace hip {

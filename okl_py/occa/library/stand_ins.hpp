@@ -54,12 +54,12 @@ private:
   }
 };
 
-// A contender that is loaded for one device. Its library is never closed, since a profile may keep its labels.
+// A contender that is loaded for one device. Its library stays open, which does no harm.
 class StandIn {
 public:
   const Contender &contender;
 
-  StandIn(const string &folder, const Contender &contender, const Place &place) : contender(kept(contender)) {
+  StandIn(const string &folder, const Contender &contender, const Place &place) : contender(contender) {
     const string path = folder + contender.name;
     void *const library = dlopen((path + ".host").c_str(), RTLD_NOW | RTLD_LOCAL);
     const auto *const found = (const okl_occa_stand_in *) (library ? dlsym(library, "okl_stand_in") : nullptr);
@@ -87,14 +87,6 @@ private:
   const okl_occa_stand_in *exported = nullptr;
   const ModuleFunctions *driver = nullptr;
   void *module = nullptr, *function = nullptr;
-
-  // A copy that outlasts the device, for the sake of its label.
-  static const Contender &kept(const Contender &contender) {
-    static auto *const known = new std::map<string, Contender>;
-    static auto *const lock = new std::mutex;
-    const std::lock_guard guard(*lock);
-    return known->emplace(contender.name, contender).first->second;
-  }
 };
 
 // Times what is launched between its making and `stop`, without waiting for it.

@@ -9,7 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <exception>
+#include <functional>
+#include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -17,9 +20,15 @@
 #include <string>
 #include <thread>
 #include <tuple>
+#include <utility>
 #include <vector>
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -63,6 +72,16 @@ struct Descriptor {
   ~Descriptor() {
     if (number >= 0) close(number);
   }
+};
+
+// While it lasts, this thread gets no signal, and neither does one that it starts.
+struct BlockedSignals {
+  sigset_t before;
+  BlockedSignals() {
+    sigset_t all;
+    sigfillset(&all), pthread_sigmask(SIG_SETMASK, &all, &before);
+  }
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
 };
 
 // Appends some bytes. Gives their number, which is zero at the end and negative on an error.

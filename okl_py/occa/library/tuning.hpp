@@ -102,7 +102,7 @@ public:
       drop(*due, place);
     }
     Turn turn = leading;
-    if (!is_final && heat.wants_sample()) turn.sample = &samples.emplace_back(place, tiles, std::nullopt);
+    if (!roster.is_closed && heat.wants_sample()) turn.sample = &samples.emplace_back(place, tiles, std::nullopt);
     return turn;
   }
 
@@ -162,7 +162,7 @@ private:
     const Contest::Leader leader = contest.leader(); // It has had turns, so it is loaded.
     leading = {leader.contender, stand_in_for(leader.contender, place), leader.gain};
     lacks_samples = contest.lacks_samples(), is_final = contest.is_over();
-    if (is_final && roster.is_complete && joined) store(place);
+    if (is_final && roster.is_complete && leading.gain) store(place);
   }
 
   // A verdict is the winner's name, which is empty for the nest as written, and its gain in thousandths.

@@ -34,20 +34,23 @@ def for_specialized(kernel: n.Function, replaced: Variant, specialized: Nest) ->
     return reach.function(kernel, build.when(is_first, host_code(*variants))), variants
 
 
-def for_contender(kernel: n.Function, nest: Nest, variant: Variant) -> n.Function | None:
-    """The function that launches a variant for the call of a nest's contest, or None if it needs other variables."""
+def for_contender(kernel: n.Function, nest: Nest, variant: Variant, has_structs: bool = False) -> n.Function | None:
+    """The function that launches a variant for the call of a nest's contest, or None if it needs other variables.
+
+    With `has_structs`, as in C++, a struct or an array arrives with its own type.
+    """
     assert nest.contest and nest.contest.launch
-    reach, body = _Reach(nest.contest.launch), own_launch(nest, variant)
+    reach, body = _Reach(nest.contest.launch, has_structs), own_launch(nest, variant)
     return reach.function(kernel, body) if reach.covers(body) else None
 
 
 class _Reach:
     """The variables that a stand-in for one launch can see."""
 
-    def __init__(self, launch: n.Launch) -> None:
+    def __init__(self, launch: n.Launch, has_structs: bool = False) -> None:
         self.given = list(map(_variable_in, launch.arguments))
-        # A struct or an array arrives as the bytes that a device kernel takes, so it can only be passed on.
-        packed = [symbol for symbol in self.given if not isinstance(symbol.type, Scalar | Pointer)]
+        # In Python a struct or an array arrives as the bytes that a device kernel takes, so it can only be passed on.
+        packed = [symbol for symbol in self.given if not (has_structs or isinstance(symbol.type, Scalar | Pointer))]
         self._packed = {symbol: n.Symbol(symbol.name, LONG) for symbol in packed}
 
     def covers(self, body: n.Body) -> bool:

@@ -1,6 +1,6 @@
 """Decides how the searched steps come to a nest: through one tuned variant, or through a contest.
 
-A nest that our own runtime will launch, and for which the user has forced no step, is only marked for a contest. Its
+A nest whose launches can be timed, and for which the user has forced no step, is only marked for a contest. Its
 `contenders` are made later, and the program's launches choose among them. Any other nest gets a tuned variant now,
 with the steps that the user forces and the model's cautious choice of the rest.
 """
@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from okl_py.analysis.workload import workload
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import light_flat_loop
@@ -25,13 +24,10 @@ from okl_py.tree import nodes as n
 
 _FEWEST_TILES = 256
 """A launch with fewer tiles fills no GPU, so it gains nothing from a search."""
-_MOST_INSTRUCTIONS_OF_A_QUICK_SEARCH = 150
-"""For a nest up to this long, a search takes less time than to run the backend's compiler again later."""
-PUT_OFF = Remark("model", False, "its search is put off until the kernel is asked for")
 
 
 def tune(site: Site) -> Nest:
-    if site.options.autotune and site.compilation.for_runtime and not (settings := _Settings(site)).is_forced:
+    if site.options.autotune and site.compilation.may_hold_contests and not (settings := _Settings(site)).is_forced:
         return _with_contest(site, settings)
     untimed = replace(site.compilation, options=replace(site.options, autotune=False))
     return _with_tuned_variant(site := replace(site, compilation=untimed), _Settings(site))
@@ -139,10 +135,6 @@ class _Settings:
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
-        if site.compilation.wanted not in ("", site.kernel.host.name):
-            counted = workload(site.target.machine, site.facts, site.plan.block)
-            if sum(work.code for work in counted.work.values()) > _MOST_INSTRUCTIONS_OF_A_QUICK_SEARCH:
-                raise Declined(PUT_OFF.reason)
 
 
 def _tiles(variant: Variant) -> n.Expr:

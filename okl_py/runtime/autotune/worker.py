@@ -21,13 +21,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from okl_py.runtime import cache
+from okl_py.runtime import cache, idling
 from okl_py.runtime.autotune.searching import Job, search
 from okl_py.runtime.autotune.store import Contender
 
-_MOST_THREADS = 4
-_CORES_PER_THREAD = 4
-_LOWEST_PRIORITY = 19
 _MAIN = f"from {__name__} import main; main()"
 
 
@@ -110,7 +107,7 @@ class _Worker:
         finally:
             os.close(far_lifeline)
             os.close(far_results)
-        _give_way(self._process.pid)
+        idling.give_way(self._process.pid)
         return results
 
     def stop(self) -> None:
@@ -125,19 +122,6 @@ class _Worker:
             os.close(self.lifeline)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _give_way(process: int) -> None:
-    """Let a process run only when a core is idle.
-
-    It may then take any core, since it would never run on the one to which MPI has bound a busy rank.
-    """
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, process, _LOWEST_PRIORITY)
-    with suppress(OSError, AttributeError):
-        os.sched_setscheduler(process, os.SCHED_IDLE, os.sched_param(0))
-    with suppress(OSError, AttributeError):
-        os.sched_setaffinity(process, range(os.cpu_count() or 1))
 
 
 @atexit.register
@@ -168,13 +152,12 @@ def main() -> None:
     folder, descriptor = sys.argv[1:]
     watcher = threading.Thread(target=_end_with_the_program, args=[folder])
     watcher.start()
-    threads = max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // _CORES_PER_THREAD))
     with suppress(OSError), open(int(descriptor), "wb") as pipe:
         try:
             identity, job = pickle.loads(Path(folder, "job").read_bytes())
             if identity != cache.compiler_identity():
                 raise WorkerFailure("okl_py's files have changed since the program started")
-            for result in search(job, threads):
+            for result in search(job, idling.worker_threads()):
                 pickle.dump(result, pipe)
                 pipe.flush()
             problem = ""

@@ -2,6 +2,8 @@
 
 OCCA passes an array as a pointer on a CPU and as its own object on a GPU, and all else by address. On a GPU the
 device kernels come first, as a list. The launchers call okl_py/occa/library/, through support/interface.hpp.
+
+A contender's stand-in is printed in the same way, into a library of its own.
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from okl_py.backends.c.expressions import quoted
+from okl_py.backends.c.expressions import ASSIGNMENT, quoted
 from okl_py.backends.c.layout import broken
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.launchers.cpp.excerpts import Support
@@ -22,7 +24,7 @@ from okl_py.passes.search.recipe import STEPS
 from okl_py.plan import CompiledKernel, Nest, Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
-from okl_py.tree.types import Pointer
+from okl_py.tree.types import Array, Pointer
 
 _SUPPORT = Path(__file__).parent / "support"
 _SPACES = ("global", "shared", "private")
@@ -36,6 +38,16 @@ _LAUNCHER = """extern "C" {prototype} __asm__({name});
     {call};
   }}));
 }}"""
+_STAND_IN = """static const char *okl_launch(const okl_occa_contender *okl_self, const void *const *okl_arguments) {{
+  using namespace {namespace};
+  okl_label = okl_self->label;
+  return okl_run({name}, [&] {{
+    okl_driver_type okl_driver{{{members}}};
+    {call};
+  }});
+}}
+
+extern "C" const okl_occa_stand_in okl_stand_in = {{{symbol}, okl_launch}};"""
 
 
 def numbered(kernel: CompiledKernel) -> list[Variant]:
@@ -48,6 +60,11 @@ def occa_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
     return _OccaLaunchers(kernels, device).source() if kernels else ""
 
 
+def occa_stand_in(stand_in: CompiledKernel, device: Printer) -> str:
+    """The same for a contender: its host code, and its nest with that variant alone."""
+    return _StandIn([stand_in], device).source()
+
+
 def _drivers(target: Target) -> tuple[str, ...]:
     if target.threads:
         return "on_gpu", "with_buffers" if target.buffers else "with_addresses"
@@ -58,7 +75,7 @@ def _literal(text: str) -> str:
     return quoted(text.encode("utf-8", "surrogateescape"))
 
 
-def _label(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
+def label_of(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
     """A variant's row in the table of `okl run --profile`."""
     steps = [remark.step for remark in nest.remarks if remark.applied and remark.step != "model"]
     if variant is nest.variants[0] and len(nest.variants) > 1:
@@ -70,7 +87,7 @@ def _label(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
         steps.append("launch bounds")
     file, line, _ = variant.plan.span.position
     cells = variant.plan.kernel, f"{os.path.basename(file)}:{line}", ", ".join(steps)
-    return _literal("\t".join(cell.replace("\t", " ") or "none" for cell in cells))
+    return "\t".join(cell.replace("\t", " ") or "none" for cell in cells)
 
 
 class _OccaLaunchers(HostPrinter):
@@ -78,6 +95,8 @@ class _OccaLaunchers(HostPrinter):
         self._target = device.dialect.target
         super().__init__(kernels, device, continues_device=not self._target.threads)
         self._owners = {each.symbol: kernel for kernel in kernels for each in kernel.device_kernels}
+        calls = ((nest.contest and nest.contest.launch, nest) for kernel in kernels for nest in kernel.nests)
+        self._contested = {call.kernel: nest for call, nest in calls if call}
 
     def source(self) -> str:
         launchers = "\n\n".join(map(self._launcher, self._hosts))
@@ -103,14 +122,35 @@ class _OccaLaunchers(HostPrinter):
             call=broken(f"{self._namespace}::{self._host_code(host)}({', '.join(arguments)})", 4),
         )
 
+    def _launch(self, launch: n.Launch) -> None:
+        """A contest's call is followed by the launch of the nest as written, for when the turn is that one's."""
+        if launch.kernel not in self._contested:
+            return super()._launch(launch)
+        as_written, name = self._contested[launch.kernel].variants[0], f"okl{launch.kernel}"
+        owner = self._owners[as_written.symbol]
+        self.require(f"okl_occa_contest {name} = {{{_literal(as_written.symbol)}, nullptr}};")
+        driver = f"okl_driver.variant({self._number(as_written)})" if self._target.threads else "okl_driver"
+        arguments = [name, f"{{{self.listed(launch.grid)}}}", *(self.text(x, ASSIGNMENT) for x in launch.arguments)]
+        self.line(f"if (const auto &okl_now = {driver}.contest({', '.join(arguments)}); okl_now.is_as_written) {{")
+        with self.indented():
+            for statement in self._portable(replace(owner.host, body=as_written.launch)).body or ():
+                self.statement(statement)
+        self.line("}")
+
+    def _number(self, kernel: Variant) -> int:
+        """The place of a device kernel in OCCA's list."""
+        return [each.symbol for each in self._owners[kernel.symbol].device_kernels].index(kernel.symbol)
+
+    def _label(self, kernel: Variant) -> str:
+        nest = next(nest for nest in self._owners[kernel.symbol].nests if any(x is kernel for x in nest.variants))
+        return _literal(label_of(nest, kernel, bool(self._device.qualifier(kernel.plan))))
+
     def _driver_call(self, method: str, kernel: Variant, arguments: list[str]) -> str:
-        owner = self._owners[kernel.symbol]
-        nest = next(nest for nest in owner.nests if any(each is kernel for each in nest.variants))
-        label = _label(nest, kernel, bool(self._device.qualifier(kernel.plan)))
+        owner, label = self._owners[kernel.symbol], self._label(kernel)
         if not self._target.threads:
             about = self._probes(owner.host, kernel) if self._target.instrumented else label
             return f"okl_driver.variant({about}).{method}({', '.join([kernel.symbol, *arguments])})"
-        needs = [str([each.symbol for each in owner.device_kernels].index(kernel.symbol))]
+        needs = [str(self._number(kernel))]
         if kernel.plan.schedule.clustered and self._target.clusters:
             needs += [str(kernel.dynamic_shared), f"{{{', '.join(map(str, kernel.plan.schedule.cluster))}}}"]
         elif kernel.dynamic_shared:
@@ -139,3 +179,26 @@ class _OccaLaunchers(HostPrinter):
             f"const okl_occa_probes {name} = {{{', '.join(map(str, fields))}}};"
         )
         return name
+
+
+class _StandIn(_OccaLaunchers):
+    def _launcher(self, host: n.Function) -> str:
+        """An array is a pointer to C++, so it is the address itself."""
+        self.require("thread_local const char *okl_label;")
+        arguments = ["okl_driver"]
+        for at, parameter in enumerate(host.parameters):
+            form = "okl_any_pointer{{(void *) {}}}" if isinstance(parameter.type, Array) else "okl_value_at{{{}}}"
+            arguments.append(form.format(f"okl_arguments[{at}]"))
+        on_gpu = f"okl_occa_{self._device.mode.lower()}, &okl_self->kernel, okl_self->function"
+        (symbol,) = self._device_kernels
+        return _STAND_IN.format(
+            name=_literal(host.name),
+            namespace=self._namespace,
+            members=on_gpu if self._target.threads else "",
+            call=broken(f"{self._namespace}::{self._host_code(host)}({', '.join(arguments)})", 4),
+            symbol=_literal(symbol),
+        )
+
+    def _label(self, kernel: Variant) -> str:
+        """A contender is compiled before its steps are put into words, so the library says them."""
+        return "okl_label"

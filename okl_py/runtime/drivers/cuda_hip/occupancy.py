@@ -21,7 +21,12 @@ def compile_with_usage(
     """
     uncached = ["--no-cache"] if compiler.version >= (12, 9) else []  # A hit in NVRTC's own cache has no log.
     binary, _, log = compiler.compile(source, arch, (*flags, nvrtc.NO_FUSING, "--ptxas-options=-v", *uncached))
-    return binary, {symbol: Usage(int(used), int(spilled)) for symbol, spilled, used in _REPORT.findall(log)}
+    return binary, reported(log)
+
+
+def reported(log: str) -> dict[str, Usage]:
+    """What each device kernel takes, by the log of a verbose ptxas."""
+    return {symbol: Usage(int(used), int(spilled)) for symbol, spilled, used in _REPORT.findall(log)}
 
 
 def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()) -> dict[str, Usage]:

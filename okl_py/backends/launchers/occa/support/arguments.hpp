@@ -16,6 +16,23 @@ struct okl_value_at {
   }
 };
 
+//? okl_turn(
+// The call of a contest. If the launch is left to the nest as written, this must outlive it.
+struct okl_turn : okl_occa_turn {
+  template <class... Arguments>
+  okl_turn(okl_occa_contest &contest, const okl_occa_function *as_written, const okl_size tiles,
+           const Arguments &...arguments)
+      : okl_occa_turn{true, nullptr, nullptr} {
+    if (okl_checking) return;
+    const void *const addresses[] = {(const void *) &arguments..., nullptr};
+    (okl_occa_turn &) *this = okl_occa_take_turn(&contest, as_written, okl_product(tiles), addresses);
+    if (error) okl_fail("%s", error);
+  }
+  ~okl_turn() {
+    if (is_as_written && !okl_checking) okl_occa_end_turn(sample);
+  }
+};
+
 //? okl_timer
 // Times the launch that it outlives.
 struct okl_timer {

@@ -7,6 +7,7 @@ struct okl_occa_function {
   void *kernel; // An occa::modeKernel_t.
   long dynamic_shared;
   long cluster[3];
+  void *contender; // If not null, the driver's function that is launched in the place of the kernel's own.
 };
 
 struct okl_occa_launch {
@@ -14,6 +15,29 @@ struct okl_occa_launch {
   void **arguments;
   const unsigned long *sizes;
   int count;
+};
+
+// A nest that has a contest. `nest` is the library's to set.
+struct okl_occa_contest {
+  const char *symbol;
+  void *nest;
+};
+
+struct okl_occa_turn {
+  bool is_as_written; // If not, a contender has made the launch, or has failed to.
+  void *sample;
+  const char *error;
+};
+
+struct okl_occa_contender {
+  void *kernel, *function; // On a GPU: the occa::modeKernel_t of the nest as written, and the contender's own function.
+  const char *label;
+};
+
+// What a contender's library exports, as `okl_stand_in`. It gets the address of each argument of the contest's call.
+struct okl_occa_stand_in {
+  const char *symbol;
+  const char *(*launch)(const okl_occa_contender *contender, const void *const *arguments);
 };
 
 struct okl_occa_variable {
@@ -45,6 +69,12 @@ const char *okl_occa_scratch(const okl_occa_function *function, long bytes, void
 void okl_occa_release_buffer(void *buffer);
 // How many clusters, or else blocks, the device holds at once. If none fits, the launch says why.
 int okl_occa_resident(const okl_occa_function *function, long threads);
+
+// The call of a contest. `as_written` is null on a CPU. If the turn is that of the nest as written, the caller makes the
+// launch, and then ends the turn.
+okl_occa_turn okl_occa_take_turn(okl_occa_contest *contest, const okl_occa_function *as_written, long tiles,
+                                 const void *const *arguments);
+void okl_occa_end_turn(void *sample);
 
 // Runs `call(closure)` under the checker. `attach` is the kernel's okl_attach.
 const char *okl_occa_check(const okl_occa_probes *probes, const char *(*call)(const void *), const void *closure,

@@ -15,16 +15,23 @@ struct okl_device_kernel {
     if (const char *error = okl_occa_start(&function, &launch)) okl_fail("%s", error);
   }
 
+  //? .contest(
+  template <class... Arguments>
+  okl_turn contest(okl_occa_contest &contest, const okl_size tiles, const Arguments &...arguments) const {
+    return okl_turn(contest, &function, tiles, arguments...);
+  }
+
   //? .resident(
   int resident(const long threads) const { return okl_occa_resident(&function, threads); }
 };
 
 struct okl_gpu {
   okl_occa_mode mode;
-  void **kernels;
+  void *const *kernels;
+  void *contender = nullptr;
 
   okl_device_kernel variant(const int number, const long shared = 0, const okl_size cluster = {1, 1, 1}) const {
-    return {{mode, kernels[number], shared, {cluster.x, cluster.y, cluster.z}}};
+    return {{mode, kernels[number], shared, {cluster.x, cluster.y, cluster.z}, contender}};
   }
 
   //? partial_results(
