@@ -174,6 +174,10 @@ class TranslationError(OklError):
     """The source or its build properties are at fault."""
 
 
+class RaceError(TranslationError):
+    """The source is refused because iterations of a parallel loop race."""
+
+
 class BuildError(OklError):
     """The backend's compiler refused the translated source."""
 
@@ -207,27 +211,28 @@ class OklWarning(UserWarning):
 
 
 WarningRecord = list[str]
-"""A warning as plain data: its text, and its report without colour and with it."""
+"""A warning as plain data: its text, its report without colour and with it, and a word if it costs speed."""
 _records: ContextVar[list[WarningRecord] | None] = ContextVar("records", default=None)
 _is_repeating: ContextVar[bool] = ContextVar("is_repeating", default=False)
 
 
-def warn(message: str, span: Span | None = None, notes: Iterable[Note] = ()) -> None:
-    _issue(OklWarning(message, span, notes))
+def warn(message: str, span: Span | None = None, notes: Iterable[Note] = (), costs_speed: bool = False) -> None:
+    """A warning `costs_speed` if a kernel is slower for as long as its cause remains."""
+    _issue(OklWarning(message, span, notes), costs_speed)
 
 
 def warn_again(record: WarningRecord) -> None:
     warning = OklWarning(record[0])
-    warning._reports = record[1:]
-    _issue(warning)
+    warning._reports = record[1:3]
+    _issue(warning, any(record[3:]))
 
 
-def _issue(warning: OklWarning) -> None:
+def _issue(warning: OklWarning, costs_speed: bool) -> None:
     """The text has its own place in the source, so none in Python is given."""
     if _is_repeating.get():
         return
     if (records := _records.get()) is not None:
-        records.append([str(warning), *warning._reports])
+        records.append([str(warning), *warning._reports, "slow" if costs_speed else ""])
     warnings.warn_explicit(warning, OklWarning, "okl_py", 0)
 
 

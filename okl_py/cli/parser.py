@@ -100,7 +100,15 @@ def make_parser() -> argparse.ArgumentParser:
     _property_flags(run)
     add, either = run.add_argument, run.add_mutually_exclusive_group().add_argument
     either("--check", action="store_true", help="run its Serial or OpenMP kernels under the Check mode")
-    either("--profile", action="store_true", help="at exit, list the kernels with their calls, time and steps")
+    either("--profile", action="store_true", help="at exit, show the time of each kernel, of copies and of idling")
+    add("--suppressions", metavar="FILE", help="with --check: findings to leave out, as lines of KIND PLACE [KERNEL]")
+    add(
+        "--profile-from",
+        metavar="WHEN",
+        help="with --profile: leave out what precedes a number of seconds, KERNEL[:LAUNCH] or 'last-build'",
+    )
+    add("--trace", metavar="FILE", help="with --profile: time every launch, and save a trace that Perfetto opens")
+    add("--all-warnings", action="store_true", help="show every warning, and not only the first of each cause")
     add("--strict", action="store_true", help="stop, and do not just warn, if OCCA would have to translate a file")
     add("--env", action="store_true", help="print the same settings as exports for a job script, and run nothing")
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

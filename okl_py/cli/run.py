@@ -6,6 +6,7 @@ import argparse
 import fcntl
 import mmap
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -26,6 +27,8 @@ _NOT_OURS = {
     "specialize": "it needs okl_py's own runtime",
     "autotune": "it needs okl_py's own runtime",
 }
+_NEEDS = {"suppressions": "check", "profile-from": "profile", "trace": "profile"}
+"""The flags that mean something only beside another."""
 _MARK_OF_OCCA = b"Unable to transform OKL kernel"
 """A message of OCCA's, which even a stripped binary keeps."""
 _FIRST_FREE_DESCRIPTOR = 100
@@ -36,7 +39,8 @@ def run(options: argparse.Namespace) -> None:
     command = options.program[1:] if options.program[:1] == ["--"] else options.program
     if bool(command) == options.env:
         options.usage_error("--env runs no program" if command else "name a program after --, or give --env")
-    settings = environment(_given(options), options.check, options.strict, options.profile)
+    settings = _reporting(options)
+    settings |= environment(_given(options), options.check, options.strict, options.profile)
     if options.env:
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings.items()))
     elif not _holds_occa(command[0]):
@@ -59,6 +63,44 @@ def _given(options: argparse.Namespace) -> dict[str, Any]:
             options.usage_error(f"-k cannot set '{key}' here, since {_NOT_OURS[key]}")
     folders = given["okl/include_paths"]
     return given | {"okl/include_paths": [os.path.abspath(path) if os.path.isdir(path) else path for path in folders]}
+
+
+def _reporting(options: argparse.Namespace) -> dict[str, str]:
+    """The variables that say what is reported. Each is always set, to replace that of an earlier `okl run --env`."""
+    for flag, needed in _NEEDS.items():
+        if getattr(options, flag.replace("-", "_")) is not None and not getattr(options, needed):
+            options.usage_error(f"--{flag} needs --{needed}")
+    suppressions = ""
+    if options.suppressions is not None:
+        from okl_py.occa.suppressions import read_suppressions
+
+        suppressions = read_suppressions(options.suppressions)
+    return {
+        "OKL_RUN_ALL_WARNINGS": str(int(options.all_warnings)),
+        "OKL_RUN_SUPPRESSIONS": suppressions,
+        "OKL_RUN_PROFILE_FROM": "" if options.profile_from is None else _profile_from(options),
+        "OKL_RUN_TRACE": "" if options.trace is None else _trace_path(options.trace),
+    }
+
+
+def _profile_from(options: argparse.Namespace) -> str:
+    """The start of the profile, as library/profile.hpp reads it."""
+    text: str = options.profile_from
+    if text == "last-build" or re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        return text
+    if not re.fullmatch(r"[^\W\d]\w*(:[1-9][0-9]{0,17})?", text):
+        options.usage_error(f"--profile-from takes seconds, KERNEL, KERNEL:LAUNCH or 'last-build', not '{text}'")
+    return text if ":" in text else f"{text}:1"
+
+
+def _trace_path(given: str) -> str:
+    """A path that cannot be written is an error now, and not at the end of a long run."""
+    path = os.path.abspath(given)
+    if os.path.isdir(path):
+        raise OklError(f"--trace needs the name of a file, but '{given}' is a folder")
+    if not os.access(path if os.path.exists(path) else os.path.dirname(path) + "/", os.W_OK):
+        raise OklError(f"cannot write the trace to '{given}'; its folder must exist, and be writable")
+    return path
 
 
 def _holds_occa(program: str) -> bool:

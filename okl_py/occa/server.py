@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import socket
 import traceback
@@ -10,9 +9,10 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
-from okl_py.diagnostics import CheckError, OklError, OklWarning
+from okl_py.diagnostics import OklError
 from okl_py.occa.fields import packed, read_field, unpacked
 from okl_py.occa.preloading import identity
+from okl_py.occa.reports import explained
 
 _IDLE_SECONDS = 30
 """A long run should not pay for our memory. The library starts another server if it needs one."""
@@ -51,7 +51,7 @@ def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, argumen
         settings = (setting.partition(b"=") for setting in unpacked(environment))
         os.environb.update((name, value) for name, _, value in settings if name)
         fields = unpacked(arguments)
-        return "", packed(explain(*fields) if verb == b"explain" else translate(*fields))
+        return "", packed(explained(*fields) if verb == b"explain" else translate(*fields))
     except OklError as error:  # Its cause may pass, as that of a failed read may, so the library stores nothing.
         return error.render(), b""
     except Exception:
@@ -62,18 +62,3 @@ def translate(*request: bytes) -> Iterable[bytes | str]:
     from okl_py.occa import translating
 
     return translating.answer(translating.TranslationRequest.from_fields(*request))
-
-
-def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:
-    """The kind, the site and the words of each of the checker's findings."""
-    from okl_py.runtime.drivers.check.findings import Finding
-
-    probes = json.loads(table)
-    for finding in (Finding(probes, fields) for fields in json.loads(found)):
-        message, span, notes = finding.report()
-        message = f"{os.fsdecode(kernel)}: {message}"
-        if finding.is_warning:
-            yield from ("warning", str(finding.site), OklWarning(message, span, notes).render())
-        else:
-            kind = "unwritten" if finding.reads_unwritten_memory else "fatal"
-            yield from (kind, str(finding.site), CheckError(message, span, notes).render())

@@ -20,7 +20,7 @@ from okl_py.config.properties import section
 from okl_py.diagnostics import BuildError, DeviceError, Source, TranslationError, recorded_warnings, warn
 from okl_py.frontend import files
 from okl_py.limits import room_to_compile
-from okl_py.occa import inputs, vectors
+from okl_py.occa import inputs, reports, vectors
 from okl_py.occa.fields import packed, unpacked
 from okl_py.passes.search.tune import PUT_OFF
 from okl_py.runtime.building import backend_includes
@@ -76,6 +76,7 @@ class Answer(NamedTuple):
     inputs: bytes
     refusal: str = ""
     warnings: bytes = b""
+    """The warnings of a translation; or for a refusal, the race that is its cause. reports.py packs both."""
     source: str = ""
     launcher: str = ""
     """The launcher's C++, on a GPU. On a CPU the launcher is the end of `source`."""
@@ -98,8 +99,8 @@ def answer(request: TranslationRequest) -> Answer:
     except files.UnreadableFile:
         raise
     except TranslationError as error:
-        return Answer(inputs.recorded(read), refusal=error.render())
-    return translated._replace(warnings=packed(report for _, report, _ in warnings))
+        return Answer(inputs.recorded(read), refusal=error.render(), warnings=reports.packed_race(error))
+    return translated._replace(warnings=reports.packed_warnings(warnings))
 
 
 def _translated(
@@ -143,7 +144,7 @@ def _usage(dialect: Dialect, options: Options) -> UsageQuery | None:
     try:
         return _reporter(options.arch, options.compiler_flags)
     except DeviceError as error:
-        warn(f"variants are chosen with no report of their registers: {error}")
+        warn(f"variants are chosen with no report of their registers: {error}", costs_speed=True)
         return None
 
 

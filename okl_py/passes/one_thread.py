@@ -23,7 +23,7 @@ def on_one_thread(site: Site, cause: str, advice: str, span: Span) -> Variant:
     """The last resort for a nest whose threads cannot be ordered. The user is warned, with the `advice`."""
     if not site.target.threads or site.plan.one_thread:
         return site.variant
-    warn(f"{cause}, so one thread runs each block, which is slow; {advice}", span)
+    warn(f"{cause}, so one thread runs each block, which is slow; {advice}", span, costs_speed=True)
     return marked_for_one_thread(site, cause)
 
 

@@ -1,4 +1,5 @@
 import os
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +71,11 @@ class Program:
 
     def run(self, words, *flags, mode="Serial", **options):
         return self.start(sys.executable, "-m", "okl_py", "run", *flags, "--", *self.command(words, mode), **options)
+
+    def exported(self, *flags):
+        """The settings of `okl run --env`, as a shell reads them."""
+        exports = self.start(sys.executable, "-m", "okl_py", "run", "--env", *flags).stdout
+        return dict(word.split("=", 1) for word in shlex.split(exports) if word != "export")
 
     def write(self, text, name="k.okl"):
         (self.folder / name).write_text(text)

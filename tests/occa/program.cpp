@@ -5,6 +5,10 @@
 //   [N:A:B]   B elements of such an array, from A                            null    no array
 //   leave     changes to the root folder                                     renew   frees the device, and opens another
 //   vectors   lets OCCA's own translation use its vector types on a CPU
+//   xN        calls the next kernel N times                                  @FILE     builds from another file
+//   upload    writes ones into the last array                                clone     copies the last array to a new one
+//   binary    loads each kernel again from its binary, with a real OCCA
+//   sizes     gives each kernel one block of one thread, as a native one needs on a real GPU
 //   NAME()    builds that kernel, calls it with the arguments so far, and prints each of their whole arrays
 
 #include <unistd.h>
@@ -14,6 +18,7 @@
 #include <numeric>
 #include <sstream>
 #include <sys/wait.h>
+#include <utility>
 
 #include <occa.hpp>
 
@@ -24,7 +29,8 @@ int main(const int count, char **words) try {
   std::vector<occa::kernelArg> arguments;
   std::vector<std::pair<occa::memory, int>> arrays;
   std::vector<occa::memory> slices;
-  bool from_text = false;
+  bool from_text = false, from_binary = false, sets_sizes = false;
+  int calls = 1;
   for (int at = 4; at < count; ++at) {
     const std::string word = words[at];
     int length, start, part;
@@ -32,6 +38,18 @@ int main(const int count, char **words) try {
       properties[word.substr(0, equals).c_str()] = word.substr(equals + 1);
     } else if (word == "text") {
       from_text = true;
+    } else if (word == "binary") {
+      from_binary = true;
+    } else if (word[0] == '@') {
+      words[3] = words[at] + 1;
+    } else if (word[0] == 'x' && isdigit(word[1])) {
+      calls = stoi(word.substr(1));
+    } else if (word == "sizes") {
+      sets_sizes = true;
+    } else if (word == "upload") {
+      arrays.back().first.copyFrom(std::vector<double>(arrays.back().second, 1).data());
+    } else if (word == "clone") {
+      device.malloc<double>(arrays.back().second).copyFrom(arrays.back().first);
     } else if (word == "leave") {
       if (chdir("/")) return 2;
     } else if (word == "renew") {
@@ -59,8 +77,12 @@ int main(const int count, char **words) try {
       const std::string text = (std::stringstream() << std::ifstream(words[3]).rdbuf()).str();
       occa::kernel kernel = from_text ? device.buildKernelFromString(text, name, properties)
                                       : device.buildKernel(words[3], name, properties);
+#ifdef OCCA_MAJOR_VERSION
+      if (from_binary) kernel = device.buildKernelFromBinary(kernel.binaryFilename(), name, properties);
+      if (sets_sizes) kernel.setRunDims(occa::dim(1), occa::dim(1));
+#endif
       for (const occa::kernelArg &argument : arguments) kernel.pushArg(argument);
-      kernel.run();
+      for (int call = std::exchange(calls, 1); call > 0; --call) kernel.run();
       for (auto &[array, length] : arrays) {
         std::vector<double> content(length);
         array.copyTo(content.data());

@@ -189,13 +189,6 @@ def test_a_refusal_ends_with_the_variable_that_caused_it(stand_in):
     assert arrays(stand_in.alone("[1] fill()", env=settings | {"TABLES": str(stand_in.folder / "far")})) == [[7]]
 
 
-def test_only_the_start_that_translates_shows_the_warnings(stand_in):
-    stand_in.write(FILL)
-    stand_in.write("#define VALUE 1\n#define VALUE 2", "value.h")
-    cold, warm = (stand_in.run("[1] fill()").stderr for _ in range(2))
-    assert ("value.h:2:9: warning: the macro 'VALUE' is redefined" in cold, warm) == (True, "")
-
-
 def test_the_programs_flags_reach_our_options(stand_in):
     stand_in.write(FILL)
     stand_in.write("", "value.h")

@@ -48,6 +48,9 @@ def test_a_program_that_is_not_there():
         (["--env", "--", "true"], "--env runs no program"),
         (["--check", "--profile", "--env"], "not allowed with"),
         (["-k", "autotune: true", "--env"], "cannot set 'autotune'"),
+        (["--suppressions", "known", "--env"], "--suppressions needs --check"),
+        (["--check", "--trace", "t.json", "--env"], "--trace needs --profile"),
+        (["--profile", "--profile-from", "step:0", "--env"], "--profile-from takes seconds"),
         (["-k", "modes: {CUDA: {compiler_flags: '-O1'}}", "--env"], "OCCA runs the compiler"),
     ],
 )

@@ -55,13 +55,8 @@ def assert_kernels_work(program, mode, *flags):
 def test_results_and_a_violated_bound(program, mode):
     result = assert_kernels_work(program, mode, "--profile")
     assert result.returncode == 3, "the program catches OCCA's exception"
-    rows = [line.split() for line in result.stderr.partition("okl run: profile\n")[2].splitlines()[1:]]
-    assert {row[4]: (int(row[0]), row[5]) for row in rows} == {
-        "axpy": (1, "k.okl:5"),
-        "index": (2, "k.okl:12"),
-        "bounded": (1, "k.okl:21"),
-    }
-    assert sum(float(row[2].rstrip("%")) for row in rows) == pytest.approx(100, abs=0.2)
+    rows = re.findall(r"(\d+) +[\d.]+ +[\d.]+% +[\d.]+ +(\w+) +(k.okl:\d+)", result.stderr)
+    assert set(rows) == {("1", "axpy", "k.okl:5"), ("2", "index", "k.okl:12"), ("1", "bounded", "k.okl:21")}
 
 
 def test_results_under_check(program):

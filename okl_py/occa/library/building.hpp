@@ -14,7 +14,8 @@ thread_local const occa::Device *building_for;
 bool is_occa_known() {
   static const string obstacle = occa::obstacle();
   if (IS_CHECK && !obstacle.empty()) stop("okl run: error: " + obstacle);
-  if (!obstacle.empty()) fall_short(obstacle, "it translates every kernel itself");
+  if (!obstacle.empty() && (process().strict || Warnings::is_first_rank()))
+    fall_short(obstacle, "it translates every kernel itself");
   return obstacle.empty();
 }
 
@@ -32,6 +33,13 @@ Fields request_for(const occa::Device *device, const occa::Json &properties, con
           variable("OCCA_CXXFLAGS"), variable("CXXFLAGS"), mode == "HIP" && !hip::launch.find() ? "1" : ""};
 }
 
+// The translator's refusal of a file. Its entry's part for warnings has the finding, if the cause is a race.
+struct Refusal : std::runtime_error {
+  const string folder, race;
+  explicit Refusal(const Entry &entry)
+      : runtime_error(entry[Entry::REFUSAL]), folder(entry.folder), race(entry[Entry::WARNINGS]) {}
+};
+
 // The entry for a build, or nothing if it is not OKL. If the file cannot be read, OCCA says so.
 std::optional<Entry> entry_for(const occa::Device *device, const string &path, const string &name,
                                const occa::Json &given) {
@@ -45,8 +53,8 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
   occa::hash_build(device, given, occa::Hash(), properties, hash);
   const Entry entry = find_entry(path, name, properties["compiler"].unquoted(), occa::hash_dir("", hash),
                                  request_for(device, properties, path, *text));
-  if (!entry[Entry::REFUSAL].empty()) throw std::runtime_error(entry[Entry::REFUSAL]);
-  for (const string &warning : unpacked(entry.is_new ? entry[Entry::WARNINGS] : "")) say_once(warning);
+  if (!entry[Entry::REFUSAL].empty()) throw Refusal(entry);
+  warn_of_translation(entry.folder, entry[Entry::WARNINGS]);
   return entry;
 }
 
@@ -66,9 +74,17 @@ void count(long Process::*builds) {
   if (!(process().*builds)++ && builds == &Process::ours) okl_occa_tell_witness();
 }
 
-void leave_to_occa(const string &problem, const string &details = "") {
+void leave_to_occa(const string &problem, const string &details = "", const string &folder = "") {
   count(&Process::theirs);
-  fall_short(problem, IS_CHECK ? "OCCA translates it, and it is not checked" : "OCCA translates it", details);
+  fall_short(problem, IS_CHECK ? "OCCA translates it, and it is not checked" : "OCCA translates it", details, folder);
+}
+
+// Tells --check and --profile of a kernel that is built. `origin` is null for one of ours.
+occa::Kernel note_build(const occa::Kernel &kernel, const occa::Device *device, const string &name, const string &file,
+                        const char *origin) {
+  if (IS_CHECK || process().profile) foreign_kernels().note(kernel, device, name, file, origin);
+  if (const std::lock_guard guard(profile().lock); process().profile) profile().note_build();
+  return kernel;
 }
 
 // OCCA's object is empty so far, so a new one may take its place.
@@ -112,19 +128,25 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
 
   const string path = occa::expand_filename(occa::find_in_paths(file, *occa::kernel_path), true);
   std::optional<Entry> entry;
+  const char *origin = TRANSLATED_BY_OCCA;
   try {
-    entry = entry_for(device, path, name, properties);
+    if (!(entry = entry_for(device, path, name, properties))) origin = NATIVE;
+  } catch (const Refusal &refusal) {
+    note_refused_race(refusal.race, name);
+    const string details = IS_CHECK && !refusal.race.empty() ? "" : string("\n") + refusal.what();
+    leave_to_occa("okl_py cannot translate " + path, details, refusal.folder);
   } catch (const std::exception &refusal) {
     leave_to_occa("okl_py cannot translate " + path, string("\n") + refusal.what());
   }
-  if (!entry) return by_occa();
+  if (!entry) return note_build(by_occa(), device, name, path, origin);
 
   string failure;
   try {
     const occa::Kernel kernel = build_in(*entry, device, file, name, properties);
-    if (is_file(entry->folder + METADATA_FILE)) count(&Process::ours);
+    const bool was_let_in = is_file(entry->folder + METADATA_FILE);
+    if (was_let_in) count(&Process::ours);
     else leave_to_occa("this OCCA does not let us in on " + path + ", perhaps for -Bsymbolic or 'transpiler-version'");
-    return kernel;
+    return note_build(kernel, device, name, path, was_let_in ? nullptr : origin);
   } catch (const std::exception &error) {
     failure = error.what();
   }
@@ -132,7 +154,7 @@ occa::Kernel build_kernel(const occa::Device *device, const string &file, const 
   try {
     const occa::Kernel kernel = by_occa();
     leave_to_occa(problem, "\n" + failure);
-    return kernel;
+    return note_build(kernel, device, name, path, origin);
   } catch (const std::exception &) { // The error is the program's to handle, but ours may name the true cause.
     say_once("okl run: note: " + problem + ", nor its own\n" + failure);
     throw;

@@ -27,16 +27,36 @@ Variable placed(const okl_occa_variable &variable) {
   return {GLOBAL, argument.pointer, argument.memory ? bytes_of(argument.memory) : 0, variable.written};
 }
 
-// The answer is as okl_py/occa/server.py's `explain` gives it.
-void report(const okl_occa_probes &probes, const string &findings) {
-  const Fields answer = python().ask("explain", {probes.kernel, probes.table, findings});
-  for (size_t at = 0; at + 2 < answer.size(); at += 3) {
-    const string &kind = answer[at], &text = answer[at + 2];
-    if (kind == "fatal") stop(text);
-    say_once(text);
-    probes.muted[std::stol(answer[at + 1])] |= kind == "unwritten" ? UNWRITTEN : SAME_VALUE;
-    process().faults += kind == "unwritten";
+// What has been found in one device kernel. It is never freed, since no one tells us when the kernel is unloaded.
+struct History {
+  std::vector<Problems> known; // For each site.
+  std::map<std::pair<long, okl_problem>, Group *> groups;
+
+  // Has Python put the checker's new findings into words, as `explained` in okl_py/occa/reports.py does.
+  void learn(const okl_occa_probes &probes, const string &found) {
+    const Fields answer = python().ask("explain", {probes.kernel, probes.table, found});
+    for (size_t at = 0; at + 2 < answer.size(); at += 3) {
+      const long site = std::stol(answer[at]);
+      const okl_problem problem = okl_problem(std::stoi(answer[at + 1]));
+      known[site] |= only(problem);
+      groups[{site, problem}] = &findings().group_of(unpacked(answer[at + 2]), probes.kernel);
+    }
   }
+
+  // Counts a launch in each group that it has met.
+  void count(const std::vector<Problems> &met) const {
+    for (const auto &[finding, group] : groups) {
+      if (met[finding.first] & only(finding.second)) findings().count(*group);
+    }
+  }
+};
+
+History &history_of(const okl_occa_probes &probes) {
+  if (!*probes.history) {
+    *probes.history = new History{std::vector<Problems>(probes.site_count)};
+    findings().checked_kernels.insert(probes.kernel);
+  }
+  return *(History *) *probes.history;
 }
 
 } // namespace
@@ -52,7 +72,8 @@ void serial_run(const void *kernel) {
     Passing() { passed = this; }
     ~Passing() { passed = nullptr; }
   } arguments;
-  occa::serial_run(kernel);
+  const ForeignKernel *const foreign = foreign_kernels().run(kernel);
+  if (const std::lock_guard guard(process().lock); foreign) ++findings().unchecked_calls[foreign];
 }
 
 void *argument_pointer(const occa::Argument *argument) {
@@ -75,12 +96,16 @@ const char *okl_occa_check(const okl_occa_probes *probes, const char *(*call)(co
   static Checker *const checker = new Checker;
   std::vector<Variable> variables;
   for (long at = 0; at < probes->variable_count; ++at) variables.push_back(placed(probes->variables[at]));
-  const char *const findings =
-      checker->run({call, (long *(*)(okl_checker *)) attach, closure, variables.data(), probes->muted,
+  History &history = history_of(*probes);
+  has_launched_ours = true;
+  const char *const found =
+      checker->run({call, (long *(*)(okl_checker *)) attach, closure, variables.data(), history.known.data(),
                     probes->variable_count, probes->site_count, probes->iterator_count, probes->granule,
                     probes->has_warp_barriers, true});
-  if (!findings) return "the launch is too large to check; try a smaller problem";
-  if (std::strcmp(findings, "[]")) report(*probes, findings);
+  if (!found) return "the launch is too large to check; try a smaller problem";
+  ++findings().launches;
+  if (std::strcmp(found, "[]")) history.learn(*probes, found);
+  history.count(checker->met);
   return checker->failure;
 } catch (const std::exception &error) {
   thread_local string text;

@@ -63,6 +63,12 @@ struct Event {
   Driver driver = Driver::CUDA;
   void *handle = nullptr;
 
+  // Has CUDA or HIP make the event in the current context, unless it has. Returns whether there is one.
+  bool create() {
+    if (!handle && events::status_of(events::of(driver).create, &handle, 0U)) handle = nullptr;
+    return handle;
+  }
+
   // Puts the event after all that the stream has been given so far. On CUDA and HIP, the stream's context must be the
   // current one. Returns whether the driver took it.
   bool record(const Stream stream) {
@@ -70,8 +76,7 @@ struct Event {
     if (stream.driver == Driver::OPENCL) release(); // Its events serve once.
     driver = stream.driver;
     if (driver == Driver::OPENCL) return !status_of(cl_mark, stream.handle, 0U, nullptr, &handle);
-    if (!handle && status_of(of(driver).create, &handle, 0U)) return handle = nullptr, false;
-    return !status_of(of(driver).record, handle, stream.handle);
+    return create() && !status_of(of(driver).record, handle, stream.handle);
   }
 
   // Whether the device has yet to get there. If the device has failed, there is nothing to wait for.

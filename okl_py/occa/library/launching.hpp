@@ -1,4 +1,4 @@
-// Launches on a GPU, and times launches for --profile.
+// Launches on a GPU.
 //
 // OpenCL's launches are OCCA's. On CUDA and HIP, OCCA cannot ask for dynamic shared memory, and packs some arguments
 // wrongly, so we launch: OCCA is made to begin a launch, which shows us its function and its current stream.
@@ -59,7 +59,6 @@ enum { DEVICE_SINGLE_FP_CONFIG = 0x101B, FP_FMA = 1 << 5, FP_CORRECTLY_ROUNDED_D
 typedef Symbol<int(void *, unsigned, size_t, void *, size_t *)> Query;
 
 const Query of_queue = "clGetCommandQueueInfo", of_device = "clGetDeviceInfo", of_platform = "clGetPlatformInfo";
-const Symbol<int(void *)> finish = "clFinish";
 
 template <class T>
 T info(const Query &query, void *object, const unsigned which) {
@@ -139,6 +138,7 @@ Native prepared(const okl_occa_function &wanted) {
 void launch_natively(const okl_occa_function &wanted, const okl_occa_launch &launch) {
   const Native kernel = prepared(wanted);
   const long *const grid = launch.grid, *const block = launch.block;
+  const TimedOnGpu timed = timed_launch(kernel.is_cuda, kernel.function, kernel.stream, grid[0] * grid[1] * grid[2]);
   const int status = (kernel.is_cuda ? cuda::launch : hip::launch)(
       kernel.function, grid[0], grid[1], grid[2], block[0], block[1], block[2], wanted.dynamic_shared, kernel.stream,
       launch.arguments, nullptr);
@@ -179,24 +179,13 @@ int resident(const okl_occa_function &wanted, const int threads) {
   return count;
 }
 
-// The time at which a kernel's stream has nothing left to do. If the stream has failed, OCCA will say so.
-double time_when_idle(const okl_occa_function *wanted) {
-  if (wanted && wanted->mode == okl_occa_opencl) {
-    opencl::finish(occa::opencl_kernel_queue(wanted->kernel));
-  } else if (wanted) {
-    const Native kernel = native(*wanted);
-    (kernel.is_cuda ? cuda::synchronize : hip::synchronize)(kernel.stream);
-  }
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec + 1e-9 * now.tv_nsec;
-}
-
 template <class... Rest>
-int intercept(const Symbol<LaunchKernel> &real, void *function, void *stream, const Rest... rest) {
-  if (!awaited) return real(function, rest...);
-  *awaited = {&real == &cuda::launch, function, stream};
-  return 0;
+int intercept(const Symbol<LaunchKernel> &real, void *function, void *stream, const unsigned x, const unsigned y,
+              const unsigned z, const Rest... rest) {
+  const bool is_cuda = &real == &cuda::launch;
+  if (awaited) return *awaited = {is_cuda, function, stream}, 0;
+  const TimedOnGpu timed = timed_launch(is_cuda, function, stream, 1UL * x * y * z);
+  return real(function, x, y, z, rest...);
 }
 
 } // namespace
@@ -229,13 +218,4 @@ int okl_occa_resident(const okl_occa_function *function, const long threads) try
   return std::max(resident(*function, std::min(threads, 1L << 20)), 1);
 } catch (const std::exception &) {
   return 1;
-}
-
-double okl_occa_begin(const okl_occa_function *function) { return process().profile ? time_when_idle(function) : 0; }
-
-void okl_occa_end(const okl_occa_function *function, const char *label, const double began) {
-  const double seconds = time_when_idle(function) - began;
-  const std::lock_guard guard(process().lock);
-  Row &row = process().rows[label];
-  row.calls += 1, row.seconds += seconds;
 }

@@ -11,7 +11,14 @@
 #include "system.hpp"
 #include "occa.hpp"
 #include "events.hpp"
+#include "tables.hpp"
 #include "process.hpp"
+#include "warnings.hpp"
+#include "foreign.hpp"
+#include "findings.hpp"
+#include "profile.hpp"
+#include "timing.hpp"
+#include "profile_report.hpp"
 #include "python.hpp"
 #include "launching.hpp"
 #include "scratch.hpp"
@@ -19,6 +26,8 @@
 #include "entries.hpp"
 #include "building.hpp"
 #include "modules.hpp"
+#include "watching.hpp"
+#include "concluding.hpp"
 
 #ifdef OKL_CHECKER
 #include "../../backends/dialects/check.h"

@@ -37,7 +37,9 @@ bool is_on(const char *name) { return getenv(name) && !strcmp(getenv(name), "1")
 
 // The constructor of another library may call OCCA before our own constructor has run.
 const Start &start() {
-  static const Start only = {{variable("OKL_RUN_PROPS"), is_on("OKL_RUN_STRICT"), is_on("OKL_RUN_PROFILE")},
+  static const Start only = {{variable("OKL_RUN_PROPS"), is_on("OKL_RUN_STRICT"), is_on("OKL_RUN_PROFILE"),
+                              is_on("OKL_RUN_ALL_WARNINGS"), variable("OKL_RUN_PROFILE_FROM"),
+                              variable("OKL_RUN_TRACE"), variable("OKL_RUN_SUPPRESSIONS"), okl_now()},
                              variable("OKL_RUN_WITNESS"), variable("OKL_RUN_WITNESS_LINK"), getpid()};
   return only;
 }
@@ -208,10 +210,12 @@ FORWARDED(, bool, openmp_parse_file, OPENMP_PARSE_FILE, (Address a, Address b, A
           (a, b, c, d, e))
 FORWARDED(, bool, launched_parse_file, LAUNCHED_PARSE_FILE,
           (Address a, Address b, Address c, Address d, Address e, Address f, Address g), (a, b, c, d, e, f, g))
+FORWARDED(open_library(), Object, build_from_binary, BUILD_FROM_BINARY, (Address a, Address b, Address c, Address d),
+          (a, b, c, d))
+FORWARDED(, void, serial_run, SERIAL_RUN, (Address kernel), (kernel))
 
 #ifdef OKL_CHECKER
 FORWARDED(open_library(), Address, host_malloc, HOST_MALLOC, (unsigned long bytes), (bytes))
-FORWARDED(, void, serial_run, SERIAL_RUN, (Address kernel), (kernel))
 FORWARDED(, Address, argument_pointer, ARGUMENT_POINTER, (Address argument), (argument))
 #endif
 
@@ -228,3 +232,41 @@ FORWARDED_DRIVERS(cuModuleGetFunction, hipModuleGetFunction, (Address function, 
                   (function, module, name))
 FORWARDED_DRIVERS(cuModuleUnload, hipModuleUnload, (Address module), (module))
 FORWARDED_DRIVERS(cuStreamDestroy_v2, hipStreamDestroy, (Address stream), (stream))
+
+// What --profile watches. A copy may come before the first build, so it opens the library if it is to be timed.
+
+static void open_to_profile() {
+  static const bool is_wanted = start().settings.profile && okl_occa_find_symbol(BUILD_KERNEL);
+  if (is_wanted) open_library();
+}
+
+#define FORWARDED_COPY(waiting, asynchronous)                                                               \
+  FORWARDED(open_to_profile(), int, waiting, #waiting, (Address a, Address b, size_t bytes), (a, b, bytes)) \
+  FORWARDED(open_to_profile(), int, asynchronous, #asynchronous,                                            \
+            (Address a, Address b, size_t bytes, Address stream), (a, b, bytes, stream))
+#define FORWARDED_TRANSFER(function)                                                                       \
+  FORWARDED(open_to_profile(), int, function, #function,                                                   \
+            (Address a, Address b, unsigned c, size_t d, size_t e, Address f, unsigned g, Address h, Address i), \
+            (a, b, c, d, e, f, g, h, i))
+
+FORWARDED_COPY(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2)
+FORWARDED_COPY(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2)
+FORWARDED_COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2)
+FORWARDED_COPY(hipMemcpyHtoD, hipMemcpyHtoDAsync)
+FORWARDED_COPY(hipMemcpyDtoH, hipMemcpyDtoHAsync)
+FORWARDED_COPY(hipMemcpyDtoD, hipMemcpyDtoDAsync)
+FORWARDED_TRANSFER(clEnqueueWriteBuffer)
+FORWARDED_TRANSFER(clEnqueueReadBuffer)
+FORWARDED(open_to_profile(), int, clEnqueueCopyBuffer, "clEnqueueCopyBuffer",
+          (Address a, Address b, Address c, size_t d, size_t e, size_t f, unsigned g, Address h, Address i),
+          (a, b, c, d, e, f, g, h, i))
+FORWARDED(, int, clEnqueueNDRangeKernel, "clEnqueueNDRangeKernel",
+          (Address a, Address b, unsigned c, Address d, Address e, Address f, unsigned g, Address h, Address i),
+          (a, b, c, d, e, f, g, h, i))
+FORWARDED(, int, cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease_v2", (int device), (device))
+FORWARDED(open_to_profile(), void, serial_copy_in, SERIAL_COPY_IN,
+          (Address a, Address b, size_t c, size_t d, Address e), (a, b, c, d, e))
+FORWARDED(open_to_profile(), void, serial_copy_out, SERIAL_COPY_OUT,
+          (Address a, Address b, size_t c, size_t d, Address e), (a, b, c, d, e))
+FORWARDED(open_to_profile(), void, serial_copy_within, SERIAL_COPY_WITHIN,
+          (Address a, Address b, size_t c, size_t d, size_t e, Address f), (a, b, c, d, e, f))

@@ -9,6 +9,7 @@ class Modules {
 public:
   int find(const Symbol<int(void **, void *, const char *)> &real, void **function, void *module, const char *name) {
     const int status = real(function, module, name);
+    if (!status && process().profile) foreign_rows().name(*function, name);
     if (!status && building && occa::version() < "1.5") {
       const std::lock_guard guard(lock);
       ++owners[module];

@@ -101,6 +101,7 @@ const Symbol<void(Kernel *, const Kernel &)> copy_kernel = "_ZN4occa6kernelC1ERK
 const Symbol<void(Kernel *)> destroy_kernel = "_ZN4occa6kernelD1Ev", clear_arguments = "_ZN4occa6kernel9clearArgsEv";
 const Symbol<void(Kernel *, Dim, Dim)> set_sizes = "_ZN4occa6kernel10setRunDimsENS_3dimES1_";
 const Symbol<void(Kernel *, const KernelArg &)> push_argument = "_ZN4occa6kernel7pushArgERKNS_9kernelArgE";
+const Symbol<void *(const Kernel *)> mode_kernel = "_ZNK4occa6kernel13getModeKernelEv";
 const Symbol<void(const Kernel *)> run = "_ZNK4occa6kernel3runEv";
 
 const Symbol<void(KernelArg *)> make_argument = "_ZN4occa9kernelArgC1Ev", destroy_argument = "_ZN4occa9kernelArgD1Ev";
@@ -128,7 +129,7 @@ const AnySymbol *const REQUIRED[] = {
     &mode, &mode_device, &kernel_properties, &hash_build, &kernel_header, &read_metadata, &wrap_kernel,
     &copy_kernel, &destroy_kernel, &clear_arguments, &set_sizes, &push_argument, &run, &make_argument,
     &destroy_argument, &add_bytes, &argument_memory, &wrap_memory, &destroy_memory, &size, &set_cuda_context,
-    &cuda_address, &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue};
+    &cuda_address, &hip_address, &opencl_buffer, &opencl_device_queue, &opencl_kernel_queue, &mode_kernel};
 
 Json::~Json() { destroy_json(this); }
 const Json &Json::operator[](const char *key) const { return json_member(this, key); }

@@ -17,7 +17,7 @@ from dataclasses import replace
 from okl_py.analysis.hazards import CellUse, Hazards
 from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
 from okl_py.analysis.uniformity import Varies
-from okl_py.diagnostics import TranslationError
+from okl_py.diagnostics import RaceError
 from okl_py.passes.compilation import Site
 from okl_py.passes.one_thread import on_one_thread
 from okl_py.plan import Variant
@@ -67,11 +67,11 @@ class _CarriedVariable:
         doubt = f"'{self._symbol.name}' may hold a value from another iteration of an @inner loop"
         return on_one_thread(self._site, doubt, _ADVICE, self._reads[0].at.span)
 
-    def _race(self, reads: list[StaleRead]) -> TranslationError:
+    def _race(self, reads: list[StaleRead]) -> RaceError:
         read = next((read for read in reads if read.is_certain), reads[0])
         write = scratch_writes(self._facts.frame, self._writers[0])[self._symbol]
         message = f"'{self._symbol.name}' may hold a value from another iteration of a parallel loop; {_ADVICE}"
-        return TranslationError(message, read.at.span, [("it is written here", write.at.span)])
+        return RaceError(message, read.at.span, [("it is written here", write.at.span)])
 
     def _hazards(self, *body: n.Stmt, during: n.Stmt | None = None) -> Hazards:
         """The hazards on this variable alone, for a block of any size, since the nest has no plan yet."""

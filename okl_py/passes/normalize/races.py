@@ -13,7 +13,7 @@ from collections.abc import Set
 from contextlib import suppress
 
 from okl_py.analysis.races import Race, RaceKind, find_races
-from okl_py.diagnostics import TranslationError, warn
+from okl_py.diagnostics import RaceError, TranslationError, warn
 from okl_py.frontend.semantics.atomics import as_update
 from okl_py.passes.compilation import Site
 from okl_py.plan import Variant
@@ -37,11 +37,12 @@ def refuse_races(site: Site) -> Variant:
     races = [] if site.target.instrumented else find_races(site.facts)
     for race in (race for race in races if race.is_certain):
         notes = [("it is written here", race.write.span)] if race.at is not race.write else []
-        raise TranslationError(_message(race), race.at.span, [*notes, ("the parallel loop", race.loop.span)])
+        raise RaceError(_message(race), race.at.span, [*notes, ("the parallel loop", race.loop.span)])
     atomics = _as_atomics(site.variant.body, {race.write for race in races if race.kind is RaceKind.UPDATE})
     for race in {race.write: race for race in races}.values():
         is_mended = any(atomic.target is race.write for atomic in atomics.values())
-        warn(_message(race, "may ", ", so this is done atomically" if is_mended else ""), race.at.span)
+        remedy = ", so this is done atomically" if is_mended else ""
+        warn(_message(race, "may ", remedy), race.at.span, costs_speed=is_mended)
     return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(atomics))) if atomics else site.variant
 
 

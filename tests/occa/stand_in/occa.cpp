@@ -19,6 +19,9 @@ extern "C" Launch cuLaunchKernel, hipModuleLaunchKernel;
 extern "C" int cuModuleGetFunction(void **, void *, const char *), hipModuleGetFunction(void **, void *, const char *);
 extern "C" int cuModuleUnload(void *), hipModuleUnload(void *);
 extern "C" int cuStreamDestroy_v2(void *), hipStreamDestroy(void *), cuDevicePrimaryCtxRelease_v2(int);
+typedef int Copy(void *, const void *, size_t), CopyOnStream(void *, const void *, size_t, const void *);
+extern "C" Copy cuMemcpyHtoD_v2, cuMemcpyDtoH_v2, hipMemcpyHtoD, hipMemcpyDtoH;
+extern "C" CopyOnStream cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync;
 
 namespace occa {
 
@@ -158,6 +161,19 @@ METHOD(serial, kernel, : modeKernel_t, void, run, const,
        for (const kernelArgData &each : arguments) *next++ = is_launcher && each.array ? each.array : each.ptr();
        ((void (*)(...)) function)(all[0], all[1], all[2], all[3], all[4], all[5], all[6], all[7], all[8]))
 
+namespace serial {
+struct memory : modeMemory_t {
+  void copyTo(void *target, size_t bytes, size_t, const json &) const;
+  void copyFrom(const void *source, size_t bytes, size_t, const json &);
+  void copyFrom(const modeMemory_t *source, size_t bytes, size_t, size_t, const json &);
+};
+void memory::copyTo(void *target, size_t bytes, size_t, const json &) const { memcpy(target, start, bytes); }
+void memory::copyFrom(const void *source, size_t bytes, size_t, const json &) { memcpy(start, source, bytes); }
+void memory::copyFrom(const modeMemory_t *from, size_t bytes, size_t, size_t, const json &) {
+  memcpy(start, from->start, bytes);
+}
+} // namespace serial
+
 json::~json() {}
 json &json::operator[](const char *key) { return members[key]; }
 const json &json::operator[](const char *key) const {
@@ -179,7 +195,19 @@ memory memory::slice(const long offset, const long count) const {
 }
 void memory::copyTo(void *target) const {
   if (queue) clEnqueueReadBuffer(queue, inner->buffer, true, 0, inner->bytes, target, 0, nullptr, nullptr);
-  else memcpy(target, inner->start, inner->bytes);
+  else if (is_cpu()) static_cast<serial::memory *>(inner)->copyTo(target, inner->bytes, 0, {});
+  else (mode == "CUDA" ? cuMemcpyDtoH_v2 : hipMemcpyDtoH)(target, inner->start, inner->bytes);
+}
+void memory::copyFrom(const void *source) {
+  if (queue) clEnqueueWriteBuffer(queue, inner->buffer, true, 0, inner->bytes, source, 0, nullptr, nullptr);
+  else if (is_cpu()) static_cast<serial::memory *>(inner)->copyFrom(source, inner->bytes, 0, {});
+  else (mode == "CUDA" ? cuMemcpyHtoD_v2 : hipMemcpyHtoD)(inner->start, source, inner->bytes);
+}
+void memory::copyFrom(const memory source) {
+  const modeMemory_t *const from = source.inner;
+  if (queue) clEnqueueCopyBuffer(queue, from->buffer, inner->buffer, 0, 0, inner->bytes, 0, nullptr, nullptr);
+  else if (is_cpu()) static_cast<serial::memory *>(inner)->copyFrom(from, inner->bytes, 0, 0, {});
+  else (mode == "CUDA" ? cuMemcpyDtoDAsync_v2 : hipMemcpyDtoDAsync)(inner->start, from->start, inner->bytes, "current");
 }
 
 void *kernelArgData::ptr() const { return address; }
@@ -192,6 +220,7 @@ void kernelArg::addPointer(void *address, const size_t bytes) { parts.push_back(
 kernel::kernel(modeKernel_t *inner) : inner(inner) {}
 kernel::kernel(const kernel &other) : inner(other.inner) {}
 kernel::~kernel() {}
+modeKernel_t *kernel::getModeKernel() const { return inner; }
 void kernel::clearArgs() { inner->arguments.clear(); }
 void kernel::pushArg(const kernelArg &given) {
   for (const kernelArgData &part : given.parts) inner->arguments.push_back(part);
@@ -272,6 +301,11 @@ static void unload(int, void *built) {
 kernel device::buildKernel(const string &path, const string &name, const json &given) const {
   const string file = io::expandFilename(path, true);
   require(!access(file.c_str(), R_OK), "cannot read " + file);
+  if (!is_cpu() && !queue && given["okl/enabled"].value == "false") {
+    modeKernel_t *const native = new modeKernel_t{name};
+    (mode() == "CUDA" ? cuModuleGetFunction : hipModuleGetFunction)(&native->function, native, native->name.c_str());
+    return native;
+  }
   hash_t of_source, hash;
   json all;
   of_source.words[0] = std::hash<string>()(read(file));

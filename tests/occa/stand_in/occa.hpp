@@ -35,6 +35,8 @@ struct memory {
   unsigned long size() const;
   memory slice(long offset, long count) const;
   void copyTo(void *target) const;
+  void copyFrom(const void *source);
+  void copyFrom(memory source);
 };
 
 struct kernelArgData {
@@ -72,6 +74,7 @@ struct kernel {
   kernel(modeKernel_t *inner);
   kernel(const kernel &other);
   ~kernel();
+  modeKernel_t *getModeKernel() const;
   void clearArgs();
   void pushArg(const kernelArg &argument);
   void setRunDims(dim grid, dim block);

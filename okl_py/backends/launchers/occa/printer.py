@@ -69,7 +69,7 @@ def _label(nest: Nest, variant: Variant, has_qualifier: bool) -> str:
     elif has_qualifier:
         steps.append("launch bounds")
     file, line, _ = variant.plan.span.position
-    cells = variant.plan.kernel, f"{os.path.basename(file)}:{line}", ", ".join(steps)
+    cells = variant.plan.kernel, f"{os.path.basename(file)}:{line}", ", ".join(steps), variant.symbol
     return _literal("\t".join(cell.replace("\t", " ") or "none" for cell in cells))
 
 
@@ -132,10 +132,10 @@ class _OccaLaunchers(HostPrinter):
             rows.append(f"{{{_SPACES.index(variable['space'])}, {size}, {int(variable['written'])}, {position}}}")
         sites = len(table["sites"]) + 1
         counts = len(rows), sites, len(table["iterators"]), table["granule"], int(table["has_warp_barriers"])
-        fields = _literal(host.name), _literal(json.dumps(table)), f"{name}_variables", f"{name}_muted", *counts
+        fields = _literal(host.name), _literal(json.dumps(table)), f"{name}_variables", f"&{name}_history", *counts
         self.require(
             f"const okl_occa_variable {name}_variables[] = {{{', '.join(rows) or '{}'}}};\n"
-            f"char {name}_muted[{sites}];\n"
+            f"void *{name}_history;\n"
             f"const okl_occa_probes {name} = {{{', '.join(map(str, fields))}}};"
         )
         return name

@@ -21,8 +21,9 @@ struct okl_value_at {
 struct okl_timer {
   const okl_occa_function *function;
   const char *label;
-  double began = okl_checking ? 0 : okl_occa_begin(function);
+  double gain = 0;
+  bool is_on = !okl_checking && okl_occa_begin(function, label, gain);
   ~okl_timer() {
-    if (began) okl_occa_end(function, label, began);
+    if (is_on) okl_occa_end();
   }
 };

@@ -24,7 +24,7 @@ struct okl_occa_variable {
 struct okl_occa_probes {
   const char *kernel, *table; // The table is JSON, from which a finding is put into words.
   const okl_occa_variable *variables;
-  char *muted;
+  void **history; // The library keeps what it has found in the kernel here. It starts as null.
   long variable_count, site_count, iterator_count, granule, has_warp_barriers;
 };
 
@@ -32,9 +32,11 @@ extern "C" {
 // Ends a call of a kernel. If there is an error, this does not return.
 void okl_occa_finish(const char *error);
 
-// For --profile. A label is a row of the table, with tabs between the cells.
-double okl_occa_begin(const okl_occa_function *function);
-void okl_occa_end(const okl_occa_function *function, const char *label, double began);
+// For --profile, around each launch. `function` is null on a CPU. The label names the kernel, the nest, the steps and the
+// symbol, with tabs between them. `gain` is the variant's measured gain over the nest as written, or zero if it has none.
+// `okl_occa_end` is called only if `okl_occa_begin` gave true.
+bool okl_occa_begin(const okl_occa_function *function, const char *label, double gain);
+void okl_occa_end();
 
 // The address or the cl_mem of an occa::modeMemory_t, which may be null.
 void *okl_occa_pointer(okl_occa_mode mode, void *memory);
