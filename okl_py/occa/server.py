@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import socket
@@ -11,9 +10,10 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
-from okl_py.diagnostics import CheckError, OklError, OklWarning
+from okl_py.diagnostics import OklError
 from okl_py.occa.fields import packed, read_field, unpacked
 from okl_py.occa.preloading import identity
+from okl_py.occa.reports import explained
 
 _IDLE_SECONDS = 30
 """A long run should not pay for our memory. The library starts another server if it needs one."""
@@ -34,6 +34,7 @@ def _leave_the_program() -> None:
     """Hold none of its files open, and keep none of its settings for signals."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    os.dup2(1, 2)
     for name in os.listdir("/proc/self/fd"):
         if int(name) > 2:
             with suppress(OSError):
@@ -49,7 +50,7 @@ def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, argumen
         os.environb.clear()
         settings = (setting.partition(b"=") for setting in unpacked(environment))
         os.environb.update((name, value) for name, _, value in settings if name)
-        answer = {b"translate": translate, b"search": search, b"explain": explain}[verb]
+        answer = {b"translate": translate, b"search": search, b"explain": explained}[verb]
         return "", packed(answer(*unpacked(arguments)))
     except OklError as error:  # Its cause may pass, as that of a failed read may, so the library stores nothing.
         return error.render(), b""
@@ -70,18 +71,3 @@ def search(*fields: bytes) -> Iterable[str]:
     entry, symbol, current_folder, is_in_background = map(os.fsdecode, fields)
     worker.search(entry, symbol, current_folder, bool(is_in_background))
     return []
-
-
-def explain(kernel: bytes, table: bytes, found: bytes) -> Iterable[str]:
-    """The kind, the site and the words of each of the checker's findings."""
-    from okl_py.runtime.drivers.check.findings import Finding
-
-    probes = json.loads(table)
-    for finding in (Finding(probes, fields) for fields in json.loads(found)):
-        message, span, notes = finding.report()
-        message = f"{os.fsdecode(kernel)}: {message}"
-        if finding.is_warning:
-            yield from ("warning", str(finding.site), OklWarning(message, span, notes).render())
-        else:
-            kind = "unwritten" if finding.reads_unwritten_memory else "fatal"
-            yield from (kind, str(finding.site), CheckError(message, span, notes).render())

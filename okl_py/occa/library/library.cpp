@@ -12,7 +12,14 @@
 #include "system.hpp"
 #include "occa.hpp"
 #include "events.hpp"
+#include "tables.hpp"
 #include "process.hpp"
+#include "warnings.hpp"
+#include "foreign.hpp"
+#include "findings.hpp"
+#include "profile.hpp"
+#include "timing.hpp"
+#include "profile_report.hpp"
 #include "python.hpp"
 #include "modules.hpp"
 #include "launching.hpp"
@@ -25,6 +32,8 @@
 #include "tuning.hpp"
 #include "compiling.hpp"
 #include "building.hpp"
+#include "watching.hpp"
+#include "concluding.hpp"
 
 #ifdef OKL_CHECKER
 #include "../../backends/dialects/check.h"

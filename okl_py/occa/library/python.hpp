@@ -18,7 +18,8 @@ class Python {
 public:
   typedef std::function<void()> Chore;
 
-  // The question is answered in OCCA's first folder. `meanwhile` is called now and then until the answer comes.
+  // The question is answered in OCCA's first folder. `meanwhile` is called now and then until the answer comes,
+  // by a caller that can do without one.
   Fields ask(const string &verb, const Fields &arguments, const Surroundings &surroundings = {},
              const Chore &meanwhile = nullptr) {
     const std::lock_guard guard(lock);
@@ -26,7 +27,7 @@ public:
         {packed({OKL_IDENTITY, surroundings.first_folder, packed(surroundings.environment), verb, packed(arguments)})});
     std::optional<Fields> answer;
     if (owner == getpid() && is_connected()) answer = exchange(question, meanwhile);
-    if (!answer && start(surroundings.environment)) answer = exchange(question, meanwhile);
+    if (!answer && start(surroundings.environment, bool(meanwhile))) answer = exchange(question, meanwhile);
     if (!answer || answer->size() != 2) throw std::runtime_error("cannot get an answer from okl_py in " OKL_PYTHON);
     if (!answer->front().empty()) throw std::runtime_error(answer->front());
     return unpacked(answer->back());
@@ -53,7 +54,8 @@ private:
 
   bool is_connected() const { return socket_identity && identity_of(connection) == socket_identity; }
 
-  bool start(const Fields &environment) {
+  // Unless it `is_quiet`, a Python that cannot start says why.
+  bool start(const Fields &environment, const bool is_quiet) {
     disown();
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return false;
@@ -71,7 +73,7 @@ private:
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, theirs.number, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    if (is_quiet) posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); // Ctrl-C is for the program.

@@ -38,8 +38,8 @@ struct okl_turn : okl_occa_turn {
 struct okl_timer {
   const okl_occa_function *function;
   const char *label;
-  double began = okl_checking ? 0 : okl_occa_begin(function);
+  bool is_on = !okl_checking && okl_occa_begin(function, label);
   ~okl_timer() {
-    if (began) okl_occa_end(function, label, began);
+    if (is_on) okl_occa_end();
   }
 };
