@@ -9,8 +9,11 @@
 //   upload    writes ones into the last array                                clone     copies the last array to a new one
 //   binary    loads each kernel again from its binary, with a real OCCA
 //   sizes     gives each kernel one block of one thread, as a native one needs on a real GPU
+//   until:GLOB   then goes on calling that kernel, with pauses, until a file matches
+//   fork      leaves a child behind, which lasts until the standard input ends
 //   NAME()    builds that kernel, calls it with the arguments so far, and prints each of their whole arrays
 
+#include <glob.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -22,6 +25,13 @@
 
 #include <occa.hpp>
 
+const int PATIENCE_SECONDS = 200;
+
+static bool exists(const std::string &pattern) {
+  glob_t found;
+  return !glob(pattern.c_str(), 0, nullptr, &found) && (globfree(&found), true);
+}
+
 int main(const int count, char **words) try {
   occa::json settings, properties;
   settings["mode"] = std::string(words[1]), settings["platform_id"] = atoi(words[2]), settings["device_id"] = 0;
@@ -31,6 +41,7 @@ int main(const int count, char **words) try {
   std::vector<occa::memory> slices;
   bool from_text = false, from_binary = false, sets_sizes = false;
   int calls = 1;
+  std::string awaited;
   for (int at = 4; at < count; ++at) {
     const std::string word = words[at];
     int length, start, part;
@@ -44,6 +55,12 @@ int main(const int count, char **words) try {
       words[3] = words[at] + 1;
     } else if (word[0] == 'x' && isdigit(word[1])) {
       calls = stoi(word.substr(1));
+    } else if (word.rfind("until:", 0) == 0) {
+      awaited = word.substr(6);
+    } else if (word == "fork") {
+      if (fork()) return 0;
+      close(1), close(2);
+      _exit(getchar() != EOF);
     } else if (word == "sizes") {
       sets_sizes = true;
     } else if (word == "upload") {
@@ -83,6 +100,11 @@ int main(const int count, char **words) try {
 #endif
       for (const occa::kernelArg &argument : arguments) kernel.pushArg(argument);
       for (int call = std::exchange(calls, 1); call > 0; --call) kernel.run();
+      for (const time_t start = time(nullptr); !awaited.empty() && !exists(awaited); usleep(2000)) {
+        if (time(nullptr) > start + PATIENCE_SECONDS) throw std::runtime_error("no file matches " + awaited);
+        kernel.run();
+      }
+      awaited.clear();
       for (auto &[array, length] : arrays) {
         std::vector<double> content(length);
         array.copyTo(content.data());

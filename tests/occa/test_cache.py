@@ -307,30 +307,3 @@ def test_native_kernels_and_the_programs_own_mistakes_are_occas(program):
     os.remove(program.folder / "k.okl")
     missing = program.run("[1] fill()", check=False)
     assert (missing.returncode, "cannot translate" in missing.stderr) == (3, False)
-
-
-OPERATOR = """
-@kernel void NAME(const int n, @restrict const double *D, @restrict const double *u, @restrict double *v) {
-  for (int e = 0; e < n; ++e; @outer) for (int i = 0; i < 70; ++i; @inner) {
-    double r = 0;
-    for (int m = 0; m < 70; ++m) r += D[70 * m + i] * u[70 * e + m];
-    v[70 * e + i] = r;
-  }
-}
-"""
-
-
-def test_a_long_search_waits_until_its_kernel_is_asked_for(stand_in):
-    stand_in.write("".join(OPERATOR.replace("NAME", name) for name in "abc"))
-    settings = exported(stand_in, "--strict")
-
-    def tuned_after(names, **more):
-        """For each entry, the kernels that have a variant."""
-        calls = " ".join(f"999999 [1] [1] [1] {name}()" for name in names)
-        launched = stand_in.alone(calls, mode="CUDA", env=settings | more).stdout
-        assert re.findall(r"CUDA _occa_(\w+)", launched) == [f"{name}_1" for name in names]
-        sources = [(entry / "source.cpp").read_text() for entry in stand_in.entries()]
-        return ["".join(re.findall(r"_occa_(\w)_1\(", source)) for source in sources]
-
-    assert tuned_after("b") == ["b"]
-    assert tuned_after("bac") == tuned_after("cab", **NO_PYTHON) == ["b", "abc"]

@@ -47,7 +47,7 @@ def test_a_program_that_is_not_there():
         ([], "name a program"),
         (["--env", "--", "true"], "--env runs no program"),
         (["--check", "--profile", "--env"], "not allowed with"),
-        (["-k", "autotune: true", "--env"], "cannot set 'autotune'"),
+        (["-k", "specialize: true", "--env"], "cannot set 'specialize'"),
         (["--suppressions", "known", "--env"], "--suppressions needs --check"),
         (["--check", "--trace", "t.json", "--env"], "--trace needs --profile"),
         (["--profile", "--profile-from", "step:0", "--env"], "--profile-from takes seconds"),

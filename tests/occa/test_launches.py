@@ -217,12 +217,12 @@ def test_persistent_clusters_fill_the_device(stand_in):
     assert launches(result) == ["CUDA _occa_scale_0 grid 12,1,1 block 64,1,1 shared 0 stream current:"]
 
 
-def test_cuda_gets_the_variants_that_explain_shows(stand_in):
+def test_without_autotune_cuda_gets_the_variants_that_explain_shows(stand_in):
     path = toolchains.ROOT / "examples/matmul.okl"
     (nest,) = json.loads(toolchains.okl_command("explain", "--json", "-k", "arch: 'sm_90'", path).stdout)
     applied = [each["step"] for each in nest["optimizations"] if each["applied"] and each["step"] != "model"]
     stand_in.write(path.read_text())
-    result = stand_in.run("4096 4096 4096 [1] [1] [1] matmul()", "--profile", mode="CUDA")
+    result = stand_in.run("4096 4096 4096 [1] [1] [1] matmul()", "--profile", "-k", "autotune: false", mode="CUDA")
     assert nest["alternatives"]
     assert f"{', '.join(applied)}, launch bounds" in result.stderr
     assert nest["alternatives"][-1]["about"].split()[:8] == device_source(stand_in).split("// Variant:")[-1].split()[:8]

@@ -180,7 +180,15 @@ def test_a_search_waits_for_the_claim_of_the_whole_cache(stand_in):
                 rank.kill()
 
 
-@pytest.mark.parametrize("obstacle", ["no Python", "read-only", "another compiler", "a changed header"])
+OBSTACLES = {
+    "no Python": "cannot get an answer",
+    "read-only": "",
+    "another compiler": "its math library may differ",
+    "a changed header": "includes has changed",
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
 def test_a_program_runs_where_no_contender_can_be_built(stand_in, obstacle):
     settings = prepared(stand_in, "true")
     expected = arrays(stand_in.alone(CALL, env=settings | {"OKL_RUN_AUTOTUNE": "Serial=background"}))
@@ -196,6 +204,7 @@ def test_a_program_runs_where_no_contender_can_be_built(stand_in, obstacle):
         stand_in.write("open('weight.h', 'w').write('#define WEIGHT 9')", "site/sitecustomize.py")
     result = stand_in.start(*as_a_user, *stand_in.command(f"x100 {CALL}"), env=settings)
     assert (arrays(result), result.stderr, listing(stand_in)) == (expected, "", (False, []))
+    assert OBSTACLES[obstacle] in "".join(note.read_text() for note in entry.glob("okl-search-problem"))
 
 
 # On a GPU: the compilers are real, and the driver is pretended, with a clock that each test sets.

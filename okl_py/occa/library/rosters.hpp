@@ -43,12 +43,15 @@ public:
     if (!listing.empty() && !listing[0].empty()) is_complete = true, is_closed = true;
   }
 
-  // Has a server build the contenders that are missing. The program is right without them, so no failure is reported.
+  // Has a server build the contenders that are missing. The program is right without them, so a failure is only noted.
   void search(Python &server, const Surroundings &surroundings, const bool is_in_background) {
     const Fields arguments = {entry_folder, symbol, surroundings.current_folder, is_in_background ? "1" : ""};
     try {
-      if (take_listed(); !is_closed && is_writable()) server.ask("search", arguments, surroundings, [&] { take_listed(); });
-    } catch (const std::exception &) {}
+      take_listed();
+      if (!is_closed && is_writable()) server.ask("search", arguments, surroundings, [&] { take_listed(); });
+    } catch (const std::exception &failure) {
+      note(failure.what());
+    }
     take_listed();
     is_closed = true;
   }
@@ -58,6 +61,10 @@ private:
   Contender contenders[MOST_CONTENDERS];
 
   bool is_writable() const { return !faccessat(AT_FDCWD, entry_folder.c_str(), W_OK, AT_EACCESS); }
+
+  void note(const string &problem) const try {
+    write_file(entry_folder + "okl-search-problem", symbol + ": " + problem + "\n");
+  } catch (const std::exception &) {}
 };
 
 // The queue of hot nests, and a thread that exists only while there are some.

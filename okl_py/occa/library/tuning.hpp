@@ -58,14 +58,14 @@ private:
 };
 
 // A launch that is being timed, from before it is made until its time is collected.
-struct Sample {
+struct TimedLaunch {
   Stopwatch watch;
   const long tiles;
   const std::optional<int> contender; // Nothing, if the time is only to tell the nest's heat.
   bool has_failed = false;
   std::atomic<bool> is_stopped{false};
 
-  Sample(const Place &place, const long tiles, const std::optional<int> contender)
+  TimedLaunch(const Place &place, const long tiles, const std::optional<int> contender)
       : watch(place), tiles(tiles), contender(contender) {}
 
   // The launching thread calls this with no lock, and must not touch the sample afterwards.
@@ -77,7 +77,7 @@ struct Turn {
   int contender = AS_WRITTEN;
   const StandIn *stand_in = nullptr; // Null for the nest as written.
   double gain = 0;
-  Sample *sample = nullptr;
+  TimedLaunch *sample = nullptr;
 };
 
 // Holds the contest of one size class on one device, unless an earlier process has stored its verdict.
@@ -120,7 +120,7 @@ private:
 
   Contest contest;
   Heat heat;
-  std::list<Sample> samples;
+  std::list<TimedLaunch> samples;
   Turn leading;
   int joined = 0;
   bool has_looked = false, lacks_samples = false, is_final = false;
@@ -147,7 +147,7 @@ private:
   bool collect() {
     const size_t before = samples.size();
     for (; !samples.empty() && samples.front().is_stopped && !samples.front().watch.is_pending(); samples.pop_front()) {
-      const Sample &sample = samples.front();
+      const TimedLaunch &sample = samples.front();
       const std::optional<double> seconds = sample.watch.seconds();
       if (!seconds) is_final = true, leading = {};
       const bool counts = seconds && !sample.has_failed;
@@ -273,5 +273,5 @@ okl_occa_turn okl_occa_take_turn(okl_occa_contest *contest, const okl_occa_funct
 
 void okl_occa_end_turn(void *sample) {
   measured_gain = 0;
-  if (sample) ((Sample *) sample)->stop(!std::uncaught_exceptions());
+  if (sample) ((TimedLaunch *) sample)->stop(!std::uncaught_exceptions());
 }

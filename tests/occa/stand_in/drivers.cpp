@@ -5,13 +5,19 @@
 //
 // The device has a clock of its own, on which a block takes 5 microseconds, a byte 10 nanoseconds to copy, and an event 2
 // microseconds. With STAND_IN_COUNTS, launches are not printed, and the calls for events are counted at exit.
+//
+// STAND_IN_TIMES has words such as `name=40`, which give the microseconds of each launch of a device kernel, or of all
+// others for the name `*`. A launch with a negative time is refused.
 
 #include <dlfcn.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <map>
+#include <sstream>
+#include <string>
 
 static std::map<void *, unsigned long long> buffer_ids;
 static unsigned long long last_buffer_id;
@@ -35,9 +41,45 @@ static int copy(void *to, void *from, const size_t bytes) {
   if (getenv("STAND_IN_COUNTS")) printf("made %d recorded %d awaited %d\n", events_made, events_recorded, events_awaited);
 }
 
+static double microseconds_of(const std::string &name, const unsigned blocks) {
+  const std::string times = std::string(" ") + (getenv("STAND_IN_TIMES") ? getenv("STAND_IN_TIMES") : "");
+  for (const std::string &key : {" " + name + "=", std::string(" *=")}) {
+    if (const size_t at = times.find(key); at != std::string::npos) return atof(&times[at + key.size()]);
+  }
+  return 5.0 * blocks;
+}
+
+// A module that is loaded from a file has only the functions that the file names, and ends with its context.
+struct Module {
+  std::string binary;
+  int context;
+};
+static std::map<void *, Module> &modules = *new std::map<void *, Module>;
+static std::map<void *, void *> &module_of_function = *new std::map<void *, void *>;
+
+static int load(void **module, const char *path) {
+  const std::string binary = (std::stringstream() << std::ifstream(path).rdbuf()).str();
+  if (binary.find("\177ELF") == std::string::npos) return 200;
+  return modules[*module = new char] = {binary, context}, 0;
+}
+
+static int find(void **function, void *module, const char *name) {
+  if (!modules.count(module)) return *function = (void *) name, 0;
+  if (modules[module].binary.find(name + std::string(1, 0)) == std::string::npos) return 500;
+  return module_of_function[*function = strdup(name)] = module, 0;
+}
+
+static int unload(void *module) {
+  if (modules.count(module) && modules[module].context != context) abort();
+  return puts(modules.erase(module) ? "unload contender" : "unload") < 0;
+}
+
 static int launch(const char *driver, void *function, const unsigned (&sizes)[7], void *stream, void **arguments) {
   if (sizes[3] * sizes[4] * sizes[5] > 1024) return 1;
-  device_microseconds += 5.0 * sizes[0];
+  if (module_of_function.count(function) && modules.at(module_of_function[function]).context != context) abort();
+  const double microseconds = microseconds_of((char *) function, sizes[0]);
+  if (microseconds < 0) return 701;
+  device_microseconds += microseconds;
   if (getenv("STAND_IN_COUNTS")) return 0;
   printf("%s %s grid %u,%u,%u block %u,%u,%u shared %u stream %s:", driver, (char *) function, sizes[0], sizes[1],
          sizes[2], sizes[3], sizes[4], sizes[5], sizes[6], (char *) stream);
@@ -120,10 +162,16 @@ int hipStreamDestroy(void *) { return puts("destroy") < 0; }
 int hipGetDevice(int *device) { return *device = 0; }
 // OpenCL is the real one, and this only shows its calls.
 int clReleaseMemObject(void *buffer) { return puts("release"), ((int (*)(void *)) dlsym(RTLD_NEXT, __func__))(buffer); }
-int cuModuleGetFunction(void **function, void *, const char *name) { return *function = (void *) name, 0; }
-int hipModuleGetFunction(void **function, void *, const char *name) { return *function = (void *) name, 0; }
-int cuModuleUnload(void *) { return puts("unload") < 0; }
-int hipModuleUnload(void *) { return puts("unload") < 0; }
+int cuModuleLoad(void **module, const char *path) { return load(module, path); }
+int hipModuleLoad(void **module, const char *path) { return load(module, path); }
+int cuModuleGetFunction(void **function, void *module, const char *name) { return find(function, module, name); }
+int hipModuleGetFunction(void **function, void *module, const char *name) { return find(function, module, name); }
+int cuModuleUnload(void *module) { return unload(module); }
+int hipModuleUnload(void *module) { return unload(module); }
+int cuDeviceGetName(char *name, const int room, int) {
+  return snprintf(name, room, "%s", getenv("STAND_IN_MODEL") ? getenv("STAND_IN_MODEL") : "H100") < 0;
+}
+int cuCtxSetCurrent(void *wanted) { return wanted != &buffer_ids; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuGetErrorString(int, const char **text) { return *text = "invalid argument", 0; }
 const char *hipGetErrorString(int) { return "invalid argument"; }

@@ -1,5 +1,6 @@
 // A libocca that builds and launches as OCCA does, through the same symbols. Its own translator translates nothing:
-// it makes a kernel that prints "theirs". It compiles no CUDA or HIP, whose launches go to drivers.cpp.
+// it makes a kernel that prints "theirs". The launches of CUDA and HIP go to drivers.cpp, and it compiles their device
+// code only if STAND_IN_COMPILER has the start of a command for that.
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -49,6 +50,8 @@ struct modeKernel_t {
 
 namespace {
 string mode, compiled_name;
+const char *stream = "current";
+std::vector<modeKernel_t *> modules;
 cl_context context;
 cl_command_queue queue;
 
@@ -94,6 +97,7 @@ namespace sys {
 void *malloc(const unsigned long bytes) { return aligned_alloc(64, (bytes + 63) / 64 * 64); }
 void mkpath(const string &folder) { require(!system(("mkdir -p '" + folder + "'").c_str()), "no folder"); }
 string compilerCpp11Flags(int) { return "-std=c++11"; }
+int call(const string &command, string &) { return system(("(" + command + ") >/dev/null").c_str()); }
 } // namespace sys
 
 namespace io {
@@ -151,6 +155,8 @@ bool launchedModeDevice_t::parseFile(const string &, const string &, const strin
   result type::name() qualifier { __VA_ARGS__; }                \
   }
 METHOD(cuda, device, , void, setCudaContext, , )
+METHOD(cuda, kernel, , const char *&, getCuStream, const, return stream)
+METHOD(hip, kernel, , const char *&, getHipStream, const, return stream)
 METHOD(cuda, memory, : modeMemory_t, void *, getPtr, const, return start)
 METHOD(hip, memory, : modeMemory_t, void *, getPtr, const, return start)
 METHOD(opencl, memory, : modeMemory_t, const void *, getKernelArgPtr, const, return &buffer)
@@ -233,7 +239,7 @@ void kernel::run() const {
   if (mode != "OpenCL") {
     Launch *const launch = mode == "CUDA" ? cuLaunchKernel : hipModuleLaunchKernel;
     const int status = launch(inner->name.data(), grid.x, grid.y, grid.z, block.x, block.y, block.z, 0,
-                              (void *) "current", nullptr, nullptr);
+                              (void *) stream, nullptr, nullptr);
     return require(!status, "the driver refused");
   }
   const cl_kernel function = (cl_kernel) inner->function;
@@ -254,8 +260,17 @@ device::device(const json &settings) : settings(settings) {
   queue = clCreateCommandQueue(context, *ids, 0, nullptr);
 }
 
+// Before 1.5, each device kernel unloads the module.
+static void unload_modules() {
+  for (; !modules.empty(); modules.pop_back()) {
+    const size_t owners = settings()["version"].value < "1.5" ? modules.back()->device_kernels.size() : 1;
+    for (size_t at = 0; at < owners; ++at) (mode == "CUDA" ? cuModuleUnload : hipModuleUnload)(modules.back());
+  }
+}
+
 // OCCA destroys its streams, but not one that the program has given it to wrap.
 void device::free() {
+  unload_modules();
   if (mode() != "CUDA" && mode() != "HIP") return;
   if (!getenv("STAND_IN_WRAPS_STREAM")) (mode() == "CUDA" ? cuStreamDestroy_v2 : hipStreamDestroy)((void *) "current");
   if (mode() == "CUDA") cuDevicePrimaryCtxRelease_v2(0);
@@ -292,10 +307,11 @@ kernel device::buildKernelFromString(const string &text, const string &name, con
   return buildKernel(io::hashDir("", hash) + "string.okl", name, given);
 }
 
-// Before 1.5, each device kernel unloads the module.
-static void unload(int, void *built) {
-  const size_t owners = settings()["version"].value < "1.5" ? ((modeKernel_t *) built)->device_kernels.size() : 1;
-  for (size_t at = 0; at < owners; ++at) (mode == "CUDA" ? cuModuleUnload : hipModuleUnload)(built);
+static void compile(const string &before, const string &source, const string &binary) {
+  const string draft = binary + std::to_string(getpid());
+  string output;
+  require(!sys::call(before + " " + source + " -o " + draft + " 2>&1", output), "cannot compile");
+  rename(draft.c_str(), binary.c_str());
 }
 
 kernel device::buildKernel(const string &path, const string &name, const json &given) const {
@@ -320,15 +336,15 @@ kernel device::buildKernel(const string &path, const string &name, const json &g
   else if (is_cold && all["okl/enabled"].value == "false") write(source, read(file));
   else if (is_cold && mode() == "Serial") serial::device().parseFile(file, source, all, of_host);
   else if (is_cold) openmp::device().parseFile(file, source, all, of_host);
-  if (is_cold) {
-    write(folder + "flags", all["compiler_flags"].value);
-    const string draft = binary + std::to_string(getpid()), flags = (is_cpu() ? all["compiler_flags"].value : "") + " " +
-        sys::compilerCpp11Flags(1) + (mode() == "OpenMP" ? " -fopenmp" : "") + " -shared -fPIC";
-    const string command = "c++ " + flags + " '" + host_source + "' -o '" + draft + "' 2>/dev/null";
-    require(!system(command.c_str()), "cannot compile");
-    rename(draft.c_str(), binary.c_str());
+  const string flags = all["compiler_flags"].value, host_binary = is_cpu() ? binary : folder + "launcher_binary";
+  const string own_flags = sys::compilerCpp11Flags(1) + (mode() == "OpenMP" ? " -fopenmp" : "") + " -shared -fPIC";
+  if (is_cold) write(folder + "flags", flags);
+  if (is_cold) compile("c++ " + (is_cpu() ? flags : "") + " " + own_flags, host_source, host_binary);
+  if (is_cold && !is_cpu()) {
+    if (const char *compiler = getenv("STAND_IN_COMPILER")) compile(compiler + (" " + flags), source, binary);
+    else write(binary, "");
   }
-  void *const library = dlopen(binary.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void *const library = dlopen(host_binary.c_str(), RTLD_NOW | RTLD_LOCAL);
   require(library && dlsym(library, name.c_str()), "cannot load " + name);
   modeKernel_t *const built = new modeKernel_t{name, dlsym(library, name.c_str()), !is_cpu()};
 
@@ -343,10 +359,10 @@ kernel device::buildKernel(const string &path, const string &name, const json &g
     if (each != "_occa_" + name + "_" + std::to_string(built->device_kernels.size())) continue;
     const cl_kernel function = queue ? clCreateKernel(program, each.c_str(), nullptr) : nullptr;
     built->device_kernels.push_back(new modeKernel_t{each, function});
-    void *unused;
-    if (!queue) (mode() == "CUDA" ? cuModuleGetFunction : hipModuleGetFunction)(&unused, built, each.c_str());
+    modeKernel_t &added = *built->device_kernels.back();
+    if (!queue) (mode() == "CUDA" ? cuModuleGetFunction : hipModuleGetFunction)(&added.function, built, added.name.data());
   }
-  if (!is_cpu() && !queue && getenv("STAND_IN_UNLOADS")) on_exit(unload, built);
+  if (!is_cpu() && !queue && getenv("STAND_IN_UNLOADS")) modules.push_back(built), atexit(unload_modules);
   return built;
 }
 
