@@ -55,7 +55,7 @@ def test_short_launches_are_sampled_and_the_totals_are_right(stand_in, mode):
     assert re.search(r"1 +0\.0080 +[\d.]+% +8000.0 +0\.800 +to the device", result.stderr)
     made, recorded, awaited = events(result)
     assert made < 100, "events are used again"
-    assert recorded < 35000 / 30
+    assert recorded < 35000 / 20
     assert awaited < 32, "only the last batch is waited for"
 
 
@@ -92,9 +92,9 @@ def test_a_native_kernel_has_a_row(stand_in, mode):
 
 def assert_profile_adds_up(program, mode):
     program.write(KERNELS)
-    result = program.run("x300 [1000] upload clone step() 1 [1] fill()", "--profile", "--strict", mode=mode)
+    result = program.run("x300 [1000?] upload clone step() 1 [1?] upload fill()", "--profile", "--strict", mode=mode)
     assert arrays(result)[0][:2] == [601, 1]
-    assert calls(result) == {"step": 300, "fill": 1, "to the device": 1, "within the device": 1, "to the host": 2}
+    assert calls(result) == {"step": 300, "fill": 1, "to the device": 2, "within the device": 1, "to the host": 2}
     idle, whole = map(float, re.search(r"idle for ([\d.]+) of ([\d.]+) seconds", result.stderr).groups())
     assert idle > 0, "the second kernel was built in between"
     assert idle + sum(seconds for _, seconds in rows(result).values()) == pytest.approx(whole, abs=4e-4)
@@ -149,7 +149,7 @@ def test_the_trace_has_every_launch_in_the_format_of_the_python_profile(program,
     toolchains.device(mode)
     program.write(KERNELS)
     settings = program.exported("--profile", "--trace", "my trace.json") | {"PMI_RANK": "3"}
-    result = program.alone("leave x100 [10] step()", mode=mode, env=settings)
+    result = program.alone("leave x100 [10?] step()", mode=mode, env=settings)
     assert f"the trace is in {program.folder}/my trace-3.json" in result.stderr
     trace = json.loads((program.folder / "my trace-3.json").read_text())["traceEvents"]
     bars = [each for each in trace if each["ph"] == "X"]

@@ -251,7 +251,7 @@ device::device(const json &settings) : settings(settings) {
   clGetPlatformIDs(16, platforms, nullptr);
   clGetDeviceIDs(platforms[stoi(settings["platform_id"].value)], CL_DEVICE_TYPE_ALL, 16, ids, nullptr);
   context = clCreateContext(nullptr, 1, ids, nullptr, nullptr, nullptr);
-  queue = clCreateCommandQueue(context, *ids, 0, nullptr);
+  queue = clCreateCommandQueue(context, *ids, CL_QUEUE_PROFILING_ENABLE, nullptr);
 }
 
 // OCCA destroys its streams, but not one that the program has given it to wrap.
