@@ -257,7 +257,7 @@ device::device(const json &settings) : settings(settings) {
   clGetPlatformIDs(16, platforms, nullptr);
   clGetDeviceIDs(platforms[stoi(settings["platform_id"].value)], CL_DEVICE_TYPE_ALL, 16, ids, nullptr);
   context = clCreateContext(nullptr, 1, ids, nullptr, nullptr, nullptr);
-  queue = clCreateCommandQueue(context, *ids, 0, nullptr);
+  queue = clCreateCommandQueue(context, *ids, CL_QUEUE_PROFILING_ENABLE, nullptr);
 }
 
 // Before 1.5, each device kernel unloads the module.
