@@ -38,14 +38,20 @@ CALL = "1000 0.3 [8000] [8000] smooth()"
 CONTEST = "occa/cache/*/okl-contest*"
 UNTIL_SETTLED = f"until:{CONTEST}/verdict-* {CALL}"
 AS_WRITTEN = "_occa_smooth_0"
+# Each start of Python leaves its process's ID. A worker only notes its priority, with which a busy machine would starve it.
+SITE = """import os
+print(os.getpid(), file=open("starts", "a"))
+os.setpriority = lambda *_: None
+os.sched_setscheduler = lambda _, policy, __: print(policy, file=open("policy", "w"))
+"""
 
 
 def prepared(program, autotune=None):
-    """The settings for a run. Each start of Python leaves its process's ID in the file `starts`."""
+    """The settings for a run."""
     program.write(SMOOTH)
     program.write("#define WEIGHT 0.7", "weight.h")
     (program.folder / "site").mkdir(exist_ok=True)
-    program.write("import os; print(os.getpid(), file=open('starts', 'a'))", "site/sitecustomize.py")
+    program.write(SITE, "site/sitecustomize.py")
     settings = exported(program, "--strict", "-k", FEW, *(["-k", f"autotune: {autotune}"] if autotune else []))
     own = {"PYTHONPATH": "site", "OCCA_CACHE_DIR": "occa", "OCCA_INCLUDE_PATH": "", "TMPDIR": ""}
     return settings | {name: str(program.folder / path) for name, path in own.items()} | {"OKL_AUTOTUNE": ""}
@@ -145,7 +151,7 @@ def test_a_search_that_is_cut_short_keeps_what_it_had(stand_in, end):
         try:
             wait_until((stand_in.folder / "hung").exists)
             worker, compiler = pythons(stand_in)[-1], int((stand_in.folder / "hung").read_text())
-            assert os.getpriority(os.PRIO_PROCESS, compiler) == 19
+            assert int((stand_in.folder / "policy").read_text()) == os.SCHED_IDLE
             if end == "killed worker":
                 os.killpg(worker, signal.SIGKILL)
                 wait_until(lambda: not is_running(worker))
