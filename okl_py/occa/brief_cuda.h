@@ -19,38 +19,39 @@
 #define OKL_BUILTIN extern "C" __device__ __device_builtin__
 #define OKL_NO_OTHER(name) template <class... Types> void name(Types...) = delete;
 
-#define OKL_REAL(name, of_doubles, of_floats)                      \
-  OKL_BUILTIN double name of_doubles;                              \
-  OKL_BUILTIN float name##f of_floats;                             \
-  OKL_NO_OTHER(name)
+#define OKL_REAL(name, of_doubles, of_floats) \
+  OKL_BUILTIN double name of_doubles;         \
+  OKL_BUILTIN float name##f of_floats;
 #define OKL_UNARY(name) OKL_REAL(name, (double), (float))
 #define OKL_BINARY(name) OKL_REAL(name, (double, double), (float, float))
+#define OKL_TERNARY(name) OKL_REAL(name, (double, double, double), (float, float, float))
 
-OKL_UNARY(fabs) OKL_UNARY(sqrt) OKL_UNARY(rsqrt) OKL_UNARY(cbrt)
-OKL_UNARY(floor) OKL_UNARY(ceil) OKL_UNARY(trunc) OKL_UNARY(round) OKL_UNARY(rint)
-OKL_UNARY(exp) OKL_UNARY(exp2) OKL_UNARY(log) OKL_UNARY(log2) OKL_UNARY(log10)
-OKL_UNARY(sin) OKL_UNARY(cos) OKL_UNARY(tan) OKL_UNARY(asin) OKL_UNARY(acos) OKL_UNARY(atan)
-OKL_UNARY(sinh) OKL_UNARY(cosh) OKL_UNARY(tanh)
-OKL_BINARY(fmin) OKL_BINARY(fmax) OKL_BINARY(pow) OKL_BINARY(atan2) OKL_BINARY(copysign) OKL_BINARY(fmod)
-OKL_REAL(fma, (double, double, double), (float, float, float))
+#define OKL_EACH_FUNCTION(UNARY, BINARY, TERNARY)                                                                 \
+  UNARY(fabs) UNARY(sqrt) UNARY(rsqrt) UNARY(cbrt) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(rint) \
+  UNARY(exp) UNARY(exp2) UNARY(log) UNARY(log2) UNARY(log10) UNARY(sinh) UNARY(cosh) UNARY(tanh)                  \
+  UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)                                            \
+  BINARY(fmin) BINARY(fmax) BINARY(pow) BINARY(atan2) BINARY(copysign) BINARY(fmod) TERNARY(fma)
 
-#define OKL_CHOICE(name)                                                                                       \
-  OKL_BUILTIN int name(int, int);                                                                              \
-  OKL_BUILTIN unsigned u##name(unsigned, unsigned);                                                            \
-  OKL_BUILTIN long long ll##name(long long, long long);                                                        \
-  static inline __device__ unsigned name(const unsigned a, const unsigned b) { return u##name(a, b); }         \
-  static inline __device__ long name(const long a, const long b) { return ll##name(a, b); }                    \
-  OKL_NO_OTHER(name)
+#define OKL_CHOICE(name)                                                                               \
+  OKL_BUILTIN int name(int, int);                                                                      \
+  OKL_BUILTIN unsigned u##name(unsigned, unsigned);                                                    \
+  OKL_BUILTIN long long ll##name(long long, long long);                                                \
+  static inline __device__ unsigned name(const unsigned a, const unsigned b) { return u##name(a, b); } \
+  static inline __device__ long name(const long a, const long b) { return ll##name(a, b); }
 
-OKL_CHOICE(min) OKL_CHOICE(max)
+OKL_EACH_FUNCTION(OKL_UNARY, OKL_BINARY, OKL_TERNARY)
+OKL_CHOICE(min)
+OKL_CHOICE(max)
 OKL_BUILTIN int abs(int);
-OKL_NO_OTHER(abs)
-
-#undef OKL_BUILTIN
-#undef OKL_NO_OTHER
-#undef OKL_REAL
-#undef OKL_UNARY
-#undef OKL_BINARY
-#undef OKL_CHOICE
+OKL_BUILTIN int __signbit(double);
+OKL_BUILTIN int __signbitf(float);
+OKL_BUILTIN void *memcpy(void *, const void *, size_t);
+static inline __device__ bool signbit(const double x) { return __signbit(x); }
+static inline __device__ bool signbit(const float x) { return __signbitf(x); }
 
 #include "crt/device_functions.h"
+
+OKL_EACH_FUNCTION(OKL_NO_OTHER, OKL_NO_OTHER, OKL_NO_OTHER)
+OKL_NO_OTHER(min)
+OKL_NO_OTHER(max)
+OKL_NO_OTHER(abs)
