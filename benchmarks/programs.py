@@ -1,6 +1,7 @@
 """Whole solvers of libParanumal, alone and under `okl run`: python -m benchmarks.programs CHECKOUT
 
-The checkout has its solvers built. Each is run with an empty cache and then warm, and must print the same norm.
+The checkout has its solvers built. Each is run with an empty cache, and then warm once its contests are settled. All
+runs must print the same norm.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from typing import NamedTuple
 from benchmarks.harness import HERE, Table, shell
 
 PREFIXES = {"alone": [], "ours": [sys.executable, "-m", "okl_py", "run", "--strict", "--"]}
+SETTLING = [*PREFIXES["ours"][:-1], "-k", "autotune: true", "--"]
+"""These runs are too short for a search in the background. This one leaves the same contenders, and their verdicts."""
 _FIRST_STEP = re.compile(r"\(time, timestep, norm\)")
 _SOLVED = re.compile(r"^\d+, \d+, (\S+), \d+,.*global: N, dofs, elapsed")
 _NORM = re.compile(r"Solution norm = *(\S+)")
@@ -58,23 +61,32 @@ def setup_file(solver_folder, element, options, scratch):
 
 
 def compare(solver, element, options, scratch):
-    """For each of the two: the seconds of a cold run without its steps, of a warm run, and of that run's steps."""
+    """For each of the two, the seconds of a cold run without its steps and of those; and the same of a settled run."""
     folder = options.checkout / "solvers" / solver
     program = [folder / f"{solver}Main", setup_file(folder, element, options, scratch)]
     ranks = ["mpirun", "--oversubscribe", "-n", str(options.ranks)] if options.ranks > 1 else []
-    commands = {name: [*ranks, "stdbuf", "-oL", *prefix, *program] for name, prefix in PREFIXES.items()}
-    cold, *warm = rounds = [
-        {name: measured(command, folder, scratch / name) for name, command in commands.items()}
-        for _ in range(1 + options.rounds)
-    ]
-    for runs in rounds:
+
+    def run(name, prefix):
+        return measured([*ranks, "stdbuf", "-oL", *prefix, *program], folder, scratch / name)
+
+    def both():
+        runs = {name: run(name, prefix) for name, prefix in PREFIXES.items()}
         if not math.isclose(runs["alone"].norm, runs["ours"].norm, rel_tol=options.tolerance):
             raise SystemExit(f"{solver} on {element} gives a wrong result: {runs}")
-    return (
-        {name: run.seconds - run.steps for name, run in cold.items()},
-        {name: statistics.median(runs[name].seconds for runs in warm) for name in commands},
-        {name: statistics.median(runs[name].steps for runs in warm) for name in commands},
-    )
+        return runs
+
+    cold = both()
+    times = [{name: run.seconds - run.steps for name, run in cold.items()}, {name: cold[name].steps for name in cold}]
+    if not options.rounds:
+        return times
+    if options.mode == "CUDA":
+        run("ours", SETTLING)
+    warm = [both() for _ in range(options.rounds)]
+    return [
+        *times,
+        {name: statistics.median(runs[name].seconds for runs in warm) for name in PREFIXES},
+        {name: statistics.median(runs[name].steps for runs in warm) for name in PREFIXES},
+    ]
 
 
 def main():
@@ -88,13 +100,14 @@ def main():
     add("--degree", type=int, default=4)
     add("--final-time", type=float, default=0.5)
     add("--ranks", type=int, default=1)
-    add("--rounds", type=int, default=3, help="of warm runs")
+    add("--rounds", type=int, default=3, help="of warm runs; with 0, only the cold ones are timed")
     add("--tolerance", type=float, default=1e-9, help="of the norm, relative")
     options = parser.parse_args()
     for once_for_an_installation in (["run", "--env"], ["translate", "-m", "cuda", HERE.parent / "examples/add.okl"]):
         shell(sys.executable, "-m", "okl_py", *once_for_an_installation)
 
-    columns = [f"{what}{unit}" for what in ("Cold start", "Warm run", "Steps") for unit in (" alone, s", " ratio")]
+    measures = ["Cold start", "Its steps", *(["Warm run", "Settled steps"] if options.rounds else [])]
+    columns = [f"{what}{unit}" for what in measures for unit in (" alone, s", " ratio")]
     table = Table(f"libParanumal on {options.mode}; a ratio above 1 favours okl run", ["Solver", "Mesh", *columns])
     for solver in options.solvers:
         for element in options.elements:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import socket
@@ -17,10 +18,13 @@ from okl_py.occa.reports import explained
 
 _IDLE_SECONDS = 30
 """A long run should not pay for our memory. The library starts another server if it needs one."""
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""Importing the translator makes no garbage, and the program is waiting for it."""
 
 
 def main() -> None:
     _leave_the_program()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     warnings.simplefilter("ignore")  # They are recorded, and the library prints them.
     connection = socket.socket(fileno=0)
     connection.settimeout(_IDLE_SECONDS)

@@ -175,7 +175,9 @@ def test_a_search_waits_for_the_claim_of_the_whole_cache(stand_in):
     with (stand_in.folder / "occa/cache/okl-lock").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         command = list(map(str, stand_in.command(UNTIL_SETTLED)))
-        with subprocess.Popen(command, cwd=stand_in.folder, env=os.environ | settings, stdout=subprocess.DEVNULL) as rank:
+        with subprocess.Popen(
+            command, cwd=stand_in.folder, env=os.environ | settings, stdout=subprocess.DEVNULL
+        ) as rank:
             try:
                 wait_until(lambda: len(os.listdir(f"/proc/{rank.pid}/task")) > 1)
                 time.sleep(0.5)
