@@ -38,7 +38,7 @@ CALL = "1000 0.3 [8000] [8000] smooth()"
 CONTEST = "occa/cache/*/okl-contest*"
 UNTIL_SETTLED = f"until:{CONTEST}/verdict-* {CALL}"
 AS_WRITTEN = "_occa_smooth_0"
-# Each start of Python leaves its process's ID. A worker only notes its priority, with which a busy machine would starve it.
+# Each start of Python leaves its process's ID. A worker only notes its priority, lest a busy machine starve it.
 SITE = """import os
 print(os.getpid(), file=open("starts", "a"))
 os.setpriority = lambda *_: None
