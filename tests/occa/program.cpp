@@ -5,8 +5,8 @@
 //   [N:A:B]   B elements of such an array, from A                            null    no array
 //   leave     changes to the root folder                                     renew   frees the device, and opens another
 //   vectors   lets OCCA's own translation use its vector types on a CPU
-//   xN        calls the next kernel N times                                  @FILE     builds from another file
-//   upload    writes ones into the last array                                clone     copies the last array to a new one
+//   xN        calls the next kernel N times                                  @FILE   builds from another file
+//   upload    writes ones into the last array                                clone   copies it to a new array
 //   binary    loads each kernel again from its binary, with a real OCCA
 //   sizes     gives each kernel one block of one thread, as a native one needs on a real GPU
 //   NAME()    builds that kernel, calls it with the arguments so far, and prints each of their whole arrays

@@ -37,6 +37,13 @@ def test_each_cause_is_shown_once_and_a_warm_start_repeats_only_what_costs_speed
     assert shown(stand_in, "--all-warnings") == ["k.okl:2", "k.okl:4", "k.okl:6", "slow.okl:2", "slow.okl:4"]
 
 
+def test_a_run_that_dies_leaves_its_warnings_to_the_next(stand_in):
+    write_files(stand_in)
+    stand_in.write('#include <unistd.h>\nextern "C" void die() { _exit(0); }', "native.c")
+    assert shown(stand_in, words=f"{WORDS} @native.c native die()") == ["slow.okl:4"]
+    assert shown(stand_in) == COLD
+
+
 def test_the_first_rank_speaks_for_all(stand_in):
     write_files(stand_in)
     assert shown(stand_in, rank=0) == COLD

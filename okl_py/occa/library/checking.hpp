@@ -72,8 +72,11 @@ void serial_run(const void *kernel) {
     Passing() { passed = this; }
     ~Passing() { passed = nullptr; }
   } arguments;
-  const ForeignKernel *const foreign = foreign_kernels().run(kernel);
-  if (const std::lock_guard guard(process().lock); foreign) ++findings().unchecked_calls[foreign];
+  const ForeignKernel *const foreign = foreign_kernels().find(kernel);
+  if (!foreign) return occa::serial_run(kernel);
+  if (!foreign_kernels().run(kernel)) return;
+  const std::lock_guard guard(process().lock);
+  ++findings().unchecked_calls[foreign];
 }
 
 void *argument_pointer(const occa::Argument *argument) {

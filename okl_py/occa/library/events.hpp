@@ -33,8 +33,8 @@ constexpr int NOT_READY = 600;
 
 const Functions of_cuda = {"cuEventCreate",     "cuEventRecord",      "cuEventQuery",       "cuEventSynchronize",
                            "cuEventDestroy_v2", "cuEventElapsedTime", "cuStreamIsCapturing"};
-const Functions of_hip = {"hipEventCreateWithFlags", "hipEventRecord",      "hipEventQuery",       "hipEventSynchronize",
-                          "hipEventDestroy",         "hipEventElapsedTime", "hipStreamIsCapturing"};
+const Functions of_hip = {"hipEventCreateWithFlags", "hipEventRecord", "hipEventQuery", "hipEventSynchronize",
+                          "hipEventDestroy", "hipEventElapsedTime", "hipStreamIsCapturing"};
 
 const Functions &of(const Driver driver) { return driver == Driver::CUDA ? of_cuda : of_hip; }
 

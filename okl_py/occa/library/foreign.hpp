@@ -19,31 +19,31 @@ public:
             const char *origin) {
     const std::lock_guard guard(lock);
     const bool is_on_cpu = occa::mode(device) == "Serial" || occa::mode(device) == "OpenMP";
-    if (origin && is_on_cpu) by_address[occa::mode_kernel(&kernel)] = &all.emplace_back(ForeignKernel{name, file, origin});
-    else by_address.erase(occa::mode_kernel(&kernel));
+    const void *const address = occa::mode_kernel(&kernel);
+    if (origin && is_on_cpu) by_address[address] = &all.emplace_back(ForeignKernel{name, file, origin});
+    else by_address.erase(address);
   }
 
-  // Runs an occa::serial::kernel. If that is a foreign one, it is returned.
-  const ForeignKernel *run(const void *kernel) {
-    const ForeignKernel *const foreign = find(kernel);
+  // Null unless an occa::serial::kernel is foreign, as far as is known.
+  const ForeignKernel *find(const void *kernel) {
+    const std::lock_guard guard(lock);
+    const auto found = by_address.find(kernel);
+    return found == by_address.end() ? nullptr : found->second;
+  }
+
+  // Runs a kernel that was found, and says whether it was indeed foreign. A binary may turn out to be one of ours.
+  bool run(const void *kernel) {
     has_launched_ours = false;
     occa::serial_run(kernel);
-    if (!foreign || !has_launched_ours) return foreign;
-    const std::lock_guard guard(lock); // Its binary was one of ours.
-    by_address.erase(kernel);
-    return nullptr;
+    const std::lock_guard guard(lock);
+    if (has_launched_ours) by_address.erase(kernel);
+    return !has_launched_ours;
   }
 
 private:
   std::mutex lock;
   std::deque<ForeignKernel> all;
   std::unordered_map<const void *, const ForeignKernel *> by_address;
-
-  const ForeignKernel *find(const void *kernel) {
-    const std::lock_guard guard(lock);
-    const auto found = by_address.find(kernel);
-    return found == by_address.end() ? nullptr : found->second;
-  }
 };
 
 ForeignKernels &foreign_kernels() {

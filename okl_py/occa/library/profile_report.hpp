@@ -69,17 +69,18 @@ string profile_tables() {
             formatted(" (%.1f%%).", 100 * (whole - busy) / whole);
   }
   if (timed_calls + unknown_calls < calls)
-    text += "\nA ~ marks an estimate: " + std::to_string(timed_calls) + " of " + counted(calls, "call") + " were timed.";
+    text += formatted("\nA ~ marks an estimate: %.0f", timed_calls) + formatted(" of %.0f calls were timed.", calls);
   return text;
 }
 
-// A string of JSON. A file's name need not be UTF-8, so each other byte than ASCII's is taken as a character.
+// A string of JSON. A driver's name for a kernel need not be UTF-8, so each byte is taken as one character.
 string json_string(const string &text) {
   string json = "\"";
   for (const unsigned char byte : text) {
-    char escape[8];
-    std::snprintf(escape, sizeof escape, byte < ' ' || byte > '~' || byte == '"' || byte == '\\' ? "\\u%04x" : "%c", byte);
-    json += escape;
+    const bool is_plain = ' ' <= byte && byte <= '~' && byte != '"' && byte != '\\';
+    char spelt[8];
+    std::snprintf(spelt, sizeof spelt, is_plain ? "%c" : "\\u%04x", byte);
+    json += spelt;
   }
   return json + '"';
 }

@@ -1,8 +1,8 @@
 // Decides which warnings are printed, when, and by which rank.
 //
 // A warning that costs speed is printed at once, and at every start. Any other is printed when the process ends, and
-// only by the first start that meets its entry. Of the warnings with one cause only the first is printed, and a last
-// line counts all that were left out.
+// only by the first run that gets that far with its entry. Of the warnings with one cause only the first is printed,
+// and a last line counts all that were left out.
 //
 // Ranks build the same files, so the first rank speaks for all. It leaves its number in each entry that has warnings.
 // Another rank speaks only for the entries that have no number by the time it ends, or have its own.
@@ -20,16 +20,18 @@ public:
   void add(const string &folder, const std::vector<Warning> &warnings) {
     const std::lock_guard guard(process().lock);
     if (warnings.empty() || !folders.insert(folder).second) return;
-    if (is_first_rank()) take(warnings, mark(folder));
-    else postponed.emplace_back(folder, warnings);
+    if (!is_first_rank()) return void(postponed.emplace_back(folder, warnings));
+    mark(folder + SPEAKER);
+    take(folder, warnings);
   }
 
   void conclude() {
     const std::lock_guard guard(process().lock);
     for (const auto &[folder, warnings] : postponed) {
-      if (const bool is_new = mark(folder); is_new || read_file(folder + MARK) == rank()) take(warnings, is_new);
+      if (mark(folder + SPEAKER) || read_file(folder + SPEAKER) == rank()) take(folder, warnings);
     }
     for (const Warning &warning : for_the_end) print(warning);
+    for (const string &folder : new_folders) mark(folder + SHOWN);
     if (const long left_out = reports.size() - printed) {
       say_once("okl run: " + counted(left_out, printed ? "more warning is" : "warning is",
                                      printed ? "more warnings are" : "warnings are") +
@@ -40,20 +42,23 @@ public:
   static bool is_first_rank() { return rank().empty() || rank() == "0"; }
 
 private:
-  static constexpr const char *MARK = "okl-warned";
+  // Files in an entry: one has the rank that speaks for it, and the other is there once its warnings were shown.
+  static constexpr const char *SPEAKER = "okl-speaker", *SHOWN = "okl-warned";
 
-  std::set<string> folders, reports, printed_causes;
+  std::set<string> folders, new_folders, reports, printed_causes;
   std::vector<std::pair<string, std::vector<Warning>>> postponed;
   std::vector<Warning> for_the_end;
   long printed = 0;
 
-  // Leaves this rank's number in an entry, unless it has one. Returns whether it did.
-  static bool mark(const string &folder) {
-    const Descriptor file(open((folder + MARK).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  // Makes a file that holds this rank's number, unless it is there. Returns whether it did.
+  static bool mark(const string &path) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     return file.number >= 0 && write(file.number, rank().data(), rank().size()) >= 0;
   }
 
-  void take(const std::vector<Warning> &warnings, const bool is_new) {
+  void take(const string &folder, const std::vector<Warning> &warnings) {
+    const bool is_new = !is_file(folder + SHOWN);
+    if (is_new) new_folders.insert(folder);
     for (const Warning &warning : warnings) {
       if (!reports.insert(warning.report).second) continue; // The file was built with other defines, or is a header.
       if (warning.costs_speed || okl_occa_settings().all_warnings) print(warning);

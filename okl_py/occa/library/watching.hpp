@@ -122,9 +122,10 @@ occa::Kernel build_from_binary(const occa::Device *device, const string &file, c
 void serial_run(const void *) asm(SERIAL_RUN);
 
 void serial_run(const void *kernel) {
-  if (!process().profile) return occa::serial_run(kernel);
+  const ForeignKernel *const foreign = process().profile ? foreign_kernels().find(kernel) : nullptr;
+  if (!foreign) return occa::serial_run(kernel);
   const double began = okl_now();
-  if (const ForeignKernel *foreign = foreign_kernels().run(kernel)) add_cpu_time(foreign_rows().of(*foreign), 0, began);
+  if (foreign_kernels().run(kernel)) add_cpu_time(foreign_rows().of(*foreign), 0, began);
 }
 #endif
 }

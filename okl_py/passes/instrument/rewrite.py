@@ -348,7 +348,9 @@ class _Instrumenter:
         indices = []
         for step in steps:
             index = self.value(axes.checked(step, self._axis_probe).index)
-            site = self.site(step.span, name=_name(array), length=subscripts.length(step), dimension=subscripts.dimension(step))
+            site = self.site(
+                step.span, name=_name(array), length=subscripts.length(step), dimension=subscripts.dimension(step)
+            )
             indices.append(_probe("subscript", Opaque("okl_index"), index, subscripts.length(step), site))
         old_root = places.of(array).root
         is_row = array is old_root and not isinstance(array, n.Variable)
