@@ -49,9 +49,9 @@ def test_each_place_is_warned_of_once_and_reaches_the_element_that_c_would():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("INNER { if (t == 0) s[1][1] = 1; if (t == 9) s[0][t] = 2; }", "race: the iteration (b = 0, t = 9) writes s[1][1]"),
+        ("INNER { if (t == 0) s[1][1] = 1; if (t == 9) s[0][t] = 2; }", "t = 9) writes s[1][1], and no barrier"),
         ("INNER if (t != 19) s[t / 8][t % 8] = t; INNER y[t] = s[0][t];", "t = 19) reads s[2][3], which nothing has"),
-        ("@exclusive int e[2][2]; INNER e[0][1] = 1; INNER y[t] = e[0][3];", "reads e[1][1], which nothing has written"),
+        ("@exclusive int e[2][2]; INNER e[0][1] = 1; INNER y[t] = e[0][3];", "reads e[1][1], which nothing has"),
         ("INNER s[0][t + 1] = t;", "out of bounds: the iteration (b = 0, t = 31) indexes 's' with 32"),
         ("INNER s[1][t - 9] = t;", "out of bounds: the iteration (b = 0, t = 0) indexes 's' with -9"),
         ("INNER s[(1L << 61) + y[0]][0] = t;", "indexes 's' with 2305843009213693952"),
