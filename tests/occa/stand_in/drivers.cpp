@@ -3,8 +3,8 @@
 // STAND_IN_PARAMETERS has a letter for each parameter to print: `i` for an int, and `p` for a pointer to a double,
 // which is shown by that double.
 //
-// The device has a clock of its own, on which a block takes 5 microseconds, a byte 10 nanoseconds to copy, and an event
-// 2 microseconds. With STAND_IN_COUNTS, launches are not printed, and the calls for events are counted at exit.
+// The device has a clock of its own, on which a block takes 5 microseconds, a byte 10 nanoseconds to copy, and an event 2
+// microseconds. With STAND_IN_COUNTS, launches are not printed, and the calls for events are counted at exit.
 
 #include <dlfcn.h>
 
