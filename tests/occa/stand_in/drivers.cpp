@@ -38,7 +38,8 @@ static int copy(void *to, void *from, const size_t bytes) {
 
 [[gnu::destructor]] static void shut_down() {
   has_shut_down = true;
-  if (getenv("STAND_IN_COUNTS")) printf("made %d recorded %d awaited %d\n", events_made, events_recorded, events_awaited);
+  if (getenv("STAND_IN_COUNTS"))
+    printf("made %d recorded %d awaited %d\n", events_made, events_recorded, events_awaited);
 }
 
 static double microseconds_of(const std::string &name, const unsigned blocks) {
