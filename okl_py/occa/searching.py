@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -72,13 +73,24 @@ def search(entry: Path, symbol: str, current_folder: str, scratch: Path, threads
         kernel = CompiledKernel(kernel_named(program, name, source))
         start = Compilation((kernel,), options, dialect.target, may_hold_contests=True)
         usage_of = files.usage_of if dialect.mode == "CUDA" else None
-        listed = []
-        for found, properties in printed_contenders(
-            start, symbol, partial(_printed, program, dialect), usage_of, threads
-        ):
-            if files.build(found):
-                listed.append((found.name, found.label(properties, dialect)))
+        found = printed_contenders(start, symbol, partial(_printed, program, dialect), usage_of, threads)
+        listed: list[tuple[str, str]] = []
+
+        def finish(contender: _Contender, label: str, previous: Future[None] | None) -> None:
+            """Contenders are compiled side by side, and listed in their order."""
+            is_built = files.build(contender)
+            if previous:
+                previous.result()
+            if is_built:
+                listed.append((contender.name, label))
                 files.publish(listed, is_complete=False)
+
+        with ThreadPoolExecutor(threads) as pool:
+            last: Future[None] | None = None
+            for contender, properties in found:
+                last = pool.submit(finish, contender, contender.label(properties, dialect), last)
+    if last:
+        last.result()
     files.publish(listed, is_complete=True)
 
 

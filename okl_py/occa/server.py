@@ -8,7 +8,7 @@ import signal
 import socket
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from okl_py.diagnostics import OklError
@@ -54,8 +54,7 @@ def _reply(asker: bytes, folder: bytes, environment: bytes, verb: bytes, argumen
         os.environb.clear()
         settings = (setting.partition(b"=") for setting in unpacked(environment))
         os.environb.update((name, value) for name, _, value in settings if name)
-        answer = {b"translate": translate, b"search": search, b"explain": explained}[verb]
-        return "", packed(answer(*unpacked(arguments)))
+        return "", packed(_VERBS[verb](*unpacked(arguments)))
     except OklError as error:  # Its cause may pass, as that of a failed read may, so the library stores nothing.
         return error.render(), b""
     except Exception:
@@ -75,3 +74,10 @@ def search(*fields: bytes) -> Iterable[str]:
     entry, symbol, current_folder, is_in_background = map(os.fsdecode, fields)
     worker.search(entry, symbol, current_folder, bool(is_in_background))
     return []
+
+
+_VERBS: dict[bytes, Callable[..., Iterable[bytes | str]]] = {
+    b"translate": translate,
+    b"search": search,
+    b"explain": explained,
+}

@@ -93,8 +93,12 @@ private:
 class Stopwatch {
 public:
   explicit Stopwatch(const Place &place) : stream(place.stream) {
-    if (stream) is_sound = start.record(*stream);
-    else began = Clock::now();
+    if (!stream) {
+      began = Clock::now();
+      return;
+    }
+    end.driver = stream->driver; // It is made first, since that takes time which would be measured.
+    is_sound = end.create() && start.record(*stream);
   }
   Stopwatch(const Stopwatch &) = delete;
   ~Stopwatch() { start.release(), end.release(); }
