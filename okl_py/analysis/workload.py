@@ -1,4 +1,4 @@
-"""Counts what one tile asks of a GPU: instructions, bytes, and passes through the banks of the first-level cache.
+"""Counts what one tile asks of a GPU: instructions, bytes, and transactions with the banks of the first-level cache.
 
 These are estimates for a cost model. No result depends on them.
 """
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.facts import Facts
+from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.points_to import Frame
 from okl_py.analysis.sizes import shared_layout
 from okl_py.analysis.uniformity import Varies
@@ -32,6 +33,8 @@ MOST_RUNS = 2**60
 """Counts stop here, so that no power of one overflows."""
 _LONG_OPERATION_INSTRUCTIONS = 12
 """A division, a root or the like counts as this many instructions."""
+_LONG_STRIDE_BYTES = 2**16
+"""It stands for any stride that puts each thread's element into a cache line of its own."""
 _GRID_AXES = Varies.IN_GRID.value
 
 Shape = tuple[int, ...]
@@ -58,10 +61,10 @@ class Work:
     """All instructions but the `doubles`. Those for addresses mostly fold away, and are not counted."""
     code: float = 0
     """Instructions in its code, if every constant loop is unrolled."""
-    global_passes: float = 0
-    """How often the thread's warp goes through the banks for global memory."""
-    shared_passes: float = 0
-    """How often the thread's warp goes through the banks for `@shared` memory."""
+    global_transactions: float = 0
+    """The transactions of the thread's warp for global memory."""
+    shared_transactions: float = 0
+    """The transactions of the thread's warp for `@shared` memory."""
     loads: float = 0
     """Loads from global memory."""
     shared_loads: float = 0
@@ -140,8 +143,8 @@ def trips(frame: Frame, loop: n.Loop) -> int:
 
 
 @cache
-def bank_passes(machine: Architecture, steps: Shape, block: Shape, size: int) -> float:
-    """How many passes through the banks one warp's access takes, for the worse of a block's first two warps.
+def bank_transactions(machine: Architecture, steps: Shape, block: Shape, size: int) -> float:
+    """How many transactions one warp's access takes, for the worse of a block's first two warps.
 
     Each thread touches `size` bytes. Neighbours along each axis of the block are `steps` bytes apart.
     """
@@ -223,7 +226,8 @@ class _WorkCounter:
         """Counts one load or store. It is repeated only in the loops that change its address."""
         size, address = at.type.size, None if where.depth else self._addresses.of(at)
         banks, warp_bytes = self._machine.banks, size * self._machine.warp_threads
-        runs, passes, threads_per_byte = where.runs, float(-(-warp_bytes // (banks.number * banks.word_bytes))), 1
+        runs, threads_per_byte = where.runs, 1
+        transactions = float(-(-warp_bytes // (banks.number * banks.word_bytes)))
         differs = _GRID_AXES if where.depth or (writes and space is Space.GLOBAL) else self._differs(at, where)
         is_regular = False
         if address:
@@ -233,26 +237,44 @@ class _WorkCounter:
             loaded.add(key)
             symbols = {symbol for term in offset.terms for symbol in term.symbols}
             runs = where.weight * math.prod(count for count, changing in where.loops if changing & symbols)
-            steps = tuple(offset.terms.get(position, 0) for position in self._bounds.positions)
-            rest = offset.without(*self._bounds.positions)
-            is_common = not any(self._facts.uniformity.of(s) & Varies.IN_BLOCK for t in rest.terms for s in t.symbols)
+            steps, rest = self._steps(offset, space)
+            is_common = not any(map(self._varies_in_block, rest.terms))
             if is_regular := is_common or steps[0] != 0:
-                passes = bank_passes(self._machine, steps, self.result.block, size)
+                transactions = bank_transactions(self._machine, steps, self.result.block, size)
             if is_common:
                 threads_per_byte = math.prod(count for count, step in zip(positions, steps, strict=True) if not step)
-                if space is Space.SHARED and passes == 1 and size in rest.terms.values() and not writes:
-                    passes = max(size / banks.widest_access_bytes, 0.5)
+                if space is Space.SHARED and transactions == 1 and size in rest.terms.values() and not writes:
+                    transactions = max(size / banks.widest_access_bytes, 0.5)
         work = self.result.work[ThreadSet(positions, differs)]
         work.others += runs
         work.code += runs / where.rolled
         if space is Space.SHARED:
-            work.shared_passes += runs * passes
+            work.shared_transactions += runs * transactions
             work.shared_loads += 0 if writes else runs
             return
-        work.global_passes += runs * passes
+        work.global_transactions += runs * transactions
         work.loads += 0 if writes else runs
         work.bytes += runs * size / max(threads_per_byte, 1) if differs else 0
         work.scattered_bytes += runs * size if differs and not is_regular else 0
+
+    def _steps(self, offset: Linear, space: Space) -> tuple[Shape, Linear]:
+        """The bytes between neighbouring threads along each axis, and the part of an offset that those leave out.
+
+        In global memory a stride that is known only at the launch, as in `x[n * t]`, is taken to be a long one.
+        """
+        positions = self._bounds.positions
+        steps, rest = [offset.terms.get(position, 0) for position in positions], offset.without(*positions)
+        for term in list(rest.terms) if space is Space.GLOBAL else ():
+            varying = list(filter(self._varies_in_block, term.factors))
+            if len(varying) == 1 and varying[0] in positions:
+                axis = positions.index(varying[0])
+                steps[axis], rest = _LONG_STRIDE_BYTES ** (axis + 1), rest.without(term)
+        return tuple(steps), rest
+
+    def _varies_in_block(self, term: Term) -> bool:
+        if any(position.symbols <= term.symbols for position in self._bounds.positions):
+            return True
+        return any(self._facts.uniformity.of(symbol) & Varies.IN_BLOCK for symbol in term.symbols)
 
     def _differs(self, at: n.Expr, where: _Frequency) -> int:
         """The axes of the grid along which the address of an access differs."""

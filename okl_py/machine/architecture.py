@@ -28,7 +28,7 @@ class RegisterFile(NamedTuple):
 
 
 class Banks(NamedTuple):
-    """The banks of shared memory and of the first-level cache. In one pass, each bank serves one word."""
+    """The banks of shared memory and of the first-level cache. In one transaction, each bank serves one word."""
 
     number: int = 32
     word_bytes: int = 4

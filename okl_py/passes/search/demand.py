@@ -25,8 +25,8 @@ class Demand(NamedTuple):
     """What a recipe asks for, whatever registers it gets. fits.py says what a pipe's and a block's own cycles are."""
 
     # For each tile
-    global_passes: float
-    shared_passes: float
+    global_transactions: float
+    shared_transactions: float
     fragment_cycles: float
     """The cycles of the pipe for loads and stores that feed the tensor cores."""
     arithmetic_cycles: float
@@ -101,7 +101,7 @@ class Demands:
     def _add_up(self, effect: Effect) -> Demand:
         counted, products, machine = self.workload(effect), self.products(effect), self._machine
         packed, tiles, warp = effect.tiles_side_by_side, effect.tiles_per_block, machine.warp_threads
-        global_passes = shared_passes = arithmetic = own_bytes = scattered_bytes = 0.0
+        global_transactions = shared_transactions = arithmetic = own_bytes = scattered_bytes = 0.0
         load_cycles = loads = operations = lanes = 0.0
         fixed_cycles = self._stopping_cycles(effect, counted.barriers, products)
         for who, work in counted.work.items():
@@ -109,8 +109,8 @@ class Demands:
             warps, half_warps = (
                 _runs_with_work(who.positions, self._block, packed, size) for size in (warp, warp // 2)
             )
-            global_passes += repeats * work.global_passes * half_warps / 2
-            shared_passes += repeats * work.shared_passes * warps
+            global_transactions += repeats * work.global_transactions * half_warps / 2
+            shared_transactions += repeats * work.shared_transactions * warps
             arithmetic += repeats * warps * _arithmetic_cycles(machine, work.doubles, work.others)
             own_bytes += repeats * work.bytes * threads
             scattered_bytes += repeats * work.scattered_bytes * threads
@@ -128,8 +128,8 @@ class Demands:
         )
         loads += warp * (products.global_fragments + products.shared_fragments)
         return Demand(
-            global_passes=global_passes / tiles,
-            shared_passes=shared_passes / tiles,
+            global_transactions=global_transactions / tiles,
+            shared_transactions=shared_transactions / tiles,
             fragment_cycles=fragment_cycles / tiles,
             arithmetic_cycles=(arithmetic + products.cycles) / tiles,
             bytes=(own_bytes + products.bytes) / tiles,

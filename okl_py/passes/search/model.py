@@ -111,7 +111,7 @@ class Model:
         """The time of each pipe for one tile, and the share of a block's own time that no other block hides."""
         fit, demand, machine, tiles = _fit(effect), self._demands.of(effect), self._machine, effect.tiles_per_block
         shared_in_use = blocks * demand.shared_bytes / (machine.shared_kib * 1024)
-        global_passes = demand.global_passes * (1 + fits.MISSES_WITH_FULL_SHARED_MEMORY * shared_in_use**2)
+        global_transactions = demand.global_transactions * (1 + fits.MISSES_WITH_FULL_SHARED_MEMORY * shared_in_use**2)
         spilled_bytes = usage.spill_bytes * machine.warps_in(self.threads(effect)) / tiles
 
         # What the resident tiles gather competes for the second-level cache.
@@ -125,8 +125,8 @@ class Model:
         own_cycles = fit.cycles_to_start + per_wait * demand.waits + demand.fixed_cycles
         own_cycles += demand.load_cycles * fit.load_factor * shortage**fit.scarcity_exponent
         return {
-            "loads and stores": fit.cycles_per_global_pass * global_passes
-            + fit.cycles_per_shared_pass * demand.shared_passes
+            "loads and stores": fit.cycles_per_global_pass * global_transactions
+            + fit.cycles_per_shared_pass * demand.shared_transactions
             + demand.fragment_cycles
             + fit.cycles_per_spilled_byte * spilled_bytes,
             "arithmetic": demand.arithmetic_cycles,

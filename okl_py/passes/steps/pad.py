@@ -20,7 +20,7 @@ from functools import cached_property
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.sizes import shared_layout
-from okl_py.analysis.workload import MOST_RUNS, bank_passes
+from okl_py.analysis.workload import MOST_RUNS, bank_transactions
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import SearchedStep
@@ -31,9 +31,9 @@ from okl_py.tree.types import Array, Scalar, Type, innermost
 
 Padding = tuple[tuple[n.Symbol, int], ...]
 """Arrays, each with the number of elements to add to its rows."""
-_MOST_SHARE_OF_THE_PASSES = 0.9
-"""An array is padded only if its accesses then go through the banks less often than this, beside now."""
-_PASSES_OF_A_WIDE_ACCESS = 0.7
+_MOST_SHARE_OF_THE_TRANSACTIONS = 0.9
+"""An array is padded only if its accesses then take less than this share of the transactions that they take now."""
+_TRANSACTIONS_OF_A_WIDE_ACCESS = 0.7
 """What an access costs, beside a narrow one, if the compiler can merge it with its neighbours in the row."""
 
 
@@ -49,7 +49,9 @@ class Pad(SearchedStep[Padding]):
 
     def choices(self) -> Sequence[Padding]:
         best = {
-            symbol: min((0, 1, 2), key=lambda k: self._passes(symbol, k) / (_MOST_SHARE_OF_THE_PASSES if k else 1))
+            symbol: min(
+                (0, 1, 2), key=lambda k: self._transactions(symbol, k) / (_MOST_SHARE_OF_THE_TRANSACTIONS if k else 1)
+            )
             for symbol in self._accesses
         }
         return [tuple((symbol, amount) for symbol, amount in best.items() if amount)]
@@ -122,8 +124,8 @@ class Pad(SearchedStep[Padding]):
                     del found[use.symbol]
         return {symbol: accesses for symbol, accesses in found.items() if accesses}
 
-    def _passes(self, symbol: n.Symbol, amount: int) -> float:
-        """How often the accesses to an array go through the banks."""
+    def _transactions(self, symbol: n.Symbol, amount: int) -> float:
+        """How many transactions the accesses to an array take."""
         *outer, row = _shape(symbol.type)
         size, block = innermost(symbol.type).size, self.site.plan.block or (self.site.target.machine.warp_threads, 1, 1)
         lengths = [*outer[1:], row + amount, size]
@@ -138,8 +140,8 @@ class Pad(SearchedStep[Padding]):
             runs = min(self._bounds.trips(statement), MOST_RUNS)
             total += (
                 runs
-                * bank_passes(self.site.target.machine, steps, block, size)
-                * (_PASSES_OF_A_WIDE_ACCESS if is_wide else 1)
+                * bank_transactions(self.site.target.machine, steps, block, size)
+                * (_TRANSACTIONS_OF_A_WIDE_ACCESS if is_wide else 1)
             )
         return total
 

@@ -185,7 +185,7 @@ class _Loops:
 
 
 def _widest(header: Counted, counters: Mapping[n.Symbol, range]) -> range | None:
-    """The values of a loop such as `j < i` in its longest pass. It becomes constant once `i` is unrolled."""
+    """The values of a loop such as `j < i` in its longest run. It becomes constant once `i` is unrolled."""
     used = walk.symbols_in(header.start, header.bound).keys() & counters.keys()
     found = []
     for end in (0, -1):

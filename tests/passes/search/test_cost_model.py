@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.analysis.workload import bank_passes, workload
+from okl_py.analysis.workload import bank_transactions, workload
 from okl_py.machine.architecture import TYPICAL, Usage
 from okl_py.passes.search.model import Model
 from okl_py.passes.search.waits import waits
@@ -49,9 +49,43 @@ def test_the_workload_tells_what_tiles_share_from_what_they_do_not():
     assert counted.barriers == 1 and sum(counted.shared_bytes.values()) == 160
 
 
-@pytest.mark.parametrize(("step", "passes"), [(0, 1), (8, 2), (64, 16), (72, 2), (256, 32)])
-def test_passes_through_the_banks(step, passes):
-    assert bank_passes(TYPICAL, (step, 0, 0), (32, 1, 1), 8) == passes
+@pytest.mark.parametrize(("step", "count"), [(0, 1), (8, 2), (64, 16), (72, 2), (256, 32)])
+def test_transactions_with_the_banks(step, count):
+    assert bank_transactions(TYPICAL, (step, 0, 0), (32, 1, 1), 8) == count
+
+
+def total(body, field, parameters=PARAMETERS):
+    counted = workload(TYPICAL, facts_of(nest(body, parameters)), (8, 4, 1) if "YX{" in body else (32, 1, 1))
+    return sum(getattr(work, field) for work in counted.work.values())
+
+
+@pytest.mark.parametrize(
+    ("body", "transactions", "size"),
+    [
+        ("T{ double a = u[g]; }", 1, 8 / 32),
+        ("T{ double a = u[n * g + t]; }", 2, 8),
+        ("T{ double a = u[g + n * t]; }", 32, 8),
+        ("T{ double a = u[g + t * t]; }", 2, 8),
+        ("YX{ double a = u[g + n * y + x]; }", 4, 8),
+        ("YX{ double a = u[g + n * y]; }", 4, 1),
+    ],
+)
+def test_a_stride_that_is_known_only_at_the_launch_is_no_broadcast(body, transactions, size):
+    assert (total(body, "global_transactions"), total(body, "bytes")) == (transactions, size)
+
+
+@pytest.mark.parametrize(
+    ("unfused", "fused"),
+    [
+        ("r += D[t] * u[g]", "r = fma(D[t], u[g], r)"),
+        ("r = D[t] * r + u[g] * r", "r = fma(D[t], r, u[g] * r)"),
+        ("v[32 * g + t] -= D[t] * r", "v[32 * g + t] = fma(-D[t], r, v[32 * g + t])"),
+    ],
+)
+def test_a_multiply_add_counts_the_same_however_it_is_spelt(unfused, fused):
+    for field in ("doubles", "others", "code", "loads", "bytes"):
+        counts = {total(f"T{{ double r = u[t]; {update}; }}", field) for update in (unfused, fused)}
+        assert len(counts) == 1, field
 
 
 @pytest.mark.parametrize(

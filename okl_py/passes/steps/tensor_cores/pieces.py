@@ -13,7 +13,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from okl_py.analysis.workload import bank_passes
+from okl_py.analysis.workload import bank_transactions
 from okl_py.machine.architecture import Architecture, MatrixInstruction
 from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.tensor_cores.contractions import Contraction, MatrixProduct
@@ -136,12 +136,12 @@ def row_padding(instruction: MatrixInstruction, row: int) -> int:
 def column_stride(warps: Warps, rows: int, paired: int) -> int:
     """The elements from one column of the result to the next, padded so that a warp's stores spread over the banks."""
 
-    def passes(stride: int) -> float:
+    def transactions(stride: int) -> float:
         steps = (2 * stride, 1, 0) if paired == 0 else (2, stride, 0)
         half_warp = warps.instruction.depth, warps.instruction.lines // 2, 1
-        return bank_passes(warps.machine, tuple(step * DOUBLE.size for step in steps), half_warp, DOUBLE.size)
+        return bank_transactions(warps.machine, tuple(step * DOUBLE.size for step in steps), half_warp, DOUBLE.size)
 
-    return min(range(rows, rows + 4), key=passes)
+    return min(range(rows, rows + 4), key=transactions)
 
 
 def in_whole_warps(machine: Architecture, block: Shape) -> Shape:
