@@ -24,7 +24,7 @@ from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import DOUBLE, Scalar, Space
 
-_REGISTER_BYTES = 4
+REGISTER_BYTES = 4
 _UNKNOWN_TRIPS = 16
 """The guess for a loop whose length is not constant."""
 DEEPEST_CALL = 3
@@ -125,7 +125,7 @@ def _kept_words(body: n.Body, depth: int) -> int:
     own = most = 0
     for statement in body:
         if isinstance(statement, n.Declare) and statement.symbol.storage is not n.Storage.SHARED:
-            own += 0 if statement.symbol.type.is_integer else statement.symbol.type.size // _REGISTER_BYTES
+            own += 0 if statement.symbol.type.is_integer else statement.symbol.type.size // REGISTER_BYTES
         calls = [node for node in walk.walk(*walk.expressions(statement)) if isinstance(node, n.Call)]
         helpers = [_kept_words(call.function.body or (), depth + 1) for call in calls if depth < DEEPEST_CALL]
         most = max(most, own + max([_kept_words(walk.substatements(statement), depth), *helpers]))

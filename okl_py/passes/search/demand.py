@@ -1,17 +1,19 @@
-"""Adds up what one tile would ask of a multiprocessor under some steps, from the counts of the nest as written."""
+"""Counts what one block would ask of a multiprocessor under some steps, from the counts of the nest as written.
+
+Nothing here is fitted. The file of timings records these counts, so after a change to them it must be recounted.
+"""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
 from okl_py.analysis.uniformity import along
 from okl_py.analysis.workload import Workload, workload
-from okl_py.machine.architecture import Architecture
 from okl_py.passes.compilation import Site
-from okl_py.passes.search import fits
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.waits import waits
 from okl_py.passes.steps.effect import Effect
@@ -20,34 +22,55 @@ from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.plan import Shape
 from okl_py.tree import nodes as n
 
+_TRANSACTIONS_PER_SHARED_FRAGMENT = 2
+"""A fragment is one `double` for each lane."""
+
 
 class Demand(NamedTuple):
-    """What a recipe asks for, whatever registers it gets. fits.py says what a pipe's and a block's own cycles are."""
+    """What a block asks for under a recipe, whatever registers it gets."""
 
-    # For each tile
-    global_transactions: float
-    shared_transactions: float
-    fragment_cycles: float
-    """The cycles of the pipe for loads and stores that feed the tensor cores."""
-    arithmetic_cycles: float
-    bytes: float
-    """The bytes of global memory that no other tile touches."""
-    scattered_bytes: float
-    """The part of `bytes` whose addresses follow no pattern that we see."""
-
-    # For each block
-    waits: float
-    """How many times in a row it waits for global memory."""
-    fixed_cycles: float
-    """The part of its own time that does not depend on its registers."""
-    load_cycles: float
-    """The part of its own time that does."""
+    # Its shape
+    threads: int
+    tiles: int
+    copies: int
+    """How many of its tiles each thread takes."""
+    is_bounded: bool
+    most_registers: int
+    """How many registers a thread may take, for the block and its bound."""
     shared_bytes: int
 
-    # For remarks
-    loads_per_operation: float
-    busy_lanes: float
-    """The share of the warps' lanes that have work."""
+    # The work of all its warps
+    global_transactions: float
+    shared_transactions: float
+    global_fragments: float
+    arithmetic_cycles: float
+    bytes: float
+    """The bytes of global memory that no other block touches."""
+    scattered_bytes: float
+    """The part of `bytes` whose addresses follow no pattern that we see."""
+    prefetches: int
+    prefetched_bytes: int
+
+    # What one of its threads does in turn
+    waits: float
+    prefetched_waits: float
+    """These two count how many times in a row it waits for global memory, without prefetching and with it."""
+    barriers: float
+    loads: float
+    own_loads: float
+    """The part of `loads` that other tiles do not make alike."""
+    shared_loads: float
+    doubles: float
+    matrix_instructions: float
+    waits_for_fragments: float
+    """These two are for the block's busiest warp."""
+    instructions: float
+    """The length of its code, but for the products on the tensor cores."""
+
+    # What that thread holds
+    kept_words: int
+    words_of_a_piece: int
+    """The sums and the factors of a product on the tensor cores. It is zero if there is none."""
 
 
 class Demands:
@@ -58,14 +81,64 @@ class Demands:
         self._block = site.plan.block or (1, 1, 1)
         self._tensor_cores = next(step for step in rewriter.steps if isinstance(step, TensorCores))
         self._workloads: dict[Hashable, Workload] = {}
+        self._sums: dict[Hashable, dict[str, float]] = {}
         self._waits: dict[frozenset[n.Stmt], float] = {}
-        self._products: dict[Effect, ProductWork] = {}
-        self._demands: dict[Effect, Demand] = {}
+        self._products: dict[Hashable, ProductWork] = {}
 
     def threads(self, effect: Effect) -> int:
         return math.prod(self._block) * effect.tiles_side_by_side
 
-    def workload(self, effect: Effect) -> Workload:
+    def instructions(self, effect: Effect) -> float:
+        counted = self._workload(effect._replace(rewrites=()))
+        return sum(_repeats(effect, who.differs) * work.code for who, work in counted.work.items())
+
+    def of(self, effect: Effect) -> Demand:
+        machine, threads, tiles = self._machine, self.threads(effect), effect.tiles_per_block
+        counted, sums, products = self._workload(effect), self._on_threads(effect), self._on_tensor_cores(effect)
+        if effect.posted_updates not in self._waits:
+            self._waits[effect.posted_updates] = waits(self._site.facts, effect.posted_updates)
+        waited = self._waits[effect.posted_updates]
+        shared_bytes = sum(_repeats(effect, differs) * size for differs, size in counted.shared_bytes.items())
+        return Demand(
+            threads=threads,
+            tiles=tiles,
+            copies=effect.copies,
+            is_bounded=effect.min_blocks > 0,
+            most_registers=machine.registers_for(machine.warps_in(threads) * max(effect.min_blocks, 1)),
+            shared_bytes=effect.tiles_side_by_side * shared_bytes + products.shared_bytes,
+            global_transactions=sums["global_transactions"],
+            shared_transactions=sums["shared_transactions"]
+            + _TRANSACTIONS_PER_SHARED_FRAGMENT * products.shared_fragments,
+            global_fragments=products.global_fragments,
+            arithmetic_cycles=sums["arithmetic_cycles"] + products.cycles,
+            bytes=sums["bytes"] + products.bytes,
+            scattered_bytes=sums["scattered_bytes"],
+            prefetches=tiles * effect.prefetches,
+            prefetched_bytes=tiles * effect.prefetched_bytes,
+            waits=0 if effect.prefetches else waited,
+            prefetched_waits=waited if effect.prefetches else 0,
+            barriers=counted.barriers + products.stops,
+            loads=sums["loads"],
+            own_loads=sums["own_loads"],
+            shared_loads=sums["shared_loads"],
+            doubles=sums["doubles"],
+            matrix_instructions=products.busiest_instructions,
+            waits_for_fragments=products.busiest_waits,
+            instructions=sums["instructions"],
+            kept_words=effect.copies * counted.kept_words,
+            words_of_a_piece=products.registers,
+        )
+
+    def describe(self, effect: Effect) -> str:
+        """The two figures that tell a user most about why a step gains."""
+        sums, products = self._on_threads(effect), self._on_tensor_cores(effect)
+        fragments = products.global_fragments + products.shared_fragments
+        loads = sums["loads_of_all_threads"] + self._machine.warp_threads * fragments
+        per_operation = loads / max(sums["operations"] + products.multiply_adds, 1)
+        busy = sums["operations"] / sums["lanes"] if sums["lanes"] else 1
+        return f"{per_operation:.2f} loads for each multiply-add, {busy:.0%} of the lanes"
+
+    def _workload(self, effect: Effect) -> Workload:
         """The counts of one tile, after the effect's rewrites, and less what the tensor cores take over."""
         if (key := (effect.rewrites, effect.on_tensor_cores)) not in self._workloads:
             site = self._site.at(self._rewriter.apply(Recipe(frozenset(effect.rewrites))).variant)
@@ -74,92 +147,42 @@ class Demands:
             self._workloads[key] = workload(self._machine, site.facts, self._block, left_out)
         return self._workloads[key]
 
-    def instructions(self, effect: Effect) -> float:
-        counted = self.workload(effect._replace(rewrites=()))
-        return sum(_repeats(effect, who.differs) * work.code for who, work in counted.work.items())
+    def _on_tensor_cores(self, effect: Effect) -> ProductWork:
+        if not effect.on_tensor_cores:
+            return ProductWork()
+        if (key := (effect.tiles_side_by_side, effect.copies, effect.min_blocks)) not in self._products:
+            self._products[key] = self._tensor_cores.work(effect)
+        return self._products[key]
 
-    def products(self, effect: Effect) -> ProductWork:
-        """What a block does on the tensor cores."""
-        if effect not in self._products:
-            self._products[effect] = self._tensor_cores.work(effect) if effect.on_tensor_cores else ProductWork()
-        return self._products[effect]
-
-    def of(self, effect: Effect) -> Demand:
-        if (key := _essence(effect)) not in self._demands:
-            self._demands[key] = self._add_up(effect)
-        return self._demands[key]
-
-    def correct(self, effect: Effect, shared_bytes: int) -> None:
-        """Notes the real size of the shared memory, since padding and alignment are known only after the rewrite."""
-        self._demands[_essence(effect)] = self.of(effect)._replace(shared_bytes=shared_bytes)
-
-    def _waiting(self, posted: frozenset[n.Stmt]) -> float:
-        if posted not in self._waits:
-            self._waits[posted] = waits(self._site.facts, posted)
-        return self._waits[posted]
-
-    def _add_up(self, effect: Effect) -> Demand:
-        counted, products, machine = self.workload(effect), self.products(effect), self._machine
-        packed, tiles, warp = effect.tiles_side_by_side, effect.tiles_per_block, machine.warp_threads
-        global_transactions = shared_transactions = arithmetic = own_bytes = scattered_bytes = 0.0
-        load_cycles = loads = operations = lanes = 0.0
-        fixed_cycles = self._stopping_cycles(effect, counted.barriers, products)
-        for who, work in counted.work.items():
-            repeats, threads = _repeats(effect, who.differs), math.prod(who.positions) * packed
-            warps, half_warps = (
-                _runs_with_work(who.positions, self._block, packed, size) for size in (warp, warp // 2)
-            )
-            global_transactions += repeats * work.global_transactions * half_warps / 2
-            shared_transactions += repeats * work.shared_transactions * warps
-            arithmetic += repeats * warps * _arithmetic_cycles(machine, work.doubles, work.others)
-            own_bytes += repeats * work.bytes * threads
-            scattered_bytes += repeats * work.scattered_bytes * threads
-            fixed_cycles += repeats * work.doubles * fits.OWN_CYCLES_PER_DOUBLE_OPERATION
-            per_load = fits.OWN_CYCLES_PER_LOAD_OF_A_TILE if who.differs else fits.OWN_CYCLES_PER_COMMON_LOAD
-            load_cycles += repeats * work.loads * per_load
-            loads += repeats * threads * (work.loads + work.shared_loads)
-            operations += repeats * threads * (work.doubles + work.floats)
-            lanes += repeats * warps * warp * (work.doubles + work.floats)
-        shared_bytes = packed * sum(_repeats(effect, differs) * size for differs, size in counted.shared_bytes.items())
-        fragment_cycles = (
-            fits.PIPE_CYCLES_PER_GLOBAL_FRAGMENT * products.global_fragments
-            + fits.PIPE_CYCLES_PER_SHARED_FRAGMENT * products.shared_fragments
-            + fits.PIPE_CYCLES_PER_SUM * products.sums
-        )
-        loads += warp * (products.global_fragments + products.shared_fragments)
-        return Demand(
-            global_transactions=global_transactions / tiles,
-            shared_transactions=shared_transactions / tiles,
-            fragment_cycles=fragment_cycles / tiles,
-            arithmetic_cycles=(arithmetic + products.cycles) / tiles,
-            bytes=(own_bytes + products.bytes) / tiles,
-            scattered_bytes=scattered_bytes / tiles,
-            waits=self._waiting(effect.posted_updates),
-            fixed_cycles=fixed_cycles,
-            load_cycles=load_cycles,
-            shared_bytes=shared_bytes + products.shared_bytes,
-            loads_per_operation=loads / max(operations + products.multiply_adds, 1),
-            busy_lanes=operations / lanes if lanes else 1,
-        )
-
-    def _stopping_cycles(self, effect: Effect, barriers: float, products: ProductWork) -> float:
-        """A block's own time at its barriers, and while its busiest warp works on the tensor cores."""
-        warps = fits.EXTRA_WARPS_AT_A_BARRIER + self._machine.warps_in(self.threads(effect))
-        return fits.OWN_CYCLES_PER_WARP_AT_A_BARRIER * warps * (barriers + products.stops) + (
-            fits.OWN_CYCLES_PER_PIECE * products.busiest_pieces
-            + fits.OWN_CYCLES_PER_MATRIX_INSTRUCTION * products.busiest_instructions
-            + fits.OWN_CYCLES_PER_WAIT_FOR_FRAGMENTS * products.busiest_waits
-        )
-
-
-def _essence(effect: Effect) -> Effect:
-    """All that an effect's demand depends on. The bound matters only for how the warps share out a product."""
-    return effect._replace(is_prefetched=False, min_blocks=effect.min_blocks if effect.on_tensor_cores else 0)
-
-
-def _arithmetic_cycles(machine: Architecture, doubles: float, others: float) -> float:
-    """The time of the arithmetic pipe for some instructions of one warp."""
-    return doubles * machine.warp_threads / machine.doubles_per_cycle + others * fits.PIPE_CYCLES_PER_OTHER_INSTRUCTION
+    def _on_threads(self, effect: Effect) -> dict[str, float]:
+        """The sums over the nest's sets of threads, once the tiles are grouped."""
+        key = effect.rewrites, effect.on_tensor_cores, effect.tiles_side_by_side, effect.tiles_per_thread
+        if key in self._sums:
+            return self._sums[key]
+        sums = self._sums[key] = defaultdict[str, float](float)
+        machine, packed, warp = self._machine, effect.tiles_side_by_side, self._machine.warp_threads
+        for who, work in self._workload(effect).work.items():
+            threads, repeats = math.prod(who.positions) * packed, _repeats(effect, who.differs)
+            warps, halves = (_runs_with_work(who.positions, self._block, packed, size) for size in (warp, warp // 2))
+            cycles = work.doubles * warp / machine.doubles_per_cycle + work.others / machine.registers.schedulers
+            counts = {
+                "global_transactions": work.global_transactions * halves / 2,
+                "shared_transactions": work.shared_transactions * warps,
+                "arithmetic_cycles": cycles * warps,
+                "bytes": work.bytes * threads,
+                "scattered_bytes": work.scattered_bytes * threads,
+                "loads": work.loads,
+                "own_loads": work.loads if who.differs else 0,
+                "shared_loads": work.shared_loads,
+                "doubles": work.doubles,
+                "instructions": work.code,
+                "loads_of_all_threads": (work.loads + work.shared_loads) * threads,
+                "operations": (work.doubles + work.floats) * threads,
+                "lanes": (work.doubles + work.floats) * warps * warp,
+            }
+            for name, count in counts.items():
+                sums[name] += repeats * count
+        return sums
 
 
 def _repeats(effect: Effect, differs: int) -> int:

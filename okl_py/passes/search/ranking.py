@@ -1,240 +1,158 @@
-"""The search: it ranks the recipes for a nest by the cost model, and asks the backend's compiler about the best.
+"""The search: it makes the recipes for a nest, and has selection.py pick among them by the cost model.
 
 Recipes come from a loop over the steps, in which each says which of its settings are worth weighing beside those of the
-steps before it. Nothing is timed, so the same source, properties and compiler always give the same choice.
+steps before it. Nothing is timed, so the same source, properties and compiler always give the same recipes.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from okl_py.diagnostics import Declined
-from okl_py.machine.architecture import Usage
+from okl_py.machine.architecture import PORTABLE_SHARED_BYTES, Usage
 from okl_py.passes.compilation import Site
-from okl_py.passes.search.model import Model
+from okl_py.passes.search import model
+from okl_py.passes.search.constants import fitted
+from okl_py.passes.search.demand import Demand, Demands
 from okl_py.passes.search.recipe import Recipe, Rewriter
+from okl_py.passes.search.selection import Selection, Trials
 from okl_py.passes.steps.effect import Effect
-from okl_py.passes.steps.step import Concern, SearchedStep
+from okl_py.passes.steps.step import Concern
 from okl_py.plan import Remark
 
-# A gain is the speed of a recipe over that of the nest with only the forced steps.
-_LEAST_GAIN = 1.12
-"""A variant is taken only if it promises more than this, with the registers that the compiler reports."""
-_LEAST_GUESSED_GAIN = 1.3
-"""The same bar, where the registers are only estimated."""
-_LEAST_GAIN_ON_TENSOR_CORES = 1.4
-"""The same bar for a move to the tensor cores, which the model overrates by about a quarter."""
-_ROUNDS = (3, 0.97), (2, 1.06)
-"""For each round of compiling: how many recipes it takes, and the gain over the best so far that each must promise."""
-_LEAST_SHARE_OF_THE_BEST_GAIN = 0.7
-"""A recipe that promises less, beside the best untried one, is not worth a compilation."""
-_MOST_NEW_SPILL_BYTES = 256
-"""Beyond this a variant may be many times slower, and the report does not say how often each spill runs."""
-_SLOWDOWN_UNDER_STRAIN = 1.2
-"""A few spills, where a larger group has very many, show a compiler that no longer issues its loads early."""
-
 # A wave is as many blocks as the GPU holds at a time.
-_FEWEST_WAVES = 0.5
-_MOST_WAVES = 2
-_WAVES_OF_IDLENESS = 0.4
-"""What a launch loses to its partly empty last wave, which the variant's gain must make up for."""
+_IDLE_WAVES = 0.5
+"""What a launch loses to its partly empty last wave, which a variant's gain must make up for."""
 _WAVES_PER_COPY = 1 / 8
 """A short group takes its tiles one by one, so the rest of the launch must last as long."""
-
-_MOST_CONTENDERS = 12
-_MOST_INSTRUCTIONS_IN_A_CONTEST = 30_000
-"""This bounds the time that the contenders take to compile."""
-_MOST_SLOWDOWN_OF_A_CONTENDER = 1.3
-_SLOWDOWN_PER_REPEATED_TRAIT = 1.04
-"""A contender is taken to be this much slower for each trait that it shares with one that is already chosen."""
+_MOST_WAVES = 2
 
 
 class Search:
     def __init__(self, site: Site, rewriter: Rewriter, given: Recipe, choices: Mapping[str, Sequence[Any]]) -> None:
         """`choices` has the legal settings of the steps that are free, and `given` the settings of the others."""
         self._site, self._rewriter, self._given, self._choices = site, rewriter, given, choices
-        self._model = Model(site, rewriter)
-        self._measure = site.compilation.measure
-        self._tried: dict[Recipe, Usage | None] = {}
-        """The usage is None if a step of the recipe was declined after all, or the compiler refused it."""
+        self._machine, self._demands = site.target.machine, Demands(site, rewriter)
+        self._estimates = _Estimates(site, self._demands)
+        self._free = [step for step in reversed(rewriter.steps) if step.name in choices]
+        self._failures: list[tuple[set[str], Effect]] = []
+        """For each recipe whose rewrite has failed, the steps that were declined, and its effect."""
+        self._first_with: dict[Recipe, Recipe] = {}
+        """For the settings that some recipe has really applied, the first such recipe."""
+        demands = {recipe: self.demand(recipe) for recipe in (given, *self.recipes())}
+        trials = Trials(self._shared_bytes, self._measure if site.compilation.measure else None)
+        self._selection = Selection(fitted(), self._machine, demands, given, trials)
 
     def best(self) -> Recipe:
-        """The given recipe, unless another is expected to be clearly faster."""
-        given, least = self._given, _LEAST_GAIN if self._measure else _LEAST_GUESSED_GAIN
-        ranked = self._ranked()
-        if not ranked or self.gain(ranked[0]) <= (1 if self._measure else least):
-            return given
-        self._try([given])
-        if self._tried[given] is None:
-            raise Declined("the compiler does not take the nest as it is")
-        for count, promise in _ROUNDS if self._measure else [(1, 1.0)]:
-            to_beat = max(least, *map(self.gain, self._usable()))
-            ranked = self._ranked() if self._measure else ranked  # Only a report changes an estimate.
-            self._try(self._trials([each for each in ranked if self.gain(each) > to_beat * promise], count))
+        """The cautious choice, for a nest that nobody will time."""
+        return self._selection.choice()
 
-        def is_clear_gain(recipe: Recipe) -> bool:
-            moves = self._effect(recipe).on_tensor_cores != self._effect(given).on_tensor_cores
-            return self.gain(recipe) > (max(least, _LEAST_GAIN_ON_TENSOR_CORES) if moves else least)
-
-        return max(filter(is_clear_gain, self._usable()), key=self.gain, default=given)
-
-    def contenders(self, best: Recipe) -> list[Recipe]:
-        """The recipes for a contest. It pays if they differ, so each further one is the best that is least alike."""
-        wanted = [best, *(recipe for recipe in self._usable() if self.gain(recipe) > 1), *self._neighbours(best)]
-        chosen = [recipe for recipe in dict.fromkeys(wanted) if recipe != self._given and self._succeeds(recipe)]
-        times = {recipe: self._time(recipe) for alike in self._untried() for recipe in alike if recipe not in chosen}
-        slowest = _MOST_SLOWDOWN_OF_A_CONTENDER * self._time(self._given)
-        times = {recipe: time for recipe, time in times.items() if time < slowest}
-        while times and self._has_room(chosen):
-            taken = Counter(trait for recipe in chosen for trait in self._traits(recipe))
-            repeats = {recipe: sum(taken[trait] for trait in self._traits(recipe)) for recipe in times}
-            recipe = min(times, key=lambda each: times[each] * _SLOWDOWN_PER_REPEATED_TRAIT ** repeats[each])
-            del times[recipe]
-            if recipe != self._given and self._succeeds(recipe):
-                chosen.append(recipe)
-        return chosen
-
-    def gain(self, recipe: Recipe) -> float:
-        time = self._time(recipe)
-        return self._time(self._given) / time if time < math.inf else 0
+    def contenders(self) -> Iterator[Recipe]:
+        """The recipes to time beside the given one. Each comes as soon as the backend's compiler has reported on it."""
+        selection = self._selection
+        selection.demands |= {recipe: self.demand(recipe) for recipe in self._neighbours()}
+        return selection.contenders()
 
     def fewest_tiles(self, recipe: Recipe) -> int:
-        """The size of launch from which a recipe gains more than its fewer blocks lose by idle multiprocessors."""
-        effect = self._effect(recipe)
-        if recipe == self._given or effect.tiles_per_block == 1:
+        """The size of launch from which the choice gains more than its fewer blocks lose by idle multiprocessors."""
+        selection, demand = self._selection, self._selection.demands[recipe]
+        if recipe == self._given or demand.tiles == 1:
             return 0
-        waves = max(_WAVES_OF_IDLENESS / (self.gain(recipe) - 1), _FEWEST_WAVES, _WAVES_PER_COPY * effect.copies)
-        return math.ceil(min(waves, _MOST_WAVES) * self.tiles_in_a_wave(recipe))
-
-    def tiles_in_a_wave(self, recipe: Recipe) -> int:
-        return self._model.tiles_in_a_wave(self._effect(recipe), self._usage(recipe).registers)
+        waves = max(_IDLE_WAVES / min(selection.gain(recipe) - 1, 1), _WAVES_PER_COPY * demand.copies)
+        blocks = self._machine.most_multiprocessors * selection.blocks(recipe, selection.usage(recipe))
+        return math.ceil(min(waves, _MOST_WAVES) * blocks * demand.tiles)
 
     def remark(self, best: Recipe, fewest_tiles: int) -> Remark:
-        source = "the compiler's" if self._measure and self._tried else "estimated"
-        before = self._model.describe(self._effect(self._given), self._usage(self._given))
+        source = "the compiler's" if self._selection.reports else "estimated"
+        before = self._describe(self._given)
         if best == self._given:
             return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
-        after = self._model.describe(self._effect(best), self._usage(best))
         launches = f"with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
-        gain = f"expects {self.gain(best):.2f} times the speed, {launches}"
-        return Remark("model", True, f"{gain}: from {before}; to {after} (registers are {source})")
+        gain = f"expects {self._selection.gain(best):.2f} times the speed, {launches}"
+        return Remark("model", True, f"{gain}: from {before}; to {self._describe(best)} (registers are {source})")
 
-    # Making recipes
+    def recipes(self) -> list[Recipe]:
+        """Each combination of the settings that the steps propose.
 
-    def _free_steps(self, *concerns: Concern) -> list[SearchedStep[Any]]:
-        """Within one concern the step that rewrites last comes first, since it decides what the others must make."""
-        steps = [step for step in reversed(self._rewriter.steps) if step.name in self._choices]
-        return sorted((step for step in steps if step.concern in concerns), key=lambda step: step.concern)
-
-    def _extended(self, recipes: Iterable[Recipe], *concerns: Concern) -> list[Recipe]:
-        """Each of some recipes, with each combination of settings that the steps of some concerns propose for it."""
-        found = list(recipes)
-        for step in self._free_steps(*concerns):
+        Within one concern the step that rewrites last comes first, since it decides what the others must make.
+        """
+        found = [self._given]
+        for step in sorted(self._free, key=lambda step: step.concern):
+            settings, effect = self._choices[step.name], self._rewriter.effect
             found = [
                 recipe.with_setting(step, setting)
                 for recipe in found
-                for setting in step.worth_weighing(self._choices[step.name], self._effect(recipe), self._model)
+                for setting in step.worth_weighing(settings, effect(recipe), self._estimates)
             ]
         return found
 
-    @cached_property
-    def _groupings(self) -> list[list[Recipe]]:
-        """For each way to group the tiles, its recipes as far as no report of the compiler changes them."""
-        return [self._extended([each], Concern.CODE) for each in self._extended([self._given], Concern.GROUPING)]
+    def demand(self, recipe: Recipe) -> Demand:
+        return self._demands.of(self._rewriter.effect(recipe))
 
-    def _untried(self) -> Iterator[list[Recipe]]:
-        """For each way to group the tiles, the whole recipes that the compiler has not been asked about."""
-        for alike in self._groupings:
-            yield [
-                each for each in self._extended(alike, Concern.REGISTERS, Concern.LATENCY) if each not in self._tried
-            ]
+    def _neighbours(self) -> list[Recipe]:
+        """The given recipe and the most promising one, each with every other setting of one of the small steps."""
+        selection = self._selection
+        steps = [step for step in self._free if step.concern in (Concern.CODE, Concern.LATENCY)]
+        return [
+            recipe.with_setting(step, setting)
+            for recipe in (self._given, max(selection.demands, key=selection.gain))
+            for step in steps
+            for setting in self._choices[step.name]
+        ]
 
-    def _neighbours(self, recipe: Recipe) -> list[Recipe]:
-        """The recipe with another setting of one small step, whose worth the model can hardly tell."""
-        steps = self._free_steps(Concern.CODE, Concern.LATENCY)
-        return [recipe.with_setting(step, setting) for step in steps for setting in self._choices[step.name]]
+    def _describe(self, recipe: Recipe) -> str:
+        demand, usage = self._selection.demands[recipe], self._selection.usage(recipe)
+        limits = model.limits(fitted(), self._machine, demand, usage, max(self._selection.blocks(recipe, usage), 1))
+        spills = f" and {usage.spill_bytes} bytes spilled" if usage.spill_bytes else ""
+        return (
+            f"{self._demands.describe(self._rewriter.effect(recipe))}, {demand.shared_bytes} shared bytes, "
+            f"{usage.registers} registers{spills}, limited by {max(limits, key=limits.__getitem__)}"
+        )
 
-    def _traits(self, recipe: Recipe) -> list[Hashable]:
-        """How a recipe groups the tiles: by each step, and as a whole."""
-        steps = (step for step in self._rewriter.steps if step.concern is Concern.GROUPING)
-        settings = [(step.name, recipe.setting(step)) for step in steps]
-        return [*settings, tuple(settings)]
-
-    # Weighing them
-
-    def _effect(self, recipe: Recipe) -> Effect:
-        return self._rewriter.effect(recipe)
-
-    def _usable(self) -> list[Recipe]:
-        return [recipe for recipe, usage in self._tried.items() if usage]
-
-    def _usage(self, recipe: Recipe) -> Usage:
-        return self._tried.get(recipe) or self._model.estimated_usage(self._effect(recipe))
-
-    def _time(self, recipe: Recipe) -> float:
-        if self._spills_badly(recipe):
-            return math.inf
-        effect, usage = self._effect(recipe), self._usage(recipe)
-        alike = (each for each in self._tried if self._effect(each).on_tensor_cores == effect.on_tensor_cores)
-        larger = (each for each in alike if effect.copies < self._effect(each).copies <= 2 * effect.copies)
-        is_strained = usage.spill_bytes and effect.copies > 1 and any(map(self._spills_badly, larger))
-        return self._model.time(effect, usage) * (_SLOWDOWN_UNDER_STRAIN if is_strained else 1)
-
-    def _spills_badly(self, recipe: Recipe) -> bool:
-        return self._usage(recipe).spill_bytes > self._usage(self._given).spill_bytes + _MOST_NEW_SPILL_BYTES
-
-    def _ranked(self) -> list[Recipe]:
-        """The untried recipes from the best down, no two of which group their tiles alike."""
-        return sorted((min(alike, key=self._time) for alike in self._untried() if alike), key=self._time)
-
-    def _has_room(self, contenders: Sequence[Recipe]) -> bool:
-        instructions = sum(self._model.instructions(self._effect(each)) for each in contenders)
-        return len(contenders) < _MOST_CONTENDERS and instructions < _MOST_INSTRUCTIONS_IN_A_CONTEST
-
-    # Trying them
-
-    def _succeeds(self, recipe: Recipe) -> bool:
-        """Whether a recipe's rewrites are all made, and its blocks still fit once they have their real size."""
+    def _shared_bytes(self, recipe: Recipe) -> int | None:
+        """Rewrites the nest. A recipe is of no use if a step is declined, no block fits, or it repeats another."""
+        if self._is_bound_to_fail(recipe):
+            return None
         outcome, given = self._rewriter.apply(recipe), self._rewriter.apply(self._given)
-        fits = outcome.variant.shared_bytes <= max(given.variant.shared_bytes, self._model.most_shared_bytes)
         dispensable = {step.name for step in self._rewriter.steps if step.is_dispensable}
-        return fits and outcome.declined - dispensable <= given.declined
+        if declined := outcome.declined - dispensable - given.declined:
+            self._failures.append((declined, self._rewriter.effect(recipe)))
+            return None
+        applied = recipe.without(outcome.declined - given.declined)
+        is_new = applied != self._given and self._first_with.setdefault(applied, recipe) == recipe
+        fits = outcome.variant.shared_bytes <= max(given.variant.shared_bytes, self._estimates.most_shared_bytes)
+        return outcome.variant.shared_bytes if is_new and fits else None
 
-    def _trials(self, ranked: Sequence[Recipe], count: int) -> list[Recipe]:
-        """The recipes to compile next.
+    def _is_bound_to_fail(self, recipe: Recipe) -> bool:
+        """A step that was declined for one group of tiles is taken to be so for every larger one."""
+        names, effect = dict(recipe.settings).keys(), self._rewriter.effect(recipe)
+        return any(
+            declined <= names and effect.copies >= each.copies and effect.tiles_side_by_side >= each.tiles_side_by_side
+            for declined, each in self._failures
+        )
 
-        If several tiles a thread keep one recipe's products from the tensor cores, they do so for any number of tiles.
-        """
+    def _measure(self, recipes: Sequence[Recipe]) -> Sequence[Usage | None]:
+        assert self._site.compilation.measure
+        return self._site.compilation.measure(self._site, [self._rewriter.apply(each).variant for each in recipes])
 
-        def does_both(recipe: Recipe) -> bool:
-            return self._effect(recipe).on_tensor_cores and self._effect(recipe).copies > 1
 
-        trials = self._varied(ranked, count)
-        if (first := next(filter(does_both, trials), None)) is None:
-            return trials
-        if self._effect(first.without(self._rewriter.apply(first).declined)).on_tensor_cores:
-            return trials
-        return self._varied([each for each in ranked if not does_both(each)], count)
+class _Estimates:
+    """What the steps may ask while the recipes are made, which is before the compiler has reported on any."""
 
-    def _varied(self, ranked: Sequence[Recipe], count: int) -> list[Recipe]:
-        """The best of each size of group comes first, since too large a one fails without showing what would do."""
-        ranked = [each for each in ranked if self.gain(each) > _LEAST_SHARE_OF_THE_BEST_GAIN * self.gain(ranked[0])]
-        sizes = {(max(self._effect(each).tiles_per_thread) - 1).bit_length(): each for each in reversed(ranked)}
-        return sorted(ranked, key=lambda recipe: recipe not in sizes.values())[:count]
+    def __init__(self, site: Site, demands: Demands) -> None:
+        self._machine, self._demands = site.target.machine, demands
+        self.threads, self.instructions = demands.threads, demands.instructions
+        # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
+        portable = site.target.static_shared_limit or PORTABLE_SHARED_BYTES
+        room = self._machine.most_shared_bytes if site.compilation.measure else portable
+        self.most_shared_bytes = max(room, site.variant.shared_bytes)
 
-    def _try(self, recipes: Sequence[Recipe]) -> None:
-        """Rewrites the nest by each recipe, and lets the model learn from what the compiler reports."""
-        self._tried |= dict.fromkeys(recipes)
-        made = list(filter(self._succeeds, recipes))
-        if self._measure is None:
-            self._tried |= {recipe: self._usage(recipe) for recipe in made}
-            return
-        variants = [self._rewriter.apply(recipe).variant for recipe in made]
-        for recipe, variant, usage in zip(made, variants, self._measure(self._site, variants), strict=True):
-            self._tried[recipe] = usage
-            if usage:
-                self._model.learn(self._effect(recipe), variant.shared_bytes, usage)
+    def registers(self, effect: Effect) -> int:
+        demand = self._demands.of(effect)
+        return round(model.expected_usage(fitted(), demand, model.needed_registers(fitted(), demand))[0])
+
+    def most_blocks(self, effect: Effect) -> int:
+        demand = self._demands.of(effect)
+        fits = demand.shared_bytes <= self.most_shared_bytes
+        return self._machine.resident_blocks(demand.threads, 1, demand.shared_bytes) if fits else 0

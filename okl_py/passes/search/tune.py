@@ -42,7 +42,7 @@ def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     settings = _Settings(site)
     rewriter = settings.rewriter
     search = Search(site, rewriter, settings.forced, settings.choices())
-    for recipe in search.contenders(search.best()):
+    for recipe in search.contenders():
         yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
 
 

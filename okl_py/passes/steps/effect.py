@@ -26,7 +26,9 @@ class Effect(NamedTuple):
     on_tensor_cores: bool = False
     posted_updates: frozenset[n.Stmt] = frozenset()
     """The updates for whose old values no thread waits."""
-    is_prefetched: bool = False
+    prefetches: int = 0
+    prefetched_bytes: int = 0
+    """These two count what one tile asks the cache for."""
 
     @property
     def copies(self) -> int:
@@ -47,11 +49,8 @@ class Estimates(Protocol):
     def instructions(self, effect: Effect) -> float:
         """The length of the code, with which the time to compile it grows."""
 
-    def most_registers(self, effect: Effect) -> int:
-        """How many registers a thread may take, for the block and its bound."""
+    def registers(self, effect: Effect) -> int:
+        """How many registers a thread is expected to take."""
 
-    def needed_registers(self, effect: Effect) -> float:
-        """How many registers a thread is expected to take if nothing limits it."""
-
-    def resident_blocks(self, effect: Effect, registers: int) -> int:
-        """How many blocks one multiprocessor holds at a time, which is zero if none fits."""
+    def most_blocks(self, effect: Effect) -> int:
+        """How many blocks one multiprocessor could hold, however few registers they took. It is zero if none fits."""

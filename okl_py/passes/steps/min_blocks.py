@@ -19,11 +19,6 @@ from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.step import Concern, SearchedStep
 from okl_py.plan import Remark, Variant
 
-_LEAST_SHARE_OF_THE_NEED = 0.7
-"""A bound that leaves a thread fewer of the registers that it needs would only make it spill."""
-_MOST_SHARE_OF_THE_NEED = 2
-"""All bounds that leave it more are alike."""
-
 
 class MinBlocks(SearchedStep[int]):
     name = "min_blocks"
@@ -41,14 +36,10 @@ class MinBlocks(SearchedStep[int]):
         return before._replace(min_blocks=setting)
 
     def worth_weighing(self, settings: Sequence[int], before: Effect, estimates: Estimates) -> Sequence[int]:
-        """The bounds that can be met and leave enough registers. Of those that leave as many, the tightest is kept."""
-        need, by_registers = estimates.needed_registers(before), {}
-        fewest = _LEAST_SHARE_OF_THE_NEED * min(need, self.site.target.machine.registers.most_per_thread)
-        for bound in settings[1:]:
-            most = estimates.most_registers(self.effect(bound, before))
-            if most >= fewest and estimates.resident_blocks(before, most) >= bound:
-                by_registers[min(most, round(_MOST_SHARE_OF_THE_NEED * need))] = bound
-        return [*by_registers.values(), self.off]
+        """The bounds that can be met. Of those under which a thread takes as many registers, the tightest is kept."""
+        most = estimates.most_blocks(before)
+        bounds = {estimates.registers(self.effect(bound, before)): bound for bound in settings[1:] if bound <= most}
+        return [*bounds.values(), self.off] if most else []
 
     def check(self, setting: int) -> None:
         """A bound changes no result."""

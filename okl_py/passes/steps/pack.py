@@ -99,7 +99,7 @@ class Pack(GroupingStep[int]):
             self.site.target.machine, estimates.threads(before)
         )
         counts = (each for each in settings if each == self.off or each in useful)
-        return list(takewhile(lambda each: estimates.resident_blocks(self.effect(each, before), 1), counts))
+        return list(takewhile(lambda each: estimates.most_blocks(self.effect(each, before)), counts))
 
     def check(self, setting: int) -> None:
         site, (axis, block) = self.site, self._packed(setting)

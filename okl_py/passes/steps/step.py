@@ -78,11 +78,11 @@ class Concern(IntEnum):
     """What a step is about. The search settles steps in this order, so each sees the effect of the earlier ones."""
 
     GROUPING = 0
-    """How tiles are dealt to blocks and threads. The compiler is asked about recipes that differ in this."""
+    """How tiles are dealt to blocks and threads."""
     CODE = 1
     """The instructions and the data of one tile."""
     REGISTERS = 2
-    """How many registers a thread gets. From here on, the answer changes with each report of the compiler."""
+    """How many registers a thread gets."""
     LATENCY = 3
     """How a thread hides its waits for memory with the registers that it has got."""
 

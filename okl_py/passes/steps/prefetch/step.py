@@ -19,7 +19,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from okl_py.diagnostics import Declined
-from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.prefetch.footprints import Footprints, Stretch
 from okl_py.passes.steps.step import Concern, OnOffStep
 from okl_py.plan import Remark, Variant
@@ -29,11 +29,6 @@ from okl_py.tree.types import VOID
 
 _SHORTEST_STRETCH_BYTES = 48
 _LONGEST_STRETCH_BYTES = 2**17
-_FEWEST_BYTES_PER_POSITION = 16
-"""A tile that reads less gains too little from it."""
-_MOST_BYTES_PER_MULTIPROCESSOR = 140_000
-"""If the resident tiles ask for more, they evict each other's data from the cache."""
-_USUAL_REGISTERS = 64
 
 
 class Prefetch(OnOffStep):
@@ -41,13 +36,13 @@ class Prefetch(OnOffStep):
     concern = Concern.LATENCY
 
     def effect(self, setting: bool, before: Effect) -> Effect:
-        return before._replace(is_prefetched=True)
-
-    def worth_weighing(self, settings: Sequence[bool], before: Effect, estimates: Estimates) -> Sequence[bool]:
-        registers = estimates.most_registers(before) if before.min_blocks else _USUAL_REGISTERS
-        resident_tiles = estimates.resident_blocks(before, registers) * before.tiles_per_block
-        is_enough = self._bytes_per_tile >= _FEWEST_BYTES_PER_POSITION * math.prod(self.constant_block())
-        return [is_enough and self._bytes_per_tile * resident_tiles <= _MOST_BYTES_PER_MULTIPROCESSOR]
+        try:
+            self.check(setting)
+        except Declined:  # It was forced.
+            return before
+        counts = [math.prod(each.counts) for each in self.stretches]
+        size = sum(count * each.size for count, each in zip(counts, self.stretches, strict=True))
+        return before._replace(prefetches=sum(counts), prefetched_bytes=size)
 
     def check(self, setting: bool) -> None:
         if not self.site.target.prefetches:
@@ -70,10 +65,6 @@ class Prefetch(OnOffStep):
             for each in self._footprints.stretches
             if _SHORTEST_STRETCH_BYTES <= each.size <= _LONGEST_STRETCH_BYTES
         ]
-
-    @cached_property
-    def _bytes_per_tile(self) -> int:
-        return sum(each.size * math.prod(each.counts) for each in self.stretches)
 
     def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
         site, tile = self.site, self._footprints.tile

@@ -21,7 +21,7 @@ from okl_py.plan import Shape
 from okl_py.tree.types import DOUBLE, Space, round_up
 
 _CYCLES_PER_FRAGMENT = {Space.GLOBAL: 7.1, Space.SHARED: 2.0}
-"""The cost model's own fit has cheaper loads, with which `partition` would choose pieces up to a tenth slower."""
+"""These weights only shape the pieces of one product. The cost model then prices the result by its own."""
 _LATENCY_CYCLES_PER_STEP = 60
 _USUAL_RESIDENT_WARPS = 20
 _SLOWDOWN_PER_INSTRUCTION = 0.07
@@ -161,14 +161,11 @@ class ProductWork(NamedTuple):
     cycles: float = 0
     """How long it keeps the tensor cores busy."""
     multiply_adds: float = 0
-    sums: float = 0
-    """How many sums pass through `@shared` memory."""
     stops: float = 0
     """How often the block stops for a contraction."""
-    busiest_pieces: float = 0
     busiest_instructions: float = 0
     busiest_waits: float = 0
-    """These three count what its busiest warp does. A wait is for the loads of the steps that are unrolled together."""
+    """These two count what its busiest warp does. A wait is for the loads of the steps that are unrolled together."""
     shared_bytes: int = 0
     registers: int = 0
     """The registers that a thread needs for the sums and the factors of one run of steps."""
@@ -198,11 +195,10 @@ def product_work(contractions: Sequence[Contraction], warps: Warps, effect: Effe
             for_sums = _REGISTERS_FOR_THE_SUMS_OF_AN_INSTRUCTION * chosen.instructions
             registers = max(registers, for_sums + _REGISTERS_PER_DOUBLE * sum(chosen.fragments))
         issued += runs * instructions * (1 if warps.has_whole_instruction else 2)
-        totals["sums"] += runs * sums
         totals["stops"] += runs
         busiest = runs * -(-pieces // warps.number) / pieces
-        for name, count in (("pieces", pieces), ("instructions", instructions), ("waits", waits)):
-            totals[f"busiest_{name}"] += busiest * count
+        totals["busiest_instructions"] += busiest * instructions
+        totals["busiest_waits"] += busiest * waits
         most_sums = max(most_sums, sums)
     totals["cycles"] = instruction.cycles * issued
     totals["multiply_adds"] = 2 * instruction.lines**2 * instruction.depth * issued

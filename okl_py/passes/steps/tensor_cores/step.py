@@ -34,7 +34,7 @@ from okl_py.diagnostics import NOWHERE, Declined
 from okl_py.passes.cutting.cut import cut_at_barriers
 from okl_py.passes.cutting.structure import Inseparable
 from okl_py.passes.grouping.digits import flattened
-from okl_py.passes.steps.effect import Effect, Estimates
+from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
@@ -45,11 +45,10 @@ from okl_py.passes.steps.tensor_cores.warp_products import WarpProduct, lane_of
 from okl_py.plan import LaunchPlan, Remark, Shape, Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import DOUBLE, Array, Space
+from okl_py.tree.types import DOUBLE, Array
 
 _BUFFER = "products"
 _NO_FUSION = ("-fmad=false", "--fmad=false")
-_FEWEST_STEPS_OF_A_LONG_PRODUCT = 12
 
 
 class TensorCores(GroupingStep[bool], OnOffStep):
@@ -58,15 +57,6 @@ class TensorCores(GroupingStep[bool], OnOffStep):
 
     def effect(self, setting: bool, before: Effect) -> Effect:
         return before._replace(on_tensor_cores=True)
-
-    def worth_weighing(self, settings: Sequence[bool], before: Effect, estimates: Estimates) -> Sequence[bool]:
-        """A short product of factors in `@shared` memory saves fewer loads than its sums take. Only a contest tells."""
-        is_promising = any(
-            each.steps >= _FEWEST_STEPS_OF_A_LONG_PRODUCT
-            or any(Space.GLOBAL in (product.rows.space, product.columns.space) for product in each.products)
-            for each in self.legal_contractions
-        )
-        return settings if is_promising or self.site.options.autotune else settings[:1]
 
     def work(self, effect: Effect) -> ProductWork:
         """For the cost model: what a block would do on the tensor cores, once its tiles are grouped."""
