@@ -68,7 +68,9 @@ class Nest:
         return Search(site, self.rewriter, Recipe(), self.choices)
 
     def settings(self, recipe):
-        return {name: value for name, value in self.rewriter.properties(recipe).items() if name in dict(recipe.settings)}
+        return {
+            name: value for name, value in self.rewriter.properties(recipe).items() if name in dict(recipe.settings)
+        }
 
     def recipe(self, settings):
         recipe = Recipe()
@@ -120,7 +122,9 @@ def build(case, arch, spread):
         def number(recipe):
             """Builds a recipe, and gives its place among the trials. It is None if a step or the compiler refuses."""
             outcome = nest.rewriter.apply(recipe)
-            recipe = recipe.without(outcome.declined & {each.name for each in nest.rewriter.steps if each.is_dispensable})
+            recipe = recipe.without(
+                outcome.declined & {each.name for each in nest.rewriter.steps if each.is_dispensable}
+            )
             if nest.rewriter.apply(recipe).declined or not (usage := compiler.compiled(outcome.variant)[1]):
                 return None
             trial = Trial(nest.settings(recipe), search.demand(recipe), outcome.variant.shared_bytes, usage)
@@ -139,7 +143,9 @@ def build(case, arch, spread):
 def _random_recipes(nest, search, generator, count):
     """Some have settings that the search would not weigh. Small groups of tiles, which compile fast, are likelier."""
     recipes = search.recipes()
-    small_steps = [step for step in nest.rewriter.steps if step.name in nest.choices and step.concern > Concern.GROUPING]
+    small_steps = [
+        step for step in nest.rewriter.steps if step.name in nest.choices and step.concern > Concern.GROUPING
+    ]
     for recipe in generator.choices(recipes, [1 / search.demand(each).tiles for each in recipes], k=count):
         for step in small_steps:
             if step.concern is not Concern.REGISTERS and generator.random() < _CHANCE_OF_ANOTHER_SETTING:

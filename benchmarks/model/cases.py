@@ -48,7 +48,9 @@ def at_other_degrees(checkout):
     found = []
     for family, degrees in OTHER_DEGREES.items():
         for degree in degrees:
-            entries = [each for each in listing.entries(listing.PRODUCTION, checkout, degree) if each["family"] == family]
+            entries = [
+                each for each in listing.entries(listing.PRODUCTION, checkout, degree) if each["family"] == family
+            ]
             found += [_listed(each, f"{each['name']}, degree {degree}", "degrees") for each in entries[degree % 3 :: 3]]
     return found
 
@@ -186,7 +188,9 @@ def _own(group, file, kernel, written, make, sizes, label="", **defines):
     path = ROOT / file if "/" in file else KERNELS / file
     details = [f"{name} {value}" for name, value in defines.items()]
     name = ", ".join(filter(None, [f"{path.stem}.{kernel}", label, *details]))
-    return Case(name, "other", group, path, kernel, {"defines": defines}, (written,), partial(_own_arguments, make, sizes))
+    return Case(
+        name, "other", group, path, kernel, {"defines": defines}, (written,), partial(_own_arguments, make, sizes)
+    )
 
 
 def own():
@@ -205,7 +209,12 @@ def own():
     yield _own("particles", "lj.okl", "lj", "force", _lj, (7, 100))
     yield _own("particles", "nbody.okl", "nbody", "acc", _nbody, bodies)
     yield _own("particles", "others.okl", "nearest", "distance", _nearest, (300, 2**23))
-    for kernel, cols, block in (("softmax", 4096, 256), ("softmax", 256, 256), ("softmax", 256, 32), ("layernorm", 4096, 256)):
+    for kernel, cols, block in (
+        ("softmax", 4096, 256),
+        ("softmax", 256, 256),
+        ("softmax", 256, 32),
+        ("layernorm", 4096, 256),
+    ):
         yield _own("rows", "rows.okl", kernel, "y", partial(_rows, cols), many, f"{cols} columns", B=block)
     yield _own("rows", "rows_by_hand.okl", "softmax", "y", partial(_rows, 4096), many, COLS=4096)
     yield _own("rows", "others.okl", "scan", "y", _flat, many)

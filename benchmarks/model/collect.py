@@ -63,7 +63,9 @@ def recount(chosen, options):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.model.collect", description=__doc__)
-    parser.add_argument("output", type=Path, help="the file of timings; the project's is benchmarks/model/timings.jsonl")
+    parser.add_argument(
+        "output", type=Path, help="the file of timings; the project's is benchmarks/model/timings.jsonl"
+    )
     parser.add_argument("--libparanumal", type=Path, help="a checkout; without one, only our own kernels are taken")
     parser.add_argument("--only", default="", help="a regular expression for the kernels' names")
     parser.add_argument("--spread", type=int, default=20, help="random recipes for each kernel (default: %(default)s)")

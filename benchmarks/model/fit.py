@@ -16,12 +16,10 @@ from okl_py.machine.architecture import NVIDIA, Usage
 from okl_py.passes.search import constants, model
 from okl_py.passes.search.demand import Demand
 from okl_py.passes.search.recipe import Recipe
-from okl_py.passes.search.selection import MOST_NEW_SPILL_BYTES, Selection, Trials
+from okl_py.passes.search.selection import Selection, Trials, spills_badly
 
 _USUAL_ERROR = 0.07
 """An error in a logarithm counts by its square up to about this size, and beyond that only in proportion."""
-_FEW_SPILL_BYTES = 32
-"""Spills are compared as logarithms, after so many bytes are added."""
 _FIRST_FOR_REGISTERS = constants.Constants._fields.index("fewest_registers")
 
 
@@ -31,14 +29,13 @@ class Errors:
     def __init__(self, kernels):
         (self._machine,) = {NVIDIA[kernel.capability] for kernel in kernels}
         self._all = [trial for kernel in kernels for trial in kernel.trials]
-        self._reported = np.array([trial.usage for trial in self._all], float)
 
         # The search drops a recipe that spills badly, so the model need not know its time.
         rows = [
             (number, trial)
             for number, kernel in enumerate(kernels)
             for trial in kernel.trials
-            if trial.usage.spill_bytes <= kernel.trials[0].usage.spill_bytes + MOST_NEW_SPILL_BYTES
+            if not spills_badly(trial.usage, kernel.trials[0].usage)
         ]
         self._kernel, trials = np.array([number for number, _ in rows]), [trial for _, trial in rows]
         demands = [trial.demand._replace(shared_bytes=trial.shared_bytes) for trial in trials]
@@ -56,19 +53,15 @@ class Errors:
         means = np.bincount(self._kernel, self._weights * errors) / np.bincount(self._kernel, self._weights)
         return errors - means[self._kernel]
 
-    def of_usage(self, fit):
-        """The same for the registers and for the spills, as they are guessed before any report."""
-        guess = [model.expected_usage(fit, t.demand, model.needed_registers(fit, t.demand)) for t in self._all]
-        offsets = 0, _FEW_SPILL_BYTES
-        return np.log((np.array(guess) + offsets) / (self._reported + offsets)).T
+    def of_registers(self, fit):
+        """The logarithm of the registers that are guessed before any report, over those that were reported."""
+        guess = [model.expected_usage(fit, t.demand, model.needed_registers(fit, t.demand))[0] for t in self._all]
+        return np.log(np.array(guess) / [trial.usage.registers for trial in self._all])
 
     def time_residuals(self, fit):
         """Their squares add up to what the fit makes least. Fast recipes count for more, and outliers for less."""
         errors = self.of_times(fit) * self._weights
         return errors / (1 + (errors / _USUAL_ERROR) ** 2) ** 0.25
-
-    def usage_residuals(self, fit):
-        return self.of_usage(fit).ravel()
 
 
 def fitted(kernels, start):
@@ -78,7 +71,7 @@ def fitted(kernels, start):
     errors, fit = Errors(kernels), start
     for names, residuals in (
         (fit._fields[:_FIRST_FOR_REGISTERS], errors.time_residuals),
-        (fit._fields[_FIRST_FOR_REGISTERS:], errors.usage_residuals),
+        (fit._fields[_FIRST_FOR_REGISTERS:], errors.of_registers),
     ):
 
         def at(logarithms, fit=fit, names=names):
@@ -114,9 +107,10 @@ def left_out(kernels, start):
 
 
 def _error_row(parts):
-    """The median and the ninth decile of the errors in time, and the median in registers, as percentages."""
+    """The median and the ninth decile of the errors in time, and the median in the registers under no bound."""
     times = np.concatenate([Errors(kernels).of_times(fit) for kernels, fit in parts])
-    registers = np.concatenate([Errors(kernels).of_usage(fit)[0] for kernels, fit in parts])
+    registers = np.concatenate([Errors(kernels).of_registers(fit) for kernels, fit in parts])
+    registers = registers[[not t.demand.is_bounded for kernels, _ in parts for each in kernels for t in each.trials]]
     return [f"{np.expm1(each):.1%}" for each in (*np.quantile(abs(times), (0.5, 0.9)), np.median(abs(registers)))]
 
 

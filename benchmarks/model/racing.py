@@ -46,7 +46,9 @@ def faults(kernels, arguments, written):
     expected = {name: arguments[name].copy() for name in written}
     if not any(bool((expected[name] != before[name]).any()) for name in written):
         raise ValueError("the baseline wrote nothing")
-    tolerances = {name: (1e-10 if each.itemsize == 8 else 1e-4) * float(abs(each).max()) for name, each in expected.items()}
+    tolerances = {
+        name: (1e-10 if each.itemsize == 8 else 1e-4) * float(abs(each).max()) for name, each in expected.items()
+    }
 
     def fault(kernel):
         for name in written:

@@ -20,7 +20,7 @@ class Constants(NamedTuple):
     cycles_per_shared_transaction: float
     cycles_per_global_fragment: float
     cycles_per_spilled_byte: float
-    cycles_per_prefetch: float
+    cycles_per_serial_prefetch: float
 
     # The pipe to memory
     weight_of_bytes: float
@@ -31,7 +31,6 @@ class Constants(NamedTuple):
 
     # A block's latency, which delays only that block
     cycles_per_wait: float
-    cycles_per_prefetched_wait: float
     cycles_per_barrier: float
     register_cycles_per_load: float
     """It is divided by the thread's registers, since those limit how many of its loads are in flight."""
@@ -44,6 +43,7 @@ class Constants(NamedTuple):
     """The pipes and the latency add up as a norm with this exponent. 1 is no overlap."""
     slowdown_of_a_lone_block: float
     """The pipes idle while all the resident blocks wait. This share is divided by the number of those."""
+    share_of_the_time_with_prefetching: float
     exponent_of_tiles_per_thread: float
     """The time grows by this power, for what the counts do not show: long code, and a short last group."""
 
@@ -53,11 +53,8 @@ class Constants(NamedTuple):
     registers_per_root_of_doubles: float
     registers_per_kept_word: float
     registers_per_word_of_a_piece: float
-
-    # What a bound makes of that need
     share_of_the_need_under_a_loose_bound: float
     """A compiler that is given a bound takes more than it needs, if the bound allows that."""
-    spilled_bytes_per_missing_register: float
 
 
 @cache

@@ -48,13 +48,12 @@ class Demand(NamedTuple):
     """The bytes of global memory that no other block touches."""
     scattered_bytes: float
     """The part of `bytes` whose addresses follow no pattern that we see."""
-    prefetches: int
+    serial_prefetches: int
     prefetched_bytes: int
 
     # What one of its threads does in turn
     waits: float
-    prefetched_waits: float
-    """These two count how many times in a row it waits for global memory, without prefetching and with it."""
+    """How many times in a row it waits for global memory."""
     barriers: float
     loads: float
     own_loads: float
@@ -72,6 +71,10 @@ class Demand(NamedTuple):
     words_of_a_piece: int
     """The sums and the factors of a product on the tensor cores. It is zero if there is none."""
 
+    @property
+    def is_on_tensor_cores(self) -> bool:
+        return self.words_of_a_piece > 0
+
 
 class Demands:
     """Works out the demand of each effect on one nest, and remembers it."""
@@ -88,23 +91,25 @@ class Demands:
     def threads(self, effect: Effect) -> int:
         return math.prod(self._block) * effect.tiles_side_by_side
 
+    def most_registers(self, effect: Effect) -> int:
+        return self._machine.registers_for(self._machine.warps_in(self.threads(effect)) * max(effect.min_blocks, 1))
+
     def instructions(self, effect: Effect) -> float:
         counted = self._workload(effect._replace(rewrites=()))
         return sum(_repeats(effect, who.differs) * work.code for who, work in counted.work.items())
 
     def of(self, effect: Effect) -> Demand:
-        machine, threads, tiles = self._machine, self.threads(effect), effect.tiles_per_block
+        tiles = effect.tiles_per_block
         counted, sums, products = self._workload(effect), self._on_threads(effect), self._on_tensor_cores(effect)
         if effect.posted_updates not in self._waits:
             self._waits[effect.posted_updates] = waits(self._site.facts, effect.posted_updates)
-        waited = self._waits[effect.posted_updates]
         shared_bytes = sum(_repeats(effect, differs) * size for differs, size in counted.shared_bytes.items())
         return Demand(
-            threads=threads,
+            threads=self.threads(effect),
             tiles=tiles,
             copies=effect.copies,
             is_bounded=effect.min_blocks > 0,
-            most_registers=machine.registers_for(machine.warps_in(threads) * max(effect.min_blocks, 1)),
+            most_registers=self.most_registers(effect),
             shared_bytes=effect.tiles_side_by_side * shared_bytes + products.shared_bytes,
             global_transactions=sums["global_transactions"],
             shared_transactions=sums["shared_transactions"]
@@ -113,10 +118,9 @@ class Demands:
             arithmetic_cycles=sums["arithmetic_cycles"] + products.cycles,
             bytes=sums["bytes"] + products.bytes,
             scattered_bytes=sums["scattered_bytes"],
-            prefetches=tiles * effect.prefetches,
+            serial_prefetches=tiles * effect.serial_prefetches,
             prefetched_bytes=tiles * effect.prefetched_bytes,
-            waits=0 if effect.prefetches else waited,
-            prefetched_waits=waited if effect.prefetches else 0,
+            waits=self._waits[effect.posted_updates],
             barriers=counted.barriers + products.stops,
             loads=sums["loads"],
             own_loads=sums["own_loads"],

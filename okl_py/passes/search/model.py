@@ -25,7 +25,7 @@ def limits(fit: Constants, machine: Architecture, demand: Demand, usage: Usage, 
         + fit.cycles_per_shared_transaction * demand.shared_transactions
         + fit.cycles_per_global_fragment * demand.global_fragments
         + fit.cycles_per_spilled_byte * usage.spill_bytes * machine.warps_in(demand.threads)
-        + fit.cycles_per_prefetch * demand.prefetches
+        + fit.cycles_per_serial_prefetch * demand.serial_prefetches
     )
     crowding = (blocks / 2**20) * (
         fit.crowding_per_scattered_megabyte * demand.scattered_bytes
@@ -33,7 +33,6 @@ def limits(fit: Constants, machine: Architecture, demand: Demand, usage: Usage, 
     )
     latency = (
         fit.cycles_per_wait * demand.waits
-        + fit.cycles_per_prefetched_wait * demand.prefetched_waits
         + fit.cycles_per_barrier * demand.barriers
         + fit.register_cycles_per_load * demand.loads / usage.registers
         + fit.cycles_per_shared_load * demand.shared_loads
@@ -53,7 +52,8 @@ def time(fit: Constants, machine: Architecture, demand: Demand, usage: Usage, bl
     powers = sum(cycles**fit.overlap_exponent for cycles in limits(fit, machine, demand, usage, blocks).values())
     overlapped: float = powers ** (1 / fit.overlap_exponent) * (1 + fit.slowdown_of_a_lone_block / blocks)
     strain: float = demand.copies**fit.exponent_of_tiles_per_thread
-    return overlapped * strain / demand.tiles
+    saving: float = fit.share_of_the_time_with_prefetching ** (demand.prefetched_bytes > 0)
+    return overlapped * strain * saving / demand.tiles
 
 
 def needed_registers(fit: Constants, demand: Demand) -> float:
@@ -71,7 +71,7 @@ def expected_usage(fit: Constants, demand: Demand, need: float) -> tuple[float, 
     """The registers and the spilled bytes of a thread that needs so many registers."""
     wanted = need * fit.share_of_the_need_under_a_loose_bound if demand.is_bounded else need
     missing = max(need - demand.most_registers, 0)
-    return min(wanted, demand.most_registers), missing * fit.spilled_bytes_per_missing_register
+    return min(wanted, demand.most_registers), missing * REGISTER_BYTES
 
 
 def shown_need(demand: Demand, usage: Usage) -> float | None:

@@ -138,19 +138,16 @@ class Search:
 
 
 class _Estimates:
-    """What the steps may ask while the recipes are made, which is before the compiler has reported on any."""
+    """What the steps may ask while the recipes are made."""
 
     def __init__(self, site: Site, demands: Demands) -> None:
         self._machine, self._demands = site.target.machine, demands
-        self.threads, self.instructions = demands.threads, demands.instructions
+        self.threads, self.most_registers = demands.threads, demands.most_registers
+        self.instructions = demands.instructions
         # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
         portable = site.target.static_shared_limit or PORTABLE_SHARED_BYTES
         room = self._machine.most_shared_bytes if site.compilation.measure else portable
         self.most_shared_bytes = max(room, site.variant.shared_bytes)
-
-    def registers(self, effect: Effect) -> int:
-        demand = self._demands.of(effect)
-        return round(model.expected_usage(fitted(), demand, model.needed_registers(fitted(), demand))[0])
 
     def most_blocks(self, effect: Effect) -> int:
         demand = self._demands.of(effect)

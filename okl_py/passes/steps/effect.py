@@ -26,9 +26,9 @@ class Effect(NamedTuple):
     on_tensor_cores: bool = False
     posted_updates: frozenset[n.Stmt] = frozenset()
     """The updates for whose old values no thread waits."""
-    prefetches: int = 0
     prefetched_bytes: int = 0
-    """These two count what one tile asks the cache for."""
+    serial_prefetches: int = 0
+    """These two are for one tile. If each position asks for a stretch of its own, all but the first must take turns."""
 
     @property
     def copies(self) -> int:
@@ -49,8 +49,8 @@ class Estimates(Protocol):
     def instructions(self, effect: Effect) -> float:
         """The length of the code, with which the time to compile it grows."""
 
-    def registers(self, effect: Effect) -> int:
-        """How many registers a thread is expected to take."""
+    def most_registers(self, effect: Effect) -> int:
+        """How many registers a thread may take, for the block and its bound."""
 
     def most_blocks(self, effect: Effect) -> int:
         """How many blocks one multiprocessor could hold, however few registers they took. It is zero if none fits."""

@@ -36,9 +36,11 @@ class MinBlocks(SearchedStep[int]):
         return before._replace(min_blocks=setting)
 
     def worth_weighing(self, settings: Sequence[int], before: Effect, estimates: Estimates) -> Sequence[int]:
-        """The bounds that can be met. Of those under which a thread takes as many registers, the tightest is kept."""
+        """The bounds that can be met. Of those that leave a thread as many registers, the tightest is kept."""
         most = estimates.most_blocks(before)
-        bounds = {estimates.registers(self.effect(bound, before)): bound for bound in settings[1:] if bound <= most}
+        bounds = {
+            estimates.most_registers(self.effect(bound, before)): bound for bound in settings[1:] if bound <= most
+        }
         return [*bounds.values(), self.off] if most else []
 
     def check(self, setting: int) -> None:

@@ -42,7 +42,7 @@ class Prefetch(OnOffStep):
             return before
         counts = [math.prod(each.counts) for each in self.stretches]
         size = sum(count * each.size for count, each in zip(counts, self.stretches, strict=True))
-        return before._replace(prefetches=sum(counts), prefetched_bytes=size)
+        return before._replace(prefetched_bytes=size, serial_prefetches=sum(counts) - len(counts))
 
     def check(self, setting: bool) -> None:
         if not self.site.target.prefetches:
