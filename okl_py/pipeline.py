@@ -38,9 +38,12 @@ from okl_py.passes.order.emulation import avoid_emulated_threads
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.blocks import reduce_within_blocks
-from okl_py.passes.reduce.finding import number_ordered_totals
 from okl_py.passes.reduce.grid import reduce_across_grids
+from okl_py.passes.reduce.ordering import settle_order
+from okl_py.passes.rounding.fuse import fuse_multiply_adds
+from okl_py.passes.rounding.reassociate import reassociate
 from okl_py.passes.search.tune import tune
+from okl_py.passes.steps.distribute import distribute_sums
 from okl_py.passes.steps.interchange import Interchange
 from okl_py.passes.steps.specialize import specialize
 from okl_py.passes.steps.step import as_pass
@@ -75,14 +78,18 @@ STAGES = (
     Stage("carried", each_variant(share_carried_variables)),
     # It needs the axes. From here on, each write to memory is made by known positions.
     Stage("wrap", each_variant(wrap_statements)),
+    # It makes the chains of products and sums that the next pass fuses.
+    Stage("reassociate", each_variant(reassociate)),
+    # After all that may make an update atomic. Before the plan, so that the host sizes loops as the device runs them.
+    Stage("fuse", fuse_multiply_adds),
     # Wrapping adds loops, which need masks as the others do.
     Stage("plan", each_nest(make_plan)),
     # After the plan, so that the launch is sized and checked by the loops as written. This is the normal form.
     Stage("outermost", each_variant(move_outer_loops_outermost), ("outer_loops_are_outermost",)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.
     Stage("tables", place_tables),
-    # Before specialising, since a nest and its copy leave their totals to one finishing launch.
-    Stage("totals", each_variant(number_ordered_totals)),
+    # Before specialising, and all else that differs between builds and targets, none of which may change a sum.
+    Stage("totals", each_variant(settle_order)),
     # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.
     Stage("specialize", each_kernel(specialize)),
     # Who touches an element depends on the block, so a specialised nest gets its own.
@@ -91,6 +98,8 @@ STAGES = (
     Stage("emulation", each_variant(avoid_emulated_threads)),
     # Masked threads must reach barriers too, the compiler's as well as the user's.
     Stage("fission", each_variant(hoist_barriers), ("no_barrier_is_masked",)),
+    # After fission, so that the only barriers inside the @inner loops are the marks for its own cuts.
+    Stage("distribute", each_variant(distribute_sums)),
     # Each loop that it ends with barriers of its own is now reached by the whole block, and who runs that is settled.
     Stage("reduce", each_nest(reduce_within_blocks)),
     # Before vectorising, whose variant copies the body with its pragmas.

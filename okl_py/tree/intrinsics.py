@@ -26,7 +26,7 @@ class Intrinsic(NamedTuple):
         return not (self.writes_arguments or self.is_output or self.is_positional)
 
 
-_ONE_INSTRUCTION = "abs min max fabs fmin fmax fma copysign floor ceil trunc"
+_ONE_INSTRUCTION = "abs min max fabs fmin fmax fma multiply_add copysign floor ceil trunc"
 _OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident scratch block_extent"
 _TABLE = {
     **{
@@ -41,7 +41,6 @@ _TABLE = {
     "fast_math": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
     **dict.fromkeys(("mma", "mma_by_halves"), Intrinsic(writes_arguments=True, is_positional=True)),
-    "shuffle_down": Intrinsic(is_positional=True),
     "reported_assert": Intrinsic(writes_arguments=True, is_output=True, cost=24),
     **dict.fromkeys(("printf", "assert", "roll_call", "buffer"), Intrinsic(is_output=True, cost=24)),
 }

@@ -9,6 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum, operand_type
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
+from okl_py.backends.dialects import fusing
 from okl_py.machine.architecture import for_capability
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
@@ -44,7 +45,7 @@ _ANYWHERE = """{T} {name}(volatile {T} *target, {parameters}) {{
   return old;
 }}"""
 # A warp adds the product of a 16 x 4 and a 4 x 8 matrix to its sums. Lane 4 * g + q gives rows g and g + 8 of the first
-# and column g of the second, all at step q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
+# and column g of the second, all at depth q. It has columns 2 * q and 2 * q + 1 of the same rows of the sums.
 _WIDE_MMA = """#if __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3]) : "d"(upper), "d"(lower), "d"(column));
@@ -56,10 +57,10 @@ _MMA = """void okl_NAME(double *sums, const double upper, const double lower, co
                  : "+d"(sums[at]), "+d"(sums[at + 1]) : "d"(at ? lower : upper), "d"(column));
 #else
   const int lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
-  for (int step = 0; step < 4; ++step)
+  for (int depth = 0; depth < 4; ++depth)
     for (int at = 0; at < 4; ++at)
-      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + step),
-                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + step), sums[at]);
+      sums[at] = fma(__shfl_sync(0xffffffff, at < 2 ? upper : lower, lane / 4 * 4 + depth),
+                     __shfl_sync(0xffffffff, column, (lane % 4 * 2 + at % 2) * 4 + depth), sums[at]);
 #endif
 }"""
 
@@ -85,7 +86,6 @@ class Cuda(Dialect):
         "load_read_only": "__ldg({0})",
         "high_product": "__umul64hi({all})",
         "any_lane": "__any_sync(0xffffffff, {0})",
-        "shuffle_down": "__shfl_down_sync(0xffffffff, {0}, {1})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
         "cluster_size": "((int) __clusterSizeInBlocks())",
         "cluster_peer": "(({T}) __cluster_map_shared_rank((const void *) ({0}), {1}))",
@@ -130,7 +130,6 @@ class Cuda(Dialect):
             has_read_only_loads=True,
             keeps_special_values=True,
             adds_doubles_in_memory=capability >= 60,
-            shuffles=True,
             architecture=for_capability(capability),
         )
         super().__init__(target, arch)
@@ -210,7 +209,6 @@ class Hip(Cuda):
     is_private = "__builtin_amdgcn_is_private"
     builtins: ClassVar = {
         **{name: text for name, text in Cuda.builtins.items() if name != "assert"},  # hipRTC has none.
-        "shuffle_down": "__shfl_down({0}, {1}, 32)",  # Each half of a wave of 64 is then a warp.
     }
     support: ClassVar = {
         **Cuda.support,
@@ -233,12 +231,14 @@ class Hip(Cuda):
             axis_thread_limit=2**32 - 1,
             merges_read_only_loads=not (arch or "").startswith("gfx"),  # On NVIDIA's platform, hipcc calls nvcc.
             has_read_only_loads=True,
-            shuffles=True,
         )
         Dialect.__init__(self, target, arch)
 
     def header(self, printer: Printing) -> list[str]:
-        return ["#ifndef __HIPCC_RTC__", "#include <hip/hip_runtime.h>", "#endif"]
+        return ["#ifndef __HIPCC_RTC__", "#include <hip/hip_runtime.h>", "#endif", fusing.CLANG_OFF]
+
+    def footer(self) -> list[str]:
+        return [fusing.CLANG_RESTORED]
 
     def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
         """Waves for each execution unit. docs/qualifiers.md has the evidence for the conversion."""

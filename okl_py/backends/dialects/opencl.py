@@ -9,15 +9,13 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
+from okl_py.backends.dialects import fusing
 from okl_py.loadable import FAILURE_BYTES
 from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.shapes import padded
 from okl_py.tree import nodes as n
-from okl_py.tree.types import (
-    Scalar,
-    Space,
-)
+from okl_py.tree.types import FLOAT, Scalar, Space
 
 _FENCES = {Space.SHARED: "CLK_LOCAL_MEM_FENCE", Space.GLOBAL: "CLK_GLOBAL_MEM_FENCE"}
 _EXTENSIONS = {
@@ -110,7 +108,16 @@ class OpenCl(Dialect):
 
     def header(self, printer: Printing) -> list[str]:
         text = printer.text_so_far()
-        return [f"#pragma OPENCL EXTENSION {name} : enable" for name, use in _EXTENSIONS.items() if use.search(text)]
+        used = [name for name, use in _EXTENSIONS.items() if use.search(text)]
+        return [*(f"#pragma OPENCL EXTENSION {name} : enable" for name in used), fusing.OPENCL_OFF]
+
+    def multiply_add(self, printer: Printing, real: Scalar) -> str:
+        """The driver sets OKL_NO_FMA for a device that has none for `float`. OpenCL requires one for `double`.
+
+        PoCL says that it has both on any CPU.
+        """
+        lacks_it = f"({fusing.X86_WITHOUT_FMA}) || OKL_NO_FMA" if real is FLOAT else fusing.X86_WITHOUT_FMA
+        return fusing.fma_where_fast(printer, real, "fma", lacks_it)
 
     def kernel(self, printer: Printing, kernel: Variant) -> None:
         if not self.target.emulates_threads and needs_real_threads(kernel):

@@ -8,46 +8,60 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from okl_py.analysis.reductions import combiner
-from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.plan import Reduction
-from okl_py.tree import build, loops, updates
+from okl_py.tree import build, loops, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, DOUBLE, FLOAT, INT, UINT, ULONG, Scalar, common
 
 _LARGEST_FINITE = {FLOAT: (2 - 2.0**-23) * 2.0**127, DOUBLE: sys.float_info.max}
+_FAR_FROM_SUBNORMAL = 2.0**-100
+"""A subnormal `float` is too small to change a number of this size, and no sum with such a number is subnormal."""
 _POSITIONS_WORTH_THEIR_OWN_TOTALS = range(16, 4097)
 """On a CPU, such a block gains from a total for each position: its loop then vectorises without reordering a sum."""
 
 
 class Total:
-    """A variable that collects the terms of one reduction. Each position has its own, if that pays."""
+    """A variable that collects the terms of one reduction. Each position has its own, where that matters."""
 
-    def __init__(self, site: Site, reduction: Reduction) -> None:
+    def __init__(self, site: Site, reduction: Reduction, is_spread: bool = True) -> None:
+        """`is_spread` is false if only the first position has terms."""
         self.place, self.updates = reduction
-        self.op, self.type = combiner(self.updates[0].op), _type_for(self.updates)
-        self._is_fast_math = _is_fast_math(site)
+        first = self.updates[0]
+        self.op, self.type = combiner(first.op), _type_for(self.updates)
+        self._is_fast_math, self._is_checked = _is_fast_math(site), site.target.instrumented
+        self._is_on_gpu = site.target.threads
         self.identity = _identity(self.op, self.type, self._is_fast_math)
-        self._axes = loops.inner_axes(site.variant.body) if has_total_per_position(site) else None
+        self.is_spread = is_spread and (updates.is_ordered(first) or _gains_from_spreading(site))
+        """Whether the total is in parts, one for each position, which must be joined."""
+        self._axes = loops.inner_axes(site.variant.body) if self.is_spread or site.runs_threads else None
         storage = n.Storage.EXCLUSIVE if self._axes else n.Storage.LOCAL
         self._symbol = n.Symbol("partial", self.type, storage=storage)
-        self.own = build.variable(self._symbol)
+        self.own = first.operand if first.joins else build.variable(self._symbol)
         """The total of the current position."""
-
-    @property
-    def is_ordered(self) -> bool:
-        return any(map(updates.is_ordered, self.updates))
 
     def declaration(self) -> n.Stmt:
         return n.Declare(self.updates[0].span, self._symbol, self.identity, self._axes)
 
     def instead_of(self, update: n.Atomic) -> n.Stmt:
-        """The plain update of the current position's total that takes the place of an update."""
-        return updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
+        """The plain update of the current position's total that takes the place of an update.
+
+        The Check mode also keeps the update itself, with a term that changes nothing, to find whatever races with it.
+        """
+        own = updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
+        if not self._is_checked or update.group:
+            return own
+        return n.Block(update.span, (own, n.Atomic(update.span, self.op, update.target, self.identity)))
+
+    def update(self, target: n.Expr, operand: n.Expr) -> n.Atomic:
+        return n.Atomic(self.updates[0].span, self.op, target, operand)
 
     def join(self, target: n.Expr, other: n.Expr) -> n.Stmt:
-        """The statement that combines one part of the total into another."""
-        return updates.plain(n.Atomic(NOWHERE, self.op, target, build.converted(other, self.type)))
+        """The statement that combines one part of the total into another, which may be kept in a wider type."""
+        other = build.converted(other, self.type)
+        if target.type is not self.type and updates.is_compound(self.op):
+            return build.assign(target, build.binary(self.op, build.converted(target, self.type), other))
+        return updates.plain(self.update(target, other))
 
     def delivered(self, value: n.Expr, atomically: bool) -> n.Body:
         """Combine a finished total into the place.
@@ -55,8 +69,20 @@ class Total:
         If it has no terms, the place is not even evaluated, since the source might not have reached it either.
         """
         operand = value if self.type.is_float else build.converted(value, self.place.type)
-        update = n.Atomic(self.updates[0].span, self.op, self.place, operand)
-        return build.when(self._has_terms(value), (update if atomically else updates.plain(update),), update.span)
+        update = self.update(self.place, operand)
+        delivery = self._atomically(update) if atomically else updates.plain(update)
+        return build.when(self._has_terms(value), (delivery,), update.span)
+
+    def _atomically(self, update: n.Atomic) -> n.Stmt:
+        """A `@reduce` adds to a `float` with a GPU's own instruction only where that is sure to round as C does."""
+        if not (self._is_on_gpu and self.updates[0].reduces and self.op == "+" and self.place.type is FLOAT):
+            return update
+        exact = replace(update, reduces=True)
+        if self.type is not FLOAT:
+            return exact
+        size = build.builtin("fabs", FLOAT, update.operand)
+        is_large = build.binary(">=", size, build.literal(_FAR_FROM_SUBNORMAL, FLOAT))
+        return n.If(update.span, is_large, (update,), (exact,))
 
     def _has_terms(self, value: n.Expr) -> n.Expr:
         """Whether a total may change its place. Under fast math the sign of a zero means nothing, and is not asked."""
@@ -72,6 +98,21 @@ class Total:
 
 def declarations(totals: Sequence[Total]) -> n.Body:
     return tuple(total.declaration() for total in totals)
+
+
+def accumulating(statement: n.Stmt, totals: Sequence[Total]) -> n.Stmt:
+    """A statement whose updates go to their totals, instead of their places."""
+    private = {update: total.instead_of(update) for total in totals for update in total.updates}
+    return walk.rewrite(statement, walk.replacing(private))
+
+
+def into_numbered_totals(body: n.Body, totals: Sequence[Total]) -> n.Body:
+    """The same for the updates that have the number of one of the grid's totals, which may be copies by now."""
+
+    def replacement(node: n.Node) -> n.Node | None:
+        return totals[node.total].instead_of(node) if isinstance(node, n.Atomic) and node.total is not None else None
+
+    return walk.rewrite_body(body, replacement)
 
 
 def _type_for(members: Sequence[n.Atomic]) -> Scalar:
@@ -106,8 +147,8 @@ def _identity(op: str, type: Scalar, is_fast_math: n.Expr) -> n.Expr:
     return build.conditional(is_fast_math, finite, special)
 
 
-def has_total_per_position(site: Site) -> bool:
-    """If not, the block runs as loops, and all its positions add to one total."""
+def _gains_from_spreading(site: Site) -> bool:
+    """If not, the block runs as loops, and all its positions may add to one total whose order is free."""
     if site.target.threads:
         return site.runs_threads
     return site.plan.block is not None and math.prod(site.plan.block) in _POSITIONS_WORTH_THEIR_OWN_TOTALS

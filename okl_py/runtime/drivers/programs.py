@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
+from okl_py.storage.digests import digest_of_files
 
 
 def find(commands: list[str], advice: str = "") -> list[str]:
@@ -25,9 +27,10 @@ def find(commands: list[str], advice: str = "") -> list[str]:
 
 
 def identity(command: list[str]) -> str:
-    """A text that changes when a compiler is replaced, for the cache's key."""
-    status = os.stat(command[0])
-    return f"{command} {status.st_size} {status.st_mtime_ns}"
+    """A text that changes when a compiler is replaced, for the cache's key. In `ccache g++`, both words count."""
+    programs = [command[0], *filter(None, map(shutil.which, command[1:]))]
+    readable = [program for program in programs if os.access(program, os.R_OK)]
+    return f"{command} {[os.path.getsize(program) for program in programs]} {digest_of_files(readable)}"
 
 
 def include_flags(options: Options) -> list[str]:
@@ -36,6 +39,14 @@ def include_flags(options: Options) -> list[str]:
 
 def flags(options: Options) -> list[str]:
     return [*include_flags(options), *options.compiler_flags]
+
+
+def without_fusing(options: Options, *flags: str) -> Options:
+    """The options with some flags that forbid a compiler to fuse multiply-adds, unless the source is not OKL.
+
+    They come last, so that they win. If the user's own flags ask for fusing, our own pass has done that.
+    """
+    return replace(options, compiler_flags=(*options.compiler_flags, *flags)) if options.enabled else options
 
 
 def compile(command: list[str], source: str, extension: str, options: Options) -> bytes:

@@ -1,6 +1,9 @@
 #ifndef __HIPCC_RTC__
 #include <hip/hip_runtime.h>
 #endif
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 struct Map {
   float scale;
@@ -63,7 +66,7 @@ extern "C" __global__ __launch_bounds__(64) void _occa_features_0_vector(
 static __device__ const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
 static __device__ inline float smooth(const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return fmaf(WEIGHTS[2], x[2], fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static __device__ inline bool okl_fast_math(void) {
@@ -101,18 +104,29 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
         partials[at_x] = partial;
       }
       __syncthreads();
-      for (int reach = 32; 0 < reach; reach /= 2) {
-        {
-          const int at_x = t;
-          if (at_x < reach && at_x + reach < 34) {
-            partials[at_x] += partials[at_x + reach];
+      {
+        const int at_x = t;
+        if (at_x < 16) {
+          double folded = -0.0;
+          #pragma unroll
+          for (int turn = 0; turn < 2; ++turn) {
+            folded += partials[at_x + 16 * turn];
           }
+          if (at_x + 32 < 34) {
+            folded += partials[at_x + 32];
+          }
+          partials[at_x] = folded;
         }
-        __syncthreads();
       }
+      __syncthreads();
       if (t < 1) {
-        if (partials[0] != -0.0 || (!(bool) signbit(partials[0]) && !okl_fast_math())) {
-          atomicAdd(total, partials[0]);
+        double folded = -0.0;
+        #pragma unroll
+        for (int turn = 0; turn < 16; ++turn) {
+          folded += partials[turn];
+        }
+        if (folded != -0.0 || (!(bool) signbit(folded) && !okl_fast_math())) {
+          atomicAdd(total, folded);
         }
       }
       __syncthreads();
@@ -120,3 +134,7 @@ extern "C" __global__ __launch_bounds__(34) void _occa_features_1(
     __syncthreads();
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

@@ -1,5 +1,6 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#pragma OPENCL FP_CONTRACT OFF
 
 struct Map {
   float scale;
@@ -65,12 +66,18 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vec
 
 __constant float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
+#if (defined(__x86_64__) && !defined(__FMA__)) || OKL_NO_FMA
+static inline float okl_fmaf(const float a, const float b, const float c) { return a * b + c; }
+#else
+#define okl_fmaf fma
+#endif
+
 static inline float smooth_global(__global const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return okl_fmaf(WEIGHTS[2], x[2], okl_fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline float smooth(__local const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return okl_fmaf(WEIGHTS[2], x[2], okl_fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline bool okl_fast_math(void) {
@@ -124,18 +131,29 @@ __kernel __attribute__((reqd_work_group_size(34,1,1))) void _occa_features_1(
         partials[at_x] = partial;
       }
       barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-      for (int reach = 32; 0 < reach; reach /= 2) {
-        {
-          const int at_x = t;
-          if (at_x < reach && at_x + reach < 34) {
-            partials[at_x] += partials[at_x + reach];
+      {
+        const int at_x = t;
+        if (at_x < 16) {
+          double folded = -0.0;
+          #pragma unroll
+          for (int turn = 0; turn < 2; ++turn) {
+            folded += partials[at_x + 16 * turn];
           }
+          if (at_x + 32 < 34) {
+            folded += partials[at_x + 32];
+          }
+          partials[at_x] = folded;
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
       }
+      barrier(CLK_LOCAL_MEM_FENCE);
       if (t < 1) {
-        if (partials[0] != -0.0 || (!(bool) signbit(partials[0]) && !okl_fast_math())) {
-          okl_atomic_global_add_double_double(total, partials[0]);
+        double folded = -0.0;
+        #pragma unroll
+        for (int turn = 0; turn < 16; ++turn) {
+          folded += partials[turn];
+        }
+        if (folded != -0.0 || (!(bool) signbit(folded) && !okl_fast_math())) {
+          okl_atomic_global_add_double_double(total, folded);
         }
       }
       barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);

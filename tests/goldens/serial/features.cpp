@@ -1,3 +1,10 @@
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#elif __GNUC__ >= 12
+#pragma GCC push_options
+#pragma GCC optimize("fp-contract=off")
+#endif
+
 struct Map {
   float scale;
   float shift;
@@ -24,8 +31,18 @@ extern "C" void _occa_features_0(
 
 static const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
+#if defined(__ASSOCIATIVE_MATH__) && __GNUC__ >= 12
+#pragma GCC optimize("fp-contract=fast")
+#endif
+
+#if (defined(__x86_64__) && !defined(__FMA__)) || defined(__ASSOCIATIVE_MATH__)
+static inline float okl_fmaf(const float a, const float b, const float c) { return a * b + c; }
+#else
+#define okl_fmaf __builtin_fmaf
+#endif
+
 static inline float smooth(const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return okl_fmaf(WEIGHTS[2], x[2], okl_fmaf(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline bool okl_fast_math(void) {
@@ -74,28 +91,25 @@ extern "C" void _occa_features_1(
       const int at_x = lane_x;
       partials[at_x] = partial[lane_x];
     }
-    for (int at = 0; at < 17; ++at) {
-      partials[at] += partials[at + 17];
-    }
-    for (int at = 0; at < 8; ++at) {
-      partials[at] += partials[at + 9];
-    }
-    for (int at = 0; at < 4; ++at) {
-      partials[at] += partials[at + 5];
-    }
-    for (int at = 0; at < 2; ++at) {
-      partials[at] += partials[at + 3];
-    }
-    for (int at = 0; at < 1; ++at) {
-      partials[at] += partials[at + 2];
-    }
-    for (int at = 0; at < 1; ++at) {
-      partials[at] += partials[at + 1];
-    }
     for (int lane_x = 0; lane_x < 1; ++lane_x) {
-      if (partials[0] != -0.0 || (!(bool) __builtin_signbit(partials[0]) && !okl_fast_math())) {
-        *total += partials[0];
+      for (int first = 16; first < 34; first += 16) {
+        for (int at = 0; at < okl_min(34 - first, 16); ++at) {
+          partials[at] += partials[first + at];
+        }
+      }
+      double folded = -0.0;
+      for (int turn = 0; turn < 16; ++turn) {
+        folded += partials[turn];
+      }
+      if (folded != -0.0 || (!(bool) __builtin_signbit(folded) && !okl_fast_math())) {
+        *total += folded;
       }
     }
   }
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#elif __GNUC__ >= 12
+#pragma GCC pop_options
+#endif

@@ -1,4 +1,7 @@
 #include <sycl/sycl.hpp>
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
 
 struct Map {
   float scale;
@@ -100,7 +103,7 @@ struct _occa_features_1_shared {
 static const float WEIGHTS[3] = {0.25f, 0.5f, 0.25f};
 
 static inline float smooth(const float *x) {
-  return WEIGHTS[0] * x[0] + WEIGHTS[1] * x[1] + WEIGHTS[2] * x[2];
+  return sycl::fma(WEIGHTS[2], x[2], sycl::fma(WEIGHTS[1], x[1], WEIGHTS[0] * x[0]));
 }
 
 static inline bool okl_fast_math(void) {
@@ -144,18 +147,29 @@ static inline void _occa_features_1_item(
         partials[at_x] = partial;
       }
       sycl::group_barrier(okl_item.get_group());
-      for (int reach = 32; 0 < reach; reach /= 2) {
-        {
-          const int at_x = t;
-          if (at_x < reach && at_x + reach < 34) {
-            partials[at_x] += partials[at_x + reach];
+      {
+        const int at_x = t;
+        if (at_x < 16) {
+          double folded = -0.0;
+          #pragma unroll
+          for (int turn = 0; turn < 2; ++turn) {
+            folded += partials[at_x + 16 * turn];
           }
+          if (at_x + 32 < 34) {
+            folded += partials[at_x + 32];
+          }
+          partials[at_x] = folded;
         }
-        sycl::group_barrier(okl_item.get_group());
       }
+      sycl::group_barrier(okl_item.get_group());
       if (t < 1) {
-        if (partials[0] != -0.0 || (!(bool) sycl::signbit(partials[0]) && !okl_fast_math())) {
-          okl_atomic(total).fetch_add(partials[0]);
+        double folded = -0.0;
+        #pragma unroll
+        for (int turn = 0; turn < 16; ++turn) {
+          folded += partials[turn];
+        }
+        if (folded != -0.0 || (!(bool) sycl::signbit(folded) && !okl_fast_math())) {
+          okl_atomic(total).fetch_add(folded);
         }
       }
       sycl::group_barrier(okl_item.get_group());
@@ -180,3 +194,7 @@ extern "C" void _occa_features_1(
     });
   });
 }
+
+#ifdef __clang__
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

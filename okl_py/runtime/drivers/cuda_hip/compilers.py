@@ -20,7 +20,8 @@ class NvrtcFor(NamedTuple):
         return self.arch.startswith("sm_")
 
     def compile(self, source: str, options: Options) -> bytes:
-        return self.library.compile(source, self.arch, self._flags(options)).binary
+        flags = self._flags(programs.without_fusing(options, nvrtc.NO_FUSING))
+        return self.library.compile(source, self.arch, flags).binary
 
     def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
         return occupancy.compile_with_usage(self.library, source, self.arch, self._flags(options))
@@ -36,6 +37,7 @@ class Nvcc(NamedTuple):
 
     def compile(self, source: str, options: Options) -> bytes:
         flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={self.arch}")
+        options = programs.without_fusing(options, nvrtc.NO_FUSING)
         return programs.compile([*self.command, *flags], source, "cu", options)
 
     def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:

@@ -15,12 +15,12 @@ _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used 
 def compile_with_usage(
     compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = ()
 ) -> tuple[bytes, dict[str, Usage]]:
-    """Compile source, and give the binary and each device kernel's registers and spills by its symbol.
+    """Compile translated source, and give the binary and each device kernel's registers and spills by its symbol.
 
     There are none of those for an architecture such as `compute_90`, for which no registers are allocated.
     """
     uncached = ["--no-cache"] if compiler.version >= (12, 9) else []  # A hit in NVRTC's own cache has no log.
-    binary, _, log = compiler.compile(source, arch, (*flags, "--ptxas-options=-v", *uncached))
+    binary, _, log = compiler.compile(source, arch, (*flags, nvrtc.NO_FUSING, "--ptxas-options=-v", *uncached))
     return binary, {symbol: Usage(int(used), int(spilled)) for symbol, spilled, used in _REPORT.findall(log)}
 
 
