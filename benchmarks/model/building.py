@@ -73,10 +73,13 @@ class Nest:
         }
 
     def recipe(self, settings):
+        """It is None if one of the settings is no longer legal."""
         recipe = Recipe()
         for step in (step for step in self.rewriter.steps if step.name in settings):
-            setting = next(each for each in self.choices[step.name] if step.as_property(each) == settings[step.name])
-            recipe = recipe.with_setting(step, setting)
+            legal = [each for each in self.choices.get(step.name, ()) if step.as_property(each) == settings[step.name]]
+            if not legal:
+                return None
+            recipe = recipe.with_setting(step, legal[0])
         return recipe
 
     def loadable(self, variant):
@@ -92,7 +95,7 @@ class Nest:
         return Loadable(name, parameters, entries, text, self._dialect.extension, runtime_launcher(kernel))
 
 
-class _Compiler:
+class Compiler:
     """Compiles each variant of a nest once."""
 
     def __init__(self, nest):
@@ -117,7 +120,7 @@ def build(case, arch, spread):
     deadline = time.monotonic() + _MOST_SECONDS_FOR_A_KERNEL
     with room_to_compile():
         plain, nest = Nest(case, {"arch": arch, "optimize": False}), Nest(case, {"arch": arch})
-        compiler, search, trials = _Compiler(nest), nest.search(), {}
+        compiler, search, trials = Compiler(nest), nest.search(), {}
 
         def number(recipe):
             """Builds a recipe, and gives its place among the trials. It is None if a step or the compiler refuses."""
@@ -137,7 +140,7 @@ def build(case, arch, spread):
         for recipe in _random_recipes(nest, search, random.Random(case.name), spread):
             if time.monotonic() < deadline:
                 number(recipe)
-        return Binaries(_Compiler(plain).compiled(plain.site.variant)[0], list(trials.values()), picks)
+        return Binaries(Compiler(plain).compiled(plain.site.variant)[0], list(trials.values()), picks)
 
 
 def _random_recipes(nest, search, generator, count):
@@ -154,10 +157,12 @@ def _random_recipes(nest, search, generator, count):
 
 
 def recounted(case, kernel):
-    """A kernel's timings, with the counts that the compiler makes now."""
+    """A kernel's timings with the counts that the compiler makes now, less the recipes that it can no longer make."""
     with room_to_compile():
         nest = Nest(case, {"arch": f"sm_{kernel.capability}"})
         demands = Demands(nest.site, nest.rewriter)
-        effects = [nest.rewriter.effect(nest.recipe(trial.settings)) for trial in kernel.trials]
-        trials = [trial._replace(demand=demands.of(each)) for trial, each in zip(kernel.trials, effects, strict=True)]
+        recipes = [(trial, nest.recipe(trial.settings)) for trial in kernel.trials]
+        trials = [trial._replace(demand=demands.of(nest.rewriter.effect(each))) for trial, each in recipes if each]
+    if dropped := len(kernel.trials) - len(trials):
+        print(f"{kernel.name}: dropped {dropped} recipes that are no longer legal", flush=True)
     return kernel._replace(trials=trials)

@@ -5,6 +5,7 @@ It needs SciPy, but no GPU and no checkout.
 
 import argparse
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from benchmarks.harness import Table
 from benchmarks.model import timings
 from benchmarks.model.report import speed_table
+from okl_py.backends.dialects.registry import dialect_for
 from okl_py.machine.architecture import NVIDIA, Usage
 from okl_py.passes.search import constants, model
 from okl_py.passes.search.demand import Demand
@@ -20,7 +22,8 @@ from okl_py.passes.search.selection import Selection, Trials, spills_badly
 
 _USUAL_ERROR = 0.07
 """An error in a logarithm counts by its square up to about this size, and beyond that only in proportion."""
-_FIRST_FOR_REGISTERS = constants.Constants._fields.index("fewest_registers")
+_BOUNDS = np.log([1e-4, 1e6])
+"""They hold a constant that the timings say nothing about."""
 
 
 class Errors:
@@ -58,8 +61,14 @@ class Errors:
         guess = [model.expected_usage(fit, t.demand, model.needed_registers(fit, t.demand))[0] for t in self._all]
         return np.log(np.array(guess) / [trial.usage.registers for trial in self._all])
 
-    def time_residuals(self, fit):
-        """Their squares add up to what the fit makes least. Fast recipes count for more, and outliers for less."""
+    def parts(self):
+        """The constants for time and those for registers, each with the residuals whose squares they make least."""
+        names = constants.Constants._fields
+        first = names.index("fewest_registers")
+        return (names[:first], self._weighted), (names[first:], self.of_registers)
+
+    def _weighted(self, fit):
+        """The errors in time, among which those of fast recipes count for more, and outliers for less."""
         errors = self.of_times(fit) * self._weights
         return errors / (1 + (errors / _USUAL_ERROR) ** 2) ** 0.25
 
@@ -68,17 +77,17 @@ def fitted(kernels, start):
     """The constants for some kernels. They are varied as logarithms, which keeps them positive."""
     from scipy.optimize import least_squares
 
-    errors, fit = Errors(kernels), start
-    for names, residuals in (
-        (fit._fields[:_FIRST_FOR_REGISTERS], errors.time_residuals),
-        (fit._fields[_FIRST_FOR_REGISTERS:], errors.of_registers),
-    ):
+    def varied(logarithms, names):
+        return fit._replace(**dict(zip(names, np.exp(logarithms).tolist(), strict=True)))
 
-        def at(logarithms, fit=fit, names=names):
-            return fit._replace(**dict(zip(names, np.exp(logarithms).tolist(), strict=True)))
+    def residuals_at(logarithms, names, residuals):
+        return residuals(varied(logarithms, names))
 
+    fit = start
+    for names, residuals in Errors(kernels).parts():
         first = np.log([getattr(fit, name) for name in names])
-        fit = at(least_squares(lambda x, at=at, residuals=residuals: residuals(at(x)), first, ftol=1e-6).x)
+        best = least_squares(residuals_at, first, bounds=_BOUNDS, ftol=1e-7, args=(names, residuals))
+        fit = varied(best.x, names)
     return constants.Constants(*(float(f"{value:.3g}") for value in fit))
 
 
@@ -86,7 +95,9 @@ def selection(kernel, fit, has_compiler=True):
     """A selection among the recipes that were timed, and their trials. The recorded reports stand for a compiler."""
     trials = {Recipe(frozenset((k, repr(v)) for k, v in trial.settings.items())): trial for trial in kernel.trials}
     measure = (lambda recipes: [trials[recipe].usage for recipe in recipes]) if has_compiler else None
-    demands = {recipe: trial.demand for recipe, trial in trials.items()}
+    printable = dialect_for("CUDA", None).target.static_shared_limit
+    room = math.inf if has_compiler else max(printable, kernel.trials[0].shared_bytes)
+    demands = {recipe: trial.demand for recipe, trial in trials.items() if trial.shared_bytes <= room}
     asked = Trials(lambda recipe: trials[recipe].shared_bytes, measure)
     return Selection(fit, NVIDIA[kernel.capability], demands, Recipe(), asked), trials
 

@@ -6,7 +6,7 @@ from benchmarks.harness import Table
 
 
 def speed_table(title, speeds):
-    """`speeds` pairs each kernel with its speed under each way to choose. A cell has the geometric mean and the least."""
+    """`speeds` pairs each kernel with its speed for each way to choose. A cell has the geometric mean and the least."""
     ways = list(speeds[0][1]) if speeds else []
     table = Table(title, ["family", "kernels", *ways])
     for family in sorted({kernel.family for kernel, _ in speeds}):

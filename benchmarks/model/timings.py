@@ -71,6 +71,8 @@ def _trial(row):
 
 
 def _short(value):
+    """A real number keeps four digits, or all those before its point."""
     if isinstance(value, float):
-        return round(value) if value.is_integer() or value > 1000 else float(f"{value:.4g}")
+        short = float(f"{value:.4g}")
+        return round(value) if short.is_integer() else short
     return int(value) if isinstance(value, bool) else value

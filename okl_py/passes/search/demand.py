@@ -1,6 +1,6 @@
 """Counts what one block would ask of a multiprocessor under some steps, from the counts of the nest as written.
 
-Nothing here is fitted. The file of timings records these counts, so after a change to them it must be recounted.
+Nothing here is fitted. The timings record these counts, so a new way of counting needs the collector's `--recount`.
 """
 
 from __future__ import annotations

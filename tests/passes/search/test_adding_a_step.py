@@ -6,12 +6,13 @@ import pytest
 
 import okl_py as okl
 from okl_py.diagnostics import Declined
-from okl_py.passes.search import recipe
+from okl_py.passes.compilation import Site
+from okl_py.passes.search import recipe, tune
 from okl_py.passes.steps.step import OnOffStep
 from okl_py.plan import Remark
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from tests.support.stages import after, nest, start
+from tests.support.stages import before, nest, start
 
 
 class MultiplyByReciprocal(OnOffStep):
@@ -68,5 +69,7 @@ def test_a_remark_says_why_it_is_not_legal():
 
 
 def test_a_contest_has_contenders_with_it_and_without():
-    (kernel,) = after("tune", start(halving(60), props={"autotune": True}, for_runtime=True)).kernels
-    assert {each.properties["reciprocal"] for each in kernel.nests[0].contenders[1:]} == {False, True}
+    compilation = before("tune", start(halving(60)))
+    (kernel,) = compilation.kernels
+    site = Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0])
+    assert {properties["reciprocal"] for _, properties in tune.contenders(site)} == {False, True}

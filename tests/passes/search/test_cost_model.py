@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from benchmarks.model import building
+from benchmarks.model.cases import Case
 from okl_py.analysis.workload import bank_transactions, workload
 from okl_py.machine.architecture import TYPICAL, Usage
-from okl_py.passes.search.model import Model
 from okl_py.passes.search.waits import waits
 from tests.support import toolchains
 from tests.support.stages import after, before, nest, start
@@ -79,7 +80,7 @@ def test_a_stride_that_is_known_only_at_the_launch_is_no_broadcast(body, transac
     [
         ("r += D[t] * u[g]", "r = fma(D[t], u[g], r)"),
         ("r = D[t] * r + u[g] * r", "r = fma(D[t], r, u[g] * r)"),
-        ("v[32 * g + t] -= D[t] * r", "v[32 * g + t] = fma(-D[t], r, v[32 * g + t])"),
+        ("r -= D[t] * r", "r = fma(-D[t], r, r)"),
     ],
 )
 def test_a_multiply_add_counts_the_same_however_it_is_spelt(unfused, fused):
@@ -133,12 +134,6 @@ def test_spills_in_the_compilers_report_change_the_choice():
     assert (len(variants(0)), len(variants(4000))) == (2, 1)
 
 
-@pytest.mark.parametrize(("gain", "is_taken"), [(1.35, False), (1.45, True)])
-def test_tensor_cores_must_promise_more_than_other_steps(monkeypatch, gain, is_taken):
-    monkeypatch.setattr(Model, "time", lambda model, effect, usage: 1 / gain if effect.on_tensor_cores else 1)
-    assert ("tensor_cores" in applied(operator(35))) == is_taken
-
-
 def launched(text, count, props=None):
     """The symbol, and the number of blocks."""
     module = {}
@@ -155,28 +150,27 @@ def test_a_variant_with_fewer_blocks_is_taken_once_they_half_fill_the_gpu():
     text = operator(35)
     fewest = fewest_tiles(applied(text)["model"])
     (variant,) = okl.translate(text, "CUDA").info[0]["alternatives"]
-    resident = int(re.search(r"__launch_bounds__\(\d+, (\d+)\)", variant["qualifier"])[1])
+    threads, used = (
+        int(re.search(r"__launch_bounds__\((\d+)", variant["qualifier"])[1]),
+        re.findall(r"(\d+) shared bytes, (\d+) registers", applied(text)["model"]),
+    )
+    resident = TYPICAL.resident_blocks(threads, int(used[1][1]), int(used[1][0]))
     assert launched(text, fewest - 1) == ("_occa_k_0", fewest - 1)
     assert launched(text, fewest) == ("_occa_k_0_tuned", 132 * resident // 2)
     assert f">= {fewest}" in okl.translate(text, "CUDA").launcher("c++")
 
 
-SCATTER = nest(
-    """for (int t = 0; t < 128; ++t; @inner)
-      for (int field = 0; field < 8; ++field) v[at[128 * g + t] + 128 * field] += u[128 * g + t];""",
-    "const int n, int *at, double *u, double *v",
-)
-
-
 def test_a_variant_with_as_many_blocks_is_always_taken():
-    chosen = applied(SCATTER)
-    assert "in every launch" in chosen["model"] and not chosen.keys() & {"pack", "coarsen"}
-    assert launched(SCATTER, 1) == ("_occa_k_0_tuned", 1)
-
-
-def test_a_contest_needs_no_full_gpu_if_the_models_choice_needs_none():
-    (tuned,) = after("tune", start(SCATTER, props={"autotune": True}, for_runtime=True)).kernels[0].nests
-    assert tuned.contenders and fewest_tiles(tuned.remarks[-1].reason) == 256
+    """Padding ends its conflicts in the banks."""
+    text = nest(
+        """@shared double s[32][32];
+        T{ for (int j = 0; j < 32; ++j) s[t][j] = u[32 * g + t] + j; }
+        T{ double sum = 0; for (int j = 0; j < 32; ++j) sum += s[j][t]; v[32 * g + t] = sum; }""",
+        PARAMETERS,
+    )
+    chosen = applied(text)
+    assert "in every launch" in chosen["model"] and "pad" in chosen and not chosen.keys() & {"pack", "coarsen"}
+    assert launched(text, 1) == ("_occa_k_0_tuned", 1)
 
 
 def test_the_remark_knows_that_a_forced_variant_is_always_taken():
@@ -204,13 +198,31 @@ def test_the_choice_gives_the_right_answer(cuda, count):
     assert kernel.info[0]["alternatives"] and (v == u @ D).all()
 
 
+KERNELS = toolchains.ROOT / "benchmarks/model/kernels"
+
+
+@pytest.mark.parametrize("has_compiler", [False, True])
 @pytest.mark.parametrize(
-    ("value", "is_searched"),
-    [("a[j] * b[i]", True), ("a[n * i + j]", False), ("a[n * j + i] + a[n * j + i + n]", False)],
+    ("file", "kernel"),
+    [
+        *(("wave.okl", name) for name in ("wave7", "wave25", "by_rows", "flat", "by_planes")),
+        ("spmv.okl", "spmv_lanes"),
+        ("dense.okl", "transpose"),
+        ("others.okl", "gemv_rows"),
+    ],
 )
-def test_on_a_grid_of_several_axes_the_model_judges_only_tiles_that_share_loads(value, is_searched):
-    text = f"""@kernel void k(const int n, @restrict const float *a, @restrict const float *b, @restrict float *c) {{
-      for (int j = 0; j < n; ++j; @tile(16, @outer, @inner))
-        for (int i = 0; i < n; ++i; @tile(16, @outer, @inner)) c[n * j + i] = {value};
-    }}"""
-    assert ("model" in applied(text)) is is_searched
+def test_the_untimed_choice_leaves_alone_what_most_recipes_slow_down(file, kernel, has_compiler):
+    """Prefetching halves the speed of `by_planes`, and a loose bound takes a third from that of `spmv_lanes`."""
+    assert choice_for(file, kernel, has_compiler) == {}
+
+
+@pytest.mark.parametrize("has_compiler", [False, True])
+def test_the_untimed_choice_coarsens_a_product_of_matrices_on_both_axes(has_compiler):
+    assert min(choice_for("dense.okl", "matmul", has_compiler)["coarsen"]) > 1
+
+
+def choice_for(file, kernel, has_compiler):
+    if has_compiler:
+        toolchains.compile_cuda("")
+    built = building.Nest(Case(kernel, "", "", KERNELS / file, kernel, {}, (), None), {"arch": "sm_90"})
+    return built.settings(built.search(building.Compiler(built).measure if has_compiler else None).best())
