@@ -38,7 +38,6 @@ def test_on_the_timings_the_choice_is_safe_and_the_contenders_come_close_to_the_
 
 
 def test_the_fitter_finds_the_constants_again(kernels, tmp_path, capsys):
-    pytest.importorskip("scipy")
     committed = constants.fitted()
     start = constants.Constants(*(value * (1.3 if at % 2 else 0.9) for at, value in enumerate(committed)))
     assert fit.fitted(kernels, start) == pytest.approx(committed, rel=0.03)

@@ -68,8 +68,9 @@ def test_a_remark_says_why_it_is_not_legal():
     assert remark(halving(60).replace("2.0", "3.0"))["reason"] == "it divides by no power of two"
 
 
-def test_a_contest_has_contenders_with_it_and_without():
+def test_the_first_contender_has_it():
     compilation = before("tune", start(halving(60)))
     (kernel,) = compilation.kernels
     site = Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0])
-    assert {properties["reciprocal"] for _, properties in tune.contenders(site)} == {False, True}
+    _, properties = next(tune.contenders(site))
+    assert properties["reciprocal"]

@@ -150,11 +150,9 @@ def test_a_variant_with_fewer_blocks_is_taken_once_they_half_fill_the_gpu():
     text = operator(35)
     fewest = fewest_tiles(applied(text)["model"])
     (variant,) = okl.translate(text, "CUDA").info[0]["alternatives"]
-    threads, used = (
-        int(re.search(r"__launch_bounds__\((\d+)", variant["qualifier"])[1]),
-        re.findall(r"(\d+) shared bytes, (\d+) registers", applied(text)["model"]),
-    )
-    resident = TYPICAL.resident_blocks(threads, int(used[1][1]), int(used[1][0]))
+    threads = int(re.search(r"__launch_bounds__\((\d+)", variant["qualifier"])[1])
+    _, (shared_bytes, registers) = re.findall(r"(\d+) shared bytes, (\d+) registers", applied(text)["model"])
+    resident = TYPICAL.resident_blocks(threads, int(registers), int(shared_bytes))
     assert launched(text, fewest - 1) == ("_occa_k_0", fewest - 1)
     assert launched(text, fewest) == ("_occa_k_0_tuned", 132 * resident // 2)
     assert f">= {fewest}" in okl.translate(text, "CUDA").launcher("c++")
