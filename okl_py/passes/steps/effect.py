@@ -26,7 +26,9 @@ class Effect(NamedTuple):
     on_tensor_cores: bool = False
     posted_updates: frozenset[n.Stmt] = frozenset()
     """The updates for whose old values no thread waits."""
-    is_prefetched: bool = False
+    prefetched_bytes: int = 0
+    serial_prefetches: int = 0
+    """These two are for one tile. If each position asks for a stretch of its own, all but the first must take turns."""
 
     @property
     def copies(self) -> int:
@@ -50,8 +52,5 @@ class Estimates(Protocol):
     def most_registers(self, effect: Effect) -> int:
         """How many registers a thread may take, for the block and its bound."""
 
-    def needed_registers(self, effect: Effect) -> float:
-        """How many registers a thread is expected to take if nothing limits it."""
-
-    def resident_blocks(self, effect: Effect, registers: int) -> int:
-        """How many blocks one multiprocessor holds at a time, which is zero if none fits."""
+    def most_blocks(self, effect: Effect) -> int:
+        """How many blocks one multiprocessor could hold, however few registers they took. It is zero if none fits."""

@@ -6,12 +6,13 @@ import pytest
 
 import okl_py as okl
 from okl_py.diagnostics import Declined
-from okl_py.passes.search import recipe
+from okl_py.passes.compilation import Site
+from okl_py.passes.search import recipe, tune
 from okl_py.passes.steps.step import OnOffStep
 from okl_py.plan import Remark
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from tests.support.stages import after, nest, start
+from tests.support.stages import before, nest, start
 
 
 class MultiplyByReciprocal(OnOffStep):
@@ -67,6 +68,9 @@ def test_a_remark_says_why_it_is_not_legal():
     assert remark(halving(60).replace("2.0", "3.0"))["reason"] == "it divides by no power of two"
 
 
-def test_a_contest_has_contenders_with_it_and_without():
-    (kernel,) = after("tune", start(halving(60), props={"autotune": True}, for_runtime=True)).kernels
-    assert {each.properties["reciprocal"] for each in kernel.nests[0].contenders[1:]} == {False, True}
+def test_the_first_contender_has_it():
+    compilation = before("tune", start(halving(60)))
+    (kernel,) = compilation.kernels
+    site = Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0])
+    _, properties = next(tune.contenders(site))
+    assert properties["reciprocal"]

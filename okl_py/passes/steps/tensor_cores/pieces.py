@@ -14,7 +14,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from okl_py.analysis.workload import bank_passes
+from okl_py.analysis.workload import bank_transactions
 from okl_py.machine.architecture import Architecture, MatrixInstruction
 from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.tensor_cores.contractions import Contraction, MatrixProduct
@@ -22,7 +22,7 @@ from okl_py.plan import Shape
 from okl_py.tree.types import DOUBLE, Space, round_up
 
 _CYCLES_PER_FRAGMENT = {Space.GLOBAL: 7.1, Space.SHARED: 2.0}
-"""The cost model's own fit has cheaper loads, with which `partition` would choose pieces up to a tenth slower."""
+"""These weights only shape the pieces of one product. The cost model then prices the result by its own."""
 _LATENCY_CYCLES_PER_RUN = 60
 _USUAL_RESIDENT_WARPS = 20
 _SLOWDOWN_PER_INSTRUCTION = 0.07
@@ -137,12 +137,12 @@ def row_padding(instruction: MatrixInstruction, row: int) -> int:
 def column_stride(warps: Warps, rows: int, paired: int) -> int:
     """The elements from one column of the result to the next, padded so that a warp's stores spread over the banks."""
 
-    def passes(stride: int) -> float:
+    def transactions(stride: int) -> float:
         strides = (2 * stride, 1, 0) if paired == 0 else (2, stride, 0)
         half_warp = warps.instruction.depth, warps.instruction.lines // 2, 1
-        return bank_passes(warps.machine, tuple(each * DOUBLE.size for each in strides), half_warp, DOUBLE.size)
+        return bank_transactions(warps.machine, tuple(each * DOUBLE.size for each in strides), half_warp, DOUBLE.size)
 
-    return min(range(rows, rows + 4), key=passes)
+    return min(range(rows, rows + 4), key=transactions)
 
 
 def in_whole_warps(machine: Architecture, block: Shape) -> Shape:
@@ -162,14 +162,11 @@ class ProductWork(NamedTuple):
     cycles: float = 0
     """How long it keeps the tensor cores busy."""
     multiply_adds: float = 0
-    sums: float = 0
-    """How many sums pass through `@shared` memory."""
     stops: float = 0
     """How often the block stops for a contraction."""
-    busiest_pieces: float = 0
     busiest_instructions: float = 0
     busiest_waits: float = 0
-    """These three count what its busiest warp does. A wait is for the loads of the trips that are unrolled together."""
+    """These two count what its busiest warp does. A wait is for the loads of the trips that are unrolled together."""
     shared_bytes: int = 0
     registers: int = 0
     """The registers that a thread needs for the sums and the factors of one run of trips."""
@@ -201,11 +198,10 @@ def product_work(contractions: Sequence[Contraction], warps: Warps, effect: Effe
             for_sums = _REGISTERS_FOR_THE_SUMS_OF_AN_INSTRUCTION * chosen.instructions
             registers = max(registers, for_sums + _REGISTERS_PER_DOUBLE * sum(chosen.fragments))
         issued += repeats * instructions * (1 if warps.has_whole_instruction else 2)
-        totals["sums"] += repeats * sums
         totals["stops"] += repeats
         busiest = repeats * -(-pieces // warps.number) / pieces
-        for name, count in (("pieces", pieces), ("instructions", instructions), ("waits", waits)):
-            totals[f"busiest_{name}"] += busiest * count
+        totals["busiest_instructions"] += busiest * instructions
+        totals["busiest_waits"] += busiest * waits
         most_sums = max(most_sums, sums)
     totals["cycles"] = instruction.cycles * issued
     totals["multiply_adds"] = 2 * instruction.lines**2 * instruction.depth * issued
