@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from okl_py.occa.fields import unpacked
+from okl_py.occa.fields import packed, unpacked
 from tests.occa.conftest import Program, arrays
 from tests.occa.test_cache import NO_PYTHON, exported
 from tests.support import toolchains
@@ -127,6 +127,15 @@ def test_a_cpu_holds_no_contest_by_default_nor_under_check(stand_in, flags):
     stand_in.run("1 0.3 [8] [8] smooth()", "--strict", *flags, env={"OKL_AUTOTUNE": ""})
     (entry,) = stand_in.entries()
     assert "okl_driver.contest" not in (entry / "source.cpp").read_text()
+
+
+def test_the_programs_own_property_counts_unless_the_user_overrides_it(stand_in):
+    settings = prepared(stand_in)
+    refused = stand_in.alone(f"autotune=often {CALL}", env=settings, check=False)
+    assert (refused.returncode, "'autotune' must be" in refused.stderr) == (1, True)
+    for more, contests in [({"OKL_RUN_AUTOTUNE": "Serial=false"}, 0), ({"OKL_AUTOTUNE": "0"}, 1)]:
+        stand_in.alone(f"autotune=background {CALL}", env=settings | more)
+        assert sum("okl_driver.contest" in (each / "source.cpp").read_text() for each in stand_in.entries()) == contests
 
 
 HANGING_COMPILER = """#!/bin/sh
@@ -303,6 +312,24 @@ def test_a_damaged_winner_leaves_the_contest_to_the_others(on_cuda, searched_on_
     assert run({first: 500, second: 700}, OCCA_CACHE_DIR=str(cache))[-1] == second
 
 
+TOTAL = """@kernel void total(const int rows, @restrict const double *x, double *sum) {
+  for (int row = 0; row < rows; ++row; @outer) {
+    for (int i = 0; i < 8; ++i; @inner) {
+      double part = 0;
+      for (int j = 0; j < 8; ++j) part += x[8 * row + j] / (i + j + 1);
+      @reduce *sum += part;
+    }
+  }
+}"""
+
+
+def test_every_contender_of_a_reduction_gives_the_same_total(stand_in):
+    settings = prepared(stand_in, "true")
+    stand_in.write(TOTAL)
+    result = stand_in.alone(" ".join(["1000 [8000] [1] total()"] * 30), env=settings)
+    assert listing(stand_in)[1] and len({total for (total,) in arrays(result)[1::2]}) == 1
+
+
 @pytest.mark.gpu
 def test_a_contest_on_cuda(real):
     toolchains.device("CUDA")
@@ -314,7 +341,8 @@ def test_a_contest_on_cuda(real):
     settled = real.alone(f"x100 {large} renew x100 {large}", mode="CUDA", env=settings | NO_PYTHON)
     assert arrays(settled) == expected * 2
 
-    verdicts(real)[0].unlink()
-    count = 1 + len(listing(real)[1])
-    for calls in range(1, count + 1):  # Each run ends with another contender, since their order is always the same.
-        assert arrays(real.alone(f"x{calls} {large}", mode="CUDA", env=settings | NO_PYTHON)) == expected
+    (verdict,) = verdicts(real)
+    for name, symbol in zip(unpacked(verdict.with_name("listing").read_bytes())[1::2], listing(real)[1], strict=True):
+        verdict.write_bytes(packed([name, "1234"]))
+        result = real.alone(large, mode="CUDA", env=settings | NO_PYTHON | {"OKL_RUN_PROFILE": "1"})
+        assert (arrays(result) == expected, "(1.23x)" in result.stderr) == (True, True), symbol

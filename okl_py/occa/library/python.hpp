@@ -76,7 +76,7 @@ private:
     if (is_quiet) posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    // Ctrl-C is for the program. A session of its own could get a share of the CPU of its own, however idle its priority.
+    // Ctrl-C is for the program. A new session might get its own share of the CPU, however idle its priority.
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     const bool started = run_apart([&] {
       return posix_spawn(nullptr, *command, &actions, &attributes, (char **) command, (char **) settings.data());

@@ -1,8 +1,8 @@
 // The contenders of each nest, and the thread that has them built while the program runs.
 //
 // okl_py/occa/searching.py builds them into the folder `okl-contest<symbol>` of the nest's entry, and names each in the
-// file `listing` there as soon as it is ready. Of all the processes that share OCCA's cache, one at a time has the claim
-// to run a worker. The others read the listings.
+// file `listing` there as soon as it is ready. Of all the processes that share OCCA's cache, one at a time has the
+// claim to run a worker. The others read the listings.
 
 namespace {
 
@@ -69,8 +69,8 @@ private:
 
 // The queue of hot nests, and a thread that exists only while there are some.
 //
-// A program may stop using a nest, as one does that times versions of a kernel and keeps the best. So the next search is
-// for the nest that is taking the most time at present, and one that takes none leaves the queue until it does again.
+// A program may stop using a nest, as one does that times versions of a kernel and keeps the best. So the next search
+// is for the nest that is taking the most time at present, and one that takes none leaves the queue for a while.
 class Searches {
 public:
   void enqueue(Roster &roster) {

@@ -38,7 +38,8 @@ struct Place {
     const ModuleFunctions &driver = module_functions(is_cuda());
     char name[256] = "";
     int device = 0;
-    if (!events::status_of(driver.current_device, &device)) events::status_of(driver.device_name, name + 0, 255, device);
+    events::status_of(driver.current_device, &device);
+    events::status_of(driver.device_name, name + 0, 255, device);
     return name;
   }
 

@@ -71,8 +71,8 @@ void okl_occa_release_buffer(void *buffer);
 // How many clusters, or else blocks, the device holds at once. If none fits, the launch says why.
 int okl_occa_resident(const okl_occa_function *function, long threads);
 
-// The call of a contest. `as_written` is null on a CPU. If the turn is that of the nest as written, the caller makes the
-// launch, and then ends the turn.
+// The call of a contest. `as_written` is null on a CPU. If the turn is that of the nest as written, the caller makes
+// the launch, and then ends the turn.
 okl_occa_turn okl_occa_take_turn(okl_occa_contest *contest, const okl_occa_function *as_written, long tiles,
                                  const void *const *arguments);
 void okl_occa_end_turn(void *sample);
