@@ -1,6 +1,6 @@
 """Checks the kernels of a listing against a baseline, and times them beside it once their contests are over.
 
-The baseline is OCCA's own CUDA output if there is an OCCA that can build the kernel, and otherwise our unoptimised
+The baseline is OCCA's own CUDA output if there is an OCCA that gets the kernel right, and otherwise our unoptimised
 form. nvcc compiles either. On any mode but CUDA the suite only checks results, against Serial.
 """
 
@@ -106,11 +106,8 @@ class Bench:
             baseline(*_with_copies(args, entry["written"]).values())
         except _REFUSALS as error:
             return record | {"skipped": summary(error), "results": []}
-        theirs = self._cubins.get(entry["name"])
-        if theirs and isinstance(theirs.exception(), SystemExit):  # OCCA's static shared memory is at most 48 KB.
-            record["occa_failure"], theirs = summary(theirs.exception()), None
-        elif theirs:
-            baseline = occa.GpuKernel(theirs.result(), baseline)
+        theirs, record["occa_failure"] = self._occas_kernel(entry, baseline, args)
+        baseline = theirs or baseline
         tried = [self._checked(entry, props, baseline, args) for props in self.sets]
         right = [(kernel, result) for kernel, result in tried if not result["problem"]]
         if self.on_gpu and right:
@@ -121,6 +118,17 @@ class Bench:
                 result |= {"seconds": seconds, "ratio": record["baseline_seconds"] / seconds}
         results = [result | {"build_seconds": took} for (_, result), took in zip(tried, build_seconds, strict=True)]
         return record | {"results": results}
+
+    def _occas_kernel(self, entry, unoptimised, args):
+        """OCCA's kernel, or None and the reason why it is no baseline."""
+        if not (job := self._cubins.get(entry["name"])):
+            return None, ""
+        if isinstance(job.exception(), SystemExit):  # OCCA's static shared memory is at most 48 KB.
+            return None, summary(job.exception())
+        kernel, written = occa.GpuKernel(job.result(), unoptimised), entry["written"]
+        # OCCA leaves out a barrier between some loops that update the same elements.
+        problem = verdict(kernel, unoptimised, _with_copies(args, written), written, self.xp, entry["undefined"])
+        return (None, f"in OCCA's result {problem}") if problem else (kernel, "")
 
     def _checked(self, entry, props, baseline, args):
         """The kernel and what is known of it before it is timed. If it has a contest, the winner is what is checked."""
@@ -152,7 +160,7 @@ def _progress(record, labels):
         else "right"
         for name, result in zip(labels, record["results"], strict=True)
     ]
-    note = [f"(beside optimize: false, since {record['occa_failure']})"] if "occa_failure" in record else []
+    note = [f"(beside optimize: false, since {record['occa_failure']})"] if record["occa_failure"] else []
     return f"{record['name']:36} {'  '.join(cells + note)}"
 
 
@@ -191,8 +199,10 @@ def run(options):
                 options.json.write_text(json.dumps(report))
     if bench.on_gpu:
         yield _means(report)
-    if refused := [record["name"] for record in records if "occa_failure" in record]:
-        print(f"OCCA cannot build these, so their baseline is optimize: false: {', '.join(refused)}")
+    if refused := [record["name"] for record in records if record.get("occa_failure")]:
+        print(
+            f"OCCA cannot build these, or gets them wrong, so their baseline is optimize: false: {', '.join(refused)}"
+        )
     skipped = sum("skipped" in record for record in records)
     failed = sum(any(result["problem"] for result in record["results"]) for record in records)
     print(f"production: {len(records) - failed - skipped} passed, {failed} failed, {skipped} skipped")

@@ -201,7 +201,9 @@ class _OklPrinter(Printer):
 
     def _atomic(self, atomic: n.Atomic) -> None:
         target, op, source = atomic.target, atomic.op, atomic.operand
-        if op in updates.CHOICES:
+        if op in ("min", "max") and (type := build.binary("+", target, source).type).is_float:
+            op, source = "", build.builtin(f"f{op}", type, *(build.converted(each, type) for each in (target, source)))
+        elif op in updates.CHOICES:
             op, source = "", updates.updated(op, target, source, atomic.expected)
         text = f"{self.text(n.Assign(atomic.span, target.type, None, op, target, source))};"
         if atomic.result:
