@@ -111,7 +111,7 @@ class OrderedGroups:
     most: int
     """The most groups that a launch has."""
     is_light: bool
-    """Whether the nest is a light flat loop, which is dealt in batches. If not, each tile joins its own positions."""
+    """Whether the nest is a light one, which is dealt in batches. If not, each tile joins its own positions."""
     totals: n.Symbol
     """The pointer to the stored totals."""
 

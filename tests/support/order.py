@@ -80,6 +80,17 @@ def _light(op, block):
     return model
 
 
+def _light_with_width(x, out, width):
+    out[0] += of_light_loop("+", x, width)
+
+
+def _light_rows(x, out, width):
+    """A row has 11 tiles of 6 x 7 positions, and so two batches. Up to 2,048 rows have groups of their own."""
+    rows = split("+", split("+", x, 11 * 42), 2, 8, 42)[:, 0]
+    rounds = np.moveaxis(split("+", rows.reshape(-1), min(len(rows), 2048) * 2, 8, 42), 1, 0)
+    out[0] += of_grid("+", rounds.reshape(len(rounds), -1, 42))
+
+
 def _with_width(op):
     def model(x, out, width):
         out[0] = combined(op, out[0], of_grid(op, split(op, x, 1, width)))
@@ -134,10 +145,22 @@ def _positions(count):
     return f"for (int t = 0; t < {count}; ++t; @inner)"
 
 
+ONCE = "for (int once = 0; once < 1; ++once)"
+"""A nest with a loop is not light."""
 LIGHT = [
     Case("light sum", "f8", f"{_each(96)} @reduce *out += x[i];", _light("+", 96)),
     Case("light product", "f4", f"{_each(300)} @reduce *out *= x[i];", _light("*", 300), "near one"),
     Case("light minimum", "f4", f"{_each(5)} @reduce *out = min(*out, x[i]);", _light("min", 5), "zeros"),
+    Case("light sum of any block", "f4", f"{_each('width')} @reduce *out += x[i];", _light_with_width),
+    Case(
+        "light rows",
+        "f8",
+        f"""{_tiles(462)} for (int c = 0; c < 11; ++c; @outer) for (int y = 0; y < 6; ++y; @inner) {_positions(7)} {{
+          const int i = 462 * e + 42 * c + 7 * y + t;
+          if (i < n) @reduce *out += x[i];
+        }}""",
+        _light_rows,
+    ),
 ]
 OPERATOR = Case(
     "operator",
@@ -164,7 +187,7 @@ CONSTANT_BLOCKS = [
           if (e % 2 && c == 1) continue;
           for (int y = 0; y < 6; ++y; @inner) {_positions(7)} {{
             const int i = 126 * e + 42 * c + 7 * y + t;
-            if (i < n) @reduce *out += x[i];
+            {ONCE} if (i < n) @reduce *out += x[i];
           }}
         }}""",
         _two_axes,
@@ -199,8 +222,8 @@ OWN_FLOATS = [
     for type, dtype, terms in [("float", "f4", "subnormal"), ("float", "f4", "spread"), ("double", "f8", "spread")]
 ]
 ANY_BLOCKS = [
-    Case("any block", "f4", f"{_each('width')} @reduce *out += x[i];", _with_width("+")),
-    Case("any minimum", "f8", f"{_each('width')} @reduce *out = min(x[i], *out);", _with_width("min"), "zeros"),
+    Case("any block", "f4", f"{_each('width')} {ONCE} @reduce *out += x[i];", _with_width("+")),
+    Case("any minimum", "f8", f"{_each('width')} {ONCE} @reduce *out = min(x[i], *out);", _with_width("min"), "zeros"),
     Case(
         "across barriers",
         "f4",

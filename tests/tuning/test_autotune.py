@@ -193,7 +193,7 @@ def test_a_graph_is_captured_in_the_middle_of_a_contest(cuda, path):
 
 def test_tune_with_no_space_searches_the_contenders_and_the_best_ones_neighbours(device, path, monkeypatch):
     contenders = [each["properties"] for each in device.buildKernel(path, "once", AUTOTUNE).info[0]["contenders"]]
-    fastest = origin(device.buildKernel(path, "once", contenders[-1]))[0].options
+    fastest = origin(device.buildKernel(path, "once", contenders[-1] | {"autotune": False}))[0].options
 
     def time(bench, kernel):
         options = origin(kernel)[0].options

@@ -7,7 +7,7 @@ becomes, on a GPU,
     for (group = 0; group < groups; ++group; @outer)            // groups = min(n, 4096)
       for (tile = group; tile < n; tile += groups) work(tile);
 
-A light flat loop is dealt in batches of consecutive tiles. Tiles are independent, so a block may run several.
+A light nest is dealt in batches of consecutive tiles. Tiles are independent, so a block may run several.
 
 The groups of a floating-point `@reduce` decide its bits. So they are in the plan already, and are the same on every
 target. Any other reduction gets the groups that suit the target: on a CPU, each is one range of tiles.
@@ -33,7 +33,7 @@ _MOST_GROUPS_ON_A_GPU = 4096
 """This is a few times the blocks that the largest device runs at once, so that it can even out their load."""
 _MOST_GROUPS_ON_A_CPU = 256
 BATCH_TILES = 8
-"""A thread that takes so many tiles of a light flat loop together has as many loads under way.
+"""A thread that takes so many tiles of a light nest together has as many loads under way.
 
 The bits of a floating-point `@reduce` depend on this number, which the manual gives.
 """
@@ -114,7 +114,7 @@ class Deal:
         span = self._site.plan.span
         counters = {axis: n.Symbol(f"unit_{loops.AXES[axis]}", LONG) for axis in self._axes}
         unit = [build.variable(counters[axis]) if axis in counters else build.ZERO for axis in range(3)]
-        body = self._batch(nest, unit[0]) if self._batch_tiles > 1 else self._tile(nest, unit)
+        body = self._batch(nest, unit) if self._batch_tiles > 1 else self._tile(nest, unit)
         for axis, counter in counters.items():
             group, count, units = build.variable(self._iterators[axis]), self._counts[axis], self._units[axis]
             start, end, stride = group, units, count
@@ -127,17 +127,20 @@ class Deal:
             body = *definition, loop
         return body
 
-    def _batch(self, nest: n.ParallelLoop, number: n.Expr) -> n.Body:
-        """A batch whose iterations all pass the guards runs without them, so that no test holds up its loads."""
+    def _batch(self, nest: n.ParallelLoop, unit: Sequence[n.Expr]) -> n.Body:
+        """Consecutive tiles along x.
+
+        In a flat loop, a batch whose iterations all pass the guards runs without them, so no test holds up its loads.
+        """
         site, flat, size = self._site, self._flat, build.literal(self._batch_tiles)
-        define_first, first = build.define("first", build.product(number, size))
+        define_first, first = build.define("first", build.product(unit[0], size))
         batch = Group(first, self._batch_tiles, site.plan.tiles[0])
 
         def tile(nest: n.ParallelLoop, part: n.Expr) -> n.Body:
-            return self._tile(nest, [batch.member(part), build.ZERO, build.ZERO])
+            return self._tile(nest, [batch.member(part), *unit[1:]])
 
         counter = n.Symbol(batch.counter_name, INT)
-        if flat is None:  # It was a flat loop when its order was settled, but has since got a join or been cut.
+        if flat is None:
             return define_first, batch.one_by_one(counter, tile(nest, build.variable(counter)), site.plan.span)
         inner, block = replace(flat.inner, body=flat.unguarded, limit=None), build.literal(flat.block)
         unguarded = replace(nest, body=(*flat.prelude, inner if site.target.threads else self._in_strips(inner)))

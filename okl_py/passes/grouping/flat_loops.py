@@ -35,6 +35,18 @@ def light_flat_loop(site: Site) -> Elementwise | None:
     return flat if is_exact and instructions(flat.unguarded) <= MOST_LIGHT_INSTRUCTIONS else None
 
 
+def is_light_nest(site: Site) -> bool:
+    """Whether each position does little, and does it alone. Unlike a flat loop, it may have any grid and any block."""
+    statements = list(walk.statements(site.loop.body))
+    keeps_data = any(isinstance(each, n.Declare) and each.symbol.storage is not n.Storage.LOCAL for each in statements)
+    if keeps_data or any(isinstance(each, n.Barrier) for each in statements):
+        return False
+    innermost = [loop for loop in walk.parallel_loops([site.loop]) if not any(map(walk.holds_parallel_loop, loop.body))]
+    is_one_body = len(innermost) == 1 and not any(isinstance(each, n.Loop) for each in statements)
+    is_plain = is_one_body and site.facts.definitions.is_structured
+    return is_plain and instructions(innermost[0].body) <= MOST_LIGHT_INSTRUCTIONS
+
+
 def in_range(flat: Elementwise, first: n.Expr, end: n.Expr) -> list[n.Expr]:
     """The conditions under which all the iterations from `first` to `end - 1` pass the loop's guards."""
     return [

@@ -17,7 +17,7 @@ and a finish, which folds `totals` and updates `*dot` (see finishing.py). Only a
 For integers and for `@atomic`, each group updates the place atomically instead. finding.py says why an update may be
 put off.
 
-Every variant leaves the same `totals`, since ordering.py has settled the groups. No step regroups a light flat loop.
+Every variant leaves the same `totals`, since ordering.py has settled the groups. No step regroups a light nest.
 The tiles of any other nest have made their own joins, and a variant whose blocks take several tiles runs only where
 each group is one tile. It stores a tile's total just where the nest as written would.
 """

@@ -4,7 +4,7 @@
 2. The totals of a tile's positions are folded to 256, to 16 and to one. folding.py says what a fold is.
 3. If the place is the same for the whole nest, the totals of the tiles are folded to 4096, and then in the same way.
 
-A light flat loop would spend most of its time on the second point. So its tiles are first dealt to at most 4096
+A light nest would spend most of its time on the second point. So its tiles are first dealt to at most 4096
 groups, in batches, and each group counts as one tile. Any other nest is dealt only if it has too many tiles for each
 to have a total in memory, and a group then combines the totals of its tiles.
 
@@ -30,7 +30,7 @@ from dataclasses import replace
 from okl_py.analysis.reductions import UpdatePlaces
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.dealing import BATCH_TILES, counts_of_groups
-from okl_py.passes.grouping.flat_loops import light_flat_loop
+from okl_py.passes.grouping.flat_loops import is_light_nest
 from okl_py.passes.reduce.finding import gathered, has_updates, with_totals
 from okl_py.passes.reduce.folding import GRID_WIDTH
 from okl_py.passes.reduce.totals import Total, accumulating, declarations
@@ -74,7 +74,7 @@ def _with_own_totals(site: Site, loop: n.Stmt, places: dict[n.Atomic, n.Expr]) -
 
 def _with_groups(site: Site) -> LaunchPlan:
     """The plan with its groups. On a GPU, the launcher also finds memory for their totals that nothing else uses."""
-    plan, is_light = site.plan, light_flat_loop(site) is not None
+    plan, is_light = site.plan, is_light_nest(site)
     most = GRID_WIDTH if is_light else MOST_STORED_TOTALS // len(plan.grid_totals)
     setup, counts = counts_of_groups(plan, BATCH_TILES if is_light else 1, most)
     groups = OrderedGroups(plan.tiles, counts, most, is_light, n.Symbol("totals", Pointer(DOUBLE), CONST))

@@ -75,7 +75,10 @@ def expected_usage(fit: Constants, demand: Demand, need: float) -> tuple[float, 
 
 
 def shown_need(demand: Demand, usage: Usage) -> float | None:
-    """The need that a compiler's report shows. Under a bound and with no spills it shows none."""
+    """The need that a compiler's report shows. Under a bound and with no spills it shows none.
+
+    The report counts each store of a spilled value, so many spills show only that far more is needed.
+    """
     if demand.is_bounded and not usage.spill_bytes:
         return None
-    return usage.registers + usage.spill_bytes / REGISTER_BYTES
+    return usage.registers + min(usage.spill_bytes / REGISTER_BYTES, usage.registers)

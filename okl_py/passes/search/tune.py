@@ -129,8 +129,9 @@ class _Settings:
             raise Declined("the block is not constant")
         if len(site.nest.variants) > 1:
             raise Declined("the nest is element-wise, and its vector variant runs at the speed of memory")
-        if site.plan.grid_totals and light_flat_loop(site):
-            raise Declined("the nest is a light loop, which its reduction's groups run at the speed of memory")
+        groups = site.plan.ordered_groups
+        if groups.is_light if groups else site.plan.grid_totals and light_flat_loop(site):
+            raise Declined("the nest is a light one, which its reduction's groups run at the speed of memory")
         if site.plan.schedule != Schedule():
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:

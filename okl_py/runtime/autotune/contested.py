@@ -34,15 +34,14 @@ from okl_py.runtime.drivers.stand_in import StandIn
 _MOST_PASTED_WINNERS = 4
 """The fast path tests for them one after another, so further ones are looked up instead."""
 _INLINE_START = """
-contest_grid = ({grid})
+contest_tiles = {blocks}
 contest_arguments = {arguments}
-size_class = (contest_grid[0] * contest_grid[1] * contest_grid[2]).bit_length()
 try:
 """
 _INLINE_END = """
 except {refused}:
     pass
-return {run}(contest_grid, ({block}), contest_arguments)
+return {run}((contest_tiles, 1, 1), ({block}), contest_arguments)
 """
 
 
@@ -127,7 +126,8 @@ class ContestedNest(LoadedKernel):
                 template, own = inline
                 fields = {name: f"{{{name}_of_{size_class}}}" for name in own}
                 body = template.format(arguments="contest_arguments", **fields)
-                branches.append(f"if size_class == {size_class}:\n{indent(body, '    ')}")
+                test = f"{2 ** (size_class - 1)} <= contest_tiles < {2**size_class}"
+                branches.append(f"if {test}:\n{indent(body, '    ')}")
                 objects |= {f"{name}_of_{size_class}": value for name, value in own.items()}
         return (_INLINE_START + indent("\n".join(branches), "    ") + _INLINE_END, objects) if branches else None
 
@@ -148,6 +148,7 @@ class _Choice:
         if self._recall():
             self._take_stock()
         else:
+            self.leading.make_quick()
             roster.request()
 
     @property
@@ -237,8 +238,7 @@ class _Choice:
             contest.drop(contest.leader)
             return self._take_stock()
         self._lacks_samples, self.is_final = contest.lacks_samples, contest.is_over
-        if self.is_final:
-            self.leading.make_quick()
+        self.leading.make_quick()
         if self.is_final or was_final:
             self._on_verdict()
 

@@ -23,7 +23,7 @@ InlineRun = tuple[str, dict[str, Any]]
 """A template of statements that launch and return, and the objects that it names.
 
 Whoever pastes it into host code fills in a field for each object, and the launch's `{grid}`, `{block}` and `{values}`
-as lists of expressions. `{arguments}` is the values as one tuple.
+as lists of expressions. `{arguments}` is the values as one tuple, and `{blocks}` is the product of the grid.
 """
 
 

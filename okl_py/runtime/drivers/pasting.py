@@ -44,7 +44,8 @@ def pasted(
         names = {name: f"{name}_{len(objects)}" for name in own}
         objects.update({names[name]: value for name, value in own.items()})
         grid, block, values = map(listed, (line.grid, line.block, line.values))
-        text = template.format(grid=grid, block=block, values=values, arguments=f"({values})", **names)
+        blocks = " * ".join(f"({size})" for size in line.grid if size != "1") or "1"
+        text = template.format(grid=grid, blocks=blocks, block=block, values=values, arguments=f"({values})", **names)
         return indent(text.strip(), "    " * line.depth)
 
     return "\n".join(map(text_of, lines))

@@ -51,7 +51,7 @@ class StandIn(LoadedKernel):
 
     def make_quick(self) -> None:
         """Generate a `run` that has the launches pasted into it. That takes longer than many launches do."""
-        if inline := self.inline_run():
+        if self.run == self._run and (inline := self.inline_run()):
             template, objects = inline
             body = template.format(arguments="arguments", **{name: name for name in objects})
             names = self._names | objects

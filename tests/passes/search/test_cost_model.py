@@ -188,7 +188,7 @@ def test_explain_says_what_was_chosen_and_always_the_same(tmp_path):
 
 @pytest.mark.parametrize("count", [7, 200_003])
 def test_the_choice_gives_the_right_answer(cuda, count):
-    kernel = cuda.buildKernelFromString(operator(35), "k")
+    kernel = cuda.buildKernelFromString(operator(35), "k", {"autotune": False})
     random = np.random.default_rng(0)
     D, u = (random.integers(0, 9, shape).astype("d") for shape in ((35, 35), (count, 35)))
     v = np.zeros_like(u)

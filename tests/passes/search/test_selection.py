@@ -10,6 +10,7 @@ from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.selection import Selection, Trials
 from tests.passes.search.test_cost_model import operator
+from tests.support import toolchains
 from tests.support.stages import before, start
 
 
@@ -108,3 +109,12 @@ def test_the_untimed_choice_takes_few_compilations_and_no_block_that_would_be_al
     assert choice(compiler := Compiler()) and len(compiler.variants) <= 5
     plan = choice(Compiler(filling))
     assert plan is None or plan.most_threads <= 128
+
+
+def test_one_recipe_that_spills_thousands_of_bytes_does_not_rule_out_a_looser_bound():
+    text = (toolchains.ROOT / "examples/matmul.okl").read_text()
+    compiler = Compiler(lambda plan: Usage(48, 5000) if (plan.min_blocks or 0) > 2 else Usage(128))
+    compilation = before("tune", start(text, "CUDA", None, measure=compiler))
+    (kernel,) = compilation.kernels
+    found = tune.contenders(Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0]))
+    assert [8, 8] in [properties["coarsen"] for _, properties in found]

@@ -81,7 +81,7 @@ def test_forced_steps_keep_the_sums(width, fused, forced, tmp_path):
 def test_a_grouped_grid_has_no_more_totals_than_are_added_up(rows, columns, tmp_path):
     text = """@kernel void k(const int rows, const int columns, double *sum) {
       for (int y = 0; y < rows; ++y; @outer) for (int x = 0; x < columns; ++x; @outer)
-        for (int t = 0; t < 2; ++t; @inner) @reduce *sum += y * columns + x; }"""
+        for (int t = 0; t < 1; ++t; @inner) for (int j = 0; j < 2; ++j) @reduce *sum += y * columns + x; }"""
     program = warps.Program([okl.translate(text, "CUDA", OFF | {"coarsen": [2, 1]})], tmp_path)
     assert program.call("k", rows, columns, total := np.zeros(1))[0] == "_occa_k_0_tuned"
     assert total[0] == 2 * sum(range(rows * columns))
