@@ -200,9 +200,7 @@ def run(options):
     if bench.on_gpu:
         yield _means(report)
     if refused := [record["name"] for record in records if record.get("occa_failure")]:
-        print(
-            f"OCCA cannot build these, or gets them wrong, so their baseline is optimize: false: {', '.join(refused)}"
-        )
+        print("OCCA cannot build these, or gets them wrong, so their baseline is optimize: false:", ", ".join(refused))
     skipped = sum("skipped" in record for record in records)
     failed = sum(any(result["problem"] for result in record["results"]) for record in records)
     print(f"production: {len(records) - failed - skipped} passed, {failed} failed, {skipped} skipped")

@@ -1,4 +1,4 @@
-"""The syntax tree, whose shape is that of grammars/okl.lark."""
+"""The syntax tree, whose shape is that of okl.lark."""
 
 from __future__ import annotations
 

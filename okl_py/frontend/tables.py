@@ -40,9 +40,7 @@ class Tables(NamedTuple):
 
 
 def grammar_text() -> str:
-    installed = Path(__file__).with_name("okl.lark")
-    path = installed if installed.exists() else Path(__file__).parents[2] / "grammars" / "okl.lark"
-    return path.read_text(encoding="utf-8")
+    return Path(__file__).with_name("okl.lark").read_text(encoding="utf-8")
 
 
 @once

@@ -50,8 +50,6 @@ def compiler_identity() -> str:
     package = Path(__file__).parents[1]
     paths = sorted(_files_in(str(package)))
     names = [path.removeprefix(str(package)) for path in paths]
-    if (grammar := package.parent / "grammars/okl.lark").exists():  # Only a checkout has it outside the package.
-        paths.append(str(grammar))
     return f"{__version__} {digest(repr(names) + digest_of_files(paths))}"
 
 

@@ -119,8 +119,7 @@ def test_the_only_conflict_is_the_dangling_else(caplog):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installation_works_outside_the_checkout(origin, serial, tmp_path):
     copy, site = tmp_path / "copy", tmp_path / "site"
-    for name in ("okl_py", "grammars"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "okl_py", copy / "okl_py", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, copy)
     if origin == "wheel":

@@ -27,8 +27,7 @@ def test_a_reinstall_or_rounded_times_keep_the_cache_and_an_edit_does_not(serial
 
     def install():
         shutil.rmtree(site, ignore_errors=True)
-        for name in ("okl_py", "grammars"):
-            shutil.copytree(toolchains.ROOT / name, site / name, copy_function=shutil.copyfile)
+        shutil.copytree(toolchains.ROOT / "okl_py", site / "okl_py", copy_function=shutil.copyfile)
 
     def run(code):
         return toolchains.run(sys.executable, "-c", code, cwd=site)
@@ -42,7 +41,7 @@ def test_a_reinstall_or_rounded_times_keep_the_cache_and_an_edit_does_not(serial
     second = run(BUILD + SHOW_KEYS)
     assert "loaded from the cache" in second.stderr and second.stdout == first.stdout
     keys = {first.stdout}
-    for edited in (site / "okl_py/occa/library/entries.hpp", site / "grammars/okl.lark"):
+    for edited in (site / "okl_py/occa/library/entries.hpp", site / "okl_py/frontend/okl.lark"):
         edited.write_bytes(edited.read_bytes()[:-1] + b" ")
         os.utime(edited, (1, 1))
         keys.add(run(SHOW_KEYS).stdout)

@@ -11,7 +11,7 @@ becomes
     @barrier;
 
 A floating-point `@reduce` has its totals already, and gets only the join. If its place is the same for the whole nest,
-each tile ends with such a join too, and with one update that names the tile, unless the nest is a light flat loop.
+each tile ends with such a join too, and with one update that names the tile, unless the nest is a light one.
 
 finding.py says why an update may be put off. The result is ordinary code for one tile, so a step that gives a block
 several tiles repeats it for each, and the order of the terms stays the same.

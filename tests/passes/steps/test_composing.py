@@ -89,7 +89,7 @@ def test_a_grouped_grid_has_no_more_totals_than_are_added_up(rows, columns, tmp_
 
 @pytest.mark.parametrize("fused", [DOT, NORMS])
 def test_a_floating_point_reduce_has_a_contest(fused):
-    compilation = after("tune", start(operator(35, fused), props={"autotune": True}, for_runtime=True))
+    compilation = after("tune", start(operator(35, fused), props={"autotune": True}, may_hold_contests=True))
     assert compilation.kernels[0].nests[0].contest
 
 
