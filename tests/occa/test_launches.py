@@ -88,7 +88,7 @@ def test_a_reduction_gets_its_memory(program, mode):
 def test_a_reduction_has_the_one_order(program, mode):
     program.write(TOTAL.replace("@tile(64", "@tile(n / 5000").replace("x[i]", "(x[i] - 7499) / 7"))
     result = program.run("15001 [15001] [1] total()", "--strict", mode=mode)
-    assert arrays(result)[1] == [order.of_grid("+", order.split("+", (np.arange(15001) - 7499) / 7, 1, 3))]
+    assert arrays(result)[1] == [order.of_light_loop("+", (np.arange(15001) - 7499) / 7, 3)]
 
 
 @pytest.mark.gpu
