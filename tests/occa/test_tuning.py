@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -53,7 +54,8 @@ def prepared(program, autotune=None):
     (program.folder / "site").mkdir(exist_ok=True)
     program.write(SITE, "site/sitecustomize.py")
     settings = exported(program, "--strict", "-k", FEW, *(["-k", f"autotune: {autotune}"] if autotune else []))
-    own = {"PYTHONPATH": "site", "OCCA_CACHE_DIR": "occa", "OCCA_INCLUDE_PATH": "", "TMPDIR": ""}
+    settings["PYTHONPATH"] = os.pathsep.join([str(program.folder / "site"), *sys.path])
+    own = {"OCCA_CACHE_DIR": "occa", "OCCA_INCLUDE_PATH": "", "TMPDIR": ""}
     return settings | {name: str(program.folder / path) for name, path in own.items()} | {"OKL_AUTOTUNE": ""}
 
 

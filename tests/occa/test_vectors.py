@@ -33,7 +33,8 @@ def test_arrays_of_vectors_and_of_structs_that_hold_them(program, mode, flag, ex
     program.write(BODIES)
     result = program.run("[8] [16] [4] read() [8] twice()", flag, mode=mode)
     *_, out, points = arrays(result)
-    assert (out, points[:3], points[4:7], result.stderr) == (expected, [100, 101, 102], [104, 105, 106], "")
+    assert (out, points[:3], points[4:7]) == (expected, [100, 101, 102], [104, 105, 106])
+    assert "0 errors, 0 warnings" in result.stderr if flag == "--check" else result.stderr == ""
 
 
 def test_on_a_cpu_a_vector_is_only_as_aligned_as_its_components(program):

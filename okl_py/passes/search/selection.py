@@ -24,7 +24,7 @@ _LEAST_SHARE_OF_THE_NEED = 0.7
 _MOST_NEW_SPILL_BYTES = 256
 """Beyond this a variant may be many times slower, and the report does not say how often each spill runs."""
 _MOST_INSTRUCTIONS = 30_000
-"""No recipe is begun once those so far are this long in all, which bounds the time that they take to compile."""
+"""No recipe is begun once the usable ones are this long in all, which bounds the time that they take to compile."""
 
 # Contests
 _MOST_CONTENDERS = 12
@@ -159,6 +159,7 @@ class Selection:
                 return
             usable = sorted(filter(self.gain, self._compiled(batch)), key=self.gain, reverse=True)
             room -= len(usable)
+            instructions -= sum(self.demands[recipe].instructions for recipe in batch if recipe not in usable)
             yield from usable
 
     def _compiled(self, batch: Sequence[Recipe]) -> list[Recipe]:

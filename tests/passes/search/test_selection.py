@@ -4,7 +4,7 @@ import pytest
 
 from okl_py.machine.architecture import Usage
 from okl_py.passes.compilation import Site
-from okl_py.passes.search import tune
+from okl_py.passes.search import selection, tune
 from okl_py.passes.search.constants import fitted
 from okl_py.passes.search.ranking import Search
 from okl_py.passes.search.recipe import Recipe, Rewriter
@@ -118,3 +118,9 @@ def test_one_recipe_that_spills_thousands_of_bytes_does_not_rule_out_a_looser_bo
     (kernel,) = compilation.kernels
     found = tune.contenders(Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0]))
     assert [8, 8] in [properties["coarsen"] for _, properties in found]
+
+
+def test_recipes_that_spill_do_not_use_up_the_budget_for_code(monkeypatch):
+    monkeypatch.setattr(selection, "_MOST_INSTRUCTIONS", 1)
+    reports = iter([Usage(40, 5000)])
+    assert len(contenders(Compiler(lambda plan: next(reports, Usage(40))))) == 1
