@@ -40,14 +40,14 @@ class AddressReader:
             return None
         if isinstance(place.root, n.Index):
             address = self._moved(address, self.algebra.of(place.root.index), place.root.type.size)
-        for step in place.steps:
-            if isinstance(step, n.Member):
-                address = self._moved(address, Linear({}, step.field.offset), 1)
+        for selector in place.selectors:
+            if isinstance(selector, n.Member):
+                address = self._moved(address, Linear({}, selector.field.offset), 1)
                 continue
-            subscript, array = self.algebra.of(step.index), step.base.type
+            subscript, array = self.algebra.of(selector.index), selector.base.type
             if row and address.offset.terms and isinstance(array, Array) and array.length:
                 subscript = row(subscript, array.length)
-            address = self._moved(address, subscript, step.type.size)
+            address = self._moved(address, subscript, selector.type.size)
         return address
 
     def pointed_at(self, pointer: n.Expr) -> SymbolicAddress | None:

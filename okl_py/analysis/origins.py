@@ -112,8 +112,8 @@ class Origins:
 
     def _place(self, place: n.Expr, point: Point, counters: Counters) -> n.Expr:
         """The same place, with its pointer and its subscripts spelt."""
-        steps = places.of(place).steps
-        whole = steps[-1].base if steps else None
+        selectors = places.of(place).selectors
+        whole = selectors[-1].base if selectors else None
 
         def part(child: n.Expr) -> n.Expr:
             is_place = child is whole and isinstance(child, _PLACES)
@@ -245,7 +245,7 @@ def _unknown(name: str) -> Declined:
 def _is_element(lvalue: n.Expr) -> bool:
     """Whether an lvalue is a number or a pointer, and no part of a struct."""
     place = places.of(lvalue)
-    return isinstance(lvalue.type, Scalar | Pointer) and len(place.subscripts) == len(place.steps)
+    return isinstance(lvalue.type, Scalar | Pointer) and len(place.subscripts) == len(place.selectors)
 
 
 def _assignment_to(statement: n.Stmt, symbol: n.Symbol) -> n.Assign | None:

@@ -10,10 +10,10 @@ from okl_py.tree.types import Array, Record
 
 
 class Place(NamedTuple):
-    """`a[i].x` is the root `a` and two steps. No step passes through a pointer, so `p[i].x` has the root `p[i]`."""
+    """`a[i].x` is the root `a` and two selectors. None passes through a pointer, so `p[i].x` has the root `p[i]`."""
 
     root: n.Expr
-    steps: Sequence[n.Index | n.Member]
+    selectors: Sequence[n.Index | n.Member]
     """Members, and subscripts of arrays, from the root outwards."""
 
     @property
@@ -30,18 +30,18 @@ class Place(NamedTuple):
 
     @property
     def subscripts(self) -> list[n.Expr]:
-        return [step.index for step in self.steps if isinstance(step, n.Index)]
+        return [selector.index for selector in self.selectors if isinstance(selector, n.Index)]
 
     @property
     def union(self) -> Record | None:
         """The outermost union that the place is inside."""
-        types = (step.base.type for step in self.steps)
+        types = (selector.base.type for selector in self.selectors)
         return next((type for type in types if isinstance(type, Record) and type.keyword == "union"), None)
 
 
 def of(lvalue: n.Expr) -> Place:
-    steps: list[n.Index | n.Member] = []
+    selectors: list[n.Index | n.Member] = []
     while isinstance(lvalue, n.Member) or (isinstance(lvalue, n.Index) and isinstance(lvalue.base.type, Array)):
-        steps.append(lvalue)
+        selectors.append(lvalue)
         lvalue = lvalue.base
-    return Place(lvalue, steps[::-1])
+    return Place(lvalue, selectors[::-1])

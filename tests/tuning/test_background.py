@@ -25,6 +25,7 @@ for word; do case $word in *.cpp) source=$word;; esac; done
 symbol=$(grep -o '_occa_k_0[a-z_]*(' "$source" | head -n 1 | tr -d '(')
 echo "$symbol $PPID $$" >> {folder}/log
 while [ -e {folder}/hold$symbol ]; do sleep 0.02; done
+[ -e {folder}/broken ] && exit 1
 exec g++ "$@" -O0
 """
 START = """
@@ -244,6 +245,12 @@ def test_a_cache_that_is_read_only_or_full_costs_no_contender(project, error):
 def test_the_nest_runs_as_written_if_no_true_contender_can_be_built(project, obstacle):
     assert project.run(f"{obstacle}; settle()") == {"winner": 0, "contenders": 1}
     assert len(project.log()) == 1
+
+
+def test_a_compiler_that_fails_today_is_tried_again_by_the_next_run(project):
+    assert project.run("Path('broken').touch(); settle()") == {"winner": 0, "contenders": 1}
+    (project.folder / "broken").unlink()
+    assert project.run()["contenders"] > 2
 
 
 def test_a_header_that_changes_during_the_search_ends_it(project):

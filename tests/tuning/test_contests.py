@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import cycle
 from types import SimpleNamespace
 
@@ -462,3 +463,14 @@ def test_a_damaged_record_is_made_again(gpu, empty_cache, damage):
 def test_a_cache_that_cannot_be_written_is_done_without(gpu, empty_cache):
     empty_cache.write_text("")
     assert gpu.during(ENOUGH, build(), SIZE)[24:] == [2] * 16
+
+
+def test_a_search_that_another_process_holds_for_ever_is_taken_over(gpu, worker, monkeypatch):
+    monkeypatch.setattr(roster, "claim", lambda name, wait: nullcontext(False))
+    monkeypatch.setattr(roster, "PATIENCE_SECONDS", 0.01)
+    kernel = build(autotune="auto")
+    kernel(SIZE)
+    worker.finish(1, 2, 3)
+    worker.end()
+    kernel.finish_tuning()
+    assert gpu.during(ENOUGH, kernel, SIZE)[-1] == 2

@@ -251,11 +251,11 @@ def _offset_from_null(pointer: n.Expr) -> n.Expr | None:
     if not isinstance(place.root, n.Dereference) or not conversions.is_null(place.root.pointer):
         return None
     offset = build.literal(0, t.ULONG)
-    for step in place.steps:
-        if isinstance(step, n.Member):
-            offset = build.add(offset, build.literal(step.field.offset, t.ULONG))
+    for selector in place.selectors:
+        if isinstance(selector, n.Member):
+            offset = build.add(offset, build.literal(selector.field.offset, t.ULONG))
         else:
-            offset = build.add(offset, build.multiply(step.index, build.literal(step.type.size, t.ULONG)))
+            offset = build.add(offset, build.multiply(selector.index, build.literal(selector.type.size, t.ULONG)))
     return offset
 
 

@@ -45,7 +45,8 @@ class Roster:
         """Whether no more contenders will become ready."""
         self._is_listed = self._is_requested = False
         self._has_closed = threading.Event()
-        self._last_progress = 0.0
+        self._waiting_since: float | None = None
+        """Since when another process has held the search and added nothing."""
 
     # For launches
 
@@ -80,7 +81,7 @@ class Roster:
     def request(self) -> None:
         """Have the contenders built, or fetched from the cache, in the background."""
         if not self._is_requested:
-            self._is_requested, self._last_progress = True, time.monotonic()
+            self._is_requested = True
             background.submit(self)
 
     def wait(self) -> None:
@@ -104,7 +105,8 @@ class Roster:
             if self._take_listed():
                 return True
             with claim(self._job.key, wait=False) as is_ours:
-                if not is_ours and time.monotonic() < self._last_progress + PATIENCE_SECONDS:
+                self._waiting_since = self._waiting_since or time.monotonic()
+                if not is_ours and time.monotonic() < self._waiting_since + PATIENCE_SECONDS:
                     return False
                 if not self._take_listed():
                     self._request.say(f"a worker builds the contenders of {self._job.symbol}")
@@ -134,4 +136,4 @@ class Roster:
             if all(contender.key != each.key for each in self.contenders):
                 self.contenders.append(contender)
             self.changes += 1
-            self._last_progress = time.monotonic()
+            self._waiting_since = None

@@ -61,7 +61,8 @@ def search(job: Job, threads: int) -> Iterator[tuple[store.Contender, cache.Buil
                     store.store_listing(job.key, store.Listing(listed, is_complete=False))
                 yield listed[-1], built
     _require_current(job)
-    store.store_listing(job.key, store.Listing(listed, is_complete=True))
+    if listed or not binaries.has_refusals:  # A compiler that refuses all may only lack room or memory today.
+        store.store_listing(job.key, store.Listing(listed, is_complete=True))
 
 
 class _Binaries:
@@ -70,6 +71,10 @@ class _Binaries:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._known: dict[str, cache.Built | None] = {}
+
+    @property
+    def has_refusals(self) -> bool:
+        return None in self._known.values()
 
     def key(self, loadable: Loadable) -> str:
         return cache.digest(self._job.key + loadable.source + loadable.launcher.source)

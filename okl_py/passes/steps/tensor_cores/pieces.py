@@ -1,7 +1,7 @@
 """How the warps of a block share out a product of matrices, and what that costs.
 
 The result is cut into *pieces*, and a warp works out one piece at a time. A piece is a few fragments of rows by a few
-fragments of columns; machine/architecture.py says what a fragment is. A *run* is as many trips of the
+fragments of columns; machine/architecture.py says what a fragment is. A *run of trips* is as many of the
 contraction's loop as a fragment is deep.
 """
 

@@ -184,7 +184,7 @@ class _SumReader:
         """A key for one element of a variable that the loop declares."""
         found = places.of(place)
         subscripts = tuple(self._value(subscript).value for subscript in found.subscripts)
-        if None in subscripts or len(subscripts) != len(found.steps):
+        if None in subscripts or len(subscripts) != len(found.selectors):
             raise Declined(f"'{place.span.text}' is not a plain local")
         return found.variable, subscripts
 
