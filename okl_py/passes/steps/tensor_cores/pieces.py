@@ -1,8 +1,8 @@
 """How the warps of a block share out a product of matrices, and what that costs.
 
 The result is cut into *pieces*, and a warp works out one piece at a time. A piece is a few fragments of rows by a few
-fragments of columns; machine/architecture.py says what a fragment is. A *run of trips* is as many of the
-contraction's loop as a fragment is deep.
+fragments of columns; machine/architecture.py says what a fragment is. A *run of trips* is as many
+trips of the contraction's loop as a fragment is deep.
 """
 
 from __future__ import annotations
