@@ -42,6 +42,7 @@ from okl_py.passes.reduce.grid import reduce_across_grids
 from okl_py.passes.reduce.ordering import settle_order
 from okl_py.passes.rounding.fuse import fuse_multiply_adds
 from okl_py.passes.rounding.reassociate import reassociate
+from okl_py.passes.rounding.sizes import round_as_the_host
 from okl_py.passes.search.tune import tune
 from okl_py.passes.steps.distribute import distribute_sums
 from okl_py.passes.steps.interchange import Interchange
@@ -84,6 +85,8 @@ STAGES = (
     Stage("fuse", fuse_multiply_adds),
     # Wrapping adds loops, which need masks as the others do.
     Stage("plan", each_nest(make_plan)),
+    # Only now is it known what the host works out for the nest.
+    Stage("sizes", each_nest(round_as_the_host)),
     # After the plan, so that the launch is sized and checked by the loops as written. This is the normal form.
     Stage("outermost", each_variant(move_outer_loops_outermost), ("outer_loops_are_outermost",)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.

@@ -69,7 +69,7 @@ class Serial(Dialect):
     }
 
     def __init__(self, arch: str | None = None) -> None:
-        super().__init__(Target(threads=False, grid_limits=_UNLIMITED, concurrent_tiles=False), arch)
+        super().__init__(Target(threads=False, grid_limits=_UNLIMITED, may_lack_fma=True, concurrent_tiles=False), arch)
 
     def header(self, printer: Printing) -> list[str]:
         includes = [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
@@ -127,7 +127,7 @@ class OpenMp(Serial):
     mode = "OpenMP"
 
     def __init__(self, arch: str | None = None) -> None:
-        Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED), arch)
+        Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED, may_lack_fma=True), arch)
 
 
 def _unrolled_length(body: n.Body) -> int | None:

@@ -96,6 +96,7 @@ class OpenCl(Dialect):
             grid_limits=limits,
             address_spaces=True,
             buffers=True,
+            may_lack_fma=True,
             emulates_threads=arch == "pocl",
             may_overlay_arrays=arch != "pocl",
             merges_read_only_loads=arch != "pocl",

@@ -173,6 +173,26 @@ def test_the_host_sizes_a_block_as_the_device_runs_it(device):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
+@pytest.mark.parametrize("mode", ["Serial", "OpenMP", "Check"])
+def test_so_it_does_for_a_processor_without_multiply_adds(mode):
+    text = """int width(const double x) { return x * 10 - 1 > 0 ? 2 : 4; }
+    @kernel void k(const double x, int *y) {
+      for (int b = 0; b < 2; ++b; @outer) {
+        const int count = width(x);
+        for (int c = 0; c < count; ++c; @outer) for (int t = 0; t < 2; ++t; @inner) y[2 * (count * b + c) + t] = 1;
+      }
+      for (int b = 0; b < 2; ++b; @outer) {
+        const int first = x * 10 - 1 > 0 ? 2 : 4, second = x * 10 - 1 > 0 ? 2 : 4;
+        for (int t = 0; t < first; ++t; @inner) y[8 + first * b + t] += 1;
+        for (int t = 0; t < second; ++t; @inner) y[8 + second * b + t] += 1;
+      }
+    }"""
+    kernel = toolchains.device(mode).buildKernelFromString(text, "k", {"compiler_flags": "-O1 -march=x86-64"})
+    kernel(0.1, y := np.zeros(16, np.int32))
+    assert y.tolist() == 8 * [1] + 4 * [2] + 4 * [0]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
 @pytest.mark.parametrize("compiler", [["g++"], ["clang++", "clang++-15", "clang++-17", "clang++-19"]], ids=min)
 @pytest.mark.parametrize(("flag", "fuses"), [("-march=native", True), ("-march=x86-64", False)])
 def test_printed_source_needs_no_flag_and_never_calls_fma(compiler, flag, fuses, tmp_path):
