@@ -11,9 +11,10 @@ from dataclasses import replace
 from okl_py.analysis.points_to import Frame
 from okl_py.diagnostics import TranslationError
 from okl_py.passes.compilation import Site
+from okl_py.passes.rounding.headers import as_ordinary_loop
 from okl_py.plan import Variant
-from okl_py.tree import loops, walk
 from okl_py.tree import nodes as n
+from okl_py.tree import walk
 
 Axes = frozenset[tuple[n.Level, int]]
 
@@ -38,7 +39,7 @@ def _with_one_chain(site: Site, loop: n.ParallelLoop) -> n.ParallelLoop:
 
     def serial(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.ParallelLoop) and statement.level is n.Level.OUTER:
-            return (loops.serial(statement, statement.body),)
+            return (as_ordinary_loop(statement, statement.body),)
         return (statement,)
 
     return replace(loop, body=walk.map_statements(loop.body, serial))

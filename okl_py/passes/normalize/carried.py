@@ -20,6 +20,7 @@ from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import RaceError
 from okl_py.passes.compilation import Site
 from okl_py.passes.one_thread import on_one_thread
+from okl_py.passes.rounding.headers import unfused
 from okl_py.plan import Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
@@ -175,7 +176,7 @@ class _CarriedVariable:
             if statement not in assignments:
                 return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
             around = [c for c in self._facts.uniformity.controls(statement, loop) if isinstance(c, n.ParallelLoop)]
-            firsts = [build.binary("==", build.variable(each.iterator), each.start) for each in around]
+            firsts = [build.binary("==", build.variable(each.iterator), unfused(each.start)) for each in around]
             is_first = build.all_of(*firsts) if self._is_reached_by_all(statement, loop) else build.ONE
             return statement, *build.when(is_first, (build.assign(shared, build.variable(own, statement.span)),))
 

@@ -18,6 +18,7 @@ from okl_py.diagnostics import TranslationError
 from okl_py.frontend.semantics.attributes import integers
 from okl_py.passes.compilation import Compilation
 from okl_py.passes.normalize import loop_headers
+from okl_py.passes.rounding.headers import as_ordinary_loop
 from okl_py.plan import CompiledKernel
 from okl_py.tree import build, loops, ranges, walk
 from okl_py.tree import nodes as n
@@ -93,7 +94,7 @@ def _split_tile_loop(loop: n.ParallelLoop, tile: n.Attribute, others: tuple[n.At
         if at >= len(roles):
             # The iterations of an @inner loop are independent, and so are those that one position takes.
             is_inner = bool(roles) and _level_and_axis(roles[0])[0] is n.Level.INNER
-            return replace(loops.serial(half, body), independent=is_inner)
+            return replace((as_ordinary_loop if roles else loops.serial)(half, body), independent=is_inner)
         level, axis = _level_and_axis(roles[at])
         return replace(half, level=level, axis=axis, body=body, attributes=() if at else others, from_tile=True)
 

@@ -192,6 +192,27 @@ def test_so_it_does_for_a_processor_without_multiply_adds(mode):
     assert y.tolist() == 8 * [1] + 4 * [2] + 4 * [0]
 
 
+def test_no_copy_of_a_parallel_loops_header_is_fused(device):
+    text = """#define THREE (x * 10 - 1 > 0 ? 7 : 3)
+    #define EACH(count) for (int t = 0; t < count; ++t; @inner)
+    int three(const double x) { return THREE; }
+    @kernel void k(const double x, int *y) {
+      for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < THREE; ++i; @tile(2, @inner)) y[i] = 1;
+      for (int i = 0; i < three(x); ++i; @tile(2, @outer)) EACH(1) y[8 + i] = 1;
+      for (int b = 0; b < 1; ++b; @outer) {
+        for (int c = 0; c < THREE; ++c; @outer) EACH(1) y[16 + c] = 1;
+        EACH(1) y[16] = 1;
+      }
+      for (int b = 0; b < 1; ++b; @outer) {
+        int last = 0;
+        for (int t = THREE; t < 6; ++t; @inner) { last = b + 1; y[21 + t] = last; }
+        EACH(3) y[32 + t] = last;
+      }
+    }"""
+    device.buildKernelFromString(text, "k")(0.1, y := np.zeros((5, 8), np.int32))
+    assert y.tolist() == 5 * [[1, 1, 1, 0, 0, 0, 0, 0]]
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
 @pytest.mark.parametrize("compiler", [["g++"], ["clang++", "clang++-15", "clang++-17", "clang++-19"]], ids=min)
 @pytest.mark.parametrize(("flag", "fuses"), [("-march=native", True), ("-march=x86-64", False)])
