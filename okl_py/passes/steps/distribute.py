@@ -20,6 +20,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from okl_py.analysis.scratch import stale_reads
 from okl_py.passes.compilation import Site
 from okl_py.passes.cutting.cut import cut_at_barriers
 from okl_py.passes.cutting.structure import Inseparable
@@ -33,6 +34,8 @@ _REASON = "the next loop is vectorised by itself"
 def distribute_sums(site: Site) -> Variant:
     target, options = site.target, site.options
     if target.threads or target.instrumented or not (options.reassociate and options.optimize and site.plan.block):
+        return site.variant
+    if stale_reads(site.facts):  # A variable may carry values between iterations, which must then run one by one.
         return site.variant
 
     def visit(statement: n.Stmt) -> n.Body:

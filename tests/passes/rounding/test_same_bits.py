@@ -152,6 +152,24 @@ def test_a_reduction_around_a_reassociated_loop_keeps_its_order(device):
     assert operator(device.buildKernelFromString(text, "k", props)) == operator(plain)
 
 
+def test_a_loop_whose_iterations_share_a_plain_array_is_not_distributed():
+    text = """@kernel void k(const int *key, const double *x, double *y) {
+      for (int e = 0; e < 1; ++e; @outer) {
+        double last[4] = {0};
+        for (int t = 0; t < 4; ++t; @inner) {
+          last[key[t]] = t + 1;
+          double r = 0;
+          for (int j = 0; j < 3; ++j) r += x[j] * x[t] + x[j] * x[j];
+          y[t] = r;
+        }
+        for (int t = 0; t < 4; ++t; @inner) y[4 + t] = last[t];
+      }
+    }"""
+    kernel = toolchains.device("Serial").buildKernelFromString(text, "k", {"reassociate": True})
+    kernel(np.array([3, 1, 0, 1], np.int32), np.ones(4), y := np.zeros(8))
+    assert y.tolist() == [6, 6, 6, 6, 3, 4, 0, 1]
+
+
 @pytest.mark.parametrize(("props", "count"), [({}, 3), ({"compiler_flags": "--fmad=true"}, 3), ({"fp_contract": 0}, 0)])
 def test_nvrtc_fuses_nothing_more(props, count):
     props = props | {"defines": {"T": "double", "TINY": 1}, "optimize": False}
