@@ -152,6 +152,24 @@ def test_a_reduction_around_a_reassociated_loop_keeps_its_order(device):
     assert operator(device.buildKernelFromString(text, "k", props)) == operator(plain)
 
 
+def test_a_loop_whose_iterations_share_a_plain_array_is_not_distributed():
+    text = """@kernel void k(const int *key, const double *x, double *y) {
+      for (int e = 0; e < 1; ++e; @outer) {
+        double last[4] = {0};
+        for (int t = 0; t < 4; ++t; @inner) {
+          last[key[t]] = t + 1;
+          double r = 0;
+          for (int j = 0; j < 3; ++j) r += x[j] * x[t] + x[j] * x[j];
+          y[t] = r;
+        }
+        for (int t = 0; t < 4; ++t; @inner) y[4 + t] = last[t];
+      }
+    }"""
+    kernel = toolchains.device("Serial").buildKernelFromString(text, "k", {"reassociate": True})
+    kernel(np.array([3, 1, 0, 1], np.int32), np.ones(4), y := np.zeros(8))
+    assert y.tolist() == [6, 6, 6, 6, 3, 4, 0, 1]
+
+
 @pytest.mark.parametrize(("props", "count"), [({}, 3), ({"compiler_flags": "--fmad=true"}, 3), ({"fp_contract": 0}, 0)])
 def test_nvrtc_fuses_nothing_more(props, count):
     props = props | {"defines": {"T": "double", "TINY": 1}, "optimize": False}
@@ -170,6 +188,47 @@ def test_the_host_sizes_a_block_as_the_device_runs_it(device):
     }"""
     device.buildKernelFromString(text, "k")(0.1, y := np.zeros(16, np.int32))
     assert y.reshape(2, 8).sum(axis=1).tolist() == [4, 8]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
+@pytest.mark.parametrize("mode", ["Serial", "OpenMP", "Check"])
+def test_so_it_does_for_a_processor_without_multiply_adds(mode):
+    text = """int width(const double x) { return x * 10 - 1 > 0 ? 2 : 4; }
+    @kernel void k(const double x, int *y) {
+      for (int b = 0; b < 2; ++b; @outer) {
+        const int count = width(x);
+        for (int c = 0; c < count; ++c; @outer) for (int t = 0; t < 2; ++t; @inner) y[2 * (count * b + c) + t] = 1;
+      }
+      for (int b = 0; b < 2; ++b; @outer) {
+        const int first = x * 10 - 1 > 0 ? 2 : 4, second = x * 10 - 1 > 0 ? 2 : 4;
+        for (int t = 0; t < first; ++t; @inner) y[8 + first * b + t] += 1;
+        for (int t = 0; t < second; ++t; @inner) y[8 + second * b + t] += 1;
+      }
+    }"""
+    kernel = toolchains.device(mode).buildKernelFromString(text, "k", {"compiler_flags": "-O1 -march=x86-64"})
+    kernel(0.1, y := np.zeros(16, np.int32))
+    assert y.tolist() == 8 * [1] + 4 * [2] + 4 * [0]
+
+
+def test_no_copy_of_a_parallel_loops_header_is_fused(device):
+    text = """#define THREE (x * 10 - 1 > 0 ? 7 : 3)
+    #define EACH(count) for (int t = 0; t < count; ++t; @inner)
+    int three(const double x) { return THREE; }
+    @kernel void k(const double x, int *y) {
+      for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < THREE; ++i; @tile(2, @inner)) y[i] = 1;
+      for (int i = 0; i < three(x); ++i; @tile(2, @outer)) EACH(1) y[8 + i] = 1;
+      for (int b = 0; b < 1; ++b; @outer) {
+        for (int c = 0; c < THREE; ++c; @outer) EACH(1) y[16 + c] = 1;
+        EACH(1) y[16] = 1;
+      }
+      for (int b = 0; b < 1; ++b; @outer) {
+        int last = 0;
+        for (int t = THREE; t < 6; ++t; @inner) { last = b + 1; y[21 + t] = last; }
+        EACH(3) y[32 + t] = last;
+      }
+    }"""
+    device.buildKernelFromString(text, "k")(0.1, y := np.zeros((5, 8), np.int32))
+    assert y.tolist() == 5 * [[1, 1, 1, 0, 0, 0, 0, 0]]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86-64")
