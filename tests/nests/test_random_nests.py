@@ -66,7 +66,7 @@ def test_a_planted_race_is_refused_or_gets_the_answer_of_plain_c(serial, tmp_pat
     programs = list(itertools.islice((program for program in racing if "helper-locals" in program.features), 16))
     oracle.compile_all(programs, library := tmp_path / "oracles.so")
     faults = {program.seed: worker.fault(serial, program, library, {"specialize": False}) for program in programs}
-    refused = {seed for seed, fault in faults.items() if re.match(r"TranslationError: .*'alike\d+'", fault)}
+    refused = {seed for seed, fault in faults.items() if re.match(r"RaceError: .*'alike\d+'", fault)}
     assert {seed: fault for seed, fault in faults.items() if fault and seed not in refused} == {}
     assert refused
 

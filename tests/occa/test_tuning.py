@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -54,7 +53,7 @@ def prepared(program, autotune=None):
     (program.folder / "site").mkdir(exist_ok=True)
     program.write(SITE, "site/sitecustomize.py")
     settings = exported(program, "--strict", "-k", FEW, *(["-k", f"autotune: {autotune}"] if autotune else []))
-    settings["PYTHONPATH"] = os.pathsep.join([str(program.folder / "site"), *sys.path])
+    settings["PYTHONPATH"] = os.pathsep.join(filter(None, [str(program.folder / "site"), os.environ.get("PYTHONPATH")]))
     own = {"OCCA_CACHE_DIR": "occa", "OCCA_INCLUDE_PATH": "", "TMPDIR": ""}
     return settings | {name: str(program.folder / path) for name, path in own.items()} | {"OKL_AUTOTUNE": ""}
 
