@@ -78,7 +78,7 @@ def main(mode, seeds, without, properties, library, report, log):
                 first = "\n".join(complaint.splitlines()[:14])
                 found = f"{found}\nOclgrind: {first}".strip()
             print(json.dumps(found), file=lines)
-            if found and not found.startswith(("TranslationError", "OklWarning")):
+            if found and not found.startswith(("TranslationError", "RaceError", "OklWarning")):
                 # A stray access may have spoilt the heap or a GPU's context. The runner starts a new worker.
                 return
 
