@@ -13,20 +13,15 @@ from okl_py.tree import nodes as n
 
 def unfused(expr: n.Expr) -> n.Expr:
     """An equal expression in which nothing will be fused, nor in the helpers that it calls."""
-    copies: helpers.Copies = {}
 
     def rounded(operand: n.Expr) -> n.Expr:
         return build.cast(operand, operand.type) if product_in(operand, operand.type) else operand
 
-    def visit(node: n.Node) -> n.Node:
-        node = walk.map_children(node, visit)
-        if isinstance(node, n.Call):
-            helper = helpers.rewritten(node.function, copies, lambda body: walk.rewrite_body(body, visit))
-            return helpers.calling(node, helper)
+    def with_rounded_operands(node: n.Node) -> n.Node:
         is_sum = isinstance(node, n.Binary | n.Assign) and node.op in ("+", "-") and node.type.is_float
         return walk.map_children(node, rounded) if is_sum else node
 
-    return walk.rewrite(expr, visit)
+    return walk.rewrite(expr, helpers.changing_everywhere(with_rounded_operands))
 
 
 def as_ordinary_loop(loop: n.ParallelLoop, body: n.Body) -> n.Loop:

@@ -25,19 +25,9 @@ from okl_py.tree import nodes as n
 def round_as_the_host(site: Site) -> Nest:
     if not (site.target.may_lack_fma and any(map(_is_multiply_add, walk.walk_with_helpers(*site.plan.setup)))):
         return site.nest
-    copies: helpers.Copies = {}
-
-    def exact(node: n.Node) -> n.Node:
-        node = walk.map_children(node, exact)
-        if isinstance(node, n.Call):
-            return helpers.calling(node, helpers.rewritten(node.function, copies, exact_body))
-        return replace(node, name="fma") if _is_multiply_add(node) else node
-
-    def exact_body(body: n.Body) -> n.Body:
-        return walk.rewrite_body(body, exact)
-
-    plan = replace(site.plan, setup=exact_body(site.plan.setup))
-    variant = replace(site.variant, plan=plan, body=exact_body(site.variant.body))
+    exact = helpers.changing_everywhere(lambda node: replace(node, name="fma") if _is_multiply_add(node) else node)
+    plan = replace(site.plan, setup=walk.rewrite_body(site.plan.setup, exact))
+    variant = replace(site.variant, plan=plan, body=walk.rewrite_body(site.variant.body, exact))
     return replace(site.nest, variants=(variant,), written=variant.loop)
 
 
