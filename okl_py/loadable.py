@@ -13,6 +13,8 @@ Size = Any
 """One size of a `@dim`: a number, a parameter's name, or `[operator, left, right]`. None if it is anything else."""
 FAILURE_BYTES = 1024
 """The size of the buffer for a failed `assert` on OpenCL: an `int` that is then not zero, and the message."""
+CHECKED_SPACES = ("global", "shared", "private")
+"""The address spaces that the Check mode knows, in the order of `Space` in the checker's records.h."""
 
 
 @dataclass(frozen=True)

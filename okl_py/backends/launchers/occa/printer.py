@@ -20,6 +20,7 @@ from okl_py.backends.c.layout import broken
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.launchers.cpp.excerpts import Support
 from okl_py.backends.launchers.cpp.printer import HostPrinter
+from okl_py.loadable import CHECKED_SPACES
 from okl_py.passes.search.recipe import STEPS
 from okl_py.plan import CompiledKernel, Nest, Target, Variant
 from okl_py.tree import nodes as n
@@ -27,8 +28,6 @@ from okl_py.tree import walk
 from okl_py.tree.types import Array, Pointer
 
 _SUPPORT = Path(__file__).parent / "support"
-_SPACES = ("global", "shared", "private")
-"""The address spaces, in the order of `Space` in the checker's records.h."""
 # The label keeps the kernel's name apart from those that C++ and its library have taken.
 _LAUNCHER = """extern "C" {prototype} __asm__({name});
 {prototype} {{
@@ -169,7 +168,9 @@ class _OccaLaunchers(HostPrinter):
                 size, position = 0, next(positions)
             else:
                 size, position = variable["element"] * math.prod(variable["shape"]), -1
-            rows.append(f"{{{_SPACES.index(variable['space'])}, {size}, {int(variable['written'])}, {position}}}")
+            rows.append(
+                f"{{{CHECKED_SPACES.index(variable['space'])}, {size}, {int(variable['written'])}, {position}}}"
+            )
         sites = len(table["sites"]) + 1
         counts = len(rows), sites, len(table["iterators"]), table["granule"], int(table["has_warp_barriers"])
         fields = _literal(host.name), _literal(json.dumps(table)), f"{name}_variables", f"&{name}_history", *counts

@@ -18,7 +18,7 @@ from typing import Any
 
 from okl_py.config.options import Options
 from okl_py.diagnostics import CheckError, LaunchError, warn
-from okl_py.loadable import Entry, Loadable
+from okl_py.loadable import CHECKED_SPACES, Entry, Loadable
 from okl_py.runtime import cache
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.drivers.check.findings import Finding
@@ -31,8 +31,6 @@ _MOST_POSITIONS = 2**21
 """The largest block. The checker's record of an access has only so many bits for the position."""
 _CHECKER = ("backends/dialects/check.h", "runtime/drivers/check/records.h", "runtime/drivers/check/checker.cpp")
 """The files that make up the checker, in the order in which they are joined."""
-_SPACES = ("global", "shared", "private")
-"""The address spaces, in the order of `Space` in records.h."""
 _VARIABLE = struct.Struct("lPLl")
 """The layout of `Variable` in records.h."""
 _LOCK = threading.RLock()
@@ -126,7 +124,7 @@ class CheckedKernel(LoadedKernel):
                 start, size, written = view.address, view.nbytes, variable["written"] and view.writable
             else:
                 start, size, written = 0, variable["element"] * math.prod(variable["shape"]), True
-            packed.append(_VARIABLE.pack(_SPACES.index(variable["space"]), start, size, written))
+            packed.append(_VARIABLE.pack(CHECKED_SPACES.index(variable["space"]), start, size, written))
         return b"".join(packed)
 
 
