@@ -209,7 +209,7 @@ class Variant:
     about: str = ""
     """How it differs from the nest as written."""
     condition: n.Expr = build.ONE
-    """When the host launches it."""
+    """When the host launches it. A step adds what its rewrite counts on, and the nest as written serves otherwise."""
     follows: bool = False
     """Whether it is launched after whichever other variant is, to finish that one's reductions."""
     epilogue: n.Body = ()

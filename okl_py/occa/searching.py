@@ -99,9 +99,11 @@ def _printed(program: n.Program, dialect: Dialect, compilation: Compilation, var
     (nest,) = kernel.nests
     if (host := relaunch.for_contender(kernel.host, nest, variant, has_structs=True)) is None:
         return None
-    printer = print_kernels(program, [variant], compilation.member_types, dialect, line_directives=True)
+    launched = (variant,) if variant.condition.value else (variant, nest.variants[0])
+    own = launched[:1] if dialect.target.threads else launched  # On a GPU, OCCA has loaded the nest as written.
+    printer = print_kernels(program, own, compilation.member_types, dialect, line_directives=True)
     device = printer.source()
-    stand_in = occa_stand_in(CompiledKernel(host, (replace(nest, variants=(variant,), contest=None),)), printer)
+    stand_in = occa_stand_in(CompiledKernel(host, (replace(nest, variants=launched, contest=None),)), printer)
     if dialect.target.threads:
         return _Contender(stand_in, device, nest, variant)
     return _Contender(f'{device}\n#line 1 "<stand-in>"\n{stand_in}', "", nest, variant)

@@ -37,10 +37,13 @@ def for_specialized(kernel: n.Function, replaced: Variant, specialized: Nest) ->
 def for_contender(kernel: n.Function, nest: Nest, variant: Variant, has_structs: bool = False) -> n.Function | None:
     """The function that launches a variant for the call of a nest's contest, or None if it needs other variables.
 
-    With `has_structs`, as in C++, a struct or an array arrives with its own type.
+    Where the variant's condition fails, it launches the nest as written. With `has_structs`, as in C++, a struct or an
+    array arrives with its own type.
     """
     assert nest.contest and nest.contest.launch
     reach, body = _Reach(nest.contest.launch, has_structs), own_launch(nest, variant)
+    if not variant.condition.value:
+        body = (n.If(variant.plan.span, variant.condition, body, nest.variants[0].launch),)
     return reach.function(kernel, body) if reach.covers(body) else None
 
 

@@ -29,6 +29,11 @@ _WAVES_PER_COPY = 1 / 8
 _MOST_WAVES = 2
 
 
+def launches_with(fewest_tiles: int) -> str:
+    """Says in a remark which launches a variant serves."""
+    return f"with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
+
+
 class Search:
     def __init__(self, site: Site, rewriter: Rewriter, given: Recipe, choices: Mapping[str, Sequence[Any]]) -> None:
         """`choices` has the legal settings of the steps that are free, and `given` the settings of the others."""
@@ -68,8 +73,7 @@ class Search:
         before = self._describe(self._given)
         if best == self._given:
             return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
-        launches = f"with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
-        gain = f"expects {self._selection.gain(best):.2f} times the speed, {launches}"
+        gain = f"expects {self._selection.gain(best):.2f} times the speed, {launches_with(fewest_tiles)}"
         return Remark("model", True, f"{gain}: from {before}; to {self._describe(best)} (registers are {source})")
 
     def recipes(self) -> list[Recipe]:

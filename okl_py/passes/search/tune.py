@@ -15,7 +15,8 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.flat_loops import light_flat_loop
 from okl_py.passes.grouping.grids import countable
-from okl_py.passes.search.ranking import Search
+from okl_py.passes.search.proposals import Proposals
+from okl_py.passes.search.ranking import Search, launches_with
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.plan import ContestCall, Nest, Remark, Schedule, Variant
@@ -36,10 +37,16 @@ def tune(site: Site) -> Nest:
 def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     """The variants for a nest's contest, the most promising first, each with the properties that would force it."""
     settings = _Settings(site)
-    rewriter = settings.rewriter
+    rewriter, proposed = settings.rewriter, []
+
+    def contender(recipe: Recipe) -> tuple[Variant, dict[str, object]]:
+        return rewriter.apply(recipe).variant, rewriter.properties(recipe)
+
+    for recipe in settings.proposals().contenders():
+        proposed.append(recipe)
+        yield contender(recipe)
     search = Search(site, rewriter, settings.forced, settings.choices())
-    for recipe in search.contenders():
-        yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
+    yield from (contender(recipe) for recipe in search.contenders() if recipe not in proposed)
 
 
 def _with_contest(site: Site, settings: _Settings) -> Nest:
@@ -55,20 +62,32 @@ def _with_contest(site: Site, settings: _Settings) -> Nest:
 
 
 def _with_tuned_variant(site: Site, settings: _Settings) -> Nest:
-    best, fewest = settings.forced, 0
     try:
-        search = Search(site, settings.rewriter, settings.forced, settings.choices())
-        best = search.best()
-        fewest = 0 if settings.is_forced else search.fewest_tiles(best)
-        judgement = search.remark(best, fewest)
+        best, fewest, judgement = _cautious_choice(site, settings)
     except Declined as reason:
-        judgement = Remark("model", False, str(reason))
+        best, fewest, judgement = settings.forced, 0, Remark("model", False, str(reason))
     nest, first = settings.remarked(best, judgement), site.variant
     if not settings.is_forced and best == settings.forced:
         return nest
     variant = settings.rewriter.apply(best).variant
-    variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=_has_tiles(first, fewest))
+    condition = build.all_of(_has_tiles(first, fewest), variant.condition)
+    variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=condition)
     return replace(nest, variants=(*nest.variants, variant))
+
+
+def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, int, Remark]:
+    """The recipe for a nest that nobody will time, the count of tiles from which it runs, and the reason."""
+    choices = settings.choices()
+    if proposed := settings.proposals().choice():
+        recipe, fewest = proposed[0], 0 if settings.is_forced else proposed[1]
+        return recipe, fewest, Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
+    applied = settings.rewriter.apply(settings.forced).applied
+    if beyond := [step.name for step in settings.rewriter.steps if step.name in applied and not step.is_modelled]:
+        raise Declined(f"it cannot weigh other steps beside '{beyond[0]}'")
+    search = Search(site, settings.rewriter, settings.forced, choices)
+    best = search.best()
+    fewest = 0 if settings.is_forced else search.fewest_tiles(best)
+    return best, fewest, search.remark(best, fewest)
 
 
 class _Settings:
@@ -106,6 +125,9 @@ class _Settings:
         done, names = self.rewriter.apply(recipe).remarks, [step.name for step in self.rewriter.steps]
         remarks = [done.get(name) or Remark(name, False, self.reasons[name]) for name in names]
         return replace(self._site.nest, remarks=(*self._site.nest.remarks, *remarks, judgement))
+
+    def proposals(self) -> Proposals:
+        return Proposals(self._site, self.rewriter, self.forced, self.free)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """The legal settings of each step that is left to the search, if there is to be one."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from okl_py.diagnostics import Declined
 from okl_py.frontend.semantics.attributes import integers
@@ -87,12 +87,21 @@ class Concern(IntEnum):
     """How a thread hides its waits for memory with the registers that it has got."""
 
 
+class Proposal(NamedTuple):
+    """A whole recipe that a step puts forward, for a rewrite that the cost model cannot weigh."""
+
+    settings: Mapping[str, Hashable]
+    """By the names of the steps, its own and any others."""
+    is_safe_from: int | None = None
+    """If the recipe is all but sure to gain, so that it may be taken untimed, the count of tiles from which it is."""
+
+
 class SearchedStep(Step[Setting]):
     """A step whose worth depends on the others, so that the search chooses the settings of all together.
 
     It must say what is `off`, what the user has `wanted` and what its `choices` are, besides `check` and `rewrite`.
     That is enough for the search to weigh it. A step with many choices also describes its `effect`, and prunes them
-    in `worth_weighing`.
+    in `worth_weighing`. One that changes the nest beyond what the model counts has no choices, and makes `proposals`.
     """
 
     off: ClassVar[Any]
@@ -102,6 +111,8 @@ class SearchedStep(Step[Setting]):
     """Whether asking for it is reason enough for a variant."""
     is_dispensable: ClassVar[bool] = False
     """Whether a recipe is still worth trying if the earlier steps leave this one nothing to do."""
+    is_modelled: ClassVar[bool] = True
+    """Whether the cost model can weigh the other steps once this one is taken."""
 
     @abstractmethod
     def wanted(self) -> Setting | None:
@@ -119,6 +130,10 @@ class SearchedStep(Step[Setting]):
     def worth_weighing(self, settings: Sequence[Setting], before: Effect, estimates: Estimates) -> Sequence[Setting]:
         """Narrows the legal `settings`, of which the first is `off`, given the effect of the steps settled so far."""
         return settings
+
+    def proposals(self) -> Sequence[Proposal]:
+        """The recipes that join a contest ahead of those that the model ranks, the most promising first."""
+        return ()
 
     @classmethod
     def as_property(cls, setting: Setting) -> object:

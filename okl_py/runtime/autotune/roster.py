@@ -74,8 +74,10 @@ class Roster:
                 (loaded,) = self.driver.load(built.binary, built.loadable.entries)
             except (BuildError, DeviceError) as error:
                 raise RefusedLaunch(error.message) from None
-            entry = replace(self._loaded[0].entry, symbol=loaded.entry.symbol)
-            self._loaded[number] = StandIn(entry, built.loadable.launcher, {loaded.entry.symbol: loaded})
+            as_written = self._loaded[0]
+            entry = replace(as_written.entry, symbol=loaded.entry.symbol)
+            functions = {loaded.entry.symbol: loaded, **as_written.functions}  # Its condition may fail.
+            self._loaded[number] = StandIn(entry, built.loadable.launcher, functions)
         return self._loaded[number]
 
     def request(self) -> None:

@@ -17,7 +17,7 @@ class StandIn(LoadedKernel):
 
     def __init__(self, entry: Entry, launcher: Launcher, functions: Mapping[str, LoadedKernel]) -> None:
         super().__init__(entry, next(iter(functions.values())).capabilities)
-        self._launcher, self._functions = launcher, functions
+        self._launcher, self.functions = launcher, functions
         names: dict[str, Any] = {"resident": lambda symbol, threads: functions[symbol].resident(threads)}
         exec(pasting.compiled(launcher.source, f"<launcher of {entry.symbol}>"), names)
         self._names, self._host_code = names, names[launcher.name]
@@ -25,16 +25,16 @@ class StandIn(LoadedKernel):
 
     def _launches(self, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
         for symbol, grid, block, values in self._host_code(*arguments):
-            yield self._functions[symbol], grid, block, values
+            yield self.functions[symbol], grid, block, values
 
     def _run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         if block not in self.accepted:
             self.check(block)
         for symbol, own_grid, own_block, values in self._host_code(*arguments):
-            self._functions[symbol].run(own_grid, own_block, values)
+            self.functions[symbol].run(own_grid, own_block, values)
 
     def check_code(self, block: Shape) -> None:
-        for function in self._functions.values():
+        for function in self.functions.values():
             x, y, z = function.entry.block or block
             function.check((x, y, z))
 
@@ -43,8 +43,8 @@ class StandIn(LoadedKernel):
         if self._launcher.inline is None:
             return None
         objects: dict[str, Any] = {}
-        runs = {symbol: function.run for symbol, function in self._functions.items()}
-        body = pasting.pasted(self._launcher.inline, self._functions, runs, objects)
+        runs = {symbol: function.run for symbol, function in self.functions.items()}
+        body = pasting.pasted(self._launcher.inline, self.functions, runs, objects)
         escaped = body.replace("{", "{{").replace("}", "}}")
         fields = re.sub(rf"\b({'|'.join(objects)})\b", r"{\1}", escaped)
         return f"({pasting.listed(self._launcher.parameters)}) = {{arguments}}\n{fields}", objects

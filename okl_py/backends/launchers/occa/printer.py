@@ -60,7 +60,7 @@ def occa_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
 
 
 def occa_stand_in(stand_in: CompiledKernel, device: Printer) -> str:
-    """The same for a contender: its host code, and its nest with that variant alone."""
+    """The same for a contender: its host code, and its nest with that variant, and then any that it falls back on."""
     return _StandIn([stand_in], device).source()
 
 
@@ -191,7 +191,7 @@ class _StandIn(_OccaLaunchers):
             form = "okl_any_pointer{{(void *) {}}}" if isinstance(parameter.type, Array) else "okl_value_at{{{}}}"
             arguments.append(form.format(f"okl_arguments[{at}]"))
         on_gpu = f"okl_occa_{self._device.mode.lower()}, &okl_self->kernel, okl_self->function"
-        (symbol,) = self._device_kernels
+        symbol, *_ = self._device_kernels
         return _STAND_IN.format(
             name=_literal(host.name),
             namespace=self._namespace,

@@ -31,7 +31,9 @@ struct okl_gpu {
   void *contender = nullptr;
 
   okl_device_kernel variant(const int number, const long shared = 0, const okl_size cluster = {1, 1, 1}) const {
-    return {{mode, kernels[number], shared, {cluster.x, cluster.y, cluster.z}, contender}};
+    // To a contender's launcher, number 0 is the contender and number 1 is the nest as written, which is `kernels[0]`.
+    void *const kernel = kernels[contender ? 0 : number], *const function = number ? nullptr : contender;
+    return {{mode, kernel, shared, {cluster.x, cluster.y, cluster.z}, function}};
   }
 
   //? partial_results(

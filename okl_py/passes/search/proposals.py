@@ -1,0 +1,65 @@
+"""Tries the whole recipes that steps propose. The cost model has no say in them, but the backend's compiler has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Site
+from okl_py.passes.search.recipe import Recipe, Rewriter
+from okl_py.passes.search.selection import spills_badly
+from okl_py.passes.steps.step import Proposal, SearchedStep
+
+_BATCH = 4
+"""How many recipes are compiled at a time, after the first, which should join its contest soon."""
+
+
+class Proposals:
+    def __init__(self, site: Site, rewriter: Rewriter, given: Recipe, free: Sequence[SearchedStep[Any]]) -> None:
+        """`given` has the settings that the user has forced, and `free` the steps that are left to the search."""
+        self._site, self._rewriter, self._given, self._free = site, rewriter, given, {step.name for step in free}
+        self._proposed: dict[Recipe, Proposal] = {}
+        for step in rewriter.steps:
+            with suppress(Declined):
+                for proposal in filter(self._suits_the_user, step.proposals()):
+                    self._proposed.setdefault(self._as_recipe(proposal), proposal)
+        self._proposed.pop(given, None)
+
+    def contenders(self) -> Iterator[Recipe]:
+        """Each usable recipe, as soon as the backend's compiler has reported on it."""
+        recipes = list(self._proposed)
+        for batch in (recipes[:1], *(recipes[at : at + _BATCH] for at in range(1, len(recipes), _BATCH))):
+            yield from self._usable(batch)
+
+    def choice(self) -> tuple[Recipe, int] | None:
+        """The first usable recipe that needs no timing, and the count of tiles from which that is so."""
+        for recipe, proposal in self._proposed.items():
+            if proposal.is_safe_from is not None and self._usable([recipe]):
+                return recipe, proposal.is_safe_from
+        return None
+
+    def _suits_the_user(self, proposal: Proposal) -> bool:
+        """It must take no step that is turned off, and must have been made with each forced one in mind."""
+        taken = {step.name for step in self._rewriter.steps if proposal.settings.get(step.name, step.off) != step.off}
+        given = [step for step in self._rewriter.steps if self._given.setting(step) != step.off]
+        allowed = self._free | {step.name for step in given}
+        return taken <= allowed and all(step.name in taken for step in given if step.makes_variant)
+
+    def _as_recipe(self, proposal: Proposal) -> Recipe:
+        recipe = self._given
+        for step in self._rewriter.steps:
+            if step.name in self._free:
+                recipe = recipe.with_setting(step, proposal.settings.get(step.name, step.off))
+        return recipe
+
+    def _usable(self, recipes: Sequence[Recipe]) -> list[Recipe]:
+        """Those in which no step is declined, and which the compiler takes without many new spills."""
+        apply, measure = self._rewriter.apply, self._site.compilation.measure
+        legal = [recipe for recipe in recipes if not apply(recipe).declined]
+        if not (legal and measure):
+            return legal
+        given, *reports = measure(self._site, [apply(recipe).variant for recipe in (self._given, *legal)])
+        judged = zip(legal, reports, strict=True)
+        return [recipe for recipe, usage in judged if given and usage and not spills_badly(usage, given)]
