@@ -59,6 +59,8 @@ class Target:
     """Whether its compiler may find no instruction for a multiply-add, which then rounds twice."""
     prefetches: bool = False
     """Whether one instruction brings a range of memory into the cache."""
+    copies_asynchronously: bool = False
+    """Whether a thread can begin a copy from global to shared memory, and work on while that is under way."""
     adds_doubles_in_memory: bool = False
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
     architecture: Architecture | None = None
@@ -92,6 +94,27 @@ class Schedule:
     @property
     def clustered(self) -> bool:
         return self.cluster != (1, 1, 1)
+
+
+class Tiling(NamedTuple):
+    """How the iterations of a nest are dealt to blocks and threads, once its own tiles are set aside.
+
+    Each shape has an entry for each coordinate, and begins with the one along which memory is contiguous.
+    """
+
+    threads: Shape
+    iterations: Shape
+    """How many each thread takes."""
+    staged_trips: int = 0
+    """If it is not zero, data goes through shared memory. A loop's data does so for this many trips at a time."""
+    buffers: int = 0
+    """How many such runs of trips shared memory holds."""
+    on_tensor_cores: bool = False
+
+    @property
+    def tile(self) -> Shape:
+        """The iterations of one block."""
+        return tuple(threads * iterations for threads, iterations in zip(self.threads, self.iterations, strict=True))
 
 
 class Reduction(NamedTuple):
@@ -210,6 +233,8 @@ class Variant:
     """How it differs from the nest as written."""
     condition: n.Expr = build.ONE
     """When the host launches it. A step adds what its rewrite counts on, and the nest as written serves otherwise."""
+    tiling: Tiling | None = None
+    """Set if steps have tiled the nest's iterations anew."""
     follows: bool = False
     """Whether it is launched after whichever other variant is, to finish that one's reductions."""
     epilogue: n.Body = ()

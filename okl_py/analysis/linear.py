@@ -147,6 +147,18 @@ class Algebra:
             total.absorb(self._polynomial(term), coefficient)
         return total
 
+    def derivative(self, polynomial: Linear, variable: n.Symbol) -> Linear | None:
+        """How much a polynomial grows when a variable grows by one. None unless it is linear in that variable."""
+        total, own = Linear({}), self.term(variable)
+        for term, coefficient in polynomial.terms.items():
+            if variable in term.symbols:
+                factors = term.factors or (term,)
+                others = [factor for factor in factors if variable not in factor.symbols]
+                if len(others) != len(factors) - 1 or own not in factors:
+                    return None
+                total.absorb(self._monomial(*others), coefficient)
+        return total
+
     def _polynomial(self, term: Term) -> Linear:
         if term not in self._polynomials:
             product = self._product(*map(self.multiplied_out, term.operands)) if term.operands else None

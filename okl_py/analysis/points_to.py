@@ -378,7 +378,7 @@ class Frame:
             targets, type = self._value(argument), build.decayed(argument)
             if isinstance(type, Pointer):
                 is_result = isinstance(at, n.Builtin)
-                kinds = (True,) if is_result else (False,) if "const" in type.qualifiers else (False, True)
+                kinds = (False,) if "const" in type.qualifiers else (True,) if is_result else (False, True)
                 self._found += [Access(cell, writes, at) for cell, _ in targets for writes in kinds]
 
     def _call(self, call: n.Call) -> Targets:

@@ -57,6 +57,9 @@ class Options:
     specialize: bool = False
     optimize: bool = True
     vectorize: int = 0
+    block: tuple[int, ...] | None = None
+    iterations: tuple[int, ...] | None = None
+    stage: tuple[int, ...] | None = None
     coarsen: tuple[int, ...] = (0,)
     pack: int = 0
     unroll_trips: int = 0
@@ -218,6 +221,21 @@ def _factors(value: Any) -> tuple[int, ...]:
     return tuple(map(_integer(0), factors))
 
 
+def _staging(value: Any) -> tuple[int, ...]:
+    """The trips and the buffers. Zero leaves either to the step."""
+    return (0, 0) if value is True else (*_factors(value), 0)[:2]
+
+
+def _or_off(reader: Callable[[Any], tuple[int, ...]]) -> Callable[[Any], tuple[int, ...]]:
+    def read(value: Any) -> tuple[int, ...]:
+        try:
+            return () if isinstance(value, Integral) and not value else reader(value)
+        except ValueError as wanted:
+            raise ValueError(f"false or {wanted}") from None
+
+    return read
+
+
 def _or_automatic(reader: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         try:
@@ -275,6 +293,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "specialize": _boolean,
     "optimize": _boolean,
     "vectorize": _integer(0),
+    "block": _or_automatic(_or_off(_sizes)),
+    "iterations": _or_automatic(_or_off(_sizes)),
+    "stage": _or_automatic(_or_off(_staging)),
     "coarsen": _factors,
     "pack": _integer(0),
     "unroll_trips": _integer(0),

@@ -10,7 +10,7 @@ from okl_py.tree import nodes as n
 
 class Intrinsic(NamedTuple):
     writes_arguments: bool = False
-    """Whether it writes through each pointer that it is given."""
+    """Whether it writes through each pointer that it is given, unless that points to const."""
     is_output: bool = False
     """Whether it is seen from outside, so that each call must be made as often as the source makes it."""
     is_positional: bool = False
@@ -40,7 +40,8 @@ _TABLE = {
     "load_read_only": Intrinsic(),
     "fast_math": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
-    **dict.fromkeys(("mma", "mma_by_halves"), Intrinsic(writes_arguments=True, is_positional=True)),
+    **dict.fromkeys(("mma", "mma_by_halves", "copy_async"), Intrinsic(writes_arguments=True, is_positional=True)),
+    "await_copies": Intrinsic(is_positional=True),
     "reported_assert": Intrinsic(writes_arguments=True, is_output=True, cost=24),
     **dict.fromkeys(("printf", "assert", "roll_call", "buffer"), Intrinsic(is_output=True, cost=24)),
 }

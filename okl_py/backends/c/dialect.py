@@ -149,7 +149,8 @@ class Dialect:
                 .replace("{R}", str(type))
                 .replace("{f}", "f" if type is FLOAT else "")
             )
-            printer.require(text if text.startswith(("struct", "extern", "#")) else self.function_prefix + text)
+            is_whole = text.startswith(("struct", "extern", "template", "#"))
+            printer.require(text if is_whole else self.function_prefix + text)
         if name in self.builtins:
             axis = int(call.arguments[0].value or 0) if name.endswith(("_index", "_extent")) else 0
             result = printer.declarator(call.type) if "{T}" in self.builtins[name] else ""

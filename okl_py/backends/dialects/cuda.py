@@ -64,6 +64,21 @@ _MMA = """void okl_NAME(double *sums, const double upper, const double lower, co
 #endif
 }"""
 
+_COPY_ASYNC = """template <class T> static __device__ inline void okl_copy_async(T *to_shared, const T *from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+               :: "r"((unsigned) __cvta_generic_to_shared(to_shared)), "l"(from), "n"(sizeof(T)));
+#else
+  *to_shared = *from;
+#endif
+}"""
+# The copies that a thread has begun since its last call become one batch. It then waits for all but the latest batches.
+_AWAIT_COPIES = """template <int latest> static __device__ inline void okl_await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(latest) : "memory");
+#endif
+}"""
+
 
 class Cuda(Dialect):
     mode = "CUDA"
@@ -85,6 +100,7 @@ class Cuda(Dialect):
         "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
         "load_read_only": "__ldg({0})",
         "high_product": "__umul64hi({all})",
+        "await_copies": "okl_await_copies<{0}>()",
         "any_lane": "__any_sync(0xffffffff, {0})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
         "cluster_size": "((int) __clusterSizeInBlocks())",
@@ -98,6 +114,8 @@ class Cuda(Dialect):
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
 #endif
 }""",
+        "copy_async": _COPY_ASYNC,
+        "await_copies": _AWAIT_COPIES,
         "mma": _MMA.replace("NAME", "mma").replace("#if", _WIDE_MMA),
         "mma_by_halves": _MMA.replace("NAME", "mma_by_halves"),
         "isnormal": "bool okl_isnormal(const float x) { return isfinite(x) && fabsf(x) >= 1.17549435e-38f; }\n"
@@ -126,6 +144,7 @@ class Cuda(Dialect):
             shared_alignment=16,
             clusters=capability >= 90,
             prefetches=capability >= 90,
+            copies_asynchronously=capability >= 80,
             merges_read_only_loads=True,
             has_read_only_loads=True,
             keeps_special_values=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from okl_py.diagnostics import Declined
@@ -11,6 +12,8 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.selection import spills_badly
 from okl_py.passes.steps.step import Proposal, SearchedStep
+from okl_py.plan import Variant
+from okl_py.tree import build
 
 _BATCH = 4
 """How many recipes are compiled at a time, after the first, which should join its contest soon."""
@@ -21,6 +24,7 @@ class Proposals:
         """`given` has the settings that the user has forced, and `free` the steps that are left to the search."""
         self._site, self._rewriter, self._given, self._free = site, rewriter, given, {step.name for step in free}
         self._proposed: dict[Recipe, Proposal] = {}
+        self._variants: dict[Recipe, Variant] = {}
         for step in rewriter.steps:
             with suppress(Declined):
                 for proposal in filter(self._suits_the_user, step.proposals()):
@@ -33,12 +37,19 @@ class Proposals:
         for batch in (recipes[:1], *(recipes[at : at + _BATCH] for at in range(1, len(recipes), _BATCH))):
             yield from self._usable(batch)
 
-    def choice(self) -> tuple[Recipe, int] | None:
-        """The first usable recipe that needs no timing, and the count of tiles from which that is so."""
+    def choice(self) -> tuple[Recipe, Proposal] | None:
+        """The first usable recipe that needs no timing."""
         for recipe, proposal in self._proposed.items():
             if proposal.is_safe_from is not None and self._usable([recipe]):
-                return recipe, proposal.is_safe_from
+                return recipe, proposal
         return None
+
+    def variant(self, recipe: Recipe) -> Variant:
+        """What a recipe makes of the nest. One that was proposed serves only the launches that it was meant for."""
+        variant, proposal = self._rewriter.apply(recipe).variant, self._proposed.get(recipe)
+        if proposal and recipe not in self._variants:
+            self._variants[recipe] = replace(variant, condition=build.all_of(proposal.provided, variant.condition))
+        return self._variants.get(recipe, variant)
 
     def _suits_the_user(self, proposal: Proposal) -> bool:
         """It must take no step that is turned off, and must have been made with each forced one in mind."""
@@ -60,6 +71,6 @@ class Proposals:
         legal = [recipe for recipe in recipes if not apply(recipe).declined]
         if not (legal and measure):
             return legal
-        given, *reports = measure(self._site, [apply(recipe).variant for recipe in (self._given, *legal)])
+        given, *reports = measure(self._site, list(map(self.variant, (self._given, *legal))))
         judged = zip(legal, reports, strict=True)
         return [recipe for recipe, usage in judged if given and usage and not spills_badly(usage, given)]

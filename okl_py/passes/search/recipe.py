@@ -16,12 +16,17 @@ from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
+from okl_py.passes.steps.retiling.steps import Block, Stage, ThreadIterations
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.passes.steps.unroll import UnrollShortLoops
 from okl_py.plan import Remark, Variant
 
 STEPS: list[type[SearchedStep[Any]]] = [
+    # These set the tiles of the nest as written aside, and make new ones.
+    Block,
+    ThreadIterations,
+    Stage,
     # These look at one tile.
     Pad,
     PostUpdates,
@@ -109,6 +114,8 @@ class Rewriter:
         try:
             if outcome.variant is not self._site.variant:
                 step = type(step)(self._site.at(outcome.variant))
+            if (tiling := outcome.variant.tiling) and tiling.staged_trips and not step.may_follow_staging:
+                raise Declined("the nest is staged")
             step.check(setting)
             variant, remark = step.rewrite(setting)
             self._check_size(variant.shared_bytes)

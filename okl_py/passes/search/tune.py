@@ -37,16 +37,13 @@ def tune(site: Site) -> Nest:
 def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     """The variants for a nest's contest, the most promising first, each with the properties that would force it."""
     settings = _Settings(site)
-    rewriter, proposed = settings.rewriter, []
-
-    def contender(recipe: Recipe) -> tuple[Variant, dict[str, object]]:
-        return rewriter.apply(recipe).variant, rewriter.properties(recipe)
-
-    for recipe in settings.proposals().contenders():
+    rewriter, proposals, proposed = settings.rewriter, settings.proposals(), []
+    for recipe in proposals.contenders():
         proposed.append(recipe)
-        yield contender(recipe)
-    search = Search(site, rewriter, settings.forced, settings.choices())
-    yield from (contender(recipe) for recipe in search.contenders() if recipe not in proposed)
+        yield proposals.variant(recipe), rewriter.properties(recipe)
+    for recipe in Search(site, rewriter, settings.forced, settings.choices()).contenders():
+        if recipe not in proposed:
+            yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
 
 
 def _with_contest(site: Site, settings: _Settings) -> Nest:
@@ -57,37 +54,40 @@ def _with_contest(site: Site, settings: _Settings) -> Nest:
         return settings.remarked(settings.forced, Remark("model", False, str(reason)))
     settings.reasons |= {step.name: "it is left to the contest" for step in settings.free}
     judgement = Remark("model", True, f"ranks the contenders for launches with {_FEWEST_TILES} tiles or more")
-    call = ContestCall(_has_tiles(site.variant, _FEWEST_TILES), settings.rewriter.properties(settings.forced))
+    is_large = build.all_of(countable(site.plan), _has_tiles(site.variant, _FEWEST_TILES))
+    call = ContestCall(is_large, settings.rewriter.properties(settings.forced))
     return replace(settings.remarked(settings.forced, judgement), contest=call)
 
 
 def _with_tuned_variant(site: Site, settings: _Settings) -> Nest:
     try:
-        best, fewest, judgement = _cautious_choice(site, settings)
+        best, launches, judgement = _cautious_choice(site, settings)
     except Declined as reason:
-        best, fewest, judgement = settings.forced, 0, Remark("model", False, str(reason))
+        best, launches, judgement = settings.forced, build.ONE, Remark("model", False, str(reason))
     nest, first = settings.remarked(best, judgement), site.variant
     if not settings.is_forced and best == settings.forced:
         return nest
     variant = settings.rewriter.apply(best).variant
-    condition = build.all_of(_has_tiles(first, fewest), variant.condition)
+    condition = build.all_of(countable(first.plan), build.ONE if settings.is_forced else launches, variant.condition)
     variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=condition)
     return replace(nest, variants=(*nest.variants, variant))
 
 
-def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, int, Remark]:
-    """The recipe for a nest that nobody will time, the count of tiles from which it runs, and the reason."""
+def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, n.Expr, Remark]:
+    """The recipe for a nest that nobody will time, the test for the launches that it serves, and the reason."""
     choices = settings.choices()
     if proposed := settings.proposals().choice():
-        recipe, fewest = proposed[0], 0 if settings.is_forced else proposed[1]
-        return recipe, fewest, Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
+        recipe, proposal = proposed
+        fewest = 0 if settings.is_forced else proposal.is_safe_from or 0
+        judgement = Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
+        return recipe, build.all_of(_has_tiles(site.variant, fewest), proposal.provided), judgement
     applied = settings.rewriter.apply(settings.forced).applied
     if beyond := [step.name for step in settings.rewriter.steps if step.name in applied and not step.is_modelled]:
         raise Declined(f"it cannot weigh other steps beside '{beyond[0]}'")
     search = Search(site, settings.rewriter, settings.forced, choices)
     best = search.best()
     fewest = 0 if settings.is_forced else search.fewest_tiles(best)
-    return best, fewest, search.remark(best, fewest)
+    return best, _has_tiles(site.variant, fewest), search.remark(best, fewest)
 
 
 class _Settings:
@@ -166,5 +166,4 @@ def _tiles(variant: Variant) -> n.Expr:
 
 def _has_tiles(variant: Variant, fewest: int) -> n.Expr:
     """It is asked of a constant, and not of the driver, so that a launch costs no more than a comparison."""
-    fills = build.binary(">=", _tiles(variant), build.literal(fewest)) if fewest else build.ONE
-    return build.all_of(countable(variant.plan), fills)
+    return build.binary(">=", _tiles(variant), build.literal(fewest)) if fewest else build.ONE

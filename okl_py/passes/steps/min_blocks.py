@@ -25,6 +25,7 @@ class MinBlocks(SearchedStep[int]):
     off = 0
     concern = Concern.REGISTERS
     makes_variant = False
+    may_follow_staging = True
 
     def wanted(self) -> int | None:
         return self.site.plan.min_blocks or self.site.options.min_blocks

@@ -13,7 +13,8 @@ from okl_py.frontend.semantics.attributes import integers
 from okl_py.passes.compilation import Pass, Site, each_nest
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.plan import Nest, Remark, Shape, Variant
-from okl_py.tree import loops
+from okl_py.tree import build, loops
+from okl_py.tree import nodes as n
 
 Setting = TypeVar("Setting")
 
@@ -94,6 +95,8 @@ class Proposal(NamedTuple):
     """By the names of the steps, its own and any others."""
     is_safe_from: int | None = None
     """If the recipe is all but sure to gain, so that it may be taken untimed, the count of tiles from which it is."""
+    provided: n.Expr = build.ONE
+    """The host's test that a launch has the proportions that the recipe is meant for."""
 
 
 class SearchedStep(Step[Setting]):
@@ -111,6 +114,8 @@ class SearchedStep(Step[Setting]):
     """Whether asking for it is reason enough for a variant."""
     is_dispensable: ClassVar[bool] = False
     """Whether a recipe is still worth trying if the earlier steps leave this one nothing to do."""
+    may_follow_staging: ClassVar[bool] = False
+    """Whether it leaves the order of a staged nest's copies, waits and barriers as it is."""
     is_modelled: ClassVar[bool] = True
     """Whether the cost model can weigh the other steps once this one is taken."""
 

@@ -38,6 +38,7 @@ from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
+from okl_py.passes.steps.retiling.steps import on_tensor_cores
 from okl_py.passes.steps.step import Concern, OnOffStep
 from okl_py.passes.steps.tensor_cores.contractions import Contraction, Contractions
 from okl_py.passes.steps.tensor_cores.pieces import ProductWork, Warps, in_whole_warps, product_work, row_padding
@@ -53,6 +54,7 @@ _BUFFER = "products"
 class TensorCores(GroupingStep[bool], OnOffStep):
     name = "tensor_cores"
     concern = Concern.GROUPING
+    may_follow_staging = True
 
     def effect(self, setting: bool, before: Effect) -> Effect:
         return before._replace(on_tensor_cores=True)
@@ -85,12 +87,19 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         site = self.site
         if not (site.target.machine.matrix_instruction and site.runs_threads):
             raise Declined("the target has no fast instruction for it")
+        if self._is_staged:
+            return  # The rewrite itself finds what stands in its way.
         if not self.contractions.found:
             raise Declined(self._summary() or "no loop inside @inner adds up products of reals")
         places = {contraction.loops[0].span for contraction in self.contractions.found}
         if not self.wanted() and any(loop.span in places for loop in self.contractions.obstacles):
             raise Declined("coarsening has made a copy of a loop that it cannot take")
         super().check(setting)
+
+    @property
+    def _is_staged(self) -> bool:
+        """A staged nest has its factors in shared memory already, and retiling/fragments.py takes its loops."""
+        return bool((tiling := self.site.variant.tiling) and tiling.staged_trips)
 
     @cached_property
     def contractions(self) -> Contractions:
@@ -115,6 +124,9 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         return "; ".join(f"the loop at {' and at '.join(positions)} {text}" for text, positions in places.items())
 
     def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
+        if self._is_staged:
+            variant, about = on_tensor_cores(self.site)
+            return variant, Remark(self.name, True, about)
         factors = [
             factor for each in self.contractions.found for product in each.products for factor in product.factors
         ]

@@ -1,0 +1,119 @@
+"""Moves the stores of an iteration to its end, so that a thread can do the loads of all its iterations first.
+
+    C[at] = 0;                                   float C_value = 0;
+    for (p = 0; p < k; ++p) C[at] += A[p];       for (p = 0; p < k; ++p) C_value += A[p];
+    y[i] = 2 * x[i];                             const float y_value = 2 * x[i];
+                                                 C[at] = C_value;
+                                                 y[i] = y_value;
+
+The stores keep their order among themselves, and each value is converted as the store would have. Moving a store past
+a load is legal if the two touch other bytes. Where that is not known the host tests it, on the real pointers.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from okl_py.analysis.iteration_space import IterationSpace, is_formula, resolved
+from okl_py.passes.steps.retiling.accesses import Accesses, has_effect
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Scalar
+
+
+class LoadsFirst(NamedTuple):
+    """An iteration in three parts, which together are the body of its `accesses`."""
+
+    accesses: Accesses
+    work: n.Body
+    """These statements write no memory."""
+    stores: n.Body
+    """Each of these stores a variable, at a place whose address needs no load."""
+    rest: n.Body
+    """Whatever follows the first statement that the stores cannot pass."""
+
+
+def loads_first(space: IterationSpace) -> LoadsFirst:
+    accesses = Accesses(space)
+    while promoted := _with_running_value(accesses):
+        accesses = Accesses(promoted)
+    work, stores, tests, passed = list[n.Stmt](), list[n.Stmt](), list[n.Expr](), list[n.Stmt]()
+    for statement in accesses.space.body:
+        own, store = accesses.within(statement), _as_store(accesses, statement)
+        if any(has_effect(each) or (each.writes and not (store and each.at is store.target)) for each in own):
+            break
+        earlier = [each for each in accesses.within(*passed) if each.writes]
+        if (test := accesses.apart(earlier, [each for each in own if not each.writes])).value == 0:
+            break
+        passed.append(statement)
+        tests.append(test)
+        if store is None:
+            work.append(statement)
+            continue
+        value = build.binary(store.op, walk.copy(store.target), store.source) if store.op else store.source
+        symbol = n.Symbol(f"{own[-1].cell.name}_value", store.target.type)
+        work.append(n.Declare(statement.span, symbol, value, final=True))
+        stores.append(build.assign(store.target, build.variable(symbol)))
+    rest = accesses.space.body[len(passed) :]
+    return LoadsFirst(Accesses(accesses.space.with_body((*work, *stores, *rest), *tests)), (*work,), (*stores,), rest)
+
+
+def _as_store(accesses: Accesses, statement: n.Stmt) -> n.Assign | None:
+    """The assignment that a statement is, if that is to global memory and its address can be worked out later."""
+    match statement:
+        case n.Evaluate(expr=n.Assign(target=target) as store) if isinstance(target.type, Scalar) or not store.op:
+            is_global = any(each.at is target and each.writes for each in accesses.within(statement))
+            while isinstance(target, n.Member):
+                target = target.base
+            is_known = all(is_formula(accesses.facts, part) for part in walk.children(target))
+            return store if is_global and is_known else None
+    return None
+
+
+def _with_running_value(accesses: Accesses) -> IterationSpace | None:
+    """The space in which a variable stands for one element that a long loop updates, if there is such an element."""
+    body, everything = accesses.space.body, accesses.within(*accesses.space.body)
+    for loop in body:
+        if not (isinstance(loop, n.Loop) and accesses.is_long_loop(loop)) or walk.jumps_out(loop.body, n.Continue):
+            continue
+        counter, _, trips = accesses.trips(loop)
+        for store in filter(None, (_as_store(accesses, statement) for statement in loop.body)):
+            place, address = store.target, accesses.address(store.target)
+            if not address or accesses.moves_with(place, counter) or not isinstance(place.type, Scalar):
+                continue
+            own = [each for each in everything if _is_same_place(accesses, each.at, place)]
+            apart = accesses.apart(
+                [next(each for each in own if each.at is place)], [each for each in everything if each not in own]
+            )
+            if apart.value != 0 and not any(map(has_effect, everything)):
+                rewritten = _promoted(accesses, place, {each.at for each in own}, own[0].cell.name)
+                if rewritten:
+                    return accesses.space.with_body(rewritten, build.binary(">", trips, build.ZERO), apart)
+    return None
+
+
+def _is_same_place(accesses: Accesses, other: n.Node, place: n.Expr) -> bool:
+    ours, theirs = accesses.address(place), accesses.address(other)
+    if not (ours and theirs and isinstance(other, n.Expr) and other.type == place.type):
+        return False
+    return (ours.base, ours.offset.key, ours.offset.modulus) == (theirs.base, theirs.offset.key, theirs.offset.modulus)
+
+
+def _promoted(accesses: Accesses, place: n.Expr, uses: set[n.Node], name: str) -> n.Body | None:
+    """The element is loaded before its first use, unless that only sets it, and is stored when the iteration ends."""
+    body, symbol = accesses.space.body, n.Symbol(f"{name}_value", place.type)
+    place = resolved(accesses.facts, place)
+    known = {*accesses.facts.host.symbols, *(each.symbol for each in accesses.space.coordinates)}
+    updated = {s.target for s in walk.statements(body) if isinstance(s, n.Atomic)}
+    if updated & uses or not walk.symbols_in(place).keys() <= known:
+        return None
+    at = next(at for at, statement in enumerate(body) if not uses.isdisjoint(walk.walk(statement)))
+    rest = walk.rewrite_body(body[at:], lambda node: build.variable(symbol) if node in uses else None)
+    match rest[0]:
+        case n.Evaluate(expr=n.Assign(op="", target=n.Variable() as target, source=value)) if (
+            target.symbol is symbol and symbol not in walk.symbols_in(value)
+        ):
+            rest = rest[1:]
+        case _:
+            value = walk.copy(place)
+    return *body[:at], n.Declare(place.span, symbol, value), *rest, build.assign(place, build.variable(symbol))

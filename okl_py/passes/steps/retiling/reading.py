@@ -1,0 +1,74 @@
+"""Decides whether a nest may be tiled anew, and reads its iteration space."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.analysis.iteration_space import Axis, IterationSpace, iteration_space
+from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Site
+from okl_py.passes.positions import at_positions
+from okl_py.plan import Schedule
+from okl_py.tree import build, intrinsics, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, INT
+
+
+def space_of(site: Site) -> IterationSpace:
+    _require_independent_positions(site)
+    plan, body = site.plan, site.variant.body
+    outer = walk.parallel_loops(body, n.Level.OUTER)
+    grid, block = [], []
+    for axis, letter in enumerate(loops.AXES):
+        sizing = [loop for loop in outer if loop.axis == axis and plan.is_filled_by(loop)]
+        grid.append(Axis(n.Symbol(f"tile_{letter}", INT, CONST), plan.tiles[axis], next(iter(sizing), None)))
+        block.append(Axis(n.Symbol(f"along_{letter}", INT, CONST), plan.extents[axis]))
+    tiles, positions = ({at: build.variable(axis.number) for at, axis in enumerate(axes)} for axes in (grid, block))
+    iterators = {loop.iterator for loop in walk.parallel_loops(body)}
+    body = at_positions(plan, _with_plain_limits(body, tiles), n.Level.OUTER, tiles)
+    body = walk.map_statements(at_positions(plan, body, n.Level.INNER, positions), _as_one_threads_own)
+    space = iteration_space(site.facts.host, body, grid, block, iterators)
+    if not 0 < len(space.coordinates) <= len(loops.AXES):
+        raise Declined(f"its iterations have {len(space.coordinates)} coordinates, and a block has 1 to 3")
+    if space.condition.value == 0:
+        raise Declined("it has no iterations, or too many to count")
+    return space
+
+
+def _require_independent_positions(site: Site) -> None:
+    plan, facts = site.plan, site.facts
+    if not site.runs_threads:
+        raise Declined("one thread runs each block")
+    if plan.grid_totals or plan.ordered_groups:
+        raise Declined("it reduces across its tiles")
+    if site.variant.shared_bytes or any(isinstance(node, n.Barrier) for node in facts.notable):
+        raise Declined("its positions talk to each other")
+    if plan.schedule != Schedule() or plan.simd_length:
+        raise Declined("it has a schedule of its own")
+    if not facts.definitions.is_structured:
+        raise Declined("it has a label, or a case inside another statement")
+    for node in facts.notable:
+        is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
+        if is_positional or isinstance(node, n.OpaqueCode) or (isinstance(node, n.Atomic) and node.result):
+            raise Declined(f"the code at {node.span.position} may depend on which thread runs it")
+
+
+def _with_plain_limits(nest: n.Body, tiles: dict[int, n.Expr]) -> n.Body:
+    """The nest with the limit of each `@tile` loop spelt by the tile's number, in arithmetic that cannot wrap."""
+    outer = {loop.iterator: loop for loop in walk.parallel_loops(nest, n.Level.OUTER) if loop.from_tile}
+
+    def visit(loop: n.Stmt) -> n.Body:
+        if not (isinstance(loop, n.ParallelLoop) and loop.limit and isinstance(loop.start, n.Variable)):
+            return (loop,)
+        if (across := outer.get(loop.start.symbol)) is None:
+            return (loop,)
+        start = build.converted(across.start, across.iterator.type)
+        total = walk.rewrite(loop.limit, walk.substituting({across.iterator: start}))
+        return (replace(loop, limit=build.subtract(total, build.product(tiles[across.axis or 0], loop.count))),)
+
+    return walk.map_statements(nest, visit)
+
+
+def _as_one_threads_own(statement: n.Stmt) -> n.Body:
+    """An `@exclusive` variable is an ordinary one of an iteration."""
+    return (replace(statement, axes=None) if isinstance(statement, n.Declare) and statement.axes else statement,)
