@@ -57,7 +57,7 @@ class Options:
     specialize: bool = False
     optimize: bool = True
     vectorize: int = 0
-    block: tuple[int, ...] | None = None
+    block_shape: tuple[int, ...] | None = None
     iterations: tuple[int, ...] | None = None
     stage: tuple[int, ...] | None = None
     coarsen: tuple[int, ...] = (0,)
@@ -293,7 +293,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "specialize": _boolean,
     "optimize": _boolean,
     "vectorize": _integer(0),
-    "block": _or_automatic(_or_off(_sizes)),
+    "block_shape": _or_automatic(_or_off(_sizes)),
     "iterations": _or_automatic(_or_off(_sizes)),
     "stage": _or_automatic(_or_off(_staging)),
     "coarsen": _factors,

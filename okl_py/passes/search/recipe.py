@@ -16,7 +16,7 @@ from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
-from okl_py.passes.steps.retiling.steps import Block, Stage, ThreadIterations
+from okl_py.passes.steps.retiling.steps import BlockShape, Stage, ThreadIterations
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.passes.steps.unroll import UnrollShortLoops
@@ -24,7 +24,7 @@ from okl_py.plan import Remark, Variant
 
 STEPS: list[type[SearchedStep[Any]]] = [
     # These set the tiles of the nest as written aside, and make new ones.
-    Block,
+    BlockShape,
     ThreadIterations,
     Stage,
     # These look at one tile.

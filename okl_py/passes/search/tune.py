@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from okl_py.diagnostics import Declined
@@ -25,6 +26,9 @@ from okl_py.tree import nodes as n
 
 _FEWEST_TILES = 256
 """A launch with fewer tiles fills no GPU, so it gains nothing from a search."""
+_MOST_CONTENDERS = 14
+"""Each costs a compilation and some launches, so many proposals leave room for fewer of the model's recipes."""
+_FEWEST_RANKED_CONTENDERS = 4
 
 
 def tune(site: Site) -> Nest:
@@ -41,7 +45,8 @@ def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     for recipe in proposals.contenders():
         proposed.append(recipe)
         yield proposals.variant(recipe), rewriter.properties(recipe)
-    for recipe in Search(site, rewriter, settings.forced, settings.choices()).contenders():
+    ranked = Search(site, rewriter, settings.forced, settings.choices()).contenders()
+    for recipe in islice(ranked, max(_MOST_CONTENDERS - len(proposed), _FEWEST_RANKED_CONTENDERS)):
         if recipe not in proposed:
             yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
 

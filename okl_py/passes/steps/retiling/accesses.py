@@ -8,7 +8,7 @@ from functools import cached_property
 
 from okl_py.analysis.addresses import AddressReader, SymbolicAddress
 from okl_py.analysis.iteration_space import Coordinate, IterationSpace, for_the_host
-from okl_py.analysis.linear import Linear
+from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear
 from okl_py.analysis.points_to import OUTPUT, Access
 from okl_py.analysis.stretches import are_apart, stretches
 from okl_py.diagnostics import Declined
@@ -59,6 +59,16 @@ class Accesses:
         address = self.address(place)
         stride = address and self.algebra.derivative(address.offset, variable)
         return stride if stride and stride.depends_only_on(self.facts.host.symbols) else None
+
+    def stride_in_elements(self, place: n.Expr, variable: n.Symbol) -> n.Expr | None:
+        """The stride as a `long`, if it is a multiple of the place's size and no index wraps around."""
+        address, stride, size = self.address(place), self.stride(place, variable), place.type.size
+        if not (address and stride) or address.offset.modulus == MODULUS_OF_32_BITS:
+            return None
+        if any(factor % size for factor in (stride.constant, *stride.terms.values())):
+            return None
+        elements = Linear({term: factor // size for term, factor in stride.terms.items()}, stride.constant // size)
+        return for_the_host(self.facts, elements)
 
     def moves_with(self, place: n.Node, variable: n.Symbol) -> bool:
         stride = self.stride(place, variable)

@@ -31,7 +31,16 @@ from okl_py.passes.grouping.copies import one_copy
 from okl_py.passes.grouping.flat_loops import instructions
 from okl_py.passes.steps.retiling.accesses import Accesses
 from okl_py.passes.steps.retiling.shares import Phases
-from okl_py.passes.steps.retiling.staging import Block, Side, barrier, by_address, for_any_thread, name_of, shared_array
+from okl_py.passes.steps.retiling.staging import (
+    Block,
+    Side,
+    Sweep,
+    barrier,
+    by_address,
+    for_any_thread,
+    name_of,
+    shared_array,
+)
 from okl_py.plan import Target, Tiling
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
@@ -41,7 +50,7 @@ _PADDING = 4
 """With so many more elements in a row, neither the copies nor the loads of a warp meet in one bank."""
 _SECTOR_BYTES = 32
 """The least that global memory delivers. A copy that transposes takes no more from a row, to keep to its banks."""
-_MOST_UNROLLED_INSTRUCTIONS = 2500
+_MOST_UNROLLED_INSTRUCTIONS = 5000
 
 
 class Operand(NamedTuple):
@@ -70,6 +79,13 @@ def operands_of(accesses: Accesses, loop: n.Loop) -> list[Operand]:
             if len(coordinates) > 1 or (is_along_trips and accesses.is_contiguous(uses[0], counter)):
                 found.append(Operand(uses, place, axes[0], is_along_trips))
     return found
+
+
+class _Copy(NamedTuple):
+    """The code that stages one operand."""
+
+    before_the_loop: n.Body
+    in_each_run: n.Body
 
 
 class Pipeline:
@@ -110,16 +126,18 @@ class Pipeline:
         define_run, run = build.define("run", build.subtract(build.variable(ahead), lead))
         define_buffer, buffer = build.define("buffer", self._buffer(run))
         work = whole_run(self, thread, buffer) if whole_run else self._on_threads(thread, run, buffer, length)
+        copies = [self._copy(operand, build.variable(ahead)) for operand in self.operands]
+        before = [statement for copy in copies for statement in copy.before_the_loop]
         body = (
             *self._arrival(self.tiling.buffers - 2),
-            *(copy for operand in self.operands for copy in self._copy(operand, build.variable(ahead))),
+            *(statement for copy in copies for statement in copy.in_each_run),
             define_run,
             *build.when(build.binary(">=", run, build.ZERO), (define_buffer, *work)),
         )
         pipeline = build.counted(ahead, build.add(runs, lead), body, self.loop.span, "unroll 1")
         if left.value == 0:
-            return (pipeline,)
-        return pipeline, *self._arrival(0), *self._on_threads(thread, runs, self._buffer(runs), left)
+            return *before, pipeline
+        return *before, pipeline, *self._arrival(0), *self._on_threads(thread, runs, self._buffer(runs), left)
 
     def _buffer(self, run: n.Expr) -> n.Expr:
         return build.folded(build.binary("%", run, build.literal(self.tiling.buffers)))
@@ -133,25 +151,45 @@ class Pipeline:
         type = operand.place.type
         return self._target.copies_asynchronously and type.size == type.alignment and type.size in (4, 8, 16)
 
-    def _copy(self, operand: Operand, run: n.Expr) -> n.Body:
-        done = build.multiply(build.literal(self.tiling.staged_trips), run)
+    def _copy(self, operand: Operand, run: n.Expr) -> _Copy:
+        """A pointer that moves on with the runs saves most of the arithmetic, if the operand's strides are constant."""
+        length, share = build.literal(self.tiling.staged_trips), self.block.shares[operand.axis]
+        done = build.multiply(length, run)
+        sweep = self._sweep(operand, done)
+        cell = self.cell(operand, self._buffer(run), sweep.place[self._counter], sweep.place[share.coordinate])
+        strides = {each: self.accesses.stride_in_elements(operand.uses[0], each) for each in sweep.own}
+        if not ((per_trip := strides[self._counter]) and (per_iteration := strides[share.coordinate])):
+            return _Copy((), sweep.each(self._transfer(operand, cell, walk.copy(operand.place))))
+        starts = {each.coordinate: each.tile_start for each in self.block.shares} | {self._counter: self._first}
+        firsts = {each: build.add(start, sweep.own.get(each, build.ZERO)) for each, start in starts.items()}
+        first = walk.rewrite(
+            operand.place, walk.substituting({s: build.converted(v, s.type) for s, v in firsts.items()})
+        )
+        pointer = n.Symbol(f"{name_of(self.accesses, operand.uses[0])}_next", Pointer(first.type, CONST))
+        offset = build.add(
+            build.multiply(per_trip, sweep.past_own[self._counter]),
+            build.multiply(per_iteration, sweep.past_own[share.coordinate]),
+        )
+        copies = sweep.each(self._transfer(operand, cell, build.index(build.variable(pointer), offset)))
+        move_on = build.assign(build.variable(pointer), build.multiply(per_trip, length), "+")
+        start = n.Declare(NOWHERE, pointer, build.converted(build.address_of(first), pointer.type))
+        return _Copy((start,), (*copies, move_on))
 
-        def is_trip(at: n.Expr) -> n.Expr:
-            return build.binary("<", at, build.subtract(self._trips, done))
-
-        def copy(trip: n.Expr, offset: n.Expr) -> n.Stmt:
-            cell, place = self.cell(operand, self._buffer(run), trip, offset), walk.copy(operand.place)
-            if not self._is_asynchronous(operand):
-                return build.assign(cell, place)
-            source = build.converted(build.address_of(place), Pointer(place.type, CONST))
-            return n.Evaluate(place.span, build.builtin("copy_async", VOID, build.address_of(cell), source))
-
-        trips = Side(self._counter, build.add(self._first, done), self.tiling.staged_trips, is_trip)
+    def _sweep(self, operand: Operand, done: n.Expr) -> Sweep:
+        """Neighbouring threads go the way in which the operand is contiguous. `done` counts the earlier runs' trips."""
+        left = build.subtract(self._trips, done)
+        trips = Side(self._counter, build.add(self._first, done), self.tiling.staged_trips, left)
         tile = Side.of_tile(self.block.shares[operand.axis], self.tiling.tile[operand.axis])
         if not operand.is_along_trips:
-            return self.block.over(tile, trips, self.block.size, lambda offset, trip: copy(trip, offset))
+            return Sweep(self.block, tile, trips, self.block.size)
         lanes = self.block.size if self._keeps_rows(operand) else max(_SECTOR_BYTES // operand.place.type.size, 1)
-        return self.block.over(trips, tile, lanes, copy)
+        return Sweep(self.block, trips, tile, lanes)
+
+    def _transfer(self, operand: Operand, cell: n.Expr, place: n.Expr) -> n.Stmt:
+        if not self._is_asynchronous(operand):
+            return build.assign(cell, place)
+        source = build.converted(build.address_of(place), Pointer(place.type, CONST))
+        return n.Evaluate(place.span, build.builtin("copy_async", VOID, build.address_of(cell), source))
 
     def _on_threads(self, thread: Phases, run: n.Expr, buffer: n.Expr, trips: n.Expr) -> n.Body:
         trip, cells = n.Symbol("trip", INT), dict[n.Node, n.Expr]()
@@ -164,7 +202,8 @@ class Pipeline:
         if self._counter in walk.symbols_in(*body):
             done = build.add(build.multiply(build.literal(self.tiling.staged_trips), run), build.variable(trip))
             body = (n.Declare(NOWHERE, self._counter, build.add(self._first, done), final=True), *body)
-        length = (trips.value or 0) * instructions(self.loop.body) * math.prod(self.tiling.iterations)
+        arithmetic = walk.rewrite_body(self.loop.body, lambda node: build.zero(node.type, node.span) if node in cells and isinstance(node, n.Expr) else None)
+        length = (trips.value or 0) * instructions(arithmetic) * math.prod(self.tiling.iterations)
         pragma = "unroll" if 0 < length <= _MOST_UNROLLED_INSTRUCTIONS else "unroll 1"
         return (build.counted(trip, trips, body, self.loop.span, pragma),)
 

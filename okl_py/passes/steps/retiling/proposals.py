@@ -123,7 +123,7 @@ def _proposal(iterations: Iterations, target: Target, shape: _Shape) -> Proposal
     ]
     trips = _trips_that_fit(iterations, target, tile, shape.staged_trips)
     settings = {
-        "block": shape.block,
+        "block_shape": shape.block,
         "iterations": shape.iterations if math.prod(shape.iterations) > 1 else (),
         "stage": (trips, buffers_for(target)) if trips else (),
         "min_blocks": shape.min_blocks if target.architecture else 0,

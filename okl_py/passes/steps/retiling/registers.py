@@ -170,12 +170,16 @@ def _plus(total: n.Expr, sizes: Sequence[n.Expr], multiples: Sequence[tuple[int,
     for coefficient, factors in multiples:
         if coefficient:
             product = reduce(build.multiply, map(_signed, factors), build.literal(abs(coefficient), LONG))
-            times = (build.add if coefficient > 0 else build.subtract)(times, product)
+            times = (build.add if coefficient > 0 else _minus)(times, product)
     if times.value == 0:
         return total
     if sizes and times.value is not None and times.value < 0:
-        return build.subtract(total, build.product(*map(_signed, sizes), build.literal(-times.value)))
+        return _minus(total, build.product(*map(_signed, sizes), build.literal(-times.value)))
     return build.add(total, build.product(*map(_signed, sizes), times))
+
+
+def _minus(total: n.Expr, amount: n.Expr) -> n.Expr:
+    return build.folded(build.unary("-", amount)) if total.value == 0 else build.subtract(total, amount)
 
 
 def _signed(factor: n.Expr) -> n.Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from okl_py.analysis.iteration_space import resolved
@@ -22,15 +22,14 @@ class Side(NamedTuple):
     """The coordinate or the counter that runs along it."""
     start: n.Expr
     length: int
-    is_needed: Callable[[n.Expr], n.Expr]
-    """Gives the test that a place, counted from the start, is within the bounds."""
+    needed: n.Expr | None
+    """How many places from the start on are within the bounds, unless it is known that all are."""
 
     @classmethod
     def of_tile(cls, share: Share, length: int) -> Side:
-        def is_needed(at: n.Expr) -> n.Expr:
-            return build.binary("<", at, build.subtract(share.end, share.tile_start)) if share.end else build.ONE
-
-        return cls(share.coordinate, share.tile_start, length, is_needed)
+        return cls(
+            share.coordinate, share.tile_start, length, share.end and build.subtract(share.end, share.tile_start)
+        )
 
 
 class Block(NamedTuple):
@@ -41,32 +40,44 @@ class Block(NamedTuple):
     size: int
     shares: Sequence[Share]
 
-    def over(self, along: Side, across: Side, most_lanes: int, copy: Callable[[n.Expr, n.Expr], n.Stmt]) -> n.Body:
-        """Runs `copy` once for each place in a rectangle. Up to `most_lanes` neighbouring threads go `along` it."""
-        lanes = math.gcd(along.length, self.size)
+
+class Sweep:
+    """Deals the places of a rectangle to a block's threads. Up to `most_lanes` neighbouring threads go `along` it."""
+
+    def __init__(self, block: Block, along: Side, across: Side, most_lanes: int) -> None:
+        lanes = math.gcd(along.length, block.size)
         lanes = math.gcd(lanes, most_lanes) if lanes > most_lanes else lanes
-        column, row = n.Symbol("column", INT, CONST), n.Symbol("row", INT, CONST)
-        sides = (along, column, "%", lanes), (across, row, "/", self.size // lanes)
-        body: n.Body = (copy(build.variable(column), build.variable(row)),)
-        values = {side.variable: build.add(side.start, build.variable(at)) for side, at, _, _ in sides}
-        values = {share.coordinate: share.tile_start for share in self.shares} | values
-        used = walk.symbols_in(*body)
-        body = *(n.Declare(NOWHERE, s, value, final=True) for s, value in values.items() if s in used), *body
-        tests = [side.is_needed(build.variable(at)) for side, at, _, _ in sides]
-        if across.length % (self.size // lanes):
-            tests.append(build.binary("<", build.variable(row), build.literal(across.length)))
-        body = build.when(build.all_of(*tests), body)
-        for side, at, op, stride in sides:
-            turn, turns = n.Symbol(f"{at.name}_turn", INT), -(-side.length // stride)
-            own = build.binary(op, self.thread, build.literal(lanes))
-            if turns == 1:
-                body = (n.Block(NOWHERE, (n.Declare(NOWHERE, at, own), *body)),)
-                continue
-            value = build.add(own, build.multiply(build.literal(stride), build.variable(turn)))
-            body = (
-                build.counted(turn, build.literal(turns), (n.Declare(NOWHERE, at, value), *body), NOWHERE, "unroll"),
-            )
-        return body
+        self._block, self._sides, self._gaps = block, (along, across), (lanes, block.size // lanes)
+        self._places = n.Symbol("column", INT, CONST), n.Symbol("row", INT, CONST)
+        self._turns = [n.Symbol(f"{place.name}_turn", INT) for place in self._places]
+        self.own = {
+            side.variable: build.binary(op, block.thread, build.literal(lanes))
+            for side, op in zip(self._sides, "%/", strict=True)
+        }
+        """How far the thread's first place is from the start of each side, by the side's variable."""
+        self.place = {side.variable: build.variable(at) for side, at in zip(self._sides, self._places, strict=True)}
+        """Likewise for the current place."""
+        self.past_own = {
+            side.variable: build.multiply(build.literal(gap), build.variable(turn)) if side.length > gap else build.ZERO
+            for side, gap, turn in zip(self._sides, self._gaps, self._turns, strict=True)
+        }
+        """The difference of those two."""
+
+    def each(self, copy: n.Stmt) -> n.Body:
+        """Runs a statement for each of the thread's places that is within the bounds."""
+        values = {share.coordinate: share.tile_start for share in self._block.shares}
+        values |= {side.variable: build.add(side.start, self.place[side.variable]) for side in self._sides}
+        used = walk.symbols_in(copy)
+        body = *(n.Declare(NOWHERE, s, value, final=True) for s, value in values.items() if s in used), copy
+        tests = [build.binary("<", self.place[side.variable], side.needed) for side in self._sides if side.needed]
+        if (across := self._sides[1]).length % self._gaps[1]:
+            tests.append(build.binary("<", self.place[across.variable], build.literal(across.length)))
+        loops = build.when(build.all_of(*tests), body)
+        for side, gap, place, turn in zip(self._sides, self._gaps, self._places, self._turns, strict=True):
+            loops = n.Declare(NOWHERE, place, build.add(self.own[side.variable], self.past_own[side.variable])), *loops
+            if side.length > gap:
+                loops = (build.counted(turn, build.literal(-(-side.length // gap)), loops, NOWHERE, "unroll"),)
+        return loops if isinstance(loops[0], n.Loop) else (n.Block(NOWHERE, loops),)
 
 
 def shared_array(name: str, element: Type, *lengths: int, alignment: int = 0) -> n.Symbol:

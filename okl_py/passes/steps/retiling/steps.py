@@ -3,8 +3,8 @@
     for (j = 1; j < ny; ++j; @tile(4, @outer, @inner))
       for (i = 1; i < nx; ++i; @tile(32, @outer, @inner)) work(i, j);
 
-becomes, with `block: [64, 2]` and `iterations: [1, 8]`, a nest with tiles of 64 x 16 that begin at `i = 0`, in which
-each thread runs `work` for eight consecutive values of `j`. analysis/iteration_space.py says why that is legal.
+With `block_shape: [64, 2]` and `iterations: [1, 8]`, that becomes a nest with tiles of 64 x 16 that begin at `i = 0`.
+Each thread runs `work` for eight consecutive values of `j`. analysis/iteration_space.py says why that is legal.
 """
 
 from __future__ import annotations
@@ -85,8 +85,8 @@ class _RetilingStep(SearchedStep[Shape]):
         return retiled(self.site, self.iterations, tiling), Remark(self.name, True, about)
 
 
-class Block(_RetilingStep):
-    name = "block"
+class BlockShape(_RetilingStep):
+    name = "block_shape"
 
     def proposals(self) -> Sequence[Proposal]:
         self.require_optimisation()
@@ -109,7 +109,7 @@ class ThreadIterations(_RetilingStep):
     name = "iterations"
 
     def check(self, setting: Shape) -> None:
-        Block(self.site).check(self.tiling.threads)
+        BlockShape(self.site).check(self.tiling.threads)
         if math.prod(self._for_each_coordinate(setting)) > _MOST_ITERATIONS:
             raise Declined(f"a thread takes at most {_MOST_ITERATIONS} iterations")
 
@@ -131,7 +131,7 @@ class Stage(_RetilingStep):
 
     def check(self, setting: Shape) -> None:
         self._require_work()
-        Block(self.site).check(self.tiling.threads)
+        BlockShape(self.site).check(self.tiling.threads)
         if math.prod(self.tiling.tile[2:]) > 1:
             raise Declined("a staged tile has one iteration along its third coordinate")
         if setting[0] > _MOST_TRIPS or setting[1] == 1:

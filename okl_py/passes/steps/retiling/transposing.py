@@ -23,7 +23,16 @@ from collections.abc import Callable
 from okl_py.passes.grouping.copies import one_copy
 from okl_py.passes.steps.retiling.late_stores import LoadsFirst
 from okl_py.passes.steps.retiling.shares import Phases
-from okl_py.passes.steps.retiling.staging import Block, Side, barrier, by_address, for_any_thread, name_of, shared_array
+from okl_py.passes.steps.retiling.staging import (
+    Block,
+    Side,
+    Sweep,
+    barrier,
+    by_address,
+    for_any_thread,
+    name_of,
+    shared_array,
+)
 from okl_py.plan import Tiling
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -53,7 +62,7 @@ class Transposition:
     def code(self, tiling: Tiling, block: Block) -> tuple[list[n.Symbol], n.Body]:
         """The `@shared` arrays, and the code of one thread."""
         iteration, accesses, (x, y, *_) = self._iteration, self._iteration.accesses, block.shares
-        sides = Side.of_tile(y, tiling.tile[1]), Side.of_tile(x, tiling.tile[0])
+        sweep = Sweep(block, Side.of_tile(y, tiling.tile[1]), Side.of_tile(x, tiling.tile[0]), block.size)
         own = [build.add(share.offset, share.past_first()) for share in (x, y)]
         arrays: list[n.Symbol] = []
         cells: dict[n.Node, n.Expr] = {}
@@ -64,7 +73,7 @@ class Transposition:
             assert place
             arrays.append(array)
             cells.update(dict.fromkeys(places, one_copy(array, own)))
-            return block.over(*sides, block.size, lambda column, row: copy(one_copy(array, [row, column]), place))
+            return sweep.each(copy(one_copy(array, [sweep.place[x.coordinate], sweep.place[y.coordinate]]), place))
 
         copies_in = [s for places in self.loads for s in staged(places, build.assign)]
         copies_out = [
