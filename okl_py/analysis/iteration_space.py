@@ -15,14 +15,16 @@ threads, and their statements may be interleaved in any way that keeps the order
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from okl_py.analysis.conditions import Proviso, conjuncts
 from okl_py.analysis.facts import Facts, HostFacts
+from okl_py.analysis.formulas import for_the_host, without_unused
 from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.merging import merged
-from okl_py.tree import build, loops, updates, walk
+from okl_py.analysis.unflattening import rows_of
+from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.simplify import simplify
 from okl_py.tree.types import CONST, INT, LONG, Scalar
@@ -89,53 +91,33 @@ def iteration_space(
         else:
             spans.append(_Span(inner.number, inner.size, size or 1))
     spans += [_Span(outer.number, outer.size, 1) for outer in unpaired]
-    return _Reader(host, simplify(body), spans).space()
+    space = _Reader(host, simplify(body), spans).space()
+    while len(space.coordinates) < len(loops.AXES) and (in_rows := _in_rows(space)):
+        space = in_rows
+    return space
 
 
-def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
-    """An expression in which each local constant that reads no memory has given way to its definition."""
-
-    def visit(node: n.Node) -> n.Node | None:
-        if not isinstance(node, n.Variable) or node.symbol in facts.host.symbols:
-            return None
-        if node.value is not None and isinstance(node.type, Scalar):
-            return build.literal(node.value, node.type, node.span)
-        init = facts.definitions.value_of(node.symbol)
-        if init is None or not is_formula(facts, init) or node.symbol in walk.symbols_in(init):
-            return None
-        return build.converted(walk.rewrite(init, visit), node.type)
-
-    return walk.rewrite(expr, visit)
-
-
-def is_formula(facts: Facts, expr: n.Expr) -> bool:
-    """Whether an expression has one value wherever its variables are in scope, and reads no memory."""
-    if not updates.is_repeatable(expr) or any(isinstance(node, n.AddressOf) for node in walk.walk(expr)):
-        return False
-    symbols = walk.symbols_in(expr).keys() - facts.host.symbols
-    is_steady = all(map(facts.definitions.is_steady, symbols))
-    return is_steady and not any(access.cell.is_memory for access in facts.frame.accesses(expr))
-
-
-def for_the_host(facts: Facts, form: Linear) -> n.Expr | None:
-    """A form as a `long` that the host can always evaluate, if it has only the host's variables."""
-    if not form.depends_only_on(facts.host.symbols):
+def _in_rows(space: IterationSpace) -> IterationSpace | None:
+    """The space with one more coordinate, if the body divides one of its coordinates into rows."""
+    for flat in space.coordinates:
+        if flat.first.value == 0 and (rows := rows_of(space.facts, space.body, flat.symbol)):
+            break
+    else:
         return None
-    value = facts.on_host(resolved(facts, form.expression()))
-    return None if value is None or walk.may_trap(value) else value
-
-
-def without_unused(body: n.Body, facts: Facts) -> n.Body:
-    """A body without those of its own definitions that nothing uses, and that do nothing."""
-    kept: list[n.Stmt] = []
-    used: set[n.Symbol] = set()
-    for statement in reversed(body):
-        match statement:
-            case n.Declare(symbol=symbol, init=init) if symbol not in used and (not init or is_formula(facts, init)):
-                continue
-        kept.append(statement)
-        used.update(walk.symbols_in(statement))
-    return tuple(reversed(kept))
+    width = build.extreme("max", rows.width, build.ONE)  # The host works out a launch's sizes before it tests them.
+    body, spans = rows.body, list[_Span]()
+    for each in space.coordinates:
+        if each is flat:
+            count = build.folded(build.binary("/", flat.length, width))
+            spans += _Span(rows.column, rows.width, flat.positions), _Span(rows.row, count, 1)
+        else:
+            spans.append(_Span(number := n.Symbol(each.symbol.name, INT, CONST), each.length, each.positions))
+            value = build.converted(build.add(each.first, build.variable(number)), INT)
+            body = n.Declare(each.symbol.span, each.symbol, value), *body
+    read = _Reader(space.facts.host, simplify(body), spans).space()
+    is_positive = build.binary(">", rows.width, build.ZERO)
+    divides = build.binary("==", build.binary("%", flat.length, width), build.ZERO)
+    return replace(read, condition=build.all_of(space.condition, is_positive, divides, read.condition))
 
 
 class _Span(NamedTuple):

@@ -6,7 +6,7 @@ its loop's range that makes the offset least, and then at the other, until only 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import AddressReader
@@ -24,6 +24,9 @@ from okl_py.tree.types import BOOL, CHAR, CONST, INT, LONG, Pointer
 _MOST_OF_A_TERM = 2**40
 _MOST_OF_A_COEFFICIENT = 2**18
 
+Bounds = Mapping[n.Symbol, tuple[n.Expr, n.Expr]]
+"""The least and the greatest value of each variable that no loop declares, as the host spells them."""
+
 
 class Stretch(NamedTuple):
     """The bytes within which an access stays, over a whole launch."""
@@ -34,12 +37,12 @@ class Stretch(NamedTuple):
     """The host may evaluate the other two only after these tests, which it must make in their order."""
 
 
-def stretches(facts: Facts, accesses: Collection[n.Node]) -> list[Stretch]:
+def stretches(facts: Facts, accesses: Collection[n.Node], bounds: Bounds | None = None) -> list[Stretch]:
     """Raises `Declined` if the host cannot bound one of the accesses."""
     found = []
     for point in facts.contexts.points if accesses else ():
         own = dict.fromkeys(access.at for access in _own_accesses(facts, point.statement))
-        found += [_Reach(facts, point, at).stretch() for at in own if at in accesses]
+        found += [_Reach(facts, point, at, bounds or {}).stretch() for at in own if at in accesses]
     return found
 
 
@@ -61,8 +64,8 @@ def _own_accesses(facts: Facts, statement: n.Stmt) -> list[Access]:
 class _Reach:
     """Works out the stretch of one access."""
 
-    def __init__(self, facts: Facts, point: Point, at: n.Node) -> None:
-        self._facts, self._point, self._at = facts, point, at
+    def __init__(self, facts: Facts, point: Point, at: n.Node, bounds: Bounds) -> None:
+        self._facts, self._point, self._at, self._bounds = facts, point, at, bounds
         self._conditions = facts.conditions()
         self._algebra = self._conditions.algebra
         self._ends = dict(self._loop_ends())
@@ -134,6 +137,8 @@ class _Reach:
             return product
         if exact := self._on_host(term):
             return exact
+        if isinstance(term.expr, n.Variable) and (bounds := self._bounds.get(term.expr.symbol)):
+            return build.converted(bounds[1] if is_greatest else bounds[0], LONG)
         if isinstance(term.expr, n.Variable) and (ends := self._ends.get(term.expr.symbol)):
             return self._extreme(ends[1] if is_greatest else ends[0], is_greatest)
         least, most = ranges.of(term.expr)

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <deque>
+
 #define __global__
 #define __device__
 #define __constant__
@@ -77,6 +79,22 @@ static bool run_block(const bool backwards) {
 }  // namespace warps
 
 static void __syncthreads() { warps::meet(warps::block); }
+
+// An asynchronous copy spoils its cell at once, and arrives as late as it may.
+struct Copy { void *to; const void *from; size_t size; int batch; };
+static std::deque<Copy> copies[1024];
+static int batches[1024];
+
+template <class T> void okl_copy_async(T *to, const T *from) {
+  memset(to, 0xff, sizeof(T));
+  copies[warps::current].push_back({to, from, sizeof(T), batches[warps::current]});
+}
+
+template <int latest> void okl_await_copies() {
+  const int first_late = ++batches[warps::current] - latest;
+  for (auto &own = copies[warps::current]; !own.empty() && own.front().batch < first_late; own.pop_front())
+    memcpy(own.front().to, own.front().from, own.front().size);
+}
 
 static double __shfl_sync(unsigned, const double value, const int lane) {
   const int slot = warps::offer(value);

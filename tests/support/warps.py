@@ -55,6 +55,7 @@ class Program:
         return self._scratch[-1].ctypes.data
 
     def adapted(self, source):
+        source = re.sub(r"(?ms)^template [^\n]* okl_(copy_async|await_copies)\(.*?^}", "", source)
         return re.sub(r"extern __shared__ .*shared_memory.*;", "", source)
 
     def call(self, kernel, *arguments):

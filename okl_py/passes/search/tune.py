@@ -19,6 +19,7 @@ from okl_py.passes.grouping.grids import countable
 from okl_py.passes.search.proposals import Proposals
 from okl_py.passes.search.ranking import Search, launches_with
 from okl_py.passes.search.recipe import Recipe, Rewriter
+from okl_py.passes.steps.retiling.reading import positions_talk
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.plan import ContestCall, Nest, Remark, Schedule, Variant
 from okl_py.tree import build
@@ -45,6 +46,8 @@ def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     for recipe in proposals.contenders():
         proposed.append(recipe)
         yield proposals.variant(recipe), rewriter.properties(recipe)
+    if site.plan.block is None:
+        return  # The model cannot weigh a block whose size it does not know.
     ranked = Search(site, rewriter, settings.forced, settings.choices()).contenders()
     for recipe in islice(ranked, max(_MOST_CONTENDERS - len(proposed), _FEWEST_RANKED_CONTENDERS)):
         if recipe not in proposed:
@@ -152,7 +155,7 @@ class _Settings:
             raise Declined("no step is left to it")
         if not site.options.autotune and not (site.target.architecture and site.runs_threads):
             raise Declined("it describes only the threads of NVIDIA's GPUs")
-        if site.plan.block is None:
+        if site.plan.block is None and (positions_talk(site) or not site.options.autotune):
             raise Declined("the block is not constant")
         if len(site.nest.variants) > 1:
             raise Declined("the nest is element-wise, and its vector variant runs at the speed of memory")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.addresses import AddressReader, SymbolicAddress
-from okl_py.analysis.iteration_space import Coordinate, IterationSpace, for_the_host
+from okl_py.analysis.formulas import for_the_host
+from okl_py.analysis.iteration_space import Coordinate, IterationSpace
 from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear
 from okl_py.analysis.points_to import OUTPUT, Access
 from okl_py.analysis.stretches import are_apart, stretches
@@ -15,7 +15,7 @@ from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CHAR, CONST, INT, LONG, Pointer, Space
+from okl_py.tree.types import BOOL, CHAR, CONST, LONG, Pointer, Space
 
 _MOST_SHORT_TRIPS = 12
 """A constant loop that is no longer is unrolled within each iteration, and not shared by several."""
@@ -150,13 +150,9 @@ class Accesses:
         return key, build.builtin("apart", BOOL, build.variable(ours.base), first, start, second)
 
     def _test_of_whole_arrays(self, store: n.Node, other: n.Node) -> n.Expr:
-        body = self.space.body
-        for coordinate in self.space.coordinates:
-            loop = build.counted(coordinate.symbol, coordinate.end, body)
-            body = (replace(loop, init=(n.Declare(loop.span, coordinate.symbol, _narrowed(coordinate.first)),)),)
-        facts = self.facts.host.of_nest(body)
+        bounds = {each.symbol: (each.first, build.subtract(each.end, build.ONE)) for each in self.space.coordinates}
         try:
-            (written, *_), others = stretches(facts, [store]), stretches(facts, [other])
+            (written, *_), others = stretches(self.facts, [store], bounds), stretches(self.facts, [other], bounds)
         except Declined:
             return build.ZERO
         return build.all_of(*written.provisos, *are_apart(written.start, written.size_bytes, others))
@@ -165,10 +161,6 @@ class Accesses:
 def has_effect(access: Access) -> bool:
     """Whether the moment of an access matters even if nothing else touches its place."""
     return access.cell is OUTPUT or (isinstance(access.at, n.Expr) and "volatile" in build.qualifiers_of(access.at))
-
-
-def _narrowed(value: n.Expr) -> n.Expr:
-    return build.converted(value, INT)
 
 
 def _typical(stride: Linear) -> int:

@@ -45,8 +45,11 @@ def products_in(accesses: Accesses, loop: n.Loop) -> list[Product]:
 
     def spelt_out(expr: n.Expr) -> n.Expr:
         """It keeps the nodes of the operands, by which they are known."""
-        substitute = walk.substituting(values)
-        return walk.rewrite(expr, lambda node: node if node in operands else substitute(node))
+
+        def visit(node: n.Node) -> n.Node | None:
+            return values.get(node.symbol) if isinstance(node, n.Variable) else node if node in operands else None
+
+        return walk.rewrite(expr, visit)
 
     def axis_of(factor: n.Expr) -> int | None:
         axes = {operands[node].axis for node in walk.walk(factor) if node in operands}

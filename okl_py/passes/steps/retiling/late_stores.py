@@ -14,7 +14,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from okl_py.analysis.iteration_space import IterationSpace, is_formula, resolved
+from okl_py.analysis.formulas import is_formula, resolved
+from okl_py.analysis.iteration_space import IterationSpace
 from okl_py.passes.steps.retiling.accesses import Accesses, has_effect
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n

@@ -5,18 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.analysis.iteration_space import Axis, IterationSpace, iteration_space
+from okl_py.analysis.linear import Algebra
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.positions import at_positions
-from okl_py.plan import Schedule
+from okl_py.plan import LaunchPlan, Schedule
 from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT
+from okl_py.tree.types import CONST, INT, LONG
 
 
 def space_of(site: Site) -> IterationSpace:
     _require_independent_positions(site)
-    plan, body = site.plan, site.variant.body
+    plan, body = _without_min(site)
     outer = walk.parallel_loops(body, n.Level.OUTER)
     grid, block = [], []
     for axis, letter in enumerate(loops.AXES):
@@ -25,7 +26,8 @@ def space_of(site: Site) -> IterationSpace:
         block.append(Axis(n.Symbol(f"along_{letter}", INT, CONST), plan.extents[axis]))
     tiles, positions = ({at: build.variable(axis.number) for at, axis in enumerate(axes)} for axes in (grid, block))
     iterators = {loop.iterator for loop in walk.parallel_loops(body)}
-    body = at_positions(plan, _with_plain_limits(body, tiles), n.Level.OUTER, tiles)
+    body = _with_plain_limits(body, tiles)
+    body = at_positions(plan, body, n.Level.OUTER, tiles)
     body = walk.map_statements(at_positions(plan, body, n.Level.INNER, positions), _as_one_threads_own)
     space = iteration_space(site.facts.host, body, grid, block, iterators)
     if not 0 < len(space.coordinates) <= len(loops.AXES):
@@ -35,13 +37,17 @@ def space_of(site: Site) -> IterationSpace:
     return space
 
 
+def positions_talk(site: Site) -> bool:
+    return bool(site.variant.shared_bytes) or any(isinstance(node, n.Barrier) for node in site.facts.notable)
+
+
 def _require_independent_positions(site: Site) -> None:
     plan, facts = site.plan, site.facts
     if not site.runs_threads:
         raise Declined("one thread runs each block")
     if plan.grid_totals or plan.ordered_groups:
         raise Declined("it reduces across its tiles")
-    if site.variant.shared_bytes or any(isinstance(node, n.Barrier) for node in facts.notable):
+    if positions_talk(site):
         raise Declined("its positions talk to each other")
     if plan.schedule != Schedule() or plan.simd_length:
         raise Declined("it has a schedule of its own")
@@ -51,6 +57,42 @@ def _require_independent_positions(site: Site) -> None:
         is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
         if is_positional or isinstance(node, n.OpaqueCode) or (isinstance(node, n.Atomic) and node.result):
             raise Declined(f"the code at {node.span.position} may depend on which thread runs it")
+
+
+def _without_min(site: Site) -> tuple[LaunchPlan, n.Body]:
+    """An `@inner` loop that ends at `min(first + 32, n)` becomes one of 32 positions, with the limit `n - first`.
+
+    That is done for an axis only if it can be for all its loops, since the axis then gets the constant size.
+    """
+    plan, algebra = site.plan, site.facts.algebra()
+    inner = walk.parallel_loops(site.variant.body, n.Level.INNER)
+    extents, limits = list(plan.extents), dict[n.Symbol, n.Expr]()
+    for axis, size in enumerate(plan.bound or ()):
+        found = {loop.iterator: _other_end(algebra, loop, size) for loop in inner if loop.axis == axis}
+        if found and all(found.values()):
+            extents[axis] = build.literal(size)
+            limits |= {iterator: limit for iterator, limit in found.items() if limit}
+
+    def visit(loop: n.Stmt) -> n.Body:
+        if not (isinstance(loop, n.ParallelLoop) and loop.iterator in limits):
+            return (loop,)
+        return (replace(loop, count=extents[loop.axis or 0], limit=limits[loop.iterator]),)
+
+    return replace(plan, extents=tuple(extents)), walk.map_statements(site.variant.body, visit)
+
+
+def _other_end(algebra: Algebra, loop: n.ParallelLoop, size: int) -> n.Expr | None:
+    """If a loop's count is the lesser of a size and another value, that value."""
+    count = algebra.of(loop.count)
+    for term, factor in count.terms.items():
+        match term.expr:
+            case n.Builtin(name="min", type=type, arguments=ends) if factor == 1 and type in (INT, LONG):
+                counts = [count.without(term).plus(algebra.of(end)) for end in ends]
+                others = [each for each in counts if each.value != size]
+                is_exact = term.pure and not any(each.wraps for each in counts)
+                if len(others) == 1 and is_exact and loop.limit is None:
+                    return others[0].expression()
+    return None
 
 
 def _with_plain_limits(nest: n.Body, tiles: dict[int, n.Expr]) -> n.Body:

@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from okl_py.analysis.iteration_space import resolved
+from okl_py.analysis.formulas import resolved
 from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear, Term
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.steps.retiling.accesses import Accesses

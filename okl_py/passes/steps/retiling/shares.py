@@ -16,7 +16,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from okl_py.analysis.iteration_space import IterationSpace, is_formula
+from okl_py.analysis.formulas import is_formula
+from okl_py.analysis.iteration_space import IterationSpace
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
 from okl_py.tree import build, loops, walk

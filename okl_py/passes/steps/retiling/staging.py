@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from okl_py.analysis.iteration_space import resolved
+from okl_py.analysis.formulas import resolved
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.steps.retiling.accesses import Accesses
 from okl_py.passes.steps.retiling.shares import Share
