@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
-from okl_py.tree import build, updates, walk
+from okl_py.tree import build, ranges, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
 
@@ -55,3 +55,10 @@ def without_unused(body: n.Body, facts: Facts) -> n.Body:
         kept.append(statement)
         used.update(walk.symbols_in(statement))
     return tuple(reversed(kept))
+
+
+def range_tests(value: n.Expr, least: int, most: int) -> list[n.Expr]:
+    """The tests that an integer is within some limits, less those that are known to hold."""
+    low, high = ranges.of(value)
+    above = [build.binary(">=", value, build.literal(least))] if low < least else []
+    return above + ([build.binary("<=", value, build.literal(most))] if high > most else [])

@@ -14,20 +14,20 @@ threads, and their statements may be interleaved in any way that keeps the order
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from okl_py.analysis.conditions import Proviso, conjuncts
 from okl_py.analysis.facts import Facts, HostFacts
-from okl_py.analysis.formulas import for_the_host, without_unused
+from okl_py.analysis.formulas import for_the_host, range_tests, without_unused
 from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.merging import merged
 from okl_py.analysis.unflattening import rows_of
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.simplify import simplify
-from okl_py.tree.types import CONST, INT, LONG, Scalar
+from okl_py.tree.types import CONST, INT, LONG
 
 MOST_COORDINATE = 2**30
 """No coordinate is further from zero, so that an `int` can count on past the end of the last tile."""
@@ -139,10 +139,12 @@ class _Reader:
         self._algebra = self._conditions.algebra
         self._floors: dict[Term, list[Linear]] = {self._algebra.term(span.number): [] for span in spans}
         self._ceilings: dict[Term, list[Linear]] = {term: [] for term in self._floors}
+        self._provisos: list[n.Expr] = []
+        """The host's tests that those bounds mean what they seem to."""
 
     def space(self) -> IterationSpace:
         body = self._unguarded(self._body)
-        coordinates, tests, renamed = list[Coordinate](), list[n.Expr](), dict[n.Symbol, n.Expr]()
+        coordinates, tests, renamed = list[Coordinate](), list(self._provisos), dict[n.Symbol, n.Expr]()
         for span in self._spans:
             term = self._algebra.term(span.number)
             own, shift = self._own_variable(body, term)
@@ -212,30 +214,29 @@ class _Reader:
 
     def _note_bound(self, test: n.Expr, holds: bool) -> bool:
         comparison = self._conditions.comparison(test, holds)
-        if not (comparison and comparison.is_ordering and self._always_hold(comparison.provisos)):
+        if not (comparison and comparison.is_ordering):
             return False
-        excess = comparison.excess
-        for number in self._floors:
+        excess, provisos = comparison.excess, build.all_of(*map(self._test_of, comparison.provisos))
+        for number in self._floors if provisos.value != 0 else ():
             rest, slope = excess.without(number), excess.terms.get(number)
             if slope in (1, -1) and for_the_host(self._facts, rest):
                 if slope == 1:
                     self._ceilings[number].append(Linear({}, 1).plus(rest, -1))
                 else:
                     self._floors[number].append(rest)
+                self._provisos.append(provisos)
                 return True
         return False
 
-    def _always_hold(self, provisos: Iterable[Proviso]) -> bool:
-        """Whether each side of an unsigned comparison is a small constant, an unsigned variable or a number."""
-
-        def holds(form: Linear) -> bool:
-            if all(term in self._floors and factor == 1 for term, factor in form.terms.items()):
-                return len(form.terms) <= 1 and 0 <= form.constant < MOST_COORDINATE
-            (term, factor), *others = form.terms.items()
-            is_unsigned = isinstance(term.expr.type, Scalar) and not term.expr.type.signed
-            return is_unsigned and (factor, form.constant, others) == (1, 0, []) and term.expr.type.size < LONG.size
-
-        return all(holds(proviso.form) for proviso in provisos)
+    def _test_of(self, proviso: Proviso) -> n.Expr:
+        """The host's test that one side of an unsigned comparison wraps around in no thread, or zero if it has none."""
+        spans = [span for span in self._spans if proviso.form.terms.get(self._algebra.term(span.number)) == 1]
+        least = for_the_host(self._facts, proviso.form.without(*(self._algebra.term(s.number) for s in spans[:1])))
+        if least is None:
+            return build.ZERO
+        end = build.add(least, spans[0].threads) if spans else build.ZERO
+        most = min(proviso.most, INT.most)
+        return build.all_of(*range_tests(least, 0, most), *range_tests(end, 0, most))
 
 
 def _breaks(loop: n.Loop) -> bool:

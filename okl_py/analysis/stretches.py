@@ -6,6 +6,7 @@ its loop's range that makes the offset least, and then at the other, until only 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.conditions import conjuncts
 from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.linear import Linear, Term
+from okl_py.analysis.formulas import range_tests
+from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear, Term
 from okl_py.analysis.points_to import Access
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, ranges, updates, walk
@@ -61,6 +63,10 @@ def _own_accesses(facts: Facts, statement: n.Stmt) -> list[Access]:
     return [*facts.frame.accesses(statement), *facts.frame.within(first)]
 
 
+def _as_exact(form: Linear) -> Linear:
+    return Linear(form.terms, form.constant)
+
+
 class _Reach:
     """Works out the stretch of one access."""
 
@@ -77,7 +83,9 @@ class _Reach:
         address = reader.of(at) if isinstance(at, n.Index | n.Member | n.Dereference) else None
         if not (address and isinstance(at, n.Expr) and isinstance(address.base.type, Pointer)):
             raise self._unknown()
-        low, high = self._extreme(address.offset, False), self._extreme(self._under_guards(address.offset), True)
+        offset = address.offset  # One that wraps around only as an address does is as good as exact.
+        offset = offset if offset.modulus == MODULUS_OF_32_BITS else _as_exact(offset)
+        low, high = self._extreme(offset, False), self._extreme(self._under_guards(offset), True)
         start = build.add(build.cast(build.variable(address.base), Pointer(CHAR, CONST)), low)
         return Stretch(start, build.add(build.subtract(high, low), build.literal(at.type.size)), self.provisos)
 
@@ -140,13 +148,13 @@ class _Reach:
         if isinstance(term.expr, n.Variable) and (bounds := self._bounds.get(term.expr.symbol)):
             return build.converted(bounds[1] if is_greatest else bounds[0], LONG)
         if isinstance(term.expr, n.Variable) and (ends := self._ends.get(term.expr.symbol)):
-            return self._extreme(ends[1] if is_greatest else ends[0], is_greatest)
+            for end, is_upper in itertools.product([end for end in ends if end.wraps], (False, True)):
+                self._require(self._extreme(_as_exact(end), is_upper), 0, INT.most - 1)
+            return self._extreme(_as_exact(ends[1] if is_greatest else ends[0]), is_greatest)
         least, most = ranges.of(term.expr)
         if most - least > _MOST_OF_A_COEFFICIENT:
             raise self._unknown()
         return build.literal(most if is_greatest else least, LONG)
 
     def _require(self, value: n.Expr, least: int, most: int) -> None:
-        low, high = ranges.of(value)
-        self.provisos += [build.binary(">=", value, build.literal(least))] if low < least else []
-        self.provisos += [build.binary("<=", value, build.literal(most))] if high > most else []
+        self.provisos += range_tests(value, least, most)

@@ -66,18 +66,26 @@ def rows_of(facts: Facts, body: n.Body, flat: n.Symbol) -> Rows | None:
     def joined(rows: n.Expr) -> n.Expr:
         return build.add(build.variable(column), build.multiply(build.converted(width, INT), rows))
 
+    def in_rows(division: n.Binary) -> n.Expr | None:
+        """What a division by a multiple of the width comes to, when it is done in whole rows."""
+        quotient = _monomial(divisors[division]).over(_monomial(narrowest))
+        rows = for_the_host(facts, quotient) if quotient else None
+        return rows and build.binary(division.op, build.variable(row), build.converted(rows, division.type))
+
+    remainders = {algebra.of(node).key: rows for node in divisors if node.op == "%" and (rows := in_rows(node))}
+    rows_in = remainders | {own.key: build.variable(row)}  # Each of these values is the column plus so many rows.
+
     def visit(node: n.Node) -> n.Node | None:
         if isinstance(node, n.Variable) and node.symbol is flat:
             return joined(build.variable(row))
-        if not (isinstance(node, n.Binary) and node in divisors):
+        if not (isinstance(node, n.Binary) and node.op in ("/", "%") and node.type.is_integer):
             return None
-        if divisors[node].key == narrowest.key:
-            return build.converted(build.variable(column if node.op == "%" else row), node.type)
-        quotient = _monomial(divisors[node]).over(_monomial(narrowest))
-        if not (quotient and (rows := for_the_host(facts, quotient))):
-            return None
-        part = build.binary(node.op, build.variable(row), build.converted(rows, node.type), node.span)
-        return build.converted(joined(part) if node.op == "%" else part, node.type)
+        divisor = algebra.multiplied_out(algebra.of(node.right))
+        if divisor.key == narrowest.key and not divisor.wraps and (rows := rows_in.get(algebra.of(node.left).key)):
+            return build.converted(build.variable(column) if node.op == "%" else walk.copy(rows), node.type)
+        if node in divisors and (rows := in_rows(node)):
+            return build.converted(joined(rows) if node.op == "%" else rows, node.type)
+        return None
 
     return Rows(column, row, width, walk.rewrite_body(body, visit))
 

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -223,7 +224,10 @@ def _factors(value: Any) -> tuple[int, ...]:
 
 def _staging(value: Any) -> tuple[int, ...]:
     """The trips and the buffers. Zero leaves either to the step."""
-    return (0, 0) if value is True else (*_factors(value), 0)[:2]
+    with suppress(ValueError):
+        if len(numbers := (0,) if value is True else _factors(value)) <= 2:
+            return (*numbers, 0)[:2]
+    raise ValueError("true, a count of trips, or a list of that and a count of buffers")
 
 
 def _or_off(reader: Callable[[Any], tuple[int, ...]]) -> Callable[[Any], tuple[int, ...]]:

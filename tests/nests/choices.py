@@ -5,6 +5,8 @@ FORCED_PROPERTIES = [
     {"vectorize": 2, "interchange": True},
     {"vectorize": 4, "interchange": True},
     {"specialize": True},
+    {"block_shape": 24, "iterations": 3, "stage": 4},
+    {"iterations": [2, 3], "stage": True, "pack": 2},
     {"vectorize": 16, "specialize": True},
     {"coarsen": 3, "interchange": True},
     {"coarsen": [2, 3], "unroll_trips": 5},

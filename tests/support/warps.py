@@ -32,9 +32,10 @@ class Program:
 
     def __init__(self, translations, folder):
         self._launchers, self._types, units = {}, {}, [f'#include "{self.header}"']
-        self._launchers["scratch"], self._scratch = self.scratch, []
+        self._scratch = []
         for at, translation in enumerate(translations):
-            exec(translation.launcher("python"), self._launchers)
+            exec(translation.launcher("python"), names := {"scratch": self.scratch})
+            self._launchers |= names
             source = self.adapted(translation.source)
             units += [f"namespace unit_{at} {{", source]
             for symbol, parameters in _KERNEL.findall(source):

@@ -66,14 +66,16 @@ def generate(seed):
 
 def _nest(rng, coordinates, body):
     """Loops over some (name, first, end), the outermost first, in one of the ways in which people spell them."""
-    type = rng.choice(["int", "int", "int", "long"])
-    tiles = [rng.choice([1, 2, 3, 4]) for _ in coordinates[1:]] + [rng.choice([4, 8, 16])]
-    spelling = rng.choice(["tiles", "rows", "guard", "continue", "min", "flat"])
+    type = rng.choice(["int", "int", "int", "long", "size_t", "unsigned"])
+    if not (is_signed := type in ("int", "long")):  # An end below zero would become a huge one.
+        coordinates = [(name, first, f"({type}) max({end}, 1)" if first else end) for name, first, end in coordinates]
+    tiles = [rng.choice([1, 2, 3, 4] if is_signed else [2, 4]) for _ in coordinates[1:]] + [rng.choice([4, 8, 16])]
+    spelling = rng.choice(["tiles", "rows", "flat", *(["guard", "continue", "min"] if is_signed else [])])
     if spelling == "flat":
         return _flat_nest(rng, type, coordinates[::-1], body)
     outer, inner, tests = [], [], []
     for (name, first, end), tile in zip(coordinates, tiles, strict=True):
-        test = rng.choice([f"{name} < {end}", f"{name} <= {end} - 1"])
+        test = rng.choice([f"{name} < {end}", f"{name} <= {end} - 1"][: 2 if is_signed else 1])
         header = f"for ({type} {name} = {first}; {test}; ++{name};"
         if spelling == "tiles" or (spelling == "rows" and name == coordinates[-1][0]):
             inner.append(f"{header} @tile({tile}, @outer, @inner))")
@@ -173,7 +175,12 @@ def _product(rng, name):
         f"{{ const {case.type} x = {a}, y = {b}; if (x > y) SUM += x - {d}; }}",
     ]
     terms = fused if on_tensor_cores else others if case.type == "int" else fused + others
-    headers = ["int p = 0; p < depth; ++p", "int p = 1; p <= depth - 2; p++", "long p = depth / 3; p < depth; ++p"]
+    headers = [
+        "int p = 0; p < depth; ++p",
+        "int p = 1; p <= depth - 2; p++",
+        "long p = depth / 3; p < depth; ++p",
+        "size_t p = 0; p < depth; ++p",
+    ]
     loops = "\n".join(f"for ({rng.choice(headers)}) {rng.choice(terms)}" for _ in range(rng.choice([1, 1, 2])))
     forms = [
         f"{case.type} sum = 0;\n{loops}\n{c} = sum;",

@@ -22,6 +22,9 @@ GPUS = ("CUDA", "HIP", "OpenCL")
 ALL_OFF = all_steps_off() | {"vectorize": 1, "interchange": False}
 GOLDENS = {
     # step: (source, properties, the modes on which it applies)
+    "block_shape": ("smooth", {"block_shape": [128, 2]}, GPUS),
+    "iterations": ("smooth", {"iterations": [1, 4]}, GPUS),
+    "stage": ("product", {"iterations": [4, 4], "stage": True}, GPUS),
     "coarsen": ("operator", {"coarsen": 2}, GPUS),
     "pack": ("operator", {"pack": 3}, GPUS),
     "tensor_cores": ("operator", {"tensor_cores": True, "pack": 8}, ("CUDA",)),

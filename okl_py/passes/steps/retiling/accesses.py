@@ -90,7 +90,8 @@ class Accesses:
         header = self.facts.definitions.counted.get(statement) if isinstance(statement, n.Loop) else None
         if not header or header.step != 1 or walk.jumps_out(walk.substatements(statement), n.Break):
             return False
-        is_alike = all(for_the_host(self.facts, self.algebra.of(end)) for end in (header.start, header.bound))
+        ends = self.algebra.of(header.start), self.algebra.of(header.bound)
+        is_alike = all(not end.wraps and for_the_host(self.facts, end) for end in ends)
         return is_alike and (header.values is None or len(header.values) > _MOST_SHORT_TRIPS)
 
     def trips(self, loop: n.Loop) -> tuple[n.Symbol, n.Expr, n.Expr]:

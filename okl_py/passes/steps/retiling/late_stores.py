@@ -17,6 +17,7 @@ from typing import NamedTuple
 from okl_py.analysis.formulas import is_formula, resolved
 from okl_py.analysis.iteration_space import IterationSpace
 from okl_py.passes.steps.retiling.accesses import Accesses, has_effect
+from okl_py.passes.steps.retiling.counters import with_signed_counters
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
@@ -35,7 +36,7 @@ class LoadsFirst(NamedTuple):
 
 
 def loads_first(space: IterationSpace) -> LoadsFirst:
-    accesses = Accesses(space)
+    accesses = Accesses(with_signed_counters(space))
     while promoted := _with_running_value(accesses):
         accesses = Accesses(promoted)
     work, stores, tests, passed = list[n.Stmt](), list[n.Stmt](), list[n.Expr](), list[n.Stmt]()

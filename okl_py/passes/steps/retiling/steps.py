@@ -3,8 +3,14 @@
     for (j = 1; j < ny; ++j; @tile(4, @outer, @inner))
       for (i = 1; i < nx; ++i; @tile(32, @outer, @inner)) work(i, j);
 
-With `block_shape: [64, 2]` and `iterations: [1, 8]`, that becomes a nest with tiles of 64 x 16 that begin at `i = 0`.
-Each thread runs `work` for eight consecutive values of `j`. analysis/iteration_space.py says why that is legal.
+becomes, with `block_shape: [64, 2]` and `iterations: [1, 8]`,
+
+    for each tile of 64 x 16, of which the first begins at i = 0 and j = 1 (@outer)
+      for each thread of 64 x 2 (@inner)
+        for (part_j = 0; part_j < 8; ++part_j)
+          if the iteration is within the bounds: work(i_tile + thread_i, j_tile + 8 * thread_j + part_j);
+
+analysis/iteration_space.py says why that is legal. registers.py, pipelining.py and transposing.py show a thread's code.
 """
 
 from __future__ import annotations
