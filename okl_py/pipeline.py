@@ -32,14 +32,17 @@ from okl_py.passes.normalize.outermost import move_outer_loops_outermost
 from okl_py.passes.normalize.parallel import find_parallel_loops
 from okl_py.passes.normalize.races import refuse_races
 from okl_py.passes.normalize.reductions import settle_reductions
+from okl_py.passes.normalize.tile_sizes import choose_tile_sizes
 from okl_py.passes.normalize.wrap import position_captures, wrap_statements
 from okl_py.passes.order.barriers import insert_barriers
 from okl_py.passes.order.emulation import avoid_emulated_threads
 from okl_py.passes.order.fission import hoist_barriers
 from okl_py.passes.planning import make_plan
 from okl_py.passes.reduce.blocks import reduce_within_blocks
+from okl_py.passes.reduce.by_rows import reduce_by_rows
 from okl_py.passes.reduce.grid import reduce_across_grids
 from okl_py.passes.reduce.ordering import settle_order
+from okl_py.passes.rounding.approximate import approximate
 from okl_py.passes.rounding.fuse import fuse_multiply_adds
 from okl_py.passes.rounding.reassociate import reassociate
 from okl_py.passes.rounding.sizes import round_as_the_host
@@ -60,6 +63,8 @@ class Stage(NamedTuple):
 
 
 STAGES = (
+    # From here on, a @tile loop that left its size to us is like any other.
+    Stage("tile_sizes", each_kernel(choose_tile_sizes)),
     # All else reads parallel loops in this one form: a start, a step and a trip count.
     Stage("parallel", each_kernel(find_parallel_loops)),
     # From here on each nest has facts of its own, which a change to another leaves alone.
@@ -87,6 +92,8 @@ STAGES = (
     Stage("plan", each_nest(make_plan)),
     # Only now is it known what the host works out for the nest.
     Stage("sizes", each_nest(round_as_the_host)),
+    # It too must know what the host works out. Before there are variants, which all get the same approximations.
+    Stage("approximate", approximate),
     # After the plan, so that the launch is sized and checked by the loops as written. This is the normal form.
     Stage("outermost", each_variant(move_outer_loops_outermost), ("outer_loops_are_outermost",)),
     # Before there are variants, since a file has one copy of each table, and the search must measure with it.
@@ -95,6 +102,8 @@ STAGES = (
     Stage("totals", each_variant(settle_order)),
     # Before all that gains from constants: a known block needs fewer barriers, and more loops unroll.
     Stage("specialize", each_kernel(specialize)),
+    # It needs the size of the block, and leaves its barriers to the next pass.
+    Stage("reduce_rows", each_nest(reduce_by_rows)),
     # Who touches an element depends on the block, so a specialised nest gets its own.
     Stage("barriers", each_variant(insert_barriers)),
     # Only now is it known whether the nest needs a barrier.

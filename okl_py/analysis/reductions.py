@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Set
 from functools import cached_property
 from itertools import islice
 
@@ -89,9 +89,12 @@ class UpdatePlaces:
             if (place := self.seen_outside(update.target, scope)) and self.is_steady(update, place, scope, is_vouched):
                 yield scope, place
 
-    def seen_outside(self, expr: n.Expr, scope: n.Stmt) -> n.Expr | None:
-        """An expression with each variable that a statement declares replaced by its definition, if all have one."""
-        expr, inside = self.expanded(expr, scope), self._scope(scope).declared
+    def seen_outside(self, expr: n.Expr, scope: n.Stmt, kept: Set[n.Symbol] = frozenset()) -> n.Expr | None:
+        """An expression with each variable that a statement declares replaced by its definition, if all have one.
+
+        Those that are to be `kept` need none.
+        """
+        expr, inside = self.expanded(expr, scope), self._scope(scope).declared - kept
         return None if any(each in inside or each in self._per_position for each in walk.symbols_in(expr)) else expr
 
     def expanded(self, expr: n.Expr, scope: n.Stmt) -> n.Expr:

@@ -208,6 +208,9 @@ class _StaleByteFlow:
     ) -> ByteMasks:
         """Follows a statement's own expressions, or some `parts` of them."""
         accesses = [a for node in ([statement] if parts is None else parts) for a in env.frame.accesses(node)]
+        if isinstance(statement, n.Atomic) and statement.row_axes and statement.space is Space.PRIVATE:
+            # Every thread of the row will make this write alike, once the row's loop has ended.
+            accesses = [access for access in accesses if not (access.writes and access.at is statement.target)]
         optional, entered = walk.optional_parts(statement), set()
         for access in (access for access in accesses if access.cell.symbol in self._watched):
             at = access.at

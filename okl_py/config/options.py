@@ -67,6 +67,7 @@ class Options:
     tensor_cores: bool | None = None
     fp_contract: bool = True
     reassociate: bool = False
+    fast_math: bool = False
     autotune: bool | str | None = None
     cluster: tuple[int, ...] | None = None
     persistent: bool = False
@@ -285,6 +286,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tensor_cores": _or_automatic(_boolean),
     "fp_contract": _boolean,
     "reassociate": _boolean,
+    "fast_math": _boolean,
     "autotune": _or_automatic(_choice(True, False, "background")),
     "cluster": _sizes,
     "persistent": _boolean,

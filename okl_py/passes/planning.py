@@ -61,7 +61,7 @@ def make_plan(site: Site) -> Nest:
         schedule=_schedule(facts, loop, options, site.target),
     )
     inner = [extent for extent in found if extent.loop.level is n.Level.INNER]
-    plan = _with_qualifier(plan, inner, _declared_bound(loop, options), site.target)
+    plan = _with_qualifier(plan, inner, declared_bound(loop, options), site.target)
     if plan.one_thread and plan.schedule.cooperative:
         raise TranslationError(f"blocks cannot work across a cluster, since {plan.one_thread}", loop.span)
     return Nest((replace(site.variant, plan=plan),), loop)
@@ -75,7 +75,7 @@ def _greatest(algebra: Algebra, counts: list[n.Expr]) -> n.Expr:
     return build.extreme("max", *others.values(), *largest) if counts else build.ONE
 
 
-def _declared_bound(nest: n.ParallelLoop, options: Options) -> _DeclaredBound | None:
+def declared_bound(nest: n.ParallelLoop, options: Options) -> _DeclaredBound | None:
     """The bound from `@max_inner_dims` or from the properties. An attribute on the wrong loop is an error."""
     attribute = None
     for loop in walk.parallel_loops([nest]):

@@ -34,6 +34,7 @@ _TABLE = {
         for name, signature in mathlib.SIGNATURES.items()
     },
     **dict.fromkeys(f"{_ONE_INSTRUCTION} {_OF_THE_COMPILER}".split(), Intrinsic()),
+    **{f"quick_{name}": Intrinsic(cost=4) for name in ("reciprocal", "sqrt", "rsqrt", "exp2", "log2", "sin", "cos")},
     **dict.fromkeys(("thread_index", "block_index", "grid_extent"), Intrinsic(is_positional=True)),
     **dict.fromkeys(("cluster_rank", "cluster_size", "cluster_peer"), Intrinsic(is_positional=True, cooperates=True)),
     "prefetch": Intrinsic(),

@@ -349,6 +349,8 @@ class Atomic(Stmt):
     """If its operand is the whole of a tile's share of that reduction, the number under which that is stored."""
     joins: bool = False
     """Whether it stands for the join of a block: each position makes it once, with the total of its own terms."""
+    row_axes: tuple[int, ...] = ()
+    """If it is a reduction with one place for each row of the block, the axes that a row runs along."""
 
 
 @node

@@ -59,6 +59,8 @@ class Dialect:
     argument, and `{f}` is `f` if that is float."""
     library: ClassVar[Mapping[str, str]] = {}
     """Bodies that replace those of frontend/semantics/bits.h, by the function's name. `{0}` is its parameter."""
+    approximations: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """The definitions that each quick builtin needs. It is one of the tables of dialects/approximations.py."""
 
     def __init__(self, target: Target, arch: str | None = None) -> None:
         self.target = target
@@ -143,6 +145,10 @@ class Dialect:
         name, type = call.name, call.arguments[0].type if call.arguments else call.type
         if name == "multiply_add" and isinstance(type, Scalar):
             return f"{self.multiply_add(printer, type)}({', '.join(arguments)})"
+        if name in self.approximations:
+            for text in self.approximations[name]:
+                printer.require(text.replace("{inline}", self.function_prefix))
+            return f"okl_{name}({arguments[0]})"
         if definition := self.support.get(name) or _SUPPORT.get(name):
             text = (
                 definition.replace("{T}", str(call.type))

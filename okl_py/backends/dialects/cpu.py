@@ -10,7 +10,7 @@ from typing import ClassVar
 from okl_py.backends.c.atomics import OPERATIONS, is_native
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import fusing, stopping
+from okl_py.backends.dialects import approximations, fusing, stopping
 from okl_py.plan import Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import updates, walk
@@ -44,6 +44,7 @@ class Serial(Dialect):
 
     mode = "Serial"
     extension = "cpp"
+    approximations = approximations.CPU
     builtins: ClassVar = {"printf": "__builtin_printf({all})", **stopping.BUILTINS}
     library: ClassVar = {
         "popcount_uint": "return __builtin_popcount({0});",

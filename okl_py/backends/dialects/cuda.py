@@ -9,7 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum, operand_type
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import fusing
+from okl_py.backends.dialects import approximations, fusing
 from okl_py.machine.architecture import for_capability
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
@@ -75,6 +75,7 @@ class Cuda(Dialect):
     shared_prefix = "__shared__ "
     asm = "asm"  # NVRTC knows no other spelling.
     has_vectors = True
+    approximations = approximations.CUDA
     has_signed_long_atomics: ClassVar[bool] = True
     has_double_atomics = True
     is_private: ClassVar[str] = "__isLocal"
@@ -206,6 +207,7 @@ class Hip(Cuda):
     extension = "hip"
     has_vectors = False  # HIP's are classes, whose layout has changed between releases.
     has_signed_long_atomics = False  # ROCm 5.2 lacks them.
+    approximations = approximations.HIP
     is_private = "__builtin_amdgcn_is_private"
     builtins: ClassVar = {
         **{name: text for name, text in Cuda.builtins.items() if name != "assert"},  # hipRTC has none.

@@ -9,7 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, identifier, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import fusing
+from okl_py.backends.dialects import approximations, fusing
 from okl_py.loadable import FAILURE_BYTES
 from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import LaunchPlan, Target, Variant
@@ -72,6 +72,7 @@ class OpenCl(Dialect):
     char = "char"
     restrict = "restrict"
     zeroes = "{0}"
+    approximations = approximations.OPENCL
     spaces: ClassVar = {Space.GLOBAL: "__global", Space.SHARED: "__local", Space.CONSTANT: "__constant"}
     builtins: ClassVar = {
         "thread_index": "get_local_id({axis})",

@@ -10,7 +10,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import fusing
+from okl_py.backends.dialects import approximations, fusing
 from okl_py.backends.dialects.cpu import Serial
 from okl_py.plan import LaunchPlan, Shape, Target, Variant
 from okl_py.shapes import padded
@@ -82,6 +82,7 @@ class Sycl(Dialect):
     mode = "SYCL"
     extension = "cpp"
     reserved = reserved.SYCL
+    approximations = approximations.SYCL
     builtins: ClassVar = {
         "printf": f"{_PRINTF}({{all}})",
         "assert": f'((void) (({{0}}) || {_PRINTF}("%s\\n", {{1}})))',  # SYCL has no way to stop a kernel.

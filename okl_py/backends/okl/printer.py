@@ -217,6 +217,8 @@ class _OklPrinter(Printer):
         return f"{header.removesuffix(')')}; {' '.join(map(self._attribute, loop.attributes))})"
 
     def _attribute(self, attribute: n.Attribute) -> str:
+        if not attribute.name:  # It stands for the half of a @tile that is left out.
+            return ""
         arguments = [
             self._attribute(argument) if isinstance(argument, n.Attribute) else self.text(argument, ASSIGNMENT)
             for argument in attribute.arguments

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.diagnostics import Span, TranslationError
-from okl_py.frontend.semantics import numbers
+from okl_py.frontend.semantics import numbers, vectors
 from okl_py.frontend.semantics.context import Context
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Complex, Half, Scalar
+from okl_py.tree.types import Complex, Half, Scalar, Vector
 from okl_py.tree.updates import same
 
 _COMMUTATIVE = ("+", "*", "&", "|", "^")
@@ -32,6 +32,8 @@ def marked(context: Context, statements: list[n.Stmt], attribute: str) -> list[n
             result += marked(context, list(statement.body), attribute)
         elif isinstance(statement, n.Evaluate) and statement.expr in context.sums:
             result.append(_by_parts(context, *context.sums[statement.expr], statement.span, attribute == "reduce"))
+        elif parts := _by_components(context, statement, attribute == "reduce"):
+            result.append(parts)
         elif attribute == "atomic" and (whole := _capture([statement])):
             result.append(whole)
         elif update := statement if isinstance(statement, n.Atomic) else as_update(statement):
@@ -45,6 +47,8 @@ def _about_numbers(statement: n.Stmt) -> str:
     types = [expr.type for expr in walk.expressions(statement)]
     if any(isinstance(type, Complex) for type in types):
         return "; on a complex number, only to '+=' and '-='"
+    if any(isinstance(type, Vector) for type in types):
+        return "; on a vector, only to those that update each component by itself and hand back nothing"
     return "; not to a number of two bytes, so sum in a float" if any(isinstance(type, Half) for type in types) else ""
 
 
@@ -52,13 +56,46 @@ def _by_parts(context: Context, op: str, target: n.Expr, operand: n.Expr, span: 
     """The real and the imaginary part of a sum are independent, so each is an update of its own."""
     type = target.type
     assert isinstance(type, Complex)
-    body: list[n.Stmt] = []
-    if not updates.is_repeatable(target):
-        definition, address = build.define("place", build.address_of(target))
-        body, target = [definition], build.dereference(address)
+    body, target = _evaluated_once(target)
     definition, term = build.define("term", numbers.converted(context, operand, type))
     parts = [(build.member(target, field, span), build.member(term, field)) for field in type.fields]
     return n.Block(span, (*body, definition, *(n.Atomic(span, op, *part, reduces=reduces) for part in parts)))
+
+
+def _by_components(context: Context, statement: n.Stmt, reduces: bool) -> n.Stmt | None:
+    """An update for each component, if the statement is `x = f(x, e)` for an operator or a function of vectors.
+
+    A compound assignment to a vector has that form too.
+    """
+    match statement:
+        case n.Evaluate(expr=n.Assign(target=n.Expr(type=Vector() as type) as target, source=n.Call() as call)):
+            operands = [each for each in call.arguments if not same(each, target)]
+        case _:
+            return None
+    if call.function not in context.by_components or (len(call.arguments), len(operands)) != (2, 1):
+        return None
+    _independent(n.Atomic(statement.span, "", target, operands[0]))
+    if type.element.size < 4:
+        message = f"@{'reduce' if reduces else 'atomic'} needs components of 32 or 64 bits, not those of '{type}'"
+        raise TranslationError(message, target.span)
+    body, place = _evaluated_once(target)
+    at = call.arguments.index(operands[0])
+    definition, term = build.define("term", operands[0], call.function.parameters[at].type)
+    values = vectors.components_of(call.function, (place, term) if at else (term, place))
+    for field, value in zip(type.fields, values, strict=True):
+        part = build.member(walk.copy(place), field, statement.span)
+        if (update := _assignment(n.Atomic(statement.span, "", part, value))) is None:
+            return None
+        body.append(_checked(replace(update, reduces=reduces)))
+    return n.Block(statement.span, (definition, *body))
+
+
+def _evaluated_once(target: n.Expr) -> tuple[list[n.Stmt], n.Expr]:
+    """A spelling of a place that may be repeated for each of its parts, after the statements that it needs."""
+    if updates.is_repeatable(target):
+        return [], target
+    definition, address = build.define("place", build.address_of(target))
+    return [definition], build.dereference(address)
 
 
 def _checked(update: n.Atomic) -> n.Atomic:

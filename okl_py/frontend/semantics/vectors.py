@@ -7,7 +7,7 @@ from functools import reduce
 
 from okl_py.diagnostics import Span, TranslationError
 from okl_py.frontend.semantics.context import Context
-from okl_py.tree import build
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import single
 from okl_py.tree.types import CONST, DOUBLE, FLOAT, Scalar, Type, Vector, common
@@ -34,7 +34,18 @@ def each(
         columns = zip(*[_components(parameter, vector) for parameter in parameters], strict=True)
         return _assembled(vector, [operation(list(column)) for column in columns], span)
 
-    return _call(context, name, result, arguments, span)
+    call = _call(context, name, result, arguments, span)
+    context.by_components.add(call.function)
+    return call
+
+
+def components_of(function: n.Function, arguments: Sequence[n.Expr]) -> list[n.Expr]:
+    """What a helper that `each` has made computes for each component, before that is converted to the vector's type."""
+    match function.body:
+        case (n.Return(expr=n.Braces(items=items)),):
+            given = walk.substituting(dict(zip(function.parameters, arguments, strict=True)))
+            return [walk.rewrite(item.operand if isinstance(item, n.Cast) else item, given) for item in items]
+    raise AssertionError("such a helper only returns its components")
 
 
 def geometry(context: Context, name: str, arguments: Sequence[n.Expr], span: Span) -> n.Expr:
@@ -80,7 +91,7 @@ def _assembled(vector: Vector, items: list[n.Expr], span: Span) -> n.Expr:
 
 def _call(
     context: Context, name: str, result: Callable[[list[n.Expr]], n.Expr], arguments: Sequence[n.Expr], span: Span
-) -> n.Expr:
+) -> n.Call:
     """Call the helper that returns `result` of its parameters, and define it if this is its first use."""
     vector = _vector_of(arguments, span)
     types: list[Type] = [_parameter_type(argument, vector) for argument in arguments]

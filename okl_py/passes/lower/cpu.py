@@ -36,7 +36,7 @@ def lower_to_loops(site: Site) -> Variant:
         return site.variant
     nest, block, instrumented = site.loop, site.plan.extents, site.target.instrumented
     simd = site.options.optimize and not (instrumented or site.target.threads)
-    most = _most_positions(site)
+    most = min(filter(None, (_most_positions(site), site.plan.most_positions)), default=None)
     storage = ExclusiveStorage(nest, block, positions_last=simd, room=most if site.target.threads else None)
 
     def counted(loop: n.ParallelLoop, body: n.Body) -> n.Body:

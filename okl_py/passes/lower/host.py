@@ -109,6 +109,6 @@ def _size_checks(plan: LaunchPlan) -> n.Body:
         problem = f"is not a whole number of clusters of {describe(cluster)}, which blocks that cooperate need"
         require(map(divides, plan.tiles, cluster), "grid", plan.tiles, problem)
     if most := plan.most_positions:
-        problem = f"is too large for its @exclusive data; the limit is {most} positions"
+        problem = f"is too large for its @exclusive data or its reductions; the limit is {most} positions"
         require([at_most(build.product(*plan.extents), most)], "block", plan.extents, problem)
     return tuple(checks)

@@ -7,4 +7,7 @@ The work is done in three passes, so that the optimiser's steps can run in betwe
 2. `blocks.reduce_within_blocks` writes the joins that end within a tile, and numbers the remaining updates that have
    one place for the grid. To the steps, those still are atomic updates.
 3. `grid.reduce_across_grids` rewrites the numbered updates, in each variant that the steps have made.
+
+An update that has one place for each row of a block takes none of these. `by_rows.reduce_by_rows` makes ordinary loops
+of it, after the first of them.
 """

@@ -31,6 +31,7 @@ from okl_py.analysis.reductions import UpdatePlaces
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.dealing import BATCH_TILES, counts_of_groups
 from okl_py.passes.grouping.flat_loops import is_light_nest
+from okl_py.passes.reduce.by_rows import row_updates
 from okl_py.passes.reduce.finding import gathered, has_updates, with_totals
 from okl_py.passes.reduce.folding import GRID_WIDTH
 from okl_py.passes.reduce.totals import Total, accumulating, declarations
@@ -48,7 +49,8 @@ def settle_order(site: Site) -> Variant:
         return site.variant
     places = UpdatePlaces(site.facts, site.loop, site.plan.extents)
     scopes: dict[n.Stmt, dict[n.Atomic, n.Expr]] = {}
-    for update in (each for each in places.updates if updates.is_ordered(each) and not places.is_private(each)):
+    ordered = [each for each in places.updates if updates.is_ordered(each) and not each.row_axes]
+    for update in (each for each in ordered if not places.is_private(each)):
         scope, place = next(places.scopes(update), (None, update.target))
         # A loop without an iterator only gives a position to statements that the source has outside its loops.
         if scope and any(map(loops.has_visible_iterator, walk.parallel_loops([scope]))):
@@ -74,7 +76,7 @@ def _with_own_totals(site: Site, loop: n.Stmt, places: dict[n.Atomic, n.Expr]) -
 
 def _with_groups(site: Site) -> LaunchPlan:
     """The plan with its groups. On a GPU, the launcher also finds memory for their totals that nothing else uses."""
-    plan, is_light = site.plan, is_light_nest(site)
+    plan, is_light = site.plan, is_light_nest(site) and not row_updates(site)
     most = GRID_WIDTH if is_light else MOST_STORED_TOTALS // len(plan.grid_totals)
     setup, counts = counts_of_groups(plan, BATCH_TILES if is_light else 1, most)
     groups = OrderedGroups(plan.tiles, counts, most, is_light, n.Symbol("totals", Pointer(DOUBLE), CONST))

@@ -12,7 +12,7 @@ from okl_py.passes.compilation import Site
 from okl_py.plan import Reduction
 from okl_py.tree import build, loops, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, DOUBLE, FLOAT, INT, UINT, ULONG, Scalar, common
+from okl_py.tree.types import BOOL, DOUBLE, FLOAT, INT, UINT, ULONG, Scalar, Space, common
 
 _LARGEST_FINITE = {FLOAT: (2 - 2.0**-23) * 2.0**127, DOUBLE: sys.float_info.max}
 _FAR_FROM_SUBNORMAL = 2.0**-100
@@ -24,17 +24,20 @@ _POSITIONS_WORTH_THEIR_OWN_TOTALS = range(16, 4097)
 class Total:
     """A variable that collects the terms of one reduction. Each position has its own, where that matters."""
 
-    def __init__(self, site: Site, reduction: Reduction, is_spread: bool = True) -> None:
-        """`is_spread` is false if only the first position has terms."""
+    def __init__(
+        self, site: Site, reduction: Reduction, is_spread: bool = True, row_axes: tuple[int, ...] = ()
+    ) -> None:
+        """`is_spread` is false if only the first position has terms. A row's total has parts on `row_axes` alone."""
         self.place, self.updates = reduction
         first = self.updates[0]
         self.op, self.type = combiner(first.op), _type_for(self.updates)
         self._is_fast_math, self._is_checked = _is_fast_math(site), site.target.instrumented
         self._is_on_gpu = site.target.threads
         self.identity = _identity(self.op, self.type, self._is_fast_math)
-        self.is_spread = is_spread and (updates.is_ordered(first) or _gains_from_spreading(site))
+        self.is_spread = is_spread and (updates.is_ordered(first) or bool(row_axes) or _gains_from_spreading(site))
         """Whether the total is in parts, one for each position, which must be joined."""
-        self._axes = loops.inner_axes(site.variant.body) if self.is_spread or site.runs_threads else None
+        has_parts = self.is_spread or site.runs_threads
+        self._axes = row_axes or (loops.inner_axes(site.variant.body) if has_parts else None)
         storage = n.Storage.EXCLUSIVE if self._axes else n.Storage.LOCAL
         self._symbol = n.Symbol("partial", self.type, storage=storage)
         self.own = first.operand if first.joins else build.variable(self._symbol)
@@ -49,7 +52,7 @@ class Total:
         The Check mode also keeps the update itself, with a term that changes nothing, to find whatever races with it.
         """
         own = updates.plain(replace(update, target=self.own, operand=build.converted(update.operand, self.type)))
-        if not self._is_checked or update.group:
+        if not self._is_checked or update.group or update.space is Space.PRIVATE:
             return own
         return n.Block(update.span, (own, n.Atomic(update.span, self.op, update.target, self.identity)))
 
