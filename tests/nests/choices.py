@@ -74,5 +74,9 @@ FEATURES = {
     "grid-stride": "nests in which each position strides through an array",
     "fused-reductions": "@reduce and @atomic, for the nest or for a tile, in nests that the steps rewrite",
     "nested-tiles": "two or three @tile loops inside one another, with definitions and guards between them",
+    "open-tiles": "@tile loops that leave their size to the compiler",
+    "rows": "nests with a reduction for each row of a block",
+    "block-stride": "@tile(n, , @inner) in such nests",
+    "vector-updates": "@reduce and @atomic of vectors in such nests",
     "binning": "nests of @reduce and @atomic, whose indices come from memory that may then be overwritten",
 }

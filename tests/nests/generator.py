@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.nests import binning, blocks, elements, elementwise, nested_tiles, strided
+from tests.nests import binning, blocks, elements, elementwise, nested_tiles, rows, strided
 from tests.nests.choices import FORCED_PROPERTIES
 from tests.nests.draft import Draft
 from tests.nests.integers import Int
@@ -15,6 +15,7 @@ _SPECIAL_KINDS = {
     "grid-stride": strided,
     "binning": binning,
     "nested-tiles": nested_tiles,
+    "rows": rows,
 }
 
 

@@ -22,9 +22,9 @@ def nest(scope):
         roles = [(f"@outer({x})", f"@inner({y})") for x, y in zip(outer, inner, strict=True)]
 
     top = body = []
-    coordinates = []
+    coordinates, is_open = [], draft.uses("open-tiles", 0.3)
     for side, role in zip(sides, roles, strict=True):
-        loop, coordinate = _tile_loop(draft, body, side, role, coordinates)
+        loop, coordinate = _tile_loop(draft, body, side, role, coordinates, is_open)
         coordinates.append(coordinate)
         scope = replace(scope, continues="continue").plus(integers=[coordinate])
         body.append(loop)
@@ -44,7 +44,7 @@ def nest(scope):
     return top, [out]
 
 
-def _tile_loop(draft, before, side, roles, around):
+def _tile_loop(draft, before, side, roles, around, is_open):
     """A loop of at most `side` iterations, and the number of the current one. Its bound may be defined in `before`."""
     name = draft.name("i")
     count = draft.scalar(side) if draft.chance(0.8) else as_int(side)
@@ -55,7 +55,10 @@ def _tile_loop(draft, before, side, roles, around):
         before.append(f"const int {defined} = {count};")
         count = defined
     size = draft.randint(2, 4)
-    size = draft.scalar(size) if draft.uses("run-time-extents", 0.15) else size
+    if is_open:
+        size = draft.choice([0, 0, size])
+    elif draft.uses("run-time-extents", 0.15):
+        size = draft.scalar(size)
     attribute = f"@tile({size}, {', '.join(roles)})"
     first, step = draft.choice([(0, 1), (0, 1), (0, 1), (1, 1), (2, 3)])
     if around and draft.uses("ragged", 0.15):

@@ -13,6 +13,10 @@ from tests.support import plain_c
 
 PRELUDE = """static const int p0 = 0, p1 = 0, p2 = 0;
 static int min(int a, int b) { return a < b ? a : b; }
+#define VECTOR(name, T) struct name { T x, y, z; void operator+=(name o) { x += o.x, y += o.y, z += o.z; } }; \\
+  static name make_##name(T x, T y, T z) { return {x, y, z}; }
+VECTOR(uint3, unsigned) VECTOR(float3, float) VECTOR(double3, double)
+#define fmax __builtin_fmax
 bool fuses;
 static float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 static double fused(double a, double b, double c) { return __builtin_fma(a, b, c); }
