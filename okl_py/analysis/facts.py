@@ -145,4 +145,6 @@ class Facts:
                     return None
         if any(access.writes or access.cell.is_memory for access in self.frame.accesses(expr)):
             return None
+        if any(isinstance(e, n.Builtin) and intrinsics.of(e).is_approximate for e in walk.walk_with_helpers(expr)):
+            return None
         return walk.rewrite(expr, walk.substituting(constants)) if constants else expr

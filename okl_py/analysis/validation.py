@@ -107,6 +107,8 @@ def check_nest(facts: Facts, nest: n.ParallelLoop) -> None:
     if any(isinstance(node, n.Atomic) for node in facts.notable):
         check_atomics(facts.frame)
     iterators = {loop.iterator for loop in walk.parallel_loops([nest])}
+    # The ordinary half of a @tile loop declares the iterator as final.
+    iterators |= {each.symbol for each in walk.statements([nest]) if isinstance(each, n.Declare) and each.final}
     for access in facts.accesses:
         if not access.writes or access.cell.is_memory:
             continue

@@ -17,6 +17,8 @@ class Intrinsic(NamedTuple):
     """Whether its value depends on the thread or block that calls it, so that the host cannot call it."""
     cooperates: bool = False
     """Whether it needs the blocks of a cluster to run together."""
+    is_approximate: bool = False
+    """Whether each backend has its own value for it, so that the host cannot work out the device's."""
     cost: int = 1
     """A rough count of the instructions that it takes."""
 
@@ -28,13 +30,14 @@ class Intrinsic(NamedTuple):
 
 _ONE_INSTRUCTION = "abs min max fabs fmin fmax fma multiply_add copysign floor ceil trunc"
 _OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident scratch block_extent"
+_QUICK = "reciprocal sqrt rsqrt exp2 log2 sin cos"
 _TABLE = {
     **{
         name: Intrinsic(writes_arguments=not signature.islower(), cost=24)
         for name, signature in mathlib.SIGNATURES.items()
     },
     **dict.fromkeys(f"{_ONE_INSTRUCTION} {_OF_THE_COMPILER}".split(), Intrinsic()),
-    **{f"quick_{name}": Intrinsic(cost=4) for name in ("reciprocal", "sqrt", "rsqrt", "exp2", "log2", "sin", "cos")},
+    **{f"quick_{name}": Intrinsic(is_approximate=True, cost=4) for name in _QUICK.split()},
     **dict.fromkeys(("thread_index", "block_index", "grid_extent"), Intrinsic(is_positional=True)),
     **dict.fromkeys(("cluster_rank", "cluster_size", "cluster_peer"), Intrinsic(is_positional=True, cooperates=True)),
     "prefetch": Intrinsic(),

@@ -50,7 +50,7 @@ def test_the_checker_finds_a_race_between_the_tiles_of_a_group(block):
 
 
 def test_a_specialised_nest_has_the_order(serial):
-    check(serial, order.ANY_BLOCKS, [(100, 1), (2345, 45)], {"specialize": True, "pack": 2})
+    check(serial, [*order.ANY_BLOCKS, order.ROWS[-1]], [(100, 1), (2345, 45)], {"specialize": True, "pack": 2})
 
 
 @pytest.mark.parametrize("threads", ["1", "3", "7"])
@@ -92,6 +92,14 @@ def test_steps_keep_the_order(forced, tmp_path):
     call = on_warps(cases, forced, tmp_path)
     for n in (1, 1000, 6001):
         assert {f"_occa_k_{nest}_tuned" for nest in range(4)} <= set(order.check(call, cases, n, 1))
+
+
+@pytest.mark.parametrize("forced", GROUPING[:2])
+def test_steps_keep_the_order_of_rows(forced, tmp_path):
+    cases = order.ROWS[:3]
+    call = on_warps(cases, forced, tmp_path)
+    for n in (1, 6001):
+        assert order.check(call, cases, n, 1) == [f"_occa_k_{nest}_tuned" for nest in range(3)]
 
 
 @pytest.mark.parametrize("forced", [{"tensor_cores": True}, {"tensor_cores": True, "pack": 4, "coarsen": 2}])

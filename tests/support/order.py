@@ -133,6 +133,32 @@ def _many_totals(x, out, width):
         out[k] += of_grid("+", terms[:, None, :, k])
 
 
+def _strided_rows(x, out, width):
+    totals = of_tiles("+", split("+", split("+", x, 100), 5, 24)[:, 0])
+    out[: len(totals)] = np.float32(0.1) + totals
+
+
+def _columns(x, out, width):
+    totals = folded("+", np.swapaxes(split("+", x, 40, 3), 1, 2), 256, 16).reshape(-1)
+    out[: len(totals)] += totals
+
+
+def _planes(x, out, width):
+    totals = of_tiles("+", split("+", x, 1, 42))
+    out[: len(totals)] += totals
+
+
+def _rows_of_any_length(x, out, width):
+    totals = of_tiles("+", split("+", x, 3, min(width, 300)))
+    out[: len(totals)] += totals
+
+
+def _open_sizes(x, out, width):
+    """Each tile takes 8 rows of 32 from a matrix of 64 columns."""
+    tiles = np.swapaxes(split("+", x, 8, 2, 32), 1, 2)
+    out[0] += of_grid("+", tiles.reshape(-1, 1, 256))
+
+
 def _tiles(size):
     return f"for (int e = 0; e < (n + {size} - 1) / ({size}); ++e; @outer)"
 
@@ -238,7 +264,52 @@ ANY_BLOCKS = [
         _across_barriers,
     ),
 ]
-CASES = [*LIGHT, *CONSTANT_BLOCKS, *OWN_FLOATS, *ANY_BLOCKS]
+ROWS = [
+    Case(
+        "rows with a block-stride loop",
+        "f4",
+        """for (int r = 0; r < (n + 99) / 100; ++r; @tile(3, @outer, @inner)) {
+          float sum = 0.1f;
+          for (int i = 100 * r; i < min(n, 100 * r + 100); ++i; @tile(24, , @inner)) @reduce sum += x[i];
+          out[r] = sum;
+        }""",
+        _strided_rows,
+    ),
+    Case(
+        "columns",
+        "f8",
+        f"""{_tiles(120)} for (int y = 0; y < 40; ++y; @inner) {_positions(3)}
+          if (120 * e + 3 * y + t < n) @reduce out[3 * e + t] += x[120 * e + 3 * y + t];""",
+        _columns,
+    ),
+    Case(
+        "rows of two axes",
+        "f8",
+        f"""{_tiles(84)} for (int z = 0; z < 2; ++z; @inner) for (int y = 0; y < 6; ++y; @inner) {_positions(7)} {{
+          const int i = 84 * e + 42 * z + 7 * y + t;
+          if (i < n) @reduce out[2 * e + z] += x[i];
+        }}""",
+        _planes,
+    ),
+    Case(
+        "rows of any length",
+        "f4",
+        f"""{_tiles("6 * min(width, 300)")} for (int y = 0; y < 2; ++y; @inner) {_positions("min(width, 300)")}
+          for (int j = 0; j < 3; ++j) {{
+            const int i = (6 * e + 3 * y + j) * min(width, 300) + t;
+            if (i < n) @reduce out[2 * e + y] += x[i];
+          }}""",
+        _rows_of_any_length,
+    ),
+]
+OPEN_SIZES = Case(
+    "sizes that the compiler chooses",
+    "f4",
+    f"""for (int r = 0; r < (n + 63) / 64; ++r; @tile(0, @outer, @inner))
+      for (int c = 0; c < 64; ++c; @tile(0, @outer, @inner)) {ONCE} if (64 * r + c < n) @reduce *out += x[64 * r + c];""",
+    _open_sizes,
+)
+CASES = [*LIGHT, *CONSTANT_BLOCKS, *OWN_FLOATS, *ANY_BLOCKS, *ROWS, OPEN_SIZES]
 _TERMS = {
     "spread": lambda rng, n: rng.standard_normal(n) * 2.0 ** rng.integers(-6, 6, n),
     "subnormal": lambda rng, n: rng.standard_normal(n) * 2.0**-130,

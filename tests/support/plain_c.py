@@ -17,7 +17,7 @@ _LOOP_ATTRIBUTE = re.compile(r";\s*@(tile\((?:[^()]|\([^()]*\))*\)|(?:outer|inne
 def library(source, folder):
     """A library with a function for each kernel. The source may not use @exclusive or @dim."""
     text = _LOOP_ATTRIBUTE.sub("", source).replace("@kernel", 'extern "C"')
-    text = re.sub(r"@(shared|atomic|restrict|barrier(\(.*?\))?)", "", text)
+    text = re.sub(r"@(shared|atomic|reduce|restrict|barrier(\(.*?\))?)", "", text)
     number = len(list(folder.glob("plain*.so")))  # The loader would reuse a path that it has seen.
     path = folder / f"plain{number}.so"
     flags = "-std=c++17 -w -fpermissive -fsigned-char -ffp-contract=off -shared -fPIC -x c++ - -o"

@@ -169,6 +169,8 @@ def _choice(store: n.Atomic, test: n.Expr) -> n.Atomic | None:
 
 def _capture(statements: list[n.Stmt]) -> n.Stmt | None:
     """One update that hands back a value, if that is what the statements are."""
+    if any(isinstance(each, n.Evaluate) and isinstance(each.expr.type, Vector) for each in statements):
+        return None
     match statements:
         case [n.Evaluate(expr=n.Assign(op="", source=n.Assign() | n.Increment() as inner) as copy) as statement]:
             is_old = isinstance(inner, n.Increment) and not inner.prefix

@@ -22,8 +22,10 @@ def attribute(context: Context, syntax: Syntax) -> n.Attribute:
     name, keywords = syntax.span.text[1:], []
     arguments: list[n.Expr | n.Attribute] = []
     for argument in syntax.children[1:]:
-        if is_rule(argument, "after_gap") and name == "tile":  # A half that is left out is an attribute with no name.
-            arguments.append(n.Attribute(argument.span, ""))
+        if is_rule(argument, "after_gap"):
+            if name != "tile":
+                raise TranslationError(f"an argument of @{name} is missing between two commas", argument.span)
+            arguments.append(n.Attribute(argument.span, ""))  # A half that is left out is an attribute with no name.
             (argument,) = argument.children
         if is_rule(argument, "assignment") and isinstance(key := argument.children[0], Token):
             if (name, key.text) != ("tile", "check"):

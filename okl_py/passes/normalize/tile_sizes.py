@@ -73,6 +73,8 @@ def _open_loops(kernel: CompiledKernel) -> list[n.Loop]:
             problem = "only with the test for the loop's end, since the size would decide how far check=false runs"
         elif walk.holds_barrier(loop):
             problem = "only for a loop without a @barrier, since the size would decide which iterations wait there"
+        elif any(symbol.storage is n.Storage.EXCLUSIVE for symbol in walk.symbols_in(loop)):
+            problem = "only for a loop without @exclusive data, since the size would decide which iterations share that"
         else:
             found.append(loop)
             continue
