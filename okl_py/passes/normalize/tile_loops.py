@@ -147,7 +147,9 @@ def _block_stride_loop(loop: n.ParallelLoop, size: n.Expr, count: n.Expr) -> n.P
     trips = n.Loop(
         span, (n.Declare(span, counter, first),), test, advance, body, independent=not loops.has_phases(loop)
     )
-    return replace(positions, body=(*define_start, *define_count, trips), requires=requires)
+    # Being final, like the iterator, marks them as parts of a header, which `fast_math` leaves exact.
+    header = [replace(each, final=True) for each in (*define_start, *define_count) if isinstance(each, n.Declare)]
+    return replace(positions, body=(*header, trips), requires=requires)
 
 
 def _counter_for(loop: n.ParallelLoop, size: n.Expr, count: n.Expr) -> tuple[Type, tuple[n.Require, ...]]:

@@ -47,7 +47,9 @@ def _approximated(site: Site, copies: helpers.Copies) -> Nest:
         reason = "the host must size the launch by some of the nest's own divisions or functions"
         return replace(site.nest, remarks=(*site.nest.remarks, Remark("fast_math", False, reason)))
     # A part of a header is known by its span, since earlier passes have copied some into ordinary statements.
-    parts = walk.walk(*(part for loop in parallel for part in walk.expressions(loop)))
+    # Those of a block-stride loop are left only in final declarations.
+    moved = [each for each in walk.statements([site.loop]) if isinstance(each, n.Declare) and each.final]
+    parts = walk.walk(*(part for header in (*parallel, *moved) for part in walk.expressions(header)))
     exact = {part.span for part in parts if isinstance(part, n.Call) or _quick(part)}
     return replace(site.nest, variants=(site.with_body(*_rewritten(site.variant.body, exact, copies)),))
 

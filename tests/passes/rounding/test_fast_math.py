@@ -14,7 +14,7 @@ FUNCTIONS = {
     # The expression: what it computes, and the range of `v`.
     "3 / v": (lambda v: 3 / v, 1e-3, 1e3),
     "v / 7": (lambda v: v / 7, -1e3, 1e3),
-    "halved(v)": (lambda v: 1 / v / 2, 1e-3, 1e3),
+    "divided(v)": (lambda v: 0.3 / v, 1e-3, 1e3),
     "(make_float2(1, 5) / v).y": (lambda v: 5 / v, 1e-3, 1e3),
     "sqrt(v)": (np.sqrt, 1e-3, 1e3),
     "rsqrt(v)": (lambda v: v**-0.5, 1e-3, 1e3),
@@ -32,7 +32,7 @@ FUNCTIONS = {
     "tan(v)": (np.tan, -1, 1),
     "both(v)": (lambda v: np.sin(v) - np.cos(v), -3, 3),
 }
-HELPERS = """float halved(const float v) { float h = 0.5f; h /= v; return h; }
+HELPERS = """float divided(const float v) { float h = 0.3f; h /= v; return h; }
 float both(const float v) { float sine, cosine; sincos(v, &sine, &cosine); return sine - cosine; }"""
 TOLERANCE = 4e-6
 """The error that the manual allows: relative, but for a logarithm or a trigonometric function below one."""
@@ -143,6 +143,7 @@ def test_the_rewrite():
         "for (int t = 0; t < (int) (41 / s); ++t; @tile(2, @inner, @inner)) y[t] = 1;",
         "for (int t = 0; t < quotient(41, s); ++t; @tile(2, @inner)) y[t] = 1;",
         "for (int t = 0; t < (int) (41 / s); ++t; @tile(2, , @inner)) y[t] = 1;",
+        "for (int t = (int) (41 / s) - 1; t < 1; t += (int) (41 / s); @tile(2, , @inner)) y[t] = 1;",
     ],
 )
 def test_the_device_runs_the_iterations_that_the_host_has_counted(body, serial):
