@@ -9,14 +9,17 @@ from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import as_okl, statements_as_okl
 from okl_py.config.options import Options
 from okl_py.diagnostics import NOWHERE, Source
+from okl_py.passes.compilation import Compilation
 from okl_py.passes.normalize.parallel import with_parallel_loops
+from okl_py.plan import CompiledKernel
 from okl_py.translation.program import read_program
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import FLOAT, INT, Pointer, Space
 from tests.support.cases import cases
+from tests.support.stages import after
 
-STAGES = {"parsed": lambda body: body, "parallel": with_parallel_loops}
+STAGES = ["parsed", "parallel"]
 
 
 def parsed(text, name="k", props=None, path="k.okl"):
@@ -25,7 +28,10 @@ def parsed(text, name="k", props=None, path="k.okl"):
 
 
 def printed(kernel, stage):
-    return as_okl(kernel.name, kernel.parameters, STAGES[stage](kernel.body))
+    if stage == "parallel":
+        compilation = Compilation((CompiledKernel(kernel),), Options(), dialect_for("Serial").target)
+        kernel = after("parallel", compilation).kernels[0].host
+    return as_okl(kernel.name, kernel.parameters, kernel.body)
 
 
 def printed_case(case, stage):

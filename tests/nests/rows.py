@@ -119,12 +119,20 @@ def _variable(scope, innermost):
     if draft.uses("vector-updates", 0.3):
         vector = f"{type.replace('unsigned', 'uint')}3"
         update = f"{attribute} {name} += make_{vector}({term}, 1, {_term(innermost, type)});"
-        return f"{vector} {name} = {{{first}, 2, 3}};", [update], f"((unsigned) ({name}.x + 3 * {name}.y + 5 * {name}.z))"
+        return (
+            f"{vector} {name} = {{{first}, 2, 3}};",
+            [update],
+            f"((unsigned) ({name}.x + 3 * {name}.y + 5 * {name}.z))",
+        )
     if draft.chance(0.25):
         update = Compound("for (int d = 0; d < 2; ++d)", [f"{attribute} {name}[d] += {term} + d;"])
         return f"{type} {name}[2] = {{{first}, 1}};", [update], f"((unsigned) ({name}[0] + 3 * {name}[1]))"
     forms = ["{0} += {1};", "{0} += {1};", "{0} = fmax({0}, {1});" if type != "unsigned" else "{0} ^= {1};"]
-    return f"{type} {name} = {first};", [f"{attribute} {draft.choice(forms).format(name, term)}"], f"((unsigned) {name})"
+    return (
+        f"{type} {name} = {first};",
+        [f"{attribute} {draft.choice(forms).format(name, term)}"],
+        f"((unsigned) {name})",
+    )
 
 
 def _in_memory(scope, innermost, loops, b, at):
@@ -143,7 +151,9 @@ def _in_memory(scope, innermost, loops, b, at):
         return _within(loops, _guarded(innermost, [update])), [sums]
     sums = draft.array("sums", type, row.high + 1)
     if not (across and draft.uses("shared", 0.5)):
-        return _within(loops, _guarded(innermost, [f"@reduce {sums.names[0]}[{row}] += {_term(innermost, type)};"])), [sums]
+        return _within(loops, _guarded(innermost, [f"@reduce {sums.names[0]}[{row}] += {_term(innermost, type)};"])), [
+            sums
+        ]
     name, own = draft.name("s"), _flat(across, as_int(0))
     body = [f"@shared {type} {name}[{own.high + 1}];", *_within(across, [f"{name}[{own}] = 1;"])]
     body += _within(loops, _guarded(innermost, [f"@reduce {name}[{own}] += {_term(innermost, type)};"]))

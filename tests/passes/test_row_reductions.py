@@ -48,13 +48,14 @@ CASES = {
         Y{{ double s = 0; X{{ @reduce s += {A}; }} @reduce all += s * s; }} b[96 * g] = all;""",
     "a total of the grid": f"Y{{ double s = 0; X{{ @reduce s += {A}; }} @reduce b[0] += s * s; }}",
     "global memory": f"YX{{ @reduce {ROW} += {A}; }}",
-    "global memory that is read at once": f"Y{{ X{{ @reduce {ROW} += {A}; }} X{{ b[96 * g + 8 + 8 * y + x] = {ROW}; }} }}",
+    "global memory that is read at once": f"""Y{{ X{{ @reduce {ROW} += {A}; }}
+        X{{ b[96 * g + 8 + 8 * y + x] = {ROW}; }} }}""",
     "columns": f"YX{{ @reduce b[96 * g + x] += {A}; }} YX{{ b[96 * g + 8 + 8 * y + x] = b[96 * g + 7 - x]; }}",
     "rows and columns": f"YX{{ @reduce {ROW} += {A}; @reduce b[96 * g + 4 + x] -= {A}; }}",
     "rows that share a place": f"{Z} YX{{ @reduce b[96 * g + z + y] += {DEEP}; }}",
     "the middle axis": f"{Z} YX{{ @reduce b[96 * g + 8 * z + x] += {DEEP}; }}",
     "the first and the last axis": f"{Z} YX{{ @reduce {ROW} += {DEEP}; }}",
-    "a plain array of the block": f"double s[4] = {{1, 2, 3, 4}}; YX{{ @reduce s[y] += {A}; }} Y{{ {ROW} = s[3 - y]; }}",
+    "an array of the block": f"double s[4] = {{1, 2, 3, 4}}; YX{{ @reduce s[y] += {A}; }} Y{{ {ROW} = s[3 - y]; }}",
     "shared memory": f"""@shared double s[8]; YX{{ if (y == 1) s[x] = x; }}
         YX{{ @reduce s[x] = min(s[x], {A}); }} YX{{ {EACH} = s[7 - x]; }}""",
     "places in a constant loop": f"YX{{ for (int k = 0; k < 3; ++k) @reduce b[96 * g + 3 * y + k] += k * {A}; }}",
@@ -65,7 +66,8 @@ CASES = {
     "a block that the launch sizes": f"""for (int y = 0; y < n; ++y; @inner) {{ double s = 0;
         for (int x = 0; x < 7 * n; ++x; @inner) @reduce s += {A}; {ROW} = s; }}""",
     "more totals than fit at once": f"""Y{{ double s[20] = {{0}};
-        X{{ for (int k = 0; k < 20; ++k) @reduce s[k] += k + {A}; }} for (int k = 0; k < 20; ++k) {ROW} += k * s[k]; }}""",
+        X{{ for (int k = 0; k < 20; ++k) @reduce s[k] += k + {A}; }}
+        for (int k = 0; k < 20; ++k) {ROW} += k * s[k]; }}""",
     "no barriers of the user's": f"""for (int y = 0; y < 4; ++y; @inner @nobarrier) {{ double s = 0, t = 0;
         for (int x = 0; x < 8; ++x; @inner @nobarrier) @reduce s += {A};
         for (int x = 0; x < 8; ++x; @inner @nobarrier) @reduce t += s * x; {ROW} = t; }}""",

@@ -306,7 +306,8 @@ OPEN_SIZES = Case(
     "sizes that the compiler chooses",
     "f4",
     f"""for (int r = 0; r < (n + 63) / 64; ++r; @tile(0, @outer, @inner))
-      for (int c = 0; c < 64; ++c; @tile(0, @outer, @inner)) {ONCE} if (64 * r + c < n) @reduce *out += x[64 * r + c];""",
+      for (int c = 0; c < 64; ++c; @tile(0, @outer, @inner))
+        {ONCE} if (64 * r + c < n) @reduce *out += x[64 * r + c];""",
     _open_sizes,
 )
 CASES = [*LIGHT, *CONSTANT_BLOCKS, *OWN_FLOATS, *ANY_BLOCKS, *ROWS, OPEN_SIZES]

@@ -28,7 +28,7 @@ _NATIVE = {name: name for name in _NVIDIA} | {"reciprocal": "recip"}
 
 _HIDDEN_ZERO = """// No compiler can know this value, so none works out an approximation of a constant in its own way.
 static __constant__ __attribute__((used)) float okl_hidden_zero = -0.0f;"""
-_HIDDEN_IN_OPENCL = """// No compiler can know that the offset is zero, so none works out an approximation in its own way.
+_HIDDEN_IN_OPENCL = """// The offset is zero. It keeps the compiler from working out an approximation in its own way.
 {inline}float okl_hidden(const float x) { return as_float(as_uint(x) ^ (uint) get_global_offset(0)); }"""
 
 

@@ -37,6 +37,7 @@ from functools import partial
 
 from okl_py.analysis.reductions import UpdatePlaces
 from okl_py.analysis.rows import inner_loops_around, place_at
+from okl_py.diagnostics import NOWHERE
 from okl_py.passes.compilation import Site
 from okl_py.passes.one_thread import without_emulated_threads
 from okl_py.passes.reduce.finding import gathered
@@ -176,7 +177,8 @@ class _RowJoin(BlockJoin):
 
     def _once(self, *body: n.Stmt) -> n.Body:
         """What is left is run by all the threads of a row, unless it is only for memory."""
-        return (n.Block(self._span, body),)
+        placed = (replace(each, span=self._span) if each.span is NOWHERE else each for each in body)
+        return (n.Block(self._span, tuple(placed)),)  # A barrier among them is reported at the next one's span.
 
     def barrier(self, *fences: Space) -> n.Body:
         return ()

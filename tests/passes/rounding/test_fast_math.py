@@ -98,11 +98,11 @@ def test_a_constant_argument_gives_the_same_bits_as_any_other(device):
     assert y.all() and (y[0] == y[1]).all()
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("forced", [{"vectorize": 4}, {"coarsen": 2, "pack": 2}])
-def test_a_gpus_variants_agree(forced, cuda):
-    x, some = arguments()[:1], ["exp(1 / v) * sin(v)"]
-    assert (results(cuda, some, x, FAST | forced) == results(cuda, some, x, FAST | {"optimize": False})).all()
+def test_the_variants_agree(forced, threaded_device):
+    x, some = arguments()[:1], ["exp(-1 / v) * sin(v)"]
+    tuned, written = (results(threaded_device, some, x, FAST | props) for props in (forced, {"optimize": False}))
+    assert written.any() and (tuned == written).all()
 
 
 def test_nvidia_gets_its_instructions_and_nothing_else_is_flushed():
@@ -151,6 +151,15 @@ def test_the_device_runs_the_iterations_that_the_host_has_counted(body, serial):
     text = nest(body, "const int n, const float s, float *y", "int quotient(float a, float b) { return a / b; }")
     serial.buildKernelFromString(text, "k", FAST)(1, 41, y := np.zeros(2, np.float32))
     assert y.tolist() == [1, 0]
+
+
+def test_a_nest_that_stays_exact_says_so():
+    text = nest(
+        "const int count = n / s; for (int t = 0; t < count; ++t; @inner) y[t] /= s;", "int n, float s, float *y"
+    )
+    translation = okl.translate(text, "CUDA", FAST)
+    assert "quick" not in translation.source
+    assert [each["applied"] for each in translation.info[0]["optimizations"] if each["step"] == "fast_math"] == [False]
 
 
 def test_no_launcher_works_out_an_approximation():

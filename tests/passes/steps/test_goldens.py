@@ -33,6 +33,7 @@ GOLDENS = {
     "pad": ("columns", {"pad": 1}, GPUS),
     "vectorize": ("scale", {"vectorize": 4}, GPUS),
     "reduce": ("dot", {}, GPUS),
+    "reduce_rows": ("normalised_rows", {"fast_math": True}, GPUS),
     "interchange": ("strided", {"interchange": True}, ("Serial",)),
     "specialize": ("rows", {}, GPUS),
 }
