@@ -20,6 +20,7 @@ from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
 from okl_py.passes.lower.restrict import settle_restrict
 from okl_py.passes.lower.shared import place_shared_memory, record_shared_size
+from okl_py.passes.lower.specials import spell_special_values
 from okl_py.passes.lower.strides import expand_strides
 from okl_py.passes.lower.tables import place_tables
 from okl_py.passes.lower.tidy import tidy
@@ -141,6 +142,8 @@ STAGES = (
     Stage("host", each_kernel(write_launches)),
     # After all that generates arithmetic.
     Stage("tidy", tidy),
+    # After all that reads the values of constants.
+    Stage("specials", each_variant(spell_special_values)),
     # No later pass makes an array, and the simplifier has removed the scopes that it can.
     Stage("scopes", each_variant(declare_arrays_first)),
     # Every pointer that any pass makes needs a space.

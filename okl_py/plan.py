@@ -55,6 +55,8 @@ class Target:
     """Whether one load can be marked as reading memory that the kernel never writes."""
     keeps_special_values: bool = False
     """Whether no flag lets its compiler assume that there are no infinities, NaNs or negative zeros."""
+    folds_special_values: bool = True
+    """Whether its compiler takes `1.0f / 0.0f` for a constant, and does not divide as the kernel runs."""
     may_lack_fma: bool = False
     """Whether its compiler may find no instruction for a multiply-add, which then rounds twice."""
     prefetches: bool = False

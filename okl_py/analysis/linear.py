@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from okl_py.analysis.definitions import Definitions
 from okl_py.tree import build, intrinsics, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, UINT, ULONG, Array
+from okl_py.tree.types import INT, LONG, UINT, ULONG, Array, Scalar
 
 MODULUS_OF_32_BITS = 2**32
 _MOST_MONOMIALS = 32
@@ -98,11 +98,11 @@ class Linear:
     def depends_only_on(self, symbols: Collection[n.Symbol]) -> bool:
         return all(term.pure and all(symbol in symbols for symbol in term.symbols) for term in self.terms)
 
-    def expression(self) -> n.Expr:
-        """The sum as an expression of type `long`, in exact arithmetic even if the form wraps."""
-        total = build.literal(0, LONG)
+    def expression(self, type: Scalar = LONG) -> n.Expr:
+        """The sum as an expression of a type that holds it, in exact arithmetic even if the form wraps."""
+        total = build.literal(0, type)
         for term, factor in sorted(self.terms.items(), key=lambda item: item[1] < 0):
-            product = build.multiply(build.literal(abs(factor)), build.converted(term.expr, LONG))
+            product = build.multiply(build.literal(abs(factor)), build.converted(term.expr, type))
             total = (build.add if factor > 0 else build.subtract)(total, product)
         return build.add(total, build.literal(self.constant))
 

@@ -149,7 +149,10 @@ class UpdatePlaces:
         return None
 
     def possible_witness(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
-        """An access in a scope that might notice if an update were put off.
+        return next(self.possible_witnesses(update, scope), None)
+
+    def possible_witnesses(self, update: n.Atomic, scope: n.Stmt) -> Iterator[Access]:
+        """The accesses in a scope that might notice if an update were put off.
 
         An access through another pointer can notice only if it is ordered after the update. The atomic statements of
         one `@inner` loop have no order among themselves.
@@ -159,14 +162,13 @@ class UpdatePlaces:
         for statement, access in inside.others(update, lambda cell: any(map(cell.may_alias, cells))):
             if access.cell in cells:
                 if self._regions.may_overlap(ours, self._regions.region(statement, access.at)):
-                    return access
+                    yield access
                 continue
             is_free = isinstance(statement, n.Atomic) and self.inner_loop(statement) is self.inner_loop(update)
             repeats = any(loop in (*self.around[statement], statement) for loop in loops)
             may_follow = inside.order[statement] > inside.order[update] or repeats
             if self._facts.has_atomic_capture or (may_follow and not is_free):
-                return access
-        return None
+                yield access
 
 
 class _ScopeSummary:

@@ -59,6 +59,8 @@ class Options:
     vectorize: int = 0
     coarsen: tuple[int, ...] = (0,)
     pack: int = 0
+    positions: int = 0
+    bins: bool | None = None
     unroll_trips: int = 0
     pad: int | None = None
     prefetch: bool | None = None
@@ -277,6 +279,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "vectorize": _integer(0),
     "coarsen": _factors,
     "pack": _integer(0),
+    "positions": _integer(0),
+    "bins": _or_automatic(_boolean),
     "unroll_trips": _integer(0),
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),

@@ -54,6 +54,8 @@ class Symbol:
     """Set if the source asks for more than the type's own."""
     was_plain: bool = False
     """Set if the compiler has made it `@shared`. The user's own barriers were not placed with it in mind."""
+    dim: tuple[Expr | None, ...] = ()
+    """For a kernel's parameter, its entry in `Program.dims`. Nothing holds an index to it, so it is only a hint."""
 
     @property
     def is_constant(self) -> bool:

@@ -9,6 +9,8 @@ FORCED_PROPERTIES = [
     {"coarsen": 3, "interchange": True},
     {"coarsen": [2, 3], "unroll_trips": 5},
     {"pack": 3, "pad": 1, "interchange": True},
+    {"positions": 2, "bins": True},
+    {"positions": 3, "pack": 2, "coarsen": 2, "bins": True, "specialize": True},
     {"pack": 5, "post_updates": True, "prefetch": True},
     {"coarsen": [3, 2], "pack": 2, "pad": 3},
     {"coarsen": 2, "pack": 3, "post_updates": True, "prefetch": True, "min_blocks": 1},

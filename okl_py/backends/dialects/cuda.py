@@ -84,6 +84,7 @@ class Cuda(Dialect):
         "grid_extent": "gridDim.{letter}",
         "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
         "load_read_only": "__ldg({0})",
+        "float_of_bits": "__uint_as_float({0})",
         "high_product": "__umul64hi({all})",
         "any_lane": "__any_sync(0xffffffff, {0})",
         "cluster_rank": "((int) __clusterRelativeBlockRank())",
@@ -129,6 +130,7 @@ class Cuda(Dialect):
             merges_read_only_loads=True,
             has_read_only_loads=True,
             keeps_special_values=True,
+            folds_special_values=False,
             adds_doubles_in_memory=capability >= 60,
             architecture=for_capability(capability),
         )

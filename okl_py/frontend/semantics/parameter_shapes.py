@@ -17,7 +17,7 @@ def note_parameter_shapes(context: Context) -> None:
         for parameter in kernel.parameters:
             if shape := shapes.get(parameter):
                 sizes = [_size(context, shape.sizes[axis], shape, parameters) for axis in reversed(shape.order)]
-                context.program.dims[parameter] = tuple(sizes)
+                context.program.dims[parameter] = parameter.dim = tuple(sizes)
 
 
 def _size(context: Context, size: Syntax | Token, shape: DimShape, parameters: Scope) -> n.Expr | None:

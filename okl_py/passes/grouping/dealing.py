@@ -15,7 +15,7 @@ target. Any other reduction gets the groups that suit the target: on a CPU, each
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from okl_py.analysis.sizes import shared_layout
@@ -45,16 +45,25 @@ def most_groups(target: Target) -> int:
     return _MOST_GROUPS_ON_A_GPU if target.threads else _MOST_GROUPS_ON_A_CPU
 
 
-def counts_of_groups(plan: LaunchPlan, batch_tiles: int, most: int) -> tuple[n.Body, tuple[n.Expr, ...]]:
-    """Host code, and the count of groups on each axis: one for each unit, from x on, while there are at most `most`."""
+def counts_of_groups(
+    plan: LaunchPlan, batch_tiles: int, most: int | n.Expr, whole: Collection[int] = ()
+) -> tuple[n.Body, tuple[n.Expr, ...]]:
+    """Host code, and the count of groups on each axis: one for each unit, from x on, while there are at most `most`.
+
+    The `whole` axes have a group for each unit in any case, and leave the others less room.
+    """
     setup: n.Body = ()
-    counts, room = [], build.literal(most)
-    for letter, units in zip(loops.AXES, _units(plan, batch_tiles), strict=True):
+    room = limit = build.literal(most) if isinstance(most, int) else most
+    counts, all_units = [], _units(plan, batch_tiles)
+    for axis in whole:
+        room = build.divide_up(room, all_units[axis])
+    for axis, (letter, units) in enumerate(zip(loops.AXES, all_units, strict=True)):
         count = build.ONE if units.value == 1 else build.extreme("max", build.extreme("min", units, room), build.ONE)
+        count = units if axis in whole else count
         definition, count = build.named(f"groups_{letter}", build.folded(build.converted(count, INT)))
         setup += definition
         counts.append(count)
-        room = build.extreme("min", build.binary("/", room, count), build.literal(most))
+        room = room if axis in whole else build.extreme("min", build.binary("/", room, count), limit)
     return setup, tuple(counts)
 
 
@@ -74,8 +83,13 @@ def _units(plan: LaunchPlan, batch_tiles: int) -> list[n.Expr]:
 class Deal:
     """How the tiles of one variant go to its groups."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._flat, ordered = site, light_flat_loop(site), site.plan.ordered_groups
+    def __init__(self, site: Site, most: n.Expr | None = None, whole: Collection[int] = ()) -> None:
+        """With `most`, the tiles are dealt singly to at most so many groups. Otherwise the nest's reductions decide.
+
+        On the `whole` axes each tile then has a group of its own.
+        """
+        self._site = site
+        self._flat, ordered = (None, None) if most else (light_flat_loop(site), site.plan.ordered_groups)
         self._in_ranges = not (ordered or site.runs_threads)
         """Whether each group is one range of tiles, in which a core reads memory fastest."""
         is_light = ordered.is_light if ordered else self._flat is not None
@@ -83,7 +97,7 @@ class Deal:
         self._setup, self._counts = (
             ((), ordered.counts)
             if ordered
-            else counts_of_groups(site.plan, self._batch_tiles, most_groups(site.target))
+            else counts_of_groups(site.plan, self._batch_tiles, most or most_groups(site.target), whole)
         )
         self._units = _units(site.plan, self._batch_tiles)
         self._axes = [axis for axis, units in enumerate(self._units) if units.value != 1] or [0]

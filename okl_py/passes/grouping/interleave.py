@@ -10,16 +10,18 @@ becomes, for a group of 4,
 Tiles are independent, so any interleaving that keeps the order of each is legal. A variable that differs between
 them becomes an array with an element for each. A branch or loop that is the same for all stays one, with the copies
 inside. One that differs is run whole for each in turn, barriers and all.
+
+The positions of one `@inner` loop are independent too, and are interleaved in the same way.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import OUTPUT
-from okl_py.analysis.uniformity import Uniformity, along
+from okl_py.analysis.uniformity import Uniformity, Vertex, along
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
 from okl_py.passes.grouping.groups import Group
@@ -42,15 +44,16 @@ class _Run:
     statements: list[n.Stmt] = field(default_factory=list)
 
 
-def _with_whole_statements(facts: Facts, axes: int) -> Uniformity:
+def _with_whole_statements(facts: Facts, axes: int, members: Mapping[n.Symbol, int]) -> Uniformity:
     """The uniformity of a nest, in which a statement that differs along some of the `axes` may count for them all.
 
     A branch or loop that differs along one axis is repeated whole. If a part of it differs along another, the whole
-    must therefore be repeated along that one too.
+    must therefore be repeated along that one too. `members` says how the variables that no loop declares differ.
     """
-    uniformity, widened = facts.uniformity, dict[n.Stmt, int]()
+    widened = dict[Vertex, int](members.items())
+    uniformity = Uniformity(facts.body, facts.frame, facts.definitions, widened) if members else facts.uniformity
     while True:
-        found = {
+        found: dict[Vertex, int] = {
             statement: axes
             for statement in walk.statements(facts.body)
             if 0 < (own := uniformity.of(statement) & axes) < axes
@@ -65,6 +68,9 @@ def _with_whole_statements(facts: Facts, axes: int) -> Uniformity:
 class Interleaving:
     """Rewrites the work of one tile into that of a whole group."""
 
+    level = n.Level.OUTER
+    """The level of the loops whose iterations are the members of a group."""
+
     def __init__(
         self,
         site: Site,
@@ -72,16 +78,20 @@ class Interleaving:
         tiles: Mapping[int, n.Symbol],
         shared: Sequence[n.Symbol],
         rolled: Callable[[Site, n.Body], n.Body],
+        loaded: Container[n.Symbol] = (),
     ) -> None:
         """On each axis of `groups`, the variable in `tiles` stands for every member. `shared` is the tile's data.
 
-        `rolled` keeps the loops of code that seldom runs from being unrolled.
+        `rolled` keeps the loops of code that seldom runs from being unrolled. All members load the `loaded` variables
+        (see early_loads.py) before any goes on.
         """
-        self._rolled = rolled
+        self._rolled, self._loaded = rolled, loaded
         self._site, self._frame = site, site.facts.frame
         self._factors = {axis: group.size for axis, group in groups.items()}
-        self._uniformity = _with_whole_statements(site.facts, sum(along(n.Level.OUTER, axis) for axis in groups))
-        self._copies = {axis: n.Symbol(f"copy_{loops.AXES[axis]}", INT) for axis in groups}
+        free = {tiles[at]: along(self.level, at) for at in groups if not site.facts.definitions.declares(tiles[at])}
+        self._uniformity = _with_whole_statements(site.facts, sum(along(self.level, axis) for axis in groups), free)
+        name = "copy" if self.level is n.Level.OUTER else "part"
+        self._copies = {axis: n.Symbol(f"{name}_{loops.AXES[axis]}", INT) for axis in groups}
         self._shared = {symbol: self._with_copies(symbol) for symbol in shared}
         self._uses = {tiles[axis]: groups[axis].member(build.variable(copy)) for axis, copy in self._copies.items()}
         self._uses |= {symbol: self._current_copy(copies, symbol) for symbol, copies in self._shared.items()}
@@ -112,7 +122,7 @@ class Interleaving:
         return self._axes_in(self._uniformity.of(vertex))
 
     def _axes_in(self, variation: int) -> Axes:
-        return tuple(axis for axis in sorted(self._factors, reverse=True) if variation & along(n.Level.OUTER, axis))
+        return tuple(axis for axis in sorted(self._factors, reverse=True) if variation & along(self.level, axis))
 
     def _with_copies(self, symbol: n.Symbol) -> n.Symbol:
         axes = self._axes(symbol)
@@ -157,7 +167,12 @@ class Interleaving:
         )
 
     def _would_hold_up(self, statement: n.Stmt, run: _Run) -> bool:
-        """Whether the compiler would have to keep the next copy's loads behind this copy's store."""
+        """Whether the compiler would have to keep the next copy's loads behind this copy's store, or its use of one."""
+        earlier = [
+            each.symbol for each in run.statements if isinstance(each, n.Declare) and each.symbol in self._loaded
+        ]
+        if earlier and not walk.symbols_in(statement).keys().isdisjoint(earlier):
+            return True
         stores = [a.cell for a in self._frame.accesses(statement) if a.writes and a.cell.space is Space.GLOBAL]
         if not stores:
             return False
@@ -205,7 +220,9 @@ class Interleaving:
     def _common_loads(self, statement: n.Stmt, definitions: list[n.Stmt]) -> dict[n.Node, n.Expr]:
         """Give a name to each load that a statement is sure to make, and that is the same for all tiles."""
         loads: dict[n.Node, n.Expr] = {}
-        read = {a.at: a.cell for a in self._frame.accesses(statement) if a.cell.is_memory and not a.writes}
+        accesses = self._frame.accesses(statement)
+        updated = {access.at for access in accesses if access.writes}
+        read = {a.at: a.cell for a in accesses if a.cell.is_memory and a.at not in updated}
         settled = walk.optional_parts(statement) if read else set()
         for node in walk.walk(statement) if read else ():
             is_number = node in read and isinstance(node, n.Index) and isinstance(node.type, Scalar)

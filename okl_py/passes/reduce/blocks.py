@@ -76,7 +76,7 @@ def _rewritten(site: Site, scopes: Scopes) -> Variant:
     variant = site.with_body(walk.with_body(nest, (*join.declarations(), *nest.body)))
     variant = with_totals(variant, scopes.found.get(site.loop, {}))
     if not variant.plan.grid_totals:
-        return variant
+        return replace(variant, plan=replace(variant.plan, join_arrays=join.arrays))
     joins_later = site.runs_threads and (groups is None or groups.is_light)
     reserved = most_shared_bytes([Total(site, each) for each in variant.plan.grid_totals]) if joins_later else 0
     plan = replace(variant.plan, schedule=Schedule(), join_arrays=join.arrays, reserved_shared_bytes=reserved)

@@ -42,7 +42,7 @@ def reduce_across_grids(compilation: Compilation, kernel: CompiledKernel) -> Com
     nests: list[Nest] = []
     for nest in kernel.nests:
         sites = [Site(compilation, kernel, nest, variant) for variant in nest.variants]
-        variants = list(map(_rewritten, sites))
+        variants = list(map(reduce_across_grid, sites))
         first = sites[0]
         if first.plan.ordered_groups and compilation.target.threads and first.variant.symbol == first.plan.symbol:
             variants += finishing_launches(first)
@@ -50,7 +50,8 @@ def reduce_across_grids(compilation: Compilation, kernel: CompiledKernel) -> Com
     return replace(kernel, nests=tuple(nests))
 
 
-def _rewritten(site: Site) -> Variant:
+def reduce_across_grid(site: Site) -> Variant:
+    """One variant. A step that must see the groups may call this itself, which leaves nothing for the pass to do."""
     if not site.plan.grid_totals:
         return site.variant
     groups = site.plan.ordered_groups

@@ -12,16 +12,17 @@ from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.selection import spills_badly
 from okl_py.passes.steps.step import Proposal, SearchedStep
 
+Steps = Sequence[SearchedStep[Any]]
 _BATCH = 4
 """How many recipes are compiled at a time, after the first, which should join its contest soon."""
 
 
 class Proposals:
-    def __init__(self, site: Site, rewriter: Rewriter, given: Recipe, free: Sequence[SearchedStep[Any]]) -> None:
+    def __init__(self, site: Site, rewriter: Rewriter, given: Recipe, free: Steps, asked: Steps) -> None:
         """`given` has the settings that the user has forced, and `free` the steps that are left to the search."""
         self._site, self._rewriter, self._given, self._free = site, rewriter, given, {step.name for step in free}
         self._proposed: dict[Recipe, Proposal] = {}
-        for step in rewriter.steps:
+        for step in asked:
             with suppress(Declined):
                 for proposal in filter(self._suits_the_user, step.proposals()):
                     self._proposed.setdefault(self._as_recipe(proposal), proposal)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.compilation import Site
+from okl_py.passes.steps.bins.step import Bins
 from okl_py.passes.steps.coarsen import Coarsen
 from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.min_blocks import MinBlocks
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
+from okl_py.passes.steps.positions.step import Positions
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
 from okl_py.passes.steps.step import SearchedStep
@@ -26,6 +28,7 @@ STEPS: list[type[SearchedStep[Any]]] = [
     Pad,
     PostUpdates,
     Prefetch,
+    Positions,
     # These give a block or a thread several tiles.
     Pack,
     Coarsen,
@@ -33,6 +36,8 @@ STEPS: list[type[SearchedStep[Any]]] = [
     UnrollShortLoops,
     MinBlocks,
     TensorCores,
+    # This gives a block one group of tiles after another.
+    Bins,
 ]
 """The steps that the search chooses, in the order of their rewrites. It knows no step but through this list."""
 

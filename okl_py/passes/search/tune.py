@@ -54,6 +54,8 @@ def _with_contest(site: Site, settings: _Settings) -> Nest:
     try:
         settings.require_search()
     except Declined as reason:
+        if settings.proposals(unsearched=True).choice():
+            return _with_tuned_variant(site, settings)
         return settings.remarked(settings.forced, Remark("model", False, str(reason)))
     settings.reasons |= {step.name: "it is left to the contest" for step in settings.free}
     judgement = Remark("model", True, f"ranks the contenders for launches with {_FEWEST_TILES} tiles or more")
@@ -77,8 +79,13 @@ def _with_tuned_variant(site: Site, settings: _Settings) -> Nest:
 
 def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, int, Remark]:
     """The recipe for a nest that nobody will time, the count of tiles from which it runs, and the reason."""
-    choices = settings.choices()
-    if proposed := settings.proposals().choice():
+    try:
+        choices = settings.choices()
+        proposed = settings.proposals().choice()
+    except Declined:
+        if not (proposed := settings.proposals(unsearched=True).choice()):
+            raise
+    if proposed:
         recipe, fewest = proposed[0], 0 if settings.is_forced else proposed[1]
         return recipe, fewest, Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
     applied = settings.rewriter.apply(settings.forced).applied
@@ -126,8 +133,10 @@ class _Settings:
         remarks = [done.get(name) or Remark(name, False, self.reasons[name]) for name in names]
         return replace(self._site.nest, remarks=(*self._site.nest.remarks, *remarks, judgement))
 
-    def proposals(self) -> Proposals:
-        return Proposals(self._site, self.rewriter, self.forced, self.free)
+    def proposals(self, unsearched: bool = False) -> Proposals:
+        """For a nest that is `unsearched`, only the steps that gain on any GPU are asked."""
+        asked = [step for step in self.rewriter.steps if step.gains_on_any_gpu or not unsearched]
+        return Proposals(self._site, self.rewriter, self.forced, self.free, asked)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """The legal settings of each step that is left to the search, if there is to be one."""

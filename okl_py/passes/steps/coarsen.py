@@ -28,8 +28,11 @@ from functools import cached_property
 
 from okl_py.analysis.bounds import Bounds
 from okl_py.diagnostics import Declined
+from okl_py.passes.compilation import Site
 from okl_py.passes.grouping import grids
 from okl_py.passes.grouping.copies import without_shared
+from okl_py.passes.grouping.early_loads import EarlyLoads
+from okl_py.passes.grouping.flat_loops import is_light_nest
 from okl_py.passes.grouping.groups import Group, before_next_tile, limit_for, whole_or_one_by_one
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
@@ -86,9 +89,7 @@ class Coarsen(GroupingStep[Factors]):
             raise Declined("it has no @outer loop on that axis")
         if math.prod(setting) > _MOST_TILES_OF_A_THREAD:
             raise Declined(f"a thread takes at most {_MOST_TILES_OF_A_THREAD} tiles")
-        for node in self.site.facts.definitions.notable:
-            if isinstance(node, n.Pragma) and "omp" in node.text.split()[:2]:
-                raise Declined(f"it would part the #pragma at {node.span.position} from its statement")
+        self.require_no_openmp()
         if self.wanted() is None and self._largest_private_bytes * math.prod(setting) > _MOST_PRIVATE_BYTES:
             raise Declined("copies of its private data would take too much memory")
 
@@ -120,7 +121,10 @@ class Coarsen(GroupingStep[Factors]):
 
         guards = Guards(as_written, Bounds(as_written.facts, plan.extents))
         unguarded = site.at(replace(as_written.variant, body=grids.over_grid(plan, tiles, guards.removed(body))))
-        interleaving = Interleaving(unguarded, groups, tiles, shared, rolled)
+        loads = EarlyLoads(unguarded.facts)
+        if _scatters_lightly(site):
+            unguarded = site.at(unguarded.with_body(*loads.body(unguarded.variant.body)))
+        interleaving = Interleaving(unguarded, groups, tiles, shared, rolled, loads.values)
         together = interleaving.body(walk.parallel_loops(unguarded.variant.body)[len(tiles) - 1].body)
 
         def one_tile(members: Sequence[n.Expr]) -> n.Body:
@@ -134,6 +138,12 @@ class Coarsen(GroupingStep[Factors]):
         shares = ", ".join(f"'{name}'" for name in interleaving.common_arrays) or "no memory"
         remark = Remark(self.name, True, f"{describe(factors.values())} tiles a thread, which share {shares}")
         return replace(site.variant, plan=grouped, body=nest), remark
+
+
+def _scatters_lightly(site: Site) -> bool:
+    """Whether a light nest has atomic updates, past which the backend's compiler would move no other tile's load."""
+    updates = [node for node in site.facts.definitions.notable if isinstance(node, n.Atomic)]
+    return any(update.total is None for update in updates) and is_light_nest(site)
 
 
 def _first_tile(plan: LaunchPlan, axis: int, group: n.Symbol, factor: int) -> tuple[n.Stmt, n.Expr]:

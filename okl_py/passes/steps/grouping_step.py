@@ -9,7 +9,7 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.grouping.copies import array_of_copies
 from okl_py.passes.grouping.grids import MOST_TILES
 from okl_py.passes.steps.step import SearchedStep, Setting
-from okl_py.tree import build, walk
+from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Space
 
@@ -23,6 +23,19 @@ class GroupingStep(SearchedStep[Setting]):
         if not self._is_checked:
             _check_grouping(self)
             self._is_checked = True
+
+    def may_count_on_warps(self) -> bool:
+        """Whether the source leaves out barriers, and so may rely on which of its threads share a warp."""
+        site = self.site
+        opts_out = any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop]))
+        written = [node for node in site.facts.notable if isinstance(node, n.Barrier) and not node.reason]
+        meets_by_warp = any(barrier.scope == "warp" for barrier in written)
+        return site.runs_threads and (opts_out or meets_by_warp or not site.options.add_barriers)
+
+    def require_no_openmp(self) -> None:
+        for node in self.site.facts.definitions.notable:
+            if isinstance(node, n.Pragma) and "omp" in node.text.split()[:2]:
+                raise Declined(f"it would part the #pragma at {node.span.position} from its statement")
 
 
 def _check_grouping(step: GroupingStep[Setting]) -> None:

@@ -118,13 +118,6 @@ class Pack(GroupingStep[int]):
         axis = min(max((axis + 1 for axis in range(3) if block[axis] > 1), default=0), 2)
         return axis, tuple(size * setting if at == axis else size for at, size in enumerate(block))
 
-    def may_count_on_warps(self) -> bool:
-        """Whether the source leaves out barriers, and so may rely on which of its threads share a warp."""
-        site = self.site
-        opts_out = any(loops.attribute(loop, "nobarrier") for loop in walk.parallel_loops([site.loop]))
-        meets_by_warp = any(isinstance(node, n.Barrier) and node.scope == "warp" for node in site.facts.notable)
-        return site.runs_threads and (opts_out or meets_by_warp or not site.options.add_barriers)
-
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
         site, (axis, block) = self.site, self._packed(setting)
         tiles, body = grids.one_tile(site)

@@ -113,6 +113,8 @@ class SearchedStep(Step[Setting]):
     """Whether a recipe is still worth trying if the earlier steps leave this one nothing to do."""
     is_modelled: ClassVar[bool] = True
     """Whether the cost model can weigh the other steps once this one is taken."""
+    gains_on_any_gpu: ClassVar[bool] = False
+    """Whether its safe proposals hold even for a target or a nest that gets no search."""
 
     @abstractmethod
     def wanted(self) -> Setting | None:

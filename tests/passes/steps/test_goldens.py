@@ -29,6 +29,8 @@ GOLDENS = {
     "post_updates": ("operator", {"post_updates": True}, ("CUDA",)),
     "unroll_trips": ("operator", {"unroll_trips": 16}, GPUS),
     "min_blocks": ("operator", {"min_blocks": 4, "pack": 3}, ("CUDA", "HIP")),
+    "positions": ("norms", {"positions": 4}, GPUS),
+    "bins": ("histogram", {"bins": True}, GPUS),
     "unroll": ("columns", {}, GPUS),
     "pad": ("columns", {"pad": 1}, GPUS),
     "vectorize": ("scale", {"vectorize": 4}, GPUS),

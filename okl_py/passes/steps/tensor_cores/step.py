@@ -85,6 +85,8 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         site = self.site
         if not (site.target.machine.matrix_instruction and site.runs_threads):
             raise Declined("the target has no fast instruction for it")
+        if any(isinstance(each, n.Barrier) and each.scope == "warp" and each.reason for each in site.facts.notable):
+            raise Declined("each tile must stay within one warp")
         if not self.contractions.found:
             raise Declined(self._summary() or "no loop inside @inner adds up products of reals")
         places = {contraction.loops[0].span for contraction in self.contractions.found}

@@ -1,0 +1,1 @@
+"""The step that gives each thread several positions of its tile."""
