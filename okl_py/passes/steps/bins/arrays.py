@@ -14,10 +14,10 @@ from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.reductions import UpdatePlaces, combiner
+from okl_py.analysis.stretches import Stretch, stretches
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.bins.lengths import Lengths
-from okl_py.passes.steps.bins.stretches import Stretch, stretches
 from okl_py.tree import build, places, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Field, Pointer, Scalar, Space

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from okl_py.analysis.stretches import are_apart
 from okl_py.passes.compilation import Site
 from okl_py.passes.reduce.totals import Total
 from okl_py.passes.steps.bins.arrays import Kind, Scatter
-from okl_py.passes.steps.bins.stretches import are_apart
 from okl_py.plan import Reduction
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
