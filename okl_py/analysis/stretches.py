@@ -7,6 +7,7 @@ its loop's range that makes the offset least, and then at the other, until only 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import AddressReader
@@ -136,10 +137,23 @@ class _Reach:
             return exact
         if isinstance(term.expr, n.Variable) and (ends := self._ends.get(term.expr.symbol)):
             return self._extreme(ends[1] if is_greatest else ends[0], is_greatest)
+        if isinstance(term.expr, n.Builtin) and term.expr.name in ("min", "max"):
+            with suppress(Declined):
+                return self._of_choice(term.expr, is_greatest)
         least, most = ranges.of(term.expr)
         if most - least > _MOST_OF_A_COEFFICIENT:
             raise self._unknown()
         return build.literal(most if is_greatest else least, LONG)
+
+    def _of_choice(self, choice: n.Builtin, is_greatest: bool) -> n.Expr:
+        """Either operand bounds a `min` from above, and a `max` from below. The other end takes both."""
+        ends = []
+        for operand in choice.arguments:
+            with suppress(Declined):
+                ends.append(self._extreme(self._algebra.of(build.converted(operand, choice.type)), is_greatest))
+        if len(ends) < (1 if is_greatest == (choice.name == "min") else len(choice.arguments)):
+            raise self._unknown()
+        return build.extreme(choice.name, *ends)
 
     def _require(self, value: n.Expr, least: int, most: int) -> None:
         low, high = ranges.of(value)

@@ -63,7 +63,7 @@ class Options:
     coarsen: tuple[int, ...] = (0,)
     pack: int = 0
     positions: int = 0
-    bins: bool | None = None
+    bins: int | None = None
     unroll_trips: int = 0
     pad: int | None = None
     prefetch: bool | None = None
@@ -209,6 +209,13 @@ def _integer(least: int) -> Callable[[Any], int]:
     return read
 
 
+def _boolean_or_count(value: Any) -> int:
+    try:
+        return _boolean(value) if value in (True, False) else _integer(2)(value)
+    except ValueError:
+        raise ValueError("true, false or a count") from None
+
+
 def _sizes(value: Any) -> tuple[int, ...]:
     sizes = value if isinstance(value, list | tuple) else [value]
     if not 1 <= len(sizes) <= 3:
@@ -301,7 +308,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "coarsen": _factors,
     "pack": _integer(0),
     "positions": _integer(0),
-    "bins": _or_automatic(_boolean),
+    "bins": _or_automatic(_boolean_or_count),
     "unroll_trips": _integer(0),
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),

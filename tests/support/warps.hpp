@@ -22,7 +22,7 @@ namespace warps {
 struct Meeting { int size, arrived, round; };
 struct Thread { ucontext_t context; Dim index; bool has_ended; double offer[2]; int exchanges; char stack[1 << 16]; };
 static Thread threads[1024];
-static Meeting block, of_warp[32];
+static Meeting block, of_warp[32], of_lanes[32];  // The last leaves out the lanes that a short warp lacks.
 static ucontext_t scheduler;
 static int current, progress;
 static void (*kernel)(void **);
@@ -56,6 +56,7 @@ static bool run_block(const bool backwards) {
   for (int at = 0; at < count; ++at) {
     Thread &thread = threads[at];
     of_warp[at / 32] = {32, 0, 0};
+    of_lanes[at / 32] = {at % 32 + 1, 0, 0};
     thread.index = {at % blockDim.x, at / blockDim.x % blockDim.y, at / blockDim.x / blockDim.y};
     thread.has_ended = thread.exchanges = 0;
     getcontext(&thread.context);
@@ -78,6 +79,8 @@ static bool run_block(const bool backwards) {
 
 static void __syncthreads() { warps::meet(warps::block); }
 
+static void __syncwarp() { warps::meet(warps::of_lanes[warps::current / 32]); }
+
 static double __shfl_sync(unsigned, const double value, const int lane) {
   const int slot = warps::offer(value);
   return warps::threads[warps::current / 32 * 32 + lane].offer[slot];
@@ -93,11 +96,23 @@ static bool __any_sync(unsigned, const bool holds) {
 template <class T> T min(const T a, const T b) { return b < a ? b : a; }
 template <class T> T max(const T a, const T b) { return a < b ? b : a; }
 template <class T> T atomicAdd(T *place, const T value) { return (*place += value) - value; }
+template <class T> T atomicSub(T *place, const T value) { return (*place -= value) + value; }
+template <class T> T atomicExch(T *place, const T value) {
+  const T old = *place;
+  return *place = value, old;
+}
+template <class T> T atomicMin(T *place, const T value) { return atomicExch(place, min(*place, value)); }
+template <class T> T atomicMax(T *place, const T value) { return atomicExch(place, max(*place, value)); }
+template <class T> T atomicAnd(T *place, const T value) { return atomicExch(place, *place & value); }
+template <class T> T atomicOr(T *place, const T value) { return atomicExch(place, *place | value); }
+template <class T> T atomicXor(T *place, const T value) { return atomicExch(place, *place ^ value); }
 template <class T> T atomicCAS(T *place, const T expected, const T value) {
   const T old = *place;
   return *place = old == expected ? value : old, old;
 }
 static float __uint_as_float(const unsigned bits) { return __builtin_bit_cast(float, bits); }
+static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
+static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static unsigned __float_as_uint(const float value) { return __builtin_bit_cast(unsigned, value); }
 
 // As in a GPU's global memory, it takes subnormal numbers for zero.

@@ -50,12 +50,15 @@ def reduce_across_grids(compilation: Compilation, kernel: CompiledKernel) -> Com
     return replace(kernel, nests=tuple(nests))
 
 
-def reduce_across_grid(site: Site) -> Variant:
-    """One variant. A step that must see the groups may call this itself, which leaves nothing for the pass to do."""
+def reduce_across_grid(site: Site, deal: Deal | None = None) -> Variant:
+    """One variant. A step that must see the groups may call this itself, which leaves nothing for the pass to do.
+
+    If the order of the terms is free, that step may also say how to `deal` the tiles.
+    """
     if not site.plan.grid_totals:
         return site.variant
     groups = site.plan.ordered_groups
-    variant = _with_stores(site) if groups and groups.tiles != site.plan.tiles else _in_groups(site)
+    variant = _with_stores(site) if groups and groups.tiles != site.plan.tiles else _in_groups(site, deal or Deal(site))
     variant = with_epilogue(site.at(variant)) if groups and not site.target.threads else variant
     return replace(variant, plan=replace(variant.plan, grid_totals=(), join_arrays=(), reserved_shared_bytes=0))
 
@@ -72,9 +75,9 @@ def _with_stores(site: Site) -> Variant:
     return site.with_body(*walk.rewrite_body(site.variant.body, stored))
 
 
-def _in_groups(site: Site) -> Variant:
+def _in_groups(site: Site, deal: Deal) -> Variant:
     """The variant, with a block for each group of tiles."""
-    deal, groups, rows = Deal(site), site.plan.ordered_groups, stored_rows(site)
+    groups, rows = site.plan.ordered_groups, stored_rows(site)
     is_spread = groups is None or groups.is_light
     totals = [Total(site, reduction, is_spread) for reduction in site.plan.grid_totals]
     cells = {total: row.at(deal.number) for total, row in zip(totals, rows, strict=False)}

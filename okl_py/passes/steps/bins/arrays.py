@@ -67,6 +67,12 @@ class Scatter(NamedTuple):
     """A guess at how often one position makes one of them."""
     witnesses: Sequence[Stretch]
     """What the accesses through other pointers may touch, of those that must not reach the elements."""
+    follows_data: bool = False
+    """Whether data chooses the elements, and chooses among the same ones in every tile."""
+
+    def has_copy(self, update: n.Atomic) -> bool:
+        """Whether an update of a later form of the nest stands for one of these. Other steps make updates too."""
+        return any(update.span is each.span for each in self.updates)
 
 
 def kind_of(facts: Facts, update: n.Atomic) -> Kind | None:
@@ -97,13 +103,17 @@ class Scatters:
         """Why each of the other arrays can have no bins."""
         by_kind: dict[Kind, list[n.Atomic]] = {}
         for update in self._places.updates:
-            if kind := kind_of(site.facts, update):
+            if (kind := kind_of(site.facts, update)) and not self._may_be_ordered(update):
                 by_kind.setdefault(kind, []).append(update)
         for kind, members in by_kind.items():
             try:
                 self.found[kind] = self._scatter(kind, members)
             except Declined as reason:
                 self.reasons.append(f"'{kind.pointer.name}' can have none, since {reason}")
+
+    def _may_be_ordered(self, update: n.Atomic) -> bool:
+        """The total of a block's floating-point `@reduce` is by now an atomic update that one position makes."""
+        return update.target.type.is_float and (update.reduces or self._places.is_made_by_one(update))
 
     def _scatter(self, kind: Kind, members: list[n.Atomic]) -> Scatter:
         witnesses = {witness for update in members for witness in self._witnesses(update)}
@@ -123,14 +133,14 @@ class Scatters:
         length = self._lengths.of(kind.pointer.dim if origin.value == 0 else (), pairs)
         is_proved = length is not None and all(self._lengths.is_proved(*pair, length) for pair in pairs)
         trips = max(map(self._lengths.bounds.trips, members))
-        return Scatter(tuple(members), origin, length, is_proved, trips, stretches(self._facts, witnesses))
+        follows_data = origin.value == 0 and (not forms or self._is_scattered_within_a_tile(forms))
+        reached = stretches(self._facts, witnesses)
+        return Scatter(tuple(members), origin, length, is_proved, trips, reached, follows_data)
 
     def _witnesses(self, update: n.Atomic) -> list[n.Node]:
         """The author of a `@reduce` promises that no other pointer reaches its place before it is complete."""
         if obstacle := updates.why_irreducible(update):
             raise Declined(obstacle)
-        if updates.is_ordered(update):
-            raise Declined("its terms have a fixed order")
         if "volatile" in build.qualifiers_of(update.target):
             raise Declined("it is volatile")
         if any(access.writes and access.at is not update.target for access in self._facts.frame.accesses(update)):
