@@ -7,8 +7,8 @@ import cupy
 import okl_py as okl
 from benchmarks.harness import HERE, Table, check_all, race
 
-AS_WRITTEN = {"coarsen": 1, "pack": 1, "unroll_trips": 1, "pad": 0, "min_blocks": 0}
-AS_WRITTEN |= dict.fromkeys(("prefetch", "post_updates", "tensor_cores"), False)
+AS_WRITTEN = {"coarsen": 1, "pack": 1, "positions": 1, "unroll_trips": 1, "pad": 0, "min_blocks": 0}
+AS_WRITTEN |= dict.fromkeys(("prefetch", "post_updates", "tensor_cores", "bins"), False)
 """A nest with a schedule gets no searched step, so the plain one must not either."""
 SCHEDULES = {
     "plain": {},

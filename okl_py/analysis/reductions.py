@@ -151,11 +151,11 @@ class UpdatePlaces:
     def possible_witness(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
         return next(self.possible_witnesses(update, scope), None)
 
-    def possible_witnesses(self, update: n.Atomic, scope: n.Stmt) -> Iterator[Access]:
+    def possible_witnesses(self, update: n.Atomic, scope: n.Stmt, in_operands: bool = False) -> Iterator[Access]:
         """The accesses in a scope that might notice if an update were put off.
 
         An access through another pointer can notice only if it is ordered after the update. The atomic statements of
-        one `@inner` loop have no order among themselves.
+        one `@inner` loop have no order among themselves. With `in_operands`, the plain reads in them still count.
         """
         cells, ours, inside = self.cells(update), self._regions.region(update, update.target), self._scope(scope)
         loops = [s for s in self.around[update] if isinstance(s, n.Loop) and scope in self.around[s]]
@@ -165,6 +165,8 @@ class UpdatePlaces:
                     yield access
                 continue
             is_free = isinstance(statement, n.Atomic) and self.inner_loop(statement) is self.inner_loop(update)
+            if in_operands and isinstance(statement, n.Atomic) and access.at is not statement.target:
+                is_free = False
             repeats = any(loop in (*self.around[statement], statement) for loop in loops)
             may_follow = inside.order[statement] > inside.order[update] or repeats
             if self._facts.has_atomic_capture or (may_follow and not is_free):

@@ -36,6 +36,8 @@ class Case(seeded.Case):
         self._size, type = int(np.prod(self._block)), self.type
         kinds = [self._sum, self._sum, self._greatest, self._tree, self._scan, self._kept, self._to_memory, self._total]
         phases = [choice(kinds)() for _ in range(self.draw.randint(1, 3))]
+        if self.chance(0.25):  # The rows of one block then pass different numbers of barriers.
+            phases[-1] = f"for (int again = 0; again < r % 3; ++again) {{ {phases[-1]} }}"
         phases.append(self._sweep("y[begin + c] = x[begin + c] * top + sum + OWN;"))
         phases.append(choice(["", "results[2 * r] = sum;"]))
         guard = choice(["", "", "", "if (r % 3 == 1) continue;", "if (length == 0) continue;"])

@@ -12,6 +12,7 @@ from okl_py.diagnostics import Source
 from okl_py.passes.compilation import Compilation, Site
 from okl_py.passes.search.recipe import STEPS
 from okl_py.plan import CompiledKernel
+from okl_py.translation.contenders import translate_contenders
 from okl_py.translation.program import read_program
 
 _LOOPS = {
@@ -62,6 +63,13 @@ def printed(compilation):
 
 def expected(text):
     return textwrap.dedent(text).strip() + "\n"
+
+
+def contender_settings(text, mode="CUDA", kernel="k"):
+    """For each contender of a kernel's first nest, the steps that it takes. Nothing is compiled."""
+    options, off = Options.parse({"autotune": True}, mode), all_steps_off()
+    found = translate_contenders(Source("k.okl", text), kernel, mode, options, None, f"_occa_{kernel}_0", None, 1)
+    return ({step: value for step, value in properties.items() if value != off[step]} for _, properties in found)
 
 
 def all_steps_off():

@@ -145,7 +145,7 @@ class Scatters:
             raise Declined("it is volatile")
         if any(access.writes and access.at is not update.target for access in self._facts.frame.accesses(update)):
             raise Declined("an update has side effects")
-        found = list(self._places.possible_witnesses(update, self._site.loop))
+        found = list(self._places.possible_witnesses(update, self._site.loop, in_operands=True))
         if own := next((access for access in found if access.cell in self._places.cells(update)), None):
             raise Declined(f"the nest also uses it at {own.at.span.position}")
         return [] if update.reduces else [access.at for access in found]
