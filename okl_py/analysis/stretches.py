@@ -6,7 +6,7 @@ its loop's range that makes the offset least, and then at the other, until only 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,6 +25,9 @@ from okl_py.tree.types import BOOL, CHAR, CONST, INT, LONG, Pointer
 _MOST_OF_A_TERM = 2**40
 _MOST_OF_A_COEFFICIENT = 2**18
 
+Bounds = Mapping[n.Symbol, tuple[n.Expr, n.Expr]]
+"""The least and the greatest value of each variable that no loop declares, as the host spells them."""
+
 
 class Stretch(NamedTuple):
     """The bytes within which an access stays, over a whole launch."""
@@ -35,13 +38,19 @@ class Stretch(NamedTuple):
     """The host may evaluate the other two only after these tests, which it must make in their order."""
 
 
-def stretches(facts: Facts, accesses: Collection[n.Node]) -> list[Stretch]:
+def stretches(facts: Facts, accesses: Collection[n.Node], bounds: Bounds | None = None) -> list[Stretch]:
     """Raises `Declined` if the host cannot bound one of the accesses."""
     found = []
     for point in facts.contexts.points if accesses else ():
         own = dict.fromkeys(access.at for access in _own_accesses(facts, point.statement))
-        found += [_Reach(facts, point, at).stretch() for at in own if at in accesses]
+        found += [_Reach(facts, point, at, bounds or {}).stretch() for at in own if at in accesses]
     return found
+
+
+def stretch_at(facts: Facts, statement: n.Stmt, place: n.Expr) -> Stretch:
+    """The stretch that an access to a place would have, if a statement made one."""
+    point = next(point for point in facts.contexts.points if point.statement is statement)
+    return _Reach(facts, point, place, {}).stretch()
 
 
 def are_apart(start: n.Expr, size_bytes: n.Expr, others: Iterable[Stretch]) -> list[n.Expr]:
@@ -62,8 +71,8 @@ def _own_accesses(facts: Facts, statement: n.Stmt) -> list[Access]:
 class _Reach:
     """Works out the stretch of one access."""
 
-    def __init__(self, facts: Facts, point: Point, at: n.Node) -> None:
-        self._facts, self._point, self._at = facts, point, at
+    def __init__(self, facts: Facts, point: Point, at: n.Node, bounds: Bounds) -> None:
+        self._facts, self._point, self._at, self._bounds = facts, point, at, bounds
         self._conditions = facts.conditions()
         self._algebra = self._conditions.algebra
         self._ends = dict(self._loop_ends())
@@ -135,6 +144,8 @@ class _Reach:
             return product
         if exact := self._on_host(term):
             return exact
+        if isinstance(term.expr, n.Variable) and (bounds := self._bounds.get(term.expr.symbol)):
+            return build.converted(bounds[1] if is_greatest else bounds[0], LONG)
         if isinstance(term.expr, n.Variable) and (ends := self._ends.get(term.expr.symbol)):
             return self._extreme(ends[1] if is_greatest else ends[0], is_greatest)
         if isinstance(term.expr, n.Builtin) and term.expr.name in ("min", "max"):

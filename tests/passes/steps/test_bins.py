@@ -111,6 +111,20 @@ def test_a_launch_whose_other_array_is_the_counts_runs_as_written(reading, tmp_p
     assert call(50, 0, x, h, other, y) == TUNED and (y == 1).all() and (h[:50] == 10).all()
 
 
+def test_a_row_has_bins_for_its_own_part_of_the_array_if_all_parts_are_apart(tmp_path):
+    text = """@kernel void k(const int n, const int *x, int *h, const int *seen, int *y) {
+      for (int r = 0; r < n; ++r; @outer) for (int t = 0; t < 8; ++t; @inner) {
+        @atomic h[16 * r + (x[t] & 15)] += 5;
+        if (r == n - 1 && t == 0) *y = *seen;
+    } }"""
+    assert {"bins": True} in list(contender_settings(text))
+    program, x = warps.Program([okl.translate(text, "CUDA", {"bins": True})], tmp_path), np.arange(15, 7, -1, np.int32)
+    for seen, symbols, expected in ((47, AS_WRITTEN, 5), (48, TUNED, 0)):
+        h, y = np.zeros(49, np.int32), np.ones(1, np.int32)
+        assert program.call_in_place("k", 3, x, h, h[seen:], y) == symbols
+        assert y == expected and (h[:48].reshape(3, 16) == [0] * 8 + [5] * 8).all()
+
+
 def test_a_launch_with_more_bins_than_there_is_room_for_runs_as_written(tmp_path):
     call, x = emulated(flat("@atomic h[x[i] % m] += 1;"), tmp_path, {"bins": 20}), np.arange(420, dtype=np.int32)
     for bins, symbols in ((20, TUNED), (21, AS_WRITTEN)):

@@ -14,7 +14,7 @@ from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.reductions import UpdatePlaces, combiner
-from okl_py.analysis.stretches import Stretch, stretches
+from okl_py.analysis.stretches import Stretch, stretch_at, stretches
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.bins.lengths import Lengths
@@ -67,7 +67,9 @@ class Scatter(NamedTuple):
     """A guess at how often one position makes one of them."""
     witnesses: Sequence[Stretch]
     """What the accesses through other pointers may touch, of those that must not reach the elements."""
-    follows_data: bool = False
+    origins: Sequence[Stretch]
+    """Where the elements at the origins of all tiles lie, if there are witnesses."""
+    follows_data: bool
     """Whether data chooses the elements, and chooses among the same ones in every tile."""
 
     def has_copy(self, update: n.Atomic) -> bool:
@@ -119,23 +121,28 @@ class Scatters:
         witnesses = {witness for update in members for witness in self._witnesses(update)}
         origin, indices = build.ZERO, [kind.index_of(update) for update in members]
         forms = [form for update in members if (form := self._form_of_index(kind, update))]
-        moving = [self._part_for_the_tile(form) for form in forms]
+        is_irregular, in_all_tiles = not forms or self._is_scattered_within_a_tile(forms), True
         if len(forms) == len(members):
-            has_pointers = any(isinstance(each, n.Binary) and isinstance(each.left.type, Pointer) for each in indices)
-            is_own = bool(moving[0].terms) and len({part.key for part in moving}) == 1 and not witnesses
-            if is_own and self._is_scattered_within_a_tile(forms):
+            moving = [self._part_for_the_tile(form) for form in forms]
+            in_all_tiles = not any(part.terms for part in moving)
+            if not in_all_tiles and is_irregular and len({part.key for part in moving}) == 1:
                 origin, forms = moving[0].expression(), [form.plus(moving[0], -1) for form in forms]
-            elif any(part.terms for part in moving):
-                return Scatter(tuple(members), origin, None, False, 1, stretches(self._facts, witnesses))
+            has_pointers = any(isinstance(each, n.Binary) and isinstance(each.left.type, Pointer) for each in indices)
             if has_pointers or origin.value != 0:
                 indices = [form.expression() for form in forms]
-        pairs = list(zip(members, indices, strict=True))
-        length = self._lengths.of(kind.pointer.dim if origin.value == 0 else (), pairs)
-        is_proved = length is not None and all(self._lengths.is_proved(*pair, length) for pair in pairs)
-        trips = max(map(self._lengths.bounds.trips, members))
-        follows_data = origin.value == 0 and (not forms or self._is_scattered_within_a_tile(forms))
-        reached = stretches(self._facts, witnesses)
-        return Scatter(tuple(members), origin, length, is_proved, trips, reached, follows_data)
+        pairs, length = list(zip(members, indices, strict=True)), None
+        if in_all_tiles or origin.value != 0:
+            length = self._lengths.of(kind.pointer.dim if in_all_tiles else (), pairs)
+        return Scatter(
+            updates=tuple(members),
+            origin=origin,
+            length=length,
+            is_proved=length is not None and all(self._lengths.is_proved(*pair, length) for pair in pairs),
+            trips=max(map(self._lengths.bounds.trips, members)),
+            witnesses=stretches(self._facts, witnesses),
+            origins=[stretch_at(self._facts, update, kind.place(origin)) for update in members if witnesses],
+            follows_data=in_all_tiles and is_irregular,
+        )
 
     def _witnesses(self, update: n.Atomic) -> list[n.Node]:
         """The author of a `@reduce` promises that no other pointer reaches its place before it is complete."""

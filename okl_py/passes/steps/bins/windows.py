@@ -10,14 +10,14 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.reduce.totals import Total
 from okl_py.passes.steps.bins.arrays import Kind, Scatter
 from okl_py.plan import Reduction
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, UINT, ULONG, Array
 
 
-def total_for(site: Site, place: n.Expr, updates: Sequence[n.Atomic]) -> Total:
+def total_for(site: Site, place: n.Expr, members: Sequence[n.Atomic]) -> Total:
     """A bin is a total whose terms come in any order. This gives its type, its first value and its delivery."""
-    return Total(site, Reduction(place, tuple(replace(update, reduces=False) for update in updates)))
+    return Total(site, Reduction(place, tuple(replace(update, reduces=False) for update in members)))
 
 
 class Window:
@@ -40,9 +40,12 @@ class Window:
 
     def conditions(self) -> list[n.Expr]:
         """The host's tests that the bins suffice, and that no other pointer reaches the elements of the window."""
-        size_bytes = build.product(self._length_on_host, build.literal(build.pointee(self._kind.start.type).size))
-        suffice = build.binary("<=", self.wanted_length, build.literal(self._room))
-        return [suffice, *are_apart(build.variable(self._kind.pointer), size_bytes, self._scatter.witnesses)]
+        tests = [build.binary("<=", self.wanted_length, build.literal(self._room))]
+        element_bytes = build.literal(build.pointee(self._kind.start.type).size)
+        others_bytes = build.product(build.subtract(self._length_on_host, build.ONE), element_bytes)
+        for start, size_bytes, provisos in self._scatter.origins:
+            tests += *provisos, *are_apart(start, build.add(size_bytes, others_bytes), self._scatter.witnesses)
+        return list({updates.spelling(test): test for test in tests}.values())
 
     def instead_of(self, update: n.Atomic) -> n.Stmt:
         """The update of a bin. If the index may have none, the update goes to the array in that case."""
