@@ -14,7 +14,8 @@ _SHAPES = {
     "blocks": """for (int b = 0; b < n; b += {B}; @outer)
     for (int i = b; i < b + {B}; ++i; @inner) {{ if (i >= n) continue; {work} }}""",
     "image": """for (int y = 0; y < (n + 12) / 13; ++y; @tile(3, @outer(1), @inner(1)))
-    for (int x = 0; x < 13; ++x; @tile(8, @outer(0), @inner(0))) {{ const int i = 13 * y + x; if (i < n) {{ {work} }} }}""",
+    for (int x = 0; x < 13; ++x; @tile(8, @outer(0), @inner(0))) {{
+      const int i = 13 * y + x; if (i < n) {{ {work} }} }}""",
     "strided": """for (int b = 0; b < 3; ++b; @outer)
     for (int t = 0; t < {B}; ++t; @inner) for (int i = {B} * b + t; i < n; i += 3 * {B}) {{ {work} }}""",
     "rows": """for (int r = 0; r < (n + 49) / 50; ++r; @outer)

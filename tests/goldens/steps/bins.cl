@@ -60,7 +60,7 @@ static inline bool okl_fast_math(void) {
 }
 
 // Variant: each block has 64 bins of its own for 'counts', and up to 4096 bins of its own for
-// 'sums'
+// 'sums', if the arrays are apart
 __kernel __attribute__((reqd_work_group_size(128,1,1))) void _occa_histogram_0_tuned(
     const int n,
     const int classes,
@@ -75,9 +75,11 @@ __kernel __attribute__((reqd_work_group_size(128,1,1))) void _occa_histogram_0_t
   __local float sums_bins[4096];
   const int group_x = get_group_id(0);
   const int at_x = get_local_id(0);
+  #pragma unroll 1
   for (int bin = at_x; bin < 64; bin += 128) {
     counts_bins[bin] = 0U;
   }
+  #pragma unroll 1
   for (int bin = at_x; bin < sums_length; bin += 128) {
     sums_bins[bin] = -0.0f;
   }
@@ -97,12 +99,14 @@ __kernel __attribute__((reqd_work_group_size(128,1,1))) void _occa_histogram_0_t
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+  #pragma unroll 1
   for (int bin = at_x; bin < 64; bin += 128) {
     const unsigned int total = counts_bins[bin];
     if (total != 0U) {
       atomic_add(&counts[bin], (int) total);
     }
   }
+  #pragma unroll 1
   for (int bin = at_x; bin < sums_length; bin += 128) {
     const float total = sums_bins[bin];
     if (total != -0.0f || (!(bool) signbit(total) && !okl_fast_math())) {

@@ -16,7 +16,7 @@ extern "C" __global__ __launch_bounds__(128) void _occa_histogram_0(
 }
 
 // Variant: each block has 64 bins of its own for 'counts', and up to 4096 bins of its own for
-// 'sums'
+// 'sums', if the arrays are apart
 extern "C" __global__ __launch_bounds__(128) void _occa_histogram_0_tuned(
     const int n,
     const int classes,
@@ -31,9 +31,11 @@ extern "C" __global__ __launch_bounds__(128) void _occa_histogram_0_tuned(
   __shared__ float sums_bins[4096] __attribute__((aligned(16)));
   const int group_x = blockIdx.x;
   const int at_x = threadIdx.x;
+  #pragma unroll 1
   for (int bin = at_x; bin < 64; bin += 128) {
     counts_bins[bin] = 0U;
   }
+  #pragma unroll 1
   for (int bin = at_x; bin < sums_length; bin += 128) {
     sums_bins[bin] = -0.0f;
   }
@@ -53,12 +55,14 @@ extern "C" __global__ __launch_bounds__(128) void _occa_histogram_0_tuned(
     }
   }
   __syncthreads();
+  #pragma unroll 1
   for (int bin = at_x; bin < 64; bin += 128) {
     const unsigned int total = counts_bins[bin];
     if (total != 0U) {
       atomicAdd(&counts[bin], (int) total);
     }
   }
+  #pragma unroll 1
   for (int bin = at_x; bin < sums_length; bin += 128) {
     const float total = sums_bins[bin];
     if (total != -0.0f || !(bool) signbit(total)) {
