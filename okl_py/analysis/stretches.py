@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import AddressReader
@@ -46,6 +47,12 @@ def stretches(facts: Facts, accesses: Collection[n.Node], bounds: Bounds | None 
         own = dict.fromkeys(access.at for access in _own_accesses(facts, point.statement))
         found += [_Reach(facts, point, at, bounds or {}).stretch() for at in own if at in accesses]
     return found
+
+
+def stretch_at(facts: Facts, statement: n.Stmt, place: n.Expr) -> Stretch:
+    """The stretch that an access to a place would have, if a statement made one."""
+    point = next(point for point in facts.contexts.points if point.statement is statement)
+    return _Reach(facts, point, place, {}).stretch()
 
 
 def are_apart(start: n.Expr, size_bytes: n.Expr, others: Iterable[Stretch]) -> list[n.Expr]:
@@ -151,10 +158,23 @@ class _Reach:
             for end, is_upper in itertools.product([end for end in ends if end.wraps], (False, True)):
                 self._require(self._extreme(_as_exact(end), is_upper), 0, INT.most - 1)
             return self._extreme(_as_exact(ends[1] if is_greatest else ends[0]), is_greatest)
+        if isinstance(term.expr, n.Builtin) and term.expr.name in ("min", "max"):
+            with suppress(Declined):
+                return self._of_choice(term.expr, is_greatest)
         least, most = ranges.of(term.expr)
         if most - least > _MOST_OF_A_COEFFICIENT:
             raise self._unknown()
         return build.literal(most if is_greatest else least, LONG)
+
+    def _of_choice(self, choice: n.Builtin, is_greatest: bool) -> n.Expr:
+        """Either operand bounds a `min` from above, and a `max` from below. The other end takes both."""
+        ends = []
+        for operand in choice.arguments:
+            with suppress(Declined):
+                ends.append(self._extreme(self._algebra.of(build.converted(operand, choice.type)), is_greatest))
+        if len(ends) < (1 if is_greatest == (choice.name == "min") else len(choice.arguments)):
+            raise self._unknown()
+        return build.extreme(choice.name, *ends)
 
     def _require(self, value: n.Expr, least: int, most: int) -> None:
         self.provisos += range_tests(value, least, most)

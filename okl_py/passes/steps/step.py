@@ -118,6 +118,8 @@ class SearchedStep(Step[Setting]):
     """Whether it leaves the order of a staged nest's copies, waits and barriers as it is."""
     is_modelled: ClassVar[bool] = True
     """Whether the cost model can weigh the other steps once this one is taken."""
+    gains_on_any_gpu: ClassVar[bool] = False
+    """Whether its safe proposals hold even for a target or a nest that gets no search."""
 
     @abstractmethod
     def wanted(self) -> Setting | None:

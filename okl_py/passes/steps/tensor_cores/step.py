@@ -87,6 +87,8 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         site = self.site
         if not (site.target.machine.matrix_instruction and site.runs_threads):
             raise Declined("the target has no fast instruction for it")
+        if any(isinstance(each, n.Barrier) and each.scope == "warp" and each.reason for each in site.facts.notable):
+            raise Declined("each tile must stay within one warp")
         if self._is_staged:
             return  # The rewrite itself finds what stands in its way.
         if not self.contractions.found:
