@@ -30,6 +30,7 @@ SUITES = {
     "openmp": "libparanumal.run_openmp",
     "production": "production.run",
     "bits": "bits.run",
+    "textbook": "textbook.suite.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
 NEEDS |= dict.fromkeys(("production", "bits"), ("libparanumal",))
@@ -49,24 +50,33 @@ parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
 listed = parser.add_argument_group("the suites production, bits and builds")
 listed.add_argument("--listing", type=Path, default=PRODUCTION, help="another JSON list of kernels; see listing.py")
-listed.add_argument("--only", default="", help="a regular expression for the kernels' names")
 listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
-listed.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
-compared = parser.add_argument_group("the suites production and bits")
-compared.add_argument(
+many = parser.add_argument_group("the suites production, bits, builds and textbook")
+many.add_argument("--only", default="", help="a regular expression for the kernels' names")
+many.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
+parser.add_argument_group("the suites production, bits and textbook").add_argument(
     "-k", "--props", type=json.loads, action="append", help="JSON properties to build with; repeat it to compare sets"
 )
-compared.add_argument("--elements", type=int, help="how many elements the mesh has, in place of each suite's choice")
+parser.add_argument_group("the suites production and bits").add_argument(
+    "--elements", type=int, help="how many elements the mesh has, in place of each suite's choice"
+)
 parser.add_argument_group("the suite bits").add_argument(
     "--against", action="append", choices=("OpenMP", "OpenCL", "CUDA"), help="a mode to compare (default: all that run)"
 )
 parser.add_argument_group("the suite builds").add_argument(
     "--hot", type=int, default=4, help="how many kernels to launch in a loop on a GPU (default: %(default)s)"
 )
-production = parser.add_argument_group("the suite production")
-production.add_argument("-m", "--mode", default="CUDA", help="any other is checked against Serial, and not timed")
-production.add_argument("--warm-up", type=int, default=2, help="launches before timing, beyond those of the contest")
-production.add_argument("--json", type=Path, help="write each kernel's results, building with an empty cache")
+checked = parser.add_argument_group("the suites production and textbook")
+checked.add_argument("-m", "--mode", default="CUDA", help="others are only checked, but textbook times an OpenCL GPU")
+checked.add_argument(
+    "--json", type=Path, help="write each kernel's results; production then starts with an empty cache"
+)
+parser.add_argument_group("the suite production").add_argument(
+    "--warm-up", type=int, default=2, help="launches before timing, beyond those of the contest"
+)
+textbook = parser.add_argument_group("the suite textbook")
+textbook.add_argument("--sets", type=Path, help="a JSON file that gives a case's name a list of properties to time too")
+textbook.add_argument("--no-slow-peers", action="store_true", help="leave out torch.compile, Triton and Numba")
 options = parser.parse_args()
 
 options.libparanumal = options.libparanumal and options.libparanumal.resolve()
@@ -85,7 +95,7 @@ if options.degree is not None and options.degree < 2:
 tables = [Table(**table) for table in json.loads(options.load.read_text())] if options.load else []
 print(*tables, sep="\n")
 for name in [] if options.load else suites:
-    module, _, function = SUITES[name].partition(".")
+    module, _, function = SUITES[name].rpartition(".")
     for table in getattr(import_module(f"benchmarks.{module}"), function)(options):
         tables.append(table)
         print(table, flush=True)
