@@ -18,6 +18,7 @@ from okl_py.passes.lower.gpu import lower_to_threads
 from okl_py.passes.lower.heap import move_to_heap
 from okl_py.passes.lower.host import write_launches
 from okl_py.passes.lower.outline import outline_tile
+from okl_py.passes.lower.pins import pin_sums
 from okl_py.passes.lower.restrict import settle_restrict
 from okl_py.passes.lower.shared import place_shared_memory, record_shared_size
 from okl_py.passes.lower.strides import expand_strides
@@ -141,6 +142,8 @@ STAGES = (
     Stage("host", each_kernel(write_launches)),
     # After all that generates arithmetic.
     Stage("tidy", tidy),
+    # It reads the loops and guards as they will be printed.
+    Stage("pins", each_variant(pin_sums)),
     # No later pass makes an array, and the simplifier has removed the scopes that it can.
     Stage("scopes", each_variant(declare_arrays_first)),
     # Every pointer that any pass makes needs a space.

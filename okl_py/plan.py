@@ -57,6 +57,8 @@ class Target:
     """Whether no flag lets its compiler assume that there are no infinities, NaNs or negative zeros."""
     may_lack_fma: bool = False
     """Whether its compiler may find no instruction for a multiply-add, which then rounds twice."""
+    sinks_multiply_adds: bool = False
+    """Whether its compiler moves a multiply-add into the branch that needs its result, away from its loads."""
     prefetches: bool = False
     """Whether one instruction brings a range of memory into the cache."""
     copies_asynchronously: bool = False

@@ -38,6 +38,7 @@ _TABLE = {
     **dict.fromkeys(("cluster_rank", "cluster_size", "cluster_peer"), Intrinsic(is_positional=True, cooperates=True)),
     "prefetch": Intrinsic(),
     "load_read_only": Intrinsic(),
+    "pinned": Intrinsic(cost=0),
     "fast_math": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
     **dict.fromkeys(("mma", "mma_by_halves", "copy_async"), Intrinsic(writes_arguments=True, is_positional=True)),

@@ -148,6 +148,7 @@ class Dialect:
                 definition.replace("{T}", str(call.type))
                 .replace("{R}", str(type))
                 .replace("{f}", "f" if type is FLOAT else "")
+                .replace("{register}", "f" if type is FLOAT else "d")
             )
             is_whole = text.startswith(("struct", "extern", "template", "#"))
             printer.require(text if is_whole else self.function_prefix + text)

@@ -78,6 +78,12 @@ _AWAIT_COPIES = """template <int latest> static __device__ inline void okl_await
   asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(latest) : "memory");
 #endif
 }"""
+_PINNED = """{T} okl_pinned({T} x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+{register}"(x));  // The compiler leaves this where it is, and so all that leads to it.
+#endif
+  return x;
+}"""
 
 
 class Cuda(Dialect):
@@ -114,6 +120,7 @@ class Cuda(Dialect):
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
 #endif
 }""",
+        "pinned": _PINNED,
         "copy_async": _COPY_ASYNC,
         "await_copies": _AWAIT_COPIES,
         "mma": _MMA.replace("NAME", "mma").replace("#if", _WIDE_MMA),
@@ -148,6 +155,7 @@ class Cuda(Dialect):
             merges_read_only_loads=True,
             has_read_only_loads=True,
             keeps_special_values=True,
+            sinks_multiply_adds=True,
             adds_doubles_in_memory=capability >= 60,
             architecture=for_capability(capability),
         )

@@ -202,7 +202,10 @@ class Pipeline:
         if self._counter in walk.symbols_in(*body):
             done = build.add(build.multiply(build.literal(self.tiling.staged_trips), run), build.variable(trip))
             body = (n.Declare(NOWHERE, self._counter, build.add(self._first, done), final=True), *body)
-        arithmetic = walk.rewrite_body(self.loop.body, lambda node: build.zero(node.type, node.span) if node in cells and isinstance(node, n.Expr) else None)
+        arithmetic = walk.rewrite_body(
+            self.loop.body,
+            lambda node: build.zero(node.type, node.span) if node in cells and isinstance(node, n.Expr) else None,
+        )
         length = (trips.value or 0) * instructions(arithmetic) * math.prod(self.tiling.iterations)
         pragma = "unroll" if 0 < length <= _MOST_UNROLLED_INSTRUCTIONS else "unroll 1"
         return (build.counted(trip, trips, body, self.loop.span, pragma),)
