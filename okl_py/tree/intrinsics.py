@@ -43,6 +43,7 @@ _TABLE = {
     "prefetch": Intrinsic(),
     "load_read_only": Intrinsic(),
     "float_of_bits": Intrinsic(),
+    "pinned": Intrinsic(cost=0),
     "fast_math": Intrinsic(),
     "any_lane": Intrinsic(is_positional=True),
     **dict.fromkeys(("mma", "mma_by_halves", "copy_async"), Intrinsic(writes_arguments=True, is_positional=True)),
