@@ -78,6 +78,17 @@ def test_an_edit_rebuilds_and_a_warm_start_needs_no_python(program):
     assert filled() == 2
 
 
+@pytest.mark.parametrize(("compiler", "probed"), [("", "g++\n"), ("c++", "c++\n"), ("broken", "")])
+def test_the_compiler_is_probed_while_the_server_starts(stand_in, compiler, probed):
+    stand_in.write(FILL)
+    stand_in.write("", "value.h")
+    stand_in.write("", "probed")  # The stand-in adds a line for each probe, and makes none by itself.
+    words = "defines/VALUE=4 [1] fill() defines/VALUE=5 [1] fill()"
+    for _ in ("cold", "warm"):
+        assert arrays(stand_in.run(words, "--strict", env={"OCCA_CXX": compiler, "CXX": ""})) == [[4], [5]]
+    assert (stand_in.folder / "probed").read_text() == probed
+
+
 def test_properties_rebuild_and_the_users_defines_win(program):
     program.write(FILL)
     program.write("", "value.h")

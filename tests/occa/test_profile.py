@@ -90,6 +90,20 @@ def test_a_native_kernel_has_a_row(stand_in, mode):
     assert re.search(r"7 .* fast +none +native", stand_in.run("native x7 fast()", "--profile", mode=mode).stderr)
 
 
+def test_each_build_of_a_kernel_has_a_row_with_the_defines_that_tell_it_apart(program):
+    program.write(KERNELS)
+    words = """defines/real=double defines/N=7 defines/POINTS=512 x3 [1] step() 1 [1] fill()
+               defines/real=float x4 [1] step()
+               defines/N=3 defines/POINTS=64 x5 [1] step() x1 [1] step()"""
+    found = re.findall(r"(?m)^ *(\d+) .*% +[\d.]+  (\w.*?) +k\.okl", program.run(words, "--profile").stderr)
+    assert {kernel: int(count) for count, kernel in found} == {
+        "step [N=7 real=double]": 3,
+        "step [N=7 real=float]": 4,
+        "step [N=3 real=float]": 6,
+        "fill": 1,
+    }
+
+
 def assert_profile_adds_up(program, mode):
     program.write(KERNELS)
     result = program.run("x300 [1000?] upload clone step() 1 [1?] upload fill()", "--profile", "--strict", mode=mode)

@@ -77,6 +77,8 @@ std::optional<Entry> entry_for(const occa::Device *device, const string &path, c
                                  request_for(device, properties, path, *text));
   if (!entry[Entry::REFUSAL].empty()) throw Refusal(entry);
   warn_of_translation(entry.folder, entry[Entry::WARNINGS]);
+  if (const std::lock_guard guard(profile().lock); process().profile)
+    profile().note_entry(entry.folder, occa::kernel_header(properties));
   return entry;
 }
 

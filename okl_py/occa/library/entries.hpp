@@ -49,6 +49,15 @@ private:
   std::optional<Claim> claim;
 };
 
+// Before its first build on a CPU, OCCA compiles and runs a probe of the compiler, and caches the result. That can be
+// done while our server starts. If it fails, or is not of the compiler that OCCA goes on to choose, OCCA probes again.
+void probe_compiler(const string &mode, const string &of_property) try {
+  if (mode != "Serial" && mode != "OpenMP" && mode != "Check") return;
+  for (const string &compiler : {variable("OCCA_CXX"), of_property, variable("CXX"), string("g++")}) {
+    if (!compiler.empty()) return void(occa::compiler_vendor(compiler));
+  }
+} catch (const std::exception &) {}
+
 // The record in a folder, which is made if there is none.
 Fields record_in(const string &folder, const Fields &request, const string &compiler, bool &is_new) {
   const string path = folder + "okl-record";
@@ -56,9 +65,10 @@ Fields record_in(const string &folder, const Fields &request, const string &comp
   occa::make_folder(folder);
   const Claim claim(folder);
   if (const auto text = read_file(path)) return unpacked(*text);
+  constexpr size_t MODE = 1; // Its place in a request.
   Fields question = request;
   question.insert(question.end(), {compiler, current_folder()});
-  Fields record = python().ask("translate", question);
+  Fields record = python().ask("translate", question, {}, nullptr, [&] { probe_compiler(request[MODE], compiler); });
   record.insert(record.begin(), packed(request));
   write_file(path, packed(record));
   is_new = true;

@@ -17,6 +17,7 @@
 #include "warnings.hpp"
 #include "foreign.hpp"
 #include "findings.hpp"
+#include "defines.hpp"
 #include "profile.hpp"
 #include "timing.hpp"
 #include "profile_report.hpp"

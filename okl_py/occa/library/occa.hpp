@@ -81,6 +81,7 @@ const Symbol<string(const string &, const Fields &)> find_in_paths =
     "_ZN4occa2io11findInPathsERK" STRING "RKSt6vectorIS6_SaIS6_EE";
 const Symbol<string(const string &, bool)> expand_filename = "_ZN4occa2io14expandFilenameERK" STRING "b";
 const Symbol<void(const string &)> make_folder = "_ZN4occa3sys6mkpathERK" STRING;
+const Symbol<int(const string &)> compiler_vendor = "_ZN4occa3sys14compilerVendorERK" STRING;
 
 const Symbol<void(Json *)> destroy_json = "_ZN4occa4jsonD1Ev";
 const Symbol<const Json &(const Json *, const char *)> json_member = "_ZNK4occa4jsonixEPKc";

@@ -18,6 +18,7 @@ struct Series {
 struct Row {
   string label; // A variant's kernel, nest, steps and symbol, with tabs between them; or the direction of a copy.
   bool is_copy = false;
+  Defines defines; // Those with which the variant's file was built.
   double gain = 0;
   unsigned long bytes = 0;
   Series by_size[CHAR_BIT * sizeof(long)];
@@ -47,7 +48,7 @@ enum Direction { TO_DEVICE, TO_HOST, WITHIN_DEVICE };
 class Profile {
 public:
   std::mutex lock;
-  std::map<string, Row> launches; // By label.
+  std::map<std::pair<string, Defines>, Row> launches; // By label and defines.
   Row copies[3] = {{"to the device", true}, {"to the host", true}, {"within the device", true}};
   std::vector<Interval> trace;
   bool has_begun = false;       // Whether the start-up that is to be left out is over.
@@ -66,19 +67,21 @@ public:
     else awaited_time = okl_occa_settings().started + seconds_in(from);
   }
 
-  // A label is a literal in a launcher, so its address finds the row. Once OCCA has unloaded that launcher, the address
-  // may be another label's.
-  Row &row_of(const char *label) {
+  // A label stays where it is, so its address finds the row. It is a literal in a launcher, whose library is in its
+  // entry's folder; or else a contender's, for which `entry_folder` is given.
+  Row &row_of(const char *label, const string *entry_folder) {
     Row *&row = by_address[label];
-    if (!row || std::strcmp(row->label.c_str(), label)) row = &row_named(label);
+    if (!row) row = &row_named(label, defines_by_folder[entry_folder ? *entry_folder : folder_of_library(label)]);
     return *row;
   }
 
-  Row &row_named(const string &label) {
-    const auto [place, is_new] = launches.try_emplace(label);
-    if (is_new) place->second.label = label;
+  Row &row_named(const string &label, const Defines &defines = {}) {
+    const auto [place, is_new] = launches.try_emplace({label, defines});
+    if (is_new) place->second.label = label, place->second.defines = defines;
     return place->second;
   }
+
+  void note_entry(const string &folder, const string &header) { defines_by_folder[folder] = defines_in(header); }
 
   // Counts a call, and gives a sample if it is to be timed. `size` is its count of blocks or bytes.
   std::optional<Sample> count(Row &row, const unsigned long size, const double now, const bool is_on_gpu) {
@@ -114,8 +117,9 @@ public:
   }
 
   void note_build() {
+    by_address.clear(); // The new launcher may lie where one that OCCA has unloaded did.
     if (!restarts_at_builds) return;
-    for (auto &[label, row] : launches) clear(row);
+    for (auto &[key, row] : launches) clear(row);
     for (Row &row : copies) clear(row);
     trace.clear();
     first = last = 0, ++epoch;
@@ -129,6 +133,7 @@ private:
   static constexpr long CALLS_FOR_EACH_SKIP = 8;
 
   std::unordered_map<const char *, Row *> by_address;
+  std::map<string, Defines> defines_by_folder;
   unsigned seed = 1; // The skips are random, since a fixed period could fall in step with the program's own.
   long epoch = 0;
   double idle_from = 0;

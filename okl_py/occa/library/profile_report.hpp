@@ -35,12 +35,23 @@ string cell(const Row &row, const Cell which) {
   return text;
 }
 
+// A row's kernel, with the defines that tell its build from the others that were launched.
+string kernel_of(const Row &row, const std::vector<Total> &totals) {
+  const string kernel = cell(row, KERNEL);
+  std::set<Defines> builds;
+  for (const Total &other : totals) {
+    if (other.calls && !other.row->label.rfind(kernel + "\t", 0)) builds.insert(other.row->defines);
+  }
+  const string defines = spelt(row.defines, distinguishing_names(builds));
+  return defines.empty() ? kernel : kernel + " [" + defines + "]";
+}
+
 string profile_tables() {
   if (!profile().has_begun)
     return "okl run: warning: there is no profile, since the program did not reach --profile-from " +
            string(okl_occa_settings().profile_from);
   std::vector<Total> totals;
-  for (const auto &[label, row] : profile().launches) totals.emplace_back(row);
+  for (const auto &[key, row] : profile().launches) totals.emplace_back(row);
   for (const Row &row : profile().copies) totals.emplace_back(row);
   std::stable_sort(totals.begin(), totals.end(), [](auto &a, auto &b) { return a.seconds > b.seconds; });
   double busy = 0;
@@ -58,7 +69,7 @@ string profile_tables() {
     Fields &line = (row.is_copy ? copies : launches).emplace_back(total.numbers(whole));
     const string gain = row.gain ? formatted(" (%.2fx)", row.gain) : "";
     if (row.is_copy) line.insert(line.end(), {formatted("%.3f", 1e-6 * row.bytes), row.label});
-    else line.insert(line.end(), {cell(row, KERNEL), cell(row, NEST), cell(row, STEPS) + gain});
+    else line.insert(line.end(), {kernel_of(row, totals), cell(row, NEST), cell(row, STEPS) + gain});
   }
   string text = heading("profile") + (launches.size() > 1 ? table(launches, 4) : "");
   if (copies.size() > 1) text += table(copies, 5);

@@ -19,15 +19,18 @@ public:
   typedef std::function<void()> Chore;
 
   // The question is answered in OCCA's first folder. `meanwhile` is called now and then until the answer comes,
-  // by a caller that can do without one.
+  // by a caller that can do without one. `while_starting` is called once, if the question has to wait for a new server.
   Fields ask(const string &verb, const Fields &arguments, const Surroundings &surroundings = {},
-             const Chore &meanwhile = nullptr) {
+             const Chore &meanwhile = nullptr, const Chore &while_starting = nullptr) {
     const std::lock_guard guard(lock);
     const string question = packed(
         {packed({OKL_IDENTITY, surroundings.first_folder, packed(surroundings.environment), verb, packed(arguments)})});
     std::optional<Fields> answer;
-    if (owner == getpid() && is_connected()) answer = exchange(question, meanwhile);
-    if (!answer && start(surroundings.environment, bool(meanwhile))) answer = exchange(question, meanwhile);
+    if (owner == getpid() && is_connected() && send_all(question)) answer = receive(meanwhile);
+    if (!answer && start(surroundings.environment, bool(meanwhile)) && send_all(question)) {
+      if (while_starting) while_starting();
+      answer = receive(meanwhile);
+    }
     if (!answer || answer->size() != 2) throw std::runtime_error("cannot get an answer from okl_py in " OKL_PYTHON);
     if (!answer->front().empty()) throw std::runtime_error(answer->front());
     return unpacked(answer->back());
@@ -98,12 +101,16 @@ private:
     return process > 0 && TEMP_FAILURE_RETRY(waitpid(process, &status, __WALL)) == process && !status;
   }
 
-  std::optional<Fields> exchange(const string &question, const Chore &meanwhile) const {
+  bool send_all(const string &question) const {
     for (size_t at = 0; at < question.size();) {
       const long count = TEMP_FAILURE_RETRY(send(connection, &question[at], question.size() - at, MSG_NOSIGNAL));
-      if (count < 0) return {};
+      if (count < 0) return false;
       at += count;
     }
+    return true;
+  }
+
+  std::optional<Fields> receive(const Chore &meanwhile) const {
     for (string text;;) {
       for (pollfd answer = {connection, POLLIN}; meanwhile && !poll(&answer, 1, CHORE_MILLISECONDS);) meanwhile();
       if (read_some(connection, text) <= 0) return {};

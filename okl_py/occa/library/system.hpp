@@ -116,6 +116,13 @@ string current_folder() {
   return getcwd(path, sizeof path) ? path : "";
 }
 
+// The folder of the loaded library that holds an address, with a slash at its end; or nothing.
+string folder_of_library(const void *address) {
+  Dl_info library;
+  const string path = dladdr(address, &library) ? library.dli_fname : "";
+  return path.substr(0, path.rfind('/') + 1);
+}
+
 // Another rank sees all of the file or none of it.
 void write_file(const string &path, const string &text) {
   string draft = path + ".XXXXXX";

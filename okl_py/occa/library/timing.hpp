@@ -181,8 +181,11 @@ thread_local struct {
   double began; // Zero unless it is on a CPU.
 } announced;
 
-// The speed of the variant that this thread is launching over that of its nest as written, or zero if it is unknown.
-thread_local double measured_gain;
+// What is known of the variant that this thread is launching, if a contest has chosen it.
+thread_local struct {
+  const string *entry_folder;
+  double gain; // Its speed over that of its nest as written, or zero if that is unknown.
+} in_contest;
 
 // The row of a kernel that is not ours. OCCA calls its own device kernels `_occa_<kernel>_<number>`.
 Row &foreign_row(const string &symbol, const string &origin = "") {
@@ -232,8 +235,8 @@ TimedOnGpu timed_launch(const bool is_cuda, void *function, void *stream, const 
 bool okl_occa_begin(const okl_occa_function *function, const char *label) {
   if (!process().profile) return false;
   const std::lock_guard guard(profile().lock);
-  Row &row = profile().row_of(label);
-  if (measured_gain) row.gain = measured_gain;
+  Row &row = profile().row_of(label, in_contest.entry_folder);
+  if (in_contest.gain) row.gain = in_contest.gain;
   has_launched_ours = true;
   announced = {&row, function ? 0 : okl_now()};
   return true;

@@ -198,6 +198,8 @@ class ContestedNest {
 public:
   ContestedNest(const string &entry_folder, const string &symbol) : roster(entry_folder, symbol) {}
 
+  const string &entry_folder() const { return roster.entry_folder; }
+
   Turn turn_for(const okl_occa_function *as_written, const long tiles) {
     const std::lock_guard guard(lock);
     return choice(as_written, tiles).turn_for(as_written, tiles);
@@ -239,9 +241,7 @@ private:
 ContestedNest &nest_of(okl_occa_contest &contest) {
   if (void *const known = __atomic_load_n(&contest.nest, __ATOMIC_ACQUIRE)) return *(ContestedNest *) known;
   static auto *const nests = new std::map<string, ContestedNest>;
-  Dl_info launcher;
-  const string path = dladdr(&contest, &launcher) ? launcher.dli_fname : "";
-  const string folder = path.substr(0, path.rfind('/') + 1);
+  const string folder = folder_of_library(&contest);
   const std::lock_guard guard(process().lock);
   ContestedNest &nest = nests->try_emplace(folder + contest.symbol, folder, contest.symbol).first->second;
   __atomic_store_n(&contest.nest, (void *) &nest, __ATOMIC_RELEASE);
@@ -255,11 +255,11 @@ okl_occa_turn okl_occa_take_turn(okl_occa_contest *contest, const okl_occa_funct
   ContestedNest &nest = nest_of(*contest);
   for (;;) {
     const Turn turn = nest.turn_for(as_written, tiles);
-    measured_gain = turn.gain;
+    in_contest = {&nest.entry_folder(), turn.gain};
     if (!turn.stand_in) return {true, turn.sample, nullptr};
     const long launches_before = launches_started;
     const char *const error = turn.stand_in->launch(as_written, arguments);
-    measured_gain = 0;
+    in_contest = {};
     if (turn.sample) turn.sample->stop(!error);
     if (!error) return {false, nullptr, nullptr};
     // Another variant may take over only if nothing has run. On a CPU, an error comes from the running kernel.
@@ -272,6 +272,6 @@ okl_occa_turn okl_occa_take_turn(okl_occa_contest *contest, const okl_occa_funct
 }
 
 void okl_occa_end_turn(void *sample) {
-  measured_gain = 0;
+  in_contest = {};
   if (sample) ((TimedLaunch *) sample)->stop(!std::uncaught_exceptions());
 }

@@ -97,6 +97,10 @@ namespace sys {
 void *malloc(const unsigned long bytes) { return aligned_alloc(64, (bytes + 63) / 64 * 64); }
 void mkpath(const string &folder) { require(!system(("mkdir -p '" + folder + "'").c_str()), "no folder"); }
 string compilerCpp11Flags(int) { return "-std=c++11"; }
+int compilerVendor(const string &compiler) {
+  require(compiler != "broken", "cannot probe");
+  return std::ofstream(env::CWD + "probed", std::ios::app) << compiler << "\n", 1;
+}
 int call(const string &command, string &) { return system(("(" + command + ") >/dev/null").c_str()); }
 } // namespace sys
 
