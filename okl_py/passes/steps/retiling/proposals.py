@@ -48,7 +48,6 @@ _FOR_SUMS = (
 )
 _FOR_SUMS_ALONG_ROWS = _Shape((64,), (), 32), _Shape((128,), (), 16), _Shape((32,), (), 64)
 _FOR_TRANSPOSITIONS = (
-    _Shape((32, 8), (2, 8), 1),
     _Shape((32, 4), (1, 8), 1, is_safe=True),
     _Shape((32, 8), (1, 4), 1),
     _Shape((64, 4), (1, 8), 1),
@@ -56,11 +55,11 @@ _FOR_TRANSPOSITIONS = (
 _FOR_STENCILS = {
     2: (_Shape((128, 2), (1, 4)), _Shape((64, 4), (1, 8)), _Shape((128, 1), (1, 16)), _Shape((64, 4), (1, 2))),
     3: (
-        _Shape((64, 4), (1, 1, 4)),
-        _Shape((64, 4), (1, 1, 8)),
         _Shape((64, 2), (1, 2, 4)),
-        _Shape((32, 8), (1, 1, 16)),
+        _Shape((64, 4), (1, 1, 4)),
+        _Shape((64, 2), (1, 4, 2)),
         _Shape((32, 4), (1, 4, 4)),
+        _Shape((64, 4), (1, 1, 8)),
         _Shape((128, 2), (1, 1, 2)),
     ),
 }
@@ -164,12 +163,15 @@ def _shares_loads_in_loops(iterations: Iterations) -> bool:
 
 
 def _has_neighbours(iterations: Iterations) -> bool:
-    """Whether some array is loaded at several places, or in a loop, that move in step from one row to the next."""
-    accesses, seen = iterations.accesses, dict[object, object]()
+    """Whether some array is loaded at several places, or in a loop, that move alike from one row to the next.
+
+    A place that is clamped to the array or wraps around has no stride. All such places in an array count as alike.
+    """
+    accesses, row, seen = iterations.accesses, iterations.coordinates[-1].symbol, dict[object, object]()
     for load in (each.at for each in accesses.within(*iterations.loads_first.work)):
-        address, stride = accesses.address(load), accesses.stride(load, iterations.coordinates[-1].symbol)
-        if address and stride and stride.value != 0:
-            is_in_loop = any(term.symbols & accesses.counters for term in address.offset.terms)
-            if is_in_loop or seen.setdefault((address.base, stride.key), address.offset.key) != address.offset.key:
+        if (address := accesses.address(load)) and accesses.moves_with(load, row):
+            stride, offset = accesses.stride(load, row), address.offset
+            is_in_loop = any(term.symbols & accesses.counters for term in offset.terms)
+            if is_in_loop or seen.setdefault((address.base, stride and stride.key), offset.key) != offset.key:
                 return True
     return False
