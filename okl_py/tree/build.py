@@ -6,6 +6,7 @@ code, and leave out what a person would not write, such as `0 + x`.
 
 from __future__ import annotations
 
+import struct
 from functools import reduce
 
 from okl_py.diagnostics import NOWHERE, Span
@@ -138,6 +139,8 @@ def cast(operand: n.Expr, type: Type, span: Span = NOWHERE) -> n.Expr:
 
 def builtin(name: str, type: Type, *arguments: n.Expr, span: Span = NOWHERE) -> n.Expr:
     values = [argument.value for argument in arguments if argument.value is not None]
+    if name == "float_of_bits" and values:
+        return n.Builtin(span, type, struct.unpack("f", struct.pack("I", values[0]))[0], name, arguments)
     constant = name in mathlib.ON_HOST and len(values) == len(arguments)
     value = convert(mathlib.evaluate(name, *values), type) if constant and isinstance(type, Scalar) else None
     return n.Builtin(span, type, value, name, arguments)

@@ -12,10 +12,12 @@
 #define __device__
 #define __constant__
 #define __ldg(address) (*(address))
+#define __isLocal(address) false
 #define __shared__ static
 #define __launch_bounds__(...)
 
 struct alignas(16) double2 { double x, y; };
+struct float3 { float x, y, z; };
 struct Dim { unsigned x, y, z; };
 static Dim threadIdx, blockIdx, blockDim, gridDim;
 unsigned char shared_memory[1 << 18] __attribute__((aligned(128)));

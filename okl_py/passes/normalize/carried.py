@@ -19,6 +19,7 @@ from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
 from okl_py.analysis.uniformity import Varies
 from okl_py.diagnostics import RaceError
 from okl_py.passes.compilation import Site
+from okl_py.passes.normalize.tile_loops import without_strides
 from okl_py.passes.one_thread import on_one_thread
 from okl_py.passes.rounding.headers import unfused
 from okl_py.plan import Variant
@@ -87,7 +88,14 @@ class _CarriedVariable:
         if all(access.at in atomic for access in frame.within([loop]) if access.cell is cell):
             return False
         hazards = self._hazards(loop, during=loop)
-        return hazards.between(hazards.whole(loop), hazards.whole(loop)) is not None
+        if hazards.between(hazards.whole(loop), hazards.whole(loop)) is None:
+            return False
+        *header, whole = walk.map_statements((loop,), without_strides)
+        if whole is loop or not isinstance(whole, n.ParallelLoop):
+            return True
+        # In a block-stride loop the iterator is no formula of the position, so the question is put for a plain one.
+        body = walk.rewrite_body(self._site.variant.body, walk.replacing({loop: n.Block(loop.span, (*header, whole))}))
+        return _CarriedVariable(self._site.at(self._site.with_body(*body)), self._symbol, [])._iterations_overlap(whole)
 
     def _reads_of_other_positions(self, loop: n.ParallelLoop) -> list[StaleRead]:
         """For a loop whose every iteration writes the variable, its reads of parts that only other loops write."""
@@ -126,7 +134,9 @@ class _CarriedVariable:
                     return False
         if all(self._is_reached_by_all(statement, loop) for statement in assignments):
             return True
-        repeats = any(isinstance(control, n.Loop) for control in uniformity.controls(assignments[0], loop))
+        # A value that is the same for all positions is so for all the iterations of a @tile that one position takes.
+        controls = uniformity.controls(assignments[0], loop)
+        repeats = any(isinstance(control, n.Loop) and not control.independent for control in controls)
         return len(assignments) == 1 and not repeats
 
     def _is_updated_alike(self, loop: n.ParallelLoop) -> bool:

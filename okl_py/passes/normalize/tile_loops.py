@@ -152,6 +152,21 @@ def _block_stride_loop(loop: n.ParallelLoop, size: n.Expr, count: n.Expr) -> n.P
     return replace(positions, body=(*header, trips), requires=requires)
 
 
+def without_strides(statement: n.Stmt) -> n.Body:
+    """Undoes `_block_stride_loop`, for an analysis that asks about iterations: each gets a position of its own.
+
+    Any other statement stays as it is, and so does a loop whose trips may have to wait for each other.
+    """
+    match statement:
+        case n.ParallelLoop(from_tile=False, body=(*header, n.Loop(independent=True) as trips)):
+            test = trips.condition
+            assert isinstance(test, n.Binary) and isinstance(test.left, n.Variable)
+            body = walk.rewrite_body(trips.body, walk.substituting({statement.iterator: build.ZERO}))
+            whole = replace(statement, iterator=test.left.symbol, distance=test.right, count=test.right, body=body)
+            return *header, whole
+    return (statement,)
+
+
 def _counter_for(loop: n.ParallelLoop, size: n.Expr, count: n.Expr) -> tuple[Type, tuple[n.Require, ...]]:
     """The type of a counter that may pass `count` by almost `size`, and all that the host must then check.
 

@@ -35,6 +35,8 @@ _FIRST_AXIS_ON_A_GPU = 32
 """One warp, whose accesses then fill whole lines of the cache."""
 _FIRST_AXIS_ON_A_CPU = 64
 """Several vectors, so that the loop over them is worth starting."""
+_MOST_POSITIONS_ALONG = (_BLOCK_POSITIONS, _BLOCK_POSITIONS, 64)
+"""NVIDIA's GPUs allow no more than 64 along z."""
 
 
 def choose_tile_sizes(compilation: Compilation, kernel: CompiledKernel) -> CompiledKernel:
@@ -122,7 +124,7 @@ def _sizes_in(site: Site, counts: dict[Span, int]) -> dict[Span, int]:
             room = max(total * block[axis] // math.prod(block), 1)
             needed = max(counts[loop.span] for loop in open_loops if loop.axis == axis)
             size = min(share, _power_of_two_within(room), needed, limits[axis] if limits else total)
-            block[axis] = max(block[axis], size)
+            block[axis] = max(block[axis], min(size, _MOST_POSITIONS_ALONG[axis]))
     return {loop.span: min(block[loop.axis or 0], counts[loop.span]) for loop in open_loops}
 
 

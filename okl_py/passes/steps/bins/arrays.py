@@ -15,7 +15,7 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.reductions import UpdatePlaces, combiner
 from okl_py.analysis.stretches import Stretch, stretch_at, stretches
-from okl_py.diagnostics import Declined
+from okl_py.diagnostics import Declined, Span
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.bins.lengths import Lengths
 from okl_py.tree import build, places, updates, walk
@@ -104,11 +104,19 @@ class Scatters:
         self.reasons: list[str] = []
         """Why each of the other arrays can have no bins."""
         by_kind: dict[Kind, list[n.Atomic]] = {}
+        others: set[Span] = set()
         for update in self._places.updates:
             if (kind := kind_of(site.facts, update)) and not self._may_be_ordered(update):
                 by_kind.setdefault(kind, []).append(update)
+                continue
+            others.add(update.span)
+            if not kind and update.total is None and self._places.space(update) is Space.GLOBAL:
+                place = update.span.position
+                self.reasons.append(f"the update at {place} may go to several arrays, or its pointer is assigned to")
         for kind, members in by_kind.items():
             try:
+                if any(update.span in others for update in members):  # `has_copy` could not tell the two apart.
+                    raise Declined("a macro repeats one of its updates as a reduction")
                 self.found[kind] = self._scatter(kind, members)
             except Declined as reason:
                 self.reasons.append(f"'{kind.pointer.name}' can have none, since {reason}")

@@ -192,12 +192,16 @@ class _Parts(Interleaving):
             return super()._statement(statement, uses)
         if walk.holds_barrier(statement) or self._axis in loops.inner_axes((statement,)):
             raise Declined(f"its positions may part ways at {statement.span.position}")
-        if isinstance(statement, n.If) and statement.body and not statement.otherwise:
+        if isinstance(statement, n.If) and statement.body and self._does_nothing_unless_taken(statement):
             known = self._bounds.at(statement.body[0])
             last = self._bounds.of_term(self._bounds.algebra.term(self._part), known)[1]
             if last + 1 < self._factors[self._axis]:
                 return self._for_the_first(last + 1, statement, uses)
         return super()._statement(statement, uses)
+
+    def _does_nothing_unless_taken(self, branch: n.If) -> bool:
+        """A test such as `count++ < 3 && t < 16` has its effect even at the positions that fail it."""
+        return not branch.otherwise and not any(access.writes for access in self._frame.accesses(branch))
 
     def _for_the_first(self, parts: int, branch: n.If, uses: Mapping[n.Symbol, n.Expr]) -> n.Body:
         """A branch that only a thread's first few positions can take, as that of `t < 16`."""
