@@ -9,7 +9,7 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
 from okl_py.tree import build, ranges, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import BOOL, Scalar
 
 
 def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
@@ -42,6 +42,29 @@ def for_the_host(facts: Facts, form: Linear) -> n.Expr | None:
         return None
     value = facts.on_host(resolved(facts, form.expression()))
     return None if value is None or walk.may_trap(value) else value
+
+
+def may_fail_on_host(expr: n.Expr) -> bool:
+    """Whether the host may refuse a launch for evaluating an expression. It does so wherever C has no value."""
+    parts = (node for node in walk.walk(expr) if isinstance(node, n.Expr) and node.value is None)
+    return walk.may_trap(expr) or any(map(_may_have_no_value, parts))
+
+
+def _may_have_no_value(expr: n.Expr) -> bool:
+    type = expr.type
+    if not (isinstance(type, Scalar) and type.is_integer) or type is BOOL:
+        return False
+    match expr:
+        case n.Binary(op="<<" | ">>", right=count) if not ranges.within(ranges.of(count), (0, type.bits - 1)):
+            return True
+        case n.Binary(op="+" | "-" | "*" | "<<") if type.least < 0:
+            exact = ranges.combine(expr.op, ranges.of(expr.left), ranges.of(expr.right))
+            return not (exact and ranges.within(exact, ranges.of_type(type)))
+        case n.Unary(op="-", operand=operand):
+            return ranges.of(operand)[0] == type.least < 0
+        case n.Cast(operand=operand):
+            return operand.type.is_float
+    return isinstance(expr, n.Builtin) and expr.name not in ("min", "max")
 
 
 def without_unused(body: n.Body, facts: Facts) -> n.Body:

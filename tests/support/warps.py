@@ -11,7 +11,8 @@ import okl_py as okl
 from tests.support import toolchains
 
 _KERNEL = re.compile(r'extern "C" __global__[^{;]*? void (\w+)\((.*?)\) \{', re.DOTALL)
-_NUMBERS = {"int": ctypes.c_int, "long": ctypes.c_long, "long long": ctypes.c_long, "double": ctypes.c_double}
+_NUMBERS = {"int": ctypes.c_int, "long": ctypes.c_long, "long long": ctypes.c_long}
+_NUMBERS |= {"float": ctypes.c_float, "double": ctypes.c_double}
 _FLAGS = "-O1 -ffp-contract=off -std=c++17 -shared -fPIC -fsanitize=bounds -fsanitize-undefined-trap-on-error -w"
 
 

@@ -12,6 +12,7 @@ from functools import reduce
 
 from okl_py.analysis.bounds import Bounds, KnownRanges
 from okl_py.analysis.facts import Facts
+from okl_py.analysis.formulas import may_fail_on_host
 from okl_py.tree import build, ranges, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG
@@ -21,6 +22,7 @@ _MOST_ELEMENTS = 2**20
 _FEW_ELEMENTS = 1024
 """So many bins are cheap, and it is not worth looking for a tighter bound that only the launch knows."""
 _DEEPEST_DEFINITION = 12
+_LONGEST_SHIFT_BITS = 30
 
 
 class Lengths:
@@ -107,9 +109,34 @@ class Lengths:
     def _on_host(self, expr: n.Expr) -> n.Expr | None:
         """An integer as a `long`, if the host can evaluate it even where the nest would not have."""
         value = self._facts.on_host(expr) if expr.type.is_integer else None
-        if value is None or walk.may_trap(value):
-            return None
+        return value and _without_failure(value)
+
+
+def _without_failure(value: n.Expr) -> n.Expr | None:
+    """An integer as a `long` that the host can always work out, and that has its value if that is a likely size.
+
+    The nest may guard `1 << bits` or `nx * ny * nz` against overflow. The host evaluates an estimate outside any guard.
+    """
+    if not may_fail_on_host(value):
         return build.folded(build.converted(value, LONG)) if value.type.size < LONG.size else _clamped(value)
+    if isinstance(value, n.Cast) and value.operand.type.is_float and not may_fail_on_host(value.operand):
+        least, most = (build.literal(float(end), value.operand.type) for end in (0, _MOST_ELEMENTS))
+        below = build.builtin("fmin", most.type, value.operand, most)  # It also stands in for a NaN.
+        return _clamped(build.cast(build.builtin("fmax", most.type, below, least), LONG))
+    parts = [_without_failure(part) if part.type.is_integer else None for part in walk.children(value)]
+    match value, [part and _clamped(part) for part in parts]:
+        case n.Cast(), [n.Expr() as operand]:
+            return operand
+        case n.Binary(op="<<" | ">>" as op), [n.Expr() as left, n.Expr() as count]:
+            count = build.extreme("max", build.extreme("min", count, build.literal(_LONGEST_SHIFT_BITS)), build.ZERO)
+            return _clamped(build.binary(op, left, count))
+        case n.Binary(op="+" | "-" | "*" as op), [n.Expr() as left, n.Expr() as right]:
+            return _clamped(build.binary(op, left, right))
+        case n.Binary(op="/"), [n.Expr() as left, n.Expr(value=int(divisor)) as right] if divisor > 0:
+            return build.binary("/", left, right)
+        case n.Builtin(name="min" | "max" as name), [n.Expr() as left, n.Expr() as right]:
+            return build.extreme(name, left, right)
+    return None
 
 
 def _spelling(expr: n.Expr) -> object:
