@@ -14,7 +14,7 @@ threads, and their statements may be interleaved in any way that keeps the order
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -56,6 +56,30 @@ class Coordinate(NamedTuple):
         return build.subtract(build.converted(self.end, LONG), self.first)
 
 
+class Diagonal(NamedTuple):
+    """An edge across the box. The iterations are where the sum of `rest` and the signed coordinates is not positive."""
+
+    signs: Mapping[n.Symbol, int]
+    rest: n.Expr
+
+    def excess(self, values: Mapping[n.Symbol, n.Expr]) -> n.Expr:
+        total = build.converted(self.rest, LONG)
+        for symbol, sign in self.signs.items():
+            total = (build.add if sign > 0 else build.subtract)(total, values[symbol])
+        return total
+
+    def holds(self, values: Mapping[n.Symbol, n.Expr]) -> n.Expr:
+        return build.binary("<=", self.excess(values), build.ZERO)
+
+    def best(self, ends: Mapping[n.Symbol, tuple[n.Expr, n.Expr]]) -> dict[n.Symbol, n.Expr]:
+        """Given the least and the greatest coordinates in a box, the corner that is an iteration if any point is."""
+        return {symbol: ends[symbol][sign < 0] for symbol, sign in self.signs.items()}
+
+    def worst(self, ends: Mapping[n.Symbol, tuple[n.Expr, n.Expr]]) -> dict[n.Symbol, n.Expr]:
+        """The corner that is an iteration only if all points are."""
+        return {symbol: ends[symbol][sign > 0] for symbol, sign in self.signs.items()}
+
+
 @dataclass(frozen=True)
 class IterationSpace:
     coordinates: tuple[Coordinate, ...]
@@ -66,10 +90,11 @@ class IterationSpace:
     """The host's test that the box is not empty, and that every coordinate is within `MOST_COORDINATE`."""
     facts: Facts
     """The facts of the body."""
+    diagonal: Diagonal | None = None
 
     def with_body(self, body: n.Body, *conditions: n.Expr) -> IterationSpace:
         condition = build.all_of(self.condition, *conditions)
-        return IterationSpace(self.coordinates, body, condition, self.facts.host.of_nest(body))
+        return replace(self, body=body, condition=condition, facts=self.facts.host.of_nest(body))
 
 
 def iteration_space(

@@ -115,6 +115,21 @@ def _tiling(rng, rank):
     return {"block_shape": block, "iterations": [rng.choice([1, 2, 3, 4]) for _ in range(rank)]}
 
 
+def _maybe_triangle(rng, rank, body, chance=0.3):
+    tests = ["j <= i", "j < i", "i + 3 < j", "i + j < nx", "i + j >= depth + 9", "j - 2 > i"]
+    test = rng.choice(tests + ["k <= i"] * (rank == 3))
+    return f"if ({test}) {{\n{body}\n}}" if rank > 1 and rng.random() < chance else body
+
+
+def _around(type, loops, term):
+    """Sums with a second loop around the first."""
+    return [
+        f"for (int q = 0; q < 2; ++q) {{\n{loops}\n}}",
+        f"for (int q = 1; q < depth / 7; ++q) {{\nconst {type} was = SUM / 4;\n{loops}\nSUM -= was + q;\n}}",
+        f"for (int q = 0; q < 3; ++q) for (int r = 0; r < depth / 3; ++r) {{ const int p = 3 * r + q; {term} }}",
+    ]
+
+
 def _stencil(rng, name):
     case, rank, radius = Case(name, rng.choice(["float", "double", "int"])), rng.choice([1, 2, 3, 3]), rng.randint(1, 2)
     names, sizes = "ijk"[:rank], _SIZES[:rank]
@@ -143,6 +158,7 @@ def _stencil(rng, name):
     ]
     body = "\n".join([f"{case.type} sum = {terms};", *rng.sample(extras, rng.randint(0, 2)), rng.choice(stores)])
     bounds = [(each, radius, f"{size} - {radius}") for each, size in zip(names, sizes, strict=True)]
+    body = _maybe_triangle(rng, rank, body)
     case.nest, case.properties = _nest(rng, rng.sample(bounds, rank), body), _tiling(rng, rank)
     return case
 
@@ -182,6 +198,7 @@ def _product(rng, name):
         "size_t p = 0; p < depth; ++p",
     ]
     loops = "\n".join(f"for ({rng.choice(headers)}) {rng.choice(terms)}" for _ in range(rng.choice([1, 1, 2])))
+    loops = rng.choice([loops, loops, *_around(case.type, loops, rng.choice(terms))])
     forms = [
         f"{case.type} sum = 0;\n{loops}\n{c} = sum;",
         f"{case.type} sum = {d} + i;\n{loops}\n{c} = sum > 200 ? sum : 2 * sum - {d};",
@@ -190,7 +207,7 @@ def _product(rng, name):
         loops.replace("SUM", c),
     ]
     coordinates = [("k", 0, "nz")][: rank // 3] + rng.sample([("i", 0, "nx"), ("j", 0, "ny")][:rank], min(rank, 2))
-    case.nest = _nest(rng, coordinates, rng.choice(forms).replace("SUM", "sum"))
+    case.nest = _nest(rng, coordinates, _maybe_triangle(rng, rank, rng.choice(forms).replace("SUM", "sum")))
     if on_tensor_cores:
         block, iterations = rng.choice([[4, 8], [8, 8], [4, 16]]), [rng.choice([2, 4]), rng.choice([2, 4])]
         stage = [rng.choice([4, 8]), rng.choice([2, 3])]
@@ -220,5 +237,6 @@ def _permutation(rng, name):
         f"{out} = {a}; if ({b} > 4) {also} = j;",
     ]
     coordinates = [(index, rng.choice([0, 0, 1]), size) for index, size in rng.sample(sides, rank)]
-    case.nest, case.properties = _nest(rng, coordinates, rng.choice(bodies)), _tiling(rng, 2) | {"stage": True}
+    body = _maybe_triangle(rng, rank, rng.choice(bodies), 0.1)
+    case.nest, case.properties = _nest(rng, coordinates, body), _tiling(rng, 2) | {"stage": True}
     return case

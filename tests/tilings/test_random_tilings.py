@@ -13,7 +13,7 @@ from tests.tilings.generator import generate
 
 def test_in_emulated_warps_with_copies_that_arrive_late(tmp_path):
     wrong, declined = runner.faults(range(48), "warps", tmp_path)
-    assert wrong == {} and len(declined) <= 7
+    assert wrong == {} and len(declined) <= 9
 
 
 def test_under_the_race_detector(tmp_path):

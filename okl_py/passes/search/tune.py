@@ -43,13 +43,13 @@ def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     """The variants for a nest's contest, the most promising first, each with the properties that would force it."""
     settings = _Settings(site)
     rewriter, proposals, proposed = settings.rewriter, settings.proposals(), []
-    for recipe in proposals.contenders():
+    for recipe in islice(proposals.contenders(), _MOST_CONTENDERS - _FEWEST_RANKED_CONTENDERS):
         proposed.append(recipe)
         yield proposals.variant(recipe), rewriter.properties(recipe)
     if site.plan.block is None:
         return  # The model cannot weigh a block whose size it does not know.
     ranked = Search(site, rewriter, settings.forced, settings.choices()).contenders()
-    for recipe in islice(ranked, max(_MOST_CONTENDERS - len(proposed), _FEWEST_RANKED_CONTENDERS)):
+    for recipe in islice(ranked, _MOST_CONTENDERS - len(proposed)):
         if recipe not in proposed:
             yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
 

@@ -1,17 +1,25 @@
 """Which nests are tiled anew, which tilings are proposed, and when the host falls back to the nest as written."""
 
+import re
+
 import numpy as np
 import pytest
 
 import okl_py as okl
 from okl_py.passes.compilation import Site
 from okl_py.passes.search import tune
+from okl_py.passes.steps.retiling.nest import Iterations
 from tests.support import toolchains, warps
 from tests.support.stages import before, nest, start
 
 TILED = "for (int j = 0; j < m; ++j; @tile(16, @outer, @inner)) for (int i = 0; i < n; ++i; @tile(16, @outer, @inner))"
 PRODUCT = "real s = 0; for (int p = 0; p < m; ++p) s += a[p + m * j] * b[i + n * p]; c[i + n * j] = s;"
 STENCIL = "if (j > 0 && j < m - 1) c[i + n * j] = a[i + n * (j - 1)] + a[i + n * (j + 1)] + b[i + n * j];"
+CONTRACTION = (
+    "real s = 0; for (int q = 0; q < 3; ++q) for (int r = 0; r < m; ++r)"
+    " s += a[r + m * (q + 3 * j)] * b[i + n * (r + m * q)]; c[i + n * j] = s;"
+)
+CLAMPED = "real s = 0; for (int d = 0; d < 7; ++d) s += a[i + n * min((int) j + d, m - 1)] / 7; c[i + n * j] = s;"
 TRANSPOSE = "c[j + m * i] = a[i + n * j];"
 SPELLINGS = {
     "tiles": f"{TILED} {{ BODY }}",
@@ -26,7 +34,7 @@ SPELLINGS = {
 
 def kernel(body, spelling="tiles", real="float"):
     parameters = "const int n, const int m, const real *a, const real *b, real *c"
-    body = body.replace("int p", "size_t p") if spelling == "unsigned" else body
+    body = re.sub(r"int ([pr])\b", r"size_t \1", body) if spelling == "unsigned" else body
     return f"typedef {real} real; @kernel void k({parameters}) {{ {SPELLINGS[spelling].replace('BODY', body)} }}"
 
 
@@ -34,10 +42,14 @@ def remarks(text, mode="CUDA", **props):
     return {each["step"]: each for each in okl.translate(text, mode, props).info[0]["optimizations"]}
 
 
-def contenders(text, mode="CUDA"):
+def site_of(text, mode="CUDA"):
     compilation = before("tune", start(text, mode, {"autotune": True}, may_hold_contests=True))
     (found,) = compilation.kernels
-    site = Site(compilation, found, found.nests[0], found.nests[0].variants[0])
+    return Site(compilation, found, found.nests[0], found.nests[0].variants[0])
+
+
+def contenders(text, mode="CUDA"):
+    site = site_of(text, mode)
     assert tune.tune(site).contest
     return (properties for _, properties in tune.contenders(site))
 
@@ -54,7 +66,10 @@ def contenders(text, mode="CUDA"):
             "double",
             {"stage", "iterations"},
         ),
+        (f"if (j <= i) {{ {PRODUCT} }}", "double", {"stage", "iterations", "tensor_cores"}),
+        (CONTRACTION, "double", {"stage", "iterations", "tensor_cores"}),
         (STENCIL, "float", {"iterations"}),
+        (CLAMPED, "float", {"iterations"}),
         (TRANSPOSE, "float", {"stage", "iterations"}),
     ],
 )
@@ -134,3 +149,17 @@ def test_a_flat_nest_whose_last_row_is_short_runs_as_written(tmp_path):
         c, at = np.zeros(count, np.float32), np.arange(count)
         assert program.call("k", 7, count, 0, 0, c) == [symbol] and (c == at % 7 + 100 * (at // 7)).all()
     assert program.call("k", 0, 0, 0, 0, 0) == []
+
+
+def test_a_triangle_stages_no_row_that_has_no_iteration(tmp_path):
+    """Row 0 of `a` has none, so the kernel may be given an array that begins at row 1."""
+    product = "real s = 0; for (int p = 0; p < m; ++p) s += a[p + m * (j - 1)] * b[p + m * i]; c[i + n * j] = s;"
+    text = kernel(f"if (i < j) {{ {product} }}")
+    assert [each.first.value for each in Iterations(site_of(text)).coordinates] == [0, 1]
+    translation = okl.translate(text, "CUDA", {"block_shape": [8, 4], "iterations": [2, 2], "stage": 4})
+    assert "a_staged" in translation.source
+    a, b = np.arange(2 * 20 * 21, dtype=np.float32).reshape(2, 20, 21) % 5
+    c, expected = np.zeros((2, 21, 21), np.float32)
+    expected[1:, :20] = np.tril(a @ b.T)
+    assert warps.Program([translation], tmp_path).call("k", 21, 21, a, b, c) == ["_occa_k_0_tuned"]
+    assert (c == expected).all()

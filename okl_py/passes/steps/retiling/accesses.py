@@ -92,7 +92,22 @@ class Accesses:
             return False
         ends = self.algebra.of(header.start), self.algebra.of(header.bound)
         is_alike = all(not end.wraps and for_the_host(self.facts, end) for end in ends)
-        return is_alike and (header.values is None or len(header.values) > _MOST_SHORT_TRIPS)
+        is_short = header.values is not None and len(header.values) <= _MOST_SHORT_TRIPS
+        return is_alike and (not is_short or self.holds_long_loop(statement))
+
+    def holds_long_loop(self, loop: n.Stmt) -> bool:
+        """Whether each trip of a loop is sure to run a long one."""
+        body = tuple(walk.substatements(loop))
+        return any(map(self.is_long_loop, body)) and not walk.jumps_out(body, n.Continue)
+
+    @cached_property
+    def outer_counters(self) -> set[n.Symbol]:
+        """The counters of the long loops around other ones. All of a block's threads have them at the same values."""
+        found, body = set(), self.space.body
+        while loops := [each for each in body if self.is_long_loop(each) and self.holds_long_loop(each)]:
+            found |= {self.trips(loop)[0] for loop in loops if isinstance(loop, n.Loop)}
+            body = tuple(statement for loop in loops for statement in walk.substatements(loop))
+        return found
 
     def trips(self, loop: n.Loop) -> tuple[n.Symbol, n.Expr, n.Expr]:
         """A long loop's counter, and its first value and count of trips as the host spells them."""

@@ -17,9 +17,14 @@ from okl_py.tree.types import INT, LONG
 
 
 def with_signed_counters(space: IterationSpace) -> IterationSpace:
-    rewritten = [_signed(space, statement) or (statement, build.ONE) for statement in space.body]
-    body = tuple(statement for statement, _ in rewritten)
-    return space if body == space.body else space.with_body(body, *(test for _, test in rewritten))
+    for loop in walk.statements(space.body):
+        if found := _signed(space, loop):
+            return with_signed_counters(_replaced(space, loop, *found))
+    return space
+
+
+def _replaced(space: IterationSpace, old: n.Stmt, new: n.Stmt, test: n.Expr) -> IterationSpace:
+    return space.with_body(walk.rewrite_body(space.body, lambda node: new if node is old else None), test)
 
 
 def _signed(space: IterationSpace, loop: n.Stmt) -> tuple[n.Stmt, n.Expr] | None:

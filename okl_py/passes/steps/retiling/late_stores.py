@@ -12,6 +12,7 @@ a load is legal if the two touch other bytes. Where that is not known the host t
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from okl_py.analysis.formulas import is_formula, resolved
@@ -74,24 +75,31 @@ def _as_store(accesses: Accesses, statement: n.Stmt) -> n.Assign | None:
 
 def _with_running_value(accesses: Accesses) -> IterationSpace | None:
     """The space in which a variable stands for one element that a long loop updates, if there is such an element."""
-    body, everything = accesses.space.body, accesses.within(*accesses.space.body)
-    for loop in body:
-        if not (isinstance(loop, n.Loop) and accesses.is_long_loop(loop)) or walk.jumps_out(loop.body, n.Continue):
-            continue
-        counter, _, trips = accesses.trips(loop)
-        for store in filter(None, (_as_store(accesses, statement) for statement in loop.body)):
-            place, address = store.target, accesses.address(store.target)
-            if not address or accesses.moves_with(place, counter) or not isinstance(place.type, Scalar):
-                continue
-            own = [each for each in everything if _is_same_place(accesses, each.at, place)]
-            apart = accesses.apart(
-                [next(each for each in own if each.at is place)], [each for each in everything if each not in own]
-            )
-            if apart.value != 0 and not any(map(has_effect, everything)):
-                rewritten = _promoted(accesses, place, {each.at for each in own}, own[0].cell.name)
-                if rewritten:
-                    return accesses.space.with_body(rewritten, build.binary(">", trips, build.ZERO), apart)
+    everything = accesses.within(*accesses.space.body)
+    for place, is_reached in _updated_in_loops(accesses, accesses.space.body, ()):
+        own = [each for each in everything if _is_same_place(accesses, each.at, place)]
+        apart = accesses.apart(
+            [next(each for each in own if each.at is place)], [each for each in everything if each not in own]
+        )
+        if apart.value != 0 and not any(map(has_effect, everything)):
+            rewritten = _promoted(accesses, place, {each.at for each in own}, own[0].cell.name)
+            if rewritten:
+                return accesses.space.with_body(rewritten, is_reached, apart)
     return None
+
+
+def _updated_in_loops(accesses: Accesses, body: n.Body, around: Sequence[n.Loop]) -> Iterator[tuple[n.Expr, n.Expr]]:
+    """Each element that long loops store to in every trip, with the host's test that they all have a trip."""
+    headers = [accesses.trips(loop) for loop in around]
+    is_reached = build.all_of(*(build.binary(">", trips, build.ZERO) for _, _, trips in headers))
+    for statement in body:
+        if isinstance(statement, n.Loop):
+            if accesses.is_long_loop(statement) and not walk.jumps_out(statement.body, n.Continue):
+                yield from _updated_in_loops(accesses, statement.body, (*around, statement))
+        elif around and (store := _as_store(accesses, statement)):
+            stays = not any(accesses.moves_with(store.target, counter) for counter, _, _ in headers)
+            if stays and isinstance(store.target.type, Scalar):
+                yield store.target, is_reached
 
 
 def _is_same_place(accesses: Accesses, other: n.Node, place: n.Expr) -> bool:

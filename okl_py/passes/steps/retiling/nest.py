@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from okl_py.analysis.iteration_space import Coordinate
 from okl_py.diagnostics import NOWHERE, Declined
@@ -13,9 +13,10 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.steps.retiling.accesses import Accesses
 from okl_py.passes.steps.retiling.fragments import WARP_SHAPE, Fragments
 from okl_py.passes.steps.retiling.late_stores import LoadsFirst, loads_first
+from okl_py.passes.steps.retiling.long_loops import in_step, innermost_loops, phases_of
 from okl_py.passes.steps.retiling.pipelining import Operand, Pipeline, operands_of
 from okl_py.passes.steps.retiling.reading import space_of
-from okl_py.passes.steps.retiling.registers import in_registers, long_loop, phases_of, with_host_header
+from okl_py.passes.steps.retiling.registers import in_registers
 from okl_py.passes.steps.retiling.shares import Phases, Share
 from okl_py.passes.steps.retiling.staging import Block
 from okl_py.passes.steps.retiling.transposing import Transposition
@@ -51,7 +52,7 @@ class Iterations:
     @cached_property
     def staged_loops(self) -> dict[n.Loop, list[Operand]]:
         """The long loops that have something to stage."""
-        found = filter(None, (long_loop(self.accesses, phase) for phase in phases_of(self.loads_first)[:-1]))
+        found = innermost_loops(self.loads_first)
         return {loop: operands for loop in found if (operands := operands_of(self.accesses, loop))}
 
     @cached_property
@@ -195,20 +196,31 @@ class _Nest:
         return body
 
     def _with_pipelines(self, block: Block) -> n.Body:
-        accesses, phases = self._iterations.accesses, phases_of(self._iterations.loads_first)
-        thread, body = Phases(accesses.space, self._shares, phases), list[n.Stmt]()
-        for phase in phases:
-            loop = long_loop(accesses, phase) if phase is not phases[-1] else None
-            if loop in self._iterations.staged_loops:
-                pipeline = Pipeline(accesses, loop, self._tiling, block, self._site.target)
-                body += pipeline.code(thread, self._fragments() if self._tiling.on_tensor_cores else None)
-                self._shared += pipeline.arrays
-                self._conditions.append(pipeline.condition)
-            elif loop:
-                body.append(with_host_header(accesses, loop, thread.for_each(loop.body, is_guarded=True)))
-            else:
-                body += thread.for_each(phase, is_guarded=True)
-        return *thread.declarations(zeroed=True), *body
+        iteration = self._iterations.loads_first
+        accesses, phases = iteration.accesses, phases_of(iteration)
+        thread = Phases(accesses.space, self._shares, phases)
+        for_each = partial(thread.for_each, is_guarded=True)
+
+        def staged(loop: n.Loop) -> n.Body | None:
+            if loop not in self._iterations.staged_loops:
+                return None
+            pipeline = Pipeline(accesses, loop, self._tiling, block, self._site.target)
+            self._shared += pipeline.arrays
+            self._conditions.append(pipeline.condition)
+            return pipeline.code(thread, self._fragments() if self._tiling.on_tensor_cores else None)
+
+        body = *in_step(accesses, iteration.work, for_each, staged), *for_each(phases[-1])
+        return build.when(self._has_iterations(), (*thread.declarations(zeroed=True), *body))
+
+    def _has_iterations(self) -> n.Expr:
+        """The test that the block's tile does not lie wholly beyond a diagonal edge."""
+        if not (edge := self._iterations.space.diagonal):
+            return build.ONE
+        ends = {
+            share.coordinate: (share.tile_start, build.add(share.tile_start, build.literal(length - 1)))
+            for share, length in zip(self._shares, self._tiling.tile, strict=True)
+        }
+        return edge.holds(edge.best(ends))
 
     def _fragments(self) -> Fragments:
         machine = self._site.target.machine

@@ -11,6 +11,7 @@ from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.grouping.flat_loops import instructions
 from okl_py.passes.steps.retiling.fragments import products_in
+from okl_py.passes.steps.retiling.long_loops import phases_of
 from okl_py.passes.steps.retiling.nest import Iterations
 from okl_py.passes.steps.step import Proposal
 from okl_py.plan import Shape, Target
@@ -150,7 +151,7 @@ def _has_only_products(iterations: Iterations) -> bool:
 
 def _words_of_sums(iterations: Iterations) -> int:
     """The registers that one iteration keeps through its staged loops."""
-    outside = {s.symbol for s in iterations.loads_first.work if isinstance(s, n.Declare)}
+    outside = {s.symbol for phase in phases_of(iterations.loads_first) for s in phase if isinstance(s, n.Declare)}
     kept = outside & walk.symbols_in(*iterations.staged_loops).keys()
     is_modified = iterations.accesses.facts.definitions.is_modified
     return sum(-(-symbol.type.size // REGISTER_BYTES) for symbol in kept if is_modified(symbol))

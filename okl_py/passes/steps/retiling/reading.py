@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from okl_py.analysis.iteration_space import Axis, IterationSpace, iteration_space
 from okl_py.analysis.linear import Algebra
+from okl_py.analysis.triangles import as_triangle
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.positions import at_positions
@@ -29,7 +30,7 @@ def space_of(site: Site) -> IterationSpace:
     body = _with_plain_limits(body, tiles)
     body = at_positions(plan, body, n.Level.OUTER, tiles)
     body = walk.map_statements(at_positions(plan, body, n.Level.INNER, positions), _as_one_threads_own)
-    space = iteration_space(site.facts.host, body, grid, block, iterators)
+    space = as_triangle(iteration_space(site.facts.host, body, grid, block, iterators))
     if not 0 < len(space.coordinates) <= len(loops.AXES):
         raise Declined(f"its iterations have {len(space.coordinates)} coordinates, and a block has 1 to 3")
     if space.condition.value == 0:

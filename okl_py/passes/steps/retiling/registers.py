@@ -28,6 +28,7 @@ from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear, Term
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.steps.retiling.accesses import Accesses
 from okl_py.passes.steps.retiling.late_stores import LoadsFirst
+from okl_py.passes.steps.retiling.long_loops import in_step, phases_of
 from okl_py.passes.steps.retiling.shares import Phases, Share
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -35,28 +36,6 @@ from okl_py.tree.types import CONST, LONG, Scalar
 
 _MOST_UNROLLED_TRIPS = 12
 _MOST_UNROLLED_NODES = 6000
-
-
-def phases_of(iteration: LoadsFirst) -> list[n.Body]:
-    """The work is cut before and after each long loop, which is a phase alone. The last phase has the stores."""
-    phases: list[n.Body] = [()]
-    for statement in iteration.work:
-        is_long = iteration.accesses.is_long_loop(statement)
-        phases[-1:] = [phases[-1], (statement,), ()] if is_long else [(*phases[-1], statement)]
-    return [*filter(None, phases), (*iteration.stores, *iteration.rest)]
-
-
-def long_loop(accesses: Accesses, phase: n.Body) -> n.Loop | None:
-    """The loop that a phase of the work is, if it is a long one."""
-    return phase[0] if phase and isinstance(phase[0], n.Loop) and accesses.is_long_loop(phase[0]) else None
-
-
-def with_host_header(accesses: Accesses, loop: n.Loop, body: n.Body) -> n.Loop:
-    """A long loop around another body, with a header that needs no variable of an iteration."""
-    counter, first, trips = accesses.trips(loop)
-    start = n.Declare(loop.span, counter, build.converted(first, counter.type))
-    test = build.binary("<", build.variable(counter), build.converted(build.add(first, trips), counter.type))
-    return replace(loop, init=(start,), condition=test, body=body)
 
 
 def in_registers(iteration: LoadsFirst, as_written: n.Body, shares: Sequence[Share]) -> n.Body:
@@ -68,10 +47,7 @@ def in_registers(iteration: LoadsFirst, as_written: n.Body, shares: Sequence[Sha
     def for_each(phase: n.Body) -> n.Body:
         return thread.for_each(with_short_loops_unrolled(accesses, phase, pointers.places))
 
-    together: list[n.Stmt] = []
-    for phase in phases[:-1]:
-        loop = long_loop(accesses, phase)
-        together += [with_host_header(accesses, loop, for_each(loop.body))] if loop else for_each(phase)
+    together = in_step(accesses, iteration.work, for_each, lambda loop: None)
     body = *pointers.declarations, *thread.declarations(), *together, *for_each(phases[-1])
     return body if thread.all_exist.value else (n.If(NOWHERE, thread.all_exist, body, thread.one_by_one(as_written)),)
 

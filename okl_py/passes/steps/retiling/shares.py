@@ -48,6 +48,10 @@ class Share(NamedTuple):
     def first(self) -> n.Expr:
         return build.add(self.tile_start, self.offset)
 
+    @property
+    def last(self) -> n.Expr:
+        return build.add(self.first, self.past_first(build.literal(self.iterations - 1)))
+
     def past_first(self, part: n.Expr | None = None) -> n.Expr:
         """How far one of the iterations is from the first. The default is the one that the counter stands for."""
         part, run, gap = part or build.variable(self.part), build.literal(self.run), build.literal(self.gap)
@@ -68,7 +72,7 @@ class Phases:
     """Writes the phases of a thread. It must be given the statements of an iteration in their order."""
 
     def __init__(self, space: IterationSpace, shares: Sequence[Share], phases: Sequence[n.Body]) -> None:
-        self.shares, self._facts = shares, space.facts
+        self.shares, self._facts, self._diagonal = shares, space.facts, space.diagonal
         self._repeated = [share for share in reversed(shares) if share.iterations > 1]
         self._formulas = self._find_formulas(space)
         self._arrays: dict[n.Symbol, n.Symbol] = {}
@@ -105,12 +109,17 @@ class Phases:
     @property
     def exists(self) -> n.Expr:
         """The test, inside a phase, that the current iteration is within the bounds."""
-        return build.all_of(*(share.holds(*[build.variable(share.coordinate)] * 2) for share in self.shares))
+        return self._all_exist({each.coordinate: (build.variable(each.coordinate),) * 2 for each in self.shares})
 
     @property
     def all_exist(self) -> n.Expr:
-        lasts = [build.add(share.first, share.past_first(build.literal(share.iterations - 1))) for share in self.shares]
-        return build.all_of(*(share.holds(share.first, last) for share, last in zip(self.shares, lasts, strict=True)))
+        return self._all_exist({share.coordinate: (share.first, share.last) for share in self.shares})
+
+    def _all_exist(self, ends: Mapping[n.Symbol, tuple[n.Expr, n.Expr]]) -> n.Expr:
+        tests = [share.holds(*ends[share.coordinate]) for share in self.shares]
+        if edge := self._diagonal:
+            tests.append(edge.holds(edge.worst(ends)))
+        return build.all_of(*tests)
 
     def with_formulas(self, phase: n.Body) -> n.Body:
         """A phase with just those of the formulas that it uses."""

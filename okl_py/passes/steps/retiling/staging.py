@@ -92,10 +92,15 @@ def barrier() -> n.Stmt:
 
 
 def for_any_thread(accesses: Accesses, place: n.Expr, *counters: n.Symbol) -> n.Expr | None:
-    """A regular place as another thread can spell it: by the coordinates, some counters and the host's values."""
+    """A regular place as another thread can spell it: by the coordinates, some counters and the host's values.
+
+    A sweep goes on past a diagonal edge, so it cannot take a place that moves with both of the edge's coordinates.
+    """
     place = resolved(accesses.facts, place)
-    known = {*accesses.facts.host.symbols, *counters, *(each.symbol for each in accesses.space.coordinates)}
-    return place if walk.symbols_in(place).keys() <= known else None
+    coordinates = (each.symbol for each in accesses.space.coordinates)
+    known = {*accesses.facts.host.symbols, *counters, *accesses.outer_counters, *coordinates}
+    used, edge = walk.symbols_in(place).keys(), accesses.space.diagonal
+    return place if used <= known and not (edge and edge.signs.keys() <= used) else None
 
 
 def by_address(accesses: Accesses, places: Sequence[n.Expr]) -> list[list[n.Expr]]:
