@@ -46,6 +46,23 @@ def test_the_checker_finds_no_fault():
     check(toolchains.device("Check"), {"compiler_flags": "-O0"})
 
 
+def test_a_place_with_a_call_or_an_effect_is_evaluated_once(device):
+    text = """int cell(const int i) { return i % 2; }
+    @kernel void k(const int n, const float3 *v, float3 *f, float3 *own, int *steps) {
+      for (int i = 0; i < n; ++i; @tile(32, @outer, @inner)) {
+        int at = 2, mine = i;
+        @atomic f[cell(i)] += v[i];
+        @atomic f[at++] -= 2;
+        steps[i] = at + (own[mine++] *= v[i]).x;
+        steps[i] += mine - i;
+    } }"""
+    v, f = np.arange(150, dtype=np.float32).reshape(50, 3), np.ones((3, 3), np.float32)
+    own, steps = np.full((50, 3), 2, np.float32), np.zeros(50, np.int32)
+    device.buildKernelFromString(text, "k")(50, v, f, own, steps)
+    np.testing.assert_array_equal(f, [1 + v[::2].sum(0), 1 + v[1::2].sum(0), [-99] * 3])
+    assert (own == 2 * v).all() and (steps == 4 + 2 * v[:, 0]).all()
+
+
 def test_the_gpus_compilers_take_them(tmp_path):
     assert "_occa_k_2" in toolchains.compile_cuda(okl.translate(UPDATES, "CUDA").source).ptx
     assert "_occa_k_2" in toolchains.compile_hip(okl.translate(UPDATES, "HIP").source, tmp_path)

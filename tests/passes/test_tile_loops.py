@@ -27,6 +27,10 @@ LOOPS = [
       for (int t = 0; t < 2; ++t; @inner) b[100 * g + 2 * i + t] = s[i][1 - t]; }}""",
     """for (int j = 0; j < n; ++j; @tile(2, , @inner(0))) for (int i = j; i < 20; ++i; @tile(3, , @inner(1)))
       b[100 * g + 20 * j + i] = i - j;""",
+    f"const int wide = 2; for (int i = 0; i < 45; ++i; @tile(wide * n, , @inner)) {OUT};",
+    f"int last = 0; {STRIDED} if (i == 9 * n - 1) last = a[i] + g + 1; b[g] = last;",
+    f"int found = 0; {STRIDED} if (a[i] + 10 * i == a[9 * g] + 90 * g) found = 1; b[g] = found;",
+    f"int row[45]; {STRIDED} row[i] = a[i]; {STRIDED} b[100 * g + i] = row[44 - i];",
 ]
 KERNELS = "".join(nest(body).replace("void k(", f"void k{at}(") for at, body in enumerate(LOOPS))
 
@@ -55,6 +59,14 @@ def test_the_checker_finds_no_fault_in_them(tmp_path):
 
 def test_their_cuda_output_is_right(tmp_path):
     check_loops(warps.Program([okl.translate(KERNELS, "CUDA", all_steps_off())], tmp_path).call, tmp_path)
+
+
+def test_a_header_that_the_host_cannot_check_is_right_when_tiles_are_grouped(tmp_path):
+    text = nest(LOOPS[2])
+    a, (actual, wanted) = np.random.default_rng(0).integers(0, 10, 50, np.int32), np.zeros((2, 500), np.int32)
+    warps.Program([okl.translate(text, "CUDA", {"pack": 2, "coarsen": 2})], tmp_path).call("k", 5, a, actual)
+    plain_c.call(plain_c.library(text, tmp_path)["k"], 5, a, wanted)
+    assert wanted.any() and (actual == wanted).all()
 
 
 def test_each_position_runs_through_its_own_iterations():
@@ -121,6 +133,7 @@ INNER = "for (int t = 0; t < %s; ++t; @inner)"
         (opened("k") + opened("j") + opened("i"), (32, 4, 2)),
         (opened("j") + opened("i", roles=", @inner"), (32, 8, 1)),
         (opened("j", roles="@outer(0), @inner(0)") + opened("i", 3, "@outer(1), @inner(1)"), (64, 3, 1)),
+        (opened("i", roles="@outer(0), @inner(2)"), (1, 1, 64)),
         (opened("i") + INNER % 7, (7, 32, 1)),
         (opened("i") + INNER % 1000, (1000, 1, 1)),
         (opened("i") + INNER % "min(n, 64)", None),
@@ -164,6 +177,8 @@ def each(tile, body="b[i] = 1;"):
         (each("8, @inner", "b[i++] = 1;"), "cannot assign to 'i', the iterator"),
         (each("8, , @inner", "if (a[i]) break;"), "break cannot leave"),
         (each("8, , @inner", "b[g] += i;"), "mark the update with @reduce"),
+        ("int v = 0;" + each("8, , @inner", "if (i % 8 == 3) v += i;") + "b[g] = v;", "from another iteration"),
+        ("int v = 0;" + each("8, , @inner", "if (i < 2) v = i;") + "b[g] = v;", "from another iteration"),
         (each("0, @inner"), r"only in @tile\(0, @outer, @inner\) and @tile\(0, , @inner\)"),
         (each("0, , @inner, check=false"), "how far check=false runs"),
         (each("0, , @inner", "b[i] = 1; @barrier;"), "without a @barrier"),

@@ -67,9 +67,9 @@ def _by_components(context: Context, statement: n.Stmt, reduces: bool) -> n.Stmt
 
     A compound assignment to a vector has that form too.
     """
-    match statement:
-        case n.Evaluate(expr=n.Assign(target=n.Expr(type=Vector() as type) as target, source=n.Call() as call)):
-            operands = [each for each in call.arguments if not same(each, target)]
+    match context.spelt_out.get(statement.expr, statement.expr) if isinstance(statement, n.Evaluate) else None:
+        case n.Assign(target=n.Expr(type=Vector() as type) as target, source=n.Call() as call):
+            operands = [each for each in call.arguments if not (each is target or same(each, target))]
         case _:
             return None
     if call.function not in context.by_components or (len(call.arguments), len(operands)) != (2, 1):

@@ -94,6 +94,8 @@ class Context:
         """The helpers that stand for vector operations and for the library, by name and the type that they are for."""
         self.sums: dict[n.Expr, tuple[str, n.Expr, n.Expr]] = {}
         """For each `+=` or `-=` of a complex place, its operator, target and operand, in case it is to be atomic."""
+        self.spelt_out: dict[n.Expr, n.Assign] = {}
+        """For each `x += e` on a vector that a helper makes, the `x = x + e` that it stands for, for the same use."""
         self.by_components: set[n.Function] = set()
         """The generated helpers that do the same to each component of their vectors."""
         self.has_foreign_header = False

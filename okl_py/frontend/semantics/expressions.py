@@ -12,7 +12,7 @@ from okl_py.frontend.semantics import calls, comma_subscripts, conversions, init
 from okl_py.frontend.semantics.context import Context
 from okl_py.frontend.syntax import Syntax, is_rule
 from okl_py.frontend.terminals import NUMBER_HINTS
-from okl_py.tree import build, places, walk
+from okl_py.tree import build, places, updates
 from okl_py.tree import nodes as n
 from okl_py.tree import types as t
 from okl_py.tree.arithmetic import COMPARISONS
@@ -120,9 +120,12 @@ def _assignment(context: Context, syntax: Syntax) -> n.Expr:
         return update
     result = conversions.assignable(context, _operate(context, op, target, source, sign), target.type)
     if isinstance(target.type, t.Vector):
-        if any(isinstance(part, n.Assign | n.Increment | n.Call | n.Foreign) for part in walk.walk(target)):
-            raise TranslationError("the target of a vector's compound assignment can have no side effects", sign)
-        return n.Assign(target.span, target.type, None, "", target, result)
+        assignment = n.Assign(target.span, target.type, None, "", target, result)
+        if updates.is_repeatable(target):
+            return assignment
+        update = numbers.updated(context, target, source, lambda old, value: _operate(context, op, old, value, sign))
+        context.spelt_out[update] = assignment
+        return update
     return n.Assign(target.span, target.type, None, op, target, source)
 
 

@@ -101,6 +101,36 @@ def test_a_total_in_the_same_array_goes_past_the_bins(tmp_path):
     assert h.tolist() == [*np.bincount(x & 7, minlength=200), 1800]
 
 
+def test_a_total_that_a_macro_spells_like_the_scattered_update_misses_the_bins(tmp_path):
+    macro = "#define BOTH(update) { const unsigned char b = x[i]; update } { const int b = 300; update }\n"
+    x, h = np.arange(900, dtype=np.int32), np.zeros(301, np.int32)
+    emulated(macro + flat("BOTH(@reduce h[b] += 1;)"), tmp_path, {"bins": True})(900, 0, x, h)
+    assert h.tolist() == [*np.bincount(x & 255, minlength=300), 900]
+
+
+@pytest.mark.parametrize(
+    ("index", "bins"),
+    [
+        ("x[i] & ((1 << m) - 1)", 32),
+        ("x[i] & (~0u >> (32 - m))", 32),
+        ("x[i] % (m * m * m)", 125),
+        ("x[i] % (int) (100.0f / m)", 20),
+    ],
+)
+def test_a_length_that_the_nest_would_not_work_out_refuses_no_launch(index, bins, tmp_path):
+    call = emulated(flat(f"if (m > 0 && m < 10) @atomic h[{index}] += 1;"), tmp_path, {"bins": 125})
+    x, h = np.arange(4000, dtype=np.int32), np.zeros(bins, np.int32)
+    for guarded in (0, -4, 31, 40, 2**31 - 1, -(2**31)):
+        call(4000, guarded, x, h)
+    assert call(4000, 5, x, h) == TUNED and (h == 4000 // bins).all()
+    assert call(4000, 9, x, np.zeros(729, np.int32)) == (TUNED if bins == 20 else AS_WRITTEN)
+
+
+def test_the_remark_says_that_a_pointer_is_in_the_way():
+    text = f"@kernel void k(const int n, const int *x, int *h) {{ h += 5; {FLAT} @atomic h[x[i] & 7] += 1; }}"
+    assert "its pointer is assigned to" in remark(text, properties={"bins": True})["reason"]
+
+
 @pytest.mark.parametrize("reading", ["y[i] = seen[i];", "@atomic y[i] += seen[i];"])
 def test_a_launch_whose_other_array_is_the_counts_runs_as_written(reading, tmp_path):
     text = flat(f"@atomic h[x[i] & 63] += 5; {reading}", "const int *x, int *h, const int *seen, int *y")

@@ -102,6 +102,21 @@ def test_what_all_positions_do_alike_is_still_done_for_each(tmp_path):
     assert (a == 32).all() and (b == sum(range(32))).all()
 
 
+@pytest.mark.parametrize("count", ["own++ < 9", "counted(&own)"])
+def test_a_test_has_its_effect_at_the_positions_that_cannot_pass_it(count, tmp_path):
+    body = f"@exclusive int own = 0; T{{ if ({count} && t < 8) a[32 * g + t] = 7; }} T{{ b[32 * g + t] = own; }}"
+    text = nest(body, before="bool counted(int *count) { return ++*count; }")
+    program, (a, b) = warps.Program([okl.translate(text, "CUDA", {"positions": 4})], tmp_path), np.zeros((2, 64), "i")
+    assert program.call("k", 2, a, b) == ["_occa_k_0_tuned"]
+    assert a.tolist() == ([7] * 8 + [0] * 24) * 2 and (b == 1).all()
+
+
+def test_a_constant_may_be_infinite():
+    text = normalise(256).replace("float top = -INFINITY", "const float low = -INFINITY; float top = low")
+    source = okl.translate(text.replace("/ sum", "* sum"), "CUDA").source
+    assert "__uint_as_float(0xff800000U)" in source and "div." not in toolchains.compile_cuda(source).ptx
+
+
 def test_random_rows_in_the_emulator(tmp_path):
     seeded.assert_all_right([rows.Case(seed) for seed in range(12)], tmp_path)
 
