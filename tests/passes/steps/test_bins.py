@@ -118,7 +118,7 @@ def test_a_total_that_a_macro_spells_like_the_scattered_update_misses_the_bins(t
     ],
 )
 def test_a_length_that_the_nest_would_not_work_out_refuses_no_launch(index, bins, tmp_path):
-    call = emulated(flat(f"if (m > 0 && m < 10) @atomic h[{index}] += 1;"), tmp_path, {"bins": 125})
+    call = emulated(flat(f"if (m > 0 && m < 15) @atomic h[{index}] += 1;"), tmp_path, {"bins": 125})
     x, h = np.arange(4000, dtype=np.int32), np.zeros(bins, np.int32)
     for guarded in (0, -4, 31, 40, 2**31 - 1, -(2**31)):
         call(4000, guarded, x, h)
