@@ -15,8 +15,9 @@ from benchmarks.textbook import measuring, report
 from benchmarks.textbook.cases import CASES, RAGGED, SPELLINGS
 from benchmarks.textbook.held_out import HELD_OUT
 from benchmarks.textbook.measuring import BASELINE, DEFAULT, Setup
+from benchmarks.textbook.relatives import RELATIVES
 
-GROUPS = {"first tries": CASES, "ragged": RAGGED, "spellings": SPELLINGS, "held out": HELD_OUT}
+GROUPS = {"first tries": CASES, "ragged": RAGGED, "spellings": SPELLINGS, "relatives": RELATIVES, "held out": HELD_OUT}
 EVERY_CASE = {name: case for cases in GROUPS.values() for name, case in cases.items()}
 
 
