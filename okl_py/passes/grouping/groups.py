@@ -86,6 +86,11 @@ def limit_for(members: n.Expr, size: int) -> n.Expr | None:
     return None if members.value is not None and members.value % size == 0 else members
 
 
+def is_whole(groups: Iterable[Group], guards: Iterable[n.Expr]) -> n.Expr:
+    """Whether every member exists on each axis, and the `guards` hold."""
+    return build.all_of(*(group.is_full for group in groups), *guards)
+
+
 def whole_or_one_by_one(
     site: Site,
     groups: Sequence[Group],
@@ -99,15 +104,15 @@ def whole_or_one_by_one(
     stands for a member, and returns that member's work with all its tests. Few groups go that way, so on a GPU the
     loops stay rolled, which saves code and registers.
     """
-    is_whole = build.all_of(*(group.is_full for group in groups), *guards)
-    if is_whole.value:
+    test = is_whole(groups, guards)
+    if test.value:
         return whole
     counters = [n.Symbol(group.counter_name, INT) for group in groups]
     span, pragmas = site.plan.span, ["unroll 1"] if site.runs_threads else []
     one_by_one = one([build.variable(counter) for counter in counters])
     for group, counter in zip(groups, counters, strict=True):
         one_by_one = (group.one_by_one(counter, one_by_one, span, *pragmas),)
-    return (n.If(span, is_whole, whole, one_by_one),)
+    return (n.If(span, test, whole, one_by_one),)
 
 
 def before_next_tile(plan: LaunchPlan, target: Target, has_shared_data: bool) -> n.Body:

@@ -1,0 +1,102 @@
+"""Interleaves a group at the edge of the grid, which lacks some members or fails some guards.
+
+One by one, such a group shares no load and takes several times as long as a whole one. That matters in a grid with
+several axes, whose edges are whole rows of groups. So the work of one tile `e`,
+
+    double sum = 0;
+    for (j = 0; j < n; ++j) sum += D[j] * u[e][j];
+    v[e] = sum;
+
+becomes, for a group of 4 that may reach past the tile `last`,
+
+    for (copy = 0; copy < 4; ++copy) sum[copy] = 0;
+    for (j = 0; j < n; ++j)
+      for (copy = 0; copy < 4; ++copy) sum[copy] += D[j] * u[min(first + copy, last)][j];
+    for (copy = 0; copy < 4; ++copy)
+      if (first + copy <= last) v[first + copy] = sum[copy];
+
+A missing member repeats the work of the last tile, in variables of its own, so the loop needs no test for it. That is
+legal as long as the group has written nothing but its own variables: the member then reads what the last tile reads,
+and can go wrong nowhere that tile does not. From the first statement that may write global memory or print, and in
+all of any loop around that, only the members that exist do anything. The source's own guards stay throughout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from okl_py.passes.compilation import Site
+from okl_py.passes.grouping import grids
+from okl_py.passes.grouping.groups import Group
+from okl_py.passes.grouping.interleave import Axes, Interleaving, Uses, _Run
+from okl_py.tree import build, loops, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, Space
+
+Rolled = Callable[[Site, n.Body], n.Body]
+
+
+def interleaved_edge(
+    site: Site, groups: Mapping[int, Group], tiles: Mapping[int, n.Symbol], whole: Interleaving, rolled: Rolled
+) -> n.Body | None:
+    """The work of any group, or None if those that are not whole do as well to run their members one by one.
+
+    `site` has a grid of `tiles` around the work of one, with its guards. `whole` has interleaved that without them.
+    The loops stay rolled, so that this code does not decide how many registers the device kernel takes.
+    """
+    has_long_edges = sum(count.value != 1 for count in site.plan.tiles) > 1
+    if not (site.runs_threads and has_long_edges and whole.common_arrays):
+        return None
+    body = rolled(site, walk.parallel_loops(site.variant.body)[len(tiles) - 1].body)
+    edge = _Edge(site.at(replace(site.variant, body=grids.over_grid(site.plan, tiles, body))), groups, tiles, rolled)
+    if not edge.takes_shared_data_of(whole):
+        return None
+    work = edge.body(body)
+    return (*edge.definitions, *work) if edge.common_arrays.keys() >= whole.common_arrays.keys() else None
+
+
+class _Edge(Interleaving):
+    """It counts on `Interleaving` to make its code in the order in which that runs."""
+
+    def __init__(self, site: Site, groups: Mapping[int, Group], tiles: Mapping[int, n.Symbol], rolled: Rolled) -> None:
+        super().__init__(site, groups, tiles, (), rolled)
+        self.definitions: list[n.Stmt] = []
+        self._exists: dict[int, n.Expr] = {}
+        """For each axis along which a group may be short, whether the current member exists."""
+        self._members: dict[n.Symbol, n.Expr] = {}
+        """The current member's own number on those axes."""
+        self._may_have_written = False
+        """Whether the group may have changed anything but its own variables, by the code that is being made."""
+        for axis, group in groups.items():
+            if group.limit is not None:
+                number = build.subtract(build.converted(group.limit, INT), build.ONE)
+                definition, last = build.define(f"last_tile_{loops.AXES[axis]}", number)
+                self.definitions.append(definition)
+                member = self._members[tiles[axis]] = self._uses[tiles[axis]]
+                self._exists[axis] = build.binary("<=", member, last)
+                self._uses[tiles[axis]] = build.extreme("min", member, last)
+
+    def takes_shared_data_of(self, whole: Interleaving) -> bool:
+        """Use the same copies of the `@shared` variables, unless the guards make one differ between more members."""
+        self._uses |= {symbol: self._current_copy(copies, symbol) for symbol, copies in whole._shared.items()}
+        return all(self._axes(symbol) == whole._axes(symbol) for symbol in whole._shared)
+
+    def _note_writes(self, statements: Iterable[n.Stmt]) -> None:
+        written = {access.cell.space for access in self._frame.within(tuple(statements)) if access.writes}
+        self._may_have_written |= not written <= {Space.PRIVATE, Space.SHARED}
+
+    def _run(self, run: _Run, later: list[dict[n.Symbol, None]], uses: dict[n.Symbol, n.Expr]) -> n.Body:
+        self._note_writes(run.statements)
+        return super()._run(run, later, uses)
+
+    def _statement(self, statement: n.Stmt, uses: dict[n.Symbol, n.Expr]) -> n.Body:
+        if self._axes(statement) or isinstance(statement, n.Loop):  # Otherwise each part of it comes by in its turn.
+            self._note_writes([statement])
+        return super()._statement(statement, uses)
+
+    def _for_each(self, axes: Axes, body: n.Body, uses: Uses) -> n.Body:
+        if self._may_have_written and body:
+            exists = build.all_of(*(walk.copy(self._exists[axis]) for axis in axes if axis in self._exists))
+            body, uses = build.when(exists, body, body[0].span), {**uses, **self._members}
+        return super()._for_each(axes, body, uses)
