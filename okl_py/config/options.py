@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -62,6 +63,8 @@ class Options:
     stage: tuple[int, ...] | None = None
     coarsen: tuple[int, ...] = (0,)
     pack: int = 0
+    positions: int = 0
+    bins: int | None = None
     unroll_trips: int = 0
     pad: int | None = None
     prefetch: bool | None = None
@@ -70,6 +73,7 @@ class Options:
     tensor_cores: bool | None = None
     fp_contract: bool = True
     reassociate: bool = False
+    fast_math: bool = False
     autotune: bool | str | None = None
     cluster: tuple[int, ...] | None = None
     persistent: bool = False
@@ -207,6 +211,13 @@ def _integer(least: int) -> Callable[[Any], int]:
     return read
 
 
+def _boolean_or_count(value: Any) -> int:
+    try:
+        return _boolean(value) if value in (True, False) else _integer(2)(value)
+    except ValueError:
+        raise ValueError("true, false or a count") from None
+
+
 def _sizes(value: Any) -> tuple[int, ...]:
     sizes = value if isinstance(value, list | tuple) else [value]
     if not 1 <= len(sizes) <= 3:
@@ -223,7 +234,10 @@ def _factors(value: Any) -> tuple[int, ...]:
 
 def _staging(value: Any) -> tuple[int, ...]:
     """The trips and the buffers. Zero leaves either to the step."""
-    return (0, 0) if value is True else (*_factors(value), 0)[:2]
+    with suppress(ValueError):
+        if len(numbers := (0,) if value is True else _factors(value)) <= 2:
+            return (*numbers, 0)[:2]
+    raise ValueError("true, a count of trips, or a list of that and a count of buffers")
 
 
 def _or_off(reader: Callable[[Any], tuple[int, ...]]) -> Callable[[Any], tuple[int, ...]]:
@@ -298,6 +312,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "stage": _or_automatic(_or_off(_staging)),
     "coarsen": _factors,
     "pack": _integer(0),
+    "positions": _integer(0),
+    "bins": _or_automatic(_boolean_or_count),
     "unroll_trips": _integer(0),
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),
@@ -306,6 +322,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tensor_cores": _or_automatic(_boolean),
     "fp_contract": _boolean,
     "reassociate": _boolean,
+    "fast_math": _boolean,
     "autotune": _or_automatic(_choice(True, False, "background")),
     "cluster": _sizes,
     "persistent": _boolean,

@@ -22,6 +22,9 @@ GPUS = ("CUDA", "HIP", "OpenCL")
 ALL_OFF = all_steps_off() | {"vectorize": 1, "interchange": False}
 GOLDENS = {
     # step: (source, properties, the modes on which it applies)
+    "block_shape": ("smooth", {"block_shape": [128, 2]}, GPUS),
+    "iterations": ("smooth", {"iterations": [1, 4]}, GPUS),
+    "stage": ("product", {"iterations": [4, 4], "stage": True}, GPUS),
     "coarsen": ("operator", {"coarsen": 2}, GPUS),
     "pack": ("operator", {"pack": 3}, GPUS),
     "tensor_cores": ("operator", {"tensor_cores": True, "pack": 8}, ("CUDA",)),
@@ -29,10 +32,13 @@ GOLDENS = {
     "post_updates": ("operator", {"post_updates": True}, ("CUDA",)),
     "unroll_trips": ("operator", {"unroll_trips": 16}, GPUS),
     "min_blocks": ("operator", {"min_blocks": 4, "pack": 3}, ("CUDA", "HIP")),
+    "positions": ("norms", {"positions": 4}, GPUS),
+    "bins": ("histogram", {"bins": True}, GPUS),
     "unroll": ("columns", {}, GPUS),
     "pad": ("columns", {"pad": 1}, GPUS),
     "vectorize": ("scale", {"vectorize": 4}, GPUS),
     "reduce": ("dot", {}, GPUS),
+    "reduce_rows": ("normalised_rows", {"fast_math": True}, GPUS),
     "interchange": ("strided", {"interchange": True}, ("Serial",)),
     "specialize": ("rows", {}, GPUS),
 }
