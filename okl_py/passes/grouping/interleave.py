@@ -37,7 +37,7 @@ Uses = Mapping[n.Symbol, n.Expr]
 
 
 @dataclass
-class _Run:
+class Run:
     """Consecutive simple statements that differ along the same axes, and so can share their loops over copies."""
 
     axes: Axes
@@ -107,12 +107,20 @@ class Interleaving:
         """The first copy of each `@shared` variable, which serves code that takes one tile at a time."""
         return {s: one_copy(copies, [build.ZERO] * len(self._axes(s))) for s, copies in self._shared.items()}
 
+    def adopt_shared(self, other: Interleaving) -> bool:
+        """Use the `@shared` copies of another interleaving of the same group, if they differ along the same axes."""
+        if any(self._axes(symbol) != other._axes(symbol) for symbol in other._shared):
+            return False
+        self._shared = other._shared
+        self._uses |= {symbol: self._current_copy(copies, symbol) for symbol, copies in self._shared.items()}
+        return True
+
     def body(self, body: n.Body, uses: Uses | None = None) -> n.Body:
         uses, items = dict(uses or self._uses), self._in_runs(body)
-        mentioned = [walk.symbols_in(*(item.statements if isinstance(item, _Run) else [item])) for item in items]
+        mentioned = [walk.symbols_in(*(item.statements if isinstance(item, Run) else [item])) for item in items]
         result: list[n.Stmt] = []
         for at, item in enumerate(items):
-            if isinstance(item, _Run):
+            if isinstance(item, Run):
                 result += self._run(item, mentioned[at + 1 :], uses)
             else:
                 result += self._statement(item, uses)
@@ -141,9 +149,9 @@ class Interleaving:
             )
         return body
 
-    def _in_runs(self, body: n.Body) -> list[_Run | n.Stmt]:
+    def _in_runs(self, body: n.Body) -> list[Run | n.Stmt]:
         """The body, with its simple statements that differ between tiles gathered into runs."""
-        items: list[_Run | n.Stmt] = []
+        items: list[Run | n.Stmt] = []
         for statement in body:
             axes, last = self._axes(statement), items[-1] if items else None
             is_simple = isinstance(statement, n.Evaluate | n.Atomic | n.Declare) and not getattr(
@@ -151,22 +159,22 @@ class Interleaving:
             )
             if not (axes and is_simple):
                 # A common definition need not end a run, since nothing that the run changes can go into it.
-                goes_first = is_simple and isinstance(last, _Run) and self._may_precede(statement, last)
+                goes_first = is_simple and isinstance(last, Run) and self._may_precede(statement, last)
                 items.insert(len(items) - 1 if goes_first else len(items), statement)
-            elif isinstance(last, _Run) and last.axes == axes and not self._would_hold_up(statement, last):
+            elif isinstance(last, Run) and last.axes == axes and not self._would_hold_up(statement, last):
                 last.statements.append(statement)
             else:
-                items.append(_Run(axes, [statement]))
+                items.append(Run(axes, [statement]))
         return items
 
-    def _may_precede(self, statement: n.Stmt, run: _Run) -> bool:
+    def _may_precede(self, statement: n.Stmt, run: Run) -> bool:
         return (
             self._has_no_output(run)
             and isinstance(statement, n.Declare)
             and not any(a.writes for a in self._frame.accesses(statement))
         )
 
-    def _would_hold_up(self, statement: n.Stmt, run: _Run) -> bool:
+    def _would_hold_up(self, statement: n.Stmt, run: Run) -> bool:
         """Whether the compiler would have to keep the next copy's loads behind this copy's store, or its use of one."""
         earlier = [
             each.symbol for each in run.statements if isinstance(each, n.Declare) and each.symbol in self._loaded
@@ -179,7 +187,7 @@ class Interleaving:
         loads = {access.cell for access in self._frame.within(run.statements) if not access.writes}
         return any(load.may_alias(store) for load in loads for store in stores)
 
-    def _run(self, run: _Run, later: list[dict[n.Symbol, None]], uses: dict[n.Symbol, n.Expr]) -> n.Body:
+    def _run(self, run: Run, later: list[dict[n.Symbol, None]], uses: dict[n.Symbol, n.Expr]) -> n.Body:
         """`later` has the variables that each later item of the same body mentions. This adds to `uses`."""
         before: list[n.Stmt] = []
         inside: list[n.Stmt] = []
@@ -201,7 +209,7 @@ class Interleaving:
             run.axes, tuple(inside), uses
         )
 
-    def _has_no_output(self, run: _Run) -> bool:
+    def _has_no_output(self, run: Run) -> bool:
         """Nothing may move ahead of a run that prints or asserts."""
         return not any(access.cell is OUTPUT for access in self._frame.within(run.statements))
 
@@ -233,7 +241,7 @@ class Interleaving:
         return loads
 
     def _note_common(self, statement: n.Stmt) -> None:
-        """Add to `common_arrays`, which only the remark reads."""
+        """Add to `common_arrays`."""
         updated = statement.target if isinstance(statement, n.Atomic) else None
         for cell, writes, at in self._frame.accesses(statement):
             if writes or at is updated or not cell.is_memory or cell.name in self.common_arrays:

@@ -17,7 +17,7 @@ becomes, with `coarsen: 4` and `e` standing for `first + copy`,
 It is legal because tiles are independent: any interleaving that keeps the order within each tile computes the same.
 Each tile has its own copy of every variable that may differ between them (see grouping/interleave.py). The interleaved
 code has no guards, and runs only for a group in which all of them hold (see grouping/guards.py). In a grid with
-several axes the other groups are many, and are interleaved too (see grouping/short_groups.py).
+several axes the other groups are many, and are interleaved too where they can share loads (see grouping/edges.py).
 """
 
 from __future__ import annotations
@@ -33,11 +33,11 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.grouping import grids
 from okl_py.passes.grouping.copies import without_shared
 from okl_py.passes.grouping.early_loads import EarlyLoads
+from okl_py.passes.grouping.edges import interleaved_edge
 from okl_py.passes.grouping.flat_loops import is_light_nest
 from okl_py.passes.grouping.groups import Group, before_next_tile, is_whole, limit_for, whole_or_one_by_one
 from okl_py.passes.grouping.guards import Guards
 from okl_py.passes.grouping.interleave import Interleaving
-from okl_py.passes.grouping.short_groups import interleaved_edge
 from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.step import Concern
@@ -135,9 +135,9 @@ class Coarsen(GroupingStep[Factors]):
             return *numbers, *work, *before_next_tile(plan, site.target, bool(shared))
 
         all_hold = guards.conditions({tiles[axis]: group.last for axis, group in groups.items()})
-        whole = is_whole(groups.values(), all_hold)
-        if not whole.value and (edge := interleaved_edge(as_written, groups, tiles, interleaving, rolled)):
-            work: n.Body = (n.If(plan.span, whole, together, edge),)
+        test = is_whole(groups.values(), all_hold)
+        if not test.value and (edge := interleaved_edge(as_written, body, groups, tiles, interleaving, rolled)):
+            work: n.Body = (n.If(plan.span, test, together, edge),)
         else:
             work = whole_or_one_by_one(site, list(groups.values()), all_hold, together, one_tile)
         nest = grids.over_grid(grouped, tiles | blocks, (*declarations, *interleaving.shared_declarations(), *work))

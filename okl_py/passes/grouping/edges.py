@@ -15,10 +15,12 @@ becomes, for a group of 4 that may reach past the tile `last`,
     for (copy = 0; copy < 4; ++copy)
       if (first + copy <= last) v[first + copy] = sum[copy];
 
-A missing member repeats the work of the last tile, in variables of its own, so the loop needs no test for it. That is
-legal as long as the group has written nothing but its own variables: the member then reads what the last tile reads,
-and can go wrong nowhere that tile does not. From the first statement that may write global memory or print, and in
-all of any loop around that, only the members that exist do anything. The source's own guards stay throughout.
+A missing member repeats the work of the last tile on its axis, in variables and `@shared` copies of its own, so the
+loop needs no test for it. That is legal until the group first writes global memory or prints: up to there, the member
+reads what that tile reads and computes what it computes. So it cannot leave an array, divide by zero or loop for ever
+unless that tile does. From the first statement that may have such an effect, an atomic update or an `assert` included,
+and in all of any loop around that, only the members that exist do anything. Whether one exists is the same for the
+whole block, so a barrier may stand under that test. The source's own guards stay throughout.
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ from dataclasses import replace
 from okl_py.passes.compilation import Site
 from okl_py.passes.grouping import grids
 from okl_py.passes.grouping.groups import Group
-from okl_py.passes.grouping.interleave import Axes, Interleaving, Uses, _Run
+from okl_py.passes.grouping.interleave import Axes, Interleaving, Run, Uses
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Space
@@ -38,36 +40,46 @@ Rolled = Callable[[Site, n.Body], n.Body]
 
 
 def interleaved_edge(
-    site: Site, groups: Mapping[int, Group], tiles: Mapping[int, n.Symbol], whole: Interleaving, rolled: Rolled
+    site: Site,
+    body: n.Body,
+    groups: Mapping[int, Group],
+    tiles: Mapping[int, n.Symbol],
+    whole: Interleaving,
+    rolled: Rolled,
 ) -> n.Body | None:
-    """The work of any group, or None if those that are not whole do as well to run their members one by one.
+    """The work of a group that is not whole, or None if that does as well to run its members one by one.
 
-    `site` has a grid of `tiles` around the work of one, with its guards. `whole` has interleaved that without them.
+    `site` has a grid of `tiles` around `body`, the work of one tile with its guards. `whole` has interleaved that
+    without them. The result is None too if the guards keep the members from sharing an array that they share there.
     The loops stay rolled, so that this code does not decide how many registers the device kernel takes.
     """
     has_long_edges = sum(count.value != 1 for count in site.plan.tiles) > 1
     if not (site.runs_threads and has_long_edges and whole.common_arrays):
         return None
-    body = rolled(site, walk.parallel_loops(site.variant.body)[len(tiles) - 1].body)
+    body = rolled(site, body)
     edge = _Edge(site.at(replace(site.variant, body=grids.over_grid(site.plan, tiles, body))), groups, tiles, rolled)
-    if not edge.takes_shared_data_of(whole):
+    if not edge.adopt_shared(whole):
         return None
     work = edge.body(body)
     return (*edge.definitions, *work) if edge.common_arrays.keys() >= whole.common_arrays.keys() else None
 
 
 class _Edge(Interleaving):
-    """It counts on `Interleaving` to make its code in the order in which that runs."""
+    """The interleaving of a group that may be short.
+
+    It finds the first write by watching the statements go by, so `Interleaving` must visit them in their order.
+    """
 
     def __init__(self, site: Site, groups: Mapping[int, Group], tiles: Mapping[int, n.Symbol], rolled: Rolled) -> None:
         super().__init__(site, groups, tiles, (), rolled)
         self.definitions: list[n.Stmt] = []
+        """These define the number of the last tile on each axis, and go ahead of the interleaved code."""
         self._exists: dict[int, n.Expr] = {}
         """For each axis along which a group may be short, whether the current member exists."""
         self._members: dict[n.Symbol, n.Expr] = {}
         """The current member's own number on those axes."""
         self._may_have_written = False
-        """Whether the group may have changed anything but its own variables, by the code that is being made."""
+        """Whether the group may have written more than its own data by the end of the current statement."""
         for axis, group in groups.items():
             if group.limit is not None:
                 number = build.subtract(build.converted(group.limit, INT), build.ONE)
@@ -77,16 +89,11 @@ class _Edge(Interleaving):
                 self._exists[axis] = build.binary("<=", member, last)
                 self._uses[tiles[axis]] = build.extreme("min", member, last)
 
-    def takes_shared_data_of(self, whole: Interleaving) -> bool:
-        """Use the same copies of the `@shared` variables, unless the guards make one differ between more members."""
-        self._uses |= {symbol: self._current_copy(copies, symbol) for symbol, copies in whole._shared.items()}
-        return all(self._axes(symbol) == whole._axes(symbol) for symbol in whole._shared)
-
     def _note_writes(self, statements: Iterable[n.Stmt]) -> None:
         written = {access.cell.space for access in self._frame.within(tuple(statements)) if access.writes}
         self._may_have_written |= not written <= {Space.PRIVATE, Space.SHARED}
 
-    def _run(self, run: _Run, later: list[dict[n.Symbol, None]], uses: dict[n.Symbol, n.Expr]) -> n.Body:
+    def _run(self, run: Run, later: list[dict[n.Symbol, None]], uses: dict[n.Symbol, n.Expr]) -> n.Body:
         self._note_writes(run.statements)
         return super()._run(run, later, uses)
 
