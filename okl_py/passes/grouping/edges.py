@@ -50,18 +50,26 @@ def interleaved_edge(
     """The work of a group that is not whole, or None if that does as well to run its members one by one.
 
     `site` has a grid of `tiles` around `body`, the work of one tile with its guards. `whole` has interleaved that
-    without them. The result is None too if the guards keep the members from sharing an array that they share there.
+    without them. The result is None too if the guards keep the members from sharing what matters there.
     The loops stay rolled, so that this code does not decide how many registers the device kernel takes.
     """
     has_long_edges = sum(count.value != 1 for count in site.plan.tiles) > 1
     if not (site.runs_threads and has_long_edges and whole.common_arrays):
         return None
     body = rolled(site, body)
-    edge = _Edge(site.at(replace(site.variant, body=grids.over_grid(site.plan, tiles, body))), groups, tiles, rolled)
+    site = site.at(replace(site.variant, body=grids.over_grid(site.plan, tiles, body)))
+    edge = _Edge(site, groups, tiles, rolled)
     if not edge.adopt_shared(whole):
         return None
     work = edge.body(body)
-    return (*edge.definitions, *work) if edge.common_arrays.keys() >= whole.common_arrays.keys() else None
+    return (*edge.definitions, *work) if edge.common_arrays.keys() >= _worth_sharing(site, whole) else None
+
+
+def _worth_sharing(site: Site, whole: Interleaving) -> set[str]:
+    """The arrays that a whole group shares. If loops read some of them, the others cost too little to count."""
+    ordinary_loops = [each for each in walk.statements(site.variant.body) if isinstance(each, n.Loop)]
+    in_loops = {access.cell.name for access in site.facts.frame.within(ordinary_loops)}
+    return in_loops.intersection(whole.common_arrays) or set(whole.common_arrays)
 
 
 class _Edge(Interleaving):
