@@ -53,7 +53,7 @@ class Case(seeded.Case):
 
     def _extras(self):
         harmless = [self._division, self._search, self._uneven_loop, self._branch, self._hit]
-        writes = [self._take, self._countdown, self._atomic, self._total, self._update]
+        writes = [self._take, self._countdown, self._loan, self._atomic, self._total, self._update]
         return " ".join(self.draw.choice(writes if self.chance(0.3) else harmless)() for _ in range(2))
 
     def _division(self):
@@ -84,6 +84,11 @@ class Case(seeded.Case):
     def _countdown(self):
         """The loop depends on what it writes."""
         return _inner("int *mark = marks + 16 * tile + 4 * y + x; while (*mark % 4) { ++*mark; own[y][x] += 1; }")
+
+    def _loan(self):
+        """A tile that ran only the part of each trip before the write would come to divide by zero."""
+        trip = "own[y][x] += 12 / --credit; if (q) { @atomic counts[q] += 1; } ++credit;"
+        return _inner(f"int credit = 2 + tile % 2; for (int q = 0; q < 3; ++q) {{ {trip} }}")
 
     def _atomic(self):
         return _inner("@atomic counts[(gx + x) % 3] += gy + 1;")
