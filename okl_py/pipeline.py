@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from okl_py.passes.compilation import Compilation, Pass, each_kernel, each_nest, each_variant
 from okl_py.passes.instrument.rewrite import instrument
+from okl_py.passes.lanes.lowering import lower_to_lanes
 from okl_py.passes.legalize.assertions import report_assertions
 from okl_py.passes.legalize.parameters import legalize_parameters
 from okl_py.passes.legalize.scopes import declare_arrays_first
@@ -134,6 +135,8 @@ STAGES = (
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
     Stage("loops", each_variant(lower_to_loops), ("no_inner_loops",)),
+    # It works on the ordinary loops and arrays that the positions have become.
+    Stage("lanes", each_variant(lower_to_lanes)),
     # Not earlier, since iterations that update one place must not become the lanes of a vector.
     Stage("atomics", each_variant(lower_atomics)),
     # After the arrays for positions are made, and inside the loop over tiles, so that each thread has its own.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Span
 from okl_py.machine.architecture import TYPICAL, Architecture
+from okl_py.machine.processor import NARROWEST, VectorUnit
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
 
@@ -69,6 +70,8 @@ class Target:
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
     architecture: Architecture | None = None
     """The record of its hardware. Without one, steps are taken only when they are asked for."""
+    vector_unit: VectorUnit = NARROWEST
+    """The vectors of a CPU, as far as they are known."""
     concurrent_tiles: bool = True
     """Whether several tiles may run at the same time."""
     instrumented: bool = False
@@ -185,6 +188,8 @@ class LaunchPlan:
     schedule: Schedule = Schedule()
     one_thread: str = ""
     """Why one thread of a GPU runs the whole block, if it does."""
+    vector_bits: int = 0
+    """If it is not zero, a CPU runs the positions in explicit vectors of this width."""
     most_positions: int | None = None
     """How many positions a block that is run as loops has room for, if they have data of their own."""
     grid_totals: tuple[Reduction, ...] = field(default=(), repr=False)

@@ -65,6 +65,7 @@ class Options:
     pack: int = 0
     positions: int = 0
     bins: int | None = None
+    simd: int | None = None
     unroll_trips: int = 0
     pad: int | None = None
     prefetch: bool | None = None
@@ -286,9 +287,15 @@ def _flags(value: Any) -> tuple[str, ...]:
         raise ValueError("a list of flags, or text with balanced quotes") from None
 
 
+def _vector_bits(value: Any) -> int:
+    if isinstance(value, bool) or value in (128, 256, 512):
+        return value if isinstance(value, bool) else int(value)
+    raise ValueError("true, false, or the bits of a vector: 128, 256 or 512")
+
+
 def _arch(value: Any) -> str:
-    if not re.fullmatch(r"sm_\d{2,3}[af]?|gfx[0-9a-f]{3,4}|pocl", _text(value)):
-        raise ValueError("an architecture such as 'sm_90', 'gfx90a' or 'pocl'")
+    if not re.fullmatch(r"sm_\d{2,3}[af]?|gfx[0-9a-f]{3,4}|pocl|sse2|avx2|avx512|neon", _text(value)):
+        raise ValueError("an architecture such as 'sm_90', 'gfx90a', 'pocl' or 'avx2'")
     return _text(value)
 
 
@@ -314,6 +321,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "pack": _integer(0),
     "positions": _integer(0),
     "bins": _or_automatic(_boolean_or_count),
+    "simd": _or_automatic(_vector_bits),
     "unroll_trips": _integer(0),
     "pad": _or_automatic(_integer(0)),
     "prefetch": _or_automatic(_boolean),

@@ -23,6 +23,7 @@ from okl_py.tree.types import (
     UNKNOWN,
     Array,
     Field,
+    Lanes,
     Pointer,
     Qualifiers,
     Record,
@@ -110,6 +111,8 @@ def binary(op: str, left: n.Expr, right: n.Expr, span: Span = NOWHERE) -> n.Expr
             value = operate(op, left.value, right.value, operands)
     elif op in COMPARISONS:
         type = INT
+    elif isinstance(a, Lanes) or isinstance(b, Lanes):
+        type = a if isinstance(a, Lanes) else b
     elif isinstance(a, Pointer | Array):
         type = LONG if isinstance(b, Pointer | Array) else decayed(left)
     else:

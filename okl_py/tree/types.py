@@ -175,6 +175,27 @@ class Half(Compound):
     pass
 
 
+class Lanes(Type):
+    """An explicit vector of a CPU, which no source can name. `lanes_of` makes the one object for each."""
+
+    def __init__(self, element: Scalar, count: int) -> None:
+        self.element, self.count = element, count
+        self.size, self.alignment = element.size * count, element.size
+
+    def __str__(self) -> str:
+        return f"okl_{self.element}{self.count}"
+
+
+@cache
+def lanes_of(element: Scalar, count: int) -> Lanes:
+    return Lanes(element, count)
+
+
+def with_element(type: Type, element: Type) -> Type:
+    """An array type of the same shape, with another type for its innermost elements."""
+    return Array(with_element(type.element, element), type.length) if isinstance(type, Array) else element
+
+
 def innermost(type: Type) -> Type:
     """The element of an array of any rank, or any other type itself."""
     while isinstance(type, Array):

@@ -11,7 +11,7 @@ from okl_py.backends.c.printing import Printing
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.tree import mathlib
 from okl_py.tree import nodes as n
-from okl_py.tree.types import FLOAT, PREDECLARED, Opaque, Scalar, Space, Type
+from okl_py.tree.types import FLOAT, PREDECLARED, Lanes, Opaque, Scalar, Space, Type
 
 PLAIN_CHAR = Opaque("char")
 """The `char` of C++, which is unsigned on some hosts. That of OKL is signed everywhere."""
@@ -108,6 +108,9 @@ class Dialect:
     def constant_prefix(self, table: n.Symbol) -> str:
         """What stands in the place of `table_prefix` for a table in constant memory."""
         return self.table_prefix
+
+    def vector_definition(self, type: Lanes) -> str:
+        raise AssertionError("only a CPU has explicit vectors")
 
     def barrier(self, barrier: n.Barrier) -> str:
         raise AssertionError("a target without threads has no barriers left")

@@ -27,6 +27,7 @@ from okl_py.tree.types import (
     ULONG,
     Array,
     Field,
+    Lanes,
     Pointer,
     Qualifiers,
     Record,
@@ -126,6 +127,8 @@ class Printer(ExpressionPrinter):
         return _joined(space, *sorted(qualifiers), base, name)
 
     def _scalar(self, type: Type) -> str:
+        if isinstance(type, Lanes):
+            self.require(self.dialect.vector_definition(type))
         return self.dialect.char if type is CHAR else str(type)
 
     def _space(self, pointer: Pointer) -> str:

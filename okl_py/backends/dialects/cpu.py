@@ -10,11 +10,12 @@ from typing import ClassVar
 from okl_py.backends.c.atomics import OPERATIONS, is_native
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import approximations, fusing, stopping
+from okl_py.backends.dialects import approximations, fusing, stopping, vectors
+from okl_py.machine.processor import NARROWEST, VECTOR_UNITS
 from okl_py.plan import Target, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import updates, walk
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import Lanes, Scalar
 
 _UNLIMITED = (2**63 - 1,) * 3
 _FOREIGN_HEADERS = ("assert.h", "math.h", "stdio.h", "stdlib.h", "string.h")
@@ -70,7 +71,7 @@ class Serial(Dialect):
     }
 
     def __init__(self, arch: str | None = None) -> None:
-        super().__init__(Target(threads=False, grid_limits=_UNLIMITED, may_lack_fma=True, concurrent_tiles=False), arch)
+        super().__init__(replace(_target(arch), concurrent_tiles=False), arch)
 
     def header(self, printer: Printing) -> list[str]:
         includes = [f"#include <{name}>" for name in _FOREIGN_HEADERS] if printer.program.foreign_names else []
@@ -80,10 +81,16 @@ class Serial(Dialect):
         return [fusing.CPU_RESTORED]
 
     def multiply_add(self, printer: Printing, real: Scalar) -> str:
-        """With leave to reorder a sum GCC vectorises it, but only if it has done the fusing by itself."""
         printer.require(fusing.GCC_FREE_UNDER_FAST_MATH)
-        is_slower = f"({fusing.X86_WITHOUT_FMA}) || defined(__ASSOCIATIVE_MATH__)"
-        return fusing.fma_where_fast(printer, real, self.math("fma", real), is_slower)
+        return fusing.fma_where_fast(printer, real, self.math("fma", real), fusing.CPU_UNFUSED)
+
+    def builtin(self, printer: Printing, call: n.Builtin, arguments: list[str]) -> str:
+        if vectors.is_on_vectors(call):
+            return vectors.spelt(printer, call, arguments)
+        return super().builtin(printer, call, arguments)
+
+    def vector_definition(self, type: Lanes) -> str:
+        return vectors.definition(type)
 
     def kernel(self, printer: Printing, kernel: Variant) -> None:
         if not stopping.can_stop(*kernel.body):
@@ -128,7 +135,12 @@ class OpenMp(Serial):
     mode = "OpenMP"
 
     def __init__(self, arch: str | None = None) -> None:
-        Dialect.__init__(self, Target(threads=False, grid_limits=_UNLIMITED, may_lack_fma=True), arch)
+        Dialect.__init__(self, _target(arch), arch)
+
+
+def _target(arch: str | None) -> Target:
+    unit = VECTOR_UNITS.get(arch or "", NARROWEST)
+    return Target(threads=False, grid_limits=_UNLIMITED, may_lack_fma=True, vector_unit=unit)
 
 
 def _unrolled_length(body: n.Body) -> int | None:

@@ -19,7 +19,7 @@ from okl_py.passes.grouping.groups import Group, count_of_groups
 from okl_py.passes.lower.exclusive import ExclusiveStorage, bytes_per_position
 from okl_py.passes.positions import replace_loops
 from okl_py.plan import Variant
-from okl_py.tree import build, loops, walk
+from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Array, Space
 
@@ -51,7 +51,8 @@ def lower_to_loops(site: Site) -> Variant:
             positions = Group(build.multiply(build.variable(strip), build.literal(size)), size, counts_from_first=True)
             body = (positions.one_by_one(counter, body, loop.span, *pragmas),)
             return (build.counted(strip, count_of_groups(loop.count, size), body, loop.span),)
-        return (build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas),)
+        ordinary = build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas)
+        return (replace(ordinary, independent=bool(site.plan.vector_bits) and _may_run_in_step(site.facts.frame, loop)),)
 
     def position(node: n.Node) -> n.Node | None:
         """Gives probes the position that a GPU's thread would have."""
@@ -60,6 +61,7 @@ def lower_to_loops(site: Site) -> Variant:
         return None
 
     body = storage.apply(replace_loops(nest.body, n.Level.INNER, counted))
+    body = walk.map_statements(body, lambda statement: (_marking_only(storage.counters, statement),))
     if instrumented:
         body = walk.rewrite_body(body, position)
     else:
@@ -79,6 +81,24 @@ def _most_positions(site: Site) -> int | None:
     return site.plan.most_threads or min(
         max(_MOST_EXCLUSIVE_BYTES_ON_A_THREAD // size, 1), site.target.block_limit or 4096
     )
+
+
+def _marking_only(counters: list[n.Symbol], loop: n.Stmt) -> n.Stmt:
+    """From here on, only loops over positions count as independent. Others may carry a position's variables."""
+    is_other = isinstance(loop, n.Loop) and loop.independent and walk.declared_in(loop.init).isdisjoint(counters)
+    return replace(loop, independent=False) if isinstance(loop, n.Loop) and is_other else loop
+
+
+def _may_run_in_step(frame: Frame, loop: n.ParallelLoop) -> bool:
+    """Whether nothing could tell if the statements of a loop's iterations were interleaved."""
+    for node in walk.walk_with_helpers(*loop.body):
+        if isinstance(node, n.OpaqueCode | n.Goto | n.Label | n.Pragma):
+            return False
+        if isinstance(node, n.Builtin) and intrinsics.of(node).is_output:
+            return False
+        if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_VARIABLE_BYTES_UNDER_SIMD:
+            return False
+    return not scratch_writes(frame, loop)
 
 
 def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from okl_py.passes.lanes.effects import pointed_into
 from okl_py.passes.views import buffer_of
 from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import assignments
-from okl_py.tree.types import CONST, INT, LONG, Array, Pointer, Type, innermost
+from okl_py.tree.types import CONST, INT, LONG, Array, Pointer, innermost, with_element
 
 _MOST_INTERLEAVED_BYTES = 128 * 1024
 """The largest array, over all positions, in which the position is made the last subscript."""
@@ -25,11 +26,6 @@ def bytes_per_position(nest: n.ParallelLoop) -> int:
 
 def _per_position(nest: n.ParallelLoop) -> list[n.Declare]:
     return [s for s in walk.statements(nest.body) if isinstance(s, n.Declare) and s.axes is not None]
-
-
-def _with_element(type: Type, element: Type) -> Type:
-    """An array type of the same shape, with another type for its innermost elements."""
-    return Array(_with_element(type.element, element), type.length) if isinstance(type, Array) else element
 
 
 class ExclusiveStorage:
@@ -48,7 +44,7 @@ class ExclusiveStorage:
         self._buffers: list[n.Stmt] = []
         """The declarations of memory on the heap. They start the tile, since C++ lets no jump pass them."""
         arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
-        self._transposable = arrays - _addressed_arrays(nest) if arrays and positions_last else set()
+        self._transposable = arrays - pointed_into(nest) if arrays and positions_last else set()
         """The arrays whose last subscript may be the position."""
 
     def apply(self, body: n.Body) -> n.Body:
@@ -97,7 +93,7 @@ class ExclusiveStorage:
         result: n.Body = ()
         if length is not None:
             row = Array(innermost(symbol.type) if last else symbol.type, length)
-            stored.type = _with_element(symbol.type, row) if last else row
+            stored.type = with_element(symbol.type, row) if last else row
             result = (n.Declare(statement.span, stored),)
         else:
             owner, data = buffer_of(symbol, build.multiply(count, build.literal(symbol.type.size, LONG)))
@@ -119,15 +115,3 @@ class ExclusiveStorage:
         for subscript in (*subscripts, position) if last else (position, *subscripts):
             place = build.index(place, subscript, node.span)
         return place
-
-
-def _addressed_arrays(nest: n.ParallelLoop) -> set[n.Symbol | None]:
-    """The arrays whose elements must be adjacent, since a pointer to them is formed."""
-    found = set()
-    for node in walk.walk(nest):
-        whole = node.base if isinstance(node, n.Index | n.Member) else None
-        for part in walk.children(node):
-            decays = isinstance(part, n.Expr) and isinstance(part.type, Array) and part is not whole
-            if decays or isinstance(node, n.AddressOf):
-                found.add(places.of(part).variable)
-    return found

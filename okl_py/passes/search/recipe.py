@@ -19,6 +19,7 @@ from okl_py.passes.steps.positions.step import Positions
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
 from okl_py.passes.steps.retiling.steps import BlockShape, Stage, ThreadIterations
+from okl_py.passes.steps.simd import Simd
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.passes.steps.unroll import UnrollShortLoops
@@ -43,6 +44,8 @@ STEPS: list[type[SearchedStep[Any]]] = [
     TensorCores,
     # This gives a block one group of tiles after another.
     Bins,
+    # This only notes a width, for the lowering.
+    Simd,
 ]
 """The steps that the search chooses, in the order of their rewrites. It knows no step but through this list."""
 

@@ -18,6 +18,7 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.loadable import Entry
+from okl_py.machine.processor import arch_with
 from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.drivers import programs
 from okl_py.runtime.drivers.base import Driver, View
@@ -102,6 +103,7 @@ class SerialDriver(Driver):
         super().__init__(device_props)
         self.name = _processor().get("model name") or platform.machine()
         self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
+        self.arch = arch_with((_processor().get("flags") or _processor().get("Features", "")).split())
         self.capabilities = DeviceLimits(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
 
     @classmethod

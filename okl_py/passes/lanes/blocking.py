@@ -1,0 +1,154 @@
+"""Runs several vectors in step through their loops of sums, so that they share loads and hide each other's latency.
+
+    sum = 0;                                     for each copy: sum[copy] = 0;
+    for (m = 0; m < 35; ++m)                     for (m = 0; m < 35; ++m)
+      sum += D[35 * m + n] * s[row][m];            for each copy: sum[copy] += D[35 * m + n] * s[row + copy][m];
+    v[row][n] = sum;                             for each copy: v[row + copy][n] = sum[copy];
+
+The loops over copies are unrolled inside a loop of sums, where the C++ compiler then makes each load once and keeps the
+sums in registers. Elsewhere they stay rolled unless they are short, which keeps the code small.
+
+It is legal because the copies are independent iterations, and each keeps the order of its own statements.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from okl_py.passes.grouping.copies import array_of_copies, one_copy
+from okl_py.passes.lanes import effects
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.initialize import initialisation
+from okl_py.tree.types import BOOL, INT, Pointer, Scalar
+
+_MOST_UNROLLED_NODES = 1500
+"""Statements outside the loops of sums are written out for each copy only if that gives no more than this."""
+
+
+class Direction(NamedTuple):
+    """Copies along one axis: `counter` is that of the first, and grows by `gap` from one to the next."""
+
+    counter: n.Symbol
+    copies: int
+    gap: int
+
+
+class Blocking:
+    def __init__(
+        self,
+        body: n.Body,
+        directions: Sequence[Direction],
+        counters_of_sums: Container[n.Symbol],
+        unwritten: Container[n.Symbol],
+    ) -> None:
+        """`unwritten` has the pointers to memory that nothing changes while the nest runs."""
+        self._source, self._counters_of_sums, self._unwritten = body, counters_of_sums, unwritten
+        self._used_by_sums = walk.symbols_in(*filter(self._is_sum, walk.statements(body)))
+        self._directions = [each for each in directions if each.copies > 1]
+        self._numbers = [n.Symbol(each.counter.name.replace("lane", "copy"), INT) for each in self._directions]
+        self._differing = {*walk.declared_in(body), *(each.counter for each in self._directions)}
+        """The variables whose values may differ between the copies."""
+        self._changing = effects.written(*body) | effects.pointed_into(*body)
+        self._uses = {
+            each.counter: build.add(build.variable(each.counter), build.multiply(build.literal(each.gap), build.variable(number)))
+            for each, number in zip(self._directions, self._numbers, strict=True)
+        }
+
+    def body(self) -> n.Body:
+        return self._in_step(self._source, ()) if self._directions else self._source
+
+    def _in_step(self, body: n.Body, formulas: n.Body) -> n.Body:
+        """`formulas` define the indices, and the factors for after the sums, that are in scope.
+
+        Each phase works out anew those that it needs."""
+        done, phase = list[n.Stmt](), list[n.Stmt]()
+        for at, statement in enumerate(body):
+            if self._is_formula(statement, formulas):
+                formulas = *formulas, statement
+            elif self._is_shared(statement):
+                done += self._phase(phase, formulas, body[at:])
+                done += self._shared(statement, formulas)
+                phase = []
+            else:
+                phase.append(statement)
+        return *done, *self._phase(phase, formulas, ())
+
+    def _is_formula(self, statement: n.Stmt, formulas: n.Body) -> bool:
+        if not (isinstance(statement, n.Declare) and statement.init):
+            return False
+        symbol, known = statement.symbol, {*walk.declared_in(formulas), *(each.counter for each in self._directions)}
+        if not walk.symbols_in(statement.init).keys() & self._differing <= known:
+            return False
+        if symbol.is_constant or symbol in self._changing:
+            return symbol.is_constant
+        match statement.init:
+            case n.Index(base=n.Variable(symbol=array), index=index) if symbol not in self._used_by_sums:
+                return array in self._unwritten and isinstance(symbol.type, Scalar) and _is_arithmetic(index)
+        return (symbol.type.is_integer or isinstance(symbol.type, Pointer)) and _is_arithmetic(statement.init)
+
+    def _is_shared(self, statement: n.Stmt) -> bool:
+        """Whether a statement is a loop of sums or holds one, and can be entered once for all the copies."""
+        if self._is_sum(statement) or any(map(self._is_shared, walk.substatements(statement))):
+            return self._has_common_header(statement) if isinstance(statement, n.Loop) else isinstance(statement, n.If | n.Block)
+        return False
+
+    def _is_sum(self, statement: n.Stmt) -> bool:
+        return isinstance(statement, n.Loop) and any(s in self._counters_of_sums for s in walk.declared_in(statement.init))
+
+    def _has_common_header(self, loop: n.Loop) -> bool:
+        own, header = walk.declared_in(loop.init), (*loop.init, *walk.expressions(loop))
+        if walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue):
+            return False
+        is_own = effects.written(*header) <= own and own.isdisjoint(effects.written(*loop.body))
+        return is_own and walk.symbols_in(*header).keys() & self._differing <= own
+
+    def _shared(self, statement: n.Stmt, formulas: n.Body) -> n.Body:
+        if isinstance(statement, n.Loop):
+            self._differing -= walk.declared_in(statement.init)
+            if self._is_sum(statement):
+                return (walk.with_body(statement, self._for_each(statement.body, formulas, is_unrolled=True)),)
+        if not isinstance(statement, n.If):
+            assert isinstance(statement, n.Loop | n.Block)
+            return (walk.with_body(statement, self._in_step(statement.body, formulas)),)
+        if self._differing.isdisjoint(walk.symbols_in(statement.condition)):
+            return (walk.map_bodies(statement, lambda body: self._in_step(body, formulas)),)
+        together = build.variable(symbol := n.Symbol("together", BOOL))
+        decide = build.assign(together, build.converted(statement.condition, BOOL), "&")
+        deciding, apart = self._for_each((decide,), formulas, True), self._for_each((statement,), formulas, False)
+        branch = n.If(statement.span, together, self._in_step(statement.body, formulas), apart)
+        return n.Declare(statement.span, symbol, build.ONE), *deciding, branch
+
+    def _phase(self, phase: Sequence[n.Stmt], formulas: n.Body, later: n.Body) -> n.Body:
+        """A variable that lives on into the `later` statements becomes an array, with an element for each copy."""
+        needed, declarations, body = walk.symbols_in(*later), list[n.Stmt](), list[n.Stmt]()
+        pointed_into = effects.pointed_into(*phase) if later else set()
+        for statement in phase:
+            if isinstance(statement, n.Declare) and (statement.symbol in needed or statement.symbol in pointed_into):
+                copies = array_of_copies(statement.symbol, [each.copies for each in self._directions])
+                self._uses[statement.symbol] = one_copy(copies, list(map(build.variable, self._numbers)))
+                declarations.append(n.Declare(statement.span, copies))
+                body += initialisation(statement)
+            else:
+                body.append(statement)
+        nodes = sum(1 for _ in walk.walk(*body)) * math.prod(each.copies for each in self._directions)
+        return *declarations, *self._for_each(tuple(body), formulas, nodes <= _MOST_UNROLLED_NODES)
+
+    def _for_each(self, body: n.Body, formulas: n.Body, is_unrolled: bool) -> n.Body:
+        for formula in reversed(formulas):
+            if isinstance(formula, n.Declare) and formula.symbol in walk.symbols_in(*body):
+                body = formula, *body
+        redeclared = walk.declared_in(body)
+        uses = {symbol: use for symbol, use in self._uses.items() if symbol not in redeclared}
+        body = walk.rewrite_body(body, walk.substituting(uses))
+        for direction, number in reversed(list(zip(self._directions, self._numbers, strict=True)) if body else []):
+            pragma = f"unroll {direction.copies if is_unrolled else 1}"
+            body = (build.counted(number, build.literal(direction.copies), body, body[0].span, pragma),)
+        return body
+
+
+def _is_arithmetic(expr: n.Expr) -> bool:
+    return not any(isinstance(each, n.Index | n.Dereference | n.Member | n.Call) for each in walk.walk(expr))
