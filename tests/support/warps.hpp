@@ -131,8 +131,6 @@ template <class T> T atomicCAS(T *place, const T expected, const T value) {
 static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
 static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static float __uint_as_float(const unsigned bits) { return __builtin_bit_cast(float, bits); }
-static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
-static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static unsigned __float_as_uint(const float value) { return __builtin_bit_cast(unsigned, value); }
 
 // As in a GPU's global memory, it takes subnormal numbers for zero.
