@@ -9,17 +9,22 @@ from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
 from okl_py.tree import build, ranges, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import Pointer, Scalar
 
 
 def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
-    """An expression in which each local constant that reads no memory has given way to its definition."""
+    """An expression in which each local constant that reads no memory has given way to its definition.
+
+    An array or a struct stays, but for those of its elements whose values are known. So does all that an `&` is of.
+    """
 
     def visit(node: n.Node) -> n.Node | None:
-        if not isinstance(node, n.Variable) or node.symbol in facts.host.symbols:
+        if isinstance(node, n.AddressOf) or (isinstance(node, n.Variable) and node.symbol in facts.host.symbols):
+            return node
+        if isinstance(node, n.Variable | n.Index | n.Member) and node.value is not None:
+            return build.literal(node.value, node.type, node.span) if isinstance(node.type, Scalar) else None
+        if not (isinstance(node, n.Variable) and isinstance(node.type, Scalar | Pointer)):
             return None
-        if node.value is not None and isinstance(node.type, Scalar):
-            return build.literal(node.value, node.type, node.span)
         init = facts.definitions.value_of(node.symbol)
         if init is None or not is_formula(facts, init) or node.symbol in walk.symbols_in(init):
             return None

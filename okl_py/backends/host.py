@@ -9,7 +9,7 @@ import ctypes
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import total_ordering
@@ -60,6 +60,14 @@ def shift(count: int, bits: int) -> int:
     if 0 <= count < bits:
         return count
     raise LaunchError(f"host code or a loop bound shifts a {bits}-bit integer by {count}")
+
+
+def holds(test: Callable[[], object]) -> object:
+    """A test's result, or False if C leaves that undefined."""
+    try:
+        return test()
+    except LaunchError:
+        return False
 
 
 @contextmanager

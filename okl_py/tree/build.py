@@ -274,6 +274,14 @@ def all_of(*conditions: n.Expr) -> n.Expr:
     return reduce(lambda a, b: binary("&&", a, b), open_conditions) if open_conditions else ONE
 
 
+def speculative(condition: n.Expr) -> n.Expr:
+    """A test of the host's that is false wherever C leaves its value undefined, and not an error.
+
+    It is for tests that are made from a nest's expressions, which the nest itself may evaluate only under a guard.
+    """
+    return condition if condition.value is not None else builtin("holds", BOOL, condition)
+
+
 def any_of(*conditions: n.Expr) -> n.Expr:
     return reduce(lambda a, b: binary("||", a, b), conditions)
 

@@ -29,7 +29,7 @@ class Intrinsic(NamedTuple):
 
 
 _ONE_INSTRUCTION = "abs min max fabs fmin fmax fma multiply_add copysign floor ceil trunc"
-_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart resident scratch block_extent"
+_OF_THE_COMPILER = "distance ceil_log2 reciprocal high_product aligned apart holds resident scratch block_extent"
 _QUICK = "reciprocal sqrt rsqrt exp2 log2 sin cos"
 _TABLE = {
     **{

@@ -65,6 +65,12 @@ def walk_with_helpers(*roots: n.Node) -> Iterator[n.Node]:
                 pending.append(node.function.body or ())
 
 
+def is_recursive(function: n.Function) -> bool:
+    return any(
+        isinstance(node, n.Call) and node.function is function for node in walk_with_helpers(*function.body or ())
+    )
+
+
 def substatements(statement: n.Stmt) -> n.Body:
     lister = _SUBSTATEMENTS[statement.__class__]
     return tuple(lister(statement)) if lister else ()

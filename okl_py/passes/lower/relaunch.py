@@ -43,7 +43,7 @@ def for_contender(kernel: n.Function, nest: Nest, variant: Variant, has_structs:
     assert nest.contest and nest.contest.launch
     reach, body = _Reach(nest.contest.launch, has_structs), own_launch(nest, variant)
     if not variant.condition.value:
-        body = (n.If(variant.plan.span, variant.condition, body, nest.variants[0].launch),)
+        body = (n.If(variant.plan.span, build.speculative(variant.condition), body, nest.variants[0].launch),)
     return reach.function(kernel, body) if reach.covers(body) else None
 
 

@@ -78,7 +78,8 @@ def _with_tuned_variant(site: Site, settings: _Settings) -> Nest:
     if not settings.is_forced and best == settings.forced:
         return nest
     variant = settings.rewriter.apply(best).variant
-    condition = build.all_of(countable(first.plan), build.ONE if settings.is_forced else launches, variant.condition)
+    is_served = build.ONE if settings.is_forced else launches
+    condition = build.all_of(countable(first.plan), is_served, build.speculative(variant.condition))
     variant = replace(variant, symbol=f"{first.symbol}_tuned", condition=condition)
     return replace(nest, variants=(*nest.variants, variant))
 
@@ -95,7 +96,7 @@ def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, n.Expr, R
         recipe, proposal = proposed
         fewest = 0 if settings.is_forced else proposal.is_safe_from or 0
         judgement = Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
-        return recipe, build.all_of(_has_tiles(site.variant, fewest), proposal.provided), judgement
+        return recipe, build.all_of(_has_tiles(site.variant, fewest), build.speculative(proposal.provided)), judgement
     applied = settings.rewriter.apply(settings.forced).applied
     if beyond := [step.name for step in settings.rewriter.steps if step.name in applied and not step.is_modelled]:
         raise Declined(f"it cannot weigh other steps beside '{beyond[0]}'")

@@ -36,6 +36,11 @@ def _is_doubtful(op: str, left: n.Expr, right: n.Expr) -> bool:
     return exact is not None and not ranges.within(exact, ranges.of_type(type))
 
 
+def _has_abs(expr: n.Expr) -> bool:
+    """The host's `abs` reports its own overflow."""
+    return any(isinstance(node, n.Builtin) and node.name == "abs" for node in walk.walk(expr))
+
+
 class _Guards:
     def __init__(self, result: Type) -> None:
         self._result = result
@@ -46,6 +51,8 @@ class _Guards:
                 return node
             case n.Binary() if _is_doubtful(node.op, node.left, node.right):
                 return replace(node, left=self._of(node.left), right=self._checked(node.right))
+            case n.Builtin(name="holds", arguments=(test,)) if self._of(test) is test and not _has_abs(test):
+                return test
             case n.Assign():
                 return replace(node, target=self._of(node.target), source=self._source(node))
             case n.Increment() if node.type in (INT, LONG):

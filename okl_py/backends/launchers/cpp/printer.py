@@ -47,6 +47,7 @@ class _Host(Serial):
     builtins: ClassVar = {
         "printf": "(okl_checking ? __builtin_printf({all}) : __builtin_snprintf(nullptr, 0, {all}))",
         "checked": "okl_checked({0})",
+        "holds": "okl_holds([&] {{ return {0}; }})",
         "real": "okl_real({0})",
         "truncate": "okl_truncate<{T}>({0})",
     }

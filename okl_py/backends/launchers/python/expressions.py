@@ -7,6 +7,7 @@ wrapped or checked.
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,6 +36,8 @@ _PRECEDENCE = {
 }
 _LONGEST_CHAIN = 24
 """Python's own compiler recurses, so a longer run of operators is cut into steps."""
+_MAY_FAIL = re.compile(r"\bokl\.(checked|truncate|shift|evaluate)\(")
+"""The calls that may raise an error, in an expression that reads no memory and divides by no variable."""
 
 
 class Python(NamedTuple):
@@ -317,6 +320,9 @@ class PythonExpressions(ABC):
             condition, message = call.arguments
             assert isinstance(message, n.String)
             return _call("okl.require", self.test(condition), repr(message.data.decode("utf-8", "replace")))
+        if name == "holds":
+            test = self.test(call.arguments[0])
+            return _call("okl.holds", f"lambda: {test.text}") if _MAY_FAIL.search(test.text) else test
         arguments = [self.value(argument) for argument in _operands(call)]
         if name == "aligned":
             return _infix("==", _infix("%", arguments[0], arguments[1]), _number(0))

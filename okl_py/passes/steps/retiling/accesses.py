@@ -29,7 +29,8 @@ class Accesses:
         self.algebra = space.facts.algebra()
         self._reader = AddressReader(self.algebra, self.facts.host.symbols)
         self.counters = {header.counter for header in self.facts.definitions.counted.values()}
-        self._known = {*self.facts.host.symbols, *self.counters, *(each.symbol for each in space.coordinates)}
+        self.known = {*self.facts.host.symbols, *self.counters, *(each.symbol for each in space.coordinates)}
+        """The variables from which a regular address follows."""
 
     def within(self, *body: n.Stmt) -> list[Access]:
         """The accesses to global memory that some statements make. Output counts as a write."""
@@ -51,7 +52,7 @@ class Accesses:
         if not isinstance(place, n.Index | n.Dereference | n.Member) or "volatile" in build.qualifiers_of(place):
             return None
         address = self._reader.of(place)
-        is_regular = address and isinstance(address.base.type, Pointer) and address.offset.depends_only_on(self._known)
+        is_regular = address and isinstance(address.base.type, Pointer) and address.offset.depends_only_on(self.known)
         return address if is_regular else None
 
     def stride(self, place: n.Node, variable: n.Symbol) -> Linear | None:

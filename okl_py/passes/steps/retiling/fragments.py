@@ -16,10 +16,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from okl_py.analysis.formulas import resolved
 from okl_py.diagnostics import NOWHERE, Declined
 from okl_py.machine.architecture import MatrixInstruction
 from okl_py.passes.steps.retiling.accesses import Accesses
-from okl_py.passes.steps.retiling.pipelining import Operand, Pipeline, operands_of
+from okl_py.passes.steps.retiling.pipelining import Pipeline, operands_of
 from okl_py.passes.steps.retiling.shares import Phases
 from okl_py.plan import Tiling
 from okl_py.tree import build, updates, walk
@@ -47,17 +48,22 @@ def products_in(accesses: Accesses, loop: n.Loop) -> list[Product]:
         """It keeps the nodes of the operands, by which they are known."""
 
         def visit(node: n.Node) -> n.Node | None:
-            return values.get(node.symbol) if isinstance(node, n.Variable) else node if node in operands else None
+            if isinstance(node, n.Variable) and node.symbol in values:
+                return values[node.symbol]
+            if isinstance(node, n.Variable) or (isinstance(node, n.Expr) and node.value is not None):
+                return resolved(accesses.facts, node)
+            return node if node in operands else None
 
         return walk.rewrite(expr, visit)
 
     def axis_of(factor: n.Expr) -> int | None:
+        """Another lane works a factor out, even past the bounds, so it must need nothing of its iteration."""
+        unknowns = {node: n.Symbol("operand", node.type) for node in operands}
         axes = {operands[node].axis for node in walk.walk(factor) if node in operands}
-        rest = walk.rewrite(factor, lambda node: build.literal(1.0, DOUBLE) if node in operands else None)
-        is_plain = (
-            updates.is_repeatable(rest) and not walk.may_trap(rest) and _has_no_integer_division(factor, operands)
-        )
-        return axes.pop() if len(axes) == 1 and is_plain and accesses.facts.on_host(rest) else None
+        rest = walk.rewrite(factor, walk.replacing({node: build.variable(each) for node, each in unknowns.items()}))
+        is_common = walk.symbols_in(rest).keys() <= {*accesses.facts.host.symbols, *unknowns.values()}
+        is_plain = updates.is_repeatable(rest) and not walk.may_trap(rest)
+        return axes.pop() if len(axes) == 1 and is_common and is_plain else None
 
     for statement in loop.body:
         match statement:
@@ -73,11 +79,6 @@ def products_in(accesses: Accesses, loop: n.Loop) -> list[Product]:
                         continue
         raise Declined(f"the statement at {statement.span.position} adds no fused product of two staged doubles")
     return products
-
-
-def _has_no_integer_division(factor: n.Expr, operands: dict[n.Expr, Operand]) -> bool:
-    divisions = filter(walk.may_divide_by_zero, walk.walk(factor))
-    return not any(node in operands for division in divisions for node in walk.walk(division))
 
 
 def _factors(source: n.Expr, total: n.Symbol) -> tuple[n.Expr, n.Expr] | None:

@@ -20,7 +20,7 @@ from okl_py.passes.steps.retiling.accesses import Accesses, has_effect
 from okl_py.passes.steps.retiling.counters import with_signed_counters
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import Scalar, Space
 
 
 class LoadsFirst(NamedTuple):
@@ -61,10 +61,11 @@ def loads_first(space: IterationSpace) -> LoadsFirst:
 
 
 def _as_store(accesses: Accesses, statement: n.Stmt) -> n.Assign | None:
-    """The assignment that a statement is, if that is to global memory and its address can be worked out later."""
+    """The assignment that a statement is, if that is surely to global memory and its address can be worked out later."""
     match statement:
         case n.Evaluate(expr=n.Assign(target=target) as store) if isinstance(target.type, Scalar) or not store.op:
-            is_global = any(each.at is target and each.writes for each in accesses.within(statement))
+            cells = [each.cell for each in accesses.facts.frame.accesses(statement) if each.at is target]
+            is_global = {cell.space for cell in cells} == {Space.GLOBAL}  # Reads of a local are not kept in order.
             while isinstance(target, n.Member):
                 target = target.base
             is_known = all(is_formula(accesses.facts, part) for part in walk.children(target))

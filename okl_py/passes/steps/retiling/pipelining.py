@@ -219,6 +219,8 @@ class Pipeline:
         for node in walk.walk_with_helpers(*thread.with_formulas(phase)):
             if isinstance(node, n.Loop | n.Goto) or walk.may_divide_by_zero(node):
                 return False
+            if isinstance(node, n.Call) and walk.is_recursive(node.function):
+                return False
             if isinstance(node, n.Index | n.Dereference) and node not in common and not self._is_in_bounds(node):
                 return False
         return True

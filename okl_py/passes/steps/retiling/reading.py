@@ -17,16 +17,16 @@ from okl_py.tree.types import CONST, INT, LONG
 
 def space_of(site: Site) -> IterationSpace:
     _require_independent_positions(site)
-    plan, body = _without_min(site)
-    outer = walk.parallel_loops(body, n.Level.OUTER)
-    grid, block = [], []
+    outer, grid = walk.parallel_loops(site.variant.body, n.Level.OUTER), []
     for axis, letter in enumerate(loops.AXES):
-        sizing = [loop for loop in outer if loop.axis == axis and plan.is_filled_by(loop)]
-        grid.append(Axis(n.Symbol(f"tile_{letter}", INT, CONST), plan.tiles[axis], next(iter(sizing), None)))
-        block.append(Axis(n.Symbol(f"along_{letter}", INT, CONST), plan.extents[axis]))
-    tiles, positions = ({at: build.variable(axis.number) for at, axis in enumerate(axes)} for axes in (grid, block))
+        sizing = [loop for loop in outer if loop.axis == axis and site.plan.is_filled_by(loop)]
+        grid.append(Axis(n.Symbol(f"tile_{letter}", INT, CONST), site.plan.tiles[axis], next(iter(sizing), None)))
+    tiles = {at: build.variable(axis.number) for at, axis in enumerate(grid)}
+    # Limits are made plain while only the second halves of `@tile` loops have any.
+    plan, body = _without_min(site, _with_plain_limits(site.variant.body, tiles))
+    block = [Axis(n.Symbol(f"along_{x}", INT, CONST), size) for x, size in zip(loops.AXES, plan.extents, strict=True)]
+    positions = {at: build.variable(axis.number) for at, axis in enumerate(block)}
     iterators = {loop.iterator for loop in walk.parallel_loops(body)}
-    body = _with_plain_limits(body, tiles)
     body = at_positions(plan, body, n.Level.OUTER, tiles)
     body = walk.map_statements(at_positions(plan, body, n.Level.INNER, positions), _as_one_threads_own)
     space = iteration_space(site.facts.host, body, grid, block, iterators)
@@ -59,13 +59,13 @@ def _require_independent_positions(site: Site) -> None:
             raise Declined(f"the code at {node.span.position} may depend on which thread runs it")
 
 
-def _without_min(site: Site) -> tuple[LaunchPlan, n.Body]:
+def _without_min(site: Site, nest: n.Body) -> tuple[LaunchPlan, n.Body]:
     """An `@inner` loop that ends at `min(first + 32, n)` becomes one of 32 positions, with the limit `n - first`.
 
     That is done for an axis only if it can be for all its loops, since the axis then gets the constant size.
     """
     plan, algebra = site.plan, site.facts.algebra()
-    inner = walk.parallel_loops(site.variant.body, n.Level.INNER)
+    inner = walk.parallel_loops(nest, n.Level.INNER)
     extents, limits = list(plan.extents), dict[n.Symbol, n.Expr]()
     for axis, size in enumerate(plan.bound or ()):
         found = {loop.iterator: _other_end(algebra, loop, size) for loop in inner if loop.axis == axis}
@@ -78,7 +78,7 @@ def _without_min(site: Site) -> tuple[LaunchPlan, n.Body]:
             return (loop,)
         return (replace(loop, count=extents[loop.axis or 0], limit=limits[loop.iterator]),)
 
-    return replace(plan, extents=tuple(extents)), walk.map_statements(site.variant.body, visit)
+    return replace(plan, extents=tuple(extents)), walk.map_statements(nest, visit)
 
 
 def _other_end(algebra: Algebra, loop: n.ParallelLoop, size: int) -> n.Expr | None:

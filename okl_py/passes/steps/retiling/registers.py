@@ -31,7 +31,7 @@ from okl_py.passes.steps.retiling.late_stores import LoadsFirst
 from okl_py.passes.steps.retiling.shares import Phases, Share
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, LONG, Scalar
+from okl_py.tree.types import CONST, LONG, Pointer, Scalar
 
 _MOST_UNROLLED_TRIPS = 12
 _MOST_UNROLLED_NODES = 6000
@@ -110,16 +110,13 @@ class _Pointers:
 
     def _from_pointer(self, place: n.Expr) -> n.Expr | None:
         address, size = self._accesses.address(place), place.type.size
-        if (
-            not address
-            or build.pointee(address.base.type) != place.type
-            or address.offset.modulus == MODULUS_OF_32_BITS
-        ):
+        if not address or not _may_stand_for(address.base, place) or address.offset.modulus == MODULUS_OF_32_BITS:
             return None
         if any(factor % size for factor in (address.offset.constant, *address.offset.terms.values())):
             return None
         elements = Linear({term: factor // size for term, factor in address.offset.terms.items()})
-        if any(walk.may_trap(self._spelt(term)) for term in elements.terms):
+        spelt = list(map(self._spelt, elements.terms))
+        if any(map(walk.may_trap, spelt)) or not walk.symbols_in(*spelt).keys() <= self._accesses.known:
             return None
         moving = [term for term in elements.terms if term.symbols & self._coordinates]
         rest = elements.without(*moving).plus(Linear({}, address.offset.constant // size))
@@ -162,6 +159,12 @@ class _Pointers:
         for sizes in sorted(multiples, key=lambda sizes: (len(sizes), [size.number for size in sizes])):
             total = _plus(total, [*map(self._spelt, sizes)], multiples[sizes])
         return total
+
+
+def _may_stand_for(base: n.Symbol, place: n.Expr) -> bool:
+    """Whether an element of a pointer has a place's type, and no qualifier that a cast has taken from the place."""
+    type = base.type
+    return isinstance(type, Pointer) and type.target == place.type and type.qualifiers <= build.qualifiers_of(place)
 
 
 def _plus(total: n.Expr, sizes: Sequence[n.Expr], multiples: Sequence[tuple[int, list[n.Expr]]]) -> n.Expr:

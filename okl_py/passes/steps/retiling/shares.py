@@ -14,9 +14,10 @@ that is only a formula of the coordinates is worked out again in each phase inst
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from okl_py.analysis.formulas import is_formula
+from okl_py.analysis.formulas import is_formula, resolved
 from okl_py.analysis.iteration_space import IterationSpace
 from okl_py.diagnostics import NOWHERE
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
@@ -70,6 +71,8 @@ class Phases:
     def __init__(self, space: IterationSpace, shares: Sequence[Share], phases: Sequence[n.Body]) -> None:
         self.shares, self._facts = shares, space.facts
         self._repeated = [share for share in reversed(shares) if share.iterations > 1]
+        self._constants: dict[n.Symbol, n.Stmt] = {}
+        """Those that a pointer may point into. They are declared once, since it may outlive its phase."""
         self._formulas = self._find_formulas(space)
         self._arrays: dict[n.Symbol, n.Symbol] = {}
         for at, phase in enumerate(phases, 1):
@@ -85,17 +88,23 @@ class Phases:
             if isinstance(statement, n.Declare) and statement.init:
                 symbol, init = statement.symbol, statement.init
                 is_index = symbol.type.is_integer or isinstance(symbol.type, Pointer)
-                is_plain = self._facts.definitions.value_of(symbol) and not self._facts.is_addressed(symbol)
-                is_known = walk.symbols_in(init).keys() <= known
-                if is_known and (symbol.is_constant or (is_index and is_plain and is_formula(self._facts, init))):
+                if self._facts.is_addressed(symbol):
+                    value = resolved(self._facts, init) if symbol.is_constant else None
+                    if not (value and walk.symbols_in(value).keys() <= {*self._facts.host.symbols, *self._constants}):
+                        continue
+                    self._constants[symbol] = replace(statement, init=value)
+                elif not walk.symbols_in(init).keys() <= known:
+                    continue
+                is_plain = self._facts.definitions.value_of(symbol) is not None
+                if symbol.is_constant or (is_index and is_plain and is_formula(self._facts, init)):
                     found.append(statement)
                     known.add(symbol)
         return found
 
     def declarations(self, zeroed: bool = False) -> n.Body:
-        """The arrays. They must be `zeroed` if an iteration past the bounds may read what it has not set."""
-        arrays = self._arrays.values()
-        return tuple(n.Declare(s.span, s, build.zero(s.type, s.span) if zeroed else None) for s in arrays)
+        """The constants and the arrays. Those are `zeroed` if an iteration past the bounds may read them unset."""
+        arrays = (n.Declare(s.span, s, build.zero(s.type, s.span) if zeroed else None) for s in self._arrays.values())
+        return *self._constants.values(), *arrays
 
     def copy_of(self, symbol: n.Symbol, parts: Mapping[n.Symbol, n.Expr]) -> n.Expr:
         """One iteration's copy of a variable. `parts` has values for those counters that do not stand for it."""
@@ -120,7 +129,7 @@ class Phases:
         for formula in reversed(self._formulas):
             if isinstance(formula, n.Declare) and formula.symbol in {*used, *walk.symbols_in(*needed)}:
                 needed.insert(0, formula)
-        return *needed, *own
+        return *(s for s in needed if isinstance(s, n.Declare) and s.symbol not in self._constants), *own
 
     def for_each(self, phase: n.Body, is_guarded: bool = False) -> n.Body:
         """Unrolled loops that run one phase for each iteration, or if it `is_guarded` for each that exists."""

@@ -118,3 +118,14 @@ A operator*=(A &a, const okl_real_operand<B> b) { return a = okl_truncate<A>(a *
 //? /= okl_real(
 template <class A, class B>
 A operator/=(A &a, const okl_real_operand<B> b) { return a = okl_truncate<A>(a / b.value); }
+
+//? okl_holds(
+// The result of a test, or false if C leaves that undefined.
+template <class Test>
+bool okl_holds(const Test &test) {
+  try {
+    return test();
+  } catch (const okl_error &) {
+    return false;
+  }
+}
