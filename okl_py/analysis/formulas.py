@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
-from okl_py.tree import build, ranges, updates, walk
+from okl_py.tree import build, places, ranges, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Scalar
 
@@ -15,11 +15,11 @@ from okl_py.tree.types import Pointer, Scalar
 def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
     """An expression in which each local constant that reads no memory has given way to its definition.
 
-    An array or a struct stays, but for those of its elements whose values are known. So does all that an `&` is of.
+    An array or a struct stays, but for those of its elements whose values are known. So does a variable after `&`.
     """
 
     def visit(node: n.Node) -> n.Node | None:
-        if isinstance(node, n.AddressOf) or (isinstance(node, n.Variable) and node.symbol in facts.host.symbols):
+        if _points_at_variable(node) or (isinstance(node, n.Variable) and node.symbol in facts.host.symbols):
             return node
         if isinstance(node, n.Variable | n.Index | n.Member) and node.value is not None:
             return build.literal(node.value, node.type, node.span) if isinstance(node.type, Scalar) else None
@@ -34,11 +34,16 @@ def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
 
 
 def is_formula(facts: Facts, expr: n.Expr) -> bool:
-    if not updates.is_repeatable(expr) or any(isinstance(node, n.AddressOf) for node in walk.walk(expr)):
+    if not updates.is_repeatable(expr) or any(map(_points_at_variable, walk.walk(expr))):
         return False
     symbols = walk.symbols_in(expr).keys() - facts.host.symbols
     is_steady = all(map(facts.definitions.is_steady, symbols))
     return is_steady and not any(access.cell.is_memory for access in facts.frame.accesses(expr))
+
+
+def _points_at_variable(node: n.Node) -> bool:
+    """Each copy of a variable has its own address, whereas `&a[i]` is only `a + i` if `a` is a pointer."""
+    return isinstance(node, n.AddressOf) and places.of(node.operand).pointer is None
 
 
 def for_the_host(facts: Facts, form: Linear) -> n.Expr | None:

@@ -61,7 +61,7 @@ def loads_first(space: IterationSpace) -> LoadsFirst:
 
 
 def _as_store(accesses: Accesses, statement: n.Stmt) -> n.Assign | None:
-    """The assignment that a statement is, if that is surely to global memory and its address can be worked out later."""
+    """The assignment that a statement is, if that is surely to global memory, at an address that holds later."""
     match statement:
         case n.Evaluate(expr=n.Assign(target=target) as store) if isinstance(target.type, Scalar) or not store.op:
             cells = [each.cell for each in accesses.facts.frame.accesses(statement) if each.at is target]

@@ -54,6 +54,8 @@ def long_loop(accesses: Accesses, phase: n.Body) -> n.Loop | None:
 def with_host_header(accesses: Accesses, loop: n.Loop, body: n.Body) -> n.Loop:
     """A long loop around another body, with a header that needs no variable of an iteration."""
     counter, first, trips = accesses.trips(loop)
+    if accesses.facts.definitions.counted[loop].bound.type.size > counter.type.size:
+        trips = build.extreme("max", trips, build.ZERO)  # A very negative bound would wrap around when it is narrowed.
     start = n.Declare(loop.span, counter, build.converted(first, counter.type))
     test = build.binary("<", build.variable(counter), build.converted(build.add(first, trips), counter.type))
     return replace(loop, init=(start,), condition=test, body=body)
