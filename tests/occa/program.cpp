@@ -5,6 +5,7 @@
 //   [N:A:B]   B elements of such an array, from A                            null    no array
 //   leave     changes to the root folder                                     renew   frees the device, and opens another
 //   vectors   lets OCCA's own translation use its vector types on a CPU
+//   again     passes the last array once more
 //   xN        calls the next kernel N times                                  @FILE   builds from another file
 //   upload    writes ones into the last array                                clone   copies it to a new array
 //   binary    loads each kernel again from its binary, with a real OCCA
@@ -77,6 +78,8 @@ int main(const int count, char **words) try {
       properties["kernel/include_occa"] = true;
     } else if (word == "native") {
       properties["okl/enabled"] = false;
+    } else if (word == "again") {
+      arguments.push_back(slices.back());
     } else if (word == "null") {
       arguments.push_back(occa::memory());
     } else if (const int given = sscanf(words[at], "[%d:%d:%d]", &length, &start, &part)) {

@@ -9,6 +9,7 @@ import pytest
 import okl_py as okl
 from okl_py.config.options import Options
 from okl_py.runtime.autotune import searching
+from okl_py.runtime.autotune.contest import Contest
 from okl_py.runtime.drivers.cuda_hip import nvrtc
 from okl_py.runtime.drivers.cuda_hip.compilers import NvrtcFor
 from okl_py.runtime.kernel import origin
@@ -138,6 +139,39 @@ def test_every_contender_gives_the_bits_of_the_nest_as_written(device, case):
     assert nest["contests"] and len(nest["contenders"]) > 1
     for contest in nest["contests"]:
         assert contest["winner"] is not None and len(contest["seconds_per_tile"]) == len(nest["contenders"])
+
+
+UPDATE = """@kernel void k(const int n, const float *x, float *y) {
+  for (int j = 0; j < n; ++j; @outer)
+    for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {
+      y[i + n * j] = 1;
+      y[i + n * j] += x[i + n * j];
+    }
+}"""
+
+
+def test_a_contender_gives_way_to_the_nest_as_written_where_arrays_overlap(threaded_device, empty_cache, monkeypatch):
+    """The first contender delays the first store, so in place it would give 1 + 5. It is made to win."""
+    monkeypatch.setattr(Contest, "leader", property(lambda contest: min(max(contest.times), 1)))
+    others_off = {"pack": 1, "coarsen": 1, "prefetch": False, "min_blocks": 0}
+    kernel, n = threaded_device.buildKernelFromString(UPDATE, "k", AUTOTUNE | others_off), 200
+    assert kernel.info[0]["contenders"][1]["properties"]["iterations"]
+    fives = np.full(n * n, 5, "f")
+    x, y = threaded_device.malloc(fives), threaded_device.malloc(fives)
+
+    def results(given):
+        y.copy_from(fives)
+        kernel(n, given, y)
+        return set(y.to_ndarray())
+
+    for _ in range(ROUNDS):
+        assert results(y) == {2}
+    assert [contest["winner"] for contest in contests(kernel)] == [1]
+    assert [results(given) for given in (x, y, x)] == [{6}, {2}, {6}]
+    with threaded_device.profile() as profile:
+        kernel(n, x, y)
+        kernel(n, y, y)
+    assert [launch.symbol for launch in profile.launches] == ["_occa_k_0_tuned", "_occa_k_0"]
 
 
 def test_the_search_asks_nvrtc_about_the_very_binaries_that_it_delivers(empty_cache, monkeypatch):

@@ -15,7 +15,7 @@ from okl_py.passes.lower.grid import chunk_starts
 from okl_py.plan import Nest, Variant
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, Array, Field, Pointer, Record, Space, holds_pointers
+from okl_py.tree.types import CONST, Array, Field, Pointer, Record, Scalar, Space, holds_pointers
 
 
 def capture(site: Site) -> Nest:
@@ -51,8 +51,14 @@ def _contest_call(host: HostFacts, nest: Nest) -> n.Launch:
 
 
 def _mentioned(host: HostFacts, nest: Nest) -> list[n.Symbol]:
-    """The host's locals that the source of a nest names, and that a launch can pass."""
+    """The host's locals that the source of a nest names, and that a launch can pass.
+
+    A step may spell one by its definition, so those that the definitions name count too.
+    """
     names = walk.symbols_in(nest.written)
+    for symbol in reversed(host.locals):
+        if symbol in names and (value := host.definitions.value_of(symbol)):
+            names |= dict.fromkeys(each for each in walk.symbols_in(value) if isinstance(each.type, Scalar))
     return [symbol for symbol in host.locals if symbol in names and _can_be_passed(host, symbol)]
 
 

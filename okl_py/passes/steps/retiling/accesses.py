@@ -9,7 +9,7 @@ from okl_py.analysis.addresses import AddressReader, SymbolicAddress
 from okl_py.analysis.formulas import for_the_host
 from okl_py.analysis.iteration_space import Coordinate, IterationSpace
 from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear
-from okl_py.analysis.points_to import OUTPUT, Access
+from okl_py.analysis.points_to import Access
 from okl_py.analysis.stretches import are_apart, stretches
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
@@ -49,7 +49,7 @@ class Accesses:
 
     def address(self, place: n.Node) -> SymbolicAddress | None:
         """The address of a *regular* access: one that follows from the coordinates, counters and host's values."""
-        if not isinstance(place, n.Index | n.Dereference | n.Member) or "volatile" in build.qualifiers_of(place):
+        if not isinstance(place, n.Index | n.Dereference | n.Member):
             return None
         address = self._reader.of(place)
         is_regular = address and isinstance(address.base.type, Pointer) and address.offset.depends_only_on(self.known)
@@ -93,7 +93,22 @@ class Accesses:
             return False
         ends = self.algebra.of(header.start), self.algebra.of(header.bound)
         is_alike = all(not end.wraps and for_the_host(self.facts, end) for end in ends)
-        return is_alike and (header.values is None or len(header.values) > _MOST_SHORT_TRIPS)
+        is_short = header.values is not None and len(header.values) <= _MOST_SHORT_TRIPS
+        return is_alike and (not is_short or self.holds_long_loop(statement))
+
+    def holds_long_loop(self, loop: n.Stmt) -> bool:
+        """Whether each trip of a loop is sure to run a long one."""
+        body = tuple(walk.substatements(loop))
+        return any(map(self.is_long_loop, body)) and not walk.jumps_out(body, n.Continue)
+
+    @cached_property
+    def outer_counters(self) -> set[n.Symbol]:
+        """The counters of the long loops around other ones. All of a block's threads have them at the same values."""
+        found, body = set(), self.space.body
+        while loops := [each for each in body if self.is_long_loop(each) and self.holds_long_loop(each)]:
+            found |= {self.trips(loop)[0] for loop in loops if isinstance(loop, n.Loop)}
+            body = tuple(statement for loop in loops for statement in walk.substatements(loop))
+        return found
 
     def trips(self, loop: n.Loop) -> tuple[n.Symbol, n.Expr, n.Expr]:
         """A long loop's counter, and its first value and count of trips as the host spells them."""
@@ -158,11 +173,6 @@ class Accesses:
         except Declined:
             return build.ZERO
         return build.all_of(*written.provisos, *are_apart(written.start, written.size_bytes, others))
-
-
-def has_effect(access: Access) -> bool:
-    """Whether the moment of an access matters even if nothing else touches its place."""
-    return access.cell is OUTPUT or (isinstance(access.at, n.Expr) and "volatile" in build.qualifiers_of(access.at))
 
 
 def _typical(stride: Linear) -> int:

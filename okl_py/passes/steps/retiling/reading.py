@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from okl_py.analysis.iteration_space import Axis, IterationSpace, iteration_space
 from okl_py.analysis.linear import Algebra
+from okl_py.analysis.triangles import as_triangle
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.positions import at_positions
 from okl_py.plan import LaunchPlan, Schedule
-from okl_py.tree import build, intrinsics, loops, walk
+from okl_py.tree import build, intrinsics, loops, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, INT, LONG
 
@@ -29,7 +30,7 @@ def space_of(site: Site) -> IterationSpace:
     iterators = {loop.iterator for loop in walk.parallel_loops(body)}
     body = at_positions(plan, body, n.Level.OUTER, tiles)
     body = walk.map_statements(at_positions(plan, body, n.Level.INNER, positions), _as_one_threads_own)
-    space = iteration_space(site.facts.host, body, grid, block, iterators)
+    space = as_triangle(iteration_space(site.facts.host, body, grid, block, iterators))
     if not 0 < len(space.coordinates) <= len(loops.AXES):
         raise Declined(f"its iterations have {len(space.coordinates)} coordinates, and a block has 1 to 3")
     if space.condition.value == 0:
@@ -57,6 +58,9 @@ def _require_independent_positions(site: Site) -> None:
         is_positional = isinstance(node, n.Builtin) and intrinsics.of(node).is_positional
         if is_positional or isinstance(node, n.OpaqueCode) or (isinstance(node, n.Atomic) and node.result):
             raise Declined(f"the code at {node.span.position} may depend on which thread runs it")
+    for node in walk.walk_with_helpers(*site.variant.body):
+        if isinstance(node, n.Expr) and "volatile" in build.qualifiers_of(node) and places.of(node).pointer:
+            raise Declined(f"its positions may talk to each other through the volatile access at {node.span.position}")
 
 
 def _without_min(site: Site, nest: n.Body) -> tuple[LaunchPlan, n.Body]:
