@@ -74,8 +74,8 @@ def retiled_variant(program):
       for (int j = 0; j < n; ++j; @outer)
         for (int i = 0; i < n; ++i; @tile(8, @outer, @inner))
           if (level >= 0 && i < 1 << level) {
-            out[i + n * j] = 1000;
-            out[i + n * j] += a[i + n * j];
+            out[i + n * j] = 7;
+            out[i + n * j] = 1000 + a[i + n * j];
           }
     }"""
     program.add(source, {"iterations": [1, 4]}, mark)
@@ -84,7 +84,7 @@ def retiled_variant(program):
     calls.append(program.call("k", 9, -1, a, untouched))
     yield
     assert [call.error for call in calls] == [""] * 3
-    assert (set(apart), set(in_place), set(untouched)) == ({2001}, {2000}, {1})
+    assert (set(apart), set(in_place), set(untouched)) == ({2001}, {1007}, {1})
 
 
 def staged_variants(program):

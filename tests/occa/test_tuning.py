@@ -318,7 +318,7 @@ UPDATE = """@kernel void update(const int n, const double *x, double *y) {
   for (int j = 0; j < n; ++j; @outer) {
     for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {
       y[i + n * j] = 1;
-      y[i + n * j] += x[i + n * j];
+      y[i + n * j] = 1 + x[i + n * j];
     }
   }
 }"""

@@ -54,6 +54,9 @@ RETILED = {
     "division_of_staged_values": summed("s += w[p + k * j] % w[i + n * p];"),
     "negative_zero": summed(f"s = fma(-0.0 * {A}, {B}, s);").replace("s = 0;", "s = -0.0;"),
     "very_negative_bound": summed("s += a[p];", header="int p = 0; p < e; ++p", host="long e = k - 4294967296L;"),
+    "size_t_ends": summed(
+        f"s += {A} * {B};", header="size_t p = e / 4; p < e; ++p", host="size_t e = 0; if (k > 0) e = k;"
+    ),
     "trips_up_to_the_greatest_int": summed(
         "s = fma(a[2147483646 - p + k * j], b[i + n * (2147483646 - p)], s);",
         header="int p = 2147483647 - k; p < 2147483647; ++p",
@@ -61,6 +64,8 @@ RETILED = {
     "band_from_a_tiled_outer_loop": "for (int j = 0; j < m; ++j; @tile(4, @outer, @outer))"
     f" for (int i = j; i < min(j + 8, n); ++i; @inner) {C} = i;",
     "steps_down": summed(f"s += {A} * {B};").replace("int i = 0; i < n; ++i", "int i = n - 1; i > 0; i -= 3"),
+    "same_store_along_a_diagonal": "for (int z = 0; z < k; ++z; @outer)"
+    + tiled("if (z <= j) c[j + m * i] = a[i + n * j] + b[i + n * j];"),
     "triangle": summed(f"s += {A} * {B};", "if (i > j) continue;"),
 }
 UNDEFINED_ON_THE_HOST = {

@@ -115,6 +115,10 @@ AWKWARD = {
         for (int turn = 1; turn < 3; ++turn)
           for (int e = 0; e < n / turn; ++e; @outer)
             for (int i = 0; i < 10; ++i; @inner) out[10 * e + i] += turn * x * u[10 * e + 9 - i];""",
+    "a bound that is undefined for the host": """
+        for (int e = 0; e < n; ++e; @outer)
+          for (int i = 0; i < 10; ++i; @inner)
+            if (width > 20 && e < 1 << (width - 20)) out[10 * e + i] += x * u[10 * e + 9 - i];""",
     "a specialised block": """
         for (int e = 0; e < n; ++e; @outer)
           for (int i = 0; i < width; ++i; @inner)
@@ -145,7 +149,7 @@ UPDATE = """@kernel void k(const int n, const float *x, float *y) {
   for (int j = 0; j < n; ++j; @outer)
     for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {
       y[i + n * j] = 1;
-      y[i + n * j] += x[i + n * j];
+      y[i + n * j] = 1 + x[i + n * j];
     }
 }"""
 
@@ -168,10 +172,10 @@ def test_a_contender_gives_way_to_the_nest_as_written_where_arrays_overlap(threa
         assert results(y) == {2}
     assert [contest["winner"] for contest in contests(kernel)] == [1]
     assert [results(given) for given in (x, y, x)] == [{6}, {2}, {6}]
-    with threaded_device.profile() as profile:
-        kernel(n, x, y)
-        kernel(n, y, y)
-    assert [launch.symbol for launch in profile.launches] == ["_occa_k_0_tuned", "_occa_k_0"]
+    for given, symbol in ((x, "_occa_k_0_tuned"), (y, "_occa_k_0")):
+        with threaded_device.profile() as profile:
+            kernel(n, given, y)
+        assert list(profile.kernels["k"].variants) == [symbol]
 
 
 def test_the_search_asks_nvrtc_about_the_very_binaries_that_it_delivers(empty_cache, monkeypatch):

@@ -81,6 +81,12 @@ def test_the_first_contender_follows_from_the_accesses_and_not_from_the_spelling
     assert {step for step in ("stage", "iterations", "tensor_cores") if first[step]} == steps
 
 
+@pytest.mark.parametrize("counter", ["size_t p = 0", "int p = 0", "size_t p = n / 2"])
+def test_a_loop_up_to_a_size_t_is_staged(counter):
+    text = kernel(PRODUCT, "unsigned").replace("size_t p = 0", counter).replace("const int", "const size_t")
+    assert remarks(text, stage=True)["stage"]["applied"]
+
+
 def test_a_row_that_is_taken_by_its_address_is_staged():
     text = kernel("const real *row = &a[m * j];" + PRODUCT.replace("a[p + m * j]", "row[p]"))
     assert remarks(text, stage=True)["stage"]["reason"].startswith("'a', 'b' through shared memory")

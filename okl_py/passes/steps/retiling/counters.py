@@ -11,9 +11,12 @@ from dataclasses import replace
 
 from okl_py.analysis.formulas import for_the_host, range_tests
 from okl_py.analysis.iteration_space import IterationSpace
+from okl_py.analysis.linear import Algebra
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG
+
+_MOST_END = INT.most - 1
 
 
 def with_signed_counters(space: IterationSpace) -> IterationSpace:
@@ -50,9 +53,17 @@ def _signed(space: IterationSpace, loop: n.Stmt) -> tuple[n.Stmt, n.Expr] | None
     use = build.variable(signed)
     body = walk.rewrite_body(loop.body, walk.substituting({counter: build.converted(use, counter.type)}))
     counting = build.counted(signed, build.ZERO, body, loop.span, *loop.pragmas)
-    init, test = (
-        n.Declare(loop.span, signed, build.converted(first, INT)),
-        build.binary(op, use, build.converted(last, LONG)),
-    )
-    tests = [test for end in (first, last) for test in range_tests(end, 0, INT.most - 1)]
+    init = n.Declare(loop.span, signed, _exact(algebra, build.converted(first, INT)))
+    test = build.binary(op, use, _exact(algebra, build.converted(last, LONG)))
+    tests = [test for end in (first, last) for test in range_tests(end, 0, _MOST_END)]
     return replace(counting, init=(init,), condition=test), build.all_of(*tests)
+
+
+def _exact(algebra: Algebra, end: n.Expr) -> n.Expr:
+    """An end whose form does not wrap around, as that of `(long) n` does for a `size_t`.
+
+    The `min` never changes a value that the host has tested, but it is a term of its own.
+    """
+    if not algebra.of(end).wraps:
+        return end
+    return build.builtin("min", INT, build.converted(end, INT), build.literal(_MOST_END))

@@ -44,7 +44,8 @@ class Transposition:
     def __init__(self, iteration: LoadsFirst) -> None:
         self._iteration, accesses = iteration, iteration.accesses
         self.loads = by_address(accesses, list(filter(self._is_stageable, accesses.certain_loads(iteration.work))))
-        self.stores = [s for s in iteration.stores if self._is_stageable(_store(s).target) and not iteration.rest]
+        may_be_staged = not (iteration.rest or accesses.space.diagonal)  # A sweep would store past a diagonal edge.
+        self.stores = [s for s in iteration.stores if may_be_staged and self._is_stageable(_store(s).target)]
         others = accesses.within(*(s for s in iteration.stores if s not in self.stores))
         self.condition = accesses.apart(accesses.within(*self.stores), others)
         """The host's test that the order of the stores does not matter."""
