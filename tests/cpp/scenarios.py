@@ -64,7 +64,7 @@ def vectorised_variant(program):
 
 
 def retiled_variant(program):
-    """The variant is edited to add 2000. It needs arrays that are apart, and a bound that the host can work out."""
+    """The variant is edited to add 2000. It needs arrays that are apart by a distance that the host can work out."""
 
     def mark(source):
         as_written, symbol, retiled = source.partition("_0_tuned")
@@ -72,19 +72,18 @@ def retiled_variant(program):
 
     source = """@kernel void k(const int n, const int level, const int *a, int *out) {
       for (int j = 0; j < n; ++j; @outer)
-        for (int i = 0; i < n; ++i; @tile(8, @outer, @inner))
-          if (level >= 0 && i < 1 << level) {
-            out[i + n * j] = 7;
-            out[i + n * j] = 1000 + a[i + n * j];
-          }
+        for (int i = 0; i < n; ++i; @tile(8, @outer, @inner)) {
+          out[i + n * j] = 7;
+          out[i + n * j] = 1000 + (level < 0 ? 0 : a[i + n * j + (1 << level) - 1]);
+        }
     }"""
     program.add(source, {"iterations": [1, 4]}, mark)
-    a, apart, in_place, untouched = (np.ones(81, np.int32) for _ in range(4))
-    calls = [program.call("k", 9, 4, a, apart), program.call("k", 9, 4, in_place, in_place)]
-    calls.append(program.call("k", 9, -1, a, untouched))
+    a, apart, in_place, unshifted = (np.ones(81, np.int32) for _ in range(4))
+    calls = [program.call("k", 9, 0, a, apart), program.call("k", 9, 0, in_place, in_place)]
+    calls.append(program.call("k", 9, -1, a, unshifted))
     yield
     assert [call.error for call in calls] == [""] * 3
-    assert (set(apart), set(in_place), set(untouched)) == ({2001}, {1007}, {1})
+    assert (set(apart), set(in_place), set(unshifted)) == ({2001}, {1007}, {1000})
 
 
 def staged_variants(program):
