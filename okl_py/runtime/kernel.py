@@ -23,7 +23,7 @@ from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.calls.binder import Binder
 from okl_py.runtime.calls.dims import Dims
 from okl_py.runtime.calls.host_code import HostCode
-from okl_py.runtime.calls.specializations import Specializations
+from okl_py.runtime.calls.specializations import Specializations, SpecializedOrContested
 from okl_py.runtime.calls.staging import check_overlaps, staged
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.drivers.launching import Run, Shape
@@ -80,10 +80,21 @@ class Kernel:
         self._contested = contested_nests(self._request, None, built, self._functions, self._forget_fast_path)
         self._functions |= self._contested
         self._runners: dict[str, Run] = {symbol: function.run for symbol, function in self._functions.items()}
+        self._selectors: dict[str, Specializations | SpecializedOrContested] = {**self._specializations}
+        """What chooses the binary for each launch of a symbol, where that depends on the block."""
         if self._request.options.specialize:
-            self._runners |= {symbol: specializations.run for symbol, specializations in self._specializations.items()}
-        self._host_code = HostCode(driver, loadable, self._functions, self._specializations)
+            self._use_specializations()
+        self._host_code = HostCode(driver, loadable, self._functions, self._selectors)
         self._has_fast_path = not driver.inspects_arguments
+
+    def _use_specializations(self) -> None:
+        """Let each launch look for a specialised binary first, even if it is large enough for a contest."""
+        for symbol, contest in self._contested.items():
+            specializations = self._specializations.get(contest.as_written.entry.symbol)
+            if specializations and symbol not in self._selectors:
+                self._selectors[symbol] = SpecializedOrContested(contest, specializations)
+                self._forget_fast_path()
+        self._runners |= {symbol: selector.run for symbol, selector in self._selectors.items()}
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(slot.parameter.name for slot in self._slots)}) on {self.device.mode}>"
@@ -182,7 +193,7 @@ class Kernel:
                 raise LaunchError(f"kernel '{self.name}': the block {block} exceeds the bound {tuple(bound)}")
             function.check_device(block)
             specializations.hint(block)
-            self._runners[symbol] = specializations.run
+            self._use_specializations()
         if block not in self._hints:
             self._hints.append(block)
 

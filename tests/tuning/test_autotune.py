@@ -145,6 +145,25 @@ def test_every_contender_gives_the_bits_of_the_nest_as_written(device, case):
         assert contest["winner"] is not None and len(contest["seconds_per_tile"]) == len(nest["contenders"])
 
 
+def test_a_hint_takes_its_block_out_of_a_settled_contest_and_leaves_the_others(threaded_device):
+    nest = AWKWARD["a specialised block"]
+    source = f"@kernel void k(int n, int width, float x, const float *u, float *out) {{ {nest} }}"
+    few = {"unroll_trips": 1, "pad": 0, "pack": 1, "coarsen": 1, "prefetch": False, "block_shape": False}
+    kernel, n = threaded_device.buildKernelFromString(source, "k", AUTOTUNE | few), 1000
+    u, out = map(threaded_device.malloc, (np.ones(10 * n + 10, "f"), np.zeros(10 * n, "f")))
+
+    def blocks_with_contests(width):
+        for _ in range(ROUNDS):
+            kernel(n, width, 1, u, out)
+            threaded_device.finish()
+        return [variant["block"] for variant in kernel.info[0]["variants"] if variant["contests"]]
+
+    assert blocks_with_contests(10) == [] and contests(kernel)[0]["winner"] is not None
+    kernel.inner_dim_hint(10)
+    assert (blocks_with_contests(5), blocks_with_contests(10)) == ([], [[10, 1, 1]])
+    assert (out.to_ndarray() == ROUNDS * (20 + 5 * (np.arange(10 * n) < 5 * n))).all()
+
+
 UPDATE = """@kernel void k(const int n, const float *x, float *y) {
   for (int j = 0; j < n; ++j; @outer)
     for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {

@@ -79,11 +79,13 @@ class ContestedNest(LoadedKernel):
 
     def __init__(self, symbol: str, roster: Roster, on_verdict: Callable[[], None]) -> None:
         """`on_verdict` is called whenever `inline_run` would give something else than before."""
-        self._as_written = roster.function(AS_WRITTEN)
-        super().__init__(replace(self._as_written.entry, symbol=symbol), self._as_written.capabilities)
+        self.as_written = roster.function(AS_WRITTEN)
+        super().__init__(replace(self.as_written.entry, symbol=symbol), self.as_written.capabilities)
         self.roster, self._on_verdict = roster, on_verdict
         self._choices: dict[int, _Choice] = {}
         self._lock = threading.Lock()
+        self.may_be_pasted = True
+        """False if the fast path must not run a winner directly, since something else has the first say."""
         self.run = self._run
 
     def _choice(self, grid: Shape) -> _Choice:
@@ -108,7 +110,7 @@ class ContestedNest(LoadedKernel):
 
     def check_code(self, block: Shape) -> None:
         """A launch is refused only if the nest as written cannot make it."""
-        self._as_written.check_code(block)
+        self.as_written.check_code(block)
 
     def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
         return self._choice(grid).leading.device_launches(grid, block, arguments)
@@ -118,6 +120,8 @@ class ContestedNest(LoadedKernel):
 
     def inline_run(self) -> InlineRun | None:
         """The host code and the launch of each winner, so that a settled launch passes through no further call."""
+        if not self.may_be_pasted:
+            return None
         with self._lock:
             settled = {size: choice.leading for size, choice in self._choices.items() if choice.is_final}
         branches, objects = [], {"refused": RefusedLaunch, "run": self.run}

@@ -16,7 +16,7 @@ from okl_py.backends import host
 from okl_py.loadable import Loadable
 from okl_py.runtime import watching
 from okl_py.runtime.calls import scratch
-from okl_py.runtime.calls.specializations import Specializations
+from okl_py.runtime.calls.specializations import Specializations, SpecializedOrContested
 from okl_py.runtime.drivers.base import Driver
 from okl_py.runtime.drivers.launching import HeldLaunch, LoadedKernel, Shape
 from okl_py.runtime.drivers.pasting import compiled
@@ -34,7 +34,7 @@ class HostCode:
         driver: Driver,
         loadable: Loadable,
         functions: Mapping[str, LoadedKernel],
-        specializations: Mapping[str, Specializations],
+        specializations: Mapping[str, Specializations | SpecializedOrContested],
     ) -> None:
         self._functions, self._specializations = functions, specializations
         self.globals: dict[str, Any] = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from okl_py.loadable import Specialization
 from okl_py.runtime import cache
-from okl_py.runtime.autotune.contested import contest_info, contested_nests
+from okl_py.runtime.autotune.contested import ContestedNest, contest_info, contested_nests
 from okl_py.runtime.building import builds
 from okl_py.runtime.drivers.launching import LoadedKernel, Shape
 from okl_py.runtime.drivers.stand_in import StandIn
@@ -84,6 +84,30 @@ class Specializations:
             return None
         self.built.append(SpecializedNest(self._request, wanted, built))
         return self.built[-1]
+
+
+class SpecializedOrContested:
+    """Answers the call of a contest for a nest whose block depends on its arguments, once it may be specialised.
+
+    A launch that a specialised binary serves goes to that one, which holds a contest of its own.
+    """
+
+    def __init__(self, contest: ContestedNest, specializations: Specializations) -> None:
+        self._contest, self._specializations = contest, specializations
+        self._stand_ins: dict[LoadedKernel, StandIn] = {}
+        contest.may_be_pasted = False
+
+    def run(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        self.select(block, arguments).run(grid, block, arguments)
+
+    def select(self, block: Shape, arguments: Sequence[Any]) -> LoadedKernel:
+        as_written = self._contest.as_written
+        generic, _, _, values = next(as_written.launches(arguments))
+        if (function := self._specializations.select(block, values)) is generic:
+            return self._contest
+        if function not in self._stand_ins:
+            self._stand_ins[function] = as_written.with_functions({generic.entry.symbol: function})
+        return self._stand_ins[function]
 
 
 def _serves(function: LoadedKernel, block: Shape, arguments: Sequence[Any]) -> bool:

@@ -23,7 +23,11 @@ class StandIn(LoadedKernel):
         self._names, self._host_code = names, names[launcher.name]
         self.run = self._run
 
-    def _launches(self, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
+    def with_functions(self, functions: Mapping[str, LoadedKernel]) -> StandIn:
+        """The same host code, which launches other kernels for its symbols."""
+        return StandIn(self.entry, self._launcher, functions)
+
+    def launches(self, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
         for symbol, grid, block, values in self._host_code(*arguments):
             yield self.functions[symbol], grid, block, values
 
@@ -59,16 +63,16 @@ class StandIn(LoadedKernel):
             self.run = names["run"]
 
     def timed_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> list[TimedLaunch]:
-        return [timed for each in self._launches(arguments) for timed in each[0].timed_launches(*each[1:])]
+        return [timed for each in self.launches(arguments) for timed in each[0].timed_launches(*each[1:])]
 
     def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
-        launches = [each[0].prepared(*each[1:]) for each in self._launches(arguments)]
+        launches = [each[0].prepared(*each[1:]) for each in self.launches(arguments)]
         return lambda: next(filter(None, (launch() for launch in launches)), None)
 
     def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:
-        for each in self._launches(arguments):
+        for each in self.launches(arguments):
             yield from each[0].device_launches(*each[1:])
 
     def open_choices(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[OpenChoice]:
-        for each in self._launches(arguments):
+        for each in self.launches(arguments):
             yield from each[0].open_choices(*each[1:])
