@@ -15,7 +15,7 @@ HELPERS = """typedef struct { double x, y; } pair;
 int depth(int x) { return x == 1 ? 0 : 1 + depth(x - 1); }
 """
 TILINGS = {
-    "registers": {"block_shape": [8, 2], "iterations": [2, 2]},
+    "registers": {"block_shape": [8, 2], "iterations": [2, 2], "stage": False},
     "staged": {"block_shape": [4, 8], "iterations": [2, 2], "stage": [4, 3], "tensor_cores": True},
 }
 
