@@ -85,6 +85,13 @@ def channel_mesh(shape):
     return b"".join([header, *elements, struct.pack("2d", 0, len(boundaries)), *boundaries])
 
 
+def parameters(home, steps):
+    """The example's file of parameters, for a run of so many steps that writes no fields."""
+    text = (home / "examples" / CASE / f"{CASE}.par").read_text()
+    text = re.sub(r"(?m)^(stopAt|endTime|writeInterval) .*\n", "", text)
+    return text.replace("[GENERAL]\n", f"[GENERAL]\nstopAt = numSteps\nnumSteps = {steps}\nwriteInterval = -1\n")
+
+
 class Case:
     """A copy of the example in a folder of its own. All cases in one `scratch` folder share their caches of kernels."""
 
@@ -96,10 +103,7 @@ class Case:
             (self.folder / f"{CASE}.re2").write_bytes(channel_mesh(shape))
 
     def start(self, prefix, cache, steps):
-        settings = f"stopAt = numSteps\nnumSteps = {steps}\nwriteInterval = -1\n"
-        text = (self.home / "examples" / CASE / f"{CASE}.par").read_text()
-        text = re.sub(r"(?m)^(stopAt|endTime|writeInterval) .*\n", "", text)
-        (self.folder / f"{CASE}.par").write_text(text.replace("[GENERAL]\n", f"[GENERAL]\n{settings}"))
+        (self.folder / f"{CASE}.par").write_text(parameters(self.home, steps))
         program = [self.home / "bin/nekrs", "--setup", CASE, "--backend", self.mode]
         return subprocess.Popen(
             ["stdbuf", "-oL", *prefix, *(["--"] if prefix else []), *program],
