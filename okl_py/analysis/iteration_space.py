@@ -14,18 +14,20 @@ threads, and their statements may be interleaved in any way that keeps the order
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from okl_py.analysis.conditions import Proviso, conjuncts
 from okl_py.analysis.facts import Facts, HostFacts
+from okl_py.analysis.formulas import for_the_host, range_tests, without_unused
 from okl_py.analysis.linear import Linear, Term
 from okl_py.analysis.merging import merged
-from okl_py.tree import build, loops, updates, walk
+from okl_py.analysis.unflattening import rows_of
+from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.simplify import simplify
-from okl_py.tree.types import CONST, INT, LONG, Scalar
+from okl_py.tree.types import CONST, INT, LONG
 
 MOST_COORDINATE = 2**30
 """No coordinate is further from zero, so that an `int` can count on past the end of the last tile."""
@@ -89,53 +91,33 @@ def iteration_space(
         else:
             spans.append(_Span(inner.number, inner.size, size or 1))
     spans += [_Span(outer.number, outer.size, 1) for outer in unpaired]
-    return _Reader(host, simplify(body), spans).space()
+    space = _Reader(host, simplify(body), spans).space()
+    while len(space.coordinates) < len(loops.AXES) and (in_rows := _in_rows(space)):
+        space = in_rows
+    return space
 
 
-def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
-    """An expression in which each local constant that reads no memory has given way to its definition."""
-
-    def visit(node: n.Node) -> n.Node | None:
-        if not isinstance(node, n.Variable) or node.symbol in facts.host.symbols:
-            return None
-        if node.value is not None and isinstance(node.type, Scalar):
-            return build.literal(node.value, node.type, node.span)
-        init = facts.definitions.value_of(node.symbol)
-        if init is None or not is_formula(facts, init) or node.symbol in walk.symbols_in(init):
-            return None
-        return build.converted(walk.rewrite(init, visit), node.type)
-
-    return walk.rewrite(expr, visit)
-
-
-def is_formula(facts: Facts, expr: n.Expr) -> bool:
-    """Whether an expression has one value wherever its variables are in scope, and reads no memory."""
-    if not updates.is_repeatable(expr) or any(isinstance(node, n.AddressOf) for node in walk.walk(expr)):
-        return False
-    symbols = walk.symbols_in(expr).keys() - facts.host.symbols
-    is_steady = all(map(facts.definitions.is_steady, symbols))
-    return is_steady and not any(access.cell.is_memory for access in facts.frame.accesses(expr))
-
-
-def for_the_host(facts: Facts, form: Linear) -> n.Expr | None:
-    """A form as a `long` that the host can always evaluate, if it has only the host's variables."""
-    if not form.depends_only_on(facts.host.symbols):
+def _in_rows(space: IterationSpace) -> IterationSpace | None:
+    """The space with one more coordinate, if the body divides one of its coordinates into rows."""
+    for flat in space.coordinates:
+        if flat.first.value == 0 and (rows := rows_of(space.facts, space.body, flat.symbol)):
+            break
+    else:
         return None
-    value = facts.on_host(resolved(facts, form.expression()))
-    return None if value is None or walk.may_trap(value) else value
-
-
-def without_unused(body: n.Body, facts: Facts) -> n.Body:
-    """A body without those of its own definitions that nothing uses, and that do nothing."""
-    kept: list[n.Stmt] = []
-    used: set[n.Symbol] = set()
-    for statement in reversed(body):
-        match statement:
-            case n.Declare(symbol=symbol, init=init) if symbol not in used and (not init or is_formula(facts, init)):
-                continue
-        kept.append(statement)
-        used.update(walk.symbols_in(statement))
-    return tuple(reversed(kept))
+    width = build.extreme("max", rows.width, build.ONE)  # The host works out a launch's sizes before it tests them.
+    body, spans = rows.body, list[_Span]()
+    for each in space.coordinates:
+        if each is flat:
+            count = build.folded(build.binary("/", flat.length, width))
+            spans += _Span(rows.column, rows.width, flat.positions), _Span(rows.row, count, 1)
+        else:
+            spans.append(_Span(number := n.Symbol(each.symbol.name, INT, CONST), each.length, each.positions))
+            value = build.converted(build.add(each.first, build.variable(number)), INT)
+            body = n.Declare(each.symbol.span, each.symbol, value), *body
+    read = _Reader(space.facts.host, simplify(body), spans).space()
+    is_positive = build.binary(">", rows.width, build.ZERO)
+    divides = build.binary("==", build.binary("%", flat.length, width), build.ZERO)
+    return replace(read, condition=build.all_of(space.condition, is_positive, divides, read.condition))
 
 
 class _Span(NamedTuple):
@@ -157,10 +139,12 @@ class _Reader:
         self._algebra = self._conditions.algebra
         self._floors: dict[Term, list[Linear]] = {self._algebra.term(span.number): [] for span in spans}
         self._ceilings: dict[Term, list[Linear]] = {term: [] for term in self._floors}
+        self._provisos: list[n.Expr] = []
+        """The host's tests that those bounds mean what they seem to."""
 
     def space(self) -> IterationSpace:
         body = self._unguarded(self._body)
-        coordinates, tests, renamed = list[Coordinate](), list[n.Expr](), dict[n.Symbol, n.Expr]()
+        coordinates, tests, renamed = list[Coordinate](), list(self._provisos), dict[n.Symbol, n.Expr]()
         for span in self._spans:
             term = self._algebra.term(span.number)
             own, shift = self._own_variable(body, term)
@@ -230,30 +214,29 @@ class _Reader:
 
     def _note_bound(self, test: n.Expr, holds: bool) -> bool:
         comparison = self._conditions.comparison(test, holds)
-        if not (comparison and comparison.is_ordering and self._always_hold(comparison.provisos)):
+        if not (comparison and comparison.is_ordering):
             return False
-        excess = comparison.excess
-        for number in self._floors:
+        excess, provisos = comparison.excess, build.all_of(*map(self._test_of, comparison.provisos))
+        for number in self._floors if provisos.value != 0 else ():
             rest, slope = excess.without(number), excess.terms.get(number)
             if slope in (1, -1) and for_the_host(self._facts, rest):
                 if slope == 1:
                     self._ceilings[number].append(Linear({}, 1).plus(rest, -1))
                 else:
                     self._floors[number].append(rest)
+                self._provisos.append(provisos)
                 return True
         return False
 
-    def _always_hold(self, provisos: Iterable[Proviso]) -> bool:
-        """Whether each side of an unsigned comparison is a small constant, an unsigned variable or a number."""
-
-        def holds(form: Linear) -> bool:
-            if all(term in self._floors and factor == 1 for term, factor in form.terms.items()):
-                return len(form.terms) <= 1 and 0 <= form.constant < MOST_COORDINATE
-            (term, factor), *others = form.terms.items()
-            is_unsigned = isinstance(term.expr.type, Scalar) and not term.expr.type.signed
-            return is_unsigned and (factor, form.constant, others) == (1, 0, []) and term.expr.type.size < LONG.size
-
-        return all(holds(proviso.form) for proviso in provisos)
+    def _test_of(self, proviso: Proviso) -> n.Expr:
+        """The host's test that one side of an unsigned comparison wraps around in no thread, or zero if it has none."""
+        spans = [span for span in self._spans if proviso.form.terms.get(self._algebra.term(span.number)) == 1]
+        least = for_the_host(self._facts, proviso.form.without(*(self._algebra.term(s.number) for s in spans[:1])))
+        if least is None:
+            return build.ZERO
+        end = build.add(least, spans[0].threads) if spans else build.ZERO
+        most = min(proviso.most, INT.most)
+        return build.all_of(*range_tests(least, 0, most), *range_tests(end, 0, most))
 
 
 def _breaks(loop: n.Loop) -> bool:

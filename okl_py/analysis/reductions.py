@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Set
 from functools import cached_property
 from itertools import islice
 
@@ -89,9 +89,12 @@ class UpdatePlaces:
             if (place := self.seen_outside(update.target, scope)) and self.is_steady(update, place, scope, is_vouched):
                 yield scope, place
 
-    def seen_outside(self, expr: n.Expr, scope: n.Stmt) -> n.Expr | None:
-        """An expression with each variable that a statement declares replaced by its definition, if all have one."""
-        expr, inside = self.expanded(expr, scope), self._scope(scope).declared
+    def seen_outside(self, expr: n.Expr, scope: n.Stmt, kept: Set[n.Symbol] = frozenset()) -> n.Expr | None:
+        """An expression with each variable that a statement declares replaced by its definition, if all have one.
+
+        Those that are to be `kept` need none.
+        """
+        expr, inside = self.expanded(expr, scope), self._scope(scope).declared - kept
         return None if any(each in inside or each in self._per_position for each in walk.symbols_in(expr)) else expr
 
     def expanded(self, expr: n.Expr, scope: n.Stmt) -> n.Expr:
@@ -149,24 +152,28 @@ class UpdatePlaces:
         return None
 
     def possible_witness(self, update: n.Atomic, scope: n.Stmt) -> Access | None:
-        """An access in a scope that might notice if an update were put off.
+        return next(self.possible_witnesses(update, scope), None)
+
+    def possible_witnesses(self, update: n.Atomic, scope: n.Stmt, in_operands: bool = False) -> Iterator[Access]:
+        """The accesses in a scope that might notice if an update were put off.
 
         An access through another pointer can notice only if it is ordered after the update. The atomic statements of
-        one `@inner` loop have no order among themselves.
+        one `@inner` loop have no order among themselves. With `in_operands`, the plain reads in them still count.
         """
         cells, ours, inside = self.cells(update), self._regions.region(update, update.target), self._scope(scope)
         loops = [s for s in self.around[update] if isinstance(s, n.Loop) and scope in self.around[s]]
         for statement, access in inside.others(update, lambda cell: any(map(cell.may_alias, cells))):
             if access.cell in cells:
                 if self._regions.may_overlap(ours, self._regions.region(statement, access.at)):
-                    return access
+                    yield access
                 continue
             is_free = isinstance(statement, n.Atomic) and self.inner_loop(statement) is self.inner_loop(update)
+            if in_operands and isinstance(statement, n.Atomic) and access.at is not statement.target:
+                is_free = False
             repeats = any(loop in (*self.around[statement], statement) for loop in loops)
             may_follow = inside.order[statement] > inside.order[update] or repeats
             if self._facts.has_atomic_capture or (may_follow and not is_free):
-                return access
-        return None
+                yield access
 
 
 class _ScopeSummary:

@@ -6,14 +6,17 @@ its loop's range that makes the offset least, and then at the other, until only 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.conditions import conjuncts
 from okl_py.analysis.contexts import Point
 from okl_py.analysis.facts import Facts
-from okl_py.analysis.linear import Linear, Term
+from okl_py.analysis.formulas import range_tests
+from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear, Term
 from okl_py.analysis.points_to import Access
 from okl_py.diagnostics import Declined
 from okl_py.tree import build, ranges, updates, walk
@@ -23,6 +26,9 @@ from okl_py.tree.types import BOOL, CHAR, CONST, INT, LONG, Pointer
 # No sum of a few products of these two overflows a `long`.
 _MOST_OF_A_TERM = 2**40
 _MOST_OF_A_COEFFICIENT = 2**18
+
+Bounds = Mapping[n.Symbol, tuple[n.Expr, n.Expr]]
+"""The least and the greatest value of each variable that no loop declares, as the host spells them."""
 
 
 class Stretch(NamedTuple):
@@ -34,13 +40,19 @@ class Stretch(NamedTuple):
     """The host may evaluate the other two only after these tests, which it must make in their order."""
 
 
-def stretches(facts: Facts, accesses: Collection[n.Node]) -> list[Stretch]:
+def stretches(facts: Facts, accesses: Collection[n.Node], bounds: Bounds | None = None) -> list[Stretch]:
     """Raises `Declined` if the host cannot bound one of the accesses."""
     found = []
     for point in facts.contexts.points if accesses else ():
         own = dict.fromkeys(access.at for access in _own_accesses(facts, point.statement))
-        found += [_Reach(facts, point, at).stretch() for at in own if at in accesses]
+        found += [_Reach(facts, point, at, bounds or {}).stretch() for at in own if at in accesses]
     return found
+
+
+def stretch_at(facts: Facts, statement: n.Stmt, place: n.Expr) -> Stretch:
+    """The stretch that an access to a place would have, if a statement made one."""
+    point = next(point for point in facts.contexts.points if point.statement is statement)
+    return _Reach(facts, point, place, {}).stretch()
 
 
 def are_apart(start: n.Expr, size_bytes: n.Expr, others: Iterable[Stretch]) -> list[n.Expr]:
@@ -58,11 +70,15 @@ def _own_accesses(facts: Facts, statement: n.Stmt) -> list[Access]:
     return [*facts.frame.accesses(statement), *facts.frame.within(first)]
 
 
+def _as_exact(form: Linear) -> Linear:
+    return Linear(form.terms, form.constant)
+
+
 class _Reach:
     """Works out the stretch of one access."""
 
-    def __init__(self, facts: Facts, point: Point, at: n.Node) -> None:
-        self._facts, self._point, self._at = facts, point, at
+    def __init__(self, facts: Facts, point: Point, at: n.Node, bounds: Bounds) -> None:
+        self._facts, self._point, self._at, self._bounds = facts, point, at, bounds
         self._conditions = facts.conditions()
         self._algebra = self._conditions.algebra
         self._ends = dict(self._loop_ends())
@@ -74,7 +90,9 @@ class _Reach:
         address = reader.of(at) if isinstance(at, n.Index | n.Member | n.Dereference) else None
         if not (address and isinstance(at, n.Expr) and isinstance(address.base.type, Pointer)):
             raise self._unknown()
-        low, high = self._extreme(address.offset, False), self._extreme(self._under_guards(address.offset), True)
+        offset = address.offset  # One that wraps around only as an address does is as good as exact.
+        offset = offset if offset.modulus == MODULUS_OF_32_BITS else _as_exact(offset)
+        low, high = self._extreme(offset, False), self._extreme(self._under_guards(offset), True)
         start = build.add(build.cast(build.variable(address.base), Pointer(CHAR, CONST)), low)
         return Stretch(start, build.add(build.subtract(high, low), build.literal(at.type.size)), self.provisos)
 
@@ -134,14 +152,29 @@ class _Reach:
             return product
         if exact := self._on_host(term):
             return exact
+        if isinstance(term.expr, n.Variable) and (bounds := self._bounds.get(term.expr.symbol)):
+            return build.converted(bounds[1] if is_greatest else bounds[0], LONG)
         if isinstance(term.expr, n.Variable) and (ends := self._ends.get(term.expr.symbol)):
-            return self._extreme(ends[1] if is_greatest else ends[0], is_greatest)
+            for end, is_upper in itertools.product([end for end in ends if end.wraps], (False, True)):
+                self._require(self._extreme(_as_exact(end), is_upper), 0, INT.most - 1)
+            return self._extreme(_as_exact(ends[1] if is_greatest else ends[0]), is_greatest)
+        if isinstance(term.expr, n.Builtin) and term.expr.name in ("min", "max"):
+            with suppress(Declined):
+                return self._of_choice(term.expr, is_greatest)
         least, most = ranges.of(term.expr)
         if most - least > _MOST_OF_A_COEFFICIENT:
             raise self._unknown()
         return build.literal(most if is_greatest else least, LONG)
 
+    def _of_choice(self, choice: n.Builtin, is_greatest: bool) -> n.Expr:
+        """Either operand bounds a `min` from above, and a `max` from below. The other end takes both."""
+        ends = []
+        for operand in choice.arguments:
+            with suppress(Declined):
+                ends.append(self._extreme(self._algebra.of(build.converted(operand, choice.type)), is_greatest))
+        if len(ends) < (1 if is_greatest == (choice.name == "min") else len(choice.arguments)):
+            raise self._unknown()
+        return build.extreme(choice.name, *ends)
+
     def _require(self, value: n.Expr, least: int, most: int) -> None:
-        low, high = ranges.of(value)
-        self.provisos += [build.binary(">=", value, build.literal(least))] if low < least else []
-        self.provisos += [build.binary("<=", value, build.literal(most))] if high > most else []
+        self.provisos += range_tests(value, least, most)

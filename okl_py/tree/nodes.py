@@ -54,6 +54,8 @@ class Symbol:
     """Set if the source asks for more than the type's own."""
     was_plain: bool = False
     """Set if the compiler has made it `@shared`. The user's own barriers were not placed with it in mind."""
+    dim: tuple[Expr | None, ...] = ()
+    """For a kernel's parameter, its entry in `Program.dims`. Nothing holds an index to it, so it is only a hint."""
 
     @property
     def is_constant(self) -> bool:
@@ -349,6 +351,8 @@ class Atomic(Stmt):
     """If its operand is the whole of a tile's share of that reduction, the number under which that is stored."""
     joins: bool = False
     """Whether it stands for the join of a block: each position makes it once, with the total of its own terms."""
+    row_axes: tuple[int, ...] = ()
+    """If it is a reduction with one place for each row of the block, the axes that a row runs along."""
 
 
 @node

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <deque>
+
 #define __global__
 #define __device__
 #define __constant__
@@ -22,7 +24,7 @@ namespace warps {
 struct Meeting { int size, arrived, round; };
 struct Thread { ucontext_t context; Dim index; bool has_ended; double offer[2]; int exchanges; char stack[1 << 16]; };
 static Thread threads[1024];
-static Meeting block, of_warp[32];
+static Meeting block, of_warp[32], of_lanes[32];  // The last leaves out the lanes that a short warp lacks.
 static ucontext_t scheduler;
 static int current, progress;
 static void (*kernel)(void **);
@@ -56,6 +58,7 @@ static bool run_block(const bool backwards) {
   for (int at = 0; at < count; ++at) {
     Thread &thread = threads[at];
     of_warp[at / 32] = {32, 0, 0};
+    of_lanes[at / 32] = {at % 32 + 1, 0, 0};
     thread.index = {at % blockDim.x, at / blockDim.x % blockDim.y, at / blockDim.x / blockDim.y};
     thread.has_ended = thread.exchanges = 0;
     getcontext(&thread.context);
@@ -78,6 +81,24 @@ static bool run_block(const bool backwards) {
 
 static void __syncthreads() { warps::meet(warps::block); }
 
+static void __syncwarp() { warps::meet(warps::of_lanes[warps::current / 32]); }
+
+// An asynchronous copy spoils its cell at once, and arrives as late as it may.
+struct Copy { void *to; const void *from; size_t size; int batch; };
+static std::deque<Copy> copies[1024];
+static int batches[1024];
+
+template <class T> void okl_copy_async(T *to, const T *from) {
+  memset(to, 0xff, sizeof(T));
+  copies[warps::current].push_back({to, from, sizeof(T), batches[warps::current]});
+}
+
+template <int latest> void okl_await_copies() {
+  const int first_late = ++batches[warps::current] - latest;
+  for (auto &own = copies[warps::current]; !own.empty() && own.front().batch < first_late; own.pop_front())
+    memcpy(own.front().to, own.front().from, own.front().size);
+}
+
 static double __shfl_sync(unsigned, const double value, const int lane) {
   const int slot = warps::offer(value);
   return warps::threads[warps::current / 32 * 32 + lane].offer[slot];
@@ -93,11 +114,25 @@ static bool __any_sync(unsigned, const bool holds) {
 template <class T> T min(const T a, const T b) { return b < a ? b : a; }
 template <class T> T max(const T a, const T b) { return a < b ? b : a; }
 template <class T> T atomicAdd(T *place, const T value) { return (*place += value) - value; }
+template <class T> T atomicSub(T *place, const T value) { return (*place -= value) + value; }
+template <class T> T atomicExch(T *place, const T value) {
+  const T old = *place;
+  return *place = value, old;
+}
+template <class T> T atomicMin(T *place, const T value) { return atomicExch(place, min(*place, value)); }
+template <class T> T atomicMax(T *place, const T value) { return atomicExch(place, max(*place, value)); }
+template <class T> T atomicAnd(T *place, const T value) { return atomicExch(place, *place & value); }
+template <class T> T atomicOr(T *place, const T value) { return atomicExch(place, *place | value); }
+template <class T> T atomicXor(T *place, const T value) { return atomicExch(place, *place ^ value); }
 template <class T> T atomicCAS(T *place, const T expected, const T value) {
   const T old = *place;
   return *place = old == expected ? value : old, old;
 }
+static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
+static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static float __uint_as_float(const unsigned bits) { return __builtin_bit_cast(float, bits); }
+static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
+static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static unsigned __float_as_uint(const float value) { return __builtin_bit_cast(unsigned, value); }
 
 // As in a GPU's global memory, it takes subnormal numbers for zero.

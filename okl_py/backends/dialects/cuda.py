@@ -9,7 +9,7 @@ from okl_py.backends.c import reserved
 from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum, operand_type
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
-from okl_py.backends.dialects import fusing
+from okl_py.backends.dialects import approximations, fusing
 from okl_py.machine.architecture import for_capability
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
@@ -78,6 +78,12 @@ _AWAIT_COPIES = """template <int latest> static __device__ inline void okl_await
   asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(latest) : "memory");
 #endif
 }"""
+_PINNED = """{T} okl_pinned({T} x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+{register}"(x));  // The compiler leaves this where it is, and so all that leads to it.
+#endif
+  return x;
+}"""
 
 
 class Cuda(Dialect):
@@ -90,6 +96,7 @@ class Cuda(Dialect):
     shared_prefix = "__shared__ "
     asm = "asm"  # NVRTC knows no other spelling.
     has_vectors = True
+    approximations = approximations.CUDA
     has_signed_long_atomics: ClassVar[bool] = True
     has_double_atomics = True
     is_private: ClassVar[str] = "__isLocal"
@@ -99,6 +106,7 @@ class Cuda(Dialect):
         "grid_extent": "gridDim.{letter}",
         "assert": "assert(({0}))",  # It is a macro, which a comma in braces would confuse.
         "load_read_only": "__ldg({0})",
+        "float_of_bits": "__uint_as_float({0})",
         "high_product": "__umul64hi({all})",
         "await_copies": "okl_await_copies<{0}>()",
         "any_lane": "__any_sync(0xffffffff, {0})",
@@ -114,6 +122,7 @@ class Cuda(Dialect):
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"(size));
 #endif
 }""",
+        "pinned": _PINNED,
         "copy_async": _COPY_ASYNC,
         "await_copies": _AWAIT_COPIES,
         "mma": _MMA.replace("NAME", "mma").replace("#if", _WIDE_MMA),
@@ -148,6 +157,8 @@ class Cuda(Dialect):
             merges_read_only_loads=True,
             has_read_only_loads=True,
             keeps_special_values=True,
+            folds_special_values=False,
+            sinks_multiply_adds=True,
             adds_doubles_in_memory=capability >= 60,
             architecture=for_capability(capability),
         )
@@ -225,6 +236,7 @@ class Hip(Cuda):
     extension = "hip"
     has_vectors = False  # HIP's are classes, whose layout has changed between releases.
     has_signed_long_atomics = False  # ROCm 5.2 lacks them.
+    approximations = approximations.HIP
     is_private = "__builtin_amdgcn_is_private"
     builtins: ClassVar = {
         **{name: text for name, text in Cuda.builtins.items() if name != "assert"},  # hipRTC has none.

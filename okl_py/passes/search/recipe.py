@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.compilation import Site
+from okl_py.passes.steps.bins.step import Bins
 from okl_py.passes.steps.coarsen import Coarsen
 from okl_py.passes.steps.effect import Effect
 from okl_py.passes.steps.min_blocks import MinBlocks
 from okl_py.passes.steps.pack import Pack
 from okl_py.passes.steps.pad import Pad
+from okl_py.passes.steps.positions.step import Positions
 from okl_py.passes.steps.post_updates import PostUpdates
 from okl_py.passes.steps.prefetch.step import Prefetch
-from okl_py.passes.steps.retiling.steps import Block, Stage, ThreadIterations
+from okl_py.passes.steps.retiling.steps import BlockShape, Stage, ThreadIterations
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.passes.steps.tensor_cores.step import TensorCores
 from okl_py.passes.steps.unroll import UnrollShortLoops
@@ -24,13 +26,14 @@ from okl_py.plan import Remark, Variant
 
 STEPS: list[type[SearchedStep[Any]]] = [
     # These set the tiles of the nest as written aside, and make new ones.
-    Block,
+    BlockShape,
     ThreadIterations,
     Stage,
     # These look at one tile.
     Pad,
     PostUpdates,
     Prefetch,
+    Positions,
     # These give a block or a thread several tiles.
     Pack,
     Coarsen,
@@ -38,6 +41,8 @@ STEPS: list[type[SearchedStep[Any]]] = [
     UnrollShortLoops,
     MinBlocks,
     TensorCores,
+    # This gives a block one group of tiles after another.
+    Bins,
 ]
 """The steps that the search chooses, in the order of their rewrites. It knows no step but through this list."""
 

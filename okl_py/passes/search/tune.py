@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from okl_py.diagnostics import Declined
@@ -18,6 +19,7 @@ from okl_py.passes.grouping.grids import countable
 from okl_py.passes.search.proposals import Proposals
 from okl_py.passes.search.ranking import Search, launches_with
 from okl_py.passes.search.recipe import Recipe, Rewriter
+from okl_py.passes.steps.retiling.reading import positions_talk
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.plan import ContestCall, Nest, Remark, Schedule, Variant
 from okl_py.tree import build
@@ -25,6 +27,9 @@ from okl_py.tree import nodes as n
 
 _FEWEST_TILES = 256
 """A launch with fewer tiles fills no GPU, so it gains nothing from a search."""
+_MOST_CONTENDERS = 14
+"""Each costs a compilation and some launches, so many proposals leave room for fewer of the model's recipes."""
+_FEWEST_RANKED_CONTENDERS = 4
 
 
 def tune(site: Site) -> Nest:
@@ -41,7 +46,10 @@ def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     for recipe in proposals.contenders():
         proposed.append(recipe)
         yield proposals.variant(recipe), rewriter.properties(recipe)
-    for recipe in Search(site, rewriter, settings.forced, settings.choices()).contenders():
+    if site.plan.block is None:
+        return  # The model cannot weigh a block whose size it does not know.
+    ranked = Search(site, rewriter, settings.forced, settings.choices()).contenders()
+    for recipe in islice(ranked, max(_MOST_CONTENDERS - len(proposed), _FEWEST_RANKED_CONTENDERS)):
         if recipe not in proposed:
             yield rewriter.apply(recipe).variant, rewriter.properties(recipe)
 
@@ -51,6 +59,8 @@ def _with_contest(site: Site, settings: _Settings) -> Nest:
     try:
         settings.require_search()
     except Declined as reason:
+        if settings.proposals(unsearched=True).choice():
+            return _with_tuned_variant(site, settings)
         return settings.remarked(settings.forced, Remark("model", False, str(reason)))
     settings.reasons |= {step.name: "it is left to the contest" for step in settings.free}
     judgement = Remark("model", True, f"ranks the contenders for launches with {_FEWEST_TILES} tiles or more")
@@ -75,8 +85,13 @@ def _with_tuned_variant(site: Site, settings: _Settings) -> Nest:
 
 def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, n.Expr, Remark]:
     """The recipe for a nest that nobody will time, the test for the launches that it serves, and the reason."""
-    choices = settings.choices()
-    if proposed := settings.proposals().choice():
+    try:
+        choices = settings.choices()
+        proposed = settings.proposals().choice()
+    except Declined:
+        if not (proposed := settings.proposals(unsearched=True).choice()):
+            raise
+    if proposed:
         recipe, proposal = proposed
         fewest = 0 if settings.is_forced else proposal.is_safe_from or 0
         judgement = Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
@@ -126,8 +141,10 @@ class _Settings:
         remarks = [done.get(name) or Remark(name, False, self.reasons[name]) for name in names]
         return replace(self._site.nest, remarks=(*self._site.nest.remarks, *remarks, judgement))
 
-    def proposals(self) -> Proposals:
-        return Proposals(self._site, self.rewriter, self.forced, self.free)
+    def proposals(self, unsearched: bool = False) -> Proposals:
+        """For a nest that is `unsearched`, only the steps that gain on any GPU are asked."""
+        asked = [step for step in self.rewriter.steps if step.gains_on_any_gpu or not unsearched]
+        return Proposals(self._site, self.rewriter, self.forced, self.free, asked)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """The legal settings of each step that is left to the search, if there is to be one."""
@@ -147,7 +164,7 @@ class _Settings:
             raise Declined("no step is left to it")
         if not site.options.autotune and not (site.target.architecture and site.runs_threads):
             raise Declined("it describes only the threads of NVIDIA's GPUs")
-        if site.plan.block is None:
+        if site.plan.block is None and (positions_talk(site) or not site.options.autotune):
             raise Declined("the block is not constant")
         if len(site.nest.variants) > 1:
             raise Declined("the nest is element-wise, and its vector variant runs at the speed of memory")

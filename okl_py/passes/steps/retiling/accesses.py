@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 
 from okl_py.analysis.addresses import AddressReader, SymbolicAddress
-from okl_py.analysis.iteration_space import Coordinate, IterationSpace, for_the_host
-from okl_py.analysis.linear import Linear
+from okl_py.analysis.formulas import for_the_host
+from okl_py.analysis.iteration_space import Coordinate, IterationSpace
+from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear
 from okl_py.analysis.points_to import OUTPUT, Access
 from okl_py.analysis.stretches import are_apart, stretches
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, CHAR, CONST, INT, LONG, Pointer, Space
+from okl_py.tree.types import BOOL, CHAR, CONST, LONG, Pointer, Space
 
 _MOST_SHORT_TRIPS = 12
 """A constant loop that is no longer is unrolled within each iteration, and not shared by several."""
@@ -60,6 +60,16 @@ class Accesses:
         stride = address and self.algebra.derivative(address.offset, variable)
         return stride if stride and stride.depends_only_on(self.facts.host.symbols) else None
 
+    def stride_in_elements(self, place: n.Expr, variable: n.Symbol) -> n.Expr | None:
+        """The stride as a `long`, if it is a multiple of the place's size and no index wraps around."""
+        address, stride, size = self.address(place), self.stride(place, variable), place.type.size
+        if not (address and stride) or address.offset.modulus == MODULUS_OF_32_BITS:
+            return None
+        if any(factor % size for factor in (stride.constant, *stride.terms.values())):
+            return None
+        elements = Linear({term: factor // size for term, factor in stride.terms.items()}, stride.constant // size)
+        return for_the_host(self.facts, elements)
+
     def moves_with(self, place: n.Node, variable: n.Symbol) -> bool:
         stride = self.stride(place, variable)
         return stride is None or stride.value != 0
@@ -80,7 +90,8 @@ class Accesses:
         header = self.facts.definitions.counted.get(statement) if isinstance(statement, n.Loop) else None
         if not header or header.step != 1 or walk.jumps_out(walk.substatements(statement), n.Break):
             return False
-        is_alike = all(for_the_host(self.facts, self.algebra.of(end)) for end in (header.start, header.bound))
+        ends = self.algebra.of(header.start), self.algebra.of(header.bound)
+        is_alike = all(not end.wraps and for_the_host(self.facts, end) for end in ends)
         return is_alike and (header.values is None or len(header.values) > _MOST_SHORT_TRIPS)
 
     def trips(self, loop: n.Loop) -> tuple[n.Symbol, n.Expr, n.Expr]:
@@ -140,13 +151,9 @@ class Accesses:
         return key, build.builtin("apart", BOOL, build.variable(ours.base), first, start, second)
 
     def _test_of_whole_arrays(self, store: n.Node, other: n.Node) -> n.Expr:
-        body = self.space.body
-        for coordinate in self.space.coordinates:
-            loop = build.counted(coordinate.symbol, coordinate.end, body)
-            body = (replace(loop, init=(n.Declare(loop.span, coordinate.symbol, _narrowed(coordinate.first)),)),)
-        facts = self.facts.host.of_nest(body)
+        bounds = {each.symbol: (each.first, build.subtract(each.end, build.ONE)) for each in self.space.coordinates}
         try:
-            (written, *_), others = stretches(facts, [store]), stretches(facts, [other])
+            (written, *_), others = stretches(self.facts, [store], bounds), stretches(self.facts, [other], bounds)
         except Declined:
             return build.ZERO
         return build.all_of(*written.provisos, *are_apart(written.start, written.size_bytes, others))
@@ -155,10 +162,6 @@ class Accesses:
 def has_effect(access: Access) -> bool:
     """Whether the moment of an access matters even if nothing else touches its place."""
     return access.cell is OUTPUT or (isinstance(access.at, n.Expr) and "volatile" in build.qualifiers_of(access.at))
-
-
-def _narrowed(value: n.Expr) -> n.Expr:
-    return build.converted(value, INT)
 
 
 def _typical(stride: Linear) -> int:
