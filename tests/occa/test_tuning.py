@@ -338,7 +338,7 @@ def test_a_contest_on_cuda(real):
     large = "20000 0.3 [160000] [160000] smooth()"
     expected = arrays(real.alone(large, mode="CUDA", env=settings))
     busy = f"x5000 until:{CONTEST}/verdict-* {large}"
-    assert arrays(real.alone(busy, mode="CUDA", env=settings, timeout=60)) == expected
+    assert arrays(real.alone(busy, mode="CUDA", env=settings)) == expected
     settled = real.alone(f"x100 {large} renew x100 {large}", mode="CUDA", env=settings | NO_PYTHON)
     assert arrays(settled) == expected * 2
 
