@@ -197,7 +197,9 @@ def main():
         cases = [Case(options.home, options.mode, shape, Path(scratch)) for shape in options.meshes]
         cases[0].run([], "first", 1)  # This compiles the case's own Fortran and C++, which are no part of a cold start.
         alone, ours = cases[0].run([], "alone", 1).start_seconds, cases[0].run(OURS, "ours", 1).start_seconds
-        print(f"A cold start takes {alone:.0f} s alone, and {ours:.0f} s under okl run: a ratio of {alone / ours:.2f}.\n")
+        print(
+            f"A cold start takes {alone:.0f} s alone, and {ours:.0f} s under okl run: a ratio of {alone / ours:.2f}.\n"
+        )
         for case in cases:
             compare(case, options)
 
