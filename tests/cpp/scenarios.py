@@ -63,6 +63,49 @@ def vectorised_variant(program):
     assert (set(small), set(large)) == ({1000}, {2000})
 
 
+def retiled_variant(program):
+    """The variant is edited to add 2000. It needs arrays that are apart by a distance that the host can work out."""
+
+    def mark(source):
+        as_written, symbol, retiled = source.partition("_0_tuned")
+        return as_written + symbol + retiled.replace("1000", "2000")
+
+    source = """@kernel void k(const int n, const int level, const int *a, int *out) {
+      for (int j = 0; j < n; ++j; @outer)
+        for (int i = 0; i < n; ++i; @tile(8, @outer, @inner)) {
+          out[i + n * j] = 7;
+          out[i + n * j] = 1000 + (level < 0 ? 0 : a[i + n * j + (1 << level) - 1]);
+        }
+    }"""
+    program.add(source, {"iterations": [1, 4]}, mark)
+    a, apart, in_place, unshifted = (np.ones(81, np.int32) for _ in range(4))
+    calls = [program.call("k", 9, 0, a, apart), program.call("k", 9, 0, in_place, in_place)]
+    calls.append(program.call("k", 9, -1, a, unshifted))
+    yield
+    assert [call.error for call in calls] == [""] * 3
+    assert (set(apart), set(in_place), set(unshifted)) == ({2001}, {1007}, {1000})
+
+
+def staged_variants(program):
+    """A product and a transposition, with ragged sizes."""
+    source = """@kernel void k(const int n, const int m, const double *a, double *turned, double *square) {
+      for (int j = 0; j < m; ++j; @outer)
+        for (int i = 0; i < n; ++i; @tile(8, @outer, @inner)) turned[j + m * i] = a[i + n * j];
+      for (int j = 0; j < m; ++j; @outer)
+        for (int i = 0; i < m; ++i; @tile(8, @outer, @inner)) {
+          double sum = 0;
+          for (int p = 0; p < n; ++p) sum += a[p + n * j] * turned[i + m * p];
+          square[i + m * j] = sum;
+        }
+    }"""
+    program.add(source, {"block_shape": [8, 8], "iterations": [2, 2], "stage": True, "tensor_cores": True})
+    a, turned, square = np.arange(19.0 * 37).reshape(19, 37), np.zeros((37, 19)), np.zeros((19, 19))
+    program.call("k", 37, 19, a, turned, square)
+    yield
+    assert_array_equal(turned, a.T)
+    assert_array_equal(square, a @ a.T)
+
+
 def pointer_into_an_array(program):
     program.add(EXAMPLES / "add.okl")
     a, out = np.arange(1000, dtype=np.float32), np.zeros(1000, np.float32)

@@ -313,6 +313,26 @@ def test_a_damaged_winner_leaves_the_contest_to_the_others(on_cuda, searched_on_
     assert run({first: 500, second: 700}, OCCA_CACHE_DIR=str(cache))[-1] == second
 
 
+# Its first contender delays the first store, which is legal only if the load after that is from another array.
+UPDATE = """@kernel void update(const int n, const double *x, double *y) {
+  for (int j = 0; j < n; ++j; @outer) {
+    for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {
+      y[i + n * j] = 1;
+      y[i + n * j] = 1 + x[i + n * j];
+    }
+  }
+}"""
+
+
+def test_a_winner_gives_way_to_the_nest_as_written_where_arrays_overlap(stand_in):
+    settings = prepared(stand_in, "true") | {"STAND_IN_TIMES": "_occa_update_0_tuned=500 *=1000"}
+    settings["STAND_IN_COMPILER"] = f"{toolchains.program('nvcc')} -arch=sm_90 -cubin -x cu"
+    stand_in.write(UPDATE)
+    apart, in_place = "1000 [1] [1] update()", "1000 [1] again update()"
+    launches = launched(stand_in.alone(f"x200 {apart} {in_place} {apart}", mode="CUDA", env=settings))
+    assert verdicts(stand_in) and launches[-3:] == ["_occa_update_0_tuned", "_occa_update_0", "_occa_update_0_tuned"]
+
+
 TOTAL = """@kernel void total(const int rows, @restrict const double *x, double *sum) {
   for (int row = 0; row < rows; ++row; @outer) {
     for (int i = 0; i < 8; ++i; @inner) {
@@ -338,7 +358,7 @@ def test_a_contest_on_cuda(real):
     large = "20000 0.3 [160000] [160000] smooth()"
     expected = arrays(real.alone(large, mode="CUDA", env=settings))
     busy = f"x5000 until:{CONTEST}/verdict-* {large}"
-    assert arrays(real.alone(busy, mode="CUDA", env=settings, timeout=60)) == expected
+    assert arrays(real.alone(busy, mode="CUDA", env=settings)) == expected
     settled = real.alone(f"x100 {large} renew x100 {large}", mode="CUDA", env=settings | NO_PYTHON)
     assert arrays(settled) == expected * 2
 

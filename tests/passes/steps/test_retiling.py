@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.config.options import Options
+from okl_py.diagnostics import Source
 from okl_py.passes.compilation import Site
 from okl_py.passes.search import tune
 from okl_py.passes.steps.retiling.nest import Iterations
+from okl_py.translation.contenders import translate_contenders
 from tests.support import toolchains, warps
 from tests.support.stages import before, nest, start
 
@@ -78,6 +81,25 @@ def test_the_first_contender_follows_from_the_accesses_and_not_from_the_spelling
     assert {step for step in ("stage", "iterations", "tensor_cores") if first[step]} == steps
 
 
+@pytest.mark.parametrize("counter", ["size_t p = 0", "int p = 0", "size_t p = n / 2"])
+def test_a_loop_up_to_a_size_t_is_staged(counter):
+    text = kernel(PRODUCT, "unsigned").replace("size_t p = 0", counter).replace("const int", "const size_t")
+    assert remarks(text, stage=True)["stage"]["applied"]
+
+
+def test_a_row_that_is_taken_by_its_address_is_staged():
+    text = kernel("const real *row = &a[m * j];" + PRODUCT.replace("a[p + m * j]", "row[p]"))
+    assert remarks(text, stage=True)["stage"]["reason"].startswith("'a', 'b' through shared memory")
+
+
+def test_a_contender_may_need_a_variable_of_the_host_that_the_nest_does_not_name():
+    host = "const int even = rounded(m); const int pitch = even + 2;"
+    text = "int rounded(int n) { return n + n % 2; }" + kernel(PRODUCT.replace("m * j", "pitch * j"))
+    source, options = Source("k.okl", text.replace(TILED, host + TILED)), Options.parse({"autotune": True}, "CUDA")
+    _, properties = next(translate_contenders(source, "k", "CUDA", options, None, "_occa_k_0", None, 1))
+    assert properties["stage"]
+
+
 @pytest.mark.parametrize("mode", ["HIP", "OpenCL"])
 def test_other_gpus_get_the_tilings_without_nvidias_instructions(mode):
     first = next(contenders(kernel(PRODUCT, real="double"), mode))
@@ -106,6 +128,8 @@ def test_the_untimed_choice_for_a_product_compiles_to_the_instructions(real, ins
     ("text", "props", "reason"),
     [
         (nest("@shared int s[32]; T{ s[t] = a[t]; } T{ b[32 * g + t] = s[31 - t]; }"), {"block_shape": 64}, "talk"),
+        (kernel("while (!((volatile real *) c)[i]) {} c[i + 1] = 1;"), {"block_shape": 64}, "volatile"),
+        ("int get(const volatile float *p) { return *p; }" + kernel("c[i] = get(a);"), {"iterations": 2}, "volatile"),
         (kernel(TRANSPOSE), {"block_shape": [64, 32]}, "at most 1024 threads"),
         (kernel(TRANSPOSE), {"block_shape": [4, 4, 4]}, "only 2 of the 3 coordinates"),
         (kernel(TRANSPOSE), {"iterations": [32, 32]}, "at most 256 iterations"),

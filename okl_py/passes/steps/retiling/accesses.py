@@ -9,7 +9,7 @@ from okl_py.analysis.addresses import AddressReader, SymbolicAddress
 from okl_py.analysis.formulas import for_the_host
 from okl_py.analysis.iteration_space import Coordinate, IterationSpace
 from okl_py.analysis.linear import MODULUS_OF_32_BITS, Linear
-from okl_py.analysis.points_to import OUTPUT, Access
+from okl_py.analysis.points_to import Access
 from okl_py.analysis.stretches import are_apart, stretches
 from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
@@ -29,7 +29,8 @@ class Accesses:
         self.algebra = space.facts.algebra()
         self._reader = AddressReader(self.algebra, self.facts.host.symbols)
         self.counters = {header.counter for header in self.facts.definitions.counted.values()}
-        self._known = {*self.facts.host.symbols, *self.counters, *(each.symbol for each in space.coordinates)}
+        self.known = {*self.facts.host.symbols, *self.counters, *(each.symbol for each in space.coordinates)}
+        """The variables from which a regular address follows."""
 
     def within(self, *body: n.Stmt) -> list[Access]:
         """The accesses to global memory that some statements make. Output counts as a write."""
@@ -48,10 +49,10 @@ class Accesses:
 
     def address(self, place: n.Node) -> SymbolicAddress | None:
         """The address of a *regular* access: one that follows from the coordinates, counters and host's values."""
-        if not isinstance(place, n.Index | n.Dereference | n.Member) or "volatile" in build.qualifiers_of(place):
+        if not isinstance(place, n.Index | n.Dereference | n.Member):
             return None
         address = self._reader.of(place)
-        is_regular = address and isinstance(address.base.type, Pointer) and address.offset.depends_only_on(self._known)
+        is_regular = address and isinstance(address.base.type, Pointer) and address.offset.depends_only_on(self.known)
         return address if is_regular else None
 
     def stride(self, place: n.Node, variable: n.Symbol) -> Linear | None:
@@ -172,11 +173,6 @@ class Accesses:
         except Declined:
             return build.ZERO
         return build.all_of(*written.provisos, *are_apart(written.start, written.size_bytes, others))
-
-
-def has_effect(access: Access) -> bool:
-    """Whether the moment of an access matters even if nothing else touches its place."""
-    return access.cell is OUTPUT or (isinstance(access.at, n.Expr) and "volatile" in build.qualifiers_of(access.at))
 
 
 def _typical(stride: Linear) -> int:

@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 from okl_py.analysis.formulas import is_formula, resolved
 from okl_py.analysis.iteration_space import IterationSpace
-from okl_py.passes.steps.retiling.accesses import Accesses, has_effect
+from okl_py.analysis.points_to import OUTPUT
+from okl_py.passes.steps.retiling.accesses import Accesses
 from okl_py.passes.steps.retiling.counters import with_signed_counters
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import Scalar, Space
 
 
 class LoadsFirst(NamedTuple):
@@ -43,7 +44,7 @@ def loads_first(space: IterationSpace) -> LoadsFirst:
     work, stores, tests, passed = list[n.Stmt](), list[n.Stmt](), list[n.Expr](), list[n.Stmt]()
     for statement in accesses.space.body:
         own, store = accesses.within(statement), _as_store(accesses, statement)
-        if any(has_effect(each) or (each.writes and not (store and each.at is store.target)) for each in own):
+        if any(each.writes and not (store and each.at is store.target) for each in own):
             break
         earlier = [each for each in accesses.within(*passed) if each.writes]
         if (test := accesses.apart(earlier, [each for each in own if not each.writes])).value == 0:
@@ -62,10 +63,11 @@ def loads_first(space: IterationSpace) -> LoadsFirst:
 
 
 def _as_store(accesses: Accesses, statement: n.Stmt) -> n.Assign | None:
-    """The assignment that a statement is, if that is to global memory and its address can be worked out later."""
+    """The assignment that a statement is, if that is surely to global memory, at an address that holds later."""
     match statement:
         case n.Evaluate(expr=n.Assign(target=target) as store) if isinstance(target.type, Scalar) or not store.op:
-            is_global = any(each.at is target and each.writes for each in accesses.within(statement))
+            cells = [each.cell for each in accesses.facts.frame.accesses(statement) if each.at is target]
+            is_global = {cell.space for cell in cells} == {Space.GLOBAL}  # Reads of a local are not kept in order.
             while isinstance(target, n.Member):
                 target = target.base
             is_known = all(is_formula(accesses.facts, part) for part in walk.children(target))
@@ -81,7 +83,7 @@ def _with_running_value(accesses: Accesses) -> IterationSpace | None:
         apart = accesses.apart(
             [next(each for each in own if each.at is place)], [each for each in everything if each not in own]
         )
-        if apart.value != 0 and not any(map(has_effect, everything)):
+        if apart.value != 0 and all(each.cell is not OUTPUT for each in everything):
             rewritten = _promoted(accesses, place, {each.at for each in own}, own[0].cell.name)
             if rewritten:
                 return accesses.space.with_body(rewritten, is_reached, apart)
