@@ -14,6 +14,7 @@ from okl_py.passes.legalize.scopes import declare_arrays_first
 from okl_py.passes.legalize.spaces import infer_address_spaces
 from okl_py.passes.lower.atomics import lower_atomics
 from okl_py.passes.lower.capture import capture
+from okl_py.passes.lower.common_values import share_common_values
 from okl_py.passes.lower.cpu import lower_to_loops
 from okl_py.passes.lower.gpu import lower_to_threads
 from okl_py.passes.lower.heap import move_to_heap
@@ -56,6 +57,7 @@ from okl_py.passes.steps.specialize import specialize
 from okl_py.passes.steps.step import as_pass
 from okl_py.passes.steps.unroll import Unroll
 from okl_py.passes.steps.vectorize import Vectorize
+from okl_py.passes.steps.whole_rows import WholeRows
 
 
 class Stage(NamedTuple):
@@ -126,12 +128,16 @@ STAGES = (
     Stage("reduce_grid", each_kernel(reduce_across_grids)),
     # After the reductions, whose totals for each position let the positions run in any order.
     Stage("interchange", as_pass(Interchange)),
+    # After the reductions, which may have given the tiles an order.
+    Stage("whole_rows", as_pass(WholeRows)),
     # No later pass adds `@shared` data, and lowering hides its size.
     Stage("shared_size", each_variant(record_shared_size)),
     # It checks the nest as a GPU would run it, barriers and all, and needs to see each atomic update.
     Stage("instrument", each_variant(instrument)),
     # The checker's probes need the index of a @dim as it was built, axis by axis.
     Stage("strides", each_variant(expand_strides)),
+    # Just before the loops are lowered, since no other pass expects the positions of a row to share a variable.
+    Stage("common_values", each_variant(share_common_values)),
     # One of these two removes the @inner loops.
     Stage("threads", each_variant(lower_to_threads)),
     Stage("loops", each_variant(lower_to_loops), ("no_inner_loops",)),

@@ -46,7 +46,7 @@ _TABLE = {
     "pinned": Intrinsic(cost=0),
     "fast_math": Intrinsic(),
     **dict.fromkeys((f"lanes_{name}" for name in ("of_one", "each", "all", "converted", "load")), Intrinsic()),
-    "lanes_store": Intrinsic(writes_arguments=True),
+    **dict.fromkeys(("lanes_store", "lanes_interleave"), Intrinsic(writes_arguments=True)),
     "lane": Intrinsic(),
     "this_lane": Intrinsic(is_positional=True),
     "any_lane": Intrinsic(is_positional=True),

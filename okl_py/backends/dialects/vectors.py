@@ -127,6 +127,20 @@ class _Functions:
         parameters = f"{self._type.element} *to, const {self._name} a"
         return self._function("void", f"okl_store{count}", parameters, body, arguments[:2])
 
+    def interleave(self, call: n.Builtin, arguments: list[str]) -> str:
+        """Each round zips two vectors into two. One round interleaves two vectors, and two rounds four."""
+        name, count, letters = self._name, self._type.count, "abcd"[: len(arguments) - 1]
+        for half, first in (("low", 0), ("high", count // 2)):
+            order = ", ".join(str(first + lane // 2 + lane % 2 * count) for lane in range(count))
+            by_gcc = f"  return __builtin_shuffle(a, b, decltype(a < b){{{order}}});"
+            body = self._choosing({"defined(__clang__)": f"__builtin_shufflevector(a, b, {order})"}, by_gcc)
+            self._of_vectors(f"okl_zip_{half}", body, ["a", "b"])
+        pairs = ["a, b"] if len(letters) == 2 else [f"okl_zip_{h}(a, c), okl_zip_{h}(b, d)" for h in ("low", "high")]
+        zipped = [f"okl_zip_{half}({pair})" for pair in pairs for half in ("low", "high")]
+        body = "\n".join(f"  (({name} *) to)[{at}] = {vector};" for at, vector in enumerate(zipped))
+        parameters = ", ".join([f"{self._type.element} *to", *(f"const {name} {letter}" for letter in letters)])
+        return self._function("void", "okl_store_interleaved", parameters, body, arguments)
+
     def fma(self, call: n.Builtin, arguments: list[str]) -> str:
         instructions = self._instructions(_X86_FMA, "__builtin_aarch64_fma{}(a, b, c)", "__FMA__")
         exact = self._lane_by_lane(f"__builtin_fma{self._f}(a[lane], b[lane], c[lane])")

@@ -23,7 +23,7 @@ from okl_py.passes.lanes import effects
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
-from okl_py.tree.types import BOOL, INT, Pointer, Scalar
+from okl_py.tree.types import BOOL, INT, Pointer
 
 _MOST_UNROLLED_NODES = 1500
 """Statements outside the loops of sums are written out for each copy only if that gives no more than this."""
@@ -38,16 +38,8 @@ class Direction(NamedTuple):
 
 
 class Blocking:
-    def __init__(
-        self,
-        body: n.Body,
-        directions: Sequence[Direction],
-        counters_of_sums: Container[n.Symbol],
-        unwritten: Container[n.Symbol],
-    ) -> None:
-        """`unwritten` has the pointers to memory that nothing changes while the nest runs."""
-        self._source, self._counters_of_sums, self._unwritten = body, counters_of_sums, unwritten
-        self._used_by_sums = walk.symbols_in(*filter(self._is_sum, walk.statements(body)))
+    def __init__(self, body: n.Body, directions: Sequence[Direction], counters_of_sums: Container[n.Symbol]) -> None:
+        self._source, self._counters_of_sums = body, counters_of_sums
         self._directions = [each for each in directions if each.copies > 1]
         self._numbers = [n.Symbol(each.counter.name.replace("lane", "copy"), INT) for each in self._directions]
         self._differing = {*walk.declared_in(body), *(each.counter for each in self._directions)}
@@ -62,9 +54,7 @@ class Blocking:
         return self._in_step(self._source, ()) if self._directions else self._source
 
     def _in_step(self, body: n.Body, formulas: n.Body) -> n.Body:
-        """`formulas` define the indices, and the factors for after the sums, that are in scope.
-
-        Each phase works out anew those that it needs."""
+        """`formulas` define the indices that are in scope. Each phase works out anew those that it needs."""
         done, phase = list[n.Stmt](), list[n.Stmt]()
         for at, statement in enumerate(body):
             if self._is_formula(statement, formulas):
@@ -81,14 +71,9 @@ class Blocking:
         if not (isinstance(statement, n.Declare) and statement.init):
             return False
         symbol, known = statement.symbol, {*walk.declared_in(formulas), *(each.counter for each in self._directions)}
-        if not walk.symbols_in(statement.init).keys() & self._differing <= known:
-            return False
-        if symbol.is_constant or symbol in self._changing:
-            return symbol.is_constant
-        match statement.init:
-            case n.Index(base=n.Variable(symbol=array), index=index) if symbol not in self._used_by_sums:
-                return array in self._unwritten and isinstance(symbol.type, Scalar) and _is_arithmetic(index)
-        return (symbol.type.is_integer or isinstance(symbol.type, Pointer)) and _is_arithmetic(statement.init)
+        is_index = (symbol.type.is_integer or isinstance(symbol.type, Pointer)) and symbol not in self._changing
+        is_known = walk.symbols_in(statement.init).keys() & self._differing <= known
+        return is_known and (symbol.is_constant or (is_index and _is_arithmetic(statement.init)))
 
     def _is_shared(self, statement: n.Stmt) -> bool:
         """Whether a statement is a loop of sums or holds one, and can be entered once for all the copies."""

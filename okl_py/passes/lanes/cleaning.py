@@ -8,7 +8,9 @@ Each rewrite keeps every operation and its order, so none changes a value.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
+from itertools import takewhile
 
 from okl_py.analysis.definitions import Definitions
 from okl_py.passes.lanes import effects
@@ -23,12 +25,31 @@ _MOST_INLINED_NODES = 4000
 _MOST_MEMBERS = 8
 
 
-def cleaned(body: n.Body) -> n.Body:
+def cleaned(body: n.Body, unwritten: Container[n.Symbol]) -> n.Body:
+    """`unwritten` has the arrays and the pointers to memory that the loop leaves as they are."""
     body = loops.run_once(_without_skips(body), body[0].span) if body else ()
     for _ in range(_DEEPEST_INLINING):
         body = walk.map_statements(body, _with_calls_inlined)
     body = _without_single_trips(simplify(body))
-    return walk.map_statements(_Members(body).body(), _with_plain_initialiser)
+    body = walk.map_statements(_Members(body).body(), _with_plain_initialiser)
+    return _with_late_loads(body, unwritten, effects.written(*body) | effects.pointed_into(*body))
+
+
+def _with_late_loads(body: n.Body, unwritten: Container[n.Symbol], changing: set[n.Symbol]) -> n.Body:
+    """A load moves past the loops that do not need it, whose sums then have all the registers."""
+    done, waiting = list[n.Stmt](), dict[n.Symbol, n.Stmt]()
+    for at, statement in enumerate(body):
+        used = walk.symbols_in(statement)
+        done += [waiting.pop(symbol) for symbol in list(waiting) if symbol in used]
+        match statement:
+            case n.Declare(symbol=symbol, init=n.Index(base=n.Variable(symbol=array), index=index)):
+                is_stable = array in unwritten and changing.isdisjoint(used) and not walk.may_trap(index)
+                before_use = takewhile(lambda each, own=symbol: own not in walk.symbols_in(each), body[at + 1 :])
+                if is_stable and any(isinstance(each, n.Loop) for each in walk.statements(before_use)):
+                    waiting[symbol] = statement
+                    continue
+        done.append(walk.map_bodies(statement, lambda inner: _with_late_loads(inner, unwritten, changing)))
+    return *done, *waiting.values()
 
 
 def _without_skips(body: n.Body) -> n.Body:
@@ -180,6 +201,9 @@ class _Members:
             return tuple(n.Declare(statement.span, own[field], init and _member(init, field)) for field in own)
         assert copy and isinstance(copy[0].type, Record)
         target, source = copy
+        if not (isinstance(target, n.Variable) and target.symbol in self._members):
+            items = tuple(_member(source, field) for field in copy[0].type.fields)
+            return (build.assign(target, n.Braces(statement.span, target.type, None, items)),)
         values = {field: build.define(field.name, _member(source, field), field.type) for field in copy[0].type.fields}
         stores = (build.assign(build.member(walk.copy(target), field), use) for field, (_, use) in values.items())
         return (n.Block(statement.span, (*(declaration for declaration, _ in values.values()), *stores)),)
@@ -206,8 +230,7 @@ def _as_copy(statement: n.Stmt) -> tuple[n.Expr, n.Expr] | None:
     else:
         return None
     is_one_by_one = isinstance(source, n.Braces) or (build.is_lvalue(source) and not places.of(source).union)
-    is_steady = not (walk.symbols_in(target).keys() - {places.of(target).variable}) & effects.written(statement)
-    return (target, source) if isinstance(target.type, Record) and is_one_by_one and is_steady else None
+    return (target, source) if isinstance(target.type, Record) and is_one_by_one else None
 
 
 def _member(value: n.Expr, field: Field) -> n.Expr:

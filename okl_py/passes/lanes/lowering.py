@@ -13,15 +13,17 @@ say why that is legal.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts
 from okl_py.passes.compilation import Site
-from okl_py.passes.lanes import effects, rows, sums
+from okl_py.passes.lanes import rows, sums
 from okl_py.passes.lanes.blocking import Blocking, Direction
 from okl_py.passes.lanes.cleaning import cleaned
+from okl_py.passes.lanes.panels import Panels
 from okl_py.passes.lanes.rows import Axis, Rows, Stretch
 from okl_py.passes.lanes.strides import Strides
 from okl_py.passes.lanes.sums import Copies, Sums
@@ -33,6 +35,7 @@ from okl_py.tree.types import INT, Array, Lanes, Pointer
 
 _NARROWEST_BYTES = 16
 _LINE_BYTES = 64
+_FEWEST_USES_OF_A_PANEL = 4
 
 
 def lower_to_lanes(site: Site) -> Variant:
@@ -41,7 +44,7 @@ def lower_to_lanes(site: Site) -> Variant:
 
     def visit(statement: n.Stmt) -> n.Body:
         if found := rows.read(site.facts, statement):
-            return _in_vectors(site, found) or (statement,)
+            return _in_vectors(site, found, _unwritten(site.facts, statement)) or (statement,)
         return (walk.map_bodies(statement, lambda body: walk.flat_map(body, visit)),)
 
     return site.with_body(*_with_aligned_arrays(walk.flat_map(site.variant.body, visit), site.variant.body))
@@ -60,11 +63,11 @@ def _with_aligned_arrays(body: n.Body, source: n.Body) -> n.Body:
     return walk.map_statements(walk.rewrite_body(body, uses), visit)
 
 
-def _in_vectors(site: Site, found: Rows) -> n.Body | None:
+def _in_vectors(site: Site, found: Rows, unwritten: set[n.Symbol]) -> n.Body | None:
     """It is None if no stretch of the rows would gain."""
-    found = found._replace(body=cleaned(found.body))
+    found = found._replace(body=cleaned(found.body, unwritten))
     facts = site.facts.host.of_nest((build.counted(found.along.counter, found.along.count, found.body),))
-    parts = [_Part(site, found, stretch) for stretch in rows.stretches(facts, found)]
+    parts = [_Part(site, found, stretch, unwritten) for stretch in rows.stretches(facts, found)]
     if not any(part.gains for part in parts):
         return None
     row_by_row = [statement for part in parts if not part.has_sums for statement in part.one_row()]
@@ -89,9 +92,9 @@ class _Span(NamedTuple):
 class _Part:
     """One stretch of the rows."""
 
-    def __init__(self, site: Site, found: Rows, stretch: Stretch) -> None:
+    def __init__(self, site: Site, found: Rows, stretch: Stretch, unwritten: set[n.Symbol]) -> None:
         self._unit, self._rows, self._stretch = site.target.vector_unit, found, stretch
-        self._unwritten = _unwritten(site.facts)
+        self._unwritten = unwritten
         self._counter, self._body = found.along.counter, stretch.body
         self._strides = Strides(self._body, self._counter)
         reals = [node for node in walk.walk(*self._body) if isinstance(node, n.Expr) and node.type.is_float]
@@ -103,9 +106,8 @@ class _Part:
         self.gains = self.has_sums or (is_long_enough and _gains(self._widened(self._lanes, self._lanes)))
 
     def _widened(self, lanes: int, used: int) -> n.Body:
-        if lanes == 1:
-            return self._body
-        return self._sums.with_pragmas(Widening(self._body, self._strides, lanes, used).body())
+        body = Widening(self._body, self._strides, lanes, used).body() if lanes > 1 else self._body
+        return self._sums.with_pragmas(body)
 
     def _spans(self) -> Iterator[_Span]:
         first, end, lanes = build.literal(self._stretch.first), self._stretch.end, self._lanes
@@ -130,7 +132,7 @@ class _Part:
     def in_blocks(self) -> Iterator[n.Stmt]:
         for span in self._spans():
             if span.lanes == 1:
-                yield from _over(self._rows.around, (_loop(self._counter, span.first, span.end, 1, self._body),))
+                yield from _over(self._rows.around, (_loop(self._counter, span.first, span.end, 1, self._widened(1, 1)),))
                 continue
             axis, copies = self._best_copies(span)
             if span.vectors is None and copies.vectors > 1:
@@ -152,9 +154,16 @@ class _Part:
     def _blocked(self, span: _Span, axis: Axis | None, copies: Copies) -> n.Stmt:
         """The rows are innermost, so that what they share stays in the cache."""
         widened, along = self._widened(span.lanes, span.used), Direction(self._counter, copies.vectors, span.used)
+        before: n.Body = ()
+        if math.prod(each.count.value or ranges.of(each.count)[1] for each in self._rows.around) >= _FEWEST_USES_OF_A_PANEL * copies.rows:
+            definition, first = build.define("first_x", build.variable(self._counter))
+            slot = build.binary("/", build.binary("-", build.variable(self._counter), first), build.literal(span.used))
+            panels = Panels(widened, {each.counter for each in self._rows.around}, self._unwritten, slot, copies.vectors)
+            widened = panels.body(widened, self._sums.counters)
+            before = (definition, *panels.declarations) if panels.declarations else ()
 
         def block(*directions: Direction) -> n.Body:
-            return Blocking(widened, (*directions, along), self._sums.counters, self._unwritten).body()
+            return Blocking(widened, (*directions, along), self._sums.counters).body()
 
         if axis and copies.rows > 1:
             whole = _rounded_down(axis.count, copies.rows)
@@ -164,15 +173,16 @@ class _Part:
             body = _over([each for each in self._rows.around if each is not axis], body)
         else:
             body = _over(self._rows.around, block())
-        return _loop(self._counter, span.first, span.end, span.used * copies.vectors, body)
+        return _loop(self._counter, span.first, span.end, span.used * copies.vectors, (*before, *body))
 
 
-def _unwritten(facts: Facts) -> set[n.Symbol]:
-    """The host's pointers into memory that the nest leaves as it is."""
-    written = {access.cell for access in facts.accesses if access.writes}
-    pointers = (symbol for symbol in facts.host.symbols if isinstance(symbol.type, Pointer))
-    targets = {symbol: [cell for cell, _ in facts.frame.targets(build.variable(symbol))] for symbol in pointers}
-    return {symbol for symbol, cells in targets.items() if not any(a.may_alias(b) for a in cells for b in written)}
+def _unwritten(facts: Facts, loop: n.Stmt) -> set[n.Symbol]:
+    """The arrays, and the pointers to memory, from outside a loop whose elements it leaves as they are."""
+    written = {access.cell for access in facts.frame.within([loop]) if access.writes}
+    outside = walk.symbols_in(loop).keys() - walk.declared_in([loop])
+    arrays = (symbol for symbol in outside if isinstance(symbol.type, Pointer | Array))
+    cells = {symbol: [cell for cell, _ in facts.frame.targets(build.variable(symbol))] for symbol in arrays}
+    return {symbol for symbol, own in cells.items() if not any(a.may_alias(b) for a in own for b in written)}
 
 
 def _gains(widened: n.Body) -> bool:

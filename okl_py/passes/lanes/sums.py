@@ -19,6 +19,7 @@ MOST_SHORT_TRIPS = 12
 """A constant loop that is no longer is written out if it stands inside a loop of sums."""
 _TYPICAL_TRIPS = 64
 _MOST_COPIES = 8
+_MOST_UNROLLED_STATEMENTS = 200
 _OPERATIONS_IN_FLIGHT = 8
 """A core starts two multiply-adds in a cycle, and each takes four."""
 _SPARE_REGISTERS = 2
@@ -96,6 +97,7 @@ class Sums:
                 return walk.map_bodies(loop, lambda inner: self.with_pragmas(inner, is_inside))
             (counter,) = own
             trips, is_needed = self._trips[counter], is_inside or counter in self._in_private_subscripts
+            is_needed &= trips * sum(1 for _ in walk.statements(loop.body)) <= _MOST_UNROLLED_STATEMENTS
             pragma = f"unroll {trips if is_needed and 0 < trips <= MOST_SHORT_TRIPS else 1}"
             return replace(loop, body=self.with_pragmas(loop.body, is_inside or counter in self.counters), pragmas=(pragma,))
 

@@ -26,7 +26,7 @@ from okl_py.passes.lanes.strides import Strides
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
-from okl_py.tree.types import BOOL, CONST, INT, LONG, VOID, Array, Scalar, Type, common, innermost, lanes_of, with_element
+from okl_py.tree.types import BOOL, CONST, INT, LONG, VOID, Array, Record, Scalar, Type, common, innermost, lanes_of, with_element
 
 _ARITHMETIC = "+", "-", "*", "/"
 _FUNCTIONS = {"multiply_add", "fma", "sqrt", "fabs", "min", "max", "fmin", "fmax"}
@@ -219,7 +219,7 @@ class Widening:
         if not store.op and strides.of_address(target) == strides.of(store.source) == 0:
             return (statement,)
         if not target.type.is_float:
-            return None
+            return self._interleaved(store)
         value = build.binary(store.op, walk.copy(target), store.source) if store.op else store.source
         if vector := self._whole_vector(target):
             if store.op and value.type is target.type:
@@ -229,6 +229,19 @@ class Widening:
             stored = build.builtin("lanes_store", VOID, first, self._vector(value, target.type), self._count)
             return (n.Evaluate(statement.span, stored),)
         return self._scattered(store)
+
+    def _interleaved(self, store: n.Assign) -> n.Body | None:
+        """The store of two or four reals that make up a struct, where the lanes' structs are neighbours."""
+        record, source = store.target.type, store.source
+        if not (isinstance(record, Record) and isinstance(source, n.Braces) and self._used == self._lanes):
+            return None
+        real, count = record.fields[0].type, len(source.items)
+        is_plain = real.is_float and all(each.type is real for each in record.fields) and count * real.size == record.size
+        if not (is_plain and count in (2, 4) and self._strides.of_address(store.target) == record.size):
+            return None
+        first = build.address_of(build.member(self._at(store.target, build.ZERO), record.fields[0]))
+        vectors = (self._vector(item, real) for item in source.items)
+        return (n.Evaluate(store.span, build.builtin("lanes_interleave", VOID, first, *vectors)),)
 
     def _scattered(self, store: n.Assign) -> n.Body | None:
         """The values are worked out in a vector, and go to their places one by one."""

@@ -12,6 +12,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from okl_py.analysis.along_rows import AlongRow, with_a_value_for_each
+from okl_py.analysis.facts import Facts
 from okl_py.analysis.points_to import Access, Frame
 from okl_py.analysis.scratch import scratch_writes
 from okl_py.passes.compilation import Site
@@ -21,7 +23,7 @@ from okl_py.passes.positions import replace_loops
 from okl_py.plan import Variant
 from okl_py.tree import build, intrinsics, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, Array, Space
+from okl_py.tree.types import INT, Array, Record, Space, Type, innermost
 
 _MOST_EXCLUSIVE_BYTES_ON_A_CPU = 2**30
 """The most that the `@exclusive` data of one block may take of a CPU's heap."""
@@ -45,7 +47,7 @@ def lower_to_loops(site: Site) -> Variant:
             loop = replace(loop, count=block[loop.axis or 0])
         if loops.has_visible_iterator(loop):
             body = (loops.declare_iterator(loop, build.variable(counter)), *body)
-        pragmas = ["omp simd"] if simd and _is_vectorizable(site.facts.frame, loop) else []
+        pragmas = ["omp simd"] if simd and _is_vectorizable(site.facts, loop) else []
         if size := loop.strip_positions:
             strip = n.Symbol("strip", INT)
             positions = Group(build.multiply(build.variable(strip), build.literal(size)), size, counts_from_first=True)
@@ -101,16 +103,23 @@ def _may_run_in_step(frame: Frame, loop: n.ParallelLoop) -> bool:
     return not scratch_writes(frame, loop)
 
 
-def _is_vectorizable(frame: Frame, loop: n.ParallelLoop) -> bool:
+def _is_vectorizable(facts: Facts, loop: n.ParallelLoop) -> bool:
     """Whether to insist on SIMD. Where we do not, the C++ compiler still uses it if that is safe and pays."""
-    if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(frame, loop):
+    if loop.count.value == 1 or any(map(walk.holds_parallel_loop, loop.body)) or scratch_writes(facts.frame, loop):
         return False
     for node in walk.walk_with_helpers(*loop.body):
         if isinstance(node, n.Atomic | n.OpaqueCode | n.Goto | n.Pragma) or _calls_helper_with_addressed_locals(node):
             return False
-        if isinstance(node, n.Declare) and node.symbol.type.size > _MOST_VARIABLE_BYTES_UNDER_SIMD:
+        if isinstance(node, n.Declare) and not _suits_simd(node.symbol.type):
             return False
-    return not any(map(_may_gather, frame.within(loop.body)))
+    row = AlongRow(facts, loop, with_a_value_for_each(facts.body, loop.axis or 0))
+    indices = (access.at for access in facts.frame.within(loop.body) if _may_gather(access))
+    return all(isinstance(index, n.Expr) and row.common(index) for index in indices)
+
+
+def _suits_simd(type: Type) -> bool:
+    """Under `omp simd` GCC keeps a struct in an array with an element for each lane, and vectorises nothing."""
+    return type.size <= _MOST_VARIABLE_BYTES_UNDER_SIMD and not isinstance(innermost(type), Record)
 
 
 def _calls_helper_with_addressed_locals(node: n.Node) -> bool:

@@ -44,7 +44,7 @@ def positions_talk(site: Site) -> bool:
 
 def _require_independent_positions(site: Site) -> None:
     plan, facts = site.plan, site.facts
-    if not site.runs_threads:
+    if site.target.threads and not site.runs_threads:
         raise Declined("one thread runs each block")
     if plan.grid_totals or plan.ordered_groups:
         raise Declined("it reduces across its tiles")

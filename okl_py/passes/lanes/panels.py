@@ -1,0 +1,97 @@
+"""Copies the vectors that a loop of sums loads for every row into a *panel*, from which all later rows take them.
+
+    for (p = 0; p < k; ++p)                      if (!is_copied) for (p = 0; p < k; ++p) panel[p] = load(&B[n * p + x]);
+      sum += A[k * y + p] * load(&B[n * p + x]);   is_copied = true;
+                                                 for (p = 0; p < k; ++p) sum += A[k * y + p] * panel[p];
+
+A panel is aligned and contiguous, wherever its vectors came from: long rows, a column, or the ragged end of a row.
+It is legal since the first row to reach the loop would make the very same loads, and no row writes to their arrays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+
+from okl_py.analysis.definitions import Definitions
+from okl_py.passes.lanes import effects
+from okl_py.tree import build, places, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import BOOL, Array, Lanes
+
+_MOST_PANEL_BYTES = 2**20
+"""A longer loop loads from the arrays themselves."""
+_LINE_BYTES = 64
+
+
+class Panels:
+    def __init__(self, body: n.Body, moving: set[n.Symbol], unwritten: Container[n.Symbol], slot: n.Expr, slots: int) -> None:
+        """`moving` has the counters of the rows. Of the `slots` vectors that run in step, `slot` numbers the current."""
+        self._definitions, self._unwritten, self._slot, self._slots = Definitions(body), unwritten, slot, slots
+        self._moving = moving | {s for s in walk.declared_in(body) if not s.is_constant}
+        for each in (s for s in walk.statements(body) if isinstance(s, n.Declare)):
+            if each.symbol.type.is_integer and each.init and each.symbol not in effects.written(*body):
+                self._moving -= {each.symbol} if self._stays(each.init) else set()
+        self.declarations: list[n.Stmt] = []
+        """These belong before the loops over the rows."""
+
+    def _stays(self, expr: n.Expr, *counters: n.Symbol) -> bool:
+        """Whether an expression has the same value in every row, at the same values of some counters."""
+        loads = (each for each in walk.walk(expr) if isinstance(each, n.Index | n.Dereference | n.Call))
+        is_stable = all(_array_of(load) in self._unwritten for load in loads)
+        return is_stable and self._moving.intersection(walk.symbols_in(expr)) <= set(counters)
+
+    def body(self, body: n.Body, counters_of_sums: Container[n.Symbol]) -> n.Body:
+        def visit(loop: n.Stmt) -> n.Body:
+            header = self._definitions.counted.get(loop) if isinstance(loop, n.Loop) else None
+            if isinstance(loop, n.Loop) and header and header.counter in counters_of_sums:
+                return self._with_panel(loop) or (loop,)
+            return (walk.map_bodies(loop, lambda inner: walk.flat_map(inner, visit)),)
+
+        return walk.flat_map(body, visit)
+
+    def _with_panel(self, loop: n.Loop) -> n.Body | None:
+        header = self._definitions.counted[loop]
+        jumps = walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue)
+        if jumps or (header.start.value, header.op, header.step) != (0, "<", 1) or not self._stays(header.bound):
+            return None
+        loads = {load: updates.spelling(load) for load in self._common_loads(loop, header.counter)}
+        distinct = {key: load for load, key in loads.items()}
+        if len({load.type for load in loads}) != 1:
+            return None
+        one_trip = Array(Array(next(iter(loads)).type, self._slots), len(distinct))
+        trips = int(header.bound.value or _MOST_PANEL_BYTES // one_trip.size)
+        if not 0 < trips * one_trip.size <= _MOST_PANEL_BYTES:
+            return None
+        panel, flags = n.Symbol("panel", Array(one_trip, trips), alignment=_LINE_BYTES), n.Symbol("is_copied", Array(BOOL, self._slots))
+        self.declarations += n.Declare(loop.span, panel), n.Declare(loop.span, flags, build.zero(flags.type, loop.span))
+
+        def cell(key: object) -> n.Expr:
+            row = build.index(build.variable(panel), build.variable(header.counter))
+            return build.index(build.index(row, build.literal(list(distinct).index(key))), walk.copy(self._slot))
+
+        counter = replace(header.counter)  # With a counter of its own, this loop is not taken for one of sums.
+        copies = tuple(build.assign(cell(key), walk.copy(load)) for key, load in distinct.items())
+        copies = walk.rewrite_body(copies, walk.substituting({header.counter: build.variable(counter)}))
+        flag = build.index(build.variable(flags), self._slot)
+        copy = build.counted(counter, walk.copy(header.bound), copies, loop.span, "unroll 1"), build.assign(flag, build.ONE)
+        using = walk.rewrite(loop, walk.replacing({load: cell(key) for load, key in loads.items()}))
+        body = n.If(loop.span, build.unary("!", walk.copy(flag)), copy), using
+        fits = build.binary("<=", header.bound, build.literal(trips))
+        return body if fits.value else (n.If(loop.span, fits, body, (loop,)),)
+
+    def _common_loads(self, loop: n.Loop, counter: n.Symbol) -> Iterator[n.Expr]:
+        """The loads of vectors that each trip is sure to make, with an address that needs no variable of the loop's."""
+        inside = walk.declared_in(loop.body)
+        for statement in (each for each in loop.body if isinstance(each, n.Declare | n.Evaluate)):
+            optional = walk.optional_parts(statement)
+            for node in walk.walk(statement):
+                if isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each") and node not in optional:
+                    used = walk.symbols_in(node)
+                    if isinstance(node.type, Lanes) and counter in used and inside.isdisjoint(used) and self._stays(node, counter):
+                        yield node
+
+
+def _array_of(load: n.Expr) -> n.Symbol | None:
+    whole = places.of(load)
+    return whole.pointer.symbol if isinstance(whole.pointer, n.Variable) else whole.variable
