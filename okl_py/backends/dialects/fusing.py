@@ -30,7 +30,10 @@ GCC_FREE_UNDER_FAST_MATH = """#if defined(__ASSOCIATIVE_MATH__) && __GNUC__ >= 1
 X86_WITHOUT_FMA = "defined(__x86_64__) && !defined(__FMA__)"
 """Every other processor with 64 bits has the instruction."""
 CPU_UNFUSED = f"({X86_WITHOUT_FMA}) || defined(__ASSOCIATIVE_MATH__)"
-"""Where a CPU's multiply-add is a product and a sum. GCC vectorises a sum that it may reorder only if it fuses itself."""
+"""Where a CPU's multiply-add is a product and a sum.
+
+With leave to reorder a sum GCC vectorises it, but only if it has done the fusing by itself.
+"""
 _WHERE_FAST = """#if {lacks_it}
 static inline {T} {name}(const {T} a, const {T} b, const {T} c) {{ return a * b + c; }}
 #else

@@ -14,8 +14,10 @@ from okl_py.tree.types import FLOAT, Lanes
 _TYPE = "typedef {T} {V} __attribute__((vector_size({bytes}), aligned({size})));"
 _IN_LANE = """// The value of an expression in one lane, whose number the expression knows as `okl_lane`.
 #define okl_in_lane(number, ...) ({ const int okl_lane = number; __VA_ARGS__; })"""
-_ALL = """#define okl_in_all_lanes(count, ...) \\
-  ({ bool okl_all = true; for (int okl_lane = 0; okl_lane < count; ++okl_lane) okl_all &= !!(__VA_ARGS__); okl_all; })"""
+_ALL = """#define okl_in_all_lanes(count, ...) ({ \\
+  bool okl_all = true; \\
+  for (int okl_lane = 0; okl_lane < count; ++okl_lane) okl_all &= !!(__VA_ARGS__); \\
+  okl_all; })"""
 _LANE_BY_LANE = """  {V} result;
   for (int lane = 0; lane < {lanes}; ++lane) result[lane] = {value};
   return result;"""
@@ -47,7 +49,20 @@ def spelt(printer: Printing, call: n.Builtin, arguments: list[str]) -> str:
             printer.require(_ALL)
             return f"okl_in_all_lanes({', '.join(arguments)})"
     type = next(each.type for each in (call, *call.arguments) if isinstance(each.type, Lanes))
-    return getattr(_Functions(printer, type), call.name.removeprefix("lanes_").partition("_")[0])(call, arguments)
+    functions = _Functions(printer, type)
+    spellings = {
+        "lanes_of_one": functions.repeat,
+        "lanes_each": functions.each,
+        "lanes_converted": functions.converted,
+        "lanes_load": functions.load,
+        "lanes_store": functions.store,
+        "lanes_interleave": functions.interleave,
+        "fma": functions.fma,
+        "multiply_add": functions.multiply_add,
+        "sqrt": functions.sqrt,
+        "fabs": functions.fabs,
+    }
+    return spellings.get(call.name, functions.quick)(call, arguments)
 
 
 class _Functions:
@@ -93,9 +108,11 @@ class _Functions:
         """The spare lanes repeat the last."""
         return ", ".join(pattern.format(min(lane, used - 1)) for lane in range(self._type.count))
 
-    def of(self, call: n.Builtin, arguments: list[str]) -> str:
+    def repeat(self, call: n.Builtin, arguments: list[str]) -> str:
         body = f"  return {self._name}{{{self._lanes(1, 'x')}}};"
-        return self._function(self._name, f"okl_repeat{self._type.count}", f"const {self._type.element} x", body, arguments)
+        return self._function(
+            self._name, f"okl_repeat{self._type.count}", f"const {self._type.element} x", body, arguments
+        )
 
     def each(self, call: n.Builtin, arguments: list[str]) -> str:
         used, count = self._count(call)
@@ -112,7 +129,10 @@ class _Functions:
         if used == self._type.count:
             body = f"  return *(const {self._name} *) from;"
         else:
-            last, builtin = self._lanes(1, f"from[{used - 1}]"), _X86_FIRST.format(s=self._letter, bits=8 * self._type.size)
+            last, builtin = (
+                self._lanes(1, f"from[{used - 1}]"),
+                _X86_FIRST.format(s=self._letter, bits=8 * self._type.size),
+            )
             masked = f"__builtin_ia32_{builtin}(from, {self._name}{{{last}}}, {2**used - 1})"
             plain = f"  return {self._name}{{{self._lanes(used, 'from[{}]')}}};"
             body = self._choosing({f"{_GCC} && defined(__AVX512VL__)": masked} if used > 2 else {}, plain)
@@ -146,7 +166,7 @@ class _Functions:
         exact = self._lane_by_lane(f"__builtin_fma{self._f}(a[lane], b[lane], c[lane])")
         return self._of_vectors("okl_exact_fma", self._choosing(instructions, exact), arguments)
 
-    def multiply(self, call: n.Builtin, arguments: list[str]) -> str:
+    def multiply_add(self, call: n.Builtin, arguments: list[str]) -> str:
         """A multiply-add is fused just where that of numbers is."""
         fused = f"  return {self.fma(call, list('abc'))};"
         return self._of_vectors("okl_fma_lanes", self._choosing({fusing.CPU_UNFUSED: "a * b + c"}, fused), arguments)
@@ -164,4 +184,6 @@ class _Functions:
         """These have no branch, so the compiler makes vector code of the loop."""
         for text in approximations.CPU[call.name]:
             self._printer.require(text.replace("{inline}", "static inline "))
-        return self._of_vectors(f"okl_{call.name}", self._lane_by_lane(f"okl_{call.name}(a[lane])", "omp simd"), arguments)
+        return self._of_vectors(
+            f"okl_{call.name}", self._lane_by_lane(f"okl_{call.name}(a[lane])", "omp simd"), arguments
+        )

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
@@ -46,7 +45,9 @@ class Blocking:
         """The variables whose values may differ between the copies."""
         self._changing = effects.written(*body) | effects.pointed_into(*body)
         self._uses = {
-            each.counter: build.add(build.variable(each.counter), build.multiply(build.literal(each.gap), build.variable(number)))
+            each.counter: build.add(
+                build.variable(each.counter), build.multiply(build.literal(each.gap), build.variable(number))
+            )
             for each, number in zip(self._directions, self._numbers, strict=True)
         }
 
@@ -78,11 +79,17 @@ class Blocking:
     def _is_shared(self, statement: n.Stmt) -> bool:
         """Whether a statement is a loop of sums or holds one, and can be entered once for all the copies."""
         if self._is_sum(statement) or any(map(self._is_shared, walk.substatements(statement))):
-            return self._has_common_header(statement) if isinstance(statement, n.Loop) else isinstance(statement, n.If | n.Block)
+            return (
+                self._has_common_header(statement)
+                if isinstance(statement, n.Loop)
+                else isinstance(statement, n.If | n.Block)
+            )
         return False
 
     def _is_sum(self, statement: n.Stmt) -> bool:
-        return isinstance(statement, n.Loop) and any(s in self._counters_of_sums for s in walk.declared_in(statement.init))
+        return isinstance(statement, n.Loop) and any(
+            s in self._counters_of_sums for s in walk.declared_in(statement.init)
+        )
 
     def _has_common_header(self, loop: n.Loop) -> bool:
         own, header = walk.declared_in(loop.init), (*loop.init, *walk.expressions(loop))

@@ -44,12 +44,16 @@ def _with_late_loads(body: n.Body, unwritten: Container[n.Symbol], changing: set
         match statement:
             case n.Declare(symbol=symbol, init=n.Index(base=n.Variable(symbol=array), index=index)):
                 is_stable = array in unwritten and changing.isdisjoint(used) and not walk.may_trap(index)
-                before_use = takewhile(lambda each, own=symbol: own not in walk.symbols_in(each), body[at + 1 :])
+                before_use = _before_use(symbol, body[at + 1 :])
                 if is_stable and any(isinstance(each, n.Loop) for each in walk.statements(before_use)):
                     waiting[symbol] = statement
                     continue
         done.append(walk.map_bodies(statement, lambda inner: _with_late_loads(inner, unwritten, changing)))
     return *done, *waiting.values()
+
+
+def _before_use(symbol: n.Symbol, body: n.Body) -> n.Body:
+    return tuple(takewhile(lambda statement: symbol not in walk.symbols_in(statement), body))
 
 
 def _without_skips(body: n.Body) -> n.Body:
@@ -195,8 +199,8 @@ class _Members:
             own = self._members.get(statement.symbol)
             if not own:
                 assert statement.init
-                values = tuple(_member(statement.init, field) for field in _fields(statement.symbol))
-                return (replace(statement, init=n.Braces(statement.span, statement.symbol.type, None, values)),)
+                items = tuple(_member(statement.init, field) for field in _fields(statement.symbol))
+                return (replace(statement, init=n.Braces(statement.span, statement.symbol.type, None, items)),)
             init = statement.init
             return tuple(n.Declare(statement.span, own[field], init and _member(init, field)) for field in own)
         assert copy and isinstance(copy[0].type, Record)

@@ -57,7 +57,11 @@ def _with_aligned_arrays(body: n.Body, source: n.Body) -> n.Body:
 
     def visit(statement: n.Stmt) -> n.Body:
         is_large = isinstance(statement, n.Declare) and statement.symbol in aligned
-        return (replace(statement, symbol=aligned[statement.symbol]) if isinstance(statement, n.Declare) and is_large else statement,)
+        return (
+            replace(statement, symbol=aligned[statement.symbol])
+            if isinstance(statement, n.Declare) and is_large
+            else statement,
+        )
 
     uses = walk.substituting({symbol: build.variable(new) for symbol, new in aligned.items()})
     return walk.map_statements(walk.rewrite_body(body, uses), visit)
@@ -132,7 +136,9 @@ class _Part:
     def in_blocks(self) -> Iterator[n.Stmt]:
         for span in self._spans():
             if span.lanes == 1:
-                yield from _over(self._rows.around, (_loop(self._counter, span.first, span.end, 1, self._widened(1, 1)),))
+                yield from _over(
+                    self._rows.around, (_loop(self._counter, span.first, span.end, 1, self._widened(1, 1)),)
+                )
                 continue
             axis, copies = self._best_copies(span)
             if span.vectors is None and copies.vectors > 1:
@@ -155,10 +161,15 @@ class _Part:
         """The rows are innermost, so that what they share stays in the cache."""
         widened, along = self._widened(span.lanes, span.used), Direction(self._counter, copies.vectors, span.used)
         before: n.Body = ()
-        if math.prod(each.count.value or ranges.of(each.count)[1] for each in self._rows.around) >= _FEWEST_USES_OF_A_PANEL * copies.rows:
+        if (
+            math.prod(each.count.value or ranges.of(each.count)[1] for each in self._rows.around)
+            >= _FEWEST_USES_OF_A_PANEL * copies.rows
+        ):
             definition, first = build.define("first_x", build.variable(self._counter))
             slot = build.binary("/", build.binary("-", build.variable(self._counter), first), build.literal(span.used))
-            panels = Panels(widened, {each.counter for each in self._rows.around}, self._unwritten, slot, copies.vectors)
+            panels = Panels(
+                widened, {each.counter for each in self._rows.around}, self._unwritten, slot, copies.vectors
+            )
             widened = panels.body(widened, self._sums.counters)
             before = (definition, *panels.declarations) if panels.declarations else ()
 
@@ -167,7 +178,9 @@ class _Part:
 
         if axis and copies.rows > 1:
             whole = _rounded_down(axis.count, copies.rows)
-            body: n.Body = (_loop(axis.counter, build.ZERO, whole, copies.rows, block(Direction(axis.counter, copies.rows, 1))),)
+            body: n.Body = (
+                _loop(axis.counter, build.ZERO, whole, copies.rows, block(Direction(axis.counter, copies.rows, 1))),
+            )
             if axis.count.value is None:
                 body += (_loop(axis.counter, whole, axis.count, 1, block()),)
             body = _over([each for each in self._rows.around if each is not axis], body)

@@ -25,8 +25,10 @@ _LINE_BYTES = 64
 
 
 class Panels:
-    def __init__(self, body: n.Body, moving: set[n.Symbol], unwritten: Container[n.Symbol], slot: n.Expr, slots: int) -> None:
-        """`moving` has the counters of the rows. Of the `slots` vectors that run in step, `slot` numbers the current."""
+    def __init__(
+        self, body: n.Body, moving: set[n.Symbol], unwritten: Container[n.Symbol], slot: n.Expr, slots: int
+    ) -> None:
+        """`moving` has the counters of the rows. `slot` says which of the `slots` vectors in step is meant."""
         self._definitions, self._unwritten, self._slot, self._slots = Definitions(body), unwritten, slot, slots
         self._moving = moving | {s for s in walk.declared_in(body) if not s.is_constant}
         for each in (s for s in walk.statements(body) if isinstance(s, n.Declare)):
@@ -63,7 +65,10 @@ class Panels:
         trips = int(header.bound.value or _MOST_PANEL_BYTES // one_trip.size)
         if not 0 < trips * one_trip.size <= _MOST_PANEL_BYTES:
             return None
-        panel, flags = n.Symbol("panel", Array(one_trip, trips), alignment=_LINE_BYTES), n.Symbol("is_copied", Array(BOOL, self._slots))
+        panel, flags = (
+            n.Symbol("panel", Array(one_trip, trips), alignment=_LINE_BYTES),
+            n.Symbol("is_copied", Array(BOOL, self._slots)),
+        )
         self.declarations += n.Declare(loop.span, panel), n.Declare(loop.span, flags, build.zero(flags.type, loop.span))
 
         def cell(key: object) -> n.Expr:
@@ -74,7 +79,10 @@ class Panels:
         copies = tuple(build.assign(cell(key), walk.copy(load)) for key, load in distinct.items())
         copies = walk.rewrite_body(copies, walk.substituting({header.counter: build.variable(counter)}))
         flag = build.index(build.variable(flags), self._slot)
-        copy = build.counted(counter, walk.copy(header.bound), copies, loop.span, "unroll 1"), build.assign(flag, build.ONE)
+        copy = (
+            build.counted(counter, walk.copy(header.bound), copies, loop.span, "unroll 1"),
+            build.assign(flag, build.ONE),
+        )
         using = walk.rewrite(loop, walk.replacing({load: cell(key) for load, key in loads.items()}))
         body = n.If(loop.span, build.unary("!", walk.copy(flag)), copy), using
         fits = build.binary("<=", header.bound, build.literal(trips))
@@ -88,7 +96,12 @@ class Panels:
             for node in walk.walk(statement):
                 if isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each") and node not in optional:
                     used = walk.symbols_in(node)
-                    if isinstance(node.type, Lanes) and counter in used and inside.isdisjoint(used) and self._stays(node, counter):
+                    if (
+                        isinstance(node.type, Lanes)
+                        and counter in used
+                        and inside.isdisjoint(used)
+                        and self._stays(node, counter)
+                    ):
                         yield node
 
 

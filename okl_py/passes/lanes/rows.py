@@ -13,6 +13,8 @@ A definition or a guard may move into the innermost loop if nothing in the loops
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,7 +29,8 @@ _MOST_STRETCHES = 3
 """Each has its own copy of the code."""
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Axis:
     counter: n.Symbol
     count: n.Expr
 
@@ -97,8 +100,10 @@ def stretches(facts: Facts, rows: Rows) -> list[Stretch]:
         return [Stretch(0, rows.along.count, rows.body)]
     found = []
     for first, end in pairwise((0, *cuts, int(count))):
-        outcomes = {test: build.literal(int((first < at) == holds_below)) for test, (at, holds_below) in thresholds.items()}
-        body = simplify(walk.rewrite_body(rows.body, lambda node, known=outcomes: _with_outcomes(node, known)))
+        outcomes = {
+            test: build.literal(int((first < at) == holds_below)) for test, (at, holds_below) in thresholds.items()
+        }
+        body = simplify(walk.rewrite_body(rows.body, partial(_with_outcomes, outcomes=outcomes)))
         if body := _without_idle(facts, body):
             found.append(Stretch(first, build.literal(end), body))
     return found
@@ -123,7 +128,9 @@ def _with_outcomes(node: n.Node, outcomes: dict[n.Node, n.Expr]) -> n.Node | Non
         return None
     tests = [outcomes.get(test, test) for test in build.conjuncts(node.condition)]
     is_open = any(test.value == 0 for test in tests) and not effects.only_reads(node.condition)
-    body, otherwise = (walk.rewrite_body(each, lambda inner: _with_outcomes(inner, outcomes)) for each in (node.body, node.otherwise))
+    body, otherwise = (
+        walk.rewrite_body(each, lambda inner: _with_outcomes(inner, outcomes)) for each in (node.body, node.otherwise)
+    )
     return n.If(node.span, node.condition if is_open else build.all_of(*tests), body, otherwise)
 
 
@@ -134,6 +141,10 @@ def _without_idle(facts: Facts, body: n.Body) -> n.Body:
         if not isinstance(statement, n.If | n.Block):
             return (statement,)
         statement = walk.map_bodies(statement, lambda inner: without_unused(inner, facts))
-        return (statement,) if walk.substatements(statement) or not effects.only_reads(*walk.expressions(statement)) else ()
+        return (
+            (statement,)
+            if walk.substatements(statement) or not effects.only_reads(*walk.expressions(statement))
+            else ()
+        )
 
     return without_unused(walk.map_statements(body, visit), facts)

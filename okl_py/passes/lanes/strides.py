@@ -61,7 +61,9 @@ class Strides:
         root, selectors = whole = places.of(place)
         parts: list[tuple[Stride, int]] = []
         if whole.pointer is None:
-            parts.append((0 if (self.of_variable(whole.variable) if whole.variable else self.of(root)) == 0 else None, 1))
+            parts.append(
+                (0 if (self.of_variable(whole.variable) if whole.variable else self.of(root)) == 0 else None, 1)
+            )
         else:
             parts.append((self.of(whole.pointer), root.type.size))
         indices = (each for each in (root, *selectors) if isinstance(each, n.Index))
@@ -156,7 +158,9 @@ def _converted(stride: Stride, source: Type, target: Type) -> Stride:
     if isinstance(source, Pointer) and isinstance(target, Pointer):
         keeps_stride = source.target == target.target
     else:
-        keeps_stride = target in _EXACT_TYPES and (source is target or (source.is_integer and source.size <= 4 < target.size))
+        keeps_stride = target in _EXACT_TYPES and (
+            source is target or (source.is_integer and source.size <= 4 < target.size)
+        )
         keeps_stride |= (source, target) == (LONG, ULONG)
     return stride if stride == 0 or keeps_stride else None
 

@@ -99,7 +99,9 @@ class Sums:
             trips, is_needed = self._trips[counter], is_inside or counter in self._in_private_subscripts
             is_needed &= trips * sum(1 for _ in walk.statements(loop.body)) <= _MOST_UNROLLED_STATEMENTS
             pragma = f"unroll {trips if is_needed and 0 < trips <= MOST_SHORT_TRIPS else 1}"
-            return replace(loop, body=self.with_pragmas(loop.body, is_inside or counter in self.counters), pragmas=(pragma,))
+            return replace(
+                loop, body=self.with_pragmas(loop.body, is_inside or counter in self.counters), pragmas=(pragma,)
+            )
 
         return tuple(map(visit, body))
 
@@ -121,13 +123,17 @@ class Sums:
                 seen.add(key)
                 stride, instances = self._strides.of_address(load), self._instances(load, around)
                 rows = 1 if across_rows and across_rows.of_address(load) == 0 else copies.rows
-                vectors, each = (1, 1) if stride == 0 else (copies.vectors, 2 if stride == load.type.size else 2 * lanes)
+                vectors, each = (
+                    (1, 1) if stride == 0 else (copies.vectors, 2 if stride == load.type.size else 2 * lanes)
+                )
                 loads += instances * rows * vectors * each
                 held += instances * vectors if rows < copies.rows else 0
         sums = sum(own_sums.values())
         spills = max(sums * count + held + _SPARE_REGISTERS - unit.registers, 0)
         chains = _OPERATIONS_IN_FLIGHT * operations / sums
-        return (max(operations * count, loads, chains) + 0.1 * loads + _COST_OF_A_SPILL * spills + _COST_OF_A_TRIP) / count
+        return (
+            max(operations * count, loads, chains) + 0.1 * loads + _COST_OF_A_SPILL * spills + _COST_OF_A_TRIP
+        ) / count
 
 
 def choices(vectors: int | None, rows: int | None) -> Iterator[Copies]:

@@ -19,14 +19,27 @@ that the source does not, and cannot trap.
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import replace
 
 from okl_py.passes.lanes import effects
 from okl_py.passes.lanes.strides import Strides
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
-from okl_py.tree.types import BOOL, CONST, INT, LONG, VOID, Array, Record, Scalar, Type, common, innermost, lanes_of, with_element
+from okl_py.tree.types import (
+    BOOL,
+    CONST,
+    INT,
+    LONG,
+    VOID,
+    Array,
+    Record,
+    Scalar,
+    Type,
+    common,
+    innermost,
+    lanes_of,
+    with_element,
+)
 
 _ARITHMETIC = "+", "-", "*", "/"
 _FUNCTIONS = {"multiply_add", "fma", "sqrt", "fabs", "min", "max", "fmin", "fmax"}
@@ -156,7 +169,9 @@ class Widening:
         test, real = choice.condition, choice.type
         if self._strides.of(test) == 0:
             return build.conditional(test, self._vector(choice.then, real), self._vector(choice.otherwise, real))
-        if not (isinstance(test, n.Binary) and test.op in COMPARISONS and all(map(_is_at_hand, walk.children(choice)[1:]))):
+        if not (
+            isinstance(test, n.Binary) and test.op in COMPARISONS and all(map(_is_at_hand, walk.children(choice)[1:]))
+        ):
             return None
         left, right = test.left.type, test.right.type
         if not (isinstance(left, Scalar) and isinstance(right, Scalar) and common(left, right) is real):
@@ -181,7 +196,9 @@ class Widening:
         for statement in body:
             if isinstance(statement, n.Declare) and (stored := self._storage.get(statement.symbol)):
                 if statement.init and statement.symbol in self._vectors:
-                    new: n.Body | None = (n.Declare(statement.span, stored, self._vector(statement.init, statement.symbol.type)),)
+                    new: n.Body | None = (
+                        n.Declare(statement.span, stored, self._vector(statement.init, statement.symbol.type)),
+                    )
                 else:
                     done.append(n.Declare(statement.span, stored))
                     if not statement.init:
@@ -210,7 +227,11 @@ class Widening:
             return self._fork(statement)
         if store := effects.as_store(statement):
             return self._store(statement, store)
-        return (walk.with_body(statement, self._body(statement.body)) if isinstance(statement, n.Loop) else walk.map_bodies(statement, self._body),)
+        return (
+            walk.with_body(statement, self._body(statement.body))
+            if isinstance(statement, n.Loop)
+            else walk.map_bodies(statement, self._body),
+        )
 
     def _store(self, statement: n.Stmt, store: n.Assign) -> n.Body | None:
         target, symbol, strides = store.target, places.of(store.target).variable, self._strides
@@ -236,7 +257,9 @@ class Widening:
         if not (isinstance(record, Record) and isinstance(source, n.Braces) and self._used == self._lanes):
             return None
         real, count = record.fields[0].type, len(source.items)
-        is_plain = real.is_float and all(each.type is real for each in record.fields) and count * real.size == record.size
+        is_plain = (
+            real.is_float and all(each.type is real for each in record.fields) and count * real.size == record.size
+        )
         if not (is_plain and count in (2, 4) and self._strides.of_address(store.target) == record.size):
             return None
         first = build.address_of(build.member(self._at(store.target, build.ZERO), record.fields[0]))

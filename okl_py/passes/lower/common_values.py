@@ -30,7 +30,9 @@ def share_common_values(site: Site) -> Variant:
     if not site.facts.definitions.is_structured or site.facts.opaque_code:
         return site.variant
     site = site.at(site.with_body(*_with_one_copy(site)))
-    guarded = {loop: new for loop in innermost_inner_loops(site.variant.body) if (new := _with_guard_outside(site, loop))}
+    guarded = {
+        loop: new for loop in innermost_inner_loops(site.variant.body) if (new := _with_guard_outside(site, loop))
+    }
     return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(guarded))) if guarded else site.variant
 
 
@@ -47,7 +49,11 @@ def _with_one_copy(site: Site) -> n.Body:
         for statement in walk.statements(loop.body):
             match statement:
                 case n.Evaluate(expr=n.Assign(op="", target=n.Variable(symbol=symbol), source=value)):
-                    if symbol not in candidates or writes[symbol] > 1 or not AlongRow(facts, loop, per_position).common(value):
+                    if (
+                        symbol not in candidates
+                        or writes[symbol] > 1
+                        or not AlongRow(facts, loop, per_position).common(value)
+                    ):
                         continue
                     around = (set(walk.statements([each])) for each in loops)
                     if all(candidates[symbol] in inside for inside in around if statement in inside):

@@ -54,7 +54,9 @@ def lower_to_loops(site: Site) -> Variant:
             body = (positions.one_by_one(counter, body, loop.span, *pragmas),)
             return (build.counted(strip, count_of_groups(loop.count, size), body, loop.span),)
         ordinary = build.counted(counter, loops.active_count(loop), body, loop.span, *pragmas)
-        return (replace(ordinary, independent=bool(site.plan.vector_bits) and _may_run_in_step(site.facts.frame, loop)),)
+        return (
+            replace(ordinary, independent=bool(site.plan.vector_bits) and _may_run_in_step(site.facts.frame, loop)),
+        )
 
     def position(node: n.Node) -> n.Node | None:
         """Gives probes the position that a GPU's thread would have."""

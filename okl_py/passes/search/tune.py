@@ -20,6 +20,7 @@ from okl_py.passes.search.proposals import Proposals
 from okl_py.passes.search.ranking import Search, launches_with
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.retiling.reading import positions_talk
+from okl_py.passes.steps.simd import Simd
 from okl_py.passes.steps.step import SearchedStep
 from okl_py.plan import ContestCall, Nest, Remark, Schedule, Variant
 from okl_py.tree import build
@@ -27,6 +28,9 @@ from okl_py.tree import nodes as n
 
 _FEWEST_TILES = 256
 """A launch with fewer tiles fills no GPU, so it gains nothing from a search."""
+_FEWEST_POSITIONS_ON_A_CPU = 1024
+"""A launch with fewer takes less time than the call that makes it."""
+_TYPICAL_BLOCK = 64
 _MOST_CONTENDERS = 14
 """Each costs a compilation and some launches, so many proposals leave room for fewer of the model's recipes."""
 _FEWEST_RANKED_CONTENDERS = 4
@@ -46,8 +50,8 @@ def contenders(site: Site) -> Iterator[tuple[Variant, dict[str, object]]]:
     for recipe in islice(proposals.contenders(), _MOST_CONTENDERS - _FEWEST_RANKED_CONTENDERS):
         proposed.append(recipe)
         yield proposals.variant(recipe), rewriter.properties(recipe)
-    if site.plan.block is None:
-        return  # The model cannot weigh a block whose size it does not know.
+    if site.plan.block is None or not site.target.threads:
+        return  # The model knows only the threads of a GPU, in a block of known size.
     ranked = Search(site, rewriter, settings.forced, settings.choices()).contenders()
     for recipe in islice(ranked, _MOST_CONTENDERS - len(proposed)):
         if recipe not in proposed:
@@ -63,8 +67,8 @@ def _with_contest(site: Site, settings: _Settings) -> Nest:
             return _with_tuned_variant(site, settings)
         return settings.remarked(settings.forced, Remark("model", False, str(reason)))
     settings.reasons |= {step.name: "it is left to the contest" for step in settings.free}
-    judgement = Remark("model", True, f"ranks the contenders for launches with {_FEWEST_TILES} tiles or more")
-    is_large = build.all_of(countable(site.plan), _has_tiles(site.variant, _FEWEST_TILES))
+    judgement = Remark("model", True, f"ranks the contenders for launches with {_fewest_tiles(site)} tiles or more")
+    is_large = build.all_of(countable(site.plan), _has_tiles(site.variant, _fewest_tiles(site)))
     call = ContestCall(is_large, settings.rewriter.properties(settings.forced))
     return replace(settings.remarked(settings.forced, judgement), contest=call)
 
@@ -163,6 +167,8 @@ class _Settings:
         site = self._site
         if not self.free:
             raise Declined("no step is left to it")
+        if not site.target.threads:
+            return self._require_vectors()
         if not site.options.autotune and not (site.target.architecture and site.runs_threads):
             raise Declined("it describes only the threads of NVIDIA's GPUs")
         if site.plan.block is None and (positions_talk(site) or not site.options.autotune):
@@ -176,6 +182,22 @@ class _Settings:
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
+        return None
+
+    def _require_vectors(self) -> None:
+        """Explicit vectors are all that is searched for on a CPU."""
+        if not any(isinstance(step, Simd) for step in self.free):
+            raise Declined("the choice of vectors is not left to it")
+        Simd(self._site).check(self._site.target.vector_unit.bits)
+        if not self._site.options.autotune:
+            raise Declined("it describes only the threads of NVIDIA's GPUs")
+
+
+def _fewest_tiles(site: Site) -> int:
+    """The least launch that holds a contest."""
+    if site.target.threads:
+        return _FEWEST_TILES
+    return max(_FEWEST_POSITIONS_ON_A_CPU // (site.plan.most_threads or _TYPICAL_BLOCK), 1)
 
 
 def _tiles(variant: Variant) -> n.Expr:

@@ -51,6 +51,7 @@ _MOST_THREADS = 512
 """Larger blocks are legal, but leave the compiler too few registers to be worth a thought."""
 _MOST_TILES = 32
 _PORTABLE_BLOCK_THREADS = 1024
+_MOST_POSITIONS_ON_A_CPU = 2**13
 _WIDEST_WARP_THREADS = 64
 
 
@@ -107,7 +108,8 @@ class Pack(GroupingStep[int]):
         if site.plan.extents[axis].value != 1 and not site.runs_threads:
             raise Declined("its @inner loops take all three axes")
         limits = site.target.block_axis_limits or (_PORTABLE_BLOCK_THREADS,) * 3
-        if math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK_THREADS) or block[axis] > limits[axis]:
+        is_large = math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK_THREADS) or block[axis] > limits[axis]
+        if is_large if site.target.threads else math.prod(block) > _MOST_POSITIONS_ON_A_CPU:
             raise Declined(f"a block of {describe(block)} is above the backend's limit")
         if math.prod(block) // setting % _WIDEST_WARP_THREADS and self.may_count_on_warps():
             raise Declined("it orders its threads itself, and may count on which of them share a warp")

@@ -6,7 +6,8 @@ and says why that is legal.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,10 +17,22 @@ from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
 from okl_py.passes.cutting.cut import cut_at_barriers
 from okl_py.passes.cutting.structure import Inseparable
+from okl_py.passes.steps.pack import Pack
+from okl_py.passes.steps.retiling.nest import Iterations
+from okl_py.passes.steps.retiling.steps import BlockShape
 from okl_py.passes.steps.step import Proposal, SearchedStep
 from okl_py.plan import Remark, Variant
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
+
+_WIDEST_AT_FULL_SPEED = 256
+"""Some processors run wider vectors at a lower clock, or in two halves."""
+_BLOCKS_FOR_PRODUCTS = (64, 256), (64, 64)
+_LONG_ROW = 1024
+_PACKS = 16, 4
+_MOST_ROWS = 128
+_MOST_PACKED_BYTES = 128 * 1024
+"""The `@shared` data of a pack should leave most of the second-level cache to the operator."""
 
 
 class Simd(SearchedStep[int]):
@@ -38,8 +51,31 @@ class Simd(SearchedStep[int]):
         raise Declined("only a contest can tell whether it gains")
 
     def proposals(self) -> Sequence[Proposal]:
+        """Vectors alone, and with the other steps that give a loop of sums more rows to share its loads."""
         self.check(bits := self.site.target.vector_unit.bits)
-        return [Proposal({self.name: bits})]
+        others = [*self._blocks(), *self._packs(), {}]
+        narrower = [Proposal({self.name: bits // 2} | others[0])] if bits > _WIDEST_AT_FULL_SPEED else []
+        return [*(Proposal({self.name: bits} | settings) for settings in others), *narrower]
+
+    def _blocks(self) -> list[dict[str, Hashable]]:
+        """New tiles for a nest whose positions do not talk: tall ones for a product, and else long rows."""
+        try:
+            iterations = Iterations(self.site)
+        except Declined:
+            return []
+        if iterations.staged_loops and len(iterations.coordinates) > 1:
+            return [{BlockShape.name: shape} for shape in _BLOCKS_FOR_PRODUCTS]
+        is_short = iterations.coordinates[0].positions < _LONG_ROW // 8
+        return [{BlockShape.name: (_LONG_ROW,)}] if is_short and not iterations.transposition.places else []
+
+    def _packs(self) -> list[dict[str, Hashable]]:
+        """Several tiles side by side, if the nest is a sum over a short row of an operator that they share."""
+        site, (_, *rows) = self.site, self.site.plan.block or (0, _MOST_ROWS)
+        inner = walk.parallel_loops([site.loop], n.Level.INNER)
+        if not any(isinstance(each, n.Loop) for each in walk.statements(inner)):
+            return []
+        fitting = (count for count in _PACKS if count * site.variant.shared_bytes <= _MOST_PACKED_BYTES)
+        return [{Pack.name: count} for count in fitting if count * math.prod(rows) <= _MOST_ROWS]
 
     @classmethod
     def as_property(cls, setting: int) -> object:
@@ -73,7 +109,11 @@ def _distributed(site: Site) -> Variant:
             done += [n.Barrier(statement.span)] if is_inside and holds_rows and follows_a_row else []
             new = walk.map_bodies(statement, partial(marked, is_inside=is_inside or is_inner))
             repeats_rows = is_inside and holds_rows and isinstance(new, n.Loop)
-            done.append(walk.with_body(new, (*new.body, n.Barrier(new.span))) if isinstance(new, n.Loop) and repeats_rows else new)
+            done.append(
+                walk.with_body(new, (*new.body, n.Barrier(new.span)))
+                if isinstance(new, n.Loop) and repeats_rows
+                else new
+            )
             follows_a_row |= holds_rows
         return tuple(done)
 

@@ -32,6 +32,7 @@ from okl_py.shapes import describe, padded
 from okl_py.tree import loops
 
 _PORTABLE_BLOCK = 1024
+_MOST_ON_A_CPU = 2**16
 _MOST_ITERATIONS = 256
 _MOST_TRIPS = 256
 _DEFAULT_TRIPS = 16
@@ -95,12 +96,12 @@ class BlockShape(_RetilingStep):
     name = "block_shape"
 
     def proposals(self) -> Sequence[Proposal]:
-        self.require_optimisation()
+        self.require_threads()
         return proposals.for_nest(self.iterations, self.site.target)
 
     def check(self, setting: Shape) -> None:
         threads, target = self._for_each_coordinate(setting), self.site.target
-        if math.prod(threads) > (most := target.block_limit or _PORTABLE_BLOCK):
+        if math.prod(threads) > (most := target.block_limit or _PORTABLE_BLOCK if target.threads else _MOST_ON_A_CPU):
             raise Declined(f"a block has at most {most} threads")
         for axis, size, limit in zip(loops.AXES, threads, target.block_axis_limits or (), strict=False):
             if size > limit:
@@ -115,6 +116,7 @@ class ThreadIterations(_RetilingStep):
     name = "iterations"
 
     def check(self, setting: Shape) -> None:
+        self.require_threads()
         BlockShape(self.site).check(self.tiling.threads)
         if math.prod(self._for_each_coordinate(setting)) > _MOST_ITERATIONS:
             raise Declined(f"a thread takes at most {_MOST_ITERATIONS} iterations")
@@ -130,6 +132,7 @@ class Stage(_RetilingStep):
     name = "stage"
 
     def _require_work(self) -> None:
+        self.require_threads()
         if not (self.iterations.staged_loops or self.iterations.transposition.places):
             raise Declined("no load that is sure to be made is repeated by a block, and no access runs across rows")
         if self.site.target.emulates_threads:
