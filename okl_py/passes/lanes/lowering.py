@@ -151,7 +151,7 @@ class _Part:
         """The copies that cost least, with the axis along which their rows lie."""
         most_vectors, costs = ranges.of(span.end)[1] // span.used, dict[tuple[Axis | None, Copies], float]()
         for axis in (None, *self._rows.around):
-            across, count = axis and Strides(self._body, axis.counter), axis.count if axis else build.ONE
+            across, count = Strides(self._body, axis.counter) if axis else None, axis.count if axis else build.ONE
             for copies in sums.choices(span.vectors, None if count.value is None else int(count.value)):
                 if copies.vectors <= max(most_vectors, 1) and copies.rows <= max(ranges.of(count)[1], 1):
                     costs[axis, copies] = self._sums.cost(copies, across, self._unit, span.lanes)
