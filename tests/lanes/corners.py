@@ -20,10 +20,12 @@ def rows(name, work, width=11, height=8, tile="", is_restricted=True):
 _ONE = "for (int y = 0; y < 1; ++y; @inner) for (int x = 0; x < 1; ++x; @inner)"
 CORNERS = [
     rows("table_of_constants", "const real c[3] = {1, 2, 3}; u[id] = a[id] * c[x % 3] + c[row % 3];"),
-    rows("string", "u[id] = a[id] * b[id] + \"abc\"[x % 3];"),
+    rows("string", 'u[id] = a[id] * b[id] + "abc"[x % 3];'),
     rows("array_in_braces", "nested s = {{a[id], 2}, p[id]}; u[id] = s.parts[x & 1] * b[id] + a[id] * b[id];"),
     rows("const_array", "const real c[2] = {b[0], b[1]}; u[id] = a[id] * c[x & 1] + b[id] * b[id];"),
-    rows("const_with_effect", f"{SUM} if (x % 3) {{ int i = 0; const int j = next_of(&i); sum += i + j; }} u[id] = sum;"),
+    rows(
+        "const_with_effect", f"{SUM} if (x % 3) {{ int i = 0; const int j = next_of(&i); sum += i + j; }} u[id] = sum;"
+    ),
     rows(
         "const_member",
         f"struct fixed {{ const real r; real s[2]; }}; {SUM} struct fixed f = {{sum}}; u[id] = f.r * b[id];",
@@ -33,11 +35,14 @@ CORNERS = [
         f"const real c[3] = {{1, 2, 3}}; const real *to = c + marks[id] % 3; {SUM} u[id] = sum * *to;",
     ),
     rows("call_in_loop_header", f"{SUM} for (int j = mirrored(1, 3); j < 3; ++j) sum += b[j]; u[id] = sum;"),
-    rows("empty_loop_in_sum", "real s[2] = {0}; for (int m = 0; m < 13; ++m) for (int f = 0; f < 0; ++f) s[f] += a[id];"),
+    rows(
+        "empty_loop_in_sum", "real s[2] = {0}; for (int m = 0; m < 13; ++m) for (int f = 0; f < 0; ++f) s[f] += a[id];"
+    ),
     rows(
         "index_from_shared_variable",
-        f"if (k > 2 && y == 0 && g < 9) {{ {SUM} u[id] = sum; }}"
-        f"if (x + y == 0) {{ const int was = at; at = 5; {SUM} v[id] = sum + was; }}",
+        f"if (k > 2) {{ int was = 0; {SUM} u[id] = sum + was; }}"
+        f"if (x >= 8 && y == 0) {{ const int was = at; at = 5; {SUM} v[id] = sum + was; }}",
+        width=9,
         tile=f"@shared int at; {_ONE} at = 1;",
     ),
     rows(
@@ -45,6 +50,8 @@ CORNERS = [
         "if (y == 0) for (int again = 0; again < 2; ++again) {"
         "  real sum = 0; for (int m = 0; m < 8; ++m) sum += *(u + W * 8 * g + W * m + x) * b[m];"
         "  u[W * 8 * g + x] = sum; }",
+        height=64,
+        tile="@shared int unused;",
     ),
     rows("in_place", f"const real old = a[id]; u[id] = 1; {SUM} v[id] = sum + old + a[id];", is_restricted=False),
     rows("volatile_variable", "volatile real t = a[id]; t = t * b[id]; u[id] = t + a[id] * b[id] + b[id] * b[x];"),

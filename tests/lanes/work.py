@@ -114,7 +114,11 @@ class Work:
                 (f"real {name} = 0;", f"const real d = {entry}; {name} = {name} + d * {factor};", [name]),
                 (f"real {name} = 0;", f"if ({self.test()}) {name} += {term};", [name]),
                 (f"real2 {name} = p[id];", f"{name}.x += {term}; {name}.y -= {entry};", [f"{name}.x", f"{name}.y"]),
-                (f"real {name}[3] = {{0}};", f"{fields} {name}[f] += {term} * weights[f];", [f"{name}[{f}]" for f in "012"]),
+                (
+                    f"real {name}[3] = {{0}};",
+                    f"{fields} {name}[f] += {term} * weights[f];",
+                    [f"{name}[{f}]" for f in "012"],
+                ),
             ]
         )
         self.reals += parts
@@ -148,7 +152,9 @@ class Work:
         use = self._draw.choice([f"{name}[{at}]", f"dot({name}, weights, 3, 1)"])
         if self._draw.random() < 0.3:
             return f"const real {name}[3] = {{{items}}}; {self._new(use)}"
-        return f"real {name}[3] = {{{items}}}; {name}[{self._draw.choice([at, '2'])}] += {self.value(1)}; {self._new(use)}"
+        return (
+            f"real {name}[3] = {{{items}}}; {name}[{self._draw.choice([at, '2'])}] += {self.value(1)}; {self._new(use)}"
+        )
 
     def _loop(self):
         j = self._name("j")

@@ -58,7 +58,10 @@ class Blocking:
         """`formulas` define the indices that are in scope. Each phase works out anew those that it needs."""
         done, phase = list[n.Stmt](), list[n.Stmt]()
         for at, statement in enumerate(body):
-            if self._is_formula(statement, formulas):
+            if isinstance(statement, n.Declare) and self._is_common_constant(statement):
+                self._differing.discard(statement.symbol)
+                done.append(statement)
+            elif self._is_formula(statement, formulas):
                 formulas = *formulas, statement
             elif self._is_shared(statement):
                 done += self._phase(phase, formulas, body[at:])
@@ -68,22 +71,24 @@ class Blocking:
                 phase.append(statement)
         return *done, *self._phase(phase, formulas, ())
 
+    def _is_common_constant(self, declaration: n.Declare) -> bool:
+        """One such serves all copies and all phases, and so outlives any pointer to it."""
+        return declaration.symbol.is_constant and self._differing.isdisjoint(walk.symbols_in(declaration))
+
     def _is_formula(self, statement: n.Stmt, formulas: n.Body) -> bool:
         if not (isinstance(statement, n.Declare) and statement.init):
             return False
         symbol, known = statement.symbol, {*walk.declared_in(formulas), *(each.counter for each in self._directions)}
         is_index = (symbol.type.is_integer or isinstance(symbol.type, Pointer)) and symbol not in self._changing
         is_known = walk.symbols_in(statement.init).keys() & self._differing <= known
-        return is_known and (symbol.is_constant or (is_index and _is_arithmetic(statement.init)))
+        return is_known and is_index and _is_arithmetic(statement.init)
 
     def _is_shared(self, statement: n.Stmt) -> bool:
         """Whether a statement is a loop of sums or holds one, and can be entered once for all the copies."""
         if self._is_sum(statement) or any(map(self._is_shared, walk.substatements(statement))):
-            return (
-                self._has_common_header(statement)
-                if isinstance(statement, n.Loop)
-                else isinstance(statement, n.If | n.Block)
-            )
+            if isinstance(statement, n.Loop):
+                return self._has_common_header(statement)
+            return isinstance(statement, n.If | n.Block) and effects.only_reads(*walk.expressions(statement))
         return False
 
     def _is_sum(self, statement: n.Stmt) -> bool:
@@ -96,6 +101,10 @@ class Blocking:
         if walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue):
             return False
         is_own = effects.written(*header) <= own and own.isdisjoint(effects.written(*loop.body))
+        calls = (node for node in walk.walk(*header) if isinstance(node, n.Call | n.Builtin))
+        stores = (node.target for node in walk.walk(*header) if isinstance(node, n.Assign | n.Increment))
+        is_own &= effects.only_reads(*calls) and all(isinstance(target, n.Variable) for target in stores)
+        is_own &= own.isdisjoint(effects.pointed_into(loop))
         return is_own and walk.symbols_in(*header).keys() & self._differing <= own
 
     def _shared(self, statement: n.Stmt, formulas: n.Body) -> n.Body:
@@ -143,4 +152,6 @@ class Blocking:
 
 
 def _is_arithmetic(expr: n.Expr) -> bool:
-    return not any(isinstance(each, n.Index | n.Dereference | n.Member | n.Call) for each in walk.walk(expr))
+    """Whether an expression reads nothing that a position could change."""
+    loads = any(isinstance(each, n.Index | n.Dereference | n.Member | n.Call) for each in walk.walk(expr))
+    return not loads and not effects.shared_variables(expr)

@@ -32,7 +32,8 @@ def cleaned(body: n.Body, unwritten: Container[n.Symbol]) -> n.Body:
         body = walk.map_statements(body, _with_calls_inlined)
     body = _without_single_trips(simplify(body))
     body = walk.map_statements(_Members(body).body(), _with_plain_initialiser)
-    return _with_late_loads(body, unwritten, effects.written(*body) | effects.pointed_into(*body))
+    changing = effects.written(*body) | effects.pointed_into(*body) | effects.shared_variables(*body)
+    return _with_late_loads(body, unwritten, changing)
 
 
 def _with_late_loads(body: n.Body, unwritten: Container[n.Symbol], changing: set[n.Symbol]) -> n.Body:
@@ -76,10 +77,8 @@ def _with_plain_initialiser(statement: n.Stmt) -> n.Body:
 
 
 def _without_single_trips(body: n.Body) -> n.Body:
-    counted = {loop.init[0]: header for loop, header in Definitions(body).counted.items()}
-
     def visit(loop: n.Stmt) -> n.Body:
-        header = counted.get(loop.init[0]) if isinstance(loop, n.Loop) and loop.init else None
+        header = Definitions((loop,)).counted.get(loop) if isinstance(loop, n.Loop) else None
         if not (header and header.values and len(header.values[:2]) == 1 and isinstance(loop, n.Loop)):
             return (loop,)
         if walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue):
@@ -168,9 +167,11 @@ class _Members:
         whole = {s for s in walk.declared_in(body) if _is_flat(s) and not s.is_constant} - effects.pointed_into(*body)
         for statement in walk.statements(body) if whole else ():
             copy = _as_copy(statement)
-            nodes = list(walk.walk(*walk.expressions(statement)))
-            allowed = {*(copy or ()), *(node.base for node in nodes if isinstance(node, n.Member))}
-            whole -= {node.symbol for node in nodes if isinstance(node, n.Variable) and node not in allowed}
+            roots = [side for side in copy if not isinstance(side, n.Variable)] if copy else walk.expressions(statement)
+            parts = (
+                part for node in walk.walk(*roots) if not isinstance(node, n.Member) for part in walk.children(node)
+            )
+            whole -= {node.symbol for node in (*roots, *parts) if isinstance(node, n.Variable)}
             if isinstance(statement, n.Declare) and statement.init and not copy:
                 whole.discard(statement.symbol)
             if isinstance(statement, n.Loop):

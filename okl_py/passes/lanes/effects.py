@@ -67,3 +67,8 @@ def pointed_into(*roots: n.Node) -> set[n.Symbol]:
             if decays or isinstance(node, n.AddressOf):
                 found.add(places.of(part).variable)
     return {symbol for symbol in found if symbol}
+
+
+def shared_variables(*roots: n.Node) -> set[n.Symbol]:
+    """The `@shared` variables that are mentioned, other than arrays. One position may change such a one for itself."""
+    return {s for s in walk.symbols_in(*roots) if s.storage is n.Storage.SHARED and not isinstance(s.type, Array)}

@@ -30,17 +30,21 @@ class Panels:
     ) -> None:
         """`moving` has the counters of the rows. `slot` says which of the `slots` vectors in step is meant."""
         self._definitions, self._unwritten, self._slot, self._slots = Definitions(body), unwritten, slot, slots
-        self._moving = moving | {s for s in walk.declared_in(body) if not s.is_constant}
-        for each in (s for s in walk.statements(body) if isinstance(s, n.Declare)):
-            if each.symbol.type.is_integer and each.init and each.symbol not in effects.written(*body):
-                self._moving -= {each.symbol} if self._stays(each.init) else set()
+        self._moving = moving | effects.pointed_into(*body) & walk.declared_in(body)
+        self._moving |= effects.written(*body) | effects.shared_variables(*body)
+        for each in (s for s in walk.statements(body) if isinstance(s, n.Declare) and not s.symbol.is_constant):
+            # A variable that is declared in several scopes must stay in each of them.
+            if not (each.symbol.type.is_integer and each.init and self._stays(each.init)):
+                self._moving.add(each.symbol)
         self.declarations: list[n.Stmt] = []
         """These belong before the loops over the rows."""
 
     def _stays(self, expr: n.Expr, *counters: n.Symbol) -> bool:
         """Whether an expression has the same value in every row, at the same values of some counters."""
         loads = (each for each in walk.walk(expr) if isinstance(each, n.Index | n.Dereference | n.Call))
-        is_stable = all(_array_of(load) in self._unwritten for load in loads)
+        addresses = (each for each in walk.walk(expr) if isinstance(each, n.Builtin) and each.name == "lanes_load")
+        arrays = *map(_array_of, loads), *(_array_at(load.arguments[0]) for load in addresses)
+        is_stable = all(array in self._unwritten for array in arrays)
         return is_stable and self._moving.intersection(walk.symbols_in(expr)) <= set(counters)
 
     def body(self, body: n.Body, counters_of_sums: Container[n.Symbol]) -> n.Body:
@@ -107,4 +111,18 @@ class Panels:
 
 def _array_of(load: n.Expr) -> n.Symbol | None:
     whole = places.of(load)
-    return whole.pointer.symbol if isinstance(whole.pointer, n.Variable) else whole.variable
+    return _array_at(whole.pointer) if whole.pointer else whole.variable
+
+
+def _array_at(address: n.Expr) -> n.Symbol | None:
+    """The array, or the pointer variable, from which an address is worked out."""
+    match address:
+        case n.AddressOf():
+            return _array_of(address.operand)
+        case n.Binary(op="+" | "-") if not address.left.type.is_integer:
+            return _array_at(address.left)
+        case n.Expr(type=Array()):
+            return _array_of(address)
+        case n.Variable():
+            return address.symbol
+    return None

@@ -43,8 +43,8 @@ class Strides:
         if expr.value is not None:
             return 0
         match expr:
-            case n.Expr(type=Array(element=element)):
-                return _in_elements(self.of_address(expr), element)
+            case n.Variable() | n.Index() | n.Dereference() | n.Member() if isinstance(expr.type, Array):
+                return _in_elements(self.of_address(expr), build.pointee(expr.type))
             case n.Variable():
                 return self.of_variable(expr.symbol)
             case n.AddressOf():

@@ -130,7 +130,7 @@ class Sums:
                 held += instances * vectors if rows < copies.rows else 0
         sums = sum(own_sums.values())
         spills = max(sums * count + held + _SPARE_REGISTERS - unit.registers, 0)
-        chains = _OPERATIONS_IN_FLIGHT * operations / sums
+        chains = _OPERATIONS_IN_FLIGHT * operations / max(sums, 1)
         return (
             max(operations * count, loads, chains) + 0.1 * loads + _COST_OF_A_SPILL * spills + _COST_OF_A_TRIP
         ) / count

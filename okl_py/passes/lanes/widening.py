@@ -169,9 +169,8 @@ class Widening:
         test, real = choice.condition, choice.type
         if self._strides.of(test) == 0:
             return build.conditional(test, self._vector(choice.then, real), self._vector(choice.otherwise, real))
-        if not (
-            isinstance(test, n.Binary) and test.op in COMPARISONS and all(map(_is_at_hand, walk.children(choice)[1:]))
-        ):
+        are_at_hand = _is_at_hand(choice.then, real) and _is_at_hand(choice.otherwise, real)
+        if not (are_at_hand and isinstance(test, n.Binary) and test.op in COMPARISONS):
             return None
         left, right = test.left.type, test.right.type
         if not (isinstance(left, Scalar) and isinstance(right, Scalar) and common(left, right) is real):
@@ -307,8 +306,8 @@ class Widening:
         return build.builtin("lanes_all", BOOL, self._count, self._at(test, _THIS_LANE))
 
 
-def _is_at_hand(value: n.Expr) -> bool:
-    """Whether evaluating an expression neither loads nor raises an exception of floating point."""
+def _is_at_hand(value: n.Expr, real: Type) -> bool:
+    """Whether evaluating an expression as a `real` neither loads nor raises an exception of floating point."""
     if isinstance(value, n.Unary) and value.op == "-":
-        return _is_at_hand(value.operand)
-    return value.value is not None or (isinstance(value, n.Variable) and value.type.is_float)
+        return _is_at_hand(value.operand, real)
+    return value.value is not None or (isinstance(value, n.Variable) and value.type is real)

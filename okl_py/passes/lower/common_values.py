@@ -77,7 +77,7 @@ def _with_guard_outside(site: Site, loop: n.ParallelLoop) -> n.Stmt | None:
     has_a_position, outside, count = (loop.count.value or 0) > 0 and loop.limit is None, list[n.Expr](), loop.count
     while tests:
         test, assigned = row.common(tests[0]), {cell.symbol for cell in row.written}
-        if test and assigned.isdisjoint(walk.symbols_in(test)) and (has_a_position or not walk.may_trap(test)):
+        if test and assigned.isdisjoint(walk.symbols_in(test)) and (has_a_position or not _may_trap(test)):
             outside.append(test)
         elif (end := _constant_end(loop, tests[0])) and count.value is not None:
             count = build.literal(min(end, count.value))
@@ -88,6 +88,11 @@ def _with_guard_outside(site: Site, loop: n.ParallelLoop) -> n.Stmt | None:
         return None
     shorter = replace(loop, count=count, body=(*before, *build.when(build.all_of(*tests), guard.body, guard.span)))
     return n.If(guard.span, build.all_of(*outside), (shorter,)) if outside else shorter
+
+
+def _may_trap(test: n.Expr) -> bool:
+    """Any operation on reals may, in a program that has enabled floating-point exceptions."""
+    return walk.may_trap(test) or any(isinstance(each, n.Expr) and each.type.is_float for each in walk.walk(test))
 
 
 def _only_defines(statement: n.Stmt) -> bool:
