@@ -27,9 +27,9 @@ def elements(draw):
     loops += f"for (int y = 0; y < {ny}; ++y; @inner) " if ny > 1 else ""
     line = {(True, True): f"{ny} * z + y", (True, False): "y", (False, False): "0"}[ny > 1, nz > 1]
     spare, is_listed = draw.choice([0, 0, 3]), draw.random() < 0.4
+    along = draw.choice(["int x = 0; x < W + {}; ++x"] * 5 + ["int x = W - 1 + {}; x >= 0; --x"]).format(spare)
 
     def phase(text, first=""):
-        along = draw.choice(["int x = 0; x < W + {}; ++x"] * 5 + ["int x = W - 1 + {}; x >= 0; --x"]).format(spare)
         place = f"const int line = {line}, row = {ny * nz} * {'e' if is_listed else 'g'} + line, id = W * row + x;"
         guard = " && ".join(["g != 1"] * is_listed + ["x < W"] * bool(spare)) or "1"
         return f"{loops}for ({along}; @inner) {{ {first} if ({guard}) {{ {place}\n{text} }} }}\n"

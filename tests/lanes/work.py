@@ -16,7 +16,7 @@ _OPERATIONS = (
     "({} + {})", "({} - {})", "({} * b[id] + {})", "({} * (real) 0.7 - {})", "({} / (1 + fabs({})))", "(-{} + {})",
     "fmin({}, {})", "fmax({}, {})", "max((real) {}, (real) {})", "(sqrt(fabs({})) + {})", "fma({}, b[x], {})",
     "(rsqrt(1 + fabs({})) * {})", "blend({}, clamped({}))", "twice_blended(b[id], sin({}) + cos({}))",
-    "(0.1 * {} + (float) {})", "(polynomial(fmin(fabs({}), 2)) + {})", "(k > 2 ? {} : {})",
+    "(0.1 * {} + (float) {} / 3)", "(polynomial(fmin(fabs({}), 2)) + {})", "(k > 2 ? {} : {})",
 )  # fmt: skip
 _TESTS = (
     "x < 3", "x >= 5", "x < W - 1", "x + 2 <= w", "W - x > 4", "id < count - 3", "id > 2 && x < 17", "row % 2", "k > 2",
