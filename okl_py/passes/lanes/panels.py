@@ -5,7 +5,8 @@
                                                  for (p = 0; p < k; ++p) sum += A[k * y + p] * panel[p];
 
 A panel is aligned and contiguous, wherever its vectors came from: long rows, a column, or the ragged end of a row.
-It is legal since the first row to reach the loop would make the very same loads, and no row writes to their arrays.
+It is legal since the first row to reach the loop would make the very same loads, of which the loop changes none. Nor can
+any row change what two rows read, or the nest would have a race.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from okl_py.analysis.definitions import Definitions
 from okl_py.passes.lanes import effects
 from okl_py.tree import build, places, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, Array, Lanes
+from okl_py.tree.types import BOOL, Array
 
 _MOST_PANEL_BYTES = 2**20
 """A longer loop loads from the arrays themselves."""
@@ -30,7 +31,8 @@ class Panels:
     ) -> None:
         """`moving` has the counters of the rows. `slot` says which of the `slots` vectors in step is meant."""
         self._definitions, self._unwritten, self._slot, self._slots = Definitions(body), unwritten, slot, slots
-        self._moving = moving | {s for s in walk.declared_in(body) if not s.is_constant}
+        self._own = walk.declared_in(body)
+        self._moving = moving | {s for s in self._own if not s.is_constant}
         for each in (s for s in walk.statements(body) if isinstance(s, n.Declare)):
             if each.symbol.type.is_integer and each.init and each.symbol not in effects.written(*body):
                 self._moving -= {each.symbol} if self._stays(each.init) else set()
@@ -40,8 +42,10 @@ class Panels:
     def _stays(self, expr: n.Expr, *counters: n.Symbol) -> bool:
         """Whether an expression has the same value in every row, at the same values of some counters."""
         loads = (each for each in walk.walk(expr) if isinstance(each, n.Index | n.Dereference | n.Call))
-        is_stable = all(_array_of(load) in self._unwritten for load in loads)
-        return is_stable and self._moving.intersection(walk.symbols_in(expr)) <= set(counters)
+        return all(_array_of(load) in self._unwritten for load in loads) and self._is_at_one_place(expr, *counters)
+
+    def _is_at_one_place(self, expr: n.Expr, *counters: n.Symbol) -> bool:
+        return self._moving.intersection(walk.symbols_in(expr)) <= set(counters)
 
     def body(self, body: n.Body, counters_of_sums: Container[n.Symbol]) -> n.Body:
         def visit(loop: n.Stmt) -> n.Body:
@@ -90,19 +94,24 @@ class Panels:
 
     def _common_loads(self, loop: n.Loop, counter: n.Symbol) -> Iterator[n.Expr]:
         """The loads of vectors that each trip is sure to make, with an address that needs no variable of the loop's."""
-        inside = walk.declared_in(loop.body)
-        for statement in (each for each in loop.body if isinstance(each, n.Declare | n.Evaluate)):
-            optional = walk.optional_parts(statement)
+        inside, simple = walk.declared_in(loop.body), [s for s in loop.body if isinstance(s, n.Declare | n.Evaluate)]
+        is_common = self._is_at_one_place if all(map(self._keeps_memory, walk.statements(loop.body))) else self._stays
+        for statement in simple:
             for node in walk.walk(statement):
-                if isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each") and node not in optional:
-                    used = walk.symbols_in(node)
-                    if (
-                        isinstance(node.type, Lanes)
-                        and counter in used
-                        and inside.isdisjoint(used)
-                        and self._stays(node, counter)
-                    ):
-                        yield node
+                if not (isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each")):
+                    continue
+                used = walk.symbols_in(node)
+                is_certain = node not in walk.optional_parts(statement)
+                if is_certain and counter in used and inside.isdisjoint(used) and is_common(node, counter):
+                    yield node
+
+    def _keeps_memory(self, statement: n.Stmt) -> bool:
+        """Whether a statement's own expressions change nothing but variables of the iteration."""
+        if store := effects.as_store(statement):
+            return places.of(store.target).variable in self._own
+        parts = [part for part in walk.expressions(statement) if part is not getattr(statement, "step", None)]
+        is_counted = not isinstance(statement, n.Loop) or statement in self._definitions.counted
+        return is_counted and not isinstance(statement, n.Atomic) and effects.only_reads(*parts)
 
 
 def _array_of(load: n.Expr) -> n.Symbol | None:

@@ -28,7 +28,6 @@ from okl_py.tree import walk
 _WIDEST_AT_FULL_SPEED = 256
 """Some processors run wider vectors at a lower clock, or in two halves."""
 _BLOCKS_FOR_PRODUCTS = (64, 256), (64, 64)
-_LONG_ROW = 1024
 _PACKS = 16, 4
 _MOST_ROWS = 128
 _MOST_PACKED_BYTES = 128 * 1024
@@ -58,15 +57,13 @@ class Simd(SearchedStep[int]):
         return [*(Proposal({self.name: bits} | settings) for settings in others), *narrower]
 
     def _blocks(self) -> list[dict[str, Hashable]]:
-        """New tiles for a nest whose positions do not talk: tall ones for a product, and else long rows."""
+        """Tall tiles for a product, or any sum over pairs, so that many rows share each panel."""
         try:
             iterations = Iterations(self.site)
         except Declined:
             return []
-        if iterations.staged_loops and len(iterations.coordinates) > 1:
-            return [{BlockShape.name: shape} for shape in _BLOCKS_FOR_PRODUCTS]
-        is_short = iterations.coordinates[0].positions < _LONG_ROW // 8
-        return [{BlockShape.name: (_LONG_ROW,)}] if is_short and not iterations.transposition.places else []
+        is_product = iterations.staged_loops and len(iterations.coordinates) > 1
+        return [{BlockShape.name: shape} for shape in _BLOCKS_FOR_PRODUCTS if is_product]
 
     def _packs(self) -> list[dict[str, Hashable]]:
         """Several tiles side by side, if the nest is a sum over a short row of an operator that they share."""
