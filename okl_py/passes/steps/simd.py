@@ -27,7 +27,7 @@ from okl_py.tree import walk
 
 _WIDEST_AT_FULL_SPEED = 256
 """Some processors run wider vectors at a lower clock, or in two halves."""
-_BLOCKS_FOR_PRODUCTS = (64, 256), (64, 64)
+_BLOCKS_FOR_PRODUCTS = (64, 512), (64, 64)
 _PACKS = 16, 4
 _MOST_ROWS = 128
 _MOST_PACKED_BYTES = 128 * 1024
