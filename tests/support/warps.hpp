@@ -12,10 +12,12 @@
 #define __device__
 #define __constant__
 #define __ldg(address) (*(address))
+#define __isLocal(address) false
 #define __shared__ static
 #define __launch_bounds__(...)
 
 struct alignas(16) double2 { double x, y; };
+struct float3 { float x, y, z; };
 struct Dim { unsigned x, y, z; };
 static Dim threadIdx, blockIdx, blockDim, gridDim;
 unsigned char shared_memory[1 << 18] __attribute__((aligned(128)));
@@ -131,8 +133,6 @@ template <class T> T atomicCAS(T *place, const T expected, const T value) {
 static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
 static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static float __uint_as_float(const unsigned bits) { return __builtin_bit_cast(float, bits); }
-static double __longlong_as_double(const long long bits) { return __builtin_bit_cast(double, bits); }
-static long long __double_as_longlong(const double value) { return __builtin_bit_cast(long long, value); }
 static unsigned __float_as_uint(const float value) { return __builtin_bit_cast(unsigned, value); }
 
 // As in a GPU's global memory, it takes subnormal numbers for zero.

@@ -9,6 +9,7 @@ import pytest
 import okl_py as okl
 from okl_py.config.options import Options
 from okl_py.runtime.autotune import searching
+from okl_py.runtime.autotune.contest import Contest
 from okl_py.runtime.drivers.cuda_hip import nvrtc
 from okl_py.runtime.drivers.cuda_hip.compilers import NvrtcFor
 from okl_py.runtime.kernel import origin
@@ -114,6 +115,10 @@ AWKWARD = {
         for (int turn = 1; turn < 3; ++turn)
           for (int e = 0; e < n / turn; ++e; @outer)
             for (int i = 0; i < 10; ++i; @inner) out[10 * e + i] += turn * x * u[10 * e + 9 - i];""",
+    "a bound that is undefined for the host": """
+        for (int e = 0; e < n; ++e; @outer)
+          for (int i = 0; i < 10; ++i; @inner)
+            if (width > 20 && e < 1 << (width - 20)) out[10 * e + i] += x * u[10 * e + 9 - i];""",
     "a specialised block": """
         for (int e = 0; e < n; ++e; @outer)
           for (int i = 0; i < width; ++i; @inner)
@@ -138,6 +143,58 @@ def test_every_contender_gives_the_bits_of_the_nest_as_written(device, case):
     assert nest["contests"] and len(nest["contenders"]) > 1
     for contest in nest["contests"]:
         assert contest["winner"] is not None and len(contest["seconds_per_tile"]) == len(nest["contenders"])
+
+
+def test_a_hint_takes_its_block_out_of_a_settled_contest_and_leaves_the_others(threaded_device):
+    nest = AWKWARD["a specialised block"]
+    source = f"@kernel void k(int n, int width, float x, const float *u, float *out) {{ {nest} }}"
+    few = {"unroll_trips": 1, "pad": 0, "pack": 1, "coarsen": 1, "prefetch": False, "block_shape": False}
+    kernel, n = threaded_device.buildKernelFromString(source, "k", AUTOTUNE | few), 1000
+    u, out = map(threaded_device.malloc, (np.ones(10 * n + 10, "f"), np.zeros(10 * n, "f")))
+
+    def blocks_with_contests(width):
+        for _ in range(ROUNDS):
+            kernel(n, width, 1, u, out)
+            threaded_device.finish()
+        return [variant["block"] for variant in kernel.info[0]["variants"] if variant["contests"]]
+
+    assert blocks_with_contests(10) == [] and contests(kernel)[0]["winner"] is not None
+    kernel.inner_dim_hint(10)
+    assert (blocks_with_contests(5), blocks_with_contests(10)) == ([], [[10, 1, 1]])
+    assert (out.to_ndarray() == ROUNDS * (20 + 5 * (np.arange(10 * n) < 5 * n))).all()
+
+
+UPDATE = """@kernel void k(const int n, const float *x, float *y) {
+  for (int j = 0; j < n; ++j; @outer)
+    for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) {
+      y[i + n * j] = 1;
+      y[i + n * j] = 1 + x[i + n * j];
+    }
+}"""
+
+
+def test_a_contender_gives_way_to_the_nest_as_written_where_arrays_overlap(threaded_device, empty_cache, monkeypatch):
+    """The first contender delays the first store, so in place it would give 1 + 5. It is made to win."""
+    monkeypatch.setattr(Contest, "leader", property(lambda contest: min(max(contest.times), 1)))
+    others_off = {"pack": 1, "coarsen": 1, "prefetch": False, "min_blocks": 0}
+    kernel, n = threaded_device.buildKernelFromString(UPDATE, "k", AUTOTUNE | others_off), 200
+    assert kernel.info[0]["contenders"][1]["properties"]["iterations"]
+    fives = np.full(n * n, 5, "f")
+    x, y = threaded_device.malloc(fives), threaded_device.malloc(fives)
+
+    def results(given):
+        y.copy_from(fives)
+        kernel(n, given, y)
+        return set(y.to_ndarray())
+
+    for _ in range(ROUNDS):
+        assert results(y) == {2}
+    assert [contest["winner"] for contest in contests(kernel)] == [1]
+    assert [results(given) for given in (x, y, x)] == [{6}, {2}, {6}]
+    for given, symbol in ((x, "_occa_k_0_tuned"), (y, "_occa_k_0")):
+        with threaded_device.profile() as profile:
+            kernel(n, given, y)
+        assert list(profile.kernels["k"].variants) == [symbol]
 
 
 def test_the_search_asks_nvrtc_about_the_very_binaries_that_it_delivers(empty_cache, monkeypatch):

@@ -1,17 +1,28 @@
 """Which nests are tiled anew, which tilings are proposed, and when the host falls back to the nest as written."""
 
+import re
+
 import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.config.options import Options
+from okl_py.diagnostics import Source
 from okl_py.passes.compilation import Site
 from okl_py.passes.search import tune
+from okl_py.passes.steps.retiling.nest import Iterations
+from okl_py.translation.contenders import translate_contenders
 from tests.support import toolchains, warps
 from tests.support.stages import before, nest, start
 
 TILED = "for (int j = 0; j < m; ++j; @tile(16, @outer, @inner)) for (int i = 0; i < n; ++i; @tile(16, @outer, @inner))"
 PRODUCT = "real s = 0; for (int p = 0; p < m; ++p) s += a[p + m * j] * b[i + n * p]; c[i + n * j] = s;"
 STENCIL = "if (j > 0 && j < m - 1) c[i + n * j] = a[i + n * (j - 1)] + a[i + n * (j + 1)] + b[i + n * j];"
+CONTRACTION = (
+    "real s = 0; for (int q = 0; q < 3; ++q) for (int r = 0; r < m; ++r)"
+    " s += a[r + m * (q + 3 * j)] * b[i + n * (r + m * q)]; c[i + n * j] = s;"
+)
+CLAMPED = "real s = 0; for (int d = 0; d < 7; ++d) s += a[i + n * min((int) j + d, m - 1)] / 7; c[i + n * j] = s;"
 TRANSPOSE = "c[j + m * i] = a[i + n * j];"
 SPELLINGS = {
     "tiles": f"{TILED} {{ BODY }}",
@@ -26,7 +37,7 @@ SPELLINGS = {
 
 def kernel(body, spelling="tiles", real="float"):
     parameters = "const int n, const int m, const real *a, const real *b, real *c"
-    body = body.replace("int p", "size_t p") if spelling == "unsigned" else body
+    body = re.sub(r"int ([pr])\b", r"size_t \1", body) if spelling == "unsigned" else body
     return f"typedef {real} real; @kernel void k({parameters}) {{ {SPELLINGS[spelling].replace('BODY', body)} }}"
 
 
@@ -34,10 +45,14 @@ def remarks(text, mode="CUDA", **props):
     return {each["step"]: each for each in okl.translate(text, mode, props).info[0]["optimizations"]}
 
 
-def contenders(text, mode="CUDA"):
+def site_of(text, mode="CUDA"):
     compilation = before("tune", start(text, mode, {"autotune": True}, may_hold_contests=True))
     (found,) = compilation.kernels
-    site = Site(compilation, found, found.nests[0], found.nests[0].variants[0])
+    return Site(compilation, found, found.nests[0], found.nests[0].variants[0])
+
+
+def contenders(text, mode="CUDA"):
+    site = site_of(text, mode)
     assert tune.tune(site).contest
     return (properties for _, properties in tune.contenders(site))
 
@@ -54,13 +69,35 @@ def contenders(text, mode="CUDA"):
             "double",
             {"stage", "iterations"},
         ),
+        (f"if (j <= i) {{ {PRODUCT} }}", "double", {"stage", "iterations", "tensor_cores"}),
+        (CONTRACTION, "double", {"stage", "iterations", "tensor_cores"}),
         (STENCIL, "float", {"iterations"}),
+        (CLAMPED, "float", {"iterations"}),
         (TRANSPOSE, "float", {"stage", "iterations"}),
     ],
 )
 def test_the_first_contender_follows_from_the_accesses_and_not_from_the_spelling(body, real, steps, spelling):
     first = next(contenders(kernel(body, spelling, real)))
     assert {step for step in ("stage", "iterations", "tensor_cores") if first[step]} == steps
+
+
+@pytest.mark.parametrize("counter", ["size_t p = 0", "int p = 0", "size_t p = n / 2"])
+def test_a_loop_up_to_a_size_t_is_staged(counter):
+    text = kernel(PRODUCT, "unsigned").replace("size_t p = 0", counter).replace("const int", "const size_t")
+    assert remarks(text, stage=True)["stage"]["applied"]
+
+
+def test_a_row_that_is_taken_by_its_address_is_staged():
+    text = kernel("const real *row = &a[m * j];" + PRODUCT.replace("a[p + m * j]", "row[p]"))
+    assert remarks(text, stage=True)["stage"]["reason"].startswith("'a', 'b' through shared memory")
+
+
+def test_a_contender_may_need_a_variable_of_the_host_that_the_nest_does_not_name():
+    host = "const int even = rounded(m); const int pitch = even + 2;"
+    text = "int rounded(int n) { return n + n % 2; }" + kernel(PRODUCT.replace("m * j", "pitch * j"))
+    source, options = Source("k.okl", text.replace(TILED, host + TILED)), Options.parse({"autotune": True}, "CUDA")
+    _, properties = next(translate_contenders(source, "k", "CUDA", options, None, "_occa_k_0", None, 1))
+    assert properties["stage"]
 
 
 @pytest.mark.parametrize("mode", ["HIP", "OpenCL"])
@@ -91,6 +128,8 @@ def test_the_untimed_choice_for_a_product_compiles_to_the_instructions(real, ins
     ("text", "props", "reason"),
     [
         (nest("@shared int s[32]; T{ s[t] = a[t]; } T{ b[32 * g + t] = s[31 - t]; }"), {"block_shape": 64}, "talk"),
+        (kernel("while (!((volatile real *) c)[i]) {} c[i + 1] = 1;"), {"block_shape": 64}, "volatile"),
+        ("int get(const volatile float *p) { return *p; }" + kernel("c[i] = get(a);"), {"iterations": 2}, "volatile"),
         (kernel(TRANSPOSE), {"block_shape": [64, 32]}, "at most 1024 threads"),
         (kernel(TRANSPOSE), {"block_shape": [4, 4, 4]}, "only 2 of the 3 coordinates"),
         (kernel(TRANSPOSE), {"iterations": [32, 32]}, "at most 256 iterations"),
@@ -134,3 +173,17 @@ def test_a_flat_nest_whose_last_row_is_short_runs_as_written(tmp_path):
         c, at = np.zeros(count, np.float32), np.arange(count)
         assert program.call("k", 7, count, 0, 0, c) == [symbol] and (c == at % 7 + 100 * (at // 7)).all()
     assert program.call("k", 0, 0, 0, 0, 0) == []
+
+
+def test_a_triangle_stages_no_row_that_has_no_iteration(tmp_path):
+    """Row 0 of `a` has none, so the kernel may be given an array that begins at row 1."""
+    product = "real s = 0; for (int p = 0; p < m; ++p) s += a[p + m * (j - 1)] * b[p + m * i]; c[i + n * j] = s;"
+    text = kernel(f"if (i < j) {{ {product} }}")
+    assert [each.first.value for each in Iterations(site_of(text)).coordinates] == [0, 1]
+    translation = okl.translate(text, "CUDA", {"block_shape": [8, 4], "iterations": [2, 2], "stage": 4})
+    assert "a_staged" in translation.source
+    a, b = np.arange(2 * 20 * 21, dtype=np.float32).reshape(2, 20, 21) % 5
+    c, expected = np.zeros((2, 21, 21), np.float32)
+    expected[1:, :20] = np.tril(a @ b.T)
+    assert warps.Program([translation], tmp_path).call("k", 21, 21, a, b, c) == ["_occa_k_0_tuned"]
+    assert (c == expected).all()
