@@ -22,7 +22,7 @@ class Int:
 
     def __add__(self, other):
         other = as_int(other)
-        if other.text.startswith("-"):
+        if _is_constant(other.text) and other.low < 0:
             return self - -other.low
         if "0" in (self.text, other.text):
             return other if self.text == "0" else self
@@ -50,7 +50,10 @@ class Int:
 
     def __mod__(self, other):
         other = as_int(other)
-        return Int(f"{self.operand(PRODUCT)} % {other.operand()}", 0, min(self.high, other.high - 1), PRODUCT)
+        text = f"{self.operand(PRODUCT)} % {other.operand()}"
+        if _is_constant(text):
+            return as_int(self.low % other.low)
+        return Int(text, 0, min(self.high, other.high - 1), PRODUCT)
 
     def named(self, name):
         return Int(name, self.low, self.high)
@@ -60,8 +63,15 @@ def as_int(value):
     return value if isinstance(value, Int) else Int(str(value), value, value)
 
 
+def _is_constant(text):
+    return not any(map(str.isalpha, text))
+
+
 def _folded(text, low, high, binding):
-    return Int(text, low, high, binding) if any(map(str.isalpha, text)) else as_int(low)
+    if not _is_constant(text):
+        return Int(text, low, high, binding)
+    assert low == high, f"the range of the constant {text} must be its value"
+    return as_int(low)
 
 
 def flat(coordinates, extents):
