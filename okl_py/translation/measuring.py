@@ -45,8 +45,10 @@ def measurer(program: n.Program, dialect: Dialect, report: UsageQuery | None) ->
     def measure(site: Site, variants: Sequence[Variant]) -> list[Usage | None]:
         from concurrent.futures import ThreadPoolExecutor
 
+        # With the nest's own symbol, a trial would pass for the nest as written, and get the launches that follow it.
+        trials = [replace(variant, symbol=f"{site.plan.symbol}_trial") for variant in variants]
         with ThreadPoolExecutor() as pool:
-            reports = [pool.submit(compiled, source(site, variant), variant.symbol) for variant in variants]
+            reports = [pool.submit(compiled, source(site, trial), trial.symbol) for trial in trials]
             return [each.result() for each in reports]
 
     return measure

@@ -4,8 +4,10 @@ import re
 import pytest
 
 import okl_py as okl
+from okl_py.diagnostics import Source
 from tests.support import toolchains
 from tests.support.cases import cases
+from tests.support.stages import translated_for_runtime
 
 QUALIFIED = re.compile(r"(?:(?:__launch_bounds__|reqd_work_group_size)\(([\d,]+)\)\S* )?void _occa_\w+_\d+\(")
 
@@ -13,6 +15,14 @@ QUALIFIED = re.compile(r"(?:(?:__launch_bounds__|reqd_work_group_size)\(([\d,]+)
 @cases()
 def test_gives_the_right_answer(case, device):
     case.run(device)
+
+
+@cases()
+def test_is_translated_for_cuda_as_the_runtime_does_it(case):
+    """`okl.translate` holds no contests and measures no trials, so it takes other paths through the search."""
+    loadable = translated_for_runtime(Source(str(case.path), case.path.read_text("utf-8")), case.kernel, case.props)
+    assert loadable.entries
+    assert [entry.symbol for entry in loadable.entries if f" {entry.symbol}(" not in loadable.source] == []
 
 
 @cases(having="blocks")

@@ -13,7 +13,9 @@ from okl_py.passes.compilation import Compilation, Site
 from okl_py.passes.search.recipe import STEPS
 from okl_py.plan import CompiledKernel
 from okl_py.translation.contenders import translate_contenders
+from okl_py.translation.one_kernel import translate_kernel
 from okl_py.translation.program import read_program
+from tests.support import toolchains
 
 _LOOPS = {
     "YX": "for (int y = 0; y < 4; ++y; @inner) for (int x = 0; x < 8; ++x; @inner)",
@@ -70,6 +72,12 @@ def contender_settings(text, mode="CUDA", kernel="k"):
     options, off = Options.parse({"autotune": True}, mode), all_steps_off()
     found = translate_contenders(Source("k.okl", text), kernel, mode, options, None, f"_occa_{kernel}_0", None, 1)
     return ({step: value for step, value in properties.items() if value != off[step]} for _, properties in found)
+
+
+def translated_for_runtime(source, kernel, props=None):
+    """A kernel's `Loadable` as a GPU's `buildKernel` makes it, with contests and with NVRTC to measure trials."""
+    options = Options.parse({"autotune": True, "arch": "sm_90", **(props or {})}, "CUDA")
+    return translate_kernel(source, kernel, "CUDA", options, None, toolchains.cuda_usage)[0]
 
 
 def all_steps_off():

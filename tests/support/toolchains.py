@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers.cuda_hip import nvrtc
+from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
 
 ROOT = Path(__file__).parents[2]
 HIP_STAND_IN = Path(__file__).parent / "hip_stand_in"
@@ -52,6 +52,14 @@ def okl_command(*arguments, **options):
 def compile_cuda(source, *flags, arch="sm_90"):
     try:
         return nvrtc.compile(source, arch, flags)
+    except okl.DeviceError as error:
+        absent(str(error))
+
+
+def cuda_usage(source, arch="sm_90"):
+    """The registers and spills of each device kernel, by its symbol."""
+    try:
+        return occupancy.usage(nvrtc.for_architecture(arch), source, arch)
     except okl.DeviceError as error:
         absent(str(error))
 

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.diagnostics import Source
 from tests.conftest import GPU_MODES
 from tests.support import histograms, seeded, toolchains, warps
-from tests.support.stages import contender_settings
+from tests.support.stages import contender_settings, translated_for_runtime
 
+GPU_SEEDS = range(28, 40)
+"""Oclgrind checks these too, so that a race in one shows without a GPU."""
 FLAT = "for (int i = 0; i < n; ++i; @tile(256, @outer, @inner))"
 TUNED, AS_WRITTEN = ["_occa_k_0_tuned"], ["_occa_k_0"]
 
@@ -56,6 +59,12 @@ def test_an_array_that_is_known_to_be_short_gets_bins_untimed(spelling, mode):
 @pytest.mark.parametrize("mode", ["CUDA", "HIP", "OpenCL"])
 def test_bins_with_eight_loads_under_way_join_the_contest(mode):
     assert {"bins": True, "coarsen": 8} in list(contender_settings(BOUNDED["guard"][0], mode))
+
+
+@pytest.mark.parametrize("autotune", [True, False])
+def test_bins_beside_an_ordered_sum_are_measured_and_taken(autotune):
+    loadable = translated_for_runtime(Source("k.okl", BOUNDED["beside a sum"][0]), "k", {"autotune": autotune})
+    assert [entry.symbol for entry in loadable.entries] == [*AS_WRITTEN, *TUNED, "_occa_k_0_finish"]
 
 
 def test_an_array_of_unknown_length_gets_bins_only_through_a_contest():
@@ -172,13 +181,13 @@ def test_random_histograms_in_the_emulator(tmp_path):
 
 
 def test_random_histograms_have_no_races(tmp_path):
-    seeded.assert_free_of_races(histograms, range(16, 28), tmp_path)
+    seeded.assert_free_of_races(histograms, GPU_SEEDS, tmp_path)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", GPU_MODES)
 def test_random_histograms_on_a_gpu(mode, tmp_path):
-    seeded.assert_all_right([histograms.Case(seed) for seed in range(28, 40)], tmp_path, toolchains.device(mode))
+    seeded.assert_all_right([histograms.Case(seed) for seed in GPU_SEEDS], tmp_path, toolchains.device(mode))
 
 
 @pytest.mark.gpu

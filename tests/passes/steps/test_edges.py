@@ -10,6 +10,8 @@ from tests.conftest import GPU_MODES
 from tests.support import edges, seeded, toolchains, warps
 from tests.support.stages import all_steps_off
 
+GPU_SEEDS = range(23, 35)
+"""Oclgrind checks these too, so that a race in one shows without a GPU."""
 OFF = all_steps_off()
 MATMUL = (toolchains.ROOT / "examples/matmul.okl").read_text()
 ONE_AXIS = MATMUL.replace("for (int row = 0; row < M; row += TILE; @outer) {", "const int row = 0; {")
@@ -85,10 +87,10 @@ def test_random_products_in_the_emulator(tmp_path):
 
 
 def test_random_products_have_no_races(tmp_path):
-    seeded.assert_free_of_races(edges, range(17, 23), tmp_path)
+    seeded.assert_free_of_races(edges, GPU_SEEDS, tmp_path)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", GPU_MODES)
 def test_random_products_on_a_gpu(mode, tmp_path):
-    seeded.assert_all_right([edges.Case(seed) for seed in range(23, 35)], tmp_path, toolchains.device(mode))
+    seeded.assert_all_right([edges.Case(seed) for seed in GPU_SEEDS], tmp_path, toolchains.device(mode))

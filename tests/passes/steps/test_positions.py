@@ -11,6 +11,8 @@ from tests.conftest import GPU_MODES
 from tests.support import rows, seeded, toolchains, warps
 from tests.support.stages import contender_settings, nest
 
+GPU_SEEDS = range(20, 30)
+"""Oclgrind checks these too, so that a race in one shows without a GPU."""
 NORMALISE = """@kernel void k(const int n, const int cols, const REAL *x, REAL *y) {
   for (int r = 0; r < n; ++r; @outer) {
     REAL top = -INFINITY, sum = 0;
@@ -122,13 +124,13 @@ def test_random_rows_in_the_emulator(tmp_path):
 
 
 def test_random_rows_have_no_races(tmp_path):
-    seeded.assert_free_of_races(rows, range(12, 20), tmp_path)
+    seeded.assert_free_of_races(rows, GPU_SEEDS, tmp_path)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", GPU_MODES)
 def test_random_rows_on_a_gpu(mode, tmp_path):
-    seeded.assert_all_right([rows.Case(seed) for seed in range(20, 30)], tmp_path, toolchains.device(mode))
+    seeded.assert_all_right([rows.Case(seed) for seed in GPU_SEEDS], tmp_path, toolchains.device(mode))
 
 
 @pytest.mark.gpu
