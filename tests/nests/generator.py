@@ -42,7 +42,9 @@ def _program(seed, draft):
             body += [f"int {local} = {local.low - 1};", f"if ({scope.integers[0]} > 0) ++{local};"]
             scope = scope.plus(integers=[local])
         body += _on_host(replace(scope, reads=tuple(blocks.earlier_results(draft))))
-    properties = FORCED_PROPERTIES[seed % len(FORCED_PROPERTIES)] | ({"fp_contract": False} if seed % 5 == 4 else {})
+    # Each round through the rows turns fusing off for other ones, so that every row is also run with it.
+    rounds, row = divmod(seed, len(FORCED_PROPERTIES))
+    properties = FORCED_PROPERTIES[row] | ({"fp_contract": False} if (row + rounds) % 5 == 4 else {})
     return Program(seed, list(draft.helpers.values()), draft.parameters, draft.values, body, properties, draft.used)
 
 

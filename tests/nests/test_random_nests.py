@@ -15,7 +15,9 @@ from tests.nests.generator import generate, with_race
 from tests.nests.read_only_loads import stale_parameters
 from tests.support import toolchains
 
-SEEDS = {"Oclgrind": range(48), "Serial": range(24), "Check": range(24, 48), "OpenMP": range(12), "OpenCL": range(12)}
+COVERING = [*range(48), 77, 112, 163]
+"""Oclgrind and the GPUs run these. The last three add the features that the first 48 lack."""
+SEEDS = {"Oclgrind": COVERING, "Serial": range(24), "Check": range(24, 48), "OpenMP": range(12), "OpenCL": range(12)}
 NO_BARRIERS = {"okl/add_barriers": False}
 
 
@@ -33,7 +35,7 @@ def test_nests_agree_with_plain_c_and_have_no_race(mode):
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", GPU_MODES)
 def test_nests_agree_with_plain_c_on_a_gpu(mode, tmp_path):
-    device, programs = toolchains.device(mode), [generate(seed) for seed in SEEDS["Oclgrind"]]
+    device, programs = toolchains.device(mode), [generate(seed) for seed in COVERING]
     toolchains.program("g++")
     oracle.compile_all(programs, library := tmp_path / "oracles.so")
     faults = {program.seed: worker.fault(device, program, library) for program in programs}
@@ -56,7 +58,7 @@ def test_such_a_read_is_seen(array, stale):
 
 
 def test_these_seeds_use_every_feature_and_every_set_of_properties():
-    programs = [generate(seed) for seed in SEEDS["Oclgrind"]]
+    programs = [generate(seed) for seed in COVERING]
     assert set().union(*(program.features for program in programs)) == FEATURES.keys()
     assert [row for row in FORCED_PROPERTIES if all(program.properties != row for program in programs)] == []
 
@@ -73,7 +75,7 @@ def test_a_planted_race_is_refused_or_gets_the_answer_of_plain_c(serial, tmp_pat
 
 def test_the_results_depend_on_fusing(tmp_path):
     toolchains.program("g++")
-    programs = [generate(seed) for seed in SEEDS["Oclgrind"]]
+    programs = [generate(seed) for seed in COVERING]
     oracle.compile_all(programs, library := tmp_path / "oracles.so")
     pairs = [[oracle.results(program, library, fuses) for fuses in (False, True)] for program in programs]
     assert sum(not all(map(np.array_equal, *pair)) for pair in pairs) >= 8
