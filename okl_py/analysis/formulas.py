@@ -5,18 +5,25 @@ So any thread can work it out again, and the host can if it has only the host's 
 
 from __future__ import annotations
 
+from itertools import count
+
 from okl_py.analysis.facts import Facts
 from okl_py.analysis.linear import Linear
+from okl_py.diagnostics import Declined
 from okl_py.tree import build, places, ranges, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, Pointer, Scalar
+
+_MOST_SUBSTITUTIONS = 200
 
 
 def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
     """An expression in which each local constant that reads no memory has given way to its definition.
 
     An array or a struct stays, but for those of its elements whose values are known. So does a variable after `&`.
+    It raises `Declined` if the result would be very long, as it is where each definition uses the last one twice.
     """
+    substitutions = count(1)
 
     def visit(node: n.Node) -> n.Node | None:
         if _points_at_variable(node) or (isinstance(node, n.Variable) and node.symbol in facts.host.symbols):
@@ -28,6 +35,8 @@ def resolved(facts: Facts, expr: n.Expr) -> n.Expr:
         init = facts.definitions.value_of(node.symbol)
         if init is None or not is_formula(facts, init) or node.symbol in walk.symbols_in(init):
             return None
+        if next(substitutions) > _MOST_SUBSTITUTIONS:
+            raise Declined(f"the expression at {expr.span.position} is built from too many definitions")
         return build.converted(walk.rewrite(init, visit), node.type)
 
     return walk.rewrite(expr, visit)

@@ -19,6 +19,8 @@ UNWATCHED void __asan_loadN_noabort(const long address, const long bytes) {
 
 UNWATCHED void __asan_storeN_noabort(long, long) {}
 UNWATCHED void __asan_handle_no_return() {}
+UNWATCHED void __asan_before_dynamic_init(const char *) {}
+UNWATCHED void __asan_after_dynamic_init() {}
 
 #define OF_SIZE(bytes)                                                                                       \
   UNWATCHED void __asan_load##bytes##_noabort(const long address) { __asan_loadN_noabort(address, bytes); } \
