@@ -18,6 +18,11 @@ def rows(name, work, width=11, height=8, tile="", is_restricted=True):
 
 
 _ONE = "for (int y = 0; y < 1; ++y; @inner) for (int x = 0; x < 1; ++x; @inner)"
+_REPEATED = """if (y == 0) for (int again = 0; again < 2; ++again) {{
+    real sum = 0;
+    for (int m = 0; m < 13; ++m) sum += {} * b[m];
+    u[W * 13 * g + x] = sum;
+  }}"""
 CORNERS = [
     rows("table_of_constants", "const real c[3] = {1, 2, 3}; u[id] = a[id] * c[x % 3] + c[row % 3];"),
     rows("string", 'u[id] = a[id] * b[id] + "abc"[x % 3];'),
@@ -40,19 +45,13 @@ CORNERS = [
     ),
     rows(
         "index_from_shared_variable",
-        f"if (k > 2) {{ int was = 0; {SUM} u[id] = sum + was; }}"
-        f"if (x >= 8 && y == 0) {{ const int was = at; at = 5; {SUM} v[id] = sum + was; }}",
+        f"if (x < 8) {{ {SUM} u[id] = sum; }} else if (y == 0) {{ const int was = at; at = 5; {SUM} v[id] = sum + was; }}",
         width=9,
+        height=1,
         tile=f"@shared int at; {_ONE} at = 1;",
     ),
-    rows(
-        "loads_through_a_pointer_that_change",
-        "if (y == 0) for (int again = 0; again < 2; ++again) {"
-        "  real sum = 0; for (int m = 0; m < 8; ++m) sum += *(u + W * 8 * g + W * m + x) * b[m];"
-        "  u[W * 8 * g + x] = sum; }",
-        height=64,
-        tile="@shared int unused;",
-    ),
+    rows("repeated_sum_of_what_changes", _REPEATED.format("u[W * (13 * g + m) + x]"), height=64),
+    rows("repeated_sum_through_a_pointer", _REPEATED.format("*(u + W * (13 * g + m) + x)"), height=64),
     rows("in_place", f"const real old = a[id]; u[id] = 1; {SUM} v[id] = sum + old + a[id];", is_restricted=False),
     rows("volatile_variable", "volatile real t = a[id]; t = t * b[id]; u[id] = t + a[id] * b[id] + b[id] * b[x];"),
     Kernel(

@@ -5,14 +5,15 @@
                                                  for (p = 0; p < k; ++p) sum += A[k * y + p] * panel[p];
 
 A panel is aligned and contiguous, wherever its vectors came from: long rows, a column, or the ragged end of a row.
-It is legal since the first row to reach the loop would make the very same loads, of which the loop changes none. Nor can
-any row change what two rows read, or the nest would have a race.
+It is legal since the first row to reach the loop would make the very same loads, of which neither the loop nor one that
+repeats it changes any. Nor can any row change what two rows read, or the nest would have a race.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
+from functools import partial
 
 from okl_py.analysis.definitions import Definitions
 from okl_py.passes.lanes import effects
@@ -52,20 +53,22 @@ class Panels:
         return self._moving.intersection(walk.symbols_in(expr)) <= set(counters)
 
     def body(self, body: n.Body, counters_of_sums: Container[n.Symbol]) -> n.Body:
-        def visit(loop: n.Stmt) -> n.Body:
-            header = self._definitions.counted.get(loop) if isinstance(loop, n.Loop) else None
-            if isinstance(loop, n.Loop) and header and header.counter in counters_of_sums:
-                return self._with_panel(loop) or (loop,)
-            return (walk.map_bodies(loop, lambda inner: walk.flat_map(inner, visit)),)
+        def visit(statement: n.Stmt, outermost: n.Loop | None = None) -> n.Body:
+            if isinstance(statement, n.Loop):
+                header, outermost = self._definitions.counted.get(statement), outermost or statement
+                if header and header.counter in counters_of_sums:
+                    return self._with_panel(statement, outermost) or (statement,)
+            return (walk.map_bodies(statement, partial(walk.flat_map, function=partial(visit, outermost=outermost))),)
 
         return walk.flat_map(body, visit)
 
-    def _with_panel(self, loop: n.Loop) -> n.Body | None:
+    def _with_panel(self, loop: n.Loop, outermost: n.Loop) -> n.Body | None:
+        """`outermost` is the loop that holds every run of this one by a position. It may be the same."""
         header = self._definitions.counted[loop]
         jumps = walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue)
         if jumps or (header.start.value, header.op, header.step) != (0, "<", 1) or not self._stays(header.bound):
             return None
-        loads = {load: updates.spelling(load) for load in self._common_loads(loop, header.counter)}
+        loads = {load: updates.spelling(load) for load in self._common_loads(loop, header.counter, outermost)}
         distinct = {key: load for load, key in loads.items()}
         if len({load.type for load in loads}) != 1:
             return None
@@ -96,10 +99,10 @@ class Panels:
         fits = build.binary("<=", header.bound, build.literal(trips))
         return body if fits.value else (n.If(loop.span, fits, body, (loop,)),)
 
-    def _common_loads(self, loop: n.Loop, counter: n.Symbol) -> Iterator[n.Expr]:
+    def _common_loads(self, loop: n.Loop, counter: n.Symbol, outermost: n.Loop) -> Iterator[n.Expr]:
         """The loads of vectors that each trip is sure to make, with an address that needs no variable of the loop's."""
         inside, simple = walk.declared_in(loop.body), [s for s in loop.body if isinstance(s, n.Declare | n.Evaluate)]
-        is_common = self._is_at_one_place if all(map(self._keeps_memory, walk.statements(loop.body))) else self._stays
+        is_common = self._is_at_one_place if all(map(self._keeps_memory, walk.statements([outermost]))) else self._stays
         for statement in simple:
             for node in walk.walk(statement):
                 if not (isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each")):
