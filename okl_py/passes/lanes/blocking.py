@@ -88,7 +88,7 @@ class Blocking:
         if self._is_sum(statement) or any(map(self._is_shared, walk.substatements(statement))):
             if isinstance(statement, n.Loop):
                 return self._has_common_header(statement)
-            return isinstance(statement, n.If | n.Block) and effects.only_reads(*walk.expressions(statement))
+            return isinstance(statement, n.If | n.Block)
         return False
 
     def _is_sum(self, statement: n.Stmt) -> bool:
@@ -101,10 +101,6 @@ class Blocking:
         if walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue):
             return False
         is_own = effects.written(*header) <= own and own.isdisjoint(effects.written(*loop.body))
-        calls = (node for node in walk.walk(*header) if isinstance(node, n.Call | n.Builtin))
-        stores = (node.target for node in walk.walk(*header) if isinstance(node, n.Assign | n.Increment))
-        is_own &= effects.only_reads(*calls) and all(isinstance(target, n.Variable) for target in stores)
-        is_own &= own.isdisjoint(effects.pointed_into(loop))
         return is_own and walk.symbols_in(*header).keys() & self._differing <= own
 
     def _shared(self, statement: n.Stmt, formulas: n.Body) -> n.Body:
@@ -152,6 +148,5 @@ class Blocking:
 
 
 def _is_arithmetic(expr: n.Expr) -> bool:
-    """Whether an expression reads nothing that a position could change."""
-    loads = any(isinstance(each, n.Index | n.Dereference | n.Member | n.Call) for each in walk.walk(expr))
-    return not loads and not effects.shared_variables(expr)
+    """A variable that it reads keeps its value, since several copies read it and a write would be a race."""
+    return not any(isinstance(each, n.Index | n.Dereference | n.Member | n.Call) for each in walk.walk(expr))

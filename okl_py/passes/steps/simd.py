@@ -1,5 +1,11 @@
 """On a CPU, asks for the positions to run in the lanes of explicit vectors.
 
+    for (x = 0; x < 32; ++x; @inner) v[x] = 2 * u[x];
+
+becomes, in the end,
+
+    for (x = 0; x < 32; x += 8) store8(&v[x], 2 * load8(&u[x]));
+
 The step only notes the width in the plan. passes/lanes/ writes the vectors once the `@inner` loops are ordinary ones,
 and says why that is legal.
 """

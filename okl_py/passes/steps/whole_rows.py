@@ -1,9 +1,15 @@
 """On a CPU, runs a nest that was tiled for a GPU in long rows, and so in the order of memory.
 
-    for each tile_y, tile_x (@outer)             for each tile_y, and every 128th tile_x (@outer)
-      for each y (@inner)                          for each y (@inner)
-        for each x (@inner) work;                    for that tile_x and the next 127
-                                                       for each x (@inner) work;
+    for each tile_y, tile_x (@outer)
+      for each y (@inner)
+        for each x (@inner) work;
+
+becomes
+
+    for each tile_y, and every 128th tile_x (@outer)
+      for each y (@inner)
+        for that tile_x and the next 127
+          for each x (@inner) work;
 
 A tile of 32 x 8 takes a few lines of the cache from each of eight rows, which no prefetcher follows. It is legal since
 tiles are independent, and so are the positions of a tile that is one nest of `@inner` loops with no data of its own.

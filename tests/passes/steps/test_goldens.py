@@ -40,6 +40,8 @@ GOLDENS = {
     "reduce": ("dot", {}, GPUS),
     "reduce_rows": ("normalised_rows", {"fast_math": True}, GPUS),
     "interchange": ("strided", {"interchange": True}, ("Serial",)),
+    "simd": ("operator", {"simd": 256, "arch": "avx2", "pack": 4}, ("Serial",)),
+    "whole_rows": ("smooth", {}, ("Serial",)),
     "specialize": ("rows", {}, GPUS),
 }
 CASES = [(step, mode) for step, (_, _, modes) in GOLDENS.items() for mode in modes]
