@@ -8,6 +8,7 @@ formed, and goes to the heap if the size of the block is not known.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from okl_py.passes.lanes.effects import pointed_into
 from okl_py.passes.views import buffer_of
@@ -26,6 +27,32 @@ def bytes_per_position(nest: n.ParallelLoop) -> int:
 
 def _per_position(nest: n.ParallelLoop) -> list[n.Declare]:
     return [s for s in walk.statements(nest.body) if isinstance(s, n.Declare) and s.axes is not None]
+
+
+def _with_one_shape_each(body: n.Body) -> n.Body:
+    """Copies of a body declare one variable, but cuts may give it other axes in each. Then each shape gets a symbol."""
+    symbols: dict[n.Symbol, dict[tuple[int, ...] | None, n.Symbol]] = {}
+    for each in (s for s in walk.statements(body) if isinstance(s, n.Declare)):
+        shapes = symbols.setdefault(each.symbol, {})
+        if each.axes not in shapes:
+            shapes[each.axes] = replace(each.symbol) if shapes else each.symbol
+
+    def scope(statements: n.Body, uses: dict[n.Symbol, n.Expr]) -> n.Body:
+        """A declaration changes `uses` for the statements that follow it."""
+        done = list[n.Stmt]()
+        for each in statements:
+            if isinstance(each, n.Declare) and len(symbols[each.symbol]) > 1:
+                uses[each.symbol] = build.variable(own := symbols[each.symbol][each.axes])
+                each = replace(each, symbol=own)
+            if isinstance(each, n.Loop):
+                inside = dict(uses)
+                each = replace(each, init=scope(each.init, inside), body=scope(each.body, dict(inside)))
+            else:
+                inside, each = uses, walk.map_bodies(each, lambda inner: scope(inner, dict(uses)))
+            done.append(walk.map_expressions(each, partial(walk.rewrite, replacement=walk.substituting(inside))))
+        return tuple(done)
+
+    return scope(body, {}) if any(len(shapes) > 1 for shapes in symbols.values()) else body
 
 
 class ExclusiveStorage:
@@ -49,7 +76,7 @@ class ExclusiveStorage:
 
     def apply(self, body: n.Body) -> n.Body:
         """The body with the declarations and the uses of the variables rewritten."""
-        body = walk.map_statements(body, self._declaration)
+        body = walk.map_statements(_with_one_shape_each(body), self._declaration)
         body = walk.rewrite_body(body, self._use) if self._places else body
         return (*self._buffers, *body)
 

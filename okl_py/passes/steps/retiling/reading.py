@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from okl_py.analysis.iteration_space import Axis, IterationSpace, iteration_space
 from okl_py.analysis.linear import Algebra
+from okl_py.analysis.scratch import stale_reads
 from okl_py.analysis.triangles import as_triangle
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
@@ -50,6 +51,8 @@ def _require_independent_positions(site: Site) -> None:
         raise Declined("it reduces across its tiles")
     if positions_talk(site):
         raise Declined("its positions talk to each other")
+    if not site.target.threads and stale_reads(facts):  # That is how a CPU joins the terms of a `@reduce`.
+        raise Declined("its positions talk to each other through a plain variable")
     if plan.schedule != Schedule() or plan.simd_length:
         raise Declined("it has a schedule of its own")
     if not facts.definitions.is_structured:
