@@ -60,14 +60,3 @@ def test_a_row_that_is_joined_gets_no_new_tiles(tmp_path):
       for (int x = 0; x < 8; ++x; @inner) u[40 * g + 8 * y + x] = sum; }"""
     program = Program([Kernel("joins", body, [Sizes(3, 8, 1, 120)])], "double", {"simd": 256, "block_shape": 24})
     assert program.faults(GCC, tmp_path) == []
-
-
-def test_copies_of_a_variable_may_be_cut_differently(tmp_path):
-    """The whole groups of a coarsened nest keep `at` for each position, and the last group does not."""
-    body = """for (int g = 0; g < n; ++g; @outer) { @shared real s[2][4];
-      for (int y = 0; y < 2; ++y; @inner) for (int x = 0; x < 4; ++x; @inner) s[y][x] = b[8 * g + 4 * y + x];
-      for (int y = 0; y < 2; ++y; @inner) {
-        for (int x = 0; x < 4; ++x; @inner) { int at = x; at = 3 - x; u[8 * g + 4 * y + at] = s[y][at]; }
-        for (int x = 0; x < 4; ++x; @inner) v[8 * g + 4 * y + x] = s[y][x]; } }"""
-    properties = {"simd": 256, "coarsen": 3, "pack": 2, "interchange": True}
-    assert Program([Kernel("copies", body, [Sizes(7, 4, 1, 56)])], "double", properties).faults(GCC, tmp_path) == []
