@@ -53,10 +53,15 @@ def test_an_exception_or_a_stray_load_is_a_fault(tmp_path):
     assert [(fault.split()[0], fault.split()[4]) for fault in faults] == [("divides", "failed:"), ("strays", "failed:")]
 
 
-def test_a_row_that_is_joined_gets_no_new_tiles(tmp_path):
-    body = """for (int g = 0; g < n; ++g; @outer) for (int y = 0; y < 5; ++y; @inner) {
-      real sum = 1;
-      for (int x = 0; x < 8; ++x; @inner) { @reduce sum += b[40 * g + 8 * y + x]; }
-      for (int x = 0; x < 8; ++x; @inner) u[40 * g + 8 * y + x] = sum; }"""
-    program = Program([Kernel("joins", body, [Sizes(3, 8, 1, 120)])], "double", {"simd": 256, "block_shape": 24})
-    assert program.faults(GCC, tmp_path) == []
+def test_positions_that_talk_without_a_barrier_get_no_new_tiles(tmp_path):
+    tile, row = "for (int g = 0; g < n; ++g; @outer)", "for (int x = 0; x < 8; ++x; @inner)"
+    bodies = {
+        "joins": f"""{tile} for (int y = 0; y < 5; ++y; @inner) {{
+          real sum = 1;
+          {row} {{ @reduce sum += b[40 * g + 8 * y + x]; }}
+          {row} u[40 * g + 8 * y + x] = sum; }}""",
+        "reverses": f"{tile} {{ {row} u[8 * g + x] = b[8 * g + x]; {row} v[8 * g + x] = u[8 * g + 7 - x]; }}",
+        "overwrites": f"{tile} {{ const real old = v[g]; {row} {{ u[8 * g + x] = old; if (x == 2) v[g] = 2 * old; }} }}",
+    }
+    kernels = [Kernel(name, body, [Sizes(3, 8, 1, 120)]) for name, body in bodies.items()]
+    assert Program(kernels, "double", {"simd": 256, "block_shape": 24}).faults(GCC, tmp_path) == []

@@ -101,14 +101,18 @@ class _Cutter:
             dict.fromkeys(unliftable(site.facts), Varies.IN_BLOCK.value),
         )
         self._lifted: set[n.Symbol] = set()
-        """The variables that are now declared outside the `@inner` loops, with one value for the whole block."""
+        """The variables that are now declared outside the `@inner` loops, with one value for the whole block.
+
+        It has only those in scope, since another scope may declare the same symbol and need no cut.
+        """
 
     def run(self, loop: n.ParallelLoop) -> n.Body:
         return (n.Block(loop.span, self._split((loop,), _Surroundings())),)
 
     def _split(self, body: n.Body, surroundings: _Surroundings) -> n.Body:
         """The statements that the whole block runs, given those that one position runs within some surroundings."""
-        self._lifted |= {s.symbol for s in body if isinstance(s, n.Declare) and self._is_uniform(s)}
+        lifted_outside = self._lifted
+        self._lifted = lifted_outside | {s.symbol for s in body if isinstance(s, n.Declare) and self._is_uniform(s)}
         cuts = [self._needs_cut(statement) for statement in body]
         result: list[n.Stmt] = []
         segment: list[n.Stmt] = []
@@ -135,6 +139,7 @@ class _Cutter:
             else:
                 result.append(n.Declare(statement.span, statement.symbol, axes=surroundings.axes))
                 segment += initialisation(statement)
+        self._lifted = lifted_outside
         return *result, *surroundings.around(*segment)
 
     def _is_uniform(self, statement: n.Stmt) -> bool:
@@ -171,8 +176,9 @@ class _Cutter:
             case n.Loop() if not self._is_uniform(statement):
                 return (self._divergent_loop(statement, surroundings),)
             case n.Loop():
-                self._lifted |= walk.declared_in(statement.init)
-                return (replace(statement, body=self._split(statement.body, surroundings)),)
+                lifted_outside, self._lifted = self._lifted, self._lifted | walk.declared_in(statement.init)
+                body, self._lifted = self._split(statement.body, surroundings), lifted_outside
+                return (replace(statement, body=body),)
         return (walk.map_bodies(statement, lambda body: self._split(body, surroundings)),)
 
     def _divergent_branch(self, branch: n.If, surroundings: _Surroundings) -> n.Stmt:

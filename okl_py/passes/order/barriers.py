@@ -41,6 +41,14 @@ def insert_barriers(site: Site) -> Variant:
     )
 
 
+def has_hazards(site: Site) -> bool:
+    """Whether the positions count on the order of the `@inner` loops. A CPU's nest has no barriers to show that."""
+    if not loops.has_phases(site.loop):
+        return False
+    hazards = Hazards.in_memory(site.facts, site.plan.extents)
+    return walk.holds_barrier(*_with_barriers(site, hazards, obeys_nobarrier=False).body)
+
+
 def _with_barriers(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Variant:
     placer = _BarrierPlacer(hazards, site.loop, obeys_nobarrier)
     return site.with_body(walk.with_body(site.loop, placer.body(site.loop.body, NOTHING)[0]))

@@ -10,6 +10,7 @@ from okl_py.analysis.scratch import stale_reads
 from okl_py.analysis.triangles import as_triangle
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
+from okl_py.passes.order.barriers import has_hazards
 from okl_py.passes.positions import at_positions
 from okl_py.plan import LaunchPlan, Schedule
 from okl_py.tree import build, intrinsics, loops, places, walk
@@ -51,8 +52,9 @@ def _require_independent_positions(site: Site) -> None:
         raise Declined("it reduces across its tiles")
     if positions_talk(site):
         raise Declined("its positions talk to each other")
-    if not site.target.threads and stale_reads(facts):  # That is how a CPU joins the terms of a `@reduce`.
-        raise Declined("its positions talk to each other through a plain variable")
+    # A CPU needs no barriers, and joins the terms of a `@reduce` in plain variables.
+    if not site.target.threads and (stale_reads(facts) or has_hazards(site)):
+        raise Declined("its positions talk to each other")
     if plan.schedule != Schedule() or plan.simd_length:
         raise Declined("it has a schedule of its own")
     if not facts.definitions.is_structured:
