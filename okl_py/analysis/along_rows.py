@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from itertools import count
 
 from okl_py.analysis.facts import Facts
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Scalar
+
+_MOST_SUBSTITUTIONS = 16
+"""Each definition may use the one before it twice, so a longer chain could give an enormous expression."""
 
 
 def innermost_inner_loops(body: n.Body) -> list[n.ParallelLoop]:
@@ -28,6 +32,9 @@ class AlongRow:
 
     def common(self, expr: n.Expr) -> n.Expr | None:
         """An expression with none of the loop's own variables, if every position gets its value from it."""
+        return self._spelt_out(expr, count(1))
+
+    def _spelt_out(self, expr: n.Expr, substitutions: Iterator[int]) -> n.Expr | None:
         values = {}
         for symbol in walk.symbols_in(expr):
             if symbol in self._per_position:
@@ -35,7 +42,10 @@ class AlongRow:
             if symbol in self._own:
                 init = self._facts.definitions.value_of(symbol) if isinstance(symbol.type, Scalar | Pointer) else None
                 is_plain = init and symbol not in walk.symbols_in(init) and not self._facts.is_addressed(symbol)
-                if not (init and is_plain and (value := self.common(init))):
+                uses = (next(substitutions) for each in walk.walk(expr) if getattr(each, "symbol", None) is symbol)
+                if max(uses) > _MOST_SUBSTITUTIONS:
+                    return None
+                if not (init and is_plain and (value := self._spelt_out(init, substitutions))):
                     return None
                 values[symbol] = build.converted(value, symbol.type)
         return walk.rewrite(expr, walk.substituting(values)) if self._stays(expr) else None

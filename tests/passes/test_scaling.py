@@ -22,6 +22,7 @@ CHAINS = {
     "a reduction": "T{ const int c0 = n; CHAIN for (int d = 0; d < 2; ++d) @reduce b[END + d] += t; }",
     "a @shared index": "@shared double s[32]; T{ const int c0 = t; CHAIN s[END] = x[t]; } T{ " + STORE + " s[t]; }",
     "a guard": "@shared double s[32]; T{ const int c0 = t; CHAIN if (END < 9) s[t] = 1; } T{ " + STORE + " s[3]; }",
+    "a common guard": "T{ const int c0 = g; CHAIN if (END < 9) " + STORE + " 1; }",
     "a unit-stride array": "T{ const int c0 = n; CHAIN " + STORE + " x[32 * g + t + END]; }",
     "a bound": "const int c0 = g; CHAIN for (int t = 0; t < min(END, 32); ++t; @inner) " + STORE + " 1;",
     "a retraced bound": "const int c0 = g; CHAIN for (int t = 0; t < END; ++t; @inner) " + STORE + " 1;",
