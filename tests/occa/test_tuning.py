@@ -116,7 +116,7 @@ def test_autotune_true_fills_the_cache_and_every_contender_gives_the_same_bits(p
     program.alone("1 0.3 [8] [8] smooth()", env=settings)
     is_complete, contenders = listing(program)
     assert is_complete and contenders
-    by_variable = {"OKL_RUN_AUTOTUNE": "", "OKL_AUTOTUNE": "background", "OKL_RUN_PROFILE": "1"}
+    by_variable = {"OKL_RUN_AUTOTUNE": "", "OKL_AUTOTUNE": "true", "OKL_RUN_PROFILE": "1"}
     result = program.alone(" ".join([CALL] * 3 * (1 + len(contenders))), env=settings | NO_PYTHON | by_variable)
     assert arrays(result) == expected * 3 * (1 + len(contenders))
     assert re.findall(r"(?m)^ *(\d+) .* smooth ", result.stderr) == ["3"] * (1 + len(contenders))
@@ -238,7 +238,7 @@ def searched_on_cuda(stand_in_build, tmp_path_factory):
     words = f"until:{CONTEST}/verdict-* {ON_GPU}"
     first = launched(program.alone(words, mode="CUDA", env=settings | {"STAND_IN_TIMES": "*=1000"}))
     assert {*first} == {AS_WRITTEN, *listing(program)[1]}, "CUDA measures by default"
-    return program, settings | NO_PYTHON
+    return program, settings | NO_PYTHON | {"OKL_AUTOTUNE": "true"}  # With this, a contest begins at once.
 
 
 @pytest.fixture
@@ -268,6 +268,14 @@ def test_the_fastest_wins_and_the_next_run_starts_with_it(on_cuda):
     assert re.search(r"(?m)^ *200 .*smooth.*(coarsen.*2\.00|2\.00.*coarsen)", run.result.stderr)
     run({}, STAND_IN_COUNTS="1")
     assert "made 0 recorded 0 awaited 0" in run.result.stdout
+
+
+def test_by_default_a_contest_leaves_alone_a_program_that_is_timing_the_kernel(on_cuda):
+    run, (first, *_) = on_cuda
+    assert run({first: 500}, f"x200 {ON_GPU} renew", OKL_AUTOTUNE="", STAND_IN_UNLOADS="1") == [AS_WRITTEN] * 200
+    assert "unload contender" not in run.result.stdout, "none was loaded"
+    assert first in run({first: 500}, f"until:{CONTEST}/verdict-* {ON_GPU}", OKL_AUTOTUNE="")
+    assert run({}, OKL_AUTOTUNE="") == [first] * 200, "a verdict holds from the first launch on"
 
 
 @pytest.mark.parametrize("change", [{"STAND_IN_MODEL": "A100"}, {"words": "x200 300 0.3 [1] [1] smooth()"}])

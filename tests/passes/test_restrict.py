@@ -105,33 +105,56 @@ def test_nvidias_compiler_makes_an_ordinary_load_of_the_written_array(choice):
 
 
 @pytest.mark.parametrize(
-    ("body", "kept", "read_only_loads"),
+    ("body", "kept", "pinned", "read_only_loads"),
     [
-        ("T{ b[I] = a[I]; c[I] = 1; }", "abc", 0),
-        ("T{ for (int q = 0; q < n; ++q) { b[I] += a[q]; c[I] -= q; } }", "bc", 1),
-        ("T{ b[I] = b[I] * twice(a, I); }", "bc", 1),
-        ("T{ b[I] = b[I] * c[I]; c[I] = 0; }", "a", 0),
-        ("@shared int s[32]; T{ s[t] = a[I]; } T{ b[I] = s[31 - t]; }", "ac", 0),
-        ("@shared int s[32]; T{ s[t] = a[I]; } T{ b[I] += s[31 - t]; }", "c", 1),
+        ("T{ b[I] = a[I]; c[I] = 1; }", "abc", 0, 0),
+        ("T{ for (int q = 0; q < n; ++q) { b[I] += a[q]; c[I] -= q; } }", "abc", 1, 0),
+        ("T{ b[I] = b[I] * twice(a, I); }", "abc", 1, 0),
+        ("T{ b[I] = b[I] * c[I]; c[I] = 0; }", "a", 0, 0),
+        ("T{ b[I] *= ((const char *) a)[I]; }", "abc", 0, 1),
+        ("T{ b[I] *= ((const int2 *) a)[I].x + a[I]; }", "bc", 0, 1),
+        ("T{ const int *p = t ? a + I : b + I; b[I] = *p + a[g]; }", "bc", 0, 1),
+        ("@shared int s[32]; T{ s[t] = a[I]; } T{ b[I] = s[31 - t]; }", "ac", 0, 0),
+        ("@shared int s[32]; T{ s[t] = a[I]; } T{ b[I] += s[31 - t]; }", "ac", 1, 0),
     ],
 )
-def test_what_keeps_restrict_and_what_gets_read_only_loads(body, kept, read_only_loads):
+def test_what_keeps_restrict_and_how_read_only_arrays_are_loaded(body, kept, pinned, read_only_loads):
     source = nest(body.replace("I", "32 * g + t"), ARRAYS, HELPERS)
     assert promised(source) == set(kept)
-    assert okl.translate(source, "CUDA", {"optimize": False}).source.count("__ldg(") == read_only_loads
+    text = okl.translate(source, "CUDA", {"optimize": False}).source
+    assert (len(re.findall(r"okl_pinned\(\w+\[", text)), text.count("__ldg(")) == (pinned, read_only_loads)
+
+
+def ptx_of(body, parameters):
+    return toolchains.compile_cuda(okl.translate(nest(body, parameters), "CUDA", {"optimize": False}).source).ptx
+
+
+@pytest.mark.parametrize("type", ["float", "double", "int", "unsigned", "long"])
+def test_a_read_only_load_does_not_make_the_compiler_load_shared_data_again(type):
+    terms = " + ".join(f"s[31 - t] * a[32 * {at} + t]" for at in range(4))
+    body = f"@shared {type} s[32]; T{{ s[t] = b[32 * g + t]; }} T{{ b[32 * g + t] = {terms}; }}"
+    ptx = ptx_of(body, f"const int n, @restrict const {type} *a, @restrict {type} *b")
+    assert (ptx.count("ld.shared"), ptx.count("ld.global.nc")) == (1, 4)
+
+
+def test_a_read_only_load_stays_under_its_guard():
+    """`a` may be null if no element of `b` is positive."""
+    loop = "for (int q = 0; q < n; ++q) if (b[n * (32 * g + t) + q] > 0) b[n * (32 * g + t) + q] = *a;"
+    ptx = ptx_of(f"T{{ {loop} }}", ARRAYS)
+    assert re.search(r"ld\.global\.[ub]32", ptx).start() < ptx.index("ld.global.nc")
 
 
 def test_a_helper_that_is_also_given_a_written_array_has_no_read_only_load():
     source = nest("T{ b[32 * g + t] = twice(a, t) + twice(b, 32 * g + t); }", ARRAYS, HELPERS)
-    assert "__ldg" not in okl.translate(source, "CUDA").source
+    assert not re.search("__ldg|okl_pinned", okl.translate(source, "CUDA").source) and "a" not in promised(source)
 
 
 def test_amds_compiler_is_told_of_every_read_only_array():
-    assert "a" in promised(shifting("?:"), "HIP", arch="gfx90a")
-    assert "a" not in promised(shifting("?:"), "HIP")
+    assert "a" in promised(shifting("pointers"), "HIP", arch="gfx90a")
+    assert "a" not in promised(shifting("pointers"), "HIP")
 
 
 def test_what_a_backends_function_may_take_by_reference_is_not_read_only():
     source = nest("T{ bump(c[32 * g + t]); b[32 * g + t] *= c[32 * g + t]; }", ARRAYS, "#include <bump.cuh>")
     text = okl.translate(source, "CUDA").source
-    assert "bump(c[" in text and "__ldg(&c" not in text
+    assert "bump(c[" in text and not re.search(r"__ldg\(&c|okl_pinned\(c", text)

@@ -154,7 +154,7 @@ class Dialect:
                 definition.replace("{T}", str(call.type))
                 .replace("{R}", str(type))
                 .replace("{f}", "f" if type is FLOAT else "")
-                .replace("{register}", "f" if type is FLOAT else "d")
+                .replace("{register}", _register_for(call.type))
             )
             is_whole = text.startswith(("struct", "extern", "template", "#"))
             printer.require(text if is_whole else self.function_prefix + text)
@@ -169,3 +169,10 @@ class Dialect:
         elif name in mathlib.SIGNATURES and isinstance(type, Scalar):
             name = self.math(name, type)
         return f"{name}({', '.join(arguments)})"
+
+
+def _register_for(type: Type) -> str:
+    """The letter by which NVIDIA's inline assembly asks for a register that holds a type."""
+    if type.is_float:
+        return "f" if type is FLOAT else "d"
+    return "l" if type.is_integer and type.size == 8 else "r"

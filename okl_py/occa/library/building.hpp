@@ -95,6 +95,7 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
 
 // For `autotune: true`. An entry lists pairs of a kernel's name and the symbol of one of its nests with a contest.
 void build_contenders(const Entry &entry, const string &kernel) {
+  contests_begin_at_once = true;
   const Fields contests = unpacked(entry[Entry::CONTESTS]);
   for (size_t at = 0; at + 1 < contests.size(); at += 2) {
     if (contests[at] != kernel) continue;

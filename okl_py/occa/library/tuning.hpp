@@ -9,6 +9,9 @@ constexpr double HOT_DEVICE_SECONDS = 0.02;
 // A program that times versions of a kernel has left each of them by then.
 constexpr std::chrono::seconds HOT_FOR{1};
 
+// Whether `autotune: true` has asked for contests from the first launch on, as a short run needs.
+std::atomic<bool> contests_begin_at_once{false};
+
 // Says when a nest is worth a search. It counts the tiles of all launches, and knows the time of only a few.
 class Heat {
 public:
@@ -81,6 +84,9 @@ struct Turn {
 };
 
 // Holds the contest of one size class on one device, unless an earlier process has stored its verdict.
+//
+// Loading and trying the contenders takes milliseconds. A program that is timing its own versions of a kernel would
+// charge them to this version, and might keep a slower one. So the turns begin only if the launches go on for a while.
 class Choice {
 public:
   Choice(Roster &roster, StandIns &stand_ins, const int size_class)
@@ -89,13 +95,14 @@ public:
   Turn turn_for(const okl_occa_function *as_written, const long tiles) {
     if (is_final) return leading;
     const bool takes_stock = heat.count(tiles);
-    if (!takes_stock && !lacks_samples && !has_news()) return leading;
+    if (takes_stock && !may_begin) may_begin = std::chrono::steady_clock::now() - first_launch >= HOT_FOR;
+    if (!takes_stock && !has_turns() && !has_news()) return leading;
     const Place place(as_written);
     if (place.is_capturing()) return leading;
     update(place);
     if (is_final) return leading;
     if (!roster.is_closed) heat.report_to(roster);
-    while (const std::optional<int> due = lacks_samples ? contest.next_turn() : std::nullopt) {
+    while (const std::optional<int> due = has_turns() ? contest.next_turn() : std::nullopt) {
       const StandIn *const stand_in = stand_in_for(*due, place);
       if (*due == AS_WRITTEN || stand_in)
         return {*due, stand_in, 0, contest.begin_turn(*due) ? &samples.emplace_back(place, tiles, due) : nullptr};
@@ -124,7 +131,10 @@ private:
   Turn leading;
   int joined = 0;
   bool has_looked = false, lacks_samples = false, is_final = false;
+  const std::chrono::steady_clock::time_point first_launch = std::chrono::steady_clock::now();
+  bool may_begin = contests_begin_at_once;
 
+  bool has_turns() const { return may_begin && lacks_samples; }
   bool has_news() const { return !has_looked || joined != roster.ready || contest.is_closed != roster.is_closed; }
 
   const StandIn *stand_in_for(const int contender, const Place &place) {

@@ -5,10 +5,14 @@ that do not hold. So it is printed only where our own analysis shows that they h
 
 - They take an array with `restrict` and no stores for read-only, and may merge a load from it with a load from
   another array, as in `t == 0 ? inflow[row] : v[t - 1]`, into one load through the read-only cache. So an array that
-  is read keeps `restrict` only if the kernel reads no *other* array that it writes. Where that takes it from a
-  read-only array, we print the read-only loads ourselves, as `__ldg(&inflow[row])`.
+  is read keeps `restrict` only if the kernel reads no *other* array that it writes, or if it is read-only and each of
+  its loads can be kept apart from the others, as `okl_pinned(inflow[row])`.
 - They take `restrict` to mean that they see every access, and keep elements in registers. So an array that is
   written keeps it only if threads cannot hand each other data, and every pointer can be traced to a parameter.
+
+The loads that cannot be pinned, or whose array loses `restrict`, are printed as `__ldg(&inflow[row])` where they can be.
+That is the second choice, since it is volatile assembly: the compiler forgets all that it has loaded at each one, even
+from shared memory. Assembly that is not volatile will not do, since the compiler takes it out of the `if` that guards it.
 
 Only a device kernel's parameters are ever `restrict`. The same reasons speak against it on locals and in helpers.
 """
@@ -26,8 +30,8 @@ from okl_py.tree import build, helpers, intrinsics, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, Pointer, Scalar, Space
 
-HelperCopies = dict[frozenset[n.Node], helpers.Copies]
-"""The rewritten copy of each helper, by the set of its loads that are read-only. The kernels of a file share them."""
+HelperCopies = dict[tuple[frozenset[n.Node], frozenset[n.Node]], helpers.Copies]
+"""The rewritten copy of each helper, by its read-only loads and its pinned ones. The kernels of a file share them."""
 
 
 def settle_restrict(compilation: Compilation) -> Compilation:
@@ -45,7 +49,7 @@ def _settled(site: Site, copies: HelperCopies) -> Variant:
     uses = _ArrayUses(variant, nodes)
     promised = [each for each in variant.parameters if each.restrict and variant.keeps_restrict]
     sees_every_access = not any(_lets_threads_talk(node) or _hides_a_pointer(node) for node in nodes)
-    kept, read_only = set(), set()
+    kept, read_only = set(), {}
     for parameter in promised:
         cell = uses.cell_of(parameter)
         is_written = uses.may_write(cell)
@@ -53,9 +57,13 @@ def _settled(site: Site, copies: HelperCopies) -> Variant:
         if not may_be_merged and (sees_every_access or not is_written):
             kept.add(parameter)
         elif not is_written and target.has_read_only_loads:
-            read_only.add(cell)
-    loads = {load for load, cells in uses.loads.items() if cells <= read_only and _has_read_only_form(load)}
-    rewriter = _RestrictRemover(kept, loads, copies)
+            read_only[cell] = parameter
+    loads = {load for load, cells in uses.loads.items() if cells <= read_only.keys() and _has_read_only_form(load)}
+    exposed = {cell for load, cells in uses.loads.items() if load not in loads for cell in cells}
+    shielded = {cell for cell in read_only if not any(map(cell.may_alias, exposed))}
+    kept |= {read_only[cell] for cell in shielded}
+    pinned = {load for load in loads if uses.loads[load] <= shielded and _fills_a_register(load)}
+    rewriter = _RestrictRemover(kept, loads, pinned, copies)
     return replace(
         variant,
         parameters=tuple(map(rewriter.symbol, variant.parameters)),
@@ -136,11 +144,15 @@ def _has_read_only_form(load: n.Node) -> bool:
     return isinstance(load.type, Scalar) and load.type is not BOOL and "volatile" not in build.qualifiers_of(load)
 
 
-class _RestrictRemover:
-    """Takes `restrict` from all but the `kept` symbols, and makes the given loads read-only ones."""
+def _fills_a_register(load: n.Node) -> bool:
+    return isinstance(load, n.Expr) and load.type.size in (4, 8)
 
-    def __init__(self, kept: set[n.Symbol], loads: set[n.Node], copies: HelperCopies) -> None:
-        self._loads, self._copies = loads, copies
+
+class _RestrictRemover:
+    """Takes `restrict` from all but the `kept` symbols. Of `loads` it pins some, and makes the rest read-only ones."""
+
+    def __init__(self, kept: set[n.Symbol], loads: set[n.Node], pinned: set[n.Node], copies: HelperCopies) -> None:
+        self._loads, self._pinned, self._copies = loads, pinned, copies
         self._symbols = {symbol: symbol for symbol in kept}
         self._helpers: helpers.Copies = {}
 
@@ -162,6 +174,8 @@ class _RestrictRemover:
                 return replace(self._inside(node), function=self._helper(node.function))
             case n.AddressOf() if node.operand in self._loads:  # A pass may have used one node for both.
                 return replace(node, operand=self._inside(node.operand))
+            case n.Expr() if node in self._pinned:
+                return build.builtin("pinned", node.type, self._inside(node), span=node.span)
             case n.Expr() if node in self._loads:
                 return build.builtin("load_read_only", node.type, build.address_of(self._inside(node)), span=node.span)
         return None
@@ -174,6 +188,7 @@ class _RestrictRemover:
             nodes = list(walk.walk_with_helpers(*function.body or ()))
             loads = frozenset(self._loads.intersection(nodes))
             if loads or any(symbol.restrict for symbol in (*function.parameters, *_declared_by(nodes))):
-                copies, parameters = self._copies.setdefault(loads, {}), tuple(map(self.symbol, function.parameters))
+                copies = self._copies.setdefault((loads, loads & self._pinned), {})
+                parameters = tuple(map(self.symbol, function.parameters))
                 self._helpers[function] = helpers.rewritten(function, copies, self.body, parameters)
         return self._helpers.setdefault(function, function)

@@ -5,20 +5,27 @@
 #pragma STDC FP_CONTRACT OFF
 #endif
 
+static __device__ inline double okl_pinned(double x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+d"(x));  // The compiler leaves this where it is, and so all that leads to it.
+#endif
+  return x;
+}
+
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs,
     long first_x) {
   __shared__ double s[10];
   const int e = (int) first_x + (int) blockIdx.x;
   const int i = threadIdx.x;
-  s[i] = __ldg(&u[10 * e + i]);
+  s[i] = okl_pinned(u[10 * e + i]);
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
+    sum = fma(okl_pinned(D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -26,8 +33,8 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
 // Variant: 2 tiles a thread, which share 'D'
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs,
     const int tiles_x,
     const int groups_x,
@@ -39,7 +46,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
   if (first_tile_x + 1 < tiles_x) {
     #pragma unroll
     for (int copy_x = 0; copy_x < 2; ++copy_x) {
-      s[copy_x][i] = __ldg(&u[10 * (first_tile_x + copy_x) + i]);
+      s[copy_x][i] = okl_pinned(u[10 * (first_tile_x + copy_x) + i]);
     }
     __syncthreads();
     double sum[2];
@@ -48,7 +55,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
       sum[copy_x] = 0;
     }
     for (int j = 0; j < 10; ++j) {
-      const double D_value = __ldg(&D[10 * j + i]);
+      const double D_value = okl_pinned(D[10 * j + i]);
       #pragma unroll
       for (int copy_x = 0; copy_x < 2; ++copy_x) {
         sum[copy_x] = fma(D_value, s[copy_x][j], sum[copy_x]);
@@ -63,13 +70,13 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
     for (int next_x = first_tile_x; next_x < min(first_tile_x + 2, tiles_x); ++next_x) {
       const int tile_x = next_x;
       const int e = tile_x;
-      s[0][i] = __ldg(&u[10 * e + i]);
+      s[0][i] = okl_pinned(u[10 * e + i]);
       __syncthreads();
       {
         double sum = 0;
         #pragma unroll 1
         for (int j = 0; j < 10; ++j) {
-          sum = fma(__ldg(&D[10 * j + i]), s[0][j], sum);
+          sum = fma(okl_pinned(D[10 * j + i]), s[0][j], sum);
         }
         rhs[10 * e + i] += sum;
       }

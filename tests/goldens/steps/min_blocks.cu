@@ -1,16 +1,23 @@
+static __device__ inline double okl_pinned(double x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+d"(x));  // The compiler leaves this where it is, and so all that leads to it.
+#endif
+  return x;
+}
+
 extern "C" __global__ __launch_bounds__(10, 4) void _occa_apply_0(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs) {
   __shared__ double s[10] __attribute__((aligned(16)));
   const int e = blockIdx.x;
   const int i = threadIdx.x;
-  s[i] = __ldg(&u[10 * e + i]);
+  s[i] = okl_pinned(u[10 * e + i]);
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
+    sum = fma(okl_pinned(D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -19,8 +26,8 @@ extern "C" __global__ __launch_bounds__(10, 4) void _occa_apply_0(
 // multiprocessor
 extern "C" __global__ __launch_bounds__(30, 4) void _occa_apply_0_tuned(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs,
     const int tiles_x) {
   __shared__ double s[3][10] __attribute__((aligned(16)));
@@ -31,7 +38,7 @@ extern "C" __global__ __launch_bounds__(30, 4) void _occa_apply_0_tuned(
     const int tile_x = pack * 3 + slot;
     if (tile_x < tiles_x) {
       const int e = tile_x;
-      s[slot][i] = __ldg(&u[10 * e + i]);
+      s[slot][i] = okl_pinned(u[10 * e + i]);
     }
   }
   __syncthreads();
@@ -40,7 +47,7 @@ extern "C" __global__ __launch_bounds__(30, 4) void _occa_apply_0_tuned(
     const int e = tile_x;
     double sum = 0;
     for (int j = 0; j < 10; ++j) {
-      sum = fma(__ldg(&D[10 * j + i]), s[slot][j], sum);
+      sum = fma(okl_pinned(D[10 * j + i]), s[slot][j], sum);
     }
     rhs[10 * e + i] += sum;
   }

@@ -1,16 +1,23 @@
+static __device__ inline double okl_pinned(double x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+d"(x));  // The compiler leaves this where it is, and so all that leads to it.
+#endif
+  return x;
+}
+
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs) {
   __shared__ double s[10] __attribute__((aligned(16)));
   const int e = blockIdx.x;
   const int i = threadIdx.x;
-  s[i] = __ldg(&u[10 * e + i]);
+  s[i] = okl_pinned(u[10 * e + i]);
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
+    sum = fma(okl_pinned(D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }

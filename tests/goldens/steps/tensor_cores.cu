@@ -1,16 +1,23 @@
+static __device__ inline double okl_pinned(double x) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+d"(x));  // The compiler leaves this where it is, and so all that leads to it.
+#endif
+  return x;
+}
+
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs) {
   __shared__ double s[10] __attribute__((aligned(16)));
   const int e = blockIdx.x;
   const int i = threadIdx.x;
-  s[i] = __ldg(&u[10 * e + i]);
+  s[i] = okl_pinned(u[10 * e + i]);
   __syncthreads();
   double sum = 0;
   for (int j = 0; j < 10; ++j) {
-    sum = fma(__ldg(&D[10 * j + i]), s[j], sum);
+    sum = fma(okl_pinned(D[10 * j + i]), s[j], sum);
   }
   rhs[10 * e + i] += sum;
 }
@@ -36,8 +43,8 @@ static __device__ inline void okl_mma(double *sums, const double upper, const do
 // 10 x 10 by 10 x 8
 extern "C" __global__ __launch_bounds__(96) void _occa_apply_0_tuned(
     const int elements,
-    const double *D,
-    const double *u,
+    const double *__restrict__ D,
+    const double *__restrict__ u,
     double *rhs,
     const int tiles_x) {
   __shared__ double products[80] __attribute__((aligned(16)));
@@ -50,7 +57,7 @@ extern "C" __global__ __launch_bounds__(96) void _occa_apply_0_tuned(
     if (tile_x < tiles_x) {
       const int e = tile_x;
       if (i < 10) {
-        s[slot][i] = __ldg(&u[10 * e + i]);
+        s[slot][i] = okl_pinned(u[10 * e + i]);
       }
     }
   }
@@ -72,14 +79,14 @@ extern "C" __global__ __launch_bounds__(96) void _occa_apply_0_tuned(
         #pragma unroll 2
         for (int first_trip = 0; first_trip < 8; first_trip += 4) {
           const int j = first_trip + quad;
-          const double of_row = __ldg(&start[j * 10]);
-          const double of_row_1 = __ldg(&start_1[j * 10]);
+          const double of_row = okl_pinned(start[j * 10]);
+          const double of_row_1 = okl_pinned(start_1[j * 10]);
           const double of_column = start_2[j];
           okl_mma(sums, of_row, of_row_1, of_column);
         }
         const int j = 8 + quad;
-        const double of_row = quad < 2 ? __ldg(&start[j * 10]) : -0.0;
-        const double of_row_1 = quad < 2 ? __ldg(&start_1[j * 10]) : -0.0;
+        const double of_row = quad < 2 ? okl_pinned(start[j * 10]) : -0.0;
+        const double of_row_1 = quad < 2 ? okl_pinned(start_1[j * 10]) : -0.0;
         const double of_column = quad < 2 ? start_2[j] : 0.0;
         okl_mma(sums, of_row, of_row_1, of_column);
         products[2 * quad * 10 + line] = sums[0];
