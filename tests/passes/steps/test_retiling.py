@@ -187,3 +187,24 @@ def test_a_triangle_stages_no_row_that_has_no_iteration(tmp_path):
     expected[1:, :20] = np.tril(a @ b.T)
     assert warps.Program([translation], tmp_path).call("k", 21, 21, a, b, c) == ["_occa_k_0_tuned"]
     assert (c == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_taken"),
+    [
+        ("for (int q = 0; q < 1; ++q) c[i + n * (m + q)] += c[i + n * (p + q)];", False),
+        ("if (p != 3) c[i + n * m] = c[i + n * p];", False),
+        ("c[i + n * m] += c[i + n * p];", True),  # The sum is kept in a variable, and stored after the loop.
+        ("s += a[i + n * p]; if (s > 1) s *= a[i + n * m];", False),
+        ("s += a[i + n * p] * a[i + n * m];", True),
+        ("c[i + n * m] += a[i + n * p];", True),
+        ("c[i + n * p] += c[i + n * (p + 1)];", True),
+    ],
+)
+def test_a_thread_takes_one_iteration_of_a_loop_that_nvidias_compilers_may_get_wrong(statement, is_taken):
+    """With two iterations, nvcc 13.0 may put the second one's fixed address 128 elements too far."""
+    body = f"double s = 0; for (int p = 0; p < m; ++p) {{ {statement} }} sums[i] = s;"
+    parameters = "const int n, const int m, @restrict const double *a, @restrict double *c, @restrict double *sums"
+    text = f"@kernel void k({parameters}) {{ for (int i = 0; i < n; ++i; @tile(256, @outer, @inner)) {{ {body} }} }}"
+    found = remarks(text, block_shape=[128], iterations=[2])
+    assert (found["block_shape"]["applied"], found["iterations"]["applied"]) == (True, is_taken)

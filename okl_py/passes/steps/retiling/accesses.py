@@ -93,8 +93,12 @@ class Accesses:
             return False
         ends = self.algebra.of(header.start), self.algebra.of(header.bound)
         is_alike = all(not end.wraps and for_the_host(self.facts, end) for end in ends)
-        is_short = header.values is not None and len(header.values) <= _MOST_SHORT_TRIPS
-        return is_alike and (not is_short or self.holds_long_loop(statement))
+        return is_alike and (not self.is_short_loop(statement) or self.holds_long_loop(statement))
+
+    def is_short_loop(self, statement: n.Stmt) -> bool:
+        """Whether a statement is a constant loop of few trips."""
+        header = self.facts.definitions.counted.get(statement) if isinstance(statement, n.Loop) else None
+        return header is not None and header.values is not None and len(header.values) <= _MOST_SHORT_TRIPS
 
     def holds_long_loop(self, loop: n.Stmt) -> bool:
         """Whether each trip of a loop is sure to run a long one."""
