@@ -10,9 +10,10 @@ that do not hold. So it is printed only where our own analysis shows that they h
 - They take `restrict` to mean that they see every access, and keep elements in registers. So an array that is
   written keeps it only if threads cannot hand each other data, and every pointer can be traced to a parameter.
 
-The loads that cannot be pinned, or whose array loses `restrict`, are printed as `__ldg(&inflow[row])` where they can be.
-That is the second choice, since it is volatile assembly: the compiler forgets all that it has loaded at each one, even
-from shared memory. Assembly that is not volatile will not do, since the compiler takes it out of the `if` that guards it.
+The loads that cannot be pinned, or whose array loses `restrict`, are printed as `__ldg(&inflow[row])` where they can
+be. That is the second choice, since it is volatile assembly: the compiler forgets all that it has loaded at each one,
+even from shared memory. Assembly that is not volatile will not do, since the compiler takes it out of the `if` that
+guards it.
 
 Only a device kernel's parameters are ever `restrict`. The same reasons speak against it on locals and in helpers.
 """

@@ -5,8 +5,8 @@
 
 nvcc 13.0 and NVRTC 12.9 and 13.0 add the 128 twice to the address that stays put, in the pass that they call base
 address strength reduction. It takes one array that a loop accesses both at a moving address and at a fixed one, and a
-constant in both. A thread's later iterations bring such a constant. A load that the compiler can take out of the loop is
-safe.
+constant in both. A thread's later iterations bring such a constant. A load that the compiler can take out of the loop
+is safe.
 """
 
 from __future__ import annotations
