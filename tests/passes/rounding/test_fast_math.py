@@ -155,7 +155,8 @@ def test_the_device_runs_the_iterations_that_the_host_has_counted(body, serial):
 
 def test_a_nest_that_stays_exact_says_so():
     text = nest(
-        "const int count = n / s; for (int t = 0; t < count; ++t; @inner) y[n * g + t] /= s;", "int n, float s, float *y"
+        "const int count = n / s; for (int t = 0; t < count; ++t; @inner) y[n * g + t] /= s;",
+        "int n, float s, float *y",
     )
     translation = okl.translate(text, "CUDA", FAST)
     assert "quick" not in translation.source
