@@ -5,14 +5,15 @@
                                                  for (p = 0; p < k; ++p) sum += A[k * y + p] * panel[p];
 
 A panel is aligned and contiguous, wherever its vectors came from: long rows, a column, or the ragged end of a row.
-It is legal since the first row to reach the loop would make the very same loads, of which the loop changes none. Nor can
-any row change what two rows read, or the nest would have a race.
+It is legal since the first row to reach the loop would make the very same loads, of which neither the loop nor one that
+repeats it changes any. Nor can any row change what two rows read, or the nest would have a race.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
+from functools import partial
 
 from okl_py.analysis.definitions import Definitions
 from okl_py.passes.lanes import effects
@@ -32,36 +33,42 @@ class Panels:
         """`moving` has the counters of the rows. `slot` says which of the `slots` vectors in step is meant."""
         self._definitions, self._unwritten, self._slot, self._slots = Definitions(body), unwritten, slot, slots
         self._own = walk.declared_in(body)
-        self._moving = moving | {s for s in self._own if not s.is_constant}
-        for each in (s for s in walk.statements(body) if isinstance(s, n.Declare)):
-            if each.symbol.type.is_integer and each.init and each.symbol not in effects.written(*body):
-                self._moving -= {each.symbol} if self._stays(each.init) else set()
+        self._moving = moving | (effects.pointed_into(*body) & self._own)
+        self._moving |= effects.written(*body) | effects.shared_variables(*body)
+        for each in (s for s in walk.statements(body) if isinstance(s, n.Declare) and not s.symbol.is_constant):
+            # A variable that is declared in several scopes must stay in each of them.
+            if not (each.symbol.type.is_integer and each.init and self._stays(each.init)):
+                self._moving.add(each.symbol)
         self.declarations: list[n.Stmt] = []
         """These belong before the loops over the rows."""
 
     def _stays(self, expr: n.Expr, *counters: n.Symbol) -> bool:
         """Whether an expression has the same value in every row, at the same values of some counters."""
         loads = (each for each in walk.walk(expr) if isinstance(each, n.Index | n.Dereference | n.Call))
-        return all(_array_of(load) in self._unwritten for load in loads) and self._is_at_one_place(expr, *counters)
+        addresses = (each for each in walk.walk(expr) if isinstance(each, n.Builtin) and each.name == "lanes_load")
+        arrays = *map(_array_of, loads), *(_array_at(load.arguments[0]) for load in addresses)
+        return all(array in self._unwritten for array in arrays) and self._is_at_one_place(expr, *counters)
 
     def _is_at_one_place(self, expr: n.Expr, *counters: n.Symbol) -> bool:
         return self._moving.intersection(walk.symbols_in(expr)) <= set(counters)
 
     def body(self, body: n.Body, counters_of_sums: Container[n.Symbol]) -> n.Body:
-        def visit(loop: n.Stmt) -> n.Body:
-            header = self._definitions.counted.get(loop) if isinstance(loop, n.Loop) else None
-            if isinstance(loop, n.Loop) and header and header.counter in counters_of_sums:
-                return self._with_panel(loop) or (loop,)
-            return (walk.map_bodies(loop, lambda inner: walk.flat_map(inner, visit)),)
+        def visit(statement: n.Stmt, outermost: n.Loop | None = None) -> n.Body:
+            if isinstance(statement, n.Loop):
+                header, outermost = self._definitions.counted.get(statement), outermost or statement
+                if header and header.counter in counters_of_sums:
+                    return self._with_panel(statement, outermost) or (statement,)
+            return (walk.map_bodies(statement, partial(walk.flat_map, function=partial(visit, outermost=outermost))),)
 
         return walk.flat_map(body, visit)
 
-    def _with_panel(self, loop: n.Loop) -> n.Body | None:
+    def _with_panel(self, loop: n.Loop, outermost: n.Loop) -> n.Body | None:
+        """`outermost` is the loop that holds every run of this one by a position. It may be the same."""
         header = self._definitions.counted[loop]
         jumps = walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue)
         if jumps or (header.start.value, header.op, header.step) != (0, "<", 1) or not self._stays(header.bound):
             return None
-        loads = {load: updates.spelling(load) for load in self._common_loads(loop, header.counter)}
+        loads = {load: updates.spelling(load) for load in self._common_loads(loop, header.counter, outermost)}
         distinct = {key: load for load, key in loads.items()}
         if len({load.type for load in loads}) != 1:
             return None
@@ -92,10 +99,10 @@ class Panels:
         fits = build.binary("<=", header.bound, build.literal(trips))
         return body if fits.value else (n.If(loop.span, fits, body, (loop,)),)
 
-    def _common_loads(self, loop: n.Loop, counter: n.Symbol) -> Iterator[n.Expr]:
+    def _common_loads(self, loop: n.Loop, counter: n.Symbol, outermost: n.Loop) -> Iterator[n.Expr]:
         """The loads of vectors that each trip is sure to make, with an address that needs no variable of the loop's."""
         inside, simple = walk.declared_in(loop.body), [s for s in loop.body if isinstance(s, n.Declare | n.Evaluate)]
-        is_common = self._is_at_one_place if all(map(self._keeps_memory, walk.statements(loop.body))) else self._stays
+        is_common = self._is_at_one_place if all(map(self._keeps_memory, walk.statements([outermost]))) else self._stays
         for statement in simple:
             for node in walk.walk(statement):
                 if not (isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each")):
@@ -116,4 +123,18 @@ class Panels:
 
 def _array_of(load: n.Expr) -> n.Symbol | None:
     whole = places.of(load)
-    return whole.pointer.symbol if isinstance(whole.pointer, n.Variable) else whole.variable
+    return _array_at(whole.pointer) if whole.pointer else whole.variable
+
+
+def _array_at(address: n.Expr) -> n.Symbol | None:
+    """The array, or the pointer variable, from which an address is worked out."""
+    match address:
+        case n.AddressOf():
+            return _array_of(address.operand)
+        case n.Binary(op="+" | "-") if not address.left.type.is_integer:
+            return _array_at(address.left)
+        case n.Expr(type=Array()):
+            return _array_of(address)
+        case n.Variable():
+            return address.symbol
+    return None
