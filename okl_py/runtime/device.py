@@ -145,7 +145,9 @@ class Device:
         options = Options.parse(properties := self._properties(props), self.mode)
         by_default = "background" if self._driver.measures_by_default else False
         autotune = by_default if options.autotune is None else options.autotune
-        options = replace(options, arch=options.arch or self._driver.arch, autotune=autotune)
+        if self._driver.inspects_arguments:  # The Check mode is to check the nest as written.
+            autotune = False
+        options = replace(options, arch=options.arch or self._driver.arch_for(options), autotune=autotune)
         return BuildRequest(self._driver, filename, source, name, options, properties)
 
     # Memory

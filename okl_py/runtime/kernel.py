@@ -16,6 +16,7 @@ from okl_py.diagnostics import LaunchError, OklError, did_you_mean
 from okl_py.runtime import cache, pickling, watching
 from okl_py.runtime.arrays import tensors
 from okl_py.runtime.arrays.host_arrays import HostArray
+from okl_py.runtime.autotune import background
 from okl_py.runtime.autotune.contested import ContestedNest, contest_info, contested_nests
 from okl_py.runtime.building import builds
 from okl_py.runtime.calls import describing
@@ -180,9 +181,7 @@ class Kernel:
     def finish_tuning(self) -> None:
         """Wait until the contenders are built, for the sizes launched so far. Later launches then choose among them."""
         specialized = [nest.contested for each in self._specializations.values() for nest in each.built]
-        for contested in (self._contested, *specialized):
-            for nest in contested.values():
-                nest.roster.wait()
+        background.wait_for([nest.roster for each in (self._contested, *specialized) for nest in each.values()])
 
     def inner_dim_hint(self, x: int, y: int = 1, z: int = 1) -> None:
         """Build now, for each nest whose block comes from arguments, a binary for this one shape."""

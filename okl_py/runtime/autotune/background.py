@@ -3,6 +3,9 @@
 Of all the processes that want one search, such as the ranks of an MPI job, the one that gets its claim starts a worker.
 The others turn to their next search, and meanwhile take what that worker adds to the cache. If the claim becomes free
 before the search is complete, one of them takes over.
+
+A search runs on idle cores, of which there may be none. So one that is *urgent*, as it is when the program waits for
+it, runs at the program's own priority, and the others stand back until it is done.
 """
 
 from __future__ import annotations
@@ -12,7 +15,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Protocol
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -22,6 +25,12 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 class Task(Protocol):
     @property
     def driver(self) -> object: ...
+
+    @property
+    def is_urgent(self) -> bool: ...
+
+    def urge(self) -> None:
+        """Make it urgent, and submit it if it was deferred."""
 
     def advance(self) -> bool:
         """Do what can be done without waiting for another process, and say whether that was all. It raises nothing."""
@@ -39,6 +48,8 @@ class _Queue:
         self.lock = threading.Lock()
         self.waiting: deque[weakref.ref[Task]] = deque()
         self.unfinished: weakref.WeakSet[Task] = weakref.WeakSet()
+        self.deferred: weakref.WeakSet[Task] = weakref.WeakSet()
+        """The tasks that are not worth starting yet, unless somebody waits for them."""
         self.is_served = False
 
     def serve(self) -> None:
@@ -53,7 +64,11 @@ class _Queue:
     def _next(self) -> weakref.ref[Task] | None:
         with self.lock:
             self.is_served = bool(self.waiting)
-            return self.waiting.popleft() if self.waiting else None
+            if not self.waiting:
+                return None
+            urgent = (at for at, reference in enumerate(self.waiting) if (task := reference()) and task.is_urgent)
+            self.waiting.rotate(-next(urgent, 0))
+            return self.waiting.popleft()
 
     def _advanced(self, reference: weakref.ref[Task]) -> bool:
         """Whether a task is done with. If not, it goes to the back."""
@@ -70,9 +85,17 @@ class _Queue:
 _queue = _Queue()
 
 
+def defer(task: Task) -> None:
+    with _queue.lock:
+        _queue.deferred.add(task)
+
+
 def submit(task: Task) -> None:
     queue = _queue
     with queue.lock:
+        queue.deferred.discard(task)
+        if task in queue.unfinished:
+            return None
         try:
             if not queue.is_served:
                 threading.Thread(target=queue.serve, name="okl-tuning", daemon=True).start()
@@ -83,24 +106,29 @@ def submit(task: Task) -> None:
         queue.unfinished.add(task)
 
 
-def hurry(task: Task) -> None:
-    """Let a task be the next, if it has not begun."""
-    with _queue.lock, suppress(ValueError):
-        _queue.waiting.remove(reference := weakref.ref(task))
-        _queue.waiting.appendleft(reference)
-
-
-def wait_for_all(driver: object) -> None:
+def has_urgent_task() -> bool:
     with _queue.lock:
-        tasks = [task for task in _queue.unfinished if task.driver is driver]
+        return any(task.is_urgent for task in _queue.unfinished)
+
+
+def wait_for(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        task.urge()
     for task in tasks:
         task.wait()
 
 
+def wait_for_all(driver: object) -> None:
+    with _queue.lock:
+        tasks = [task for task in (*_queue.unfinished, *_queue.deferred) if task.driver is driver]
+    wait_for(tasks)
+
+
 def _start_afresh() -> None:
-    """A forked child has none of its parent's threads, so its inherited kernels get no more contenders."""
+    """A forked child has none of its parent's threads, so the searches that were submitted give it no more contenders."""
     global _queue
     inherited, _queue = _queue, _Queue()
+    _queue.deferred = inherited.deferred
     for task in list(inherited.unfinished):
         task.close()
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from textwrap import indent
+from time import perf_counter
 from typing import Any
 
 from okl_py.loadable import Specialization
@@ -100,13 +101,36 @@ class ContestedNest(LoadedKernel):
         choice = self._choices.get((x * y * z).bit_length()) or self._choice(grid)
         if choice.is_final or not choice.wants_turns:
             try:
-                return choice.leading.run(grid, block, arguments)
+                if not self.roster.counts_heat:
+                    return choice.leading.run(grid, block, arguments)
+                start = perf_counter()
+                choice.leading.run(grid, block, arguments)
+                return self.roster.add_heat(perf_counter() - start)
             except RefusedLaunch:  # The longer way does without the leader.
                 pass
         choice.launch(grid, block, arguments, is_watched=False)
 
     def timed_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> list[TimedLaunch]:
         return self._choice(grid).launch(grid, block, arguments, is_watched=True)
+
+    def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
+        """A CPU refuses no launch of a winner, so a replay goes straight to that once there is one."""
+        if not self.roster.driver.shares_host_memory:
+            return super().prepared(grid, block, arguments)
+        if (choice := self._choice(grid)).is_final:
+            return choice.leading.prepared(grid, block, arguments)
+        winner: Callable[[], bytes | None] | None = None
+
+        def launch() -> bytes | None:
+            nonlocal winner
+            if winner is None:
+                if not choice.is_final:
+                    self._run(grid, block, arguments)
+                    return None
+                winner = choice.leading.prepared(grid, block, arguments)
+            return winner()
+
+        return launch
 
     def check_code(self, block: Shape) -> None:
         """A launch is refused only if the nest as written cannot make it."""
@@ -153,7 +177,7 @@ class _Choice:
             self._take_stock()
         else:
             self.leading.make_quick()
-            roster.request()
+            roster.want()
 
     @property
     def wants_turns(self) -> bool:
@@ -161,11 +185,13 @@ class _Choice:
 
     def launch(self, grid: Shape, block: Shape, arguments: Sequence[Any], is_watched: bool) -> list[TimedLaunch]:
         """Make one launch, which is timed if it counts in the contest or `is_watched` by a profile."""
+        thread_clock = self._roster.driver.thread_clock()
         while True:
             contender, is_turn = self._choose()
             is_sample = is_turn and contender in self._contest.warm
             try:
                 function, timed = self._roster.function(contender), []
+                start, busy_before = perf_counter(), thread_clock() if thread_clock else 0
                 if is_sample or is_watched:
                     timed = function.timed_launches(grid, block, arguments)
                 else:
@@ -175,9 +201,12 @@ class _Choice:
                 if contender == AS_WRITTEN:
                     raise
                 self._drop(contender)
+        reading = _total(timed, at_most=thread_clock() - busy_before if thread_clock else math.inf)
+        if self._roster.counts_heat:
+            self._roster.add_heat(perf_counter() - start)
         with self._lock:
             if is_turn:
-                self._contest.record(contender, math.prod(grid), _total(timed) if is_sample else None)
+                self._contest.record(contender, math.prod(grid), reading if is_sample else None)
             gain = self._contest.gain(contender) if is_watched else None
         return [each._replace(gain=gain) for each in timed]
 
@@ -253,9 +282,11 @@ class _Choice:
         return function
 
 
-def _total(launches: Sequence[TimedLaunch]) -> PendingTime:
+def _total(launches: Sequence[TimedLaunch], at_most: float) -> PendingTime:
+    """`at_most` is the time for which their thread had a core, since a wait for one is no fault of the contender."""
+
     def reading() -> float | None:
         seconds = [launch.reading() for launch in launches]
-        return None if None in seconds else sum(filter(None, seconds))
+        return None if None in seconds else min(sum(filter(None, seconds)), at_most)
 
     return reading

@@ -15,9 +15,9 @@ from dataclasses import replace
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Specialization
 from okl_py.runtime import cache
-from okl_py.runtime.autotune import background, store
+from okl_py.runtime.autotune import background, heat, store
 from okl_py.runtime.autotune.searching import ChangedSource, Job, search
-from okl_py.runtime.autotune.worker import Surroundings, search_in_worker
+from okl_py.runtime.autotune.worker import Overtaken, Surroundings, search_in_worker
 from okl_py.runtime.building.builds import BuildRequest
 from okl_py.runtime.drivers.launching import RefusedLaunch
 from okl_py.runtime.drivers.stand_in import StandIn
@@ -43,7 +43,11 @@ class Roster:
         """It grows when a contender is ready and when the roster closes, so that a launch need compare only this."""
         self.is_closed = False
         """Whether no more contenders will become ready."""
-        self._is_listed = self._is_requested = False
+        self.is_urgent = False
+        self.counts_heat = False
+        """Whether launches must report their time to `add_heat`."""
+        self._heat_seconds = 0.0
+        self._is_listed = self._is_wanted = self._is_requested = False
         self._has_closed = threading.Event()
         self._waiting_since: float | None = None
         """Since when another process has held the search and added nothing."""
@@ -80,15 +84,37 @@ class Roster:
             self._loaded[number] = StandIn(entry, built.loadable.launcher, functions)
         return self._loaded[number]
 
-    def request(self) -> None:
-        """Have the contenders built, or fetched from the cache, in the background."""
+    def want(self) -> None:
+        """Have the contenders built, or fetched from the cache, in the background. On a CPU that waits for heat."""
+        if self._is_wanted or self.is_closed:
+            return
+        self._is_wanted = True
+        if self.driver.shares_host_memory:
+            self.counts_heat = True
+            background.defer(self)
+        else:
+            self._submit()
+
+    def add_heat(self, seconds: float) -> None:
+        self._heat_seconds += seconds
+        if self._heat_seconds >= heat.HOT_SECONDS:
+            if self._heat_seconds >= heat.URGENT_SECONDS:
+                self.urge()
+            elif not self._is_requested:
+                self._submit()
+
+    def urge(self) -> None:
+        if self._is_wanted:
+            self.is_urgent, self.counts_heat = True, False
+            self._submit()
+
+    def _submit(self) -> None:
         if not self._is_requested:
             self._is_requested = True
             background.submit(self)
 
     def wait(self) -> None:
-        if self._is_requested and not self.is_closed:
-            background.hurry(self)
+        if self._is_wanted and not self.is_closed:
             self._has_closed.wait()
 
     # For whoever fills it
@@ -112,13 +138,17 @@ class Roster:
                     return False
                 if not self._take_listed():
                     self._request.say(f"a worker builds the contenders of {self._job.symbol}")
-                    self._take(search_in_worker(self._job, self._surroundings))
+                    must_yield = None if self.is_urgent else background.has_urgent_task
+                    self._take(search_in_worker(self._job, self._surroundings, must_yield))
+        except Overtaken:
+            self._waiting_since = None
+            return False
         except Exception as error:  # The program is right without them, and this thread has nobody to raise to.
             self._request.say(f"{self._job.symbol} gets no more contenders: {error}")
         return True
 
     def close(self) -> None:
-        self.is_closed = True
+        self.is_closed, self.counts_heat = True, False
         self.changes += 1
         self._has_closed.set()
 

@@ -8,24 +8,29 @@ worker. It is a new interpreter and no fork, which threads, CUDA and MPI would n
 from __future__ import annotations
 
 import atexit
+import io
 import os
 import pickle
+import select
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from okl_py.runtime import cache, idling
 from okl_py.runtime.autotune.searching import Job, search
 from okl_py.runtime.autotune.store import Contender
 
 _MAIN = f"from {__name__} import main; main()"
+_MILLISECONDS_BETWEEN_LOOKS = 100
+_SECONDS_TO_DIE = 0.1
+"""A killed worker runs no more of its code. But it needs a core to give back its memory, and none may be idle."""
 
 
 class Surroundings(NamedTuple):
@@ -46,24 +51,35 @@ class WorkerFailure(Exception):
     """The worker could not start, or ended before its search did."""
 
 
+class Overtaken(Exception):
+    """The worker ran on idle cores, and was stopped for a search that cannot wait for those."""
+
+
 # The program's side
 
 _lock = threading.Lock()
 """It is held while a worker starts or ends, so that no fork copies a descriptor that `_running` does not list."""
 _running: list[_Worker] = []
+_dying: list[int] = []
+"""The ids of the killed workers that have not been waited for."""
 _is_exiting = False
 
 
-def search_in_worker(job: Job, surroundings: Surroundings) -> Iterator[tuple[Contender, cache.Built]]:
-    """What `search` gives. Nothing of the worker is left once this has ended."""
+def search_in_worker(
+    job: Job, surroundings: Surroundings, must_yield: Callable[[], bool] | None
+) -> Iterator[tuple[Contender, cache.Built]]:
+    """What `search` gives. The worker is killed once this has ended.
+
+    With `must_yield` it runs only on idle cores, until that says yes. Only a new worker can have a higher priority.
+    """
     worker = _Worker()
     try:
         with _lock:
             if _is_exiting:
                 raise WorkerFailure("the program is ending")
             _running.append(worker)
-            results = worker.start(job, surroundings)
-        with open(results, "rb") as pipe:
+            results = worker.start(job, surroundings, gives_way=must_yield is not None)
+        with io.BufferedReader(_Results(results, must_yield)) as pipe:
             while isinstance(message := pickle.load(pipe), tuple):
                 yield message
         if message:
@@ -75,13 +91,28 @@ def search_in_worker(job: Job, surroundings: Surroundings) -> Iterator[tuple[Con
             worker.stop()
 
 
+class _Results(io.FileIO):
+    """The pipe from a worker. A read that has to wait raises `Overtaken` as soon as the worker must yield."""
+
+    def __init__(self, descriptor: int, must_yield: Callable[[], bool] | None) -> None:
+        super().__init__(descriptor)
+        self._must_yield, self._arrivals = must_yield, select.poll()
+        self._arrivals.register(descriptor, select.POLLIN)
+
+    def readinto(self, buffer: Any) -> int | None:  # type: ignore[override]
+        while self._must_yield and not self._arrivals.poll(_MILLISECONDS_BETWEEN_LOOKS):
+            if self._must_yield():
+                raise Overtaken
+        return super().readinto(buffer)
+
+
 class _Worker:
     def __init__(self) -> None:
         self.lifeline: int | None = None
         self._folder: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self, job: Job, surroundings: Surroundings) -> int:
+    def start(self, job: Job, surroundings: Surroundings, gives_way: bool) -> int:
         """Give the descriptor of the pipe for the results."""
         if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.startswith("python"):
             raise WorkerFailure("Python is part of another program here, which must not be started again")
@@ -107,7 +138,8 @@ class _Worker:
         finally:
             os.close(far_lifeline)
             os.close(far_results)
-        idling.give_way(self._process.pid)
+        if gives_way:
+            idling.give_way(self._process.pid)
         return results
 
     def stop(self) -> None:
@@ -117,11 +149,28 @@ class _Worker:
         if self._process:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+            _reap(self._process)
         if self.lifeline is not None:
             os.close(self.lifeline)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _reap(killed: subprocess.Popen[bytes]) -> None:
+    """Wait a moment for a killed worker. If that is not enough, it is waited for along with a later one."""
+    _dying[:] = [process for process in _dying if not _has_ended(process)]
+    try:
+        killed.wait(_SECONDS_TO_DIE)
+    except subprocess.TimeoutExpired:
+        killed.returncode = -signal.SIGKILL  # Or else Python would warn that it is still running.
+        _dying.append(killed.pid)
+
+
+def _has_ended(process: int) -> bool:
+    try:
+        return os.waitpid(process, os.WNOHANG)[0] != 0
+    except ChildProcessError:
+        return True
 
 
 @atexit.register
@@ -135,6 +184,7 @@ def _stop_all() -> None:
 
 def _disown_all() -> None:
     """A forked child must not keep its parent's workers alive, nor stop them."""
+    _dying.clear()
     while _running:
         if (lifeline := _running.pop().lifeline) is not None:
             os.close(lifeline)

@@ -107,6 +107,10 @@ class Driver(ABC):
             except BuildError as error:
                 raise DeviceError(f"the {self.mode} mode cannot build a kernel: {error}") from None
 
+    def arch_for(self, options: Options) -> str | None:
+        """The default of the property `arch`, for a build with these options."""
+        return self.arch
+
     def toolchain(self, options: Options) -> str:
         """A text that identifies the compiler which the options select, where `identity` does not."""
         return ""
@@ -225,6 +229,10 @@ class Driver(ABC):
         A capture forbids that.
         """
         return True
+
+    def thread_clock(self) -> Callable[[], float] | None:
+        """If a launch runs in the calling thread alone, a clock that stands still while that thread has no core."""
+        return None
 
     @abstractmethod
     def finish(self, stream: Any) -> None:

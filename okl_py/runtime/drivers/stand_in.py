@@ -67,6 +67,8 @@ class StandIn(LoadedKernel):
 
     def prepared(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Callable[[], bytes | None]:
         launches = [each[0].prepared(*each[1:]) for each in self.launches(arguments)]
+        if len(launches) == 1:
+            return launches[0]
         return lambda: next(filter(None, (launch() for launch in launches)), None)
 
     def device_launches(self, grid: Shape, block: Shape, arguments: Sequence[Any]) -> Iterator[HeldLaunch]:

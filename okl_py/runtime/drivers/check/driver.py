@@ -131,6 +131,7 @@ class CheckedKernel(LoadedKernel):
 class CheckDriver(SerialDriver):
     mode = "Check"
     inspects_arguments = True
+    measures_by_default = False
     flags = ("-O2",)
 
     def __init__(self, device_props: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.machine.processor import arch_with
+from okl_py.machine.processor import arch_under, arch_with
 from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.drivers import programs
 from okl_py.runtime.drivers.base import Driver, View
@@ -56,6 +56,12 @@ def _processor() -> dict[str, str]:
         first = file.read(8192).partition("\n\n")[0]
         return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
     return {}
+
+
+@cache
+def _has_fine_thread_clock() -> bool:
+    """Some sandboxes count a thread's time in ticks of milliseconds."""
+    return len({time.thread_time_ns() for _ in range(4)}) == 4
 
 
 def _compiler(named: str | None) -> list[str]:
@@ -96,6 +102,7 @@ class CpuKernel(LoadedKernel):
 class SerialDriver(Driver):
     mode = "Serial"
     shares_host_memory = True
+    measures_by_default = True
     flags: ClassVar[tuple[str, ...]] = ("-fopenmp-simd",)
     empty_kernel_source = 'extern "C" const char *probe_packed(const void *) { return nullptr; }'
 
@@ -111,6 +118,9 @@ class SerialDriver(Driver):
         driver = cls({})
         driver.verify()
         return [{"name": driver.name}]
+
+    def arch_for(self, options: Options) -> str | None:
+        return arch_under((*options.compiler_flags, *(() if options.fp_contract else _NO_FMA)), self.arch)
 
     def toolchain(self, options: Options) -> str:
         return programs.identity(_compiler(options.compiler))
@@ -165,6 +175,9 @@ class SerialDriver(Driver):
 
     def current_stream(self) -> object:
         return self.stream or self
+
+    def thread_clock(self) -> Callable[[], float] | None:
+        return time.thread_time if self.mode == "Serial" and _has_fine_thread_clock() else None
 
     def finish(self, stream: Any) -> None:
         return
