@@ -1,10 +1,12 @@
 """Fixtures for devices and toolchains. With OKL_TEST_STRICT=1, an absent toolchain fails instead of skipping."""
 
+import math
 import os
 
 import pytest
 
 from okl_py import pipeline
+from okl_py.runtime.autotune import heat
 from okl_py.translation.inspection import verify_stage
 from tests.support import toolchains
 
@@ -15,6 +17,7 @@ ALL_MODES = [*CPU_MODES, *(pytest.param(mode, marks=pytest.mark.gpu) for mode in
 
 def pytest_configure(config):
     pipeline.OBSERVERS.append(verify_stage)
+    heat.HOT_SECONDS = math.inf  # No test pays for a search on a CPU unless it asks for one.
     os.environ.setdefault("OMP_NUM_THREADS", "4")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     for name in ("OKL_MODE", "OKL_SPECIALIZE", "OKL_AUTOTUNE"):

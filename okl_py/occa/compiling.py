@@ -48,6 +48,12 @@ class Command(NamedTuple):
         brief = None if has_headers else self._run(source, current_folder, [*report, *BRIEF_HEADER_FLAGS])
         return brief or self._run(source, current_folder, report)
 
+    def predefined_macros(self, scratch: Path, current_folder: str) -> set[str]:
+        """The names that a CPU's compiler defines under these flags. There are none if it will not tell."""
+        (source := scratch / "empty.cpp").write_text("")
+        listed = self._run(source, current_folder, ["-dM", "-E", "-w"])
+        return set(re.findall(r"(?m)^#define (\w+)", listed.binary.decode(errors="replace") if listed else ""))
+
     def _run(self, source: Path, current_folder: str, flags: Sequence[str]) -> Compiled | None:
         output = source.with_name(f"{source.name}.out")
         command = f"{self.before}{shlex.join([str(source), '-o', str(output), *flags])}{self.after}"

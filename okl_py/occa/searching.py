@@ -19,6 +19,7 @@ from okl_py.backends.launchers.occa.printer import label_of, occa_stand_in
 from okl_py.diagnostics import BuildError, Source, warnings_already_given
 from okl_py.limits import room_to_compile
 from okl_py.machine.architecture import Usage
+from okl_py.machine.processor import arch_defining
 from okl_py.occa import inputs
 from okl_py.occa.compiling import Command, compiler_of
 from okl_py.occa.fields import packed, unpacked
@@ -65,6 +66,9 @@ def search(entry: Path, symbol: str, current_folder: str, scratch: Path, threads
     request, answer = TranslationRequest.from_fields(*unpacked(asked)), dict(zip(Answer._fields, answered, strict=True))
     contests = list(map(os.fsdecode, unpacked(answer["contests"])))
     name, source = dict(zip(contests[1::2], contests[::2], strict=True))[symbol], Source(request.path, request.text)
+    if request.mode in ("Serial", "OpenMP"):  # The nest as written does not depend on it, so no cold start has asked.
+        macros = Command.kept_in(entry / "okl-host-command").predefined_macros(scratch, current_folder)
+        request = request._replace(arch=arch_defining(macros) or "")
     with warnings_already_given(), room_to_compile():
         dialect, options = dialect_and_options(request, {})
         files = _Files(entry, symbol, dialect, answer["inputs"], current_folder, scratch)

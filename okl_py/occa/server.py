@@ -71,8 +71,8 @@ def search(*fields: bytes) -> Iterable[str]:
     """Build the contenders of a nest. The library finds them in the cache."""
     from okl_py.occa import worker
 
-    entry, symbol, current_folder, is_in_background = map(os.fsdecode, fields)
-    worker.search(entry, symbol, current_folder, bool(is_in_background))
+    entry, symbol, current_folder, pace = map(os.fsdecode, fields)
+    worker.search(entry, symbol, current_folder, pace)
     return []
 
 

@@ -19,14 +19,17 @@ from okl_py.runtime import idling
 _scratch_folders: set[str] = set()
 
 
-def search(entry: str, symbol: str, current_folder: str, is_in_background: bool) -> None:
-    """A server that searches in the background does nothing else, since it cannot raise its priority again."""
+def search(entry: str, symbol: str, current_folder: str, pace: str) -> None:
+    """The `pace` is "build" if the program waits, and else "idle" or "urgent", for whether the search gives way to it.
+
+    A server that has given way does nothing else, since it cannot raise its priority again.
+    """
     _watch_the_program()
-    if is_in_background:
+    if pace == "idle":
         idling.give_way(0)
     from okl_py.occa import searching  # This takes a while, and must give way too.
 
-    threads = idling.worker_threads() if is_in_background else os.cpu_count() or 1
+    threads = (os.cpu_count() or 1) if pace == "build" else idling.worker_threads()
     with tempfile.TemporaryDirectory(prefix="okl-worker-", ignore_cleanup_errors=True) as scratch:
         _scratch_folders.add(scratch)
         searching.search(Path(entry), symbol, current_folder, Path(scratch), threads)

@@ -163,7 +163,7 @@ class Worker:
     def __init__(self):
         self.starts, self._orders = 0, queue.Queue()
 
-    def search(self, job, surroundings):
+    def search(self, job, surroundings, must_yield):
         self.starts += 1
         return search(job, self._numbers())
 

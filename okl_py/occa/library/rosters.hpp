@@ -11,6 +11,9 @@ struct Contender {
   string label; // Its row in a profile.
 };
 
+// How a server runs a search. okl_py/occa/worker.py reads the words.
+const char *const IN_BUILD = "build", *const WHEN_IDLE = "idle", *const URGENTLY = "urgent";
+
 // Contender `k` is `contenders[k - 1]`. One thread at a time appends to them, and launches only read, with no lock.
 class Roster {
 public:
@@ -22,6 +25,7 @@ public:
 
   // What the background thread chooses by.
   std::atomic<bool> is_queued{false};
+  std::atomic<bool> is_urgent{false};      // Whether the search is worth a core that the program could have used.
   std::atomic<long> recent_nanoseconds{0}; // The device's time for the nest, since that thread last looked.
 
   Roster(const string &entry_folder, const string &symbol)
@@ -44,11 +48,12 @@ public:
   }
 
   // Has a server build the contenders that are missing. The program is right without them, so a failure is only noted.
-  void search(Python &server, const Surroundings &surroundings, const bool is_in_background) {
-    const Fields arguments = {entry_folder, symbol, surroundings.current_folder, is_in_background ? "1" : ""};
+  // `meanwhile` is called now and then. It may break off the search, by throwing what is no `std::exception`.
+  void search(Python &server, const Surroundings &surroundings, const char *pace, const Python::Chore &meanwhile) {
+    const Fields arguments = {entry_folder, symbol, surroundings.current_folder, pace};
     try {
       take_listed();
-      if (!is_closed && is_writable()) server.ask("search", arguments, surroundings, [&] { take_listed(); });
+      if (!is_closed && is_writable()) server.ask("search", arguments, surroundings, [&] { take_listed(), meanwhile(); });
     } catch (const std::exception &failure) {
       note(failure.what());
     }
@@ -71,6 +76,7 @@ private:
 //
 // A program may stop using a nest, as one does that times versions of a kernel and keeps the best. So the next search
 // is for the nest that is taking the most time at present, and one that takes none leaves the queue for a while.
+// An urgent search goes before the others, and ends a worker that waits for idle cores.
 class Searches {
 public:
   void enqueue(Roster &roster) {
@@ -95,18 +101,30 @@ private:
     std::shared_ptr<const Surroundings> surroundings;
   };
 
+  struct Overtaken {};
+
   std::mutex lock;
   std::vector<Wish> queue;
-  bool is_running = false;
+  bool is_running = false, worker_gives_way = false;
   Python worker;
 
   void run() {
-    for (std::vector<Wish> wishes; !(wishes = still_wanted()).empty();) {
+    for (std::vector<Wish> wishes; !(wishes = still_wanted()).empty();) try {
       // While others search, each reading of a listing has its pause, which spares a file system with many ranks on it.
-      const bool has_searched = try_search(wishes.front());
+      const auto urgent = std::find_if(wishes.begin(), wishes.end(), is_urgent);
+      const bool has_searched = try_search(urgent == wishes.end() ? wishes.front() : *urgent);
       for (const Wish &wish : wishes) wish.roster->take_listed(), wish.roster->recent_nanoseconds = 0;
       std::this_thread::sleep_for(PAUSE * (has_searched ? 1 : wishes.size()));
+    } catch (const Overtaken &) {
+      worker.disown();
     }
+  }
+
+  static bool is_urgent(const Wish &wish) { return wish.roster->is_urgent && !wish.roster->is_closed; }
+
+  void yield_to_urgent() {
+    const std::lock_guard guard(lock);
+    if (worker_gives_way && std::any_of(queue.begin(), queue.end(), is_urgent)) throw Overtaken();
   }
 
   // The queue, with the hottest nest first. If it is empty, the thread must end.
@@ -126,8 +144,11 @@ private:
   bool try_search(const Wish &wish) {
     const string &entry = wish.roster->entry_folder;
     const Claim claim(entry.substr(0, entry.rfind('/', entry.size() - 2) + 1), std::chrono::seconds(0));
-    if (claim.is_granted) wish.roster->search(worker, *wish.surroundings, true);
-    return claim.is_granted;
+    if (!claim.is_granted) return false;
+    const bool gives_way = !is_urgent(wish);
+    if (std::exchange(worker_gives_way, gives_way) && !gives_way) worker.disown(); // It cannot raise its priority.
+    wish.roster->search(worker, *wish.surroundings, gives_way ? WHEN_IDLE : URGENTLY, [&] { yield_to_urgent(); });
+    return true;
   }
 };
 

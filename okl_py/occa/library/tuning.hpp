@@ -8,6 +8,8 @@ namespace {
 constexpr double HOT_DEVICE_SECONDS = 0.02;
 // A program that times versions of a kernel has left each of them by then.
 constexpr std::chrono::seconds HOT_FOR{1};
+// A program may leave no core idle. Once a nest on the CPU has taken about as long as a search does, that takes a share.
+constexpr std::chrono::duration<double> URGENT_AFTER{10};
 
 // Says when a nest is worth a search. It counts the tiles of all launches, and knows the time of only a few.
 class Heat {
@@ -22,13 +24,15 @@ public:
   bool wants_sample() { return launches >= next_sample && (next_sample *= 4); }
   void take_sample(const double seconds) { seconds_per_tile = seconds; }
 
-  void report_to(Roster &roster) {
+  void report_to(Roster &roster, const Place &place) {
     if (!seconds_per_tile) return;
     const double seconds = std::exchange(uncounted_tiles, 0) * seconds_per_tile;
     if ((total_seconds += seconds) < HOT_DEVICE_SECONDS) return;
     const auto now = std::chrono::steady_clock::now();
     if (!hot_since) hot_since = now;
     if (now - *hot_since < HOT_FOR) return;
+    if (!place.stream && total_seconds >= URGENT_AFTER.count() && now - *hot_since >= URGENT_AFTER)
+      roster.is_urgent = true;
     roster.recent_nanoseconds += std::max(1.0, 1e9 * seconds);
     if (!roster.is_queued) searches().enqueue(roster);
   }
@@ -94,7 +98,7 @@ public:
     if (place.is_capturing()) return leading;
     update(place);
     if (is_final) return leading;
-    if (!roster.is_closed) heat.report_to(roster);
+    if (!roster.is_closed) heat.report_to(roster, place);
     while (const std::optional<int> due = lacks_samples ? contest.next_turn() : std::nullopt) {
       const StandIn *const stand_in = stand_in_for(*due, place);
       if (*due == AS_WRITTEN || stand_in)
