@@ -67,7 +67,12 @@ parser.add_argument_group("the suite builds").add_argument(
     "--hot", type=int, default=4, help="how many kernels to launch in a loop on a GPU (default: %(default)s)"
 )
 checked = parser.add_argument_group("the suites production and textbook")
-checked.add_argument("-m", "--mode", default="CUDA", help="others are only checked, but textbook times an OpenCL GPU")
+checked.add_argument(
+    "-m",
+    "--mode",
+    default="CUDA",
+    help="production also times Serial and OpenMP, and textbook an OpenCL GPU and some cases on Serial",
+)
 checked.add_argument(
     "--json", type=Path, help="write each kernel's results; production then starts with an empty cache"
 )

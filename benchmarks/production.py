@@ -1,7 +1,8 @@
 """Checks the kernels of a listing against a baseline, and times them beside it once their contests are over.
 
 The baseline is OCCA's own CUDA output if there is an OCCA that gets the kernel right, and otherwise our unoptimised
-form. nvcc compiles either. On any mode but CUDA the suite only checks results, against Serial.
+form. nvcc compiles either. Any other mode is checked against Serial, and the CPU modes are timed beside their own
+unoptimised form.
 """
 
 import json
@@ -23,6 +24,8 @@ from okl_py.config.options import Options
 __all__ = ["arguments", "entries", "race", "run", "verdict"]
 
 _REFUSALS = okl.TranslationError, okl.BuildError, okl.LaunchError
+_GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
+_CHECKED_ELEMENTS = 37
 
 
 def verdict(ours, baseline, args, written, xp, undefined=()):
@@ -52,18 +55,22 @@ def _with_copies(args, written):
 
 
 def race(device, launches, warm_up):
-    """The median seconds of each launch. They take turns."""
-    samples = [[] for _ in launches]
+    """The seconds of each launch, which take turns.
+
+    On Serial that is the least CPU time of the thread, to which other processes can only add. Elsewhere it is the median.
+    """
+    samples, by_thread = [[] for _ in launches], device.mode == "Serial"
     for launch in launches * warm_up:
         launch()
-    for _ in range(5):
+    for _ in range(15 if by_thread else 5):
         for launch, times in zip(launches, samples, strict=True):
             launch()
-            start = device.tag_stream()
+            start = time.thread_time() if by_thread else device.tag_stream()
             for _ in range(4):
                 launch()
-            times.append(device.time_between(start, device.tag_stream()) / 4)
-    return [statistics.median(times) for times in samples]
+            seconds = time.thread_time() - start if by_thread else device.time_between(start, device.tag_stream())
+            times.append(seconds / 4)
+    return list(map(min if by_thread else statistics.median, samples))
 
 
 class Bench:
@@ -73,6 +80,7 @@ class Bench:
         self.options, self.sets = options, options.props or [{}]
         self.device = okl.Device(options.mode)
         self.on_gpu = self.device.mode == "CUDA"
+        self.is_timed = self.device.mode in ("CUDA", "Serial", "OpenMP")
         self.xp = import_module("cupy" if self.on_gpu else "numpy")
         self.plain = self.device if self.on_gpu else okl.Device("Serial")
         self.occa = options.occa if self.on_gpu else None
@@ -98,7 +106,7 @@ class Bench:
 
     def measure(self, entry, build_seconds):
         """An entry's part of the JSON file."""
-        elements = self.options.elements or (entry["elements"] if self.on_gpu else 37)
+        elements = self.options.elements or self._elements(entry)
         record = {"name": entry["name"], "family": entry["family"], "elements": elements}
         try:
             baseline = self.plain.buildKernel(*request(entry, self.unoptimised))
@@ -110,7 +118,9 @@ class Bench:
         baseline = theirs or baseline
         tried = [self._checked(entry, props, baseline, args) for props in self.sets]
         right = [(kernel, result) for kernel, result in tried if not result["problem"]]
-        if self.on_gpu and right:
+        if self.is_timed and right:
+            if self.device.mode == "OpenMP":
+                baseline = self.device.buildKernel(*request(entry, self.unoptimised))
             launches = [partial(kernel, *args.values()) for kernel, _ in right]
             launches.append(baseline.bound(*args.values()) if theirs else partial(baseline, *args.values()))
             *times, record["baseline_seconds"] = race(self.device, launches, self.options.warm_up)
@@ -118,6 +128,11 @@ class Bench:
                 result |= {"seconds": seconds, "ratio": record["baseline_seconds"] / seconds}
         results = [result | {"build_seconds": took} for (_, result), took in zip(tried, build_seconds, strict=True)]
         return record | {"results": results}
+
+    def _elements(self, entry):
+        if self.on_gpu or not self.is_timed:
+            return entry["elements"] if self.on_gpu else _CHECKED_ELEMENTS
+        return max(1, entry["elements"] // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) * self.device.capabilities.compute_units
 
     def _occas_kernel(self, entry, unoptimised, args):
         """OCCA's kernel, or None and the reason why it is no baseline."""
@@ -166,7 +181,8 @@ def _progress(record, labels):
 
 def _means(report):
     columns = ["properties", "family", "kernels", "geometric mean", "least", "which is"]
-    table = Table(f"Production kernels on {report['device']}: speed to {report['baseline']}", columns)
+    place = report["device"] if report["mode"] == "CUDA" else f"{report['mode']}, {report['device']}"
+    table = Table(f"Production kernels on {place}: speed to {report['baseline']}", columns)
     timed = [record for record in report["kernels"] if "baseline_seconds" in record]
     for at, name in enumerate(report["labels"]):
         for family in (*sorted({record["family"] for record in timed}), "all"):
@@ -197,7 +213,7 @@ def run(options):
             print(_progress(records[-1], labels), flush=True)
             if options.json:  # A run that is cut short keeps what it has measured.
                 options.json.write_text(json.dumps(report))
-    if bench.on_gpu:
+    if bench.is_timed:
         yield _means(report)
     if refused := [record["name"] for record in records if record.get("occa_failure")]:
         print("OCCA cannot build these, or gets them wrong, so their baseline is optimize: false:", ", ".join(refused))

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import okl_py as okl
 from benchmarks.harness import HERE
+from okl_py.runtime.kernel import origin
 
 ADD = HERE.parent / "examples/add.okl"
 
@@ -47,6 +48,6 @@ def build_seconds(mode, path, name, props):
 def fill_cache(mode, path, name, props):
     """Like `build_seconds`, but it also leaves in the cache the contenders that launches would have had built."""
     seconds = build_seconds(mode, path, name, props)
-    if props.get("autotune", "background" if mode == "CUDA" else False) == "background":
+    if origin(_device(mode).buildKernel(path, name, props))[0].options.autotune == "background":
         _device(mode).buildKernel(path, name, props | {"autotune": True})
     return seconds

@@ -35,8 +35,8 @@ for label, props in (
 ):
     advect = device.buildKernel(path, "advect", {"defines": defines, **props})
     advect(*arguments)
-    advect.finish_tuning()  # On a GPU that launch began the search for faster variants, which the next ones try.
-    for _ in range(80 if device.mode == "CUDA" else 0):
+    advect.finish_tuning()  # It builds faster variants for that size, which the next launches try.
+    for _ in range(80):
         advect(*arguments)
         device.finish()
     np.testing.assert_allclose(arguments[-1].to_ndarray().reshape(u.shape), exact, atol=1e-9)

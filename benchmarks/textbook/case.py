@@ -33,6 +33,8 @@ class Problem:
     """By name, a function that prepares a call. The call returns its result, or fills `out` and returns None."""
     slow_peers: dict = field(default_factory=dict)
     """Those that compile for seconds before their first call."""
+    host_peers: dict = field(default_factory=dict)
+    """Those for Serial."""
 
 
 class Case(NamedTuple):
@@ -43,6 +45,8 @@ class Case(NamedTuple):
     problem: Callable
     """Given NumPy or CuPy, and whether to fill a GPU, it makes the `Problem`."""
     defines: dict | None = None
+    on_one_core: Callable | None = None
+    """Like `problem`, at the size at which Serial times it. Without this, Serial only checks the case."""
 
     def request(self, props):
         """The arguments of `buildKernel`."""

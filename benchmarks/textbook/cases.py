@@ -47,8 +47,8 @@ def lbm(xp, is_large):
     return Problem((n, n, n, omega, src, dst), dst, step(xp, src), bytes=2 * src.nbytes, slow_peers=slow)
 
 
-def wave(radius, xp, is_large):
-    n, R = 512 if is_large else 13, radius
+def wave(radius, xp, is_large, size=512):
+    n, R = size if is_large else 13, radius
     coef = [-2, 1] if R == 1 else [-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560]
     c2, prev, u = (noise(xp, n, n, n, seed=seed) for seed in range(3))
 
@@ -142,7 +142,8 @@ def matmul(real, size, xp, is_large):
     C = xp.zeros_like(A)
     library = partial(peers.in_torch, lambda torch, A, B: A @ B, A, B)
     tolerance = 1e-4 if real is F32 else 1e-12
-    return Problem((n, n, n, A, B, C), C, A @ B, tolerance=tolerance, flops=2 * n**3, peers={"cuBLAS": library})
+    libraries = {"peers": {"cuBLAS": library}, "host_peers": {"NumPy": lambda: partial(np.matmul, A, B, out=C)}}
+    return Problem((n, n, n, A, B, C), C, A @ B, tolerance=tolerance, flops=2 * n**3, **libraries)
 
 
 def transpose(xp, is_large):
@@ -206,9 +207,9 @@ def lj(xp, is_large):
 
 
 CASES = {
-    "matmul32": Case("dense.okl", "matmul", partial(matmul, F32, 4096), {"real": "float"}),
-    "matmul64": Case("dense.okl", "matmul", partial(matmul, np.float64, 4096), {"real": "double"}),
-    "wave7": Case("wave.okl", "wave7", partial(wave, 1)),
+    "matmul32": Case("dense.okl", "matmul", partial(matmul, F32, 4096), {"real": "float"}, partial(matmul, F32, 1024)),
+    "matmul64": Case("dense.okl", "matmul", partial(matmul, np.float64, 4096), {"real": "double"}, partial(matmul, np.float64, 1024)),
+    "wave7": Case("wave.okl", "wave7", partial(wave, 1), on_one_core=partial(wave, 1, size=256)),
     "wave25": Case("wave.okl", "wave25", partial(wave, 4)),
     "transpose": Case("dense.okl", "transpose", transpose),
     "histogram": Case("histogram.okl", "histogram", histogram),
@@ -223,8 +224,8 @@ CASES = {
     "lj": Case("lj.okl", "lj", lj),
 }
 RAGGED = {
-    "matmul32-4001": CASES["matmul32"]._replace(problem=partial(matmul, F32, 4001)),
-    "matmul64-4001": CASES["matmul64"]._replace(problem=partial(matmul, np.float64, 4001)),
+    "matmul32-4001": CASES["matmul32"]._replace(problem=partial(matmul, F32, 4001), on_one_core=None),
+    "matmul64-4001": CASES["matmul64"]._replace(problem=partial(matmul, np.float64, 4001), on_one_core=None),
 }
 SPELLINGS = {
     f"wave7-{kernel.replace('_', '-')}": Case("wave_spellings.okl", kernel, partial(wave, 1))

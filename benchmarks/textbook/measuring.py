@@ -20,6 +20,8 @@ BASELINE, DEFAULT = "optimize: false", "default"
 _PEAK_FLOPS = 67e12
 """That of an H100 or H200 in `float`, and in `double` on its tensor cores."""
 _COPIED_BYTES = 2**29
+_COPIED_BYTES_ON_A_CPU = 2**27
+"""With the target, that is as much memory as the arrays of `wave7` take there."""
 _PEERS_THAT_CACHE = "CuPy", "cuSPARSE", "RawKernel", "torch.compile", "Triton"
 """They compile at their first call, and keep the result on disk."""
 
@@ -38,7 +40,8 @@ def _device(mode):
 
 def _array_module(setup):
     """CuPy makes the data for an OpenCL GPU too, if it is there."""
-    return import_module("cupy") if setup.is_large and (setup.mode == "CUDA" or find_spec("cupy")) else np
+    fills_a_gpu = setup.is_large and setup.mode != "Serial"
+    return import_module("cupy") if fills_a_gpu and (setup.mode == "CUDA" or find_spec("cupy")) else np
 
 
 def _to_host(array):
@@ -71,7 +74,7 @@ def _make_and_call(setup, case):
 
 def _peers(setup, problem):
     if setup.mode != "CUDA":
-        return {}
+        return problem.host_peers if setup.mode == "Serial" and setup.is_timed else {}
     return problem.peers | (problem.slow_peers if setup.has_slow_peers else {})
 
 
@@ -85,7 +88,11 @@ def _free_memory(xp):
 def _copy_speed(setup):
     """The bytes that a copy on the device reads and writes in a second."""
     device, size = _device(setup.mode), _COPIED_BYTES if setup.is_large else 2**20
+    if setup.mode == "Serial":
+        size = min(size, _COPIED_BYTES_ON_A_CPU)
     source, target = device.malloc(size), device.malloc(size)
+    if setup.mode == "Serial":  # Until they are written, all pages are the same page of zeros.
+        source.copy_from(np.ones(size, np.uint8))
     (seconds,) = race(device, [partial(target.copy_from, source)], warm_up=2)
     return 2 * size / seconds
 
@@ -107,7 +114,8 @@ class _Trial:
 
     def __init__(self, setup, case):
         self.device, self.xp, self._case = _device(setup.mode), _array_module(setup), case
-        self.problem = problem = case.problem(self.xp, setup.is_large)
+        make = case.on_one_core if setup.mode == "Serial" and setup.is_large else case.problem
+        self.problem = problem = make(self.xp, setup.is_large)
         self._shares_arrays = self.device.mode != "OpenCL"
         self._args = [self._argument(each) for each in problem.args]
         given = {id(each): argument for each, argument in zip(problem.args, self._args, strict=True)}
@@ -205,5 +213,5 @@ def measure(setup, case, sets, left_out):
         return {"rows": rows}
     for label, seconds in zip(calls, race(device, list(calls.values()), warm_up=0), strict=True):
         rows[label]["seconds"] = seconds
-    limit = max(problem.bytes / _copy_speed(setup), problem.flops / _PEAK_FLOPS)
-    return {"rows": rows, "limit_seconds": limit, "copy_bytes_per_second": _copy_speed(setup)}
+    limit = max(problem.bytes / _copy_speed(setup), 0 if setup.mode == "Serial" else problem.flops / _PEAK_FLOPS)
+    return {"rows": rows, "limit_seconds": limit or None, "copy_bytes_per_second": _copy_speed(setup)}

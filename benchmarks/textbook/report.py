@@ -41,7 +41,7 @@ def lines(record):
         yield f"  {_milliseconds(row.get('seconds')) if 'limit_seconds' in record else ''}  {label}{_steps(row)}{note}"
         for nest in row.get("nests", ()):
             yield from _contender_lines(nest)
-    if "limit_seconds" in record:
+    if record.get("limit_seconds"):
         yield f"  {_milliseconds(record['limit_seconds'])}  limit"
 
 
@@ -49,7 +49,8 @@ def _cells(record):
     """A case's row by column, with only what has been measured and is right."""
     times = {label: 1e6 * row["seconds"] for label, row in record["rows"].items() if not row["problem"]}
     cells = {label: times[label] for label in (DEFAULT, BASELINE) if label in times}
-    cells["limit"] = 1e6 * record["limit_seconds"]
+    if record["limit_seconds"]:
+        cells["limit"] = 1e6 * record["limit_seconds"]
     if peers := [label for label in times if label not in record["sets"]]:
         best = min(peers, key=times.get)
         cells |= {"best peer": times[best], "which is": best}
@@ -63,7 +64,7 @@ def table(group, device, records):
     """The times of one group's cases and the default's speeds. A mean is of the cases that have a figure above it."""
     rows = {record["name"]: _cells(record) for record in records}
     columns = [column for column in _TIMES + _RATIOS if any(column in cells for cells in rows.values())]
-    speed = f"{records[0]['copy_bytes_per_second'] / 1e9:,.0f} GB/s"
+    speed = f"{records[0]['copy_bytes_per_second'] / 1e9:,.4g} GB/s"
     title = f"Textbook kernels ({group}) in microseconds, on {device}, which copies at {speed}"
     found = Table(title, ["case", *columns])
     for name, cells in rows.items():

@@ -1,9 +1,11 @@
 """Builds every case in parallel, and then checks and times one at a time.
 
-On a GPU the cases fill the device. Elsewhere they are small, and are only checked against NumPy.
+On a GPU the cases fill the device. Serial times those that have a size for one core. Elsewhere they are small, and are
+only checked against NumPy.
 """
 
 import json
+import os
 import re
 import sys
 import time
@@ -19,6 +21,7 @@ from benchmarks.textbook.relatives import RELATIVES
 
 GROUPS = {"first tries": CASES, "ragged": RAGGED, "spellings": SPELLINGS, "relatives": RELATIVES, "held out": HELD_OUT}
 EVERY_CASE = {name: case for cases in GROUPS.values() for name, case in cases.items()}
+_ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
 def _chosen_sets(options):
@@ -64,6 +67,8 @@ def _fill_caches(setup, chosen, jobs):
 
 def _for_case(setup, name):
     """Another spelling has the slow peers of its first try, which need not be timed again."""
+    if setup.mode == "Serial" and EVERY_CASE[name].on_one_core:
+        return setup._replace(is_large=True, is_timed=True)
     return setup._replace(has_slow_peers=False) if name in SPELLINGS else setup
 
 
@@ -97,6 +102,8 @@ def run(options):
     chosen, started, records = _chosen_sets(options), time.perf_counter(), []
     device = okl.Device(options.mode)
     on_gpu = _is_gpu(device)
+    if device.mode == "Serial":  # The process that measures is yet to start, and to import NumPy.
+        os.environ.update(_ONE_BLAS_THREAD)
     setup = Setup(device.mode, on_gpu, on_gpu, device.mode == "CUDA" and not options.no_slow_peers)
     with closing(Measurer(setup)) as measurer:
         _fill_caches(setup, chosen, options.jobs)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -93,7 +94,7 @@ def is_running(process):
 
 
 def test_ranks_share_one_worker_and_a_settled_start_needs_no_python(program):
-    settings = prepared(program, "'background'")
+    settings = prepared(program)
     expected = arrays(program.alone(CALL, env=settings))
     assert (len(pythons(program)), listing(program)) == (1, (False, [])), "a nest that is not hot gets no search"
 
@@ -122,12 +123,48 @@ def test_autotune_true_fills_the_cache_and_every_contender_gives_the_same_bits(p
     assert re.findall(r"(?m)^ *(\d+) .* smooth ", result.stderr) == ["3"] * (1 + len(contenders))
 
 
-@pytest.mark.parametrize("flags", [[], ["--check", "-k", "autotune: true"]])
-def test_a_cpu_holds_no_contest_by_default_nor_under_check(stand_in, flags):
+@pytest.mark.parametrize(
+    ("mode", "flags", "has_contest"),
+    [
+        ("Serial", [], True),
+        ("OpenMP", [], True),
+        ("Serial", ["-k", "autotune: false"], False),
+        ("Serial", ["--check", "-k", "autotune: true"], False),
+    ],
+)
+def test_a_cpu_holds_contests_by_default_but_not_under_check(stand_in, mode, flags, has_contest):
     prepared(stand_in)
-    stand_in.run("1 0.3 [8] [8] smooth()", "--strict", *flags, env={"OKL_AUTOTUNE": ""})
+    stand_in.run("1 0.3 [8] [8] smooth()", "--strict", *flags, mode=mode, env={"OKL_AUTOTUNE": ""})
     (entry,) = stand_in.entries()
-    assert "okl_driver.contest" not in (entry / "source.cpp").read_text()
+    assert ("okl_driver.contest" in (entry / "source.cpp").read_text()) == has_contest
+
+
+SOURCE_KEEPING_COMPILER = """#!/bin/sh
+for word; do case $word in *-host.cpp) cat "$word" >> contenders;; esac; done
+exec "$@"
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are for x86")
+@pytest.mark.parametrize(("flags", "widest_bytes"), [("", 16), ("-march=haswell", 32), ("-march=skylake-avx512", 64)])
+def test_contenders_have_the_vectors_that_the_programs_flags_allow(stand_in, flags, widest_bytes):
+    """They are built before the launch, which may fail if this processor lacks those vectors."""
+    settings = prepared(stand_in, "true")
+    stand_in.write(SOURCE_KEEPING_COMPILER, "keep")
+    (stand_in.folder / "keep").chmod(0o755)
+    words = [f"compiler_flags=-wrapper ./keep {flags}", "0", "0.3", "[8]", "[8]", "smooth()"]
+    stand_in.start(*stand_in.command(""), *words, env=settings, check=False)
+    sizes = re.findall(r"vector_size\((\d+)\)", (stand_in.folder / "contenders").read_text())
+    assert listing(stand_in)[0] and max(map(int, sizes)) == widest_bytes
+
+
+def test_a_worker_that_gets_no_idle_core_is_replaced_once_its_nest_has_run_for_long(stand_in):
+    settings = prepared(stand_in)
+    stand_in.write(f"{SITE}import time\nos.setpriority = lambda *_: time.sleep(600)", "site/sitecustomize.py")
+    large = "100000 0.3 [800000] [800000] smooth()"
+    stand_in.alone(f"until:{CONTEST}/verdict-* {large}", env=settings, timeout=200)
+    assert (listing(stand_in)[0], len(pythons(stand_in))) == (True, 3)
+    wait_until(lambda: not any(map(is_running, pythons(stand_in))))
 
 
 def test_the_programs_own_property_counts_unless_the_user_overrides_it(stand_in):

@@ -62,8 +62,7 @@ def test_times_reach_the_chart(listed, serial, tmp_path):
     from benchmarks import production_chart
 
     sets = [{}, {"optimize": False}]
-    bench = production.Bench(SimpleNamespace(mode="Serial", props=sets, elements=50, warm_up=2, occa=None))
-    bench.on_gpu = True  # It then times what it has checked.
+    bench = production.Bench(SimpleNamespace(mode="Serial", props=sets, elements=20, warm_up=2, occa=None))
     records = [bench.measure(entry, [1, 1]) for entry in listing.entries(listed, listed.parent)]
     report = {"device": "a CPU", "baseline": bench.baseline_name, "properties": sets, "kernels": records}
     seconds = records[0]["baseline_seconds"], records[0]["results"][1]["seconds"]
@@ -76,6 +75,17 @@ def test_a_contest_is_over_before_its_winner_is_checked(listed, serial):
     result, report = run_suite(listed, "--only", "scale", "--elements", 301, "-k", '{"autotune": true}')
     ((contest,),) = report["kernels"][0]["results"][0]["contests"]
     assert result.returncode == 0 and contest["winner"] is not None
+    assert report["kernels"][0]["results"][0]["ratio"] > 0 and "Production kernels on Serial" in result.stdout
+
+
+def test_openmp_is_timed_beside_its_own_unoptimised_form(listed, monkeypatch):
+    device, raced = toolchains.device("OpenMP"), []
+    monkeypatch.setattr(production, "race", lambda device, launches, warm_up: raced.extend(launches) or [1, 3])
+    options = SimpleNamespace(mode="OpenMP", props=[{"autotune": False}], elements=None, warm_up=0, occa=None)
+    bench = production.Bench(options)
+    record = bench.measure(listing.entries(listed, listed.parent)[0], [1])
+    assert (record["elements"], record["results"][0]["ratio"]) == (3 * device.capabilities.compute_units, 3)
+    assert [launch.func.device.mode for launch in raced] == ["OpenMP"] * 2
 
 
 def test_occas_output_keeps_every_nest_of_one_kernel_and_no_other(monkeypatch, listed):

@@ -4,17 +4,23 @@ import json
 import os
 import sys
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
-from benchmarks.textbook import measuring, report, suite
+from benchmarks.textbook import cases, measuring, report, suite
 from benchmarks.textbook.case import Case, Problem
 from benchmarks.textbook.measuring import BASELINE, DEFAULT, Setup
 from tests.support import toolchains
 
 SETS = {BASELINE: {"optimize": False}, DEFAULT: {}}
 CHECKED = Setup("Serial", is_large=False, is_timed=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_contests_unless_asked_for(monkeypatch):
+    monkeypatch.setenv("OKL_AUTOTUNE", "0")
 
 
 def run_suite(folder, further, *flags):
@@ -78,6 +84,19 @@ def test_a_contest_is_listed_with_its_times():
     assert not report.failures(record) and sum(each["won"] for each in nest["contenders"]) == 1
     assert all(each["seconds"] > 0 for each in nest["contenders"])
     assert sum("as written" in line for line in report.lines(record)) == 1
+
+
+def test_serial_times_a_product_beside_numpy_and_a_stencil_beside_a_copy(serial, monkeypatch):
+    monkeypatch.setattr(measuring, "_COPIED_BYTES_ON_A_CPU", 2**16)
+    smaller, records = {"matmul32": partial(cases.matmul, np.float32, 40), "wave7": partial(cases.wave, 1, size=9)}, []
+    for name, problem in smaller.items():
+        setup, case = suite._for_case(CHECKED, name), cases.CASES[name]._replace(on_one_core=problem)
+        records.append({"name": name, "sets": SETS} | measuring.measure(setup, case, SETS, ()))
+        assert not report.failures(records[-1])
+    table = report.table("some", "a core", records)
+    product, stencil, *_ = (dict(zip(table.columns, row, strict=True)) for row in table.rows)
+    assert (product["which is"], product["limit"], stencil["which is"]) == ("NumPy", None, None)
+    assert product["to the peer"] > 0 and stencil["to the limit"] > 0
 
 
 def test_the_table_takes_the_best_peer_that_is_right():

@@ -80,6 +80,9 @@ def test_the_environment_sets_the_default(serial, path, monkeypatch):
         assert Options.parse({"autotune": False}, "CUDA").autotune is False
     assert serial.buildKernel(path, "once").info[0]["contests"] == []
     monkeypatch.delenv("OKL_AUTOTUNE")
+    assert serial.buildKernel(path, "once").info[0]["contests"] == []
+    assert "contests" not in toolchains.device("OpenCL").buildKernel(path, "once").info[0]
+    monkeypatch.setenv("OKL_AUTOTUNE", "0")
     assert "contests" not in serial.buildKernel(path, "once").info[0]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -33,10 +34,12 @@ import json, os, sys, time
 from pathlib import Path
 import numpy as np
 import okl_py as okl
+from okl_py.runtime.autotune import heat
 
+heat.HOT_SECONDS = heat.URGENT_SECONDS = 1e9
 device = okl.Device("Serial")
-few_contenders = {"pack": 1, "unroll_trips": 1, "pad": 0}
-kernel = device.buildKernel("k.okl", "k", {"autotune": "background", **few_contenders})
+few_contenders = {"block_shape": False, "arch": "sse2"}
+kernel = device.buildKernel("k.okl", "k", few_contenders)
 D, u, out = (device.malloc(np.ones(size, "f")) for size in (100, 10_000, 10_000))
 
 def launch(times=1):
@@ -45,7 +48,12 @@ def launch(times=1):
         kernel(1000, D, u, out)
         assert (out.to_ndarray() == 20).all()
 
+def launch_hot():
+    heat.HOT_SECONDS = 0
+    launch()
+
 def until_held():
+    launch_hot()
     while "_tuned_b " not in Path("log").read_text():
         launch()
         time.sleep(0.01)
@@ -124,6 +132,15 @@ def is_running(process):
         return False
 
 
+def is_killed(process):
+    """Whether it has SIGKILL pending, for which it may have to wait until a core is idle."""
+    try:
+        pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{process}/status").read_text())[1]
+    except OSError:
+        return True
+    return bool(int(pending, 16) >> signal.SIGKILL - 1 & 1)
+
+
 @pytest.fixture
 def project(tmp_path):
     toolchains.program("g++")
@@ -133,7 +150,7 @@ def project(tmp_path):
 
 
 def test_a_build_compiles_no_contender_and_the_next_run_compiles_nothing(project):
-    project.run("kernel(255, D, u, out); device.finish_tuning()")
+    project.run("kernel(101, D, u, out); device.finish_tuning(); launch(3)")
     assert project.compiled() == {"_occa_k_0": 1}
     first = project.run()
     assert first["winner"] is not None and first["contenders"] == len(before := project.compiled()) > 2
@@ -142,11 +159,39 @@ def test_a_build_compiles_no_contender_and_the_next_run_compiles_nothing(project
     assert project.compiled() == before and set(before.values()) == {1}
 
 
+@pytest.mark.parametrize(
+    "reason",
+    ["kernel.finish_tuning()", "device.finish_tuning()", "heat.URGENT_SECONDS = 0"],
+)
+def test_a_worker_that_gets_no_idle_core_is_replaced_once_the_search_is_urgent(project, reason):
+    """A stopped worker stands for one that a busy machine starves."""
+    program = project.start(f"""
+import signal
+from okl_py.runtime import idling
+
+def give_way(process, really=idling.give_way):
+    really(process)
+    os.kill(process, signal.SIGSTOP)
+    starved.append(os.getpriority(os.PRIO_PROCESS, process))
+
+starved, idling.give_way = [], give_way
+launch_hot()
+while not starved:
+    time.sleep(0.01)
+{reason}
+while kernel.info[0]["contests"][0]["winner"] is None:
+    launch()
+    time.sleep(0.01)
+print(json.dumps([starved, len(kernel.info[0]["contenders"])]))
+""")
+    assert project.result(program) == [[19], 4]
+
+
 def test_a_killed_worker_is_done_without_and_the_next_run_goes_on_from_there(project):
     project.hold.touch()
     program = project.start("settle()")
     worker, compiler = project.held()
-    assert worker != program.pid and os.getpriority(os.PRIO_PROCESS, worker) == 19
+    assert worker != program.pid
     os.kill(worker, signal.SIGKILL)
     result = project.result(program)
     assert result["winner"] is not None and result["contenders"] == 2
@@ -161,10 +206,10 @@ def test_a_program_that_ends_in_the_middle_leaves_nothing_running_and_keeps_what
     program = project.start(f"until_held(); {ending}")
     worker, compiler = project.held()
     assert program.communicate(timeout=120) == ("", "")
-    assert not (ending == "sys.exit()" and is_running(worker))
+    assert not (ending == "sys.exit()" and is_running(worker) and not is_killed(worker))
     eventually(lambda: not is_running(worker) and not is_running(compiler))
     assert list((project.folder / "tmp").iterdir()) == []
-    project.run("launch()\nwhile len(kernel.info[0]['contenders']) < 2: time.sleep(0.01)")
+    project.run("launch_hot()\nwhile len(kernel.info[0]['contenders']) < 2: time.sleep(0.01)")
     assert project.compiled()["_occa_k_0_tuned"] == 1
 
 
@@ -209,7 +254,7 @@ def test_another_rank_takes_over_from_one_that_dies(project):
     first = project.start("settle()")
     worker, _ = project.held()
     second = project.start("""
-launch()
+launch_hot()
 while len(kernel.info[0]["contenders"]) < 2:
     time.sleep(0.01)
 Path("joined").touch()
@@ -264,7 +309,7 @@ def test_a_header_that_changes_during_the_search_ends_it(project):
 
 def test_a_worker_builds_as_the_kernel_was_built_wherever_the_program_has_gone_since(project):
     script = """
-kernel = device.buildKernelFromString(Path("k.okl").read_text(), "k", {"autotune": "background", **few_contenders})
+kernel = device.buildKernelFromString(Path("k.okl").read_text(), "k", few_contenders)
 os.chdir("tmp")
 os.environ["OKL_CXX"] = "false"
 settle()
