@@ -1,10 +1,12 @@
 """`okl translate --launcher` and `--depfile`, and the CMake example."""
 
 import os
+import platform
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import okl_py as okl
@@ -147,3 +149,48 @@ def test_a_surplus_argument_does_not_compile():
     text = f"{translation.source}{translation.launcher()}void f(int *out) {{ okl_launch_k(out, out); }}"
     result = toolchains.run(toolchains.program("g++"), "-fsyntax-only", "-xc++", "-", input=text, check=False)
     assert "too many arguments" in result.stderr
+
+
+VECTOR_PROJECT = {
+    "CMakeLists.txt": """cmake_minimum_required(VERSION 3.21)
+project(app CXX)
+include(okl.cmake)
+add_executable(app main.cpp)
+target_compile_options(app PRIVATE -O2 -march=x86-64-v3)
+okl_add_kernels(app Serial rows.okl -k "{simd: true, arch: avx2}")
+""",
+    "rows.okl": """@kernel void rows(const int n, @restrict const double *x, @restrict double *y) {
+  for (int e = 0; e < n; ++e; @outer)
+    for (int i = 0; i < 10; ++i; @inner) {
+      double sum = 0;
+      for (int j = 0; j < 7; ++j) sum += x[10 * j + i] * x[10 * e + j];
+      y[10 * e + i] = sum;
+    }
+}""",
+    "main.cpp": r"""#include <cstdio>
+extern "C" const char *okl_launch_rows(int n, const double *x, double *y);
+int main() {
+  double x[70], y[70];
+  for (int at = 0; at < 70; ++at) x[at] = 1.0 / (at + 1);
+  if (okl_launch_rows(7, x, y)) return 1;
+  for (const double value : y) printf("%.17g\n", value);
+}""",
+}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the target is x86")
+def test_cmake_passes_on_a_request_for_vectors(tmp_path):
+    """The results are those of the Serial mode, to the bit."""
+    if toolchains.device("Serial")._driver.arch == "sse2":
+        pytest.skip("this processor has no AVX2")
+    shutil.copy(toolchains.ROOT / "examples/cmake/okl.cmake", tmp_path)
+    for name, text in VECTOR_PROJECT.items():
+        (tmp_path / name).write_text(text)
+    cmake, build = toolchains.program("cmake"), tmp_path / "build"
+    toolchains.run(cmake, "-S", tmp_path, "-B", build, f"-DOKL_COMMAND={sys.executable};-m;okl_py")
+    toolchains.run(cmake, "--build", build)
+    (translated,) = build.rglob("rows.cpp")
+    assert "vector_size(32)" in translated.read_text()
+    x, y = 1 / np.arange(1, 71), np.zeros(70)
+    toolchains.device("Serial").buildKernel(tmp_path / "rows.okl", "rows", {"optimize": False})(7, x, y)
+    assert list(map(float, toolchains.run(build / "app").stdout.split())) == list(y)
