@@ -157,7 +157,7 @@ project(app CXX)
 include(okl.cmake)
 add_executable(app main.cpp)
 target_compile_options(app PRIVATE -O2 -march=x86-64-v3)
-okl_add_kernels(app Serial rows.okl -k "{simd: true, arch: avx2}")
+okl_add_kernels(app Serial rows.okl -k "{simd: true, arch: 'avx2'}")
 """,
     "rows.okl": """@kernel void rows(const int n, @restrict const double *x, @restrict double *y) {
   for (int e = 0; e < n; ++e; @outer)
@@ -168,7 +168,8 @@ okl_add_kernels(app Serial rows.okl -k "{simd: true, arch: avx2}")
     }
 }""",
     "main.cpp": r"""#include <cstdio>
-extern "C" const char *okl_launch_rows(int n, const double *x, double *y);
+#include "rows.kernels.inc"
+#include "rows.launchers.inc"
 int main() {
   double x[70], y[70];
   for (int at = 0; at < 70; ++at) x[at] = 1.0 / (at + 1);
@@ -189,7 +190,7 @@ def test_cmake_passes_on_a_request_for_vectors(tmp_path):
     cmake, build = toolchains.program("cmake"), tmp_path / "build"
     toolchains.run(cmake, "-S", tmp_path, "-B", build, f"-DOKL_COMMAND={sys.executable};-m;okl_py")
     toolchains.run(cmake, "--build", build)
-    (translated,) = build.rglob("rows.cpp")
+    (translated,) = build.rglob("rows.kernels.inc")
     assert "vector_size(32)" in translated.read_text()
     x, y = 1 / np.arange(1, 71), np.zeros(70)
     toolchains.device("Serial").buildKernel(tmp_path / "rows.okl", "rows", {"optimize": False})(7, x, y)
