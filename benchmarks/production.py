@@ -26,6 +26,7 @@ __all__ = ["arguments", "entries", "race", "run", "verdict"]
 _REFUSALS = okl.TranslationError, okl.BuildError, okl.LaunchError
 _GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
 _CHECKED_ELEMENTS = 37
+_LONG_LAUNCH_SECONDS = 0.2
 
 
 def verdict(ours, baseline, args, written, xp, undefined=()):
@@ -55,22 +56,38 @@ def _with_copies(args, written):
 
 
 def race(device, launches, warm_up):
-    """The seconds of each launch, which take turns.
-
-    On Serial that is the least CPU time of the thread, to which other processes can only add. Elsewhere it is the median.
-    """
-    samples, by_thread = [[] for _ in launches], device.mode == "Serial"
+    """The median seconds of each launch, or on Serial the least. They take turns."""
+    samples = [[] for _ in launches]
     for launch in launches * warm_up:
         launch()
-    for _ in range(15 if by_thread else 5):
+    if device.mode == "Serial":
+        return _least_thread_seconds(launches)
+    for _ in range(5):
         for launch, times in zip(launches, samples, strict=True):
             launch()
-            start = time.thread_time() if by_thread else device.tag_stream()
+            start = device.tag_stream()
             for _ in range(4):
                 launch()
-            seconds = time.thread_time() - start if by_thread else device.time_between(start, device.tag_stream())
-            times.append(seconds / 4)
-    return list(map(min if by_thread else statistics.median, samples))
+            times.append(device.time_between(start, device.tag_stream()) / 4)
+    return [statistics.median(times) for times in samples]
+
+
+def _least_thread_seconds(launches):
+    """By the thread's CPU time, to which other processes can only add. A long launch is timed alone, and less often."""
+
+    def seconds_of(launch, count):
+        start = time.thread_time()
+        for _ in range(count):
+            launch()
+        return (time.thread_time() - start) / count
+
+    samples = [[] for _ in launches]
+    for _ in range(15):
+        for launch, times in zip(launches, samples, strict=True):
+            if len(times) < 3 or min(times) < _LONG_LAUNCH_SECONDS:
+                first = seconds_of(launch, 1)
+                times.append(seconds_of(launch, 4) if first < _LONG_LAUNCH_SECONDS else first)
+    return list(map(min, samples))
 
 
 class Bench:
