@@ -208,7 +208,9 @@ def lj(xp, is_large):
 
 CASES = {
     "matmul32": Case("dense.okl", "matmul", partial(matmul, F32, 4096), {"real": "float"}, partial(matmul, F32, 1024)),
-    "matmul64": Case("dense.okl", "matmul", partial(matmul, np.float64, 4096), {"real": "double"}, partial(matmul, np.float64, 1024)),
+    "matmul64": Case(
+        "dense.okl", "matmul", partial(matmul, np.float64, 4096), {"real": "double"}, partial(matmul, np.float64, 1024)
+    ),
     "wave7": Case("wave.okl", "wave7", partial(wave, 1), on_one_core=partial(wave, 1, size=256)),
     "wave25": Case("wave.okl", "wave25", partial(wave, 4)),
     "transpose": Case("dense.okl", "transpose", transpose),

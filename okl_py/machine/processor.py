@@ -36,7 +36,7 @@ def arch_defining(macros: Container[str]) -> str | None:
 
 
 _X86_PROCESSORS = {
-    "sse2": r"x86-64(-v2)?|nocona|core2|corei7(-avx)?|nehalem|westmere|\w+bridge|(silver|gold|tre)mont.*|k8.*|bdver[1-3]",
+    "sse2": r"x86-64(-v2)?|nocona|core2|corei7.*|nehalem|westmere|\w+bridge|(silver|gold|tre)mont.*|k8.*|bdver[1-3]",
     "avx2": r"x86-64-v3|core-avx2|haswell|broadwell|skylake|(alder|raptor|meteor|arrow|lunar)lake.*|znver[1-3]|bdver4",
     "avx512": r"x86-64-v4|skylake-avx512|(cascade|cooper|cannon|ice|tiger|rocket)lake.*|\w+rapids.*|znver[4-9]",
 }

@@ -17,7 +17,8 @@ MODES = ["OpenMP", "OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)]
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_an_example_runs(script, mode):
     toolchains.device(mode)
-    output = toolchains.run(sys.executable, EXAMPLES / script, env={"OKL_MODE": mode}).stdout
+    settings = {"OKL_MODE": mode, "OKL_AUTOTUNE": "auto" if mode == "CUDA" else "0"}  # A search takes seconds.
+    output = toolchains.run(sys.executable, EXAMPLES / script, env=settings).stdout
     assert f"on {mode}" in output and "matches NumPy" in output
 
 

@@ -125,7 +125,7 @@ def wait_for_all(driver: object) -> None:
 
 
 def _start_afresh() -> None:
-    """A forked child has none of its parent's threads, so the searches that were submitted give it no more contenders."""
+    """A forked child has none of its parent's threads, so searches that were submitted give it no contenders."""
     global _queue
     inherited, _queue = _queue, _Queue()
     _queue.deferred = inherited.deferred

@@ -99,7 +99,7 @@ class _Results(io.FileIO):
         self._must_yield, self._arrivals = must_yield, select.poll()
         self._arrivals.register(descriptor, select.POLLIN)
 
-    def readinto(self, buffer: Any) -> int | None:  # type: ignore[override]
+    def readinto(self, buffer: Any) -> int | None:
         while self._must_yield and not self._arrivals.poll(_MILLISECONDS_BETWEEN_LOOKS):
             if self._must_yield():
                 raise Overtaken
