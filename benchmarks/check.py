@@ -59,7 +59,7 @@ def measure(modes, side, rounds):
     for example, name, arguments, expected in problems(side):
         launches = {}
         for mode, device in devices.items():
-            kernel = device.buildKernel(HERE.parent / "examples" / f"{example}.okl", name)
+            kernel = device.buildKernel(HERE.parent / "examples" / f"{example}.okl", name, {"autotune": False})
             values = [device.malloc(each) if isinstance(each, np.ndarray) else each for each in arguments]
             launches[mode] = partial(launch, kernel, values)
             launches[mode]()

@@ -61,6 +61,7 @@ def race(contenders, rounds=7, batch=5):
 
 
 def race_on_host(contenders, rounds=7, clock=time.perf_counter, pick=statistics.median):
+    _settle(contenders)
     times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():

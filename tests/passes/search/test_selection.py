@@ -88,10 +88,16 @@ def test_a_report_corrects_the_guess_for_the_recipes_like_it():
     assert selection.usage(unreported).registers > 120
 
 
-@pytest.mark.parametrize("mode", ["OpenMP", "OpenCL"])
-def test_there_are_contenders_with_no_compiler_to_ask(mode):
-    found = contenders(None, mode, {"autotune": True})
+def test_there_are_contenders_with_no_compiler_to_ask():
+    found = contenders(None, "OpenCL", {"autotune": True})
     assert 6 <= len(found) <= 12 and len(set(map(repr, found))) == len(found)
+
+
+@pytest.mark.parametrize(("arch", "widths"), [("sse2", {128}), ("avx2", {256}), ("avx512", {256, 512})])
+def test_a_cpus_contenders_are_few_and_all_in_vectors(arch, widths):
+    found = contenders(None, "OpenMP", {"autotune": True, "arch": arch})
+    assert 2 <= len(found) <= 6 and len(set(map(repr, found))) == len(found)
+    assert {each["simd"] for each in found} == widths
 
 
 def test_a_bound_of_the_users_own_holds_for_every_contender():
