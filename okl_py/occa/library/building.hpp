@@ -28,7 +28,7 @@ Autotune autotune_for(const string &mode, const occa::Json &properties) {
   if (setting.empty() || setting == "null") setting = variable("OKL_AUTOTUNE");
   else if (!std::set<string>{"true", "false", "1", "0", "auto", "background"}.count(setting))
     throw std::runtime_error("the property 'autotune' must be true, false, 'auto' or 'background', not " + setting);
-  if (setting.empty() || setting == "auto") setting = mode == "CUDA" ? "background" : "false";
+  if (setting.empty() || setting == "auto") setting = mode == "HIP" ? "false" : "background";
   if (setting == "background") return Autotune::IN_BACKGROUND;
   return setting == "false" || setting == "0" ? Autotune::NEVER : Autotune::IN_BUILD;
 }
@@ -95,12 +95,13 @@ occa::Kernel build_in(const Entry &entry, const occa::Device *device, const stri
 
 // For `autotune: true`. An entry lists pairs of a kernel's name and the symbol of one of its nests with a contest.
 void build_contenders(const Entry &entry, const string &kernel) {
+  contests_begin_at_once = true;
   const Fields contests = unpacked(entry[Entry::CONTESTS]);
   for (size_t at = 0; at + 1 < contests.size(); at += 2) {
     if (contests[at] != kernel) continue;
     if (Roster roster(entry.folder, contests[at + 1]); !roster.is_closed) {
       const Claim claim(entry.folder);
-      roster.search(python(), Surroundings(), false);
+      roster.search(python(), Surroundings(), IN_BUILD, [] {});
     }
   }
 }

@@ -8,6 +8,11 @@ namespace {
 constexpr double HOT_DEVICE_SECONDS = 0.02;
 // A program that times versions of a kernel has left each of them by then.
 constexpr std::chrono::seconds HOT_FOR{1};
+// A program may leave no core idle. Once a nest on the CPU has taken about as long as a search does, that takes a share.
+constexpr std::chrono::duration<double> URGENT_AFTER{10};
+
+// Whether `autotune: true` has asked for contests from the first launch on, as a short run needs.
+std::atomic<bool> contests_begin_at_once{false};
 
 // Says when a nest is worth a search. It counts the tiles of all launches, and knows the time of only a few.
 class Heat {
@@ -22,13 +27,15 @@ public:
   bool wants_sample() { return launches >= next_sample && (next_sample *= 4); }
   void take_sample(const double seconds) { seconds_per_tile = seconds; }
 
-  void report_to(Roster &roster) {
+  void report_to(Roster &roster, const Place &place) {
     if (!seconds_per_tile) return;
     const double seconds = std::exchange(uncounted_tiles, 0) * seconds_per_tile;
     if ((total_seconds += seconds) < HOT_DEVICE_SECONDS) return;
     const auto now = std::chrono::steady_clock::now();
     if (!hot_since) hot_since = now;
     if (now - *hot_since < HOT_FOR) return;
+    if (!place.stream && total_seconds >= URGENT_AFTER.count() && now - *hot_since >= URGENT_AFTER)
+      roster.is_urgent = true;
     roster.recent_nanoseconds += std::max(1.0, 1e9 * seconds);
     if (!roster.is_queued) searches().enqueue(roster);
   }
@@ -81,6 +88,9 @@ struct Turn {
 };
 
 // Holds the contest of one size class on one device, unless an earlier process has stored its verdict.
+//
+// Loading and trying the contenders takes milliseconds. A program that is timing its own versions of a kernel would
+// charge them to this version, and might keep a slower one. So the turns begin only if the launches go on for a while.
 class Choice {
 public:
   Choice(Roster &roster, StandIns &stand_ins, const int size_class)
@@ -89,13 +99,14 @@ public:
   Turn turn_for(const okl_occa_function *as_written, const long tiles) {
     if (is_final) return leading;
     const bool takes_stock = heat.count(tiles);
-    if (!takes_stock && !lacks_samples && !has_news()) return leading;
+    if (takes_stock && !may_begin) may_begin = std::chrono::steady_clock::now() - first_launch >= HOT_FOR;
+    if (!takes_stock && !has_turns() && !has_news()) return leading;
     const Place place(as_written);
     if (place.is_capturing()) return leading;
     update(place);
     if (is_final) return leading;
-    if (!roster.is_closed) heat.report_to(roster);
-    while (const std::optional<int> due = lacks_samples ? contest.next_turn() : std::nullopt) {
+    if (!roster.is_closed) heat.report_to(roster, place);
+    while (const std::optional<int> due = has_turns() ? contest.next_turn() : std::nullopt) {
       const StandIn *const stand_in = stand_in_for(*due, place);
       if (*due == AS_WRITTEN || stand_in)
         return {*due, stand_in, 0, contest.begin_turn(*due) ? &samples.emplace_back(place, tiles, due) : nullptr};
@@ -124,7 +135,10 @@ private:
   Turn leading;
   int joined = 0;
   bool has_looked = false, lacks_samples = false, is_final = false;
+  const std::chrono::steady_clock::time_point first_launch = std::chrono::steady_clock::now();
+  bool may_begin = contests_begin_at_once;
 
+  bool has_turns() const { return may_begin && lacks_samples; }
   bool has_news() const { return !has_looked || joined != roster.ready || contest.is_closed != roster.is_closed; }
 
   const StandIn *stand_in_for(const int contender, const Place &place) {
