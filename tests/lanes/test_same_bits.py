@@ -61,7 +61,7 @@ def test_positions_that_talk_without_a_barrier_get_no_new_tiles(tmp_path):
           {row} {{ @reduce sum += b[40 * g + 8 * y + x]; }}
           {row} u[40 * g + 8 * y + x] = sum; }}""",
         "reverses": f"{tile} {{ {row} u[8 * g + x] = b[8 * g + x]; {row} v[8 * g + x] = u[8 * g + 7 - x]; }}",
-        "overwrites": f"{tile} {{ const real old = v[g]; {row} {{ u[8 * g + x] = old; if (x == 2) v[g] = 2 * old; }} }}",
+        "overwrites": f"{tile} {{ const real old = v[g]; {row} {{ u[8 * g + x] = old; if (x == 2) v[g] = -old; }} }}",
     }
     kernels = [Kernel(name, body, [Sizes(3, 8, 1, 120)]) for name, body in bodies.items()]
     assert Program(kernels, "double", {"simd": 256, "block_shape": 24}).faults(GCC, tmp_path) == []

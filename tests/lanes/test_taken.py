@@ -101,3 +101,8 @@ def test_only_a_common_index_has_one_copy_and_its_guard_leaves_the_row():
     text = last_variant(corner("one_copy_of_an_index"), simd=False)
     assert all(f"int {array};" in text for array in ("common[1]", "own[9]", "twice[9]"))
     assert "if (common[0]) {" in text and "lane_x < 7" in text
+
+
+def test_definitions_between_the_loops_do_not_stop_new_tiles():
+    kernel = plane(_PRODUCT, tile="const int unused = gx + gy;", is_restricted=False)
+    assert "panel[m][0][" in last_variant(kernel, block_shape=[64, 64])

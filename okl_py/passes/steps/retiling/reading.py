@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from okl_py.analysis.hazards import NOTHING, AccessSet, Hazards, joined
 from okl_py.analysis.iteration_space import Axis, IterationSpace, iteration_space
 from okl_py.analysis.linear import Algebra
 from okl_py.analysis.scratch import stale_reads
 from okl_py.analysis.triangles import as_triangle
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
-from okl_py.passes.order.barriers import has_hazards
 from okl_py.passes.positions import at_positions
 from okl_py.plan import LaunchPlan, Schedule
 from okl_py.tree import build, intrinsics, loops, places, walk
@@ -53,7 +53,7 @@ def _require_independent_positions(site: Site) -> None:
     if positions_talk(site):
         raise Declined("its positions talk to each other")
     # A CPU needs no barriers, and joins the terms of a `@reduce` in plain variables.
-    if not site.target.threads and (stale_reads(facts) or has_hazards(site)):
+    if not site.target.threads and (stale_reads(facts) or _has_hazards(site)):
         raise Declined("its positions talk to each other")
     if plan.schedule != Schedule() or plan.simd_length:
         raise Declined("it has a schedule of its own")
@@ -66,6 +66,26 @@ def _require_independent_positions(site: Site) -> None:
     for node in walk.walk_with_helpers(*site.variant.body):
         if isinstance(node, n.Expr) and "volatile" in build.qualifiers_of(node) and places.of(node).pointer:
             raise Declined(f"its positions may talk to each other through the volatile access at {node.span.position}")
+
+
+def _has_hazards(site: Site) -> bool:
+    """Whether a GPU might need a barrier between two parts of a tile."""
+
+    def within(body: n.Body, pending: AccessSet) -> bool:
+        for statement in body:
+            touched, inside = hazards.whole(statement), walk.substatements(statement)
+            if hazards.between(pending, touched):
+                return True
+            header = touched if isinstance(statement, n.Loop) else hazards.own(statement)
+            if any(map(walk.holds_parallel_loop, inside)) and within(inside, header):
+                return True
+            pending = joined(pending, touched)
+        return False
+
+    if not loops.has_phases(site.loop):
+        return False
+    hazards = Hazards.in_memory(site.facts, site.plan.extents)
+    return within(site.loop.body, NOTHING)
 
 
 def _without_min(site: Site, nest: n.Body) -> tuple[LaunchPlan, n.Body]:
