@@ -2,6 +2,7 @@
 
 import pytest
 
+import okl_py as okl
 from tests.lanes.corners import CORNERS, SUM, rows
 from tests.lanes.programs import Kernel, translated
 
@@ -106,3 +107,12 @@ def test_only_a_common_index_has_one_copy_and_its_guard_leaves_the_row():
 def test_definitions_between_the_loops_do_not_stop_new_tiles():
     kernel = plane(_PRODUCT, tile="const int unused = gx + gy;", is_restricted=False)
     assert "panel[m][0][" in last_variant(kernel, block_shape=[64, 64])
+
+
+def test_a_tile_that_is_one_stretch_of_memory_keeps_its_order():
+    text = """@kernel void k(const int n, const double *u, double *v) {
+      for (int z = 0; z < n; ++z; @outer) for (int g = 0; g < n; ++g; @outer)
+        for (int y = 0; y < 8; ++y; @inner) for (int x = 0; x < 11; ++x; @inner) v[AT] = 2 * u[AT];
+    }"""
+    for at, is_taken in (("11 * (8 * (n * z + g) + y) + x", False), ("11 * (n * (8 * z + y) + g) + x", True)):
+        assert ("first_tile" in okl.translate(text.replace("AT", at), "Serial").source) == is_taken

@@ -27,7 +27,7 @@ from okl_py.passes.steps.step import Step
 from okl_py.plan import Remark, Schedule, Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import LONG
+from okl_py.tree.types import INT, LONG
 
 _ROW_POSITIONS = 4096
 """Rows are cut at this length, so that a wide and shallow grid still has work for many threads."""
@@ -62,16 +62,22 @@ class WholeRows(Step[int]):
         if site.facts.opaque_code or any(isinstance(node, n.Barrier) for node in site.facts.notable):
             raise Declined("its positions may talk to each other")
         if not self._goes_along_rows():
-            raise Declined("some access runs across the rows")
+            raise Declined("some access does not run on along a row, from one tile into the next")
 
     def _goes_along_rows(self) -> bool:
-        """Whether each access moves by a constant, or not at all, from one position of a row to the next."""
+        """Whether each access moves by a constant along a row, if that can be told, and on into the next tile."""
         facts, algebra = self.site.facts, self.site.facts.algebra()
-        along = [loop.iterator for loop in walk.parallel_loops([self.site.loop], n.Level.INNER) if loop.axis == 0]
+        numbers = {level: n.Symbol(level.value, INT) for level in n.Level}
+        for loop in (each for each in walk.parallel_loops([self.site.loop]) if each.axis == 0):
+            algebra.define_iterator(loop, algebra.term(numbers[loop.level]))
         indices = (each.at.index for each in facts.accesses if each.cell.is_memory and isinstance(each.at, n.Index))
-        forms = [algebra.multiplied_out(algebra.of(index)) for index in indices]
-        strides = (algebra.derivative(form, iterator) for form in forms for iterator in along)
-        return all(stride is None or stride.value is not None for stride in strides)
+        for form in (algebra.multiplied_out(algebra.of(index)) for index in indices):
+            by_position, by_tile = (algebra.derivative(form, numbers[each]) for each in (n.Level.INNER, n.Level.OUTER))
+            if not (by_position and by_tile):
+                continue
+            if by_position.value is None or by_tile.value != by_position.value * self.constant_block()[0]:
+                return False
+        return True
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
         site, across = self.site, walk.parallel_loops([self.site.loop], n.Level.OUTER)[-1]
