@@ -34,22 +34,29 @@ class Direction(NamedTuple):
     counter: n.Symbol
     copies: int
     gap: int
+    number: n.Symbol
+    """The counter of the copies, from zero."""
+
+    @classmethod
+    def along(cls, counter: n.Symbol, copies: int, gap: int = 1) -> Direction:
+        return cls(counter, copies, gap, n.Symbol(counter.name.replace("lane", "copy"), INT))
+
+    @property
+    def current(self) -> n.Expr:
+        """The value of the axis's counter in the current copy."""
+        past_first = build.multiply(build.literal(self.gap), build.variable(self.number))
+        return build.add(build.variable(self.counter), past_first)
 
 
 class Blocking:
     def __init__(self, body: n.Body, directions: Sequence[Direction], counters_of_sums: Container[n.Symbol]) -> None:
         self._source, self._counters_of_sums = body, counters_of_sums
         self._directions = [each for each in directions if each.copies > 1]
-        self._numbers = [n.Symbol(each.counter.name.replace("lane", "copy"), INT) for each in self._directions]
-        self._differing = {*walk.declared_in(body), *(each.counter for each in self._directions)}
+        self._numbers = [each.number for each in self._directions]
+        self._differing = {*walk.declared_in(body), *self._numbers, *(each.counter for each in self._directions)}
         """The variables whose values may differ between the copies."""
         self._changing = effects.written(*body) | effects.pointed_into(*body)
-        self._uses = {
-            each.counter: build.add(
-                build.variable(each.counter), build.multiply(build.literal(each.gap), build.variable(number))
-            )
-            for each, number in zip(self._directions, self._numbers, strict=True)
-        }
+        self._uses = {each.counter: each.current for each in self._directions}
 
     def body(self) -> n.Body:
         return self._in_step(self._source, ()) if self._directions else self._source
@@ -141,9 +148,9 @@ class Blocking:
         redeclared = walk.declared_in(body)
         uses = {symbol: use for symbol, use in self._uses.items() if symbol not in redeclared}
         body = walk.rewrite_body(body, walk.substituting(uses))
-        for direction, number in reversed(list(zip(self._directions, self._numbers, strict=True)) if body else []):
+        for direction in reversed(self._directions if body else []):
             pragma = f"unroll {direction.copies if is_unrolled else 1}"
-            body = (build.counted(number, build.literal(direction.copies), body, body[0].span, pragma),)
+            body = (build.counted(direction.number, build.literal(direction.copies), body, body[0].span, pragma),)
         return body
 
 

@@ -159,34 +159,32 @@ class _Part:
 
     def _blocked(self, span: _Span, axis: Axis | None, copies: Copies) -> n.Stmt:
         """The rows are innermost, so that what they share stays in the cache."""
-        widened, along = self._widened(span.lanes, span.used), Direction(self._counter, copies.vectors, span.used)
-        before: n.Body = ()
-        if (
-            math.prod(each.count.value or ranges.of(each.count)[1] for each in self._rows.around)
-            >= _FEWEST_USES_OF_A_PANEL * copies.rows
-        ):
-            definition, first = build.define("first_x", build.variable(self._counter))
-            slot = build.binary("/", build.binary("-", build.variable(self._counter), first), build.literal(span.used))
-            panels = Panels(
-                widened, {each.counter for each in self._rows.around}, self._unwritten, slot, copies.vectors
-            )
-            widened = panels.body(widened, self._sums.counters)
-            before = (definition, *panels.declarations) if panels.declarations else ()
+        along = Direction.along(self._counter, copies.vectors, span.used)
+        before, widened = self._with_panels(self._widened(span.lanes, span.used), along, copies.rows)
 
         def block(*directions: Direction) -> n.Body:
             return Blocking(widened, (*directions, along), self._sums.counters).body()
 
         if axis and copies.rows > 1:
             whole = _rounded_down(axis.count, copies.rows)
-            body: n.Body = (
-                _loop(axis.counter, build.ZERO, whole, copies.rows, block(Direction(axis.counter, copies.rows, 1))),
-            )
+            in_step = block(Direction.along(axis.counter, copies.rows))
+            body: n.Body = (_loop(axis.counter, build.ZERO, whole, copies.rows, in_step),)
             if axis.count.value is None:
                 body += (_loop(axis.counter, whole, axis.count, 1, block()),)
             body = _over([each for each in self._rows.around if each is not axis], body)
         else:
             body = _over(self._rows.around, block())
         return _loop(self._counter, span.first, span.end, span.used * copies.vectors, (*before, *body))
+
+    def _with_panels(self, widened: n.Body, along: Direction, rows_in_step: int) -> tuple[n.Body, n.Body]:
+        """The declarations of panels and the body that uses them, if there are rows enough to repay the copying."""
+        most_rows = math.prod(ranges.of(each.count)[1] for each in self._rows.around)
+        if most_rows < _FEWEST_USES_OF_A_PANEL * rows_in_step:
+            return (), widened
+        slot = build.variable(along.number) if along.copies > 1 else build.ZERO
+        panels = Panels(widened, {each.counter for each in self._rows.around}, self._unwritten, slot, along.copies)
+        body = panels.body(widened, self._sums.counters)
+        return tuple(panels.declarations), body
 
 
 def _unwritten(facts: Facts, loop: n.Stmt) -> set[n.Symbol]:

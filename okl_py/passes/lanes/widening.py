@@ -4,12 +4,6 @@
     const double a = u[id], b = u[map[id]];      const double4 a = load(&u[id]), b = each(u[map[id + lane]]);
     if (a < 0) flags[id] = 1;                    for (lane = 0; lane < 4; ++lane) if (a[lane] < 0) flags[id + lane] = 1;
 
-| A variable that | Becomes |
-| --- | --- |
-| has a known stride | itself, with the first lane's value |
-| is a real, or an array of them | a vector, or an array of vectors |
-| is anything else, or is assigned to lane by lane | an array with an element for each lane |
-
 It is legal because the iterations are independent, and each lane makes the operations of its own in their order.
 Whatever has no form for vectors is run lane by lane, so a lane touches no memory that its iteration would not.
 If there are fewer iterations than lanes, the spare lanes repeat the last one and store nothing. So they meet no value
@@ -18,27 +12,22 @@ that the source does not, and cannot trap.
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 from okl_py.passes.lanes import effects
+from okl_py.passes.lanes.storage import LaneStorage
 from okl_py.passes.lanes.strides import Strides
 from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.arithmetic import COMPARISONS
 from okl_py.tree.types import (
     BOOL,
-    CONST,
     INT,
     LONG,
     VOID,
-    Array,
     Record,
     Scalar,
     Type,
     common,
-    innermost,
     lanes_of,
-    with_element,
 )
 
 _ARITHMETIC = "+", "-", "*", "/"
@@ -51,81 +40,10 @@ class Widening:
     def __init__(self, body: n.Body, strides: Strides, lanes: int, used: int) -> None:
         """The vectors have so many `lanes`, of which the first `used` have iterations of their own."""
         self._source, self._strides, self._lanes, self._used = body, strides, lanes, used
-        self._pointed_into = effects.pointed_into(*body)
-        in_memory = self._pointed_into | self._stored_lane_by_lane(body)
-        differing = [symbol for symbol in strides.own if strides.of_variable(symbol) is None]
-        self._vectors = {s for s in differing if innermost(s.type).is_float and s not in in_memory}
-        self._storage = {symbol: self._with_lanes(symbol) for symbol in differing}
+        self._storage = LaneStorage(body, strides, lanes, used)
 
     def body(self) -> n.Body:
         return self._body(self._source)
-
-    # Variables
-
-    def _stored_lane_by_lane(self, body: n.Body) -> set[n.Symbol]:
-        strides, found = self._strides, set[n.Symbol]()
-        for statement in walk.statements(body):
-            store = effects.as_store(statement)
-            is_scattered = store and not self._has_common_subscripts(store.target)
-            if statement in strides.apart or statement in strides.forks or is_scattered:
-                found |= strides.changed_by(statement)
-        return found
-
-    def _has_common_subscripts(self, place: n.Expr) -> bool:
-        return all(self._strides.of(subscript) == 0 for subscript in places.of(place).subscripts)
-
-    def _has_lanes_last(self, symbol: n.Symbol) -> bool:
-        """Whether the lanes of each element are neighbours. They cannot be if a pointer may run through the array."""
-        return isinstance(innermost(symbol.type), Scalar) and symbol not in self._pointed_into
-
-    def _with_lanes(self, symbol: n.Symbol) -> n.Symbol:
-        element = innermost(symbol.type)
-        if symbol in self._vectors:
-            assert isinstance(element, Scalar)
-            return n.Symbol(symbol.name, with_element(symbol.type, lanes_of(element, self._lanes)), symbol.qualifiers)
-        row = Array(element if self._has_lanes_last(symbol) else symbol.type, self._used)
-        type = with_element(symbol.type, row) if self._has_lanes_last(symbol) else row
-        return n.Symbol(symbol.name, type, symbol.qualifiers - CONST, alignment=symbol.alignment)
-
-    def _in_lane(self, node: n.Node, lane: n.Expr, plain: Container[n.Symbol] = ()) -> n.Node | None:
-        """A replacement that gives what one lane has for each variable, other than the `plain` ones."""
-        whole = places.of(node) if isinstance(node, n.Variable | n.Index) else None
-        if not (whole and (symbol := whole.variable)) or symbol in plain:
-            return None
-        if stride := self._strides.of_variable(symbol):
-            return build.add(build.variable(symbol), build.multiply(build.literal(stride), lane))
-        if symbol not in self._storage:
-            return None
-        place = build.variable(self._storage[symbol])
-        if not self._has_lanes_last(symbol):
-            return build.index(place, lane) if isinstance(node, n.Variable) else None
-        for subscript in whole.subscripts:
-            place = build.index(place, walk.rewrite(subscript, lambda each: self._in_lane(each, lane, plain)))
-        if symbol in self._vectors:
-            return build.builtin("lane", innermost(symbol.type), place, lane)
-        return build.index(place, lane)
-
-    def _at(self, expr: n.Expr, lane: n.Expr) -> n.Expr:
-        return walk.rewrite(expr, lambda node: self._in_lane(node, lane))
-
-    def _whole_vector(self, place: n.Expr) -> n.Expr | None:
-        """The vector that a place has become, if it has."""
-        whole = places.of(place)
-        if not whole.variable or whole.variable not in self._vectors or not self._has_common_subscripts(place):
-            return None
-        vector = build.variable(self._storage[whole.variable])
-        for subscript in whole.subscripts:
-            vector = build.index(vector, subscript)
-        return vector
-
-    def _first_of_neighbours(self, place: n.Expr) -> n.Expr | None:
-        """The address of the first lane's place, if those of the other lanes follow it."""
-        symbol = places.of(place).variable
-        if symbol and symbol in self._storage:
-            is_row = symbol not in self._vectors and self._has_lanes_last(symbol) and self._has_common_subscripts(place)
-        else:
-            is_row = build.is_lvalue(place) and self._strides.of_address(place) == place.type.size
-        return build.address_of(self._at(place, build.ZERO)) if is_row else None
 
     # Expressions
 
@@ -140,15 +58,17 @@ class Widening:
             return build.converted(expr, real)
         if expr.type.is_float and (vector := self._computed(expr)):
             return vector if expr.type is real else self._builtin("lanes_converted", real, vector)
-        return self._builtin("lanes_each", real, self._count, build.converted(self._at(expr, _THIS_LANE), real))
+        return self._builtin("lanes_each", real, self._count, build.converted(self._storage.at(expr, _THIS_LANE), real))
 
     def _computed(self, expr: n.Expr) -> n.Expr | None:
         """A real that differs between the lanes, by operations on whole vectors if there are such."""
         real = expr.type
         match expr:
             case n.Variable() | n.Index() | n.Dereference() | n.Member():
-                first = self._first_of_neighbours(expr)
-                return self._builtin("lanes_load", real, first, self._count) if first else self._whole_vector(expr)
+                first = self._storage.first_of_neighbours(expr)
+                return (
+                    self._builtin("lanes_load", real, first, self._count) if first else self._storage.whole_vector(expr)
+                )
             case n.Cast():
                 return self._vector(expr.operand, real)
             case n.Unary(op="+" | "-"):
@@ -193,8 +113,8 @@ class Widening:
         done: list[n.Stmt] = []
         waiting: list[n.Stmt] = []
         for statement in body:
-            if isinstance(statement, n.Declare) and (stored := self._storage.get(statement.symbol)):
-                if statement.init and statement.symbol in self._vectors:
+            if isinstance(statement, n.Declare) and (stored := self._storage.symbols.get(statement.symbol)):
+                if statement.init and statement.symbol in self._storage.vectors:
                     new: n.Body | None = (
                         n.Declare(statement.span, stored, self._vector(statement.init, statement.symbol.type)),
                     )
@@ -215,7 +135,7 @@ class Widening:
 
     def _lane_by_lane(self, *body: n.Stmt) -> n.Body:
         lane, plain = n.Symbol("lane", INT), walk.declared_in(body)
-        body = walk.rewrite_body(body, lambda node: self._in_lane(node, build.variable(lane), plain))
+        body = walk.rewrite_body(body, lambda node: self._storage.in_lane(node, build.variable(lane), plain))
         return (build.counted(lane, self._count, body, body[0].span),) if body else ()
 
     def _statement(self, statement: n.Stmt) -> n.Body | None:
@@ -234,18 +154,18 @@ class Widening:
 
     def _store(self, statement: n.Stmt, store: n.Assign) -> n.Body | None:
         target, symbol, strides = store.target, places.of(store.target).variable, self._strides
-        if symbol in strides.own and symbol not in self._storage:
+        if symbol in strides.own and symbol not in self._storage.symbols:
             return (statement,)
         if not store.op and strides.of_address(target) == strides.of(store.source) == 0:
             return (statement,)
         if not target.type.is_float:
             return self._interleaved(store)
         value = build.binary(store.op, walk.copy(target), store.source) if store.op else store.source
-        if vector := self._whole_vector(target):
+        if vector := self._storage.whole_vector(target):
             if store.op and value.type is target.type:
                 return (build.assign(vector, self._operand(store.source, target.type), store.op),)
             return (build.assign(vector, self._vector(value, target.type)),)
-        if first := self._first_of_neighbours(target):
+        if first := self._storage.first_of_neighbours(target):
             stored = build.builtin("lanes_store", VOID, first, self._vector(value, target.type), self._count)
             return (n.Evaluate(statement.span, stored),)
         return self._scattered(store)
@@ -261,7 +181,7 @@ class Widening:
         )
         if not (is_plain and count in (2, 4) and self._strides.of_address(store.target) == record.size):
             return None
-        first = build.address_of(build.member(self._at(store.target, build.ZERO), record.fields[0]))
+        first = build.address_of(build.member(self._storage.at(store.target, build.ZERO), record.fields[0]))
         vectors = (self._vector(item, real) for item in source.items)
         return (n.Evaluate(store.span, build.builtin("lanes_interleave", VOID, first, *vectors)),)
 
@@ -274,7 +194,9 @@ class Widening:
             return None
         declaration, values = build.define("values", vector)
         lane = build.variable(counter := n.Symbol("lane", INT))
-        one = build.assign(self._at(store.target, lane), build.builtin("lane", source.type, values, lane), store.op)
+        one = build.assign(
+            self._storage.at(store.target, lane), build.builtin("lane", source.type, values, lane), store.op
+        )
         return (n.Block(store.span, (declaration, build.counted(counter, self._count, (one,), store.span))),)
 
     def _fork(self, branch: n.If) -> n.Body | None:
@@ -300,10 +222,10 @@ class Widening:
         if left is None or right is None:
             return None
         is_hardest_last = (left > right) == (test.op[0] == "<")
-        return self._at(test, build.literal(self._used - 1 if is_hardest_last else 0))
+        return self._storage.at(test, build.literal(self._used - 1 if is_hardest_last else 0))
 
     def _in_all_lanes(self, test: n.Expr) -> n.Expr:
-        return build.builtin("lanes_all", BOOL, self._count, self._at(test, _THIS_LANE))
+        return build.builtin("lanes_all", BOOL, self._count, self._storage.at(test, _THIS_LANE))
 
 
 def _is_at_hand(value: n.Expr, real: Type) -> bool:
