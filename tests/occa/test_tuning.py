@@ -33,7 +33,7 @@ typedef struct { double scale; } Factor;
     }
   }
 }"""
-FEW = "pack: 1, prefetch: false, pad: 0, post_updates: false, tensor_cores: false, min_blocks: 0"
+FEW = "coarsen: 1, prefetch: false, pad: 0, post_updates: false, tensor_cores: false, min_blocks: 0"
 """With these steps off, a search is short."""
 CALL = "1000 0.3 [8000] [8000] smooth()"
 CONTEST = "occa/cache/*/okl-contest*"
@@ -302,7 +302,7 @@ def test_the_fastest_wins_and_the_next_run_starts_with_it(on_cuda):
 
     assert run({}, STAND_IN_PARAMETERS="i", OKL_RUN_PROFILE="1") == [fastest] * 200
     assert "stream current: 100000" in run.result.stdout
-    assert re.search(r"(?m)^ *200 .*smooth.*(coarsen.*2\.00|2\.00.*coarsen)", run.result.stderr)
+    assert re.search(r"(?m)^ *200 .*smooth.*(pack.*2\.00|2\.00.*pack)", run.result.stderr)
     run({}, STAND_IN_COUNTS="1")
     assert "made 0 recorded 0 awaited 0" in run.result.stdout
 
