@@ -139,7 +139,7 @@ class ControlContexts:
                 declarations.append(point)
             elif isinstance(statement, n.Case):  # A position that enters here has met no guard under earlier labels.
                 context = at_entry.past(Guard(point))
-            elif statement.__class__ in _MAY_JUMP and _jumps_out(statement):
+            elif statement.__class__ in _MAY_JUMP and walk.has_jump_out([statement]):
                 context = context.past(_guard_after_jump(point))
         for point in declarations:
             point.end = len(self.points)
@@ -169,7 +169,7 @@ class ControlContexts:
 
 
 def constant_loop(loop: n.Stmt) -> ConstantLoop | None:
-    if not isinstance(loop, n.Loop) or _jumps_out(*loop.body):
+    if not isinstance(loop, n.Loop) or walk.has_jump_out(loop.body):
         return None
     header = Definitions((loop,)).counted.get(loop)
     return ConstantLoop(header.counter, header.values) if header and header.values is not None else None
@@ -183,10 +183,6 @@ def in_parts(statement: n.Stmt) -> n.Body:
         case n.Evaluate(expr=n.Binary(op=",", left=left, right=right)):
             return *in_parts(n.Evaluate(left.span, left)), *in_parts(n.Evaluate(right.span, right))
     return (statement,)
-
-
-def _jumps_out(*body: n.Stmt) -> bool:
-    return bool(walk.jumps_out(body, n.Break) or walk.jumps_out(body, n.Continue))
 
 
 def _guard_after_jump(point: Point) -> Guard:

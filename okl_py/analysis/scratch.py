@@ -289,4 +289,4 @@ class _StaleByteFlow:
 def _jumps(statement: n.Stmt) -> bool:
     """Whether a statement may end otherwise than at its end."""
     returns = any(isinstance(inner, n.Return) for inner in walk.statements([statement]))
-    return returns or bool(walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
+    return returns or walk.has_jump_out([statement])

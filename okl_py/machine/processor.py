@@ -21,6 +21,8 @@ VECTOR_UNITS = {
 """By the property `arch`."""
 NARROWEST = VECTOR_UNITS["sse2"]
 """What every processor with 64 bits has at least."""
+LINE_BYTES = 64
+"""The size of a line of the cache."""
 
 
 def arch_with(features: Container[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -110,6 +110,11 @@ def jumps_out(body: Iterable[n.Stmt], kind: type[n.Break | n.Continue]) -> list[
         elif statement.__class__ in (n.If, n.Block) or (isinstance(statement, n.Switch) and kind is n.Continue):
             found += jumps_out(substatements(statement), kind)
     return found
+
+
+def has_jump_out(body: Sequence[n.Stmt]) -> bool:
+    """Whether a `break` or a `continue` belongs to the loop around `body`."""
+    return bool(jumps_out(body, n.Break) or jumps_out(body, n.Continue))
 
 
 def cases_in(body: Iterable[n.Stmt]) -> list[n.Case]:

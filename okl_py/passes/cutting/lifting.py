@@ -47,7 +47,7 @@ def _is_target_of_jumps(statement: n.Stmt) -> bool:
     """
     if not isinstance(statement, n.Loop | n.ParallelLoop):
         return isinstance(statement, n.Switch)
-    return bool(walk.jumps_out(statement.body, n.Break) or walk.jumps_out(statement.body, n.Continue))
+    return walk.has_jump_out(statement.body)
 
 
 def _may_fail(facts: Facts, statement: n.Stmt) -> bool:

@@ -105,7 +105,7 @@ class Blocking:
 
     def _has_common_header(self, loop: n.Loop) -> bool:
         own, header = walk.declared_in(loop.init), (*loop.init, *walk.expressions(loop))
-        if walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue):
+        if walk.has_jump_out(loop.body):
             return False
         is_own = effects.written(*header) <= own and own.isdisjoint(effects.written(*loop.body))
         return is_own and walk.symbols_in(*header).keys() & self._differing <= own

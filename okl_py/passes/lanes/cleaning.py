@@ -45,16 +45,16 @@ def _with_late_loads(body: n.Body, unwritten: Container[n.Symbol], changing: set
         match statement:
             case n.Declare(symbol=symbol, init=n.Index(base=n.Variable(symbol=array), index=index)):
                 is_stable = array in unwritten and changing.isdisjoint(used) and not walk.may_trap(index)
-                before_use = _before_use(symbol, body[at + 1 :])
-                if is_stable and any(isinstance(each, n.Loop) for each in walk.statements(before_use)):
+                if is_stable and _has_loop_before_use(symbol, body[at + 1 :]):
                     waiting[symbol] = statement
                     continue
         done.append(walk.map_bodies(statement, lambda inner: _with_late_loads(inner, unwritten, changing)))
     return *done, *waiting.values()
 
 
-def _before_use(symbol: n.Symbol, body: n.Body) -> n.Body:
-    return tuple(takewhile(lambda statement: symbol not in walk.symbols_in(statement), body))
+def _has_loop_before_use(symbol: n.Symbol, body: n.Body) -> bool:
+    before = tuple(takewhile(lambda statement: symbol not in walk.symbols_in(statement), body))
+    return any(isinstance(each, n.Loop) for each in walk.statements(before))
 
 
 def _without_skips(body: n.Body) -> n.Body:
@@ -81,7 +81,7 @@ def _without_single_trips(body: n.Body) -> n.Body:
         header = Definitions((loop,)).counted.get(loop) if isinstance(loop, n.Loop) else None
         if not (header and header.values and len(header.values[:2]) == 1 and isinstance(loop, n.Loop)):
             return (loop,)
-        if walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue):
+        if walk.has_jump_out(loop.body):
             return (loop,)
         value = build.converted(build.literal(header.values[0]), header.counter.type)
         return (n.Block(loop.span, walk.rewrite_body(loop.body, walk.substituting({header.counter: value}))),)

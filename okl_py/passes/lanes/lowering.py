@@ -19,6 +19,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from okl_py.analysis.facts import Facts
+from okl_py.machine.processor import LINE_BYTES
 from okl_py.passes.compilation import Site
 from okl_py.passes.lanes import rows, sums
 from okl_py.passes.lanes.blocking import Blocking, Direction
@@ -34,7 +35,6 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Array, Lanes, Pointer
 
 _NARROWEST_BYTES = 16
-_LINE_BYTES = 64
 _FEWEST_USES_OF_A_PANEL = 4
 
 
@@ -52,16 +52,13 @@ def lower_to_lanes(site: Site) -> Variant:
 
 def _with_aligned_arrays(body: n.Body, source: n.Body) -> n.Body:
     """Each of the tile's own arrays begins a line of the cache, so that no vector in its first row straddles two."""
-    large = [s for s in walk.declared_in(source) if isinstance(s.type, Array) and s.type.size >= 2 * _LINE_BYTES]
-    aligned = {symbol: replace(symbol, alignment=max(symbol.alignment, _LINE_BYTES)) for symbol in large}
+    large = [s for s in walk.declared_in(source) if isinstance(s.type, Array) and s.type.size >= 2 * LINE_BYTES]
+    aligned = {symbol: replace(symbol, alignment=max(symbol.alignment, LINE_BYTES)) for symbol in large}
 
     def visit(statement: n.Stmt) -> n.Body:
-        is_large = isinstance(statement, n.Declare) and statement.symbol in aligned
-        return (
-            replace(statement, symbol=aligned[statement.symbol])
-            if isinstance(statement, n.Declare) and is_large
-            else statement,
-        )
+        if isinstance(statement, n.Declare) and statement.symbol in aligned:
+            return (replace(statement, symbol=aligned[statement.symbol]),)
+        return (statement,)
 
     uses = walk.substituting({symbol: build.variable(new) for symbol, new in aligned.items()})
     return walk.map_statements(walk.rewrite_body(body, uses), visit)
@@ -102,7 +99,7 @@ class _Part:
         self._counter, self._body = found.along.counter, stretch.body
         self._strides = Strides(self._body, self._counter)
         reals = [node for node in walk.walk(*self._body) if isinstance(node, n.Expr) and node.type.is_float]
-        sizes = [node.type.size for node in reals if self._strides.of(node) is None] or [_LINE_BYTES]
+        sizes = [node.type.size for node in reals if self._strides.of(node) is None] or [LINE_BYTES]
         self._lanes, self._fewest_lanes = site.plan.vector_bits // 8 // max(sizes), _NARROWEST_BYTES // max(sizes)
         self._sums = Sums(self._body, self._strides)
         is_long_enough = ranges.of(stretch.end)[1] - stretch.first > 1 and self._lanes > 1

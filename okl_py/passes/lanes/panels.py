@@ -16,6 +16,7 @@ from dataclasses import replace
 from functools import partial
 
 from okl_py.analysis.definitions import Definitions
+from okl_py.machine.processor import LINE_BYTES
 from okl_py.passes.lanes import effects
 from okl_py.tree import build, places, updates, walk
 from okl_py.tree import nodes as n
@@ -23,7 +24,6 @@ from okl_py.tree.types import BOOL, Array
 
 _MOST_PANEL_BYTES = 2**20
 """A longer loop loads from the arrays themselves."""
-_LINE_BYTES = 64
 
 
 class Panels:
@@ -65,7 +65,7 @@ class Panels:
     def _with_panel(self, loop: n.Loop, outermost: n.Loop) -> n.Body | None:
         """`outermost` is the loop that holds every run of this one by a position. It may be the same."""
         header = self._definitions.counted[loop]
-        jumps = walk.jumps_out(loop.body, n.Break) or walk.jumps_out(loop.body, n.Continue)
+        jumps = walk.has_jump_out(loop.body)
         if jumps or (header.start.value, header.op, header.step) != (0, "<", 1) or not self._stays(header.bound):
             return None
         loads = {load: updates.spelling(load) for load in self._common_loads(loop, header.counter, outermost)}
@@ -77,7 +77,7 @@ class Panels:
         if not 0 < trips * one_trip.size <= _MOST_PANEL_BYTES:
             return None
         panel, flags = (
-            n.Symbol("panel", Array(one_trip, trips), alignment=_LINE_BYTES),
+            n.Symbol("panel", Array(one_trip, trips), alignment=LINE_BYTES),
             n.Symbol("is_copied", Array(BOOL, self._slots)),
         )
         self.declarations += n.Declare(loop.span, panel), n.Declare(loop.span, flags, build.zero(flags.type, loop.span))
@@ -104,12 +104,12 @@ class Panels:
         inside, simple = walk.declared_in(loop.body), [s for s in loop.body if isinstance(s, n.Declare | n.Evaluate)]
         is_common = self._is_at_one_place if all(map(self._keeps_memory, walk.statements([outermost]))) else self._stays
         for statement in simple:
+            optional = walk.optional_parts(statement)
             for node in walk.walk(statement):
                 if not (isinstance(node, n.Builtin) and node.name in ("lanes_load", "lanes_each")):
                     continue
                 used = walk.symbols_in(node)
-                is_certain = node not in walk.optional_parts(statement)
-                if is_certain and counter in used and inside.isdisjoint(used) and is_common(node, counter):
+                if node not in optional and counter in used and inside.isdisjoint(used) and is_common(node, counter):
                     yield node
 
     def _keeps_memory(self, statement: n.Stmt) -> bool:

@@ -149,9 +149,7 @@ class _Wrapper:
             and access.cell.symbol not in declared
             for access in self._frame.within([statement])
         )
-        return not (
-            writes_outer_variable or walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue)
-        )
+        return not (writes_outer_variable or walk.has_jump_out([statement]))
 
     def _require_no_position_needed(self, statement: n.Stmt, may_use_exclusives: bool = False) -> None:
         """Refuse a statement that cannot be wrapped, if its own expressions write memory or use `@exclusive` data."""

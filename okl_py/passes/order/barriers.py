@@ -41,14 +41,6 @@ def insert_barriers(site: Site) -> Variant:
     )
 
 
-def has_hazards(site: Site) -> bool:
-    """Whether the positions count on the order of the `@inner` loops. A CPU's nest has no barriers to show that."""
-    if not loops.has_phases(site.loop):
-        return False
-    hazards = Hazards.in_memory(site.facts, site.plan.extents)
-    return walk.holds_barrier(*_with_barriers(site, hazards, obeys_nobarrier=False).body)
-
-
 def _with_barriers(site: Site, hazards: Hazards, obeys_nobarrier: bool) -> Variant:
     placer = _BarrierPlacer(hazards, site.loop, obeys_nobarrier)
     return site.with_body(walk.with_body(site.loop, placer.body(site.loop.body, NOTHING)[0]))
@@ -181,7 +173,7 @@ class _BarrierPlacer:
         for statement in body:
             if _is_jumped_to(statement):
                 pending = joined(pending, self._pending_at_switch)
-            if pending and _may_jump_out(statement):
+            if pending and walk.has_jump_out([statement]):
                 escaped = joined(escaped, pending)
             statements, pending = self._carried_into(statement, pending) if pending else ((statement,), pending)
             result += statements
@@ -231,10 +223,6 @@ def _has_inner_order(statement: n.Stmt) -> bool:
 def _is_jumped_to(statement: n.Stmt) -> bool:
     """Whether a switch around a statement may jump to it, or into it."""
     return bool(walk.cases_in([statement]))
-
-
-def _may_jump_out(statement: n.Stmt) -> bool:
-    return bool(walk.jumps_out([statement], n.Break) or walk.jumps_out([statement], n.Continue))
 
 
 def _barrier_count(body: n.Body) -> int:

@@ -186,7 +186,7 @@ class _Interchanger:
                 raise Declined("it has no counter")
         cell, init = self._facts.frame.cell(counter), inits.get(counter)
         writes = [a.at for a in self._facts.frame.within(self._loop.body) if a.writes and a.cell is cell]
-        jumps = walk.jumps_out(body, n.Break) or walk.jumps_out(body, n.Continue)
+        jumps = walk.has_jump_out(body)
         tests_counter = ordering.left.key == self._algebra.of(target).key
         if init is None or writes != [target] or not tests_counter or jumps or not loop.tests_first:
             raise Declined("something else changes its course")

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from okl_py.diagnostics import Declined
 from okl_py.passes.steps.retiling.accesses import Accesses
-from okl_py.tree import nodes as n
 from okl_py.tree import walk
 
 
@@ -23,7 +22,7 @@ def require_sound_loops(accesses: Accesses) -> None:
             continue
         own = accesses.within(*loop.body)
         moving = {each.cell for each in own if accesses.moves_with(each.at, header.counter)}
-        jumps = walk.jumps_out(loop.body, n.Break) + walk.jumps_out(loop.body, n.Continue)
+        jumps = walk.has_jump_out(loop.body)
         hoisted = [] if jumps or any(each.writes for each in own) else accesses.certain_loads(loop.body)
         for each in own:
             if each.cell in moving and not accesses.moves_with(each.at, header.counter) and each.at not in hoisted:

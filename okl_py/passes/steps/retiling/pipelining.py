@@ -46,7 +46,7 @@ from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, INT, VOID, Pointer
 
-_PADDING = 4
+ROW_PADDING = 4
 """With so many more elements in a row, neither the copies nor the loads of a warp meet in one bank."""
 _SECTOR_BYTES = 32
 """The least that global memory delivers. A copy that transposes takes no more from a row, to keep to its banks."""
@@ -111,7 +111,7 @@ class Pipeline:
         rows, columns = (length, trips) if self._keeps_rows(operand) else (trips, length)
         name, element = name_of(self.accesses, operand.uses[0]), operand.place.type
         alignment = max(WIDEST_ACCESS_BYTES, element.alignment)
-        return shared_array(name, element, self.tiling.buffers, rows, columns + _PADDING, alignment=alignment)
+        return shared_array(name, element, self.tiling.buffers, rows, columns + ROW_PADDING, alignment=alignment)
 
     def cell(self, operand: Operand, buffer: n.Expr, trip: n.Expr, offset: n.Expr) -> n.Expr:
         """Where an operand is staged, for one trip of a run and one offset in the tile."""

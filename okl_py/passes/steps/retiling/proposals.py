@@ -13,6 +13,7 @@ from okl_py.passes.grouping.flat_loops import instructions
 from okl_py.passes.steps.retiling.fragments import products_in
 from okl_py.passes.steps.retiling.long_loops import phases_of
 from okl_py.passes.steps.retiling.nest import Iterations
+from okl_py.passes.steps.retiling.pipelining import ROW_PADDING
 from okl_py.passes.steps.step import Proposal
 from okl_py.plan import Shape, Target
 from okl_py.shapes import padded
@@ -135,7 +136,7 @@ def _proposal(iterations: Iterations, target: Target, shape: _Shape) -> Proposal
 def _trips_that_fit(iterations: Iterations, target: Target, tile: list[int], trips: int) -> int:
     """Runs are halved until the buffers leave room for a second block, or else fit the memory that any GPU has."""
     operands = [operand for found in iterations.staged_loops.values() for operand in found]
-    one_trip = buffers_for(target) * sum((tile[each.axis] + 4) * each.place.type.size for each in operands)
+    one_trip = buffers_for(target) * sum((tile[each.axis] + ROW_PADDING) * each.place.type.size for each in operands)
     room = target.architecture.most_shared_bytes // 2 if target.architecture else PORTABLE_SHARED_BYTES
     while trips > 4 and trips * one_trip > room:
         trips //= 2

@@ -34,7 +34,6 @@ from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, LONG, Pointer, Scalar
 
-_MOST_UNROLLED_TRIPS = 12
 _MOST_UNROLLED_NODES = 6000
 
 
@@ -60,11 +59,9 @@ def with_short_loops_unrolled(accesses: Accesses, body: n.Body, places: dict[n.N
         return (1 + sum(map(size, walk.children(node)))) * (len(header.values or ()) if header and header.values else 1)
 
     def visit(node: n.Node) -> n.Node | None:
-        if not (
-            isinstance(node, n.Loop) and not node.pragmas and (header := accesses.facts.definitions.counted.get(node))
-        ):
+        if not isinstance(node, n.Loop):
             return walk.copy(places[node]) if node in places else None
-        if header.values is None or len(header.values) > _MOST_UNROLLED_TRIPS or size(node) > _MOST_UNROLLED_NODES:
+        if node.pragmas or not accesses.is_short_loop(node) or size(node) > _MOST_UNROLLED_NODES:
             return None
         return replace(walk.with_body(node, walk.rewrite_body(node.body, visit)), pragmas=("unroll",))
 
