@@ -159,6 +159,18 @@ class Algebra:
                 total.absorb(self._monomial(*others), coefficient)
         return total
 
+    def divided(self, polynomial: Linear, factor: Term) -> tuple[Linear, Linear]:
+        """The `low` and the `high` of `low + factor * high`, where no monomial of `low` has that factor."""
+        low, high = Linear({}, polynomial.constant), Linear({})
+        for term, coefficient in polynomial.terms.items():
+            factors = list(term.factors or (term,))
+            if factor in factors:
+                factors.remove(factor)
+                high.absorb(self._monomial(*factors), coefficient)
+            else:
+                low.absorb(Linear({term: 1}), coefficient)
+        return low, high
+
     def _polynomial(self, term: Term) -> Linear:
         if term not in self._polynomials:
             product = self._product(*map(self.multiplied_out, term.operands)) if term.operands else None

@@ -72,7 +72,7 @@ class Regions(Bounds):
             return True
         ours = [(a.offset.terms.get(p, 0), a.known.ranges[p]) for p in self.positions]
         theirs = [(-b.offset.terms.get(p, 0), b.known.ranges[p]) for p in self.positions]
-        return _is_solvable([*self._other_unknowns(a, b), *ours, *theirs], b.offset.constant - a.offset.constant)
+        return is_solvable([*self._other_unknowns(a, b), *ours, *theirs], b.offset.constant - a.offset.constant)
 
     def may_meet(self, a: AccessRegion, b: AccessRegion) -> bool:
         """Whether two different positions may touch the same byte of one object."""
@@ -90,7 +90,7 @@ class Regions(Bounds):
             low, high = distances[axis]
             for nonzero in ((low, min(high, -1)), (max(low, 1), high)):
                 chosen = [(weights[p][1], nonzero if p is axis else distances[p]) for p in weights]
-                if _is_solvable([*others, *chosen], target):
+                if is_solvable([*others, *chosen], target):
                     return True
         return False
 
@@ -132,7 +132,7 @@ def _distance(a: Range, b: Range) -> Range:
     return a[0] - b[1], a[1] - b[0]
 
 
-def _is_solvable(unknowns: list[Unknown], target: int) -> bool:
+def is_solvable(unknowns: list[Unknown], target: int) -> bool:
     """Whether the unknowns may add up to `target`. False is certain, and True is not.
 
     This is the GCD test, joined with a test of ranges. Sort the unknowns by their coefficients, and cut the list

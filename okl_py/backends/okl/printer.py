@@ -38,6 +38,18 @@ def as_okl(
     return printer.source()
 
 
+def kernel_as_okl(kernel: n.Function, directives: Sequence[str] = ()) -> str:
+    """A kernel that no pass has seen, as a whole file. Its parameters keep their `@dim`."""
+    body = kernel.body or ()
+    printer = _OklPrinter(body, {}, kernel.parameters)
+    with printer.definition():
+        declarations = [printer.parameter(parameter) for parameter in kernel.parameters]
+        declarations = [text + printer.dim_of(each) for text, each in zip(declarations, kernel.parameters, strict=True)]
+        printer.function(f"@kernel void {kernel.name}", declarations, body)
+    head = [*directives, *([] if kernel.fp_contract else ["#pragma STDC FP_CONTRACT OFF"])]
+    return "".join(f"{line}\n" for line in head) + printer.source()
+
+
 def statements_as_okl(body: n.Body) -> str:
     """Just the statements, each line with its newline. Variables from outside keep their names."""
     printer = _OklPrinter(body, {})
@@ -74,8 +86,10 @@ class _Okl(Dialect):
 
 
 class _OklPrinter(Printer):
-    def __init__(self, body: n.Body, member_types: Mapping[Field, Type]) -> None:
+    def __init__(self, body: n.Body, member_types: Mapping[Field, Type], shaped: Sequence[n.Symbol] = ()) -> None:
+        """The `shaped` parameters are indexed through their `@dim`, if they have one."""
         super().__init__(_Okl(Target()), n.Program(), member_types=member_types)
+        self._shaped = {symbol for symbol in shaped if symbol.dim and None not in symbol.dim}
         self._references: set[n.Symbol] = set()
         """Pointer parameters that some call binds to a temporary, which OKL can say only with a reference."""
         spelt = {"min", "max", "fma", "fmaf", *(name for name, type in PREDECLARED.items() if isinstance(type, Record))}
@@ -111,6 +125,10 @@ class _OklPrinter(Printer):
         name = self.names.local(symbol, symbol.name)
         return self.declarator(symbol.type.target, f"&{name}", symbol.type.qualifiers)
 
+    def dim_of(self, parameter: n.Symbol) -> str:
+        sizes = tuple(filter(None, reversed(parameter.dim)))
+        return f" @dim({self.listed(sizes)})" if parameter in self._shaped else ""
+
     def _declaration(self, declare: n.Declare) -> str:
         is_exclusive = declare.symbol.storage is n.Storage.EXCLUSIVE or declare.axes is not None
         return ("@exclusive " if is_exclusive else "") + _marks(declare.symbol) + super()._declaration(declare)
@@ -123,6 +141,20 @@ class _OklPrinter(Printer):
     def _variable(self, variable: n.Variable) -> Printed:
         name = self.name_of(variable.symbol)
         return (f"&{name}", UNARY) if variable.symbol in self._references else (name, POSTFIX)
+
+    def _index(self, index: n.Index) -> Printed:
+        if not (isinstance(index.base, n.Variable) and index.base.symbol in self._shaped and index.dim_order):
+            return super()._index(index)
+        subscripts, rest = [], index.index
+        for size in index.base.symbol.dim[:0:-1]:
+            match rest:
+                case n.Binary(op="+", left=first, right=n.Binary(op="*", left=stride, right=slower)) if size and any(
+                    updates.same(stride, spelling) for spelling in (size, build.converted(size, stride.type))
+                ):
+                    subscripts, rest = [*subscripts, first], slower
+                case _:
+                    return super()._index(index)
+        return f"{self.text(index.base)}({self.listed((*subscripts, rest))})", POSTFIX
 
     def _dereference(self, dereference: n.Dereference) -> Printed:
         pointer = dereference.pointer

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from okl_py.frontend.lexer import Token
-from okl_py.frontend.semantics import declarations, expressions, statements
+from okl_py.frontend.semantics import declarations, expressions, headers, statements
 from okl_py.frontend.semantics.context import Context, Rules
 from okl_py.frontend.semantics.parameter_shapes import note_parameter_shapes
 from okl_py.frontend.syntax import Syntax, is_rule, unwrap_declarator
-from okl_py.tree.nodes import Program
-from okl_py.tree.types import PREDECLARED, Type
+from okl_py.tree.nodes import Expr, Program
+from okl_py.tree.types import PREDECLARED, UINT, ULONG, Type
 
 _RULES = Rules(expressions.expression, statements.function_definition)
 
@@ -38,6 +38,12 @@ def typed_program(
             declarations.declaration(context, item)
     note_parameter_shapes(context)
     return context.program
+
+
+def popcount(number: Expr) -> Expr:
+    """A call of `okl_popcount`, for code that the compiler writes."""
+    type = ULONG if number.type.size == ULONG.size else UINT
+    return headers.call(_RULES, "bits.h", "popcount", number.span, [number], T=type)
 
 
 def _file_scope_items(syntax: Syntax | Token) -> list[Syntax | Token]:

@@ -1,0 +1,99 @@
+"""Code that all the positions of a block run together, between the `@inner` loops that a nest already has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+from okl_py.analysis.linear import Algebra
+from okl_py.derive import forms, loops
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Array, Type
+
+_WARP = 32
+
+
+class Block:
+    """The block of one nest. New loops stay within its size, as far as that is constant."""
+
+    def __init__(self, nest: n.Loop, algebra: Algebra) -> None:
+        self._nest = nest
+        self._counts: dict[int, list[n.Expr]] = {}
+        for loop in loops.loops_in([nest], loops.is_inner):
+            self._counts.setdefault(loops.axis_of(loop), []).append(loops.positions_of(loop, algebra))
+
+    @cached_property
+    def sizes(self) -> dict[int, int]:
+        """A constant number of positions for each axis."""
+        found = {axis: max(int(count.value or 0) for count in counts) for axis, counts in sorted(self._counts.items())}
+        return {axis: size or (_WARP if axis == 0 and len(found) == 1 else 1) for axis, size in found.items()}
+
+    @property
+    def positions(self) -> int:
+        return math.prod(self.sizes.values())
+
+    def at_every_position(self, body: n.Body) -> n.Body:
+        """Runs code at each position that any loop of the nest has."""
+        inside = walk.declared_in(self._nest.body) - {
+            loops.iterator_of(loop) for loop in loops.loops_in([self._nest], loops.is_outer)
+        }
+        for axis, counts in sorted(self._counts.items()):
+            varying = [count for count in counts if count.value is None]
+            for count in varying:
+                if not inside.isdisjoint(walk.symbols_in(count)):
+                    forms.refuse(
+                        "@exclusive data must be saved, but the size of this loop changes within the block", count.span
+                    )
+            fixed = [build.literal(self.sizes[axis])] if len(varying) < len(counts) else []
+            count = build.extreme("max", *fixed, *dict.fromkeys(varying))
+            body = (loops.inner_loop(loops.new_counter("xyz"[axis])[0], count, axis, body),)
+        return body
+
+    def share_of(self, type: Type) -> int:
+        """How many elements of an array each position takes."""
+        return -(-math.prod(_shape(type)) // self.positions)
+
+    def for_each_element(self, variables: list[n.Symbol], action: Callable[[n.Expr, n.Expr], n.Body]) -> n.Body:
+        """Deals out the elements of `@shared` variables. `action` gets one, and its number in the position's share."""
+        counters = {axis: loops.new_counter("xyz"[axis]) for axis in self.sizes}
+        number: n.Expr = build.ZERO
+        for axis in reversed(self.sizes):
+            if self.sizes[axis] > 1:
+                number = build.add(counters[axis][1], build.multiply(build.literal(self.sizes[axis]), number))
+        declaration, position = build.named("position", number)
+        body = (*declaration, *(each for symbol in variables for each in self._share(symbol, position, action)))
+        for axis, size in self.sizes.items():
+            body = (loops.inner_loop(counters[axis][0], build.literal(size), axis, body),)
+        return body
+
+    def _share(self, symbol: n.Symbol, position: n.Expr, action: Callable[[n.Expr, n.Expr], n.Body]) -> n.Body:
+        shape, share = _shape(symbol.type), self.share_of(symbol.type)
+        counter, turn = loops.new_counter("turn")
+        turn = turn if share > 1 else build.ZERO
+        declaration, at = build.named("at", build.add(position, build.multiply(build.literal(self.positions), turn)))
+        element = build.variable(symbol)
+        for axis, length in enumerate(shape):
+            stride = math.prod(shape[axis + 1 :])
+            subscript = at if stride == 1 else build.binary("/", at, build.literal(stride))
+            subscript = (
+                build.binary("%", subscript, build.literal(length)) if math.prod(shape[:axis]) > 1 else subscript
+            )
+            element = build.index(element, subscript if length > 1 else build.ZERO)
+        is_exact = math.prod(shape) % self.positions == 0
+        guard = build.ONE if is_exact else build.binary("<", at, build.literal(math.prod(shape)))
+        body = (*declaration, *forms.branch(guard, action(element, turn)))
+        return (build.counted(counter, build.literal(share), body),) if share > 1 else body
+
+    def clearing(self, variables: list[n.Symbol]) -> n.Body:
+        """Sets some `@shared` variables to zero."""
+
+        def clear(element: n.Expr, _: n.Expr) -> n.Body:
+            return forms.for_each_number(element.type, lambda part: (build.assign(part(element), build.ZERO),))
+
+        return self.for_each_element(variables, clear) if variables else ()
+
+
+def _shape(type: Type) -> list[int]:
+    return [type.length or 0, *_shape(type.element)] if isinstance(type, Array) else []

@@ -1,0 +1,65 @@
+"""The last touches to derived code, which make it valid OKL and easier to read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.derive import forms, loops
+from okl_py.derive.slicing import without_dead_code
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Scalar
+
+
+def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
+    body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
+    written = forms.written_by(*body) | {
+        loops.iterator_of(loop) for loop in loops.loops_in(body, lambda _: True) if loop.init
+    }
+    body = walk.map_statements(body, lambda s: (replace(s, final=True) if _is_final(s, written) else s,))
+    return (
+        loops.map_nests(body, _with_inner_loop)
+        if loops.loops_in(body)
+        else (loops.elementwise(build.ZERO, lambda _: ()),)
+    )
+
+
+def _is_final(statement: n.Stmt, written: set[n.Symbol]) -> bool:
+    return (
+        isinstance(statement, n.Declare)
+        and statement.symbol.storage is n.Storage.LOCAL
+        and statement.symbol not in written
+    )
+
+
+def _with_late_declarations(body: n.Body) -> n.Body:
+    """`double v; ...; v = e;` becomes `double v = e;`."""
+    waiting: dict[n.Symbol, n.Declare] = {}
+    result: list[n.Stmt] = []
+    for statement in body:
+        if isinstance(statement, n.Declare) and not statement.init and _is_plain_number(statement.symbol):
+            waiting[statement.symbol] = statement
+            continue
+        store, used = forms.as_store(statement), forms.mentioned_by(statement) if waiting else set()
+        if isinstance(statement, n.Evaluate) and store and not store.op and forms.root(store.target) in waiting:
+            if forms.root(store.target) not in forms.read_by(statement):
+                statement = replace(waiting.pop(forms.root(store.target)), init=store.source)
+        result += [waiting.pop(symbol) for symbol in list(waiting) if symbol in used]
+        if isinstance(statement, n.Loop):
+            result.append(walk.with_body(statement, _with_late_declarations(statement.body)))
+        else:
+            result.append(walk.map_bodies(statement, _with_late_declarations))
+    return tuple(result)
+
+
+def _is_plain_number(symbol: n.Symbol) -> bool:
+    return symbol.storage is n.Storage.LOCAL and isinstance(symbol.type, Scalar)
+
+
+def _with_inner_loop(loop: n.Loop) -> n.Body:
+    """An `@outer` loop needs an `@inner` one, even if its slice has no use for any."""
+    if loops.is_inner(loop):
+        return (loop,)
+    body = loops.map_outermost(loop.body, loops.is_parallel, _with_inner_loop)
+    idle = () if loops.loops_in(body) else (loops.inner_loop(loops.new_counter("idle")[0], build.ONE, 0),)
+    return (replace(loop, body=(*body, *idle)),)

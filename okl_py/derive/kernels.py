@@ -1,0 +1,77 @@
+"""Derives whole kernels. This is the order of the steps, and all that the rest of the compiler calls."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from okl_py.derive import forms, loops, rules
+from okl_py.derive.finishing import finished
+from okl_py.derive.gradients import Gradients
+from okl_py.derive.meeting import Meetings
+from okl_py.derive.placing.atomics import with_atomics
+from okl_py.derive.placing.zeros import without_known_zeros
+from okl_py.derive.plain.preparing import in_plain_form
+from okl_py.derive.reverse.host_numbers import with_slopes
+from okl_py.derive.reverse.repeatability import check_repeatable, repeated_stores
+from okl_py.derive.reverse.snapshots import copying_nest
+from okl_py.derive.reverse.stores import Stores
+from okl_py.derive.reverse.sweeps import Sweeps
+from okl_py.derive.signature import Parameter, Signature
+from okl_py.derive.slicing import without_dead_code
+from okl_py.derive.tangent import Tangents
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, Pointer
+
+
+class Derived(NamedTuple):
+    kernel: n.Function
+    parameters: tuple[Parameter, ...]
+
+
+def tangent_of(kernel: n.Function, wrt: Collection[str] | None = None) -> Derived:
+    plain, signature = in_plain_form(kernel, wrt, for_adjoint=False), Signature(kernel)
+    given = {symbol: signature.tangent(symbol) for symbol in plain.derived}
+    body = Tangents(plain.activity, given, lambda name: f"tangent_{name}").body(plain.body)
+    arrays = [symbol for symbol in signature.symbols if isinstance(symbol.type, Pointer)]
+    body = finished(walk.rewrite_body(body, rules.value_alone), arrays)
+    derived = replace(kernel, name=f"{kernel.name}_tangent", parameters=tuple(signature.symbols), body=body)
+    return Derived(derived, tuple(signature.symbols.values()))
+
+
+def adjoint_of(kernel: n.Function, wrt: Collection[str] | None = None, fresh: bool = False) -> Derived:
+    """With `fresh`, the gradients of read-only arrays are zero on entry, and only those in `wrt` matter on exit."""
+    plain, signature = in_plain_form(kernel, wrt, for_adjoint=True), Signature(kernel)
+    given = {symbol: signature.gradient(symbol) for symbol in plain.derived}
+    numbers = {
+        s: build.index(build.variable(g), build.ZERO) for s, g in given.items() if not isinstance(s.type, Pointer)
+    }
+    body, routes = with_slopes(plain.body, numbers)
+    gradients = Gradients({symbol: build.variable(gradient) for symbol, gradient in given.items()} | numbers, routes)
+    stores = Stores(plain.activity, gradients, repeated_stores(body))
+    body = Sweeps(body, plain.activity, gradients, stores, signature).result
+
+    results = list(given.values())
+    body = without_dead_code(without_known_zeros(forms.with_own_symbols(body)), results, keeps_output=False)
+    check_repeatable(body)
+    body = with_atomics(body, {given[symbol] for symbol in numbers})
+    body = finished(_on_work_arrays(body, kernel, signature), results)
+
+    used = forms.mentioned_by(*body)
+    kept = {s: p for s, p in signature.symbols.items() if s in used or p.role not in ("work", "length")}
+    derived = replace(kernel, name=f"{kernel.name}_adjoint", parameters=tuple(kept), body=body)
+    return Derived(derived, tuple(kept.values()))
+
+
+def _on_work_arrays(body: n.Body, kernel: n.Function, signature: Signature) -> n.Body:
+    """Where the adjoint must compute again what the kernel writes to an argument, it does so in a copy."""
+    written = forms.written_by(*body)
+    copies = {s: signature.work(s, "work") for s in kernel.parameters if s in written and isinstance(s.type, Pointer)}
+    start = [
+        copying_nest(array, copy, build.variable(signature.length(array)), lambda old, new: forms.copying(new, old))
+        for array, copy in copies.items()
+    ]
+    uses = {array: build.variable(copy) for array, copy in copies.items()}
+    return (*start, *(forms.substituted(statement, uses) for statement in body))

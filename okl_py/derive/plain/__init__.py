@@ -1,0 +1,1 @@
+"""Rewrites a kernel in the plain form that okl_py/derive/forms.py describes."""

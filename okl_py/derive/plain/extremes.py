@@ -1,0 +1,136 @@
+"""Rewrites a least or a greatest value over iterations, whose derivative is that of the term which wins.
+
+No iteration knows whether it wins until all have run. So a slice of the loop first finds the value alone, and the loop
+itself then compares each term with that. For a variable, the terms that tie share the derivative equally:
+
+    for (...; @inner)                        double best = top;
+      @reduce top = max(top, x[t]);          for (...; @inner) @reduce best = max(best, x[t]);
+                                             int ties = top == best;
+                                             for (...; @inner) if (x[t] == best) @reduce ties += 1;
+                                             top = top == best ? top / ties : 0;
+                                             for (...; @inner) if (x[t] == best) @reduce top += x[t] / ties;
+
+An element of an array has no room beside it for a count. Each term that equals it *claims* it, and one of them succeeds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import replace
+
+from okl_py.derive import effects, forms, loops, rules
+from okl_py.derive.effects import Effects
+from okl_py.derive.plain.parallel import with_copies
+from okl_py.derive.plain.promotion import with_elements_in_variables
+from okl_py.derive.slicing import slice_of
+from okl_py.tree import build, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, Pointer
+
+_EXTREMES = ("min", "max", "<", ">")
+
+
+def with_winners(body: n.Body, active: Container[n.Symbol]) -> n.Body:
+    """Each update is handled at the outermost parallel loop that does nothing else with its place."""
+    result: list[n.Stmt] = []
+    pending = list(reversed(body))
+    while pending:
+        statement = pending.pop()
+        if loops.is_parallel(statement) and isinstance(statement, n.Loop) and (found := _complete(statement, active)):
+            rewrite = _shared_equally if _is_variable(found[0].target) else _claimed
+            pending += reversed(rewrite(statement, found))
+        else:
+            result.append(walk.map_bodies(statement, lambda inner: with_winners(inner, active)))
+    return tuple(result)
+
+
+def _complete(loop: n.Loop, active: Container[n.Symbol]) -> list[n.Atomic]:
+    """The updates of one variable, or of one array, that are complete when the loop ends."""
+    statements = list(walk.statements(loop.body))
+    found = [s for s in statements if isinstance(s, n.Atomic) and s.op in _EXTREMES and s.target.type.is_float]
+    found = [
+        s for s in found if forms.root(s.target) in active and not s.result and not rules.is_value_alone(s.operand)
+    ]
+    if found:
+        plain = forms.written_by(*(each for each in statements if isinstance(each, n.Evaluate)))
+        blocked = plain | forms.read_by(loop) | walk.declared_in([loop])
+        found = [update for update in found if forms.root(update.target) not in blocked]
+    if found and _is_variable(found[0].target):
+        return [update for update in found if updates.same(update.target, found[0].target)]
+    return [update for update in found if forms.root(update.target) is forms.root(found[0].target)]
+
+
+def _is_variable(place: n.Expr) -> bool:
+    is_fixed = all(subscript.value is not None for subscript in forms.subscripts(place))
+    return is_fixed and not isinstance(forms.root(place).type, Pointer)
+
+
+def _shared_equally(loop: n.Loop, found: list[n.Atomic]) -> n.Body:
+    target, name = found[0].target, forms.root(found[0].target).name
+    symbols = n.Symbol(f"{name}_best", target.type), n.Symbol("ties", INT)
+    best, ties = map(build.variable, symbols)
+
+    def if_best(update: n.Atomic, place: n.Expr, amount: n.Expr) -> n.Body:
+        wins = build.binary("==", _term(update), best)
+        return forms.branch(wins, (replace(update, op="+", target=place, operand=amount),))
+
+    def extreme(update: n.Atomic) -> n.Body:
+        return (replace(update, target=best, operand=rules.value_of(update.operand)),)
+
+    stays = build.binary("==", target, best)
+    return (
+        n.Declare(loop.span, symbols[0], rules.value_of(target)),
+        *_pass_for(symbols[0], loop, found, extreme),
+        n.Declare(loop.span, symbols[1], stays),
+        *_pass_for(symbols[1], loop, found, lambda update: if_best(update, ties, build.ONE)),
+        build.assign(target, build.conditional(stays, rules.over(target, ties), build.ZERO)),
+        *_replacing(loop, found, lambda update: if_best(update, target, rules.over(update.operand, ties))),
+        build.assign(target, rules.with_derivative_of(best, target)),
+    )
+
+
+def _claimed(loop: n.Loop, found: list[n.Atomic]) -> n.Body:
+    def claim(update: n.Atomic) -> n.Body:
+        term = _term(update)
+        return (n.Atomic(update.span, "==", update.target, term, expected=term),)
+
+    def extreme(update: n.Atomic) -> n.Body:
+        return (replace(update, operand=rules.value_of(update.operand)),)
+
+    return *_pass_for(forms.root(found[0].target), loop, found, extreme), *_replacing(loop, found, claim)
+
+
+def _term(update: n.Atomic) -> n.Expr:
+    return build.converted(update.operand, update.target.type)
+
+
+def _replacing(loop: n.Loop, found: list[n.Atomic], change: Callable[[n.Atomic], n.Body]) -> n.Body:
+    return walk.map_statements((loop,), lambda s: change(s) if isinstance(s, n.Atomic) and s in found else (s,))
+
+
+def _pass_for(result: n.Symbol, loop: n.Loop, found: list[n.Atomic], change: Callable[[n.Atomic], n.Body]) -> n.Body:
+    """A slice of the loop that makes only the changed updates, and leaves all that the loop itself will read."""
+
+    def without_others(statement: n.Stmt) -> n.Body:
+        is_other = isinstance(statement, n.Atomic) and statement not in found and forms.root(statement.target) is result
+        return () if is_other else (statement,)
+
+    def with_own_registers(inner: n.Stmt) -> n.Body:
+        if not (isinstance(inner, n.Loop) and inner is loops.chain_of(whole)[-1] and not loops.loops_in(inner.body)):
+            return (inner,)
+        return (with_copies(facts, inner, [s for s in facts.of(inner).writes if s.storage is n.Storage.EXCLUSIVE]),)
+
+    (whole,) = walk.map_statements((loop,), without_others)
+    assert isinstance(whole, n.Loop)
+    facts = Effects((whole,))
+    (whole,) = _replacing(whole, found, change)
+    assert isinstance(whole, n.Loop)
+    body = with_elements_in_variables(facts, walk.map_statements((whole,), with_own_registers))
+    body = slice_of(facts, body[0], {result: effects.whole(result)})
+    for symbol in effects.meeting(facts.of(*body).writes, facts.of(loop).reads):
+        if symbol is not result:
+            reason = (
+                f"the terms are computed twice, but the loop also updates '{symbol.name}'; do that in an earlier loop"
+            )
+            forms.refuse(reason, found[0].span)
+    return forms.with_own_symbols(body)

@@ -1,0 +1,415 @@
+"""Gives each effect a statement of its own: helpers are inlined, and structs are assigned number by number.
+
+    v[k++] = scaled(u[i], a);                const int k_old = k;
+                                             k += 1;
+                                             v[k_old].x = a * u[i].x;
+                                             v[k_old].y = a * u[i].y;
+
+An operand is still read where it stood, after the effects of its neighbours. C allows that order, since it leaves the
+order of operands open. The lazy side of `&&`, `||` or `?:` becomes a branch if it has an effect. Pointers stay, as
+variables, for pointers.py.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from okl_py.derive import forms, loops
+from okl_py.derive.plain import jumps
+from okl_py.derive.plain.counters import with_declared_counters
+from okl_py.diagnostics import Span, TranslationError
+from okl_py.tree import build, intrinsics, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, INT, PLAIN, VOID, Array, Pointer, Record, Scalar, Type, holds_pointers
+
+T = TypeVar("T")
+
+
+def flattened(kernel: n.Function) -> n.Body:
+    return _Flattener({}, None, (kernel,)).function(kernel.body or ())
+
+
+class _Flattener:
+    """Flattens one kernel, or one call of a helper. Each variable gets a new symbol."""
+
+    def __init__(self, values: dict[n.Symbol, n.Expr], result: n.Expr | None, callers: tuple[n.Function, ...]) -> None:
+        self._values, self._result, self._callers = values, result, callers
+        self._out: list[n.Stmt] = []
+        self._returned: tuple[n.Declare, n.Expr] | None = None
+        """The flag that a `return` inside a loop sets, if there is one."""
+
+    def function(self, body: n.Body) -> n.Body:
+        code = jumps.without(n.Return, self._body(with_declared_counters(body)))
+        return (self._returned[0], *code) if self._returned else code
+
+    def _apart(self, action: Callable[[], T]) -> tuple[n.Body, T]:
+        """Gives the statements that an action emits, and its result."""
+        saved, self._out = self._out, []
+        result = action()
+        code, self._out = tuple(self._out), saved
+        return code, result
+
+    def _body(self, body: n.Body) -> n.Body:
+        return self._apart(lambda: [self._statement(statement) for statement in body])[0]
+
+    # Statements
+
+    def _statement(self, statement: n.Stmt) -> None:
+        match statement:
+            case n.Block():
+                self._out += self._body(statement.body)
+            case n.Declare():
+                init = statement.init and self._value(statement.init)
+                self._values[statement.symbol] = self._declare(statement.symbol, init, statement.span)
+            case n.Evaluate():
+                self._discard(statement.expr)
+            case n.If():
+                condition = self._value(statement.condition)
+                first, second = self._body(statement.body), self._body(statement.otherwise)
+                self._out += forms.branch(condition, first, second, statement.span)
+            case n.Loop():
+                self._loop(statement)
+            case n.Switch():
+                self._switch(statement)
+            case n.Return(expr=n.Expr() as value):
+                self._assign(self._result, self._value(value), statement.span) if self._result else self._discard(value)
+                self._out.append(n.Return(statement.span))
+            case n.Atomic():
+                self._out.append(walk.map_expressions(statement, self._value))
+            case n.Goto():
+                forms.refuse("a 'goto' cannot be run backwards; use a loop, 'break' or 'continue'", statement.span)
+            case n.Asm():
+                forms.refuse("only the backend knows what 'asm' does", statement.span)
+            case n.Barrier() | n.Break() | n.Continue() | n.Return():
+                self._out.append(replace(statement))
+
+    def _declare(self, like: n.Symbol, init: n.Expr | None, span: Span) -> n.Expr:
+        storage = n.Storage.LOCAL if like.storage is n.Storage.PARAMETER else like.storage
+        symbol = replace(like, storage=storage, restrict=False)
+        if holds_pointers(build.pointee(symbol.type) if isinstance(symbol.type, Pointer) else symbol.type):
+            forms.refuse(f"'{symbol.name}' keeps pointers in an array or a struct, or points at some", span)
+        if init is None or not forms.has_parts(symbol.type) or _is_constant(init):
+            self._out.append(n.Declare(span, symbol, init))
+            return build.variable(symbol)
+        symbol = replace(symbol, qualifiers=PLAIN, contents=None)
+        self._out.append(n.Declare(span, symbol))
+        if symbol.storage is n.Storage.EXCLUSIVE:
+            forms.refuse("an @exclusive array or struct must get these values inside an @inner loop", span)
+        self._assign(build.variable(symbol), init, span)
+        return build.variable(symbol)
+
+    def _temporary(self, name: str, type: Type, init: n.Expr | None, span: Span) -> n.Expr:
+        return self._declare(n.Symbol(name, type, CONST if init else PLAIN), init, span)
+
+    def _switch(self, switch: n.Switch) -> None:
+        subject = self._temporary("subject", switch.subject.type, self._value(switch.subject), switch.span)
+        chain: n.Body = ()
+        for test, code in reversed(list(jumps.cases(switch, subject))):
+            body = jumps.without(n.Break, self._body(code))
+            chain = body if test is None else forms.branch(test, body, chain, switch.span)
+        self._out += chain
+
+    def _loop(self, loop: n.Loop) -> None:
+        init = self._body(loop.init)
+        before_test, test = self._apart(lambda: self._value(loop.condition or build.ONE))
+        body, returns = self._with_returns_as_breaks(self._body(loop.body))
+        before_step, step = self._apart(lambda: self._step(loop.step))
+        whole = replace(loop, init=init[-1:], condition=test, step=step, body=body)
+        if loop.attributes:
+            self._out += (*init[:-1], *before_test, *before_step)
+            whole = forms.with_attribute_arguments(whole, self._value)
+        if loop.attributes or (not before_test and not before_step and _is_counted(whole)):
+            self._out += (*(() if loop.attributes else init[:-1]), replace(whole, body=jumps.without(n.Continue, body)))
+        else:
+            advance = self._apart(lambda: loop.step and self._discard(loop.step))[0]
+            self._out += (*init, *_while_loop(replace(whole, init=(), step=None), before_test, advance))
+        if returns and self._returned:
+            self._out.append(n.If(loop.span, self._returned[1], (n.Return(loop.span),)))
+
+    def _step(self, step: n.Expr | None) -> n.Expr | None:
+        """The step of a loop as it is written, if it is one assignment."""
+        return walk.map_children(step, self._value) if isinstance(step, n.Assign | n.Increment) else None
+
+    def _with_returns_as_breaks(self, body: n.Body) -> tuple[n.Body, bool]:
+        if n.Return not in map(type, walk.statements(body)):
+            return body, False
+        self._returned = self._returned or jumps.flag("returned")
+        leave = jumps.raising(self._returned[1])
+        return walk.map_statements(body, lambda s: (leave, n.Break(s.span)) if isinstance(s, n.Return) else (s,)), True
+
+    # Assignments
+
+    def _discard(self, expr: n.Expr) -> None:
+        """Evaluates an expression for its effects alone."""
+        match expr:
+            case n.Increment():
+                self._store(self._value(expr.target), expr.op[0], build.ONE, expr.span)
+            case n.Binary(op=","):
+                self._discard(expr.left)
+                self._discard(expr.right)
+            case n.Cast():
+                self._discard(expr.operand)
+            case n.Conditional():
+                sides = ((n.Evaluate(expr.span, side),) for side in (expr.then, expr.otherwise))
+                self._statement(n.If(expr.span, expr.condition, *sides))
+            case n.Foreign(called=True):
+                forms.refuse(f"only the backend knows what '{expr.name}' does", expr.span)
+            case _:
+                self._value(expr)
+
+    def _assign(self, target: n.Expr, source: n.Expr, span: Span) -> None:
+        if not forms.has_parts(target.type):
+            return self._store(target, "", source, span)
+        if _reads_other_parts(source, target):
+            source = self._temporary("value", target.type, source, span)
+        for part, value in zip(_parts(target), _parts(source), strict=True):
+            self._assign(part, value, span)
+
+    def _store(self, target: n.Expr, op: str, source: n.Expr, span: Span) -> None:
+        if target.type.is_float and op in ("*", "/"):
+            op, source = "", build.binary(op, walk.copy(target), source, span)
+        elif target.type.is_float and not op and isinstance(source, n.Binary) and source.op in ("+", "-"):
+            if updates.same(source.left, target):
+                op, source = source.op, source.right
+            elif source.op == "+" and updates.same(source.right, target):
+                op, source = "+", source.left
+        self._out.append(n.Evaluate(span, n.Assign(span, target.type, None, op, target, source)))
+
+    # Values
+
+    def _value(self, expr: n.Expr) -> n.Expr:
+        """An expression with no effect. That of a struct is a place, or braces around such expressions."""
+        match expr:
+            case n.Variable() if expr.symbol in self._values:
+                return replace(walk.copy(self._values[expr.symbol]), span=expr.span)
+            case n.Assign():
+                source, target = self._value(expr.source), self._value(expr.target)
+                self._store(target, expr.op, source, expr.span) if expr.op else self._assign(target, source, expr.span)
+                return target
+            case n.Increment():
+                target = self._value(expr.target)
+                name = f"{target.symbol.name}_old" if isinstance(target, n.Variable) else "old"
+                result = target if expr.prefix else self._temporary(name, target.type, target, expr.span)
+                self._store(target, expr.op[0], build.ONE, expr.span)
+                return result
+            case n.Binary(op=","):
+                self._discard(expr.left)
+                return self._value(expr.right)
+            case n.Binary(op="&&" | "||"):
+                return self._logical(expr)
+            case n.Conditional():
+                return self._choice(expr)
+            case n.Call():
+                return self._call(expr)
+            case n.AddressOf(operand=operand) if not build.is_lvalue(operand):
+                return build.address_of(self._temporary("value", operand.type, self._value(operand), expr.span))
+            case n.Cast(operand=operand) if forms.has_parts(expr.type):
+                return self._value(operand)
+        return self._tidied(walk.map_children(expr, self._value))
+
+    def _tidied(self, expr: n.Expr) -> n.Expr:
+        """Finishes an expression whose operands are flat."""
+        match expr:
+            case n.Dereference(pointer=n.AddressOf(operand=place)):
+                return place
+            case n.Member(base=n.Braces(type=Record() as record) as whole) if forms.has_parts(record):
+                return _parts(whole)[record.fields.index(expr.field)]
+            case n.Index(base=n.Braces() as whole):
+                return build.index(self._temporary("value", whole.type, whole, expr.span), expr.index, expr.span)
+            case n.Member() | n.Index() | n.Dereference() if isinstance(expr.type, Pointer):
+                forms.refuse("this pointer comes from an array or a struct, so its target is unknown", expr.span)
+            case n.Foreign() if any(isinstance(each.type, Pointer | Array) for each in expr.arguments):
+                forms.refuse(f"only the backend knows what '{expr.name}' does with this pointer", expr.span)
+            case n.Builtin() if intrinsics.of(expr).cooperates:
+                forms.refuse("the blocks of a cluster depend on each other", expr.span)
+            case n.Builtin() if intrinsics.of(expr).is_output:
+                self._out.append(n.Evaluate(expr.span, expr))
+                return build.ZERO
+            case n.Builtin() if intrinsics.of(expr).writes_arguments:
+                return self._with_results(expr)
+        return expr
+
+    def _with_results(self, call: n.Builtin) -> n.Expr:
+        """A math function that gives further results through pointers, in terms of those that do not."""
+        if call.name == "remquo":
+            forms.refuse("use 'remainder' in the place of 'remquo'", call.span)
+        first, *pointers = call.arguments
+        x, type = self._temporary("x", first.type, first, call.span), first.type
+        results = [self._tidied(build.dereference(pointer, call.span)) for pointer in pointers]
+        if call.name == "frexp":
+            exponent = build.add(build.builtin("ilogb", INT, x), build.ONE)
+            is_plain = build.all_of(build.binary("!=", x, build.ZERO), build.builtin("isfinite", INT, x))
+            self._store(results[0], "", build.conditional(is_plain, exponent, build.ZERO), call.span)
+            return build.builtin("ldexp", type, x, build.unary("-", results[0]), span=call.span)
+        for result, name in zip(results, ("trunc",) if call.name == "modf" else ("sin", "cos"), strict=True):
+            self._store(result, "", build.builtin(name, type, x, span=call.span), call.span)
+        return build.binary("-", x, build.builtin("trunc", type, x), call.span)
+
+    def _logical(self, expr: n.Binary) -> n.Expr:
+        left = self._value(expr.left)
+        code, right = self._apart(lambda: self._value(expr.right))
+        if not code:
+            return build.binary(expr.op, left, right, expr.span)
+        declaration, holds = jumps.flag("holds")
+        test = holds if expr.op == "&&" else forms.negation(holds)
+        self._out += (replace(declaration, init=left), n.If(expr.span, test, (*code, build.assign(holds, right))))
+        return holds
+
+    def _choice(self, expr: n.Conditional) -> n.Expr:
+        test = self._value(expr.condition)
+        sides = [self._apart(lambda side=side: self._value(side)) for side in (expr.then, expr.otherwise)]  # type: ignore[misc]
+        if not (sides[0][0] or sides[1][0] or isinstance(expr.type, Pointer | Record)):
+            return build.conditional(test, sides[0][1], sides[1][1], expr.span)
+        chosen = self._temporary("chosen", expr.type, None, expr.span)
+        first, second = (
+            code + self._apart(lambda value=value: self._assign(chosen, value, expr.span))[0]  # type: ignore[misc]
+            for code, value in sides
+        )
+        self._out += forms.branch(test, first, second, expr.span)
+        return chosen
+
+    def _call(self, call: n.Call) -> n.Expr:
+        helper, arguments = call.function, [self._value(argument) for argument in call.arguments]
+        if _stays_a_call(helper):
+            return replace(call, arguments=tuple(arguments))
+        if helper in self._callers:
+            forms.refuse(f"'{helper.name}' calls itself", call.span)
+        if helper.body is None:
+            forms.refuse(f"'{helper.name}' has no body", call.span)
+        written = _written_or_addressed(helper.body)
+        values = {}
+        for parameter, argument in zip(helper.parameters, arguments, strict=True):
+            if parameter not in written and _may_stand_for(argument, parameter, helper.body):
+                values[parameter] = argument
+            else:
+                qualifiers = PLAIN if parameter in written else CONST
+                values[parameter] = self._declare(replace(parameter, qualifiers=qualifiers), argument, call.span)
+        return self._inlined(call, helper.body, values)
+
+    def _inlined(self, call: n.Call, body: n.Body, values: dict[n.Symbol, n.Expr]) -> n.Expr:
+        callers, name = (*self._callers, call.function), f"{call.function.name}_value"
+        match body:
+            case (*start, n.Return(expr=n.Expr() as last)) if n.Return not in map(type, walk.statements(start)):
+                inner = _Flattener(values, None, callers)
+                inner._out = self._out
+                self._out += inner._body(tuple(with_declared_counters(body)[:-1]))
+                value = inner._value(last)
+                if start or not updates.is_repeatable(last):  # Another call may change what the value reads.
+                    return self._temporary(name, call.type, value, call.span)
+                return build.converted(value, call.type) if isinstance(call.type, Scalar) else value
+        result = None if call.type is VOID else self._temporary(name, call.type, None, call.span)
+        self._out += _Flattener(values, result, callers).function(body)
+        return result or build.ZERO
+
+
+def _is_counted(loop: n.Loop) -> bool:
+    """Whether the header of a loop tells its iterations, provided that the body changes nothing which it reads."""
+    if not loop.tests_first or walk.jumps_out(loop.body, n.Break):
+        return False
+    try:
+        found = loops.header(loop)
+    except TranslationError:
+        return False
+    is_signed = isinstance(found.iterator.type, Scalar) and found.iterator.type.signed and found.iterator.type.size >= 4
+    return not found.requires or (is_signed and found.step.value is None) or found.step.value == found.stride.value == 1
+
+
+def _while_loop(loop: n.Loop, before_test: n.Body, advance: n.Body) -> n.Body:
+    """Any loop as a `while` loop with no jumps. A flag says that it is over, unless its test alone does."""
+    assert loop.condition
+    if loop.tests_first and not before_test and not walk.jumps_out(loop.body, n.Break):
+        return (replace(loop, body=jumps.without(n.Continue, loop.body) + advance, pragmas=()),)
+    declaration, done = jumps.flag("done")
+    going_on = forms.negation(done)
+    body = jumps.without(n.Continue, jumps.replacing(n.Break, loop.body, (jumps.raising(done), n.Continue(loop.span))))
+    test = (*before_test, *forms.branch(forms.negation(loop.condition), (jumps.raising(done),)))
+    first = forms.with_own_symbols(test) if loop.tests_first else ()
+    return declaration, *first, n.Loop(loop.span, (), going_on, None, (*body, *forms.branch(going_on, advance + test)))
+
+
+def _is_constant(value: n.Expr) -> bool:
+    if isinstance(value, n.Braces):
+        return all(map(_is_constant, value.items))
+    return value.value is not None or isinstance(value, n.String)
+
+
+def _parts(whole: n.Expr) -> list[n.Expr]:
+    """The elements of an array, or the members of a struct."""
+    if isinstance(whole.type, Array):
+        parts = [build.index(walk.copy(whole), build.literal(at), whole.span) for at in range(whole.type.length or 0)]
+    else:
+        assert isinstance(whole.type, Record)
+        parts = [build.member(walk.copy(whole), field, whole.span) for field in whole.type.fields]
+    if not isinstance(whole, n.Braces):
+        return parts
+    items = [*whole.items, *(forms.zero(part.type) for part in parts[len(whole.items) :])]
+    pairs = zip(items, parts, strict=True)
+    return [build.converted(item, part.type) if isinstance(part.type, Scalar) else item for item, part in pairs]
+
+
+def _reads_other_parts(source: n.Expr, target: n.Expr) -> bool:
+    """Whether storing one part of a target might change what a later part of the source reads, or where it goes."""
+    if isinstance(target, n.Variable) and target.symbol not in walk.symbols_in(source):
+        return any(
+            isinstance(node, n.Dereference | n.Index) and _may_point_at(node, target) for node in walk.walk(source)
+        )
+    if not isinstance(source, n.Braces):
+        return False
+    pairs = zip(_parts(target)[1:], _parts(source)[1:], strict=True)
+    return any(_may_read(value, target, part) for part, value in pairs)
+
+
+def _may_point_at(access: n.Node, variable: n.Variable) -> bool:
+    pointer = walk.children(access)[0]
+    is_argument = isinstance(pointer, n.Variable) and pointer.symbol.storage is n.Storage.PARAMETER
+    return isinstance(pointer.type, Pointer) and not is_argument
+
+
+def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
+    """Whether a value may read a part of `whole`, other than its `own`."""
+    if updates.same(value, own):
+        return False
+    if isinstance(value, n.Variable | n.Index | n.Member | n.Dereference):
+        roots = [forms.root_of(place) for place in (value, whole)]
+        is_local_pointer = [r is None or (isinstance(r.type, Pointer) and r.storage is n.Storage.LOCAL) for r in roots]
+        return roots[0] is roots[1] or any(is_local_pointer)
+    return any(_may_read(child, whole, own) for child in walk.children(value))
+
+
+def _stays_a_call(helper: n.Function) -> bool:
+    """A helper of integers passes on no derivative. One of the library has none that we could write."""
+    types = [helper.result, *(parameter.type for parameter in helper.parameters)]
+    if any(map(holds_pointers, types)) or helper.result is VOID or helper.body is None:
+        return False
+    return bool(helper.library) or all(isinstance(type, Scalar) and type.is_integer for type in types[1:])
+
+
+def _written_or_addressed(body: n.Body) -> set[n.Symbol]:
+    """The variables that a helper may change. Of a struct, that is also any whose arrays it might point into."""
+    places = [
+        walk.children(node)[0] for node in walk.walk(*body) if isinstance(node, n.Assign | n.Increment | n.AddressOf)
+    ]
+    places += [node for node in walk.walk(*body) if isinstance(node, n.Member) and isinstance(node.type, Array)]
+    places += [each.result for each in walk.statements(body) if isinstance(each, n.Atomic) and each.result]
+    found = ((place, forms.root_of(place)) for place in places)
+    return {
+        root for place, root in found if root and (isinstance(place, n.Variable) or not isinstance(root.type, Pointer))
+    }
+
+
+def _may_stand_for(argument: n.Expr, parameter: n.Symbol, body: n.Body) -> bool:
+    """Whether an argument can be written wherever its parameter stands, with the same value and at no more cost."""
+    if isinstance(parameter.type, Pointer) or argument.type is not parameter.type:
+        return False
+    if argument.value is not None or (isinstance(argument, n.Variable) and "const" in argument.symbol.qualifiers):
+        return True
+    match body:
+        case (n.Return(expr=n.Expr() as value),) if updates.is_repeatable(value):
+            members = [node for node in walk.walk(value) if isinstance(node, n.Member)]
+            uses = Counter(m.field for m in members if isinstance(m.base, n.Variable) and m.base.symbol is parameter)
+            is_cheap = not isinstance(argument, n.Braces) and build.is_lvalue(argument)
+            return is_cheap or (isinstance(argument, n.Braces) and max(uses.values(), default=0) <= 1)
+    return False

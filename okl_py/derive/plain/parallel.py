@@ -1,0 +1,123 @@
+"""Makes the iterations of each parallel loop independent in the way that they look.
+
+Some `@tile` loops hide an ordinary loop, whose order matters, and are split. Each `@inner` loop gets the number of its
+axis, which would otherwise change if a loop inside it were dropped. A variable that each iteration uses by itself is
+declared inside the loop, since its gradient must be the iteration's own too:
+
+    double v;                                for (int t = 0; t < 64; ++t; @inner(0)) {
+    for (int t = 0; t < 64; ++t; @inner) {     double v;
+      v = x[t];                                v = x[t];
+      y[t] = v * v;                            y[t] = v * v;
+    }                                        }
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from okl_py.backends.okl.parallel_loops import as_written
+from okl_py.derive import effects, forms, loops
+from okl_py.derive.effects import Effects, Footprint
+from okl_py.passes.normalize import tile_loops
+from okl_py.tree import build, walk
+from okl_py.tree import loops as parallel_loops
+from okl_py.tree import nodes as n
+
+
+def with_independent_iterations(body: n.Body) -> n.Body:
+    body = walk.map_statements(walk.map_statements(body, _split), _with_declarations_sunk)
+    body = loops.map_nests(body, lambda nest: (_numbered(nest, frozenset(), set(), _is_one_chain(nest)),))
+    return _with_own_variables(Effects(body), body, {})
+
+
+def _split(loop: n.Stmt) -> n.Body:
+    if not (isinstance(loop, n.Loop) and (tile := parallel_loops.attribute(loop, "tile"))):
+        return (loop,)
+    first, second = tile_loops.roles_of(tile)
+    are_independent = (first and second) or loops.is_inner(loop)
+    has_positions = walk.holds_barrier(loop) or any(s.storage is n.Storage.EXCLUSIVE for s in forms.mentioned_by(loop))
+    if are_independent and tile_loops.checks_its_end(tile) and not has_positions:
+        return (loop,)
+    others = tuple(attribute for attribute in loop.attributes if attribute is not tile)
+    halves = tile_loops.split(replace(loops.header(loop), body=loop.body), tile, others)
+    return walk.map_statements((halves,), lambda s: (as_written(s) if isinstance(s, n.ParallelLoop) else s,))
+
+
+def _with_declarations_sunk(parent: n.Stmt) -> n.Body:
+    """Real constants move into a nested `@outer` loop, since its blocks could not add up their gradients."""
+    nested = loops.loops_in(walk.substatements(parent), loops.is_outer) if loops.is_parallel(parent) else []
+    if not (nested and isinstance(parent, n.Loop)):
+        return (parent,)
+    child, written = nested[0], forms.written_by(parent)
+    for declaration in reversed([each for each in parent.body if isinstance(each, n.Declare) and each.init]):
+        symbol = declaration.symbol
+        rest = walk.map_statements(parent.body, lambda s, child=child: (replace(s, body=()) if s is child else s,))  # type: ignore[misc]
+        if symbol.type.is_float and symbol.storage is n.Storage.LOCAL and symbol not in forms.mentioned_by(*rest):
+            if written.isdisjoint({symbol, *forms.read_by(declaration)}):
+                changes: dict[n.Stmt, n.Body] = {
+                    declaration: (),
+                    child: (replace(child, body=(declaration, *child.body)),),
+                }
+                parent = replace(parent, body=walk.map_statements(parent.body, lambda s, c=changes: c.get(s, (s,))))  # type: ignore[misc]
+                child = loops.loops_in(parent.body, loops.is_outer)[0]
+    return (parent,)
+
+
+def _is_one_chain(nest: n.Loop) -> bool:
+    return len(loops.chain_of(nest)) == len(loops.loops_in([nest]))
+
+
+def _numbered(statement: n.Stmt, above: frozenset[int], below: set[int], keeps_tiles: bool) -> n.Stmt:
+    """Numbers the `@inner` axes by the rule of passes/normalize/axes.py. The axes that it uses are added to `below`."""
+    if not (isinstance(statement, n.Loop) and loops.is_inner(statement)):
+        return walk.map_bodies(statement, lambda body: tuple([_numbered(s, above, below, keeps_tiles) for s in body]))
+    given = {axis for level, axis in loops.roles(statement) if level is n.Level.INNER and axis is not None}
+    taken: set[int] = set()
+    body = tuple([_numbered(inner, above | given, taken, keeps_tiles) for inner in statement.body])
+
+    def number(attribute: n.Attribute) -> n.Attribute:
+        if attribute.name == "tile":
+            halves = [number(each) if isinstance(each, n.Attribute) else each for each in attribute.arguments[::-1]]
+            return attribute if keeps_tiles else replace(attribute, arguments=tuple(halves[::-1]))
+        if attribute.name != "inner" or attribute.arguments:
+            return attribute
+        axis = next((free for free in range(3) if free not in taken | above | given), 0)
+        taken.add(axis)
+        return loops.inner_attribute(axis)
+
+    attributes = tuple(map(number, statement.attributes))
+    below |= taken | given
+    return replace(statement, body=body, attributes=attributes)
+
+
+def _with_own_variables(facts: Effects, body: n.Body, live: Footprint) -> n.Body:
+    """`live` has what is read after the body."""
+    result = []
+    for statement in reversed(body):
+        own, inside = facts.of_statement(statement), live
+        if isinstance(statement, n.Loop) and not loops.is_parallel(statement):
+            inside = effects.joined(live, own.reads, facts.over_all_trips(statement, facts.of(*statement.body).reads))
+        new = walk.map_bodies(statement, lambda inner, after=inside: _with_own_variables(facts, inner, after))  # type: ignore[misc]
+        if isinstance(new, n.Loop) and loops.is_parallel(new):
+            stores = (store for each, store in forms.stores_in(new.body) if not isinstance(each, n.Atomic))
+            plain = {forms.root(store.target) for store in stores}
+            unread = [s for s in own.writes if s in plain and s.storage is n.Storage.LOCAL and s not in live]
+            new = with_copies(facts, new, unread)
+        result.append(new)
+        live = facts.live_before(statement, live)
+    return tuple(reversed(result))
+
+
+def with_copies(facts: Effects, loop: n.Loop, variables: Iterable[n.Symbol]) -> n.Loop:
+    """The loop in which each iteration works on copies of some variables, and leaves those themselves alone."""
+    copies = {symbol: n.Symbol(symbol.name, symbol.type, span=symbol.span) for symbol in variables}
+    if not copies:
+        return loop
+    start: list[n.Stmt] = []
+    for symbol, copy in copies.items():
+        start.append(n.Declare(symbol.span, copy))
+        if symbol in facts.of(*loop.body).reads:
+            start += forms.copying(build.variable(copy), build.variable(symbol))
+    uses = {symbol: build.variable(copy) for symbol, copy in copies.items()}
+    return replace(loop, body=(*start, *(forms.substituted(statement, uses) for statement in loop.body)))

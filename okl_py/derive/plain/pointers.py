@@ -1,0 +1,279 @@
+"""Replaces each pointer variable by what it points into, so that every place has a root.
+
+    const float *row = a + n * j;            const int row_at = n * j;
+    y[i] = row[i];                           y[i] = a[row_at + i];
+
+A pointer that is assigned again keeps its offset in a variable. If it may point into several objects, another variable
+says which, and the code that uses it is repeated for each. Only the combinations that can occur are written, so two
+pointers that host code swaps give two copies of a nest, and none in which they are equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+from okl_py.derive import forms, loops
+from okl_py.diagnostics import Span
+from okl_py.tree import build, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import INT, LONG, Array, Pointer, Type, innermost, similar
+
+_State = frozenset[tuple[n.Symbol, int]]
+"""For each moving pointer that has a value, the number of the base that it points into."""
+
+
+class _Address(NamedTuple):
+    base: n.Expr
+    """An array, a parameter, the address of a place that is no element, or a cast of an address."""
+    offset: n.Expr
+
+    def moved(self, op: str, count: n.Expr) -> _Address:
+        return _Address(self.base, (build.add if op == "+" else build.subtract)(self.offset, count))
+
+    def place(self, span: Span) -> n.Expr:
+        if isinstance(self.base, n.AddressOf) and self.offset.value == 0:
+            return walk.copy(self.base.operand)
+        return build.index(walk.copy(self.base), self.offset, span)
+
+    def pointer(self) -> n.Expr:
+        return self.base if self.offset.value == 0 else build.binary("+", self.base, self.offset)
+
+
+def without_pointers(body: n.Body) -> n.Body:
+    return _Resolver(body).resolved
+
+
+def _pointer_set_by(statement: n.Stmt) -> tuple[n.Symbol, n.Expr] | None:
+    match statement:
+        case n.Declare(symbol=n.Symbol(type=Pointer()) as symbol, init=n.Expr() as value):
+            return symbol, value
+        case n.Evaluate(expr=n.Assign(target=n.Variable(type=Pointer()) as target, op=op, source=value)):
+            return target.symbol, build.binary(op, target, value) if op else value
+    return None
+
+
+class _Resolver:
+    def __init__(self, body: n.Body) -> None:
+        self._changing = {
+            node.target.symbol
+            for node in walk.walk(*body)
+            if isinstance(node, n.Assign | n.Increment) and isinstance(node.target, n.Variable)
+        }
+        self._changing -= {loops.iterator_of(loop) for loop in loops.loops_in(body)}
+        self._changing |= {
+            root for node in walk.walk(*body) if isinstance(node, n.AddressOf) if (root := forms.root_of(node))
+        }
+        self._changing |= {
+            s.result.symbol
+            for s in walk.statements(body)
+            if isinstance(s, n.Atomic) and isinstance(s.result, n.Variable)
+        }
+        self._fixed: dict[n.Symbol, _Address] = {}
+        self._moving = self._moving_pointers(body)
+        self._bases: list[n.Expr] = []
+        self._which = {pointer: n.Symbol(f"{pointer.name}_is", INT) for pointer in self._moving}
+        settings = [
+            found for found in map(_pointer_set_by, walk.statements(body)) if found and found[0] in self._moving
+        ]
+        have_offsets = not all(isinstance(value, n.Variable) and self._is_whole(value.symbol) for _, value in settings)
+        self._offsets = {pointer: n.Symbol(f"{pointer.name}_at", LONG) for pointer in self._moving if have_offsets}
+        parameters = [pointer for pointer in self._moving if pointer.storage is n.Storage.PARAMETER]
+        first = {pointer: self._number(build.variable(pointer)) for pointer in parameters}
+        start = [each for pointer in parameters for each in self._declarations(pointer, first[pointer])]
+        self.resolved = (*start, *self._body(body, {frozenset(first.items())})[0])
+
+    def _moving_pointers(self, body: n.Body) -> dict[n.Symbol, None]:
+        """The pointers that are assigned to, and those that get their value from one."""
+        used = [*walk.symbols_in(*body)]
+        moving = dict.fromkeys(
+            s for s in used if isinstance(s.type, Pointer) and s in self._changing and _is_assigned(s, body)
+        )
+        for pointer, value in filter(None, map(_pointer_set_by, walk.statements(body))):
+            if forms.root_of(_without_dereferences(value)) in moving:
+                moving[pointer] = None
+        return moving
+
+    def _is_whole(self, symbol: n.Symbol) -> bool:
+        return symbol in self._moving or symbol.storage is n.Storage.PARAMETER or isinstance(symbol.type, Array)
+
+    def _number(self, base: n.Expr) -> int:
+        if not any(updates.same(base, known) for known in self._bases):
+            self._bases.append(base)
+        return next(at for at, known in enumerate(self._bases) if updates.same(base, known))
+
+    def _declarations(self, pointer: n.Symbol, base: int) -> n.Body:
+        offset = (n.Declare(pointer.span, self._offsets[pointer], build.ZERO),) if self._offsets else ()
+        return n.Declare(pointer.span, self._which[pointer], build.literal(base)), *offset
+
+    # Statements. Each function also gives the states that may hold afterwards.
+
+    def _body(self, body: n.Body, states: set[_State]) -> tuple[n.Body, set[_State]]:
+        result: list[n.Stmt] = []
+        for statement in body:
+            code, states = self._statement(statement, states)
+            result += code
+        own = {statement.symbol for statement in body if isinstance(statement, n.Declare)}
+        return tuple(result), {frozenset(pair for pair in state if pair[0] not in own) for state in states}
+
+    def _statement(self, statement: n.Stmt, states: set[_State]) -> tuple[n.Body, set[_State]]:
+        if not self._moving:
+            return self._in_one_state(statement, states, {})
+        before: n.Body = ()
+        is_compound = isinstance(statement, n.If | n.Loop)
+        moves = is_compound and any(_is_assigned(pointer, (statement,)) for pointer in self._moving)
+        used = (
+            walk.symbols_in(*forms.operands_of(statement)) if moves or not is_compound else walk.symbols_in(statement)
+        )
+        if (store := forms.as_store(statement)) and (store.op or not isinstance(store.target, n.Variable)):
+            used |= walk.symbols_in(store.target)
+        groups: dict[_State, set[_State]] = {}
+        for state in sorted(states, key=lambda state: sorted((pointer.name, base) for pointer, base in state)):
+            groups.setdefault(frozenset(pair for pair in state if pair[0] in used), set()).add(state)
+        if isinstance(statement, n.Declare) and statement.symbol in self._moving:
+            before = self._declarations(statement.symbol, 0)
+        elif len(groups) > 1 and isinstance(statement, n.Declare) and statement.init:
+            before = (replace(statement, init=None),)
+            statement = build.assign(build.variable(statement.symbol), statement.init)
+        if moves and isinstance(statement, n.Loop) and not self._moving.keys().isdisjoint(used):
+            if len({base for state in states for pointer, base in state if pointer in used}) > 1:
+                forms.refuse("the test of this loop uses a pointer that moves between arrays", statement.span)
+        chain: n.Body = ()
+        after: set[_State] = set()
+        for at, (key, members) in enumerate(reversed(groups.items())):
+            code, reached = self._in_one_state(statement, members, dict(key))
+            pairs = sorted(key, key=lambda pair: pair[0].name)
+            tests = [build.binary("==", build.variable(self._which[p]), build.literal(base)) for p, base in pairs]
+            chain, after = forms.branch(build.all_of(*tests), code, chain) if at else code, after | reached
+        return before + chain, after
+
+    def _in_one_state(
+        self, statement: n.Stmt, states: set[_State], bases: Mapping[n.Symbol, int]
+    ) -> tuple[n.Body, set[_State]]:
+        """`bases` says where the moving pointers point that the statement itself uses."""
+        if setting := _pointer_set_by(statement):
+            return self._set(*setting, states, bases)
+        if isinstance(statement, n.Declare) and isinstance(statement.symbol.type, Pointer):
+            return (), states
+        result = walk.map_expressions(statement, lambda expr: self._expression(expr, bases))
+        if isinstance(result, n.If):
+            (first, ours), (second, theirs) = self._body(result.body, states), self._body(result.otherwise, states)
+            return forms.branch(result.condition, first, second, result.span), ours | theirs
+        if isinstance(result, n.Loop):
+            init = tuple(walk.map_expressions(each, lambda e: self._expression(e, bases)) for each in result.init)
+            body, reached = self._body(result.body, states)
+            while not reached <= states:
+                states = states | reached
+                body, reached = self._body(result.body, states)
+            return (replace(result, init=init, body=body),), states
+        return (result,), states
+
+    def _set(
+        self, pointer: n.Symbol, value: n.Expr, states: set[_State], bases: Mapping[n.Symbol, int]
+    ) -> tuple[n.Body, set[_State]]:
+        address = self._converted(self._address(value, bases), pointer.type)
+        if pointer not in self._moving:
+            kept: list[n.Stmt] = []
+            rows = {each: self._kept(f"{pointer.name}_row", each, kept) for each in _subscripts_of(address.base)}
+            base = walk.rewrite(address.base, walk.replacing(rows))
+            self._fixed[pointer] = _Address(base, self._kept(f"{pointer.name}_at", address.offset, kept))
+            return tuple(kept), states
+        address = _from_whole_object(address, value.span)
+        base = self._number(address.base)
+        code = [build.assign(build.variable(self._which[pointer]), build.literal(base))]
+        if self._offsets:
+            code.append(build.assign(build.variable(self._offsets[pointer]), address.offset))
+        return tuple(code), {frozenset({**dict(state), pointer: base}.items()) for state in states}
+
+    def _kept(self, name: str, value: n.Expr, declarations: list[n.Stmt]) -> n.Expr:
+        """An integer as it is now, whatever changes later."""
+        if value.value is not None or (isinstance(value, n.Variable) and value.symbol not in self._changing):
+            return value
+        declaration, use = forms.constant(name, value)
+        declarations.append(declaration)
+        return use
+
+    # Expressions
+
+    def _expression(self, expr: n.Expr, bases: Mapping[n.Symbol, int]) -> n.Expr:
+        match expr:
+            case n.Index(base=n.Expr(type=Pointer())):
+                address, index = self._address(expr.base, bases), self._expression(expr.index, bases)
+                if address.offset.value == 0 and not isinstance(address.base, n.AddressOf):
+                    return replace(expr, base=walk.copy(address.base), index=index)
+                return address.moved("+", index).place(expr.span)
+            case n.Dereference():
+                return self._address(expr.pointer, bases).place(expr.span)
+            case n.Expr(type=Pointer()):
+                return self._address(expr, bases).pointer()
+        return walk.map_children(expr, lambda child: self._expression(child, bases))
+
+    def _address(self, pointer: n.Expr, bases: Mapping[n.Symbol, int]) -> _Address:
+        match pointer:
+            case n.Variable(symbol=symbol) if symbol in self._moving:
+                if symbol not in bases:
+                    forms.refuse(f"'{symbol.name}' may have no value here", pointer.span)
+                offset = build.variable(self._offsets[symbol]) if self._offsets else build.ZERO
+                return _Address(self._bases[bases[symbol]], offset)
+            case n.Variable(symbol=symbol) if symbol in self._fixed:
+                return self._fixed[symbol]
+            case n.Variable(symbol=n.Symbol(storage=n.Storage.PARAMETER)) | n.Literal():
+                return _Address(pointer, build.ZERO)
+            case n.Expr(type=Array()):
+                return _Address(self._expression(pointer, bases), build.ZERO)
+            case n.AddressOf():
+                place = self._expression(pointer.operand, bases)
+                if isinstance(place, n.Index):
+                    return _Address(place.base, place.index)
+                return _Address(build.address_of(place), build.ZERO)
+            case n.Binary(op="+" | "-", left=left, right=right):
+                start, count = (right, left) if left.type.is_integer else (left, right)
+                return self._address(start, bases).moved(pointer.op, self._expression(count, bases))
+            case n.Cast(operand=n.Expr(type=Pointer() | Array())):
+                return self._converted(self._address(pointer.operand, bases), pointer.type, pointer.span)
+        forms.refuse("it is not known what this pointer points into", pointer.span)
+
+    def _converted(self, address: _Address, type: Type, span: Span | None = None) -> _Address:
+        if isinstance(address.base, n.Literal) or similar(build.pointee(address.base.type), build.pointee(type)):
+            return address
+        if isinstance(address.base, n.Cast) and address.offset.value == 0:
+            return self._converted(self._address(address.base.operand, {}), type, span)
+        return _Address(build.cast(address.pointer(), type, span or address.base.span), build.ZERO)
+
+
+def _is_assigned(pointer: n.Symbol, body: Iterable[n.Stmt]) -> bool:
+    targets = (store.target for _, store in forms.stores_in(body))
+    return any(isinstance(target, n.Variable) and target.symbol is pointer for target in targets)
+
+
+def _without_dereferences(value: n.Expr) -> n.Expr:
+    def visit(node: n.Node) -> n.Node | None:
+        if isinstance(node, n.Binary) and isinstance(node.type, Pointer) and node.left.type.is_integer:
+            return _without_dereferences(node.right)
+        return build.index(_without_dereferences(node.pointer), build.ZERO) if isinstance(node, n.Dereference) else None
+
+    return walk.rewrite(value, visit)
+
+
+def _subscripts_of(base: n.Expr) -> list[n.Expr]:
+    return forms.subscripts(base) if forms.root_of(base) else []
+
+
+def _from_whole_object(address: _Address, span: Span) -> _Address:
+    """The same address with a base that has no subscripts but constants. Rows are counted in elements."""
+    base, offset = address
+    if all(subscript.value is not None for subscript in _subscripts_of(base)) and not isinstance(base, n.Index):
+        return address
+    element = build.pointee(base.type)
+    terms = [offset]
+    while isinstance(base, n.Index) and isinstance(base.type, Array) and innermost(base.type) is element:
+        terms.append(build.multiply(base.index, build.literal(base.type.size // element.size)))
+        base = base.base
+    if any(subscript.value is None for subscript in _subscripts_of(base)):
+        forms.refuse("a pointer that is assigned again must point into an array, not into one of many structs", span)
+    pointer = Pointer(element, build.qualifiers_of(base))
+    return _Address(
+        base if build.pointee(base.type) is element else build.cast(base, pointer), reduce(build.add, terms)
+    )

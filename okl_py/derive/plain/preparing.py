@@ -1,0 +1,45 @@
+"""The order of the rewrites that lead to the plain form."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from okl_py.derive import forms, signature
+from okl_py.derive.activity import Activity
+from okl_py.derive.effects import Effects
+from okl_py.derive.plain import counters
+from okl_py.derive.plain.barriers import without_barriers
+from okl_py.derive.plain.extremes import with_winners
+from okl_py.derive.plain.flattening import flattened
+from okl_py.derive.plain.parallel import with_independent_iterations
+from okl_py.derive.plain.pointers import without_pointers
+from okl_py.derive.plain.promotion import with_elements_in_variables
+from okl_py.derive.slicing import without_dead_code
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Pointer
+
+
+class Plain(NamedTuple):
+    body: n.Body
+    inputs: list[n.Symbol]
+    """The parameters that matter as inputs."""
+    derived: list[n.Symbol]
+    """The parameters that get a derivative."""
+    activity: Activity
+
+
+def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: bool) -> Plain:
+    inputs = signature.chosen_inputs(kernel, wrt)
+    body = counters.with_true_headers(without_pointers(flattened(kernel)))
+    derived = signature.with_derivatives(kernel, inputs, forms.written_by(*body))
+    body = with_independent_iterations(body)
+    if for_adjoint:
+        body = without_barriers(counters.with_short_loops_unrolled(body))
+        body = with_elements_in_variables(Effects(body), body)
+    # What has no use is no reason to refuse a kernel.
+    body = without_dead_code(body, [symbol for symbol in kernel.parameters if isinstance(symbol.type, Pointer)])
+    body = forms.with_own_symbols(with_winners(body, Activity(body, derived).active))
+    activity = Activity(body, derived)
+    activity.check(body)
+    return Plain(body, inputs, derived, activity)

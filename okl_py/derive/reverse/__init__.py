@@ -1,0 +1,1 @@
+"""Runs plain code backwards, and brings back the values that each step needs."""

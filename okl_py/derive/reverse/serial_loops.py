@@ -1,0 +1,158 @@
+"""The adjoint of an ordinary loop, each of whose iterations needs the variables as they were when it began.
+
+It takes the first of these ways that applies:
+
+1. No iteration needs what another writes, as in a sum. The loop is just run backwards.
+2. What an iteration needs is never overwritten, as in `p[k] = p[k - 1] * x`. The loop first runs forwards.
+3. The loop is short and of constant length. On the way forwards, it writes a *tape* with the state before each trip.
+4. It keeps *checkpoints*. The state after `t` trips goes to the slot `popcount(t)`, which leaves there the state after
+   each number of trips that is `t` with some low bits cleared. A trip is reached again from the nearest of those. So
+   `n` trips need `log2(n)` slots, and are computed again `log2(n) / 2` times on average.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from okl_py.derive import effects, forms, gradients, loops
+from okl_py.derive.effects import Effects, Footprint
+from okl_py.derive.gradients import Gradient
+from okl_py.derive.reverse.snapshots import Scope, Snapshots, numbers_to_copy
+from okl_py.derive.reverse.undoing import UndoLog, refuse_to_undo
+from okl_py.derive.slicing import loop_body
+from okl_py.frontend.semantics import popcount
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import CONST, INT, LONG, Pointer
+
+_MOST_TAPED_NUMBERS = 512
+"""The longest tape of one position. Checkpoints take less room, and more time."""
+_MOST_COPIES_OF_AN_ARGUMENT = 8
+"""With fewer slots than a count of trips has bits, the slots go to its highest ones."""
+
+
+class LoopReversal:
+    """`backward` is the adjoint of the loop's body."""
+
+    def __init__(
+        self,
+        facts: Effects,
+        loop: n.Loop,
+        backward: n.Body,
+        scope: Scope,
+        snapshots: Callable[[list[n.Symbol], Scope, int], Snapshots],
+    ) -> None:
+        self._facts, self._loop, self._backward, self._scope, self._snapshots = facts, loop, backward, scope, snapshots
+        writes = facts.of(*loop.body).writes
+        self._needs = effects.only(facts.of(*backward).reads, writes)
+        self._fed = self._crossing(writes, self._needs, 1)
+        live = facts.over_all_trips(loop, effects.only(self._needs, self._fed))
+        self._forward = loop_body(facts, loop, live) if self._fed or not loop.init else ()
+
+    def _crossing(self, writes: Footprint, reads: Footprint, ahead: int) -> list[n.Symbol]:
+        return [s for s in reads if s in writes and self._facts.may_carry(self._loop, writes[s], reads[s], s, ahead)]
+
+    def code(self) -> n.Body:
+        ours, theirs = self._facts.of(*self._forward).writes, self._facts.of(*self._backward).writes
+        by_forward = {*effects.meeting(self._needs, ours), *self._crossing(ours, self._needs, -1)}
+        by_backward = self._crossing(theirs, self._needs, -1)
+        spoilt = [symbol for symbol in self._needs if symbol in by_forward or symbol in by_backward]
+        once = [s for s in spoilt if s not in self._fed and s not in by_backward and self._scope.can_copy(s)]
+        taped = [symbol for symbol in spoilt if symbol not in once]
+        values = loops.values_of(self._loop)
+        if taped and (values is None or not self._fits_a_tape(taped, len(values))):
+            state = effects.joined(self._needs, self._facts.of(*self._forward).reads)
+            return self._with_checkpoints([symbol for symbol in state if symbol in ours or symbol in theirs])
+        start = self._snapshots(once, self._scope, 0)
+        there, back = self._with_tape(taped, len(values or ())) if taped else self._as_it_is(theirs)
+        return *start.declarations, *start.save(), *there, *start.restore(), *back
+
+    def _fits_a_tape(self, variables: list[n.Symbol], trips: int) -> bool:
+        if not all(map(self._scope.can_copy, variables)):
+            return True
+        if any(isinstance(symbol.type, Pointer) for symbol in variables):
+            return trips <= _MOST_COPIES_OF_AN_ARGUMENT
+        return trips <= 4 or trips * sum(numbers_to_copy(s, self._scope) for s in variables) <= _MOST_TAPED_NUMBERS
+
+    def _as_it_is(self, written: Footprint) -> tuple[n.Body, n.Body]:
+        loop = self._loop
+        if not loop.init:
+            counting, trips = self._counting(lambda _: ())
+            return counting, (build.counted(loops.new_counter("trip")[0], trips, self._backward),)
+        summed = gradients.only_added_to(*self._backward)
+        touched = effects.joined(self._facts.of(*self._backward).reads, written)
+        others = {s: regions for s, regions in written.items() if isinstance(s, Gradient) and s not in summed}
+        in_any_order = not (self._crossing(others, touched, 1) or self._crossing(others, touched, -1) or self._forward)
+        back = (replace(loop, body=self._backward),) if in_any_order else self._backwards(self._backward)
+        return loops.around([loop], self._forward), back
+
+    def _backwards(self, body: n.Body) -> n.Body:
+        """The `for` loop with its iterations in the opposite order."""
+        header, values = loops.header(self._loop), loops.values_of(self._loop)
+        if values is not None and not values:
+            return ()
+        if header.iterator.type in (INT, LONG) and (values or header.step.value in (1, -1)):
+            last = build.literal(values[-1]) if values else loops.last_value(self._loop)
+            loop = loops.counting_down(header.iterator, last, header.start, body, -int(header.step.value or 0))
+            return (replace(loop, span=self._loop.span, pragmas=self._loop.pragmas),)
+        counter = n.Symbol("trip", header.count.type)
+        body = loops.at_trip(self._loop, build.variable(counter), body)
+        return (loops.counting_down(counter, build.subtract(header.count, build.ONE), build.ZERO, body),)
+
+    def _with_tape(self, variables: list[n.Symbol], trips: int) -> tuple[n.Body, n.Body]:
+        trip, trips = loops.trip_of(self._loop), max(trips, 1)
+        logged = [symbol for symbol in variables if not self._scope.can_copy(symbol)]
+        tape = self._snapshots([symbol for symbol in variables if symbol not in logged], self._scope, trips)
+        ours = UndoLog(self._forward, logged, self._scope, ((trip, trip, trips),), forms.written_by(self._loop))
+        theirs = UndoLog(self._backward, logged, self._scope)
+        there = (*tape.declarations, *ours.declarations, replace(self._loop, body=(*tape.save(trip), *ours.body)))
+        return there, self._backwards(
+            (*tape.restore(trip), *ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
+        )
+
+    def _counting(self, after_trip: Callable[[n.Expr], n.Body]) -> tuple[n.Body, n.Expr]:
+        """The loop as it runs forwards and counts its trips, and the count. `after_trip` gets the count so far."""
+        is_long = bool(self._loop.init) and loops.iterator_of(self._loop).type.size == LONG.size
+        trips = build.variable(symbol := n.Symbol("trips", LONG if is_long else INT))
+        body = (*self._forward, build.assign(trips, build.ONE, "+"), *after_trip(trips))
+        return (n.Declare(self._loop.span, symbol, build.ZERO), replace(self._loop, body=body, pragmas=())), trips
+
+    def _with_checkpoints(self, state: list[n.Symbol]) -> n.Body:
+        for symbol in state:
+            if not self._scope.can_copy(symbol):
+                refuse_to_undo(symbol, self._loop)
+        values = loops.values_of(self._loop)
+        is_long = bool(self._loop.init) and loops.iterator_of(self._loop).type.size == LONG.size
+        needed = (64 if is_long else 32) if values is None else (len(values) + 1).bit_length()
+        has_arguments = any(isinstance(symbol.type, Pointer) for symbol in state)
+        slots = min(needed, _MOST_COPIES_OF_AN_ARGUMENT) if has_arguments else needed
+        checkpoints = self._snapshots(state, self._scope, slots)
+
+        def has_slot(trips: n.Expr) -> n.Expr:
+            return build.ONE if slots == needed else build.binary("<", popcount(trips), build.literal(slots))
+
+        def save(trips: n.Expr) -> n.Body:
+            return forms.branch(has_slot(trips), checkpoints.save(popcount(trips)))
+
+        counting, trips = self._counting(save)
+        symbols = [n.Symbol(name, trips.type) for name in ("trip", "reached", "again")]
+        trip, reached, again = map(build.variable, symbols)
+        nearest: n.Body = (n.Declare(self._loop.span, symbols[1], build.binary("&", trip, build.add(trip, build.ONE))),)
+        if slots < needed:
+            lower = build.assign(reached, build.subtract(reached, build.ONE), "&")
+            nearest += (n.Loop(self._loop.span, (), forms.negation(has_slot(reached)), None, (lower,)),)
+        else:
+            symbols[1].qualifiers = CONST
+        replay = (*loops.at_trip(self._loop, again, self._forward), *save(build.add(again, build.ONE)))
+        catch_up = replace(
+            build.counted(symbols[2], trip, replay), init=(n.Declare(self._loop.span, symbols[2], reached),)
+        )
+        body = (
+            *nearest,
+            *checkpoints.restore(popcount(reached)),
+            catch_up,
+            *loops.at_trip(self._loop, trip, self._backward),
+        )
+        back = loops.counting_down(symbols[0], build.subtract(trips, build.ONE), build.ZERO, body)
+        return *checkpoints.declarations, *checkpoints.save(build.ZERO), *counting, back

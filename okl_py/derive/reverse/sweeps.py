@@ -1,0 +1,162 @@
+"""The adjoint of a list of statements: a sweep forwards that computes what is needed, and then a sweep backwards.
+
+The adjoint of any statement expects the variables as they were before that statement, and may leave them in any state.
+So a branch tests its condition again and sweeps its own body, and nothing is kept of what happens inside it. Only a
+variable that is overwritten between the two sweeps is saved:
+
+    double v = x[i];                         double v = x[i];
+    v = v * v;                               const double v_before = v;
+    y[i] = sin(v);                           v = v * v;
+                                             double grad_v = grad_y[i] * cos(v);
+                                             v = v_before;
+                                             grad_v = 2 * v * grad_v;
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.derive import effects, forms, loops, rules
+from okl_py.derive.activity import Activity, is_claim
+from okl_py.derive.blocks import Block
+from okl_py.derive.effects import Effects, Footprint
+from okl_py.derive.gradients import Gradient, Gradients
+from okl_py.derive.reverse.serial_loops import LoopReversal
+from okl_py.derive.reverse.snapshots import Scope, Snapshots
+from okl_py.derive.reverse.stores import Stores
+from okl_py.derive.reverse.undoing import UndoLog
+from okl_py.derive.signature import Signature
+from okl_py.derive.slicing import slice_of
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
+
+_ONLY_FOR_THE_ORIGINAL = ("nobarrier", "min_blocks")
+
+
+class Sweeps:
+    def __init__(
+        self, body: n.Body, activity: Activity, gradients: Gradients, stores: Stores, signature: Signature
+    ) -> None:
+        self._facts, self._activity, self._gradients = Effects(body), activity, gradients
+        self._stores, self._signature = stores, signature
+        self._copied: set[n.Symbol] = set()
+        """The variables that are copied whole. They start as zeros, so that no copy reads what nothing has written."""
+        self._values: dict[n.Stmt, n.Body] = {}
+        self.result = self._with_zeros(self._body(body, Scope()), None)
+
+    def _statement(self, statement: n.Stmt, scope: Scope) -> n.Body:
+        if self._activity.active.isdisjoint(self._facts.of_statement(statement).writes):
+            return ()
+        if isinstance(statement, n.If):
+            first, second = self._body(statement.body, scope), self._body(statement.otherwise, scope)
+            return forms.branch(statement.condition, first, second, statement.span)
+        if not isinstance(statement, n.Loop):
+            return self._stores.adjoint(statement)
+        if not loops.is_parallel(statement):
+            backward = self._body(statement.body, scope)
+            (forward,) = self._for_values(statement) or (statement,)
+            assert isinstance(forward, n.Loop)
+            return LoopReversal(self._facts, forward, backward, scope, self._snapshots).code() if backward else ()
+        block = scope.block or Block(statement, self._facts.algebra)
+        inside = Scope(frozenset(walk.declared_in(statement.body)), block, scope.is_inner or loops.is_inner(statement))
+        return loops.around([_for_the_adjoint(statement)], self._body(statement.body, inside))
+
+    def _body(self, body: n.Body, scope: Scope) -> n.Body:
+        backward = [self._statement(statement, scope) for statement in body]
+        if not any(backward):
+            return ()
+        needs = [self._needs(code) for code in backward]
+        forward: list[n.Body] = [()] * len(body)
+        live: Footprint = {}
+        for at in reversed(range(len(body))):
+            for statement in self._for_values(body[at]):
+                forward[at] = slice_of(self._facts, statement, live)
+            for statement in forward[at]:
+                live = self._facts.live_before(statement, live)
+            live = effects.joined(live, needs[at])
+        self._restore(forward, backward, needs, scope)
+        return (*(each for code in forward for each in code), *self._with_gradients(body, backward[::-1], scope))
+
+    def _needs(self, code: n.Body) -> Footprint:
+        """The original's variables that some code reads."""
+        reads = self._facts.of(*code).reads
+        return {symbol: regions for symbol, regions in reads.items() if not isinstance(symbol, Gradient)}
+
+    def _for_values(self, statement: n.Stmt) -> n.Body:
+        """A statement without what only directs derivatives."""
+        if statement not in self._values:
+            new = walk.map_expressions(statement, lambda expr: walk.rewrite(expr, rules.value_alone))
+            new = walk.map_bodies(new, lambda inner: walk.flat_map(inner, self._for_values))
+            is_idle = is_claim(statement)
+            self._values[statement] = () if is_idle else (_for_the_adjoint(new) if isinstance(new, n.Loop) else new,)
+        return self._values[statement]
+
+    def _restore(self, forward: list[n.Body], backward: list[n.Body], needs: list[Footprint], scope: Scope) -> None:
+        """Adds to both sweeps whatever brings back the values that each statement's adjoint needs."""
+        changed: Footprint = {}
+        first_need: dict[n.Symbol, int] = {}
+        copies: list[list[n.Symbol]] = [[] for _ in forward]
+        for at in reversed(range(len(forward))):
+            changed = effects.joined(changed, self._facts.of(*forward[at]).writes)
+            for symbol in effects.meeting(needs[at], changed):
+                if scope.can_copy(symbol):
+                    copies[at].append(symbol)
+                    del changed[symbol]
+                else:
+                    first_need[symbol] = at
+            changed = effects.joined(changed, self._facts.of(*backward[at]).writes)
+            for declaration in (each for each in forward[at] if isinstance(each, n.Declare)):
+                changed.pop(declaration.symbol, None)
+        for at, copied in enumerate(copies):
+            if logged := [symbol for symbol, first in first_need.items() if first <= at]:
+                ours = UndoLog(forward[at], logged, scope)
+                theirs = UndoLog(backward[at], [symbol for symbol in logged if first_need[symbol] < at], scope)
+                forward[at] = (*ours.declarations, *ours.body)
+                backward[at] = (*ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
+            if copied:
+                snapshots = self._snapshots(copied, scope, 0)
+                forward[at] = (*snapshots.declarations, *snapshots.save(), *forward[at])
+                backward[at] = (*snapshots.restore(), *backward[at])
+
+    def _snapshots(self, variables: list[n.Symbol], scope: Scope, slots: int) -> Snapshots:
+        self._copied.update(variables)
+        return Snapshots(variables, scope, self._signature, slots)
+
+    def _with_gradients(self, body: n.Body, backward: list[n.Body], scope: Scope) -> n.Body:
+        """The backward sweep, in which the gradient of each of the body's variables starts as zero where it is needed."""
+        declared = [
+            each.symbol for each in body if isinstance(each, n.Declare) and each.symbol in self._activity.active
+        ]
+        waiting = [self._gradients.variable(symbol) for symbol in declared if scope.block]
+        result: list[n.Stmt] = []
+        for statement in (each for code in backward for each in code):
+            own = self._facts.of_statement(statement)
+            new = [symbol for symbol in waiting if symbol in own.reads or symbol in own.writes]
+            waiting = [symbol for symbol in waiting if symbol not in new]
+            result += (*_zeros(new, scope.block), statement)
+        return tuple(result)
+
+    def _with_zeros(self, body: n.Body, block: Block | None) -> n.Body:
+        def visit(statement: n.Stmt) -> n.Body:
+            if isinstance(statement, n.Declare) and statement.symbol in self._copied and not statement.init:
+                return _zeros([statement.symbol], block)
+            inside = block or (
+                Block(statement, self._facts.algebra)
+                if isinstance(statement, n.Loop) and loops.is_parallel(statement)
+                else None
+            )
+            return (walk.map_bodies(statement, lambda inner: self._with_zeros(inner, inside)),)
+
+        return walk.flat_map(body, visit)
+
+
+def _zeros(variables: list[n.Symbol], block: Block | None) -> n.Body:
+    shared = [symbol for symbol in variables if symbol.storage is n.Storage.SHARED]
+    declarations = (n.Declare(s.span, s, None if s in shared else forms.zero(s.type)) for s in variables)
+    return (*declarations, *(block.clearing(shared) if block else ()))
+
+
+def _for_the_adjoint(loop: n.Loop) -> n.Loop:
+    """The loop without the promises that held of the original's barriers and registers."""
+    kept = tuple(attribute for attribute in loop.attributes if attribute.name not in _ONLY_FOR_THE_ORIGINAL)
+    return loop if kept == loop.attributes else replace(loop, attributes=kept)

@@ -1,0 +1,51 @@
+"""From the source of a kernel to that of its tangent or its adjoint."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from okl_py import pipeline
+from okl_py.backends.dialects.registry import dialect_for
+from okl_py.backends.okl.printer import kernel_as_okl
+from okl_py.config.options import Options
+from okl_py.derive.kernels import adjoint_of, tangent_of
+from okl_py.derive.signature import Parameter
+from okl_py.diagnostics import Source
+from okl_py.limits import room_to_compile
+from okl_py.translation.one_kernel import kernel_named, start_of
+from okl_py.translation.program import read_program
+
+_LAST_CHECK = "rules"
+"""The original goes through the pipeline up to this stage, so that its own errors are reported at its own lines."""
+
+
+class DerivedSource(NamedTuple):
+    text: str
+    """A whole file of OKL, which needs no defines. It relies on the compiler to add barriers."""
+    name: str
+    parameters: tuple[Parameter, ...]
+
+
+def derive_kernel(
+    source: Source,
+    name: str,
+    mode: str,
+    options: Options,
+    *,
+    tangent: bool = False,
+    wrt: Collection[str] | None = None,
+    fresh: bool = False,
+) -> tuple[DerivedSource, dict[str, bytes | None]]:
+    """The adjoint or the tangent, and the files that the kernel was read from. `adjoint_of` explains `fresh`."""
+    dialect = dialect_for(mode, options.arch)
+    with room_to_compile():
+        program, inputs = read_program(source, dialect, options, name)
+        kernel = kernel_named(program, name, source)
+        checks = pipeline.STAGES[: [stage.name for stage in pipeline.STAGES].index(_LAST_CHECK) + 1]
+        pipeline.run(start_of(program, [kernel], dialect, options, None), stages=checks)
+        derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh)
+        return DerivedSource(
+            kernel_as_okl(derived.kernel, program.directives), derived.kernel.name, derived.parameters
+        ), inputs
