@@ -9,8 +9,11 @@ from typing import NamedTuple
 from okl_py.derive import forms, loops, rules
 from okl_py.derive.finishing import finished
 from okl_py.derive.gradients import Gradients
-from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing.atomics import with_atomics
+from okl_py.derive.placing.fresh import with_first_stores
+from okl_py.derive.placing.gathers import with_gathers
+from okl_py.derive.placing.sums import with_private_sums
+from okl_py.derive.placing.transposing import with_transposed_products
 from okl_py.derive.placing.zeros import without_known_zeros
 from okl_py.derive.plain.preparing import in_plain_form
 from okl_py.derive.reverse.host_numbers import with_slopes
@@ -41,7 +44,7 @@ def tangent_of(kernel: n.Function, wrt: Collection[str] | None = None) -> Derive
     return Derived(derived, tuple(signature.symbols.values()))
 
 
-def adjoint_of(kernel: n.Function, wrt: Collection[str] | None = None, fresh: bool = False) -> Derived:
+def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, most_shared_bytes: int) -> Derived:
     """With `fresh`, the gradients of read-only arrays are zero on entry, and only those in `wrt` matter on exit."""
     plain, signature = in_plain_form(kernel, wrt, for_adjoint=True), Signature(kernel)
     given = {symbol: signature.gradient(symbol) for symbol in plain.derived}
@@ -53,10 +56,14 @@ def adjoint_of(kernel: n.Function, wrt: Collection[str] | None = None, fresh: bo
     stores = Stores(plain.activity, gradients, repeated_stores(body))
     body = Sweeps(body, plain.activity, gradients, stores, signature).result
 
-    results = list(given.values())
+    outputs = forms.written_by(*plain.body)
+    results = [gradient for symbol, gradient in given.items() if symbol in plain.inputs or not fresh]
     body = without_dead_code(without_known_zeros(forms.with_own_symbols(body)), results, keeps_output=False)
     check_repeatable(body)
+    body = with_transposed_products(with_gathers(body), most_shared_bytes)
+    body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
     body = with_atomics(body, {given[symbol] for symbol in numbers})
+    body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in outputs])
     body = finished(_on_work_arrays(body, kernel, signature), results)
 
     used = forms.mentioned_by(*body)

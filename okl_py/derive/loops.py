@@ -142,6 +142,14 @@ def counting_down(counter: n.Symbol, first: n.Expr, last: n.Expr, body: n.Body, 
     return n.Loop(NOWHERE, (n.Declare(NOWHERE, counter, first),), test, advance, body)
 
 
+def over_range(counter: n.Symbol, values: range) -> n.Loop:
+    """A loop with no body yet, whose counter takes some constant values."""
+    if values.step != 1:
+        return counting_down(counter, build.literal(values[0]), build.literal(values[-1]), (), values.step)
+    loop = build.counted(counter, build.literal(values.stop), ())
+    return replace(loop, init=(n.Declare(NOWHERE, counter, build.literal(values.start)),))
+
+
 def at_trip(loop: n.Loop, trip: n.Expr, body: n.Body) -> n.Body:
     """The body of a `for` loop by itself, with the value that the iterator has after some trips."""
     if not loop.init or iterator_of(loop) not in forms.read_by(*body):

@@ -98,7 +98,7 @@ class _Flattener:
         self._out.append(n.Declare(span, symbol))
         if symbol.storage is n.Storage.EXCLUSIVE:
             forms.refuse("an @exclusive array or struct must get these values inside an @inner loop", span)
-        self._assign(build.variable(symbol), init, span)
+        self._store_parts(build.variable(symbol), init, span)
         return build.variable(symbol)
 
     def _temporary(self, name: str, type: Type, init: n.Expr | None, span: Span) -> n.Expr:
@@ -161,12 +161,15 @@ class _Flattener:
                 self._value(expr)
 
     def _assign(self, target: n.Expr, source: n.Expr, span: Span) -> None:
+        if forms.has_parts(target.type) and _reads_other_parts(source, target):
+            source = self._temporary("value", target.type, source, span)
+        self._store_parts(target, source, span)
+
+    def _store_parts(self, target: n.Expr, source: n.Expr, span: Span) -> None:
         if not forms.has_parts(target.type):
             return self._store(target, "", source, span)
-        if _reads_other_parts(source, target):
-            source = self._temporary("value", target.type, source, span)
         for part, value in zip(_parts(target), _parts(source), strict=True):
-            self._assign(part, value, span)
+            self._store_parts(part, value, span)
 
     def _store(self, target: n.Expr, op: str, source: n.Expr, span: Span) -> None:
         if target.type.is_float and op in ("*", "/"):
@@ -351,31 +354,19 @@ def _parts(whole: n.Expr) -> list[n.Expr]:
 
 
 def _reads_other_parts(source: n.Expr, target: n.Expr) -> bool:
-    """Whether storing one part of a target might change what a later part of the source reads, or where it goes."""
-    if isinstance(target, n.Variable) and target.symbol not in walk.symbols_in(source):
-        return any(
-            isinstance(node, n.Dereference | n.Index) and _may_point_at(node, target) for node in walk.walk(source)
-        )
-    if not isinstance(source, n.Braces):
-        return False
+    """Whether storing one part of a target might change what a later part of the source reads."""
     pairs = zip(_parts(target)[1:], _parts(source)[1:], strict=True)
     return any(_may_read(value, target, part) for part, value in pairs)
-
-
-def _may_point_at(access: n.Node, variable: n.Variable) -> bool:
-    pointer = walk.children(access)[0]
-    is_argument = isinstance(pointer, n.Variable) and pointer.symbol.storage is n.Storage.PARAMETER
-    return isinstance(pointer.type, Pointer) and not is_argument
 
 
 def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
     """Whether a value may read a part of `whole`, other than its `own`."""
     if updates.same(value, own):
         return False
-    if isinstance(value, n.Variable | n.Index | n.Member | n.Dereference):
-        roots = [forms.root_of(place) for place in (value, whole)]
-        is_local_pointer = [r is None or (isinstance(r.type, Pointer) and r.storage is n.Storage.LOCAL) for r in roots]
-        return roots[0] is roots[1] or any(is_local_pointer)
+    if isinstance(value, n.Variable):
+        roots = value.symbol, forms.root_of(whole)
+        may_be_anywhere = (r is None or (isinstance(r.type, Pointer) and r.storage is n.Storage.LOCAL) for r in roots)
+        return roots[0] is roots[1] or (not isinstance(value.type, Scalar) and any(may_be_anywhere))
     return any(_may_read(child, whole, own) for child in walk.children(value))
 
 

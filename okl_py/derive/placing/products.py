@@ -1,0 +1,192 @@
+"""Finds the loops of a phase in which all positions along an axis add to the same elements of a gradient.
+
+A *phase* is a chain of `@inner` loops. For transposing.py, the terms of such a *product* must be computed by another
+position than their own. That one declares the integers of the loops and guards again, and reads memory as it is. Any
+other value is an *operand*, which the position that has it must stage.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from okl_py.derive import effects, forms, gradients, loops
+from okl_py.derive.effects import Effects
+from okl_py.derive.meeting import Meetings
+from okl_py.derive.slicing import sliced, without_unused_variables
+from okl_py.tree import build, updates, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import Scalar
+
+
+@dataclass(eq=False)
+class Operand:
+    """A place that the terms read. It has a *lane* for each trip of the loops that may change it."""
+
+    place: n.Expr
+    loop: n.Loop
+    """It is staged just before this loop."""
+    around: list[n.Loop]
+    within: list[n.Loop]
+    """The loops inside `loop` whose iterators are in its subscripts."""
+
+    @property
+    def lanes(self) -> int:
+        return math.prod(len(loops.values_of(loop) or ()) for loop in (*self.around, *self.within))
+
+    def lane(self, first: int) -> n.Expr:
+        number: n.Expr = build.ZERO
+        for loop in (*self.around, *self.within):
+            trips = build.literal(len(loops.values_of(loop) or ()))
+            number = build.add(build.multiply(trips, number), loops.trip_of(loop))
+        return build.add(build.literal(first), number)
+
+
+Step = n.Declare | n.Loop | n.Expr
+"""One step of the way from the body of a phase to a statement: a declaration, a loop or a condition."""
+
+
+class Product(NamedTuple):
+    position: n.Loop
+    """The `@inner` loop whose iterations meet."""
+    loop: n.Loop
+    """The ordinary loop that changes places with it."""
+    sites: list[n.Stmt]
+    terms: n.Body
+    """The slice of the loop's body that makes those additions."""
+    operands: dict[n.Expr, Operand]
+    way: list[Step]
+
+    def summing(self, terms: n.Body) -> n.Body:
+        """An ordinary loop over the positions, with each step of the way inside it only if it must be."""
+        varying, outside, inside = {loops.iterator_of(self.position)}, list[Step](), list[Step]()
+        serial, values = replace(self.position, attributes=()), loops.values_of(self.position)
+        for step in self.way:
+            if values and isinstance(step, n.Expr) and (kept := _narrowed(values, step, loops.iterator_of(serial))):
+                serial, values = loops.over_range(loops.iterator_of(serial), kept), kept
+            elif isinstance(step, n.Loop) or varying.isdisjoint(walk.symbols_in(step)):
+                outside.append(step)
+            else:
+                inside.append(step)
+                varying |= {step.symbol} if isinstance(step, n.Declare) else set()
+        serial = replace(serial, pragmas=tuple(f"unroll {len(values)}" for _ in self.loop.pragmas[:1] if values))
+        for step in reversed([*outside, serial, *inside]):
+            if isinstance(step, n.Expr):
+                terms = forms.branch(step, terms)
+            else:
+                terms = (step, *terms) if isinstance(step, n.Declare) else loops.around([step], terms)
+        return without_unused_variables(terms)
+
+
+def _narrowed(values: range, test: n.Expr, iterator: n.Symbol) -> range | None:
+    """The values that pass a test, if it depends on the iterator alone, and they are the first ones."""
+    outcomes = [forms.substituted(test, {iterator: build.literal(value, iterator.type)}).value for value in values]
+    count = sum(map(bool, outcomes))
+    return values[:count] if None not in outcomes and all(outcomes[:count]) else None
+
+
+def products_in(chain: list[n.Loop], meetings: Meetings, facts: Effects) -> list[Product]:
+    body = chain[-1].body
+    is_box = all(meetings.algebra.of(loops.header(loop).count).value and loops.header(loop).step.value for loop in chain)
+    if not is_box or loops.loops_in(body) or any(map(loops.is_tiled, chain)):
+        return []
+    if any(loops.iterator_of(outer) in forms.read_by(replace(inner, body=())) for at, outer in enumerate(chain) for inner in chain[at + 1 :]):
+        return []
+    finder = _Finder(chain, meetings, facts)
+    groups: dict[tuple[n.Loop, n.Loop], list[n.Stmt]] = {}
+    for site, store in forms.stores_in(body):
+        if forms.root(store.target) in finder.summed and (swap := finder.swap_for(site, store.target)):
+            groups.setdefault(swap, []).append(site)
+    return [product for swap, sites in groups.items() if (product := finder.product(*swap, sites))]
+
+
+class _Finder:
+    def __init__(self, chain: list[n.Loop], meetings: Meetings, facts: Effects) -> None:
+        self._chain, self._meetings, self._facts = chain, meetings, facts
+        self._own, self._written = walk.declared_in(chain[-1].body), forms.written_by(chain[-1])
+        self.summed = gradients.only_added_to(chain[-1]) - self._own
+        self._operands: dict[Hashable, Operand] = {}
+
+    def swap_for(self, site: n.Stmt, target: n.Expr) -> tuple[n.Loop, n.Loop] | None:
+        """The one axis along which an addition meets itself, and the outermost loop that could take its place."""
+        context, offset = self._meetings.contexts[site], effects.offset_of(target, self._meetings.algebra)
+        meeting = [context[at].loop for at in self._meetings.levels_that_meet(site, site)]
+        positions = [loop for loop in meeting if loop in self._chain]
+        if offset is None or len(positions) != 1:
+            return None
+        used = {symbol for term in offset.terms for symbol in term.symbols}
+        if loops.iterator_of(positions[0]) in used or not all(term.pure and self._is_common(*term.symbols) for term in offset.terms if not term.symbols <= self._iterators(site)):
+            return None
+        for loop in (each.loop for each in context[[each.loop for each in context].index(self._chain[-1]) + 1 :]):
+            if loops.values_of(loop) and loops.iterator_of(loop) in used and self._slice(loop, [site]):
+                return positions[0], loop
+        return None
+
+    def _iterators(self, site: n.Stmt) -> set[n.Symbol]:
+        return {loops.iterator_of(each.loop) for each in self._meetings.contexts[site] if each.loop.init}
+
+    def _is_common(self, *symbols: n.Symbol) -> bool:
+        """Whether some variables are the same for all positions, through the phase and after it."""
+        return not any(s in self._own or s in self._written or s.storage is n.Storage.EXCLUSIVE for s in symbols)
+
+    def product(self, position: n.Loop, loop: n.Loop, sites: list[n.Stmt]) -> Product | None:
+        found = self._slice(loop, sites)
+        return found and Product(position, loop, sites, *found)
+
+    def _slice(self, loop: n.Loop, sites: list[n.Stmt]) -> tuple[n.Body, dict[n.Expr, Operand], list[Step]] | None:
+        way, known = self._way_to(loop)
+        if way is None:
+            return None
+        targets = forms.written_by(*sites)
+        body = walk.map_statements(loop.body, lambda s: () if forms.as_store(s) and s not in sites and forms.written_by(s) & targets else (s,))
+        terms = sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in targets})
+        inside = walk.declared_in([loop])
+        if not (forms.written_by(loop) - inside).isdisjoint(forms.read_by(*terms)):
+            return None
+        counted = {loops.iterator_of(each): each for each in loops.loops_in(terms, lambda _: True) if loops.values_of(each)}
+        around = [step for step in way if isinstance(step, n.Loop)]
+        operands: dict[n.Expr, Operand] = {}
+        for statement in walk.statements(terms):
+            for place in forms.places_in(*forms.operands_of(statement)):
+                symbol, used = forms.root(place), walk.symbols_in(*forms.subscripts(place))
+                if symbol in inside or symbol in known or self._is_common(symbol):
+                    continue
+                is_optional = any(isinstance(each, n.If) for each in walk.statements(terms)) and bool(used)
+                if not isinstance(place.type, Scalar) or any(s in inside and s not in counted for s in used) or (is_optional and symbol not in self._own and symbol.storage is not n.Storage.EXCLUSIVE):
+                    return None
+                within = [replace(counted[s], pragmas=()) for s in used if s in counted]
+                operand = Operand(place, loop, around, within)
+                operands[place] = self._operands.setdefault((loop, updates.spelling(place)), operand)
+        return terms, operands, way
+
+    def _way_to(self, goal: n.Loop) -> tuple[list[Step] | None, set[n.Symbol]]:
+        """The steps that another position can take again, and the variables that those declare."""
+        way: list[Step] = []
+        known: set[n.Symbol] = set()
+
+        def is_known(node: n.Node) -> bool:
+            pure = not any(map(walk.may_trap, [node] if isinstance(node, n.Expr) else walk.children(node)))
+            return pure and all(symbol in known or self._is_common(symbol) for symbol in walk.symbols_in(node))
+
+        body = self._chain[-1].body
+        while True:
+            at = next(at for at, statement in enumerate(body) if goal in walk.statements([statement]))
+            for each in body[:at]:
+                if isinstance(each, n.Declare) and each.symbol.type.is_integer and each.init and each.symbol not in self._written and is_known(each):
+                    way.append(each)
+                    known.add(each.symbol)
+            holder = body[at]
+            if holder is goal:
+                return way, known
+            if isinstance(holder, n.If) and is_known(holder.condition):
+                holds = goal in walk.statements(holder.body)
+                way += build.conjuncts(holder.condition) if holds else [forms.negation(holder.condition)]
+                body = holder.body if holds else holder.otherwise
+            elif isinstance(holder, n.Loop) and loops.values_of(holder):
+                way.append(holder)
+                known.add(loops.iterator_of(holder))
+                body = holder.body
+            else:
+                return None, known

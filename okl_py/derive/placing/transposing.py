@@ -1,0 +1,141 @@
+"""Turns the adjoint of a small matrix product within a block into the transposed product.
+
+If all positions read `s[m]`, then all add to `grad_s[m]`. Each position takes one `m` instead, and goes through what
+the others have left in `@shared` memory:
+
+    for (int n = 0; n < 35; ++n; @inner)                 for (int n = 0; n < 35; ++n; @inner)
+      for (int m = 0; m < 35; ++m)                         staged[0][n] = grad_r;
+        @atomic grad_s[m] += D[n + 35 * m] * grad_r;     for (int m = 0; m < 35; ++m; @inner)
+                                                           for (int n = 0; n < 35; ++n)
+                                                             grad_s[m] += D[n + 35 * m] * staged[0][n];
+
+The same terms are added, only later. That is right if the phase does nothing to the gradient but add to it, and the
+loop over `m` changes nothing that the terms read. products.py finds such loops.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.derive import forms, loops
+from okl_py.derive.blocks import Block
+from okl_py.derive.effects import Effects
+from okl_py.derive.meeting import Meetings
+from okl_py.derive.placing.products import Operand, Product, products_in
+from okl_py.diagnostics import NOWHERE
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+from okl_py.tree.types import PLAIN, Array, Type
+
+_FREE_BYTES = 16 * 2**10
+"""Products that stage no more than this together do so at once. Larger ones take turns, with the same memory."""
+
+
+def with_transposed_products(body: n.Body, most_shared_bytes: int) -> n.Body:
+    facts = Effects(body)
+    return loops.map_nests(body, lambda nest: _Nest(nest, Meetings(nest, body), facts, most_shared_bytes).transposed())
+
+
+class _Nest:
+    def __init__(self, nest: n.Loop, meetings: Meetings, facts: Effects, most_shared_bytes: int) -> None:
+        self._nest, self._meetings, self._facts = nest, meetings, facts
+        self._block = Block(nest, meetings.algebra)
+        shared = [symbol for symbol in walk.declared_in([nest]) if symbol.storage is n.Storage.SHARED]
+        self._room = most_shared_bytes - sum(symbol.type.size for symbol in shared)
+        self._lanes: dict[Type, int] = {}
+        """For each type, how many values a position stages at once."""
+        self._stages: dict[Type, n.Symbol] = {}
+
+    def transposed(self) -> n.Body:
+        chain = [loop for loop in loops.chain_of(self._nest) if not loops.is_inner(loop)]
+        if not chain or loops.loops_in(chain[-1].body, loops.is_outer):
+            return (self._nest,)
+        rounds = {phase: self._rounds(phase) for phase in loops.outermost(chain[-1].body, loops.is_inner)}
+        for type, lanes in self._lanes.items():
+            shape = type
+            for size in (*self._block.sizes.values(), lanes):
+                shape = Array(shape, size)
+            self._stages[type] = n.Symbol("staged", shape, PLAIN, n.Storage.SHARED)
+        body = loops.map_outermost(chain[-1].body, loops.is_inner, lambda phase: self._phase(phase, rounds[phase]))
+        return loops.around(chain, (*(n.Declare(NOWHERE, stage) for stage in self._stages.values()), *body))
+
+    def _rounds(self, phase: n.Loop) -> list[list[Product]]:
+        """The products of a phase that fit in shared memory, in the groups that are staged together."""
+        chain = loops.chain_of(phase)
+        if sorted(map(loops.axis_of, chain)) != list(self._block.sizes):
+            return []
+        rounds: list[list[Product]] = []
+        for product in products_in(chain, self._meetings, self._facts):
+            together = _lanes_of([*rounds[-1], product]) if rounds else {}
+            joins = bool(rounds) and self._bytes(together) <= min(max(_FREE_BYTES, self._bytes({})), self._room)
+            lanes = together if joins else _lanes_of([product])
+            if self._bytes(lanes) <= self._room:
+                self._lanes = _most(self._lanes, lanes)
+                rounds[-1].append(product) if joins else rounds.append([product])
+        return rounds
+
+    def _bytes(self, lanes: dict[Type, int]) -> int:
+        """The size of the stages, if they must also have some lanes."""
+        return self._block.positions * sum(type.size * count for type, count in _most(self._lanes, lanes).items())
+
+    def _phase(self, phase: n.Loop, rounds: list[list[Product]]) -> n.Body:
+        """The first round is staged by the phase itself. The operands of the others wait in `@exclusive` arrays."""
+        chain = loops.chain_of(phase)
+        before: list[n.Stmt] = []
+        after: list[n.Stmt] = []
+        staging: dict[n.Stmt, list[n.Stmt]] = {}
+        for number, products in enumerate(rounds):
+            firsts = _first_lanes(products)
+            held = {
+                type: n.Symbol("held", Array(type, lanes), PLAIN, n.Storage.EXCLUSIVE)
+                for type, lanes in (_lanes_of(products) if number else {}).items()
+            }
+            for type, symbol in held.items():
+                before.append(n.Declare(NOWHERE, symbol, forms.zero(symbol.type)))
+                counter, lane = loops.new_counter("lane")
+                copy = build.assign(self._staged(chain, type, lane), build.index(build.variable(symbol), lane))
+                after += loops.around(chain, (build.counted(counter, build.literal(forms.length_of(symbol.type)), (copy,)),))
+            for operand, first in firsts.items():
+                lane, type = operand.lane(first), operand.place.type
+                target = build.index(build.variable(held[type]), lane) if number else self._staged(chain, type, lane)
+                staging.setdefault(operand.loop, []).extend(loops.around(operand.within, (build.assign(target, operand.place),)))
+            for product in products:
+                values = {place: self._staged(chain, place.type, each.lane(firsts[each])) for place, each in product.operands.items()}
+                after += self._gather(chain, product, walk.rewrite_body(product.terms, walk.replacing(values)))
+        moved = {site for products in rounds for product in products for site in product.sites}
+
+        def visit(statement: n.Stmt) -> n.Body:
+            rest = walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
+            return () if statement in moved else (*staging.get(statement, ()), rest)
+
+        return forms.with_own_symbols((*before, *visit(phase), *after)) if rounds else (phase,)
+
+    def _staged(self, chain: list[n.Loop], type: Type, lane: n.Expr) -> n.Expr:
+        place = build.index(build.variable(self._stages[type]), lane)
+        for loop in sorted(chain, key=loops.axis_of, reverse=True):
+            place = build.index(place, loops.trip_of(loop))
+        return place
+
+    def _gather(self, chain: list[n.Loop], product: Product, terms: n.Body) -> n.Body:
+        axis, values = loops.axis_of(product.position), loops.values_of(product.loop) or range(0)
+        values = values if values.step > 0 else values[::-1]
+        role, size = loops.inner_attribute(axis), self._block.sizes[axis]
+        if len(values) > size:
+            role = n.Attribute(NOWHERE, "tile", (build.literal(size), n.Attribute(NOWHERE, ""), role))
+        parallel = replace(loops.over_range(loops.iterator_of(product.loop), values), attributes=(role,))
+        return loops.around([parallel if loop is product.position else loop for loop in chain], product.summing(terms))
+
+
+def _first_lanes(products: list[Product]) -> dict[Operand, int]:
+    firsts: dict[Operand, int] = {}
+    for operand in dict.fromkeys(operand for product in products for operand in product.operands.values()):
+        firsts[operand] = sum(other.lanes for other in firsts if other.place.type is operand.place.type)
+    return firsts
+
+
+def _lanes_of(products: list[Product]) -> dict[Type, int]:
+    return {operand.place.type: first + operand.lanes for operand, first in _first_lanes(products).items()}
+
+
+def _most(ours: dict[Type, int], theirs: dict[Type, int]) -> dict[Type, int]:
+    return {type: max(ours.get(type, 0), theirs.get(type, 0)) for type in ours | theirs}
