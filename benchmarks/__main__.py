@@ -31,6 +31,7 @@ SUITES = {
     "production": "production.run",
     "bits": "bits.run",
     "textbook": "textbook.suite.run",
+    "derivatives": "derivatives.suite.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
 NEEDS |= dict.fromkeys(("production", "bits"), ("libparanumal",))
@@ -48,13 +49,13 @@ parser.add_argument(
 )
 parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
-listed = parser.add_argument_group("the suites production, bits and builds")
+listed = parser.add_argument_group("the suites production, bits, builds and derivatives")
 listed.add_argument("--listing", type=Path, default=PRODUCTION, help="another JSON list of kernels; see listing.py")
 listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
-many = parser.add_argument_group("the suites production, bits, builds and textbook")
+many = parser.add_argument_group("the suites production, bits, builds, textbook and derivatives")
 many.add_argument("--only", default="", help="a regular expression for the kernels' names")
 many.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
-parser.add_argument_group("the suites production, bits and textbook").add_argument(
+parser.add_argument_group("the suites production, bits, textbook and derivatives").add_argument(
     "-k", "--props", type=json.loads, action="append", help="JSON properties to build with; repeat it to compare sets"
 )
 parser.add_argument_group("the suites production and bits").add_argument(
@@ -66,7 +67,7 @@ parser.add_argument_group("the suite bits").add_argument(
 parser.add_argument_group("the suite builds").add_argument(
     "--hot", type=int, default=4, help="how many kernels to launch in a loop on a GPU (default: %(default)s)"
 )
-checked = parser.add_argument_group("the suites production and textbook")
+checked = parser.add_argument_group("the suites production, textbook and derivatives")
 checked.add_argument(
     "-m",
     "--mode",
@@ -78,6 +79,9 @@ checked.add_argument(
 )
 parser.add_argument_group("the suite production").add_argument(
     "--warm-up", type=int, default=2, help="launches before timing, beyond those of the contest"
+)
+parser.add_argument_group("the suite derivatives").add_argument(
+    "--seconds", type=int, help="stop after so long, and report the kernels that were reached"
 )
 textbook = parser.add_argument_group("the suite textbook")
 textbook.add_argument("--sets", type=Path, help="a JSON file that gives a case's name a list of properties to time too")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         get_device,
         set_device,
     )
+    from okl_py.runtime.derivatives import adjoint, tangent
     from okl_py.runtime.device import Device
     from okl_py.runtime.kernel import Kernel
     from okl_py.runtime.memory.device_memory import Memory
@@ -39,6 +40,7 @@ _HOMES = {
     "interop.torch_operator": "torch_op",
     "runtime.default": """build_kernel build_kernel_from_string buildKernel buildKernelFromString get_device set_device
         build_module build_module_from_string buildModule buildModuleFromString""",
+    "runtime.derivatives": "adjoint tangent",
     "runtime.device": "Device",
     "runtime.kernel": "Kernel",
     "runtime.memory.device_memory": "Memory",
@@ -53,9 +55,9 @@ _HOMES = {
 __all__ = [
     "BuildError", "CheckError", "Device", "DeviceError", "Kernel", "LaunchError", "Memory", "Module", "OklError",
     "OklWarning", "Profile", "Recording", "Stream", "StreamTag", "Translation", "TranslationError", "TunedKernel",
-    "__version__", "buildKernel", "buildKernelFromString", "buildModule", "buildModuleFromString", "build_kernel",
-    "build_kernel_from_string", "build_module", "build_module_from_string", "get_device", "jax_call", "set_device",
-    "torch_op", "translate", "translate_file", "tune",
+    "__version__", "adjoint", "buildKernel", "buildKernelFromString", "buildModule", "buildModuleFromString",
+    "build_kernel", "build_kernel_from_string", "build_module", "build_module_from_string", "get_device", "jax_call",
+    "set_device", "tangent", "torch_op", "translate", "translate_file", "tune",
 ]  # fmt: skip
 
 

@@ -88,6 +88,15 @@ def make_parser() -> argparse.ArgumentParser:
     check.add_argument("files", nargs="+", metavar="FILE", help="an .okl file, or - for standard input")
     check.add_argument("--json", action="store_true", help="print a list of objects instead")
 
+    derive = command("derive", "derive.run", "print a kernel's adjoint or tangent, as OKL")
+    _source_flags(derive, "Serial")
+    add = derive.add_argument
+    add("file", metavar="FILE", help="an .okl file, or - for standard input")
+    add("kernel", metavar="KERNEL", help="the kernel to derive")
+    add("--tangent", action="store_true", help="print the tangent instead of the adjoint")
+    add("--wrt", action="append", metavar="NAME", help="an input that matters; repeatable (default: each real array)")
+    add("-o", "--output", metavar="PATH", help="write to a file")
+
     compile = command("compile", "cache.compile", "build kernels into the cache ahead of time")
     _source_flags(compile, None)
     add = compile.add_argument

@@ -27,6 +27,11 @@ def source_file(name: str, mode: str, props: dict[str, Any]) -> str:
     return name if name == "-" else kernel_file(name, props, mode)
 
 
+def read_source(name: str) -> Source:
+    text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
+    return Source("<stdin>" if name == "-" else name, text)
+
+
 def translated(
     name: str,
     mode: str,
@@ -35,8 +40,7 @@ def translated(
     observers: Sequence[Observer] = (),
     usage: UsageQuery | None = None,
 ) -> Translation:
-    text = files.decode(sys.stdin.buffer.read() if name == "-" else files.read_bytes(name))
-    return Translation(Source("<stdin>" if name == "-" else name, text), mode, props, line_directives, observers, usage)
+    return Translation(read_source(name), mode, props, line_directives, observers, usage)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -63,7 +67,7 @@ def run(options: argparse.Namespace) -> None:
     if not destinations:
         sys.stdout.buffer.write(b"\n".join(outputs))
     for path, data in zip(destinations, outputs, strict=False):
-        _write(path, data)
+        write_output(path, data)
 
 
 def _observers(options: argparse.Namespace) -> list[Observer]:
@@ -105,7 +109,7 @@ def _suffix(mode: str, language: str | None) -> str:
     return "_launcher.py" if language == "python" else f"_launcher.{dialect.extension if dialect.cplusplus else 'cpp'}"
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_output(path: Path, data: bytes) -> None:
     try:
         if path.exists() and not path.is_file():  # Such as /dev/null, which must not be replaced.
             path.write_bytes(data)

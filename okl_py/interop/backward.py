@@ -29,18 +29,17 @@ class Backward:
         self._states = {prefix + name: (prefix, name) for prefix in (_INPUT, _OUTPUT) for name in forward.outputs}
         """For each name that stands for a value of the forward call: `_INPUT` or `_OUTPUT`, and its parameter."""
         self._states |= {name: (_OUTPUT if name in forward.outputs else _INPUT, name) for name in forward.slots}
-        with_gradients = forward.arrays if self._kernel else forward.outputs
+        with_gradients = [*forward.arrays, *forward.reals] if self._kernel else forward.outputs
         forward.require_known(self._names, [*self._states, *(_GRADIENT + name for name in with_gradients)], "backward")
         self._function = operator_of(self._kernel.kernel) if self._kernel else backward
 
-    def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> tuple[Values, Values]:
+    def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> Values:
         """The numbers and the arrays of a forward call that must be kept for the gradients.
 
         `passed` names the outputs that the caller gave, as opposed to those that started as zeros.
         """
         forward = self._forward
-        numbers: Values = {}
-        arrays: Values = {}
+        kept: Values = {}
         for name in self._names:
             if name in forward.outputs and name in passed and forward.slots[name].parameter.is_read:
                 raise forward.error(
@@ -49,12 +48,15 @@ class Backward:
                 )
             if name in self._states:
                 when, original = self._states[name]
-                value = (results if when == _OUTPUT else inputs)[original]
-                (arrays if original in forward.arrays else numbers)[name] = value
-        return numbers, arrays
+                if when == _OUTPUT or original in passed or original not in forward.outputs:
+                    kept[name] = (results if when == _OUTPUT else inputs)[original]
+        return kept
 
     def gradients(self, saved: Values, incoming: Values, zeros_like: Callable[[str], Any], wanted: list[str]) -> Values:
-        """The gradient of each array that is `wanted`, given in `incoming` the gradient of each output."""
+        """The gradient of each argument that is `wanted`, given in `incoming` the gradient of each output.
+
+        `zeros_like` gives zeros in the shape of an array, and for a number an array of one element.
+        """
         values = saved | {_GRADIENT + name: gradient for name, gradient in incoming.items()}
         for name in self._names:
             if name not in values:  # A gradient that a kernel is to write, or the input of an output that was left out.
@@ -70,11 +72,18 @@ class Backward:
                 raise self._forward.error(f"'{name}' needs a gradient, but backward gives none for it")
         return {name: found[name] for name in wanted}
 
+    def tangents(self, saved: Values, given: Values, zeros_like: Callable[[str], Any]) -> Values:
+        """Refuse forward mode. A derived tangent might contradict the gradients that the user has written."""
+        raise self._forward.error(
+            f"'{next(iter(given))}' has a forward-mode derivative, which a backward cannot give; "
+            "use reverse mode, or leave backward out so that both modes are derived"
+        )
+
     def _by_input(self, result: Any) -> Values:
         """The result of a user's function as a dict from each array's name to its gradient."""
         arrays = self._forward.arrays
         if isinstance(result, Mapping):
-            self._forward.require_known(result, arrays, "the result of backward")
+            self._forward.require_known(result, [*arrays, *self._forward.reals], "the result of backward")
             return dict(result)
         # With no array that is only read, a list can only be meant for those that are updated in place.
         inputs = [name for name in arrays if name not in self._forward.outputs] or arrays

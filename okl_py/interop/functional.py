@@ -39,9 +39,13 @@ class Functional:
         self.slots, self._dims = interface(kernel)
         self.arrays = [name for name, slot in self.slots.items() if slot.parameter.is_pointer]
         self.outputs = [name for name in self.arrays if self.slots[name].parameter.is_written]
+        self.reals = [name for name, slot in self.slots.items() if is_number(slot) and _is_real(slot.dtype)]
+        """The numbers that may have derivatives."""
         if not self.outputs:
             raise self.error("is native or writes no array, so an operator would have nothing to return")
         self._shapes = self._by_output(outputs)
+        self.calls_back = any(map(callable, self._shapes.values()))
+        """Whether a function of the user's gives a shape, which may then differ between calls that look alike."""
         self.require_known(self._shapes, self.outputs, "outputs")
         for shape in self._shapes.values():
             used = parameters_of(shape) if callable(shape) else [shape] if isinstance(shape, str) else []
@@ -126,7 +130,7 @@ class Functional:
     def launch(self, values: Values) -> None:
         if watching.is_recording():
             raise self.error("an operator cannot be recorded, since it makes new arrays; record the kernel itself")
-        self.kernel(*(values[name] for name in self.slots))
+        self.kernel(*[values[name] for name in self.slots])
 
     def result(self, values: Values) -> Any:
         return values[self.outputs[0]] if len(self.outputs) == 1 else tuple(values[name] for name in self.outputs)
@@ -147,3 +151,7 @@ def is_number(slot: Slot) -> bool:
 
 def _is_plain(dtype: DType | None) -> bool:
     return dtype is not None and (dtype.kind in "biufc" or dtype == BFLOAT16)
+
+
+def _is_real(dtype: DType | None) -> bool:
+    return dtype is not None and (dtype.kind == "f" or dtype == BFLOAT16)

@@ -5,7 +5,7 @@ XLA calls back through its foreign-function interface, with its own buffers and 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from okl_py.diagnostics import LaunchError
 from okl_py.interop.backward import Backward
+from okl_py.interop.derived import Derived
 from okl_py.interop.functional import Functional, OmittedOutput, Values
 from okl_py.runtime.arrays import advice
 from okl_py.runtime.arrays.dtypes import BFLOAT16, name_of
@@ -47,13 +48,13 @@ class _StaticNumbers:
         return isinstance(other, _StaticNumbers) and self.packed == other.packed
 
 
-def _unpacked(functional: Functional, packed: bytes) -> Values:
-    """The numbers whose bytes `_StaticNumbers` has packed."""
+def _unpacked(functional: Functional, packed: bytes, others: Collection[str]) -> Values:
+    """The numbers whose bytes `_StaticNumbers` has packed, which are all arguments but the `others`."""
     import jax
 
     values, offset = {}, 0
     for name, slot in functional.slots.items():
-        if name not in functional.arrays and slot.dtype is not None:
+        if name not in others and slot.dtype is not None:
             value = np.frombuffer(packed, slot.dtype, 1, offset)
             values[name] = float(value.view(jax.numpy.bfloat16)[0]) if slot.dtype == BFLOAT16 else value[0]
             offset += slot.dtype.itemsize
@@ -97,25 +98,30 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
     """A function that takes the kernel's arguments, and returns the arrays that the kernel writes.
 
     Those may be left out, and then start as zeros, of the shape that `outputs` or their `@dim` gives.
-    `backward` is a kernel or a function. docs/frameworks.md has the rules.
+    `backward` is a kernel or a function, and is derived from the kernel if it is left out. docs/frameworks.md has the
+    rules.
     """
     import jax
 
     functional = Functional(kernel, outputs)
     run = _JitRunner(functional)
-    differentiable = None if backward is None else _differentiable(run, Backward(functional, backward, jax_call))
+    if backward is None:
+        differentiable = _in_both_modes(functional, run, Derived(functional, jax_call))
+    else:
+        differentiable = _in_reverse_mode(functional, run, Backward(functional, backward, jax_call))
 
     def call(*arguments: Any, **named: Any) -> Any:
         values = functional.bind(arguments, named)
-        given = {name: _number(functional, name, values[name]) for name in values if name not in functional.arrays}
-        numbers = _StaticNumbers(functional, given)
+        traced = [name for name in functional.reals if isinstance(values[name], jax.core.Tracer)]
+        static = [name for name in values if name not in functional.arrays and name not in traced]
+        numbers = _StaticNumbers(functional, {name: _number(functional, name, values[name]) for name in static})
         arrays = {name: _array(functional, name, values[name]) for name in functional.arrays}
+        arrays |= {name: _traced_number(functional, name, values[name]) for name in traced}
         if any(isinstance(array, jax.core.Tracer) for array in arrays.values()):
             # This is outside our rule for gradients, so JAX adds up those of an array that shards have in common.
             arrays = _varying_like(arrays, arrays)
-            if differentiable:
-                passed = tuple(name for name in functional.outputs if not isinstance(values[name], OmittedOutput))
-                return functional.result(differentiable(numbers, passed, arrays))
+            passed = tuple(name for name in functional.outputs if not isinstance(values[name], OmittedOutput))
+            return functional.result(differentiable(numbers, passed, arrays))
         return functional.result(run(numbers, arrays))
 
     call.__name__, call.__doc__ = functional.kernel.name, functional.kernel.__doc__
@@ -142,7 +148,7 @@ def _number(functional: Functional, name: str, value: Any) -> Any:
 
     if isinstance(value, jax.core.Tracer):
         raise functional.error(
-            f"'{name}' is traced, but a launch takes its numbers from the host; "
+            f"'{name}' is traced, which only an array or a real number may be; "
             "make it static in jit, or let the kernel take it by pointer"
         )
     value = np.asarray(value) if isinstance(value, jax.Array) else value
@@ -151,6 +157,19 @@ def _number(functional: Functional, name: str, value: Any) -> Any:
     except LaunchError as error:
         raise functional.error(f"the argument '{name}' {error}") from None
     return value.copy() if isinstance(value, np.ndarray | np.void) else value
+
+
+def _traced_number(functional: Functional, name: str, value: Any) -> Any:
+    """A real number that is traced travels among the arrays, as one that has no axes."""
+    if value.size != 1 or value.dtype.kind == "c":
+        raise functional.error(f"'{name}' is a real number, but the traced value is {value.dtype}{list(value.shape)}")
+    return value.reshape(()).astype(_canonical(functional.slots[name].dtype))
+
+
+def _canonical(dtype: Any) -> Any:
+    import jax
+
+    return jax.dtypes.canonicalize_dtype(name_of(dtype))
 
 
 def _array(functional: Functional, name: str, value: Any) -> Any:
@@ -180,7 +199,7 @@ def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
 
     # The callback outlives this trace, so it must not refer to a tracer.
     constants, extra = (numbers.values, {}) if isinstance(numbers, _StaticNumbers) else ({}, {_PACKED: numbers})
-    operands = {name: arrays[name] for name in functional.arrays} | extra
+    operands = {name: arrays[name] for name in functional.arrays} | arrays | extra
     names = list(operands)
 
     def callback(context: Any, results: list[Any], *given: Any) -> None:
@@ -199,30 +218,44 @@ def _launch(functional: Functional, context: Any, numbers: Values, buffers: Valu
     driver = origin(kernel)[0].driver
     kind, ordinal = buffers[functional.outputs[0]].__dlpack_device__()
     if kind == _DLPACK_CPU:
-        return _launch_unpacked(functional, numbers | {name: np.asarray(buffer) for name, buffer in buffers.items()})
+        return _launch_unpacked(functional, numbers, {name: np.asarray(buffer) for name, buffer in buffers.items()})
     if driver.array_type is None or ordinal != driver.device_id:
         raise functional.error(f"JAX runs it on GPU {ordinal}, but it was built for {kernel.device!r}")
-    values = dict(numbers)
+    values = {}
     for name, buffer in buffers.items():
         shape, dtype = tuple(buffer.shape), np.dtype(buffer.dtype)
         view = View(buffer.__cuda_array_interface__["data"][0], int(np.prod(shape)) * dtype.itemsize, dtype, buffer)
         values[name] = memory_of(kernel.device, driver, view, shape)
     with driver.following(context.stream):
-        return _launch_unpacked(functional, values)
+        return _launch_unpacked(functional, numbers, values)
 
 
-def _launch_unpacked(functional: Functional, values: Values) -> None:
-    """Unpack the numbers if they came as an array, and call the kernel.
+def _launch_unpacked(functional: Functional, numbers: Values, buffers: Values) -> None:
+    """Unpack the numbers that came as arrays, and call the kernel.
 
     On a GPU, reading them waits for XLA's stream.
     """
+    values = numbers | buffers
+    for name in functional.reals:
+        if name in buffers:
+            number = np.asarray(buffers[name])
+            values[name] = float(number.view(_canonical(BFLOAT16)) if number.dtype == BFLOAT16 else number)
     if _PACKED in values:
-        values |= _unpacked(functional, np.asarray(values[_PACKED]).tobytes())
+        values |= _unpacked(functional, np.asarray(values[_PACKED]).tobytes(), values)
     functional.launch(values)
 
 
-def _differentiable(run: _JitRunner, backward: Backward) -> Any:
-    """`run` with a rule for its gradients. It takes the numbers, the names of the passed outputs, and the arrays."""
+def _zeros_like(functional: Functional, arrays: Values, name: str) -> Any:
+    """Zeros in the shape of an array, and for a number an array of one element."""
+    import jax
+
+    if name in functional.arrays:
+        return jax.numpy.zeros_like(arrays[name])
+    return jax.numpy.zeros(1, _canonical(functional.slots[name].dtype))
+
+
+def _in_reverse_mode(functional: Functional, run: _JitRunner, backward: Backward) -> Any:
+    """`run` with the user's rule for gradients. It takes the numbers, the passed outputs' names, and the arrays."""
     import jax
     from jax.custom_derivatives import SymbolicZero
 
@@ -231,18 +264,62 @@ def _differentiable(run: _JitRunner, backward: Backward) -> Any:
     def forward(numbers: _StaticNumbers, passed: tuple[str, ...], primals: Values) -> tuple[Values, Any]:
         arrays = {name: primal.value for name, primal in primals.items()}
         results = run(numbers, arrays)
-        _, saved = backward.saved(numbers.values | arrays, results, passed)
+        saved = backward.saved(numbers.values | arrays, results, passed)
         wanted = {name: None for name, primal in primals.items() if primal.perturbed}  # Only its keys count.
-        return results, (saved, arrays, wanted)
+        return results, ({name: saved[name] for name in saved if name not in numbers.values}, arrays, wanted)
 
     def differentiate(numbers: _StaticNumbers, passed: tuple[str, ...], kept: Any, incoming: Values) -> tuple[Values]:
         saved, arrays, wanted = kept
-
-        def zeros_like(name: str) -> Any:
-            return jax.numpy.zeros_like(arrays[name])
-
+        zeros_like = partial(_zeros_like, functional, arrays)
         dense = {name: zeros_like(name) if isinstance(each, SymbolicZero) else each for name, each in incoming.items()}
-        return (dict.fromkeys(arrays) | backward.gradients(numbers.values | saved, dense, zeros_like, list(wanted)),)
+        found = backward.gradients(numbers.values | saved, dense, zeros_like, list(wanted))
+        found |= {name: jax.numpy.reshape(found[name], ()) for name in functional.reals if name in found}
+        return (dict.fromkeys(arrays) | found,)
 
     function.defvjp(forward, differentiate, symbolic_zeros=True)
+    return function
+
+
+def _in_both_modes(functional: Functional, run: _JitRunner, derived: Derived) -> Any:
+    """Like `_in_reverse_mode`, with the kernel's own tangent and adjoint."""
+    import jax
+    from jax.custom_derivatives import SymbolicZero
+
+    from okl_py.interop import jax_linear
+
+    function = jax.custom_jvp(lambda numbers, passed, arrays: run(numbers, arrays), nondiff_argnums=(0, 1))
+
+    def rule(numbers: _StaticNumbers, passed: tuple[str, ...], primals: Any, tangents: Any) -> tuple[Values, Values]:
+        (arrays,), (given,) = primals, tangents
+        results = function(numbers, passed, arrays)
+        moving = [name for name in functional.slots if name in given and not isinstance(given[name], SymbolicZero)]
+        inexact = [name for name in results if jax.numpy.issubdtype(results[name].dtype, jax.numpy.inexact)]
+        found = {
+            name: np.zeros(result.shape, jax.dtypes.float0) for name, result in results.items() if name not in inexact
+        }
+        if not inexact:
+            return results, found
+        kept = derived.saved(arrays, results, passed)
+        names, types = list(kept), {name: jax.typeof(array) for name, array in (arrays | results).items()}
+
+        def zeros_like(name: str) -> Any:
+            return jax.numpy.zeros(types[name].shape if name in functional.arrays else 1, types[name].dtype)
+
+        def apply(point: Any, directions: Any) -> list[Any]:
+            saved = numbers.values | dict(zip(names, point, strict=True))
+            moved = derived.tangents(saved, dict(zip(moving, directions, strict=True)), zeros_like)
+            return [moved[name] if name in moved else zeros_like(name) for name in inexact]
+
+        def transpose(point: Any, cotangents: Any) -> list[Any]:
+            # JAX's cotangent of a complex number is the conjugate of the gradient for its two parts.
+            saved = numbers.values | dict(zip(names, point, strict=True))
+            incoming = {name: each.conj() for name, each in zip(inexact, cotangents, strict=True)}
+            gradients = derived.gradients(saved, incoming, zeros_like, moving)
+            return [gradients[name].conj().reshape(types[name].shape) for name in moving]
+
+        linear = jax_linear.LinearMap(apply, transpose, len(names), tuple(types[name] for name in inexact))
+        moved = jax_linear.apply(linear, list(kept.values()), [given[name] for name in moving])
+        return results, found | dict(zip(inexact, moved, strict=True))
+
+    function.defjvp(rule, symbolic_zeros=True)
     return function

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import os
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from okl_py.diagnostics import LaunchError
 from okl_py.interop.backward import Backward
-from okl_py.interop.functional import Functional, OmittedOutput, Values, is_number
+from okl_py.interop.derived import Derived
+from okl_py.interop.functional import Functional, Values, is_number
 from okl_py.runtime.arrays import tensors
-from okl_py.runtime.arrays.dtypes import name_of
 from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.kernel import Kernel, origin
+
+if TYPE_CHECKING:
+    from okl_py.interop.torch_autograd import Autograd
+    from okl_py.interop.torch_calls import TorchCalls
 
 _SCHEMA_TYPES = {"": "Tensor", "b": "bool", "i": "SymInt", "u": "SymInt", "f": "Scalar", "c": "Scalar", "V": "Scalar"}
 """The type in an operator's schema for each result of `_kind`.
 
 A real is a `Scalar`, since a `float` would take a tensor too, and drop its gradient before the operator could see that.
+After the kernel's own parameters, the schema has a second one for each real, which takes it as a tensor.
 """
 _REAL_TYPES = {"f": float, "c": complex, "V": float}
 _named: dict[str, tuple[Any, Any]] = {}
@@ -31,47 +34,96 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
     """Register an operator that takes the kernel's arguments, and returns the arrays that the kernel writes.
 
     Those may be left out, and then start as zeros, of the shape that `outputs` or their `@dim` gives.
-    `backward` is a kernel or a function. docs/frameworks.md has the rules.
+    `backward` is a kernel or a function, and is derived from the kernel if it is left out. docs/frameworks.md has the
+    rules.
     """
     import torch
+
+    from okl_py.interop.torch_autograd import Autograd
+    from okl_py.interop.torch_calls import TorchCalls
 
     functional = Functional(kernel, outputs)
     definition = _definition(functional.kernel, outputs, backward)
     if name is not None and (earlier := _earlier_operator(functional, name, definition)):
         return earlier
-    gradients = None if backward is None else Backward(functional, backward, torch_op)
-
-    def prepared(*arguments: Any) -> Values:
-        values = functional.bind(arguments, {})
-        device = next((value.device for value in values.values() if isinstance(value, torch.Tensor)), None)
-        for key in functional.arrays:
-            array = values[key]
-            if isinstance(array, OmittedOutput):
-                dtype = getattr(torch, name_of(array.dtype)) if isinstance(array.dtype, np.dtype) else array.dtype
-                values[key] = torch.zeros(array.shape, dtype=dtype, device=device or _torch_device(functional.kernel))
-            elif key in functional.outputs:
-                values[key] = array.clone(memory_format=torch.contiguous_format)
-        return values
+    rule = Derived(functional, torch_op) if backward is None else Backward(functional, backward, torch_op)
+    calls = TorchCalls(functional)
+    autograd = Autograd(functional, rule)
 
     def run(*arguments: Any) -> Any:
-        values = prepared(*arguments)
-        for key in functional.arrays:
-            values[key] = values[key].resolve_conj().resolve_neg().contiguous().detach()
-        functional.launch(values)
-        return functional.result(values)
+        given = [each.resolve_conj().resolve_neg() if torch.is_tensor(each) else each for each in arguments]
+        given = _in_order(functional, given, float)
+        return calls.run(calls.bind_plain(given, {}) or functional.bind(given, {}))
 
     # Compiled graphs are kept on disk under an operator's name, so a name must never come to mean something else.
     full_name = name or f"okl::{functional.kernel.name.replace('$', '_')}_{os.urandom(6).hex()}"
     operator = torch.library.custom_op(full_name, run, mutates_args=(), schema=_schema(functional))
-    operator.register_fake(lambda *arguments: functional.result(prepared(*arguments)))
-    if gradients:
-        _register_gradients(operator, functional, gradients)
-    _refuse_tangents(operator, functional, full_name)
-    operator.__class__, operator._kernel_name = _operator_class(), functional.kernel.name
+    operator.register_fake(lambda *arguments: functional.result(calls.with_outputs(_bound(functional, arguments))))
+    operator.register_vmap(partial(_for_each_member, operator, functional, calls))
+    for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
+        operator._lib.impl(full_name, _autograd_kernel(operator, functional, autograd), key, with_keyset=True)
+    operator.__class__, operator._calls, operator._autograd = _operator_class(), calls, autograd
     operator._parameters = {key: _REAL_TYPES.get(_kind(slot)) for key, slot in functional.slots.items()}
+    operator._tensor_names, operator._kernel_name = _tensor_names(functional), functional.kernel.name
     if name is not None:
         _named[name] = definition, operator
     return operator
+
+
+def _tensor_names(functional: Functional) -> dict[str, str]:
+    """For each real number, the parameter of the schema that takes it as a tensor."""
+    suffix = "_as_tensor"
+    while any(name + suffix in functional.slots for name in functional.reals):
+        suffix += "_"
+    return {name: name + suffix for name in functional.reals}
+
+
+def _in_order(functional: Functional, arguments: Any, converted: Any = lambda tensor: tensor) -> list[Any]:
+    """The kernel's arguments from those of the schema. A real that came as a tensor is `converted`."""
+    values: Values = dict(zip(functional.slots, arguments, strict=False))
+    for name, tensor in zip(functional.reals, arguments[len(functional.slots) :], strict=False):
+        if tensor is not None:
+            if tensor.numel() != 1:
+                raise functional.error(f"'{name}' is a number, but this tensor has the shape {tuple(tensor.shape)}")
+            values[name] = converted(tensor)
+    return list(values.values())
+
+
+def _bound(functional: Functional, arguments: Any) -> Values:
+    return functional.bind(_in_order(functional, arguments), {})
+
+
+def _autograd_kernel(operator: Any, functional: Functional, autograd: Autograd) -> Any:
+    """What the dispatcher calls in the place of `register_autograd`'s kernel, which serves only `backward()`."""
+    import torch
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        def run(_: Any = None) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return operator._opoverload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+        return autograd.at_one_level(run, _bound(functional, arguments)) if autograd.is_needed(arguments) else run()
+
+    return kernel
+
+
+def _for_each_member(
+    operator: Any, functional: Functional, calls: TorchCalls, info: Any, axes: Any, *given: Any
+) -> Any:
+    """The rule for `vmap`, which launches the kernel once for each member of the batch."""
+    import torch
+
+    def member(pick: Any) -> list[Any]:
+        return [each if axis is None else pick(each, axis) for each, axis in zip(given, axes, strict=True)]
+
+    if info.batch_size:
+        members = [member(lambda each, axis, at=at: each.select(axis, at)) for at in range(info.batch_size)]
+        results = [functional.named_results(operator._opoverload(*arguments)) for arguments in members]
+        stacked = {name: torch.stack([result[name] for result in results]) for name in functional.outputs}
+    else:  # A sum over no members has the shape of one.
+        models = calls.with_outputs(_bound(functional, member(lambda each, axis: each.sum(axis, dtype=each.dtype))))
+        stacked = {name: models[name].expand(0, *models[name].shape) for name in functional.outputs}
+    return functional.result(stacked), functional.result(dict.fromkeys(stacked, 0))
 
 
 def _definition(*parts: Any) -> Any:
@@ -114,53 +166,47 @@ def _earlier_operator(functional: Functional, name: str, definition: Any) -> Any
 def _operator_class() -> type:
     import torch
 
+    from okl_py.interop.torch_calls import is_observed
+
     class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
-        """A handle that takes any kind of real number, as a kernel does. The schema takes only Python's."""
+        """A handle that takes any kind of real number, as a kernel does. The schema takes only Python's.
+
+        A plain call that nothing observes goes straight to the kernel, since the dispatcher would take most of its time.
+        """
 
         def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-            leading = [self._converted(name, value) for name, value in zip(self._parameters, arguments, strict=False)]
-            named = {name: self._converted(name, value) for name, value in named.items()}
-            return self._opoverload(*leading, *arguments[len(leading) :], **named)
+            if not torch.compiler.is_compiling() and not is_observed():
+                calls, autograd = self._calls, self._autograd
+                if values := calls.bind_plain(arguments, named):
+                    return (
+                        autograd.apply(calls.run, values) if autograd.is_needed(values.values()) else calls.run(values)
+                    )
+            as_tensors: Values = {}
+            pairs = zip(self._parameters, arguments, strict=False)
+            leading = [self._converted(name, value, as_tensors) for name, value in pairs]
+            named = {name: self._converted(name, value, as_tensors) for name, value in named.items()}
+            if len(arguments) > len(leading):
+                raise LaunchError(
+                    f"kernel '{self._kernel_name}': takes at most {len(leading)} argument(s), not {len(arguments)}"
+                )
+            return self._opoverload(*leading, **named, **as_tensors)
 
-        def _converted(self, name: str, value: Any) -> Any:
+        def _converted(self, name: str, value: Any, as_tensors: Values) -> Any:
+            """An argument as the schema takes it. A real that is a tensor moves to `as_tensors`."""
             kind = self._parameters.get(name)
-            if kind is None or value is None or isinstance(value, (float, torch.SymFloat)):
+            if kind is None or value is None or isinstance(value, (float, torch.SymFloat, str, complex)):
                 return value
+            if isinstance(value, torch.Tensor) and name in self._tensor_names:
+                as_tensors[self._tensor_names[name]] = value
+                return None
             if isinstance(value, torch.Tensor) and (tensors.is_differentiated(value) or tensors.has_tangent(value)):
                 raise LaunchError(
-                    f"kernel '{self._kernel_name}': '{name}' is a number, so it cannot carry this tensor's derivative; "
-                    "let the kernel take it by pointer, or pass its .item() to treat it as a constant"
+                    f"kernel '{self._kernel_name}': '{name}' is a complex number, so it cannot carry this tensor's "
+                    "derivative; let the kernel take it by pointer, or pass its .item() to treat it as a constant"
                 )
-            return value if isinstance(value, (str, complex)) else kind(value)
+            return kind(value)
 
     return Operator
-
-
-def _refuse_tangents(operator: Any, functional: Functional, name: str) -> None:
-    """Make an operator refuse forward-mode derivatives, which PyTorch would silently drop for a custom operator."""
-    import torch
-
-    def guard(key: str) -> None:
-        original = torch.library.get_kernel(name, key)
-
-        def checked(keys: Any, *arguments: Any) -> Any:
-            for parameter, value in zip(functional.slots, arguments, strict=False):
-                if isinstance(value, torch.Tensor) and tensors.has_tangent(value):
-                    raise functional.error(
-                        f"'{parameter}' has a forward-mode derivative, which an operator cannot pass on; "
-                        "use reverse mode, as in backward() or torch.autograd.grad"
-                    )
-            return original.call_boxed(keys, *arguments)
-
-        operator._lib.impl(name, checked, key, with_keyset=True)
-
-    guard("AutogradCPU")
-    guard("AutogradCUDA")
-
-
-def _torch_device(kernel: Kernel) -> str:
-    """PyTorch's name for the device on which a kernel's outputs are made when no argument is a tensor."""
-    return f"cuda:{kernel.device.device_id}" if kernel.device.mode in ("CUDA", "HIP") else "cpu"
 
 
 def _kind(slot: Slot) -> str:
@@ -175,32 +221,6 @@ def _schema(functional: Functional) -> str:
         if not slot.parameter.is_pointer and not is_number(slot):
             raise functional.error(f"an operator takes numbers and tensors, and '{name}' is a struct")
         parameters.append(f"{_SCHEMA_TYPES[_kind(slot)]}? {name}=None")
+    parameters += [f"Tensor? {name}=None" for name in _tensor_names(functional).values()]
     results = ", ".join("Tensor" for _ in functional.outputs)
     return f"({', '.join(parameters)}) -> {results if len(functional.outputs) == 1 else f'({results})'}"
-
-
-def _register_gradients(operator: Any, functional: Functional, backward: Backward) -> None:
-    import torch
-
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        given, results = functional.bind(inputs, {}), functional.named_results(output)
-        passed = [name for name in functional.outputs if not isinstance(given[name], OmittedOutput)]
-        ctx.numbers, arrays = backward.saved(given, results, passed)
-        ctx.kept = list(arrays)
-        ctx.save_for_backward(*(None if isinstance(array, OmittedOutput) else array for array in arrays.values()))
-        values = given | results
-        ctx.kinds = {name: (values[name].shape, values[name].dtype, values[name].device) for name in functional.arrays}
-
-    def differentiate(ctx: Any, *incoming: Any) -> tuple[Any, ...]:
-        def zeros_like(name: str) -> Any:
-            shape, dtype, device = ctx.kinds[name]
-            return torch.zeros(shape, dtype=dtype, device=device)
-
-        kept = zip(ctx.kept, ctx.saved_tensors, strict=True)
-        saved = ctx.numbers | {name: array for name, array in kept if array is not None}
-        needed = dict(zip(functional.slots, ctx.needs_input_grad, strict=False))  # Defaults at the end are dropped.
-        by_output = dict(zip(functional.outputs, incoming, strict=True))
-        found = backward.gradients(saved, by_output, zeros_like, [name for name in needed if needed[name]])
-        return tuple(found.get(name) for name in needed)
-
-    operator.register_autograd(differentiate, setup_context=save)

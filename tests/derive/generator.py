@@ -22,6 +22,8 @@ class Program:
     template: str
     parameters: list[str]
     wrt: list[str] | None
+    is_fresh: bool
+    """Whether the adjoint is that of an operator, for which the gradients of inputs start as zeros."""
     features: set[str]
 
     @property
@@ -253,4 +255,4 @@ def generate(seed, without=()):
     wrt = None
     if nests.wants("wrt", 0.6):
         wrt = sorted(rng.sample(reals, rng.randint(1, len(reals))), key=reals.index)
-    return Program(seed, rng.choice(("float", "double")), template, parameters, wrt, nests.used)
+    return Program(seed, rng.choice(("float", "double")), template, parameters, wrt, rng.random() < 0.3, nests.used)

@@ -1,0 +1,1 @@
+"""The suite `derivatives`: tangents and adjoints of the production and textbook kernels."""

@@ -1,0 +1,169 @@
+"""Derives, checks and times one kernel. This runs in processes that can be replaced, as a GPU's fault spoils one."""
+
+import math
+import time
+from functools import cache, partial
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+
+import okl_py as okl
+from benchmarks import settling
+from benchmarks.derivatives import wave
+from benchmarks.harness import summary
+from benchmarks.listing import clear_undefined
+from benchmarks.production import race
+from okl_py.runtime.kernel import interface
+
+_TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
+"""By the narrowest type, the error allowed in the dot-product test, as a part of the root of its terms' squares."""
+_LONG_LAUNCH_SECONDS = 0.02
+"""On a GPU, a launch that takes longer is timed only once."""
+
+
+class Kernels(NamedTuple):
+    forward: okl.Kernel
+    tangent: okl.Kernel
+    adjoints: dict
+    """By their labels: `all` for every real array, and perhaps `fields` for only some."""
+
+
+@cache
+def _device(mode):
+    return okl.Device(mode)
+
+
+def _array_module(mode):
+    return import_module("cupy" if mode == "CUDA" else "numpy")
+
+
+def start(mode):
+    """Do ahead of the first kernel what takes a process seconds."""
+    _device(mode), _array_module(mode)
+
+
+def _kernels(mode, subject, props):
+    forward = _device(mode).buildKernel(*subject.request(props))
+    adjoints = {"all": okl.adjoint(forward)}
+    reals = [name for name in forward.dtypes if f"grad_{name}" in adjoints["all"].dtypes]
+    if (fields := subject.fields(reals)) and fields != reals:
+        adjoints["fields"] = okl.adjoint(forward, wrt=fields)
+    return Kernels(forward, okl.tangent(forward), adjoints)
+
+
+def fill_cache(mode, subject, props):
+    """Build all that `measure` needs. This gives the start of the subject's record."""
+    started = time.perf_counter()
+    try:
+        kernels = _kernels(mode, subject, props)
+        if subject.name == "wave7":
+            wave.peers(kernels.forward, props)
+    except okl.TranslationError as error:
+        return {"refused": summary(error)}
+    return {"build_seconds": time.perf_counter() - started}
+
+
+def _is_written(kernel, name):
+    return any(slot.parameter.name == name and slot.parameter.is_written for slot in interface(kernel)[0].values())
+
+
+class _Trial:
+    """The arguments of one kernel, with a random tangent and a random gradient for each of its real arrays."""
+
+    def __init__(self, subject, kernels, args, xp):
+        self._subject, self._kernels, self._args, self._xp = subject, kernels, args, xp
+        self.reals = [name for name in args if f"grad_{name}" in kernels.adjoints["all"].dtypes]
+        longest = max(args[name].size for name in self.reals)
+        self._noise = xp.random.default_rng(0).random(longest + 64 * len(self.reals), np.float32) - np.float32(0.5)
+
+    def _random(self, name, which):
+        """A new array, which is the same each time."""
+        array, start = self._args[name], 64 * self.reals.index(name) + 29 * which
+        values = self._noise[start : start + array.size].astype(array.dtype).reshape(array.shape)
+        return self._defined(name, values)
+
+    def _defined(self, name, values):
+        clear_undefined(
+            {key: member for key, member in dict(self._subject.undefined).items() if key == name}, {name: values}
+        )
+        return values
+
+    def _dot(self, changed, name, which):
+        """The sum of the terms of `(changed - its random start) . the other random array`, and that of their squares.
+
+        Taking the start away leaves out the elements that no kernel touches, which would swamp the others.
+        """
+        terms = (self._defined(name, changed) - self._random(name, which)) * self._random(name, 1 - which)
+        return np.array([float(terms.sum(dtype="d")), float((terms * terms).sum(dtype="d"))])
+
+    def _own(self, kernel):
+        return {name: value.copy() if _is_written(kernel, name) else value for name, value in self._args.items()}
+
+    def call(self, kernel, prefix, which):
+        """The arguments for a kernel, by name and in order, with copies of those that it writes."""
+        partners = {prefix + name: self._random(name, which) for name in self.reals if prefix + name in kernel.dtypes}
+        values = self._own(kernel) | partners
+        return {name: values[name] for name in kernel.dtypes}
+
+    def problem(self, adjoint):
+        """What the dot-product test finds wrong with an adjoint, and its error."""
+        tangent = self._kernels.tangent
+        moving = [name for name in self.reals if f"grad_{name}" in adjoint.dtypes]
+        values = self.call(tangent, "tangent_", 0)
+        for name in set(self.reals) - set(moving):
+            values[f"tangent_{name}"][...] = 0
+        tangent(*values.values())
+        left = sum(self._dot(values[f"tangent_{name}"], name, 0) for name in moving)
+        values = self.call(adjoint, "grad_", 1)
+        adjoint(*values.values())
+        right = sum(self._dot(values[f"grad_{name}"], name, 1) for name in moving)
+        if not (scale := math.sqrt(max(left[1], right[1]))):
+            return "no derivative has changed", 0.0
+        error = abs(left[0] - right[0]) / scale
+        for name in self._args:
+            if values[name] is not self._args[name] and not bool((values[name] == self._args[name]).all()):
+                return f"the adjoint changes {name}", error
+        tolerance = max(_TOLERANCES[self._args[name].dtype.name] for name in self.reals)
+        return "" if error <= tolerance else f"the dot products differ by {error:.1e}", error
+
+
+def _seconds(launch):
+    device = launch.func.device
+    if device.mode == "CUDA":
+        start = device.tag_stream()
+        launch()
+        if (once := device.time_between(start, device.tag_stream())) > _LONG_LAUNCH_SECONDS:
+            return once
+    return race(device, [launch], 0)[0]
+
+
+def _settled(kernel, values):
+    """A launch of a kernel whose contests are over, so that the winner is what is checked and timed."""
+    launch = partial(kernel, *values.values())
+    if problem := settling.settle(kernel, launch):
+        raise RuntimeError(problem)
+    return launch
+
+
+def measure(mode, subject, props):
+    """The rest of a subject's record: its `problem`, if any, and else its times."""
+    kernels, xp = _kernels(mode, subject, props), _array_module(mode)
+    args, is_timed = subject.arguments(kernels.forward, xp)
+    trial, record = _Trial(subject, kernels, args, xp), {"errors": {}, "seconds": {}}
+    timed = {"forward": (kernels.forward, ""), "tangent": (kernels.tangent, "tangent_")}
+    timed |= {label: (adjoint, "grad_") for label, adjoint in kernels.adjoints.items()}
+    for label, (kernel, prefix) in timed.items() if is_timed else ():
+        record["seconds"][label] = _seconds(_settled(kernel, trial.call(kernel, prefix or "no ", 0)))
+    for label, adjoint in kernels.adjoints.items():
+        problem, record["errors"][label] = trial.problem(adjoint)
+        if problem:
+            return record | {"problem": f"for {label} arrays, {problem}"}
+    if subject.name == "wave7" and is_timed:
+        fresh = partial(trial.call, kernels.adjoints["all"], "grad_", 1)
+        record["peers"] = {
+            name: _seconds(_settled(*each))
+            for name, each in wave.checked(wave.peers(kernels.forward, props), kernels.adjoints["all"], fresh)
+        }
+        record["peers"] |= wave.in_warp(kernels.adjoints["all"], fresh) if mode == "Serial" else {}
+    return record

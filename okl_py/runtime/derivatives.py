@@ -1,0 +1,101 @@
+"""`tangent` and `adjoint`: the derivatives of a built kernel, as kernels. docs/derivatives.md describes them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+from okl_py.diagnostics import Source, TranslationError
+from okl_py.loadable import Loadable
+from okl_py.runtime import cache
+from okl_py.runtime.adjoints import Adjoint, Role
+from okl_py.runtime.building import builds
+from okl_py.runtime.kernel import Kernel, interface, origin
+
+Kind = Literal["tangent", "adjoint", "backward"]
+"""`backward` is an adjoint for an operator. It may take the gradients of inputs to start as zeros, and need not clear
+those of outputs."""
+_EXPANDED_PROPERTIES = ("defines", "includes", "headers", "okl/add_barriers")
+"""The derived text is preprocessed already, and needs barriers that the original may have done without."""
+
+
+class Derivative(NamedTuple):
+    kernel: Kernel
+    """It takes its work arrays too, if it needs any."""
+    roles: list[Role]
+    """One for each of its parameters."""
+
+
+def tangent(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
+    """A kernel that does the work of `kernel`, and also takes and updates `tangent_<name>` for each real array.
+
+    `wrt` names the arrays and real numbers that have tangents. Each real array that the kernel writes has one anyway.
+    """
+    return derive(kernel, "tangent", wrt).kernel
+
+
+def adjoint(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
+    """A kernel that takes the arguments that `kernel` was given, leaves them unchanged, and updates `grad_<name>`.
+
+    On entry that holds the gradient for an array's value after `kernel`, and on exit for its value before. `wrt` names
+    the arrays and real numbers whose gradients are wanted. A number's gradient is an array of one element.
+    """
+    return Adjoint(*derive(kernel, "adjoint", wrt))
+
+
+def derive(kernel: Kernel, kind: Kind, wrt: str | Iterable[str] | None) -> Derivative:
+    """Build a derivative for the device of `kernel`, with the same properties."""
+    kernel = _derivable(kernel)
+    request, built = origin(kernel)
+    names = None if wrt is None else _in_source(kernel, [wrt] if isinstance(wrt, str) else list(wrt))
+    key = cache.digest(json.dumps([request.key(), built.inputs, kind, names]))
+    text = builds.cached(request, key, lambda: _derived_text(request, built, kind, names)).loadable
+    options = replace(request.options, defines=(), includes=(), headers=(), add_barriers=True)
+    properties = {
+        name: value
+        for name, value in request.properties.items()
+        if name not in _EXPANDED_PROPERTIES and not name.startswith("defines/")
+    }
+    derived = builds.BuildRequest(request.driver, f"<{text.name}>", text.source, text.name, options, properties)
+    return Derivative(Kernel(kernel.device, derived), [Role(**role) for role in text.info])
+
+
+def _derivable(given: Any) -> Kernel:
+    kernel = given if isinstance(given, Kernel) else getattr(given, "kernel", given)  # It may be a `TunedKernel`.
+    if not isinstance(kernel, Kernel):
+        raise TranslationError(f"a derivative is taken of a built kernel, not of a {type(given).__name__}")
+    if not origin(kernel)[0].options.enabled:
+        raise TranslationError(f"kernel '{kernel.name}' is native, and only OKL can be derived")
+    if isinstance(kernel, Adjoint) and kernel._work:
+        raise TranslationError(
+            f"kernel '{kernel.name}' has work arrays of its own, so it cannot be derived again; "
+            "derive the text that `okl derive` prints, or differentiate an operator of the original twice"
+        )
+    return kernel
+
+
+def _in_source(kernel: Kernel, wrt: list[str]) -> list[str]:
+    """The names as the source spells them, in one order. The translator words the error for one that is unknown."""
+    if others := [name for name in wrt if not isinstance(name, str)]:
+        raise TranslationError(f"wrt takes the names of parameters, not a {type(others[0]).__name__}")
+    slots = interface(kernel)[0]
+    return sorted({slots[name].parameter.name if name in slots else name for name in wrt})
+
+
+def _derived_text(
+    request: builds.BuildRequest, original: cache.Built, kind: Kind, wrt: list[str] | None
+) -> cache.Built:
+    """The derived OKL, as an entry of the cache that has no binary. Its `info` has the roles of the parameters."""
+    from okl_py.translation.deriving import derive_kernel  # A cached derivative loads no translator.
+
+    source, mode = Source(request.filename, request.text), request.driver.mode
+    derived, inputs = derive_kernel(
+        source, request.name, mode, request.options, tangent=kind == "tangent", wrt=wrt, fresh=kind == "backward"
+    )
+    digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
+    for path in (path for path in digests if original.inputs.get(path, "") != digests[path]):
+        raise TranslationError(f"'{path}' has changed since the kernel '{request.name}' was built; build that again")
+    roles = [Role.like(parameter)._asdict() for parameter in derived.parameters]
+    return cache.Built(Loadable(derived.name, [], [], derived.text, "okl", info=roles), b"", digests)
