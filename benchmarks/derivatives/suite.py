@@ -64,8 +64,10 @@ def _ratio(record, label):
 
 
 def _line(record):
-    if "refused" in record or "problem" in record:
-        return f"{'REFUSED' if 'refused' in record else 'FAIL'} {record['name']}: {record.get('refused') or record['problem']}"
+    if "refused" in record:
+        return f"REFUSED {record['name']}: {record['refused']}"
+    if "problem" in record:
+        return f"FAIL {record['name']}: {record['problem']}"
     cells = [f"built in {record['build_seconds']:4.1f} s", f"error {max(record['errors'].values()):.0e}"]
     if seconds := record["seconds"]:
         cells.append(f"forward {seconds['forward'] * 1e6:6.0f} us")

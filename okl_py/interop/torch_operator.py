@@ -52,7 +52,7 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
 
     def run(*arguments: Any) -> Any:
         given = [each.resolve_conj().resolve_neg() if torch.is_tensor(each) else each for each in arguments]
-        given = _in_order(functional, given, float)
+        given = _in_order(functional, given, lambda tensor: tensor.item())
         return calls.run(calls.bind_plain(given, {}) or functional.bind(given, {}))
 
     # Compiled graphs are kept on disk under an operator's name, so a name must never come to mean something else.
@@ -171,7 +171,7 @@ def _operator_class() -> type:
     class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         """A handle that takes any kind of real number, as a kernel does. The schema takes only Python's.
 
-        A plain call that nothing observes goes straight to the kernel, since the dispatcher would take most of its time.
+        A plain call that nothing observes goes straight to the kernel, since the dispatcher takes much longer.
         """
 
         def __call__(self, /, *arguments: Any, **named: Any) -> Any:

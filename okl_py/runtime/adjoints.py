@@ -1,4 +1,4 @@
-"""An adjoint as its caller sees it: a kernel that finds its own work arrays, and refuses an array that is passed twice."""
+"""An adjoint as its caller sees it: a kernel that finds its own work arrays, and refuses repeated arrays."""
 
 from __future__ import annotations
 

@@ -80,8 +80,8 @@ _SMOOTH = (
     "cosh(cos({x}))", "asin(0.75f * sin({x}))", "acos(0.5f * cos({x}))", "atanh(0.5f * sin({x}))",
     "acosh(2.5f + sin({x}))", "log(2 + sin({x}))", "log2(2 + cos({x}))", "log10(1 + {x} * {x})", "log1p({x} * {x})",
     "sqrt(1 + {x} * {x})", "rsqrt(1 + {x} * {x})", "cbrt(2 + sin({x}))", "sinpi(0.25f * {x})", "cospi(0.25f * {x})",
-    "pow(1.5f + 0.5f * sin({x}), cos({y}))", "pow(tanh({x}), 3)", "pow(2, sin({x}))", "hypot(0.5f * {x}, 1 + {y} * {y})",
-    "atan2({x}, 2 + sin({y}))", "(0.5f * fma({x}, {y}, {z}))", "ldexp({x}, -1)",
+    "pow(1.5f + 0.5f * sin({x}), cos({y}))", "pow(tanh({x}), 3)", "pow(2, sin({x}))", "atan2({x}, 2 + sin({y}))",
+    "hypot(0.5f * {x}, 1 + {y} * {y})", "(0.5f * fma({x}, {y}, {z}))", "ldexp({x}, -1)",
 )  # fmt: skip
 _KINKED = (
     "fabs({x} + 0.0390625f)", "max({x}, {y} + 0.046875f)", "min({x} - 0.078125f, {y})", "fmax({x}, 0.15625f)",

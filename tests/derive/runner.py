@@ -13,13 +13,13 @@ from collections import Counter
 from functools import cache, partial
 
 import numpy as np
+from okl_py.translation.deriving import derive_kernel
 
 import okl_py as okl
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source
 from okl_py.runtime.adjoints import Adjoint, Role
 from okl_py.runtime.kernel import interface
-from okl_py.translation.deriving import derive_kernel
 from tests.derive.generator import generate, reals_of
 from tests.derive.generator_values import FEATURES
 
@@ -170,7 +170,7 @@ def _derived(program, kind):
 
 
 def failures(seeds, modes, without=()):
-    """The seed, the mode and the cause of each failure. A kernel that is not derived at all fails in the mode `derive`."""
+    """The seed, the mode and the cause of each failure. The mode is `derive` if there is nothing to run."""
     programs, found = {seed: generate(seed, without) for seed in seeds}, []
     plain = {seed: (program.name, program.source("double")) for seed, program in programs.items()}
     references, derived = {}, {}
@@ -224,9 +224,8 @@ def main():
     options = _parser().parse_args()
     if options.show is not None:
         program = generate(options.show, options.without)
-        print(
-            f"// wrt: {program.wrt}, fresh: {program.is_fresh}\n// features: {', '.join(sorted(program.features))}\n{program.source()}"
-        )
+        print(f"// wrt: {program.wrt}, fresh: {program.is_fresh}\n// features: {', '.join(sorted(program.features))}")
+        print(program.source())
         return 0
     options.mode = options.mode or ["Serial", "OpenCL", "Check"]
     seeds = options.seeds or range(options.first, options.first + options.count)

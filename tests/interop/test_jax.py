@@ -67,6 +67,13 @@ def test_gradients(module):
         jax.grad(lambda w: partial(4, 1, x, w).sum())(w)
 
 
+def test_a_real_number_may_be_traced(module):
+    scale = okl.jax_call(module.scale, backward=lambda x, w, grad_y: {"alpha": (w * x * x * grad_y).sum()})
+    x, z = jax.numpy.arange(3.0), jax.numpy.array([2j], "complex64")
+    assert jax.jit(jax.value_and_grad(lambda alpha: scale(3, alpha, x, x).sum()))(2.0) == (18, 9)
+    assert jax.jit(lambda scale: okl.jax_call(module.narrow)(scale=scale, z=z))(1.5).tolist() == [3]
+
+
 def test_backward_names_the_input_of_an_array_that_is_updated_in_place(module):
     def gradient(backward):
         square = okl.jax_call(module.square, backward=backward)
@@ -144,8 +151,8 @@ with pytest.raises(ValueError, match="replicat"):
 
 def test_faults_are_found_while_tracing(module):
     scale, x = okl.jax_call(module.scale), jax.numpy.ones(4)
-    with pytest.raises(okl.LaunchError, match="'alpha' is traced"):
-        jax.jit(lambda alpha: scale(4, alpha, x, x))(2.0)
+    with pytest.raises(okl.LaunchError, match="'n' is traced"):
+        jax.jit(lambda n: scale(n, 2, x, x, x))(4)
     with pytest.raises(okl.LaunchError, match=r"'w' .*astype\(jax.numpy.float64\)"):
         scale(4, 1, x, x.astype("f"))
     with pytest.raises(okl.LaunchError, match="jax_enable_x64"), jax.enable_x64(False):

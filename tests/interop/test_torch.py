@@ -219,7 +219,7 @@ def test_backward_names_either_value_of_an_array_that_is_updated_in_place(module
     assert torch.autograd.gradcheck(lambda x: scale(alpha=3, x=x + 1, w=w.detach()), x)
 
 
-def test_forward_mode_is_refused(module):
+def test_forward_mode_is_refused_beside_a_backward(module):
     scale, forward_ad = okl.torch_op(module.scale, backward=module.scaleBackward), torch.autograd.forward_ad
     x, w = (each.detach() for each in doubles())
 
@@ -244,15 +244,17 @@ def test_forward_mode_is_refused(module):
 
 def test_a_number_cannot_lose_a_derivative(module):
     name = f"numbers_{module.add.device.mode}"
-    scale, one = okl.torch_op(module.scale, name=f"okl_tests::{name}"), torch.ones(1, dtype=torch.float64)
-    alpha = torch.tensor(2.0, requires_grad=True)
-    for attempt in (
-        lambda: scale(1, alpha, one, one),
-        lambda: scale(alpha=alpha * 2, x=one, w=one),
-        lambda: torch.func.jvp(lambda alpha: scale(1, alpha, one, one), (one[0],), (one[0],)),
+    scale = okl.torch_op(module.scale, backward=module.scaleBackward, name=f"okl_tests::{name}")
+    alpha, one = torch.tensor(2.0, requires_grad=True), torch.ones(1, dtype=torch.float64)
+    for attempt, message in (
+        (lambda: scale(1, alpha, one, one).backward(), "'alpha' needs a gradient, but backward gives none"),
+        (lambda: torch.func.jvp(lambda a: scale(1, a, one, one), (one[0],), (one[0],)), "'alpha' has a forward-mode"),
+        (lambda: scale(1, torch.ones(2), one, one), "'alpha' is a number, but this tensor has the shape"),
     ):
-        with pytest.raises(okl.LaunchError, match=r"'alpha' is a number.*by pointer"):
+        with pytest.raises(okl.LaunchError, match=message):
             attempt()
+    by_hand = okl.torch_op(module.scale, backward=lambda x, w, grad_y: {"alpha": (w * x * x * grad_y).sum()})
+    assert torch.autograd.grad(by_hand(alpha=alpha, x=3 * one, w=one), alpha)[0].item() == 9
     with pytest.raises(RuntimeError, match="found type 'Tensor'"):
         getattr(torch.ops.okl_tests, name)(1, alpha, one, one)
     for constant in (alpha.detach(), np.float32(2), np.array(2.0), 2, 10**20):

@@ -1,0 +1,96 @@
+"""Operators of PyTorch that have no `backward`, and derive their derivatives."""
+
+from functools import cache
+
+import pytest
+
+import okl_py as okl
+from tests.support import toolchains
+
+pytestmark = pytest.mark.frameworks
+torch = None
+
+
+@cache
+def _operators(mode):
+    module = toolchains.device(mode).buildModule(toolchains.ROOT / "tests/support/differentiated.okl")
+    return {name: okl.torch_op(module[name]) for name in module}
+
+
+@pytest.fixture(params=["Serial", pytest.param("CUDA", marks=pytest.mark.gpu)])
+def case(request):
+    """The operators, and some data on their device. A default device would keep calls from the quick way."""
+    globals()["torch"] = toolchains.library("torch")
+    operators, where = _operators(request.param), "cuda" if request.param == "CUDA" else "cpu"
+    x = torch.tensor([0.3, -0.8, 1.1], dtype=torch.float64, device=where)
+    return operators, x, torch.tensor([2, 2, 0], dtype=torch.int32, device=where)
+
+
+def test_gradcheck_passes_in_both_modes(case):
+    operators, x, pick = case
+
+    def mix(alpha, x, y):
+        return operators["mix"](alpha=alpha, pick=pick, in_=x, y=y)
+
+    inputs = [each.clone().requires_grad_() for each in (x[0], x, x.flip(0))]
+    assert torch.autograd.gradcheck(mix, inputs, check_forward_ad=True, check_batched_grad=True, nondet_tol=1e-12)
+    assert torch.autograd.gradcheck(lambda x: operators["twice"](x=x), inputs[1], check_forward_ad=True)
+
+
+def test_the_transforms_agree_with_plain_torch(case):
+    operators, x, _ = case
+    func = torch.func
+    for transform in (
+        lambda f: func.grad(lambda x: f(x).sum()),
+        func.jacrev,
+        func.jacfwd,
+        lambda f: lambda x: func.jvp(f, (x,), (x + 1,)),
+        lambda f: lambda x: func.vmap(func.grad(lambda x: f(x).sum()))(torch.stack([x, 2 * x])),
+        lambda f: func.grad(lambda x: func.vmap(f, 1)(torch.stack([x, 2 * x], 1)).sum()),
+        lambda f: lambda x: func.vmap(f)(x.expand(0, 3)),
+        *(lambda f, a=a, b=b: a(b(f)) for a in (func.jacrev, func.jacfwd) for b in (func.jacrev, func.jacfwd)),
+    ):
+        torch.testing.assert_close(transform(lambda x: operators["cube"](x=x))(x), transform(lambda x: x**3)(x))
+
+
+def test_second_derivatives(case):
+    operators, x, _ = case
+    assert torch.autograd.gradgradcheck(lambda x: operators["cube"](x=x), x.requires_grad_(), check_fwd_over_rev=True)
+
+
+def test_it_compiles_whole_with_a_gradient_for_a_number(case):
+    operators, x, pick = case
+    mix = operators["mix"]
+
+    def loss(alpha, x):
+        return mix(alpha=alpha, pick=pick, in_=x)[1].sum()
+
+    inputs = torch.tensor(0.5, requires_grad=True), x.requires_grad_()
+    found = torch.autograd.grad(torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")(*inputs), inputs)
+    torch.testing.assert_close(found, torch.autograd.grad(((inputs[0] * x * x[pick]) ** 2).sum(), inputs))
+    assert set(torch.library.opcheck(operators["cube"], (None, x)).values()) == {"SUCCESS"}
+
+
+def test_what_cannot_be_derived_is_an_error_only_once_it_is_needed(case):
+    operators, x, _ = case
+    y = operators["punned"](x=x.requires_grad_())
+    assert y.tolist() == x.tolist()
+    with pytest.raises(okl.TranslationError, match=r"differentiated.okl:25"):
+        y.sum().backward()
+
+
+def test_a_plain_call_leaves_the_dispatcher_out(case, monkeypatch):
+    operators, x, _ = case
+    cube, seen = operators["cube"], []
+    overload = cube._opoverload
+    monkeypatch.setattr(cube, "_opoverload", lambda *given, **named: seen.append(1) or overload(*given, **named))
+    for each in (x, x + 1, x[:2], x[::2], torch.nn.Parameter(x)):
+        torch.testing.assert_close([cube(x=each), cube(None, each), cube(y=-each, x=each)], [each**3] * 3)
+    assert cube(2, x, x).tolist()[2] == cube(2, x, y=x).tolist()[2] == 1.1 and cube(1, x).shape == (1,)
+    assert seen == []
+    monkeypatch.undo()
+    torch.testing.assert_close(cube(x=x._neg_view()), -(x**3))
+    assert cube(x=x.to("meta")).shape == (3,)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        cube(x=x)
+    assert any(event.name.startswith("okl::cube") for event in profile.events())
