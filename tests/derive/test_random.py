@@ -9,7 +9,8 @@ from tests.derive.generator import generate
 from tests.derive.generator_values import FEATURES
 from tests.support import toolchains
 
-SEEDS = (0, 1, 2, 3)
+SEEDS = (13, 40, 44)
+SMALL_SEED = 19
 
 
 def test_the_seeds_have_every_feature_and_both_precisions():
