@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from okl_py.derive import forms, loops
+from okl_py.derive.gradients import Gradient
 from okl_py.derive.slicing import without_dead_code
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -13,6 +15,8 @@ from okl_py.tree.types import Scalar
 
 def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
+    mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
+    body = _with_fewer_names(body, mentions)
     written = forms.written_by(*body) | {
         loops.iterator_of(loop) for loop in loops.loops_in(body, lambda _: True) if loop.init
     }
@@ -50,6 +54,35 @@ def _with_late_declarations(body: n.Body) -> n.Body:
         else:
             result.append(walk.map_bodies(statement, _with_late_declarations))
     return tuple(result)
+
+
+def _with_fewer_names(body: n.Body, mentions: Counter[n.Symbol]) -> n.Body:
+    """Joins the declaration of a gradient to the next statement, if that adds to it or is the only one to use it."""
+    result: list[n.Stmt] = []
+    for statement in body:
+        if isinstance(statement, n.If | n.Loop):
+            result.append(walk.map_bodies(statement, lambda inner: _with_fewer_names(inner, mentions)))
+            continue
+        while result and isinstance(last := result[-1], n.Declare) and (both := _joined(last, statement, mentions)):
+            statement = both
+            result.pop()
+        result.append(statement)
+    return tuple(result)
+
+
+def _joined(first: n.Declare, second: n.Stmt, mentions: Counter[n.Symbol]) -> n.Stmt | None:
+    symbol, store = first.symbol, forms.as_store(second)
+    if not (
+        isinstance(symbol, Gradient) and _is_plain_number(symbol) and first.init and first.init.type is symbol.type
+    ):
+        return None
+    is_read = symbol in forms.read_by(second)
+    if symbol not in forms.written_by(second):
+        return forms.substituted(second, {symbol: first.init}) if is_read and mentions[symbol] == 1 else None
+    if not (isinstance(second, n.Evaluate) and store and store.adds) or is_read:
+        return None
+    mentions[symbol] -= 1
+    return replace(first, init=build.binary(store.op, first.init, store.source))
 
 
 def _is_plain_number(symbol: n.Symbol) -> bool:

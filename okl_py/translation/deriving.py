@@ -48,7 +48,9 @@ def derive_kernel(
         kernel = kernel_named(program, name, source)
         checks = pipeline.STAGES[: [stage.name for stage in pipeline.STAGES].index(_LAST_CHECK) + 1]
         pipeline.run(start_of(program, [kernel], dialect, options, None), stages=checks)
-        derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, _most_shared_bytes(dialect.target))
+        derived = (
+            tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, _most_shared_bytes(dialect.target))
+        )
         return DerivedSource(
             kernel_as_okl(derived.kernel, program.directives), derived.kernel.name, derived.parameters
         ), inputs

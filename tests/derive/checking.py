@@ -61,7 +61,9 @@ def check(device, text, args, name="k", wrt=None, props=None, fresh=False, diffe
         original = okl.Device("Serial").buildKernelFromString(text, name, props or {})
 
         def results(step):
-            moved = {name: value + step * changes[name] if name in changes else _copy(value) for name, value in args.items()}
+            moved = {
+                name: value + step * changes[name] if name in changes else _copy(value) for name, value in args.items()
+            }
             original(*moved.values())
             return moved
 
@@ -75,7 +77,9 @@ def check(device, text, args, name="k", wrt=None, props=None, fresh=False, diffe
         if differences:
             above, below = results(_STEP), results(-_STEP)
             for key in outputs:
-                np.testing.assert_allclose(pushed[key], (above[key] - below[key]) / (2 * _STEP), rtol=1e-5, atol=1e-6, err_msg=key)
+                np.testing.assert_allclose(
+                    pushed[key], (above[key] - below[key]) / (2 * _STEP), rtol=1e-5, atol=1e-6, err_msg=key
+                )
         weights = {key: _noise(rng, np.atleast_1d(args[key])) * (key in outputs or not fresh) for key in changes}
         unchanged, pulled = _run(device, adjoint, args, weights)
     for key, value in args.items():

@@ -89,10 +89,16 @@ def _narrowed(values: range, test: n.Expr, iterator: n.Symbol) -> range | None:
 
 def products_in(chain: list[n.Loop], meetings: Meetings, facts: Effects) -> list[Product]:
     body = chain[-1].body
-    is_box = all(meetings.algebra.of(loops.header(loop).count).value and loops.header(loop).step.value for loop in chain)
+    is_box = all(
+        meetings.algebra.of(loops.header(loop).count).value and loops.header(loop).step.value for loop in chain
+    )
     if not is_box or loops.loops_in(body) or any(map(loops.is_tiled, chain)):
         return []
-    if any(loops.iterator_of(outer) in forms.read_by(replace(inner, body=())) for at, outer in enumerate(chain) for inner in chain[at + 1 :]):
+    if any(
+        loops.iterator_of(outer) in forms.read_by(replace(inner, body=()))
+        for at, outer in enumerate(chain)
+        for inner in chain[at + 1 :]
+    ):
         return []
     finder = _Finder(chain, meetings, facts)
     groups: dict[tuple[n.Loop, n.Loop], list[n.Stmt]] = {}
@@ -117,7 +123,11 @@ class _Finder:
         if offset is None or len(positions) != 1:
             return None
         used = {symbol for term in offset.terms for symbol in term.symbols}
-        if loops.iterator_of(positions[0]) in used or not all(term.pure and self._is_common(*term.symbols) for term in offset.terms if not term.symbols <= self._iterators(site)):
+        if loops.iterator_of(positions[0]) in used or not all(
+            term.pure and self._is_common(*term.symbols)
+            for term in offset.terms
+            if not term.symbols <= self._iterators(site)
+        ):
             return None
         for loop in (each.loop for each in context[[each.loop for each in context].index(self._chain[-1]) + 1 :]):
             if loops.values_of(loop) and loops.iterator_of(loop) in used and self._slice(loop, [site]):
@@ -140,12 +150,16 @@ class _Finder:
         if way is None:
             return None
         targets = forms.written_by(*sites)
-        body = walk.map_statements(loop.body, lambda s: () if forms.as_store(s) and s not in sites and forms.written_by(s) & targets else (s,))
+        body = walk.map_statements(
+            loop.body, lambda s: () if forms.as_store(s) and s not in sites and forms.written_by(s) & targets else (s,)
+        )
         terms = sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in targets})
         inside = walk.declared_in([loop])
         if not (forms.written_by(loop) - inside).isdisjoint(forms.read_by(*terms)):
             return None
-        counted = {loops.iterator_of(each): each for each in loops.loops_in(terms, lambda _: True) if loops.values_of(each)}
+        counted = {
+            loops.iterator_of(each): each for each in loops.loops_in(terms, lambda _: True) if loops.values_of(each)
+        }
         around = [step for step in way if isinstance(step, n.Loop)]
         operands: dict[n.Expr, Operand] = {}
         for statement in walk.statements(terms):
@@ -154,7 +168,11 @@ class _Finder:
                 if symbol in inside or symbol in known or self._is_common(symbol):
                     continue
                 is_optional = any(isinstance(each, n.If) for each in walk.statements(terms)) and bool(used)
-                if not isinstance(place.type, Scalar) or any(s in inside and s not in counted for s in used) or (is_optional and symbol not in self._own and symbol.storage is not n.Storage.EXCLUSIVE):
+                if (
+                    not isinstance(place.type, Scalar)
+                    or any(s in inside and s not in counted for s in used)
+                    or (is_optional and symbol not in self._own and symbol.storage is not n.Storage.EXCLUSIVE)
+                ):
                     return None
                 within = [replace(counted[s], pragmas=()) for s in used if s in counted]
                 operand = Operand(place, loop, around, within)
@@ -174,7 +192,13 @@ class _Finder:
         while True:
             at = next(at for at, statement in enumerate(body) if goal in walk.statements([statement]))
             for each in body[:at]:
-                if isinstance(each, n.Declare) and each.symbol.type.is_integer and each.init and each.symbol not in self._written and is_known(each):
+                if (
+                    isinstance(each, n.Declare)
+                    and each.symbol.type.is_integer
+                    and each.init
+                    and each.symbol not in self._written
+                    and is_known(each)
+                ):
                     way.append(each)
                     known.add(each.symbol)
             holder = body[at]

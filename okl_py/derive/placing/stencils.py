@@ -136,10 +136,16 @@ class _Stencil:
         if sum(1 for code in parts.values() for _ in walk.walk(*code)) > _MOST_NODES:
             return None
         least, most = (tuple(map(choose, zip(*parts, strict=True))) for choose in (min, max))
-        at_edges = [each for shift, code in parts.items() for each in forms.branch(self._exists(shift, shift, least, most), code)]
+        at_edges = [
+            each
+            for shift, code in parts.items()
+            for each in forms.branch(self._exists(shift, shift, least, most), code)
+        ]
         inside = [each for code in parts.values() for each in code]
         sure = {total for site, (_, total) in self._sites.items() if site in self._body}
-        body = forms.branch(self._exists(least, most, least, most), self._summing(inside, sure), self._summing(at_edges, set()))
+        body = forms.branch(
+            self._exists(least, most, least, most), self._summing(inside, sure), self._summing(at_edges, set())
+        )
         return loops.around(map(_grown, self._chain, least, most), body)
 
     def _part(self, shift: Shift) -> n.Body:
@@ -153,7 +159,9 @@ class _Stencil:
 
         body = walk.map_statements(self._body, visit)
         results = self._elements.keys() if any(shift) else forms.written_by(*body) - self._own
-        body = without_unused_variables(sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in results}))
+        body = without_unused_variables(
+            sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in results})
+        )
         return forms.with_own_symbols(tuple([self._moved(statement, shift) for statement in body]))
 
     def _exists(self, first: Shift, last: Shift, least: Shift, most: Shift) -> n.Expr:

@@ -65,7 +65,10 @@ def _body(body: n.Body, summed: set[n.Symbol]) -> n.Body:
             total = build.index(total, loops.trip_of(loop))
         changes |= {site.target: walk.copy(total) for site in sites}
         is_sure = any(all(isinstance(each, n.Loop) and loops.values_of(each) for each in site.inside) for site in sites)
-        last = forms.branch(build.ONE if is_sure else build.binary("!=", total, build.ZERO), (build.assign(walk.copy(target), total, "+"),))
+        last = forms.branch(
+            build.ONE if is_sure else build.binary("!=", total, build.ZERO),
+            (build.assign(walk.copy(target), total, "+"),),
+        )
         before.setdefault(sites[0].at, []).append(n.Declare(target.span, symbol, forms.zero(type)))
         after.setdefault(sites[-1].at, []).extend(forms.with_own_symbols(loops.around(choosing, last)))
     result: list[n.Stmt] = []

@@ -94,13 +94,20 @@ class _Nest:
                 before.append(n.Declare(NOWHERE, symbol, forms.zero(symbol.type)))
                 counter, lane = loops.new_counter("lane")
                 copy = build.assign(self._staged(chain, type, lane), build.index(build.variable(symbol), lane))
-                after += loops.around(chain, (build.counted(counter, build.literal(forms.length_of(symbol.type)), (copy,)),))
+                after += loops.around(
+                    chain, (build.counted(counter, build.literal(forms.length_of(symbol.type)), (copy,)),)
+                )
             for operand, first in firsts.items():
                 lane, type = operand.lane(first), operand.place.type
                 target = build.index(build.variable(held[type]), lane) if number else self._staged(chain, type, lane)
-                staging.setdefault(operand.loop, []).extend(loops.around(operand.within, (build.assign(target, operand.place),)))
+                staging.setdefault(operand.loop, []).extend(
+                    loops.around(operand.within, (build.assign(target, operand.place),))
+                )
             for product in products:
-                values = {place: self._staged(chain, place.type, each.lane(firsts[each])) for place, each in product.operands.items()}
+                values = {
+                    place: self._staged(chain, place.type, each.lane(firsts[each]))
+                    for place, each in product.operands.items()
+                }
                 after += self._gather(chain, product, walk.rewrite_body(product.terms, walk.replacing(values)))
         moved = {site for products in rounds for product in products for site in product.sites}
 

@@ -72,5 +72,6 @@ def _is_followed(symbol: n.Symbol) -> bool:
 
 
 def _is_zero(value: n.Expr, zeros: set[n.Symbol]) -> bool:
-    """A value that is stored in a gradient is zero if all the gradients in it are."""
-    return all(symbol in zeros for symbol in walk.symbols_in(value) if isinstance(symbol, Gradient))
+    """A value that is stored in a gradient is linear in those that it reads."""
+    read = {symbol for symbol in walk.symbols_in(value) if isinstance(symbol, Gradient)}
+    return read <= zeros if read else value.value == 0
