@@ -112,9 +112,17 @@ class Algebra:
 
     `host` holds the variables of the host code, none of which changes while a nest runs.
     `at_once` says that all expressions are evaluated at one moment, so that equal reads of memory agree.
+    `read_only` has the pointers to memory that nothing writes, whose elements are then as good as constants.
     """
 
-    def __init__(self, definitions: Definitions, host: Collection[n.Symbol], at_once: bool = False) -> None:
+    def __init__(
+        self,
+        definitions: Definitions,
+        host: Collection[n.Symbol],
+        at_once: bool = False,
+        read_only: Collection[n.Symbol] = (),
+    ) -> None:
+        self._read_only = read_only
         self.definitions = definitions
         self.host = host
         self._at_once = at_once
@@ -273,7 +281,8 @@ class Algebra:
                 return Linear({}, int(value))
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
         keys = [(each.type, each.value, form.key, form.modulus) for each, form in zip(operands, forms, strict=True)]
-        return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, _is_pure(expr))
+        is_pure = _is_pure(expr) or (isinstance(expr, n.Index) and getattr(expr.base, "symbol", None) in self._read_only)
+        return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, is_pure)
 
     def _as_term(self, expr: n.Expr, key: object, parts: list[Linear], is_pure_itself: bool) -> Linear:
         """Makes one term of an expression whose operands have the forms `parts`. Equal `key`s share a term."""

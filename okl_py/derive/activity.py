@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from okl_py.derive import forms, rules
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Compound, Pointer, Record, Type, innermost
 
@@ -62,7 +62,8 @@ class Activity:
 
 def is_claim(statement: n.Stmt) -> bool:
     """Whether a statement is `if (x == e) x = e`, which changes no value but gives `x` the derivative of `e`."""
-    return isinstance(statement, n.Atomic) and statement.op == "==" and statement.expected is statement.operand
+    expected = statement.expected if isinstance(statement, n.Atomic) and not statement.result else None
+    return isinstance(statement, n.Atomic) and expected is not None and updates.same(expected, statement.operand)
 
 
 def sources_of(expr: n.Expr) -> Iterator[n.Expr]:

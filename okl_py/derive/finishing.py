@@ -17,9 +17,7 @@ def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
     mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
     body = _with_fewer_names(body, mentions)
-    written = forms.written_by(*body) | {
-        loops.iterator_of(loop) for loop in loops.loops_in(body, lambda _: True) if loop.init
-    }
+    written = forms.written_by(*body) | {loops.iterator_of(loop) for loop in loops.all_loops(body) if loop.init}
     body = walk.map_statements(body, lambda s: (replace(s, final=True) if _is_final(s, written) else s,))
     return (
         loops.map_nests(body, _with_inner_loop)

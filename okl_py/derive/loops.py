@@ -13,7 +13,7 @@ from okl_py.passes.normalize import loop_headers, tile_loops
 from okl_py.tree import build, walk
 from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT
+from okl_py.tree.types import CONST, INT, Pointer
 
 
 def header(loop: n.Loop) -> n.ParallelLoop:
@@ -68,6 +68,10 @@ def positions_of(loop: n.Loop, algebra: Algebra) -> n.Expr:
         count = build.divide_up(count, size)
     form = algebra.of(count)
     return count if form.value is None else build.literal(form.value)
+
+
+def all_loops(body: Iterable[n.Stmt]) -> list[n.Loop]:
+    return [each for each in walk.statements(body) if isinstance(each, n.Loop)]
 
 
 def loops_in(body: Iterable[n.Stmt], wanted: Callable[[n.Stmt], bool] = is_parallel) -> list[n.Loop]:
@@ -206,7 +210,7 @@ class _PlainDefinitions(Definitions):
 
     def __init__(self, body: n.Body, around: Definitions | None = None) -> None:
         super().__init__(body, around)
-        self._iterators = {iterator_of(loop) for loop in loops_in(body, lambda _: True) if loop.init}
+        self._iterators = {iterator_of(loop) for loop in all_loops(body) if loop.init}
 
     def is_steady(self, symbol: n.Symbol) -> bool:
         return symbol in self._iterators or super().is_steady(symbol)
@@ -216,8 +220,12 @@ def algebra_in(nest: n.Loop, host: n.Body) -> Algebra:
     """For the expressions of a nest, during which the host's variables keep their values."""
     host_code = map_nests(host, lambda _: ())
     outside = walk.declared_in(host_code) | {s for s in walk.symbols_in(nest) if s.storage is n.Storage.PARAMETER}
-    return Algebra(_PlainDefinitions((nest,), _PlainDefinitions(host_code)), outside)
+    return Algebra(_PlainDefinitions((nest,), _PlainDefinitions(host_code)), outside, read_only=_read_only((nest,)))
 
 
 def algebra_of(body: n.Body) -> Algebra:
-    return Algebra(_PlainDefinitions(body), ())
+    return Algebra(_PlainDefinitions(body), (), read_only=_read_only(body))
+
+
+def _read_only(body: n.Body) -> set[n.Symbol]:
+    return {symbol for symbol in walk.symbols_in(*body) if isinstance(symbol.type, Pointer)} - forms.written_by(*body)

@@ -34,7 +34,7 @@ def value_of(expr: n.Expr) -> n.Expr:
 
 
 def is_value_alone(expr: n.Expr) -> bool:
-    return isinstance(expr, n.Builtin) and expr.name == _MARK and expr.arguments[1] is build.ZERO
+    return isinstance(expr, n.Builtin) and expr.name == _MARK and expr.arguments[1].value == 0
 
 
 def value_alone(node: n.Node) -> n.Node | None:

@@ -88,3 +88,8 @@ def check(device, text, args, name="k", wrt=None, props=None, fresh=False, diffe
     assert outputs
     assert abs(_dot(pushed, weights) - _dot(changes, pulled)) <= tolerance * scale
     return adjoint
+
+
+def kernel_with(body, helpers=""):
+    parameters = "const int n, const double a, const int *pick, const double *x, const double *w, double *y, double *z"
+    return f"{helpers}\n@kernel void k({parameters}) {{\n{body}\n}}"

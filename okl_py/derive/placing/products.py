@@ -157,9 +157,7 @@ class _Finder:
         inside = walk.declared_in([loop])
         if not (forms.written_by(loop) - inside).isdisjoint(forms.read_by(*terms)):
             return None
-        counted = {
-            loops.iterator_of(each): each for each in loops.loops_in(terms, lambda _: True) if loops.values_of(each)
-        }
+        counted = {loops.iterator_of(each): each for each in loops.all_loops(terms) if loops.values_of(each)}
         around = [step for step in way if isinstance(step, n.Loop)]
         operands: dict[n.Expr, Operand] = {}
         for statement in walk.statements(terms):

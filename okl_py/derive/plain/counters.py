@@ -19,7 +19,7 @@ _MOST_UNROLLED_TRIPS = 12
 def with_declared_counters(body: n.Body) -> n.Body:
     """`int i; for (i = 0; ...)` becomes `for (int i = 0; ...)`, if nothing but such loops uses `i`."""
     outside = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
-    starts = {loop: start for loop in loops.loops_in(body, lambda _: True) if (start := _start_of(loop))}
+    starts = {loop: start for loop in loops.all_loops(body) if (start := _start_of(loop))}
     for loop, (counter, _) in starts.items():
         outside[counter] -= sum(isinstance(node, n.Variable) and node.symbol is counter for node in walk.walk(loop))
 

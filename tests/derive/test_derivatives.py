@@ -1,0 +1,219 @@
+"""Each construct of the language, held to finite differences and to the dot-product test."""
+
+import numpy as np
+import pytest
+
+from tests.derive.checking import check, kernel_with
+from tests.support import toolchains
+
+FLAT = "for (int i = 0; i < n; ++i; @tile(8, @outer, @inner))"
+BLOCKS = "for (int b = 0; b < n / 8; ++b; @outer)"
+EACH = "for (int t = 0; t < 8; ++t; @inner)"
+
+CASES = {
+    "operators": f"{FLAT} {{ y[i] = -x[i] / (w[i] * x[i] + 2) - a * (float) i; z[i] *= x[i]; z[i] /= 1 + w[i]; }}",
+    "one argument": f"""{FLAT} {{
+        const double v = x[i] / 2;
+        y[i] = sin(v) + cos(v) + tan(v) + sinpi(v) + cospi(v) + sinh(v) + cosh(v) + tanh(v) + asin(v) + 2 * acos(v)
+             + atan(v) + asinh(v) + acosh(v + 2) + atanh(v) + erf(v) + 3 * erfc(v) + fabs(v - 0.4) + floor(9 * v);
+        z[i] = exp(v) + exp2(v) + exp10(v) + expm1(v) + log(v) + log2(v) + log10(v) + log1p(v) + sqrt(v) + rsqrt(v) + cbrt(v);
+    }}""",
+    "several arguments": f"""{FLAT} {{
+        double s, c, whole; int e;
+        sincos(x[i], &s, &c);
+        y[i] = pow(x[i], w[i]) + pow(-x[i], 3) + atan2(x[i], w[i]) + hypot(x[i], a) + fma(x[i], w[i], a) + s * c * c
+             + fmod(5 * x[i], w[i]) + remainder(5 * x[i], w[i]) + copysign(x[i], w[i] - 1) + ldexp(x[i], i % 3);
+        z[i] = min(x[i], w[i]) + 2 * max(x[i], w[i]) + fdim(x[i], w[i]) + modf(3 * x[i], &whole) + frexp(w[i], &e);
+    }}""",
+    "effects in expressions": f"""{FLAT} {{
+        double v = x[i], u[3]; int at = 0;
+        u[at++] = v *= w[i]; u[at++] = (v += a, v * v); u[at] = i % 2 && (v = sin(v)) > 0.5 ? (v *= v) : v;
+        y[i] = u[0] * u[1] * u[2] * v;
+    }}""",
+    "helpers": (
+        """void turn(double *p, double &q, const double by) { const double old = *p; *p = by * q; q *= old; }
+        double first_above(const double *row, const double least) {
+          for (int at = 0; at < 3; ++at) for (int again = 0; again < 2; ++again) if (row[at] > least) return row[at] * least;
+          return sin(least);
+        }
+        double &larger(double &p, double &q) { return p > q ? p : q; }""",
+        f"""{FLAT} {{
+            double p = x[i], q = w[i];
+            turn(&p, q, a); turn(&y[i], p, q); larger(p, q) *= x[i];
+            z[i] = first_above(x + i / 2, w[i]) * p * q * q;
+        }}""",
+    ),
+    "pointers that move": f"""{FLAT} {{
+        double rows[2][2] = {{{{x[i], w[i]}}, {{a, x[i] * w[i]}}}}, sum = 1;
+        const double *from = i % 2 ? x : w + 1, *row = rows[0];
+        for (int k = 0; k < 3; ++k) sum *= *from++;
+        for (int k = 0; k < 2; ++k) {{ row = rows[(i + k) % 2]; sum = sin(sum) * row[1]; }}
+        y[i] = sum * ((const double *) rows)[2];
+    }}""",
+    "vectors and structs": (
+        "struct Body { int kind; double3 at; double mass[2]; };",
+        f"""{FLAT} {{
+            Body one = {{i, {{x[i], w[i], a}}, {{x[i] * x[i]}}}}, two = one;
+            two.at = cross(one.at, make_double3(1, w[i], 2)) + normalize(one.at) * two.mass[0];
+            two.at = make_double3(two.at.y, two.at.z, two.at.x * two.at.y);
+            one = i % 2 ? one : two;
+            y[i] = length(sin(one.at)) * one.kind + dot(two.at, -one.at) + ((const double2 *) x)[i / 2].y;
+        }}""",
+    ),
+    "jumps": f"""{FLAT} {{
+        if (i == 3) continue;
+        double v = x[i];
+        for (int k = 0; k < 9; ++k) {{
+          if (k == 1) continue;
+          if (k > i) {{ if (k % 2) break; v *= 0.9; }}
+          switch (k % 4) {{ case 0: v = sin(v); case 2: v *= w[k]; break; case 3: continue; default: v += a; }}
+          v += 0.1 * v * v;
+        }}
+        do v = cos(v) * w[i]; while (v < 0);
+        y[i] = v;
+    }}""",
+    "loops of every length": f"""{FLAT} {{
+        double v = x[i], powers[4] = {{1}};
+        int k;
+        for (k = 1; k < 4; ++k) powers[k] = powers[k - 1] * v;
+        for (k = 5; k > 0; k -= 2) v = sin(v) * powers[k / 2];
+        for (long j = i; j < n; j += 1 + i % 3) v = cos(v) + w[j] * v / 2;
+        for (int j = 0; j < 700; ++j) v += sin(v * a) / 700;
+        for (unsigned j = 0; j < i; ++j) for (int m = 0; m < j; ++m) v = sin(v + x[m]);
+        for (int j = 0, end = 6; j < end; ++j) {{ v *= w[j]; end -= j % 2; }}
+        y[i] = v * powers[3];
+    }}""",
+    "gathers and sums": f"{FLAT} {{ @atomic y[pick[i]] += x[pick[i]] * w[i]; @reduce z[0] -= x[i / 3] * a; }}",
+    "equal stores": f"""{BLOCKS} {{
+        @shared double s[4]; double v;
+        {EACH} {{ s[t / 2] = x[b + t / 2] * a; v = w[b] * w[b]; }}
+        {EACH} y[8 * b + t / 4] = s[t / 4] * v;
+    }}""",
+    "in place": f"""{FLAT} {{
+        y[i] = y[i] * y[i];
+        for (int k = 0; k < i; ++k) if (k % 2) z[i] = sin(z[i] * y[i]);
+        y[i] *= z[i];
+    }}""",
+    "a row in place": """for (int i = 0; i < n / 4; ++i; @tile(2, @outer, @inner)) {
+        for (int k = 1; k < 4; ++k) if (k != i) y[4 * i + k] *= sin(y[4 * i + k - 1]);
+        for (int k = 0; k < 4; ++k) y[4 * i + k] = y[4 * i + k] * y[4 * i + 3 - k];
+    }""",
+    "a recurrence in memory": """for (int i = 0; i < 2; ++i; @tile(2, @outer, @inner))
+        for (int k = 1; k < n / 2; ++k) y[2 * k + i] = sin(y[2 * (k - 1) + i]) * x[k];""",
+    "a recurrence along columns": """const int columns = n / 4;
+      for (int i = 0; i < columns; ++i; @tile(2, @outer, @inner)) {
+        for (int k = 1; k < n / columns; ++k) y[columns * k + i] = sin(y[columns * (k - 1) + i]) * x[k];
+        for (int k = 0; k < n / columns; ++k) z[columns * k + i] *= z[columns * k + i];
+    }""",
+    "shared data that is overwritten": f"""{BLOCKS} {{
+        @shared double s[8]; @exclusive double r;
+        {EACH} s[t] = x[8 * b + t];
+        for (int k = 0; k < 3 + b; ++k) {{
+          {EACH} r = sin(s[t] * s[(t + 1) % 8]);
+          {EACH} s[t] += r * w[k];
+        }}
+        for (int alive = 4; alive > 0; alive /= 2) for (int t = 0; t < alive; ++t; @inner) s[t] *= s[t + alive];
+        {EACH} y[8 * b + t] = s[0] * r;
+    }}""",
+    "a tree of run-time depth": f"""{BLOCKS} {{
+        @shared double s[8];
+        {EACH} s[t] = x[8 * b + t];
+        for (int alive = n / 6; alive > 0; alive /= 2) for (int t = 0; t < alive; ++t; @inner) s[t] *= s[t + alive];
+        y[b] = s[0];
+    }}""",
+    "global data between phases": f"""{BLOCKS} for (int k = 0; k < 2; ++k) {{
+        {EACH} z[8 * b + t] = y[8 * b + 7 - t] * z[8 * b + t];
+        {EACH} y[8 * b + t] = sin(z[8 * b + (t + 1) % 8] * y[8 * b + t]);
+    }}""",
+    "barriers": f"""{BLOCKS} {{
+        @shared double s[8];
+        {EACH} {{
+          const int i = 8 * b + t;
+          double v = x[i];
+          s[t] = v * v;
+          @barrier;
+          for (int step = 1; step < n / 4; step *= 2) {{
+            v *= s[(t + step) % 8];
+            @barrier;
+            if (w[b] > 0.9) {{ s[t] = sin(v); @barrier; }}
+          }}
+          y[i] = v * s[7 - t];
+        }}
+    }}""",
+    "plain variables": f"""{BLOCKS} {{
+        double v, chosen = 0, each[8], sum = a;
+        const double scale = w[b] * w[b];
+        {EACH} {{ v = x[8 * b + t]; v *= v; each[t] = v * scale; if (t == b) chosen = v; @reduce sum += v; }}
+        sum = sqrt(sum);
+        {EACH} y[8 * b + t] = each[7 - t] * chosen / sum;
+    }}""",
+    "rows": """for (int r = 0; r < 4; ++r; @tile(2, @outer, @inner)) {
+        double top = -INFINITY, sum = 0;
+        for (int c = 0; c < n / 4; ++c; @tile(4, , @inner)) @reduce top = max(top, x[r + 4 * c]);
+        for (int c = 0; c < n / 4; ++c; @tile(4, , @inner)) @reduce sum += exp(x[r + 4 * c] - top);
+        for (int c = 0; c < n / 4; ++c; @tile(4, , @inner)) y[r + 4 * c] = top * exp(x[r + 4 * c]) / sum;
+    }""",
+    "extremes in memory": f"""{FLAT} {{
+        y[i] *= x[i];
+        @reduce z[0] = max(z[0], y[i] * w[i]); @reduce z[1] += x[i]; @atomic z[2 + i % 2] = min(z[2 + i % 2], x[i]);
+    }}""",
+    "tiles": """for (int j = 0; j < 4; ++j; @tile(2, @outer, @inner)) {
+          const double scale = w[j] * a;
+          for (int i = 0; i < 6; ++i; @tile(4, @outer, @inner)) y[6 * j + i] = scale * x[i];
+        }
+        for (int i = 0; i < 2; ++i; @tile(2, @outer, @inner, check=false)) {
+          double v = x[i];
+          for (int k = 0; k < 5; ++k; @tile(2)) v = sin(v * w[k]);
+          z[i] = v;
+        }""",
+    "several nests": f"""{FLAT} y[i] = sin(x[i]) * y[i];
+        {FLAT} @reduce z[0] += y[i] * y[i];
+        {FLAT} y[i] = y[i] / z[0];""",
+    "host code": f"""double step = a * a, *from = y, *to = z;
+        for (int sweep = 0; sweep < n / 4; ++sweep) {{
+          step *= a;
+          for (int i = 1; i < n - 1; ++i; @tile(8, @outer, @inner)) to[i] = sin(from[i - 1]) * from[i + 1] + step * x[i];
+          double *swap = from; from = to; to = swap;
+          if (sweep == 4) return;
+        }}""",
+    "many steps": f"for (int step = 0; step < 22 * n; ++step) {FLAT} y[i] += sin(y[i] * x[i]) / 500;",
+    "a stencil": """for (int j = 1; j < n / 6 - 1; ++j; @tile(2, @outer, @inner))
+        for (int i = 0; i < 5; ++i; @tile(4, @outer, @inner)) {
+          const int at = i + 6 * j;
+          double sum = i > 0 ? x[at - 1] : 0;
+          for (int d = -1; d <= 1; ++d) sum += w[1 + d] * x[at + 1 + 6 * d];
+          y[at] *= sin(sum);
+        }""",
+    "a matrix product": """for (int i = 0; i < 3; ++i; @tile(2, @outer, @inner))
+        for (int j = 0; j < n / 6; ++j; @tile(2, @outer, @inner)) {
+          double sum = 0;
+          for (int p = 0; p < n / 5; ++p) sum += x[p + n / 5 * i] * w[j + n / 6 * p];
+          y[j + n / 6 * i] = sum;
+        }""",
+    "products within a block": """for (int b = 0; b < 2; ++b; @outer) {
+        @shared double s[2][2][6];
+        for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner)
+          for (int f = 0; f < 2; ++f) for (int m = i; m < 6; m += 4) s[f][j][m] = x[12 * b + 6 * j + m] * (f + 1);
+        for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner) if (i < 3 && b + j < 2) {
+          double r[2] = {0, 0}, q = 0;
+          for (int m = 0; m < 6; ++m) for (int f = 0; f < 2; ++f) r[f] += w[m + 6 * i] * sin(s[f][j][m]);
+          for (int m = 0; m < 2; ++m) q += w[m + j] * s[0][m][i];
+          y[8 * b + 4 * j + i] = r[0] * r[1] * q;
+        }
+    }""",
+}
+
+
+def arguments(n=24):
+    rng = np.random.default_rng(1)
+    x, w, y, z = 0.5 + rng.random((4, n))
+    return {"n": n, "a": 0.75, "pick": rng.integers(0, n, n, np.int32), "x": x, "w": w, "y": y, "z": z}
+
+
+def source_of(case):
+    return kernel_with(CASES[case]) if isinstance(CASES[case], str) else kernel_with(*CASES[case][::-1])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_derivatives_are_right_and_have_no_race(case):
+    check(toolchains.device("Check"), source_of(case), arguments(), wrt=["a", "x", "w"])
