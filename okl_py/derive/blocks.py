@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 from okl_py.analysis.linear import Algebra
 from okl_py.derive import forms, loops
 from okl_py.tree import build, walk
+from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Type
 
@@ -28,24 +29,24 @@ class Block:
     def sizes(self) -> dict[int, int]:
         """A constant number of positions for each axis."""
         found = {axis: max(int(count.value or 0) for count in counts) for axis, counts in sorted(self._counts.items())}
-        return {axis: size or (_WARP if axis == 0 and len(found) == 1 else 1) for axis, size in found.items()}
+        may_grow = list(found) == [0] and not parallel_loops.attribute(self._nest, "max_inner_dims")
+        return {axis: size or (_WARP if may_grow else 1) for axis, size in found.items()}
 
     @property
     def positions(self) -> int:
         return math.prod(self.sizes.values())
 
-    def at_every_position(self, body: n.Body) -> n.Body:
-        """Runs code at each position that any loop of the nest has."""
-        inside = walk.declared_in(self._nest.body) - {
-            loops.iterator_of(loop) for loop in loops.loops_in([self._nest], loops.is_outer)
-        }
-        for axis, counts in sorted(self._counts.items()):
+    def at_every_position(self, body: n.Body, axes: Collection[int]) -> n.Body:
+        """Runs code at each position that any loop of the nest has, along some axes."""
+        outer = {loops.iterator_of(loop) for loop in loops.loops_in([self._nest], loops.is_outer)}
+        inside = walk.declared_in(self._nest.body) - outer
+        for axis in sorted(axes):
+            counts = self._counts[axis]
             varying = [count for count in counts if count.value is None]
             for count in varying:
                 if not inside.isdisjoint(walk.symbols_in(count)):
-                    forms.refuse(
-                        "@exclusive data must be saved, but the size of this loop changes within the block", count.span
-                    )
+                    reason = "all @exclusive data must be reached, but this size of a loop changes within the block"
+                    forms.refuse(reason, next(iter(inside & walk.symbols_in(count).keys())).span)
             fixed = [build.literal(self.sizes[axis])] if len(varying) < len(counts) else []
             count = build.extreme("max", *fixed, *dict.fromkeys(varying))
             body = (loops.inner_loop(loops.new_counter("xyz"[axis])[0], count, axis, body),)

@@ -18,6 +18,7 @@ from okl_py.tree import walk
 from okl_py.tree.types import Array, Pointer, Record
 
 Base = frozenset[tuple[Term, int]]
+Region = tuple[Base | None, int]
 Regions = dict[Base | None, int]
 """For each base, a bit for each distance. None is an unknown base."""
 Footprint = dict[n.Symbol, Regions]
@@ -95,6 +96,13 @@ class Effects:
         self._summaries: dict[n.Stmt, Summary] = {}
         self._blocks: dict[n.Symbol, dict[int, int]] = {}
         """For each `@exclusive` variable whose block is regular, the block's size on each axis."""
+        self._written = forms.written_by(*body)
+        self._lengths: dict[n.Symbol, list[Linear]] = {}
+        """For each iterator, how far the loops around its own go."""
+        for loop in (loop for loop in loops.all_loops(body) if loop.init):
+            if (length := self._steady(loops.header(loop).distance)) is not None and length.terms:
+                for inner in (inner for inner in loops.all_loops(loop.body) if inner.init):
+                    self._lengths.setdefault(loops.iterator_of(inner), []).append(length)
         for nest in loops.nests_in(body):
             self._note_block(nest)
 
@@ -195,27 +203,61 @@ class Effects:
             result[symbol] = spread
         return _outside(result, header.iterator, is_sure)
 
-    def may_carry(self, loop: n.Loop, writes: Regions, reads: Regions, symbol: n.Symbol, ahead: int) -> bool:
-        """Whether one iteration may write what another reads: a later one if `ahead` is 1, an earlier one if -1."""
+    def never_changes(self, symbol: n.Symbol) -> bool:
+        """Whether a variable keeps its first value to the end of its scope, or nothing writes through a pointer."""
+        return symbol not in self._written and (
+            isinstance(symbol.type, Pointer) or self.algebra.definitions.is_steady(symbol)
+        )
+
+    def carried(self, loop: n.Loop, writes: Footprint, reads: Footprint, ahead: int) -> list[n.Symbol]:
+        """The variables in which an iteration may write what some iteration reads.
+
+        That is a later one if `ahead` is 1, an earlier one if it is -1, and the same one if it is 0.
+        """
         if not loop.init:
-            return overlap(writes, reads)
-        header = loops.header(loop)
-        term, count = self.algebra.term(header.iterator), self.algebra.of(header.count).value
-        for first, ours in writes.items():
-            for second, theirs in reads.items():
-                factor = dict(first or ()).get(term)
-                is_linear = first and all(t is term or header.iterator not in t.symbols for t, _ in first)
-                if first == second and factor and is_linear and header.step.value:
-                    stride = ahead * factor * int(header.step.value)
-                    most = max(ours, theirs).bit_length() // abs(stride) + 1
-                    trips = range(1, most + 1 if count is None else min(count, most + 1))
-                    if any(ours & _shifted(theirs, stride * trip) for trip in trips):
-                        return True
-                elif meeting(
-                    *(self.over_all_trips(loop, {symbol: side}) for side in ({first: ours}, {second: theirs}))
-                ):
-                    return True
-        return False
+            return meeting(reads, writes)
+        return [
+            symbol
+            for symbol, regions in reads.items()
+            if any(
+                self._may_carry(loop, symbol, a, b, ahead)
+                for a in writes.get(symbol, {}).items()
+                for b in regions.items()
+            )
+        ]
+
+    def _may_carry(self, loop: n.Loop, symbol: n.Symbol, written: Region, read: Region, ahead: int) -> bool:
+        header, (first, ours), (second, theirs) = loops.header(loop), written, read
+        if first == second and first is not None and not ahead:
+            return bool(ours & theirs)
+        if first is not None and second is not None and header.step.value:
+            slope = self.algebra.derivative(Linear(dict(first)), header.iterator) or Linear({})
+            stride, distance = (
+                Linear({}).plus(slope, int(header.step.value)),
+                Linear(dict(first)).plus(Linear(dict(second)), -1),
+            )
+            if stride.value and first == second:
+                count, most = (
+                    self.algebra.of(header.count).value,
+                    max(ours, theirs).bit_length() // abs(stride.value) + 1,
+                )
+                trips = range(1, most + 1 if count is None else min(count, most + 1))
+                return any(ours & _shifted(theirs, ahead * stride.value * trip) for trip in trips)
+            if (
+                len(stride.terms) == 1
+                and not stride.constant
+                and self._is_positive(next(iter(stride.terms)), header.iterator)
+            ):
+                ((term, factor),), both = stride.terms.items(), ours | theirs
+                trips_apart, rest = divmod(distance.terms.get(term, 0), factor)
+                if not rest and distance.terms.keys() <= {term} and both // (both & -both) < 1 << abs(factor):
+                    return bool(ours & theirs) and (trips_apart > 0) - (trips_apart < 0) == ahead
+        return bool(meeting(*(self.over_all_trips(loop, {symbol: dict([side])}) for side in (written, read))))
+
+    def _is_positive(self, monomial: Term, iterator: n.Symbol) -> bool:
+        """Whether each factor is at least the length of a loop around that of an iterator, which is not empty."""
+        lengths = [length for length in self._lengths.get(iterator, ()) if length.constant <= 0]
+        return all(any(length.terms == {factor: 1} for length in lengths) for factor in monomial.factors or (monomial,))
 
     def _footprint(self, places: Iterable[n.Expr]) -> Footprint:
         result: Footprint = {}

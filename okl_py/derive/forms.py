@@ -220,6 +220,17 @@ def negation(condition: n.Expr) -> n.Expr:
     return condition.operand if isinstance(condition, n.Unary) and condition.op == "!" else build.unary("!", condition)
 
 
+def replacing(body: n.Body, changes: Mapping[n.Stmt, n.Body]) -> n.Body:
+    """The body with others in the place of particular statements."""
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if statement in changes:
+            return changes[statement]
+        return (walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit)),)
+
+    return walk.flat_map(body, visit)
+
+
 def substituted(node: N, values: Mapping[n.Symbol, n.Expr]) -> N:
     """The node with expressions in the place of some variables, in the attributes of its loops too."""
     plain = walk.substituting(values)

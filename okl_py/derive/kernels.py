@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from okl_py.derive import forms, loops, rules
+from okl_py.derive import forms, rules
 from okl_py.derive.finishing import finished
 from okl_py.derive.gradients import Gradients
 from okl_py.derive.placing.atomics import with_atomics
@@ -26,7 +26,7 @@ from okl_py.derive.slicing import without_dead_code
 from okl_py.derive.tangent import Tangents
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, Pointer
+from okl_py.tree.types import Pointer
 
 
 class Derived(NamedTuple):

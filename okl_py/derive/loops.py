@@ -113,6 +113,12 @@ def chain_of(loop: n.Loop) -> list[n.Loop]:
     return [loop]
 
 
+def is_box(chain: list[n.Loop]) -> bool:
+    """Whether no loop of a chain has a header that depends on another's iterator."""
+    iterators = set(map(iterator_of, chain))
+    return all(forms.read_by(replace(loop, body=())) & iterators == {iterator_of(loop)} for loop in chain)
+
+
 def around(chain: Iterable[n.Loop], body: n.Body) -> n.Body:
     """Some loops, the outermost first, around another body."""
     for loop in reversed(list(chain)) if body else ():

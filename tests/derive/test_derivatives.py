@@ -105,6 +105,21 @@ CASES = {
         for (int k = 1; k < n / columns; ++k) y[columns * k + i] = sin(y[columns * (k - 1) + i]) * x[k];
         for (int k = 0; k < n / columns; ++k) z[columns * k + i] *= z[columns * k + i];
     }""",
+    "a long row in place": f"""{BLOCKS} {{
+        double sum = 0;
+        for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{ y[8 * b + c] = exp(y[8 * b + c]); @reduce sum += y[8 * b + c]; }}
+        for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] /= sum;
+        for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] *= y[8 * b + c];
+    }}""",
+    "exclusive data between loops": f"""{BLOCKS} {{
+        @exclusive double r = x[b], pair[2] = {{w[b], a}};
+        r *= r;
+        for (int j = 0; j < 2; ++j; @inner) {{
+          r = sin(r * x[j]);
+          for (int i = 0; i < 4; ++i; @inner) r *= pair[j] * w[i];
+          for (int i = 0; i < 4; ++i; @inner) y[8 * b + 4 * j + i] = r * r;
+        }}
+    }}""",
     "shared data that is overwritten": f"""{BLOCKS} {{
         @shared double s[8]; @exclusive double r;
         {EACH} s[t] = x[8 * b + t];
@@ -191,10 +206,10 @@ CASES = {
           y[j + n / 6 * i] = sum;
         }""",
     "products within a block": """for (int b = 0; b < 2; ++b; @outer) {
-        @shared double s[2][2][6];
+        @shared double s[2][2][6]; @exclusive int row;
         for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner)
           for (int f = 0; f < 2; ++f) for (int m = i; m < 6; m += 4) s[f][j][m] = x[12 * b + 6 * j + m] * (f + 1);
-        for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner) if (i < 3 && b + j < 2) {
+        for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner) if (i < 3 && (row = b + j) < 2) {
           double r[2] = {0, 0}, q = 0;
           for (int m = 0; m < 6; ++m) for (int f = 0; f < 2; ++f) r[f] += w[m + 6 * i] * sin(s[f][j][m]);
           for (int m = 0; m < 2; ++m) q += w[m + j] * s[0][m][i];

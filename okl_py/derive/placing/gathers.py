@@ -21,6 +21,7 @@ from okl_py.derive.placing import stencils
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
+from okl_py.tree.types import Pointer
 
 
 def with_gathers(body: n.Body) -> n.Body:
@@ -30,9 +31,8 @@ def with_gathers(body: n.Body) -> n.Body:
 
 def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     chain = loops.chain_of(nest)
-    body, iterators = chain[-1].body, {loops.iterator_of(loop) for loop in chain}
-    is_box = all(forms.read_by(replace(loop, body=())) & iterators == {loops.iterator_of(loop)} for loop in chain)
-    if loops.loops_in(body) or not is_box or any(isinstance(each, n.Atomic) for each in walk.statements(body)):
+    body = chain[-1].body
+    if loops.loops_in(body) or not loops.is_box(chain) or n.Atomic in map(type, walk.statements(body)):
         return (nest,)
 
     def slice_for(symbols: set[n.Symbol]) -> n.Body:
@@ -66,7 +66,7 @@ def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Me
     inside, varying = walk.declared_in([loop]), walk.declared_in([*start, *chain[:1]]) - {loops.iterator_of(loop)}
     if forms.written_by(loop) - inside != {gradient} or gradient in forms.written_by(*start):
         return None
-    if not varying.isdisjoint(forms.read_by(replace(loop, body=()))):
+    if any(s in varying or isinstance(s.type, Pointer) for s in forms.read_by(replace(loop, body=()))):
         return None
     targets = [store.target for _, store in forms.stores_in([loop]) if forms.root(store.target) is gradient]
     offsets = [effects.offset_of(target, meetings.algebra) for target in targets]

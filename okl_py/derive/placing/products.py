@@ -8,7 +8,7 @@ other value is an *operand*, which the position that has it must stage.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,19 +18,19 @@ from okl_py.derive.meeting import Meetings
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import INT
 
 
 @dataclass(eq=False)
 class Operand:
-    """A place that the terms read. It has a *lane* for each trip of the loops that may change it."""
+    """A place that the terms read, or the test of a branch around them. It has a *lane* for each trip of the loops that may change it."""
 
     place: n.Expr
-    loop: n.Loop
-    """It is staged just before this loop."""
+    before: n.Stmt
+    """It is staged just before this loop or branch."""
     around: list[n.Loop]
     within: list[n.Loop]
-    """The loops inside `loop` whose iterators are in its subscripts."""
+    """The loops inside that statement whose iterators are in its subscripts."""
 
     @property
     def lanes(self) -> int:
@@ -59,11 +59,12 @@ class Product(NamedTuple):
     operands: dict[n.Expr, Operand]
     way: list[Step]
 
-    def summing(self, terms: n.Body) -> n.Body:
+    def summing(self, staged: Mapping[n.Expr, n.Expr]) -> n.Body:
         """An ordinary loop over the positions, with each step of the way inside it only if it must be."""
+        terms = walk.rewrite_body(self.terms, walk.replacing(staged))
         varying, outside, inside = {loops.iterator_of(self.position)}, list[Step](), list[Step]()
         serial, values = replace(self.position, attributes=()), loops.values_of(self.position)
-        for step in self.way:
+        for step in (staged.get(each, each) if isinstance(each, n.Expr) else each for each in self.way):
             if values and isinstance(step, n.Expr) and (kept := _narrowed(values, step, loops.iterator_of(serial))):
                 serial, values = loops.over_range(loops.iterator_of(serial), kept), kept
             elif isinstance(step, n.Loop) or varying.isdisjoint(walk.symbols_in(step)):
@@ -89,16 +90,9 @@ def _narrowed(values: range, test: n.Expr, iterator: n.Symbol) -> range | None:
 
 def products_in(chain: list[n.Loop], meetings: Meetings, facts: Effects) -> list[Product]:
     body = chain[-1].body
-    is_box = all(
-        meetings.algebra.of(loops.header(loop).count).value and loops.header(loop).step.value for loop in chain
-    )
-    if not is_box or loops.loops_in(body) or any(map(loops.is_tiled, chain)):
+    if loops.loops_in(body) or not loops.is_box(chain) or any(map(loops.is_tiled, chain)):
         return []
-    if any(
-        loops.iterator_of(outer) in forms.read_by(replace(inner, body=()))
-        for at, outer in enumerate(chain)
-        for inner in chain[at + 1 :]
-    ):
+    if not all(meetings.algebra.of(header.count).value and header.step.value for header in map(loops.header, chain)):
         return []
     finder = _Finder(chain, meetings, facts)
     groups: dict[tuple[n.Loop, n.Loop], list[n.Stmt]] = {}
@@ -146,7 +140,7 @@ class _Finder:
         return found and Product(position, loop, sites, *found)
 
     def _slice(self, loop: n.Loop, sites: list[n.Stmt]) -> tuple[n.Body, dict[n.Expr, Operand], list[Step]] | None:
-        way, known = self._way_to(loop)
+        way, known, operands = self._way_to(loop)
         if way is None:
             return None
         targets = forms.written_by(*sites)
@@ -159,28 +153,25 @@ class _Finder:
             return None
         counted = {loops.iterator_of(each): each for each in loops.all_loops(terms) if loops.values_of(each)}
         around = [step for step in way if isinstance(step, n.Loop)]
-        operands: dict[n.Expr, Operand] = {}
+        has_branches = any(isinstance(node, n.If | n.Conditional) for node in walk.walk(*terms))
         for statement in walk.statements(terms):
             for place in forms.places_in(*forms.operands_of(statement)):
                 symbol, used = forms.root(place), walk.symbols_in(*forms.subscripts(place))
                 if symbol in inside or symbol in known or self._is_common(symbol):
                     continue
-                is_optional = any(isinstance(each, n.If) for each in walk.statements(terms)) and bool(used)
-                if (
-                    not isinstance(place.type, Scalar)
-                    or any(s in inside and s not in counted for s in used)
-                    or (is_optional and symbol not in self._own and symbol.storage is not n.Storage.EXCLUSIVE)
-                ):
+                is_private = symbol in self._own or symbol.storage is n.Storage.EXCLUSIVE
+                if not is_private or (used and has_branches) or any(s in inside and s not in counted for s in used):
                     return None
                 within = [replace(counted[s], pragmas=()) for s in used if s in counted]
                 operand = Operand(place, loop, around, within)
                 operands[place] = self._operands.setdefault((loop, updates.spelling(place)), operand)
         return terms, operands, way
 
-    def _way_to(self, goal: n.Loop) -> tuple[list[Step] | None, set[n.Symbol]]:
-        """The steps that another position can take again, and the variables that those declare."""
+    def _way_to(self, goal: n.Loop) -> tuple[list[Step] | None, set[n.Symbol], dict[n.Expr, Operand]]:
+        """The steps that another position can take again, the variables that those declare, and the tests to stage."""
         way: list[Step] = []
         known: set[n.Symbol] = set()
+        tests: dict[n.Expr, Operand] = {}
 
         def is_known(node: n.Node) -> bool:
             pure = not any(map(walk.may_trap, [node] if isinstance(node, n.Expr) else walk.children(node)))
@@ -190,25 +181,29 @@ class _Finder:
         while True:
             at = next(at for at, statement in enumerate(body) if goal in walk.statements([statement]))
             for each in body[:at]:
-                if (
-                    isinstance(each, n.Declare)
-                    and each.symbol.type.is_integer
-                    and each.init
-                    and each.symbol not in self._written
-                    and is_known(each)
-                ):
+                is_index = isinstance(each, n.Declare) and each.symbol.type.is_integer and each.init is not None
+                if isinstance(each, n.Declare) and is_index and each.symbol not in self._written and is_known(each):
                     way.append(each)
                     known.add(each.symbol)
             holder = body[at]
             if holder is goal:
-                return way, known
-            if isinstance(holder, n.If) and is_known(holder.condition):
+                return way, known, tests
+            if isinstance(holder, n.If):
                 holds = goal in walk.statements(holder.body)
-                way += build.conjuncts(holder.condition) if holds else [forms.negation(holder.condition)]
+                test = holder.condition if holds else forms.negation(holder.condition)
+                if not is_known(test):
+                    test = (
+                        test
+                        if isinstance(test, n.Binary) and test.type is INT
+                        else build.binary("!=", test, build.ZERO)
+                    )
+                    operand = Operand(test, holder, [step for step in way if isinstance(step, n.Loop)], [])
+                    tests[test] = self._operands.setdefault((holder, holds), operand)
+                way += [test] if test in tests else build.conjuncts(test)
                 body = holder.body if holds else holder.otherwise
             elif isinstance(holder, n.Loop) and loops.values_of(holder):
                 way.append(holder)
                 known.add(loops.iterator_of(holder))
                 body = holder.body
             else:
-                return None, known
+                return None, known, tests

@@ -136,6 +136,9 @@ class _Stencil:
         if sum(1 for code in parts.values() for _ in walk.walk(*code)) > _MOST_NODES:
             return None
         least, most = (tuple(map(choose, zip(*parts, strict=True))) for choose in (min, max))
+        growing = (loop for loop, low, high in zip(self._chain, least, most, strict=True) if low != high)
+        if not all(loops.is_outer(loop) or loops.is_tiled(loop) for loop in growing):  # The block must keep its size.
+            return None
         at_edges = [
             each
             for shift, code in parts.items()

@@ -100,7 +100,7 @@ class _Nest:
             for operand, first in firsts.items():
                 lane, type = operand.lane(first), operand.place.type
                 target = build.index(build.variable(held[type]), lane) if number else self._staged(chain, type, lane)
-                staging.setdefault(operand.loop, []).extend(
+                staging.setdefault(operand.before, []).extend(
                     loops.around(operand.within, (build.assign(target, operand.place),))
                 )
             for product in products:
@@ -108,7 +108,7 @@ class _Nest:
                     place: self._staged(chain, place.type, each.lane(firsts[each]))
                     for place, each in product.operands.items()
                 }
-                after += self._gather(chain, product, walk.rewrite_body(product.terms, walk.replacing(values)))
+                after += self._gather(chain, product, product.summing(values))
         moved = {site for products in rounds for product in products for site in product.sites}
 
         def visit(statement: n.Stmt) -> n.Body:
@@ -123,14 +123,14 @@ class _Nest:
             place = build.index(place, loops.trip_of(loop))
         return place
 
-    def _gather(self, chain: list[n.Loop], product: Product, terms: n.Body) -> n.Body:
+    def _gather(self, chain: list[n.Loop], product: Product, body: n.Body) -> n.Body:
         axis, values = loops.axis_of(product.position), loops.values_of(product.loop) or range(0)
         values = values if values.step > 0 else values[::-1]
         role, size = loops.inner_attribute(axis), self._block.sizes[axis]
         if len(values) > size:
             role = n.Attribute(NOWHERE, "tile", (build.literal(size), n.Attribute(NOWHERE, ""), role))
         parallel = replace(loops.over_range(loops.iterator_of(product.loop), values), attributes=(role,))
-        return loops.around([parallel if loop is product.position else loop for loop in chain], product.summing(terms))
+        return loops.around([parallel if loop is product.position else loop for loop in chain], body)
 
 
 def _first_lanes(products: list[Product]) -> dict[Operand, int]:

@@ -96,8 +96,6 @@ class _Flattener:
             return build.variable(symbol)
         symbol = replace(symbol, qualifiers=PLAIN, contents=None)
         self._out.append(n.Declare(span, symbol))
-        if symbol.storage is n.Storage.EXCLUSIVE:
-            forms.refuse("an @exclusive array or struct must get these values inside an @inner loop", span)
         self._store_parts(build.variable(symbol), init, span)
         return build.variable(symbol)
 

@@ -50,18 +50,15 @@ def _with_declarations_sunk(parent: n.Stmt) -> n.Body:
     if not (nested and isinstance(parent, n.Loop)):
         return (parent,)
     child, written = nested[0], forms.written_by(parent)
-    for declaration in reversed([each for each in parent.body if isinstance(each, n.Declare) and each.init]):
-        symbol = declaration.symbol
-        rest = walk.map_statements(parent.body, lambda s, child=child: (replace(s, body=()) if s is child else s,))  # type: ignore[misc]
-        if symbol.type.is_float and symbol.storage is n.Storage.LOCAL and symbol not in forms.mentioned_by(*rest):
-            if written.isdisjoint({symbol, *forms.read_by(declaration)}):
-                changes: dict[n.Stmt, n.Body] = {
-                    declaration: (),
-                    child: (replace(child, body=(declaration, *child.body)),),
-                }
-                parent = replace(parent, body=walk.map_statements(parent.body, lambda s, c=changes: c.get(s, (s,))))  # type: ignore[misc]
-                child = loops.loops_in(parent.body, loops.is_outer)[0]
-    return (parent,)
+    rest = forms.replacing(parent.body, {child: (replace(child, body=()),)})
+    sunk: list[n.Stmt] = []
+    for each in reversed(parent.body):
+        if isinstance(each, n.Declare) and each.symbol.type.is_float and each.symbol.storage is n.Storage.LOCAL:
+            is_used = each.symbol in forms.mentioned_by(*(other for other in rest if other not in sunk))
+            if not is_used and written.isdisjoint({each.symbol, *forms.read_by(each)}):
+                sunk.insert(0, each)
+    changes: dict[n.Stmt, n.Body] = {**dict.fromkeys(sunk, ()), child: (replace(child, body=(*sunk, *child.body)),)}
+    return (replace(parent, body=forms.replacing(parent.body, changes)),)
 
 
 def _is_one_chain(nest: n.Loop) -> bool:
@@ -103,6 +100,9 @@ def _with_own_variables(facts: Effects, body: n.Body, live: Footprint) -> n.Body
             stores = (store for each, store in forms.stores_in(new.body) if not isinstance(each, n.Atomic))
             plain = {forms.root(store.target) for store in stores}
             unread = [s for s in own.writes if s in plain and s.storage is n.Storage.LOCAL and s not in live]
+            if walk.holds_barrier(new):  # Beyond it, an iteration may read what another has written.
+                kills = facts.of(*new.body).kills
+                unread = [symbol for symbol in unread if kills.get(symbol) == effects.whole(symbol)]
             new = with_copies(facts, new, unread)
         result.append(new)
         live = facts.live_before(statement, live)

@@ -10,6 +10,7 @@ from okl_py.derive.activity import Activity
 from okl_py.derive.effects import Effects
 from okl_py.derive.plain import counters
 from okl_py.derive.plain.barriers import without_barriers
+from okl_py.derive.plain.exclusives import with_positions
 from okl_py.derive.plain.extremes import with_winners
 from okl_py.derive.plain.flattening import flattened
 from okl_py.derive.plain.parallel import with_independent_iterations
@@ -33,7 +34,7 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
     inputs = signature.chosen_inputs(kernel, wrt)
     body = counters.with_true_headers(without_pointers(flattened(kernel)))
     derived = signature.with_derivatives(kernel, inputs, forms.written_by(*body))
-    body = with_independent_iterations(body)
+    body = with_positions(with_independent_iterations(body))
     if for_adjoint:
         body = without_barriers(counters.with_short_loops_unrolled(body))
         body = with_elements_in_variables(Effects(body), body)

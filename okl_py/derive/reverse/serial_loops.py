@@ -16,15 +16,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from okl_py.derive import effects, forms, gradients, loops
-from okl_py.derive.effects import Effects, Footprint
+from okl_py.derive.effects import Footprint
 from okl_py.derive.gradients import Gradient
-from okl_py.derive.reverse.snapshots import Scope, Snapshots, numbers_to_copy
-from okl_py.derive.reverse.undoing import UndoLog, refuse_to_undo
+from okl_py.derive.reverse.snapshots import Keeper, Scope, Snapshots, numbers_to_copy
+from okl_py.derive.reverse.undoing import Trip, UndoLog, refuse_to_undo
 from okl_py.derive.slicing import loop_body
 from okl_py.frontend.semantics import popcount
-from okl_py.tree import build, walk
+from okl_py.tree import build
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT, LONG, Pointer
+from okl_py.tree.types import INT, LONG, Pointer
 
 _MOST_TAPED_NUMBERS = 512
 """The longest tape of one position. Checkpoints take less room, and more time."""
@@ -35,15 +35,9 @@ _MOST_COPIES_OF_AN_ARGUMENT = 8
 class LoopReversal:
     """`backward` is the adjoint of the loop's body."""
 
-    def __init__(
-        self,
-        facts: Effects,
-        loop: n.Loop,
-        backward: n.Body,
-        scope: Scope,
-        snapshots: Callable[[list[n.Symbol], Scope, int], Snapshots],
-    ) -> None:
-        self._facts, self._loop, self._backward, self._scope, self._snapshots = facts, loop, backward, scope, snapshots
+    def __init__(self, loop: n.Loop, backward: n.Body, scope: Scope, keeper: Keeper) -> None:
+        self._facts = facts = keeper.facts
+        self._loop, self._backward, self._scope, self._keeper = loop, backward, scope, keeper
         writes = facts.of(*loop.body).writes
         self._needs = effects.only(facts.of(*backward).reads, writes)
         self._fed = self._crossing(writes, self._needs, 1)
@@ -51,11 +45,11 @@ class LoopReversal:
         self._forward = loop_body(facts, loop, live) if self._fed or not loop.init else ()
 
     def _crossing(self, writes: Footprint, reads: Footprint, ahead: int) -> list[n.Symbol]:
-        return [s for s in reads if s in writes and self._facts.may_carry(self._loop, writes[s], reads[s], s, ahead)]
+        return self._facts.carried(self._loop, writes, reads, ahead)
 
     def code(self) -> n.Body:
         ours, theirs = self._facts.of(*self._forward).writes, self._facts.of(*self._backward).writes
-        by_forward = {*effects.meeting(self._needs, ours), *self._crossing(ours, self._needs, -1)}
+        by_forward = {*self._crossing(ours, self._needs, 0), *self._crossing(ours, self._needs, -1)}
         by_backward = self._crossing(theirs, self._needs, -1)
         spoilt = [symbol for symbol in self._needs if symbol in by_forward or symbol in by_backward]
         once = [s for s in spoilt if s not in self._fed and s not in by_backward and self._scope.can_copy(s)]
@@ -64,7 +58,7 @@ class LoopReversal:
         if taped and (values is None or not self._fits_a_tape(taped, len(values))):
             state = effects.joined(self._needs, self._facts.of(*self._forward).reads)
             return self._with_checkpoints([symbol for symbol in state if symbol in ours or symbol in theirs])
-        start = self._snapshots(once, self._scope, 0)
+        start = Snapshots(once, self._scope, self._keeper)
         there, back = self._with_tape(taped, len(values or ())) if taped else self._as_it_is(theirs)
         return *start.declarations, *start.save(), *there, *start.restore(), *back
 
@@ -103,9 +97,9 @@ class LoopReversal:
     def _with_tape(self, variables: list[n.Symbol], trips: int) -> tuple[n.Body, n.Body]:
         trip, trips = loops.trip_of(self._loop), max(trips, 1)
         logged = [symbol for symbol in variables if not self._scope.can_copy(symbol)]
-        tape = self._snapshots([symbol for symbol in variables if symbol not in logged], self._scope, trips)
-        ours = UndoLog(self._forward, logged, self._scope, ((trip, trip, trips),), forms.written_by(self._loop))
-        theirs = UndoLog(self._backward, logged, self._scope)
+        tape = Snapshots([symbol for symbol in variables if symbol not in logged], self._scope, self._keeper, trips)
+        ours = UndoLog(self._forward, logged, self._scope, self._keeper, (Trip(trip, trip, trips),))
+        theirs = UndoLog(self._backward, logged, self._scope, self._keeper)
         there = (*tape.declarations, *ours.declarations, replace(self._loop, body=(*tape.save(trip), *ours.body)))
         return there, self._backwards(
             (*tape.restore(trip), *ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
@@ -127,7 +121,7 @@ class LoopReversal:
         needed = (64 if is_long else 32) if values is None else (len(values) + 1).bit_length()
         has_arguments = any(isinstance(symbol.type, Pointer) for symbol in state)
         slots = min(needed, _MOST_COPIES_OF_AN_ARGUMENT) if has_arguments else needed
-        checkpoints = self._snapshots(state, self._scope, slots)
+        checkpoints = Snapshots(state, self._scope, self._keeper, slots)
 
         def has_slot(trips: n.Expr) -> n.Expr:
             return build.ONE if slots == needed else build.binary("<", popcount(trips), build.literal(slots))
@@ -142,8 +136,6 @@ class LoopReversal:
         if slots < needed:
             lower = build.assign(reached, build.subtract(reached, build.ONE), "&")
             nearest += (n.Loop(self._loop.span, (), forms.negation(has_slot(reached)), None, (lower,)),)
-        else:
-            symbols[1].qualifiers = CONST
         replay = (*loops.at_trip(self._loop, again, self._forward), *save(build.add(again, build.ONE)))
         catch_up = replace(
             build.counted(symbols[2], trip, replay), init=(n.Declare(self._loop.span, symbols[2], reached),)

@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 from okl_py.derive import forms, loops
 from okl_py.derive.blocks import Block
+from okl_py.derive.effects import Effects
 from okl_py.derive.signature import Signature
-from okl_py.tree import build
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import LONG, PLAIN, Array, Pointer, Scalar, Type, innermost
 
@@ -31,16 +32,35 @@ class Scope(NamedTuple):
     block: Block | None = None
     """None in host code."""
     is_inner: bool = False
+    missing: frozenset[int] = frozenset()
+    """The axes on which only the loops inside the code give positions."""
+
+    def inside(self, loop: n.Loop, block: Block) -> Scope:
+        """The scope of the body of a parallel loop."""
+        missing = self.missing if self.block else frozenset(block.sizes)
+        missing -= {loops.axis_of(loop)} if loops.is_inner(loop) else set()
+        own, is_inner = frozenset(walk.declared_in(loop.body)), self.is_inner or loops.is_inner(loop)
+        return Scope(own, block, is_inner, missing if loops.loops_in(loop.body) else frozenset())
 
     def can_copy(self, symbol: n.Symbol) -> bool:
         return self.block is None or symbol in self.own or symbol.storage is n.Storage.EXCLUSIVE
 
 
+class Keeper:
+    """What all the snapshots and logs of one adjoint share."""
+
+    def __init__(self, facts: Effects, signature: Signature) -> None:
+        self.facts, self.signature = facts, signature
+        self.copied: set[n.Symbol] = set()
+        """The variables that are copied whole. They must start as zeros, or a copy may read what nothing has written."""
+
+
 class Snapshots:
     """Room for some variables. With several `slots`, each copy takes the number of one."""
 
-    def __init__(self, variables: list[n.Symbol], scope: Scope, signature: Signature, slots: int = 0) -> None:
-        self._scope, self._signature, self._slots = scope, signature, slots
+    def __init__(self, variables: list[n.Symbol], scope: Scope, keeper: Keeper, slots: int = 0) -> None:
+        self._scope, self._signature, self._slots = scope, keeper.signature, slots
+        keeper.copied.update(variables)
         self._rooms = {symbol: self._room(symbol) for symbol in variables}
 
     def _room(self, symbol: n.Symbol) -> n.Symbol:
@@ -54,7 +74,7 @@ class Snapshots:
         return n.Symbol(name, Array(type, self._slots) if self._slots else type, PLAIN, storage, symbol.span)
 
     def _is_per_position(self, symbol: n.Symbol) -> bool:
-        return symbol.storage in (n.Storage.SHARED, n.Storage.EXCLUSIVE) and not self._scope.is_inner
+        return symbol.storage in (n.Storage.SHARED, n.Storage.EXCLUSIVE) and bool(self._scope.missing)
 
     @property
     def declarations(self) -> n.Body:
@@ -85,7 +105,7 @@ class Snapshots:
                     copy(build.variable(symbol), room_of(symbol))
                 )
         if block := self._scope.block:
-            code += block.at_every_position(tuple(everywhere)) if everywhere else ()
+            code += block.at_every_position(tuple(everywhere), self._scope.missing) if everywhere else ()
             code += block.for_each_element(shared, copy_element) if shared else ()
         return tuple(code)
 

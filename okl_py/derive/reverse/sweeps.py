@@ -22,7 +22,7 @@ from okl_py.derive.blocks import Block
 from okl_py.derive.effects import Effects, Footprint
 from okl_py.derive.gradients import Gradient, Gradients
 from okl_py.derive.reverse.serial_loops import LoopReversal
-from okl_py.derive.reverse.snapshots import Scope, Snapshots
+from okl_py.derive.reverse.snapshots import Keeper, Scope, Snapshots
 from okl_py.derive.reverse.stores import Stores
 from okl_py.derive.reverse.undoing import UndoLog
 from okl_py.derive.signature import Signature
@@ -38,11 +38,9 @@ class Sweeps:
         self, body: n.Body, activity: Activity, gradients: Gradients, stores: Stores, signature: Signature
     ) -> None:
         self._facts, self._activity, self._gradients = Effects(body), activity, gradients
-        self._stores, self._signature = stores, signature
-        self._copied: set[n.Symbol] = set()
-        """The variables that are copied whole. They start as zeros, so that no copy reads what nothing has written."""
+        self._stores, self._keeper = stores, Keeper(self._facts, signature)
         self._values: dict[n.Stmt, n.Body] = {}
-        self.result = self._with_zeros(self._body(body, Scope()), None)
+        self.result = self._with_zeros(_with_rooms_in_blocks(self._body(body, Scope())), None)
 
     def _statement(self, statement: n.Stmt, scope: Scope) -> n.Body:
         if self._activity.active.isdisjoint(self._facts.of_statement(statement).writes):
@@ -56,9 +54,8 @@ class Sweeps:
             backward = self._body(statement.body, scope)
             (forward,) = self._for_values(statement) or (statement,)
             assert isinstance(forward, n.Loop)
-            return LoopReversal(self._facts, forward, backward, scope, self._snapshots).code() if backward else ()
-        block = scope.block or Block(statement, self._facts.algebra)
-        inside = Scope(frozenset(walk.declared_in(statement.body)), block, scope.is_inner or loops.is_inner(statement))
+            return LoopReversal(forward, backward, scope, self._keeper).code() if backward else ()
+        inside = scope.inside(statement, scope.block or Block(statement, self._facts.algebra))
         return loops.around([_for_the_adjoint(statement)], self._body(statement.body, inside))
 
     def _body(self, body: n.Body, scope: Scope) -> n.Body:
@@ -109,18 +106,16 @@ class Sweeps:
                 changed.pop(declaration.symbol, None)
         for at, copied in enumerate(copies):
             if logged := [symbol for symbol, first in first_need.items() if first <= at]:
-                ours = UndoLog(forward[at], logged, scope)
-                theirs = UndoLog(backward[at], [symbol for symbol in logged if first_need[symbol] < at], scope)
+                ours = UndoLog(forward[at], logged, scope, self._keeper)
+                theirs = UndoLog(
+                    backward[at], [symbol for symbol in logged if first_need[symbol] < at], scope, self._keeper
+                )
                 forward[at] = (*ours.declarations, *ours.body)
                 backward[at] = (*ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
             if copied:
-                snapshots = self._snapshots(copied, scope, 0)
+                snapshots = Snapshots(copied, scope, self._keeper)
                 forward[at] = (*snapshots.declarations, *snapshots.save(), *forward[at])
                 backward[at] = (*snapshots.restore(), *backward[at])
-
-    def _snapshots(self, variables: list[n.Symbol], scope: Scope, slots: int) -> Snapshots:
-        self._copied.update(variables)
-        return Snapshots(variables, scope, self._signature, slots)
 
     def _with_gradients(self, body: n.Body, backward: list[n.Body], scope: Scope) -> n.Body:
         """The backward sweep, in which the gradient of each of the body's variables starts as zero where it is needed."""
@@ -138,16 +133,30 @@ class Sweeps:
 
     def _with_zeros(self, body: n.Body, block: Block | None) -> n.Body:
         def visit(statement: n.Stmt) -> n.Body:
-            if isinstance(statement, n.Declare) and statement.symbol in self._copied and not statement.init:
+            if isinstance(statement, n.Declare) and statement.symbol in self._keeper.copied and not statement.init:
                 return _zeros([statement.symbol], block)
-            inside = block or (
-                Block(statement, self._facts.algebra)
-                if isinstance(statement, n.Loop) and loops.is_parallel(statement)
-                else None
-            )
-            return (walk.map_bodies(statement, lambda inner: self._with_zeros(inner, inside)),)
+            if not block and isinstance(statement, n.Loop) and loops.is_parallel(statement):
+                return (
+                    replace(statement, body=self._with_zeros(statement.body, Block(statement, self._facts.algebra))),
+                )
+            return (walk.map_bodies(statement, lambda inner: self._with_zeros(inner, block)),)
 
         return walk.flat_map(body, visit)
+
+
+def _with_rooms_in_blocks(body: n.Body) -> n.Body:
+    """Moves the `@exclusive` variables that snapshots have declared inside `@inner` loops to where OKL wants them."""
+
+    def is_room(statement: n.Stmt) -> bool:
+        return isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.EXCLUSIVE
+
+    def hoisted(phase: n.Loop) -> n.Body:
+        rooms = [each for each in walk.statements(phase.body) if is_room(each)]
+        return (*rooms, *walk.map_statements((phase,), lambda s: () if is_room(s) else (s,))) if rooms else (phase,)
+
+    return loops.map_outermost(
+        body, lambda loop: loops.is_inner(loop) and not loops.loops_in([loop], loops.is_outer), hoisted
+    )
 
 
 def _zeros(variables: list[n.Symbol], block: Block | None) -> n.Body:

@@ -1,0 +1,54 @@
+"""Puts each statement that uses `@exclusive` data between `@inner` loops into loops over all the positions.
+
+    @exclusive double v = x[b];              @exclusive double v;
+                                             for (int x = 0; x < 64; ++x; @inner(0)) v = x[b];
+
+That is what the statement means, and it shows the adjoint that many positions add to the gradient of `x[b]`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.derive import forms, loops
+from okl_py.derive.blocks import Block
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
+from okl_py.tree.initialize import initialisation
+
+
+def with_positions(body: n.Body) -> n.Body:
+    algebra = loops.algebra_of(body)
+
+    def in_nest(nest: n.Loop) -> n.Body:
+        block = Block(nest, algebra)
+        return _statement(nest, block, frozenset(block.sizes))
+
+    return loops.map_nests(body, in_nest)
+
+
+def _statement(statement: n.Stmt, block: Block, missing: frozenset[int]) -> n.Body:
+    """`missing` has the axes on which no loop around the statement gives it a position."""
+    if isinstance(statement, n.Loop) and loops.is_inner(statement):
+        if not loops.loops_in(statement.body):
+            return (statement,)
+        missing -= {loops.axis_of(statement)}
+    if loops.loops_in([statement]) or walk.holds_barrier(statement):
+        return (walk.map_bodies(statement, lambda body: walk.flat_map(body, lambda s: _statement(s, block, missing))),)
+    if isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.EXCLUSIVE:
+        if not statement.init or all(symbol.is_constant for symbol in forms.read_by(statement)):
+            return (statement,)
+        return replace(statement, init=None), *block.at_every_position(initialisation(statement), missing)
+    if not any(s.storage is n.Storage.EXCLUSIVE and not s.is_constant for s in forms.mentioned_by(statement)):
+        return (statement,)
+    if any(
+        isinstance(each, n.Declare) and each.symbol.storage is n.Storage.EXCLUSIVE
+        for each in walk.statements([statement])
+    ):
+        return (walk.map_bodies(statement, lambda body: walk.flat_map(body, lambda s: _statement(s, block, missing))),)
+    changed = forms.written_by(statement) - walk.declared_in([statement])
+    if isinstance(statement, n.Declare) or any(symbol.storage is not n.Storage.EXCLUSIVE for symbol in changed):
+        forms.refuse(
+            "this takes a value from @exclusive data, outside the @inner loops that give it a position", statement.span
+        )
+    return block.at_every_position((statement,), missing)
