@@ -57,11 +57,17 @@ def fill_cache(mode, subject, props):
     started = time.perf_counter()
     try:
         kernels = _kernels(mode, subject, props)
-        if subject.name == "wave7":
-            wave.peers(kernels.forward, props)
+        for label in wave.PEERS if subject.name == "wave7" else ():
+            wave.peer(kernels.forward, props, label)
     except okl.TranslationError as error:
         return {"refused": summary(error)}
     return {"build_seconds": time.perf_counter() - started}
+
+
+def build_ahead(mode, subject, props, label):
+    """Build one of the kernels for `wave7`. Each has contenders, so one process would take too long for all."""
+    forward = _device(mode).buildKernel(*subject.request(props))
+    okl.adjoint(forward) if label == "adjoint" else wave.peer(forward, props, label)
 
 
 def _is_written(kernel, name):
@@ -161,9 +167,7 @@ def measure(mode, subject, props):
             return record | {"problem": f"for {label} arrays, {problem}"}
     if subject.name == "wave7" and is_timed:
         fresh = partial(trial.call, kernels.adjoints["all"], "grad_", 1)
-        record["peers"] = {
-            name: _seconds(_settled(*each))
-            for name, each in wave.checked(wave.peers(kernels.forward, props), kernels.adjoints["all"], fresh)
-        }
+        peers = wave.checked(kernels.forward, props, kernels.adjoints["all"], fresh)
+        record["peers"] = {name: _seconds(_settled(*each)) for name, each in peers}
         record["peers"] |= wave.in_warp(kernels.adjoints["all"], fresh) if mode == "Serial" else {}
     return record

@@ -32,6 +32,8 @@ def _records(options, subjects):
     builders, measurer = workers.pool(options.jobs), workers.pool(1)
     measurer.submit(measuring.start, options.mode)
     requests = [(options.mode, subject, _properties(options, subject)) for subject in subjects]
+    for label in ("adjoint", *wave.PEERS) if subjects[0].name == "wave7" else ():
+        builders.submit(measuring.build_ahead, *requests[0], label)
     jobs = {builders.submit(measuring.fill_cache, *request): request for request in requests}
     try:
         for job in as_completed(jobs, left()):

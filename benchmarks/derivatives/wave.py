@@ -1,7 +1,6 @@
 """The peers of wave7's derived adjoint: two that are written by hand, and the one that Warp derives."""
 
 import time
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,13 +10,14 @@ from okl_py.runtime.derivatives import derive
 
 _GRADIENTS = ("grad_c2", "grad_prev", "grad_u", "grad_next")
 ADDING, OVERWRITING, FOR_AN_OPERATOR = "by hand, adding", "by hand, overwriting", "derived for an operator"
+PEERS = ADDING, OVERWRITING, FOR_AN_OPERATOR
 
 
-def peers(forward, props):
-    """The kernels to time beside `okl.adjoint(forward)`. The last is what `torch_op` and `jax_call` derive."""
-    build = partial(forward.device.buildKernel, Path(__file__).with_name("wave7_by_hand.okl"), props=props)
-    backward = derive(forward, "backward", ("c2", "prev", "u")).kernel
-    return {ADDING: build("adding"), OVERWRITING: build("overwriting"), FOR_AN_OPERATOR: backward}
+def peer(forward, props, label):
+    """A kernel to time beside `okl.adjoint(forward)`. The last of `PEERS` is what `torch_op` and `jax_call` derive."""
+    if label == FOR_AN_OPERATOR:
+        return derive(forward, "backward", ("c2", "prev", "u")).kernel
+    return forward.device.buildKernel(Path(__file__).with_name("wave7_by_hand.okl"), label.split()[-1], props)
 
 
 def _from_zeros(fresh):
@@ -27,11 +27,12 @@ def _from_zeros(fresh):
     return values
 
 
-def checked(kernels, derived, fresh):
+def checked(forward, props, derived, fresh):
     """Each peer's label, with the kernel and its arguments. `fresh` gives those of `derived`."""
     expected = _from_zeros(fresh)
     derived(**expected)
-    for name, kernel in kernels.items():
+    for name in PEERS:
+        kernel = peer(forward, props, name)
         values = {key: value for key, value in _from_zeros(fresh).items() if key in kernel.dtypes}
         kernel(**values)
         for gradient in _GRADIENTS if name == ADDING else _GRADIENTS[:-1]:

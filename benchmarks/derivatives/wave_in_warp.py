@@ -4,15 +4,16 @@ from functools import partial
 
 import warp as wp
 
+wp.config.quiet = True
 Field = wp.array3d(dtype=float)
 
 
 @wp.kernel
-def wave7(c2: Field, prev: Field, u: Field, new: Field):
+def wave7(c2: Field, prev: Field, u: Field, later: Field):
     z, y, x = wp.tid()
     k, j, i = z + 1, y + 1, x + 1
     around = u[k, j, i - 1] + u[k, j, i + 1] + u[k, j - 1, i] + u[k, j + 1, i] + u[k - 1, j, i] + u[k + 1, j, i]
-    new[k, j, i] = 2.0 * u[k, j, i] - prev[k, j, i] + c2[k, j, i] * (around - 6.0 * u[k, j, i])
+    later[k, j, i] = 2.0 * u[k, j, i] - prev[k, j, i] + c2[k, j, i] * (around - 6.0 * u[k, j, i])
 
 
 def launches(values):

@@ -41,7 +41,7 @@ class _DerivedOperator:
     def ignores(self, name: str) -> bool:
         """Whether the kernel makes no use of an array, so that any of its shape and dtype may be passed for it."""
         parameter = self._slots[self._originals[name]].parameter
-        return not parameter.is_read and not parameter.is_written and self.partners.get(name) in self._written
+        return not parameter.is_read and not parameter.is_written and name in self.partners
 
     def __call__(
         self, originals: Values, given: Values, wanted: Collection[str], zeros_like: Callable[[str], Any]

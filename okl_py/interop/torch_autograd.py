@@ -105,11 +105,13 @@ class Autograd:
         """Forward mode is turned on again for any transform around this one, so the values must lose their tangents."""
         functional, zeros_like = self._functional, self._zeros_like(ctx)
         given = {name: each for name, each in zip(functional.slots, tangents, strict=True) if each is not None}
+        inexact = [name for name in functional.outputs if _is_inexact(ctx.kinds[name][1])]
+        if not inexact:
+            return functional.result(dict.fromkeys(functional.outputs))
         kept = ctx.saved_tensors
         with forward_ad._set_fwd_grad_enabled(True):
             primals = [forward_ad.unpack_dual(each).primal if _is_inexact(each.dtype) else each for each in kept]
             found = self._rule.tangents(ctx.numbers | dict(zip(ctx.kept, primals, strict=True)), given, zeros_like)
-        inexact = [name for name in functional.outputs if _is_inexact(ctx.kinds[name][1])]
         found = {name: found[name] if name in found else zeros_like(name) for name in inexact}
         return functional.result(dict.fromkeys(functional.outputs) | found)
 

@@ -59,7 +59,14 @@ def derive(kernel: Kernel, kind: Kind, wrt: str | Iterable[str] | None) -> Deriv
         if name not in _EXPANDED_PROPERTIES and not name.startswith("defines/")
     }
     derived = builds.BuildRequest(request.driver, f"<{text.name}>", text.source, text.name, options, properties)
-    return Derivative(Kernel(kernel.device, derived), [Role(**role) for role in text.info])
+    binary = builds.build(derived) if kind == "adjoint" else _writable_only_where_written(builds.build(derived))
+    return Derivative(Kernel(kernel.device, derived, binary), [Role(**role) for role in text.info])
+
+
+def _writable_only_where_written(built: cache.Built) -> cache.Built:
+    """Let arrays that are only read be one array, whatever their types. A framework often passes one gradient twice."""
+    parameters = [replace(each, writable=each.is_written) for each in built.loadable.parameters]
+    return replace(built, loadable=replace(built.loadable, parameters=parameters))
 
 
 def _derivable(given: Any) -> Kernel:

@@ -53,6 +53,12 @@ def test_the_transforms_agree_with_plain_torch(case):
         torch.testing.assert_close(transform(lambda x: operators["cube"](x=x))(x), transform(lambda x: x**3)(x))
 
 
+def test_one_tensor_may_be_several_inputs_and_gradients(case):
+    operators, x, _ = case
+    found = torch.autograd.grad(operators["twice"](x=x.requires_grad_()), x, (x, x))
+    torch.testing.assert_close(found, torch.autograd.grad((x.exp(), (x + x.roll(-1)).exp()), x, (x, x)))
+
+
 def test_second_derivatives(case):
     operators, x, _ = case
     assert torch.autograd.gradgradcheck(lambda x: operators["cube"](x=x), x.requires_grad_(), check_fwd_over_rev=True)
