@@ -12,6 +12,9 @@ from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
 
+_MOST_PASSED = 6
+"""How many statements a declaration may move past, to join one."""
+
 
 def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
@@ -55,17 +58,30 @@ def _with_late_declarations(body: n.Body) -> n.Body:
 
 
 def _with_fewer_names(body: n.Body, mentions: Counter[n.Symbol]) -> n.Body:
-    """Joins the declaration of a gradient to the next statement, if that adds to it or is the only one to use it."""
+    """Joins the declaration of a gradient to the next statement that has it, if that adds to it or is the only one to use it."""
     result: list[n.Stmt] = []
     for statement in body:
         if isinstance(statement, n.If | n.Loop):
             result.append(walk.map_bodies(statement, lambda inner: _with_fewer_names(inner, mentions)))
             continue
-        while result and isinstance(last := result[-1], n.Declare) and (both := _joined(last, statement, mentions)):
-            statement = both
-            result.pop()
+        passed: list[n.Stmt] = []
+        while result and len(passed) < _MOST_PASSED and not isinstance(result[-1], n.If | n.Loop):
+            last = result.pop()
+            both = (
+                _joined(last, statement, mentions) if isinstance(last, n.Declare) and _may_pass(last, passed) else None
+            )
+            statement, passed = (both, passed) if both else (statement, [last, *passed])
+        result += passed
         result.append(statement)
     return tuple(result)
+
+
+def _may_pass(declaration: n.Declare, others: list[n.Stmt]) -> bool:
+    """Whether the declaration of a gradient can move past some statements."""
+    if not isinstance(declaration.symbol, Gradient):
+        return False
+    is_changed = not forms.written_by(*others).isdisjoint(forms.read_by(declaration))
+    return not is_changed and declaration.symbol not in forms.mentioned_by(*others)
 
 
 def _joined(first: n.Declare, second: n.Stmt, mentions: Counter[n.Symbol]) -> n.Stmt | None:
