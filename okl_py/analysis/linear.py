@@ -281,7 +281,8 @@ class Algebra:
                 return Linear({}, int(value))
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
         keys = [(each.type, each.value, form.key, form.modulus) for each, form in zip(operands, forms, strict=True)]
-        is_pure = _is_pure(expr) or (isinstance(expr, n.Index) and getattr(expr.base, "symbol", None) in self._read_only)
+        array = expr.base.symbol if isinstance(expr, n.Index) and isinstance(expr.base, n.Variable) else None
+        is_pure = _is_pure(expr) or array in self._read_only
         return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, is_pure)
 
     def _as_term(self, expr: n.Expr, key: object, parts: list[Linear], is_pure_itself: bool) -> Linear:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from okl_py.derive import forms, rules
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Compound, Pointer, Record, Type, innermost
+from okl_py.tree.types import Compound, Pointer, Record, Type, innermost
 
 
 class Activity:
@@ -110,7 +110,6 @@ def _check_access(place: n.Expr) -> None:
     """A cast of a pointer may regroup numbers, as from `float` to `float4`, but not read them as another type."""
     own = forms.numbers_in(forms.root(place).type)
     while not isinstance(place, n.Variable):
-        if isinstance(place, n.Cast) and isinstance(place.type, Pointer | Array):
-            if len(own) != 1 or forms.numbers_in(place.type) != own:
-                forms.refuse(f"this reads the bits of '{forms.root(place).name}' as another type", place.span)
+        if isinstance(place, n.Cast) and (len(own) != 1 or forms.numbers_in(place.type) != own):
+            forms.refuse(f"this reads the bits of '{forms.root(place).name}' as another type", place.span)
         place = walk.children(place)[0]

@@ -21,20 +21,15 @@ def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
     body = _with_fewer_names(body, mentions)
     written = forms.written_by(*body) | {loops.iterator_of(loop) for loop in loops.all_loops(body) if loop.init}
-    body = walk.map_statements(body, lambda s: (replace(s, final=True) if _is_final(s, written) else s,))
-    return (
-        loops.map_nests(body, _with_inner_loop)
-        if loops.loops_in(body)
-        else (loops.elementwise(build.ZERO, lambda _: ()),)
-    )
 
+    def as_const(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.LOCAL:
+            return (replace(statement, final=statement.symbol not in written),)
+        return (statement,)
 
-def _is_final(statement: n.Stmt, written: set[n.Symbol]) -> bool:
-    return (
-        isinstance(statement, n.Declare)
-        and statement.symbol.storage is n.Storage.LOCAL
-        and statement.symbol not in written
-    )
+    if not loops.loops_in(body):  # A kernel needs a nest, even if it has nothing to do.
+        return (loops.elementwise(build.ZERO, lambda _: ()),)
+    return loops.map_nests(walk.map_statements(body, as_const), _with_inner_loop)
 
 
 def _with_late_declarations(body: n.Body) -> n.Body:
@@ -46,9 +41,9 @@ def _with_late_declarations(body: n.Body) -> n.Body:
             waiting[statement.symbol] = statement
             continue
         store, used = forms.as_store(statement), forms.mentioned_by(statement) if waiting else set()
-        if isinstance(statement, n.Evaluate) and store and not store.op and forms.root(store.target) in waiting:
-            if forms.root(store.target) not in forms.read_by(statement):
-                statement = replace(waiting.pop(forms.root(store.target)), init=store.source)
+        target = forms.root(store.target) if isinstance(statement, n.Evaluate) and store and not store.op else None
+        if store and target and target in waiting and target not in forms.read_by(statement):
+            statement = replace(waiting.pop(target), init=store.source)
         result += [waiting.pop(symbol) for symbol in list(waiting) if symbol in used]
         if isinstance(statement, n.Loop):
             result.append(walk.with_body(statement, _with_late_declarations(statement.body)))
@@ -58,7 +53,7 @@ def _with_late_declarations(body: n.Body) -> n.Body:
 
 
 def _with_fewer_names(body: n.Body, mentions: Counter[n.Symbol]) -> n.Body:
-    """Joins the declaration of a gradient to the next statement that has it, if that adds to it or is the only one to use it."""
+    """Joins the declaration of a gradient to the next statement that has it, if that adds to it or is its one use."""
     result: list[n.Stmt] = []
     for statement in body:
         if isinstance(statement, n.If | n.Loop):

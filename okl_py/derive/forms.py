@@ -6,8 +6,8 @@ no blocks and no jumps, and a statement is one of these:
 
 - A declaration. Only a number has an initialiser that is not constant.
 - `place = e`, `place += e` or `place -= e` on one number, or an atomic update of one. Integers take any operator.
-- An `if`, a `while` loop, or a `for` loop whose iterations are known when it starts. Parallel loops keep their attributes.
-- A barrier between parallel loops, or a call of `printf` or `assert`.
+- An `if`, a `while` loop, or a `for` loop whose iterations are known when it starts, with any attributes.
+- A barrier, or a call of `printf` or `assert`.
 """
 
 from __future__ import annotations

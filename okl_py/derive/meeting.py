@@ -1,8 +1,8 @@
 """Finds whether two iterations of a parallel loop may touch the same number of an array.
 
 The offsets of two accesses are polynomials. With constant strides, the test of analysis/regions.py shows that they
-differ. A stride that is an argument, as in `i + n * j`, first splits an offset into two: if `i` varies by less than `n`,
-the offsets are equal only if both `i` and `j` are.
+differ. A stride that is an argument, as in `i + n * j`, first splits an offset into two: if `i` varies by less than
+`n`, the offsets are equal only if both `i` and `j` are.
 """
 
 from __future__ import annotations

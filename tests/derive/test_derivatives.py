@@ -16,7 +16,8 @@ CASES = {
         const double v = x[i] / 2;
         y[i] = sin(v) + cos(v) + tan(v) + sinpi(v) + cospi(v) + sinh(v) + cosh(v) + tanh(v) + asin(v) + 2 * acos(v)
              + atan(v) + asinh(v) + acosh(v + 2) + atanh(v) + erf(v) + 3 * erfc(v) + fabs(v - 0.4) + floor(9 * v);
-        z[i] = exp(v) + exp2(v) + exp10(v) + expm1(v) + log(v) + log2(v) + log10(v) + log1p(v) + sqrt(v) + rsqrt(v) + cbrt(v);
+        z[i] = exp(v) + exp2(v) + exp10(v) + expm1(v) + log(v) + log2(v) + log10(v) + log1p(v)
+             + sqrt(v) + rsqrt(v) + cbrt(v);
     }}""",
     "several arguments": f"""{FLAT} {{
         double s, c, whole; int e;
@@ -33,13 +34,15 @@ CASES = {
     "helpers": (
         """void turn(double *p, double &q, const double by) { const double old = *p; *p = by * q; q *= old; }
         double first_above(const double *row, const double least) {
-          for (int at = 0; at < 3; ++at) for (int again = 0; again < 2; ++again) if (row[at] > least) return row[at] * least;
+          for (int at = 0; at < 3; ++at) for (int again = 0; again < 2; ++again)
+            if (row[at] > least) return row[at] * least;
           return sin(least);
         }
+        void optional(double *p, const double *q) { do { if (p != NULL) *p *= q ? *q : 2; } while (0); }
         double &larger(double &p, double &q) { return p > q ? p : q; }""",
         f"""{FLAT} {{
             double p = x[i], q = w[i];
-            turn(&p, q, a); turn(&y[i], p, q); larger(p, q) *= x[i];
+            turn(&p, q, a); turn(&y[i], p, q); larger(p, q) *= x[i]; optional(NULL, &p); optional(&q, NULL);
             z[i] = first_above(x + i / 2, w[i]) * p * q * q;
         }}""",
     ),
@@ -107,7 +110,10 @@ CASES = {
     }""",
     "a long row in place": f"""{BLOCKS} {{
         double sum = 0;
-        for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{ y[8 * b + c] = exp(y[8 * b + c]); @reduce sum += y[8 * b + c]; }}
+        for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{
+          y[8 * b + c] = exp(y[8 * b + c]);
+          @reduce sum += y[8 * b + c];
+        }}
         for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] /= sum;
         for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] *= y[8 * b + c];
     }}""",
@@ -184,13 +190,14 @@ CASES = {
     "several nests": f"""{FLAT} y[i] = sin(x[i]) * y[i];
         {FLAT} @reduce z[0] += y[i] * y[i];
         {FLAT} y[i] = y[i] / z[0];""",
-    "host code": f"""double step = a * a, *from = y, *to = z;
-        for (int sweep = 0; sweep < n / 4; ++sweep) {{
+    "host code": """double step = a * a, *from = y, *to = z;
+        for (int sweep = 0; sweep < n / 4; ++sweep) {
           step *= a;
-          for (int i = 1; i < n - 1; ++i; @tile(8, @outer, @inner)) to[i] = sin(from[i - 1]) * from[i + 1] + step * x[i];
+          for (int i = 1; i < n - 1; ++i; @tile(8, @outer, @inner))
+            to[i] = sin(from[i - 1]) * from[i + 1] + step * x[i];
           double *swap = from; from = to; to = swap;
           if (sweep == 4) return;
-        }}""",
+        }""",
     "many steps": f"for (int step = 0; step < 22 * n; ++step) {FLAT} y[i] += sin(y[i] * x[i]) / 500;",
     "a stencil": """for (int j = 1; j < n / 6 - 1; ++j; @tile(2, @outer, @inner))
         for (int i = 0; i < 5; ++i; @tile(4, @outer, @inner)) {

@@ -145,7 +145,7 @@ class _OklPrinter(Printer):
     def _index(self, index: n.Index) -> Printed:
         if not (isinstance(index.base, n.Variable) and index.base.symbol in self._shaped and index.dim_order):
             return super()._index(index)
-        subscripts, rest = [], index.index
+        subscripts, rest = list[n.Expr](), index.index
         for size in index.base.symbol.dim[:0:-1]:
             match rest:
                 case n.Binary(op="+", left=first, right=n.Binary(op="*", left=stride, right=slower)) if size and any(

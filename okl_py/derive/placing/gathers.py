@@ -1,8 +1,8 @@
 """Splits the adjoint of a simple nest, so that each iteration can gather what others would have scattered to it.
 
 A simple nest is one chain of parallel loops. The additions to its gradients only read what the nest does not add to. So
-any iteration can compute any other's, provided that whatever clears a gradient waits for a second nest. stencils.py does
-that for neighbours. For a product such as `C(j, i) += A(p, i) * B(j, p)`, two loops change places:
+any iteration can compute any other's, provided that whatever clears a gradient waits for a second nest. stencils.py
+does that for neighbours. For a product such as `C(j, i) += A(p, i) * B(j, p)`, two loops change places:
 
     for (i ...; @tile(16, @outer, @inner))               for (i ...; @tile(16, @outer, @inner))
       for (j ...; @tile(16, @outer, @inner))               for (p ...; @tile(16, @outer, @inner))

@@ -23,7 +23,7 @@ from okl_py.tree.types import INT
 
 @dataclass(eq=False)
 class Operand:
-    """A place that the terms read, or the test of a branch around them. It has a *lane* for each trip of the loops that may change it."""
+    """A place that the terms read, or a test around them. It has a *lane* for each trip that may change it."""
 
     place: n.Expr
     before: n.Stmt

@@ -9,8 +9,8 @@
 
 Each addition has a *shift*: how far its element is from the iteration's own. The loops grow by the largest shifts, and
 an iteration makes the additions with the shift `d` for the iteration that is `d` before it, if there is one. That only
-numbers the same additions in another way, so it is right whatever the strides are. Away from the edges, a second copy of
-the code makes no tests.
+numbers the same additions in another way, so it is right whatever the strides are. Away from the edges, a second copy
+of the code makes no tests.
 """
 
 from __future__ import annotations

@@ -7,8 +7,8 @@
       y[t] = v * s[63 - t];                  }
     }                                        for (int t = 0; t < 64; ++t; @inner) y[t] = v * s[63 - t];
 
-No barrier is left, since the compiler puts those between the loops that it needs. An ordinary loop around a barrier moves
-outside the `@inner` loops, so it must be the same for all positions.
+No barrier is left, since the compiler puts those between the loops that it needs. An ordinary loop around a barrier
+moves outside the `@inner` loops, so it must be the same for all positions.
 """
 
 from __future__ import annotations

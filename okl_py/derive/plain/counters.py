@@ -10,8 +10,10 @@ from collections import Counter
 from dataclasses import replace
 
 from okl_py.derive import forms, loops
+from okl_py.diagnostics import TranslationError
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.types import Scalar
 
 _MOST_UNROLLED_TRIPS = 12
 
@@ -39,6 +41,18 @@ def _start_of(loop: n.Loop) -> tuple[n.Symbol, n.Expr] | None:
             is_own = counter.storage is n.Storage.LOCAL and counter not in walk.symbols_in(start)
             return (counter, start) if is_own and counter.type.is_integer else None
     return None
+
+
+def is_counted(loop: n.Loop) -> bool:
+    """Whether the header of a loop tells its iterations, provided that the body changes nothing which it reads."""
+    if not loop.tests_first or walk.jumps_out(loop.body, n.Break):
+        return False
+    try:
+        found = loops.header(loop)
+    except TranslationError:
+        return False
+    is_signed = isinstance(found.iterator.type, Scalar) and found.iterator.type.signed and found.iterator.type.size >= 4
+    return not found.requires or (is_signed and found.step.value is None) or found.step.value == found.stride.value == 1
 
 
 def with_true_headers(body: n.Body) -> n.Body:

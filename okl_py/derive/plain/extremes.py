@@ -10,7 +10,7 @@ itself then compares each term with that. For a variable, the terms that tie sha
                                              top = top == best ? top / ties : 0;
                                              for (...; @inner) if (x[t] == best) @reduce top += x[t] / ties;
 
-An element of an array has no room beside it for a count. Each term that equals it *claims* it, and one of them succeeds.
+An element of an array has no room beside it for a count. Each term that equals it *claims* it, and one succeeds.
 """
 
 from __future__ import annotations
@@ -105,28 +105,20 @@ def _term(update: n.Atomic) -> n.Expr:
 
 
 def _replacing(loop: n.Loop, found: list[n.Atomic], change: Callable[[n.Atomic], n.Body]) -> n.Body:
-    return walk.map_statements((loop,), lambda s: change(s) if isinstance(s, n.Atomic) and s in found else (s,))
+    return forms.replacing((loop,), {update: change(update) for update in found})
 
 
 def _pass_for(result: n.Symbol, loop: n.Loop, found: list[n.Atomic], change: Callable[[n.Atomic], n.Body]) -> n.Body:
     """A slice of the loop that makes only the changed updates, and leaves all that the loop itself will read."""
-
-    def without_others(statement: n.Stmt) -> n.Body:
-        is_other = isinstance(statement, n.Atomic) and statement not in found and forms.root(statement.target) is result
-        return () if is_other else (statement,)
-
-    def with_own_registers(inner: n.Stmt) -> n.Body:
-        if not (isinstance(inner, n.Loop) and inner is loops.chain_of(whole)[-1] and not loops.loops_in(inner.body)):
-            return (inner,)
-        return (with_copies(facts, inner, [s for s in facts.of(inner).writes if s.storage is n.Storage.EXCLUSIVE]),)
-
-    (whole,) = walk.map_statements((loop,), without_others)
-    assert isinstance(whole, n.Loop)
-    facts = Effects((whole,))
-    (whole,) = _replacing(whole, found, change)
-    assert isinstance(whole, n.Loop)
-    body = with_elements_in_variables(facts, walk.map_statements((whole,), with_own_registers))
-    body = slice_of(facts, body[0], {result: effects.whole(result)})
+    facts, chain = Effects((loop,)), loops.chain_of(loop)
+    others = [each for each, store in forms.stores_in([loop]) if forms.root(store.target) is result]
+    changes: dict[n.Stmt, n.Body] = {**dict.fromkeys(others, ()), **{update: change(update) for update in found}}
+    innermost = replace(chain[-1], body=forms.replacing(chain[-1].body, changes))
+    if not loops.loops_in(innermost.body):
+        registers = [symbol for symbol in facts.of(innermost).writes if symbol.storage is n.Storage.EXCLUSIVE]
+        innermost = with_copies(facts, innermost, registers)
+    (whole,) = with_elements_in_variables(facts, loops.around(chain[:-1], (innermost,)))
+    body = slice_of(facts, whole, {result: effects.whole(result)})
     for symbol in effects.meeting(facts.of(*body).writes, facts.of(loop).reads):
         if symbol is not result:
             reason = (

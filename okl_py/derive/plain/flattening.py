@@ -12,15 +12,14 @@ variables, for pointers.py.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
-from okl_py.derive import forms, loops
-from okl_py.derive.plain import jumps
-from okl_py.derive.plain.counters import with_declared_counters
-from okl_py.diagnostics import Span, TranslationError
+from okl_py.derive import forms
+from okl_py.derive.plain import counters, helpers, jumps, structs
+from okl_py.diagnostics import Span
 from okl_py.tree import build, intrinsics, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, INT, PLAIN, VOID, Array, Pointer, Record, Scalar, Type, holds_pointers
@@ -42,7 +41,7 @@ class _Flattener:
         """The flag that a `return` inside a loop sets, if there is one."""
 
     def function(self, body: n.Body) -> n.Body:
-        code = jumps.without(n.Return, self._body(with_declared_counters(body)))
+        code = jumps.without(n.Return, self._body(counters.with_declared_counters(body)))
         return (self._returned[0], *code) if self._returned else code
 
     def _apart(self, action: Callable[[], T]) -> tuple[n.Body, T]:
@@ -53,7 +52,11 @@ class _Flattener:
         return code, result
 
     def _body(self, body: n.Body) -> n.Body:
-        return self._apart(lambda: [self._statement(statement) for statement in body])[0]
+        saved, self._out = self._out, []
+        for statement in body:
+            self._statement(statement)
+        code, self._out = tuple(self._out), saved
+        return code
 
     # Statements
 
@@ -75,7 +78,10 @@ class _Flattener:
             case n.Switch():
                 self._switch(statement)
             case n.Return(expr=n.Expr() as value):
-                self._assign(self._result, self._value(value), statement.span) if self._result else self._discard(value)
+                if self._result:
+                    self._assign(self._result, self._value(value), statement.span)
+                else:
+                    self._discard(value)
                 self._out.append(n.Return(statement.span))
             case n.Atomic():
                 self._out.append(walk.map_expressions(statement, self._value))
@@ -91,7 +97,7 @@ class _Flattener:
         symbol = replace(like, storage=storage, restrict=False)
         if holds_pointers(build.pointee(symbol.type) if isinstance(symbol.type, Pointer) else symbol.type):
             forms.refuse(f"'{symbol.name}' keeps pointers in an array or a struct, or points at some", span)
-        if init is None or not forms.has_parts(symbol.type) or _is_constant(init):
+        if init is None or not forms.has_parts(symbol.type) or structs.is_constant(init):
             self._out.append(n.Declare(span, symbol, init))
             return build.variable(symbol)
         symbol = replace(symbol, qualifiers=PLAIN, contents=None)
@@ -119,11 +125,11 @@ class _Flattener:
         if loop.attributes:
             self._out += (*init[:-1], *before_test, *before_step)
             whole = forms.with_attribute_arguments(whole, self._value)
-        if loop.attributes or (not before_test and not before_step and _is_counted(whole)):
+        if loop.attributes or (not before_test and not before_step and counters.is_counted(whole)):
             self._out += (*(() if loop.attributes else init[:-1]), replace(whole, body=jumps.without(n.Continue, body)))
         else:
-            advance = self._apart(lambda: loop.step and self._discard(loop.step))[0]
-            self._out += (*init, *_while_loop(replace(whole, init=(), step=None), before_test, advance))
+            advance = self._body((n.Evaluate(loop.span, loop.step),)) if loop.step else ()
+            self._out += (*init, *jumps.while_loop(replace(whole, init=(), step=None), before_test, advance))
         if returns and self._returned:
             self._out.append(n.If(loop.span, self._returned[1], (n.Return(loop.span),)))
 
@@ -159,14 +165,14 @@ class _Flattener:
                 self._value(expr)
 
     def _assign(self, target: n.Expr, source: n.Expr, span: Span) -> None:
-        if forms.has_parts(target.type) and _reads_other_parts(source, target):
+        if forms.has_parts(target.type) and structs.reads_other_parts(source, target):
             source = self._temporary("value", target.type, source, span)
         self._store_parts(target, source, span)
 
     def _store_parts(self, target: n.Expr, source: n.Expr, span: Span) -> None:
         if not forms.has_parts(target.type):
             return self._store(target, "", source, span)
-        for part, value in zip(_parts(target), _parts(source), strict=True):
+        for part, value in zip(structs.parts(target), structs.parts(source), strict=True):
             self._store_parts(part, value, span)
 
     def _store(self, target: n.Expr, op: str, source: n.Expr, span: Span) -> None:
@@ -188,7 +194,10 @@ class _Flattener:
                 return replace(walk.copy(self._values[expr.symbol]), span=expr.span)
             case n.Assign():
                 source, target = self._value(expr.source), self._value(expr.target)
-                self._store(target, expr.op, source, expr.span) if expr.op else self._assign(target, source, expr.span)
+                if expr.op:
+                    self._store(target, expr.op, source, expr.span)
+                else:
+                    self._assign(target, source, expr.span)
                 return target
             case n.Increment():
                 target = self._value(expr.target)
@@ -217,7 +226,7 @@ class _Flattener:
             case n.Dereference(pointer=n.AddressOf(operand=place)):
                 return place
             case n.Member(base=n.Braces(type=Record() as record) as whole) if forms.has_parts(record):
-                return _parts(whole)[record.fields.index(expr.field)]
+                return structs.parts(whole)[record.fields.index(expr.field)]
             case n.Index(base=n.Braces() as whole):
                 return build.index(self._temporary("value", whole.type, whole, expr.span), expr.index, expr.span)
             case n.Member() | n.Index() | n.Dereference() if isinstance(expr.type, Pointer):
@@ -261,29 +270,28 @@ class _Flattener:
 
     def _choice(self, expr: n.Conditional) -> n.Expr:
         test = self._value(expr.condition)
-        sides = [self._apart(lambda side=side: self._value(side)) for side in (expr.then, expr.otherwise)]  # type: ignore[misc]
+        sides = [self._apart(partial(self._value, side)) for side in (expr.then, expr.otherwise)]
         if not (sides[0][0] or sides[1][0] or isinstance(expr.type, Pointer | Record)):
             return build.conditional(test, sides[0][1], sides[1][1], expr.span)
         chosen = self._temporary("chosen", expr.type, None, expr.span)
         first, second = (
-            code + self._apart(lambda value=value: self._assign(chosen, value, expr.span))[0]  # type: ignore[misc]
-            for code, value in sides
+            code + self._apart(partial(self._assign, chosen, value, expr.span))[0] for code, value in sides
         )
         self._out += forms.branch(test, first, second, expr.span)
         return chosen
 
     def _call(self, call: n.Call) -> n.Expr:
         helper, arguments = call.function, [self._value(argument) for argument in call.arguments]
-        if _stays_a_call(helper):
+        if helpers.stays_a_call(helper):
             return replace(call, arguments=tuple(arguments))
         if helper in self._callers:
             forms.refuse(f"'{helper.name}' calls itself", call.span)
         if helper.body is None:
             forms.refuse(f"'{helper.name}' has no body", call.span)
-        written = _written_or_addressed(helper.body)
+        written = helpers.written_or_addressed(helper.body)
         values = {}
         for parameter, argument in zip(helper.parameters, arguments, strict=True):
-            if parameter not in written and _may_stand_for(argument, parameter, helper.body):
+            if parameter not in written and helpers.may_stand_for(argument, parameter, helper.body):
                 values[parameter] = argument
             else:
                 qualifiers = PLAIN if parameter in written else CONST
@@ -296,7 +304,7 @@ class _Flattener:
             case (*start, n.Return(expr=n.Expr() as last)) if n.Return not in map(type, walk.statements(start)):
                 inner = _Flattener(values, None, callers)
                 inner._out = self._out
-                self._out += inner._body(tuple(with_declared_counters(body)[:-1]))
+                self._out += inner._body(tuple(counters.with_declared_counters(body)[:-1]))
                 value = inner._value(last)
                 if start or not updates.is_repeatable(last):  # Another call may change what the value reads.
                     return self._temporary(name, call.type, value, call.span)
@@ -304,101 +312,3 @@ class _Flattener:
         result = None if call.type is VOID else self._temporary(name, call.type, None, call.span)
         self._out += _Flattener(values, result, callers).function(body)
         return result or build.ZERO
-
-
-def _is_counted(loop: n.Loop) -> bool:
-    """Whether the header of a loop tells its iterations, provided that the body changes nothing which it reads."""
-    if not loop.tests_first or walk.jumps_out(loop.body, n.Break):
-        return False
-    try:
-        found = loops.header(loop)
-    except TranslationError:
-        return False
-    is_signed = isinstance(found.iterator.type, Scalar) and found.iterator.type.signed and found.iterator.type.size >= 4
-    return not found.requires or (is_signed and found.step.value is None) or found.step.value == found.stride.value == 1
-
-
-def _while_loop(loop: n.Loop, before_test: n.Body, advance: n.Body) -> n.Body:
-    """Any loop as a `while` loop with no jumps. A flag says that it is over, unless its test alone does."""
-    assert loop.condition
-    if loop.tests_first and not before_test and not walk.jumps_out(loop.body, n.Break):
-        return (replace(loop, body=jumps.without(n.Continue, loop.body) + advance, pragmas=()),)
-    declaration, done = jumps.flag("done")
-    going_on = forms.negation(done)
-    body = jumps.without(n.Continue, jumps.replacing(n.Break, loop.body, (jumps.raising(done), n.Continue(loop.span))))
-    test = (*before_test, *forms.branch(forms.negation(loop.condition), (jumps.raising(done),)))
-    first = forms.with_own_symbols(test) if loop.tests_first else ()
-    return declaration, *first, n.Loop(loop.span, (), going_on, None, (*body, *forms.branch(going_on, advance + test)))
-
-
-def _is_constant(value: n.Expr) -> bool:
-    if isinstance(value, n.Braces):
-        return all(map(_is_constant, value.items))
-    return value.value is not None or isinstance(value, n.String)
-
-
-def _parts(whole: n.Expr) -> list[n.Expr]:
-    """The elements of an array, or the members of a struct."""
-    if isinstance(whole.type, Array):
-        parts = [build.index(walk.copy(whole), build.literal(at), whole.span) for at in range(whole.type.length or 0)]
-    else:
-        assert isinstance(whole.type, Record)
-        parts = [build.member(walk.copy(whole), field, whole.span) for field in whole.type.fields]
-    if not isinstance(whole, n.Braces):
-        return parts
-    items = [*whole.items, *(forms.zero(part.type) for part in parts[len(whole.items) :])]
-    pairs = zip(items, parts, strict=True)
-    return [build.converted(item, part.type) if isinstance(part.type, Scalar) else item for item, part in pairs]
-
-
-def _reads_other_parts(source: n.Expr, target: n.Expr) -> bool:
-    """Whether storing one part of a target might change what a later part of the source reads."""
-    pairs = zip(_parts(target)[1:], _parts(source)[1:], strict=True)
-    return any(_may_read(value, target, part) for part, value in pairs)
-
-
-def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
-    """Whether a value may read a part of `whole`, other than its `own`."""
-    if updates.same(value, own):
-        return False
-    if isinstance(value, n.Variable):
-        roots = value.symbol, forms.root_of(whole)
-        may_be_anywhere = (r is None or (isinstance(r.type, Pointer) and r.storage is n.Storage.LOCAL) for r in roots)
-        return roots[0] is roots[1] or (not isinstance(value.type, Scalar) and any(may_be_anywhere))
-    return any(_may_read(child, whole, own) for child in walk.children(value))
-
-
-def _stays_a_call(helper: n.Function) -> bool:
-    """A helper of integers passes on no derivative. One of the library has none that we could write."""
-    types = [helper.result, *(parameter.type for parameter in helper.parameters)]
-    if any(map(holds_pointers, types)) or helper.result is VOID or helper.body is None:
-        return False
-    return bool(helper.library) or all(isinstance(type, Scalar) and type.is_integer for type in types[1:])
-
-
-def _written_or_addressed(body: n.Body) -> set[n.Symbol]:
-    """The variables that a helper may change. Of a struct, that is also any whose arrays it might point into."""
-    places = [
-        walk.children(node)[0] for node in walk.walk(*body) if isinstance(node, n.Assign | n.Increment | n.AddressOf)
-    ]
-    places += [node for node in walk.walk(*body) if isinstance(node, n.Member) and isinstance(node.type, Array)]
-    places += [each.result for each in walk.statements(body) if isinstance(each, n.Atomic) and each.result]
-    found = ((place, forms.root_of(place)) for place in places)
-    return {
-        root for place, root in found if root and (isinstance(place, n.Variable) or not isinstance(root.type, Pointer))
-    }
-
-
-def _may_stand_for(argument: n.Expr, parameter: n.Symbol, body: n.Body) -> bool:
-    """Whether an argument can be written wherever its parameter stands, with the same value and at no more cost."""
-    if isinstance(parameter.type, Pointer) or argument.type is not parameter.type:
-        return False
-    if argument.value is not None or (isinstance(argument, n.Variable) and "const" in argument.symbol.qualifiers):
-        return True
-    match body:
-        case (n.Return(expr=n.Expr() as value),) if updates.is_repeatable(value):
-            members = [node for node in walk.walk(value) if isinstance(node, n.Member)]
-            uses = Counter(m.field for m in members if isinstance(m.base, n.Variable) and m.base.symbol is parameter)
-            is_cheap = not isinstance(argument, n.Braces) and build.is_lvalue(argument)
-            return is_cheap or (isinstance(argument, n.Braces) and max(uses.values(), default=0) <= 1)
-    return False

@@ -45,6 +45,24 @@ def replacing(kind: type[n.Break | n.Continue], body: n.Body, replacement: n.Bod
     return walk.map_statements(body, lambda s: replacement if s in jumps else (s,)) if jumps else body
 
 
+def while_loop(loop: n.Loop, before_test: n.Body, advance: n.Body) -> n.Body:
+    """Any loop as a `while` loop with no  A flag says that it is over, unless its test alone does.
+
+    `before_test` has the effects of the test, and `advance` those of the step.
+    """
+    assert loop.condition
+    if not (loop.tests_first or before_test) and loop.condition.value == 0:
+        return without(n.Continue, replacing(n.Break, loop.body, (n.Continue(loop.span),)))
+    if loop.tests_first and not before_test and not walk.jumps_out(loop.body, n.Break):
+        return (replace(loop, body=without(n.Continue, loop.body) + advance, pragmas=()),)
+    declaration, done = flag("done")
+    going_on = forms.negation(done)
+    body = without(n.Continue, replacing(n.Break, loop.body, (raising(done), n.Continue(loop.span))))
+    test = (*before_test, *forms.branch(forms.negation(loop.condition), (raising(done),)))
+    first = forms.with_own_symbols(test) if loop.tests_first else ()
+    return declaration, *first, n.Loop(loop.span, (), going_on, None, (*body, *forms.branch(going_on, advance + test)))
+
+
 def _structured(body: n.Body, kind: Jump, jumped: n.Expr) -> n.Body:
     for at, statement in enumerate(body):
         if isinstance(statement, kind):
@@ -72,7 +90,7 @@ def _always(body: n.Body, kind: Jump) -> bool:
 
 
 def cases(switch: n.Switch, subject: n.Expr) -> Iterator[tuple[n.Expr | None, n.Body]]:
-    """The test for each group of labels, and all the code that runs from there. The default comes last, with no test."""
+    """The test for each group of labels, and all the code that runs from there. The default is last, with no test."""
     for case in set(walk.cases_in(switch.body)) - set(switch.body):
         forms.refuse("a 'case' inside another statement is a jump into it", case.span)
     default, labels = None, list[int | None]()

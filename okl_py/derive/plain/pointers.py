@@ -15,11 +15,11 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from okl_py.derive import forms, loops
+from okl_py.derive import forms
 from okl_py.diagnostics import Span
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, Array, Pointer, Type, innermost, similar
+from okl_py.tree.types import INT, LONG, Array, Pointer, Scalar, Type, innermost, similar
 
 _State = frozenset[tuple[n.Symbol, int]]
 """For each moving pointer that has a value, the number of the base that it points into."""
@@ -57,22 +57,8 @@ def _pointer_set_by(statement: n.Stmt) -> tuple[n.Symbol, n.Expr] | None:
 
 class _Resolver:
     def __init__(self, body: n.Body) -> None:
-        self._changing = {
-            node.target.symbol
-            for node in walk.walk(*body)
-            if isinstance(node, n.Assign | n.Increment) and isinstance(node.target, n.Variable)
-        }
-        self._changing -= {loops.iterator_of(loop) for loop in loops.loops_in(body)}
-        self._changing |= {
-            root for node in walk.walk(*body) if isinstance(node, n.AddressOf) if (root := forms.root_of(node))
-        }
-        self._changing |= {
-            s.result.symbol
-            for s in walk.statements(body)
-            if isinstance(s, n.Atomic) and isinstance(s.result, n.Variable)
-        }
         self._fixed: dict[n.Symbol, _Address] = {}
-        self._moving = self._moving_pointers(body)
+        self._moving = _moving_pointers(body)
         self._bases: list[n.Expr] = []
         self._which = {pointer: n.Symbol(f"{pointer.name}_is", INT) for pointer in self._moving}
         settings = [
@@ -84,17 +70,6 @@ class _Resolver:
         first = {pointer: self._number(build.variable(pointer)) for pointer in parameters}
         start = [each for pointer in parameters for each in self._declarations(pointer, first[pointer])]
         self.resolved = (*start, *self._body(body, {frozenset(first.items())})[0])
-
-    def _moving_pointers(self, body: n.Body) -> dict[n.Symbol, None]:
-        """The pointers that are assigned to, and those that get their value from one."""
-        used = [*walk.symbols_in(*body)]
-        moving = dict.fromkeys(
-            s for s in used if isinstance(s.type, Pointer) and s in self._changing and _is_assigned(s, body)
-        )
-        for pointer, value in filter(None, map(_pointer_set_by, walk.statements(body))):
-            if forms.root_of(_without_dereferences(value)) in moving:
-                moving[pointer] = None
-        return moving
 
     def _is_whole(self, symbol: n.Symbol) -> bool:
         return symbol in self._moving or symbol.storage is n.Storage.PARAMETER or isinstance(symbol.type, Array)
@@ -137,9 +112,6 @@ class _Resolver:
         elif len(groups) > 1 and isinstance(statement, n.Declare) and statement.init:
             before = (replace(statement, init=None),)
             statement = build.assign(build.variable(statement.symbol), statement.init)
-        if moves and isinstance(statement, n.Loop) and not self._moving.keys().isdisjoint(used):
-            if len({base for state in states for pointer, base in state if pointer in used}) > 1:
-                forms.refuse("the test of this loop uses a pointer that moves between arrays", statement.span)
         chain: n.Body = ()
         after: set[_State] = set()
         for at, (key, members) in enumerate(reversed(groups.items())):
@@ -167,8 +139,12 @@ class _Resolver:
             while not reached <= states:
                 states = states | reached
                 body, reached = self._body(result.body, states)
+            tested = walk.symbols_in(*forms.operands_of(statement))
+            if any(pointer in tested and bases.get(pointer) != base for state in states for pointer, base in state):
+                forms.refuse("the test of this loop uses a pointer that moves between arrays", statement.span)
             return (replace(result, init=init, body=body),), states
-        return (result,), states
+        store = forms.as_store(result)
+        return (() if store and isinstance(store.target, n.Literal) else (result,)), states
 
     def _set(
         self, pointer: n.Symbol, value: n.Expr, states: set[_State], bases: Mapping[n.Symbol, int]
@@ -176,28 +152,28 @@ class _Resolver:
         address = self._converted(self._address(value, bases), pointer.type)
         if pointer not in self._moving:
             kept: list[n.Stmt] = []
-            rows = {each: self._kept(f"{pointer.name}_row", each, kept) for each in _subscripts_of(address.base)}
+            rows = {each: _kept(f"{pointer.name}_row", each, kept) for each in _subscripts_of(address.base)}
             base = walk.rewrite(address.base, walk.replacing(rows))
-            self._fixed[pointer] = _Address(base, self._kept(f"{pointer.name}_at", address.offset, kept))
+            self._fixed[pointer] = _Address(base, _kept(f"{pointer.name}_at", address.offset, kept))
             return tuple(kept), states
         address = _from_whole_object(address, value.span)
-        base = self._number(address.base)
-        code = [build.assign(build.variable(self._which[pointer]), build.literal(base))]
+        number = self._number(address.base)
+        code = [build.assign(build.variable(self._which[pointer]), build.literal(number))]
         if self._offsets:
             code.append(build.assign(build.variable(self._offsets[pointer]), address.offset))
-        return tuple(code), {frozenset({**dict(state), pointer: base}.items()) for state in states}
-
-    def _kept(self, name: str, value: n.Expr, declarations: list[n.Stmt]) -> n.Expr:
-        """An integer as it is now, whatever changes later."""
-        if value.value is not None or (isinstance(value, n.Variable) and value.symbol not in self._changing):
-            return value
-        declaration, use = forms.constant(name, value)
-        declarations.append(declaration)
-        return use
+        return tuple(code), {frozenset({**dict(state), pointer: number}.items()) for state in states}
 
     # Expressions
 
     def _expression(self, expr: n.Expr, bases: Mapping[n.Symbol, int]) -> n.Expr:
+        """An access through the null pointer is never made, so it becomes a zero, and a store to that is dropped."""
+        result = place = self._resolved(expr, bases)
+        while isinstance(place, n.Index | n.Member):
+            place = place.base
+        is_null = place is not result and isinstance(place, n.Literal) and isinstance(expr.type, Scalar)
+        return build.literal(0, expr.type) if is_null else result
+
+    def _resolved(self, expr: n.Expr, bases: Mapping[n.Symbol, int]) -> n.Expr:
         match expr:
             case n.Index(base=n.Expr(type=Pointer())):
                 address, index = self._address(expr.base, bases), self._expression(expr.index, bases)
@@ -236,11 +212,32 @@ class _Resolver:
         forms.refuse("it is not known what this pointer points into", pointer.span)
 
     def _converted(self, address: _Address, type: Type, span: Span | None = None) -> _Address:
-        if isinstance(address.base, n.Literal) or similar(build.pointee(address.base.type), build.pointee(type)):
+        if isinstance(address.base, n.Literal):
+            return _Address(replace(address.base, type=type), build.ZERO)
+        if similar(build.pointee(address.base.type), build.pointee(type)):
             return address
         if isinstance(address.base, n.Cast) and address.offset.value == 0:
             return self._converted(self._address(address.base.operand, {}), type, span)
         return _Address(build.cast(address.pointer(), type, span or address.base.span), build.ZERO)
+
+
+def _moving_pointers(body: n.Body) -> dict[n.Symbol, None]:
+    """The pointers that are assigned to, and those that get their value from one."""
+    settings = [(each, *found) for each in walk.statements(body) if (found := _pointer_set_by(each))]
+    moving = dict.fromkeys(pointer for statement, pointer, _ in settings if not isinstance(statement, n.Declare))
+    for _, pointer, value in settings:
+        if forms.root_of(_without_dereferences(value)) in moving:
+            moving[pointer] = None
+    return moving
+
+
+def _kept(name: str, value: n.Expr, declarations: list[n.Stmt]) -> n.Expr:
+    """An integer as it is now, whatever changes later."""
+    if value.value is not None or (isinstance(value, n.Variable) and "const" in value.symbol.qualifiers):
+        return value
+    declaration, use = forms.constant(name, value)
+    declarations.append(declaration)
+    return use
 
 
 def _is_assigned(pointer: n.Symbol, body: Iterable[n.Stmt]) -> bool:

@@ -5,8 +5,8 @@
                                              y[i] = y_element;
 
 The adjoint can then compute the value again without writing to `y`. No other iteration may touch the element, or the
-loop would have a race. If it is written only under a condition, a flag says whether the variable holds it yet, so that no
-access is made that the original does not make.
+loop would have a race. If it is written only under a condition, a flag says whether the variable holds it yet, so that
+no access is made that the original does not make.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Carries derivatives through host code, which cannot add to a gradient, since that is in device memory.
 
-Host code sees only the numbers that the caller passes. So it runs in the forward mode, once for each that matters, and a
-nest multiplies by the result:
+Host code sees only the numbers that the caller passes. So it runs in the forward mode, once for each that matters, and
+a nest multiplies by the result:
 
     const double h = dt * dt;                const double h_by_dt = dt + dt;
     ... y[i] = h * x[i];                     ... grad_dt[0] += grad_y[i] * x[i] * h_by_dt;

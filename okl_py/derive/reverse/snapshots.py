@@ -52,7 +52,7 @@ class Keeper:
     def __init__(self, facts: Effects, signature: Signature) -> None:
         self.facts, self.signature = facts, signature
         self.copied: set[n.Symbol] = set()
-        """The variables that are copied whole. They must start as zeros, or a copy may read what nothing has written."""
+        """The variables that are copied whole. They start as zeros, so that no copy reads unwritten data."""
 
 
 class Snapshots:

@@ -47,7 +47,8 @@ class Stores:
         if not store.op and statement in self._repeated:
             return self._taken(gradient, store.source)
         in_memory = isinstance(root.type, Pointer) or root.storage is n.Storage.SHARED
-        before, seed = (), gradient
+        before: n.Body = ()
+        seed = gradient
         if in_memory or root in walk.symbols_in(store.source):
             before, seed = gradients.named("seed", gradient)
         spread = self._spread(store.source, rules.negative(seed) if store.op == "-" else seed)

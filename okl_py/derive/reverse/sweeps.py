@@ -118,7 +118,7 @@ class Sweeps:
                 backward[at] = (*snapshots.restore(), *backward[at])
 
     def _with_gradients(self, body: n.Body, backward: list[n.Body], scope: Scope) -> n.Body:
-        """The backward sweep, in which the gradient of each of the body's variables starts as zero where it is needed."""
+        """The backward sweep, in which the gradient of each of the body's variables is declared as zero."""
         declared = [
             each.symbol for each in body if isinstance(each, n.Declare) and each.symbol in self._activity.active
         ]

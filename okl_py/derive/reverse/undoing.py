@@ -32,7 +32,7 @@ class Trip(NamedTuple):
 
     forward: n.Expr
     backward: n.Expr
-    count: int
+    length: int
 
 
 class _Position(NamedTuple):
@@ -94,7 +94,7 @@ class UndoLog:
             body, undo = self._logged(loop.body, position._replace(storage=n.Storage.EXCLUSIVE))
             return (replace(loop, body=body),), (replace(loop, body=undo),)
         values = loops.values_of(loop)
-        if values is None or math.prod(trip.count for trip in position.trips) * len(values) > _MOST_ENTRIES:
+        if values is None or math.prod(trip.length for trip in position.trips) * len(values) > _MOST_ENTRIES:
             refuse_to_undo(next(s for s in self._variables if s in forms.written_by(loop)), loop)
         counter, back = loops.new_counter("trip")
         trip = Trip(loops.trip_of(loop), back, max(len(values), 1))
@@ -115,7 +115,7 @@ class UndoLog:
             """Logs a value, and gives the entry that has it. Only the flags start as zeros."""
             init = None
             for trip in reversed(position.trips):
-                type = Array(type, trip.count)
+                type = Array(type, trip.length)
             if value is build.ONE:
                 init = forms.zero(type)
             symbol = n.Symbol(f"{forms.root(target).name}_{suffix}", type, PLAIN, position.storage)
