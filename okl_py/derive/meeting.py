@@ -7,6 +7,7 @@ differ. A stride that is an argument, as in `i + n * j`, first splits an offset 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 from functools import cache
 from itertools import islice
@@ -62,7 +63,6 @@ class Meetings:
         self._depths: dict[n.Symbol, int] = {}
         """How many loops of the nest are around each of its variables."""
         self._written_by = cache(forms.written_by)
-        self._answers: dict[Hashable, bool] = {}
         self._visit((nest,), ())
 
     def _visit(self, body: n.Body, context: Context) -> None:
@@ -159,21 +159,21 @@ class Meetings:
         if not self._may_cancel(a, ours, b, theirs, level):
             return False
         factors = {factor: None for term in (*a.terms, *b.terms) for factor in term.factors}
-        for stride in (factor for factor in factors if self._is_fixed(factor, ours, level)):
-            (a_low, a_high), (b_low, b_high) = self.algebra.divided(a, stride), self.algebra.divided(b, stride)
+        for factor in (factor for factor in factors if self._is_fixed(factor, ours, level)):
+            (a_low, a_high), (b_low, b_high) = self.algebra.divided(a, factor), self.algebra.divided(b, factor)
+            multiple = math.gcd(*a_high.terms.values(), *b_high.terms.values(), a_high.constant - b_high.constant)
             pairs = ((a_low, ours, b_low, theirs), (b_low, theirs, a_low, ours))
-            if all(self._exceeds_by_less_than(stride, *pair, level) for pair in pairs):
-                return self._may_equal(a_low, ours, b_low, theirs, level) and self._may_equal(
-                    a_high, ours, b_high, theirs, level
-                )
+            if multiple and all(self._exceeds_by_less_than(Linear({factor: multiple}), *pair, level) for pair in pairs):
+                parts = ((a_low, b_low), (a_high, b_high))
+                return all(self._may_equal(first, ours, second, theirs, level) for first, second in parts)
         return True
 
     def _exceeds_by_less_than(
-        self, stride: Term, a: Linear, ours: Context, b: Linear, theirs: Context, level: int
+        self, stride: Linear, a: Linear, ours: Context, b: Linear, theirs: Context, level: int
     ) -> bool:
         for highest in islice(self._bounds(a, ours, level, 1), _MOST_BOUNDS):
             for lowest in islice(self._bounds(b, theirs, level, -1), _MOST_BOUNDS):
-                excess = highest.plus(lowest, -1).plus(Linear({stride: 1}), -1).value
+                excess = highest.plus(lowest, -1).plus(stride, -1).value
                 if excess is not None and excess < 0:
                     return True
         return False

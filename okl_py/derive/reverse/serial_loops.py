@@ -76,9 +76,7 @@ class LoopReversal:
             return counting, (build.counted(loops.new_counter("trip")[0], trips, self._backward),)
         summed = gradients.only_added_to(*self._backward)
         touched = effects.joined(self._facts.of(*self._backward).reads, written)
-        others: Footprint = {
-            s: regions for s, regions in written.items() if isinstance(s, Gradient) and s not in summed
-        }
+        others = effects.only(written, {symbol for symbol in written if isinstance(symbol, Gradient)} - summed)
         in_any_order = not (self._crossing(others, touched, 1) or self._crossing(others, touched, -1) or self._forward)
         back = (replace(loop, body=self._backward),) if in_any_order else self._backwards(self._backward)
         return loops.around([loop], self._forward), back
