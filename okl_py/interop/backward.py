@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from okl_py.interop.functional import Functional, Values, parameters_of
+from okl_py.runtime.adjoints import Adjoint
 from okl_py.runtime.kernel import Kernel
 
 _GRADIENT = "grad_"
@@ -28,7 +29,9 @@ class Backward:
         self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward)
         self._states = {prefix + name: (prefix, name) for prefix in (_INPUT, _OUTPUT) for name in forward.outputs}
         """For each name that stands for a value of the forward call: `_INPUT` or `_OUTPUT`, and its parameter."""
-        self._states |= {name: (_OUTPUT if name in forward.outputs else _INPUT, name) for name in forward.slots}
+        self._as_results = [] if isinstance(backward, Adjoint) else forward.outputs
+        """The plain names that stand for values after the call. An adjoint takes all as they were before it."""
+        self._states |= {name: (_OUTPUT if name in self._as_results else _INPUT, name) for name in forward.slots}
         with_gradients = [*forward.arrays, *forward.reals] if self._kernel else forward.outputs
         forward.require_known(self._names, [*self._states, *(_GRADIENT + name for name in with_gradients)], "backward")
         self._function = operator_of(self._kernel.kernel) if self._kernel else backward
@@ -41,7 +44,7 @@ class Backward:
         forward = self._forward
         kept: Values = {}
         for name in self._names:
-            if name in forward.outputs and name in passed and forward.slots[name].parameter.is_read:
+            if name in self._as_results and name in passed and forward.slots[name].parameter.is_read:
                 raise forward.error(
                     f"'{name}' is updated in place, so backward must say which of its values it takes; "
                     f"name it '{_INPUT}{name}' for the one before the call, or '{_OUTPUT}{name}' for the one after"

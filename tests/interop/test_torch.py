@@ -209,6 +209,7 @@ def test_backward_names_either_value_of_an_array_that_is_updated_in_place(module
         lambda input_u, grad_u: 2 * input_u * grad_u,
         lambda output_u, grad_u: {"u": 2 * output_u.sqrt() * grad_u},
         module.squareBackward,
+        okl.adjoint(module.square),
     ):
         square = okl.torch_op(module.square, backward=backward)
         assert torch.autograd.gradcheck(lambda u, square=square: square(u=u + 1), doubles()[0])
