@@ -41,7 +41,10 @@ class Production(NamedTuple):
         if mode != "CUDA":
             elements = max(1, elements // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) if mode == "Serial" else _CHECKED_ELEMENTS
         noise = listing.noise_for(self.entry, elements, xp)
-        return listing.arguments(self.entry, kernel, elements, noise, xp), mode in ("CUDA", "Serial")
+        args = listing.arguments(self.entry, kernel, elements, noise, xp)
+        if "sgeo" in args:  # If all normals pointed one way, an upwind flux would be nothing but rounding errors.
+            args["sgeo"] *= xp.sign(noise - 1.05)
+        return args, mode in ("CUDA", "Serial")
 
 
 class Textbook(NamedTuple):
