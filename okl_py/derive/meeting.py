@@ -171,23 +171,16 @@ class Meetings:
     def _exceeds_by_less_than(
         self, stride: Linear, a: Linear, ours: Context, b: Linear, theirs: Context, level: int
     ) -> bool:
-        for highest in islice(self._bounds(a, ours, level, 1), _MOST_BOUNDS):
-            for lowest in islice(self._bounds(b, theirs, level, -1), _MOST_BOUNDS):
-                excess = highest.plus(lowest, -1).plus(stride, -1).value
-                if excess is not None and excess < 0:
+        for highest in self._fixed_bounds(a, ours, level, 1):
+            for lowest in self._fixed_bounds(b, theirs, level, -1):
+                excesses = _bounds(highest.plus(lowest, -1).plus(stride, -1), ours[:level], 1)
+                if any(excess.value is not None and excess.value < 0 for excess in islice(excesses, _MOST_BOUNDS)):
                     return True
         return False
 
-    def _bounds(self, form: Linear, context: Context, level: int, sign: int) -> Iterator[Linear]:
-        """Forms that are fixed at a level, and that the given one stays below, or with a negative `sign` above."""
-        counter = next((each for each in reversed(context[level:]) if each.term in form.terms), None)
-        if counter is None or counter.term is None:
-            if all(self._is_fixed(term, context, level) for term in form.terms):
-                yield form
-            return
-        factor = form.terms[counter.term]
-        for bound in counter.highest if factor * sign > 0 else counter.lowest:
-            yield from self._bounds(form.without(counter.term).plus(bound, factor), context, level, sign)
+    def _fixed_bounds(self, form: Linear, context: Context, level: int, sign: int) -> list[Linear]:
+        found = islice(_bounds(form, context[level:], sign), _MOST_BOUNDS)
+        return [bound for bound in found if all(self._is_fixed(term, context, level) for term in bound.terms)]
 
     def _may_cancel(self, a: Linear, ours: Context, b: Linear, theirs: Context, level: int) -> bool:
         """Whether `a - b` may be zero, if each monomial is an unknown of its own."""
@@ -219,6 +212,17 @@ class Meetings:
             else:
                 unknowns.append((0, counter.trips))
         return form, unknowns
+
+
+def _bounds(form: Linear, counters: Context, sign: int) -> Iterator[Linear]:
+    """Forms without some iterators that the given one stays below, or with a negative `sign` above."""
+    counter = next((each for each in reversed(counters) if each.term in form.terms), None)
+    if counter is None or counter.term is None:
+        yield form
+        return
+    factor = form.terms[counter.term]
+    for bound in counter.highest if factor * sign > 0 else counter.lowest:
+        yield from _bounds(form.without(counter.term).plus(bound, factor), counters, sign)
 
 
 def _target(statement: n.Stmt) -> n.Expr:

@@ -59,6 +59,18 @@ def test_the_adjoint_of_a_stencil_is_a_gather(serial, fresh):
 
 
 @pytest.mark.parametrize(
+    "loops",
+    [
+        "for (int b = 1; b < n - 1; b += 8; @outer) for (int i = b; i < b + 8; ++i; @inner) {",
+        "for (int b = 0; b < (n + 7) / 8; ++b; @outer) for (int t = 0; t < 8; ++t; @inner) { int i = 8 * b + t + 1;",
+    ],
+)
+def test_a_stencil_whose_tiles_are_written_out_is_a_gather_too(serial, loops):
+    text = kernel_with(f"{loops} if (i < n - 1) y[i] = w[i] * x[i - 1] * x[i + 1]; }}")
+    assert "@atomic" not in check(serial, text, arguments()).text
+
+
+@pytest.mark.parametrize(
     ("subscript", "is_atomic"),
     [
         ("i + n * j", False), ("j + 4 * i", False), ("n * j + (n - 1 - i)", False), ("2 * (i + n * j) + 1", False),

@@ -18,6 +18,7 @@ from okl_py.derive import effects, forms, gradients, loops
 from okl_py.derive.effects import Effects
 from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing import stencils
+from okl_py.derive.placing.tiles import as_tiles
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
@@ -32,7 +33,7 @@ def with_gathers(body: n.Body) -> n.Body:
 def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     chain = loops.chain_of(nest)
     body = chain[-1].body
-    if loops.loops_in(body) or not loops.is_box(chain) or n.Atomic in map(type, walk.statements(body)):
+    if loops.loops_in(body) or n.Atomic in map(type, walk.statements(body)):
         return (nest,)
 
     def slice_for(symbols: set[n.Symbol]) -> n.Body:
@@ -49,7 +50,9 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     swapped = {s: code for s in scattered if (code := _swapped(chain, slice_for({s}), s, meetings))}
     gathered = [s for s in scattered if s not in swapped]
     rest = summed - swapped.keys()
-    stencil = stencils.as_gather(chain, slice_for(rest), gathered, host) if gathered else None
+    stencil = (
+        stencils.as_gather(*as_tiles(chain, slice_for(rest), meetings.algebra), gathered, host) if gathered else None
+    )
     if not (swapped or stencil):
         return (nest,)
     last = loops.around(chain, slice_for(written - summed if stencil else written - swapped.keys()))
@@ -59,6 +62,8 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
 def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Meetings) -> n.Body | None:
     """The nest for one gradient, if all its additions are in one loop that can take the place of a parallel one."""
     *start, loop = body
+    if not loops.is_box(chain):
+        return None
     if not (isinstance(loop, n.Loop) and loop.init and loops.header(loop).step.value) or loops.loops_in(
         start, lambda _: True
     ):

@@ -36,7 +36,7 @@ _MOST_NODES = 20_000
 
 def as_gather(chain: list[n.Loop], body: n.Body, scattered: list[n.Symbol], host: n.Body) -> n.Body | None:
     """`body` only adds to gradients. Those that are not `scattered` by constant shifts stay with their iteration."""
-    if not all(_steps_by_one(loop) for loop in chain):
+    if not (loops.is_box(chain) and all(map(_steps_by_one, chain))):
         return None
     body = _unrolled(body, scattered)
     (nest,) = loops.around(chain, body)

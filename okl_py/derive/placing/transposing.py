@@ -16,6 +16,7 @@ loop over `m` changes nothing that the terms read. products.py finds such loops.
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import takewhile
 
 from okl_py.derive import forms, loops
 from okl_py.derive.blocks import Block
@@ -47,7 +48,7 @@ class _Nest:
         self._stages: dict[Type, n.Symbol] = {}
 
     def transposed(self) -> n.Body:
-        chain = [loop for loop in loops.chain_of(self._nest) if not loops.is_inner(loop)]
+        chain = list(takewhile(lambda loop: not loops.is_inner(loop), loops.chain_of(self._nest)))
         if not chain or loops.loops_in(chain[-1].body, loops.is_outer):
             return (self._nest,)
         rounds = {phase: self._rounds(phase) for phase in loops.outermost(chain[-1].body, loops.is_inner)}

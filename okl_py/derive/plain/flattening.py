@@ -22,7 +22,7 @@ from okl_py.derive.plain import counters, helpers, jumps, structs
 from okl_py.diagnostics import Span
 from okl_py.tree import build, intrinsics, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT, PLAIN, VOID, Array, Pointer, Record, Scalar, Type, holds_pointers
+from okl_py.tree.types import CONST, INT, PLAIN, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, holds_pointers
 
 T = TypeVar("T")
 
@@ -176,6 +176,8 @@ class _Flattener:
             self._store_parts(part, value, span)
 
     def _store(self, target: n.Expr, op: str, source: n.Expr, span: Span) -> None:
+        if target.type is UNKNOWN:
+            forms.refuse("only the backend knows what this assigns to", span)
         if target.type.is_float and op in ("*", "/"):
             op, source = "", build.binary(op, walk.copy(target), source, span)
         elif target.type.is_float and not op and isinstance(source, n.Binary) and source.op in ("+", "-"):
