@@ -39,7 +39,11 @@ def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
     if updates.same(value, own):
         return False
     if isinstance(value, n.Variable):
-        roots = value.symbol, forms.root_of(whole)
-        may_be_anywhere = (r is None or (isinstance(r.type, Pointer) and r.storage is n.Storage.LOCAL) for r in roots)
-        return roots[0] is roots[1] or (not isinstance(value.type, Scalar) and any(may_be_anywhere))
+        ours, theirs = value.symbol, forms.root_of(whole)
+        if theirs is None or ours is theirs:
+            return True
+        if ours.storage is theirs.storage is n.Storage.PARAMETER:
+            return all(isinstance(each.type, Pointer) and not each.restrict for each in (ours, theirs))
+        is_local_pointer = (isinstance(s.type, Pointer) and s.storage is n.Storage.LOCAL for s in (ours, theirs))
+        return not isinstance(ours.type, Scalar) and any(is_local_pointer)
     return any(_may_read(child, whole, own) for child in walk.children(value))
