@@ -34,9 +34,11 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
     inputs = signature.chosen_inputs(kernel, wrt)
     body = counters.with_true_headers(without_pointers(flattened(kernel)))
     derived = signature.with_derivatives(kernel, inputs, forms.written_by(*body))
-    body = with_positions(with_independent_iterations(body))
-    if for_adjoint:
-        body = without_barriers(counters.with_short_loops_unrolled(body))
+    if not for_adjoint:
+        body = with_independent_iterations(body)
+    else:
+        body = with_independent_iterations(counters.with_short_loops_unrolled(body))
+        body = without_barriers(with_positions(body))
         body = with_elements_in_variables(Effects(body), body)
     # What has no use is no reason to refuse a kernel.
     body = without_dead_code(body, [symbol for symbol in kernel.parameters if isinstance(symbol.type, Pointer)])
