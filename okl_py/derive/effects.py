@@ -97,12 +97,6 @@ class Effects:
         self._blocks: dict[n.Symbol, dict[int, int]] = {}
         """For each `@exclusive` variable whose block is regular, the block's size on each axis."""
         self._written = forms.written_by(*body)
-        self._lengths: dict[n.Symbol, list[Linear]] = {}
-        """For each iterator, how far the loops around its own go."""
-        for loop in (loop for loop in loops.all_loops(body) if loop.init):
-            if (length := self._steady(loops.header(loop).distance)) is not None and length.terms:
-                for inner in (inner for inner in loops.all_loops(loop.body) if inner.init):
-                    self._lengths.setdefault(loops.iterator_of(inner), []).append(length)
         for nest in loops.nests_in(body):
             self._note_block(nest)
 
@@ -152,15 +146,13 @@ class Effects:
             own = {statement.symbol: whole(statement.symbol)}
             return Summary(reads, own, own)
         if store := forms.as_store(statement):
-            is_atomic = isinstance(statement, n.Atomic)
             target = self._footprint([store.target])
-            result = self._footprint(filter(None, [statement.result] if isinstance(statement, n.Atomic) else []))
-            is_sure = not (store.op or is_atomic) and self._region(store.target) is not None
-            return Summary(
-                joined(reads, target) if store.op or is_atomic else reads,
-                joined(target, result),
-                target if is_sure else result,
-            )
+            if isinstance(statement, n.Atomic):
+                result = self._footprint(filter(None, [statement.result]))
+                return Summary(joined(reads, target), joined(target, result), result)
+            if store.op:
+                return Summary(joined(reads, target), target, {})
+            return Summary(reads, target, target if self._region(store.target) else {})
         if isinstance(statement, n.If):
             first, second = self.of(*statement.body), self.of(*statement.otherwise)
             both = without(first.kills, without(first.kills, second.kills))
@@ -185,7 +177,7 @@ class Effects:
         if not loop.init:
             return {} if is_sure else footprint
         header = loops.header(loop)
-        term, start = self.algebra.term(header.iterator), self._steady(header.start)
+        term, start = self.algebra.term(header.iterator), self.steady_form(header.start)
         step, count = header.step.value, self.algebra.of(header.count).value
         if is_sure and (count or 0) <= 0:
             return {}
@@ -196,68 +188,16 @@ class Effects:
                 factor = dict(base or ()).get(term)
                 moved = None
                 if base and factor and start is not None and step and count is not None:
-                    moved = _spread(
-                        Linear(dict(base)).without(term).plus(start, factor), bits, factor * int(step), count
-                    )
+                    first = Linear(dict(base)).without(term).plus(start, factor)
+                    moved = _spread(first, bits, factor * int(step), count)
                 spread = _union(spread, moved or {base: bits})
             result[symbol] = spread
         return _outside(result, header.iterator, is_sure)
 
     def never_changes(self, symbol: n.Symbol) -> bool:
         """Whether a variable keeps its first value to the end of its scope, or nothing writes through a pointer."""
-        return symbol not in self._written and (
-            isinstance(symbol.type, Pointer) or self.algebra.definitions.is_steady(symbol)
-        )
-
-    def carried(self, loop: n.Loop, writes: Footprint, reads: Footprint, ahead: int) -> list[n.Symbol]:
-        """The variables in which an iteration may write what some iteration reads.
-
-        That is a later one if `ahead` is 1, an earlier one if it is -1, and the same one if it is 0.
-        """
-        if not loop.init:
-            return meeting(reads, writes)
-        return [
-            symbol
-            for symbol, regions in reads.items()
-            if any(
-                self._may_carry(loop, symbol, a, b, ahead)
-                for a in writes.get(symbol, {}).items()
-                for b in regions.items()
-            )
-        ]
-
-    def _may_carry(self, loop: n.Loop, symbol: n.Symbol, written: Region, read: Region, ahead: int) -> bool:
-        header, (first, ours), (second, theirs) = loops.header(loop), written, read
-        if first == second and first is not None and not ahead:
-            return bool(ours & theirs)
-        if first is not None and second is not None and header.step.value:
-            slope = self.algebra.derivative(Linear(dict(first)), header.iterator) or Linear({})
-            stride, distance = (
-                Linear({}).plus(slope, int(header.step.value)),
-                Linear(dict(first)).plus(Linear(dict(second)), -1),
-            )
-            if stride.value and first == second:
-                count, most = (
-                    self.algebra.of(header.count).value,
-                    max(ours, theirs).bit_length() // abs(stride.value) + 1,
-                )
-                trips = range(1, most + 1 if count is None else min(count, most + 1))
-                return any(ours & _shifted(theirs, ahead * stride.value * trip) for trip in trips)
-            if (
-                len(stride.terms) == 1
-                and not stride.constant
-                and self._is_positive(next(iter(stride.terms)), header.iterator)
-            ):
-                ((term, factor),), both = stride.terms.items(), ours | theirs
-                trips_apart, rest = divmod(distance.terms.get(term, 0), factor)
-                if not rest and distance.terms.keys() <= {term} and both // (both & -both) < 1 << abs(factor):
-                    return bool(ours & theirs) and (trips_apart > 0) - (trips_apart < 0) == ahead
-        return bool(meeting(*(self.over_all_trips(loop, {symbol: dict([side])}) for side in (written, read))))
-
-    def _is_positive(self, monomial: Term, iterator: n.Symbol) -> bool:
-        """Whether each factor is at least the length of a loop around that of an iterator, which is not empty."""
-        lengths = [length for length in self._lengths.get(iterator, ()) if length.constant <= 0]
-        return all(any(length.terms == {factor: 1} for length in lengths) for factor in monomial.factors or (monomial,))
+        is_steady = isinstance(symbol.type, Pointer) or self.algebra.definitions.is_steady(symbol)
+        return is_steady and symbol not in self._written
 
     def _footprint(self, places: Iterable[n.Expr]) -> Footprint:
         result: Footprint = {}
@@ -274,7 +214,8 @@ class Effects:
             return None
         return _spread(offset, ((1 << forms.length_of(place.type)) - 1) << _BIAS, 0, 1)
 
-    def _steady(self, expr: n.Expr) -> Linear | None:
+    def steady_form(self, expr: n.Expr) -> Linear | None:
+        """An integer as a polynomial, if it is made of variables that keep their values."""
         form = self.algebra.multiplied_out(self.algebra.of(expr))
         return form if self._is_steady(form) else None
 
@@ -297,7 +238,7 @@ def offset_of(place: n.Expr, algebra: Algebra) -> Linear | None:
     return None
 
 
-def _shifted(bits: int, distance: int) -> int:
+def shifted(bits: int, distance: int) -> int:
     return bits << distance if distance >= 0 else bits >> -distance
 
 
@@ -309,7 +250,7 @@ def _spread(start: Linear, bits: int, stride: int, count: int) -> Regions | None
         return None
     total = 0
     for trip in range(max(count, 1) if stride else 1):
-        total |= _shifted(bits, start.constant + stride * trip)
+        total |= shifted(bits, start.constant + stride * trip)
     return {frozenset(start.terms.items()): total}
 
 

@@ -19,7 +19,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 from okl_py.diagnostics import NOWHERE, Span, TranslationError
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, PLAIN, Array, Compound, Pointer, Record, Scalar, Type, innermost
+from okl_py.tree.types import INT, PLAIN, Array, Compound, Field, Pointer, Record, Scalar, Type, innermost
 
 N = TypeVar("N", bound=n.Node)
 
@@ -125,10 +125,11 @@ def for_each_number(type: Type, action: Callable[[Callable[[n.Expr], n.Expr]], n
         return (build.counted(counter, build.literal(type.length or 0), body),) if body else ()
     if not (isinstance(type, Record) and has_parts(type)):
         return action(lambda whole: whole)
-    code: n.Body = ()
-    for field in type.fields:
-        code += for_each_number(field.type, lambda part, f=field: action(lambda whole: part(build.member(whole, f))))  # type: ignore[misc]
-    return code
+
+    def for_member(field: Field) -> n.Body:
+        return for_each_number(field.type, lambda part: action(lambda whole: part(build.member(whole, field))))
+
+    return tuple(statement for field in type.fields for statement in for_member(field))
 
 
 def copying(target: n.Expr, source: n.Expr) -> n.Body:

@@ -15,7 +15,7 @@ from okl_py.derive.placing.gathers import with_gathers
 from okl_py.derive.placing.sums import with_private_sums
 from okl_py.derive.placing.transposing import with_transposed_products
 from okl_py.derive.placing.zeros import without_known_zeros
-from okl_py.derive.plain.preparing import in_plain_form
+from okl_py.derive.plain.preparing import Plain, in_plain_form
 from okl_py.derive.reverse.host_numbers import with_slopes
 from okl_py.derive.reverse.repeatability import check_repeatable, repeated_stores
 from okl_py.derive.reverse.snapshots import copying_nest
@@ -37,7 +37,7 @@ class Derived(NamedTuple):
 def tangent_of(kernel: n.Function, wrt: Collection[str] | None = None) -> Derived:
     plain, signature = in_plain_form(kernel, wrt, for_adjoint=False), Signature(kernel)
     given = {symbol: signature.tangent(symbol) for symbol in plain.derived}
-    body = Tangents(plain.activity, given, lambda name: f"tangent_{name}").body(plain.body)
+    body = Tangents(plain.activity, given, "tangent_{}").body(plain.body)
     arrays = [symbol for symbol in signature.symbols if isinstance(symbol.type, Pointer)]
     body = finished(walk.rewrite_body(body, rules.value_alone), arrays)
     derived = replace(kernel, name=f"{kernel.name}_tangent", parameters=tuple(signature.symbols), body=body)
@@ -45,24 +45,23 @@ def tangent_of(kernel: n.Function, wrt: Collection[str] | None = None) -> Derive
 
 
 def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, most_shared_bytes: int) -> Derived:
-    """With `fresh`, the gradients of read-only arrays are zero on entry, and only those in `wrt` matter on exit."""
+    """With `fresh`, the gradients of read-only arrays are zero on entry, and only those in `wrt` matter on exit.
+
+    Beyond the `@shared` data that it cannot do without, a block takes more only up to `most_shared_bytes` in all.
+    """
     plain, signature = in_plain_form(kernel, wrt, for_adjoint=True), Signature(kernel)
     given = {symbol: signature.gradient(symbol) for symbol in plain.derived}
-    numbers = {
-        s: build.index(build.variable(g), build.ZERO) for s, g in given.items() if not isinstance(s.type, Pointer)
-    }
-    body, routes = with_slopes(plain.body, numbers)
-    gradients = Gradients({symbol: build.variable(gradient) for symbol, gradient in given.items()} | numbers, routes)
-    stores = Stores(plain.activity, gradients, repeated_stores(body))
-    body = Sweeps(body, plain.activity, gradients, stores, signature).result
-
     outputs = forms.written_by(*plain.body)
     results = [gradient for symbol, gradient in given.items() if symbol in plain.inputs or not fresh]
-    body = without_dead_code(without_known_zeros(forms.with_own_symbols(body)), results, keeps_output=False)
+    body = _reversed(plain, given, signature)
+    # Only now is it known which of the original's statements the adjoint repeats.
+    body = without_dead_code(without_known_zeros(body), results, keeps_output=False)
     check_repeatable(body)
+    # These move additions to other iterations, and leave loops that add to one element again and again.
     body = with_transposed_products(with_gathers(body), most_shared_bytes)
     body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
-    body = with_atomics(body, {given[symbol] for symbol in numbers})
+    # No addition moves after this.
+    body = with_atomics(body, [gradient for symbol, gradient in given.items() if not isinstance(symbol.type, Pointer)])
     body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in outputs])
     body = finished(_on_work_arrays(body, kernel, signature), results)
 
@@ -70,6 +69,16 @@ def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, mos
     kept = {s: p for s, p in signature.symbols.items() if s in used or p.role not in ("work", "length")}
     derived = replace(kernel, name=f"{kernel.name}_adjoint", parameters=tuple(kept), body=body)
     return Derived(derived, tuple(kept.values()))
+
+
+def _reversed(plain: Plain, given: dict[n.Symbol, n.Symbol], signature: Signature) -> n.Body:
+    """The adjoint in which each iteration adds to the gradients of what it has read, with no regard for the others."""
+    places = {symbol: build.variable(gradient) for symbol, gradient in given.items()}
+    numbers = {s: build.index(place, build.ZERO) for s, place in places.items() if not isinstance(s.type, Pointer)}
+    body, routes = with_slopes(plain.body, numbers)
+    gradients = Gradients(places | numbers, routes)
+    stores = Stores(plain.activity, gradients, repeated_stores(body))
+    return forms.with_own_symbols(Sweeps(body, plain.activity, gradients, stores, signature).result)
 
 
 def _on_work_arrays(body: n.Body, kernel: n.Function, signature: Signature) -> n.Body:

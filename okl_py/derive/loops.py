@@ -96,8 +96,10 @@ def map_nests(body: n.Body, change: Callable[[n.Loop], n.Body]) -> n.Body:
 def outermost(body: n.Body, wanted: Callable[[n.Stmt], bool]) -> list[n.Loop]:
     found: list[n.Loop] = []
     for statement in body:
-        is_wanted = isinstance(statement, n.Loop) and wanted(statement)
-        found += [statement] if is_wanted else outermost(walk.substatements(statement), wanted)  # type: ignore[list-item]
+        if isinstance(statement, n.Loop) and wanted(statement):
+            found.append(statement)
+        else:
+            found += outermost(walk.substatements(statement), wanted)
     return found
 
 

@@ -102,8 +102,10 @@ class Meetings:
                 if counter and counter.term and abs(sign := form.terms[counter.term]) == 1:
                     bound = Linear({}).plus(self.algebra.multiplied_out(form.without(counter.term)), -sign)
                     if all(self._is_fixed(term, context, at) for term in bound.terms):
-                        side = "highest" if sign > 0 else "lowest"
-                        counters[at] = counter._replace(**{side: (bound, *getattr(counter, side))})  # type: ignore[arg-type]
+                        lowest, highest = ((), (bound,)) if sign > 0 else ((bound,), ())
+                        counters[at] = counter._replace(
+                            lowest=lowest + counter.lowest, highest=highest + counter.highest
+                        )
         return tuple(counters)
 
     def _is_fixed(self, term: Term, context: Context, level: int) -> bool:

@@ -11,7 +11,7 @@ race only if the original has.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 
@@ -23,15 +23,15 @@ from okl_py.tree.types import Scalar
 
 
 class Tangents:
-    """`given` has the tangents of the parameters, and `naming` names those of the other variables."""
+    """`given` has the tangents of the parameters, and `naming` is the format for the names of the others."""
 
-    def __init__(self, activity: Activity, given: Mapping[n.Symbol, n.Symbol], naming: Callable[[str], str]) -> None:
+    def __init__(self, activity: Activity, given: Mapping[n.Symbol, n.Symbol], naming: str) -> None:
         self._activity, self._naming = activity, naming
         self._symbols = dict(given)
 
     def symbol(self, original: n.Symbol) -> n.Symbol:
         if original not in self._symbols:
-            self._symbols[original] = forms.beside(original, self._naming(original.name))
+            self._symbols[original] = forms.beside(original, self._naming.format(original.name))
         return self._symbols[original]
 
     def body(self, body: n.Body) -> n.Body:

@@ -10,6 +10,7 @@ from okl_py.diagnostics import Source
 from okl_py.translation.deriving import derive_kernel
 
 _STEP = 1e-6
+_QUICK_BUILD = {"compiler_flags": "-O0"}
 
 
 def derived(text, name="k", props=None, **how):
@@ -24,7 +25,7 @@ def body_of(text, **how):
 def _run(device, source, args, derivatives):
     """Runs a derived kernel on copies, and gives the originals and the derivatives as it leaves them."""
     args, derivatives = ({name: _copy(value) for name, value in each.items()} for each in (args, derivatives))
-    kernel, values = device.buildKernelFromString(source.text, source.name), []
+    kernel, values = device.buildKernelFromString(source.text, source.name, _QUICK_BUILD), []
     for parameter in source.parameters:
         original = args[parameter.of]
         if parameter.role == "work":
@@ -58,7 +59,7 @@ def check(device, text, args, name="k", wrt=None, props=None, fresh=False, diffe
     changes = {p.of: _noise(rng, args[p.of]) for p in tangent.parameters if p.role == "tangent"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", okl.OklWarning)
-        original = okl.Device("Serial").buildKernelFromString(text, name, props or {})
+        original = okl.Device("Serial").buildKernelFromString(text, name, _QUICK_BUILD | (props or {}))
 
         def results(step):
             moved = {

@@ -44,15 +44,14 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     summed = {s for s in gradients.only_added_to(nest) - own if forms.written_by(*slice_for({s})) - own == {s}}
     additions = [each for each, store in forms.stores_in(body) if forms.root(store.target) in summed]
     meeting = meetings.meeting(additions)
-    scattered = list(
-        dict.fromkeys(symbol for each in additions if each in meeting for symbol in forms.written_by(each))
-    )
+    roots = [symbol for each in additions if each in meeting for symbol in forms.written_by(each)]
+    scattered = list(dict.fromkeys(roots))
     swapped = {s: code for s in scattered if (code := _swapped(chain, slice_for({s}), s, meetings))}
     gathered = [s for s in scattered if s not in swapped]
-    rest = summed - swapped.keys()
-    stencil = (
-        stencils.as_gather(*as_tiles(chain, slice_for(rest), meetings.algebra), gathered, host) if gathered else None
-    )
+    stencil = None
+    if gathered:
+        tiles, sums = as_tiles(chain, slice_for(summed - swapped.keys()), meetings.algebra)
+        stencil = stencils.as_gather(tiles, sums, gathered, host)
     if not (swapped or stencil):
         return (nest,)
     last = loops.around(chain, slice_for(written - summed if stencil else written - swapped.keys()))
@@ -62,11 +61,9 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
 def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Meetings) -> n.Body | None:
     """The nest for one gradient, if all its additions are in one loop that can take the place of a parallel one."""
     *start, loop = body
-    if not loops.is_box(chain):
+    if not loops.is_box(chain) or loops.all_loops(start):
         return None
-    if not (isinstance(loop, n.Loop) and loop.init and loops.header(loop).step.value) or loops.loops_in(
-        start, lambda _: True
-    ):
+    if not (isinstance(loop, n.Loop) and loop.init and loops.header(loop).step.value):
         return None
     inside, varying = walk.declared_in([loop]), walk.declared_in([*start, *chain[:1]]) - {loops.iterator_of(loop)}
     if forms.written_by(loop) - inside != {gradient} or gradient in forms.written_by(*start):

@@ -6,8 +6,8 @@
         if (i < n) ...
       }
 
-The body must use the two iterators only through their *coordinate*, which is here `i`. A guard on that becomes the bound
-of the loop. Unless the blocks are sure to reach so far, their own end becomes a guard in its place.
+The body must use the two iterators only through their *coordinate*, which is here `i`. A guard on that becomes the
+bound of the loop. Unless the blocks are sure to reach so far, their own end becomes a guard in its place.
 """
 
 from __future__ import annotations

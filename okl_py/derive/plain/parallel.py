@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from okl_py.backends.okl.parallel_loops import as_written
 from okl_py.derive import effects, forms, loops
@@ -95,7 +96,7 @@ def _with_own_variables(facts: Effects, body: n.Body, live: Footprint) -> n.Body
         own, inside = facts.of_statement(statement), live
         if isinstance(statement, n.Loop) and not loops.is_parallel(statement):
             inside = effects.joined(live, own.reads, facts.over_all_trips(statement, facts.of(*statement.body).reads))
-        new = walk.map_bodies(statement, lambda inner, after=inside: _with_own_variables(facts, inner, after))  # type: ignore[misc]
+        new = walk.map_bodies(statement, partial(_with_own_variables, facts, live=inside))
         if isinstance(new, n.Loop) and loops.is_parallel(new):
             stores = (store for each, store in forms.stores_in(new.body) if not isinstance(each, n.Atomic))
             plain = {forms.root(store.target) for store in stores}

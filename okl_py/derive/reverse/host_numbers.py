@@ -36,7 +36,7 @@ def with_slopes(body: n.Body, numbers: Mapping[n.Symbol, n.Expr]) -> tuple[n.Bod
                 n.Declare(number.span, unit, forms.zero(unit.type)),
                 build.assign(forms.rerooted(part, build.variable(unit)), build.ONE),
             )
-            modes.append(mode := Tangents(activity, {number: unit}, lambda own, name=name: f"{own}_by_{name}"))  # type: ignore[misc]
+            modes.append(mode := Tangents(activity, {number: unit}, f"{{}}_by_{name}"))
             for symbol in activity.active - (set() if is_changed else {number}):
                 routes.setdefault(symbol, []).append(Route(forms.rerooted(part, gradient), mode.symbol(symbol)))
 

@@ -18,6 +18,7 @@ from dataclasses import replace
 from okl_py.derive import effects, forms, gradients, loops
 from okl_py.derive.effects import Footprint
 from okl_py.derive.gradients import Gradient
+from okl_py.derive.reverse.carrying import EARLIER, LATER, SAME
 from okl_py.derive.reverse.snapshots import Keeper, Scope, Snapshots, numbers_to_copy
 from okl_py.derive.reverse.undoing import Trip, UndoLog, refuse_to_undo
 from okl_py.derive.slicing import loop_body
@@ -38,19 +39,23 @@ class LoopReversal:
     def __init__(self, loop: n.Loop, backward: n.Body, scope: Scope, keeper: Keeper) -> None:
         self._facts = facts = keeper.facts
         self._loop, self._backward, self._scope, self._keeper = loop, backward, scope, keeper
+        self._trip_type = LONG if loop.init and loops.iterator_of(loop).type.size == LONG.size else INT
         writes = facts.of(*loop.body).writes
         self._needs = effects.only(facts.of(*backward).reads, writes)
-        self._fed = self._crossing(writes, self._needs, 1)
+        """What the adjoint of an iteration reads, of the variables that the loop writes."""
+        self._fed = self._carried(writes, self._needs, LATER)
+        """The variables in which an earlier iteration provides some of that."""
         live = facts.over_all_trips(loop, effects.only(self._needs, self._fed))
         self._forward = loop_body(facts, loop, live) if self._fed or not loop.init else ()
 
-    def _crossing(self, writes: Footprint, reads: Footprint, ahead: int) -> list[n.Symbol]:
-        return self._facts.carried(self._loop, writes, reads, ahead)
+    def _carried(self, writes: Footprint, reads: Footprint, reader: int) -> list[n.Symbol]:
+        return self._keeper.carrying.carried(self._loop, writes, reads, reader)
 
     def code(self) -> n.Body:
+        """A variable is *spoilt* if what an iteration needs of it may be overwritten before that iteration's turn."""
         ours, theirs = self._facts.of(*self._forward).writes, self._facts.of(*self._backward).writes
-        by_forward = {*self._crossing(ours, self._needs, 0), *self._crossing(ours, self._needs, -1)}
-        by_backward = self._crossing(theirs, self._needs, -1)
+        by_forward = {*self._carried(ours, self._needs, SAME), *self._carried(ours, self._needs, EARLIER)}
+        by_backward = self._carried(theirs, self._needs, EARLIER)
         spoilt = [symbol for symbol in self._needs if symbol in by_forward or symbol in by_backward]
         once = [s for s in spoilt if s not in self._fed and s not in by_backward and self._scope.can_copy(s)]
         taped = [symbol for symbol in spoilt if symbol not in once]
@@ -77,7 +82,9 @@ class LoopReversal:
         summed = gradients.only_added_to(*self._backward)
         touched = effects.joined(self._facts.of(*self._backward).reads, written)
         others = effects.only(written, {symbol for symbol in written if isinstance(symbol, Gradient)} - summed)
-        in_any_order = not (self._crossing(others, touched, 1) or self._crossing(others, touched, -1) or self._forward)
+        in_any_order = not (
+            self._carried(others, touched, LATER) or self._carried(others, touched, EARLIER) or self._forward
+        )
         back = (replace(loop, body=self._backward),) if in_any_order else self._backwards(self._backward)
         return loops.around([loop], self._forward), back
 
@@ -101,14 +108,12 @@ class LoopReversal:
         ours = UndoLog(self._forward, logged, self._scope, self._keeper, (Trip(trip, trip, trips),))
         theirs = UndoLog(self._backward, logged, self._scope, self._keeper)
         there = (*tape.declarations, *ours.declarations, replace(self._loop, body=(*tape.save(trip), *ours.body)))
-        return there, self._backwards(
-            (*tape.restore(trip), *ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
-        )
+        back = (*tape.restore(trip), *ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
+        return there, self._backwards(back)
 
     def _counting(self, after_trip: Callable[[n.Expr], n.Body]) -> tuple[n.Body, n.Expr]:
         """The loop as it runs forwards and counts its trips, and the count. `after_trip` gets the count so far."""
-        is_long = bool(self._loop.init) and loops.iterator_of(self._loop).type.size == LONG.size
-        trips = build.variable(symbol := n.Symbol("trips", LONG if is_long else INT))
+        trips = build.variable(symbol := n.Symbol("trips", self._trip_type))
         body = (*self._forward, build.assign(trips, build.ONE, "+"), *after_trip(trips))
         return (n.Declare(self._loop.span, symbol, build.ZERO), replace(self._loop, body=body, pragmas=())), trips
 
@@ -117,8 +122,7 @@ class LoopReversal:
             if not self._scope.can_copy(symbol):
                 refuse_to_undo(symbol, self._loop)
         values = loops.values_of(self._loop)
-        is_long = bool(self._loop.init) and loops.iterator_of(self._loop).type.size == LONG.size
-        needed = (64 if is_long else 32) if values is None else (len(values) + 1).bit_length()
+        needed = 8 * self._trip_type.size if values is None else (len(values) + 1).bit_length()
         has_arguments = any(isinstance(symbol.type, Pointer) for symbol in state)
         slots = min(needed, _MOST_COPIES_OF_AN_ARGUMENT) if has_arguments else needed
         checkpoints = Snapshots(state, self._scope, self._keeper, slots)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from okl_py.derive import forms, loops
 from okl_py.derive.blocks import Block
 from okl_py.derive.effects import Effects
+from okl_py.derive.reverse.carrying import Carrying
 from okl_py.derive.signature import Signature
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -49,8 +50,9 @@ class Scope(NamedTuple):
 class Keeper:
     """What all the snapshots and logs of one adjoint share."""
 
-    def __init__(self, facts: Effects, signature: Signature) -> None:
-        self.facts, self.signature = facts, signature
+    def __init__(self, body: n.Body, signature: Signature) -> None:
+        self.facts, self.signature = Effects(body), signature
+        self.carrying = Carrying(self.facts, body)
         self.copied: set[n.Symbol] = set()
         """The variables that are copied whole. They start as zeros, so that no copy reads unwritten data."""
 

@@ -19,7 +19,7 @@ from dataclasses import replace
 from okl_py.derive import effects, forms, loops, rules
 from okl_py.derive.activity import Activity, is_claim
 from okl_py.derive.blocks import Block
-from okl_py.derive.effects import Effects, Footprint
+from okl_py.derive.effects import Footprint
 from okl_py.derive.gradients import Gradient, Gradients
 from okl_py.derive.reverse.serial_loops import LoopReversal
 from okl_py.derive.reverse.snapshots import Keeper, Scope, Snapshots
@@ -37,8 +37,9 @@ class Sweeps:
     def __init__(
         self, body: n.Body, activity: Activity, gradients: Gradients, stores: Stores, signature: Signature
     ) -> None:
-        self._facts, self._activity, self._gradients = Effects(body), activity, gradients
-        self._stores, self._keeper = stores, Keeper(self._facts, signature)
+        self._activity, self._gradients, self._stores = activity, gradients, stores
+        self._keeper = Keeper(body, signature)
+        self._facts = self._keeper.facts
         self._values: dict[n.Stmt, n.Body] = {}
         self.result = self._with_zeros(_with_rooms_in_blocks(self._body(body, Scope())), None)
 
@@ -52,7 +53,7 @@ class Sweeps:
             return self._stores.adjoint(statement)
         if not loops.is_parallel(statement):
             backward = self._body(statement.body, scope)
-            (forward,) = self._for_values(statement) or (statement,)
+            (forward,) = self._for_values(statement)
             assert isinstance(forward, n.Loop)
             return LoopReversal(forward, backward, scope, self._keeper).code() if backward else ()
         inside = scope.inside(statement, scope.block or Block(statement, self._facts.algebra))

@@ -18,6 +18,7 @@ from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from okl_py.derive import effects, forms, loops
+from okl_py.derive.reverse.carrying import LATER
 from okl_py.derive.reverse.snapshots import Keeper, Scope
 from okl_py.derive.slicing import sliced
 from okl_py.tree import build, walk
@@ -136,7 +137,7 @@ class UndoLog:
         facts, written = self._keeper.facts, [s for s in self._variables if s in forms.written_by(whole)]
         for loop in loops.all_loops([whole]):
             writes = effects.only(facts.of(*loop.body).writes, written)
-            carried = [] if loops.is_parallel(loop) else facts.carried(loop, writes, writes, 1)
+            carried = [] if loops.is_parallel(loop) else self._keeper.carrying.carried(loop, writes, writes, LATER)
             for symbol in (*carried, *(s for s in writes if not isinstance(s.type, Pointer))):
                 refuse_to_undo(symbol, loop)
         saves: dict[n.Stmt, n.Body] = {}
