@@ -1,6 +1,6 @@
 """Finds the loops of a phase in which all positions along an axis add to the same elements of a gradient.
 
-A *phase* is a chain of `@inner` loops. For transposing.py, the terms of such a *product* must be computed by another
+The phase here is a chain of `@inner` loops. For transposing.py, the terms of such a *product* must be computed by another
 position than their own. That one declares the integers of the loops and guards again, and reads memory as it is. Any
 other value is an *operand*, which the position that has it must stage.
 """
@@ -23,7 +23,7 @@ from okl_py.tree.types import INT
 
 @dataclass(eq=False)
 class Operand:
-    """A place that the terms read, or a test around them. It has a *lane* for each trip that may change it."""
+    """A place that the terms read, or a test around them. It has a *slot* for each trip that may change it."""
 
     place: n.Expr
     before: n.Stmt
@@ -33,10 +33,10 @@ class Operand:
     """The loops inside that statement whose iterators are in its subscripts."""
 
     @property
-    def lanes(self) -> int:
+    def slots(self) -> int:
         return math.prod(len(loops.values_of(loop) or ()) for loop in (*self.around, *self.within))
 
-    def lane(self, first: int) -> n.Expr:
+    def slot(self, first: int) -> n.Expr:
         number: n.Expr = build.ZERO
         for loop in (*self.around, *self.within):
             trips = build.literal(len(loops.values_of(loop) or ()))

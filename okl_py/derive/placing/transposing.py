@@ -43,22 +43,22 @@ class _Nest:
         self._block = Block(nest, meetings.algebra)
         shared = [symbol for symbol in walk.declared_in([nest]) if symbol.storage is n.Storage.SHARED]
         self._room = most_shared_bytes - sum(symbol.type.size for symbol in shared)
-        self._lanes: dict[Type, int] = {}
+        self._slots: dict[Type, int] = {}
         """For each type, how many values a position stages at once."""
-        self._stages: dict[Type, n.Symbol] = {}
+        self._arrays: dict[Type, n.Symbol] = {}
 
     def transposed(self) -> n.Body:
         chain = list(takewhile(lambda loop: not loops.is_inner(loop), loops.chain_of(self._nest)))
         if not chain or loops.loops_in(chain[-1].body, loops.is_outer):
             return (self._nest,)
         rounds = {phase: self._rounds(phase) for phase in loops.outermost(chain[-1].body, loops.is_inner)}
-        for type, lanes in self._lanes.items():
+        for type, slots in self._slots.items():
             shape = type
-            for size in (*self._block.sizes.values(), lanes):
+            for size in (*self._block.sizes.values(), slots):
                 shape = Array(shape, size)
-            self._stages[type] = n.Symbol("staged", shape, PLAIN, n.Storage.SHARED)
+            self._arrays[type] = n.Symbol("staged", shape, PLAIN, n.Storage.SHARED)
         body = loops.map_outermost(chain[-1].body, loops.is_inner, lambda phase: self._phase(phase, rounds[phase]))
-        return loops.around(chain, (*(n.Declare(NOWHERE, stage) for stage in self._stages.values()), *body))
+        return loops.around(chain, (*(n.Declare(NOWHERE, stage) for stage in self._arrays.values()), *body))
 
     def _rounds(self, phase: n.Loop) -> list[list[Product]]:
         """The products of a phase that fit in shared memory, in the groups that are staged together."""
@@ -67,17 +67,17 @@ class _Nest:
             return []
         rounds: list[list[Product]] = []
         for product in products_in(chain, self._meetings, self._facts):
-            together = _lanes_of([*rounds[-1], product]) if rounds else {}
+            together = _slots_of([*rounds[-1], product]) if rounds else {}
             joins = bool(rounds) and self._bytes(together) <= min(max(_FREE_BYTES, self._bytes({})), self._room)
-            lanes = together if joins else _lanes_of([product])
-            if self._bytes(lanes) <= self._room:
-                self._lanes = _most(self._lanes, lanes)
+            slots = together if joins else _slots_of([product])
+            if self._bytes(slots) <= self._room:
+                self._slots = _most(self._slots, slots)
                 rounds[-1].append(product) if joins else rounds.append([product])
         return rounds
 
-    def _bytes(self, lanes: dict[Type, int]) -> int:
-        """The size of the stages, if they must also have some lanes."""
-        return self._block.positions * sum(type.size * count for type, count in _most(self._lanes, lanes).items())
+    def _bytes(self, slots: dict[Type, int]) -> int:
+        """The size of the staging arrays, if they must also have some slots."""
+        return self._block.positions * sum(type.size * count for type, count in _most(self._slots, slots).items())
 
     def _phase(self, phase: n.Loop, rounds: list[list[Product]]) -> n.Body:
         """The first round is staged by the phase itself. The operands of the others wait in `@exclusive` arrays."""
@@ -86,27 +86,27 @@ class _Nest:
         after: list[n.Stmt] = []
         staging: dict[n.Stmt, list[n.Stmt]] = {}
         for number, products in enumerate(rounds):
-            firsts = _first_lanes(products)
+            firsts = _first_slots(products)
             held = {
-                type: n.Symbol("held", Array(type, lanes), PLAIN, n.Storage.EXCLUSIVE)
-                for type, lanes in (_lanes_of(products) if number else {}).items()
+                type: n.Symbol("held", Array(type, slots), PLAIN, n.Storage.EXCLUSIVE)
+                for type, slots in (_slots_of(products) if number else {}).items()
             }
             for type, symbol in held.items():
                 before.append(n.Declare(NOWHERE, symbol, forms.zero(symbol.type)))
-                counter, lane = loops.new_counter("lane")
-                copy = build.assign(self._staged(chain, type, lane), build.index(build.variable(symbol), lane))
+                counter, slot = loops.new_counter("slot")
+                copy = build.assign(self._staged(chain, type, slot), build.index(build.variable(symbol), slot))
                 after += loops.around(
                     chain, (build.counted(counter, build.literal(forms.length_of(symbol.type)), (copy,)),)
                 )
             for operand, first in firsts.items():
-                lane, type = operand.lane(first), operand.place.type
-                target = build.index(build.variable(held[type]), lane) if number else self._staged(chain, type, lane)
+                slot, type = operand.slot(first), operand.place.type
+                target = build.index(build.variable(held[type]), slot) if number else self._staged(chain, type, slot)
                 staging.setdefault(operand.before, []).extend(
                     loops.around(operand.within, (build.assign(target, operand.place),))
                 )
             for product in products:
                 values = {
-                    place: self._staged(chain, place.type, each.lane(firsts[each]))
+                    place: self._staged(chain, place.type, each.slot(firsts[each]))
                     for place, each in product.operands.items()
                 }
                 after += self._gather(chain, product, product.summing(values))
@@ -118,8 +118,8 @@ class _Nest:
 
         return forms.with_own_symbols((*before, *visit(phase), *after)) if rounds else (phase,)
 
-    def _staged(self, chain: list[n.Loop], type: Type, lane: n.Expr) -> n.Expr:
-        place = build.index(build.variable(self._stages[type]), lane)
+    def _staged(self, chain: list[n.Loop], type: Type, slot: n.Expr) -> n.Expr:
+        place = build.index(build.variable(self._arrays[type]), slot)
         for loop in sorted(chain, key=loops.axis_of, reverse=True):
             place = build.index(place, loops.trip_of(loop))
         return place
@@ -134,15 +134,15 @@ class _Nest:
         return loops.around([parallel if loop is product.position else loop for loop in chain], body)
 
 
-def _first_lanes(products: list[Product]) -> dict[Operand, int]:
+def _first_slots(products: list[Product]) -> dict[Operand, int]:
     firsts: dict[Operand, int] = {}
     for operand in dict.fromkeys(operand for product in products for operand in product.operands.values()):
-        firsts[operand] = sum(other.lanes for other in firsts if other.place.type is operand.place.type)
+        firsts[operand] = sum(other.slots for other in firsts if other.place.type is operand.place.type)
     return firsts
 
 
-def _lanes_of(products: list[Product]) -> dict[Type, int]:
-    return {operand.place.type: first + operand.lanes for operand, first in _first_lanes(products).items()}
+def _slots_of(products: list[Product]) -> dict[Type, int]:
+    return {operand.place.type: first + operand.slots for operand, first in _first_slots(products).items()}
 
 
 def _most(ours: dict[Type, int], theirs: dict[Type, int]) -> dict[Type, int]:
