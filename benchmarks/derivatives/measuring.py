@@ -18,7 +18,7 @@ from okl_py.runtime.kernel import interface
 
 _TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
 """By the narrowest type, the error allowed in the dot-product test, as a part of the root of its terms' squares."""
-_LONG_LAUNCH_SECONDS = 0.02
+_LONG_LAUNCH_SECONDS = 0.005
 """On a GPU, a launch that takes longer is timed only once."""
 
 
@@ -90,9 +90,8 @@ class _Trial:
         return self._defined(name, values)
 
     def _defined(self, name, values):
-        clear_undefined(
-            {key: member for key, member in dict(self._subject.undefined).items() if key == name}, {name: values}
-        )
+        if name in self._subject.undefined:
+            clear_undefined({name: self._subject.undefined[name]}, {name: values})
         return values
 
     def _dot(self, changed, name, which):
@@ -106,8 +105,9 @@ class _Trial:
     def _own(self, kernel):
         return {name: value.copy() if _is_written(kernel, name) else value for name, value in self._args.items()}
 
-    def call(self, kernel, prefix, which):
+    def call(self, kernel):
         """The arguments for a kernel, by name and in order, with copies of those that it writes."""
+        prefix, which = ("tangent_", 0) if kernel is self._kernels.tangent else ("grad_", 1)
         partners = {prefix + name: self._random(name, which) for name in self.reals if prefix + name in kernel.dtypes}
         values = self._own(kernel) | partners
         return {name: values[name] for name in kernel.dtypes}
@@ -116,17 +116,17 @@ class _Trial:
         """What the dot-product test finds wrong with an adjoint, and its error."""
         tangent = self._kernels.tangent
         moving = [name for name in self.reals if f"grad_{name}" in adjoint.dtypes]
-        values = self.call(tangent, "tangent_", 0)
+        values = self.call(tangent)
         for name in set(self.reals) - set(moving):
             values[f"tangent_{name}"][...] = 0
         tangent(*values.values())
         left = sum(self._dot(values[f"tangent_{name}"], name, 0) for name in moving)
-        values = self.call(adjoint, "grad_", 1)
+        values = self.call(adjoint)
         adjoint(*values.values())
         right = sum(self._dot(values[f"grad_{name}"], name, 1) for name in moving)
         if not (scale := math.sqrt(max(left[1], right[1]))):
             return "no derivative has changed", 0.0
-        error = abs(left[0] - right[0]) / scale
+        error = float(abs(left[0] - right[0]) / scale)
         for name in self._args:
             if values[name] is not self._args[name] and not bool((values[name] == self._args[name]).all()):
                 return f"the adjoint changes {name}", error
@@ -134,8 +134,11 @@ class _Trial:
         return "" if error <= tolerance else f"the dot products differ by {error:.1e}", error
 
 
-def _seconds(launch):
-    device = launch.func.device
+def _seconds(kernel, values):
+    """The time of a launch, once the kernel's contests are over."""
+    device, launch = kernel.device, partial(kernel, *values.values())
+    if problem := settling.settle(kernel, launch):
+        raise RuntimeError(problem)
     if device.mode == "CUDA":
         start = device.tag_stream()
         launch()
@@ -144,30 +147,30 @@ def _seconds(launch):
     return race(device, [launch], 0)[0]
 
 
-def _settled(kernel, values):
-    """A launch of a kernel whose contests are over, so that the winner is what is checked and timed."""
-    launch = partial(kernel, *values.values())
-    if problem := settling.settle(kernel, launch):
-        raise RuntimeError(problem)
-    return launch
+def _times(subject, props, kernels, trial):
+    """The seconds of each kernel, and for `wave7` those of its peers, which are checked against the adjoint."""
+    timed = {"forward": kernels.forward, "tangent": kernels.tangent} | kernels.adjoints
+    found = {"seconds": {label: _seconds(kernel, trial.call(kernel)) for label, kernel in timed.items()}}
+    if subject.name == "wave7":
+        adjoint = kernels.adjoints["all"]
+        fresh = partial(trial.call, adjoint)
+        found["peers"] = {name: _seconds(*each) for name, each in wave.checked(kernels.forward, props, adjoint, fresh)}
+        found["peers"] |= wave.in_warp(adjoint, fresh) if adjoint.device.mode == "Serial" else {}
+    return found
 
 
 def measure(mode, subject, props):
-    """The rest of a subject's record: its `problem`, if any, and else its times."""
-    kernels, xp = _kernels(mode, subject, props), _array_module(mode)
-    args, is_timed = subject.arguments(kernels.forward, xp)
-    trial, record = _Trial(subject, kernels, args, xp), {"errors": {}, "seconds": {}}
-    timed = {"forward": (kernels.forward, ""), "tangent": (kernels.tangent, "tangent_")}
-    timed |= {label: (adjoint, "grad_") for label, adjoint in kernels.adjoints.items()}
-    for label, (kernel, prefix) in timed.items() if is_timed else ():
-        record["seconds"][label] = _seconds(_settled(kernel, trial.call(kernel, prefix or "no ", 0)))
+    """The rest of a subject's record: its errors, and then its `problem` or its times."""
+    kernels, xp, errors = _kernels(mode, subject, props), _array_module(mode), {}
+
+    def trial(for_timing):
+        return _Trial(subject, kernels, subject.arguments(kernels.forward, xp, for_timing), xp)
+
+    checked = trial(for_timing=False)
     for label, adjoint in kernels.adjoints.items():
-        problem, record["errors"][label] = trial.problem(adjoint)
+        problem, errors[label] = checked.problem(adjoint)
         if problem:
-            return record | {"problem": f"for {label} arrays, {problem}"}
-    if subject.name == "wave7" and is_timed:
-        fresh = partial(trial.call, kernels.adjoints["all"], "grad_", 1)
-        peers = wave.checked(kernels.forward, props, kernels.adjoints["all"], fresh)
-        record["peers"] = {name: _seconds(_settled(*each)) for name, each in peers}
-        record["peers"] |= wave.in_warp(kernels.adjoints["all"], fresh) if mode == "Serial" else {}
-    return record
+            return {"problem": f"for {label} arrays, {problem}"}
+    del checked
+    times = _times(subject, props, kernels, trial(for_timing=True)) if subject.is_timed(mode) else {"seconds": {}}
+    return {"errors": errors} | times

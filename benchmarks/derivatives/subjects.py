@@ -3,12 +3,16 @@
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks import listing
 from benchmarks.textbook.suite import EVERY_CASE
 
 _INTEGER_RESULTS = ("scan", "histogram")
 _CHECKED_ELEMENTS = 37
 _GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
+_TIMED_ELEMENTS_FOR_ONE_CHECKED = 8
+"""The test holds several copies of every array, for which a GPU has no room at the size that is timed."""
 _FIELD = re.compile("[qQU]")
 """libParanumal has one of these in the name of each field of a solution, and in that of no array of the mesh."""
 
@@ -35,16 +39,21 @@ class Production(NamedTuple):
         """The arrays that a solver differentiates, if its mesh stays as it is."""
         return [name for name in reals if _FIELD.search(name) or name in self.entry["written"]]
 
-    def arguments(self, kernel, xp):
-        """The arguments by name, and whether they are large enough to time."""
+    def is_timed(self, mode):
+        return mode in ("CUDA", "Serial")
+
+    def arguments(self, kernel, xp, for_timing):
+        """The arguments by name."""
         mode, elements = kernel.device.mode, self.entry["elements"]
-        if mode != "CUDA":
-            elements = max(1, elements // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) if mode == "Serial" else _CHECKED_ELEMENTS
+        if mode == "CUDA":
+            elements = elements if for_timing else elements // _TIMED_ELEMENTS_FOR_ONE_CHECKED | 1
+        else:
+            elements = max(1, elements // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) if for_timing else _CHECKED_ELEMENTS
         noise = listing.noise_for(self.entry, elements, xp)
         args = listing.arguments(self.entry, kernel, elements, noise, xp)
         if "sgeo" in args:  # If all normals pointed one way, an upwind flux would be nothing but rounding errors.
             args["sgeo"] *= xp.sign(noise - 1.05)
-        return args, mode in ("CUDA", "Serial")
+        return args
 
 
 class Textbook(NamedTuple):
@@ -58,18 +67,23 @@ class Textbook(NamedTuple):
     def fields(self, reals):
         return None
 
-    def arguments(self, kernel, xp):
-        """Cases that are bound by arithmetic stay small, since their adjoints may make an atomic for each term."""
-        case, mode = EVERY_CASE[self.name], kernel.device.mode
-        problem, larger = case.problem(xp, False), {"CUDA": case.problem, "Serial": case.on_one_core}.get(mode)
-        is_timed = bool(larger) and not problem.flops
-        return dict(zip(kernel.dtypes, (larger(xp, True) if is_timed else problem).args, strict=True)), is_timed
+    def _large_problem(self, mode):
+        return {"CUDA": EVERY_CASE[self.name].problem, "Serial": EVERY_CASE[self.name].on_one_core}.get(mode)
+
+    def is_timed(self, mode):
+        """Cases that are bound by arithmetic are not, since their adjoints may make an atomic for each term."""
+        return bool(self._large_problem(mode)) and not EVERY_CASE[self.name].problem(np, False).flops
+
+    def arguments(self, kernel, xp, for_timing):
+        make = self._large_problem(kernel.device.mode) if for_timing else EVERY_CASE[self.name].problem
+        return dict(zip(kernel.dtypes, make(xp, for_timing).args, strict=True))
 
 
 def chosen_subjects(options):
-    """`wave7` comes first, and the production kernels are there only if there is a checkout."""
+    """The production kernels are there only if there is a checkout. Those that take longest to build come first."""
     cases = [Textbook(name) for name in EVERY_CASE if name not in (*_INTEGER_RESULTS, "wave7")]
     entries = listing.entries(options.listing, options.libparanumal, options.degree) if options.libparanumal else []
+    entries.sort(key=lambda entry: (entry["family"] != "hex", "Surface" not in entry["name"]))
     every = [Textbook("wave7"), *map(Production, entries), *cases]
     if chosen := [
         each for each in every if re.search(options.only, each.name) or re.fullmatch(options.only, each.group)
