@@ -13,13 +13,13 @@ from collections import Counter
 from functools import cache, partial
 
 import numpy as np
-from okl_py.translation.deriving import derive_kernel
 
 import okl_py as okl
 from okl_py.config.options import Options
 from okl_py.diagnostics import Source
 from okl_py.runtime.adjoints import Adjoint, Role
 from okl_py.runtime.kernel import interface
+from okl_py.translation.deriving import derive_kernel
 from tests.derive.generator import generate, reals_of
 from tests.derive.generator_values import FEATURES
 
