@@ -31,7 +31,8 @@ _ATTEMPTS = 5
 _VALUE_TOLERANCES = {"float": 1e-4, "double": 1e-11}
 _TANGENT_TOLERANCES = {"float": 1e-3, "double": 1e-6}
 _DOT_TOLERANCES = {"float": 2e-4, "double": 1e-11}
-_QUICK_BUILDS = {"Serial": {"compiler_flags": "-O1"}, "Check": {"compiler_flags": "-O0"}}
+_QUICK_FLAGS = {"Serial": "-O1", "OpenCL": "-cl-opt-disable", "Check": "-O0"}
+"""A backend's own optimiser would take most of the time."""
 
 
 class Mismatch(Exception):
@@ -143,7 +144,7 @@ def _check_adjoint(reference, arguments, kernel, tangents):
 
 def _built(mode, texts, props=None):
     """A kernel or an exception for each key of `texts`, in which the values are a kernel's name and source."""
-    props = _QUICK_BUILDS.get(mode, {}) | {"autotune": False} | (props or {})
+    props = {"compiler_flags": _QUICK_FLAGS.get(mode, ""), "autotune": False} | (props or {})
     try:
         module = _device(mode).buildModuleFromString("\n".join(text for _, text in texts.values()), props)
         return {key: module[name] for key, (name, _) in texts.items()}

@@ -63,7 +63,8 @@ def test_an_adjoint_finds_its_own_work_arrays(mode):
 
 def test_a_cached_derivative_loads_no_translator(scale):
     program = f"""import sys, okl_py as okl
-okl.adjoint(okl.Device("Serial").buildKernelFromString({SCALE!r}, "scale", {DOUBLE!r}), ["in", "alpha"])
+kernel = okl.Device("Serial").buildKernelFromString({SCALE!r}, "scale", {DOUBLE!r})
+okl.adjoint(kernel, ["in", "alpha"])
 print([name for name in sys.modules if name.startswith(("okl_py.derive", "okl_py.passes"))])"""
     okl.adjoint(scale, ["alpha", "in"])
     assert toolchains.run(sys.executable, "-c", program).stdout == "[]\n"
