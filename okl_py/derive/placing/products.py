@@ -1,7 +1,7 @@
 """Finds the loops of a phase in which all positions along an axis add to the same elements of a gradient.
 
-The phase here is a chain of `@inner` loops. For transposing.py, the terms of such a *product* must be computed by another
-position than their own. That one declares the integers of the loops and guards again, and reads memory as it is. Any
+The phase here is a chain of `@inner` loops. For transposing.py, the terms of such a *product* must be computed by
+another position than their own. That one declares the integers of the loops and guards again, and reads memory as it is. Any
 other value is an *operand*, which the position that has it must stage.
 """
 
@@ -30,7 +30,7 @@ class Operand:
     """It is staged just before this loop or branch."""
     around: list[n.Loop]
     within: list[n.Loop]
-    """The loops inside that statement whose iterators are in its subscripts."""
+    """The loops in that statement whose iterators are in its subscripts."""
 
     @property
     def slots(self) -> int:
@@ -44,36 +44,39 @@ class Operand:
         return build.add(build.literal(first), number)
 
 
+Swap = tuple[tuple[n.Loop, ...], n.Loop]
+"""Some `@inner` loops, and the ordinary loop that changes places with them."""
 Step = n.Declare | n.Loop | n.Expr
 """One step of the way from the body of a phase to a statement: a declaration, a loop or a condition."""
 
 
 class Product(NamedTuple):
-    position: n.Loop
-    """The `@inner` loop whose iterations meet."""
+    positions: tuple[n.Loop, ...]
+    """The `@inner` loops whose iterations meet, from the lowest axis."""
     loop: n.Loop
-    """The ordinary loop that changes places with it."""
+    """The ordinary loop that changes places with them."""
     sites: list[n.Stmt]
     terms: n.Body
     """The slice of the loop's body that makes those additions."""
     operands: dict[n.Expr, Operand]
     way: list[Step]
 
-    def summing(self, staged: Mapping[n.Expr, n.Expr]) -> n.Body:
-        """An ordinary loop over the positions, with each step of the way inside it only if it must be."""
-        terms = walk.rewrite_body(self.terms, walk.replacing(staged))
-        varying, outside, inside = {loops.iterator_of(self.position)}, list[Step](), list[Step]()
-        serial, values = replace(self.position, attributes=()), loops.values_of(self.position)
+    def summing(self, terms: n.Body, staged: Mapping[n.Expr, n.Expr]) -> n.Body:
+        """Ordinary loops over the positions, with each step of the way inside them only if it must be."""
+        serial = {loops.iterator_of(loop): replace(loop, attributes=()) for loop in reversed(self.positions)}
+        varying, outside, inside = set(serial), list[Step](), list[Step]()
         for step in (staged.get(each, each) if isinstance(each, n.Expr) else each for each in self.way):
-            if values and isinstance(step, n.Expr) and (kept := _narrowed(values, step, loops.iterator_of(serial))):
-                serial, values = loops.over_range(loops.iterator_of(serial), kept), kept
+            if isinstance(step, n.Expr) and (shorter := _narrowed(serial, step)):
+                serial |= shorter
             elif isinstance(step, n.Loop) or varying.isdisjoint(walk.symbols_in(step)):
                 outside.append(step)
             else:
                 inside.append(step)
                 varying |= {step.symbol} if isinstance(step, n.Declare) else set()
-        serial = replace(serial, pragmas=tuple(f"unroll {len(values)}" for _ in self.loop.pragmas[:1] if values))
-        for step in reversed([*outside, serial, *inside]):
+        *first, last = serial.values()
+        if self.loop.pragmas and (values := loops.values_of(last)):
+            last = replace(last, pragmas=(f"unroll {len(values)}",))
+        for step in reversed([*outside, *first, last, *inside]):
             if isinstance(step, n.Expr):
                 terms = forms.branch(step, terms)
             else:
@@ -81,11 +84,15 @@ class Product(NamedTuple):
         return without_unused_variables(terms)
 
 
-def _narrowed(values: range, test: n.Expr, iterator: n.Symbol) -> range | None:
-    """The values that pass a test, if it depends on the iterator alone, and they are the first ones."""
-    outcomes = [forms.substituted(test, {iterator: build.literal(value, iterator.type)}).value for value in values]
-    count = sum(map(bool, outcomes))
-    return values[:count] if None not in outcomes and all(outcomes[:count]) else None
+def _narrowed(serial: dict[n.Symbol, n.Loop], test: n.Expr) -> dict[n.Symbol, n.Loop] | None:
+    """The loop whose first trips pass a test, without the others, if the test depends on its iterator alone."""
+    for iterator, loop in serial.items():
+        values = loops.values_of(loop) or range(0)
+        outcomes = [forms.substituted(test, {iterator: build.literal(each, iterator.type)}).value for each in values]
+        count = sum(map(bool, outcomes))
+        if count and None not in outcomes and all(outcomes[:count]):
+            return {iterator: loops.over_range(iterator, values[:count])}
+    return None
 
 
 def products_in(chain: list[n.Loop], meetings: Meetings, facts: Effects) -> list[Product]:
@@ -95,7 +102,7 @@ def products_in(chain: list[n.Loop], meetings: Meetings, facts: Effects) -> list
     if not all(meetings.algebra.of(header.count).value and header.step.value for header in map(loops.header, chain)):
         return []
     finder = _Finder(chain, meetings, facts)
-    groups: dict[tuple[n.Loop, n.Loop], list[n.Stmt]] = {}
+    groups: dict[Swap, list[n.Stmt]] = {}
     for site, store in forms.stores_in(body):
         if forms.root(store.target) in finder.summed and (swap := finder.swap_for(site, store.target)):
             groups.setdefault(swap, []).append(site)
@@ -109,24 +116,39 @@ class _Finder:
         self.summed = gradients.only_added_to(chain[-1]) - self._own
         self._operands: dict[Hashable, Operand] = {}
 
-    def swap_for(self, site: n.Stmt, target: n.Expr) -> tuple[n.Loop, n.Loop] | None:
-        """The one axis along which an addition meets itself, and the outermost loop that could take its place."""
+    def swap_for(self, site: n.Stmt, target: n.Expr) -> Swap | None:
+        """The axes along which an addition meets itself, and a loop that could take their place.
+
+        The loop is the outermost whose iterator chooses no operand, or else the innermost of all. It takes the place
+        of several axes only if it has a trip for each of their positions. Along the others, additions stay atomic.
+        """
         context, offset = self._meetings.contexts[site], effects.offset_of(target, self._meetings.algebra)
-        meeting = [context[at].loop for at in self._meetings.levels_that_meet(site, site)]
-        positions = [loop for loop in meeting if loop in self._chain]
-        if offset is None or len(positions) != 1:
+        if offset is None:
             return None
+        others = [term for term in offset.terms if not term.symbols <= self._iterators(site)]
         used = {symbol for term in offset.terms for symbol in term.symbols}
-        if loops.iterator_of(positions[0]) in used or not all(
-            term.pure and self._is_common(*term.symbols)
-            for term in offset.terms
-            if not term.symbols <= self._iterators(site)
-        ):
+        meeting = [context[at].loop for at in self._meetings.levels_that_meet(site, site)]
+        positions = [loop for loop in meeting if loop in self._chain and loops.iterator_of(loop) not in used]
+        if not (positions and all(term.pure and self._is_common(*term.symbols) for term in others)):
             return None
-        for loop in (each.loop for each in context[[each.loop for each in context].index(self._chain[-1]) + 1 :]):
-            if loops.values_of(loop) and loops.iterator_of(loop) in used and self._slice(loop, [site]):
-                return positions[0], loop
-        return None
+        inside = [each.loop for each in context[len(self._meetings.contexts[self._chain[-1]]) + 1 :]]
+        slices = {
+            loop: self._slice(loop, [site])
+            for loop in inside
+            if loops.values_of(loop) and loops.iterator_of(loop) in used
+        }
+        operands = {loop: found[1].values() for loop, found in slices.items() if found}
+        plain = [
+            loop
+            for loop in operands
+            if all(loops.iterator_of(loop) not in walk.symbols_in(each.place) for each in operands[loop])
+        ]
+        if not operands:
+            return None
+        loop, positions = (*plain, *reversed(operands))[0], sorted(positions, key=loops.axis_of)
+        counts = [self._meetings.algebra.of(loops.header(each).count).value or 0 for each in positions]
+        taken = sum(math.prod(counts[: at + 1]) <= len(loops.values_of(loop) or ()) for at in range(len(counts)))
+        return tuple(positions[: max(taken, 1)]), loop
 
     def _iterators(self, site: n.Stmt) -> set[n.Symbol]:
         return {loops.iterator_of(each.loop) for each in self._meetings.contexts[site] if each.loop.init}
@@ -135,9 +157,9 @@ class _Finder:
         """Whether some variables are the same for all positions, through the phase and after it."""
         return not any(s in self._own or s in self._written or s.storage is n.Storage.EXCLUSIVE for s in symbols)
 
-    def product(self, position: n.Loop, loop: n.Loop, sites: list[n.Stmt]) -> Product | None:
+    def product(self, positions: tuple[n.Loop, ...], loop: n.Loop, sites: list[n.Stmt]) -> Product | None:
         found = self._slice(loop, sites)
-        return found and Product(position, loop, sites, *found)
+        return found and Product(positions, loop, sites, *found)
 
     def _slice(self, loop: n.Loop, sites: list[n.Stmt]) -> tuple[n.Body, dict[n.Expr, Operand], list[Step]] | None:
         way, known, operands = self._way_to(loop)
@@ -149,9 +171,9 @@ class _Finder:
         )
         terms = sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in targets})
         inside = walk.declared_in([loop])
-        if not (forms.written_by(loop) - inside).isdisjoint(forms.read_by(*terms)):
+        if (forms.written_by(loop) - inside) & forms.read_by(*terms) or forms.written_by(*terms) - inside != targets:
             return None
-        counted = {loops.iterator_of(each): each for each in loops.all_loops(terms) if loops.values_of(each)}
+        counted = {loops.iterator_of(each): each for each in (loop, *loops.all_loops(terms)) if loops.values_of(each)}
         around = [step for step in way if isinstance(step, n.Loop)]
         has_branches = any(isinstance(node, n.If | n.Conditional) for node in walk.walk(*terms))
         for statement in walk.statements(terms):

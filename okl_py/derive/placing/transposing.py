@@ -15,6 +15,7 @@ loop over `m` changes nothing that the terms read. products.py finds such loops.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from itertools import takewhile
 
@@ -22,27 +23,44 @@ from okl_py.derive import forms, loops
 from okl_py.derive.blocks import Block
 from okl_py.derive.effects import Effects
 from okl_py.derive.meeting import Meetings
+from okl_py.derive.placing import packing
 from okl_py.derive.placing.products import Operand, Product, products_in
+from okl_py.derive.placing.rows import with_rows_as_loops
 from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import PLAIN, Array, Type
 
+_MOST_TURNS = 6
 _FREE_BYTES = 16 * 2**10
 """Products that stage no more than this together do so at once. Larger ones take turns, with the same memory."""
 
 
 def with_transposed_products(body: n.Body, most_shared_bytes: int) -> n.Body:
-    facts = Effects(body)
-    return loops.map_nests(body, lambda nest: _Nest(nest, Meetings(nest, body), facts, most_shared_bytes).transposed())
+    def transposed(nest: n.Loop) -> n.Body:
+        nest = with_rows_as_loops(nest, Meetings(nest, body))
+        facts = Effects((*loops.map_nests(body, lambda _: ()), nest))
+        return _Nest(nest, Meetings(nest, body), facts, most_shared_bytes).transposed()
+
+    def in_nest(nest: n.Loop) -> n.Body:
+        """The nest as it is shows how much shared memory a tile needs."""
+        alone, meetings = transposed(nest), Meetings(nest, body)
+        tiles = packing.tiles_to_pack(nest, meetings, _shared_bytes(alone), most_shared_bytes)
+        several = packing.packed(nest, tiles, meetings) if tiles > 1 else None
+        return transposed(several) if several else alone
+
+    return loops.map_nests(body, in_nest)
+
+
+def _shared_bytes(body: n.Body) -> int:
+    return sum(symbol.type.size for symbol in walk.declared_in(body) if symbol.storage is n.Storage.SHARED)
 
 
 class _Nest:
     def __init__(self, nest: n.Loop, meetings: Meetings, facts: Effects, most_shared_bytes: int) -> None:
         self._nest, self._meetings, self._facts = nest, meetings, facts
         self._block = Block(nest, meetings.algebra)
-        shared = [symbol for symbol in walk.declared_in([nest]) if symbol.storage is n.Storage.SHARED]
-        self._room = most_shared_bytes - sum(symbol.type.size for symbol in shared)
+        self._room = most_shared_bytes - _shared_bytes((nest,))
         self._slots: dict[Type, int] = {}
         """For each type, how many values a position stages at once."""
         self._arrays: dict[Type, n.Symbol] = {}
@@ -67,12 +85,13 @@ class _Nest:
             return []
         rounds: list[list[Product]] = []
         for product in products_in(chain, self._meetings, self._facts):
-            together = _slots_of([*rounds[-1], product]) if rounds else {}
-            joins = bool(rounds) and self._bytes(together) <= min(max(_FREE_BYTES, self._bytes({})), self._room)
-            slots = together if joins else _slots_of([product])
+            free = min(max(_FREE_BYTES, self._bytes({})), self._room)
+            joined = next((each for each in rounds if self._bytes(_slots_of([*each, product])) <= free), [])
+            slots = _slots_of([*joined, product])
             if self._bytes(slots) <= self._room:
                 self._slots = _most(self._slots, slots)
-                rounds[-1].append(product) if joins else rounds.append([product])
+                rounds += [] if joined else [joined]
+                joined.append(product)
         return rounds
 
     def _bytes(self, slots: dict[Type, int]) -> int:
@@ -109,7 +128,7 @@ class _Nest:
                     place: self._staged(chain, place.type, each.slot(firsts[each]))
                     for place, each in product.operands.items()
                 }
-                after += self._gather(chain, product, product.summing(values))
+                after += self._gather(chain, product, values)
         moved = {site for products in rounds for product in products for site in product.sites}
 
         def visit(statement: n.Stmt) -> n.Body:
@@ -124,14 +143,37 @@ class _Nest:
             place = build.index(place, loops.trip_of(loop))
         return place
 
-    def _gather(self, chain: list[n.Loop], product: Product, body: n.Body) -> n.Body:
-        axis, values = loops.axis_of(product.position), loops.values_of(product.loop) or range(0)
+    def _gather(self, chain: list[n.Loop], product: Product, staged: dict[n.Expr, n.Expr]) -> n.Body:
+        """If there are a few trips for each position, it makes them together, so that they share their loads."""
+        terms, iterator = walk.rewrite_body(product.terms, walk.replacing(staged)), loops.iterator_of(product.loop)
+        values = loops.values_of(product.loop) or range(0)
         values = values if values.step > 0 else values[::-1]
-        role, size = loops.inner_attribute(axis), self._block.sizes[axis]
-        if len(values) > size:
-            role = n.Attribute(NOWHERE, "tile", (build.literal(size), n.Attribute(NOWHERE, ""), role))
-        parallel = replace(loops.over_range(loops.iterator_of(product.loop), values), attributes=(role,))
-        return loops.around([parallel if loop is product.position else loop for loop in chain], body)
+        sizes = {loop: self._block.sizes[loops.axis_of(loop)] for loop in product.positions}
+        width = math.prod(sizes.values())
+        if len(sizes) == 1 and not width < len(values) <= _MOST_TURNS * width:
+            role = loops.inner_attribute(loops.axis_of(product.positions[0]))
+            if len(values) > width:
+                role = n.Attribute(NOWHERE, "tile", (build.literal(width), n.Attribute(NOWHERE, ""), role))
+            parallel = {product.positions[0]: replace(loops.over_range(iterator, values), attributes=(role,))}
+        else:
+            parallel, position = {}, build.ZERO
+            for loop, size in reversed(sizes.items()):
+                counter, at = loops.new_counter("xyz"[loops.axis_of(loop)])
+                parallel[loop] = loops.inner_loop(counter, build.literal(size), loops.axis_of(loop))
+                position = build.add(at, build.multiply(build.literal(size), position))
+            terms = _in_turns(terms, iterator, values, position, width)
+        return loops.around([parallel.get(loop, loop) for loop in chain], product.summing(terms, staged))
+
+
+def _in_turns(terms: n.Body, iterator: n.Symbol, values: range, position: n.Expr, width: int) -> n.Body:
+    """A copy of the terms for every `width`th value from the position's own."""
+    result: n.Body = ()
+    for first in range(0, len(values), width):
+        value = build.add(build.multiply(build.literal(values.step), position), build.literal(values[first]))
+        left = len(values) - first
+        exists = build.ONE if left >= width else build.binary("<", position, build.literal(left))
+        result += forms.branch(exists, forms.with_own_symbols(terms, {iterator: value}))
+    return result
 
 
 def _first_slots(products: list[Product]) -> dict[Operand, int]:

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from okl_py.derive import forms, loops
 from okl_py.derive.blocks import Block
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree import walk
 from okl_py.tree.initialize import initialisation
 
 
@@ -25,6 +25,33 @@ def with_positions(body: n.Body) -> n.Body:
         return _statement(nest, block, frozenset(block.sizes))
 
     return loops.map_nests(body, in_nest)
+
+
+def without_common_indices(body: n.Body) -> n.Body:
+    """Replaces an `@exclusive` integer that only ever gets one value of the block's, as in `e = elements[b]`.
+
+    The analyses of subscripts then see that all positions have the same.
+    """
+    written, values = forms.written_by(*body), dict[n.Symbol, n.Expr]()
+    declared = [each for each in walk.statements(body) if isinstance(each, n.Declare)]
+    stores = list(forms.stores_in(body))
+    for at, declaration in enumerate(declared):
+        symbol = declaration.symbol
+        if symbol.storage is not n.Storage.EXCLUSIVE or not symbol.type.is_integer or declaration.init:
+            continue
+        own = [(each, store) for each, store in stores if symbol in forms.written_by(each)]
+        if own and all(
+            isinstance(s, n.Evaluate) and not store.op and updates.same(store.source, own[0][1].source)
+            for s, store in own
+        ):
+            later = {each.symbol for each in declared[at:]}
+            if all(
+                s not in written and s not in later and s.storage is not n.Storage.EXCLUSIVE
+                for s in walk.symbols_in(own[0][1].source)
+            ):
+                values[symbol] = build.converted(own[0][1].source, symbol.type)
+    body = forms.replacing(body, {each: () for each, store in stores if forms.root(store.target) in values})
+    return tuple(forms.substituted(statement, values) for statement in body)
 
 
 def _statement(statement: n.Stmt, block: Block, missing: frozenset[int]) -> n.Body:
