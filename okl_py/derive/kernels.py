@@ -61,7 +61,7 @@ def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, mos
     body = with_transposed_products(with_gathers(body), most_shared_bytes)
     body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
     # No addition moves after this.
-    body = with_atomics(body, [gradient for symbol, gradient in given.items() if not isinstance(symbol.type, Pointer)])
+    body = with_atomics(body)
     body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in outputs])
     body = finished(_on_work_arrays(body, kernel, signature), results)
 

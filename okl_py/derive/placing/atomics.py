@@ -1,36 +1,54 @@
 """Makes an addition to a gradient atomic if another iteration may add to the same number.
 
-Iterations that read one number in the original all add to its gradient. If that is one variable of the block, or the
-gradient of a number that the caller passed, the additions are a `@reduce`, whose result is the same in every run.
+Iterations that read one number in the original all add to its gradient. If that is one variable of the block, or one of
+a few elements that the whole nest reads, the additions are a `@reduce`, which is quicker and gives the same in every
+run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
+import math
+from collections import Counter
+from itertools import takewhile
 
 from okl_py.derive import forms, gradients, loops
-from okl_py.derive.meeting import Meetings
+from okl_py.derive.meeting import Context, Meetings
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
+from okl_py.tree.types import Pointer
+
+_MOST_PLACES = 64
+"""How many elements the counters of constant loops may choose, in a `@reduce`."""
 
 
-def with_atomics(body: n.Body, numbers: Container[n.Symbol]) -> n.Body:
-    """`numbers` has the gradients of the parameters that are not arrays."""
-
+def with_atomics(body: n.Body) -> n.Body:
     def in_nest(nest: n.Loop) -> n.Body:
         meetings = Meetings(nest, body)
-        meeting = meetings.meeting([each for each in walk.statements(nest.body) if gradients.as_addition(each)])
-
-        def visit(statement: n.Stmt) -> n.Body:
-            if not (statement in meeting and (store := forms.as_store(statement))):
-                return (statement,)
-            symbol, context = forms.root(store.target), meetings.contexts[statement]
-            outermost = context[meetings.shared_levels(statement, symbol)[0]].loop
-            is_total = symbol in numbers or (symbol.storage is n.Storage.LOCAL and not loops.is_outer(outermost))
-            is_fixed = all(subscript.value is not None for subscript in forms.subscripts(store.target))
-            reduces = is_total and is_fixed and symbol in gradients.only_added_to(outermost)
-            return (n.Atomic(statement.span, store.op, store.target, store.source, reduces=reduces),)
-
-        return walk.map_statements((nest,), visit)
+        additions = {each: store for each in walk.statements(nest.body) if (store := gradients.as_addition(each))}
+        places: Counter[n.Symbol] = Counter()
+        for statement, store in additions.items():
+            places[forms.root(store.target)] += _places_of(store.target, meetings.contexts[statement])
+        totals = {symbol for symbol in gradients.only_added_to(nest) if places[symbol] <= _MOST_PLACES}
+        changes: dict[n.Stmt, n.Body] = {}
+        for statement in meetings.meeting(list(additions)):
+            target, op, amount = additions[statement]
+            symbol = forms.root(target)
+            outermost = meetings.contexts[statement][meetings.shared_levels(statement, symbol)[0]].loop
+            if symbol.storage is n.Storage.LOCAL and not loops.is_outer(outermost):
+                is_fixed = all(subscript.value is not None for subscript in forms.subscripts(target))
+                reduces = is_fixed and symbol in gradients.only_added_to(outermost)
+            else:
+                reduces = isinstance(symbol.type, Pointer) and symbol in totals
+            changes[statement] = (n.Atomic(statement.span, op, target, amount, reduces=reduces),)
+        return forms.replacing((nest,), changes)
 
     return loops.map_nests(body, in_nest)
+
+
+def _places_of(target: n.Expr, context: Context) -> int:
+    """How many elements a place may be. That is too many, unless only constant loops within a position choose it."""
+    own = takewhile(lambda loop: not loops.is_parallel(loop), (each.loop for each in reversed(context)))
+    trips = {loops.iterator_of(loop): len(values) for loop in own if (values := loops.values_of(loop))}
+    used = [symbol for symbol in walk.symbols_in(*forms.subscripts(target)) if symbol.value is None]
+    is_inside = loops.is_inner(next(each.loop for each in reversed(context) if loops.is_parallel(each.loop)))
+    return math.prod(trips.get(symbol, _MOST_PLACES + 1) if is_inside else _MOST_PLACES + 1 for symbol in used)

@@ -8,8 +8,8 @@
                                                                if (e < n) ... s[tile][i] ...
                                                          } }
 
-Tiles are independent, so they may run side by side. transposing.py then adds up their terms within the block, which makes
-one atomic addition where each tile made its own.
+Tiles are independent, so they may run side by side. transposing.py then adds up their terms within the block, which
+makes one atomic addition where each tile made its own.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Finds the loops of a phase in which all positions along an axis add to the same elements of a gradient.
 
 The phase here is a chain of `@inner` loops. For transposing.py, the terms of such a *product* must be computed by
-another position than their own. That one declares the integers of the loops and guards again, and reads memory as it is. Any
-other value is an *operand*, which the position that has it must stage.
+another position than their own. That one declares the integers of the loops and guards again, and reads memory as it
+is. Any other value is an *operand*, which the position that has it must stage.
 """
 
 from __future__ import annotations
@@ -61,8 +61,8 @@ class Product(NamedTuple):
     operands: dict[n.Expr, Operand]
     way: list[Step]
 
-    def summing(self, terms: n.Body, staged: Mapping[n.Expr, n.Expr]) -> n.Body:
-        """Ordinary loops over the positions, with each step of the way inside them only if it must be."""
+    def summing(self, parts: list[n.Body], staged: Mapping[n.Expr, n.Expr]) -> n.Body:
+        """Ordinary loops over the positions for each part. A step of the way is inside them only if it must be."""
         serial = {loops.iterator_of(loop): replace(loop, attributes=()) for loop in reversed(self.positions)}
         varying, outside, inside = set(serial), list[Step](), list[Step]()
         for step in (staged.get(each, each) if isinstance(each, n.Expr) else each for each in self.way):
@@ -76,12 +76,17 @@ class Product(NamedTuple):
         *first, last = serial.values()
         if self.loop.pragmas and (values := loops.values_of(last)):
             last = replace(last, pragmas=(f"unroll {len(values)}",))
-        for step in reversed([*outside, *first, last, *inside]):
-            if isinstance(step, n.Expr):
-                terms = forms.branch(step, terms)
-            else:
-                terms = (step, *terms) if isinstance(step, n.Declare) else loops.around([step], terms)
-        return without_unused_variables(terms)
+        sums = [forms.with_own_symbols(_along([*first, last, *inside], part)) for part in parts]
+        return without_unused_variables(_along(outside, tuple(statement for each in sums for statement in each)))
+
+
+def _along(way: list[Step], body: n.Body) -> n.Body:
+    for step in reversed(way):
+        if isinstance(step, n.Expr):
+            body = forms.branch(step, body)
+        else:
+            body = (step, *body) if isinstance(step, n.Declare) else loops.around([step], body)
+    return body
 
 
 def _narrowed(serial: dict[n.Symbol, n.Loop], test: n.Expr) -> dict[n.Symbol, n.Loop] | None:

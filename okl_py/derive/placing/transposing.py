@@ -26,12 +26,14 @@ from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing import packing
 from okl_py.derive.placing.products import Operand, Product, products_in
 from okl_py.derive.placing.rows import with_rows_as_loops
+from okl_py.derive.placing.terms import one_product_each
 from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import PLAIN, Array, Type
 
 _MOST_TURNS = 6
+_FEWEST_TRIPS_TO_SPLIT = 16
 _FREE_BYTES = 16 * 2**10
 """Products that stage no more than this together do so at once. Larger ones take turns, with the same memory."""
 
@@ -162,7 +164,9 @@ class _Nest:
                 parallel[loop] = loops.inner_loop(counter, build.literal(size), loops.axis_of(loop))
                 position = build.add(at, build.multiply(build.literal(size), position))
             terms = _in_turns(terms, iterator, values, position, width)
-        return loops.around([parallel.get(loop, loop) for loop in chain], product.summing(terms, staged))
+        is_long = len(sizes) == 1 and width >= _FEWEST_TRIPS_TO_SPLIT
+        parts = one_product_each(terms, self._facts) if is_long else [terms]
+        return loops.around([parallel.get(loop, loop) for loop in chain], product.summing(parts, staged))
 
 
 def _in_turns(terms: n.Body, iterator: n.Symbol, values: range, position: n.Expr, width: int) -> n.Body:
