@@ -33,6 +33,7 @@ MOST_RUNS = 2**60
 """Counts stop here, so that no power of one overflows."""
 _LONG_OPERATION_INSTRUCTIONS = 12
 """A division, a root or the like counts as this many instructions."""
+_CACHE_LINE_BYTES = 128
 _LONG_STRIDE_BYTES = 2**16
 """It stands for any stride that puts each thread's element into a cache line of its own."""
 _GRID_AXES = Varies.IN_GRID.value
@@ -241,6 +242,8 @@ class _WorkCounter:
             is_common = not any(map(self._varies_in_block, rest.terms))
             if is_regular := is_common or steps[0] != 0:
                 transactions = bank_transactions(self._machine, steps, self.result.block, size)
+            if space is Space.GLOBAL and abs(steps[0]) >= _CACHE_LINE_BYTES:  # A transaction serves only one line.
+                transactions = max(transactions, min(positions[0], self._machine.warp_threads))
             if is_common:
                 threads_per_byte = math.prod(count for count, step in zip(positions, steps, strict=True) if not step)
                 if space is Space.SHARED and transactions == 1 and size in rest.terms.values() and not writes:

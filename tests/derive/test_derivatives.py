@@ -212,6 +212,30 @@ CASES = {
           for (int p = 0; p < n / 5; ++p) sum += x[p + n / 5 * i] * w[j + n / 6 * p];
           y[j + n / 6 * i] = sum;
         }""",
+    "an operator for all elements": """for (int b = 0; b < n / 4 - 1; ++b; @outer) {
+        @shared double s[4]; @exclusive int e;
+        const double scale = a * a;
+        for (int i = 4 * b; i < 4 * b + 4; ++i; @inner) { e = b + 1; s[i - 4 * b] = x[i] * scale; }
+        for (int i = 0; i < 4; ++i; @inner) {
+          double sum = 0;
+          for (int m = 0; m < 4; ++m) sum += w[i + 4 * m] * s[m];
+          y[4 * b + i] = sum * x[3 * e] - x[3 * e + 2] * sum * sum;
+        }
+    }""",
+    "factors for all positions": """for (int b = 0; b < 2; ++b; @outer) {
+        @shared double d[2][2]; @exclusive double r[2];
+        for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 2; ++i; @inner) {
+          d[j][i] = x[i + 2 * j];
+          for (int k = 0; k < 2; ++k) r[k] = y[8 * b + 4 * k + 2 * j + i];
+        }
+        for (int k = 0; k < 2; ++k) for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 2; ++i; @inner) {
+          double sum = 0;
+          for (int m = 0; m < 2; ++m) sum += d[k][m] * r[m];
+          z[8 * b + 4 * k + 2 * j + i] = sum;
+        }
+    }""",
+    "a table for all positions": f"""{BLOCKS} for (int t = 0; t < 4; ++t; @inner)
+        for (int f = 0; f < 2; ++f) y[(8 * b + 2 * t + f + pick[0]) % n] = w[f] * x[b + t];""",
     "products within a block": """for (int b = 0; b < 2; ++b; @outer) {
         @shared double s[2][2][6]; @exclusive int row;
         for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner)

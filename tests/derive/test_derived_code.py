@@ -89,6 +89,30 @@ def test_the_adjoint_of_a_product_is_the_transposed_product(case, gradient):
     assert f"{gradient}[" in text and f"@atomic {gradient}[" not in text
 
 
+def test_tiles_add_up_the_gradient_of_an_operator_in_one_block():
+    text = body_of(source_of("an operator for all elements"))
+    assert "b_first += 16" in text
+    assert "for (int tile = 0; tile < 16; ++tile) {" in text.partition("@atomic grad_w")[0]
+
+
+def test_the_gradient_of_a_small_table_is_a_reduction():
+    assert "@reduce grad_w[f] +=" in body_of(source_of("a table for all positions"))
+
+
+def test_each_product_of_a_long_sum_has_a_loop_of_its_own(serial):
+    text = kernel_with("""for (int b = 0; b < 2; ++b; @outer) {
+        @shared double s[16];
+        for (int i = 0; i < 16; ++i; @inner) s[i] = x[16 * b + i];
+        for (int i = 0; i < 16; ++i; @inner) {
+          double p = 0, q = 0;
+          for (int m = 0; m < 16; ++m) { const double v = s[m]; p += w[i + 16 * m] * v; q -= w[m + 16 * i] * v; }
+          y[16 * b + i] = p * q;
+        }
+    }""")
+    adjoint = " ".join(check(serial, text, arguments(256), wrt=["x"]).text.split())
+    assert len(re.findall(r"\+\+i\) { sum [-+]= w\[[^;]*\] \* staged\[.\]\[i\]; }", adjoint)) == 2
+
+
 def test_products_too_large_to_stage_at_once_take_turns(serial):
     phase = "for (int j = 0; j < 16; ++j; @inner) for (int i = 0; i < 16; ++i; @inner)"
     text = kernel_with(f"""for (int b = 0; b < 1; ++b; @outer) {{

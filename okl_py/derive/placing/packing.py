@@ -25,10 +25,11 @@ from okl_py.tree.types import CONST, INT, Array, Pointer
 
 _MOST_TILES = 16
 _MOST_POSITIONS = 512
-_MOST_NODES_AT_MOST_POSITIONS = 3000
-"""A nest with more code than this needs more registers, and gets half as many positions."""
-_MOST_SHARED_BYTES = 96 * 2**10
-"""With more, a multiprocessor would hold only one block."""
+_MOST_NODES_OF_A_SMALL_NEST = 1200
+_MOST_POSITIONS_OF_A_LARGE_NEST = 288
+"""More code needs more registers, and two blocks should still fit on a multiprocessor."""
+_MOST_SHARED_BYTES = 72 * 2**10
+"""With more, and what tensor cores need besides, a multiprocessor would hold only one block."""
 
 
 def tiles_to_pack(nest: n.Loop, meetings: Meetings, shared_bytes: int, most_shared_bytes: int) -> int:
@@ -36,8 +37,8 @@ def tiles_to_pack(nest: n.Loop, meetings: Meetings, shared_bytes: int, most_shar
     block = Block(nest, meetings.algebra)
     if len(block.sizes) == 3 or not any(_adds_to_an_operator(each, meetings) for each in walk.statements(nest.body)):
         return 1
-    is_small = sum(1 for _ in walk.walk(nest)) <= _MOST_NODES_AT_MOST_POSITIONS
-    positions = _MOST_POSITIONS if is_small else _MOST_POSITIONS // 2
+    is_small = sum(1 for _ in walk.walk(nest)) <= _MOST_NODES_OF_A_SMALL_NEST
+    positions = _MOST_POSITIONS if is_small else _MOST_POSITIONS_OF_A_LARGE_NEST
     room = min(_MOST_SHARED_BYTES, most_shared_bytes)
     return min(_MOST_TILES, positions // block.positions, room // max(shared_bytes, 1))
 

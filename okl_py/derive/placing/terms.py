@@ -63,6 +63,7 @@ def _terms_of(subtotal: n.Symbol, body: n.Body, use: n.Stmt) -> dict[n.Stmt, n.E
             terms |= {statement: statement.init} if statement.init else {}
         elif store and forms.root(store.target) is subtotal and store.adds == bool(terms):
             terms[statement] = rules.negative(store.source) if store.op == "-" else store.source
-        elif subtotal in forms.written_by(statement) or (terms and not walk.declared_in([statement]).isdisjoint(forms.read_by(use))):
+        elif subtotal in forms.written_by(statement):
             return {}
-    return terms
+    later = before[before.index(next(iter(terms))) + 1 :] if terms else ()
+    return terms if walk.declared_in(later).isdisjoint(forms.read_by(use)) else {}
