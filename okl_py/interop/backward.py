@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from okl_py.interop.functional import Functional, Values, parameters_of
+from okl_py.interop.functional import Functional, OperatorOf, Values, parameters_of
 from okl_py.runtime.adjoints import Adjoint
 from okl_py.runtime.kernel import Kernel
 
@@ -21,7 +21,7 @@ class Backward:
     `output_y` what it holds after. Plain `y` is the latter too, unless `y` was updated in place.
     """
 
-    def __init__(self, forward: Functional, backward: Any, operator_of: Callable[[Kernel], Callable[..., Any]]) -> None:
+    def __init__(self, forward: Functional, backward: Any, operator_of: OperatorOf) -> None:
         self._forward = forward
         self._kernel = Functional(backward, None) if isinstance(getattr(backward, "kernel", backward), Kernel) else None
         if not callable(backward):
@@ -34,7 +34,7 @@ class Backward:
         self._states |= {name: (_OUTPUT if name in self._as_results else _INPUT, name) for name in forward.slots}
         with_gradients = [*forward.arrays, *forward.reals] if self._kernel else forward.outputs
         forward.require_known(self._names, [*self._states, *(_GRADIENT + name for name in with_gradients)], "backward")
-        self._function = operator_of(self._kernel.kernel) if self._kernel else backward
+        self._function = operator_of(self._kernel.kernel, None, "backward") if self._kernel else backward
 
     def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> Values:
         """The numbers and the arrays of a forward call that must be kept for the gradients.

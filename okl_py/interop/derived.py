@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from inspect import Parameter, Signature
 from typing import Any
 
-from okl_py.interop.functional import Functional, OmittedOutput, Values
+from okl_py.diagnostics import OklError
+from okl_py.interop.functional import Functional, OmittedOutput, OperatorOf, Values
 from okl_py.runtime import derivatives
-from okl_py.runtime.kernel import Kernel, interface
-
-OperatorOf = Callable[[Kernel, Any], Callable[..., Any]]
-"""`torch_op` or `jax_call`."""
+from okl_py.runtime.kernel import interface
 
 
 class _DerivedOperator:
     """A tangent or an adjoint as an operator. It knows arguments by their names in Python for the original kernel."""
 
-    def __init__(self, forward: Functional, derivative: derivatives.Derivative, operator_of: OperatorOf) -> None:
+    def __init__(
+        self, forward: Functional, derivative: derivatives.Derivative, operator_of: OperatorOf, label: str
+    ) -> None:
         self._slots, self._forward = interface(derivative.kernel)[0], forward
         in_python = {slot.parameter.name: name for name, slot in forward.slots.items()}
         roles = dict(zip(self._slots, derivative.roles, strict=True))
@@ -36,7 +37,7 @@ class _DerivedOperator:
                 self._shapes[name] = _repeated(self._originals[of], roles[name].copies)
             elif role != "original":
                 self._shapes[name] = self._originals[of] if of in forward.arrays else (1,)
-        self._operator = operator_of(derivative.kernel, self._shapes) if self._written else None
+        self._operator = operator_of(derivative.kernel, self._shapes, label) if self._written else None
 
     def ignores(self, name: str) -> bool:
         """Whether the kernel makes no use of an array, so that any of its shape and dtype may be passed for it."""
@@ -90,8 +91,13 @@ class Derived:
         forward, key = self._forward, (kind, *names)
         if key not in self._operators:
             derivative = derivatives.derive(forward.kernel, kind, names)
-            self._operators[key] = _DerivedOperator(forward, derivative, self._operator_of)
+            self._operators[key] = _DerivedOperator(forward, derivative, self._operator_of, " ".join(key))
         return self._operators[key]
+
+    def prepare(self, wanted: list[str]) -> None:
+        """Make the operator for some gradients now. If that fails, the error comes again when they are needed."""
+        with suppress(OklError):
+            self._operator("backward", wanted)
 
     def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> Values:
         """What must be kept of a forward call: all its arguments, but for the outputs that started as zeros."""

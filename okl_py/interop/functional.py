@@ -17,6 +17,8 @@ from okl_py.runtime.kernel import Kernel, by_name, interface
 
 Values = dict[str, Any]
 """Arguments, by the names that Python knows them by."""
+OperatorOf = Callable[[Kernel, Any, str], Callable[..., Any]]
+"""Makes the operator for a derivative, of its kernel, its `outputs`, and a label that tells it from its siblings."""
 
 
 class OmittedOutput(NamedTuple):

@@ -106,9 +106,9 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
     functional = Functional(kernel, outputs)
     run = _JitRunner(functional)
     if backward is None:
-        differentiable = _in_both_modes(functional, run, Derived(functional, jax_call))
+        differentiable = _in_both_modes(functional, run, Derived(functional, _derivative_call))
     else:
-        differentiable = _in_reverse_mode(functional, run, Backward(functional, backward, jax_call))
+        differentiable = _in_reverse_mode(functional, run, Backward(functional, backward, _derivative_call))
 
     def call(*arguments: Any, **named: Any) -> Any:
         values = functional.bind(arguments, named)
@@ -126,6 +126,10 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
 
     call.__name__, call.__doc__ = functional.kernel.name, functional.kernel.__doc__
     return call
+
+
+def _derivative_call(kernel: Kernel, outputs: Any, label: str) -> Callable[..., Any]:
+    return jax_call(kernel, outputs)
 
 
 def _varying_like(arrays: Values, models: Values) -> Values:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from okl_py.interop.backward import Backward
@@ -47,6 +48,10 @@ class Autograd:
         Autograd is off while a function runs, so it is turned on again for the transforms that `run` has yet to pass.
         """
         records, has_tangents = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        wanted = [name for name, value in values.items() if isinstance(value, FakeTensor) and value.requires_grad]
+        if wanted and records and isinstance(self._rule, Derived):
+            # `torch.compile` is tracing. It may find the backward graph on disk, and that calls the adjoint by name.
+            self._rule.prepare(wanted)
 
         def run_below(values: Values) -> Any:
             with torch.set_grad_enabled(records), forward_ad._set_fwd_grad_enabled(has_tangents):

@@ -14,6 +14,7 @@ from okl_py.interop.functional import Functional, Values, is_number
 from okl_py.runtime.arrays import tensors
 from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.kernel import Kernel, origin
+from okl_py.storage.digests import digest
 
 if TYPE_CHECKING:
     from okl_py.interop.torch_autograd import Autograd
@@ -46,7 +47,10 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
     definition = _definition(functional.kernel, outputs, backward)
     if name is not None and (earlier := _earlier_operator(functional, name, definition)):
         return earlier
-    rule = Derived(functional, torch_op) if backward is None else Backward(functional, backward, torch_op)
+    # Compiled graphs are kept on disk under an operator's name, so a name must never come to mean something else.
+    full_name = name or f"okl::{functional.kernel.name.replace('$', '_')}_{os.urandom(6).hex()}"
+    operator_of = partial(_derivative_operator, full_name)
+    rule = Derived(functional, operator_of) if backward is None else Backward(functional, backward, operator_of)
     calls = TorchCalls(functional)
     autograd = Autograd(functional, rule)
 
@@ -55,8 +59,6 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
         given = _in_order(functional, given, lambda tensor: tensor.item())
         return calls.run(calls.bind_plain(given, {}) or functional.bind(given, {}))
 
-    # Compiled graphs are kept on disk under an operator's name, so a name must never come to mean something else.
-    full_name = name or f"okl::{functional.kernel.name.replace('$', '_')}_{os.urandom(6).hex()}"
     operator = torch.library.custom_op(full_name, run, mutates_args=(), schema=_schema(functional))
     operator.register_fake(lambda *arguments: functional.result(calls.with_outputs(_bound(functional, arguments))))
     operator.register_vmap(partial(_for_each_member, operator, functional, calls))
@@ -68,6 +70,12 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
     if name is not None:
         _named[name] = definition, operator
     return operator
+
+
+def _derivative_operator(parent: str, kernel: Kernel, outputs: Any, label: str) -> Any:
+    """Its name is the same in every run in which its parent's is, since a compiled graph on disk may call it."""
+    parameters = origin(kernel)[1].loadable.parameters
+    return torch_op(kernel, outputs, name=f"{parent}_{digest(f'{label} {parameters}')[:12]}")
 
 
 def _tensor_names(functional: Functional) -> dict[str, str]:
@@ -178,9 +186,8 @@ def _operator_class() -> type:
             if not torch.compiler.is_compiling() and not is_observed():
                 calls, autograd = self._calls, self._autograd
                 if values := calls.bind_plain(arguments, named):
-                    return (
-                        autograd.apply(calls.run, values) if autograd.is_needed(values.values()) else calls.run(values)
-                    )
+                    is_recorded = autograd.is_needed(values.values())
+                    return autograd.apply(calls.run, values) if is_recorded else calls.run(values)
             as_tensors: Values = {}
             pairs = zip(self._parameters, arguments, strict=False)
             leading = [self._converted(name, value, as_tensors) for name, value in pairs]

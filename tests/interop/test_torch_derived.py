@@ -5,6 +5,9 @@ from functools import cache
 import pytest
 
 import okl_py as okl
+from okl_py.runtime.derivatives import derive
+from okl_py.runtime.kernel import origin
+from okl_py.storage.digests import digest
 from tests.support import toolchains
 
 pytestmark = pytest.mark.frameworks
@@ -75,6 +78,18 @@ def test_it_compiles_whole_with_a_gradient_for_a_number(case):
     found = torch.autograd.grad(torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")(*inputs), inputs)
     torch.testing.assert_close(found, torch.autograd.grad(((inputs[0] * x * x[pick]) ** 2).sum(), inputs))
     assert set(torch.library.opcheck(operators["cube"], (None, x)).values()) == {"SUCCESS"}
+
+
+def test_tracing_registers_the_adjoint_under_a_name_that_lasts(case):
+    """A later run may take its backward graph from disk, and so never ask for the gradient in Python."""
+    _, x, _ = case
+    mode, namespace = "CUDA" if x.is_cuda else "Serial", f"okl_lasting_{x.device.type}"
+    module = toolchains.device(mode).buildModule(toolchains.ROOT / "tests/support/differentiated.okl")
+    cube = okl.torch_op(module.cube, name=f"{namespace}::cube")
+    torch.compile(lambda x: cube(x=x), fullgraph=True, backend="eager")(x.requires_grad_())
+    names = sorted(name for name in torch._C._dispatch_get_all_op_names() if name.startswith(namespace))
+    label = f"backward x {origin(derive(module.cube, 'backward', 'x').kernel)[1].loadable.parameters}"
+    assert names == [f"{namespace}::cube", f"{namespace}::cube_{digest(label)[:12]}"]
 
 
 def test_what_cannot_be_derived_is_an_error_only_once_it_is_needed(case):
