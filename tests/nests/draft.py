@@ -43,6 +43,8 @@ _HELPERS = {
     "  {type} parts[2];\n  parts[0] = n / 2;\n  parts[1] = n - n / 2;\n  return parts[0] + parts[1];\n}}",
     "pointed": "{type} {name}({type} n) {{\n  {type} copy = 0;\n  {type} *p = &copy;\n  *p = n;\n  return copy;\n}}",
 }
+POINTER_WRITERS = ("raised", "pointed")
+"""These helpers have a value and write through a pointer, so a sum that calls one is not fused."""
 IDENTITIES = ("counted", "stored", "pointed")
 """These helpers give back their argument, which is not negative, by way of their locals."""
 _SMALL_ARRAY_LENGTH = 12

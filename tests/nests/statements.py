@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tests.nests.draft import REALS, Draft
+from tests.nests.draft import POINTER_WRITERS, REALS, Draft
 from tests.nests.integers import Int, as_int
 from tests.nests.memory import Place
 from tests.nests.model import Compound
@@ -197,6 +197,8 @@ def condition(scope):
 def inexact(type, whole):
     """A real that is about as large as a small whole number. The cast keeps its last product from being fused."""
     suffix = "f" if type == "float" else ""
+    if any(f"{helper}_" in whole for helper in POINTER_WRITERS):
+        return f"({type}) ((({whole}) * 0.7{suffix} + 0.3{suffix}) * 1.1{suffix})"
     return f"({type}) (MULTIPLY_ADD({type}, {whole}, 0.7{suffix}, 0.3{suffix}) * 1.1{suffix})"
 
 
