@@ -29,11 +29,13 @@ SUITES = {
     "tuning": "libparanumal.run_tuning",
     "openmp": "libparanumal.run_openmp",
     "production": "production.run",
+    "one-core": "one_core.run",
+    "nekrs-ax": "nekrs_ax.run",
     "bits": "bits.run",
     "textbook": "textbook.suite.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
-NEEDS |= dict.fromkeys(("production", "bits"), ("libparanumal",))
+NEEDS |= dict.fromkeys(("production", "one-core", "bits"), ("libparanumal",)) | {"nekrs-ax": ("nekrs",)}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -41,6 +43,7 @@ parser.add_argument(
 )
 parser.add_argument("--occa", type=Path, help="OCCA's `occa` program")
 parser.add_argument("--libparanumal", type=Path, help="a checkout of libParanumal")
+parser.add_argument("--nekrs", type=Path, help="a checkout or an installation of nekRS 23")
 parser.add_argument("--compiler", help="the property `compiler` for libParanumal's kernels, such as nvcc")
 parser.add_argument("--manifest", type=Path, help="for the translation suite, a JSON list of its files")
 parser.add_argument(

@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.harness import launches, shell
 
 _DEVICE_KERNEL = re.compile(r'^extern "C" __global__ [^{]*?\b_occa_(\w+)_\d+\(.*?^}$', re.MULTILINE | re.DOTALL)
+_VECTOR_TYPE = re.compile(r"\b(float|double)[234]\b")
 
 
 def translate_command(occa, mode, path, props, folder):
@@ -79,11 +80,20 @@ def on_gpu(occa, path, name, props, baseline, arguments):
         return GpuKernel(compile_for_gpu(occa, path, name, props, gpu_arch(), folder), baseline).bound(*arguments)
 
 
-def on_cpu(occa, path, name, props, device, arguments):
-    """OCCA's OpenMP output as a native kernel, which gives it the same compiler and flags as ours."""
+def cpu_kernel(occa, path, name, props, device):
+    """OCCA's output for a CPU mode as a native kernel, which gives it the same compiler and flags as ours."""
     with tempfile.TemporaryDirectory() as folder:
-        source = shell(*translate_command(occa, "openmp", path, props, folder))
-    native = {"okl/enabled": False, "headers": ["#include <cmath>", "#include <algorithm>", "using namespace std;"]}
-    kernel = device.buildKernelFromString(source, name, native)
+        source = shell(*translate_command(occa, device.mode.lower(), path, props, folder))
+    headers = ["#include <cmath>", "#include <algorithm>", "using namespace std;"]
+    native = {"okl/enabled": False, "headers": headers}
+    if _VECTOR_TYPE.search(source):
+        headers += ["#include <occa/types/tuples.hpp>", "using namespace occa;"]
+        native["okl/include_paths"] = [str(occa.parent.parent / "include")]
+    return device.buildKernelFromString(source, name, native)
+
+
+def on_cpu(occa, path, name, props, device, arguments):
+    """A function that launches OCCA's output for a CPU mode."""
+    kernel = cpu_kernel(occa, path, name, props, device)
     values = [device.wrap_memory(a) if isinstance(a, np.ndarray) else a for a in arguments]
     return lambda: kernel(*values)

@@ -79,8 +79,7 @@ def compare(solver, element, options, scratch):
     times = [{name: run.seconds - run.steps for name, run in cold.items()}, {name: cold[name].steps for name in cold}]
     if not options.rounds:
         return times
-    if options.mode == "CUDA":
-        run("ours", SETTLING)
+    run("ours", SETTLING)
     warm = [both() for _ in range(options.rounds)]
     return [
         *times,

@@ -20,8 +20,11 @@ BASELINE, DEFAULT = "optimize: false", "default"
 _PEAK_FLOPS = 67e12
 """That of an H100 or H200 in `float`, and in `double` on its tensor cores."""
 _COPIED_BYTES = 2**29
-_COPIED_BYTES_ON_A_CPU = 2**27
-"""With the target, that is as much memory as the arrays of `wave7` take there."""
+_STREAMED_FLOATS = 256**3
+_STREAM_IN_C = """extern "C" void stream(const int &n, const float *a, const float *b, const float *c, float *out) {
+  for (int i = 0; i < n; ++i) out[i] = a[i] + b[i] * c[i];
+}"""
+"""It has as many arrays as `wave7` on a core, of the same size. `memmove` is faster, since its stores skip the cache."""
 _PEERS_THAT_CACHE = "CuPy", "cuSPARSE", "RawKernel", "torch.compile", "Triton"
 """They compile at their first call, and keep the result on disk."""
 
@@ -86,13 +89,14 @@ def _free_memory(xp):
 
 @cache
 def _copy_speed(setup):
-    """The bytes that a copy on the device reads and writes in a second."""
+    """The bytes that a copy on the device reads and writes in a second. On one core, a plain C loop stands for it."""
     device, size = _device(setup.mode), _COPIED_BYTES if setup.is_large else 2**20
     if setup.mode == "Serial":
-        size = min(size, _COPIED_BYTES_ON_A_CPU)
+        stream = device.buildKernelFromString(_STREAM_IN_C, "stream", {"okl/enabled": False})
+        arrays = [np.ones(_STREAMED_FLOATS, np.float32) for _ in range(4)]
+        (seconds,) = race(device, [partial(stream, _STREAMED_FLOATS, *arrays)], warm_up=2)
+        return sum(each.nbytes for each in arrays) / seconds
     source, target = device.malloc(size), device.malloc(size)
-    if setup.mode == "Serial":  # Until they are written, all pages are the same page of zeros.
-        source.copy_from(np.ones(size, np.uint8))
     (seconds,) = race(device, [partial(target.copy_from, source)], warm_up=2)
     return 2 * size / seconds
 
