@@ -24,7 +24,7 @@ _STREAMED_FLOATS = 256**3
 _STREAM_IN_C = """extern "C" void stream(const int &n, const float *a, const float *b, const float *c, float *out) {
   for (int i = 0; i < n; ++i) out[i] = a[i] + b[i] * c[i];
 }"""
-"""It has as many arrays as `wave7` on a core, of the same size. `memmove` is faster, since its stores skip the cache."""
+"""It has the arrays of `wave7` on a core. `memmove` is faster, since its stores skip the cache."""
 _PEERS_THAT_CACHE = "CuPy", "cuSPARSE", "RawKernel", "torch.compile", "Triton"
 """They compile at their first call, and keep the result on disk."""
 
