@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+PORTABLE_BLOCK_THREADS = 1024
+"""The largest block of CUDA and HIP. It stands for the limit of a GPU that has not said what its own is."""
+
 
 def padded(sizes: Iterable[int]) -> tuple[int, int, int]:
     """Up to three sizes, as three."""

@@ -79,6 +79,12 @@ class Linear:
         kept = {term: factor for term, factor in self.terms.items() if term not in terms}
         return Linear(kept, self.constant, self.modulus)
 
+    def divided_by(self, divisor: int) -> Linear | None:
+        """The exact quotient, as of bytes by the size of an element. It is None unless every factor is a multiple."""
+        if any(factor % divisor for factor in (self.constant, *self.terms.values())):
+            return None
+        return Linear({term: factor // divisor for term, factor in self.terms.items()}, self.constant // divisor)
+
     def slope(self, variable: Term) -> int | None:
         """How much the form grows when a variable grows by one. None if it is inside another term, as in `n * x`."""
         if any(term is not variable and variable.symbols <= term.symbols for term in self.terms):

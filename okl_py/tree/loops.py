@@ -10,6 +10,8 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG, UNKNOWN, Type
 
 AXES = "xyz"
+MOST_SHORT_TRIPS = 12
+"""A constant loop that is no longer is short: steps write it out, where they would share or block a longer one."""
 
 
 def position_type(count: n.Expr) -> Type:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from okl_py.tree import nodes as n
+from okl_py.tree import walk
 from okl_py.tree.types import Array, Record
 
 
@@ -45,3 +46,15 @@ def of(lvalue: n.Expr) -> Place:
         selectors.append(lvalue)
         lvalue = lvalue.base
     return Place(lvalue, selectors[::-1])
+
+
+def pointed_into(*roots: n.Node) -> set[n.Symbol]:
+    """The variables to which a pointer is formed, by `&` or because an array decays."""
+    found = set()
+    for node in walk.walk(*roots):
+        whole = node.base if isinstance(node, n.Index | n.Member) else None
+        for part in walk.children(node):
+            decays = isinstance(part, n.Expr) and isinstance(part.type, Array) and part is not whole
+            if decays or isinstance(node, n.AddressOf):
+                found.add(of(part).variable)
+    return {symbol for symbol in found if symbol}

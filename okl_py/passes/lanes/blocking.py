@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from okl_py.passes.grouping.copies import array_of_copies, one_copy
 from okl_py.passes.lanes import effects
-from okl_py.tree import build, walk
+from okl_py.tree import build, places, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
 from okl_py.tree.types import BOOL, INT, Pointer
@@ -55,7 +55,7 @@ class Blocking:
         self._numbers = [each.number for each in self._directions]
         self._differing = {*walk.declared_in(body), *self._numbers, *(each.counter for each in self._directions)}
         """The variables whose values may differ between the copies."""
-        self._changing = effects.written(*body) | effects.pointed_into(*body)
+        self._changing = effects.written(*body) | places.pointed_into(*body)
         self._uses = {each.counter: each.current for each in self._directions}
 
     def body(self) -> n.Body:
@@ -129,7 +129,7 @@ class Blocking:
     def _phase(self, phase: Sequence[n.Stmt], formulas: n.Body, later: n.Body) -> n.Body:
         """A variable that lives on into the `later` statements becomes an array, with an element for each copy."""
         needed, declarations, body = walk.symbols_in(*later), list[n.Stmt](), list[n.Stmt]()
-        pointed_into = effects.pointed_into(*phase) if later else set()
+        pointed_into = places.pointed_into(*phase) if later else set()
         for statement in phase:
             if isinstance(statement, n.Declare) and (statement.symbol in needed or statement.symbol in pointed_into):
                 copies = array_of_copies(statement.symbol, [each.copies for each in self._directions])

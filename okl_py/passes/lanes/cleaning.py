@@ -32,7 +32,7 @@ def cleaned(body: n.Body, unwritten: Container[n.Symbol]) -> n.Body:
         body = walk.map_statements(body, _with_calls_inlined)
     body = _without_single_trips(simplify(body))
     body = walk.map_statements(_Members(body).body(), _with_plain_initialiser)
-    changing = effects.written(*body) | effects.pointed_into(*body) | effects.shared_variables(*body)
+    changing = effects.written(*body) | places.pointed_into(*body) | effects.shared_variables(*body)
     return _with_late_loads(body, unwritten, changing)
 
 
@@ -134,7 +134,7 @@ def _inlined(call: n.Call, result: n.Symbol | None) -> n.Body:
     values = {symbol: build.variable(new) for symbol, new in fresh.items()}
     for parameter, argument in zip(helper.parameters, call.arguments, strict=True):
         is_address = isinstance(argument, n.AddressOf) and isinstance(argument.operand, n.Variable)
-        if is_address and not is_modified(parameter) and parameter not in effects.pointed_into(*body):
+        if is_address and not is_modified(parameter) and parameter not in places.pointed_into(*body):
             values[parameter] = argument
             continue
         if isinstance(argument, n.AddressOf) and not build.is_lvalue(argument.operand):
@@ -164,7 +164,7 @@ class _Members:
 
     def __init__(self, body: n.Body) -> None:
         self._body = body
-        whole = {s for s in walk.declared_in(body) if _is_flat(s) and not s.is_constant} - effects.pointed_into(*body)
+        whole = {s for s in walk.declared_in(body) if _is_flat(s) and not s.is_constant} - places.pointed_into(*body)
         for statement in walk.statements(body) if whole else ():
             copy = _as_copy(statement)
             roots = [side for side in copy if not isinstance(side, n.Variable)] if copy else walk.expressions(statement)

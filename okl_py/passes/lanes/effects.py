@@ -57,18 +57,6 @@ def written(*roots: n.Node) -> set[n.Symbol]:
     return {symbol for target in targets if target and (symbol := places.of(target).variable)}
 
 
-def pointed_into(*roots: n.Node) -> set[n.Symbol]:
-    """The variables to which a pointer is formed, by `&` or because an array decays."""
-    found = set()
-    for node in walk.walk(*roots):
-        whole = node.base if isinstance(node, n.Index | n.Member) else None
-        for part in walk.children(node):
-            decays = isinstance(part, n.Expr) and isinstance(part.type, Array) and part is not whole
-            if decays or isinstance(node, n.AddressOf):
-                found.add(places.of(part).variable)
-    return {symbol for symbol in found if symbol}
-
-
 def shared_variables(*roots: n.Node) -> set[n.Symbol]:
     """The `@shared` variables that are mentioned, other than arrays. One position may change such a one for itself."""
     return {s for s in walk.symbols_in(*roots) if s.storage is n.Storage.SHARED and not isinstance(s.type, Array)}

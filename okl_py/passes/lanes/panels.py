@@ -33,7 +33,7 @@ class Panels:
         """`moving` has the counters of the rows. `slot` says which of the `slots` vectors in step is meant."""
         self._definitions, self._unwritten, self._slot, self._slots = Definitions(body), unwritten, slot, slots
         self._own = walk.declared_in(body)
-        self._moving = moving | (effects.pointed_into(*body) & self._own)
+        self._moving = moving | (places.pointed_into(*body) & self._own)
         self._moving |= effects.written(*body) | effects.shared_variables(*body)
         for each in (s for s in walk.statements(body) if isinstance(s, n.Declare) and not s.symbol.is_constant):
             # A variable that is declared in several scopes must stay in each of them.

@@ -21,7 +21,7 @@ from okl_py.tree.types import CONST, Array, Scalar, innermost, lanes_of, with_el
 class LaneStorage:
     def __init__(self, body: n.Body, strides: Strides, lanes: int, used: int) -> None:
         self._strides, self._lanes, self._used = strides, lanes, used
-        self._pointed_into = effects.pointed_into(*body)
+        self._pointed_into = places.pointed_into(*body)
         in_memory = self._pointed_into | self._stored_lane_by_lane(body)
         differing = [symbol for symbol in strides.own if strides.of_variable(symbol) is None]
         self.vectors = {s for s in differing if innermost(s.type).is_float and s not in in_memory}

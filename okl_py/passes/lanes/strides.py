@@ -28,7 +28,7 @@ class Strides:
         """The statements that cannot be run once for several iterations, but only for each in turn."""
         self.forks: set[n.Stmt] = set()
         """The branches that some iterations may take and others not."""
-        pointed_into = {symbol for symbol in effects.pointed_into(*body) & self.own if not symbol.is_constant}
+        pointed_into = {symbol for symbol in places.pointed_into(*body) & self.own if not symbol.is_constant}
         self._known: dict[n.Symbol, Stride] = {counter: 1, **dict.fromkeys(pointed_into)}
         before = None
         while before != self._known:

@@ -14,9 +14,8 @@ from okl_py.passes.lanes import effects
 from okl_py.passes.lanes.strides import Strides
 from okl_py.tree import build, places, updates, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.loops import MOST_SHORT_TRIPS
 
-_MOST_SHORT_TRIPS = 12
-"""A constant loop that is no longer is written out if it stands inside a loop of sums."""
 _TYPICAL_TRIPS = 64
 _MOST_COPIES = 8
 _MOST_UNROLLED_STATEMENTS = 200
@@ -56,7 +55,7 @@ class Sums:
                 yield from self._find(walk.substatements(statement), runs)
                 continue
             inside = dict(self._find(statement.body, trips := runs * self.trips(statement)))
-            is_innermost = all(self.trips(each) <= min(_MOST_SHORT_TRIPS, self.trips(statement)) for each in inside)
+            is_innermost = all(self.trips(each) <= min(MOST_SHORT_TRIPS, self.trips(statement)) for each in inside)
             yield from [(statement, trips)] if is_innermost and self._updates(statement) else inside.items()
 
     def _repeated(self, body: n.Body) -> Iterator[tuple[n.Stmt, list[n.Loop]]]:
@@ -98,7 +97,7 @@ class Sums:
             (counter,) = own
             trips, is_needed = self._trips[counter], is_inside or counter in self._in_private_subscripts
             is_needed &= trips * sum(1 for _ in walk.statements(loop.body)) <= _MOST_UNROLLED_STATEMENTS
-            pragma = f"unroll {trips if is_needed and 0 < trips <= _MOST_SHORT_TRIPS else 1}"
+            pragma = f"unroll {trips if is_needed and 0 < trips <= MOST_SHORT_TRIPS else 1}"
             return replace(
                 loop, body=self.with_pragmas(loop.body, is_inside or counter in self.counters), pragmas=(pragma,)
             )

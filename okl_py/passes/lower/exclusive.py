@@ -10,7 +10,6 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from okl_py.passes.lanes.effects import pointed_into
 from okl_py.passes.views import buffer_of
 from okl_py.tree import build, loops, places, walk
 from okl_py.tree import nodes as n
@@ -71,7 +70,7 @@ class ExclusiveStorage:
         self._buffers: list[n.Stmt] = []
         """The declarations of memory on the heap. They start the tile, since C++ lets no jump pass them."""
         arrays = {d.symbol for d in _per_position(nest) if isinstance(d.symbol.type, Array)}
-        self._transposable = arrays - pointed_into(nest) if arrays and positions_last else set()
+        self._transposable = arrays - places.pointed_into(nest) if arrays and positions_last else set()
         """The arrays whose last subscript may be the position."""
 
     def apply(self, body: n.Body) -> n.Body:

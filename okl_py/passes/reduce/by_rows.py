@@ -45,12 +45,10 @@ from okl_py.passes.reduce.folding import BLOCK_WIDTH, Row, shortened
 from okl_py.passes.reduce.joining import MOST_SHARED_BYTES, BlockJoin
 from okl_py.passes.reduce.totals import Total, accumulating, declarations
 from okl_py.plan import Nest, Remark, Variant
+from okl_py.shapes import PORTABLE_BLOCK_THREADS
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, Array, Space, Type
-
-_MOST_THREADS = 1024
-"""The arrays have room for so many threads if the block has no bound. No GPU has larger blocks."""
 
 
 def row_updates(site: Site) -> list[n.Atomic]:
@@ -87,7 +85,7 @@ class _Rewriter:
         shared = tuple(n.Declare(nest.span, array) for array in self._arrays)
         plan = replace(site.plan, filling=frozenset(self._filling))
         if shared and not plan.most_threads and not site.target.block_limit:
-            plan = replace(plan, most_positions=_MOST_THREADS)
+            plan = replace(plan, most_positions=PORTABLE_BLOCK_THREADS)
         return replace(site.variant, plan=plan, body=(walk.with_body(nest, (*shared, *nest.body)),))
 
     def _body(self, body: n.Body, positions: dict[int, n.Expr], totals: list[Total]) -> n.Body:
@@ -206,7 +204,7 @@ class _RowJoin(BlockJoin):
     def _array_type(self, total: Total) -> Type:
         if not self._site.runs_threads:
             return Array(total.type, self._length)
-        rows, threads = self._most(list(self._row)), self._most([*self._axes, *self._row]) or _MOST_THREADS
+        rows, threads = self._most(list(self._row)), self._most([*self._axes, *self._row]) or PORTABLE_BLOCK_THREADS
         return Array(total.type, min(rows * self._length, threads) if rows else threads)
 
     def _rows(self, totals: Sequence[Total]) -> list[Row]:

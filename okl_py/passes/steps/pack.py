@@ -42,7 +42,7 @@ from okl_py.passes.steps.effect import Effect, Estimates
 from okl_py.passes.steps.grouping_step import GroupingStep
 from okl_py.passes.steps.step import Concern
 from okl_py.plan import Remark, Shape, Variant
-from okl_py.shapes import describe
+from okl_py.shapes import PORTABLE_BLOCK_THREADS, describe
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT
@@ -50,7 +50,6 @@ from okl_py.tree.types import INT
 _MOST_THREADS = 512
 """Larger blocks are legal, but leave the compiler too few registers to be worth a thought."""
 _MOST_TILES = 32
-_PORTABLE_BLOCK_THREADS = 1024
 _MOST_POSITIONS_ON_A_CPU = 2**13
 _WIDEST_WARP_THREADS = 64
 
@@ -107,8 +106,8 @@ class Pack(GroupingStep[int]):
         super().check(setting)
         if site.plan.extents[axis].value != 1 and not site.runs_threads:
             raise Declined("its @inner loops take all three axes")
-        limits = site.target.block_axis_limits or (_PORTABLE_BLOCK_THREADS,) * 3
-        is_large = math.prod(block) > (site.target.block_limit or _PORTABLE_BLOCK_THREADS) or block[axis] > limits[axis]
+        limits = site.target.block_axis_limits or (PORTABLE_BLOCK_THREADS,) * 3
+        is_large = math.prod(block) > (site.target.block_limit or PORTABLE_BLOCK_THREADS) or block[axis] > limits[axis]
         if is_large if site.target.threads else math.prod(block) > _MOST_POSITIONS_ON_A_CPU:
             raise Declined(f"a block of {describe(block)} is above the backend's limit")
         if math.prod(block) // setting % _WIDEST_WARP_THREADS and self.may_count_on_warps():

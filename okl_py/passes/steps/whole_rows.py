@@ -27,11 +27,11 @@ from okl_py.passes.steps.step import Step
 from okl_py.plan import Remark, Schedule, Variant
 from okl_py.tree import build, loops, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.loops import MOST_SHORT_TRIPS
 from okl_py.tree.types import INT, LONG
 
 _ROW_POSITIONS = 4096
 """Rows are cut at this length, so that a wide and shallow grid still has work for many threads."""
-_MOST_SHORT_TRIPS = 12
 
 
 class WholeRows(Step[int]):
@@ -50,7 +50,7 @@ class WholeRows(Step[int]):
         counted = site.facts.definitions.counted
         for loop in (each for each in walk.statements(site.variant.body) if isinstance(each, n.Loop)):
             values = counted[loop].values if loop in counted else None
-            if values is None or values[_MOST_SHORT_TRIPS:]:
+            if values is None or values[MOST_SHORT_TRIPS:]:
                 raise Declined(f"the rows of a tile may share what the loop at {loop.span.position} loads")
         return [_ROW_POSITIONS // width]
 

@@ -171,9 +171,7 @@ class Scatters:
         address = self._addresses.of(places.of(update.target).root if kind.fields else update.target)
         if address is None or address.base is not kind.pointer or (offset := address.offset).wraps:
             return None
-        if any(number % size for number in (offset.constant, *offset.terms.values())):
-            return None
-        return Linear({term: factor // size for term, factor in offset.terms.items()}, offset.constant // size)
+        return offset.divided_by(size)
 
     def _part_for_the_tile(self, index: Linear) -> Linear:
         """The terms of an index that follow from the tile's number, as `256 * row` does in `256 * row + x[i]`."""

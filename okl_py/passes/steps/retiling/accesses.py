@@ -15,10 +15,9 @@ from okl_py.diagnostics import Declined
 from okl_py.machine.architecture import WIDEST_ACCESS_BYTES
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.loops import MOST_SHORT_TRIPS
 from okl_py.tree.types import BOOL, CHAR, CONST, LONG, Pointer, Space
 
-_MOST_SHORT_TRIPS = 12
-"""A constant loop that is no longer is unrolled within each iteration, and not shared by several."""
 _TYPICAL_SIZE = 100
 """What an unknown size counts for, when strides are compared."""
 
@@ -66,10 +65,8 @@ class Accesses:
         address, stride, size = self.address(place), self.stride(place, variable), place.type.size
         if not (address and stride) or address.offset.modulus == MODULUS_OF_32_BITS:
             return None
-        if any(factor % size for factor in (stride.constant, *stride.terms.values())):
-            return None
-        elements = Linear({term: factor // size for term, factor in stride.terms.items()}, stride.constant // size)
-        return for_the_host(self.facts, elements)
+        elements = stride.divided_by(size)
+        return for_the_host(self.facts, elements) if elements else None
 
     def moves_with(self, place: n.Node, variable: n.Symbol) -> bool:
         stride = self.stride(place, variable)
@@ -98,7 +95,7 @@ class Accesses:
     def is_short_loop(self, statement: n.Stmt) -> bool:
         """Whether a statement is a constant loop of few trips."""
         header = self.facts.definitions.counted.get(statement) if isinstance(statement, n.Loop) else None
-        return header is not None and header.values is not None and len(header.values) <= _MOST_SHORT_TRIPS
+        return header is not None and header.values is not None and len(header.values) <= MOST_SHORT_TRIPS
 
     def holds_long_loop(self, loop: n.Stmt) -> bool:
         """Whether each trip of a loop is sure to run a long one."""

@@ -85,15 +85,14 @@ class _Pointers:
         address, size = self._accesses.address(place), place.type.size
         if not address or not _may_stand_for(address.base, place) or address.offset.modulus == MODULUS_OF_32_BITS:
             return None
-        if any(factor % size for factor in (address.offset.constant, *address.offset.terms.values())):
+        if not (elements := address.offset.divided_by(size)):
             return None
-        elements = Linear({term: factor // size for term, factor in address.offset.terms.items()})
         spelt = list(map(self._spelt, elements.terms))
         if any(map(walk.may_trap, spelt)) or not walk.symbols_in(*spelt).keys() <= self._accesses.known:
             return None
         moving = [term for term in elements.terms if term.symbols & self._coordinates]
-        rest = elements.without(*moving).plus(Linear({}, address.offset.constant // size))
-        anchor = elements.without(*rest.terms)
+        rest = elements.without(*moving)
+        anchor = Linear({term: elements.terms[term] for term in moving})
         if not anchor.depends_only_on({*self._facts.host.symbols, *self._coordinates}):
             return None
         parts = [(rest, build.ONE)]

@@ -28,10 +28,9 @@ from okl_py.passes.steps.retiling.nest import Iterations, retiled
 from okl_py.passes.steps.retiling.staging import name_of
 from okl_py.passes.steps.step import Concern, Proposal, SearchedStep
 from okl_py.plan import Remark, Shape, Tiling, Variant
-from okl_py.shapes import describe, padded
+from okl_py.shapes import PORTABLE_BLOCK_THREADS, describe, padded
 from okl_py.tree import loops
 
-_PORTABLE_BLOCK = 1024
 _MOST_ON_A_CPU = 2**16
 _MOST_ITERATIONS = 256
 _MOST_TRIPS = 256
@@ -101,7 +100,8 @@ class BlockShape(_RetilingStep):
 
     def check(self, setting: Shape) -> None:
         threads, target = self._for_each_coordinate(setting), self.site.target
-        if math.prod(threads) > (most := target.block_limit or _PORTABLE_BLOCK if target.threads else _MOST_ON_A_CPU):
+        most = (target.block_limit or PORTABLE_BLOCK_THREADS) if target.threads else _MOST_ON_A_CPU
+        if math.prod(threads) > most:
             raise Declined(f"a block has at most {most} threads")
         for axis, size, limit in zip(loops.AXES, threads, target.block_axis_limits or (), strict=False):
             if size > limit:
