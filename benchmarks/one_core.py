@@ -4,6 +4,7 @@ Each starts from an empty cache of kernels, so the suite also says how long a co
 """
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -27,23 +28,31 @@ _SWEPT_BYTES = 2**28
 _FLUSHED_SAMPLES = 3
 
 
+def _cpu_seconds():
+    """Of this process and of the compilers that it has run, so that a busy machine adds little."""
+    return sum(os.times()[:4])
+
+
 def build(occa_program, entry):
-    """Fills the cache. Gives the seconds of the two cold builds, and of the contender that took longest."""
-    search, taken = roster.search, [0.0]
+    """Fills the cache. Gives the CPU seconds of the two cold builds, and of the contender that took longest."""
+    search, taken, seconds = roster.search, [0.0], {}
 
     def timed_search(*arguments):
-        start = time.perf_counter()
+        start = _cpu_seconds()
         for contender in search(*arguments):
-            taken.append(time.perf_counter() - start)
+            taken.append(_cpu_seconds() - start)
             yield contender
-            start = time.perf_counter()
+            start = _cpu_seconds()
 
-    seconds = {"default": workers.build_seconds("Serial", *request(entry, {}))}
-    seconds[BASELINE] = workers.build_seconds("Serial", *request(entry, {"optimize": False}))
+    device = workers.loaded_device("Serial")
+    for name, props in (("default", {}), (BASELINE, {"optimize": False})):
+        start = _cpu_seconds()
+        device.buildKernel(*request(entry, props))
+        seconds[name] = _cpu_seconds() - start
     with patch.object(roster, "search", timed_search):
-        workers.build_seconds("Serial", *request(entry, {"autotune": True}))
+        device.buildKernel(*request(entry, {"autotune": True}))
     if occa_program:
-        occa.cpu_kernel(occa_program, *request(entry, {}), okl.Device("Serial"))
+        occa.cpu_kernel(occa_program, *request(entry, {}), device)
     return seconds | {"longest contender": max(taken)}
 
 
@@ -117,7 +126,7 @@ def _speeds(device, records):
 
 
 def _builds(records):
-    table = Table("Their cold builds, in seconds", ["build", "median", "longest", "which is"])
+    table = Table("Their cold builds, in seconds of CPU time", ["build", "median", "longest", "which is"])
     for kind in records[0]["builds"]:
         seconds = {record["name"]: record["builds"][kind] for record in records}
         table.add(kind, statistics.median(seconds.values()), max(seconds.values()), max(seconds, key=seconds.get))

@@ -31,7 +31,7 @@ def pool(jobs):
 
 
 @cache
-def _device(mode):
+def loaded_device(mode):
     device = okl.Device(mode)
     device.buildKernel(ADD, "addVectors", {"defines": {"PROCESS": os.getpid()}})  # It loads the compilers.
     return device
@@ -39,7 +39,7 @@ def _device(mode):
 
 def build_seconds(mode, path, name, props):
     """How long a build takes in a running process. It leaves the kernel in the cache."""
-    device = _device(mode)
+    device = loaded_device(mode)
     start = time.perf_counter()
     device.buildKernel(path, name, props)
     return time.perf_counter() - start
@@ -48,6 +48,6 @@ def build_seconds(mode, path, name, props):
 def fill_cache(mode, path, name, props):
     """Like `build_seconds`, but it also leaves in the cache the contenders that launches would have had built."""
     seconds = build_seconds(mode, path, name, props)
-    if origin(_device(mode).buildKernel(path, name, props))[0].options.autotune == "background":
-        _device(mode).buildKernel(path, name, props | {"autotune": True})
+    if origin(loaded_device(mode).buildKernel(path, name, props))[0].options.autotune == "background":
+        loaded_device(mode).buildKernel(path, name, props | {"autotune": True})
     return seconds
