@@ -30,10 +30,11 @@ SUITES = {
     "openmp": "libparanumal.run_openmp",
     "production": "production.run",
     "bits": "bits.run",
+    "spills": "spills.run",
     "textbook": "textbook.suite.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
-NEEDS |= dict.fromkeys(("production", "bits"), ("libparanumal",))
+NEEDS |= dict.fromkeys(("production", "bits", "spills"), ("libparanumal",))
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -48,10 +49,10 @@ parser.add_argument(
 )
 parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
-listed = parser.add_argument_group("the suites production, bits and builds")
+listed = parser.add_argument_group("the suites production, bits, spills and builds")
 listed.add_argument("--listing", type=Path, default=PRODUCTION, help="another JSON list of kernels; see listing.py")
 listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
-many = parser.add_argument_group("the suites production, bits, builds and textbook")
+many = parser.add_argument_group("the suites production, bits, spills, builds and textbook")
 many.add_argument("--only", default="", help="a regular expression for the kernels' names")
 many.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
 parser.add_argument_group("the suites production, bits and textbook").add_argument(
@@ -63,6 +64,9 @@ parser.add_argument_group("the suites production and bits").add_argument(
 parser.add_argument_group("the suite bits").add_argument(
     "--against", action="append", choices=("OpenMP", "OpenCL", "CUDA"), help="a mode to compare (default: all that run)"
 )
+parser.add_argument_group("the suite spills").add_argument(
+    "--target", action="append", help="one of AMD's target IDs; repeat it for several (default: gfx90a and gfx942)"
+)
 parser.add_argument_group("the suite builds").add_argument(
     "--hot", type=int, default=4, help="how many kernels to launch in a loop on a GPU (default: %(default)s)"
 )
@@ -71,7 +75,7 @@ checked.add_argument(
     "-m",
     "--mode",
     default="CUDA",
-    help="production also times Serial and OpenMP, and textbook an OpenCL GPU and some cases on Serial",
+    help="production also times HIP, an OpenCL GPU, Serial and OpenMP; textbook an OpenCL GPU and some cases on Serial",
 )
 checked.add_argument(
     "--json", type=Path, help="write each kernel's results; production then starts with an empty cache"

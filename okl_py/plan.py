@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from okl_py.analysis.sizes import shared_layout
 from okl_py.diagnostics import Span
-from okl_py.machine.architecture import TYPICAL, Architecture
+from okl_py.machine.architecture import PORTABLE_SHARED_BYTES, TYPICAL, Architecture
 from okl_py.machine.processor import NARROWEST, VectorUnit
 from okl_py.tree import build, loops
 from okl_py.tree import nodes as n
@@ -69,7 +69,15 @@ class Target:
     adds_doubles_in_memory: bool = False
     """Whether an atomic addition to a `double` in global memory is one instruction, which no thread waits for."""
     architecture: Architecture | None = None
-    """The record of its hardware. Without one, steps are taken only when they are asked for."""
+    """The record of its hardware, if that is known."""
+    has_cost_model: bool = False
+    """Whether the cost model was fitted to its kind of GPU. If not, only a contest or the user takes a searched step."""
+    bounds_registers: bool = False
+    """Whether its qualifier can say for how many blocks the compiler must leave registers."""
+    has_warp_barriers: bool = False
+    """Whether the threads of a warp can wait for each other alone."""
+    spills_unrolled_arrays: bool = False
+    """Whether its compiler unrolls loops over private arrays as far as that pays, and spills if it must go further."""
     vector_unit: VectorUnit = NARROWEST
     """The vectors of a CPU, as far as they are known."""
     concurrent_tiles: bool = True
@@ -81,6 +89,11 @@ class Target:
     def machine(self) -> Architecture:
         """The record that a step goes by, which is a typical one if the target has none."""
         return self.architecture or TYPICAL
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """The shared memory that a block can count on."""
+        return self.architecture.most_shared_bytes if self.architecture else PORTABLE_SHARED_BYTES
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,17 @@ from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.whole_file import Translation
 
 Nest = dict[str, Any]
-_DEFAULT_ARCH = "sm_90"
+_DEFAULT_ARCHS = {"CUDA": "sm_90", "HIP": "gfx90a"}
+"""For each mode whose compiler can report with no GPU."""
 
 
 def run(options: argparse.Namespace) -> None:
     props, usage, remark = properties(options), None, ""
-    arch = Options.parse(props, options.mode).arch or _DEFAULT_ARCH
-    if options.mode == "CUDA":
+    parsed = Options.parse(props, options.mode)
+    arch = parsed.arch or _DEFAULT_ARCHS.get(options.mode, "")
+    if options.mode in _DEFAULT_ARCHS:
         try:
-            usage = _reporter(arch)
+            usage = _reporter(arch) if options.mode == "CUDA" else _hip_reporter(arch, parsed)
         except DeviceError as error:
             remark = f"\n\nNo registers or occupancy: {error}"
     name = source_file(options.file, options.mode, props)
@@ -39,6 +41,15 @@ def _reporter(arch: str) -> UsageQuery:
     from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
 
     return partial(occupancy.usage, nvrtc.for_architecture(arch), arch=arch)
+
+
+def _hip_reporter(arch: str, options: Options) -> UsageQuery:
+    from okl_py.runtime.drivers import programs
+    from okl_py.runtime.drivers.cuda_hip import hiprtc
+
+    if not arch.startswith("gfx"):
+        raise DeviceError(f"hipRTC compiles only for AMD's GPUs, and not for '{arch}'")
+    return partial(hiprtc.installed().usage, target_id=arch, flags=programs.flags(options))
 
 
 def _add_resources(translation: Translation, arch: str, usage: UsageQuery) -> None:

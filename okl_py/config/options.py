@@ -23,6 +23,8 @@ RASTERS = ("x", "y", "auto")
 _FAST_MATH = re.compile(
     r"--?use_fast_math|-Ofast|-f(fast|associative)-math|-cl-fast-relaxed-math|-(f|cl-)unsafe-math-optimizations"
 )
+_AMD_TARGET = r"gfx[0-9a-f]{3,4}(:sramecc[+-](:xnack[+-])?|:xnack[+-](:sramecc[+-])?)?"
+"""A target ID: a processor, and perhaps the setting of each of two features."""
 _FUSING = re.compile(r"(?<!\S)(?:--?fmad[= ]|-ffp-contract=|-ffp-model=(?=strict))(\w+)")
 _NO_SPECIAL_VALUES = re.compile(
     r"-Ofast|-ffast-math|-cl-fast-relaxed-math|-fno-honor-(nans|infinities)|-ffp-model=(fast|aggressive)"
@@ -145,7 +147,7 @@ def _with_occas(options: Options, flat: dict[str, Any], mode: str) -> Options:
         return replace(options, arch=options.arch or _read("arch", f"sm_{major}{minor}", _arch))
     if mode == "HIP":
         flags = read("hipcc_compiler_flags", _flags, ())
-        targets = [flag for flag in flags if re.fullmatch(r"--offload-arch=gfx[0-9a-f]{3,4}", flag)][:1]
+        targets = [flag for flag in flags if re.fullmatch(f"--offload-arch={_AMD_TARGET}", flag)][:1]
         arch = targets[0].partition("=")[2] if targets else options.arch
         others = [flag for flag in flags if flag not in targets]
         return replace(options, arch=arch, compiler_flags=(*options.compiler_flags, *others))
@@ -294,8 +296,8 @@ def _vector_bits(value: Any) -> int:
 
 
 def _arch(value: Any) -> str:
-    if not re.fullmatch(r"sm_\d{2,3}[af]?|gfx[0-9a-f]{3,4}|pocl|sse2|avx2|avx512|neon", _text(value)):
-        raise ValueError("an architecture such as 'sm_90', 'gfx90a', 'pocl' or 'avx2'")
+    if not re.fullmatch(rf"sm_\d{{2,3}}[af]?|{_AMD_TARGET}|pocl|sse2|avx2|avx512|neon", _text(value)):
+        raise ValueError("an architecture such as 'sm_90', 'gfx90a', 'gfx942:xnack-', 'pocl' or 'avx2'")
     return _text(value)
 
 

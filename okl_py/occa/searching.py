@@ -18,7 +18,8 @@ from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.launchers.occa.printer import label_of, occa_stand_in
 from okl_py.diagnostics import BuildError, Source, warnings_already_given
 from okl_py.limits import room_to_compile
-from okl_py.machine.architecture import Usage
+from okl_py.machine import code_objects
+from okl_py.machine.architecture import UNREPORTED, Usage
 from okl_py.machine.processor import arch_defining
 from okl_py.occa import inputs
 from okl_py.occa.compiling import Command, compiler_of
@@ -69,6 +70,8 @@ def search(entry: Path, symbol: str, current_folder: str, scratch: Path, threads
     if request.mode in ("Serial", "OpenMP"):  # The nest as written does not depend on it, so no cold start has asked.
         macros = Command.kept_in(entry / "okl-host-command").predefined_macros(scratch, current_folder)
         request = request._replace(arch=arch_defining(macros) or "")
+    if request.mode == "HIP":  # Only OCCA knows the device's target, and it has compiled the entry for that.
+        request = request._replace(arch=code_objects.target_id((entry / "binary").read_bytes()) or "")
     with warnings_already_given(), room_to_compile():
         dialect, options = dialect_and_options(request, {})
         files = _Files(entry, symbol, dialect, answer["inputs"], current_folder, scratch)
@@ -76,7 +79,7 @@ def search(entry: Path, symbol: str, current_folder: str, scratch: Path, threads
         files.require_current()
         kernel = CompiledKernel(kernel_named(program, name, source))
         start = Compilation((kernel,), options, dialect.target, may_hold_contests=True)
-        usage_of = files.usage_of if dialect.mode == "CUDA" else None
+        usage_of = files.usage_of if dialect.target.threads else None
         found = printed_contenders(start, symbol, partial(_printed, program, dialect), usage_of, threads)
         listed: list[tuple[str, str]] = []
 
@@ -134,7 +137,9 @@ class _Files:
     def usage_of(self, contender: _Contender) -> Usage | None:
         if not self._has(contender, "device"):
             return None
-        return occupancy.reported((self._folder / f"{contender.name}.log").read_text()).get(contender.variant.symbol)
+        log, binary = (self._folder / f"{contender.name}.{part}" for part in ("log", "device"))
+        reports = occupancy.reported(log.read_text()) or code_objects.usage(binary.read_bytes())
+        return reports.get(contender.variant.symbol, UNREPORTED)
 
     def build(self, contender: _Contender) -> bool:
         """Say whether the compilers accept it."""

@@ -10,7 +10,7 @@ from okl_py.backends.c.atomics import OPERATIONS, Update, is_native, is_real_sum
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects import approximations, fusing
-from okl_py.machine.architecture import for_capability
+from okl_py.machine.architecture import for_amd_target, for_capability
 from okl_py.plan import LaunchPlan, Target
 from okl_py.tree import nodes as n
 from okl_py.tree.build import dereference, qualifiers_of
@@ -161,6 +161,9 @@ class Cuda(Dialect):
             sinks_multiply_adds=True,
             adds_doubles_in_memory=capability >= 60,
             architecture=for_capability(capability),
+            has_cost_model=for_capability(capability) is not None,
+            bounds_registers=True,
+            has_warp_barriers=True,
         )
         super().__init__(target, arch)
         self.has_double_atomics = capability >= 60
@@ -262,6 +265,10 @@ class Hip(Cuda):
             axis_thread_limit=2**32 - 1,
             merges_read_only_loads=not (arch or "").startswith("gfx"),  # On NVIDIA's platform, hipcc calls nvcc.
             has_read_only_loads=True,
+            architecture=for_amd_target(arch),
+            bounds_registers=True,
+            has_warp_barriers=True,
+            spills_unrolled_arrays=not (arch or "").startswith("sm_"),
         )
         Dialect.__init__(self, target, arch)
 
@@ -273,5 +280,5 @@ class Hip(Cuda):
 
     def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
         """Waves for each execution unit. docs/qualifiers.md has the evidence for the conversion."""
-        wave = 32 if self.arch and self.arch.startswith("gfx1") else 64
+        wave = self.target.architecture.warp_threads if self.target.architecture else 64
         return -(-(plan.min_blocks or 1) * -(-threads // wave) // 4)

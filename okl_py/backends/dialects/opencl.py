@@ -11,6 +11,7 @@ from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects import approximations, fusing
 from okl_py.loadable import FAILURE_BYTES
+from okl_py.machine.architecture import for_amd_target
 from okl_py.passes.one_thread import needs_real_threads
 from okl_py.plan import LaunchPlan, Target, Variant
 from okl_py.shapes import padded
@@ -92,7 +93,7 @@ class OpenCl(Dialect):
     }
 
     def __init__(self, arch: str | None = None) -> None:
-        limits = (2**63 - 1,) * 3
+        limits, of_amd = (2**63 - 1,) * 3, for_amd_target(arch)
         target = Target(
             grid_limits=limits,
             address_spaces=True,
@@ -100,7 +101,9 @@ class OpenCl(Dialect):
             may_lack_fma=True,
             emulates_threads=arch == "pocl",
             may_overlay_arrays=arch != "pocl",
-            merges_read_only_loads=arch != "pocl",
+            merges_read_only_loads=arch != "pocl" and not of_amd,
+            architecture=of_amd,
+            spills_unrolled_arrays=of_amd is not None,
         )
         super().__init__(target, arch)
         if arch == "pocl":

@@ -28,7 +28,7 @@ Autotune autotune_for(const string &mode, const occa::Json &properties) {
   if (setting.empty() || setting == "null") setting = variable("OKL_AUTOTUNE");
   else if (!std::set<string>{"true", "false", "1", "0", "auto", "background"}.count(setting))
     throw std::runtime_error("the property 'autotune' must be true, false, 'auto' or 'background', not " + setting);
-  if (setting.empty() || setting == "auto") setting = mode == "HIP" ? "false" : "background";
+  if (setting.empty() || setting == "auto") setting = "background";
   if (setting == "background") return Autotune::IN_BACKGROUND;
   return setting == "false" || setting == "0" ? Autotune::NEVER : Autotune::IN_BUILD;
 }

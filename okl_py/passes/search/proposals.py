@@ -9,6 +9,7 @@ from typing import Any
 
 from okl_py.diagnostics import Declined
 from okl_py.passes.compilation import Site
+from okl_py.passes.search.occupancy import adds_spills
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.selection import spills_badly
 from okl_py.passes.steps.step import Proposal, SearchedStep
@@ -74,4 +75,5 @@ class Proposals:
             return legal
         given, *reports = measure(self._site, list(map(self.variant, (self._given, *legal))))
         judged = zip(legal, reports, strict=True)
-        return [recipe for recipe, usage in judged if given and usage and not spills_badly(usage, given)]
+        is_refused = spills_badly if self._site.target.has_cost_model else adds_spills
+        return [recipe for recipe, usage in judged if given and usage and not is_refused(usage, given)]

@@ -15,6 +15,7 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.search import model
 from okl_py.passes.search.constants import fitted
 from okl_py.passes.search.demand import Demand, Demands
+from okl_py.passes.search.occupancy import SelectionByOccupancy
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.selection import Selection, Trials
 from okl_py.passes.steps.effect import Effect
@@ -47,7 +48,8 @@ class Search:
         """For the settings that some recipe has really applied, the first such recipe."""
         demands = {recipe: self.demand(recipe) for recipe in (given, *self.recipes())}
         trials = Trials(self._shared_bytes, self._measure if site.compilation.measure else None)
-        self._selection = Selection(fitted(), self._machine, demands, given, trials)
+        kind = Selection if site.target.has_cost_model else SelectionByOccupancy
+        self._selection = kind(fitted(), self._machine, demands, given, trials)
 
     def best(self) -> Recipe:
         """The cautious choice, for a nest that nobody will time."""
@@ -150,7 +152,7 @@ class _Estimates:
         self.instructions = demands.instructions
         # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
         portable = site.target.static_shared_limit or PORTABLE_SHARED_BYTES
-        room = self._machine.most_shared_bytes if site.compilation.measure else portable
+        room = site.target.most_shared_bytes if site.compilation.measure else portable
         self.most_shared_bytes = max(room, site.variant.shared_bytes)
 
     def most_blocks(self, effect: Effect) -> int:

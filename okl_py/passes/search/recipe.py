@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from okl_py.diagnostics import Declined
-from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.bins.step import Bins
 from okl_py.passes.steps.coarsen import Coarsen
@@ -133,7 +132,6 @@ class Rewriter:
         return Outcome(replace(variant, about=about), outcome.remarks | {step.name: remark})
 
     def _check_size(self, shared_bytes: int) -> None:
-        target = self._site.target
-        most = target.architecture.most_shared_bytes if target.architecture else PORTABLE_SHARED_BYTES
+        target, most = self._site.target, self._site.target.most_shared_bytes
         if target.threads and shared_bytes > max(most, self._site.variant.shared_bytes):
             raise Declined(f"it would take {shared_bytes:,} bytes of @shared memory, and a block can count on {most:,}")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import NamedTuple
 
 from okl_py.diagnostics import Declined
-from okl_py.machine.architecture import Architecture, Usage
+from okl_py.machine.architecture import UNREPORTED, Architecture, Usage
 from okl_py.passes.search import model
 from okl_py.passes.search.constants import Constants
 from okl_py.passes.search.demand import Demand
@@ -91,7 +91,7 @@ class Selection:
 
     def usage(self, recipe: Recipe) -> Usage:
         """The compiler's report, or else our estimate."""
-        if report := self.reports.get(recipe):
+        if (report := self.reports.get(recipe)) and report != UNREPORTED:
             return report
         demand = self.demands[recipe]
         return Usage(*map(round, model.expected_usage(self._fit, demand, self._need(demand))))
@@ -169,7 +169,7 @@ class Selection:
         if new := [recipe for recipe in (self._given, *batch) if recipe not in self.reports]:
             for recipe, usage in zip(new, self._trials.measure(new), strict=True):
                 self.reports[recipe], demand = usage, self.demands[recipe]
-                if usage and (need := model.shown_need(demand, usage)):
+                if usage and usage != UNREPORTED and (need := model.shown_need(demand, usage)):
                     self._corrections.append((demand, need / model.needed_registers(self._fit, demand)))
             self._note_the_given()
         return [recipe for recipe in batch if self.reports[recipe]]

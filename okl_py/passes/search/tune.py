@@ -169,7 +169,7 @@ class _Settings:
             raise Declined("no step is left to it")
         if not site.target.threads:
             return self._require_vectors()
-        if not site.options.autotune and not (site.target.architecture and site.runs_threads):
+        if not site.options.autotune and not (site.target.has_cost_model and site.runs_threads):
             raise Declined("it describes only the threads of NVIDIA's GPUs")
         if site.plan.block is None and (positions_talk(site) or not site.options.autotune):
             raise Declined("the block is not constant")

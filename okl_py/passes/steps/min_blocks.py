@@ -31,6 +31,8 @@ class MinBlocks(SearchedStep[int]):
         return self.site.plan.min_blocks or self.site.options.min_blocks
 
     def choices(self) -> Sequence[int]:
+        if not self.site.target.bounds_registers:
+            raise Declined("the target's qualifier cannot say it")
         return 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32
 
     def effect(self, setting: int, before: Effect) -> Effect:

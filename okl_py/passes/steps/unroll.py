@@ -12,6 +12,9 @@ It is legal since a pragma changes no result.
 A private array can live in registers only if every subscript is a constant, so loops that index one always are: the
 backends' compilers unroll small loops by themselves, but not the large ones in which this matters most. Unrolling
 the others too lets the compiler issue loads earlier, at a cost in registers.
+
+AMD's compiler is the exception. It favours loops over private arrays by itself, and a pragma that takes it further
+can cost thousands of spills. There both kinds of loop are left to a contest, which sees the spills and the time.
 """
 
 from __future__ import annotations
@@ -44,6 +47,8 @@ class Unroll(Step[tuple[n.Loop, ...]]):
 
     def candidates(self) -> Sequence[tuple[n.Loop, ...]]:
         self.require_threads()
+        if self.site.target.spills_unrolled_arrays:
+            raise Declined("it may cause spills on this target, so it is left to 'unroll_trips'")
         loops = _Loops(self.site, _MOST_TRIPS)
         chosen = tuple(loop for loop in loops.short() if loops.indexes_private_array(loop)) if loops.arrays else ()
         if not chosen:
@@ -84,13 +89,13 @@ class UnrollShortLoops(SearchedStep[int]):
 
     def check(self, setting: int) -> None:
         loops = _Loops(self.site, setting)
-        if not (chosen := loops.without_barriers()):
+        if not (chosen := loops.worth_unrolling()):
             raise Declined(f"no other constant loop without a barrier has up to {setting} trips")
         if self.wanted() is None and sum(map(loops.size, chosen)) > _MOST_NODES:
             raise Declined("the code would crowd the instruction cache")
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
-        chosen = _Loops(self.site, setting).without_barriers()
+        chosen = _Loops(self.site, setting).worth_unrolling()
         remark = Remark(self.name, True, f"constant loops of up to {setting} trips are unrolled")
         return self.site.with_body(*_with_pragma(self.site.variant.body, chosen, "unroll")), remark
 
@@ -132,9 +137,14 @@ class _Loops:
             if not loop.pragmas and self._trips(loop) > 1 and self.size(loop) <= _MOST_NODES
         ]
 
-    def without_barriers(self) -> list[n.Loop]:
-        """A loop around whole phases has nothing to overlap."""
-        return [loop for loop in self.short() if not walk.holds_barrier(loop)]
+    def worth_unrolling(self) -> list[n.Loop]:
+        """A loop around whole phases has nothing to overlap, so it counts only if `Unroll` has left it to us."""
+        takes_arrays = self._site.target.spills_unrolled_arrays
+        return [
+            loop
+            for loop in self.short()
+            if not walk.holds_barrier(loop) or (takes_arrays and self.indexes_private_array(loop))
+        ]
 
     def indexes_private_array(self, loop: n.Loop) -> bool:
         derived = {self.counted[loop].counter}

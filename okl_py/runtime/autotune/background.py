@@ -10,12 +10,14 @@ it, runs at the program's own priority, and the others stand back until it is do
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -51,6 +53,8 @@ class _Queue:
         self.deferred: weakref.WeakSet[Task] = weakref.WeakSet()
         """The tasks that are not worth starting yet, unless somebody waits for them."""
         self.is_served = False
+        self.exit_lock = threading.Lock()
+        self.is_exiting = False
 
     def serve(self) -> None:
         blocked = 0
@@ -122,6 +126,23 @@ def wait_for_all(driver: object) -> None:
     with _queue.lock:
         tasks = [task for task in (*_queue.unfinished, *_queue.deferred) if task.driver is driver]
     wait_for(tasks)
+
+
+@contextmanager
+def ahead_of_exit() -> Iterator[bool]:
+    """Keep the program from ending meanwhile, since a driver must not be torn down while a thread is inside it.
+
+    It gives False if the program is ending already.
+    """
+    with _queue.exit_lock:
+        yield not _queue.is_exiting
+
+
+@atexit.register
+def _begin_exit() -> None:
+    _queue.is_exiting = True
+    with _queue.exit_lock:
+        pass
 
 
 def _start_afresh() -> None:

@@ -38,6 +38,8 @@ class Roster:
         self._surroundings = Surroundings.now()
         self.contenders: list[store.Contender] = []
         self._binaries: dict[str, cache.Built] = {}
+        self._prepared: list[object] = []
+        """What the driver has made of those binaries, so that no launch has to wait for that."""
         self._loaded = {0: as_written}
         self.changes = 0
         """It grows when a contender is ready and when the roster closes, so that a launch need compare only this."""
@@ -164,6 +166,9 @@ class Roster:
 
     def _take(self, found: Iterable[tuple[store.Contender, cache.Built]]) -> None:
         for contender, built in found:
+            with background.ahead_of_exit() as is_in_time, suppress(DeviceError):  # Loading it will fail again.
+                if is_in_time:
+                    self._prepared.append(self.driver.prepare(built.binary))
             self._binaries[contender.key] = built
             if all(contender.key != each.key for each in self.contenders):
                 self.contenders.append(contender)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, Source, warnings_already_given
 from okl_py.loadable import Loadable, Specialization
-from okl_py.machine.architecture import Usage
+from okl_py.machine.architecture import UNREPORTED, Usage
 from okl_py.runtime import cache
 from okl_py.runtime.autotune import store
 from okl_py.runtime.drivers.base import Compiler
@@ -86,8 +86,10 @@ class _Binaries:
         return self._known[key]
 
     def usage_of(self, loadable: Loadable) -> Usage | None:
-        info = built.loadable.info[0] if (built := self.of(loadable)) else {}
-        return Usage(info["registers"], info["spill_bytes"]) if "registers" in info else None
+        if (built := self.of(loadable)) is None:
+            return None
+        (info,) = built.loadable.info
+        return Usage(info["registers"], info["spill_bytes"]) if "registers" in info else UNREPORTED
 
     def _compiled(self, key: str, loadable: Loadable) -> cache.Built | None:
         # An OpenCL driver's own cache knows a program by its text alone, and would miss a change to a header.

@@ -59,7 +59,7 @@ class Driver(ABC):
     """Whether kernels run in this process, and so can use host arrays without a copy."""
     inspects_arguments: ClassVar[bool] = False
     """Whether every call must go through `inspecting`, and so cannot take the fast path."""
-    measures_by_default: ClassVar[bool] = False
+    measures_by_default = False
     """Whether contenders are built in the background and timed, unless the property `autotune` says otherwise."""
     reports_usage = False
     empty_kernel_source: ClassVar[str] = ""
@@ -122,6 +122,10 @@ class Driver(ABC):
     @abstractmethod
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
         """Load some device kernels from a binary."""
+
+    def prepare(self, binary: bytes) -> object:
+        """Do the slow part of `load`, if it has one that any thread may do. That lasts while the result is alive."""
+        return None
 
     def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
         return self.compile(source, options), {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from okl_py.machine.architecture import PORTABLE_SHARED_BYTES
 from okl_py.passes.compilation import Site
 from okl_py.passes.steps.bins.arrays import Kind, Scatter
 from okl_py.passes.steps.bins.windows import total_for
@@ -26,9 +25,7 @@ class Rooms:
         """
         self._scatters = scatters
         self._sizes = {kind: _bin_bytes(site, kind, scatter) for kind, scatter in scatters.items()}
-        machine = site.target.architecture
-        free = min(machine.most_shared_bytes, _MOST_BYTES) if machine else PORTABLE_SHARED_BYTES
-        free -= site.variant.shared_bytes
+        free = min(site.target.most_shared_bytes, _MOST_BYTES) - site.variant.shared_bytes
         self.bins: dict[Kind, int] = {}
         for kind, scatter in scatters.items():
             length = int(scatter.length.value or 0) if scatter.length else 0

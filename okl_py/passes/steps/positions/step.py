@@ -111,7 +111,7 @@ class Positions(GroupingStep[int]):
         variant = replace(site.variant, plan=plan, body=_Split(site, axis, threads, parts).body())
         variant = with_folds_in_registers(site.at(variant), parts)
         about = f"{parts} positions a thread, and {describe(block)} threads a tile"
-        machine = site.target.architecture
+        machine = site.target.architecture if site.target.has_warp_barriers else None
         if machine and machine.warp_threads % math.prod(block) == 0 and walk.holds_barrier(site.loop):
             variant = replace(variant, body=walk.map_statements(variant.body, _for_one_warp))
             about += ", which wait only for their warp"

@@ -127,7 +127,7 @@ def _proposal(iterations: Iterations, target: Target, shape: _Shape) -> Proposal
         "block_shape": shape.block,
         "iterations": shape.iterations if math.prod(shape.iterations) > 1 else (),
         "stage": (trips, buffers_for(target)) if trips else (),
-        "min_blocks": shape.min_blocks if target.architecture else 0,
+        "min_blocks": shape.min_blocks if target.has_cost_model else 0,
         "tensor_cores": shape.on_tensor_cores,
     }
     return Proposal(settings, _FEWEST_SAFE_TILES if shape.is_safe else None, build.all_of(*fills))

@@ -1,1 +1,1 @@
-"""The CUDA and HIP modes, which both run through CuPy. Compiling for CUDA needs neither CuPy nor a GPU."""
+"""The CUDA and HIP modes, which both run through CuPy. Compiling for them needs neither CuPy nor a GPU."""

@@ -1,4 +1,4 @@
-"""CUDA's two compilers, each set up for one architecture. They need no GPU, so a worker opens no context for them."""
+"""The compilers of CUDA and HIP, each set up for one architecture. They need no GPU, so a worker opens no context."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from okl_py.config.options import Options
+from okl_py.machine import code_objects
 from okl_py.machine.architecture import Usage
 from okl_py.runtime.drivers import programs
-from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
+from okl_py.runtime.drivers.cuda_hip import hiprtc, nvrtc, occupancy
 
 
 class NvrtcFor(NamedTuple):
@@ -42,3 +43,17 @@ class Nvcc(NamedTuple):
 
     def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
         return self.compile(source, options), {}
+
+
+class HiprtcFor(NamedTuple):
+    library: hiprtc.Hiprtc
+    target_id: str
+    reports_usage: bool = True
+
+    def compile(self, source: str, options: Options) -> bytes:
+        flags = programs.flags(programs.without_fusing(options, hiprtc.NO_FUSING))
+        return self.library.compile(source, self.target_id, flags)
+
+    def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
+        binary = self.compile(source, options)
+        return binary, code_objects.usage(binary)

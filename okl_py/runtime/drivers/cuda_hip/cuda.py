@@ -21,7 +21,6 @@ from okl_py.runtime.drivers.launching import LoadedKernel
 class CudaDriver(CupyDriver):
     mode = "CUDA"
     extra = "cuda13"  # Or cuda12.
-    measures_by_default = True
 
     def __init__(self, device_props: dict[str, Any]) -> None:
         super().__init__(device_props)
@@ -58,11 +57,8 @@ class CudaDriver(CupyDriver):
     def load(self, binary: bytes, entries: Sequence[Entry]) -> list[LoadedKernel]:
         return cupy_kernel.load(self, binary, entries)
 
-    def allocate_for_capture(self, nbytes: int) -> View | None:
-        if not self.current_stream().ptr or self.can_time():
-            return None
-        with self.selected():
-            return graph_memory.for_capture(self.device_id, self.current_stream().ptr, nbytes, self.allocate)
+    def _memory_for_capture(self, stream: int, nbytes: int) -> View:
+        return graph_memory.for_capture(self.device_id, stream, nbytes, self.allocate)
 
     def blocks_per_unit(self, function: int, threads: int, entry: Entry) -> int:
         return int(

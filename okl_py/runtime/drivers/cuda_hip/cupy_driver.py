@@ -29,6 +29,7 @@ class CupyDriver(Driver):
     extra: ClassVar[str]
     """The extra of okl_py that installs the right build of CuPy."""
     is_gpu = True
+    measures_by_default = True
 
     def __init__(self, device_props: dict[str, Any]) -> None:
         super().__init__(device_props)
@@ -127,6 +128,16 @@ class CupyDriver(Driver):
                 raise DeviceError(f"cannot allocate {nbytes:,} bytes on {self.name}: {error}") from None
         return View(memory.ptr, nbytes, None, memory)
 
+    def allocate_for_capture(self, nbytes: int) -> View | None:
+        if not self.current_stream().ptr or self.can_time():
+            return None
+        with self.selected():
+            return self._memory_for_capture(self.current_stream().ptr, nbytes)
+
+    @abstractmethod
+    def _memory_for_capture(self, stream: int, nbytes: int) -> View:
+        """Memory for the graph into which a stream of the current device is being captured."""
+
     def stream_handle(self, stream: Any) -> int:
         return int(stream.ptr)
 
@@ -190,8 +201,8 @@ class CupyDriver(Driver):
                     return self._held.appendleft(oldest)
 
     def _is_capturing(self, stream: int) -> bool:
-        """Whether a stream is being captured into a graph. CuPy's ROCm build can neither capture one nor ask."""
-        return bool(stream and not self._runtime.is_hip and self._runtime.streamIsCapturing(stream))
+        """Whether a stream is being captured into a graph."""
+        return bool(stream and self._runtime.streamIsCapturing(stream))
 
     def can_time(self) -> bool:
         with self.selected():

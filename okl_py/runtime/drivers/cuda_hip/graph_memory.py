@@ -1,4 +1,4 @@
-"""Scratch memory for launches that another library captures into a CUDA graph.
+"""Scratch memory for launches that another library captures into a graph of CUDA or HIP.
 
 Only CUDA knows how long such a graph and its instances live. So the graph is given a *user object*, whose destructor
 CUDA calls once they are all destroyed and their launches have ended. The memory then serves a later capture.
@@ -6,6 +6,9 @@ The launches that one thread has captured from one stream run in order, so they 
 
 That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is the C
 library's `sem_post`, and a later capture looks at the semaphore.
+
+HIP has user objects too, but we have never seen on a GPU when it destroys them. So there the memory of each capture is
+kept for good, which can waste some but cannot spoil a result.
 """
 
 from __future__ import annotations
@@ -30,7 +33,7 @@ _NO_DESTRUCTOR_SYNC = 1
 _MOVE_REFERENCE = 1
 """CU_GRAPH_USER_OBJECT_MOVE, which hands our reference to the user object over to the graph."""
 _RELAXED = 2
-"""The value of CU_STREAM_CAPTURE_MODE_RELAXED."""
+"""The value of CU_STREAM_CAPTURE_MODE_RELAXED, and of hipStreamCaptureModeRelaxed."""
 
 
 @dataclass
@@ -47,6 +50,8 @@ _buffers: dict[tuple[int, int], list[_GraphBuffer]] = {}
 
 None is freed, so there are as many as were ever in use at once.
 """
+_hip_buffers: dict[tuple[int, ...], View] = {}
+"""By their GPU, their size in bytes, and the capture, the stream and the thread that use them."""
 
 
 @cache
@@ -58,36 +63,51 @@ def _libc() -> ctypes.CDLL:
 
 def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[int], View]) -> View:
     """Memory that belongs to the graph into which a stream of the current device is being captured."""
-    libc, buffers = _libc(), _buffers.setdefault((device_id, nbytes), [])
-    graph, status, user_object = c_void_p(), ctypes.c_int(), c_void_p()
-    capture = ctypes.c_uint64()
-    _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), byref(status), byref(capture), byref(graph), None, None)
-    user = capture.value, stream, threading.get_ident()
+    cuda, libc, buffers = cupy_kernel.libcuda(), _libc(), _buffers.setdefault((device_id, nbytes), [])
+    graph, user = _capture_of(cuda.cuStreamGetCaptureInfo_v2, stream)
     if taken := next((each for each in buffers if each.user == user), None):
         return taken.view
-    with _relaxed_capture():
+    with _relaxed_capture(cuda.cuThreadExchangeStreamCaptureMode):
         buffer = next((each for each in buffers if libc.sem_trywait(each.vacancy) == 0), None)
         if buffer is None:
             buffer = _GraphBuffer(allocate(nbytes), c_void_p(libc.malloc(_SEMAPHORE_BYTES)))
             libc.sem_init(buffer.vacancy, 0, 0)
             buffers.append(buffer)
-        _call("cuUserObjectCreate", byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
-        _call("cuGraphRetainUserObject", graph, user_object, 1, _MOVE_REFERENCE)
+        user_object = c_void_p()
+        _call(cuda.cuUserObjectCreate, byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
+        _call(cuda.cuGraphRetainUserObject, graph, user_object, 1, _MOVE_REFERENCE)
     buffer.user = user
     return buffer.view
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(cupy_kernel.libcuda(), name)(*arguments):
-        raise DeviceError(f"cannot give scratch memory to the graph that is being captured: {name} gave error {status}")
+def for_hip_capture(hip: Any, device_id: int, stream: int, nbytes: int, allocate: Callable[[int], View]) -> View:
+    """The same on HIP, whose library is `hip`."""
+    key = device_id, nbytes, *_capture_of(hip.hipStreamGetCaptureInfo_v2, stream)[1]
+    if key not in _hip_buffers:
+        with _relaxed_capture(hip.hipThreadExchangeStreamCaptureMode):
+            _hip_buffers[key] = allocate(nbytes)
+    return _hip_buffers[key]
+
+
+def _capture_of(get_capture_info: Any, stream: int) -> tuple[c_void_p, tuple[int, ...]]:
+    """The graph that a stream is being captured into, and the numbers of the capture, the stream and this thread."""
+    graph, status, capture = c_void_p(), ctypes.c_int(), ctypes.c_uint64()
+    _call(get_capture_info, c_void_p(stream), byref(status), byref(capture), byref(graph), None, None)
+    return graph, (capture.value, stream, threading.get_ident())
+
+
+def _call(function: Any, *arguments: Any) -> None:
+    if status := function(*arguments):
+        cause = f"{function.__name__} gave error {status}"
+        raise DeviceError(f"cannot give scratch memory to the graph that is being captured: {cause}")
 
 
 @contextmanager
-def _relaxed_capture() -> Iterator[None]:
+def _relaxed_capture(exchange_mode: Any) -> Iterator[None]:
     """Let this thread allocate memory during a capture, which PyTorch's mode of capture forbids."""
     mode = ctypes.c_int(_RELAXED)
-    _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    _call(exchange_mode, byref(mode))
     try:
         yield
     finally:
-        _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+        _call(exchange_mode, byref(mode))

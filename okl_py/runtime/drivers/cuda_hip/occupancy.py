@@ -1,4 +1,4 @@
-"""Registers, spills and occupancy of CUDA source, from NVRTC's report and with no GPU."""
+"""Registers and spills from NVRTC's report, and the occupancy that follows from any compiler's. It needs no GPU."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from okl_py.machine.architecture import NVIDIA, TYPICAL, Usage
+from okl_py.machine.architecture import TYPICAL, Usage, for_amd_target, listed
 from okl_py.runtime.drivers.cuda_hip import nvrtc
 
 _REPORT = re.compile(r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL)
@@ -35,10 +35,10 @@ def usage(compiler: nvrtc.Nvrtc, source: str, arch: str, flags: Sequence[str] = 
 
 def resources(used: Usage, arch: str, threads: int | None, shared_bytes: int) -> dict[str, Any]:
     """What a device kernel takes with a block of that many threads, as `okl explain` shows it."""
-    known, occupancy = NVIDIA.get(int(arch[3:].rstrip("af"))), None
+    known, occupancy = listed(arch), None
     if known and threads:
         warps = known.resident_blocks(threads, used.registers, shared_bytes) * known.warps_in(threads)
         occupancy = round(warps / known.most_warps, 3)
-    machine = known or TYPICAL
+    machine = known or for_amd_target(arch) or TYPICAL
     most_threads = min(1024, machine.warps_with(used.registers) * machine.warp_threads)
     return {"arch": arch, **used._asdict(), "max_threads": most_threads, "occupancy": occupancy}

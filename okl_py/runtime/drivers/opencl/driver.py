@@ -8,7 +8,8 @@ import struct
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,8 +18,11 @@ import numpy as np
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
+from okl_py.machine import code_objects
+from okl_py.machine.architecture import Usage
 from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.drivers.base import Driver, View
+from okl_py.runtime.drivers.cuda_hip import occupancy
 from okl_py.runtime.drivers.forks import ForkGuard
 from okl_py.runtime.drivers.launching import DeviceLimits, LoadedKernel, PendingTime, RefusedLaunch, Shape
 from okl_py.runtime.drivers.opencl import quirks
@@ -32,6 +36,7 @@ _CODES = {
     "float": "f", "double": "d",
 }  # fmt: skip
 _FORK_GUARD = ForkGuard()
+_MOST_KEPT_TRIALS = 16
 
 
 def _import() -> Any:
@@ -181,7 +186,9 @@ class OpenClDriver(Driver):
             self.context = context or cl.Context([device])
         self._queue = self.adopt_stream(queue) if queue else self.create_stream()
         self.name, self.is_gpu = device.name.strip(), bool(device.type & cl.device_type.GPU)
-        self.arch = "pocl" if "Portable Computing Language" in device.platform.name else None
+        self.arch = "pocl" if "Portable Computing Language" in device.platform.name else quirks.amd_target(device)
+        self.measures_by_default = self.is_gpu
+        self.reports_usage = quirks.is_nvidia(device) or quirks.amd_target(device) is not None
         self.identity = f"{device.platform.version} {self.name} {device.driver_version}"
         self.capabilities = DeviceLimits(
             quirks.max_work_group_size(device),
@@ -193,6 +200,8 @@ class OpenClDriver(Driver):
         self.locate = self._addresses.locate
         self.failures = FailureBuffers(cl, self.context)
         self._programs: weakref.WeakValueDictionary[bytes, _Program] = weakref.WeakValueDictionary()
+        self._trials: deque[_Program] = deque(maxlen=_MOST_KEPT_TRIALS)
+        """The programs that a search has compiled last, so that it need not build its contenders a second time."""
         self._compiled = threading.local()
         """Keeps alive the program that each thread compiled last, until it is loaded.
 
@@ -223,8 +232,21 @@ class OpenClDriver(Driver):
             raise DeviceError(f"OpenCL: {error}") from None
 
     def compile(self, source: str, options: Options) -> bytes:
+        return self._compile(source, options)[0]
+
+    def compile_with_usage(self, source: str, options: Options) -> tuple[bytes, Mapping[str, Usage]]:
+        """AMD's binary is a code object, and NVIDIA's compiler logs as it does for CUDA, unless its cache has a hit."""
+        is_nvidia = quirks.is_nvidia(self.device)
+        binary, handle = self._compile(source, options, *(["-cl-nv-verbose"] if is_nvidia else []))
+        self._trials.append(self._compiled.program)
+        if is_nvidia:
+            return binary, occupancy.reported(handle.get_build_info(self.device, self.cl.program_build_info.LOG))
+        return binary, code_objects.usage(binary)
+
+    def _compile(self, source: str, options: Options, *own_flags: str) -> tuple[bytes, Any]:
+        """The binary, and PyOpenCL's program."""
         cl = self.cl
-        flags = ["-w", *(["-cl-std=CL1.2"] if options.enabled else ["-cl-kernel-arg-info"])]
+        flags = ["-w", *own_flags, *(["-cl-std=CL1.2"] if options.enabled else ["-cl-kernel-arg-info"])]
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if not self.device.single_fp_config & cl.device_fp_config.FMA:
@@ -240,7 +262,11 @@ class OpenClDriver(Driver):
         devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
         binary = bytes(binaries[devices.index(self.device)])
         self._programs[binary] = self._compiled.program = _Program(cl, program)
-        return binary
+        return binary, program
+
+    def prepare(self, binary: bytes) -> object:
+        """NVIDIA's binary is PTX, which takes about as long to load as it took to compile."""
+        return self._program(binary) if self.is_gpu else None
 
     def _program(self, binary: bytes) -> _Program:
         with self._reporting():

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from okl_py.diagnostics import LaunchError
+from okl_py.machine.architecture import for_amd_target
 
 _STACK_RESERVE_BYTES = 2**18
 """Room for PoCL's own frames, for the thread's variables, and for the temporaries of the compiled code."""
@@ -18,6 +19,16 @@ _STACK_RESERVE_BYTES = 2**18
 
 def is_amd(device: Any) -> bool:
     return "cl_amd_device_attribute_query" in device.extensions.split()
+
+
+def amd_target(device: Any) -> str | None:
+    """The target ID of one of AMD's GPUs, which ROCm gives as the device's name."""
+    name: str = device.name.strip()
+    return name if is_amd(device) and for_amd_target(name) else None
+
+
+def is_nvidia(device: Any) -> bool:
+    return "cl_nv_compiler_options" in device.extensions.split()
 
 
 def max_work_group_size(device: Any) -> int:
