@@ -1,4 +1,4 @@
-"""Reads a listing of libParanumal's kernels, and makes defines and arguments for them.
+"""Reads a listing of libParanumal's kernels, makes defines and arguments for them, and judges their results.
 
 A listing is JSON. Its `families` has the defines of `hex`, `tet` and `tri`. Each of its `kernels` has a `name`, a
 `family`, a `path` in the checkout, a count of `elements`, the names of its `scalars` and of the arrays that are
@@ -17,6 +17,8 @@ PRODUCTION = Path(__file__).with_name("libparanumal.json")
 """The 110 kernels behind the figures of docs/benchmarks.md. It names the commit of libParanumal that they are from."""
 VALUES_A_NODE = 36
 """Enough for the largest array of any kernel, from degree 2 up."""
+CHECKED_ELEMENTS = 37
+"""The size of a mesh that is only checked, and not timed."""
 _BLOCK = 256
 """The solvers put as many elements in a block as this many threads can take."""
 _TET_CUBATURE = {2: (11, 6), 3: (23, 12), 4: (44, 16), 5: (74, 25), 6: (122, 33), 7: (177, 42)}
@@ -133,3 +135,32 @@ def arguments(entry, kernel, elements, noise, xp):
         else:
             found[name] = integers.get(name, elements if "lements" in name else nodes if "ffset" in name else 1)
     return found
+
+
+def tolerance_for(args):
+    """A baseline may fuse other products than we do, and a rounding in any array's type may reach every result."""
+    return 1e-4 if any(each.dtype == "f4" for each in args.values() if hasattr(each, "dtype")) else 1e-10
+
+
+def verdict(ours, baseline, args, written, xp, undefined=()):
+    """What is wrong with our result, judged on the elements that the baseline changes and on all the rest."""
+    expected = with_copies(args, written)
+    baseline(*expected.values())
+    changed = {name: expected[name] != args[name] for name in written}
+    if not any(bool(mask.any()) for mask in changed.values()):
+        return "the baseline wrote nothing"
+    ours(*args.values())
+    clear_undefined(undefined, expected)
+    clear_undefined(undefined, args)
+    for name, mask in changed.items():
+        right = expected[name][mask].astype("d")
+        tolerance = tolerance_for(args) * (float(abs(right).max()) if right.size else 0)
+        # An update that cancels exactly in the baseline may leave a rounding error under another fusing of products.
+        is_off = ~(abs(args[name].astype("d") - expected[name]) <= tolerance)
+        if bool(is_off.any()):
+            return f"{name} is wrong" if bool((is_off & mask).any()) else f"{name} has a stray write"
+    return ""
+
+
+def with_copies(args, written):
+    return args | {name: args[name].copy() for name in written}

@@ -2,7 +2,7 @@
 
 The baseline is OCCA's own CUDA output if there is an OCCA that gets the kernel right, and otherwise our unoptimised
 form. nvcc compiles either. Any other mode is checked against Serial, and the CPU modes are timed beside their own
-unoptimised form.
+unoptimised form. So are HIP and an OpenCL GPU, by production_in_turns.py.
 """
 
 import json
@@ -16,43 +16,26 @@ from functools import partial
 from importlib import import_module
 
 import okl_py as okl
-from benchmarks import occa, settling, workers
+from benchmarks import occa, production_in_turns, settling, workers
 from benchmarks.harness import Table, summary
-from benchmarks.listing import arguments, chosen_entries, clear_undefined, entries, label, noise_for, request
+from benchmarks.listing import (
+    CHECKED_ELEMENTS,
+    arguments,
+    chosen_entries,
+    entries,
+    label,
+    noise_for,
+    request,
+    verdict,
+    with_copies,
+)
 from okl_py.config.options import Options
 
 __all__ = ["arguments", "entries", "race", "run", "verdict"]
 
 _REFUSALS = okl.TranslationError, okl.BuildError, okl.LaunchError
 _GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
-_CHECKED_ELEMENTS = 37
 _LONG_LAUNCH_SECONDS = 0.2
-
-
-def verdict(ours, baseline, args, written, xp, undefined=()):
-    """What is wrong with our result, judged on the elements that the baseline changes and on all the rest."""
-    expected = _with_copies(args, written)
-    baseline(*expected.values())
-    changed = {name: expected[name] != args[name] for name in written}
-    if not any(bool(mask.any()) for mask in changed.values()):
-        return "the baseline wrote nothing"
-    ours(*args.values())
-    clear_undefined(undefined, expected)
-    clear_undefined(undefined, args)
-    # The baseline may fuse other products than we do, and a rounding in any array's type may reach every result.
-    has_floats = any(each.dtype == "f4" for each in args.values() if hasattr(each, "dtype"))
-    for name, mask in changed.items():
-        right = expected[name][mask].astype("d")
-        tolerance = (1e-4 if has_floats else 1e-10) * (float(abs(right).max()) if right.size else 0)
-        # An update that cancels exactly in the baseline may leave a rounding error under another fusing of products.
-        is_off = ~(abs(args[name].astype("d") - expected[name]) <= tolerance)
-        if bool(is_off.any()):
-            return f"{name} is wrong" if bool((is_off & mask).any()) else f"{name} has a stray write"
-    return ""
-
-
-def _with_copies(args, written):
-    return args | {name: args[name].copy() for name in written}
 
 
 def race(device, launches, warm_up):
@@ -97,7 +80,9 @@ class Bench:
         self.options, self.sets = options, options.props or [{}]
         self.device = okl.Device(options.mode)
         self.on_gpu = self.device.mode == "CUDA"
-        self.is_timed = self.device.mode in ("CUDA", "Serial", "OpenMP")
+        is_large = self.device._driver.is_gpu or options.elements is not None
+        self.takes_turns = self.device.mode in ("HIP", "OpenCL") and is_large
+        self.is_timed = self.device.mode in ("CUDA", "Serial", "OpenMP") or self.takes_turns
         self.xp = import_module("cupy" if self.on_gpu else "numpy")
         self.plain = self.device if self.on_gpu else okl.Device("Serial")
         self.occa = options.occa if self.on_gpu else None
@@ -105,6 +90,15 @@ class Bench:
         self.baseline_name = "OCCA's output" if self.occa else "optimize: false"
         self._cubins = {}
         """Each job that has compiled OCCA's output, by the kernel's name."""
+
+    def records(self, chosen, folder):
+        """Each entry's part of the JSON file, as soon as it is measured."""
+        if self.takes_turns:
+            yield from production_in_turns.records(self.options, chosen, self.sets)
+            return
+        started, build_seconds = time.perf_counter(), self.fill_cache(chosen, folder)
+        print(f"built in {time.perf_counter() - started:.0f} s", flush=True)
+        yield from map(self.measure, chosen, build_seconds)
 
     def fill_cache(self, chosen, folder):
         """For each entry, the seconds that `buildKernel` took for each set. `measure` reports those that failed.
@@ -128,7 +122,7 @@ class Bench:
         try:
             baseline = self.plain.buildKernel(*request(entry, self.unoptimised))
             args = arguments(entry, baseline, elements, noise_for(entry, elements, self.xp), self.xp)
-            baseline(*_with_copies(args, entry["written"]).values())
+            baseline(*with_copies(args, entry["written"]).values())
         except _REFUSALS as error:
             return record | {"skipped": summary(error), "results": []}
         theirs, record["occa_failure"] = self._occas_kernel(entry, baseline, args)
@@ -148,7 +142,7 @@ class Bench:
 
     def _elements(self, entry):
         if self.on_gpu or not self.is_timed:
-            return entry["elements"] if self.on_gpu else _CHECKED_ELEMENTS
+            return entry["elements"] if self.on_gpu else CHECKED_ELEMENTS
         return max(1, entry["elements"] // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) * self.device.capabilities.compute_units
 
     def _occas_kernel(self, entry, unoptimised, args):
@@ -159,7 +153,7 @@ class Bench:
             return None, summary(job.exception())
         kernel, written = occa.GpuKernel(job.result(), unoptimised), entry["written"]
         # OCCA leaves out a barrier between some loops that update the same elements.
-        problem = verdict(kernel, unoptimised, _with_copies(args, written), written, self.xp, entry["undefined"])
+        problem = verdict(kernel, unoptimised, with_copies(args, written), written, self.xp, entry["undefined"])
         return (None, f"in OCCA's result {problem}") if problem else (kernel, "")
 
     def _checked(self, entry, props, baseline, args):
@@ -167,8 +161,8 @@ class Bench:
         written, undefined = entry["written"], entry["undefined"]
         try:
             kernel = self.device.buildKernel(*request(entry, props))
-            problem = settling.settle(kernel, partial(kernel, *_with_copies(args, written).values()))
-            problem = problem or verdict(kernel, baseline, _with_copies(args, written), written, self.xp, undefined)
+            problem = settling.settle(kernel, partial(kernel, *with_copies(args, written).values()))
+            problem = problem or verdict(kernel, baseline, with_copies(args, written), written, self.xp, undefined)
         except _REFUSALS as error:
             return None, {"problem": summary(error)}
         nests = kernel.info
@@ -196,7 +190,7 @@ def _progress(record, labels):
     return f"{record['name']:36} {'  '.join(cells + note)}"
 
 
-def _means(report):
+def means(report):
     columns = ["properties", "family", "kernels", "geometric mean", "least", "which is"]
     place = report["device"] if report["mode"] == "CUDA" else f"{report['mode']}, {report['device']}"
     table = Table(f"Production kernels on {place}: speed to {report['baseline']}", columns)
@@ -219,23 +213,23 @@ def run(options):
     warnings.simplefilter("ignore", okl.OklWarning)
     chosen, records = chosen_entries(options), []
     with workers.empty_cache() if options.json else nullcontext(), tempfile.TemporaryDirectory() as folder:
-        bench, started = Bench(options), time.perf_counter()
+        bench = Bench(options)
         labels = [label(props) for props in bench.sets]
         report = {"device": bench.device.name, "mode": bench.device.mode, "degree": options.degree}
         report |= {"baseline": bench.baseline_name, "properties": bench.sets, "labels": labels, "kernels": records}
-        build_seconds = bench.fill_cache(chosen, folder)
-        print(f"built in {time.perf_counter() - started:.0f} s; the columns are: {'; '.join(labels)}", flush=True)
-        for entry, seconds in zip(chosen, build_seconds, strict=True):
-            records.append(bench.measure(entry, seconds))
+        print(f"the columns are: {'; '.join(labels)}", flush=True)
+        for record in bench.records(chosen, folder):
+            records.append(record)
             print(_progress(records[-1], labels), flush=True)
             if options.json:  # A run that is cut short keeps what it has measured.
                 options.json.write_text(json.dumps(report))
     if bench.is_timed:
-        yield _means(report)
+        yield means(report)
     if refused := [record["name"] for record in records if record.get("occa_failure")]:
         print("OCCA cannot build these, or gets them wrong, so their baseline is optimize: false:", ", ".join(refused))
     skipped = sum("skipped" in record for record in records)
     failed = sum(any(result["problem"] for result in record["results"]) for record in records)
     print(f"production: {len(records) - failed - skipped} passed, {failed} failed, {skipped} skipped")
-    if failed or skipped == len(records) or (skipped and not options.degree):
+    unexplained = skipped - sum("is_too_large" in record for record in records)
+    if failed or skipped == len(records) or (unexplained and not options.degree):
         sys.exit(1)

@@ -71,7 +71,7 @@ class Target:
     architecture: Architecture | None = None
     """The record of its hardware, if that is known."""
     has_cost_model: bool = False
-    """Whether the cost model was fitted to its kind of GPU. If not, only a contest or the user takes a searched step."""
+    """Whether the cost model was fitted to its kind of GPU. If not, no searched step is taken on the model's word."""
     bounds_registers: bool = False
     """Whether its qualifier can say for how many blocks the compiler must leave registers."""
     has_warp_barriers: bool = False

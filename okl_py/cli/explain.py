@@ -110,7 +110,7 @@ def _table(nest: Nest) -> str:
         ("schedule", _schedule(nest["schedule"])),
     ]
     if used := nest.get("resources"):
-        rows.append((used["arch"], _resources(used)))
+        rows.append((used["arch"].partition(":")[0], _resources(used)))
         if nest["qualifier"]:
             rows.append(("unqualified", _resources(nest["resources_without_qualifier"])))
     rows += [("variant", _variant(variant)) for variant in nest["alternatives"]]

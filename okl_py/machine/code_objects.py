@@ -32,7 +32,7 @@ def metadata(binary: bytes) -> dict[str, Any]:
 
 
 def usage(binary: bytes) -> dict[str, Usage]:
-    """What each device kernel takes, by its symbol. Scalar registers are left out, since they spill into vector ones."""
+    """What each device kernel takes, by its symbol. Scalar registers are left out, as they spill into vector ones."""
     return {
         kernel[".name"]: Usage(kernel[".vgpr_count"], _REGISTER_BYTES * kernel.get(".vgpr_spill_count", 0))
         for kernel in metadata(binary).get("amdhsa.kernels", ())

@@ -81,7 +81,9 @@ class Hiprtc:
         processor = target_id.partition(":")[0]
         if self._knows(processor):
             raise BuildError(f"'{target_id}' is no target, since {processor} lacks a feature that it names")
-        raise BuildError(f"this hipRTC does not know the processor '{processor}'; check `arch`, or install a newer ROCm")
+        raise BuildError(
+            f"this hipRTC does not know the processor '{processor}'; check `arch`, or install a newer ROCm"
+        )
 
     def _knows(self, target_id: str) -> bool:
         """With no manager to ask, any target is taken to be known."""
