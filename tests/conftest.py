@@ -11,7 +11,8 @@ from okl_py.translation.inspection import verify_stage
 from tests.support import toolchains
 
 CPU_MODES = ["Serial", "OpenMP", "OpenCL"]
-GPU_MODES = ["CUDA", "OpenCL-GPU", "HIP-on-NVRTC"]
+GPU_MODES = ["CUDA", "OpenCL-GPU", "HIP-on-NVRTC", "HIP"]
+CUPY_MODES = [pytest.param(mode, marks=pytest.mark.gpu) for mode in ("CUDA", "HIP")]
 ALL_MODES = [*CPU_MODES, *(pytest.param(mode, marks=pytest.mark.gpu) for mode in GPU_MODES)]
 
 
@@ -54,4 +55,10 @@ def serial():
 
 @pytest.fixture(params=[pytest.param("CUDA", marks=pytest.mark.gpu)])
 def cuda(request):
+    return toolchains.device(request.param)
+
+
+@pytest.fixture(params=CUPY_MODES)
+def gpu(request):
+    """Each device that is driven through CuPy."""
     return toolchains.device(request.param)

@@ -157,7 +157,8 @@ AMD = {
 }
 """By processor. A multiprocessor is a compute unit, or on RDNA a pair of those, which AMD calls a workgroup processor.
 
-A test holds each row against the occupancy that AMD's compiler works out. Their matrix instructions are left out.
+A test holds each row against the registers that AMD's compiler takes under a bound.
+Their matrix instructions are left out.
 """
 
 TYPICAL = NVIDIA[90]._replace(matrix_instruction=None)

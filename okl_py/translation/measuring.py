@@ -9,7 +9,7 @@ from itertools import dropwhile
 from okl_py import pipeline
 from okl_py.backends.c.dialect import Dialect
 from okl_py.diagnostics import BuildError
-from okl_py.machine.architecture import Usage
+from okl_py.machine.architecture import UNREPORTED, Usage
 from okl_py.passes.compilation import Compilation, Measure, Site
 from okl_py.plan import Variant
 from okl_py.translation.program import print_kernels
@@ -38,7 +38,7 @@ def measurer(program: n.Program, dialect: Dialect, report: UsageQuery | None) ->
 
     def compiled(text: str, symbol: str) -> Usage | None:
         try:
-            return report(text).get(symbol)
+            return report(text).get(symbol, UNREPORTED)
         except BuildError:  # If the fault is in the user's code, the build itself says so.
             return None
 

@@ -46,14 +46,14 @@ def test_pyopencl_arrays_on_another_queue_of_the_callers_context(queue):
 
 
 @pytest.fixture
-def add(cuda):
-    return cuda.buildKernel(ADD, "addVectors")
+def add(gpu):
+    return gpu.buildKernel(ADD, "addVectors")
 
 
-def test_cupy_arrays_are_not_copied(cuda, add):
+def test_cupy_arrays_are_not_copied(gpu, add):
     import cupy
 
-    a, memory = cupy.arange(100, dtype="f"), cuda.malloc(np.zeros(100, np.float32))
+    a, memory = cupy.arange(100, dtype="f"), gpu.malloc(np.zeros(100, np.float32))
     add(99, a, a[1:], memory)
     for shared in (cupy.asarray(memory), cupy.from_dlpack(memory), memory.share()):
         assert shared.data.ptr == memory._address
@@ -73,9 +73,9 @@ def test_any_array_with_a_protocol(add, protocol):
     assert (a.get() == 2).all()
 
 
-def test_torch_tensors_on_a_stream_of_their_own(cuda, add):
+def test_torch_tensors_on_a_stream_of_their_own(gpu, add):
     torch = pytest.importorskip("torch")
-    a, ones = torch.zeros(2**20, device="cuda"), cuda.malloc(np.ones(2**20, np.float32))
+    a, ones = torch.zeros(2**20, device="cuda"), gpu.malloc(np.ones(2**20, np.float32))
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(200_000_000)  # A launch on any other stream would overtake the fill.
@@ -88,18 +88,18 @@ def test_torch_tensors_on_a_stream_of_their_own(cuda, add):
     assert torch.from_dlpack(ones).data_ptr() == torch.as_tensor(ones, device="cuda").data_ptr() == ones._address
     with pytest.raises(okl.LaunchError, match="lazy conjugate or negation"):
         add(1, a._neg_view(), a, a)
-    cuda.set_stream(stream := torch.cuda.Stream())
-    assert cuda.get_stream().native.ptr == stream.cuda_stream
-    cuda.set_stream(None)
+    gpu.set_stream(stream := torch.cuda.Stream())
+    assert gpu.get_stream().native.ptr == stream.cuda_stream
+    gpu.set_stream(None)
     host = torch.ones(4)
     add(4, host, host, host)
     assert host.tolist() == [2] * 4
 
 
-def test_a_graph_replays(cuda, add):
+def test_a_graph_replays(gpu, add):
     import cupy
 
-    a, one = cupy.zeros(1000, "f"), cuda.malloc(np.ones(1000, np.float32))
+    a, one = cupy.zeros(1000, "f"), gpu.malloc(np.ones(1000, np.float32))
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
@@ -109,6 +109,21 @@ def test_a_graph_replays(cuda, add):
         for _ in range(3):
             graph.launch()
         assert a.get().tolist() == [6] * 10 + [3] * 990
+
+
+def test_a_graph_is_captured_with_another_librarys_array(gpu, add):
+    import cupy
+
+    a, other = cupy.ones(10, "f"), type("Other", (), {})()
+    other.__cuda_array_interface__ = {"data": (a.data.ptr, False), "shape": (10,), "typestr": "<f4", "version": 3}
+    add(10, other, other, other)
+    gpu.finish()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        for _ in range(2):
+            add(10, other, other, other)
+        stream.end_capture().launch()
+        assert (a.get() == 8).all()
 
 
 def test_a_graph_of_torch_replays(add):
@@ -121,14 +136,14 @@ def test_a_graph_of_torch_replays(add):
     assert a.tolist() == [4] * 100
 
 
-def test_a_million_launches_leak_nothing(cuda, add):
+def test_a_million_launches_leak_nothing(gpu, add):
     def held():
-        cuda.finish()
+        gpu.finish()
         gc.collect()
         with open("/proc/self/statm") as file:
             return len(gc.get_objects()), int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-    total, one = cuda.malloc(np.zeros(1, np.float32)), cuda.malloc(np.ones(1, np.float32))
+    total, one = gpu.malloc(np.zeros(1, np.float32)), gpu.malloc(np.ones(1, np.float32))
     for _ in range(20_000):
         add(1, total, one, total)
     objects, resident = held()

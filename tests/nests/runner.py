@@ -12,7 +12,7 @@ from tests.nests import oracle
 from tests.nests.generator import generate
 from tests.support import toolchains
 
-MODES = ["Serial", "OpenMP", "Check", "Oclgrind", "OpenCL", "OpenCL-GPU", "CUDA", "HIP-on-NVRTC"]
+MODES = ["Serial", "OpenMP", "Check", "Oclgrind", "OpenCL", "OpenCL-GPU", "CUDA", "HIP-on-NVRTC", "HIP"]
 _BATCH = 50
 # Oclgrind exits with 0 whatever it finds, and by default falls silent after 1,000 findings.
 _OCLGRIND = ["--data-races", "--max-errors", 2**31 - 1, "--num-threads", 1]

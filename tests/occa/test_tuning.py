@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from okl_py.machine import code_objects
 from okl_py.occa.fields import packed, unpacked
 from tests.occa.conftest import Program, arrays
 from tests.occa.test_cache import NO_PYTHON, exported
@@ -291,6 +292,26 @@ def on_cuda(searched_on_cuda):
         return launched(run.result)
 
     return run, listing(program)[1]
+
+
+REVERSE = """@kernel void reverse(const int rows, double *y) {
+  for (int row = 0; row < rows; ++row; @outer) {
+    @shared double s[224];
+    for (int i = 0; i < 224; ++i; @inner) s[i] = y[224 * row + i];
+    for (int i = 0; i < 224; ++i; @inner) y[224 * row + i] = s[223 - i];
+  }
+}"""
+
+
+def test_hip_measures_by_default_among_contenders_for_the_target_that_occa_chose(stand_in):
+    compiler = f"HIP_PLATFORM=amd {toolchains.program('hipcc')} --genco --offload-arch=gfx90a:xnack- -x hip"
+    settings = prepared(stand_in) | {"STAND_IN_COMPILER": compiler, "STAND_IN_TIMES": "*=1000"}
+    stand_in.write(REVERSE)
+    result = stand_in.alone(f"until:{CONTEST}/verdict-* 100000 [1] reverse()", mode="HIP", env=settings)
+    assert {*launched(result)} == {"_occa_reverse_0", *listing(stand_in)[1]}
+    records = [code_objects.metadata(path.read_bytes()) for path in stand_in.folder.glob(f"{CONTEST}/*.device")]
+    blocks = {kernel[".max_flat_workgroup_size"] for record in records for kernel in record["amdhsa.kernels"]}
+    assert 448 in blocks, "224 threads fill warps of 32, so only those of 64 call for packing"
 
 
 def test_the_fastest_wins_and_the_next_run_starts_with_it(on_cuda):

@@ -16,7 +16,7 @@ SMALL = [(0, 4), (1, 1), (1000, 7), (2345, 300)]
 """Each size is a count of terms, and the block of the nests that have no constant one."""
 LARGE = [(300_001, 33), (3_300_000, 600)]
 """These have more than 4096 tiles, and more than 4096 batches."""
-GPU_MODES = [pytest.param(mode, marks=pytest.mark.gpu) for mode in ("CUDA", "OpenCL-GPU", "HIP-on-NVRTC")]
+GPU_MODES = [pytest.param(mode, marks=pytest.mark.gpu) for mode in ("CUDA", "OpenCL-GPU", "HIP-on-NVRTC", "HIP")]
 GROUPING = [{"pack": 3}, {"coarsen": 2, "pack": 2}, {"coarsen": [2, 3]}]
 
 

@@ -71,7 +71,7 @@ def test_a_specialised_block_runs_the_same_grid(serial):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["CUDA", "OpenCL-GPU", "HIP-on-NVRTC"])
+@pytest.mark.parametrize("mode", ["CUDA", "OpenCL-GPU", "HIP-on-NVRTC", "HIP"])
 def test_gives_what_the_loops_give_on_a_gpu(mode):
     for seed in range(3):
         reductions.check(toolchains.device(mode), seed, SIZES, {"specialize": seed == 2})
@@ -112,10 +112,10 @@ def test_the_bits_do_not_depend_on_the_number_of_threads():
 
 
 @pytest.mark.gpu
-def test_streams_and_graphs_have_partial_results_of_their_own(cuda):
+def test_streams_and_graphs_have_partial_results_of_their_own(gpu):
     import cupy
 
-    kernel, streams = cuda.buildKernelFromString(SUM, "k"), [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+    kernel, streams = gpu.buildKernelFromString(SUM, "k"), [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
     inputs, totals = [cupy.full(2**22, at + 1, "f4") for at in range(3)], cupy.zeros((3, 1), "f4")
     cupy.cuda.Device().synchronize()
     with streams[0]:

@@ -78,6 +78,25 @@ def test_a_contest_is_over_before_its_winner_is_checked(listed, serial):
     assert report["kernels"][0]["results"][0]["ratio"] > 0 and "Production kernels on Serial" in result.stdout
 
 
+def test_opencl_is_timed_once_its_winner_is_checked_at_full_size(listed):
+    toolchains.device("OpenCL")
+    sets = {"autotune": True, "coarsen": 1, "pack": 1}, {"defines": {"p_Np": 35, "FAULT": "(e == 300) * 1e-6"}}
+    flags = [word for props in sets for word in ("-k", json.dumps(props))]
+    result, report = run_suite(listed, "-m", "OpenCL", "--only", "scale", "--elements", 301, *flags)
+    right, wrong = report["kernels"][0]["results"]
+    assert (result.returncode, right["problem"], wrong["problem"]) == (1, "", "out is wrong")
+    assert right["ratio"] > 0 and right["contests"][0][0]["winner"] is not None and "ratio" not in wrong
+
+
+def test_spills_are_counted_and_a_kernel_that_cannot_fit_is_named(listed):
+    toolchains.require_hiprtc()
+    large = SOURCE.format("cubatureTet3D", size=64).replace("@outer)", "@outer) { @shared double s[9000];")
+    (listed.parent / "cubatureTet3D.okl").write_text(large.replace("FAULT;", "(s[n] = 1); }"))
+    paths = "--listing", listed, "--libparanumal", listed.parent
+    result = toolchains.run(sys.executable, "-m", "benchmarks", "spills", "--target", "gfx90a", "--jobs", 1, *paths)
+    assert "SKIP cubatureTet3D on gfx90a" in result.stdout and "| gfx90a | 1 | 0 | 0 | 0 |" in result.stdout
+
+
 def test_openmp_is_timed_beside_its_own_unoptimised_form(listed, monkeypatch):
     device, raced = toolchains.device("OpenMP"), []
     monkeypatch.setattr(production, "race", lambda device, launches, warm_up: raced.extend(launches) or [1, 3])

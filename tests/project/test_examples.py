@@ -6,18 +6,19 @@ import sys
 import numpy as np
 import pytest
 
+from tests.conftest import CUPY_MODES
 from tests.support import toolchains
 
 EXAMPLES = toolchains.ROOT / "examples"
 SCRIPTS = sorted(path.name for path in EXAMPLES.glob("*.py") if "mpi" not in path.name)
-MODES = ["OpenMP", "OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)]
+MODES = ["OpenMP", "OpenCL", *CUPY_MODES]
 
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_an_example_runs(script, mode):
     toolchains.device(mode)
-    settings = {"OKL_MODE": mode, "OKL_AUTOTUNE": "auto" if mode == "CUDA" else "0"}  # A search takes seconds.
+    settings = {"OKL_MODE": mode, "OKL_AUTOTUNE": "auto" if mode in ("CUDA", "HIP") else "0"}  # A search takes seconds.
     output = toolchains.run(sys.executable, EXAMPLES / script, env=settings).stdout
     assert f"on {mode}" in output and "matches NumPy" in output
 

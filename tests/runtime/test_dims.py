@@ -170,12 +170,12 @@ def test_an_array_of_more_than_two_billion_elements_is_indexed_rightly(serial, s
     assert f[-1, -1, -1, -1] == 1
 
 
-def test_an_array_of_more_than_two_billion_elements_on_a_gpu(cuda):
+def test_an_array_of_more_than_two_billion_elements_on_a_gpu(gpu):
     source = """@kernel void k(const int nx, const int ny, const int nz, char *f @dim(nx, ny, nz, 19)) {
       for (int x = 0; x < nx; ++x; @tile(128, @outer, @inner)) f(x, ny - 1, nz - 1, 18) = 1;
     }"""
     f = pytest.importorskip("cupy").zeros((19, 512, 512, 512), np.int8)
-    cuda.buildKernelFromString(source, "k")(f=f)
+    gpu.buildKernelFromString(source, "k")(f=f)
     assert f[18, -1, -1].all()
 
 

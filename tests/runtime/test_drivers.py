@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
-from okl_py.runtime.drivers.cuda_hip import hip, nvrtc
+from okl_py.runtime.drivers.cuda_hip import hiprtc, nvrtc
 from okl_py.runtime.drivers.opencl import quirks
 from okl_py.runtime.drivers.opening import choose
 from okl_py.runtime.kernel import origin
@@ -108,19 +108,19 @@ def test_an_owner_lives_until_the_launch_is_done(add, kind, wrapped):
     assert owner() is None
 
 
-def test_an_owner_outlives_a_launch_on_a_real_gpu(cuda):
+def test_an_owner_outlives_a_launch_on_a_real_gpu(gpu):
     import cupy
 
     source = """@kernel void k(const long n, float *x) { for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner))
       for (long j = 0; j < n; ++j) x[0] = x[0] * 0.5f + 1; }"""
-    slow, data = cuda.buildKernelFromString(source, "k"), cupy.zeros(1, "f")
+    slow, data = gpu.buildKernelFromString(source, "k"), cupy.zeros(1, "f")
     array = Interfaced()
     array.__cuda_array_interface__ = data.__cuda_array_interface__
     owner = weakref.ref(array)
     slow(10**7, array)
     del array
     assert owner() is not None
-    cuda.finish()
+    gpu.finish()
     assert owner() is None and data.get()[0] == 2
 
 
@@ -196,7 +196,7 @@ def test_flags_for_nvcc_alone_are_dropped():
 
 def test_hiprtc_is_given_the_folders_of_hipcc():
     toolchains.program("hipcc")
-    folders = [Path(flag.removeprefix("-I")) for flag in hip.include_flags()]
+    folders = [Path(flag.removeprefix("-I")) for flag in hiprtc.include_flags()]
     for header in ("hip/hip_runtime.h", "stddef.h"):
         assert any((folder / header).exists() for folder in folders)
 

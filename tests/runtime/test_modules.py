@@ -9,6 +9,7 @@ import pytest
 
 import okl_py as okl
 from okl_py.runtime.drivers import programs
+from tests.conftest import CUPY_MODES
 from tests.support import toolchains
 
 SOLVER = toolchains.ROOT / "tests/support/solver.okl"
@@ -19,7 +20,7 @@ def module(serial):
     return serial.buildModule(SOLVER)
 
 
-@pytest.mark.parametrize("mode", ["Serial", "OpenCL", "Check", pytest.param("CUDA", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("mode", ["Serial", "OpenCL", "Check", *CUPY_MODES])
 def test_a_modules_kernels_run(mode):
     module = toolchains.device(mode).buildModule(SOLVER, {"specialize": mode == "OpenCL"})
     x, y, total = np.arange(5, dtype="f"), np.zeros(5, "f"), np.zeros(1, "f")

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from tests.conftest import CUPY_MODES
 from tests.support import fake_cupy, toolchains
 
 SOLVER = toolchains.ROOT / "tests/support/solver.okl"
-MODES = ["Serial", "OpenCL", "Check", pytest.param("CUDA", marks=pytest.mark.gpu)]
+MODES = ["Serial", "OpenCL", "Check", *CUPY_MODES]
 
 
 @pytest.fixture(params=MODES)
@@ -145,7 +146,11 @@ def test_a_profile_counts_calls_time_and_hidden_copies(module, tmp_path):
         toolchains.device("OpenMP").zeros(4)
     module.twice(1000, x, y)
     assert (host == 17).all()
-    twice, axpy, copies = profile.kernels["twice"], profile.kernels["axpy"], 2 * (device.mode in ("OpenCL", "CUDA"))
+    twice, axpy, copies = (
+        profile.kernels["twice"],
+        profile.kernels["axpy"],
+        2 * (device.mode in ("OpenCL", "CUDA", "HIP")),
+    )
     assert (len(profile.kernels), twice.calls, twice.copies) == (2, 3, 0)
     assert (axpy.calls, axpy.copies, axpy.copied_bytes) == (1, copies, 4000 * copies)
     assert ["twice", "3"] in [line.split()[:2] for line in str(profile).splitlines()]

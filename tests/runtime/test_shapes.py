@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from tests.conftest import CUPY_MODES
 from tests.support import toolchains
 
 VALUES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 S = np.s_
 
 
-@pytest.fixture(params=["Serial", "OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["Serial", "OpenCL", *CUPY_MODES])
 def device(request):
     """The CPU modes assign through NumPy, and the others by a kernel."""
     return toolchains.device(request.param)

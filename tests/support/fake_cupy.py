@@ -1,4 +1,4 @@
-"""A stand-in for CuPy with two GPUs, which runs nothing. It shows what the CUDA driver asks of CuPy."""
+"""A stand-in for CuPy with two GPUs, which runs nothing. It shows what the CUDA and HIP drivers ask of CuPy."""
 
 from types import SimpleNamespace
 
@@ -47,6 +47,7 @@ def make(capability=90, driver_version=13050):
         getDeviceProperties=lambda _: properties,
         driverGetVersion=lambda: driver_version,
         getDevice=lambda: 0,
+        streamIsCapturing=lambda _: stream.is_capturing,
         **dict.fromkeys(("setDevice", "free", "eventRecord", "streamWaitEvent"), lambda *_: None),
     )
     driver = SimpleNamespace(
@@ -56,7 +57,7 @@ def make(capability=90, driver_version=13050):
         funcGetAttribute=lambda *_: 1024,
         launchKernel=lambda function, *rest: launches.append(rest[:3]),
     )
-    modules, stream = [], SimpleNamespace(ptr=0, synchronize=synchronize)
+    modules, stream = [], SimpleNamespace(ptr=0, is_capturing=False, synchronize=synchronize)
     cuda = SimpleNamespace(
         runtime=runtime,
         driver=driver,
@@ -64,6 +65,12 @@ def make(capability=90, driver_version=13050):
         Event=new_event,
         UnownedMemory=lambda address, size, owner: Array(address).data,
     )
-    return SimpleNamespace(
-        cuda=cuda, ndarray=Array, asarray=asarray, from_dlpack=from_dlpack, launches=launches, modules=modules
-    )
+    noted = {"launches": launches, "modules": modules, "events": events, "stream": stream}
+    return SimpleNamespace(cuda=cuda, ndarray=Array, asarray=asarray, from_dlpack=from_dlpack, **noted)
+
+
+def make_for_rocm(target_id, major_version):
+    runtime = (cupy := make()).cuda.runtime
+    runtime.is_hip, runtime.runtimeGetVersion = True, lambda: major_version * 10**7
+    runtime.getDeviceProperties(0).update(gcnArchName=target_id.encode(), warpSize=64, sharedMemPerBlock=65536)
+    return cupy

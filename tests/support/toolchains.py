@@ -15,6 +15,7 @@ from okl_py.runtime.drivers.cuda_hip import nvrtc, occupancy
 
 ROOT = Path(__file__).parents[2]
 HIP_STAND_IN = Path(__file__).parent / "hip_stand_in"
+_GPUS = {"CUDA": "an NVIDIA GPU", "HIP-on-NVRTC": "an NVIDIA GPU", "HIP": "an AMD GPU", "OpenCL-GPU": "a GPU"}
 
 
 def absent(reason):
@@ -64,6 +65,18 @@ def cuda_usage(source, arch="sm_90"):
         absent(str(error))
 
 
+@cache
+def _has_hiprtc():
+    probe = "from okl_py.runtime.drivers.cuda_hip import hiprtc; hiprtc.installed()"
+    return run(sys.executable, "-c", probe, check=False).returncode == 0
+
+
+def require_hiprtc():
+    """This does not load it, for the reason that tests/amd/with_hiprtc.py gives."""
+    if not _has_hiprtc():
+        absent("hipRTC is not installed")
+
+
 def compile_hip(source, folder):
     """The notes of a code object for gfx90a."""
     (folder / "k.hip").write_text(source)
@@ -106,6 +119,5 @@ def _open(mode):
 def device(mode):
     found = _open(mode)
     if isinstance(found, str):
-        needs_gpu = mode in ("CUDA", "OpenCL-GPU", "HIP-on-NVRTC")
-        pytest.skip(f"needs an NVIDIA GPU; {found}") if needs_gpu else absent(found)
+        pytest.skip(f"needs {_GPUS[mode]}; {found}") if mode in _GPUS else absent(found)
     return found

@@ -86,16 +86,16 @@ def test_the_environment_sets_the_default(serial, path, monkeypatch):
     assert "contests" not in serial.buildKernel(path, "once").info[0]
 
 
-def test_cuda_measures_by_default(cuda, path):
-    kernel, (arguments, added) = cuda.buildKernel(path, "once"), problem(cuda)
+def test_a_gpu_measures_by_default(gpu, path):
+    kernel, (arguments, added) = gpu.buildKernel(path, "once"), problem(gpu)
     assert len(kernel.info[0]["contenders"]) == 1 and "_tuned" not in kernel.source
-    with cuda.record() as step:
+    with gpu.record() as step:
         kernel(*arguments)
     step()
-    cuda.finish_tuning()
+    gpu.finish_tuning()
     for _ in range(ROUNDS):
         step()
-        cuda.finish()
+        gpu.finish()
     assert (arguments[-1].to_ndarray() == (1 + ROUNDS) * added).all()
     (contest,) = contests(kernel)
     assert contest["winner"] is not None and len(contest["seconds_per_tile"]) > 1 and not step._open_choices
@@ -232,10 +232,10 @@ def test_a_queue_without_profiling_runs_the_best_known(path):
     assert not any(contests(kernel)[0]["seconds_per_tile"].values())
 
 
-def test_a_graph_is_captured_in_the_middle_of_a_contest(cuda, path):
+def test_a_graph_is_captured_in_the_middle_of_a_contest(gpu, path):
     import cupy
 
-    kernel, (arguments, added) = cuda.buildKernel(path, "once", AUTOTUNE), problem(cuda)
+    kernel, (arguments, added) = gpu.buildKernel(path, "once", AUTOTUNE), problem(gpu)
     with cupy.cuda.Stream(non_blocking=True) as stream:
         for _ in range(11):
             kernel(*arguments)

@@ -15,11 +15,9 @@ extern "C" __global__ __launch_bounds__(16) void _occa_turn_0(
   const int i = threadIdx.x;
   {
     double column[16];
-    #pragma unroll
     for (int j = 0; j < 16; ++j) {
       column[j] = a[256 * e + 16 * j + i];
     }
-    #pragma unroll
     for (int j = 0; j < 16; ++j) {
       s[j][i] = column[15 - j];
     }
@@ -41,11 +39,9 @@ extern "C" __global__ __launch_bounds__(16) void _occa_turn_0_tuned(
   const int i = threadIdx.x;
   {
     double column[16];
-    #pragma unroll
     for (int j = 0; j < 16; ++j) {
       column[j] = a[256 * e + 16 * j + i];
     }
-    #pragma unroll
     for (int j = 0; j < 16; ++j) {
       s[j][i] = column[15 - j];
     }

@@ -192,9 +192,9 @@ def test_random_histograms_on_a_gpu(mode, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("bins", [True, 16384])
-def test_a_block_takes_many_tiles_on_a_gpu(bins, cuda):
+def test_a_block_takes_many_tiles_on_a_gpu(bins, gpu):
     x = np.random.default_rng(0).integers(0, 20000, 2**23 + 77, np.int32)
-    h = cuda.malloc(np.zeros(20000, np.int32))
-    kernel = cuda.buildKernelFromString(flat("@atomic h[x[i]] += 1;"), "k", {"bins": bins, "coarsen": 8})
-    kernel(len(x), 0, cuda.malloc(x), h)
+    h = gpu.malloc(np.zeros(20000, np.int32))
+    kernel = gpu.buildKernelFromString(flat("@atomic h[x[i]] += 1;"), "k", {"bins": bins, "coarsen": 8})
+    kernel(len(x), 0, gpu.malloc(x), h)
     assert (h.to_ndarray() == np.bincount(x)).all()

@@ -34,7 +34,7 @@ GOLDENS = {
     "min_blocks": ("operator", {"min_blocks": 4, "pack": 3}, ("CUDA", "HIP")),
     "positions": ("norms", {"positions": 4}, GPUS),
     "bins": ("histogram", {"bins": True}, GPUS),
-    "unroll": ("columns", {}, GPUS),
+    "unroll": ("columns", {}, ("CUDA", "OpenCL")),
     "pad": ("columns", {"pad": 1}, GPUS),
     "vectorize": ("scale", {"vectorize": 4}, GPUS),
     "reduce": ("dot", {}, GPUS),

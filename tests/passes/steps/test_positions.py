@@ -135,10 +135,10 @@ def test_random_rows_on_a_gpu(mode, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cols", [200, 256, 777])
-def test_many_rows_have_the_bits_of_the_nest_as_written(cols, cuda):
-    x, results = cuda.malloc(np.random.default_rng(0).standard_normal(3001 * cols, np.float32)), []
+def test_many_rows_have_the_bits_of_the_nest_as_written(cols, gpu):
+    x, results = gpu.malloc(np.random.default_rng(0).standard_normal(3001 * cols, np.float32)), []
     for properties in ({"optimize": False}, {"positions": 16, "pack": 8}, {"positions": 8, "pack": 4}):
-        y = cuda.malloc(3001 * cols, np.float32)
-        cuda.buildKernelFromString(normalise(256), "k", properties)(3001, cols, x, y)
+        y = gpu.malloc(3001 * cols, np.float32)
+        gpu.buildKernelFromString(normalise(256), "k", properties)(3001, cols, x, y)
         results.append(y.to_ndarray().tobytes())
     assert len(set(results)) == 1

@@ -173,8 +173,8 @@ def test_cases_with_every_step_forced_on_a_cpu(case, serial):
 
 @cases()
 @pytest.mark.parametrize("props", [OFF | {"coarsen": 5}, OFF | {"pack": 5}, ALL_ODD], ids=["coarsen", "pack", "all"])
-def test_cases_with_steps_forced_on_a_gpu(case, cuda, props):
-    case.run(cuda, **props)
+def test_cases_with_steps_forced_on_a_gpu(case, gpu, props):
+    case.run(gpu, **props)
 
 
 @pytest.mark.parametrize(("fields", "counts"), [(20, ["40", "20"]), (30, ["30"])])
