@@ -107,10 +107,9 @@ def test_explain_names_what_prevents_a_qualifier(cli):
     assert "registers.okl:7:5 depends on 'width'" in nest["reason"] and "@max_inner_dims" in nest["reason"]
 
 
-def test_explain_shows_barriers_and_the_schedule(cli):
-    out = " ".join(
-        cli("explain", "-m", "hip", "-k", "swizzle: 4, persistent: true", EXAMPLES / "matmul.okl")[1].split()
-    )
+def test_explain_shows_barriers_and_the_schedule():
+    flags = "-m", "hip", "-k", "swizzle: 4, persistent: true"  # It loads hipRTC, which this process must not.
+    out = " ".join(toolchains.okl_command("explain", *flags, EXAMPLES / "matmul.okl").stdout.split())
     assert "grid ((N + 15) / 16) x ((M + 15) / 16) block 16 x 16 qualifier __launch_bounds__(256)" in out
     assert "shared 2048 bytes" in out and "matmul.okl:19:9: 'a' is written, then read" in out
     assert "persistent blocks, bands of up to 4, walking along the shorter side" in out
