@@ -69,6 +69,13 @@ def test_the_compiler_keeps_to_the_registers_that_the_record_gives_a_bound(proce
     assert kernel[".vgpr_spill_count"]
 
 
+def test_a_step_that_counts_on_the_width_of_a_warp_compiles():
+    path = toolchains.ROOT / "tests/goldens/steps/norms.okl"
+    source = okl.translate_file(path, "HIP", {"arch": "gfx90a", "positions": 4, "pack": 8}).source
+    assert "wave_barrier" in source
+    assert hiprtc.installed().usage(source, "gfx90a")["_occa_normalise_0_tuned"].spill_bytes == 0
+
+
 @pytest.fixture
 def hip(monkeypatch, empty_cache):
     """A HIP device with the real hipRTC, under a CuPy that runs nothing."""
