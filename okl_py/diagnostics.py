@@ -197,6 +197,11 @@ class DeviceError(OklError):
 class Declined(Exception):
     """An optimisation does not apply. Its text is the reason, for `okl explain`; it never reaches a caller."""
 
+    def __init__(self, reason: str = "", remedy: str = "") -> None:
+        """`remedy` is a change to the source that would remove this obstacle, as a command in lower case."""
+        super().__init__(reason)
+        self.remedy = remedy
+
 
 class OklWarning(UserWarning):
     """The input is suspect, but has a meaning."""

@@ -98,7 +98,8 @@ class _Reach:
 
     def _unknown(self) -> Declined:
         place = self._at.span.position
-        return Declined(f"the host cannot tell whether the access at {place} reaches it; @restrict says not")
+        reason = f"the host cannot tell whether the access at {place} reaches it; @restrict says not"
+        return Declined(reason, f"declare the array @restrict, if the access at {place} never reaches it")
 
     def _loop_ends(self) -> Iterator[tuple[n.Symbol, tuple[Linear, Linear]]]:
         """The least and the greatest value of the variable of each loop around the access."""

@@ -1,22 +1,28 @@
-"""`okl explain`."""
+"""`okl explain`. This gathers what is known of each nest, and explain_text.py lays that out."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import math
-import textwrap
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from okl_py.advice import advise
+from okl_py.advice.subject import Observer, Subject
+from okl_py.backends.dialects.registry import dialect_for
+from okl_py.cli.explain_text import Nest, text
 from okl_py.cli.parser import properties
 from okl_py.cli.translate import source_file, translated
 from okl_py.config.options import Options
-from okl_py.diagnostics import DeviceError
+from okl_py.diagnostics import DeviceError, warnings_already_given
+from okl_py.limits import room_to_compile
+from okl_py.runtime import drivers
+from okl_py.runtime.autotune import store, verdicts
 from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.whole_file import Translation
 
-Nest = dict[str, Any]
 _DEFAULT_ARCHS = {"CUDA": "sm_90", "HIP": "gfx90a"}
 """For each mode whose compiler can report with no GPU."""
 
@@ -30,11 +36,17 @@ def run(options: argparse.Namespace) -> None:
             usage = _reporter(arch) if options.mode == "CUDA" else _hip_reporter(arch, parsed)
         except DeviceError as error:
             remark = f"\n\nNo registers or occupancy: {error}"
-    name = source_file(options.file, options.mode, props)
-    translation = translated(name, options.mode, props, line_directives=True, usage=usage)
+    name, observer = source_file(options.file, options.mode, props), Observer()
+    translation = translated(name, options.mode, props, line_directives=True, observers=[observer], usage=usage)
     if (nests := translation.info) and usage:
         _add_resources(translation, arch, usage)
-    print(json.dumps(nests, indent=2) if options.json else ("\n\n".join(map(_table, nests)) or "no kernels") + remark)
+    _add_advice(nests, observer, _autotune(options.mode, parsed))
+    _add_verdicts(nests, name, options.mode, props)
+    if options.json:
+        print(json.dumps(nests, indent=2))
+    else:
+        has_threads = dialect_for(options.mode, parsed.arch).target.threads
+        print(("\n\n".join(text(nest, has_threads, options.verbose) for nest in nests) or "no kernels") + remark)
 
 
 def _reporter(arch: str) -> UsageQuery:
@@ -64,65 +76,36 @@ def _add_resources(translation: Translation, arch: str, usage: UsageQuery) -> No
             variant["resources"] = resources(used[variant["symbol"]], arch, threads, variant["shared_bytes"])
 
 
-def _sizes(sizes: list[str]) -> str:
-    while len(sizes) > 1 and sizes[-1] == "1":
-        sizes = sizes[:-1]
-    return " x ".join(f"({size})" if " " in size and len(sizes) > 1 else size for size in sizes)
+def _add_advice(nests: list[Nest], observer: Observer, autotune: bool | None) -> None:
+    with room_to_compile():
+        for nest, (site, searched) in zip(nests, observer.nests(), strict=True):
+            subject = Subject(site, searched, nest, autotune)
+            nest["requested"], nest["holds_contest"] = subject.requested_steps, subject.holds_contest
+            nest["advice"] = [
+                {"kind": kind, "position": str(span.position), "problem": problem, "remedy": remedy}
+                for kind, span, problem, remedy in advise(subject)
+            ]
 
 
-def _schedule(schedule: dict[str, Any]) -> str:
-    parts = ["persistent blocks" if schedule["persistent"] else "one block for each tile"]
-    if schedule.get("grouped"):
-        parts = ["one block for each group of tiles"]
-    if schedule["cluster"] != [1, 1, 1]:
-        parts.append(f"clusters of {_sizes(list(map(str, schedule['cluster'])))}")
-    if schedule["swizzle"] > 1:
-        parts.append(f"bands of up to {schedule['swizzle']}")
-    if schedule["swizzle"] > 1 or schedule["raster"] != "auto":
-        parts.append(f"walking along {'the shorter side' if schedule['raster'] == 'auto' else schedule['raster']}")
-    return ", ".join(parts)
+def _autotune(mode: str, options: Options) -> bool | None:
+    """Whether a build would measure variants, or None for a mode that is only translated."""
+    if mode not in drivers.RUNNABLE_MODES or (driver := drivers.driver_class(mode)).inspects_arguments:
+        return None
+    return driver.measures_by_default if options.autotune is None else bool(options.autotune)
 
 
-def _resources(used: dict[str, Any]) -> str:
-    text = f"{used['registers']} registers, {used['spill_bytes']} bytes spilled"
-    if used["occupancy"] == 0 or used["occupancy"] is None:
-        return f"{text}; {'cannot launch: ' if used['occupancy'] == 0 else ''}at most {used['max_threads']} threads fit"
-    return f"{text}, {used['occupancy']:.0%} occupancy"
+def _add_verdicts(nests: list[Nest], name: str, mode: str, props: dict[str, Any]) -> None:
+    """A verdict belongs to one device, which is opened only if the cache holds some. This machine may have none."""
+    for nest in nests:
+        nest["measured"] = []
+    contested = [nest for nest in nests if nest["holds_contest"]]
+    if name == "-" or not (contested and store.has_verdicts()):
+        return
+    from okl_py.runtime.device import Device
 
-
-def _variant(variant: dict[str, Any]) -> str:
-    used = f"; {_resources(variant['resources'])}" if "resources" in variant else ""
-    return f"{variant['symbol']}, {variant['qualifier'] or 'with no qualifier'}{used}"
-
-
-def _table(nest: Nest) -> str:
-    rows = [
-        ("grid", _sizes(nest["grid"])),
-        ("block", _sizes(nest["block"])),
-        ("qualifier", nest["qualifier"] or "none"),
-        ("why", nest["reason"]),
-        ("shared", f"{nest['shared_bytes']} bytes"),
-        *(("barrier", f"{barrier['position']}: {barrier['reason']}") for barrier in nest["barriers"]),
-        *(
-            (done["step"], f"{'' if done['applied'] else 'no, because '}{done['reason']}")
-            for done in nest["optimizations"]
-        ),
-        ("schedule", _schedule(nest["schedule"])),
-    ]
-    if used := nest.get("resources"):
-        rows.append((used["arch"].partition(":")[0], _resources(used)))
-        if nest["qualifier"]:
-            rows.append(("unqualified", _resources(nest["resources_without_qualifier"])))
-    rows += [("variant", _variant(variant)) for variant in nest["alternatives"]]
-    lines = [
-        textwrap.fill(
-            text,
-            110,
-            initial_indent=f"  {label:13}",
-            subsequent_indent=" " * 15,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for label, text in rows
-    ]
-    return "\n".join([f"{nest['symbol']} ({nest['position']})", *lines])
+    with suppress(DeviceError), warnings_already_given():
+        device = Device(mode)
+        source, filename = device._read(name, props)
+        for nest in contested:
+            request = device._request(source, nest["kernel"], props, filename)
+            nest["measured"] = verdicts.of_nest(request, nest["symbol"])

@@ -78,10 +78,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("-v", "--verbose", action="store_true", help="start the output with a comment on how it was made")
 
-    explain = command("explain", "explain.run", "show each nest's grid, block, qualifier and barriers, and why")
+    explain = command("explain", "explain.run", "show how each nest is launched and optimised, and give advice")
     _source_flags(explain, "CUDA")
     explain.add_argument("file", metavar="FILE", help="an .okl file, or - for standard input")
-    explain.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    explain.add_argument("--json", action="store_true", help="print JSON instead of text")
+    explain.add_argument("-v", "--verbose", action="store_true", help="also say why each other step was not taken")
 
     check = command("check", "check.run", "list every error and warning, without building anything")
     _source_flags(check, "CUDA")

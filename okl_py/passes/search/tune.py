@@ -26,7 +26,7 @@ from okl_py.plan import ContestCall, Nest, Remark, Schedule, Variant
 from okl_py.tree import build
 from okl_py.tree import nodes as n
 
-_FEWEST_TILES = 256
+FEWEST_TILES = 256
 """A launch with fewer tiles fills no GPU, so it gains nothing from a search."""
 _FEWEST_POSITIONS_ON_A_CPU = 1024
 """A launch with fewer takes less time than the call that makes it."""
@@ -180,7 +180,7 @@ class _Settings:
             raise Declined("the nest is a light one, which its reduction's groups run at the speed of memory")
         if site.plan.schedule != Schedule():
             raise Declined("the nest has a schedule of its own")
-        if (count := _tiles(site.variant).value) is not None and count < _FEWEST_TILES:
+        if (count := _tiles(site.variant).value) is not None and count < FEWEST_TILES:
             raise Declined("the grid is too small to fill a GPU")
         return None
 
@@ -196,7 +196,7 @@ class _Settings:
 def _fewest_tiles(site: Site) -> int:
     """The least launch that holds a contest."""
     if site.target.threads:
-        return _FEWEST_TILES
+        return FEWEST_TILES
     return max(_FEWEST_POSITIONS_ON_A_CPU // (site.plan.most_threads or _TYPICAL_BLOCK), 1)
 
 

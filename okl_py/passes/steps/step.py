@@ -71,7 +71,9 @@ class Step(ABC, Generic[Setting]):
 
     def constant_block(self) -> Shape:
         if self.site.plan.block is None:
-            raise Declined("its block is not constant")
+            raise Declined(
+                "its block is not constant", "make the block's size a define, or build with specialize: true"
+            )
         return self.site.plan.block
 
 

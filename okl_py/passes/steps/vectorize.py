@@ -65,7 +65,7 @@ class Vectorize(Step[int]):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         attribute = loops.attribute(site.loop, "vectorize")
-        self._wanted = integers(attribute, 0)[0] if attribute else site.options.vectorize
+        self.wanted = integers(attribute, 0)[0] if attribute else site.options.vectorize
 
     @cached_property
     def _shape(self) -> Elementwise:
@@ -73,24 +73,24 @@ class Vectorize(Step[int]):
 
     def candidates(self) -> Sequence[int]:
         self.require_threads()
-        if self._wanted == 1:
+        if self.wanted == 1:
             raise Declined("it is turned off")
         if self.site.plan.ordered_groups:
             raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
-        if self.site.plan.grid_totals and not self._wanted:
+        if self.site.plan.grid_totals and not self.wanted:
             raise Declined("its reduction gives each thread several loads at a time already; @vectorize(n) insists")
         all_versions = versions(self._shape.tree)
         sizes = [array.element.size for version in all_versions for array in version.arrays if array.written]
         if not sizes and not (self.site.plan.grid_totals and any(version.certain for version in all_versions)):
             raise Declined("it writes no array one element an iteration")
-        if not self._wanted and any(version.gathers for version in all_versions):
+        if not self.wanted and any(version.gathers for version in all_versions):
             raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
-        if not self._wanted and max(instructions(version.body) for version in all_versions) > MOST_LIGHT_INSTRUCTIONS:
+        if not self.wanted and max(instructions(version.body) for version in all_versions) > MOST_LIGHT_INSTRUCTIONS:
             raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
         sizes += [array.element.size for version in all_versions for array in version.certain]
-        if max(sizes) == WIDEST_ACCESS_BYTES and not self._wanted:
+        if max(sizes) == WIDEST_ACCESS_BYTES and not self.wanted:
             return [1]  # One element fills an access, once it is known to be aligned.
-        widest = min(WIDEST_ACCESS_BYTES // max(sizes), self._wanted or WIDEST_ACCESS_BYTES)
+        widest = min(WIDEST_ACCESS_BYTES // max(sizes), self.wanted or WIDEST_ACCESS_BYTES)
         return [width for width in (2, 4, 8, 16) if width <= max(widest, 2)]
 
     def cost(self, setting: int) -> float:
@@ -104,8 +104,8 @@ class Vectorize(Step[int]):
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
         plan, builder = self.site.plan, _WideNest(self.site, self._shape, setting)
-        fewest = 1 if self._wanted else _FEWEST_BLOCKS * setting
-        worthwhile = build.ONE if self._wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
+        fewest = 1 if self.wanted else _FEWEST_BLOCKS * setting
+        worthwhile = build.ONE if self.wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
         if worthwhile.value == 0:
             raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) insists")
         if (safe := builder.condition()).value == 0:

@@ -66,12 +66,13 @@ def contested_nests(
 
 
 def contest_info(nest: Mapping[str, Any], contested: Mapping[str, ContestedNest]) -> dict[str, Any]:
-    """The `contenders` and the `contests` that `kernel.info` adds to a nest's report, if the nest is contested."""
+    """The `contenders`, `contests` and `measured` that `kernel.info` adds to the report of a contested nest."""
     for each in contested.values():
         if nest["contenders"] and nest["contenders"][0]["symbol"] == each.roster.function(AS_WRITTEN).entry.symbol:
             contests = each.contests()
             others = [dict(contender.info) for contender in each.roster.contenders]
-            return {"contenders": [*nest["contenders"], *others], "contests": contests}
+            measured = each.roster.stored_verdicts()
+            return {"contenders": [*nest["contenders"], *others], "contests": contests, "measured": measured}
     return {}
 
 

@@ -11,11 +11,12 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.loadable import Specialization
 from okl_py.runtime import cache
-from okl_py.runtime.autotune import background, heat, store
+from okl_py.runtime.autotune import background, heat, store, verdicts
 from okl_py.runtime.autotune.searching import ChangedSource, Job, search
 from okl_py.runtime.autotune.worker import Overtaken, Surroundings, search_in_worker
 from okl_py.runtime.building.builds import BuildRequest
@@ -32,7 +33,7 @@ class Roster:
     ) -> None:
         self._request, self.driver = request, request.driver
         symbol, options = as_written.entry.symbol, request.options
-        key = cache.digest(repr((request.key(specialization), inputs, symbol)))
+        key = verdicts.search_key(request, specialization, inputs, symbol)
         source = self.driver.mode, request.filename, request.text, request.name
         self._job = Job(key, self.driver.compiler(options), *source, options, specialization, symbol, inputs)
         self._surroundings = Surroundings.now()
@@ -67,8 +68,10 @@ class Roster:
             self.contenders, self._is_listed = listing.contenders, True
         if not (self._is_listed or self.is_closed):
             return None
-        device = self.driver.name, self.driver.capabilities
-        return cache.digest(repr((device, self._job.key, [each.key for each in self.contenders], size_class)))
+        return verdicts.verdict_key(self.driver, self._job.key, self.contenders, size_class)
+
+    def stored_verdicts(self) -> list[dict[str, Any]]:
+        return verdicts.of_search(self.driver, self._job.key, self._job.symbol)
 
     def function(self, number: int) -> StandIn:
         """A contender, which is loaded onto the device when it is first needed."""

@@ -76,5 +76,10 @@ def find_verdict(key: str) -> Samples | None:
     return times and {int(contender): samples for contender, samples in times.items()}
 
 
+def has_verdicts() -> bool:
+    folder = cache_folder(_VERDICTS.folder)
+    return folder is not None and any(folder.glob("*.json"))
+
+
 def store_verdict(key: str, times: Samples) -> None:
     _VERDICTS.store(key, times)

@@ -103,6 +103,8 @@ class Scatters:
         self.found: dict[Kind, Scatter] = {}
         self.reasons: list[str] = []
         """Why each of the other arrays can have no bins."""
+        self.obstacles: dict[Kind, Declined] = {}
+        """The same, for those whose updates are sure to go to one array."""
         by_kind: dict[Kind, list[n.Atomic]] = {}
         others: set[Span] = set()
         for update in self._places.updates:
@@ -119,7 +121,8 @@ class Scatters:
                     raise Declined("a macro repeats one of its updates as a reduction")
                 self.found[kind] = self._scatter(kind, members)
             except Declined as reason:
-                self.reasons.append(f"'{kind.pointer.name}' can have none, since {reason}")
+                self.obstacles[kind] = reason
+                self.reasons.append(f"'{kind.pointer.name}' can have no bins, since {reason}")
 
     def _may_be_ordered(self, update: n.Atomic) -> bool:
         """The total of a block's floating-point `@reduce` is by now an atomic update that one position makes."""
@@ -162,7 +165,9 @@ class Scatters:
             raise Declined("an update has side effects")
         found = list(self._places.possible_witnesses(update, self._site.loop, in_operands=True))
         if own := next((access for access in found if access.cell in self._places.cells(update)), None):
-            raise Declined(f"the nest also uses it at {own.at.span.position}")
+            place = own.at.span.position
+            remedy = f"move the other use of '{own.cell.name}', at {place}, into a nest of its own"
+            raise Declined(f"the nest also uses it at {place}", remedy)
         return [] if update.reduces else [access.at for access in found]
 
     def _form_of_index(self, kind: Kind, update: n.Atomic) -> Linear | None:
