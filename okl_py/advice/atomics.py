@@ -46,12 +46,12 @@ def contended_histogram(subject: Subject) -> Iterator[Advice]:
     for kind, (update, *_) in _updates_of_arrays(site).items():
         if not (problem := _contention(site, kind, update)):
             continue
-        cures = partial(_has_bins, update)
         if not site.target.threads and not site.variant.shared_bytes:
-            remedy = "Let each tile count many thousands of items in a @shared array, and add that up at its end."
+            remedy = "Let each tile take many thousands of items, count them in a @shared array, and then add that up."
             yield Advice("contended_atomic", update.span, problem, remedy)
-        elif subject.has_warps and not subject.is_cured(cures) and (remedy := _way_to_bins(site, kind)):
-            yield Advice("contended_atomic", update.span, problem, subject.remedy(cures, remedy))
+        elif subject.has_warps and (change := _way_to_bins(site, kind)):
+            if not subject.is_cured(cures := partial(_has_bins, update)):
+                yield Advice("contended_atomic", update.span, problem, subject.remedy(cures, change))
 
 
 def _updates_of_arrays(site: Site) -> dict[Kind, list[n.Atomic]]:
@@ -67,19 +67,22 @@ def _updates_of_arrays(site: Site) -> dict[Kind, list[n.Atomic]]:
 def _contention(site: Site, kind: Kind, update: n.Atomic) -> str | None:
     """Words for the problem, if the update is that of a histogram.
 
-    An array of unknown length may as well be a mesh's, in which few updates meet. So it must at least hold counts.
+    An array that is not known to be short may as well be a mesh's, in which few updates meet. So it must hold counts.
     """
     index, name = kind.index_of(update), kind.pointer.name
-    needed = Varies.WITH_MEMORY, Varies.IN_BLOCK
-    if not all(site.facts.uniformity.of_expression(index) & flag for flag in needed):
+    varies = site.facts.uniformity.of_expression(index)
+    if not (varies & Varies.WITH_MEMORY and varies & Varies.IN_BLOCK):
         return None
-    length = Lengths(site.facts, site.plan.extents).of(kind.pointer.dim, [(update, index)])
+    lengths = Lengths(site.facts, site.plan.extents)
+    length = lengths.of(kind.pointer.dim, [(update, index)])
     if length and length.value is not None:
-        is_short = length.value * kind.type.size <= PORTABLE_SHARED_BYTES
-        words = f"All threads update the same {length.value:,} elements of '{name}', so they wait for each other."
-        return words if is_short else None
-    words = f"If '{name}' has only a few thousand elements or fewer, the threads that count in it wait for each other."
-    return words if update.operand.value is not None else None
+        if length.value * kind.type.size > PORTABLE_SHARED_BYTES:
+            return None
+        if lengths.is_proved(update, index, length) or all(size and size.value for size in kind.pointer.dim or [None]):
+            return f"All threads update the same {length.value:,} elements of '{name}', so they wait for each other."
+    if update.operand.value is None:
+        return None
+    return f"If '{name}' has at most a few thousand elements, the threads that count in it wait for each other."
 
 
 def _way_to_bins(site: Site, kind: Kind) -> str | None:

@@ -68,7 +68,12 @@ def idle_lanes(subject: Subject) -> Iterator[Advice]:
         f"A block of {threads} thread{'' if threads == 1 else 's'} leaves {1 - _lanes_in_use(site):.0%} of its lanes "
         f"idle on a GPU that runs {machine.warp_threads} threads in step."
     )
-    yield Advice("idle_lanes", (tiled or inner[0]).span, problem, subject.remedy(cures, remedy))
+    yield Advice(
+        "idle_lanes",
+        (tiled or min(inner, key=lambda loop: loop.axis or 0)).span,
+        problem,
+        subject.remedy(cures, remedy),
+    )
 
 
 def _lanes_in_use(site: Site) -> float:
@@ -100,16 +105,17 @@ def spills(subject: Subject) -> Iterator[Advice]:
         return
     threads, min_blocks = site.plan.most_threads, site.plan.min_blocks or 1
     allowed = machine.registers_for(machine.warps_in(threads) * min_blocks)
-    if used["registers"] <= allowed - machine.registers.granule:
-        return  # The backend's compiler has registers to spare, and has judged the spill to be the better deal.
+    is_at_limit = used["registers"] > allowed - machine.registers.granule
     span, problem = site.plan.span, f"Each thread {_spilling(used)}"
-    if allowed < machine.registers_for(machine.warps_in(threads)):
+    if is_at_limit and allowed < machine.registers_for(machine.warps_in(threads)):
         remedy = f"Lower or remove min_blocks, which limits a thread to {allowed} registers."
-    elif allowed < machine.registers.most_per_thread:
+    elif is_at_limit and allowed < machine.registers.most_per_thread:
         if subject.is_cured(lambda other: (other.plan.most_threads or threads) < threads):
             return
         what = "Use a smaller block" if site.plan.block else "Declare a smaller bound, if your launches allow"
         remedy = f"{what}: {threads:,} threads can have only {allowed} registers each."
+    elif not (is_at_limit or _spills(subject.report["resources_without_qualifier"])):
+        return  # The backend's compiler has registers to spare, and has judged the spill to be the better deal.
     elif array := _largest_private_array(site, allowed * REGISTER_BYTES // 4):
         span, name = array.span, array.symbol.name
         remedy = f"Shorten '{name}', which takes {array.symbol.type.size:,} bytes, or spread it over several threads."
@@ -127,6 +133,7 @@ def _spilling(used: Mapping[str, Any]) -> str:
 
 
 def _largest_private_array(site: Site, least_bytes: int) -> n.Declare | None:
+    """One with less than `least_bytes` is not to blame."""
     declarations = [each for each in walk.statements(site.variant.body) if isinstance(each, n.Declare)]
     private = [each for each in declarations if each.symbol.storage is not n.Storage.SHARED]
     arrays = [each for each in private if isinstance(each.symbol.type, Array) and each.symbol.type.size >= least_bytes]

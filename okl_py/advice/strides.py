@@ -19,6 +19,7 @@ from okl_py.analysis.addresses import AddressReader
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.linear import Linear
 from okl_py.analysis.uniformity import Varies
+from okl_py.analysis.uniformity import along as along_axis
 from okl_py.passes.compilation import Site
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Space
@@ -65,7 +66,7 @@ def strided_access(subject: Subject) -> Iterator[Advice]:
             if (names := [access.array.name for access in accesses if access.writes == writes])
         ]
         problem = (
-            f"Neighbouring threads {' and '.join(uses)} {distance} apart. "
+            f"Neighbouring threads {' and '.join(uses)} at places that are {distance} apart. "
             "A GPU's memory is fast only if they take neighbouring elements."
         )
         yield Advice("strided_access", accesses[0].at.span, problem, remedy)
@@ -81,7 +82,7 @@ def _is_free_of(access: _Access, site: Site) -> bool:
 
 
 def _distance(access: _Access) -> str:
-    """Spells the stride along the first axis, as in "19 elements" or "nx * ny elements"."""
+    """Spells the stride along the first axis, as in "19 elements" or "'nx * ny' elements"."""
     stride, size = access.strides[0], access.at.type.size
     if stride.value is not None:
         is_member = isinstance(access.at, n.Member) or stride.value % size
@@ -91,7 +92,7 @@ def _distance(access: _Access) -> str:
     names = [part.symbol.name for part in parts if isinstance(part, n.Variable)]
     if others or stride.constant or len(names) < len(parts) or abs(factor) != size:
         return "a whole row"
-    return f"{' * '.join(names)} elements"
+    return f"'{' * '.join(names)}' elements"
 
 
 class _Reader:
@@ -172,6 +173,11 @@ class _Reader:
         return [point.statement for point in reversed(self._facts.contexts.of(access.statement).loops)]
 
     def _index_of_threads(self, access: _Access) -> str:
+        """The name of the variable that tells neighbouring threads apart: a counter that starts at `t`, or else `t`."""
+        in_offset = {symbol for term in access.offset.terms for symbol in term.symbols}
+        for counter in self._headers:
+            if counter in in_offset and self._facts.uniformity.of(counter) & along_axis(n.Level.INNER, 0):
+                return counter.name
         loops = (loop for loop in self._loops(access) if isinstance(loop, n.ParallelLoop))
         return next(loop.iterator.name for loop in loops if loop.level is n.Level.INNER and not loop.axis)
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from okl_py.analysis.bounds import Bounds
 from okl_py.analysis.conditions import conjuncts
 from okl_py.analysis.uniformity import Varies
-from okl_py.diagnostics import Span
+from okl_py.diagnostics import Declined, Span
 from okl_py.passes.compilation import Compilation, Site
 from okl_py.passes.search import tune
 from okl_py.passes.search.recipe import Rewriter
+from okl_py.passes.steps.step import SearchedStep
 from okl_py.passes.steps.vectorize import Vectorize
 from okl_py.pipeline import Stage
 from okl_py.plan import Nest, Shape, Variant
@@ -61,8 +62,7 @@ class Subject:
         options, steps = self.site.options, Rewriter(self.site).steps
         others = {name: getattr(options, name) for name in ("fast_math", "specialize", "interchange")}
         others["vectorize"] = Vectorize(self.site).wanted > 1
-        searched = {step.name: step.wanted() not in (None, step.off) for step in steps}
-        return [name for name, is_requested in (others | searched).items() if is_requested]
+        return [name for name, is_on in others.items() if is_on] + [step.name for step in steps if _is_forced(step)]
 
     # What the compiler does about a problem
 
@@ -142,6 +142,13 @@ def listed(names: list[str]) -> str:
     """Gives "'a', 'b' and 'c'", with each name once."""
     *others, last = (f"'{name}'" for name in dict.fromkeys(names))
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def _is_forced(step: SearchedStep[Any]) -> bool:
+    try:
+        return step.wanted() not in (None, step.off)
+    except Declined:  # A step declines here if what is asked of it means nothing for the nest.
+        return True
 
 
 def _continued(sentence: str) -> str:

@@ -120,7 +120,7 @@ class Elementwise:
             if isinstance(node, n.Atomic) and node.total is not None:
                 continue  # It will only add to a total of the thread's own.
             if is_positional or isinstance(node, n.Atomic | n.Barrier | n.Goto | n.OpaqueCode):
-                raise Declined(f"of the code at {node.span.position}, whose iterations cannot be merged")
+                raise Declined(f"the iterations of the code at {node.span.position} cannot be merged")
         return self._unswitched(self.unguarded, _MOST_UNIFORM_CONDITIONS)
 
     def _is_definition(self, statement: n.Stmt) -> bool:
@@ -234,7 +234,9 @@ class Elementwise:
                     f"'{access.cell.name}' is not written one element an iteration, at {access.at.span.position}"
                 )
             elif has_written and not (access.cell.symbol and access.cell.symbol.restrict):
-                raise Declined(f"'{access.cell.name}' is read after a write that may overlap it; @restrict says not")
+                raise Declined(
+                    f"'{access.cell.name}' is read after a write that may overlap it; @restrict would rule that out"
+                )
             else:
                 irregular.add(access.cell)
                 gathers |= not (isinstance(access.at, n.Index) and self._facts.on_host(access.at.index) is not None)

@@ -90,7 +90,7 @@ class Hazards:
                 if self._may_meet(earlier[a], later[b]):
                     return f"'{a.cell.name}' is {first}, then {second}, perhaps by another thread"
             elif self._may_meet(earlier[a], later[b], anywhere=True):
-                overlap = "and they may overlap; @restrict says not"
+                overlap = "and they may overlap; @restrict would rule that out"
                 return f"'{a.cell.name}' is {first}, then '{b.cell.name}' is {second}, {overlap}"
         return None
 

@@ -80,7 +80,7 @@ class Origins:
         """The value that an expression has at `point`, in terms that are valid at the use."""
         self._nodes_visited += 1
         if self._nodes_visited > _MOST_NODES_VISITED:
-            raise Declined("a value has too long a history")
+            raise Declined("a value is built from too many definitions")
         if expr.value is not None:
             return expr if isinstance(expr, n.Literal) else build.literal(expr.value, expr.type, expr.span)
         if isinstance(expr, _PLACES):
@@ -206,7 +206,7 @@ class Origins:
         counts, tests = list(self.timeline.block), dict[Hashable, n.Expr]()
         for guard in guards:
             if guard.test is None or not guard.is_sufficient:
-                raise Declined(f"no plain test says who gets past {guard.point.statement.span.position}")
+                raise Declined(f"no plain test says which threads get past {guard.point.statement.span.position}")
             for test, holds in conjuncts(self._spell(guard.test, guard.point, counters), guard.holds):
                 comparison = self._conditions.comparison(test, holds)
                 form = comparison.excess if comparison and comparison.is_exact_ordering else None

@@ -98,7 +98,7 @@ class _Reach:
 
     def _unknown(self) -> Declined:
         place = self._at.span.position
-        reason = f"the host cannot tell whether the access at {place} reaches it; @restrict says not"
+        reason = f"the host cannot tell whether the access at {place} reaches it; @restrict would rule that out"
         return Declined(reason, f"declare the array @restrict, if the access at {place} never reaches it")
 
     def _loop_ends(self) -> Iterator[tuple[n.Symbol, tuple[Linear, Linear]]]:

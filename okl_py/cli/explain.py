@@ -18,8 +18,9 @@ from okl_py.cli.translate import source_file, translated
 from okl_py.config.options import Options
 from okl_py.diagnostics import DeviceError, warnings_already_given
 from okl_py.limits import room_to_compile
-from okl_py.runtime import drivers
+from okl_py.plan import Target
 from okl_py.runtime.autotune import store, verdicts
+from okl_py.runtime.drivers import RUNNABLE_MODES
 from okl_py.translation.measuring import UsageQuery
 from okl_py.translation.whole_file import Translation
 
@@ -40,13 +41,13 @@ def run(options: argparse.Namespace) -> None:
     translation = translated(name, options.mode, props, line_directives=True, observers=[observer], usage=usage)
     if (nests := translation.info) and usage:
         _add_resources(translation, arch, usage)
-    _add_advice(nests, observer, _autotune(options.mode, parsed))
+    target = dialect_for(options.mode, parsed.arch).target
+    _add_advice(nests, observer, _autotune(options.mode, parsed, target))
     _add_verdicts(nests, name, options.mode, props)
     if options.json:
         print(json.dumps(nests, indent=2))
     else:
-        has_threads = dialect_for(options.mode, parsed.arch).target.threads
-        print(("\n\n".join(text(nest, has_threads, options.verbose) for nest in nests) or "no kernels") + remark)
+        print(("\n\n".join(text(nest, target.threads, options.verbose) for nest in nests) or "no kernels") + remark)
 
 
 def _reporter(arch: str) -> UsageQuery:
@@ -87,11 +88,14 @@ def _add_advice(nests: list[Nest], observer: Observer, autotune: bool | None) ->
             ]
 
 
-def _autotune(mode: str, options: Options) -> bool | None:
-    """Whether a build would measure variants, or None for a mode that is only translated."""
-    if mode not in drivers.RUNNABLE_MODES or (driver := drivers.driver_class(mode)).inspects_arguments:
+def _autotune(mode: str, options: Options, target: Target) -> bool | None:
+    """Whether a build would measure variants, or None for a mode that cannot.
+
+    The drivers do by default, but for OpenCL on a CPU. This takes a device of OpenCL for a GPU unless `arch` says not.
+    """
+    if mode not in RUNNABLE_MODES or target.instrumented:
         return None
-    return driver.measures_by_default if options.autotune is None else bool(options.autotune)
+    return not target.emulates_threads if options.autotune is None else bool(options.autotune)
 
 
 def _add_verdicts(nests: list[Nest], name: str, mode: str, props: dict[str, Any]) -> None:

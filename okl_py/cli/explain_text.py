@@ -105,9 +105,8 @@ def _sentence(clause: str) -> str:
 
 
 def _table(rows: Iterable[Row]) -> list[str]:
-    return [
-        line for label, text in rows for line in _wrapped(text, f"  {label} ".ljust(_LABEL_COLUMNS), _LABEL_COLUMNS)
-    ]
+    labelled = (_wrapped(text, f"  {label} ".ljust(_LABEL_COLUMNS), _LABEL_COLUMNS) for label, text in rows)
+    return [line for lines in labelled for line in lines]
 
 
 def _wrapped(text: str, start: str, indent_columns: int) -> list[str]:

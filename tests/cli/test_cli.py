@@ -112,7 +112,7 @@ def test_explain_shows_barriers_and_the_schedule(cli):
         cli("explain", "-m", "hip", "-k", "swizzle: 4, persistent: true", EXAMPLES / "matmul.okl")[1].split()
     )
     assert "grid ((N + 15) / 16) x ((M + 15) / 16) block 16 x 16 qualifier __launch_bounds__(256)" in out
-    assert "shared 2048 bytes" in out and "matmul.okl:19:9: 'a' is written, then read" in out
+    assert "shared 2,048 bytes" in out and "matmul.okl:19:9: 'a' is written, then read" in out
     assert "persistent blocks, bands of up to 4, walking along the shorter side" in out
 
 

@@ -170,7 +170,7 @@ def test_explain_shows_the_groups_and_the_second_launch(tmp_path):
 
 
 def test_a_later_access_through_another_pointer_keeps_an_atomic():
-    assert "@restrict says not" in remark("T{ @atomic *a += 1; b[t] = 0; }", "const int n, int *a, int *b")
+    assert "@restrict would rule that out" in remark("T{ @atomic *a += 1; b[t] = 0; }", "const int n, int *a, int *b")
     assert "groups" in remark("T{ @atomic *a += b[t]; @atomic a[1] |= b[t]; }", "const int n, int *a, int *b")
     assert "optimisation is off" in remark("T{ @atomic *a += 1; }", props={"optimize": False})
 

@@ -84,7 +84,7 @@ class Scopes:
             if scope is not site.loop and places.is_made_by_one(update):
                 reason = "only one position of a block makes it"
             elif not update.reduces and (witness := places.possible_witness(update, scope)):
-                advice = "" if witness.cell in places.cells(update) else "; @restrict says not"
+                advice = "" if witness.cell in places.cells(update) else "; @restrict would rule that out"
                 reason = f"'{witness.cell.name}' might reach its place, at {witness.at.span.position}{advice}"
             else:
                 return scope, place

@@ -133,15 +133,6 @@ class Demands:
             words_of_a_piece=products.registers,
         )
 
-    def describe(self, effect: Effect) -> str:
-        """The two figures that tell a user most about why a step gains."""
-        sums, products = self._on_threads(effect), self._on_tensor_cores(effect)
-        fragments = products.global_fragments + products.shared_fragments
-        loads = sums["loads_of_all_threads"] + self._machine.warp_threads * fragments
-        per_operation = loads / max(sums["operations"] + products.multiply_adds, 1)
-        busy = sums["operations"] / sums["lanes"] if sums["lanes"] else 1
-        return f"{per_operation:.2f} loads for each multiply-add, {busy:.0%} of the lanes"
-
     def _workload(self, effect: Effect) -> Workload:
         """The counts of one tile, after the effect's rewrites, and less what the tensor cores take over."""
         if (key := (effect.rewrites, effect.on_tensor_cores)) not in self._workloads:
@@ -180,9 +171,6 @@ class Demands:
                 "shared_loads": work.shared_loads,
                 "doubles": work.doubles,
                 "instructions": work.code,
-                "loads_of_all_threads": (work.loads + work.shared_loads) * threads,
-                "operations": (work.doubles + work.floats) * threads,
-                "lanes": (work.doubles + work.floats) * warps * warp,
             }
             for name, count in counts.items():
                 sums[name] += repeats * count

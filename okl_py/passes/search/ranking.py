@@ -32,7 +32,7 @@ _MOST_WAVES = 2
 
 def launches_with(fewest_tiles: int) -> str:
     """Says in a remark which launches a variant serves."""
-    return f"with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
+    return f"in launches with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
 
 
 class Search:
@@ -71,12 +71,12 @@ class Search:
         return math.ceil(min(waves, _MOST_WAVES) * blocks * demand.tiles)
 
     def remark(self, best: Recipe, fewest_tiles: int) -> Remark:
-        source = "the compiler's" if self._selection.reports else "estimated"
-        before = self._describe(self._given)
+        source = "the registers are the compiler's count" if self._selection.reports else "the registers are estimated"
+        before = f"As written, the nest {self._describe(self._given)}"
         if best == self._given:
-            return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
-        gain = f"expects {self._selection.gain(best):.2f} times the speed, {launches_with(fewest_tiles)}"
-        return Remark("model", True, f"{gain}: from {before}; to {self._describe(best)} (registers are {source})")
+            return Remark("model", False, f"the cost model expects no variant to gain enough. {before} ({source})")
+        gain = f"the cost model expects {self._selection.gain(best):.1f} times the speed, {launches_with(fewest_tiles)}"
+        return Remark("model", True, f"{gain}. {before}. The variant {self._describe(best)} ({source})")
 
     def recipes(self) -> list[Recipe]:
         """Each combination of the settings that the steps propose.
@@ -110,11 +110,9 @@ class Search:
     def _describe(self, recipe: Recipe) -> str:
         demand, usage = self._selection.demands[recipe], self._selection.usage(recipe)
         limits = model.limits(fitted(), self._machine, demand, usage, max(self._selection.blocks(recipe, usage), 1))
-        spills = f" and {usage.spill_bytes} bytes spilled" if usage.spill_bytes else ""
-        return (
-            f"{self._demands.describe(self._rewriter.effect(recipe))}, {demand.shared_bytes} shared bytes, "
-            f"{usage.registers} registers{spills}, limited by {max(limits, key=limits.__getitem__)}"
-        )
+        spills = f", spills {usage.spill_bytes} bytes" if usage.spill_bytes else ""
+        takes = f"takes {demand.shared_bytes} shared bytes and {usage.registers} registers{spills}"
+        return f"{takes}, and is limited by {max(limits, key=limits.__getitem__)}"
 
     def _shared_bytes(self, recipe: Recipe) -> int | None:
         """Rewrites the nest. A recipe is of no use if a step is declined, no block fits, or it repeats another."""

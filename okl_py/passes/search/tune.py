@@ -67,7 +67,7 @@ def _with_contest(site: Site, settings: _Settings) -> Nest:
             return _with_tuned_variant(site, settings)
         return settings.remarked(settings.forced, Remark("model", False, str(reason)))
     settings.reasons |= {step.name: "it is left to the contest" for step in settings.free}
-    judgement = Remark("model", True, f"ranks the contenders for launches with {_fewest_tiles(site)} tiles or more")
+    judgement = Remark("model", True, f"it ranks the contenders for launches with {_fewest_tiles(site)} tiles or more")
     is_large = build.all_of(countable(site.plan), _has_tiles(site.variant, _fewest_tiles(site)))
     call = ContestCall(is_large, settings.rewriter.properties(settings.forced))
     return replace(settings.remarked(settings.forced, judgement), contest=call)
@@ -99,11 +99,11 @@ def _cautious_choice(site: Site, settings: _Settings) -> tuple[Recipe, n.Expr, R
     if proposed:
         recipe, proposal = proposed
         fewest = 0 if settings.is_forced else proposal.is_safe_from or 0
-        judgement = Remark("model", True, f"takes a recipe that is known to gain, {launches_with(fewest)}")
+        judgement = Remark("model", True, f"these steps are known to gain for such a nest, {launches_with(fewest)}")
         return recipe, build.all_of(_has_tiles(site.variant, fewest), build.speculative(proposal.provided)), judgement
     applied = settings.rewriter.apply(settings.forced).applied
     if beyond := [step.name for step in settings.rewriter.steps if step.name in applied and not step.is_modelled]:
-        raise Declined(f"it cannot weigh other steps beside '{beyond[0]}'")
+        raise Declined(f"the cost model cannot weigh other steps beside '{beyond[0]}'")
     search = Search(site, settings.rewriter, settings.forced, choices)
     best = search.best()
     fewest = 0 if settings.is_forced else search.fewest_tiles(best)
@@ -166,18 +166,18 @@ class _Settings:
     def require_search(self) -> None:
         site = self._site
         if not self.free:
-            raise Declined("no step is left to it")
+            raise Declined("every step is forced or turned off")
         if not site.target.threads:
             return self._require_vectors()
         if not site.options.autotune and not (site.target.has_cost_model and site.runs_threads):
-            raise Declined("it describes only the threads of NVIDIA's GPUs")
+            raise Declined("the cost model describes only NVIDIA's GPUs")
         if site.plan.block is None and (positions_talk(site) or not site.options.autotune):
             raise Declined("the block is not constant")
         if len(site.nest.variants) > 1:
             raise Declined("the nest is element-wise, and its vector variant runs at the speed of memory")
         groups = site.plan.ordered_groups
         if groups.is_light if groups else site.plan.grid_totals and light_flat_loop(site):
-            raise Declined("the nest is a light one, which its reduction's groups run at the speed of memory")
+            raise Declined("the nest is a simple reduction, which runs at the speed of memory already")
         if site.plan.schedule != Schedule():
             raise Declined("the nest has a schedule of its own")
         if (count := _tiles(site.variant).value) is not None and count < FEWEST_TILES:
@@ -187,10 +187,10 @@ class _Settings:
     def _require_vectors(self) -> None:
         """Explicit vectors are all that is searched for on a CPU."""
         if not any(isinstance(step, Simd) for step in self.free):
-            raise Declined("the choice of vectors is not left to it")
+            raise Declined("the vectors are forced or turned off")
         Simd(self._site).check(self._site.target.vector_unit.bits)
         if not self._site.options.autotune:
-            raise Declined("it describes only the threads of NVIDIA's GPUs")
+            raise Declined("the cost model describes only NVIDIA's GPUs")
 
 
 def _fewest_tiles(site: Site) -> int:

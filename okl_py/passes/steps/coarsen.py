@@ -141,8 +141,9 @@ class Coarsen(GroupingStep[Factors]):
         else:
             work = whole_or_one_by_one(site, list(groups.values()), all_hold, together, one_tile)
         nest = grids.over_grid(grouped, tiles | blocks, (*declarations, *interleaving.shared_declarations(), *work))
-        shares = ", ".join(f"'{name}'" for name in interleaving.common_arrays) or "no memory"
-        remark = Remark(self.name, True, f"{describe(factors.values())} tiles a thread, which share {shares}")
+        shares = ", ".join(f"'{name}'" for name in interleaving.common_arrays)
+        about = f"each thread works on {describe(factors.values())} tiles at a time"
+        remark = Remark(self.name, True, f"{about}, which share {shares}" if shares else about)
         return replace(site.variant, plan=grouped, body=nest), remark
 
 

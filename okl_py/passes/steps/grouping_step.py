@@ -43,7 +43,7 @@ def _check_grouping(step: GroupingStep[Setting]) -> None:
     if site.plan.schedule.cooperative:
         raise Declined("its blocks work together across a cluster")
     if site.plan.ordered_groups and site.plan.ordered_groups.is_light:
-        raise Declined("it is a light nest, whose tiles are grouped in the order of its @reduce")
+        raise Declined("the order of its @reduce has grouped its tiles already")
     if node := site.facts.opaque_code:
         raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
     step.require_structure()

@@ -78,7 +78,7 @@ class Interchange(Step[dict[n.Stmt, n.Stmt]]):
                 with suppress(Declined):
                     found[loop] = _Interchanger(site, loop).result()
         if not found:
-            raise Declined("no position strides through memory in a loop of its own")
+            raise Declined("no @inner iteration strides through memory in a loop of its own")
         return [found]
 
     def _may_pay(self, statement: n.Stmt) -> bool:

@@ -32,7 +32,7 @@ class MinBlocks(SearchedStep[int]):
 
     def choices(self) -> Sequence[int]:
         if not self.site.target.bounds_registers:
-            raise Declined("the target's qualifier cannot say it")
+            raise Declined("this backend's qualifier cannot limit the registers")
         return 0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32
 
     def effect(self, setting: int, before: Effect) -> Effect:
@@ -53,4 +53,7 @@ class MinBlocks(SearchedStep[int]):
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
         variant = replace(self.site.variant, plan=replace(self.site.plan, min_blocks=setting))
-        return variant, Remark(self.name, True, f"registers for {setting} blocks on each multiprocessor")
+        blocks = f"{setting} blocks" if setting > 1 else "1 block"
+        return variant, Remark(
+            self.name, True, f"the compiler must leave registers for {blocks} on each multiprocessor"
+        )

@@ -149,7 +149,7 @@ class Pack(GroupingStep[int]):
             packed = cut_at_barriers(site.at(packed)) if walk.holds_barrier(slots) else packed
         except Inseparable as obstacle:
             raise Declined(f"its barriers cannot pass the code at {obstacle.statement.span.position}") from None
-        return packed, Remark(self.name, True, f"{setting} tiles side by side, in a block of {describe(block)}")
+        return packed, Remark(self.name, True, f"{setting} tiles run side by side, in a block of {describe(block)}")
 
 
 def _without_axis(axis: int, statement: n.Stmt) -> n.Stmt:

@@ -92,7 +92,8 @@ class Pad(SearchedStep[Padding]):
 
         body = walk.rewrite_body(self.site.variant.body, replacement)
         variant = replace(self.site.variant, body=body)
-        return variant, Remark(self.name, True, "the rows of " + ", ".join(f"'{s.name}' by {k}" for s, k in setting))
+        rows = ", ".join(f"'{symbol.name}' by {elements}" for symbol, elements in setting)
+        return variant, Remark(self.name, True, f"it lengthens the rows of {rows}, which makes @shared memory faster")
 
     @property
     def _wide_bytes(self) -> int:

@@ -39,7 +39,7 @@ class PostUpdates(OnOffStep):
         if not self.site.target.adds_doubles_in_memory:
             raise Declined("the target has no instruction for it")
         if not self.updates:
-            raise Declined("it adds to no array of doubles that it does not also read")
+            raise Declined("it has no += on an array of doubles that it does not otherwise read")
 
     def rewrite(self, setting: bool) -> tuple[Variant, Remark]:
         copies: helpers.Copies = {}

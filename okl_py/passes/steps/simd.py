@@ -53,7 +53,7 @@ class Simd(SearchedStep[int]):
 
     def choices(self) -> Sequence[int]:
         self.check(self.site.target.vector_unit.bits)
-        raise Declined("only a contest can tell whether it gains")
+        raise Declined("only timing could tell whether it gains")
 
     def proposals(self) -> Sequence[Proposal]:
         """Vectors alone, and with the other steps that give a loop of sums more rows to share its loads."""
@@ -95,7 +95,7 @@ class Simd(SearchedStep[int]):
 
     def rewrite(self, setting: int) -> tuple[Variant, Remark]:
         variant = replace(_distributed(self.site), plan=replace(self.site.plan, vector_bits=setting))
-        return variant, Remark(self.name, True, f"positions in vectors of {setting} bits")
+        return variant, Remark(self.name, True, f"the @inner loops run in vectors of {setting} bits")
 
 
 def _distributed(site: Site) -> Variant:

@@ -78,7 +78,7 @@ def _why_not(site: Site) -> str:
     if site.plan.block:
         return "its block is constant already"
     if site.options.specialize:
-        return "that is done at run time, for each shape of block that a launch has"
+        return "that is done at run time, once a launch shows the shape of its block"
     return "it is off; specialize: true builds a variant for each shape of block"
 
 

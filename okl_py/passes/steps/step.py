@@ -63,7 +63,7 @@ class Step(ABC, Generic[Setting]):
     def require_threads(self) -> None:
         self.require_optimisation()
         if not self.site.runs_threads:
-            raise Declined("one thread runs each block")
+            raise Declined("one thread runs each block" if self.site.target.threads else "it is for the GPU modes")
 
     def require_structure(self) -> None:
         if not self.site.facts.definitions.is_structured:
@@ -71,9 +71,7 @@ class Step(ABC, Generic[Setting]):
 
     def constant_block(self) -> Shape:
         if self.site.plan.block is None:
-            raise Declined(
-                "its block is not constant", "make the block's size a define, or build with specialize: true"
-            )
+            raise Declined("its block is not constant", "give the block a constant size, or use specialize: true")
         return self.site.plan.block
 
 
@@ -150,7 +148,7 @@ class SearchedStep(Step[Setting]):
         return setting
 
     def why_not_chosen(self) -> str:
-        return "the model expects no gain from it"
+        return "the cost model expects no gain from it"
 
     def candidates(self) -> Sequence[Setting]:
         return self.choices() if (wanted := self.wanted()) is None else [wanted]

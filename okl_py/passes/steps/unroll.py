@@ -60,7 +60,7 @@ class Unroll(Step[tuple[n.Loop, ...]]):
 
     def rewrite(self, setting: tuple[n.Loop, ...]) -> tuple[Variant, Remark]:
         spans = tuple(loop.span for loop in setting)
-        remark = Remark(self.name, True, "short constant loops, so that private arrays can be registers", spans)
+        remark = Remark(self.name, True, "short loops are unrolled, so that private arrays can be registers", spans)
         return self.site.with_body(*_with_pragma(self.site.variant.body, setting, "unroll")), remark
 
 

@@ -78,15 +78,15 @@ class Vectorize(Step[int]):
         if self.site.plan.ordered_groups:
             raise Declined("it reduces, in an order that must not depend on how its arrays are aligned")
         if self.site.plan.grid_totals and not self.wanted:
-            raise Declined("its reduction gives each thread several loads at a time already; @vectorize(n) insists")
+            raise Declined("its reduction gives each thread several loads at a time already; @vectorize(n) forces it")
         all_versions = versions(self._shape.tree)
         sizes = [array.element.size for version in all_versions for array in version.arrays if array.written]
         if not sizes and not (self.site.plan.grid_totals and any(version.certain for version in all_versions)):
             raise Declined("it writes no array one element an iteration")
         if not self.wanted and any(version.gathers for version in all_versions):
-            raise Declined("it gathers, which wide threads would scatter further; @vectorize(n) insists")
+            raise Declined("it gathers through an index, which gains nothing from it; @vectorize(n) forces it")
         if not self.wanted and max(instructions(version.body) for version in all_versions) > MOST_LIGHT_INSTRUCTIONS:
-            raise Declined("its body is heavy, so registers matter more; @vectorize(n) insists")
+            raise Declined("its body is heavy, so registers matter more; @vectorize(n) forces it")
         sizes += [array.element.size for version in all_versions for array in version.certain]
         if max(sizes) == WIDEST_ACCESS_BYTES and not self.wanted:
             return [1]  # One element fills an access, once it is known to be aligned.
@@ -107,7 +107,7 @@ class Vectorize(Step[int]):
         fewest = 1 if self.wanted else _FEWEST_BLOCKS * setting
         worthwhile = build.ONE if self.wanted else build.binary(">=", plan.tiles[0], build.literal(fewest))
         if worthwhile.value == 0:
-            raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) insists")
+            raise Declined(f"it has fewer than {fewest} tiles; @vectorize(n) forces it")
         if (safe := builder.condition()).value == 0:
             raise Declined("an offset or a bound may wrap around")
         nest = builder.nest()
@@ -117,7 +117,7 @@ class Vectorize(Step[int]):
         )
         names = ", ".join(dict.fromkeys(f"'{array.pointer.name}'" for array in builder.widened))
         share = f"{setting} iterations" if setting > 1 else "1 iteration"
-        about = f"{share} a thread, with wide accesses to {names}, if those are aligned and apart"
+        about = f"each thread takes {share}, with wide accesses to {names}, if those are aligned and apart"
         if fewest > 1:
             about += f", in a launch of {fewest} tiles or more"
         variant = Variant(f"{self.site.variant.symbol}_vector", plan, (nest,), about, build.all_of(worthwhile, safe))

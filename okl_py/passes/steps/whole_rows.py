@@ -60,7 +60,7 @@ class WholeRows(Step[int]):
         if site.plan.schedule != Schedule() or site.plan.groups or site.variant.follows or site.variant.epilogue:
             raise Declined("its tiles are dealt out in an order of their own")
         if site.facts.opaque_code or any(isinstance(node, n.Barrier) for node in site.facts.notable):
-            raise Declined("its positions may talk to each other")
+            raise Declined("its @inner iterations may exchange data")
         if not self._goes_along_rows():
             raise Declined("some access does not run on along a row, from one tile into the next")
 

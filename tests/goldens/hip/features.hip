@@ -28,8 +28,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
-// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart,
-// in a launch of 512 tiles or more
+// Variant: each thread takes 4 iterations, with wide accesses to 'x', 'y', if those are aligned and
+// apart, in a launch of 512 tiles or more
 extern "C" __global__ __launch_bounds__(64) void _occa_features_0_vector(
     const int n,
     const Map map,

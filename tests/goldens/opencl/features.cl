@@ -25,8 +25,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
-// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart,
-// in a launch of 512 tiles or more
+// Variant: each thread takes 4 iterations, with wide accesses to 'x', 'y', if those are aligned and
+// apart, in a launch of 512 tiles or more
 __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_features_0_vector(
     const int n,
     const struct Map map,

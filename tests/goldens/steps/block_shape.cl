@@ -19,7 +19,7 @@ __kernel __attribute__((reqd_work_group_size(16,16,1))) void _occa_smooth_0(
   }
 }
 
-// Variant: a block of 128 x 2 along 'i', 'j'
+// Variant: the block becomes 128 x 2 along 'i', 'j'
 __kernel __attribute__((reqd_work_group_size(128,2,1))) void _occa_smooth_0_tuned(
     const int nx,
     const int ny,

@@ -25,7 +25,7 @@ extern "C" __global__ __launch_bounds__(256) void _occa_smooth_0(
   }
 }
 
-// Variant: a block of 128 x 2 along 'i', 'j'
+// Variant: the block becomes 128 x 2 along 'i', 'j'
 extern "C" __global__ __launch_bounds__(256) void _occa_smooth_0_tuned(
     const int nx,
     const int ny,

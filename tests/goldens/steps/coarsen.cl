@@ -28,7 +28,7 @@ __kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0(
   rhs[10 * e + i] += sum;
 }
 
-// Variant: 2 tiles a thread, which share 'D'
+// Variant: each thread works on 2 tiles at a time, which share 'D'
 __kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0_tuned(
     const int elements,
     __global const double *D,

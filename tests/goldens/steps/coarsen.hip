@@ -30,7 +30,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
   rhs[10 * e + i] += sum;
 }
 
-// Variant: 2 tiles a thread, which share 'D'
+// Variant: each thread works on 2 tiles at a time, which share 'D'
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
     const int elements,
     const double *__restrict__ D,

@@ -19,7 +19,7 @@ __kernel __attribute__((reqd_work_group_size(16,16,1))) void _occa_smooth_0(
   }
 }
 
-// Variant: a thread takes 1 x 4 along 'i', 'j'
+// Variant: a thread takes several iterations, 1 x 4 along 'i', 'j'
 __kernel __attribute__((reqd_work_group_size(16,16,1))) void _occa_smooth_0_tuned(
     const int nx,
     const int ny,

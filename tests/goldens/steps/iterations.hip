@@ -25,7 +25,7 @@ extern "C" __global__ __launch_bounds__(256) void _occa_smooth_0(
   }
 }
 
-// Variant: a thread takes 1 x 4 along 'i', 'j'
+// Variant: a thread takes several iterations, 1 x 4 along 'i', 'j'
 extern "C" __global__ __launch_bounds__(256) void _occa_smooth_0_tuned(
     const int nx,
     const int ny,

@@ -22,8 +22,8 @@ extern "C" __global__ __launch_bounds__(10, 4) void _occa_apply_0(
   rhs[10 * e + i] += sum;
 }
 
-// Variant: 3 tiles side by side, in a block of 10 x 3 x 1; registers for 4 blocks on each
-// multiprocessor
+// Variant: 3 tiles run side by side, in a block of 10 x 3 x 1; the compiler must leave registers
+// for 4 blocks on each multiprocessor
 extern "C" __global__ __launch_bounds__(30, 4) void _occa_apply_0_tuned(
     const int elements,
     const double *__restrict__ D,

@@ -28,7 +28,7 @@ __kernel __attribute__((reqd_work_group_size(10,1,1))) void _occa_apply_0(
   rhs[10 * e + i] += sum;
 }
 
-// Variant: 3 tiles side by side, in a block of 10 x 3 x 1
+// Variant: 3 tiles run side by side, in a block of 10 x 3 x 1
 __kernel __attribute__((reqd_work_group_size(10,3,1))) void _occa_apply_0_tuned(
     const int elements,
     __global const double *D,

@@ -22,7 +22,7 @@ extern "C" __global__ __launch_bounds__(10) void _occa_apply_0(
   rhs[10 * e + i] += sum;
 }
 
-// Variant: 3 tiles side by side, in a block of 10 x 3 x 1
+// Variant: 3 tiles run side by side, in a block of 10 x 3 x 1
 extern "C" __global__ __launch_bounds__(30) void _occa_apply_0_tuned(
     const int elements,
     const double *__restrict__ D,

@@ -29,7 +29,7 @@ __kernel __attribute__((reqd_work_group_size(16,1,1))) void _occa_turn_0(
   }
 }
 
-// Variant: the rows of 's' by 1
+// Variant: it lengthens the rows of 's' by 1, which makes @shared memory faster
 __kernel __attribute__((reqd_work_group_size(16,1,1))) void _occa_turn_0_tuned(
     const int squares,
     __global const double *restrict a,

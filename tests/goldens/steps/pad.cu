@@ -22,7 +22,7 @@ extern "C" __global__ __launch_bounds__(16) void _occa_turn_0(
   }
 }
 
-// Variant: the rows of 's' by 1
+// Variant: it lengthens the rows of 's' by 1, which makes @shared memory faster
 extern "C" __global__ __launch_bounds__(16) void _occa_turn_0_tuned(
     const int squares,
     const double *__restrict__ a,

@@ -66,7 +66,7 @@ __kernel __attribute__((reqd_work_group_size(64,1,1))) void _occa_normalise_0(
   }
 }
 
-// Variant: 4 positions a thread, and 16 x 1 x 1 threads a tile
+// Variant: each thread takes 4 positions, so a tile has 16 x 1 x 1 threads
 __kernel __attribute__((reqd_work_group_size(16,1,1))) void _occa_normalise_0_tuned(
     const int rows,
     const int columns,

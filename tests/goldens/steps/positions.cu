@@ -48,7 +48,8 @@ extern "C" __global__ __launch_bounds__(64) void _occa_normalise_0(
   }
 }
 
-// Variant: 4 positions a thread, and 16 x 1 x 1 threads a tile, which wait only for their warp
+// Variant: each thread takes 4 positions, so a tile has 16 x 1 x 1 threads, which wait only for
+// their warp
 extern "C" __global__ __launch_bounds__(16) void _occa_normalise_0_tuned(
     const int rows,
     const int columns,

@@ -68,7 +68,7 @@ extern "C" __global__ __launch_bounds__(64) void _occa_normalise_0(
   }
 }
 
-// Variant: 4 positions a thread, and 16 x 1 x 1 threads a tile
+// Variant: each thread takes 4 positions, so a tile has 16 x 1 x 1 threads
 extern "C" __global__ __launch_bounds__(16) void _occa_normalise_0_tuned(
     const int rows,
     const int columns,

@@ -30,7 +30,7 @@ static __device__ inline void okl_prefetch(const void *start, const unsigned byt
 #endif
 }
 
-// Variant: each tile asks for its part of 'u', 'rhs' as it starts
+// Variant: each tile asks the cache for its part of 'u', 'rhs' as it starts
 extern "C" __global__ __launch_bounds__(10) void _occa_apply_0_tuned(
     const int elements,
     const double *__restrict__ D,

@@ -107,7 +107,8 @@ static inline okl_double2 okl_fma_lanes(const okl_double2 a, const okl_double2 b
 #endif
 }
 
-// Variant: 4 tiles side by side, in a block of 10 x 4 x 1; positions in vectors of 256 bits
+// Variant: 4 tiles run side by side, in a block of 10 x 4 x 1; the @inner loops run in vectors of
+// 256 bits
 extern "C" void _occa_apply_0_tuned(
     const int elements,
     const double *__restrict__ D,

@@ -32,8 +32,8 @@ __kernel __attribute__((reqd_work_group_size(16,16,1))) void _occa_product_0(
 #error PoCL can get these kernels wrong. Translate them, and their launchers, with -k 'arch: "pocl"'.
 #endif
 
-// Variant: a thread takes 4 x 4 along 'j', 'i'; 'A', 'B' through shared memory, in 2 buffers of 16
-// trips
+// Variant: a thread takes several iterations, 4 x 4 along 'j', 'i'; the block copies 'A', 'B'
+// through shared memory, in 2 buffers of 16 trips
 __kernel __attribute__((reqd_work_group_size(16,16,1))) void _occa_product_0_tuned(
     const int n,
     __global const float *A,

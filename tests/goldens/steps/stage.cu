@@ -36,8 +36,8 @@ template <class T> static __device__ inline void okl_copy_async(T *to_shared, co
 #endif
 }
 
-// Variant: a thread takes 4 x 4 along 'j', 'i'; 'A', 'B' through shared memory, in 3 buffers of 16
-// trips
+// Variant: a thread takes several iterations, 4 x 4 along 'j', 'i'; the block copies 'A', 'B'
+// through shared memory, in 3 buffers of 16 trips
 extern "C" __global__ __launch_bounds__(256) void _occa_product_0_tuned(
     const int n,
     const float *A,

@@ -39,8 +39,8 @@ static __device__ inline void okl_mma(double *sums, const double upper, const do
 #endif
 }
 
-// Variant: 8 tiles side by side, in a block of 10 x 8 x 1; the loop at operator.okl:8:7 multiplies
-// 10 x 10 by 10 x 8
+// Variant: 8 tiles run side by side, in a block of 10 x 8 x 1; the loop at operator.okl:8:7
+// multiplies 10 x 10 by 10 x 8
 extern "C" __global__ __launch_bounds__(96) void _occa_apply_0_tuned(
     const int elements,
     const double *__restrict__ D,

@@ -22,7 +22,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
-// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart
+// Variant: each thread takes 4 iterations, with wide accesses to 'x', 'y', if those are aligned and
+// apart
 extern "C" __global__ __launch_bounds__(128) void _occa_scale_0_vector(
     const int n,
     const float factor,

@@ -44,8 +44,8 @@ struct __attribute__((aligned(16))) float_x4 {
   float part[4];
 };
 
-// Variant: 4 iterations a thread, with wide accesses to 'x', 'y', if those are aligned and apart,
-// in a launch of 512 tiles or more
+// Variant: each thread takes 4 iterations, with wide accesses to 'x', 'y', if those are aligned and
+// apart, in a launch of 512 tiles or more
 static inline void _occa_features_0_vector_item(
     const sycl::nd_item<3> &okl_item,
     const int n,

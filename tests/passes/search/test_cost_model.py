@@ -105,7 +105,7 @@ def test_waits_for_memory(body, qualifier, count):
 @pytest.mark.parametrize("nodes", [10, 21, 35, 56, 84])
 def test_a_shared_operator_is_coarsened_whatever_its_size_or_name(nodes):
     chosen = applied(operator(nodes))
-    assert "share 'D'" in chosen["coarsen"] and "loads for each multiply-add" in chosen["model"]
+    assert "share 'D'" in chosen["coarsen"] and "times the speed" in chosen["model"]
     assert applied(operator(nodes, "another")) == chosen
 
 
@@ -151,7 +151,7 @@ def test_a_variant_with_fewer_blocks_is_taken_once_they_half_fill_the_gpu():
     fewest = fewest_tiles(applied(text)["model"])
     (variant,) = okl.translate(text, "CUDA").info[0]["alternatives"]
     threads = int(re.search(r"__launch_bounds__\((\d+)", variant["qualifier"])[1])
-    _, (shared_bytes, registers) = re.findall(r"(\d+) shared bytes, (\d+) registers", applied(text)["model"])
+    _, (shared_bytes, registers) = re.findall(r"(\d+) shared bytes and (\d+) registers", applied(text)["model"])
     resident = TYPICAL.resident_blocks(threads, int(registers), int(shared_bytes))
     assert launched(text, fewest - 1) == ("_occa_k_0", fewest - 1)
     assert launched(text, fewest) == ("_occa_k_0_tuned", 132 * resident // 2)

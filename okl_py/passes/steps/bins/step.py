@@ -64,7 +64,7 @@ class Bins(SearchedStep[int]):
     def choices(self) -> Sequence[int]:
         """The model does not count what contended updates cost. The step has `proposals` instead."""
         self.check(True)
-        raise Declined("only a contest can tell whether it gains")
+        raise Declined("only timing could tell whether it gains")
 
     def proposals(self) -> Sequence[Proposal]:
         """A thread also takes several tiles at a time, so that it has as many loads under way."""
@@ -95,7 +95,7 @@ class Bins(SearchedStep[int]):
         site = self.site
         self.require_threads()
         if not any(isinstance(node, n.Atomic) and node.total is None for node in site.facts.definitions.notable):
-            raise Declined("it scatters no updates")
+            raise Declined("it scatters no updates with @atomic or @reduce")
         self.constant_block()
         self.require_structure()
         if node := site.facts.opaque_code:

@@ -36,7 +36,7 @@ class Window:
     @property
     def description(self) -> str:
         about = "up to " if self.length.value is None else ""
-        return f"{about}{self._room} bins of its own for '{self._kind.pointer.name}'"
+        return f"{about}{self._room} {'bin' if self._room == 1 else 'bins'} of its own for '{self._kind.pointer.name}'"
 
     def conditions(self) -> list[n.Expr]:
         """The host's tests that the bins suffice, and that no other pointer reaches the elements of the window."""

@@ -67,7 +67,7 @@ class Positions(GroupingStep[int]):
 
     def choices(self) -> Sequence[int]:
         """What pays depends on the length of a row, which the model does not know. The step has `proposals` instead."""
-        raise Declined("only a contest can tell whether it gains")
+        raise Declined("only timing could tell whether it gains")
 
     def proposals(self) -> Sequence[Proposal]:
         """For a row of positions that work together: the fewest threads for short rows, and more for longer ones."""
@@ -110,7 +110,7 @@ class Positions(GroupingStep[int]):
         plan = replace(site.plan, block=block, extents=tuple(map(build.literal, block)))
         variant = replace(site.variant, plan=plan, body=_Split(site, axis, threads, parts).body())
         variant = with_folds_in_registers(site.at(variant), parts)
-        about = f"{parts} positions a thread, and {describe(block)} threads a tile"
+        about = f"each thread takes {parts} positions, so a tile has {describe(block)} threads"
         machine = site.target.architecture if site.target.has_warp_barriers else None
         if machine and machine.warp_threads % math.prod(block) == 0 and walk.holds_barrier(site.loop):
             variant = replace(variant, body=walk.map_statements(variant.body, _for_one_warp))

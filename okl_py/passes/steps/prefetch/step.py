@@ -48,7 +48,7 @@ class Prefetch(OnOffStep):
         if not self.site.target.prefetches:
             raise Declined("the target has no instruction for it")
         if not self.stretches:
-            raise Declined("no tile is sure to read a stretch of its own")
+            raise Declined("no tile is sure to read a contiguous stretch of its own")
 
     @cached_property
     def _footprints(self) -> Footprints:
@@ -74,7 +74,9 @@ class Prefetch(OnOffStep):
         requests = [statement for group in alike.values() for statement in self._requests(group)]
         body = walk.rewrite_body(site.variant.body, walk.replacing({tile: replace(tile, body=(*requests, *tile.body))}))
         names = ", ".join(dict.fromkeys(f"'{each.start.base.name}'" for each in self.stretches))
-        return site.with_body(*body), Remark(self.name, True, f"each tile asks for its part of {names} as it starts")
+        return site.with_body(*body), Remark(
+            self.name, True, f"each tile asks the cache for its part of {names} as it starts"
+        )
 
     def _requests(self, stretches: Sequence[Stretch]) -> n.Body:
         """The prefetches for some stretches that the same positions have, under the same tests."""

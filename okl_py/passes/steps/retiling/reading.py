@@ -51,10 +51,10 @@ def _require_independent_positions(site: Site) -> None:
     if plan.grid_totals or plan.ordered_groups:
         raise Declined("it reduces across its tiles")
     if positions_talk(site):
-        raise Declined("its positions talk to each other")
+        raise Declined("its @inner iterations exchange data")
     # A CPU needs no barriers, and joins the terms of a `@reduce` in plain variables.
     if not site.target.threads and (stale_reads(facts) or _has_hazards(site)):
-        raise Declined("its positions talk to each other")
+        raise Declined("its @inner iterations exchange data")
     if plan.schedule != Schedule() or plan.simd_length:
         raise Declined("it has a schedule of its own")
     if not facts.definitions.is_structured:
@@ -65,7 +65,9 @@ def _require_independent_positions(site: Site) -> None:
             raise Declined(f"the code at {node.span.position} may depend on which thread runs it")
     for node in walk.walk_with_helpers(*site.variant.body):
         if isinstance(node, n.Expr) and "volatile" in build.qualifiers_of(node) and places.of(node).pointer:
-            raise Declined(f"its positions may talk to each other through the volatile access at {node.span.position}")
+            raise Declined(
+                f"its @inner iterations may exchange data through the volatile access at {node.span.position}"
+            )
 
 
 def _has_hazards(site: Site) -> bool:

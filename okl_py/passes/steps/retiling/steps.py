@@ -109,7 +109,7 @@ class BlockShape(_RetilingStep):
 
     def rewrite(self, setting: Shape) -> tuple[Variant, Remark]:
         threads = self._for_each_coordinate(setting)
-        return self._rewritten(self.tiling._replace(threads=threads), f"a block of {self._by_name(threads)}")
+        return self._rewritten(self.tiling._replace(threads=threads), f"the block becomes {self._by_name(threads)}")
 
 
 class ThreadIterations(_RetilingStep):
@@ -123,7 +123,9 @@ class ThreadIterations(_RetilingStep):
 
     def rewrite(self, setting: Shape) -> tuple[Variant, Remark]:
         counts = self._for_each_coordinate(setting)
-        return self._rewritten(self.tiling._replace(iterations=counts), f"a thread takes {self._by_name(counts)}")
+        return self._rewritten(
+            self.tiling._replace(iterations=counts), f"a thread takes several iterations, {self._by_name(counts)}"
+        )
 
 
 class Stage(_RetilingStep):
@@ -134,7 +136,7 @@ class Stage(_RetilingStep):
     def _require_work(self) -> None:
         self.require_threads()
         if not (self.iterations.staged_loops or self.iterations.transposition.places):
-            raise Declined("no load that is sure to be made is repeated by a block, and no access runs across rows")
+            raise Declined("its threads are not sure to share a load, and no access runs across rows")
         if self.site.target.emulates_threads:
             raise Declined("the target's compiler cannot be trusted with barriers")
 
@@ -155,7 +157,7 @@ class Stage(_RetilingStep):
             places, how = self.iterations.transposition.places, "so that warps go along the rows"
         names = ", ".join(dict.fromkeys(f"'{name_of(self.iterations.accesses, place)}'" for place in places))
         tiling = self.tiling._replace(staged_trips=trips, buffers=buffers)
-        return self._rewritten(tiling, f"{names} through shared memory, {how}")
+        return self._rewritten(tiling, f"the block copies {names} through shared memory, {how}")
 
 
 def on_tensor_cores(site: Site) -> tuple[Variant, str]:

@@ -161,7 +161,6 @@ class ProductWork(NamedTuple):
     """The size of the factors in global memory that no other tile reads."""
     cycles: float = 0
     """How long it keeps the tensor cores busy."""
-    multiply_adds: float = 0
     stops: float = 0
     """How often the block stops for a contraction."""
     busiest_instructions: float = 0
@@ -204,7 +203,6 @@ def product_work(contractions: Sequence[Contraction], warps: Warps, effect: Effe
         totals["busiest_waits"] += busiest * waits
         most_sums = max(most_sums, sums)
     totals["cycles"] = instruction.cycles * issued
-    totals["multiply_adds"] = 2 * instruction.lines**2 * instruction.depth * issued
     return ProductWork(**totals, shared_bytes=most_sums * DOUBLE.size, registers=registers)
 
 

@@ -118,7 +118,7 @@ class TensorCores(GroupingStep[bool], OnOffStep):
         for contraction in self.contractions.found:
             said.setdefault(str(contraction.loops[0].span.position), f"multiplies {_shapes(contraction)}")
         for loop, reason in self.contractions.obstacles.items():
-            left.setdefault(str(loop.span.position), f"is left, since {reason}")
+            left.setdefault(str(loop.span.position), f"stays as it is, since {reason}")
         said |= {at: f"{said[at]}, but a copy of it {text}" if at in said else text for at, text in left.items()}
         places = defaultdict(list)
         for position, text in said.items():
