@@ -46,12 +46,12 @@ def contended_histogram(subject: Subject) -> Iterator[Advice]:
     for kind, (update, *_) in _updates_of_arrays(site).items():
         if not (problem := _contention(site, kind, update)):
             continue
+        cures = partial(_has_bins, update)
         if not site.target.threads and not site.variant.shared_bytes:
             remedy = "Let each tile take many thousands of items, count them in a @shared array, and then add that up."
             yield Advice("contended_atomic", update.span, problem, remedy)
-        elif subject.has_warps and (change := _way_to_bins(site, kind)):
-            if not subject.is_cured(cures := partial(_has_bins, update)):
-                yield Advice("contended_atomic", update.span, problem, subject.remedy(cures, change))
+        elif subject.has_warps and (change := _way_to_bins(site, kind)) and not subject.is_cured(cures):
+            yield Advice("contended_atomic", update.span, problem, subject.remedy(cures, change))
 
 
 def _updates_of_arrays(site: Site) -> dict[Kind, list[n.Atomic]]:

@@ -100,7 +100,7 @@ def test_a_forced_step_does_what_it_does_for_the_loops_written_out(step, spellin
 
 def test_a_product_of_any_length_is_coarsened():
     loops = SPELLINGS["plain"].replace("32", "n")
-    assert applied(loops, FORCED["coarsen"])["coarsen"] == "2 x 2 tiles a thread, which share 'a', 'b'"
+    assert applied(loops, FORCED["coarsen"])["coarsen"].endswith("on 2 x 2 tiles at a time, which share 'a', 'b'")
 
 
 def test_the_search_chooses_what_it_does_for_the_loops_written_out():

@@ -117,7 +117,7 @@ def test_random_kernels(outcomes):
 @pytest.mark.parametrize(
     ("case", "props", "reason"),
     [
-        (TAKEN["gather"], {}, "each tile asks for its part of 'map', 'u'"),
+        (TAKEN["gather"], {}, "each tile asks the cache for its part of 'map', 'u'"),
         (TAKEN["plain"], {"arch": "sm_80"}, "no instruction"),
         (LEFT["switch"], {}, "no tile is sure to read"),
         (summed(f"if (m < 0) __trap(); r = {U};"), {}, "only the backend knows"),

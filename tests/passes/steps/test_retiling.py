@@ -89,7 +89,7 @@ def test_a_loop_up_to_a_size_t_is_staged(counter):
 
 def test_a_row_that_is_taken_by_its_address_is_staged():
     text = kernel("const real *row = &a[m * j];" + PRODUCT.replace("a[p + m * j]", "row[p]"))
-    assert remarks(text, stage=True)["stage"]["reason"].startswith("'a', 'b' through shared memory")
+    assert remarks(text, stage=True)["stage"]["reason"].startswith("the block copies 'a', 'b' through shared memory")
 
 
 def test_a_contender_may_need_a_variable_of_the_host_that_the_nest_does_not_name():
@@ -116,7 +116,7 @@ def test_the_variant_has_its_own_qualifier_and_rows_that_start_aligned():
 
 def test_the_axis_along_which_memory_is_contiguous_becomes_the_fastest():
     said = remarks(kernel("c[j + m * i] = a[j + m * i];"), block_shape=[64, 2])["block_shape"]
-    assert said["reason"] == "a block of 64 x 2 along 'j', 'i'"
+    assert said["reason"] == "the block becomes 64 x 2 along 'j', 'i'"
 
 
 @pytest.mark.parametrize(("real", "instruction"), [("float", "cp.async"), ("double", "mma.sync")])
@@ -127,7 +127,7 @@ def test_the_untimed_choice_for_a_product_compiles_to_the_instructions(real, ins
 @pytest.mark.parametrize(
     ("text", "props", "reason"),
     [
-        (nest("@shared int s[32]; T{ s[t] = a[t]; } T{ b[32 * g + t] = s[31 - t]; }"), {"block_shape": 64}, "talk"),
+        (nest("@shared int s[32]; T{ s[t] = a[t]; } T{ b[32 * g + t] = s[31 - t]; }"), {"block_shape": 64}, "exchange"),
         (kernel("while (!((volatile real *) c)[i]) {} c[i + 1] = 1;"), {"block_shape": 64}, "volatile"),
         ("int get(const volatile float *p) { return *p; }" + kernel("c[i] = get(a);"), {"iterations": 2}, "volatile"),
         (kernel(TRANSPOSE), {"block_shape": [64, 32]}, "at most 1024 threads"),

@@ -129,7 +129,7 @@ def test_the_nest_as_written_stays_and_the_variant_has_its_own_qualifier():
 
 def test_an_attribute_overrides_the_property():
     text = OPERATOR.replace("@outer", "@outer @coarsen(3) @pack(1)")
-    assert remark(text, "coarsen", coarsen=2)["reason"].startswith("3 tiles a thread, which share 'D'")
+    assert remark(text, "coarsen", coarsen=2)["reason"].endswith("on 3 tiles at a time, which share 'D'")
     assert remark(text, "pack", pack=2)["reason"] == "it is turned off"
 
 

@@ -118,7 +118,7 @@ def test_the_model_takes_them_for_a_shared_operator_and_not_for_a_slow_target():
     assert said()["applied"] and not said(arch="sm_86")["applied"] and not said(tensor_cores=False)["applied"]
     (info,) = okl.translate(kernel("r += D[1024 * g + 32 * m + t] * s[m];"), "CUDA").info
     assert re.match(
-        "the model expects no gain from it: the loop at .* multiplies", contractions.remark([info])["reason"]
+        "the cost model expects no gain from it: the loop at .* multiplies", contractions.remark([info])["reason"]
     )
 
 

@@ -166,7 +166,7 @@ HEAVY = "y[i] = sin(x[i]) * exp(x[i]) + log(x[i]);"
 @pytest.mark.parametrize(
     ("text", "props", "remark"),
     [
-        (source(f"{TILED} y[i] = x[i];", "char", "char"), {}, "16 iterations a thread"),
+        (source(f"{TILED} y[i] = x[i];", "char", "char"), {}, "takes 16 iterations"),
         (source(f"{TILED} y[i] = x[i];"), {"vectorize": 2}, "2 iterations"),
         (source(f"{TILED} y[i] = x[i];"), {"vectorize": 64}, "4 iterations"),
         (source(f"{TILED} y[i] = x[i];"), {"vectorize": 1}, "no, because it is turned off"),
