@@ -135,7 +135,7 @@ def test_the_untimed_choice_for_a_product_compiles_to_the_instructions(real, ins
         (kernel(TRANSPOSE), {"iterations": [32, 32]}, "at most 256 iterations"),
         (kernel(STENCIL), {"stage": True}, "no access runs across rows"),
         (kernel(PRODUCT), {"stage": [16, 1]}, "two buffers or more"),
-        (kernel(PRODUCT.replace("s +=", "if (p > j) s +=")), {"stage": True}, "sure to be made"),
+        (kernel(PRODUCT.replace("s +=", "if (p > j) s +=")), {"stage": True}, "not sure to share a load"),
         (kernel(PRODUCT), {"stage": True, "coarsen": 2}, "the nest is staged"),
         (kernel(PRODUCT), {"stage": True, "iterations": [2, 2], "tensor_cores": True}, "two staged doubles"),
         (
