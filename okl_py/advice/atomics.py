@@ -86,20 +86,22 @@ def _contention(site: Site, kind: Kind, update: n.Atomic) -> str | None:
 
 
 def _way_to_bins(site: Site, kind: Kind) -> str | None:
-    """The change that would let the step `bins` take an array, if the step knows of one."""
-    step, scatters = Bins(site), Scatters(site)
+    """The changes that would let the step `bins` take an array, if every obstacle has a remedy."""
+    step, scatters, changes = Bins(site), Scatters(site), []
     if step.wanted() == step.off or site.variant.shared_bytes or (site.options.specialize and not site.plan.block):
         return None
     try:
-        if kind in scatters.obstacles:
-            raise scatters.obstacles[kind]
-        step.check(True)
+        step.require_suitable_nest()
     except Declined as obstacle:
-        change = obstacle.remedy
-    else:
-        is_open = kind in scatters.found and scatters.found[kind].length is None and scatters.found[kind].follows_data
-        change = f"declare the length of '{kind.pointer.name}' with @dim" if is_open else ""
-    return f"{change[0].upper()}{change[1:]}. Each block can then count in its own @shared memory." if change else None
+        changes.append(obstacle.remedy)
+    if kind in scatters.obstacles:
+        changes.append(scatters.obstacles[kind].remedy)
+    elif (scatter := scatters.found.get(kind)) and scatter.length is None and scatter.follows_data:
+        changes.append(f"declare the length of '{kind.pointer.name}' with @dim")
+    if not (changes and all(changes)):
+        return None
+    words = "; and ".join(changes)
+    return f"{words[0].upper()}{words[1:]}. Each block can then count in its own @shared memory."
 
 
 def _has_bins(update: n.Atomic, site: Site) -> bool:

@@ -161,6 +161,11 @@ def test_other_scattered_updates_get_no_advice(advice, source, mode):
     assert advice(source, mode) == []
 
 
+@pytest.mark.parametrize("props", ["optimize: false", "bins: false", "persistent: true"])
+def test_no_way_to_bins_is_offered_if_something_else_forbids_them(advice, props):
+    assert advice(READ_BACK, "SYCL", props) == []
+
+
 def test_openmp_gets_no_bins_and_is_told_to_make_its_own(advice):
     assert "count them in a @shared array" in advice(NO_LENGTH, "OpenMP")[0]
 

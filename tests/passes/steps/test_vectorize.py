@@ -179,7 +179,7 @@ HEAVY = "y[i] = sin(x[i]) * exp(x[i]) + log(x[i]);"
         (source(f"{TILED} if (x[i] > 0) y[i] = 0;"), {}, "no, because only some iterations write to 'y'"),
         (source(f"{TILED} y[i] = y[i + n];"), {}, "no, because 'y' is written at one index and used at another"),
         (source(f"{TILED} {{ y[i] = 0; y[i] += x[0]; }}"), {}, "no, because 'x' is read after a write"),
-        (source(f"{TILED} @atomic y[i] += 1;"), {}, "no, because of the code at"),
+        (source(f"{TILED} @atomic y[i] += 1;"), {}, "no, because the iterations of the code at"),
         (source(f"{TILED} y[i] = x[i];", "float", "volatile float"), {}, "no, because 'y' is not written"),
     ],
 )

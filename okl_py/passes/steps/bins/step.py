@@ -91,12 +91,12 @@ class Bins(SearchedStep[int]):
             return None
         return _FEWEST_BLOCKS * max(_UPDATES_PER_BIN * rooms.longest_constant, threads) // (threads * rooms.trips)
 
-    def check(self, setting: int) -> None:
+    def require_suitable_nest(self) -> None:
+        """Declines a nest that can have no bins for any array. The obstacle that has a remedy comes last."""
         site = self.site
         self.require_threads()
         if not any(isinstance(node, n.Atomic) and node.total is None for node in site.facts.definitions.notable):
             raise Declined("it scatters no updates with @atomic or @reduce")
-        self.constant_block()
         self.require_structure()
         if node := site.facts.opaque_code:
             raise Declined(f"only the backend knows what '{node.span.text}' does, at {node.span.position}")
@@ -104,6 +104,11 @@ class Bins(SearchedStep[int]):
             raise Declined("the nest has a schedule of its own")
         if site.target.emulates_threads:
             raise Declined("the target miscompiles barriers and @shared data")
+        self.constant_block()
+
+    def check(self, setting: int) -> None:
+        site = self.site
+        self.require_suitable_nest()
         if not (rooms := self._rooms(setting)).bins:
             raise Declined("no array that it updates is short enough for @shared memory")
         own_axes = self._own_axes(rooms)
