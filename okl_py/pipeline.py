@@ -16,7 +16,6 @@ from okl_py.passes.lower.atomics import lower_atomics
 from okl_py.passes.lower.capture import capture
 from okl_py.passes.lower.common_values import share_common_values
 from okl_py.passes.lower.cpu import lower_to_loops
-from okl_py.passes.lower.fixed_addresses import hide_fixed_addresses
 from okl_py.passes.lower.gpu import lower_to_threads
 from okl_py.passes.lower.heap import move_to_heap
 from okl_py.passes.lower.host import write_launches
@@ -156,8 +155,6 @@ STAGES = (
     Stage("capture", each_nest(capture)),
     # The tile's function takes the captured parameters.
     Stage("outline", each_variant(outline_tile)),
-    # Every loop and access is now in place, and none is yet wrapped in a builtin.
-    Stage("fixed_addresses", each_variant(hide_fixed_addresses)),
     # It needs every load and store that will be printed, and the device kernel's own parameters.
     Stage("restrict", settle_restrict),
     # Each launch has its arguments.

@@ -62,8 +62,6 @@ class Target:
     """Whether its compiler may find no instruction for a multiply-add, which then rounds twice."""
     sinks_multiply_adds: bool = False
     """Whether its compiler moves a multiply-add into the branch that needs its result, away from its loads."""
-    misplaces_fixed_addresses: bool = False
-    """Whether its compiler may get an address wrong that stays fixed in a loop, beside one that moves."""
     prefetches: bool = False
     """Whether one instruction brings a range of memory into the cache."""
     copies_asynchronously: bool = False

@@ -44,7 +44,6 @@ _TABLE = {
     "load_read_only": Intrinsic(),
     "float_of_bits": Intrinsic(),
     "pinned": Intrinsic(cost=0),
-    "opaque": Intrinsic(cost=0),
     "fast_math": Intrinsic(),
     **dict.fromkeys((f"lanes_{name}" for name in ("of_one", "each", "all", "converted", "load")), Intrinsic()),
     **dict.fromkeys(("lanes_store", "lanes_interleave"), Intrinsic(writes_arguments=True)),

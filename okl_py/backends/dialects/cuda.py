@@ -84,12 +84,6 @@ _PINNED = """{T} okl_pinned({T} x) {
 #endif
   return x;
 }"""
-_OPAQUE = """template <typename T> static __device__ inline T *okl_opaque(T *address) {
-#ifdef __CUDA_ARCH__
-  asm("" : "+l"(address));  // Some of NVIDIA's compilers get this address wrong if they can see how it is made.
-#endif
-  return address;
-}"""
 
 
 class Cuda(Dialect):
@@ -129,7 +123,6 @@ class Cuda(Dialect):
 #endif
 }""",
         "pinned": _PINNED,
-        "opaque": _OPAQUE,
         "copy_async": _COPY_ASYNC,
         "await_copies": _AWAIT_COPIES,
         "mma": _MMA.replace("NAME", "mma").replace("#if", _WIDE_MMA),
@@ -166,7 +159,6 @@ class Cuda(Dialect):
             keeps_special_values=True,
             folds_special_values=False,
             sinks_multiply_adds=True,
-            misplaces_fixed_addresses=True,
             adds_doubles_in_memory=capability >= 60,
             architecture=for_capability(capability),
             has_cost_model=for_capability(capability) is not None,

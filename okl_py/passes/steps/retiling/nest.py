@@ -14,6 +14,7 @@ from okl_py.passes.steps.retiling.accesses import Accesses
 from okl_py.passes.steps.retiling.fragments import WARP_SHAPE, Fragments
 from okl_py.passes.steps.retiling.late_stores import LoadsFirst, loads_first
 from okl_py.passes.steps.retiling.long_loops import in_step, innermost_loops, phases_of
+from okl_py.passes.steps.retiling.miscompiled import require_sound_loops
 from okl_py.passes.steps.retiling.pipelining import Operand, Pipeline, operands_of
 from okl_py.passes.steps.retiling.reading import space_of
 from okl_py.passes.steps.retiling.registers import in_registers
@@ -185,6 +186,7 @@ class _Nest:
         if math.prod(self._tiling.iterations) == 1 and not self._tiling.staged_trips:
             self._conditions.append(space.condition)
             return Phases(space, self._shares, []).one_by_one(space.body)
+        require_sound_loops(iteration.accesses)
         self._conditions.append(iteration.accesses.space.condition)
         if not self._tiling.staged_trips:
             return in_registers(iteration, space.body, self._shares)
