@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
+from okl_py import system
 from okl_py.cli.parser import make_parser
 from okl_py.diagnostics import OklError, OklWarning
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A code page such as Windows's has only some of a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = make_parser().parse_args(arguments)
-    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and system.terminal_has_colours()
     options.colour = colour
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
@@ -29,11 +33,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OklError as error:
         print(error.render(colour), file=sys.stderr)
         return 1
-    except BrokenPipeError:  # As in `okl translate ... | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        print(OklError(str(error)).render(colour), file=sys.stderr)
-        return 1
+        if not system.is_closed_pipe(error):  # As in `okl translate ... | head`.
+            print(OklError(str(error)).render(colour), file=sys.stderr)
+            return 1
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         return 130
     return 0

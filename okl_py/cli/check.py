@@ -7,6 +7,7 @@ import json
 import sys
 from typing import Any
 
+from okl_py import system
 from okl_py.cli.parser import properties
 from okl_py.cli.translate import source_file
 from okl_py.diagnostics import NOWHERE, OklWarning, Source, TranslationError
@@ -15,8 +16,8 @@ from okl_py.translation.checking import Problem, problems
 
 
 def run(options: argparse.Namespace) -> None:
-    props = properties(options)
-    found = [(name, problem) for name in options.files for problem in _problems_of(name, options.mode, props)]
+    props, names = properties(options), system.expand_wildcards(options.files)
+    found = [(name, problem) for name in names for problem in _problems_of(name, options.mode, props)]
     if options.json:
         print(json.dumps([_as_data(name, problem) for name, problem in found], indent=2))
     else:

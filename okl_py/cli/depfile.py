@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 
+from okl_py import system
 from okl_py.diagnostics import OklError
 
 
@@ -16,6 +18,8 @@ def make_rules(inputs: Mapping[str, Sequence[str]]) -> str:
 
 
 def _escaped(path: str) -> str:
-    if re.search(r"[\n\r\t\\]", path):
+    """The colon of a drive stays bare, as compilers on Windows write it."""
+    drive, rest = os.path.splitdrive(system.with_slashes(path))
+    if re.search(r"[\n\r\t\\]", rest):
         raise OklError(f"a dependency file has no way to name the path {path!r}")
-    return re.sub(r"([ #:])", r"\\\1", path).replace("$", "$$")
+    return (re.sub(r"([ #])", r"\\\1", drive) + re.sub(r"([ #:])", r"\\\1", rest)).replace("$", "$$")

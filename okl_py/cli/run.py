@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import fcntl
 import mmap
 import os
 import re
@@ -14,6 +13,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from okl_py import system
 from okl_py.cli.parser import properties
 from okl_py.config.occa_keys import for_kernel
 from okl_py.config.options import MODES, Options
@@ -35,13 +35,19 @@ _FIRST_FREE_DESCRIPTOR = 100
 
 
 def run(options: argparse.Namespace) -> None:
+    if not system.has_proc():
+        raise OklError(
+            "okl run needs Linux, with /proc mounted; on another system run it under WSL or in a container, "
+            "or use 'okl check' and 'okl translate' on the kernels"
+        )
     command = options.program[1:] if options.program[:1] == ["--"] else options.program
     if bool(command) == options.env:
         options.usage_error("--env runs no program" if command else "name a program after --, or give --env")
     settings = _reporting(options)
     settings |= environment(_given(options), options.check, options.strict, options.profile)
     if options.env:
-        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings.items()))
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+        sys.stdout.buffer.write(os.fsencode(exports))
     elif not _holds_occa(command[0]):
         _become(command, settings | _witness())
     else:
@@ -111,6 +117,8 @@ def _holds_occa(program: str) -> bool:
 
 def _witness() -> dict[str, str]:
     """The variables that name a pipe which lasts as long as this process; library/loader.cpp says what it is for."""
+    import fcntl
+
     descriptor = fcntl.fcntl(os.pipe()[0], fcntl.F_DUPFD, _FIRST_FREE_DESCRIPTOR)
     path = f"/proc/{os.getpid()}/fd/{descriptor}"
     return {"OKL_RUN_WITNESS": path, "OKL_RUN_WITNESS_LINK": os.readlink(path)}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from okl_py import system
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.cli.depfile import make_rules
 from okl_py.cli.parser import properties
@@ -41,6 +42,7 @@ def translated(
 
 def run(options: argparse.Namespace) -> None:
     """Nothing is written until every file has been translated."""
+    options.files = system.expand_wildcards(options.files)
     language = options.launcher_language or ("c++" if options.launcher else None)
     props, destinations = properties(options), _destinations(options, language)
     outputs, inputs, observers = [], [], _observers(options)
@@ -86,7 +88,7 @@ def _destinations(options: argparse.Namespace, language: str | None) -> list[Pat
         return []
     output = Path(options.output)
     paths = [output]
-    if len(options.files) > 1 or output.is_dir() or options.output.endswith("/"):
+    if len(options.files) > 1 or output.is_dir() or options.output.endswith(system.SEPARATORS):
         if not output.is_dir():
             options.usage_error(f"-o must name a folder that exists, not '{output}'")
         suffix = _suffix(options.mode, language)

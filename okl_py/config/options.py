@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from okl_py import system
 from okl_py.config import paths
 from okl_py.config.occa_keys import for_kernel, is_occas
 from okl_py.config.properties import Properties, section
@@ -81,6 +81,7 @@ class Options:
     swizzle: int = 1
     raster: str = "auto"
     arch: str | None = None
+    long_long: bool = system.HAS_SHORT_LONG
 
     @property
     def ignores_special_values(self) -> bool:
@@ -282,7 +283,7 @@ def _texts(value: Any) -> tuple[str, ...]:
 
 def _flags(value: Any) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(_text(value))) if isinstance(value, str) else _texts(value)
+        return tuple(system.split_words(_text(value))) if isinstance(value, str) else _texts(value)
     except ValueError:
         raise ValueError("a list of flags, or text with balanced quotes") from None
 
@@ -337,5 +338,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "swizzle": _choice(*SWIZZLES),
     "raster": _choice(*RASTERS),
     "arch": _arch,
+    "long_long": _boolean,
 }
 _SECTIONS = ("defines", "okl/libraries")

@@ -6,17 +6,19 @@ import os
 import re
 from collections.abc import Iterable
 
+from okl_py import system
 from okl_py.diagnostics import Span, TranslationError
 
 Libraries = Iterable[tuple[str, str]]
 """The folder that each `occa://<name>` stands for."""
 
-_VARIABLE = re.compile(r"^(~)(?=/|$)|\$\{([^{}=\0]+)\}|\$(\w+)(?=/|$)")
+_END_OF_NAME = rf"(?=[{re.escape(''.join(system.SEPARATORS))}]|$)"
+_VARIABLE = re.compile(rf"^(~){_END_OF_NAME}|\$\{{([^{{}}=\0]+)\}}|\$(\w+){_END_OF_NAME}")
 _SETTING = re.compile(r"\$\{([^{}=\0]+)\}(=.*)?", re.DOTALL)
 
 
 def _name(variable: re.Match[str]) -> str:
-    return "HOME" if variable[1] else variable[2] or variable[3]
+    return system.HOME_VARIABLE if variable[1] else variable[2] or variable[3]
 
 
 def expand(path: str, libraries: Libraries = (), span: Span | None = None) -> str:
@@ -47,8 +49,8 @@ def _setting(name: str) -> str:
 
 
 def folders_in(variable: str) -> list[str]:
-    """The folders that a variable lists between colons. A backslash makes a colon part of a name."""
-    listed = re.split(r"(?<!\\):", os.environ.get(variable, ""))
+    """The folders that a variable lists, as PATH does. A backslash makes a colon part of a name."""
+    listed = re.split(r"(?<!\\):" if os.pathsep == ":" else os.pathsep, os.environ.get(variable, ""))
     return [folder.replace("\\:", ":") for folder in listed if folder]
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from typing import Any, NoReturn
 
+from okl_py import system
 from okl_py.config.options import split_define
 from okl_py.config.properties import flatten
 from okl_py.runtime.default import get_device
@@ -34,7 +34,7 @@ def register(shell: Any) -> None:
 
     def okl(line: str, cell: str) -> None:
         try:
-            options, variables = parser.parse_args(shlex.split(line)), shell.user_ns
+            options, variables = parser.parse_args(system.split_words(line)), shell.user_ns
         except ValueError as error:
             parser.error(str(error))
         device = variables.get(options.device) if options.device else get_device()

@@ -26,8 +26,8 @@ LINE_BYTES = 64
 
 
 def arch_with(features: Container[str]) -> str | None:
-    """The `arch` of a processor, from the features that Linux lists for it."""
-    named = {"avx512vl": "avx512", "avx2": "avx2", "sse2": "sse2", "asimd": "neon"}
+    """The `arch` of an x86 processor, from the features that Linux lists for it."""
+    named = {"avx512vl": "avx512", "avx2": "avx2", "sse2": "sse2"}
     return next((arch for feature, arch in named.items() if feature in features), None)
 
 

@@ -14,6 +14,7 @@ import threading
 from functools import cache
 from pathlib import Path
 
+from okl_py import system
 from okl_py.runtime import idling
 
 _scratch_folders: set[str] = set()
@@ -26,7 +27,7 @@ def search(entry: str, symbol: str, current_folder: str, pace: str) -> None:
     """
     _watch_the_program()
     if pace == "idle":
-        idling.give_way(0)
+        system.give_way(0)
     from okl_py.occa import searching  # This takes a while, and must give way too.
 
     threads = (os.cpu_count() or 1) if pace == "build" else idling.worker_threads()

@@ -21,6 +21,8 @@ from okl_py.runtime.kernel import Kernel, shape_of
 from okl_py.tree.types import round_up
 
 _EXTENSIONS = {"CUDA": "cu", "HIP": "hip", "OpenCL": "cl"}
+_LONGS = {("l", 4): "i", ("L", 4): "I", ("l", 8): "q", ("L", 8): "Q"}
+"""NumPy's code for C's `long` has the system's size. These codes have one size everywhere."""
 
 
 def _text(request: BuildRequest) -> str:
@@ -150,6 +152,6 @@ def _slot(at: int, value: Any, known: str) -> Slot:
     layout = (
         {"names": ["bytes"], "formats": [dtype], "offsets": [0], "itemsize": dtype.itemsize}
         if dtype.names
-        else dtype.char.replace("l", "q").replace("L", "Q")
+        else _LONGS.get((dtype.char, dtype.itemsize), dtype.char)
     )
     return Slot(Parameter(name, str(dtype), layout, is_pointer=False))

@@ -1,6 +1,6 @@
 """Claims, by which one of many threads and processes does a piece of work for all of them.
 
-A claim is a POSIX record lock on one byte of one empty file, so no lock files pile up. Unlike `flock`, which the
+A claim is a record lock on one byte of one empty file, so no lock files pile up. Unlike `flock`, which the
 libraries of file locks use, such a lock belongs to its process alone: no child inherits it, however it was forked, and
 it ends with the process. It does not keep threads apart, so a table in each process does that.
 
@@ -9,10 +9,7 @@ A claim only saves work. What is done under one must still be right if two proce
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import os
-import struct
 import threading
 import time
 import zlib
@@ -21,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from okl_py import system
 from okl_py.storage.folders import BOOKKEEPING, cache_folder
 
 T = TypeVar("T")
@@ -29,8 +27,6 @@ PATIENCE_SECONDS = 120.0
 """How long a holder may keep others waiting before they take it to be hung."""
 _FIRST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.05
-_FLOCK = struct.Struct("hhqqi4x")
-"""Linux's `struct flock`: the kind of lock, the origin of its start, its start, its length and its process."""
 
 
 @contextmanager
@@ -92,7 +88,7 @@ def _forget_claims() -> None:
             os.close(_files.popitem()[1].descriptor)
 
 
-os.register_at_fork(after_in_child=_forget_claims)
+system.at_fork(after_in_child=_forget_claims)
 
 
 class _Lock:
@@ -101,15 +97,16 @@ class _Lock:
     def __init__(self, path: Path, byte: int) -> None:
         self._path, self._byte = path, byte
         self._held_in: _LockFile | None = None
+        self._is_holder_stopped = False
 
     def acquire(self, wait: bool) -> bool:
         """Whether the thread may go on. It polls, since a blocking call can have no time limit."""
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
         with suppress(OSError):  # The file system is read-only or full, or has no locks.
-            while (holder := self._try()) is not None:
+            while not self._try():
                 if not wait:
                     return False
-                if _is_stopped(holder) or time.monotonic() > deadline:
+                if self._is_holder_stopped or time.monotonic() > deadline:
                     break
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -120,24 +117,21 @@ class _Lock:
             if (file := self._held_in) and file is _files.get(self._path):  # In a forked child it is not.
                 del file.holders[self._byte]
                 with suppress(OSError):
-                    fcntl.lockf(file.descriptor, fcntl.LOCK_UN, 1, self._byte)
+                    system.lock_byte(file.descriptor, self._byte, locked=False)
                 self._close_if_unused(file)
 
-    def _try(self) -> int | None:
-        """None if this thread has the lock now. Otherwise the process that has it, or 0 if that is not known."""
+    def _try(self) -> bool:
+        """Whether this thread has the lock now."""
         with _mutex:
             file = _files.get(self._path) or _files.setdefault(self._path, _LockFile(self._path))
             if self._byte in file.holders:
-                return None if file.holders[self._byte] == threading.get_ident() else 0
+                return file.holders[self._byte] == threading.get_ident()
             try:
-                fcntl.lockf(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
+                if not system.lock_byte(file.descriptor, self._byte, locked=True):
+                    self._is_holder_stopped = system.is_holder_stopped(file.descriptor, self._byte)
+                    return False
                 file.holders[self._byte], self._held_in = threading.get_ident(), file
-                return None
-            except OSError as error:
-                if error.errno not in (errno.EACCES, errno.EAGAIN):
-                    raise
-                question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, self._byte, 1, 0)
-                return int(_FLOCK.unpack(fcntl.fcntl(file.descriptor, fcntl.F_GETLK, question))[-1])
+                return True
             finally:
                 self._close_if_unused(file)
 
@@ -146,10 +140,3 @@ class _Lock:
             del _files[self._path]
             with suppress(OSError):
                 os.close(file.descriptor)
-
-
-def _is_stopped(process: int) -> bool:
-    """Whether a signal, such as that of Ctrl-Z, has stopped a process of this machine."""
-    with suppress(OSError):
-        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
-    return False

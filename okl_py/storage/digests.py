@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from okl_py import system
 from okl_py.storage.eviction import mark_used
 from okl_py.storage.folders import cache_folder
 from okl_py.storage.writing import write_atomically
@@ -36,11 +37,12 @@ def digest_of_files(paths: Sequence[str]) -> str:
     is not passed on to other processes.
     """
     now, statuses = time.time_ns(), [os.stat(path) for path in paths]
-    if any(abs(now - status.st_ctime_ns) < _SETTLED_NS for status in statuses):
+    changes = list(map(system.last_change_ns, statuses))
+    if any(abs(now - change) < _SETTLED_NS for change in changes):
         return _read(paths)
     stamp = digest(repr((paths, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses])))
     if stamp not in _known:
-        are_times_real = all(status.st_ctime_ns % _SECOND_NS for status in statuses)
+        are_times_real = all(change % _SECOND_NS for change in changes)
         _known[stamp] = _recall_or_read(stamp, paths) if are_times_real else _read(paths)
     return _known[stamp]
 

@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from okl_py import system
 from okl_py.diagnostics import OklError
 from okl_py.storage.claims import claim
 from okl_py.storage.folders import BOOKKEEPING, cache_folder, cache_root
@@ -148,12 +149,7 @@ def _is_preloaded(library: Path) -> bool:
 
     Such a process has the loader mapped. The name of the library that the loader will open ends in the same key.
     """
-    key = os.fsencode(library.name.rpartition("-")[2])
-    for process in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            if key in Path("/proc", process, "maps").read_bytes():
-                return True
-    return False
+    return system.is_mapped(library.name.rpartition("-")[2])
 
 
 def _evict(entry: _Entry) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-import stat
 from pathlib import Path
+
+from okl_py import system
 
 BOOKKEEPING = "bookkeeping-v1"
 """The folder of the files by which processes share the cache."""
@@ -15,7 +16,7 @@ def cache_root() -> Path:
         return Path(folder).expanduser().absolute()
     from platformdirs import user_cache_path
 
-    return user_cache_path("okl_py")
+    return user_cache_path("okl_py", appauthor=False)
 
 
 def cache_folder(name: str) -> Path | None:
@@ -31,5 +32,4 @@ def cache_folder(name: str) -> Path | None:
         status = (root / name).stat()
     except OSError:
         return None
-    private = status.st_uid in (os.getuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return root / name if private else None
+    return root / name if system.is_private(status) else None

@@ -53,7 +53,7 @@ def translate_contenders(
 
     `usage_of` compiles a loadable, if the backend's compiler reports registers. So many `threads` call it at a time.
     """
-    dialect = dialect_for(mode, options.arch)
+    dialect = dialect_for(mode, options.arch, options.long_long)
     with room_to_compile():
         program, _ = read_program(source, dialect, options, name)
         start = one_kernel.start_of(program, [one_kernel.kernel_named(program, name, source)], dialect, options, None)

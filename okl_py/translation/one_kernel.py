@@ -41,7 +41,7 @@ def translate_kernel(
     usage: UsageQuery | None = None,
 ) -> tuple[Loadable, dict[str, bytes | None]]:
     """The loadable, and the files that it was read from."""
-    dialect = dialect_for(mode, options.arch)
+    dialect = dialect_for(mode, options.arch, options.long_long)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
         start = start_of(program, [kernel_named(program, name, source)], dialect, options, usage)
@@ -58,7 +58,7 @@ def translate_module(
     source: Source, mode: str, options: Options, usage: UsageQuery | None = None
 ) -> tuple[Loadable, dict[str, bytes | None]]:
     """A loadable whose members are the file's kernels, and the files that it was read from."""
-    dialect = dialect_for(mode, options.arch)
+    dialect = dialect_for(mode, options.arch, options.long_long)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options)
         if not program.kernels:

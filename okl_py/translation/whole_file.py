@@ -54,7 +54,7 @@ class Translation:
         options = Options.parse(props, self.mode)
         if not options.enabled:
             raise TranslationError("there is nothing to translate, since okl/enabled is false")
-        self._dialect = dialect_for(self.mode, options.arch)
+        self._dialect = dialect_for(self.mode, options.arch, options.long_long)
         with room_to_compile():
             self._program, compiled, inputs = compile_file(source, self._dialect, options, observers, usage)
             self._kernels, self._member_types = compiled.kernels, compiled.member_types

@@ -167,14 +167,14 @@ def test_a_worker_that_gets_no_idle_core_is_replaced_once_the_search_is_urgent(p
     """A stopped worker stands for one that a busy machine starves."""
     program = project.start(f"""
 import signal
-from okl_py.runtime import idling
+from okl_py import system
 
-def give_way(process, really=idling.give_way):
+def give_way(process, really=system.give_way):
     really(process)
     os.kill(process, signal.SIGSTOP)
     starved.append(os.getpriority(os.PRIO_PROCESS, process))
 
-starved, idling.give_way = [], give_way
+starved, system.give_way = [], give_way
 launch_hot()
 while not starved:
     time.sleep(0.01)

@@ -65,6 +65,8 @@ class Dialect:
     def __init__(self, target: Target, arch: str | None = None) -> None:
         self.target = target
         self.arch = arch
+        self.long_long = False
+        """Whether C++ is to have `long long` for OKL's `long`, as the property of that name asks."""
         self.predeclared: Mapping[str, Type] = PREDECLARED
         """The type names that need no header. `okl run` replaces the vectors by those that OCCA has on this mode."""
 

@@ -12,6 +12,7 @@ from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, ExpressionPrinter, Printed, number, quoted
 from okl_py.backends.c.jumps import with_buffers_ahead
 from okl_py.backends.c.layout import WIDTH, broken
+from okl_py.backends.c.long_long import with_long_long
 from okl_py.backends.c.names import Names
 from okl_py.diagnostics import NOWHERE, Span
 from okl_py.plan import Variant
@@ -67,7 +68,10 @@ class Printer(ExpressionPrinter):
 
     def source(self) -> str:
         head, foot = "\n".join([*self.dialect.header(self), *self.program.directives]), "\n".join(self.dialect.footer())
-        return "\n\n".join(filter(None, [head, *self._definitions, foot])) + "\n"
+        text = self.text_so_far()
+        if self.dialect.long_long and self.dialect.cplusplus:
+            text = with_long_long(text, self.dialect.has_vectors)
+        return "\n\n".join(filter(None, [head, text, foot])) + "\n"
 
     def text_so_far(self) -> str:
         return "\n\n".join(self._definitions)

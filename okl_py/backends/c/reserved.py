@@ -42,7 +42,7 @@ C_LIBRARY = frozenset(name + suffix for name in _C_LIBRARY.split() for suffix in
 PATTERN = re.compile(
     r"__\w*|_[A-Z]\w*|_occa_\w*|okl_\w*[^_]"
     r"|(CLK|CL|FLT|DBL|FP|HIP|CUDA|M)_[A-Z0-9_]*[A-Z0-9]|hip(Thread|Block|Grid)\w+_[xyz]"
-    r"|(u?(char|short|int|long)|longlong|float|double|half|bool)(1|2|3|4|8|16)"
+    r"|(u?(char|short|int|long)|u?longlong|float|double|half|bool)(1|2|3|4|8|16)"
     r"|get_(global|local|group|num|work)_[a-z]+|image\dd\w*_t|(atomic|atom)_(add|sub|and|or|xor|cmpxchg|int|long)"
     r"|(atomic|atom)_(min|max|inc|dec|xchg|load|store)|v(load|store)(\d+|a?_half\d*)"
     r"|(as|convert)_(u?(char|short|int|long)|float|double)\d*(_sat)?(_rt[ezpn])?"

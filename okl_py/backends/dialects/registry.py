@@ -17,7 +17,8 @@ _DIALECTS = {
 }
 
 
-def dialect_for(mode: str, arch: str | None = None) -> Dialect:
+def dialect_for(mode: str, arch: str | None = None, long_long: bool = False) -> Dialect:
     module, _, name = _DIALECTS[mode].partition(".")
     dialect: Dialect = getattr(import_module(f"okl_py.backends.dialects.{module}"), name)(arch)
+    dialect.long_long = long_long
     return dialect

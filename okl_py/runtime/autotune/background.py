@@ -10,13 +10,14 @@ it, runs at the program's own priority, and the others stand back until it is do
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
+
+from okl_py import system
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 """How long the thread rests when all its searches are with other processes."""
@@ -133,4 +134,4 @@ def _start_afresh() -> None:
         task.close()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+system.at_fork(after_in_child=_start_afresh)

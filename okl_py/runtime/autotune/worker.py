@@ -11,9 +11,7 @@ import atexit
 import io
 import os
 import pickle
-import select
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -23,12 +21,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from okl_py import system
 from okl_py.runtime import cache, idling
 from okl_py.runtime.autotune.searching import Job, search
 from okl_py.runtime.autotune.store import Contender
 
 _MAIN = f"from {__name__} import main; main()"
-_MILLISECONDS_BETWEEN_LOOKS = 100
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_IN_ONE_WAIT = 3600
 _SECONDS_TO_DIE = 0.1
 """A killed worker runs no more of its code. But it needs a core to give back its memory, and none may be idle."""
 
@@ -60,8 +60,8 @@ class Overtaken(Exception):
 _lock = threading.Lock()
 """It is held while a worker starts or ends, so that no fork copies a descriptor that `_running` does not list."""
 _running: list[_Worker] = []
-_dying: list[int] = []
-"""The ids of the killed workers that have not been waited for."""
+_dying: list[subprocess.Popen[bytes]] = []
+"""The killed workers that have not been waited for."""
 _is_exiting = False
 
 
@@ -96,11 +96,10 @@ class _Results(io.FileIO):
 
     def __init__(self, descriptor: int, must_yield: Callable[[], bool] | None) -> None:
         super().__init__(descriptor)
-        self._must_yield, self._arrivals = must_yield, select.poll()
-        self._arrivals.register(descriptor, select.POLLIN)
+        self._must_yield = must_yield
 
     def readinto(self, buffer: Any) -> int | None:
-        while self._must_yield and not self._arrivals.poll(_MILLISECONDS_BETWEEN_LOOKS):
+        while self._must_yield and not system.wait_to_read(self.fileno(), _SECONDS_BETWEEN_LOOKS):
             if self._must_yield():
                 raise Overtaken
         return super().readinto(buffer)
@@ -114,7 +113,7 @@ class _Worker:
 
     def start(self, job: Job, surroundings: Surroundings, gives_way: bool) -> int:
         """Give the descriptor of the pipe for the results."""
-        if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.startswith("python"):
+        if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
             raise WorkerFailure("Python is part of another program here, which must not be started again")
         self._folder = tempfile.mkdtemp(prefix="okl-worker-")
         Path(self._folder, "job").write_bytes(pickle.dumps((cache.compiler_identity(), job)))
@@ -122,15 +121,15 @@ class _Worker:
         environment = {**surroundings.environment, "PYTHONPATH": os.pathsep.join(paths), "TMPDIR": self._folder}
         (far_lifeline, self.lifeline), (results, far_results) = os.pipe(), os.pipe()
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _MAIN, self._folder, str(far_results)],
+            self._process = system.start_group(  # Ctrl-C is for the program.
+                [sys.executable, "-P", "-c", _MAIN, self._folder],
+                far_results,
+                gives_way,
                 stdin=far_lifeline,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[far_results],
                 cwd=surroundings.folder,
                 env=environment,
-                process_group=0,  # Ctrl-C is for the program, and the worker's compilers must end with the worker.
             )
         except OSError:
             os.close(results)
@@ -138,8 +137,6 @@ class _Worker:
         finally:
             os.close(far_lifeline)
             os.close(far_results)
-        if gives_way:
-            idling.give_way(self._process.pid)
         return results
 
     def stop(self) -> None:
@@ -148,7 +145,7 @@ class _Worker:
         _running.remove(self)
         if self._process:
             with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                system.kill_group(self._process)
             _reap(self._process)
         if self.lifeline is not None:
             os.close(self.lifeline)
@@ -158,19 +155,14 @@ class _Worker:
 
 def _reap(killed: subprocess.Popen[bytes]) -> None:
     """Wait a moment for a killed worker. If that is not enough, it is waited for along with a later one."""
-    _dying[:] = [process for process in _dying if not _has_ended(process)]
-    try:
+    with suppress(subprocess.TimeoutExpired):
         killed.wait(_SECONDS_TO_DIE)
-    except subprocess.TimeoutExpired:
-        killed.returncode = -signal.SIGKILL  # Or else Python would warn that it is still running.
-        _dying.append(killed.pid)
+    _dying[:] = [process for process in (*_dying, killed) if process.poll() is None]
 
 
-def _has_ended(process: int) -> bool:
-    try:
-        return os.waitpid(process, os.WNOHANG)[0] != 0
-    except ChildProcessError:
-        return True
+def _forget_the_dying() -> None:
+    while _dying:
+        _dying.pop().returncode = 1  # Or else Python would warn that it is still running.
 
 
 @atexit.register
@@ -180,18 +172,19 @@ def _stop_all() -> None:
         _is_exiting = True
         for worker in list(_running):
             worker.stop()
+        _forget_the_dying()
 
 
 def _disown_all() -> None:
     """A forked child must not keep its parent's workers alive, nor stop them."""
-    _dying.clear()
+    _forget_the_dying()
     while _running:
         if (lifeline := _running.pop().lifeline) is not None:
             os.close(lifeline)
     _lock.release()
 
 
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_disown_all)
+system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_disown_all)
 
 
 # The worker's side
@@ -199,10 +192,10 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 def main() -> None:
     """Send each contender, and last a text that says what went wrong, which is empty if nothing did."""
-    folder, descriptor = sys.argv[1:]
+    folder, pipe_name = sys.argv[1:]
     watcher = threading.Thread(target=_end_with_the_program, args=[folder])
     watcher.start()
-    with suppress(OSError), open(int(descriptor), "wb") as pipe:
+    with suppress(OSError), open(system.inherited_pipe(pipe_name), "wb") as pipe:
         try:
             identity, job = pickle.loads(Path(folder, "job").read_bytes())
             if identity != cache.compiler_identity():
@@ -218,6 +211,8 @@ def main() -> None:
 
 
 def _end_with_the_program(folder: str) -> None:
-    os.read(sys.stdin.fileno(), 1)
+    """It only looks at the lifeline. On Windows a read of standard input would block the loading of libraries."""
+    while not system.wait_to_read(sys.stdin.fileno(), _SECONDS_IN_ONE_WAIT):
+        pass
     shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+    system.kill_group()

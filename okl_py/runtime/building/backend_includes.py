@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from okl_py import system
 from okl_py.runtime.cache import digest
 
 PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
@@ -33,7 +33,7 @@ def search_path() -> list[str]:
 
 def split_flags(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return system.split_words(text)
     except ValueError:  # A quote is not closed. The compiler will say so.
         return text.split()
 
@@ -61,7 +61,7 @@ def backend_inputs(source: str, flags: Sequence[str]) -> Files:
             wanted += [(name, beside) for name in named_by_macros for beside in folders_that_include_macros]
         for path in {_joined(each, name) for name, beside in wanted for each in (beside, *folders)} - found.keys():
             if data := _read(path, found):
-                pending.append((os.fsdecode(data), os.path.dirname(path)))
+                pending.append((_text(data), os.path.dirname(path)))
     return dict(sorted(found.items()))
 
 
@@ -81,7 +81,7 @@ def _plain_flags(flags: Sequence[str], found: Files) -> Iterator[str]:
     for flag in flags:
         rest = _PASSING_FLAG.sub("", flag)
         if flag.startswith("@") and flag[1:] not in found:
-            yield from _plain_flags(split_flags(os.fsdecode(_read(flag[1:], found) or b"")), found)
+            yield from _plain_flags(split_flags(_text(_read(flag[1:], found) or b"")), found)
         elif is_passed_on or rest != flag:
             yield from split_flags(rest.replace(",", " "))
         else:
@@ -118,3 +118,7 @@ def _read(path: str, found: Files) -> bytes | None:
     with suppress(OSError):
         found[path] = Path(path).read_bytes() if os.path.isfile(path) else None
     return found[path]
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")

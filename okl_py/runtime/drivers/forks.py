@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-
+from okl_py import system
 from okl_py.diagnostics import DeviceError
 
 
@@ -15,7 +14,7 @@ class ForkGuard:
 
     def __init__(self) -> None:
         self._is_started = self._is_inherited = False
-        os.register_at_fork(after_in_child=self._inherit)
+        system.at_fork(after_in_child=self._inherit)
 
     def _inherit(self) -> None:
         self._is_inherited = self._is_started

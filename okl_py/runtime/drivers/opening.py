@@ -6,6 +6,7 @@ import os
 from numbers import Integral
 from typing import Any
 
+from okl_py import system
 from okl_py.diagnostics import DeviceError
 
 # The variables in which torchrun, MPI and Slurm give a process its rank on its node. A tool that may run inside
@@ -22,6 +23,8 @@ class NoSuchDevice(DeviceError):
 
 def missing(what: str, extra: str) -> DeviceError:
     """The error for a package that is absent. `extra` is the extra of okl_py that installs it."""
+    if (extra == "rocm" and not system.IS_LINUX) or (extra.startswith(("cuda", "nvrtc")) and system.IS_MACOS):
+        return DeviceError(f"{what}; there is none for this system, so use another mode, which `okl modes` lists")
     return DeviceError(f'{what}; in a checkout of okl_py, install it with: pip install ".[{extra}]"')
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from okl_py import system
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.storage.digests import digest_of_files
@@ -20,7 +20,7 @@ def find(commands: list[str], advice: str = "") -> list[str]:
     """The first of some commands, such as `ccache g++`, whose program is installed."""
     for command in commands:
         with suppress(ValueError):
-            program, *arguments = [command] if shutil.which(command) else shlex.split(command)
+            program, *arguments = [command] if shutil.which(command) else system.split_words(command)
             if path := shutil.which(program):
                 return [path, *arguments]
     raise DeviceError(f"cannot find the compiler '{commands[0]}'{advice}")
@@ -54,7 +54,7 @@ def compile(command: list[str], source: str, extension: str, options: Options) -
     try:
         with tempfile.TemporaryDirectory(prefix="okl-", ignore_cleanup_errors=True) as folder:
             text, binary = Path(folder, f"kernel.{extension}"), Path(folder, "kernel.bin")
-            text.write_text(source, encoding="utf-8", errors="surrogateescape")
+            text.write_bytes(source.encode("utf-8", "surrogateescape"))
             whole = [*command, *include_flags(options), str(text), "-o", str(binary), *options.compiler_flags]
             result = subprocess.run(whole, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
             if result.returncode or not binary.exists():

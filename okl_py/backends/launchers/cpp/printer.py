@@ -14,6 +14,7 @@ from typing import ClassVar
 from okl_py.backends.c.dialect import Dialect
 from okl_py.backends.c.expressions import ASSIGNMENT, POSTFIX, Printed, quoted, with_plain_char
 from okl_py.backends.c.layout import broken
+from okl_py.backends.c.long_long import with_long_long
 from okl_py.backends.c.printer import Printer
 from okl_py.backends.c.printing import Printing
 from okl_py.backends.dialects.cpu import Serial
@@ -39,7 +40,8 @@ _LAUNCHER = """{prototype} {{
 
 def cpp_launchers(kernels: Sequence[CompiledKernel], device: Printer) -> str:
     """`device` has printed the device kernels. Unless those are OpenCL C, this text continues them."""
-    return _CppLaunchers(kernels, device).source() if kernels else ""
+    text, dialect = _CppLaunchers(kernels, device).source() if kernels else "", device.dialect
+    return with_long_long(text, dialect.has_vectors and dialect.cplusplus) if dialect.long_long else text
 
 
 class _Host(Serial):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import json
 import math
-import os
 import struct
 import threading
 import weakref
@@ -16,6 +15,7 @@ from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any
 
+from okl_py import system
 from okl_py.config.options import Options
 from okl_py.diagnostics import CheckError, LaunchError, warn
 from okl_py.loadable import CHECKED_SPACES, Entry, Loadable
@@ -35,7 +35,7 @@ _VARIABLE = struct.Struct("lPLl")
 """The layout of `Variable` in records.h."""
 _LOCK = threading.RLock()
 """A loaded kernel is attached to one checker at a time, and devices share loaded kernels."""
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+system.at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 class _CheckerLaunch(ctypes.Structure):

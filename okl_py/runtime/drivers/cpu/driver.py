@@ -15,15 +15,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from okl_py import system
 from okl_py.config.options import Options
-from okl_py.diagnostics import DeviceError, LaunchError
+from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
-from okl_py.machine.processor import arch_under, arch_with
+from okl_py.machine.processor import arch_defining, arch_under, arch_with
 from okl_py.runtime.arrays.host_arrays import HostArray
 from okl_py.runtime.drivers import programs
 from okl_py.runtime.drivers.base import Driver, View
 from okl_py.runtime.drivers.cpu import libraries
 from okl_py.runtime.drivers.launching import DeviceLimits, InlineRun, LoadedKernel, Shape
+from okl_py.storage.digests import digest
 
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-shared", "-fsigned-char", "-fno-math-errno", "-fno-strict-aliasing")
 _NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()
@@ -37,9 +39,10 @@ if message := {call}({pack}({values})):
     raise {stopped}(message)
 return
 """
-# glibc's `assert` calls __assert_fail, and native_entry.h defines what stands in for that.
+# glibc's `assert` calls __assert_fail, and macOS's __assert_rtn. native_entry.h defines what stands in for those.
 _NATIVE_SOURCE = """{entry}
 #define __assert_fail okl_assert_fail
+#define __assert_rtn okl_assert_rtn
 {source}
 extern "C" const char *{name}_packed(const char *packed) {{ return okl_native::call({name}, packed); }}
 extern "C" const char *{name}_signature() {{
@@ -49,13 +52,21 @@ extern "C" const char *{name}_signature() {{
 """
 
 
+def _vector_unit() -> tuple[str | None, str]:
+    """The processor's `arch`, and a text that tells it from every processor that `-march=native` treats otherwise."""
+    if not _NATIVE:
+        return "neon" if platform.machine() in ("aarch64", "arm64") else None, ""
+    if flags := system.processor().get("flags"):
+        return arch_with(flags.split()), flags
+    with suppress(DeviceError, BuildError):  # The first build reports a compiler that is absent or broken.
+        macros = _native_macros(*_compiler(None))
+        return arch_defining(macros.split()), digest(macros)
+    return None, platform.node()
+
+
 @cache
-def _processor() -> dict[str, str]:
-    """The fields that /proc/cpuinfo has for the first core."""
-    with suppress(OSError), open("/proc/cpuinfo") as file:
-        first = file.read(8192).partition("\n\n")[0]
-        return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
-    return {}
+def _native_macros(*compiler: str) -> str:
+    return programs.compile([*compiler, *_NATIVE, "-dM", "-E"], "", "cpp", Options()).decode("utf-8", "replace")
 
 
 @cache
@@ -108,9 +119,11 @@ class SerialDriver(Driver):
 
     def __init__(self, device_props: dict[str, Any]) -> None:
         super().__init__(device_props)
-        self.name = _processor().get("model name") or platform.machine()
-        self.identity = f"{platform.machine()} {self.name} {_processor().get('flags', '')}"
-        self.arch = arch_with((_processor().get("flags") or _processor().get("Features", "")).split())
+        if system.IS_WINDOWS:
+            raise DeviceError(f"the {self.mode} mode does not run on Windows; use WSL, or the CUDA or OpenCL mode")
+        self.name = system.processor().get("model name") or platform.machine()
+        self.arch, features = _vector_unit()
+        self.identity = f"{platform.machine()} {self.name} {features}"
         self.capabilities = DeviceLimits(compute_units=os.cpu_count() or 1 if self.mode == "OpenMP" else 1)
 
     @classmethod
@@ -197,3 +210,18 @@ class OpenMpDriver(SerialDriver):
     flags = ("-fopenmp",)
     empty_kernel_source = """extern "C" int omp_get_max_threads();
 extern "C" const char *probe_packed(const void *) { return omp_get_max_threads() ? nullptr : "no threads"; }"""
+
+    def compile(self, source: str, options: Options) -> bytes:
+        try:
+            return super().compile(source, options)
+        except BuildError as error:
+            if self._has_openmp(options.compiler):
+                raise
+            advice = "use the Serial mode, or name a compiler that has it in OKL_CXX"
+            raise BuildError(f"the compiler cannot build with OpenMP; {advice}\n{error}") from None
+
+    def _has_openmp(self, compiler: str | None) -> bool:
+        """Apple's clang has none, and another clang has it only if its runtime is installed."""
+        with suppress(BuildError):
+            return bool(super().compile(self.empty_kernel_source, Options(compiler=compiler)))
+        return False

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from okl_py import system
 from okl_py.diagnostics import BuildError
 from okl_py.runtime.cache import FOLDER, digest
 from okl_py.runtime.drivers.cpu import openmp
 from okl_py.storage import cache_folder
 
-_LIBM = ctypes.CDLL("libm.so.6")
 _loaded: weakref.WeakValueDictionary[bytes, ctypes.CDLL] = weakref.WeakValueDictionary()
 
 
@@ -64,7 +64,7 @@ def _folders() -> Iterator[Path | None]:
     The cache comes last, since it is often on a network.
     """
     yield None  # The temporary folder, which TMPDIR can move.
-    yield Path("/dev/shm")
+    yield from system.MEMORY_FOLDERS
     if cache := cache_folder(FOLDER):
         yield cache
 
@@ -76,8 +76,8 @@ def _floating_point_kept() -> Iterator[None]:
     A library that is linked with -ffast-math sets the thread that loads it to flush subnormals.
     """
     environment = ctypes.create_string_buffer(256)  # More than any processor's fenv_t.
-    _LIBM.fegetenv(environment)
+    system.c_library().fegetenv(environment)
     try:
         yield
     finally:
-        _LIBM.fesetenv(environment)
+        system.c_library().fesetenv(environment)

@@ -74,3 +74,7 @@ extern "C" void okl_assert_fail(const char *condition, const char *file, unsigne
   std::fprintf(stderr, "%s\n", message);
   std::abort();
 }
+
+extern "C" void okl_assert_rtn(const char *function, const char *file, int line, const char *condition) {
+  okl_assert_fail(condition, file, line, function);
+}

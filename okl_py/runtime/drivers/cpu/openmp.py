@@ -8,7 +8,9 @@ import re
 import threading
 from contextlib import suppress
 
-_RUNTIME = re.compile(rb"\0(lib[gi]?omp5?\.so[.\d]*)\0")
+from okl_py import system
+
+_RUNTIME = re.compile(rb"[\0/](lib[gi]?omp5?[.\d]*\.(?:so|dylib)[.\d]*)\0")
 """Finds the OpenMP runtime, GCC's, LLVM's or Intel's, among the libraries that a binary needs."""
 _CHOICES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME", "KMP_LIBRARY")
 """The variables through which a user chooses how threads wait."""
@@ -16,7 +18,6 @@ _PAUSE_SOFT = 1
 """The value of `omp_pause_soft`."""
 _started: set[bytes] = set()
 _lock = threading.Lock()
-_PROCESS = ctypes.CDLL(None)
 
 
 def load(path: str, binary: bytes) -> ctypes.CDLL:
@@ -24,8 +25,8 @@ def load(path: str, binary: bytes) -> ctypes.CDLL:
     library = _load_with_passive_threads(path, binary)
     if hasattr(library, "omp_get_max_threads"):
         found = (ctypes.c_char_p * 4)()  # A Dl_info, which starts with the name of the file that has the symbol.
-        _PROCESS.dladdr(library.omp_get_max_threads, found)
-        ctypes.CDLL(os.fsdecode(found[0] or b""), os.RTLD_NOLOAD)  # This handle is never closed.
+        system.c_library().dladdr(library.omp_get_max_threads, found)
+        system.loaded_library(os.fsdecode(found[0] or b""))
     return library
 
 
@@ -54,7 +55,7 @@ def _dismiss_threads() -> None:
     Parent and child both start new ones when they need them.
     """
     with suppress(OSError, AttributeError):
-        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_PAUSE_SOFT)
+        system.loaded_library(system.GNU_OPENMP).omp_pause_resource_all(_PAUSE_SOFT)
 
 
-os.register_at_fork(before=_dismiss_threads)
+system.at_fork(before=_dismiss_threads)

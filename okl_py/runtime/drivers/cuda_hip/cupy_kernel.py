@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
 import struct
 import weakref
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
+from okl_py import system
 from okl_py.diagnostics import LaunchError
 from okl_py.loadable import Entry
 from okl_py.runtime.drivers.cuda_hip.cupy_driver import FORK_GUARD, CupyDriver
@@ -41,7 +41,7 @@ return {run}(({grid}), ({block}), {arguments})
 @cache
 def libcuda() -> ctypes.CDLL:
     """CUDA's driver library, for the calls that CuPy does not bind."""
-    return ctypes.CDLL("libcuda.so.1")
+    return ctypes.CDLL(system.CUDA_DRIVER)
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -213,4 +213,4 @@ def _drop_spare_buffers() -> None:
         function._spare_buffers.clear()
 
 
-os.register_at_fork(after_in_child=_drop_spare_buffers)
+system.at_fork(after_in_child=_drop_spare_buffers)

@@ -4,8 +4,8 @@ Only CUDA knows how long such a graph and its instances live. So the graph is gi
 CUDA calls once they are all destroyed and their launches have ended. The memory then serves a later capture.
 The launches that one thread has captured from one stream run in order, so they share their memory.
 
-That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is the C
-library's `sem_post`, and a later capture looks at the semaphore.
+That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is a function
+of the system's that sets a flag, and a later capture looks at the flag.
 """
 
 from __future__ import annotations
@@ -16,15 +16,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_void_p
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
+from okl_py import system
 from okl_py.diagnostics import DeviceError
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.drivers.cuda_hip import cupy_kernel
 
-_SEMAPHORE_BYTES = 64
-"""A size that holds a `sem_t` on every platform."""
 _NO_DESTRUCTOR_SYNC = 1
 """CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, which every user object must have."""
 _MOVE_REFERENCE = 1
@@ -36,8 +34,8 @@ _RELAXED = 2
 @dataclass
 class _GraphBuffer:
     view: View
-    vacancy: c_void_p
-    """A semaphore that is posted while no graph has the buffer. It is not Python's memory, so it outlasts Python."""
+    vacancy: system.NativeFlag
+    """It is set while no graph has the buffer."""
     user: tuple[int, ...] = ()
     """The capture, the stream and the thread that took it last. CUDA never gives two captures the same number."""
 
@@ -49,16 +47,9 @@ None is freed, so there are as many as were ever in use at once.
 """
 
 
-@cache
-def _libc() -> ctypes.CDLL:
-    library = ctypes.CDLL("libpthread.so.0")  # It has the semaphores in older versions of glibc.
-    library.malloc.restype, library.malloc.argtypes = c_void_p, [ctypes.c_size_t]
-    return library
-
-
 def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[int], View]) -> View:
     """Memory that belongs to the graph into which a stream of the current device is being captured."""
-    libc, buffers = _libc(), _buffers.setdefault((device_id, nbytes), [])
+    buffers = _buffers.setdefault((device_id, nbytes), [])
     graph, status, user_object = c_void_p(), ctypes.c_int(), c_void_p()
     capture = ctypes.c_uint64()
     _call("cuStreamGetCaptureInfo_v2", c_void_p(stream), byref(status), byref(capture), byref(graph), None, None)
@@ -66,12 +57,13 @@ def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[in
     if taken := next((each for each in buffers if each.user == user), None):
         return taken.view
     with _relaxed_capture():
-        buffer = next((each for each in buffers if libc.sem_trywait(each.vacancy) == 0), None)
+        buffer = next((each for each in buffers if each.vacancy.take()), None)
         if buffer is None:
-            buffer = _GraphBuffer(allocate(nbytes), c_void_p(libc.malloc(_SEMAPHORE_BYTES)))
-            libc.sem_init(buffer.vacancy, 0, 0)
+            buffer = _GraphBuffer(allocate(nbytes), system.NativeFlag())
             buffers.append(buffer)
-        _call("cuUserObjectCreate", byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
+        _call(
+            "cuUserObjectCreate", byref(user_object), buffer.vacancy.handle, buffer.vacancy.set, 1, _NO_DESTRUCTOR_SYNC
+        )
         _call("cuGraphRetainUserObject", graph, user_object, 1, _MOVE_REFERENCE)
     buffer.user = user
     return buffer.view

@@ -12,14 +12,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from okl_py import system
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.runtime.drivers.opening import missing
 
 Version = tuple[int, int]
 NO_FUSING = "--fmad=false"
 """The flag of NVRTC and of nvcc with which all translated source is compiled."""
-_WHEELS = {"libnvrtc.so.13": "nvidia/cu13/lib", "libnvrtc.so.12": "nvidia/cuda_nvrtc/lib"}
-"""Each library that will do, and its folder among Python's packages."""
 # Flags of nvcc that NVRTC refuses, and that mean nothing to it: it always optimises, and runs no host compiler.
 _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options", "-ccbin", "--compiler-bindir")
 _WITHOUT_EFFECT = re.compile(
@@ -46,7 +45,7 @@ class Nvrtc:
         self._library.nvrtcGetSupportedArchs(capabilities := (ctypes.c_int * count.value)())
         self.version: Version = major.value, minor.value
         with suppress(OSError):  # It opens its builtins by name, and the wheel of 13.0 does not look beside itself.
-            ctypes.CDLL(os.path.join(os.path.dirname(path), "libnvrtc-builtins.so.{}.{}".format(*self.version)))
+            ctypes.CDLL(os.path.join(os.path.dirname(path), system.NVRTC_BUILTINS.format(*self.version)))
         self.capabilities: list[int] = list(capabilities)
         """The compute capabilities that it compiles for, such as 90."""
 
@@ -58,7 +57,7 @@ class Nvrtc:
     def _header_folder(self) -> str | None:
         """The folder of the CUDA headers that were installed with this version, or else of any others."""
         root = Path(self._path).parent.parent
-        for folder in (root / "include", root.parent / "cuda_runtime/include"):
+        for folder in (root / "include", root.parent / "cuda_runtime/include", root.parent / "include"):
             if folder.is_absolute() and (folder / "cuda_runtime.h").exists():
                 return str(folder)
         from cuda.pathfinder import find_nvidia_header_directory
@@ -78,7 +77,8 @@ class Nvrtc:
 
         searched = [f"-I{self._header_folder}"] if "#include" in source and self._header_folder else []
         options = [os.fsencode(flag) for flag in (f"-arch={arch}", "-std=c++17", *searched, *_meaningful(flags))]
-        library.nvrtcCreateProgram(ctypes.byref(program), os.fsencode(source), b"kernel.cu", 0, None, None)
+        text = source.encode("utf-8", "surrogateescape")
+        library.nvrtcCreateProgram(ctypes.byref(program), text, b"kernel.cu", 0, None, None)
         try:
             failed = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
             log = output("ProgramLog").rstrip(b"\0\n").decode("utf-8", "replace")
@@ -115,8 +115,9 @@ def installed() -> Iterator[Nvrtc]:
         cause = str(error).strip().partition("\n")[0]  # Later lines list the contents of each folder that was searched.
         raise missing(f"NVRTC is not installed, or cannot be loaded ({cause})", "nvrtc") from error
     yield first
-    toolkits = [f"{os.environ[name]}/lib64" for name in ("CUDA_PATH", "CUDA_HOME") if name in os.environ]
-    for name, wheel in _WHEELS.items():
+    roots = [os.environ[name] for name in ("CUDA_PATH", "CUDA_HOME") if name in os.environ]
+    toolkits = [os.path.join(root, folder) for root in roots for folder in system.CUDA_TOOLKIT_FOLDERS]
+    for name, wheel in system.NVRTC_WHEELS.items():
         for folder in (*(os.path.join(packages, wheel) for packages in sys.path), *toolkits, ""):
             with suppress(OSError):
                 yield _open(os.path.join(folder, name))

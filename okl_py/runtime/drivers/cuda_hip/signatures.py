@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 
+from okl_py import system
+
 _CODES = {
     "char": "b", "signed char": "b", "unsigned char": "B", "bool": "B", "short": "h", "unsigned short": "H",
-    "int": "i", "unsigned": "I", "long": "q", "unsigned long": "Q", "long long": "q", "unsigned long long": "Q",
-    "float": "f", "double": "d",
+    "int": "i", "unsigned": "I", "long long": "q", "unsigned long long": "Q", "float": "f", "double": "d",
+    "long": "i" if system.HAS_SHORT_LONG else "q", "unsigned long": "I" if system.HAS_SHORT_LONG else "Q",
 }  # fmt: skip
 _MARK = b"okl signature:"
 _IN_PTX = re.compile(rb"okl_signature_of_kernel\[(\d+)\] = \{([\d, ]+)\}")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
+from okl_py import system
 from okl_py.diagnostics import LaunchError
 
 _STACK_RESERVE_BYTES = 2**18
@@ -33,19 +32,17 @@ def joined(flags: Sequence[str]) -> Iterator[str]:
     """Flags as the one string that a build takes.
 
     PoCL keeps quotes and splits at every space, so an include folder that would need quotes
-    is opened for the time of the build, and named by its descriptor.
+    gets another name for the time of the build.
     """
     words, pending = [], iter(flags)
     with ExitStack() as opened:
         for flag in pending:
             if not flag.startswith("-I"):
                 words.append(flag)
-            elif not re.search(r"""[\s"'\\]""", folder := flag[2:] or next(pending, "")):
+            elif not re.search(r"""[\s"'\\]""", folder := system.with_slashes(flag[2:] or next(pending, ""))):
                 words.append(f"-I{folder}")
             elif os.path.isdir(folder):
-                descriptor = os.open(folder, os.O_PATH)
-                opened.callback(os.close, descriptor)
-                words.append(f"-I{os.path.realpath('/proc/self/fd')}/{descriptor}")
+                words.append(f"-I{opened.enter_context(system.as_one_word(folder))}")
         yield " ".join(words)
 
 
@@ -54,21 +51,8 @@ def require_stack(threads: int, private_bytes: int) -> None:
 
     PoCL keeps the variables of a whole block on one stack, and reports the same largest block for every kernel.
     """
-    if threads * private_bytes > (room := max(_thread_stack_bytes() - _STACK_RESERVE_BYTES, 0)):
+    if threads * private_bytes > (room := max(system.thread_stack_bytes() - _STACK_RESERVE_BYTES, 0)):
         raise LaunchError(
             f"the variables of a block take {threads} x {private_bytes:,} bytes, but PoCL's threads have room for "
             f"{room:,} on their stacks; use a smaller block, raise `ulimit -s`, or use the OpenMP mode"
         )
-
-
-@cache
-def _thread_stack_bytes() -> int:
-    """The default size of a new thread's stack.
-
-    It is not `ulimit -s` if that is unlimited, or has changed since the process started.
-    """
-    libc, attributes, size = ctypes.CDLL(None), ctypes.create_string_buffer(256), ctypes.c_size_t()
-    libc.pthread_attr_init(attributes)
-    libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
-    libc.pthread_attr_destroy(attributes)
-    return size.value
