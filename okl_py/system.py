@@ -92,7 +92,7 @@ def as_one_word(folder: str) -> Iterator[str]:
 
 
 def is_private(status: os.stat_result) -> bool:
-    """Whether only this user or root can write to a folder. Windows's access lists do not show here, and are trusted."""
+    """Whether only this user or root can write to a folder. On Windows the status does not say, so it is trusted."""
     return IS_WINDOWS or (status.st_uid in (os.getuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
 
 
@@ -246,10 +246,20 @@ _OPAQUE_BYTES = 256
 
 @cache
 def c_library() -> ctypes.CDLL:
-    """The functions that Python itself is linked with, which include the math library's. On Windows, the kernel's."""
+    """The functions that Python itself is linked with. On Windows, those of the kernel."""
     import ctypes
 
     return ctypes.CDLL("kernel32" if IS_WINDOWS else None)
+
+
+@cache
+def math_library() -> ctypes.CDLL:
+    """Only glibc has one apart from its C library."""
+    import ctypes
+
+    with suppress(OSError):
+        return ctypes.CDLL("libm.so.6")
+    return c_library()
 
 
 def loaded_library(name: str) -> ctypes.CDLL:

@@ -15,9 +15,9 @@ from tests.support import toolchains
 
 ROOT = toolchains.ROOT
 LAYERS = [
-    "version", "system", "diagnostics", "limits", "storage", "shapes", "config", "machine", "tree", "frontend", "analysis",
-    "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "occa", "interop",
-    "cli", "__main__", "__init__",
+    "version", "system", "diagnostics", "limits", "storage", "shapes", "config", "machine", "tree", "frontend",
+    "analysis", "plan", "loadable", "passes", "backends", "pipeline", "translation", "runtime", "tuning", "occa",
+    "interop", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

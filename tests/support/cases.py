@@ -59,6 +59,7 @@ class Case:
                 np.testing.assert_array_equal(actual, expected, err_msg=name)
 
     def run(self, device, **props):
+        """Gives the arguments, as the launch has left them."""
         kernel, arguments = (device.buildKernel(self.path, self.kernel, {**self.props, **props}), self.arguments())
         if self.spec.get("launch_error"):
             with pytest.raises(okl.LaunchError):
@@ -66,6 +67,7 @@ class Case:
         else:
             kernel(*arguments.values())
         self.verify(arguments)
+        return arguments
 
 
 def load(path):

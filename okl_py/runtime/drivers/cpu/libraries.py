@@ -76,8 +76,8 @@ def _floating_point_kept() -> Iterator[None]:
     A library that is linked with -ffast-math sets the thread that loads it to flush subnormals.
     """
     environment = ctypes.create_string_buffer(256)  # More than any processor's fenv_t.
-    system.c_library().fegetenv(environment)
+    system.math_library().fegetenv(environment)
     try:
         yield
     finally:
-        system.c_library().fesetenv(environment)
+        system.math_library().fesetenv(environment)
