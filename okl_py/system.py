@@ -12,12 +12,13 @@ import re
 import shlex
 import stat
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if sys.platform == "win32":
     import _winapi
@@ -27,6 +28,8 @@ else:
 if TYPE_CHECKING:
     import ctypes
     import subprocess
+
+T = TypeVar("T")
 
 IS_LINUX = sys.platform == "linux"
 IS_MACOS = sys.platform == "darwin"
@@ -242,6 +245,8 @@ MEMORY_FOLDERS = (Path("/dev/shm"),) if IS_LINUX else ()
 """Folders that anybody can write to, beside the temporary one."""
 _OPAQUE_BYTES = 256
 """A size that holds a `sem_t` or a `pthread_attr_t` on every system."""
+_DEEP_STACK_BYTES = 2**25
+_stack_size_lock = threading.Lock()
 
 
 @cache
@@ -267,6 +272,22 @@ def loaded_library(name: str) -> ctypes.CDLL:
     import ctypes
 
     return ctypes.CDLL(name, os.RTLD_NOLOAD)
+
+
+def with_deep_stack(compile: Callable[[], T]) -> T:
+    """Call a compiler that is a library. On Windows a long expression would overflow the caller's small stack."""
+    if not IS_WINDOWS:
+        return compile()
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        with _stack_size_lock:
+            usual = threading.stack_size(_DEEP_STACK_BYTES)
+            try:
+                result = pool.submit(compile)
+            finally:
+                threading.stack_size(usual)
+        return result.result()
 
 
 def thread_stack_bytes() -> int:

@@ -22,6 +22,7 @@ THREADS = {"constant": 64, "resident": 128, "declared": 96, "proved": 48, "unkno
 
 def outputs(name, mode):
     file, props = INPUTS[name]
+    props = props | {"long_long": False}  # The default depends on the system.
     translation = okl.translate((FOLDER / f"{file}.okl").read_text(), mode, props, filename=f"{file}.okl")
     texts = {f"{name}.{dialect_for(mode).extension}": translation.source}
     if name == "features":

@@ -13,10 +13,11 @@ from tests.lanes.programs import TOOLCHAINS
 
 
 def main():
+    native = [name for name, toolchain in TOOLCHAINS.items() if not toolchain.emulator]
     parser = argparse.ArgumentParser(prog="python -m tests.lanes", description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int, help="how many seeds; with 0, print the first seed's kernels")
-    parser.add_argument("toolchains", nargs="*", default=list(TOOLCHAINS), help=f"some of {', '.join(TOOLCHAINS)}")
+    parser.add_argument("toolchains", nargs="*", default=native, help=f"some of {', '.join(TOOLCHAINS)}")
     parser.add_argument("--size", type=int, default=8, help="how many kernels a seed has (default: 8)")
     options = parser.parse_args()
     if not options.count:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import okl_py as okl
+from tests.platforms import guests
 from tests.support import toolchains
 
 PRELUDE = (Path(__file__).parent / "helpers.okl").read_text()
@@ -55,6 +56,8 @@ class Toolchain(NamedTuple):
     compilers: tuple[str, ...]
     """The first of these that is installed is used."""
     flags: tuple[str, ...]
+    emulator: tuple[str, ...] = ()
+    """The command that runs a cross compiler's programs."""
 
 
 GCC = Toolchain(("g++",), ("-O3", "-DTRAPS"))
@@ -62,7 +65,8 @@ CLANG = Toolchain(("clang++", "clang++-15", "clang++-17", "clang++-19"), ("-O3",
 """By default clang takes it that no operation on reals traps, in scalar code too."""
 SANITIZED = Toolchain(("g++",), ("-O0", "-DTRAPS", "-fsanitize=address"))
 """Without optimisation every load that is printed is made, and so is every operation that might trap."""
-TOOLCHAINS = {"gcc": GCC, "clang": CLANG, "sanitized": SANITIZED}
+NEON = Toolchain((guests.ARM_COMPILER,), ("-O3", "-fsigned-char"), guests.QEMU)
+TOOLCHAINS = {"gcc": GCC, "clang": CLANG, "sanitized": SANITIZED, "neon": NEON}
 _PLAIN = Toolchain(("g++",), ("-O0", "-DTRAPS"))
 
 
@@ -99,8 +103,9 @@ class Program:
     def _results(self, translation, toolchain, path):
         compiler = toolchains.program(*toolchain.compilers)
         path.with_suffix(".cpp").write_text(self.text(translation))
-        toolchains.run(compiler, *_FLAGS, *_NATIVE, *toolchain.flags, path.with_suffix(".cpp"), "-o", path)
-        lines = toolchains.run(path).stdout.splitlines()
+        flags = *_FLAGS, *(() if toolchain.emulator else _NATIVE), *toolchain.flags
+        toolchains.run(compiler, *flags, path.with_suffix(".cpp"), "-o", path)
+        lines = toolchains.run(*toolchain.emulator, path).stdout.splitlines()
         assert len(lines) == sum(len(kernel.launches) for kernel in self._kernels)
         return lines
 

@@ -80,7 +80,8 @@ class Nvrtc:
         text = source.encode("utf-8", "surrogateescape")
         library.nvrtcCreateProgram(ctypes.byref(program), text, b"kernel.cu", 0, None, None)
         try:
-            failed = library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+            listed = (ctypes.c_char_p * len(options))(*options)
+            failed = system.with_deep_stack(lambda: library.nvrtcCompileProgram(program, len(options), listed))
             log = output("ProgramLog").rstrip(b"\0\n").decode("utf-8", "replace")
             if failed:
                 raise BuildError(f"NVRTC refused the kernel:\n{log}")

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from okl_py import system
 from okl_py.config.options import Options
 from okl_py.diagnostics import BuildError, DeviceError, LaunchError
 from okl_py.loadable import Entry
@@ -59,7 +60,9 @@ def _platforms(cl: Any) -> list[list[Any]]:
     except cl.Error:
         platforms = []
     if not any(platforms):
-        raise DeviceError("no OpenCL device is installed; for the CPU, Debian's package is pocl-opencl-icd")
+        raise DeviceError(
+            "no OpenCL device is installed; for the CPU there is PoCL (pocl-opencl-icd in Debian) or Intel's"
+        )
     return platforms
 
 
@@ -234,7 +237,7 @@ class OpenClDriver(Driver):
             # Not pyopencl.Program, whose cache and warnings would double ours.
             program = cl._cl._Program(self.context, source.encode("utf-8", "replace").decode())
             try:
-                program.build(os.fsencode(line), [self.device])
+                system.with_deep_stack(lambda: program.build(os.fsencode(line), [self.device]))
             except cl.Error as error:
                 raise BuildError(f"OpenCL's compiler refused the kernel:\n{error}") from None
         devices, binaries = (program.get_info(query) for query in (cl.program_info.DEVICES, cl.program_info.BINARIES))
