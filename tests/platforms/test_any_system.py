@@ -11,6 +11,7 @@ import pytest
 
 import okl_py as okl
 from okl_py import cli, system
+from okl_py.backends.c import layout
 from okl_py.config.options import Options
 from okl_py.runtime.autotune import worker
 from okl_py.runtime.autotune.searching import Job
@@ -24,7 +25,7 @@ KERNEL = """#include "value.h"
 #define TWICE(x) \\
   (2 * (x))
 @kernel void k(int *out) {
-  for (int i = 0; i < 8; ++i; @tile(8, @outer, @inner)) out[i] = TWICE(VALUE) + sizeof(__FILE__);
+  for (int i = 0; i < 8; ++i; @tile(8, @outer, @inner)) out[i] = TWICE(VALUE + i) + __FILE__[i];
 }
 """
 FOLDER = "new ω\u00e9"
@@ -43,7 +44,7 @@ def kernel(tmp_path):
 def test_translate_takes_the_systems_paths_and_writes_plain_line_ends(kernel):
     command = "translate", "-m", "cuda", "-I", kernel.parent / "include", "--line-directives"
     printed = toolchains.okl_command(*command, kernel, text=False).stdout
-    assert b"2 * 21" in printed and b"\r" not in printed
+    assert b"2 * (21 + i)" in printed and b"\r" not in printed
     (named,) = set(re.findall(rb'#line \d+ "(.*)"', printed))
     assert named.decode("unicode_escape").encode("latin-1").decode() == str(kernel)
 
@@ -149,6 +150,11 @@ def test_a_native_cuda_kernel_has_its_compilers_long():
 def test_a_long_expression_does_not_overflow_the_stack_of_nvrtc():
     source = f'extern "C" __global__ void k(int *x, int y) {{ *x = {" + ".join(["y"] * 5000)}; }}'
     assert ", 5000;" in toolchains.compile_cuda(source).ptx
+
+
+def test_deep_brackets_do_not_overflow_the_stack():
+    text = "f(" * 5000 + "0" + ")" * 5000
+    assert "".join(layout.broken(text, 0).split()) == text
 
 
 @pytest.mark.parametrize("gives_way", [False, True])

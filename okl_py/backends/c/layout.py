@@ -51,7 +51,14 @@ def _nested(tokens: list[str]) -> list[str | _Bracketed]:
 
 
 def _flat(parts: list[str | _Bracketed]) -> str:
-    return "".join(map(str, parts))
+    """It does not recurse, since brackets may nest deeper than Windows's stack allows."""
+    pieces, pending = [], parts[::-1]
+    while pending:
+        if isinstance(part := pending.pop(), str):
+            pieces.append(part)
+        else:
+            pending += (part.closing, *reversed(part.parts), part.opening)
+    return "".join(pieces)
 
 
 def _end(text: str, column: int) -> int:
