@@ -42,7 +42,7 @@ def on_windows(*arguments):
         "WINEPREFIX": str(folder() / "wine"),
         "WINEDEBUG": "-all",
         # NumPy needs the C library that comes with Python. Wine would wait for a debugger, or offer to install .NET.
-        "WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe,mscoree,mshtml=d",
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe,mscoree,mshtml=d",
         "LC_ALL": "C.UTF-8",
         "PYTHONPATH": f"Z:{toolchains.ROOT}",
         "OKL_CACHE_DIR": "",
