@@ -54,7 +54,7 @@ def compile(command: list[str], source: str, extension: str, options: Options) -
     try:
         with tempfile.TemporaryDirectory(prefix="okl-", ignore_cleanup_errors=True) as folder:
             text, binary = Path(folder, f"kernel.{extension}"), Path(folder, "kernel.bin")
-            text.write_bytes(source.encode("utf-8", "surrogateescape"))
+            text.write_text(source, encoding="utf-8", errors="surrogateescape", newline="")
             whole = [*command, *include_flags(options), str(text), "-o", str(binary), *options.compiler_flags]
             result = subprocess.run(whole, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
             if result.returncode or not binary.exists():
