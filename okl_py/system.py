@@ -1,7 +1,7 @@
 """What differs between Linux, macOS and Windows.
 
-No other module asks which system this is, or uses what one of them lacks. The exception is `okl run`, which is for
-Linux alone. Every command imports this module, so its functions import what only they need.
+No other module asks which system this is, or uses what one of them lacks. The exceptions are `okl run` and the
+HIP runtime, which are for Linux alone. Every command imports this module, so its functions import what only they need.
 """
 
 from __future__ import annotations

@@ -5,8 +5,8 @@ import re
 from tests.support import toolchains
 
 PACKAGE = toolchains.ROOT / "okl_py"
-MAY_DEPEND = ("system.py", "occa/", "cli/run.py")
-"""The last two are `okl run`, which is for Linux alone."""
+MAY_DEPEND = ("system.py", "occa/", "cli/run.py", "runtime/drivers/cuda_hip/hip")
+"""All but the first are `okl run` and the HIP runtime, which are for Linux alone."""
 DEPENDENT = re.compile(
     r"sys\.platform|os\.name\b|platform\.system|import (fcntl|msvcrt|pwd|resource|select|signal)\b|shlex\.split"
     r"|os\.(register_at_fork|fork|gete?uid|killpg|setpriority|sched_|waitpid|memfd_create|uname|O_PATH|RTLD_)"

@@ -55,7 +55,7 @@ extern "C" const char *{name}_signature() {{
 def _vector_unit() -> tuple[str | None, str]:
     """The processor's `arch`, and a text that tells it from every processor that `-march=native` treats otherwise."""
     if not _NATIVE:
-        return "neon" if platform.machine() in ("aarch64", "arm64") else None, ""
+        return "neon" if platform.machine() in ("aarch64", "arm64") else None, system.processor().get("Features", "")
     if flags := system.processor().get("flags"):
         return arch_with(flags.split()), flags
     with suppress(DeviceError, BuildError):  # The first build reports a compiler that is absent or broken.
