@@ -11,7 +11,6 @@ it, runs at the program's own priority, and the others stand back until it is do
 from __future__ import annotations
 
 import atexit
-import os
 import threading
 import time
 import weakref
@@ -19,6 +18,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
+
+from okl_py import system
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 """How long the thread rests when all its searches are with other processes."""
@@ -154,4 +155,4 @@ def _start_afresh() -> None:
         task.close()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+system.at_fork(after_in_child=_start_afresh)

@@ -4,8 +4,8 @@ Only CUDA knows how long such a graph and its instances live. So the graph is gi
 CUDA calls once they are all destroyed and their launches have ended. The memory then serves a later capture.
 The launches that one thread has captured from one stream run in order, so they share their memory.
 
-That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is the C
-library's `sem_post`, and a later capture looks at the semaphore.
+That destructor runs on a thread of CUDA's, perhaps while Python shuts down, and may not call CUDA. So it is a function
+of the system's that sets a flag, and a later capture looks at the flag.
 
 HIP has user objects too, but we have never seen on a GPU when it destroys them. So there the memory of each capture is
 kept for good, which can waste some but cannot spoil a result.
@@ -19,15 +19,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_void_p
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
+from okl_py import system
 from okl_py.diagnostics import DeviceError
 from okl_py.runtime.drivers.base import View
 from okl_py.runtime.drivers.cuda_hip import cupy_kernel
 
-_SEMAPHORE_BYTES = 64
-"""A size that holds a `sem_t` on every platform."""
 _NO_DESTRUCTOR_SYNC = 1
 """CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, which every user object must have."""
 _MOVE_REFERENCE = 1
@@ -39,8 +37,8 @@ _RELAXED = 2
 @dataclass
 class _GraphBuffer:
     view: View
-    vacancy: c_void_p
-    """A semaphore that is posted while no graph has the buffer. It is not Python's memory, so it outlasts Python."""
+    vacancy: system.NativeFlag
+    """It is set while no graph has the buffer."""
     user: tuple[int, ...] = ()
     """The capture, the stream and the thread that took it last. CUDA never gives two captures the same number."""
 
@@ -54,27 +52,19 @@ _hip_buffers: dict[tuple[int, ...], View] = {}
 """By their GPU, their size in bytes, and the capture, the stream and the thread that use them."""
 
 
-@cache
-def _libc() -> ctypes.CDLL:
-    library = ctypes.CDLL("libpthread.so.0")  # It has the semaphores in older versions of glibc.
-    library.malloc.restype, library.malloc.argtypes = c_void_p, [ctypes.c_size_t]
-    return library
-
-
 def for_capture(device_id: int, stream: int, nbytes: int, allocate: Callable[[int], View]) -> View:
     """Memory that belongs to the graph into which a stream of the current device is being captured."""
-    cuda, libc, buffers = cupy_kernel.libcuda(), _libc(), _buffers.setdefault((device_id, nbytes), [])
+    cuda, buffers = cupy_kernel.libcuda(), _buffers.setdefault((device_id, nbytes), [])
     graph, user = _capture_of(cuda.cuStreamGetCaptureInfo_v2, stream)
     if taken := next((each for each in buffers if each.user == user), None):
         return taken.view
     with _relaxed_capture(cuda.cuThreadExchangeStreamCaptureMode):
-        buffer = next((each for each in buffers if libc.sem_trywait(each.vacancy) == 0), None)
+        buffer = next((each for each in buffers if each.vacancy.take()), None)
         if buffer is None:
-            buffer = _GraphBuffer(allocate(nbytes), c_void_p(libc.malloc(_SEMAPHORE_BYTES)))
-            libc.sem_init(buffer.vacancy, 0, 0)
+            buffer = _GraphBuffer(allocate(nbytes), system.NativeFlag())
             buffers.append(buffer)
-        user_object = c_void_p()
-        _call(cuda.cuUserObjectCreate, byref(user_object), buffer.vacancy, libc.sem_post, 1, _NO_DESTRUCTOR_SYNC)
+        user_object, vacancy = c_void_p(), buffer.vacancy
+        _call(cuda.cuUserObjectCreate, byref(user_object), vacancy.handle, vacancy.set, 1, _NO_DESTRUCTOR_SYNC)
         _call(cuda.cuGraphRetainUserObject, graph, user_object, 1, _MOVE_REFERENCE)
     buffer.user = user
     return buffer.view
