@@ -19,5 +19,5 @@ endif()
 add_executable(squares main.cpp)
 target_compile_options(squares PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-strict-aliasing;-ffp-contract=off>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xcicc=--Xllc$<COMMA>-do-base-address-strength-reduce=0>")
 okl_add_kernels(squares ${OKL_MODE} squares.okl -D BLOCK=128)

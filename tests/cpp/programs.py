@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import okl_py as okl
+from okl_py.runtime.drivers.cuda_hip.nvrtc import RIGHT_ADDRESSES_IN_NVCC
 from tests.support import toolchains
 
 _INCLUDES = re.compile(r"^#include <.*>\n", re.MULTILINE)
@@ -64,7 +65,7 @@ def compiler_for(mode, source):
         command, environment = dpcpp()
         return [*command, "-O1", "-Werror", source], environment
     if mode == "CUDA":
-        return [toolchains.program("nvcc"), "-arch=sm_90", "-x", "cu", source], {}
+        return [toolchains.program("nvcc"), "-arch=sm_90", RIGHT_ADDRESSES_IN_NVCC, "-x", "cu", source], {}
     if mode == "HIP":
         return [toolchains.program("hipcc"), "--offload-arch=gfx90a", "-O1", source], {"HIP_PLATFORM": "amd"}
     if mode == "OpenCL":

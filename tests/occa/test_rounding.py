@@ -2,6 +2,7 @@
 
 import pytest
 
+from okl_py.runtime.drivers.cuda_hip.nvrtc import RIGHT_ADDRESSES_IN_NVCC
 from tests.occa.conftest import arrays
 
 KERNEL = """@kernel void k(const double tenth, double *x) {
@@ -25,7 +26,11 @@ def test_the_rule_holds_under_the_programs_own_flags(program, mode, flags, fuses
 
 @pytest.mark.parametrize(
     ("mode", "added"),
-    [("CUDA", "--fmad=false"), ("HIP", "-ffp-contract=off"), ("OpenCL", "-cl-fp32-correctly-rounded")],
+    [
+        ("CUDA", f"--fmad=false {RIGHT_ADDRESSES_IN_NVCC}"),
+        ("HIP", "-ffp-contract=off"),
+        ("OpenCL", "-cl-fp32-correctly-rounded"),
+    ],
 )
 def test_a_gpus_compiler_gets_its_flag_after_the_programs(stand_in, mode, added):
     stand_in.write(KERNEL)

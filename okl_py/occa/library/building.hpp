@@ -223,7 +223,7 @@ bool launched_parse_file(void *device, const string &input, const string &output
                          const occa::Json &properties, occa::Metadata &metadata, occa::Metadata &device_metadata) {
   if (!is_ours(output))
     return occa::launched_parse_file(device, input, output, launcher, properties, metadata, device_metadata);
-  add_compiler_flags(properties, rounding_flags(occa::mode(building_for), building_for));
+  add_compiler_flags(properties, required_flags(occa::mode(building_for), building_for));
   write_file(device_source = output, (*building)[Entry::SOURCE]);
   give_metadata(building->folder + "okl-device-metadata.json", (*building)[Entry::DEVICE_METADATA], device_metadata);
   return give_source(launcher, Entry::LAUNCHER, metadata);

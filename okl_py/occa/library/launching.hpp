@@ -88,9 +88,11 @@ string architecture(const string &mode, const occa::Device *device) {
   return std::strstr(name.text, "Portable Computing Language") ? "pocl" : "";
 }
 
-// The flags with which a GPU's compiler rounds as every other mode does. They follow the program's own, and so win.
-string rounding_flags(const string &mode, const occa::Device *device) {
-  if (mode == "CUDA" || (mode == "HIP" && !hip::launch.find())) return " --fmad=false";
+// The flags with which a GPU's compiler computes what every other mode does. They follow the program's own, and so win.
+// runtime/drivers/cuda_hip/nvrtc.py says which fault of nvcc's its second flag avoids.
+string required_flags(const string &mode, const occa::Device *device) {
+  if (mode == "CUDA" || (mode == "HIP" && !hip::launch.find()))
+    return " --fmad=false -Xcicc=--Xllc,-do-base-address-strength-reduce=0";
   if (mode == "HIP") return " -ffp-contract=off";
   using namespace opencl;
   void *const id = info<void *>(of_queue, occa::opencl_device_queue(occa::mode_device(device)), QUEUE_DEVICE);

@@ -3,10 +3,9 @@
     double *const at = x + (long) i;
     for (k = 0; k < m; ++k) at[128 + last] += at[128 + k * (long) n];
 
-nvcc 13.0 and NVRTC 12.9 and 13.0 add the 128 twice to the address that stays put, in the pass that they call base
-address strength reduction. It takes one array that a loop accesses both at a moving address and at a fixed one, and a
-constant in both. A thread's later iterations bring such a constant. A load that the compiler can take out of the loop
-is safe.
+Before CUDA 13.2 they may add the 128 twice to the address that stays put. Our own builds turn the faulty pass off, but
+printed source may be compiled without that flag. So a thread's later iterations must not bring such a constant into a
+loop that had none. A load that the compiler can take out of the loop is safe.
 """
 
 from __future__ import annotations

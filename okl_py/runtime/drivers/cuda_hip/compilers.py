@@ -37,7 +37,7 @@ class Nvcc(NamedTuple):
     reports_usage: bool = False
 
     def compile(self, source: str, options: Options) -> bytes:
-        flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={self.arch}")
+        flags = ("-cubin", "-O3", "-std=c++17", "-lineinfo", f"-arch={self.arch}", nvrtc.RIGHT_ADDRESSES_IN_NVCC)
         options = programs.without_fusing(options, nvrtc.NO_FUSING)
         return programs.compile([*self.command, *flags], source, "cu", options)
 

@@ -19,6 +19,16 @@ from okl_py.runtime.drivers.opening import missing
 Version = tuple[int, int]
 NO_FUSING = "--fmad=false"
 """The flag of NVRTC and of nvcc with which all translated source is compiled."""
+_NO_ADDRESS_REDUCTION = "-do-base-address-strength-reduce=0"
+"""This turns off a pass of NVIDIA's that gives wrong addresses from CUDA 12.0 to 13.1, in a loop as plain as
+
+    for (k = 0; k < m; ++k) x[i + 1 + last] += x[i + 1 + k * n];
+
+It rewrites one address of an array in terms of another that moves differently, and adds that one's constant twice.
+NVRTC remembers the setting, so it then holds for other libraries in the process too.
+"""
+_FIRST_WITH_RIGHT_ADDRESSES: Version = 13, 2
+RIGHT_ADDRESSES_IN_NVCC = f"-Xcicc=--Xllc,{_NO_ADDRESS_REDUCTION}"
 # Flags of nvcc that NVRTC refuses, and that mean nothing to it: it always optimises, and runs no host compiler.
 _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options", "-ccbin", "--compiler-bindir")
 _WITHOUT_EFFECT = re.compile(
@@ -76,7 +86,10 @@ class Nvrtc:
             return buffer.raw
 
         searched = [f"-I{self._header_folder}"] if "#include" in source and self._header_folder else []
-        options = [os.fsencode(flag) for flag in (f"-arch={arch}", "-std=c++17", *searched, *_meaningful(flags))]
+        own = [f"-arch={arch}", "-std=c++17", *searched]
+        if self.version < _FIRST_WITH_RIGHT_ADDRESSES:
+            own += "-Xnvvm=-Xllc", f"-Xnvvm={_NO_ADDRESS_REDUCTION}"
+        options = [os.fsencode(flag) for flag in (*own, *_meaningful(flags))]
         text = source.encode("utf-8", "surrogateescape")
         library.nvrtcCreateProgram(ctypes.byref(program), text, b"kernel.cu", 0, None, None)
         try:
