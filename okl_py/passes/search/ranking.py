@@ -15,6 +15,7 @@ from okl_py.passes.compilation import Site
 from okl_py.passes.search import model
 from okl_py.passes.search.constants import fitted
 from okl_py.passes.search.demand import Demand, Demands
+from okl_py.passes.search.occupancy import SelectionByOccupancy
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.search.selection import Selection, Trials
 from okl_py.passes.steps.effect import Effect
@@ -31,7 +32,7 @@ _MOST_WAVES = 2
 
 def launches_with(fewest_tiles: int) -> str:
     """Says in a remark which launches a variant serves."""
-    return f"with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
+    return f"in launches with {fewest_tiles} tiles or more" if fewest_tiles else "in every launch"
 
 
 class Search:
@@ -47,7 +48,8 @@ class Search:
         """For the settings that some recipe has really applied, the first such recipe."""
         demands = {recipe: self.demand(recipe) for recipe in (given, *self.recipes())}
         trials = Trials(self._shared_bytes, self._measure if site.compilation.measure else None)
-        self._selection = Selection(fitted(), self._machine, demands, given, trials)
+        kind = Selection if site.target.has_cost_model else SelectionByOccupancy
+        self._selection = kind(fitted(), self._machine, demands, given, trials)
 
     def best(self) -> Recipe:
         """The cautious choice, for a nest that nobody will time."""
@@ -69,12 +71,12 @@ class Search:
         return math.ceil(min(waves, _MOST_WAVES) * blocks * demand.tiles)
 
     def remark(self, best: Recipe, fewest_tiles: int) -> Remark:
-        source = "the compiler's" if self._selection.reports else "estimated"
-        before = self._describe(self._given)
+        source = "the registers are the compiler's count" if self._selection.reports else "the registers are estimated"
+        before = f"As written, the nest {self._describe(self._given)}"
         if best == self._given:
-            return Remark("model", False, f"nothing is expected to gain enough: {before} (registers are {source})")
-        gain = f"expects {self._selection.gain(best):.2f} times the speed, {launches_with(fewest_tiles)}"
-        return Remark("model", True, f"{gain}: from {before}; to {self._describe(best)} (registers are {source})")
+            return Remark("model", False, f"the cost model expects no variant to gain enough. {before} ({source})")
+        gain = f"the cost model expects {self._selection.gain(best):.1f} times the speed, {launches_with(fewest_tiles)}"
+        return Remark("model", True, f"{gain}. {before}. The variant {self._describe(best)} ({source})")
 
     def recipes(self) -> list[Recipe]:
         """Each combination of the settings that the steps propose.
@@ -108,11 +110,9 @@ class Search:
     def _describe(self, recipe: Recipe) -> str:
         demand, usage = self._selection.demands[recipe], self._selection.usage(recipe)
         limits = model.limits(fitted(), self._machine, demand, usage, max(self._selection.blocks(recipe, usage), 1))
-        spills = f" and {usage.spill_bytes} bytes spilled" if usage.spill_bytes else ""
-        return (
-            f"{self._demands.describe(self._rewriter.effect(recipe))}, {demand.shared_bytes} shared bytes, "
-            f"{usage.registers} registers{spills}, limited by {max(limits, key=limits.__getitem__)}"
-        )
+        spills = f", spills {usage.spill_bytes} bytes" if usage.spill_bytes else ""
+        takes = f"takes {demand.shared_bytes} shared bytes and {usage.registers} registers{spills}"
+        return f"{takes}, and is limited by {max(limits, key=limits.__getitem__)}"
 
     def _shared_bytes(self, recipe: Recipe) -> int | None:
         """Rewrites the nest. A recipe is of no use if a step is declined, no block fits, or it repeats another."""
@@ -150,7 +150,7 @@ class _Estimates:
         self.instructions = demands.instructions
         # Printed source may be compiled for any GPU, so only a build counts on this one's shared memory.
         portable = site.target.static_shared_limit or PORTABLE_SHARED_BYTES
-        room = self._machine.most_shared_bytes if site.compilation.measure else portable
+        room = site.target.most_shared_bytes if site.compilation.measure else portable
         self.most_shared_bytes = max(room, site.variant.shared_bytes)
 
     def most_blocks(self, effect: Effect) -> int:

@@ -10,13 +10,16 @@ it, runs at the program's own priority, and the others stand back until it is do
 
 from __future__ import annotations
 
-import os
+import atexit
 import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
+
+from okl_py import system
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 """How long the thread rests when all its searches are with other processes."""
@@ -51,6 +54,8 @@ class _Queue:
         self.deferred: weakref.WeakSet[Task] = weakref.WeakSet()
         """The tasks that are not worth starting yet, unless somebody waits for them."""
         self.is_served = False
+        self.exit_lock = threading.Lock()
+        self.is_exiting = False
 
     def serve(self) -> None:
         blocked = 0
@@ -124,6 +129,23 @@ def wait_for_all(driver: object) -> None:
     wait_for(tasks)
 
 
+@contextmanager
+def ahead_of_exit() -> Iterator[bool]:
+    """Keep the program from ending meanwhile, since a driver must not be torn down while a thread is inside it.
+
+    It gives False if the program is ending already.
+    """
+    with _queue.exit_lock:
+        yield not _queue.is_exiting
+
+
+@atexit.register
+def _begin_exit() -> None:
+    _queue.is_exiting = True
+    with _queue.exit_lock:
+        pass
+
+
 def _start_afresh() -> None:
     """A forked child has none of its parent's threads, so searches that were submitted give it no contenders."""
     global _queue
@@ -133,4 +155,4 @@ def _start_afresh() -> None:
         task.close()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+system.at_fork(after_in_child=_start_afresh)

@@ -129,7 +129,7 @@ def test_the_nest_as_written_stays_and_the_variant_has_its_own_qualifier():
 
 def test_an_attribute_overrides_the_property():
     text = OPERATOR.replace("@outer", "@outer @coarsen(3) @pack(1)")
-    assert remark(text, "coarsen", coarsen=2)["reason"].startswith("3 tiles a thread, which share 'D'")
+    assert remark(text, "coarsen", coarsen=2)["reason"].endswith("on 3 tiles at a time, which share 'D'")
     assert remark(text, "pack", pack=2)["reason"] == "it is turned off"
 
 
@@ -173,8 +173,8 @@ def test_cases_with_every_step_forced_on_a_cpu(case, serial):
 
 @cases()
 @pytest.mark.parametrize("props", [OFF | {"coarsen": 5}, OFF | {"pack": 5}, ALL_ODD], ids=["coarsen", "pack", "all"])
-def test_cases_with_steps_forced_on_a_gpu(case, cuda, props):
-    case.run(cuda, **props)
+def test_cases_with_steps_forced_on_a_gpu(case, gpu, props):
+    case.run(gpu, **props)
 
 
 @pytest.mark.parametrize(("fields", "counts"), [(20, ["40", "20"]), (30, ["30"])])
