@@ -166,11 +166,11 @@ def measure(mode, subject, props):
     def trial(for_timing):
         return _Trial(subject, kernels, subject.arguments(kernels.forward, xp, for_timing), xp)
 
+    # A contest that the test began at its own size would never end, so the times come first.
+    times = _times(subject, props, kernels, trial(for_timing=True)) if subject.is_timed(mode) else {"seconds": {}}
     checked = trial(for_timing=False)
     for label, adjoint in kernels.adjoints.items():
         problem, errors[label] = checked.problem(adjoint)
         if problem:
             return {"problem": f"for {label} arrays, {problem}"}
-    del checked
-    times = _times(subject, props, kernels, trial(for_timing=True)) if subject.is_timed(mode) else {"seconds": {}}
     return {"errors": errors} | times
