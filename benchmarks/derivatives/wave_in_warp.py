@@ -4,7 +4,6 @@ from functools import partial
 
 import warp as wp
 
-wp.config.quiet = True
 Field = wp.array3d(dtype=float)
 
 
