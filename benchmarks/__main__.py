@@ -29,12 +29,15 @@ SUITES = {
     "tuning": "libparanumal.run_tuning",
     "openmp": "libparanumal.run_openmp",
     "production": "production.run",
+    "one-core": "one_core.run",
+    "nekrs-ax": "nekrs_ax.run",
     "bits": "bits.run",
+    "spills": "spills.run",
     "textbook": "textbook.suite.run",
     "derivatives": "derivatives.suite.run",
 }
 NEEDS = dict.fromkeys(("libparanumal", "tuning", "openmp"), ("occa", "libparanumal"))
-NEEDS |= dict.fromkeys(("production", "bits"), ("libparanumal",))
+NEEDS |= dict.fromkeys(("production", "one-core", "bits", "spills"), ("libparanumal",)) | {"nekrs-ax": ("nekrs",)}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -42,6 +45,7 @@ parser.add_argument(
 )
 parser.add_argument("--occa", type=Path, help="OCCA's `occa` program")
 parser.add_argument("--libparanumal", type=Path, help="a checkout of libParanumal")
+parser.add_argument("--nekrs", type=Path, help="a checkout or an installation of nekRS 23")
 parser.add_argument("--compiler", help="the property `compiler` for libParanumal's kernels, such as nvcc")
 parser.add_argument("--manifest", type=Path, help="for the translation suite, a JSON list of its files")
 parser.add_argument(
@@ -49,10 +53,10 @@ parser.add_argument(
 )
 parser.add_argument("--save", type=Path, help="write the tables as JSON")
 parser.add_argument("--load", type=Path, help="show saved tables instead of measuring")
-listed = parser.add_argument_group("the suites production, bits, builds and derivatives")
+listed = parser.add_argument_group("the suites production, bits, spills, builds and derivatives")
 listed.add_argument("--listing", type=Path, default=PRODUCTION, help="another JSON list of kernels; see listing.py")
 listed.add_argument("--degree", type=int, help="a polynomial degree, from 2 up, in place of the listing's")
-many = parser.add_argument_group("the suites production, bits, builds, textbook and derivatives")
+many = parser.add_argument_group("the suites production, bits, spills, builds, textbook and derivatives")
 many.add_argument("--only", default="", help="a regular expression for the kernels' names")
 many.add_argument("--jobs", type=int, help="how many processes build (default: one for each core, up to 16)")
 parser.add_argument_group("the suites production, bits, textbook and derivatives").add_argument(
@@ -64,6 +68,9 @@ parser.add_argument_group("the suites production and bits").add_argument(
 parser.add_argument_group("the suite bits").add_argument(
     "--against", action="append", choices=("OpenMP", "OpenCL", "CUDA"), help="a mode to compare (default: all that run)"
 )
+parser.add_argument_group("the suite spills").add_argument(
+    "--target", action="append", help="one of AMD's target IDs; repeat it for several (default: gfx90a and gfx942)"
+)
 parser.add_argument_group("the suite builds").add_argument(
     "--hot", type=int, default=4, help="how many kernels to launch in a loop on a GPU (default: %(default)s)"
 )
@@ -72,7 +79,7 @@ checked.add_argument(
     "-m",
     "--mode",
     default="CUDA",
-    help="production also times Serial and OpenMP, and textbook an OpenCL GPU and some cases on Serial",
+    help="production also times HIP, an OpenCL GPU, Serial and OpenMP; textbook an OpenCL GPU and some cases on Serial",
 )
 checked.add_argument(
     "--json", type=Path, help="write each kernel's results; production then starts with an empty cache"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from okl_py import system
 from okl_py.config import paths
 from okl_py.config.occa_keys import for_kernel, is_occas
 from okl_py.config.properties import Properties, section
@@ -23,6 +23,8 @@ RASTERS = ("x", "y", "auto")
 _FAST_MATH = re.compile(
     r"--?use_fast_math|-Ofast|-f(fast|associative)-math|-cl-fast-relaxed-math|-(f|cl-)unsafe-math-optimizations"
 )
+_AMD_TARGET = r"gfx[0-9a-f]{3,4}(:sramecc[+-](:xnack[+-])?|:xnack[+-](:sramecc[+-])?)?"
+"""A target ID: a processor, and perhaps the setting of each of two features."""
 _FUSING = re.compile(r"(?<!\S)(?:--?fmad[= ]|-ffp-contract=|-ffp-model=(?=strict))(\w+)")
 _NO_SPECIAL_VALUES = re.compile(
     r"-Ofast|-ffast-math|-cl-fast-relaxed-math|-fno-honor-(nans|infinities)|-ffp-model=(fast|aggressive)"
@@ -81,6 +83,7 @@ class Options:
     swizzle: int = 1
     raster: str = "auto"
     arch: str | None = None
+    long_long: bool = system.HAS_SHORT_LONG
 
     @property
     def ignores_special_values(self) -> bool:
@@ -145,7 +148,7 @@ def _with_occas(options: Options, flat: dict[str, Any], mode: str) -> Options:
         return replace(options, arch=options.arch or _read("arch", f"sm_{major}{minor}", _arch))
     if mode == "HIP":
         flags = read("hipcc_compiler_flags", _flags, ())
-        targets = [flag for flag in flags if re.fullmatch(r"--offload-arch=gfx[0-9a-f]{3,4}", flag)][:1]
+        targets = [flag for flag in flags if re.fullmatch(f"--offload-arch={_AMD_TARGET}", flag)][:1]
         arch = targets[0].partition("=")[2] if targets else options.arch
         others = [flag for flag in flags if flag not in targets]
         return replace(options, arch=arch, compiler_flags=(*options.compiler_flags, *others))
@@ -282,7 +285,7 @@ def _texts(value: Any) -> tuple[str, ...]:
 
 def _flags(value: Any) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(_text(value))) if isinstance(value, str) else _texts(value)
+        return tuple(system.split_words(_text(value))) if isinstance(value, str) else _texts(value)
     except ValueError:
         raise ValueError("a list of flags, or text with balanced quotes") from None
 
@@ -294,8 +297,8 @@ def _vector_bits(value: Any) -> int:
 
 
 def _arch(value: Any) -> str:
-    if not re.fullmatch(r"sm_\d{2,3}[af]?|gfx[0-9a-f]{3,4}|pocl|sse2|avx2|avx512|neon", _text(value)):
-        raise ValueError("an architecture such as 'sm_90', 'gfx90a', 'pocl' or 'avx2'")
+    if not re.fullmatch(rf"sm_\d{{2,3}}[af]?|{_AMD_TARGET}|pocl|sse2|avx2|avx512|neon", _text(value)):
+        raise ValueError("an architecture such as 'sm_90', 'gfx90a', 'gfx942:xnack-', 'pocl' or 'avx2'")
     return _text(value)
 
 
@@ -337,5 +340,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "swizzle": _choice(*SWIZZLES),
     "raster": _choice(*RASTERS),
     "arch": _arch,
+    "long_long": _boolean,
 }
 _SECTIONS = ("defines", "okl/libraries")

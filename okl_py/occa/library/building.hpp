@@ -28,7 +28,7 @@ Autotune autotune_for(const string &mode, const occa::Json &properties) {
   if (setting.empty() || setting == "null") setting = variable("OKL_AUTOTUNE");
   else if (!std::set<string>{"true", "false", "1", "0", "auto", "background"}.count(setting))
     throw std::runtime_error("the property 'autotune' must be true, false, 'auto' or 'background', not " + setting);
-  if (setting.empty() || setting == "auto") setting = mode == "HIP" ? "false" : "background";
+  if (setting.empty() || setting == "auto") setting = "background";
   if (setting == "background") return Autotune::IN_BACKGROUND;
   return setting == "false" || setting == "0" ? Autotune::NEVER : Autotune::IN_BUILD;
 }
@@ -223,7 +223,7 @@ bool launched_parse_file(void *device, const string &input, const string &output
                          const occa::Json &properties, occa::Metadata &metadata, occa::Metadata &device_metadata) {
   if (!is_ours(output))
     return occa::launched_parse_file(device, input, output, launcher, properties, metadata, device_metadata);
-  add_compiler_flags(properties, rounding_flags(occa::mode(building_for), building_for));
+  add_compiler_flags(properties, required_flags(occa::mode(building_for), building_for));
   write_file(device_source = output, (*building)[Entry::SOURCE]);
   give_metadata(building->folder + "okl-device-metadata.json", (*building)[Entry::DEVICE_METADATA], device_metadata);
   return give_source(launcher, Entry::LAUNCHER, metadata);
