@@ -118,9 +118,17 @@ class Algebra:
 
     `host` holds the variables of the host code, none of which changes while a nest runs.
     `at_once` says that all expressions are evaluated at one moment, so that equal reads of memory agree.
+    `read_only` has the pointers to memory that nothing writes, whose elements are then as good as constants.
     """
 
-    def __init__(self, definitions: Definitions, host: Collection[n.Symbol], at_once: bool = False) -> None:
+    def __init__(
+        self,
+        definitions: Definitions,
+        host: Collection[n.Symbol],
+        at_once: bool = False,
+        read_only: Collection[n.Symbol] = (),
+    ) -> None:
+        self._read_only = read_only
         self.definitions = definitions
         self.host = host
         self._at_once = at_once
@@ -164,6 +172,18 @@ class Algebra:
                     return None
                 total.absorb(self._monomial(*others), coefficient)
         return total
+
+    def divided(self, polynomial: Linear, factor: Term) -> tuple[Linear, Linear]:
+        """The `low` and the `high` of `low + factor * high`, where no monomial of `low` has that factor."""
+        low, high = Linear({}, polynomial.constant), Linear({})
+        for term, coefficient in polynomial.terms.items():
+            factors = list(term.factors or (term,))
+            if factor in factors:
+                factors.remove(factor)
+                high.absorb(self._monomial(*factors), coefficient)
+            else:
+                low.absorb(Linear({term: 1}), coefficient)
+        return low, high
 
     def _polynomial(self, term: Term) -> Linear:
         if term not in self._polynomials:
@@ -267,7 +287,9 @@ class Algebra:
                 return Linear({}, int(value))
         identity = getattr(expr, "op", None) or getattr(expr, "name", None) or getattr(expr, "field", None)
         keys = [(each.type, each.value, form.key, form.modulus) for each, form in zip(operands, forms, strict=True)]
-        return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, _is_pure(expr))
+        array = expr.base.symbol if isinstance(expr, n.Index) and isinstance(expr.base, n.Variable) else None
+        is_pure = _is_pure(expr) or array in self._read_only
+        return self._as_term(expr, (type(expr), identity, expr.type, expr.value, *keys), forms, is_pure)
 
     def _as_term(self, expr: n.Expr, key: object, parts: list[Linear], is_pure_itself: bool) -> Linear:
         """Makes one term of an expression whose operands have the forms `parts`. Equal `key`s share a term."""
