@@ -32,6 +32,10 @@ def test_nests_agree_with_plain_c_and_have_no_race(mode):
     assert failures(SEEDS[mode], mode) == []
 
 
+def test_both_arms_of_a_coarsened_branch_may_be_cut_for_vectors():
+    assert failures([671, 931, 1031, 1057], "Serial", {"simd": True}) == []
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", GPU_MODES)
 def test_nests_agree_with_plain_c_on_a_gpu(mode, tmp_path):

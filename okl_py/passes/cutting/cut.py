@@ -191,8 +191,11 @@ class _Cutter:
                 n.Declare(branch.span, flag, axes=surroundings.axes),
                 *surroundings.around(build.assign(taken, branch.condition)),
             )
-        result += self._split(branch.body, surroundings.under(taken))
-        result += self._split(branch.otherwise, surroundings.under(build.unary("!", taken, branch.span)))
+        first = self._split(branch.body, surroundings.under(taken))
+        second = self._split(branch.otherwise, surroundings.under(build.unary("!", taken, branch.span)))
+        if any(isinstance(each, n.Declare) for each in first) and second:  # The arms may be copies of one body.
+            first = (n.Block(branch.span, first),)
+        result += *first, *second
         return n.Block(branch.span, tuple(result))
 
     def _divergent_loop(self, loop: n.Loop, surroundings: _Surroundings) -> n.Stmt:
