@@ -124,7 +124,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
     clear = command("clear", "cache.clear", "delete the cached kernels")
-    clear.add_argument("-a", "--all", action="store_true", help="delete the tuning results too")
+    clear.add_argument("-a", "--all", action="store_true", help="also delete tuning results and the library of okl run")
     clear.add_argument("--kernels", "-y", "--yes", action="store_true", help="accepted as in OCCA; no effect")
 
     command("info", "machine.info", "list the devices, and say why a mode has none")

@@ -1,4 +1,7 @@
-"""Compiles contenders with the very commands by which OCCA compiled their entry, and so with the program's flags."""
+"""Compiles contenders with the very commands by which OCCA compiled their entry, and so with the program's flags.
+
+No contender is used if the compiler's version has changed since the entry was compiled.
+"""
 
 from __future__ import annotations
 

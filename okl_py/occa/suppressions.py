@@ -1,4 +1,7 @@
-"""Reads the file of `okl run --suppressions`. Each line is `KIND FILE[:LINE] [KERNEL]`; docs/run.md has the rules."""
+"""Reads the file of `okl run --suppressions`. Each line is `KIND FILE[:LINE] [KERNEL]`; docs/run.md has the rules.
+
+Like a source file, it may be UTF-8 or UTF-16, with any line ends. It is read before the program starts.
+"""
 
 from __future__ import annotations
 

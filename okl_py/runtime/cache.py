@@ -3,6 +3,10 @@
 An entry is the folder `kernels-v1/<request>/<inputs>/`. `request` hashes all that is known before
 the source is read, and `inputs` hashes the files that reading it then included. An entry is written
 under another name and renamed, and it is checked whole each time it is read, so a reader needs no lock.
+
+It holds `source.*` and `launcher.py` for people to read, `binary`, and `manifest.json` with the format's version, the
+checksums and the warnings. A compiler that is a program enters the key by its content. NVRTC, hipRTC and OpenCL's
+drivers enter it by their versions.
 """
 
 from __future__ import annotations

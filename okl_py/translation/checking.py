@@ -1,4 +1,8 @@
-"""Finds every error and warning of a file, where a translation stops at the first error."""
+"""Finds every error and warning of a file, where a translation stops at the first error.
+
+A statement gives at most one error, and a nest at most one against OKL's rules. What only follows from an earlier error
+is left out. An error of the preprocessor, brackets that do not match, or the hundredth error ends a file's list.
+"""
 
 from __future__ import annotations
 

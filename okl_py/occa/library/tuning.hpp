@@ -6,7 +6,8 @@
 namespace {
 
 constexpr double HOT_DEVICE_SECONDS = 0.02;
-// A program that times versions of a kernel has left each of them by then.
+// A program that times versions of a kernel has left each of them by then. A contest also waits this long, unless
+// `autotune` is true, since loading and trying contenders would count against the version that the program is timing.
 constexpr std::chrono::seconds HOT_FOR{1};
 // A program may leave no core idle. Once a nest on the CPU has taken about as long as a search does, that takes a share.
 constexpr std::chrono::duration<double> URGENT_AFTER{10};

@@ -3,6 +3,10 @@
 The output has the launchers' prototypes; a namespace with the host code, its own copies of helpers and tables,
 and the support code that it uses; and last the launchers, which run the host code and turn a failure into a
 message. Host code is a template over the driver, so that it can come ahead of that.
+
+Host code runs twice: first to check every launch of the call, and then to make them. Its `printf` prints once. It also
+picks an element-wise nest's vectorised variant, sizes persistent grids, splits grids that exceed the backend's limits,
+and on CUDA opts in to `@shared` data beyond 48 KB and to clusters of more than 8 blocks.
 """
 
 from __future__ import annotations
