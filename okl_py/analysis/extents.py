@@ -1,4 +1,8 @@
-"""Finds how many iterations a parallel loop has at most, in terms that the host can evaluate before the launch."""
+"""Finds how many iterations a parallel loop has at most, in terms that the host can evaluate before the launch.
+
+A bound that may divide by zero is retraced (see retrace.py) if an `if`, a loop or a `continue` may keep it from being
+evaluated. A division by zero that the host does reach is a `LaunchError`.
+"""
 
 from __future__ import annotations
 

@@ -6,6 +6,9 @@ A *row* is the positions that differ only along some of the block's axes, which 
     for (y ...; @inner) for (x ...; @inner) @reduce by_x[x] += a[y][x];     // Rows run along y.
 
 The *scope* of such an update is the outermost of the `@inner` loops that its rows run along.
+
+The index of the place must hold the other iterators through `+`, `-`, `*` and `<<` alone. It cannot hold the iterator
+of a loop inside the scope if that is a block-stride loop, or if its start varies there.
 """
 
 from __future__ import annotations

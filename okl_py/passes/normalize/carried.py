@@ -8,6 +8,9 @@ On a GPU each thread would have its own copy. So the variable becomes `@shared`,
 other, if no two iterations of a loop touch the same part of it or if all set it alike. If the analysis cannot tell, one
 thread runs the block. Anything else is a race, and so is a loop whose iterations use the variable as scratch, yet read
 a part that another position left.
+
+Where one thread would run the block, a loop whose iterations may meet is an error if it holds a `@barrier`, or an
+`@inner` loop beside other code.
 """
 
 from __future__ import annotations

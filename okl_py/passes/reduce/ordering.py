@@ -21,6 +21,20 @@ becomes
 
 An update that has one place for the whole nest only gets the number of its total. A specialised copy of the nest may
 lose some updates, but it inherits the numbers and the groups, and so leaves the same totals for the finish.
+
+The groups are part of the documented order, so here they are in full:
+
+- A light nest has one body inside all its parallel loops, of at most about 64 operations, and no other loop, barrier,
+  `@shared` or `@exclusive` data. Its tiles form batches of 8 along x, and batch `b` goes to group `b % 4096`. The
+  positions of a group meet the terms of its batches in turn.
+- In any other nest, the totals of the tiles are first folded to 2^24 divided by the number of the nest's places.
+- A grid of several axes shares out either number: x gets as much of it as it can use, then y, then z.
+
+Of two zeros, `min` and `max` keep the one that is combined into. A total that changes nothing leaves its place
+untouched, and under `-ffast-math` any sum of zero counts as such.
+
+On a GPU the finish is a second launch, or two more for over 4096 totals. The totals take 8 bytes for each group and
+place, with the groups rounded up to a power of two. That is at least 32 KiB for a place, and under 256 MiB in all.
 """
 
 from __future__ import annotations
