@@ -279,6 +279,13 @@ class Hip(Cuda):
         return [fusing.CLANG_RESTORED]
 
     def _second_bound(self, plan: LaunchPlan, threads: int) -> int | None:
-        """Waves for each execution unit. docs/qualifiers.md has the evidence for the conversion."""
+        """Waves for each execution unit, which is what HIP's second argument counts.
+
+        The divisor is 4 because a compute unit of gfx90a has four execution units, with 512 registers a lane each.
+        Given `__launch_bounds__(256, W)` and a kernel that wants more, hipcc 5.2 uses 256, 128 and 64 registers for
+        W = 2, 4 and 8. That leaves room for W waves on each execution unit, which is W blocks of four waves on the
+        compute unit. A divisor of 2 would take half the registers away for no reason.
+        tests/passes/test_qualifiers.py holds this against the compiler.
+        """
         wave = self.target.architecture.warp_threads if self.target.architecture else 64
         return -(-(plan.min_blocks or 1) * -(-threads // wave) // 4)
