@@ -8,6 +8,11 @@ band by band, then through the third axis. With bands of two that run along x, a
     1  3  5
     6  8 10
     7  9 11
+
+The raster "auto" runs the bands along the shorter side, and along y if the grid is square.
+
+A persistent launch never has more blocks than tiles. Their number comes from CUDA's occupancy queries, from threads and
+shared memory on HIP, and is the number of compute units on OpenCL. A barrier orders the reuse of `@shared` memory.
 """
 
 from __future__ import annotations
