@@ -96,10 +96,10 @@ def _extent(
         )
     if bound is not None:
         return _constant(loop, bound, False)
-    culprit = next(
-        (f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in facts.host.symbols and s.value is None),
-        "device memory",
-    )
+    unknown = [f"'{s.name}'" for s in walk.symbols_in(loop.count) if s not in facts.host.symbols and s.value is None]
+    # In `t < counts[b]` the host knows the range of `b`, and only the element is beyond it.
+    reads_memory = any(access.cell.is_memory for access in facts.frame.accesses(loop.count))
+    culprit = "device memory" if reads_memory or not unknown else unknown[0]
     message = (
         f"the host cannot size this @{loop.level.value} loop, since its bounds depend on {culprit}; "
         "loop up to a bound that the host knows, and test for the real one inside"
