@@ -1,6 +1,10 @@
 """Fits the cost model's constants to the timings, and says how well it does on kernels that are left out of the fit.
 
 It needs SciPy, but no GPU and no checkout.
+
+It leaves out each solver or kind of kernel in turn. The search is then replayed on the kernels that were left out, and
+can pick only among the recipes that were timed. Its thresholds were set with these timings in view, and few of the
+timed recipes lack a second launch bound, which holds down the column for a choice with no compiler.
 """
 
 import argparse

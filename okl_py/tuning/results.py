@@ -1,4 +1,16 @@
-"""What tuning has measured so far, kept on disk so that it can resume."""
+"""What tuning has measured so far, kept on disk so that it can resume.
+
+Each problem has one file, `tuning-v1/<name>.json` in the cache. The name is a digest of the device, the source and its
+includes, the default's properties, the tolerances, any reference, and the arguments' values, sizes and dtypes. It does
+not depend on okl_py's version, or on the contents of arrays. The file holds:
+
+    {"format": 1,
+     "results": {<configuration as JSON>: [<seconds or null>, <problem>]},
+     "includes": {<configuration as JSON>: <digest of the included files>}}
+
+`includes` may be absent. It lists only the configurations that include other files than the default does, or all of
+them if the arguments come from a function. A build that failed is always tried again.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +40,7 @@ def key_of(config: dict[str, Any]) -> str:
 
 
 class ResultStore:
-    """The stored results of one tuning problem: a file of `tuning-v1/`, which docs/tuning.md describes.
+    """The stored results of one tuning problem: a file of `tuning-v1/`, in the format above.
 
     A result holds only for the included files that it was measured with. Their digest is stored beside it, unless it
     equals `usual_includes`, the default's, on which the file's name depends already.

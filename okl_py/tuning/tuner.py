@@ -75,7 +75,17 @@ def tune(
 
     Call it as `tune(path, name, args, space)`, `tune(source, name, args, space)` or `tune(kernel, args, space)`.
     The default is `props`, with the first value of each tuned define that `props` lacks.
-    With no `space`, the settings of the compiler's optimisation steps are tried.
+    With no `space`, the settings of the compiler's optimisation steps are tried: each nest's contenders, and then the
+    best one with `coarsen` and `pack` a step up and down. A built kernel brings its device and its properties.
+
+    Arrays that the kernel may write are restored before each run. Those that it only writes are filled with junk before
+    a check, so a configuration that skips a write fails. Integers must be equal. With a `reference`, only the arrays
+    that it names are compared, and the default must match it too.
+
+    If `restrict` rules out the default, the first configuration that it allows takes that place. A define whose values
+    all give the same code gets a warning and is not tuned, unless `args` is a function. At the end the three fastest
+    are checked again and raced with the default, which wins unless one is faster. The default and that race run
+    whatever the `budget`. No kernel that is timed here holds a contest.
     """
     if isinstance(path, Kernel) and name is not None and not isinstance(name, str):  # It needs no name.
         if args is not None and space is not None:

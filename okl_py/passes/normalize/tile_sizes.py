@@ -8,6 +8,8 @@ takes. Axis 0 comes first, since its neighbours are likeliest to be neighbours i
 
 Any size is legal, because the iterations are independent. It shows only in the order of a floating-point `@reduce`, so
 a nest that has one gets the same block on every target.
+
+A size of 0 is called *open*, since it leaves the choice to the compiler.
 """
 
 from __future__ import annotations

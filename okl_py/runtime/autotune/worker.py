@@ -3,6 +3,11 @@
 The worker reads its job from a file, and writes each contender into a pipe. Its standard input is a second pipe, the
 *lifeline*, into which nothing is ever written. That ends when the program does, however it ends, and then so does the
 worker. It is a new interpreter and no fork, which threads, CUDA and MPI would not survive.
+
+It may use cores outside those that the program is bound to, unless the program waits for it. On CUDA and HIP it opens
+no context. On OpenCL it must open one, and the program then loads each contender on a thread of its own, since that can
+take as long as compiling it. On macOS it has the lowest priority, since there is no policy for idle cores. On Windows
+it has the idle priority class, and an `nvcc` that it has started runs to its end when the worker is stopped.
 """
 
 from __future__ import annotations

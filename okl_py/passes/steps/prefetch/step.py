@@ -8,6 +8,10 @@ becomes
 
 It is legal since a prefetch changes no value, and lies between two addresses that the launch is sure to read.
 footprints.py finds such stretches.
+
+It pays while the stretches of all resident tiles take no more than about a third of the cache. Beyond that they evict
+each other, as on most hexahedra. Where each row of a block has a stretch of its own, as in a stencil, the requests take
+turns and can halve the speed.
 """
 
 from __future__ import annotations

@@ -1,4 +1,15 @@
-"""The tilings that are worth timing, by the pattern of a nest's accesses. docs/benchmarks.md has what they achieve."""
+"""The tilings that are worth timing, by the pattern of a nest's accesses. docs/benchmarks.md has what they achieve.
+
+- In a product, or any sum over pairs, a long loop makes loads that each ignore one coordinate. It is staged, with up to
+  8 x 8 sums for a thread, and a product of doubles goes to the tensor cores.
+- In a sum along rows, each thread of a long loop reads a row of its own. It is staged.
+- In a transpose, a load or a store runs across the rows of the others. It is staged.
+- In a filter, or among all pairs of particles, a long loop makes loads that all iterations share. A thread takes
+  several iterations.
+- In a stencil, one array is loaded at several places that move in step, or are clamped or periodic. A thread takes
+  several iterations, and marches across rows and planes.
+- Any nest with two or three coordinates is also tried with another block.
+"""
 
 from __future__ import annotations
 
