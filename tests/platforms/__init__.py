@@ -1,1 +1,1 @@
-"""Other systems than Linux on x86-64. docs/platforms.md says how to run these tests."""
+"""Other systems than Linux on x86-64. docs/contributing.md says how to run these tests."""
