@@ -163,6 +163,8 @@ class _Reader:
             return None
         has_others = any(each.strides[0].value == each.at.type.size and self.matters(each) for each in self.accesses)
         how = ", by way of a @shared copy" if has_others else ""
+        if along in self._headers:
+            how = ", by making its loop the innermost parallel one"
         return (
             f"Store the data with '{own}' as its fastest index, "
             f"or let neighbouring threads take neighbouring values of '{along.name}'{how}."
