@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from okl_py.derive import forms, loops
 from okl_py.derive.gradients import Gradient
+from okl_py.derive.plain.rounding import without_idle_casts
 from okl_py.derive.slicing import without_dead_code
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -18,6 +19,7 @@ _MOST_PASSED = 6
 
 def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
+    body = without_idle_casts(body)
     mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
     body = _with_fewer_names(body, mentions)
     written = forms.written_by(*body) | {loops.iterator_of(loop) for loop in loops.all_loops(body) if loop.init}

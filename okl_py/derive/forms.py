@@ -138,7 +138,8 @@ def copying(target: n.Expr, source: n.Expr) -> n.Body:
 
 def beside(symbol: n.Symbol, name: str, type: Type | None = None) -> n.Symbol:
     """A new variable that is stored where another is, and may be written."""
-    return n.Symbol(name, type or symbol.type, PLAIN, symbol.storage, symbol.span, alignment=symbol.alignment)
+    storage = n.Storage.LOCAL if symbol.storage is n.Storage.PARAMETER else symbol.storage
+    return n.Symbol(name, type or symbol.type, PLAIN, storage, symbol.span, alignment=symbol.alignment)
 
 
 # Statements

@@ -90,4 +90,11 @@ def _on_work_arrays(body: n.Body, kernel: n.Function, signature: Signature) -> n
         for array, copy in copies.items()
     ]
     uses = {array: build.variable(copy) for array, copy in copies.items()}
-    return (*start, *(forms.substituted(statement, uses) for statement in body))
+
+    def in_copy(node: n.Node) -> n.Node | None:
+        """Only accesses change. A test of the pointer itself must still see whether the caller's is null."""
+        if not isinstance(node, n.Index):
+            return None
+        return replace(node, base=forms.substituted(node.base, uses), index=walk.rewrite(node.index, in_copy))
+
+    return (*start, *(walk.rewrite_body(body, in_copy) if uses else body))

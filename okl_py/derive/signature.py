@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from okl_py.derive import activity, forms
 from okl_py.derive.gradients import Gradient
 from okl_py.diagnostics import TranslationError, did_you_mean
+from okl_py.tree import build
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, LONG, PLAIN, Pointer, Type
 
@@ -38,6 +39,8 @@ class Signature:
         return self._add(_array_like(original, f"grad_{original.name}", Gradient), "gradient", original)
 
     def work(self, original: n.Symbol, prefix: str, copies: int = 1) -> n.Symbol:
+        if not build.pointee(original.type).size:
+            forms.refuse(f"the adjoint needs a copy of '{original.name}'; give its elements a type", original.span)
         array = _array_like(original, f"{prefix}_{original.name}")
         return self._add(array if copies == 1 else replace(array, dim=()), "work", original, copies)
 

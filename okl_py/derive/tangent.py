@@ -27,7 +27,7 @@ class Tangents:
 
     def __init__(self, activity: Activity, given: Mapping[n.Symbol, n.Symbol], naming: str) -> None:
         self._activity, self._naming = activity, naming
-        self._symbols = dict(given)
+        self._given, self._symbols = given, dict(given)
 
     def symbol(self, original: n.Symbol) -> n.Symbol:
         if original not in self._symbols:
@@ -35,7 +35,13 @@ class Tangents:
         return self._symbols[original]
 
     def body(self, body: n.Body) -> n.Body:
-        return walk.map_statements(body, self.statement)
+        return *self.start(body), *walk.map_statements(body, self.statement)
+
+    def start(self, body: n.Body) -> n.Body:
+        """Declares the tangents of the parameters that have none from the caller, but that the code makes active."""
+        parameters = [symbol for symbol in walk.symbols_in(*body) if symbol.storage is n.Storage.PARAMETER]
+        own = [symbol for symbol in parameters if symbol in self._activity.active and symbol not in self._given]
+        return tuple(n.Declare(symbol.span, self.symbol(symbol), forms.zero(symbol.type)) for symbol in own)
 
     def statement(self, statement: n.Stmt) -> n.Body:
         """A statement that holds no other, after the one that sets its tangent."""

@@ -14,11 +14,9 @@ from okl_py.derive.signature import Parameter
 from okl_py.diagnostics import Source
 from okl_py.limits import room_to_compile
 from okl_py.machine.architecture import TYPICAL
-from okl_py.plan import Target
 from okl_py.translation.one_kernel import kernel_named, start_of
 from okl_py.translation.program import read_program
 
-_SHARED_BYTES_OF_ANY_GPU = 48 * 2**10
 _LAST_CHECK = "rules"
 """The original goes through the pipeline up to this stage, so that its own errors are reported at its own lines."""
 
@@ -47,16 +45,8 @@ def derive_kernel(
         kernel = kernel_named(program, name, source)
         checks = pipeline.STAGES[: [stage.name for stage in pipeline.STAGES].index(_LAST_CHECK) + 1]
         pipeline.run(start_of(program, [kernel], dialect, options, None), stages=checks)
-        derived = (
-            tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, _most_shared_bytes(dialect.target))
-        )
-        return DerivedSource(
-            kernel_as_okl(derived.kernel, program.directives), derived.kernel.name, derived.parameters
-        ), inputs
-
-
-def _most_shared_bytes(target: Target) -> int:
-    """A CPU has no limit, and gets the same adjoint as a typical GPU."""
-    if target.machine:
-        return target.machine.most_shared_bytes
-    return _SHARED_BYTES_OF_ANY_GPU if target.threads else TYPICAL.most_shared_bytes
+        # A CPU has no limit on `@shared` data, and gets the same adjoint as a typical GPU.
+        room = (dialect.target if dialect.target.threads else TYPICAL).most_shared_bytes
+        derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, room)
+        text = kernel_as_okl(derived.kernel, program.directives)
+    return DerivedSource(text, derived.kernel.name, derived.parameters), inputs

@@ -161,6 +161,28 @@ CASES = {
           y[i] = v * s[7 - t];
         }}
     }}""",
+    "indices beside a barrier": f"""{BLOCKS} {{
+        @shared double s[8];
+        {EACH} {{
+          const double *from = x + pick[t] / 2, *next = from + 1;
+          const int at = 2 * (int) w[t] + 1;
+          s[t] = *next * x[at];
+          @barrier;
+          y[8 * b + t] = s[7 - t] * *from;
+        }}
+    }}""",
+    "exclusive pointers": f"""{BLOCKS} {{
+        @exclusive const double *p = x + b, *q;
+        {EACH} {{ if (t % 3 == 1) p = w + t; q = x + 2 * t; }}
+        {EACH} y[8 * b + t] = p[0] * p[1] * *q;
+    }}""",
+    "unsigned counts": f"""const unsigned one = n / 24, four = n / 6;
+        {FLAT} {{
+          const double *before = x - one;
+          double v = before[(long) i + one];
+          for (int k = i % 4 - 2; k < four; ++k) v = v / 2 + x[k + 2];
+          y[i] = v;
+        }}""",
     "plain variables": f"""{BLOCKS} {{
         double v, chosen = 0, each[8], sum = a;
         const double scale = w[b] * w[b];
@@ -187,6 +209,11 @@ CASES = {
           for (int k = 0; k < 5; ++k; @tile(2)) v = sin(v * w[k]);
           z[i] = v;
         }""",
+    "a store between tiles": """for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner)) {
+        const double v = x[j] * x[j];
+        if (v > 0.5) y[20 + j] = v;
+        for (int i = 0; i < n / 4; ++i; @tile(2, @outer, @inner)) y[i + n / 4 * j] = v * x[i];
+    }""",
     "several nests": f"""{FLAT} y[i] = sin(x[i]) * y[i];
         {FLAT} @reduce z[0] += y[i] * y[i];
         {FLAT} y[i] = y[i] / z[0];""",

@@ -174,3 +174,56 @@ def test_kinks_take_the_documented_side(serial):
     kernel(1, 0, np.zeros(1, np.int32), x, w, np.zeros(1), np.zeros(1), grad_x, grad_w, grad_y)
     assert grad_x.tolist() == [1 / 3, 0, 1 / 3, 1 / 3, 0, 1, 0, 0, 0]
     assert (grad_w[0], grad_y[0]) == (0, 0)
+
+
+@pytest.mark.parametrize("wrt", [["a", "b"], ["b"]])
+def test_host_code_may_change_one_number_by_another(serial, wrt):
+    text = f"@kernel void k(const int n, double a, const double b, double *y) {{ a *= b; {FLAT} y[i] *= a; }}"
+    assert "a_by_b" in check(serial, text, {"n": 3, "a": 1.5, "b": 0.5, "y": np.ones(3)}, wrt=wrt).text
+
+
+def test_a_bound_that_may_divide_by_zero_stays_inside_its_nest():
+    text = kernel_with(f"{FLAT} {{ double v = 0; for (int p = 0; p < 24 / n; ++p) v += w[i] * x[p]; y[i] = v; }}")
+    assert "for (int p = 0; p < 24 / n; ++p) {" in body_of(text, wrt=["x"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "double v = 0; for (int k = 0; k < n; ++k) v += x[i] * k; y[i] = v;",
+        "double v = 0; for (int k = 0; k < 3; ++k) if (w[k] > 0) v += x[i] * k; y[i] = v;",
+        "if (i > 0 && i < n - 1) y[i] = x[i - 1] * x[i + 1];",
+    ],
+)
+def test_an_adjoint_has_its_own_derivative_where_the_gradients_are_zero(serial, body):
+    adjoint = derived(kernel_with(f"{FLAT} {{ {body} }}"), wrt=["x"])
+    args = arguments(5) | {"grad_x": np.zeros(5), "grad_y": np.zeros(5)}
+    second = derived(adjoint.text, adjoint.name, tangent=True, wrt=["grad_y"])
+    pushed, pulled = np.zeros(5), np.zeros(5)
+    serial.buildKernelFromString(second.text, second.name)(*args.values(), pushed, np.ones(5))
+    serial.buildKernelFromString(adjoint.text, adjoint.name)(*arguments(5).values(), pulled, np.ones(5))
+    assert pulled.any() and pushed == pytest.approx(pulled)
+
+
+def test_a_tangent_rounds_as_its_original_does(serial):
+    helpers = "double square(const double v) { return v * v; } void add(double *p, double v) { *p += v * v; }"
+    text = kernel_with(
+        f"""{FLAT} {{
+            double v = w[i];
+            add(&v, x[i]);
+            const double2 pair = make_double2(x[i], v) * w[i] + a;
+            y[i] = y[i] + x[i] * w[i];
+            z[i] += x[i] * v;
+            z[i] *= square(w[i]) - square(pair.x) + pair.y;
+        }}""",
+        helpers,
+    )
+    tangent, ours, theirs = derived(text, tangent=True, wrt=["x"]), arguments(), arguments()
+    serial.buildKernelFromString(text, "k")(*theirs.values())
+    serial.buildKernelFromString(tangent.text, tangent.name)(*ours.values(), *np.zeros((3, 24)))
+    assert (ours["y"].tolist(), ours["z"].tolist()) == (theirs["y"].tolist(), theirs["z"].tolist())
+
+
+def test_a_test_for_null_is_not_of_a_work_array():
+    text = body_of(kernel_with(f"{FLAT} if (z) z[i] = x[i]; {FLAT} y[i] = z ? z[n - 1 - i] * x[i] : x[i];"))
+    assert "work_z[" in text and not re.search(r"work_z\b[^\[]", text)

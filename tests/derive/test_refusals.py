@@ -29,6 +29,7 @@ IN_THE_ADJOINT = {
     f"{EACH} {{ int slot; @atomic slot = count++; y[8 * b + slot] = x[t]; }} }}",
     "would call 'mystery' again": f"{FLAT}\ny[i] = x[i] * (double) mystery(i);",
     "overwrites in 'y'": f"{FLAT}\nfor (int k = 0; k < n; ++k) y[2 * i + k % 2] *= y[2 * i + 1 - k % 2];",
+    "has no room to keep it": f"{BLOCKS}\nfor (int t = 0; t < n; ++t; @tile(3, @inner)) y[n * b + t / 3] *= x[t];",
     "depend on each other through 'v'": f"{BLOCKS} {{ double v[2] = {{1, 1}};\n"
     f"{EACH} v[pick[t]] *= x[t]; y[b] = v[0]; }}",
     "may differ from one position": f"{BLOCKS} {EACH}\nfor (int k = 0; k < pick[t]; ++k) {{ y[t] *= x[k]; @barrier; }}",
@@ -73,6 +74,12 @@ def test_nothing_is_refused_that_the_inputs_do_not_reach():
 )
 def test_wrt_must_name_real_parameters(wrt, message):
     assert message in refusal(kernel_with(f"{FLAT} y[i] = x[i];"), wrt=[wrt]).message
+
+
+def test_a_work_array_needs_a_type():
+    nests = f"{FLAT} ((int *) room)[i] = i / 2; {FLAT} y[i] = x[((int *) room)[i]];"
+    text = f"@kernel void k(const int n, const double *x, double *y, void *room) {{ {nests} }}"
+    assert "needs a copy of 'room'" in refusal(text).message
 
 
 def test_a_kernel_needs_a_real_result():

@@ -22,7 +22,6 @@ from okl_py.derive.placing.tiles import as_tiles
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
-from okl_py.tree.types import Pointer
 
 
 def with_gathers(body: n.Body) -> n.Body:
@@ -34,6 +33,9 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     chain = loops.chain_of(nest)
     body = chain[-1].body
     if loops.loops_in(body) or n.Atomic in map(type, walk.statements(body)):
+        return (nest,)
+
+    if any(map(_header_may_trap, chain)):
         return (nest,)
 
     def slice_for(symbols: set[n.Symbol]) -> n.Body:
@@ -68,7 +70,7 @@ def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Me
     inside, varying = walk.declared_in([loop]), walk.declared_in([*start, *chain[:1]]) - {loops.iterator_of(loop)}
     if forms.written_by(loop) - inside != {gradient} or gradient in forms.written_by(*start):
         return None
-    if any(s in varying or isinstance(s.type, Pointer) for s in forms.read_by(replace(loop, body=()))):
+    if _header_may_trap(loop) or not varying.isdisjoint(forms.read_by(replace(loop, body=()))):
         return None
     targets = [store.target for _, store in forms.stores_in([loop]) if forms.root(store.target) is gradient]
     offsets = [effects.offset_of(target, meetings.algebra) for target in targets]
@@ -81,3 +83,8 @@ def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Me
     serial = replace(absent[0], attributes=(), body=(*start, *loop.body))
     parallel = replace(loop, attributes=absent[0].attributes, pragmas=())
     return loops.around([parallel if each is absent[0] else each for each in chain], (serial,))
+
+
+def _header_may_trap(loop: n.Loop) -> bool:
+    """Such a header may rely on the loops around it not to be empty, so neither it nor they can change."""
+    return any(map(walk.may_trap, forms.operands_of(loop)))

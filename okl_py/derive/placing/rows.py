@@ -16,9 +16,9 @@ from dataclasses import replace
 from okl_py.derive import effects, forms, gradients, loops, rules
 from okl_py.derive.gradients import Gradient
 from okl_py.derive.meeting import Meetings
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Pointer
+from okl_py.tree.types import Array
 
 _MOST_ELEMENTS = 16
 
@@ -72,10 +72,8 @@ def _body(body: n.Body, summed: set[n.Symbol], meetings: Meetings) -> n.Body:
 
 
 def _element_of_a_row(statement: n.Stmt, target: n.Expr, meetings: Meetings) -> tuple[Hashable, int] | None:
-    """The base and the constant of an element in global memory, if it is the same along just one axis of the block."""
-    if not (
-        isinstance(target, n.Index) and isinstance(target.base, n.Variable) and isinstance(target.base.type, Pointer)
-    ):
+    """The base and the constant of an element of an array, if it is the same along just one axis of the block."""
+    if not isinstance(target, n.Index):
         return None
     offset, context = effects.offset_of(target, meetings.algebra), meetings.contexts[statement]
     if offset is None or not offset.terms or not all(term.pure for term in offset.terms):
@@ -90,4 +88,4 @@ def _element_of_a_row(statement: n.Stmt, target: n.Expr, meetings: Meetings) -> 
         for each in context
         if not loops.is_parallel(each.loop)
     )
-    return None if is_a_product else ((target.base.symbol, frozenset(offset.terms.items())), offset.constant)
+    return None if is_a_product else ((updates.spelling(target.base), frozenset(offset.terms.items())), offset.constant)

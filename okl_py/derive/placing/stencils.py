@@ -2,9 +2,9 @@
 
     for (int i = 1; i < n - 1; ++i; @tile(...)) {        for (int i = 0; i < n; ++i; @tile(...)) {
       @atomic grad_u[i - 1] += a[i] * grad_y[i];           double sum = 0;
-      @atomic grad_u[i + 1] += b[i] * grad_y[i];           if (i < n - 2) sum += a[i + 1] * grad_y[i + 1];
-    }                                                      if (i >= 2) sum += b[i - 1] * grad_y[i - 1];
-                                                           if (sum != 0) grad_u[i] += sum;
+      @atomic grad_u[i + 1] += b[i] * grad_y[i];           if (i < n - 2) sum += a[i + 1] * grad_y[i + 1], ...
+    }                                                      if (i >= 2) sum += b[i - 1] * grad_y[i - 1], ...
+                                                           if (was_added) grad_u[i] += sum;
                                                          }
 
 Each addition has a *shift*: how far its element is from the iteration's own. The loops grow by the largest shifts, and
@@ -25,7 +25,7 @@ from okl_py.derive.gradients import Gradient
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG
+from okl_py.tree.types import BOOL, INT, LONG
 
 Shift = tuple[int, ...]
 _MOST_SHIFT = 16
@@ -74,6 +74,8 @@ class _Stencil:
         """The shift of each addition that is gathered, and the sum that it goes to."""
         self._elements: dict[n.Symbol, n.Expr] = {}
         """The element of the gradient for each sum."""
+        self._flags: dict[n.Symbol, n.Symbol] = {}
+        """For each sum, whether anything was added to it. If not, its element may be outside the array."""
 
     def add(self, gradient: n.Symbol) -> None:
         """Gathers a gradient, if each addition to it has a shift, and some that differ go to one element."""
@@ -90,6 +92,7 @@ class _Stencil:
             if not self._own.isdisjoint(walk.symbols_in(target)):
                 target = walk.rewrite(target, self._spelt_out)
             self._elements[total := Gradient("sum", target.type)] = self._moved(target, shift)
+            self._flags[total] = n.Symbol("was_added", BOOL)
             self._sites |= {site: (shift, total) for site, _, shift in sites}
 
     def _spelt_out(self, node: n.Node) -> n.Node | None:
@@ -158,10 +161,11 @@ class _Stencil:
             if not (statement in self._sites and (store := forms.as_store(statement))):
                 return (statement,)
             own, total = self._sites[statement]
-            return (build.assign(build.variable(total), store.source, store.op),) if own == shift else ()
+            flag = build.assign(build.variable(self._flags[total]), build.ONE)
+            return (build.assign(build.variable(total), store.source, store.op), flag) if own == shift else ()
 
         body = walk.map_statements(self._body, visit)
-        results = self._elements.keys() if any(shift) else forms.written_by(*body) - self._own
+        results = {*self._flags, *self._flags.values()} if any(shift) else forms.written_by(*body) - self._own
         body = without_unused_variables(
             sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in results})
         )
@@ -182,9 +186,9 @@ class _Stencil:
         """`sure` has the sums that something is added to, so that their elements exist."""
         last: n.Body = ()
         for total, element in self._elements.items():
-            exists = build.ONE if total in sure else build.binary("!=", build.variable(total), build.ZERO)
+            exists = build.ONE if total in sure else build.variable(self._flags[total])
             last += forms.branch(exists, (build.assign(walk.copy(element), build.variable(total), "+"),))
-        return *(n.Declare(total.span, total, build.ZERO) for total in self._elements), *code, *last
+        return *(n.Declare(each.span, each, build.ZERO) for each in (*self._flags, *self._flags.values())), *code, *last
 
 
 def _rank(stride: Linear) -> tuple[int, int]:

@@ -30,7 +30,7 @@ from okl_py.derive.placing.terms import one_product_each
 from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import PLAIN, Array, Type
+from okl_py.tree.types import PLAIN, Array, Pointer, Type
 
 _MOST_TURNS = 6
 _FEWEST_TRIPS_TO_SPLIT = 16
@@ -146,13 +146,14 @@ class _Nest:
         return place
 
     def _gather(self, chain: list[n.Loop], product: Product, staged: dict[n.Expr, n.Expr]) -> n.Body:
-        """If there are a few trips for each position, it makes them together, so that they share their loads."""
+        """A position that has a few trips for an operator makes them together, so that they share their loads."""
         terms, iterator = walk.rewrite_body(product.terms, walk.replacing(staged)), loops.iterator_of(product.loop)
         values = loops.values_of(product.loop) or range(0)
         values = values if values.step > 0 else values[::-1]
         sizes = {loop: self._block.sizes[loops.axis_of(loop)] for loop in product.positions}
         width = math.prod(sizes.values())
-        if len(sizes) == 1 and not width < len(values) <= _MOST_TURNS * width:
+        is_global = all(isinstance(symbol.type, Pointer) for symbol in forms.written_by(*product.sites))
+        if len(sizes) == 1 and not (is_global and width < len(values) <= _MOST_TURNS * width):
             role = loops.inner_attribute(loops.axis_of(product.positions[0]))
             if len(values) > width:
                 role = n.Attribute(NOWHERE, "tile", (build.literal(width), n.Attribute(NOWHERE, ""), role))

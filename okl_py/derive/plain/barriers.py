@@ -127,7 +127,9 @@ class _Cutter:
     def _is_index(self, declaration: n.Declare) -> bool:
         used = {declaration.symbol, *forms.read_by(declaration)}
         reads_memory = any(isinstance(symbol.type, Pointer) for symbol in used)
-        return declaration.symbol.type.is_integer and not reads_memory and used.isdisjoint(self._written)
+        return (
+            declaration.symbol.type.is_integer and not reads_memory and used.isdisjoint({*self._written, *self._kept})
+        )
 
     def _keep(self, symbol: n.Symbol) -> None:
         self._kept[symbol] = n.Symbol(symbol.name, symbol.type, PLAIN, n.Storage.EXCLUSIVE, symbol.span)

@@ -19,8 +19,9 @@ from typing import TypeVar
 
 from okl_py.derive import forms
 from okl_py.derive.plain import counters, helpers, jumps, structs
+from okl_py.derive.plain.rounding import unfused
 from okl_py.diagnostics import Span
-from okl_py.tree import build, intrinsics, updates, walk
+from okl_py.tree import build, intrinsics, places, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import CONST, INT, PLAIN, UNKNOWN, VOID, Array, Pointer, Record, Scalar, Type, holds_pointers
 
@@ -180,11 +181,6 @@ class _Flattener:
             forms.refuse("only the backend knows what this assigns to", span)
         if target.type.is_float and op in ("*", "/"):
             op, source = "", build.binary(op, walk.copy(target), source, span)
-        elif target.type.is_float and not op and isinstance(source, n.Binary) and source.op in ("+", "-"):
-            if updates.same(source.left, target):
-                op, source = source.op, source.right
-            elif source.op == "+" and updates.same(source.right, target):
-                op, source = "+", source.left
         self._out.append(n.Evaluate(span, n.Assign(span, target.type, None, op, target, source)))
 
     # Values
@@ -197,7 +193,8 @@ class _Flattener:
             case n.Assign():
                 source, target = self._value(expr.source), self._value(expr.target)
                 if expr.op:
-                    self._store(target, expr.op, source, expr.span)
+                    is_variable = places.of(expr.target).variable is not None
+                    self._store(target, expr.op, source if is_variable else unfused(source), expr.span)
                 else:
                     self._assign(target, source, expr.span)
                 return target
@@ -310,7 +307,7 @@ class _Flattener:
                 value = inner._value(last)
                 if start or not updates.is_repeatable(last):  # Another call may change what the value reads.
                     return self._temporary(name, call.type, value, call.span)
-                return build.converted(value, call.type) if isinstance(call.type, Scalar) else value
+                return unfused(build.converted(value, call.type)) if isinstance(call.type, Scalar) else value
         result = None if call.type is VOID else self._temporary(name, call.type, None, call.span)
         self._out += _Flattener(values, result, callers).function(body)
         return result or build.ZERO

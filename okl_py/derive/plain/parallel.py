@@ -36,7 +36,7 @@ def _split(loop: n.Stmt) -> n.Body:
     if not (isinstance(loop, n.Loop) and (tile := parallel_loops.attribute(loop, "tile"))):
         return (loop,)
     first, second = tile_loops.roles_of(tile)
-    are_independent = (first and second) or loops.is_inner(loop)
+    are_independent = second and (first or second[0] is n.Level.INNER)
     has_positions = walk.holds_barrier(loop) or any(s.storage is n.Storage.EXCLUSIVE for s in forms.mentioned_by(loop))
     if are_independent and tile_loops.checks_its_end(tile) and not has_positions:
         return (loop,)

@@ -15,14 +15,14 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from okl_py.derive import forms
+from okl_py.derive import forms, loops
 from okl_py.diagnostics import Span
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT, LONG, Array, Pointer, Scalar, Type, innermost, similar
+from okl_py.tree.types import INT, LONG, UINT, VOID, Array, Pointer, Scalar, Type, innermost, similar
 
 _State = frozenset[tuple[n.Symbol, int]]
-"""For each moving pointer that has a value, the number of the base that it points into."""
+"""For each moving pointer, the number of the base that it points into. One that has no value yet is null."""
 
 
 class _Address(NamedTuple):
@@ -31,6 +31,11 @@ class _Address(NamedTuple):
     offset: n.Expr
 
     def moved(self, op: str, count: n.Expr) -> _Address:
+        """A pointer moves by each count in turn, so their sum must neither wrap around nor overflow."""
+        is_unsigned = UINT in (count.type, self.offset.type) and (op == "-" or self.offset.value != 0)
+        is_far = isinstance(self.base.type, Pointer) and self.offset.value is None and count.value is None
+        if is_unsigned or (is_far and count.type.size < LONG.size):
+            count = build.converted(count, LONG)
         return _Address(self.base, (build.add if op == "+" else build.subtract)(self.offset, count))
 
     def place(self, span: Span) -> n.Expr:
@@ -60,12 +65,14 @@ class _Resolver:
         self._fixed: dict[n.Symbol, _Address] = {}
         self._moving = _moving_pointers(body)
         self._bases: list[n.Expr] = []
-        self._which = {pointer: n.Symbol(f"{pointer.name}_is", INT) for pointer in self._moving}
+        self._which = {pointer: forms.beside(pointer, f"{pointer.name}_is", INT) for pointer in self._moving}
         settings = [
             found for found in map(_pointer_set_by, walk.statements(body)) if found and found[0] in self._moving
         ]
         have_offsets = not all(isinstance(value, n.Variable) and self._is_whole(value.symbol) for _, value in settings)
-        self._offsets = {pointer: n.Symbol(f"{pointer.name}_at", LONG) for pointer in self._moving if have_offsets}
+        self._offsets = {
+            pointer: forms.beside(pointer, f"{pointer.name}_at", LONG) for pointer in self._moving if have_offsets
+        }
         parameters = [pointer for pointer in self._moving if pointer.storage is n.Storage.PARAMETER]
         first = {pointer: self._number(build.variable(pointer)) for pointer in parameters}
         start = [each for pointer in parameters for each in self._declarations(pointer, first[pointer])]
@@ -99,6 +106,8 @@ class _Resolver:
         before: n.Body = ()
         is_compound = isinstance(statement, n.If | n.Loop)
         moves = is_compound and any(_is_assigned(pointer, (statement,)) for pointer in self._moving)
+        if loops.loops_in([statement]):  # A test around it could not differ between positions.
+            moves |= any(s in self._moving and s.storage is n.Storage.EXCLUSIVE for s in walk.symbols_in(statement))
         used = (
             walk.symbols_in(*forms.operands_of(statement)) if moves or not is_compound else walk.symbols_in(statement)
         )
@@ -108,7 +117,10 @@ class _Resolver:
         for state in sorted(states, key=lambda state: sorted((pointer.name, base) for pointer, base in state)):
             groups.setdefault(frozenset(pair for pair in state if pair[0] in used), set()).add(state)
         if isinstance(statement, n.Declare) and statement.symbol in self._moving:
-            before = self._declarations(statement.symbol, 0)
+            null = self._number(build.zero(Pointer(VOID), statement.span))
+            before = self._declarations(statement.symbol, null)
+            if statement.init is None:
+                return before, {state | {(statement.symbol, null)} for state in states}
         elif len(groups) > 1 and isinstance(statement, n.Declare) and statement.init:
             before = (replace(statement, init=None),)
             statement = build.assign(build.variable(statement.symbol), statement.init)
@@ -189,10 +201,8 @@ class _Resolver:
     def _address(self, pointer: n.Expr, bases: Mapping[n.Symbol, int]) -> _Address:
         match pointer:
             case n.Variable(symbol=symbol) if symbol in self._moving:
-                if symbol not in bases:
-                    forms.refuse(f"'{symbol.name}' may have no value here", pointer.span)
                 offset = build.variable(self._offsets[symbol]) if self._offsets else build.ZERO
-                return _Address(self._bases[bases[symbol]], offset)
+                return self._converted(_Address(self._bases[bases[symbol]], offset), symbol.type)
             case n.Variable(symbol=symbol) if symbol in self._fixed:
                 return self._fixed[symbol]
             case n.Variable(symbol=n.Symbol(storage=n.Storage.PARAMETER)) | n.Literal():
@@ -222,9 +232,11 @@ class _Resolver:
 
 
 def _moving_pointers(body: n.Body) -> dict[n.Symbol, None]:
-    """The pointers that are assigned to, and those that get their value from one."""
+    """The pointers that are assigned to or are `@exclusive`, and those that get their value from one."""
     settings = [(each, *found) for each in walk.statements(body) if (found := _pointer_set_by(each))]
     moving = dict.fromkeys(pointer for statement, pointer, _ in settings if not isinstance(statement, n.Declare))
+    declared = (each.symbol for each in walk.statements(body) if isinstance(each, n.Declare))
+    moving |= dict.fromkeys(s for s in declared if isinstance(s.type, Pointer) and s.storage is n.Storage.EXCLUSIVE)
     for _, pointer, value in settings:
         if forms.root_of(_without_dereferences(value)) in moving:
             moving[pointer] = None

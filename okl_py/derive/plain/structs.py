@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from okl_py.derive import forms
+from okl_py.derive.plain.rounding import unfused
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Pointer, Record, Scalar
@@ -25,7 +26,9 @@ def parts(whole: n.Expr) -> list[n.Expr]:
         return own
     items = [*whole.items, *(forms.zero(part.type) for part in own[len(whole.items) :])]
     pairs = zip(items, own, strict=True)
-    return [build.converted(item, part.type) if isinstance(part.type, Scalar) else item for item, part in pairs]
+    return [
+        unfused(build.converted(item, part.type)) if isinstance(part.type, Scalar) else item for item, part in pairs
+    ]
 
 
 def reads_other_parts(source: n.Expr, target: n.Expr) -> bool:

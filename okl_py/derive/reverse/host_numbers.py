@@ -37,6 +37,7 @@ def with_slopes(body: n.Body, numbers: Mapping[n.Symbol, n.Expr]) -> tuple[n.Bod
                 build.assign(forms.rerooted(part, build.variable(unit)), build.ONE),
             )
             modes.append(mode := Tangents(activity, {number: unit}, f"{{}}_by_{name}"))
+            start += mode.start(host_code)
             for symbol in activity.active - (set() if is_changed else {number}):
                 routes.setdefault(symbol, []).append(Route(forms.rerooted(part, gradient), mode.symbol(symbol)))
 

@@ -93,7 +93,8 @@ class LoopReversal:
         header, values = loops.header(self._loop), loops.values_of(self._loop)
         if values is not None and not values:
             return ()
-        if header.iterator.type in (INT, LONG) and (values or header.step.value in (1, -1)):
+        is_plain = header.step.value in (1, -1) and loops.last_value(self._loop).type is header.iterator.type is INT
+        if is_plain or (values and header.iterator.type in (INT, LONG)):
             last = build.literal(values[-1]) if values else loops.last_value(self._loop)
             loop = loops.counting_down(header.iterator, last, header.start, body, -int(header.step.value or 0))
             return (replace(loop, span=self._loop.span, pragmas=self._loop.pragmas),)

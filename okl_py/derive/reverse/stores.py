@@ -16,7 +16,7 @@ from collections.abc import Container
 from okl_py.derive import forms, gradients, rules
 from okl_py.derive.activity import Activity, is_claim
 from okl_py.derive.gradients import Gradient, Gradients
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Pointer, Scalar
 
@@ -39,6 +39,7 @@ class Stores:
         store = forms.as_store(statement)
         if not (store and self._has_gradient(store.target)):
             return ()
+        store = store if isinstance(statement, n.Atomic) else _as_update(store)
         gradient, root = self._gradients.of(store.target), forms.root(store.target)
         if is_claim(statement):
             return forms.branch(build.binary("==", store.target, store.source), self._taken(gradient, store.source))
@@ -80,3 +81,14 @@ class Stores:
             code, seed = gradients.named("seed", magnitude)
             seed = rules.negative(seed) if is_negation else seed
         return (*code, *(each for operand, slope in varying for each in self._spread(operand, slope(walk.copy(seed)))))
+
+
+def _as_update(store: forms.Store) -> forms.Store:
+    """Reads `x = x + e` as `x += e`, which leaves the gradient of `x` as it is."""
+    target, op, source = store
+    if not op and isinstance(source, n.Binary) and source.op in ("+", "-"):
+        if updates.same(source.left, target):
+            return forms.Store(target, source.op, source.right)
+        if source.op == "+" and updates.same(source.right, target):
+            return forms.Store(target, "+", source.left)
+    return store

@@ -27,8 +27,8 @@ from okl_py.derive.reverse.stores import Stores
 from okl_py.derive.reverse.undoing import UndoLog
 from okl_py.derive.signature import Signature
 from okl_py.derive.slicing import slice_of
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree import walk
 
 _ONLY_FOR_THE_ORIGINAL = ("nobarrier", "min_blocks")
 
@@ -50,7 +50,13 @@ class Sweeps:
             first, second = self._body(statement.body, scope), self._body(statement.otherwise, scope)
             return forms.branch(statement.condition, first, second, statement.span)
         if not isinstance(statement, n.Loop):
-            return self._stores.adjoint(statement)
+            code = self._stores.adjoint(statement)
+            # Within an `@inner` loop, OKL gives no position to an exchange that stands between further ones.
+            for axis in (
+                sorted(scope.missing) if scope.is_inner and n.Atomic in map(type, walk.statements(code)) else ()
+            ):
+                code = (loops.inner_loop(loops.new_counter("once")[0], build.ONE, axis, code),)
+            return code
         if not loops.is_parallel(statement):
             backward = self._body(statement.body, scope)
             (forward,) = self._for_values(statement)
