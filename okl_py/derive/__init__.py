@@ -9,6 +9,7 @@ The *plain form* has no helpers, pointer variables, jumps or effects inside expr
 time. In `plain/`:
 
 - flattening.py, helpers.py, structs.py and jumps.py remove effects, calls, copies of structs and jumps.
+- rounding.py keeps those from fusing products that the original does not.
 - pointers.py turns pointer variables into offsets into known arrays.
 - counters.py makes each loop a `for` whose iterations are known when it starts, or a `while`.
 - parallel.py, exclusives.py and barriers.py rewrite parallel loops until their iterations are independent.
@@ -38,7 +39,9 @@ That leaves each addition to a gradient in the iteration that read the value. `p
 
 - zeros.py removes what is computed from a gradient that is known to be zero.
 - gathers.py, stencils.py and tiles.py make a stencil gather from its neighbours, and swap two loops of a product.
-- transposing.py and products.py transpose a small product within a block through `@shared` memory.
+- packing.py gives a block several tiles, if all add to the whole of one gradient, such as an operator's.
+- rows.py writes as a product what a row of positions adds to a few elements.
+- transposing.py, products.py and terms.py transpose a small product within a block through `@shared` memory.
 - sums.py makes an iteration add to each element once.
 - atomics.py makes the additions that may still meet `@atomic` or `@reduce`.
 - fresh.py stores to a gradient that the caller has cleared, without reading it.

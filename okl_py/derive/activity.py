@@ -52,12 +52,12 @@ class Activity:
                 )
             if statement.op in ("*", "/"):
                 forms.refuse("a product over iterations has no derivative here; add up logarithms", statement.span)
-            if (
-                statement.op not in ("+", "-")
-                and not is_claim(statement)
-                and not rules.is_value_alone(statement.operand)
-            ):
-                forms.refuse("the result of this update depends on the order of the iterations", statement.span)
+            if statement.op in ("+", "-") or is_claim(statement) or rules.is_value_alone(statement.operand):
+                return
+            reason = "the result of this update depends on the order of the iterations"
+            if statement.op != "==":
+                reason = f"its loop also uses '{forms.root(statement.target).name}' in another way; use a second array"
+            forms.refuse(reason, statement.span)
 
 
 def is_claim(statement: n.Stmt) -> bool:

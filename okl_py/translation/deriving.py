@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from okl_py import pipeline
@@ -11,14 +12,16 @@ from okl_py.backends.okl.printer import kernel_as_okl
 from okl_py.config.options import Options
 from okl_py.derive.kernels import adjoint_of, tangent_of
 from okl_py.derive.signature import Parameter
-from okl_py.diagnostics import Source
+from okl_py.diagnostics import Source, warnings_already_given
 from okl_py.limits import room_to_compile
 from okl_py.machine.architecture import TYPICAL
+from okl_py.passes.compilation import Compilation
 from okl_py.translation.one_kernel import kernel_named, start_of
 from okl_py.translation.program import read_program
+from okl_py.tree import nodes as n
+from okl_py.tree import walk
 
-_LAST_CHECK = "rules"
-"""The original goes through the pipeline up to this stage, so that its own errors are reported at its own lines."""
+_LAST_CHECK = "races"
 
 
 class DerivedSource(NamedTuple):
@@ -42,11 +45,30 @@ def derive_kernel(
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
-        kernel = kernel_named(program, name, source)
-        checks = pipeline.STAGES[: [stage.name for stage in pipeline.STAGES].index(_LAST_CHECK) + 1]
-        pipeline.run(start_of(program, [kernel], dialect, options, None), stages=checks)
+        kernel = _checked(start_of(program, [kernel_named(program, name, source)], dialect, options, None))
         # A CPU has no limit on `@shared` data, and gets the same adjoint as a typical GPU.
         room = (dialect.target if dialect.target.threads else TYPICAL).most_shared_bytes
         derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, room)
         text = kernel_as_okl(derived.kernel, program.directives)
     return DerivedSource(text, derived.kernel.name, derived.parameters), inputs
+
+
+def _checked(start: Compilation) -> n.Function:
+    """The kernel, with `@atomic` on each update that the compiler would make atomic because it may race.
+
+    It goes through the first stages of the pipeline, so that its own errors are reported at its own lines too.
+    """
+    stages = pipeline.STAGES[: [stage.name for stage in pipeline.STAGES].index(_LAST_CHECK) + 1]
+    start = replace(start, target=replace(start.target, instrumented=False))  # The Check mode would leave races in.
+    with warnings_already_given():
+        nests = pipeline.run(start, stages=stages).kernels[0].nests
+    statements = walk.statements(each for nest in nests for each in nest.variants[0].body)
+    atomics = {each.span: each for each in statements if isinstance(each, n.Atomic)}
+    kernel = start.kernels[0].host
+
+    def visit(statement: n.Stmt) -> n.Body:
+        atomic = atomics.get(statement.span)
+        is_same = atomic and isinstance(statement, n.Evaluate | n.If) and atomic.target in walk.walk(statement)
+        return (atomic,) if atomic and is_same else (statement,)
+
+    return replace(kernel, body=walk.map_statements(kernel.body or (), visit))

@@ -168,7 +168,9 @@ CASES = {
           const int at = 2 * (int) w[t] + 1;
           s[t] = *next * x[at];
           @barrier;
-          y[8 * b + t] = s[7 - t] * *from;
+          int scale = 1;
+          if (t < n / 25) {{ const int far = 8 / (n / 25); scale = 2; @barrier; y[t] = x[far]; }}
+          y[8 * b + t] = s[7 - t] * *from * scale;
         }}
     }}""",
     "exclusive pointers": f"""{BLOCKS} {{
@@ -200,6 +202,16 @@ CASES = {
         y[i] *= x[i];
         @reduce z[0] = max(z[0], y[i] * w[i]); @reduce z[1] += x[i]; @atomic z[2 + i % 2] = min(z[2 + i % 2], x[i]);
     }}""",
+    "extremes in two stages": f"""{BLOCKS} {{
+          double top = 0, tops[2] = {{0, 0}};
+          {EACH} {{
+            @reduce top = max(top, x[8 * b + t]);
+            for (int k = 0; k < 2; ++k) @reduce tops[k] = max(tops[k], x[8 * b + t] * w[t + k]);
+          }}
+          @atomic y[0] = max(y[0], 2 * top * tops[0] * tops[1]);
+        }}
+        {FLAT} {{ if (i) z[i] = a * x[i]; @reduce z[0] = min(z[0], x[i] * w[i] / 2); }}""",
+    "an update that is made atomic": f"{FLAT} if (x[i] > 0.6) y[0] = fmax(y[0], 2 * x[i]);",
     "tiles": """for (int j = 0; j < 4; ++j; @tile(2, @outer, @inner)) {
           const double scale = w[j] * a;
           for (int i = 0; i < 6; ++i; @tile(4, @outer, @inner)) y[6 * j + i] = scale * x[i];

@@ -21,6 +21,8 @@ IN_BOTH_MODES = {
     "no derivatives; use float or double": "y[i] = (_Float16) x[i];",
     "keeps pointers": "const double *both[2] = {x, w}; y[i] = both[i % 2][i];",
     "a product over iterations": "@reduce y[0] *= x[i];",
+    "a product over iterations has": "if (x[i] > 0) y[0] *= x[i];",
+    "also uses 'y' in another way": "@atomic y[i] = max(y[i], x[i]); z[i] = y[i];",
     "hands back depends on the order": "double old; @atomic { old = y[0]; y[0] += x[i]; } z[i] = old;",
     "depends on the order": "@atomic if (y[0] == 1) y[0] = 2;",
 }
@@ -32,7 +34,8 @@ IN_THE_ADJOINT = {
     "has no room to keep it": f"{BLOCKS}\nfor (int t = 0; t < n; ++t; @tile(3, @inner)) y[n * b + t / 3] *= x[t];",
     "depend on each other through 'v'": f"{BLOCKS} {{ double v[2] = {{1, 1}};\n"
     f"{EACH} v[pick[t]] *= x[t]; y[b] = v[0]; }}",
-    "may differ from one position": f"{BLOCKS} {EACH}\nfor (int k = 0; k < pick[t]; ++k) {{ y[t] *= x[k]; @barrier; }}",
+    "may differ from one position": f"{BLOCKS} {EACH}\n"
+    "for (int k = 0; k < pick[t]; ++k) { y[8 * b + t] *= x[k]; @barrier; }",
 }
 
 

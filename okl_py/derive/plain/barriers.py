@@ -62,6 +62,8 @@ class _Cutter:
                 is_nested = isinstance(each, n.If | n.Loop | n.Atomic) and not walk.holds_barrier(each)
                 if is_nested or not self._is_uniform(each):
                     lost |= forms.written_by(each) | ({each.symbol} if isinstance(each, n.Declare) else set())
+                if isinstance(each, n.If) and not is_nested and not self._is_uniform(each):
+                    lost |= _not_for_all(each)
             if not lost & uniform:
                 return uniform
             self._varying |= lost & uniform
@@ -111,7 +113,7 @@ class _Cutter:
         if isinstance(statement, n.Barrier):
             return statement
         assert isinstance(statement, n.If | n.Loop)
-        if not self._is_uniform(statement):
+        if not self._is_uniform(statement) or (guard and any(map(walk.may_trap, forms.operands_of(statement)))):
             forms.refuse("this loop holds a @barrier, and may differ from one position to the next", statement.span)
         if isinstance(statement, n.Loop):
             return replace(statement, body=self._pieces(statement.body, indices, guard))
@@ -133,3 +135,11 @@ class _Cutter:
 
     def _keep(self, symbol: n.Symbol) -> None:
         self._kept[symbol] = n.Symbol(symbol.name, symbol.type, PLAIN, n.Storage.EXCLUSIVE, symbol.span)
+
+
+def _not_for_all(branch: n.If) -> set[n.Symbol]:
+    """The variables that a branch sets in a way that would do harm, if it were done where no position takes it."""
+    risky = [each for each in walk.statements([branch]) if any(map(walk.may_trap, forms.operands_of(each)))]
+    declared = {each.symbol for each in risky if isinstance(each, n.Declare)}
+    assigned = forms.written_by(*(each for each in risky if forms.as_store(each)))
+    return declared | assigned | (forms.written_by(branch) - walk.declared_in([branch]))

@@ -19,6 +19,7 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 
 from okl_py.derive import effects, forms, loops, rules
+from okl_py.derive.activity import Activity
 from okl_py.derive.effects import Effects
 from okl_py.derive.plain.parallel import with_copies
 from okl_py.derive.plain.promotion import with_elements_in_variables
@@ -30,17 +31,24 @@ from okl_py.tree.types import INT, Pointer
 _EXTREMES = ("min", "max", "<", ">")
 
 
-def with_winners(body: n.Body, active: Container[n.Symbol]) -> n.Body:
+def with_winners(body: n.Body, inputs: list[n.Symbol]) -> n.Body:
+    """A slice may hold further such updates, of variables that are new, so this repeats until none is left."""
+    while (new := _body(body, Activity(body, inputs).active)) != body:
+        body = new
+    return body
+
+
+def _body(body: n.Body, active: Container[n.Symbol]) -> n.Body:
     """Each update is handled at the outermost parallel loop that does nothing else with its place."""
     result: list[n.Stmt] = []
     pending = list(reversed(body))
     while pending:
         statement = pending.pop()
         if loops.is_parallel(statement) and isinstance(statement, n.Loop) and (found := _complete(statement, active)):
-            rewrite = _shared_equally if _is_variable(found[0].target) else _claimed
+            rewrite = _shared_equally if all(_is_variable(each.target) for each in found) else _claimed
             pending += reversed(rewrite(statement, found))
         else:
-            result.append(walk.map_bodies(statement, lambda inner: with_winners(inner, active)))
+            result.append(walk.map_bodies(statement, lambda inner: _body(inner, active)))
     return tuple(result)
 
 
@@ -51,13 +59,21 @@ def _complete(loop: n.Loop, active: Container[n.Symbol]) -> list[n.Atomic]:
     found = [
         s for s in found if forms.root(s.target) in active and not s.result and not rules.is_value_alone(s.operand)
     ]
-    if found:
-        plain = forms.written_by(*(each for each in statements if isinstance(each, n.Evaluate)))
-        blocked = plain | forms.read_by(loop) | walk.declared_in([loop])
-        found = [update for update in found if forms.root(update.target) not in blocked]
-    if found and _is_variable(found[0].target):
+    found = [update for update in found if not _is_used_early(update, loop)]
+    found = [update for update in found if forms.root(update.target) is forms.root(found[0].target)]
+    if all(_is_variable(update.target) for update in found):
         return [update for update in found if updates.same(update.target, found[0].target)]
-    return [update for update in found if forms.root(update.target) is forms.root(found[0].target)]
+    return found
+
+
+def _is_used_early(update: n.Atomic, loop: n.Loop) -> bool:
+    """Whether a loop may use the place of an update in another way, or use a value that a slice of it would change."""
+    symbol = forms.root(update.target)
+    is_stored = symbol in forms.written_by(*(each for each in walk.statements([loop]) if isinstance(each, n.Evaluate)))
+    is_read = symbol in forms.read_by(loop)
+    if update.reduces and isinstance(symbol.type, Pointer) and not loops.loops_in(loops.chain_of(loop)[-1].body):
+        return is_stored and is_read  # The place is complete only when the loop ends, so the others are elsewhere.
+    return is_stored or is_read or symbol in walk.declared_in([loop])
 
 
 def _is_variable(place: n.Expr) -> bool:

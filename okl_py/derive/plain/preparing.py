@@ -42,7 +42,7 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
         body = with_elements_in_variables(Effects(body), body)
     # What has no use is no reason to refuse a kernel.
     body = without_dead_code(body, [symbol for symbol in kernel.parameters if isinstance(symbol.type, Pointer)])
-    body = forms.with_own_symbols(with_winners(body, Activity(body, derived).active))
+    body = forms.with_own_symbols(with_winners(body, derived))
     activity = Activity(body, derived)
     activity.check(body)
     return Plain(body, inputs, derived, activity)
