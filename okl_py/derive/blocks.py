@@ -8,12 +8,13 @@ from functools import cached_property
 
 from okl_py.analysis.linear import Algebra
 from okl_py.derive import forms, loops
-from okl_py.tree import build, walk
+from okl_py.tree import build, ranges, walk
 from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Type
 
 _WARP = 32
+_MOST_POSITIONS = 1024
 
 
 class Block:
@@ -23,7 +24,11 @@ class Block:
         self._nest = nest
         self._counts: dict[int, list[n.Expr]] = {}
         for loop in loops.loops_in([nest], loops.is_inner):
-            self._counts.setdefault(loops.axis_of(loop), []).append(loops.positions_of(loop, algebra))
+            count = loops.positions_of(loop, algebra)
+            cap = ranges.of(count)[1]  # The block of a loop up to `min(count[b], 64)` has 64 positions.
+            self._counts.setdefault(loops.axis_of(loop), []).append(
+                build.literal(cap) if 0 < cap <= _MOST_POSITIONS else count
+            )
 
     @cached_property
     def sizes(self) -> dict[int, int]:

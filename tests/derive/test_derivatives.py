@@ -173,6 +173,11 @@ CASES = {
           y[8 * b + t] = s[7 - t] * *from * scale;
         }}
     }}""",
+    "a block with a cap": f"""{BLOCKS} {{
+        @exclusive double r = x[b];
+        for (int t = 0; t < 2; ++t; @inner) r *= w[t];
+        for (int t = 0; t < min(pick[b], 8); ++t; @inner) y[8 * b + t] = r * r;
+    }}""",
     "exclusive pointers": f"""{BLOCKS} {{
         @exclusive const double *p = x + b, *q;
         {EACH} {{ if (t % 3 == 1) p = w + t; q = x + 2 * t; }}
