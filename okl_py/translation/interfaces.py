@@ -6,7 +6,9 @@ import inspect
 import re
 
 from okl_py.analysis.definitions import Definitions
+from okl_py.analysis.facts import HostFacts
 from okl_py.analysis.points_to import ANYWHERE
+from okl_py.analysis.swaps import swap_group
 from okl_py.loadable import Layout, Parameter, Size
 from okl_py.passes.compilation import Compilation
 from okl_py.pipeline import Stage
@@ -31,17 +33,14 @@ class Interfaces:
             accesses = [access for nest in kernel.nests for access in host.of_nest(nest.variants[0].body).accesses]
             writes_anywhere = any(access.writes and access.cell is ANYWHERE for access in accesses)
             self.parameters[kernel.host.name] = [
-                self._parameter(kernel, symbol, host.definitions, writes_anywhere) for symbol in kernel.host.parameters
+                self._parameter(kernel, symbol, host, writes_anywhere) for symbol in kernel.host.parameters
             ]
 
-    def _parameter(
-        self, kernel: CompiledKernel, symbol: n.Symbol, definitions: Definitions, writes_anywhere: bool
-    ) -> Parameter:
+    def _parameter(self, kernel: CompiledKernel, symbol: n.Symbol, host: HostFacts, writes_anywhere: bool) -> Parameter:
         type = symbol.type
         if not isinstance(type, Pointer):
             return Parameter(symbol.name, str(type), _layout(type), is_pointer=False)
         writable = "const" not in type.qualifiers or symbol in kernel.written
-        sizes = () if definitions.is_modified(symbol) else self._program.dims.get(symbol, ())
         return Parameter(
             name=symbol.name,
             declaration=str(type),
@@ -52,8 +51,18 @@ class Interfaces:
             alignment=type.target.alignment,
             is_read=symbol in kernel.read,
             is_written=symbol in kernel.written or (writable and writes_anywhere),
-            shape=[_size(size, definitions, _DEEPEST_SIZE) for size in sizes] or None,
+            shape=self._shape(symbol, host),
         )
+
+    def _shape(self, parameter: n.Symbol, host: HostFacts) -> list[Size] | None:
+        """What a `@dim` says of the argument. It says nothing if the pointer may move, or get an array unlike it."""
+
+        def declared(symbol: n.Symbol) -> list[Size]:
+            return [_size(size, host.definitions, _DEEPEST_SIZE) for size in self._program.dims.get(symbol, ())]
+
+        shape = declared(parameter)
+        group = swap_group(host, parameter) if shape else set()
+        return shape if group and all(declared(other) == shape for other in group) else None
 
 
 def _size(expr: n.Expr | None, definitions: Definitions, depth: int) -> Size:

@@ -188,3 +188,44 @@ def test_only_an_index_that_can_overflow_is_wide():
     }"""
     text = okl.translate(source, "CUDA", {"optimize": False}).source
     assert "s[t + 8 * t] = a[t + n * ((long) g + 1) + (long) n * m * g];" in text
+
+
+def stepper(serial, between_steps, last_dim="nx, ny"):
+    source = f"""
+    void advance(float *&p) {{ ++p; }}
+    @kernel void k(const int nx, const int ny, float *u @dim(nx, ny), float *v @dim(nx, ny),
+                   float *w @dim({last_dim})) {{
+      for (int step = 0; step < 2; ++step) {{
+        for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner)) v(0, 0) = u(0, 0) + nx;
+        {between_steps}
+      }}
+    }}"""
+    return serial.buildKernelFromString(source, "k")
+
+
+@pytest.mark.parametrize("swap", ["float *t = u; u = v; v = t;", "float *t; t = u; u = v; v = w; w = t;"])
+def test_arrays_that_the_host_code_swaps_keep_their_dim(serial, swap):
+    kernel, (u, v, w) = stepper(serial, swap), floats(3, 2, 5)
+    kernel(u=u, v=v, w=w)
+    assert max(u[0, 0], w[0, 0]) == 10
+    with pytest.raises(okl.LaunchError, match="'v' has 9 elements"):
+        kernel(5, 2, u, floats(9), w)
+    with pytest.warns(okl.OklWarning, match=r"'u' has the shape \(5, 2\), but its @dim means \(2, 5\)"):
+        kernel(5, 2, floats(5, 2), v, w)
+
+
+@pytest.mark.parametrize(
+    ("change", "last_dim"),
+    [
+        ("u = v;", "nx, ny"),
+        ("float *t = u; u = v + 1; v = t;", "nx, ny"),
+        ("float *t = u; ++t; u = v; v = t;", "nx, ny"),
+        ("float *t = u; u = v; v = t; v += 1;", "nx, ny"),
+        ("float *t = u; u = v; v = t; advance(v);", "nx, ny"),
+        ("float *t = u; u = w; w = t;", "2, 2"),
+    ],
+)
+def test_the_dim_of_a_pointer_that_changes_in_another_way_is_not_held_against_it(serial, change, last_dim):
+    v = floats(10)
+    stepper(serial, change, last_dim)(5, 2, floats(4), v, floats(10))
+    assert v[0] == (10 if change == "u = v;" else 5)
