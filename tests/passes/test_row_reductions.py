@@ -196,6 +196,20 @@ def test_what_has_no_such_order_is_an_error(body, message, mode):
         okl.translate(nest(body, PARAMETERS), mode)
 
 
+@pytest.mark.parametrize("update", [f"s += {A};", f"s = max(s, {A});", f"if ({A} < s) s = {A};"])
+def test_a_forgotten_reduce_is_named_as_the_cure(update):
+    with pytest.raises(okl.TranslationError, match="mark the update with @reduce"):
+        okl.translate(nest(f"Y{{ double s = 0; X{{ {update} }} {ROW} = s; }}", PARAMETERS), "CUDA")
+    cured = nest(f"Y{{ double s = 0; X{{ @reduce {update} }} {ROW} = s; }}", PARAMETERS)
+    assert okl.translate(cured, "CUDA").plans[0].block != (1, 1, 1)
+
+
+@pytest.mark.parametrize("use", [f"s += {A}; {EACH} = s;", f"s = 2 * s + {A};", f"s += s * {A};", f"s /= {A};"])
+def test_reduce_is_not_advised_where_it_would_be_refused(use):
+    with pytest.raises(okl.TranslationError, match="parallel loop; declare it inside that loop"):
+        okl.translate(nest(f"Y{{ double s = 1; X{{ {use} }} {ROW} = s; }}", PARAMETERS), "CUDA")
+
+
 def test_an_atomic_that_is_read_too_early_is_left_to_one_thread():
     text = nest(f"Y{{ int s = 0; X{{ int old; @atomic old = s++; @atomic s += 2; {EACH} = old; }} }}", PARAMETERS)
     with pytest.warns(okl.OklWarning, match="one thread runs each block"):

@@ -20,7 +20,8 @@ from dataclasses import replace
 from okl_py.analysis.hazards import CellUse, Hazards
 from okl_py.analysis.scratch import StaleRead, scratch_writes, stale_reads
 from okl_py.analysis.uniformity import Varies
-from okl_py.diagnostics import RaceError
+from okl_py.diagnostics import RaceError, TranslationError
+from okl_py.frontend.semantics.atomics import as_update
 from okl_py.passes.compilation import Site
 from okl_py.passes.normalize.tile_loops import without_strides
 from okl_py.passes.one_thread import on_one_thread
@@ -33,6 +34,8 @@ from okl_py.tree.types import INT
 
 _MOST_SHARED_BYTES = 4096
 _ADVICE = "declare it inside that loop, or as @exclusive (one for each iteration) or @shared (one for all)"
+_ADVICE_FOR_UPDATES = "to combine the terms of all the iterations, mark the update with @reduce"
+_REDUCIBLE = ("+", "-", "*", "&", "|", "^", "min", "max", "<", ">")
 
 
 def share_carried_variables(site: Site) -> Variant:
@@ -75,8 +78,31 @@ class _CarriedVariable:
     def _race(self, reads: list[StaleRead]) -> RaceError:
         read = next((read for read in reads if read.is_certain), reads[0])
         write = scratch_writes(self._facts.frame, self._writers[0])[self._symbol]
-        message = f"'{self._symbol.name}' may hold a value from another iteration of a parallel loop; {_ADVICE}"
-        return RaceError(message, read.at.span, [("it is written here", write.at.span)])
+        advice = _ADVICE_FOR_UPDATES if self._is_only_accumulated() else _ADVICE
+        message = f"'{self._symbol.name}' may hold a value from another iteration of a parallel loop; {advice}"
+        notes = [] if write.at is read.at else [("it is written here", write.at.span)]
+        return RaceError(message, read.at.span, notes)
+
+    def _is_only_accumulated(self) -> bool:
+        """Whether `@inner` loops alone write the variable, and use it only in updates that `@reduce` takes."""
+        cell, frame = self._facts.frame.cell(self._symbol), self._facts.frame
+        for loop in self._writers:
+            if loop.level is n.Level.OUTER:
+                return False
+            updates = [statement for statement in walk.statements(loop.body) if self._is_reducible(statement)]
+            others = set(walk.statements(loop.body)).difference(walk.statements(updates))
+            if any(access.cell is cell for statement in others for access in frame.accesses(statement)):
+                return False
+        return True
+
+    def _is_reducible(self, statement: n.Stmt) -> bool:
+        try:
+            update = as_update(statement)
+        except TranslationError:
+            return False
+        if update is None or update.op not in _REDUCIBLE or self._symbol in walk.symbols_in(update.operand):
+            return False
+        return isinstance(update.target, n.Variable) and update.target.symbol is self._symbol
 
     def _hazards(self, *body: n.Stmt, during: n.Stmt | None = None) -> Hazards:
         """The hazards on this variable alone, for a block of any size, since the nest has no plan yet."""
