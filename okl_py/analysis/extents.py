@@ -104,6 +104,8 @@ def _extent(
         f"the host cannot size this @{loop.level.value} loop, since its bounds depend on {culprit}; "
         "loop up to a bound that the host knows, and test for the real one inside"
     )
+    if loop.level is n.Level.INNER:
+        message += ", or let a fixed number of threads share the loop, as with @tile(32, , @inner)"
     raise TranslationError(message, loop.span)
 
 
