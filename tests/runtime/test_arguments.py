@@ -203,3 +203,12 @@ def test_subnormals_are_not_flushed_and_division_is_exact(device):
     device.buildKernelFromString(source, "k")(1000, x, y)
     assert x[-1] > 0
     np.testing.assert_array_equal([x, y], [values / np.float32(3), np.sqrt(values)])
+
+
+@pytest.mark.parametrize("faulty", [ones("d"), ones()[::2]])
+def test_advice_to_pass_a_copy_says_to_keep_that_of_an_output(serial, faulty):
+    axpy = serial.buildKernelFromString(SOURCE, "axpy")
+    with pytest.raises(okl.LaunchError, match=r"'y' .* and keep that copy"):
+        axpy(10, 1.0, ones(), faulty)
+    with pytest.raises(okl.LaunchError, match=r"'x' .*(float32\)|of it)$"):
+        axpy(10, 1.0, faulty, ones())

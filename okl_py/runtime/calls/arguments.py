@@ -145,6 +145,11 @@ class Slot:
         """Whether an array of this dtype suits the pointer."""
         return not dtype.hasobject and (self.dtype is None or dtypes.can_point_at(self.dtype, dtype))
 
+    def _with_caution(self, cure: str) -> str:
+        """Advice to pass a copy. For an output it says to keep that copy, which would otherwise be lost silently."""
+        is_output = cure and self.parameter.is_written
+        return f"{cure}, and keep that copy, since the kernel writes its results there" if is_output else cure
+
     def _check(self, value: Any, array: View | HostArray, driver: Driver) -> None:
         if array.dtype not in self.accepted:
             assert array.dtype is not None
@@ -152,13 +157,13 @@ class Slot:
                 cure = advice.to_convert(value, self.dtype)
                 given = tensors.dtype_name(value) if tensors.is_tensor(value) else dtypes.name_of(array.dtype)
                 needed = "plain data" if self.dtype is None else dtypes.name_of(self.dtype)
-                raise LaunchError(f"has the dtype {given}, but needs {needed}{cure}")
+                raise LaunchError(f"has the dtype {given}, but needs {needed}{self._with_caution(cure)}")
             self.accepted.add(array.dtype)
         if isinstance(array, View):
             address, writable = array.address, array.writable
         else:
             if not array.flags.c_contiguous:
-                raise LaunchError(f"is not C-contiguous{advice.to_make_contiguous(value)}")
+                raise LaunchError(f"is not C-contiguous{self._with_caution(advice.to_make_contiguous(value))}")
             address = array.ctypes.data if driver.shares_host_memory else 0  # A copy on the device is aligned.
             writable = array.flags.writeable
         if self.parameter.writable and not writable:
