@@ -25,6 +25,12 @@ _SHAPES = (
     (r"\bstruct (\w+) \|.*(\) (const )?\^ \{|\b\1 \( \^|\^ ~)", "classes"),
     (r"[=(,] \^ \[ [&=]? ?\]", "lambdas"),
 )
+_OUR_SPELLINGS = {
+    "float32": "float", "float64": "double", "int32": "int", "int64": "long",
+    "complex64": "float _Complex", "complex128": "double _Complex",
+    "__global__": "@kernel", "__shared__": "@shared",
+}  # fmt: skip
+"""OKL's word for each of NumPy's and CUDA's that the parser takes for an unknown type."""
 _CLOSERS = ("';'", "')'", "']'", "':'", "'('")
 
 
@@ -46,6 +52,10 @@ def unexpected(terminals: list[tuple[str, Token]], at: int, stack: list[int]) ->
     def accepts(wanted: str) -> bool:
         return _accepts(list(stack), wanted)
 
+    starts_a_declaration = before_terminal == "NAME" and terminal in ("NAME", "TYPE_WORD", "TYPE_NAME")
+    word = before if starts_a_declaration else token
+    if word.text in _OUR_SPELLINGS and (starts_a_declaration or accepts("TYPE_NAME")):
+        return TranslationError(f"unknown type '{word.text}'; in OKL, write {_OUR_SPELLINGS[word.text]}", word)
     if terminal == "NAME" and accepts("TYPE_NAME") and after_terminal == "'('":
         return TranslationError(f"the function '{token.text}' has no return type", token)
     if terminal == "NAME" and (accepts("TYPE_NAME") or before_terminal == "NAME"):

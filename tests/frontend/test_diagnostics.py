@@ -120,3 +120,32 @@ def test_the_only_conflict_of_the_grammar_is_the_dangling_else(caplog):
     with caplog.at_level(logging.DEBUG, logger.name):
         Lark(tables.grammar_text(), parser="lalr", lexer="basic", start=tables.START_RULES, debug=True)
     assert set(re.findall(r"conflict for terminal (\w+)", caplog.text)) == {"ELSE"}
+
+
+@pytest.mark.parametrize(
+    ("source", "hint"),
+    [
+        (on_device("v = n**2;"), "write pow(x, y)"),
+        (on_device("v = np.sqrt(n);"), "need no prefix"),
+        (on_device("v = n < inf;"), "C spells it INFINITY"),
+        (on_device("v = True;"), "C spells it true"),
+        (on_device("float64 x = 1;"), "in OKL, write double"),
+        (on_device("", "int f(const float32 x) { return 1; }"), "in OKL, write float"),
+        (on_device("__shared__ float s[4];"), "in OKL, write @shared"),
+        (on_device("").replace("@kernel", "__global__"), "in OKL, write @kernel"),
+        (kernel("for (int i = 0; i < n; ++i; @tile(8, outer, inner)) out[i] = 0;"), "is spelt @outer"),
+        (on_device("v = out[n][0];"), "give it a @dim and write 'out(i, j)'"),
+        (on_device("int a[4] @dim(2, 2); v = a[n][0];"), "go in parentheses: 'a(...)'"),
+        (on_device("", "void f(int nx, int ny, float a[ny][nx]) {}"), "declare a pointer with a @dim"),
+    ],
+)
+def test_a_habit_from_numpy_or_cuda_is_told_our_spelling(source, hint):
+    assert hint in str(error_of(source))
+
+
+def test_a_plain_dereference_of_a_number_is_not_taken_for_a_power():
+    assert "pow" not in str(error_of(on_device("v = *n;")))
+
+
+def test_an_integer_element_may_still_be_subscripted_by_a_pointer():
+    assert "out[out[n]]" in okl.translate(on_device("v = out[n][out];"), "CUDA").source

@@ -19,6 +19,15 @@ from okl_py.tree.arithmetic import COMPARISONS
 
 _INTEGER_OPERATORS = ("%", "&", "|", "^", "<<", ">>")
 _BACKEND_NAMES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "CLK_", "__")
+_NAME_HINTS = {
+    "I": "; the imaginary unit needs #include <complex.h>",
+    "inf": "; C spells it INFINITY",
+    "True": "; C spells it true",
+    "False": "; C spells it false",
+    **dict.fromkeys(("np", "numpy", "math"), "; C's math functions need no prefix, as in sqrt(x)"),
+    **{name: f"; the attribute is spelt @{name}" for name in ("outer", "inner")},
+}
+"""The hint that ends the message, for each undeclared name whose intended meaning is clear."""
 
 
 def expression(context: Context, syntax: Syntax | Token) -> n.Expr:
@@ -54,9 +63,7 @@ def _name(context: Context, name: Token) -> n.Expr:
         context.program.foreign_names.add(name.text)
         return n.Foreign(name, t.UNKNOWN, None, name.text, (), False)
     variables = [other for other in context.scope.visible() if isinstance(context.scope.find(other), n.Symbol)]
-    hint = did_you_mean(name.text, variables) or "; is a define missing?"
-    if name.text == "I":
-        hint = "; the imaginary unit needs #include <complex.h>"
+    hint = _NAME_HINTS.get(name.text) or did_you_mean(name.text, variables) or "; is a define missing?"
     raise TranslationError(f"'{name.text}' is not declared{hint}", name)
 
 
@@ -156,6 +163,9 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
     if op.text in ("++", "--"):
         return _increment(context, operand, op, prefix=True)
     if op.text == "*":
+        if isinstance(type, t.Scalar):
+            hint = "; if a power is meant, write pow(x, y)" if _follows_a_star(op) else ""
+            raise TranslationError(f"cannot index or dereference a value of type '{type}'{hint}", operand.span)
         return build.dereference(_pointer(operand), op)
     if op.text == "&":
         if not build.is_lvalue(operand := numbers.stored(operand)):
@@ -170,6 +180,11 @@ def _prefix(context: Context, syntax: Syntax) -> n.Expr:
     elif not (type.is_integer or type is t.UNKNOWN or (type.is_float and op.text != "~")):
         raise TranslationError(f"'{op.text}' does not apply to '{type}'", op)
     return build.unary(op.text, operand, op)
+
+
+def _follows_a_star(op: Token) -> bool:
+    """Whether an operator is the second half of Python's `**`."""
+    return op.source.text.endswith("*", 0, op.offset)
 
 
 def _suffix(context: Context, syntax: Syntax) -> n.Expr:
@@ -188,10 +203,22 @@ def _index(context: Context, syntax: Syntax) -> n.Expr:
         comma_subscripts.check(context, syntax.children[0], base, syntax.children[1], subscript)
     if base.type.is_integer and isinstance(subscript.type, t.Pointer | t.Array):
         base, subscript = subscript, base
+    if isinstance(base, n.Index) and isinstance(base.base, n.Variable) and isinstance(base.type, t.Scalar):
+        raise _one_subscript_too_many(context, base.base.symbol, base)
     _pointer(base)
     if not subscript.type.is_integer and subscript.type is not t.UNKNOWN:
         raise TranslationError(f"a subscript must be an integer, not '{subscript.type}'", subscript.span)
     return build.index(base, subscript, syntax.span)
+
+
+def _one_subscript_too_many(context: Context, array: n.Symbol, element: n.Expr) -> TranslationError:
+    """The error for `a[j][i]`, where `a[j]` is already a number."""
+    if array in context.shapes:
+        cure = f"the indices of its @dim go in parentheses: '{array.name}(...)'"
+    else:
+        cure = f"work out one index, or give it a @dim and write '{array.name}(i, j)'"
+    fault = f"an element of '{array.name}' has the type '{element.type}', and takes no second subscript"
+    return TranslationError(f"{fault}; {cure}", element.span)
 
 
 def _select(context: Context, syntax: Syntax) -> n.Expr:

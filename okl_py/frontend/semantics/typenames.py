@@ -152,6 +152,9 @@ def alignment(context: Context, attributes: dict[str, Syntax]) -> int:
 
 
 def _array(context: Context, element: t.Type, layer: Syntax, within: Declarator) -> t.Array:
+    if context.scope.of_parameters and isinstance(element, t.Array) and element.length is None:
+        cure = "for others, declare a pointer with a @dim, such as 'float *a @dim(nx, ny)'"
+        raise TranslationError(f"an array's sizes after the first must be constants; {cure}", layer.span)
     require_complete(element, "an array's element", layer.span)
     size = layer.children[2]
     if size is None:
