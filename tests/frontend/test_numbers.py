@@ -194,7 +194,7 @@ def test_cuda_and_hip_compile(tmp_path):
 def test_streams_have_wide_accesses(type, dtype):
     text = f"@kernel void k(const int n, const {type} a, const {type} *x, {type} *y) {{ {EACH} y[i] += a * x[i]; }}"
     translation = okl.translate(text, "CUDA")
-    assert translation.info[0]["vectorized"].startswith(f"{16 // np.dtype(dtype).itemsize} iteration")
+    assert translation.info[0]["vectorized"].startswith(f"each thread takes {16 // np.dtype(dtype).itemsize} iteration")
     wide = toolchains.compile_cuda(translation.source).ptx.partition("_vector(")[2]
     assert any(f"st.global.{kind}" in wide for kind in ("v4.u32", "v4.f32", "v4.b32", "v2.f64", "v2.u64", "v2.b64"))
 
