@@ -87,9 +87,9 @@ checked.add_argument(
 parser.add_argument_group("the suite production").add_argument(
     "--warm-up", type=int, default=2, help="launches before timing, beyond those of the contest"
 )
-parser.add_argument_group("the suite derivatives").add_argument(
-    "--seconds", type=int, help="stop after so long, and report the kernels that were reached"
-)
+derivatives = parser.add_argument_group("the suite derivatives")
+derivatives.add_argument("--seconds", type=int, help="stop after so long, and report the kernels that were reached")
+derivatives.add_argument("--no-fields", action="store_true", help="leave out the adjoints for only a solution's fields")
 textbook = parser.add_argument_group("the suite textbook")
 textbook.add_argument("--sets", type=Path, help="a JSON file that gives a case's name a list of properties to time too")
 textbook.add_argument("--no-slow-peers", action="store_true", help="leave out torch.compile, Triton and Numba")

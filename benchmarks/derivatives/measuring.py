@@ -18,13 +18,16 @@ from okl_py.runtime.kernel import interface
 
 _TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
 """By the narrowest type, the error allowed in the dot-product test, as a part of the root of its terms' squares."""
+_DIFFERENCE_STEP = 1e-6
+_DIFFERENCE_TOLERANCE = 1e-6
 _LONG_LAUNCH_SECONDS = 0.005
 """On a GPU, a launch that takes longer is timed only once."""
 
 
 class Kernels(NamedTuple):
     forward: okl.Kernel
-    tangent: okl.Kernel
+    tangent: okl.Kernel | None
+    """None if it needs more `@shared` memory than the device has. Finite differences then stand in for it."""
     adjoints: dict
     """By their labels: `all` for every real array, and perhaps `fields` for only some."""
 
@@ -49,7 +52,9 @@ def _kernels(mode, subject, props):
     reals = [name for name in forward.dtypes if f"grad_{name}" in adjoints["all"].dtypes]
     if (fields := subject.fields(reals)) and fields != reals:
         adjoints["fields"] = okl.adjoint(forward, wrt=fields)
-    return Kernels(forward, okl.tangent(forward), adjoints)
+    tangent, limit = okl.tangent(forward), forward.device.capabilities.max_shared_bytes
+    fits = not limit or all(nest["shared_bytes"] <= limit for nest in tangent.info)
+    return Kernels(forward, tangent if fits else None, adjoints)
 
 
 def fill_cache(mode, subject, props):
@@ -112,15 +117,24 @@ class _Trial:
         values = self._own(kernel) | partners
         return {name: values[name] for name in kernel.dtypes}
 
+    def _tangents(self, moving):
+        """The tangents of the arrays that are `moving`, after the kernel."""
+        if tangent := self._kernels.tangent:
+            values = self.call(tangent)
+            for name in set(self.reals) - set(moving):
+                values[f"tangent_{name}"][...] = 0
+            tangent(*values.values())
+            return {name: values[f"tangent_{name}"] for name in moving}
+        sides = []
+        for step in (_DIFFERENCE_STEP, -_DIFFERENCE_STEP):
+            sides.append(self._args | {name: self._args[name] + step * self._random(name, 0) for name in moving})
+            self._kernels.forward(*sides[-1].values())
+        return {name: (sides[0][name] - sides[1][name]) / (2 * _DIFFERENCE_STEP) for name in moving}
+
     def problem(self, adjoint):
         """What the dot-product test finds wrong with an adjoint, and its error."""
-        tangent = self._kernels.tangent
         moving = [name for name in self.reals if f"grad_{name}" in adjoint.dtypes]
-        values = self.call(tangent)
-        for name in set(self.reals) - set(moving):
-            values[f"tangent_{name}"][...] = 0
-        tangent(*values.values())
-        left = sum(self._dot(values[f"tangent_{name}"], name, 0) for name in moving)
+        left = sum(self._dot(tangent, name, 0) for name, tangent in self._tangents(moving).items())
         values = self.call(adjoint)
         adjoint(*values.values())
         right = sum(self._dot(values[f"grad_{name}"], name, 1) for name in moving)
@@ -131,6 +145,7 @@ class _Trial:
             if values[name] is not self._args[name] and not bool((values[name] == self._args[name]).all()):
                 return f"the adjoint changes {name}", error
         tolerance = max(_TOLERANCES[self._args[name].dtype.name] for name in self.reals)
+        tolerance = tolerance if self._kernels.tangent else max(tolerance, _DIFFERENCE_TOLERANCE)
         return "" if error <= tolerance else f"the dot products differ by {error:.1e}", error
 
 
@@ -150,7 +165,7 @@ def _seconds(kernel, values):
 def _times(subject, props, kernels, trial):
     """The seconds of each kernel, and for `wave7` those of its peers, which are checked against the adjoint."""
     timed = {"forward": kernels.forward, "tangent": kernels.tangent} | kernels.adjoints
-    found = {"seconds": {label: _seconds(kernel, trial.call(kernel)) for label, kernel in timed.items()}}
+    found = {"seconds": {label: _seconds(kernel, trial.call(kernel)) for label, kernel in timed.items() if kernel}}
     if subject.name == "wave7":
         adjoint = kernels.adjoints["all"]
         fresh = partial(trial.call, adjoint)
@@ -173,4 +188,4 @@ def measure(mode, subject, props):
         problem, errors[label] = checked.problem(adjoint)
         if problem:
             return {"problem": f"for {label} arrays, {problem}"}
-    return {"errors": errors} | times
+    return {"errors": errors, "has_tangent": bool(kernels.tangent)} | times

@@ -13,12 +13,15 @@ _CHECKED_ELEMENTS = 37
 _GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
 _TIMED_ELEMENTS_FOR_ONE_CHECKED = 8
 """The test holds several copies of every array, for which a GPU has no room at the size that is timed."""
+_SLOWEST_TO_BUILD = "Cub", "^(bns|cns)", "Surface|Ipdg|Diffusion"
 _FIELD = re.compile("[qQU]")
 """libParanumal has one of these in the name of each field of a solution, and in that of no array of the mesh."""
 
 
 class Production(NamedTuple):
     entry: dict
+    has_fields: bool = True
+    """Whether it gets a second adjoint, for only the fields."""
 
     @property
     def name(self):
@@ -37,7 +40,8 @@ class Production(NamedTuple):
 
     def fields(self, reals):
         """The arrays that a solver differentiates, if its mesh stays as it is."""
-        return [name for name in reals if _FIELD.search(name) or name in self.entry["written"]]
+        others = [*self.entry["written"], *(["P"] if self.name.startswith("ins") else [])]  # There P is the pressure.
+        return [name for name in reals if _FIELD.search(name) or name in others] if self.has_fields else None
 
     def is_timed(self, mode):
         return mode in ("CUDA", "Serial")
@@ -80,11 +84,13 @@ class Textbook(NamedTuple):
 
 
 def chosen_subjects(options):
-    """The production kernels are there only if there is a checkout. Those that take longest to build come first."""
+    """The production kernels are there only if there is a checkout. Slow builds come first, and triangles last."""
     cases = [Textbook(name) for name in EVERY_CASE if name not in (*_INTEGER_RESULTS, "wave7")]
     entries = listing.entries(options.listing, options.libparanumal, options.degree) if options.libparanumal else []
-    entries.sort(key=lambda entry: (entry["family"] != "hex", "Surface" not in entry["name"]))
-    every = [Textbook("wave7"), *map(Production, entries), *cases]
+    entries.sort(key=lambda entry: [not re.search(pattern, entry["name"]) for pattern in _SLOWEST_TO_BUILD])
+    kernels = [Production(entry, not options.no_fields) for entry in entries]
+    triangles = [each for each in kernels if each.group == "tri"]
+    every = [Textbook("wave7"), *(each for each in kernels if each.group != "tri"), *cases, *triangles]
     if chosen := [
         each for each in every if re.search(options.only, each.name) or re.fullmatch(options.only, each.group)
     ]:

@@ -75,6 +75,7 @@ def _line(record):
         cells.append(f"forward {seconds['forward'] * 1e6:6.0f} us")
         cells += [f"{label} {_ratio(record, label):5.2f}x" for label in _DERIVED if label in seconds]
     cells += [f"{name} {seconds * 1e6:.0f} us" for name, seconds in record.get("peers", {}).items()]
+    cells += [] if record["has_tangent"] else ["(by finite differences, as the tangent's @shared data does not fit)"]
     return f"{record['name']:36} {'  '.join(cells)}"
 
 
@@ -90,7 +91,10 @@ def _tables(place, subjects, records):
         figures, timed = [None] * (len(_DERIVED) + 2), [record for record in passed if record["seconds"]]
         if timed:
             slowest = max(timed, key=lambda record: _ratio(record, "all"))
-            figures = [statistics.geometric_mean(_ratio(record, label) for record in timed) for label in _DERIVED]
+            having = {label: [r for r in timed if label != "tangent" or r["has_tangent"]] for label in _DERIVED}
+            ratios = [[_ratio(record, label) for record in members] for label, members in having.items()]
+            figures = [statistics.geometric_mean(each) if each else None for each in ratios]
+            figures[-1] = figures[-1] if any("fields" in record["seconds"] for record in timed) else None
             figures += [_ratio(slowest, "all"), slowest["name"]]
         if count := sum(subject.group in groups for subject in subjects):
             means.add(title, count, len(passed), len(timed), *figures)

@@ -42,7 +42,9 @@ def adjoint(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
     On entry that holds the gradient for an array's value after `kernel`, and on exit for its value before. `wrt` names
     the arrays and real numbers whose gradients are wanted. A number's gradient is an array of one element.
     """
-    return Adjoint(*derive(kernel, "adjoint", wrt))
+    kernel = _derivable(kernel)
+    outputs = [slot.parameter.name for slot in interface(kernel)[0].values() if slot.parameter.is_written]
+    return Adjoint(*derive(kernel, "adjoint", wrt), outputs)
 
 
 def derive(kernel: Kernel, kind: Kind, wrt: str | Iterable[str] | None) -> Derivative:

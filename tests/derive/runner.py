@@ -187,7 +187,7 @@ def failures(seeds, modes, without=()):
         for seed, reference in ((seed, references[seed]) for seed in derived):
             try:
                 tangent, whole = (_unless_failed(built[kind][seed]) for kind in _KINDS)
-                adjoint = Adjoint(whole, list(map(Role.like, derived[seed]["adjoint"].parameters)))
+                adjoint = Adjoint(whole, list(map(Role.like, derived[seed]["adjoint"].parameters)), reference.written)
                 arguments = reference.program.arguments(tangent.dtypes, reference.attempt)
                 _check_adjoint(reference, arguments, adjoint, _tangents(reference, arguments, tangent))
             except Exception as error:

@@ -33,3 +33,10 @@ def test_one_wrong_element_of_a_gradient_is_found(serial, monkeypatch):
 
     monkeypatch.setattr(measuring.okl, "adjoint", spoilt)
     assert "dot products differ" in measuring.measure("Serial", Textbook("gemv"), {"autotune": False})["problem"]
+
+
+def test_finite_differences_stand_in_for_a_tangent_that_does_not_fit(serial, monkeypatch):
+    built = measuring._kernels
+    monkeypatch.setattr(measuring, "_kernels", lambda *request: built(*request)._replace(tangent=None))
+    record = measuring.measure("Serial", Textbook("row-norms"), {"autotune": False})
+    assert not record["has_tangent"] and 0 < record["errors"]["all"] < 1e-7

@@ -40,10 +40,37 @@ def test_an_adjoint_adds_to_inputs_and_clears_what_is_overwritten(scale):
     assert isinstance(adjoint, okl.Kernel)
     adjoint(3, 3, x, w, y, grad_alpha, grad_x, grad_y)
     assert [each.tolist() for each in (y, grad_alpha, grad_x, grad_y)] == [[7] * 3, [11], [1, 13, 25], [0] * 3]
-    with pytest.raises(okl.LaunchError, match="'in' and 'y' are the same array"):
-        adjoint(3, 3, x, w, x, grad_alpha, grad_x, grad_y)
-    with pytest.raises(okl.LaunchError, match="'grad_in' and 'grad_y' are the same array"):
-        adjoint(3, 3, x, x, y, grad_alpha, grad_y, grad_y)
+
+
+@pytest.mark.parametrize("mode", ["Serial", "OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)])
+def test_an_adjoint_refuses_arrays_that_overlap(mode):
+    device = toolchains.device(mode)
+    adjoint = okl.adjoint(device.buildKernelFromString(SCALE, "scale", DOUBLE), "in")
+    for memory in (np.ones(15), device.array(np.ones(15))):
+
+        def call(*starts, memory=memory):
+            adjoint(3, 1, *(memory[start : start + 3] for start in starts))
+
+        for starts, names in [
+            ((0, 3, 0, 9, 12), "'in' and 'y'"),
+            ((0, 3, 5, 9, 12), "'w' and 'y'"),
+            ((0, 3, 6, 12, 10), "'grad_in' and 'grad_y'"),
+            ((1, 0, 6, 3, 12), "'in' and 'grad_in'"),
+        ]:
+            with pytest.raises(okl.LaunchError, match=f"{names} overlap"):
+                call(*starts)
+        call(0, 1, 6, 9, 12)  # Arrays that are only read may overlap.
+        assert np.asarray(memory)[9:].tolist() == [3, 3, 3, 0, 0, 0]
+
+
+def test_the_work_array_of_a_null_pointer_is_null(serial):
+    source = """@kernel void k(const int n, const double *x, double *y, int *f) {
+      for (int i = 0; i < n; ++i; @tile(4, @outer, @inner)) if (f) f[i] = i / 2;
+      for (int i = 0; i < n; ++i; @tile(4, @outer, @inner)) y[i] = f ? x[f[i]] * x[i] : 3 * x[i] * x[i];
+    }"""
+    grad_x = np.zeros(2)
+    okl.adjoint(serial.buildKernelFromString(source, "k"))(2, np.ones(2), np.zeros(2), None, grad_x, np.ones(2))
+    assert grad_x.tolist() == [6, 6]
 
 
 @pytest.mark.parametrize("mode", ["Serial", "OpenCL", pytest.param("CUDA", marks=pytest.mark.gpu)])
