@@ -78,7 +78,8 @@ class Adjoint(Kernel):
         driver, slot = self._request.driver, self._slots[at]
         if type(array) is Memory and array._allocation.direct_space is driver.space:
             return True, array._address, array.nbytes
-        if type(array) is driver.array_type and array.flags.c_contiguous:
+        is_drivers_own = type(array) is driver.array_type
+        if is_drivers_own and array.flags.c_contiguous:
             return True, array.data.ptr, array.nbytes
         try:
             found = slot.pointer(array, driver)
