@@ -61,7 +61,7 @@ def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, mos
     body = with_transposed_products(with_gathers(body), most_shared_bytes)
     body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
     # No addition moves after this.
-    body = with_atomics(body, [gradient for symbol, gradient in given.items() if not isinstance(symbol.type, Pointer)])
+    body = with_atomics(body)
     body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in outputs])
     body = finished(_on_work_arrays(body, kernel, signature), results)
 
@@ -90,4 +90,11 @@ def _on_work_arrays(body: n.Body, kernel: n.Function, signature: Signature) -> n
         for array, copy in copies.items()
     ]
     uses = {array: build.variable(copy) for array, copy in copies.items()}
-    return (*start, *(forms.substituted(statement, uses) for statement in body))
+
+    def in_copy(node: n.Node) -> n.Node | None:
+        """Only accesses change. A test of the pointer itself must still see whether the caller's is null."""
+        if not isinstance(node, n.Index):
+            return None
+        return replace(node, base=forms.substituted(node.base, uses), index=walk.rewrite(node.index, in_copy))
+
+    return (*start, *(walk.rewrite_body(body, in_copy) if uses else body))

@@ -161,6 +161,30 @@ CASES = {
           y[i] = v * s[7 - t];
         }}
     }}""",
+    "indices beside a barrier": f"""{BLOCKS} {{
+        @shared double s[8];
+        {EACH} {{
+          const double *from = x + pick[t] / 2, *next = from + 1;
+          const int at = 2 * (int) w[t] + 1;
+          s[t] = *next * x[at];
+          @barrier;
+          int scale = 1;
+          if (t < n / 25) {{ const int far = 8 / (n / 25); scale = 2; @barrier; y[t] = x[far]; }}
+          y[8 * b + t] = s[7 - t] * *from * scale;
+        }}
+    }}""",
+    "exclusive pointers": f"""{BLOCKS} {{
+        @exclusive const double *p = x + b, *q;
+        {EACH} {{ if (t % 3 == 1) p = w + t; q = x + 2 * t; }}
+        {EACH} y[8 * b + t] = p[0] * p[1] * *q;
+    }}""",
+    "unsigned counts": f"""const unsigned one = n / 24, four = n / 6;
+        {FLAT} {{
+          const double *before = x - one;
+          double v = before[(long) i + one];
+          for (int k = i % 4 - 2; k < four; ++k) v = v / 2 + x[k + 2];
+          y[i] = v;
+        }}""",
     "plain variables": f"""{BLOCKS} {{
         double v, chosen = 0, each[8], sum = a;
         const double scale = w[b] * w[b];
@@ -178,6 +202,16 @@ CASES = {
         y[i] *= x[i];
         @reduce z[0] = max(z[0], y[i] * w[i]); @reduce z[1] += x[i]; @atomic z[2 + i % 2] = min(z[2 + i % 2], x[i]);
     }}""",
+    "extremes in two stages": f"""{BLOCKS} {{
+          double top = 0, tops[2] = {{0, 0}};
+          {EACH} {{
+            @reduce top = max(top, x[8 * b + t]);
+            for (int k = 0; k < 2; ++k) @reduce tops[k] = max(tops[k], x[8 * b + t] * w[t + k]);
+          }}
+          @atomic y[0] = max(y[0], 2 * top * tops[0] * tops[1]);
+        }}
+        {FLAT} {{ if (i) z[i] = a * x[i]; @reduce z[0] = min(z[0], x[i] * w[i] / 2); }}""",
+    "an update that is made atomic": f"{FLAT} if (x[i] > 0.6) y[0] = fmax(y[0], 2 * x[i]);",
     "tiles": """for (int j = 0; j < 4; ++j; @tile(2, @outer, @inner)) {
           const double scale = w[j] * a;
           for (int i = 0; i < 6; ++i; @tile(4, @outer, @inner)) y[6 * j + i] = scale * x[i];
@@ -187,6 +221,11 @@ CASES = {
           for (int k = 0; k < 5; ++k; @tile(2)) v = sin(v * w[k]);
           z[i] = v;
         }""",
+    "a store between tiles": """for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner)) {
+        const double v = x[j] * x[j];
+        if (v > 0.5) y[20 + j] = v;
+        for (int i = 0; i < n / 4; ++i; @tile(2, @outer, @inner)) y[i + n / 4 * j] = v * x[i];
+    }""",
     "several nests": f"""{FLAT} y[i] = sin(x[i]) * y[i];
         {FLAT} @reduce z[0] += y[i] * y[i];
         {FLAT} y[i] = y[i] / z[0];""",
@@ -212,6 +251,30 @@ CASES = {
           for (int p = 0; p < n / 5; ++p) sum += x[p + n / 5 * i] * w[j + n / 6 * p];
           y[j + n / 6 * i] = sum;
         }""",
+    "an operator for all elements": """for (int b = 0; b < n / 4 - 1; ++b; @outer) {
+        @shared double s[4]; @exclusive int e;
+        const double scale = a * a;
+        for (int i = 4 * b; i < 4 * b + 4; ++i; @inner) { e = b + 1; s[i - 4 * b] = x[i] * scale; }
+        for (int i = 0; i < 4; ++i; @inner) {
+          double sum = 0;
+          for (int m = 0; m < 4; ++m) sum += w[i + 4 * m] * s[m];
+          y[4 * b + i] = sum * x[3 * e] - x[3 * e + 2] * sum * sum;
+        }
+    }""",
+    "factors for all positions": """for (int b = 0; b < 2; ++b; @outer) {
+        @shared double d[2][2]; @exclusive double r[2];
+        for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 2; ++i; @inner) {
+          d[j][i] = x[i + 2 * j];
+          for (int k = 0; k < 2; ++k) r[k] = y[8 * b + 4 * k + 2 * j + i];
+        }
+        for (int k = 0; k < 2; ++k) for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 2; ++i; @inner) {
+          double sum = 0;
+          for (int m = 0; m < 2; ++m) sum += d[k][m] * r[m];
+          z[8 * b + 4 * k + 2 * j + i] = sum;
+        }
+    }""",
+    "a table for all positions": f"""{BLOCKS} for (int t = 0; t < 4; ++t; @inner)
+        for (int f = 0; f < 2; ++f) y[(8 * b + 2 * t + f + pick[0]) % n] = w[f] * x[b + t];""",
     "products within a block": """for (int b = 0; b < 2; ++b; @outer) {
         @shared double s[2][2][6]; @exclusive int row;
         for (int j = 0; j < 2; ++j; @inner) for (int i = 0; i < 4; ++i; @inner)
