@@ -9,7 +9,7 @@ import okl_py as okl
 N, STEPS, ROW = 32, 60, 26
 device = okl.Device()
 module = device.buildModule(Path(__file__).with_suffix(".okl"))
-step_back, compare_back = okl.adjoint(module.step), okl.adjoint(module.compare, wrt="u")
+leap_back, compare_back = okl.adjoint(module.leap), okl.adjoint(module.compare, wrt="u")
 
 
 def bump(x, y, width):
@@ -22,7 +22,7 @@ def simulate(speed):
     u = device.zeros((STEPS, N, N))
     u[:2] = bump(0.5, 0.2, 0.06)
     for t in range(2, STEPS):
-        module.step(N, N, speed, u[t - 2], u[t - 1], u[t])
+        module.leap(N, N, speed, u[t - 2], u[t - 1], u[t])
     return u
 
 
@@ -36,7 +36,7 @@ def misfit_and_gradient(speed):
     for t in reversed(range(STEPS)):
         compare_back(N, N, ROW, u[t], observed[t], misfit, grad_u[t], grad_misfit)
     for t in reversed(range(2, STEPS)):
-        step_back(N, N, speed, u[t - 2], u[t - 1], u[t], grad_speed, grad_u[t - 2], grad_u[t - 1], grad_u[t])
+        leap_back(N, N, speed, u[t - 2], u[t - 1], u[t], grad_speed, grad_u[t - 2], grad_u[t - 1], grad_u[t])
     return misfit.item(), grad_speed.to_ndarray()
 
 

@@ -17,6 +17,8 @@ ALL_MODES = [*CPU_MODES, *(pytest.param(mode, marks=pytest.mark.gpu) for mode in
 
 
 def pytest_configure(config):
+    if config.args_source is config.ArgsSource.TESTPATHS and not (config.option.markexpr or config.option.keyword):
+        config.option.markexpr = "not (long or gpu or frameworks or platforms or sycl)"  # This is the short suite.
     pipeline.OBSERVERS.append(verify_stage)
     heat.HOT_SECONDS = math.inf  # No test pays for a search on a CPU unless it asks for one.
     os.environ.setdefault("OMP_NUM_THREADS", "4")

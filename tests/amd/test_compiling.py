@@ -13,6 +13,8 @@ from okl_py.machine import code_objects
 from okl_py.machine.architecture import AMD, Usage, for_amd_target, for_capability
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 ADD, REGISTERS = (toolchains.ROOT / f"examples/{name}.okl" for name in ("add", "registers"))
 # Its private array is far larger than a thread's registers.
 LARGE_ARRAY = """@kernel void k(const int n, const double *u, double *v) {

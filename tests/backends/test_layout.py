@@ -32,6 +32,7 @@ def test_where_a_line_breaks(lines):
 
 
 @cases()
+@pytest.mark.long
 def test_breaking_changes_only_spaces(case):
     """Lines are left whole where `#line` ties them to the source."""
     plain, tied = (okl.translate_file(case.path, "CUDA", case.props, line_directives=flag) for flag in (False, True))

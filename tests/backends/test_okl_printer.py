@@ -48,6 +48,7 @@ def test_printing_is_a_fixed_point(case, stage):
 
 @cases()
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.long
 def test_the_printed_kernel_gives_the_right_answer(case, stage, serial, tmp_path):
     path = tmp_path / case.path.name
     path.write_text(printed_case(case, stage), encoding="utf-8")

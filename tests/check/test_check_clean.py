@@ -11,6 +11,8 @@ from tests.support import planted, toolchains
 from tests.support.cases import cases
 from tests.support.planted import SOUND, sound
 
+pytestmark = pytest.mark.long
+
 EXAMPLES = toolchains.ROOT / "examples"
 LANGUAGE = {
     "pointers-compared-and-cast": sound(

@@ -350,6 +350,14 @@ def example_heat(program):
     assert_allclose(after, np.pad(0.6 * u[1:-1, 1:-1] + 0.1 * around, 1), rtol=1e-12)
 
 
+def example_wave_speed(program):
+    program.add(EXAMPLES / "wave_speed.okl")
+    u, observed = np.random.default_rng(0).random((2, 9, 45))
+    program.call("compare", 45, 9, 3, u, observed, misfit := np.zeros(1))
+    yield
+    assert_allclose(misfit, ((u[3] - observed[3]) ** 2).sum(), rtol=1e-12)
+
+
 def example_histogram(program):
     """On CUDA, the blocks of a cluster cooperate."""
     program.add(EXAMPLES / "histogram.okl")

@@ -15,6 +15,8 @@ from tests.cpp.programs import compiler_for
 from tests.support import toolchains
 from tests.support.cases import FOLDER
 
+pytestmark = pytest.mark.long
+
 ADD = toolchains.ROOT / "examples/add.okl"
 
 

@@ -7,6 +7,8 @@ from tests.cpp import sycl_scenarios as sycl
 from tests.cpp.programs import Program, dpcpp
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 _GPU = s.EVERYWHERE | s.WITH_THREADS | s.WITH_GRID_LIMITS | s.OF_EXAMPLES
 _OPENCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, s.another_program)
 _SYCL = s.named(s.shared_beyond_the_device, s.queue_out_of_order, sycl.math_library, sycl.every_atomic)

@@ -22,7 +22,7 @@ FUNCTIONS = {
     "conj": np.conj,
 }
 precisions = pytest.mark.parametrize("real", [np.float32, np.float64])
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 
 def complex_numbers(reals, imaginaries):

@@ -4,9 +4,13 @@ import re
 import warnings
 from contextlib import suppress
 
+import pytest
+
 import okl_py as okl
 from tests.support.cases import CASES
 from tests.support.strategies import seeded
+
+pytestmark = pytest.mark.long
 
 WORD = re.compile(r'@?\w+|"[^"\n]*"|[-+<>=&|#!*/]+|\n|\S')
 SOURCES = [(case.props, WORD.findall(case.path.read_text(encoding="utf-8").partition("*/")[2])) for case in CASES]

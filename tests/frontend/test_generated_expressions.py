@@ -5,6 +5,7 @@ import re
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import okl_py as okl
 from okl_py.backends.dialects.registry import dialect_for
@@ -17,6 +18,8 @@ from okl_py.tree import walk
 from okl_py.tree.nodes import Variable
 from tests.support import plain_c, strategies, toolchains
 from tests.support.strategies import seeded
+
+pytestmark = pytest.mark.long
 
 NEST = "for (int g = 0; g < 1; ++g; @outer) for (int t = 0; t < 1; ++t; @inner)"
 VARIABLES = {"c": ("char", -100), "s": ("unsigned short", 65535), "i": ("int", -7), "j": ("int", 3),

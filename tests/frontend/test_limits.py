@@ -84,6 +84,8 @@ BEYOND = {
 }
 _CHILD = """
 import resource, okl_py
+
+pytestmark = pytest.mark.long
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 try:
     okl_py.translate_file("k.okl", "OpenCL")

@@ -8,6 +8,8 @@ from tests.lanes import generator
 from tests.lanes.corners import CORNERS, rows
 from tests.lanes.programs import CLANG, GCC, SANITIZED, TOOLCHAINS, Kernel, Program, Sizes
 
+pytestmark = pytest.mark.long
+
 _RANDOM_RUNS = [
     (0, "gcc"), (1, "clang"), (2, "sanitized"), (3, "clang"), (4, "sanitized"), (5, "gcc"), (6, "sanitized"),
     (7, "gcc"), (8, "clang"),

@@ -15,6 +15,8 @@ from tests.nests.generator import generate, with_race
 from tests.nests.read_only_loads import stale_parameters
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 COVERING = [*range(48), 77, 112, 163]
 """Oclgrind and the GPUs run these. The last three add the features that the first 48 lack."""
 SEEDS = {"Oclgrind": COVERING, "Serial": range(24), "Check": range(24, 48), "OpenMP": range(12), "OpenCL": range(12)}

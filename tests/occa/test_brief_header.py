@@ -10,6 +10,8 @@ from okl_py.occa.preloading import BRIEF_HEADER_FLAGS
 from okl_py.tree.mathlib import SIGNATURES
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 DECLARED = re.findall(r"\b(?:UNARY|BINARY|TERNARY)\((\w+)", Path(BRIEF_HEADER_FLAGS[-1]).read_text())
 KERNEL = """@kernel void each(const int n, double *d, float *f, int *i, unsigned *u, long *l, float4 *v) {{
   for (int k = 0; k < n; ++k; @tile(64, @outer, @inner)) {{ {} }}

@@ -19,6 +19,8 @@ from okl_py.occa.translating import TranslationRequest, _options
 from tests.occa.conftest import arrays
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 FILL = """#include "value.h"
 @kernel void fill(double *x) {
   for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) x[i] = VALUE;

@@ -7,6 +7,8 @@ import pytest
 from okl_py.cli import main
 from tests.occa.conftest import arrays
 
+pytestmark = pytest.mark.long
+
 FAULTS = """@kernel void copy(const int n, const double *x, double *y) {
   for (int i = 0; i < n; ++i; @tile(4, @outer, @inner)) {
     y[i] = x[i];

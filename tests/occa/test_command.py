@@ -12,6 +12,8 @@ from okl_py.cli import main
 from tests.occa.conftest import HERE, arrays, compile, link_stand_in, linking
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 ONE = """@kernel void one(double *x) {
   for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) x[i] = 1;
 }"""

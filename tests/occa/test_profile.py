@@ -12,6 +12,8 @@ from okl_py.cli import main
 from tests.occa.conftest import arrays
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 KERNELS = """@kernel void fill(const int n, double *x) {
   for (int b = 0; b < n; ++b; @outer) for (int i = 0; i < 1; ++i; @inner) x[b] += 1;
 }

@@ -5,6 +5,8 @@ import pytest
 from okl_py.runtime.drivers.cuda_hip.nvrtc import RIGHT_ADDRESSES_IN_NVCC
 from tests.occa.conftest import arrays
 
+pytestmark = pytest.mark.long
+
 KERNEL = """@kernel void k(const double tenth, double *x) {
   for (int i = 0; i < 1; ++i; @tile(1, @outer, @inner)) {
     const double product = tenth * 10;

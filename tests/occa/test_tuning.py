@@ -20,6 +20,8 @@ from tests.occa.conftest import Program, arrays
 from tests.occa.test_cache import NO_PYTHON, exported
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 # Host code hands the nest a struct, an array and a pointer of its own, all of which a contender must get too.
 SMOOTH = """#include "weight.h"
 typedef struct { double scale; } Factor;

@@ -7,6 +7,8 @@ from okl_py.tree.types import PREDECLARED, Vector
 from tests.occa.conftest import arrays
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 NAMES = [name for name, type in PREDECLARED.items() if isinstance(type, Vector)]
 BODIES = """typedef struct { double mass; double4 at; } Body;
 @kernel void read(const double3 *points, const Body *bodies, double *out) {

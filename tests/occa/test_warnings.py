@@ -2,6 +2,10 @@
 
 import re
 
+import pytest
+
+pytestmark = pytest.mark.long
+
 SLIPS = """#define A 1
 #define A 2
 #define B 1

@@ -7,6 +7,8 @@ import okl_py as okl
 from tests.support import plain_c, toolchains
 from tests.support.strategies import seeded
 
+pytestmark = pytest.mark.long
+
 TYPES = ["int"] * 4 + ["long", "short", "char", "unsigned char", "unsigned", "size_t"]
 SLOTS = 512
 

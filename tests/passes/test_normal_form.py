@@ -110,6 +110,7 @@ def test_the_search_chooses_what_it_does_for_the_loops_written_out():
 
 
 @pytest.mark.parametrize("step", FORCED)
+@pytest.mark.long
 def test_forced_steps_give_the_right_sums_at_ragged_ends(step, tmp_path):
     shapes = SPELLINGS | OTHER_SHAPES
     if step == "tensor_cores":  # Its guard depends on both the row and the column, however the loops are written.

@@ -130,6 +130,8 @@ def test_is_clean_under_check(body, tmp_path):
 UNDER_OCLGRIND = """
 import pathlib, sys, okl_py as okl
 from tests.passes import test_plain_c_meaning as tests
+
+pytestmark = pytest.mark.long
 device = okl.Device("OpenCL", kernel={"compiler_flags": "-cl-opt-disable"})
 assert "Oclgrind" in device.name
 for body in tests.RIGHT.values():

@@ -12,6 +12,8 @@ from tests.passes.steps.test_composing import applied, operator, specialized_on_
 from tests.support import order, toolchains, warps
 from tests.support.stages import all_steps_off
 
+pytestmark = pytest.mark.long
+
 SMALL = [(0, 4), (1, 1), (1000, 7), (2345, 300)]
 """Each size is a count of terms, and the block of the nests that have no constant one."""
 LARGE = [(300_001, 33), (3_300_000, 600)]

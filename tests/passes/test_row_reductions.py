@@ -13,6 +13,8 @@ import okl_py as okl
 from tests.support import plain_c, toolchains, warps
 from tests.support.stages import after, all_steps_off, expected, nest, printed, start
 
+pytestmark = pytest.mark.long
+
 PARAMETERS = "const int n, const double *a, double *b"
 HELPERS = "typedef struct { double sum; int count; } Mean; double twice(const double *p) { return 2 * *p; }"
 A, ROW, EACH = "a[32 * g + 8 * y + x]", "b[96 * g + y]", "b[96 * g + 8 * y + x]"

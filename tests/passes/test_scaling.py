@@ -8,6 +8,8 @@ import pytest
 import okl_py as okl
 from tests.support.stages import nest
 
+pytestmark = pytest.mark.long
+
 PARAMETERS = "const int n, @restrict const int *key, @restrict const double *x, @restrict double *y, @restrict int *b"
 FORCED = {"coarsen": 2, "pack": 2, "tensor_cores": True, "prefetch": True, "interchange": True}
 LINKS = {

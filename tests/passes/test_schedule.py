@@ -103,6 +103,7 @@ def test_every_tile_runs_once_on_a_device(threaded_device, props):
 
 @cases("app-", "shared-")
 @pytest.mark.parametrize("props", SCHEDULES, ids=str)
+@pytest.mark.long
 def test_cases_pass_under_each_schedule(case, threaded_device, props):
     case.run(threaded_device, **props)
 

@@ -11,6 +11,8 @@ import pytest
 from benchmarks import bits, hot_kernels, listing, occa, production
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 SOURCE = """@kernel void {}(const int Nelements, const double factor, const double *q, double *out) {{
   for (int e = 0; e < Nelements; ++e; @outer)
     for (int n = 0; n < {size}; ++n; @inner) out[e * {size} + n] += factor * q[e * p_Np] + FAULT;

@@ -58,6 +58,7 @@ def test_python_blocks(page, serial):
 
 
 @pages_with("sh")
+@pytest.mark.long
 def test_shell_blocks(page, serial, shell_environment):
     for text in blocks(page, "sh"):
         for name in re.findall(r"^(cmake|make) ", text, re.MULTILINE):

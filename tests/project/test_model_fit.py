@@ -12,6 +12,8 @@ from okl_py.passes.search import constants
 from okl_py.runtime.cache import Built
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 CASES = {case.name: case for case in cases.own()}
 
 

@@ -117,6 +117,7 @@ def test_the_only_conflict_is_the_dangling_else(caplog):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.long
 def test_an_installation_works_outside_the_checkout(origin, serial, tmp_path):
     copy, site = tmp_path / "copy", tmp_path / "site"
     shutil.copytree(ROOT / "okl_py", copy / "okl_py", ignore=shutil.ignore_patterns("__pycache__"))

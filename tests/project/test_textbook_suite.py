@@ -14,6 +14,8 @@ from benchmarks.textbook.case import Case, Problem
 from benchmarks.textbook.measuring import BASELINE, DEFAULT, Setup
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 SETS = {BASELINE: {"optimize": False}, DEFAULT: {}}
 CHECKED = Setup("Serial", is_large=False, is_timed=False)
 
@@ -86,8 +88,8 @@ def test_a_contest_is_listed_with_its_times():
     assert sum("as written" in line for line in report.lines(record)) == 1
 
 
-def test_serial_times_a_product_beside_numpy_and_a_stencil_beside_a_copy(serial, monkeypatch):
-    monkeypatch.setattr(measuring, "_COPIED_BYTES_ON_A_CPU", 2**16)
+def test_serial_times_a_product_beside_numpy_and_a_stencil_beside_a_stream(serial, monkeypatch):
+    monkeypatch.setattr(measuring, "_STREAMED_FLOATS", 2**12)
     smaller, records = {"matmul32": partial(cases.matmul, np.float32, 40), "wave7": partial(cases.wave, 1, size=9)}, []
     for name, problem in smaller.items():
         setup, case = suite._for_case(CHECKED, name), cases.CASES[name]._replace(on_one_core=problem)

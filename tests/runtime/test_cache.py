@@ -46,6 +46,8 @@ programs.compile, tables.build = noisy(programs.compile), noisy(tables.build)
 """
 HANG_WHILE_COMPILING = """
 from okl_py.runtime.drivers import programs
+
+pytestmark = pytest.mark.long
 programs.compile = lambda *_: print("compiling", flush=True) or sys.stdin.read()
 """
 

@@ -9,6 +9,8 @@ import pytest
 import okl_py as okl
 from tests.support import plain_c, warps
 
+pytestmark = pytest.mark.long
+
 TILED = "for (int j = 0; j < m; ++j; @tile(4, @outer, @inner)) for (int i = 0; i < n; ++i; @tile(8, @outer, @inner))"
 A, B, C = "a[p + k * j]", "b[i + n * p]", "c[i + n * j]"
 HELPERS = """typedef struct { double x, y; } pair;

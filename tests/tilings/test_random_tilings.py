@@ -10,6 +10,8 @@ from tests.support import toolchains, warps
 from tests.tilings import runner
 from tests.tilings.generator import generate
 
+pytestmark = pytest.mark.long
+
 
 def test_in_emulated_warps_with_copies_that_arrive_late(tmp_path):
     wrong, declined = runner.faults(range(48), "warps", tmp_path)

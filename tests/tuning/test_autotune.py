@@ -18,6 +18,8 @@ from okl_py.tuning.bench import Bench
 from okl_py.tuning.results import key_of
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 NEST = """
   for (int e = 0; e < count; ++e; @outer) {
     @shared float s[P];

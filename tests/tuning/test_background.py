@@ -217,6 +217,8 @@ def test_a_forked_child_neither_waits_for_the_worker_nor_stops_it_nor_keeps_it_a
     project.hold.touch()
     program = project.start("""
 import warnings
+
+pytestmark = pytest.mark.long
 warnings.simplefilter("ignore", DeprecationWarning)
 until_held()
 if not os.fork():

@@ -126,7 +126,7 @@ def search(job, numbers):
     for number in numbers:
         own = launcher(["n"], [launch(0, SYMBOLS[number])])
         built = cache.Built(Loadable("k", [], [entry(number)], "", "cu", own), b"code", {})
-        listed.append(store.Contender(cache.digest(f"{job.key} {number}"), {"symbol": SYMBOLS[number]}))
+        listed.append(store.Contender(cache.digest(f"{job.key} {number}"), {"symbol": SYMBOLS[number], "about": ""}))
         cache.store(listed[-1].key, built)
         yield listed[-1], built
     store.store_listing(job.key, store.Listing(listed, is_complete=True))

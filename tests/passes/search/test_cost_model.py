@@ -15,6 +15,8 @@ from okl_py.passes.search.waits import waits
 from tests.support import toolchains
 from tests.support.stages import after, before, nest, start
 
+pytestmark = pytest.mark.long
+
 PARAMETERS = "const int n, @restrict const double *D, @restrict const double *u, @restrict double *v"
 
 

@@ -13,6 +13,8 @@ from okl_py.translation.one_kernel import translate_kernel
 from tests.support import toolchains, warps
 from tests.support.stages import after, start
 
+pytestmark = pytest.mark.long
+
 OPERATOR = """@kernel void k(const int n, const int width, @restrict const double *D, @restrict const double *u,
                @restrict double *v, @restrict double *dot, @restrict double *norms) {
   for (int e = 0; e < n; ++e; @outer) {

@@ -10,6 +10,8 @@ from tests.conftest import GPU_MODES
 from tests.support import edges, seeded, toolchains, warps
 from tests.support.stages import all_steps_off
 
+pytestmark = pytest.mark.long
+
 GPU_SEEDS = range(23, 35)
 """Oclgrind checks these too, so that a race in one shows without a GPU."""
 OFF = all_steps_off()

@@ -11,6 +11,8 @@ from tests.conftest import GPU_MODES
 from tests.support import rows, seeded, toolchains, warps
 from tests.support.stages import contender_settings, nest
 
+pytestmark = pytest.mark.long
+
 GPU_SEEDS = range(20, 30)
 """Oclgrind checks these too, so that a race in one shows without a GPU."""
 NORMALISE = """@kernel void k(const int n, const int cols, const REAL *x, REAL *y) {

@@ -167,6 +167,7 @@ def test_an_illegal_setting_is_declined_with_its_reason(step, setting, body, rea
 
 
 @cases("shared-", "app-", "exclusive-")
+@pytest.mark.long
 def test_cases_with_every_step_forced_on_a_cpu(case, serial):
     case.run(serial, **ALL_ODD)
 

@@ -144,6 +144,7 @@ def faults(seeds, folder, device=None):
     return {seed: fault for seed, _, fault in outcomes if fault}
 
 
+@pytest.mark.long
 def test_random_contractions_have_the_bits_of_a_chain_of_fma(serial, tmp_path):
     assert faults(SEEDS, tmp_path) == {}
 
