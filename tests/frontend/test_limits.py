@@ -12,6 +12,8 @@ from tests.support import shapes, toolchains
 from tests.support.shapes import DEEP, LONG, lines, on_device, on_host
 from tests.support.stages import nest
 
+pytestmark = pytest.mark.long
+
 LARGE = {"sum": 5_000, "statements": 10_000}
 
 
@@ -84,8 +86,6 @@ BEYOND = {
 }
 _CHILD = """
 import resource, okl_py
-
-pytestmark = pytest.mark.long
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 try:
     okl_py.translate_file("k.okl", "OpenCL")

@@ -11,6 +11,8 @@ from tests.conftest import CPU_MODES
 from tests.support import plain_c, toolchains
 from tests.support.stages import nest
 
+pytestmark = pytest.mark.long
+
 HELPERS = """typedef union { int *pointer; unsigned long number; } Pun;
 void set(int *p, int v) { *p = v; }
 void set_if(int *p, int c, int v) { if (!c) return; *p = v; }
@@ -130,8 +132,6 @@ def test_is_clean_under_check(body, tmp_path):
 UNDER_OCLGRIND = """
 import pathlib, sys, okl_py as okl
 from tests.passes import test_plain_c_meaning as tests
-
-pytestmark = pytest.mark.long
 device = okl.Device("OpenCL", kernel={"compiler_flags": "-cl-opt-disable"})
 assert "Oclgrind" in device.name
 for body in tests.RIGHT.values():

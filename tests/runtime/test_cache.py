@@ -19,6 +19,8 @@ from okl_py.runtime import cache
 from okl_py.storage import claims
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 KERNEL = """#include "value.h"
 @kernel void k(int *out) { for (int i = 0; i < 4; ++i; @tile(2, @outer, @inner)) out[i] = VALUE + i; }"""
 PROGRAM = """
@@ -46,8 +48,6 @@ programs.compile, tables.build = noisy(programs.compile), noisy(tables.build)
 """
 HANG_WHILE_COMPILING = """
 from okl_py.runtime.drivers import programs
-
-pytestmark = pytest.mark.long
 programs.compile = lambda *_: print("compiling", flush=True) or sys.stdin.read()
 """
 

@@ -14,6 +14,8 @@ import pytest
 
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 KERNEL = """
 #include "scale.h"
 @kernel void k(const int count, @restrict const float *D, @restrict const float *u, @restrict float *out) {
@@ -217,8 +219,6 @@ def test_a_forked_child_neither_waits_for_the_worker_nor_stops_it_nor_keeps_it_a
     project.hold.touch()
     program = project.start("""
 import warnings
-
-pytestmark = pytest.mark.long
 warnings.simplefilter("ignore", DeprecationWarning)
 until_held()
 if not os.fork():
