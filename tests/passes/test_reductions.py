@@ -10,6 +10,8 @@ import okl_py as okl
 from tests.support import reductions, toolchains
 from tests.support.stages import nest
 
+pytestmark = pytest.mark.long
+
 SIZES = [(0, 4), (3, 1), (999, 7), (9003, 300)]
 TILED = "for (int i = 0; i < n; ++i; @tile(256, @outer, @inner))"
 SUM = f"@kernel void k(const int n, const float *x, float *total) {{ {TILED} {{ @reduce *total += x[i]; }} }}"

@@ -16,6 +16,8 @@ import okl_py as okl
 from okl_py.runtime.drivers.cpu import openmp
 from tests.support import toolchains
 
+pytestmark = pytest.mark.long
+
 SOURCE = "@kernel void k(int n, int *x) { for (int i = 0; i < n; ++i; @tile(64, @outer, @inner)) x[i] += 1; }"
 NATIVE = {"okl/enabled": False}
 PRELUDE = f"""

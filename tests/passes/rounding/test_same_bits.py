@@ -15,6 +15,8 @@ from okl_py.runtime.drivers.cuda_hip.compilers import NvrtcFor
 from tests.support import toolchains, warps
 from tests.support.stages import all_steps_off
 
+pytestmark = pytest.mark.long
+
 COUNT = 64
 FORMS = """T product(const T a, const T b) { return a * b; }
 T line(const T a, const T b, const T c) { return a * b - c; }

@@ -9,6 +9,8 @@ from tests.conftest import GPU_MODES
 from tests.support import histograms, seeded, toolchains, warps
 from tests.support.stages import contender_settings, translated_for_runtime
 
+pytestmark = pytest.mark.long
+
 GPU_SEEDS = range(28, 40)
 """Oclgrind checks these too, so that a race in one shows without a GPU."""
 FLAT = "for (int i = 0; i < n; ++i; @tile(256, @outer, @inner))"

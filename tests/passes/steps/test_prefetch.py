@@ -7,6 +7,8 @@ import okl_py as okl
 from tests.support import prefetches, toolchains
 from tests.support.prefetches import Case, random_case
 
+pytestmark = pytest.mark.long
+
 SEEDS = range(12)
 U = "u[32 * g + t]"
 GATHER = "for (int f = 0; f < 4; ++f) r += u[140 * g + 35 * f + map[32 * g + t] % 35];"
