@@ -25,7 +25,8 @@ def comparable(output):
 
 def test_the_command_and_the_goldens_on_windows():
     goldens = "tests/backends/test_goldens.py::test_the_output_is_the_golden"
-    report = guests.on_windows("-m", "pytest", "-p", "no:cacheprovider", goldens, "tests/platforms/test_any_system.py")
+    tests = goldens, "tests/platforms/test_any_system.py"
+    report = guests.on_windows("-m", "pytest", "-v", "-p", "no:cacheprovider", *tests)
     assert "platform win32" in report and "skipped" not in report
 
 
