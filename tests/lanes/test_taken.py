@@ -3,8 +3,11 @@
 import pytest
 
 import okl_py as okl
+from okl_py.passes.compilation import Site
+from okl_py.passes.steps.simd import Simd
 from tests.lanes.corners import CORNERS, SUM, rows
 from tests.lanes.programs import Kernel, translated
+from tests.support.stages import before, start
 
 _TILES = """for (int gy = 0; gy < n; gy += 8; @outer) for (int gx = 0; gx < w; gx += 32; @outer) {{ {tile}
   for (int y = gy; y < gy + 8; ++y; @inner) for (int x = gx; x < gx + 32; ++x; @inner) if (y < n && x < w) {{ {work} }}
@@ -116,3 +119,17 @@ def test_a_tile_that_is_one_stretch_of_memory_keeps_its_order():
     }"""
     for at, is_taken in (("11 * (8 * (n * z + g) + y) + x", False), ("11 * (n * (8 * z + y) + g) + x", True)):
         assert ("first_tile" in okl.translate(text.replace("AT", at), "Serial").source) == is_taken
+
+
+@pytest.mark.parametrize(("rows", "sums", "is_packed"), [(8, 2, True), (2, 80, True), (8, 80, False)])
+def test_a_large_nest_with_rows_enough_gets_no_packed_contender(rows, sums, is_packed):
+    work = "for (int j = 0; j < 8; ++j) sum += D[8 * j + x] * u[64 * e + 8 * y + j];" * sums
+    text = f"""@kernel void k(const int n, const double *D, const double *u, @restrict double *v) {{
+      for (int e = 0; e < n; ++e; @outer)
+        for (int y = 0; y < {rows}; ++y; @inner)
+          for (int x = 0; x < 8; ++x; @inner) {{ double sum = 0; {work} v[64 * e + 8 * y + x] = sum; }}
+    }}"""
+    compilation = before("tune", start(text, "Serial"))
+    (kernel,) = compilation.kernels
+    step = Simd(Site(compilation, kernel, kernel.nests[0], kernel.nests[0].variants[0]))
+    assert any("pack" in proposal.settings for proposal in step.proposals()) == is_packed

@@ -36,6 +36,10 @@ _WIDEST_AT_FULL_SPEED = 256
 _BLOCKS_FOR_PRODUCTS = (64, 512), (64, 64)
 _PACKS = 16, 4
 _MOST_ROWS = 128
+_ENOUGH_ROWS = 8
+"""A tile with so many rows can share each load of the operator among them without a pack."""
+_MOST_NODES_IN_A_NEEDLESS_PACK = 1500
+"""A pack of such tiles seldom wins, and that of a larger nest may take g++ half a minute."""
 _MOST_PACKED_BYTES = 128 * 1024
 """The `@shared` data of a pack should leave most of the second-level cache to the operator."""
 
@@ -76,6 +80,8 @@ class Simd(SearchedStep[int]):
         site, (_, *rows) = self.site, self.site.plan.block or (0, _MOST_ROWS)
         inner = walk.parallel_loops([site.loop], n.Level.INNER)
         if not any(isinstance(each, n.Loop) for each in walk.statements(inner)):
+            return []
+        if math.prod(rows) >= _ENOUGH_ROWS and sum(1 for _ in walk.walk(site.loop)) > _MOST_NODES_IN_A_NEEDLESS_PACK:
             return []
         fitting = (count for count in _PACKS if count * site.variant.shared_bytes <= _MOST_PACKED_BYTES)
         return [{Pack.name: count} for count in fitting if count * math.prod(rows) <= _MOST_ROWS]
