@@ -19,6 +19,7 @@ VALUES_A_NODE = 36
 """Enough for the largest array of any kernel, from degree 2 up."""
 CHECKED_ELEMENTS = 37
 """The size of a mesh that is only checked, and not timed."""
+_GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
 _BLOCK = 256
 """The solvers put as many elements in a block as this many threads can take."""
 _TET_CUBATURE = {2: (11, 6), 3: (23, 12), 4: (44, 16), 5: (74, 25), 6: (122, 33), 7: (177, 42)}
@@ -107,6 +108,11 @@ def indices(name, defines, elements, xp):
     if name == "GlobalToLocal":
         return xp.arange(elements * size)
     return xp.arange(elements) if re.search("List|Ids", name) else xp.zeros(2 * elements * size)
+
+
+def elements_on_a_core(entry):
+    """The size of the mesh that is timed on one core of a CPU. The entry's own is for a GPU."""
+    return max(1, entry["elements"] // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE)
 
 
 def values_needed(entry, elements):

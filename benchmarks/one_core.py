@@ -17,12 +17,11 @@ import numpy as np
 import okl_py as okl
 from benchmarks import occa, settling, workers
 from benchmarks.harness import Table, summary
-from benchmarks.listing import arguments, chosen_entries, noise_for, request
+from benchmarks.listing import arguments, chosen_entries, elements_on_a_core, noise_for, request, with_copies
 from benchmarks.production import race, verdict
 from okl_py.runtime.autotune import roster
 
 BASELINE, OCCA = "optimize: false", "OCCA's output"
-_GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
 _SWEPT_BYTES = 2**28
 """Reading so much memory pushes a kernel's arrays out of the caches."""
 _FLUSHED_SAMPLES = 3
@@ -76,20 +75,17 @@ def _wrapped_copies(device, args):
     return [device.wrap_memory(each.copy()) if isinstance(each, np.ndarray) else each for each in args.values()]
 
 
-def _copies(args, written):
-    return args | {name: args[name].copy() for name in written}
-
-
 def measure(device, occa_program, entry, swept):
     """The warm and the flushed seconds of each form of a kernel. OCCA's is left out if it is wrong."""
-    elements = max(1, entry["elements"] // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE)
+    elements = elements_on_a_core(entry)
     ours, baseline = (device.buildKernel(*request(entry, props)) for props in ({}, {"optimize": False}))
     args = arguments(entry, baseline, elements, noise_for(entry, elements, np), np)
+    written = entry["written"]
 
     def problem_of(kernel):
-        return verdict(kernel, baseline, _copies(args, entry["written"]), entry["written"], np, entry["undefined"])
+        return verdict(kernel, baseline, with_copies(args, written), written, np, entry["undefined"])
 
-    if problem := settling.settle(ours, partial(ours, *_copies(args, entry["written"]).values())) or problem_of(ours):
+    if problem := settling.settle(ours, partial(ours, *with_copies(args, written).values())) or problem_of(ours):
         raise SystemExit(f"{entry['name']}: {problem}")
     kernels = {"default": ours, BASELINE: baseline}
     if occa_program:

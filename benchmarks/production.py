@@ -22,6 +22,7 @@ from benchmarks.listing import (
     CHECKED_ELEMENTS,
     arguments,
     chosen_entries,
+    elements_on_a_core,
     entries,
     label,
     noise_for,
@@ -34,7 +35,6 @@ from okl_py.config.options import Options
 __all__ = ["arguments", "entries", "race", "run", "verdict"]
 
 _REFUSALS = okl.TranslationError, okl.BuildError, okl.LaunchError
-_GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
 _LONG_LAUNCH_SECONDS = 0.2
 
 
@@ -143,7 +143,7 @@ class Bench:
     def _elements(self, entry):
         if self.on_gpu or not self.is_timed:
             return entry["elements"] if self.on_gpu else CHECKED_ELEMENTS
-        return max(1, entry["elements"] // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) * self.device.capabilities.compute_units
+        return elements_on_a_core(entry) * self.device.capabilities.compute_units
 
     def _occas_kernel(self, entry, unoptimised, args):
         """OCCA's kernel, or None and the reason why it is no baseline."""

@@ -274,6 +274,15 @@ def loaded_library(name: str) -> ctypes.CDLL:
     return ctypes.CDLL(name, os.RTLD_NOLOAD)
 
 
+def library_with(function: object) -> str:
+    """The file of the loaded library that has a C function, as the loader names it. It is empty if there is none."""
+    import ctypes
+
+    found = (ctypes.c_char_p * 4)()  # It is a Dl_info, which begins with the name of the file.
+    dladdr = getattr(c_library(), "dladdr", None) or ctypes.CDLL("libdl.so.2").dladdr
+    return os.fsdecode(found[0] or b"") if dladdr(function, found) else ""
+
+
 def with_deep_stack(compile: Callable[[], T]) -> T:
     """Call a compiler that is a library. On Windows a long expression would overflow the caller's small stack."""
     if not IS_WINDOWS:

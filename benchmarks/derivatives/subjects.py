@@ -9,8 +9,6 @@ from benchmarks import listing
 from benchmarks.textbook.suite import EVERY_CASE
 
 _INTEGER_RESULTS = ("scan", "histogram")
-_CHECKED_ELEMENTS = 37
-_GPU_ELEMENTS_FOR_ONE_ON_A_CORE = 256
 _TIMED_ELEMENTS_FOR_ONE_CHECKED = 8
 """The test holds several copies of every array, for which a GPU has no room at the size that is timed."""
 _SLOWEST_TO_BUILD = "Cub", "^(bns|cns)", "Surface|Ipdg|Diffusion"
@@ -52,7 +50,7 @@ class Production(NamedTuple):
         if mode == "CUDA":
             elements = elements if for_timing else elements // _TIMED_ELEMENTS_FOR_ONE_CHECKED | 1
         else:
-            elements = max(1, elements // _GPU_ELEMENTS_FOR_ONE_ON_A_CORE) if for_timing else _CHECKED_ELEMENTS
+            elements = listing.elements_on_a_core(self.entry) if for_timing else listing.CHECKED_ELEMENTS
         noise = listing.noise_for(self.entry, elements, xp)
         args = listing.arguments(self.entry, kernel, elements, noise, xp)
         if "sgeo" in args:  # If all normals pointed one way, an upwind flux would be nothing but rounding errors.

@@ -12,11 +12,11 @@ from okl_py.machine import architecture
 from okl_py.passes.compilation import Site
 from okl_py.passes.search.recipe import Recipe, Rewriter
 from okl_py.passes.steps.pack import Pack, for_lanes
+from okl_py.shapes import PORTABLE_BLOCK_THREADS
 from okl_py.tree import nodes as n
 from okl_py.tree import walk
 from okl_py.tree.types import Array
 
-_LARGEST_BLOCK_THREADS = 1024
 _FEW_LANES = 0.7
 """A block that uses less than this share of its warps' lanes gets advice."""
 _MOST_LANES = 0.9
@@ -35,7 +35,7 @@ def missing_bound(subject: Subject) -> Iterator[Advice]:
         return
     names = [symbol.name for symbol in walk.symbols_in(unbounded[0].most) if symbol.value is None]
     problem = f"The size of the block depends on {listed(names) if names else 'the launch'}, so it has no qualifier."
-    if used and used["max_threads"] < _LARGEST_BLOCK_THREADS:
+    if used and used["max_threads"] < PORTABLE_BLOCK_THREADS:
         problem += f" With {used['registers']} registers, a block of over {used['max_threads']} threads cannot launch."
     elif used and used["spill_bytes"] >= _LEAST_SPILL_BYTES:
         problem += f" Each thread spills {used['spill_bytes']:,} bytes of registers to memory."

@@ -8,13 +8,13 @@ from functools import cached_property
 
 from okl_py.analysis.linear import Algebra
 from okl_py.derive import forms, loops
+from okl_py.shapes import PORTABLE_BLOCK_THREADS
 from okl_py.tree import build, ranges, walk
 from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Array, Type
 
 _WARP = 32
-_MOST_POSITIONS = 1024
 
 
 class Block:
@@ -27,7 +27,7 @@ class Block:
             count = loops.positions_of(loop, algebra)
             cap = ranges.of(count)[1]  # The block of a loop up to `min(count[b], 64)` has 64 positions.
             self._counts.setdefault(loops.axis_of(loop), []).append(
-                build.literal(cap) if 0 < cap <= _MOST_POSITIONS else count
+                build.literal(cap) if 0 < cap <= PORTABLE_BLOCK_THREADS else count
             )
 
     @cached_property

@@ -127,9 +127,8 @@ class Effects:
 
     def live_before(self, statement: n.Stmt, live: Footprint) -> Footprint:
         """What may be read from a statement on, if `live` may be read after it."""
-        if self._has_barriers and walk.holds_barrier(
-            statement
-        ):  # From there on, a position may read what any other has written.
+        if self._has_barriers and walk.holds_barrier(statement):
+            # From there on, a position may read what any other has written.
             return {symbol: whole(symbol) for symbol in joined(live, self.of_statement(statement).reads)}
         own = self.of_statement(statement)
         live = _outside(live, statement.symbol) if isinstance(statement, n.Declare) else without(live, own.kills)

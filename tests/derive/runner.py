@@ -4,7 +4,6 @@ A tangent must match finite differences of the kernel in `double`, and an adjoin
 against the tangent and leave its arguments as they were. Several kernels are compiled at once, to save time.
 """
 
-import argparse
 import multiprocessing
 import sys
 import textwrap
@@ -22,6 +21,7 @@ from okl_py.runtime.kernel import interface
 from okl_py.translation.deriving import derive_kernel
 from tests.derive.generator import generate, reals_of
 from tests.derive.generator_values import FEATURES
+from tests.support.seeded import parser_of_seeds
 
 MODES = ("Serial", "OpenMP", "OpenCL", "Check", "CUDA")
 _KINDS = ("tangent", "adjoint")
@@ -202,20 +202,10 @@ def _batch(options, seeds):
 
 
 def _parser():
-    features = "\n".join(f"  {name:16}{meaning}" for name, meaning in FEATURES.items())
-    parser = argparse.ArgumentParser(
-        "python -m tests.derive.runner",
-        description=__doc__,
-        epilog=f"features:\n{features}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_of_seeds("python -m tests.derive.runner", __doc__, FEATURES)
     add = parser.add_argument
-    add("--count", type=int, default=100, help="how many seeds (default: 100)")
-    add("--first", type=int, default=0, help="the first seed (default: 0)")
     add("--seeds", type=int, nargs="+", help="these seeds instead")
     add("-m", "--mode", action="append", choices=MODES, help="repeatable (default: Serial, OpenCL and Check)")
-    add("--without", action="append", default=[], choices=FEATURES, metavar="FEATURE", help="repeatable")
-    add("--jobs", type=int, default=1, help="how many processes at once (default: 1)")
     add("--batch", type=int, default=10, help="how many kernels are compiled at once (default: 10)")
     add("--show", type=int, metavar="SEED", help="print a seed's OKL, and run nothing")
     return parser

@@ -1,6 +1,5 @@
 """Compare random race-free kernels with the same loops as plain C."""
 
-import argparse
 import sys
 import textwrap
 
@@ -8,23 +7,14 @@ from okl_py.config.properties import flatten
 from tests.nests import oracle, runner
 from tests.nests.choices import FEATURES
 from tests.nests.generator import generate
+from tests.support.seeded import parser_of_seeds
 
 
 def _parser():
-    features = "\n".join(f"  {name:22}{meaning}" for name, meaning in FEATURES.items())
-    parser = argparse.ArgumentParser(
-        "python -m tests.nests",
-        description=__doc__,
-        epilog=f"features:\n{features}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_of_seeds("python -m tests.nests", __doc__, FEATURES)
     add = parser.add_argument
-    add("--count", type=int, default=100, help="how many seeds (default: 100)")
-    add("--first", type=int, default=0, help="the first seed (default: 0)")
     add("-m", "--mode", action="append", choices=runner.MODES, help="repeatable (default: Serial and Oclgrind)")
     add("-k", "--kernel-props", default="{}", metavar="PROPS", help="properties, which win over a seed's own")
-    add("--without", action="append", default=[], choices=FEATURES, metavar="FEATURE", help="repeatable")
-    add("--jobs", type=int, default=1, help="how many processes at once (default: 1)")
     add("--show", type=int, metavar="SEED", help="print a seed's OKL and its plain C, and run nothing")
     return parser
 

@@ -23,6 +23,24 @@ DTYPES = {"int": np.int32, "unsigned": np.uint32, "long": np.int64, "float": np.
 _BATCH = 20
 
 
+def parser_of_seeds(program, description, features):
+    """The options that choose seeds, for a program whose generator has features that can be left out."""
+    width = max(map(len, features)) + 2
+    listed = "\n".join(f"  {name:{width}}{meaning}" for name, meaning in features.items())
+    parser = argparse.ArgumentParser(
+        program,
+        description=description,
+        epilog=f"features:\n{listed}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--count", type=int, default=100, help="how many seeds (default: 100)")
+    add("--first", type=int, default=0, help="the first seed (default: 0)")
+    add("--without", action="append", default=[], choices=features, metavar="FEATURE", help="repeatable")
+    add("--jobs", type=int, default=1, help="how many processes at once (default: 1)")
+    return parser
+
+
 class Part(NamedTuple):
     """An argument that points into another array argument, so that the two overlap."""
 

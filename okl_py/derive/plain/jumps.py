@@ -46,7 +46,7 @@ def replacing(kind: type[n.Break | n.Continue], body: n.Body, replacement: n.Bod
 
 
 def while_loop(loop: n.Loop, before_test: n.Body, advance: n.Body) -> n.Body:
-    """Any loop as a `while` loop with no  A flag says that it is over, unless its test alone does.
+    """Any loop as a `while` loop with no jumps. A flag says that it is over, unless its test alone does.
 
     `before_test` has the effects of the test, and `advance` those of the step.
     """

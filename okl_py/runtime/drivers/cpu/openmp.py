@@ -24,9 +24,7 @@ def load(path: str, binary: bytes) -> ctypes.CDLL:
     """Load a library. An OpenMP runtime that comes with it stays loaded, since its idle threads run its code."""
     library = _load_with_passive_threads(path, binary)
     if hasattr(library, "omp_get_max_threads"):
-        found = (ctypes.c_char_p * 4)()  # A Dl_info, which starts with the name of the file that has the symbol.
-        system.c_library().dladdr(library.omp_get_max_threads, found)
-        system.loaded_library(os.fsdecode(found[0] or b""))
+        system.loaded_library(system.library_with(library.omp_get_max_threads))
     return library
 
 

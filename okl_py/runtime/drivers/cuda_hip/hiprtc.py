@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from okl_py import system
 from okl_py.diagnostics import BuildError, DeviceError
 from okl_py.machine import code_objects
 from okl_py.machine.architecture import Usage
@@ -30,7 +31,8 @@ class Hiprtc:
 
     def __init__(self, name: str) -> None:
         self._library = ctypes.CDLL(name)
-        self._path = _file_of(self._library.hiprtcCreateProgram) or name
+        path = system.library_with(self._library.hiprtcCreateProgram)
+        self._path = os.path.abspath(path) if path else name
 
     def __reduce__(self) -> tuple[type[Hiprtc], tuple[str]]:
         """Another process gets this very library, whichever it would have found first."""
@@ -113,14 +115,6 @@ def _candidates(majors: Sequence[int]) -> Iterator[str]:
         for major in majors:
             yield os.path.join(folder, f"libhiprtc.so.{major}")
             yield os.path.join(folder, f"libamdhip64.so.{major}")
-
-
-def _file_of(function: object) -> str | None:
-    """The path of the loaded library that has a function."""
-    found = (ctypes.c_char_p * 4)()  # It is a Dl_info, which begins with the path.
-    dladdr = getattr(ctypes.CDLL(None), "dladdr", None) or ctypes.CDLL("libdl.so.2").dladdr
-    path = found[0] if dladdr(function, found) else None
-    return os.path.abspath(os.fsdecode(path)) if path else None
 
 
 @cache
