@@ -24,6 +24,7 @@ from okl_py.derive.blocks import Block
 from okl_py.derive.effects import Effects
 from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing import packing
+from okl_py.derive.placing.owners import with_exclusive_gradients
 from okl_py.derive.placing.products import Operand, Product, products_in
 from okl_py.derive.placing.rows import with_rows_as_loops
 from okl_py.derive.placing.terms import one_product_each
@@ -47,7 +48,8 @@ def with_transposed_products(body: n.Body, most_shared_bytes: int) -> n.Body:
     def in_nest(nest: n.Loop) -> n.Body:
         """The nest as it is shows how much shared memory a tile needs."""
         alone, meetings = transposed(nest), Meetings(nest, body)
-        tiles = packing.tiles_to_pack(nest, meetings, _shared_bytes(alone), most_shared_bytes)
+        needed = _shared_bytes(with_exclusive_gradients(alone))
+        tiles = packing.tiles_to_pack(nest, meetings, needed, most_shared_bytes)
         several = packing.packed(nest, tiles, meetings) if tiles > 1 else None
         return transposed(several) if several else alone
 

@@ -87,7 +87,17 @@ def _is_in_bounds(factor: Factor) -> bool:
 
 
 def _address_may_trap(factor: Factor) -> bool:
-    return factor.address is None or any(walk.may_trap(term.expr) for term in factor.address.offset.terms)
+    if factor.address is None or any(walk.may_trap(term.expr) for term in factor.address.offset.terms):
+        return True
+    return any(map(_leaves_its_row, walk.walk(factor.value)))
+
+
+def _leaves_its_row(node: n.Node) -> bool:
+    """Whether a subscript is too large at some position. C forbids that, even if the element is inside the array."""
+    if not (isinstance(node, n.Index) and isinstance(node.base.type, Array)):
+        return False
+    is_known = all(symbol.range for symbol in walk.symbols_in(node.index))
+    return is_known and not ranges.within(ranges.of(node.index), (0, (node.base.type.length or 0) - 1))
 
 
 def _runs(members: Sequence[Factor]) -> list[_EvenMembers]:
