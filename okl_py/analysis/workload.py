@@ -183,6 +183,11 @@ class _WorkCounter:
                     rolled = where.rolled * (1 if header and header.values is not None else count)
                     inside = where._replace(loops=loops, differs=where.differs | varies, rolled=rolled)
                     self.body(statement.body, inside, loaded)
+                case n.If() if (
+                    statement.otherwise and not where.depth and self._fails_only_at_the_end(statement.condition)
+                ):
+                    self._expressions(statement, where, loaded)
+                    self.body(statement.body, where, loaded)
                 case n.If():
                     self._expressions(statement, where, loaded)
                     by_data = varies & Varies.WITH_MEMORY and not walk.holds_parallel_loop(statement)
@@ -191,6 +196,13 @@ class _WorkCounter:
                 case _:
                     self._expressions(statement, where, loaded)
                     self.body(walk.substatements(statement), where, loaded)
+
+    def _fails_only_at_the_end(self, test: n.Expr) -> bool:
+        """Whether a test is like `first + 7 < n`, which we take to hold for all but the last blocks."""
+        if not (isinstance(test, n.Binary) and test.op == "<" and test.right.value is None):
+            return False
+        left, right = map(self._facts.uniformity.of_expression, (test.left, test.right))
+        return bool(left) and not left & ~Varies.IN_GRID and not right
 
     def _positions(self, statement: n.Stmt) -> Shape:
         """How many positions reach a statement, along each axis."""

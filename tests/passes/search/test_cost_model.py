@@ -77,6 +77,12 @@ def test_a_stride_that_is_known_only_at_the_launch_is_no_broadcast(body, transac
     assert (total(body, "global_transactions"), total(body, "bytes")) == (transactions, size)
 
 
+@pytest.mark.parametrize(("test", "loads"), [("g + 3 < n", 1), ("g < 3", 2), ("t < n", 2), ("u[g] < n", 3)])
+def test_a_branch_for_the_last_blocks_is_not_counted(test, loads):
+    branches = f"if ({test}) a = u[t + 1]; else a = D[t] + D[t + 1] + D[t + 2];"
+    assert total(f"T{{ double a; {branches} }}", "loads") == loads
+
+
 @pytest.mark.parametrize(
     ("unfused", "fused"),
     [
