@@ -13,6 +13,7 @@ time. In `plain/`:
 - pointers.py turns pointer variables into offsets into known arrays.
 - counters.py makes each loop a `for` whose iterations are known when it starts, or a `while`.
 - parallel.py, exclusives.py and barriers.py rewrite parallel loops until their iterations are independent.
+- indices.py computes an `@exclusive` index again where it is used.
 - promotion.py keeps in a variable an element that an iteration writes and reads back.
 - extremes.py turns `min` and `max` over iterations into a pass for the value and a pass for the winner.
 
@@ -42,7 +43,9 @@ That leaves each addition to a gradient in the iteration that read the value. `p
 - packing.py gives a block several tiles, if all add to the whole of one gradient, such as an operator's.
 - rows.py writes as a product what a row of positions adds to a few elements.
 - transposing.py, products.py and terms.py transpose a small product within a block through `@shared` memory.
+- turns.py lets the positions take turns at an operator's gradient, in a form that suits tensor cores.
 - sums.py makes an iteration add to each element once.
+- owners.py makes a `@shared` gradient `@exclusive`, if no two positions use one element.
 - atomics.py makes the additions that may still meet `@atomic` or `@reduce`.
 - fresh.py stores to a gradient that the caller has cleared, without reading it.
 """

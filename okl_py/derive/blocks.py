@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 
 from okl_py.analysis.linear import Algebra
 from okl_py.derive import forms, loops
@@ -92,13 +94,30 @@ class Block:
         body = (*declaration, *forms.branch(guard, action(element, turn)))
         return (build.counted(counter, build.literal(share), body),) if share > 1 else body
 
-    def clearing(self, variables: list[n.Symbol]) -> n.Body:
-        """Sets some `@shared` variables to zero."""
 
-        def clear(element: n.Expr, _: n.Expr) -> n.Body:
-            return forms.for_each_number(element.type, lambda part: (build.assign(part(element), build.ZERO),))
+def with_shared_data_cleared(body: n.Body) -> n.Body:
+    """Gives the zeros that `@shared` variables are declared with to an `@inner` loop, as OKL wants."""
 
-        return self.for_each_element(variables, clear) if variables else ()
+    def starts_as_zeros(statement: n.Stmt) -> bool:
+        return (
+            isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.SHARED and bool(statement.init)
+        )
+
+    def clear(element: n.Expr, _: n.Expr) -> n.Body:
+        return forms.for_each_number(element.type, lambda part: (build.assign(part(element), build.ZERO),))
+
+    def visit(statements: n.Body, block: Block) -> n.Body:
+        result: list[n.Stmt] = []
+        for are_zeros, run in groupby(statements, starts_as_zeros):
+            if are_zeros:
+                declarations = [replace(each, init=None) for each in run if isinstance(each, n.Declare)]
+                result += (*declarations, *block.for_each_element([each.symbol for each in declarations], clear))
+            else:
+                result += (walk.map_bodies(each, lambda inner: visit(inner, block)) for each in run)
+        return tuple(result)
+
+    algebra = loops.algebra_of(body)
+    return loops.map_nests(body, lambda nest: visit((nest,), Block(nest, algebra)))
 
 
 def _shape(type: Type) -> list[int]:

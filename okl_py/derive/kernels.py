@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from okl_py.derive import forms, rules
+from okl_py.derive.blocks import with_shared_data_cleared
 from okl_py.derive.finishing import finished
 from okl_py.derive.gradients import Gradients
 from okl_py.derive.placing.atomics import with_atomics
 from okl_py.derive.placing.fresh import with_first_stores
 from okl_py.derive.placing.gathers import with_gathers
+from okl_py.derive.placing.owners import with_exclusive_gradients
 from okl_py.derive.placing.sums import with_private_sums
 from okl_py.derive.placing.transposing import with_transposed_products
 from okl_py.derive.placing.zeros import without_known_zeros
@@ -61,7 +63,7 @@ def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, mos
     body = with_transposed_products(with_gathers(body), most_shared_bytes)
     body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
     # No addition moves after this.
-    body = with_atomics(body)
+    body = with_shared_data_cleared(with_atomics(with_exclusive_gradients(body)))
     body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in outputs])
     body = finished(_on_work_arrays(body, kernel, signature), results)
 

@@ -35,10 +35,10 @@ class _Access(NamedTuple):
 
 
 def with_exclusive_gradients(body: n.Body) -> n.Body:
-    return loops.map_nests(body, lambda nest: in_nest(nest, loops.algebra_in(nest, body)))
+    return loops.map_nests(body, lambda nest: _in_nest(nest, loops.algebra_in(nest, body)))
 
 
-def in_nest(nest: n.Loop, algebra: Algebra) -> n.Body:
+def _in_nest(nest: n.Loop, algebra: Algebra) -> n.Body:
     axes = {loops.axis_of(loop) for loop in loops.loops_in([nest], loops.is_inner) if not _has_one_trip(loop)}
     counters = {loops.iterator_of(loop) for loop in loops.all_loops([nest]) if _is_constant_and_serial(loop)}
     result: n.Body = (nest,)
@@ -49,7 +49,7 @@ def in_nest(nest: n.Loop, algebra: Algebra) -> n.Body:
             continue
         kept = [at for at in range(len(_lengths(symbol.type))) if at not in map(min, owners)]
         subscripts = [forms.subscripts(access.place)[at] for access in accesses for at in kept]
-        own = replace(symbol, type=_with_dimensions(symbol.type, kept), storage=n.Storage.EXCLUSIVE, alignment=None)
+        own = replace(symbol, type=_with_dimensions(symbol.type, kept), storage=n.Storage.EXCLUSIVE, alignment=0)
         # Registers have no addresses, so a compiler must know each subscript once it has unrolled the loops.
         if all(algebra.of(each).depends_only_on(counters) for each in subscripts) and forms.length_of(own.type) <= room:
             result, room = _replaced(result, symbol, own, kept), room - forms.length_of(own.type)

@@ -26,7 +26,7 @@ from okl_py.tree.types import CONST, INT, Array, Pointer
 _MOST_TILES = 16
 _MOST_POSITIONS = 512
 _MOST_NODES_OF_A_SMALL_NEST = 1200
-_MOST_POSITIONS_OF_A_LARGE_NEST = 288
+_MOST_POSITIONS_OF_A_LARGE_NEST = 192
 """More code needs more registers, and two blocks should still fit on a multiprocessor."""
 _MOST_SHARED_BYTES = 72 * 2**10
 """With more, and what tensor cores need besides, a multiprocessor would hold only one block."""
@@ -89,7 +89,7 @@ class _Packer:
             if isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.SHARED:
                 whole = replace(statement.symbol, type=Array(statement.symbol.type, self._tiles))
                 self._shared[statement.symbol] = build.index(build.variable(whole), self._tile)
-                code = (replace(statement, symbol=whole),)
+                code = (replace(statement, symbol=whole, init=statement.init and forms.zero(whole.type)),)
             elif isinstance(statement, n.Declare) and statement.symbol.storage is n.Storage.EXCLUSIVE:
                 code = None if forms.read_by(statement) else (statement,)
             elif isinstance(statement, n.Declare):

@@ -18,7 +18,10 @@ from okl_py.derive.meeting import Meetings
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import INT
+from okl_py.tree.types import INT, Pointer
+
+_MOST_POSITIONS_FOR_A_GLOBAL_TRIP = 4
+"""Atomic additions to global memory cost so much that it is better to leave some positions idle."""
 
 
 @dataclass(eq=False)
@@ -61,7 +64,13 @@ class Product(NamedTuple):
     operands: dict[n.Expr, Operand]
     way: list[Step]
 
-    def summing(self, parts: list[n.Body], staged: Mapping[n.Expr, n.Expr]) -> n.Body:
+    @property
+    def values(self) -> range:
+        """Those of the loop's iterator, in rising order."""
+        values = loops.values_of(self.loop) or range(0)
+        return values if values.step > 0 else values[::-1]
+
+    def summing(self, parts: list[n.Body], staged: Mapping[n.Expr, n.Expr], unrolls: bool = True) -> n.Body:
         """Ordinary loops over the positions for each part. A step of the way is inside them only if it must be."""
         serial = {loops.iterator_of(loop): replace(loop, attributes=()) for loop in reversed(self.positions)}
         varying, outside, inside = set(serial), list[Step](), list[Step]()
@@ -73,8 +82,9 @@ class Product(NamedTuple):
             else:
                 inside.append(step)
                 varying |= {step.symbol} if isinstance(step, n.Declare) else set()
-        *first, last = serial.values()
-        if self.loop.pragmas and (values := loops.values_of(last)):
+        # Tensor cores pad the innermost loop to a multiple of their own length, so that one is the longest.
+        *first, last = sorted(serial.values(), key=lambda loop: len(loops.values_of(loop) or ()))
+        if unrolls and self.loop.pragmas and (values := loops.values_of(last)):
             last = replace(last, pragmas=(f"unroll {len(values)}",))
         sums = [forms.with_own_symbols(_along([*first, last, *inside], part)) for part in parts]
         return without_unused_variables(_along(outside, tuple(statement for each in sums for statement in each)))
@@ -125,7 +135,8 @@ class _Finder:
         """The axes along which an addition meets itself, and a loop that could take their place.
 
         The loop is the outermost whose iterator chooses no operand, or else the innermost of all. It takes the place
-        of several axes only if it has a trip for each of their positions. Along the others, additions stay atomic.
+        of several axes only if it has enough trips to keep their positions busy. Along the others, additions stay
+        atomic.
         """
         context, offset = self._meetings.contexts[site], effects.offset_of(target, self._meetings.algebra)
         if offset is None:
@@ -152,7 +163,9 @@ class _Finder:
             return None
         loop, positions = (*plain, *reversed(operands))[0], sorted(positions, key=loops.axis_of)
         counts = [self._meetings.algebra.of(loops.header(each).count).value or 0 for each in positions]
-        taken = sum(math.prod(counts[: at + 1]) <= len(loops.values_of(loop) or ()) for at in range(len(counts)))
+        is_global = isinstance(forms.root(target).type, Pointer)
+        most = len(loops.values_of(loop) or ()) * (_MOST_POSITIONS_FOR_A_GLOBAL_TRIP if is_global else 1)
+        taken = sum(math.prod(counts[: at + 1]) <= most for at in range(len(counts)))
         return tuple(positions[: max(taken, 1)]), loop
 
     def _iterators(self, site: n.Stmt) -> set[n.Symbol]:

@@ -14,13 +14,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from okl_py.derive import forms, gradients, loops
 from okl_py.derive.gradients import Gradient
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import BOOL, Array
+from okl_py.tree.types import BOOL, INT, Array
 
 _MOST_SUMS = 32
 
@@ -32,6 +33,32 @@ class _Site(NamedTuple):
     """The number of the statement of the body that holds it."""
     inside: tuple[n.Stmt, ...]
     """The branches and loops around it."""
+
+    @property
+    def choosing(self) -> list[n.Loop]:
+        """The constant loops around it whose iterators choose the element, without their bodies."""
+        used = walk.symbols_in(*forms.subscripts(self.target))
+        around = (each for each in self.inside if isinstance(each, n.Loop))
+        return [replace(loop, body=()) for loop in around if loops.values_of(loop) and loops.iterator_of(loop) in used]
+
+    @property
+    def elements(self) -> Hashable:
+        """A key for the elements that it adds to, whatever the counters of its loops are called."""
+        choosing = self.choosing
+        names = {loops.iterator_of(loop): build.variable(_any_counter(at)) for at, loop in enumerate(choosing)}
+        return updates.spelling(forms.substituted(self.target, names)), tuple(map(loops.values_of, choosing))
+
+    def element_of(self, array: n.Symbol) -> n.Expr:
+        """The element for the current trips, in an array that has one for each trip of the choosing loops."""
+        place = build.variable(array)
+        for loop in self.choosing:
+            place = build.index(place, loops.trip_of(loop))
+        return place
+
+
+@cache
+def _any_counter(depth: int) -> n.Symbol:
+    return n.Symbol(f"counter{depth}", INT)
 
 
 def with_private_sums(body: n.Body) -> n.Body:
@@ -49,17 +76,25 @@ def _body(body: n.Body, summed: set[n.Symbol]) -> n.Body:
     groups: dict[Hashable, list[_Site]] = {}
     for at, statement in enumerate(body):
         for site in _sites(statement, at, (), summed):
-            groups.setdefault(updates.spelling(site.target), []).append(site)
+            groups.setdefault(site.elements, []).append(site)
     sums = _Sums(body)
     for sites in groups.values():
-        if (choosing := _choosing_loops(body, sites)) is not None:
-            sums.add(sites, choosing)
+        if _is_the_place(body, sites):
+            sums.add(sites)
     result: list[n.Stmt] = []
     for at, statement in enumerate(body):
         code = forms.replacing((statement,), sums.changes)
         code = tuple([walk.map_bodies(each, lambda inner: _body(inner, summed)) for each in code])
-        result += (*sums.before[at], *code, *sums.after[at])
+        result += (*sums.before[at], *code, *sums.after(at))
     return tuple(result)
+
+
+class _Ending(NamedTuple):
+    """Additions to memory that are made in the same loops, and under the same test."""
+
+    choosing: list[n.Loop]
+    test: n.Expr
+    additions: list[n.Stmt]
 
 
 class _Sums:
@@ -68,34 +103,38 @@ class _Sums:
     def __init__(self, body: n.Body) -> None:
         self._changing = walk.declared_in(body) | forms.written_by(*body)
         self.before: list[list[n.Stmt]] = [[] for _ in body]
-        self.after: list[list[n.Stmt]] = [[] for _ in body]
         self.changes: dict[n.Stmt, n.Body] = {}
-        self._flags: dict[Hashable, n.Expr] = {}
+        self._flags: dict[Hashable, n.Symbol] = {}
         """Sums whose additions are made together share a flag."""
+        self._endings: list[dict[Hashable, _Ending]] = [{} for _ in body]
 
-    def add(self, sites: list[_Site], choosing: list[n.Loop]) -> None:
-        total = self._variable(Gradient("sum", sites[0].target.type), sites[0], choosing)
+    def add(self, sites: list[_Site]) -> None:
+        first = sites[0]
+        total = self._declared(Gradient("sum", first.target.type), first)
         for site in sites:
-            self.changes[site.statement] = (
-                walk.rewrite(site.statement, walk.replacing({site.target: walk.copy(total)})),
-            )
-        last = forms.branch(
-            self._was_added_to(sites, choosing), (build.assign(walk.copy(sites[0].target), total, "+"),)
-        )
-        self.after[sites[-1].at] += forms.with_own_symbols(loops.around(choosing, last))
+            uses = walk.replacing({site.target: site.element_of(total)})
+            self.changes[site.statement] = (walk.rewrite(site.statement, uses),)
+        test = self._was_added_to(sites)
+        key = tuple(map(loops.iterator_of, first.choosing)), updates.spelling(test)
+        ending = self._endings[sites[-1].at].setdefault(key, _Ending(first.choosing, test, []))
+        ending.additions.append(build.assign(walk.copy(first.target), first.element_of(total), "+"))
 
-    def _variable(self, like: n.Symbol, first: _Site, choosing: list[n.Loop]) -> n.Expr:
-        """Declares zeros, with one for each trip of some loops, and gives that for the current trips."""
+    def after(self, at: int) -> n.Body:
+        """The additions to memory that follow a statement."""
+        endings = self._endings[at].values()
+        nests = (loops.around(each.choosing, forms.branch(each.test, tuple(each.additions))) for each in endings)
+        return tuple(statement for nest in nests for statement in forms.with_own_symbols(nest))
+
+    def _declared(self, like: n.Symbol, first: _Site) -> n.Symbol:
+        """Declares zeros, with one for each trip of the choosing loops."""
         type = like.type
-        for loop in reversed(choosing):
+        for loop in reversed(first.choosing):
             type = Array(type, len(loops.values_of(loop) or ()))
-        place = build.variable(symbol := replace(like, type=type))
+        symbol = replace(like, type=type)
         self.before[first.at].append(n.Declare(first.target.span, symbol, forms.zero(type)))
-        for loop in choosing:
-            place = build.index(place, loops.trip_of(loop))
-        return place
+        return symbol
 
-    def _was_added_to(self, sites: list[_Site], choosing: list[n.Loop]) -> n.Expr:
+    def _was_added_to(self, sites: list[_Site]) -> n.Expr:
         optional = [
             [each for each in site.inside if not (isinstance(each, n.Loop) and loops.values_of(each))] for site in sites
         ]
@@ -108,12 +147,12 @@ class _Sums:
                 entry = forms.substituted(test, {iterator: build.converted(start, iterator.type)})
                 if sites[0].inside[0] is loop and self._changing.isdisjoint(walk.symbols_in(entry)):
                     return entry
-        key = tuple((site.inside, self._side_of(site)) for site in sites), tuple(map(loops.iterator_of, choosing))
+        key = tuple((site.inside, self._side_of(site), *map(loops.iterator_of, site.choosing)) for site in sites)
         if key not in self._flags:
-            self._flags[key] = flag = self._variable(n.Symbol("was_added", BOOL), sites[0], choosing)
+            self._flags[key] = flag = self._declared(n.Symbol("was_added", BOOL), sites[0])
             for site in sites:
-                self.changes[site.statement] += (build.assign(walk.copy(flag), build.ONE),)
-        return self._flags[key]
+                self.changes[site.statement] += (build.assign(site.element_of(flag), build.ONE),)
+        return sites[0].element_of(self._flags[key])
 
     @staticmethod
     def _side_of(site: _Site) -> bool:
@@ -127,14 +166,15 @@ def _sites(statement: n.Stmt, at: int, inside: tuple[n.Stmt, ...], summed: set[n
     return [site for each in walk.substatements(statement) for site in _sites(each, at, (*inside, statement), summed)]
 
 
-def _choosing_loops(body: n.Body, sites: list[_Site]) -> list[n.Loop] | None:
-    """The loops whose iterators choose the element. It is None if this body is not the place for their sum."""
+def _is_the_place(body: n.Body, sites: list[_Site]) -> bool:
+    """Whether the sum of some additions to the same elements belongs in this body, and not in one further in."""
     first, span = sites[0], body[sites[0].at : sites[-1].at + 1]
-    used = set(walk.symbols_in(*forms.subscripts(first.target)))
-    around = [each for each in first.inside if isinstance(each, n.Loop)]
-    choosing = [loop for loop in around if loops.values_of(loop) and loops.iterator_of(loop) in used]
-    if len(span) == 1 and not (first.inside[:1] == tuple(around[:1]) != () and around[0] not in choosing):
-        return None
-    changing = (walk.declared_in(span) | forms.written_by(*span)) - {loops.iterator_of(loop) for loop in choosing}
-    count = math.prod(len(loops.values_of(loop) or ()) for loop in choosing)
-    return [replace(loop, body=()) for loop in choosing] if used.isdisjoint(changing) and count <= _MOST_SUMS else None
+    counters = {loops.iterator_of(loop) for loop in first.choosing}
+    match span, first.inside:
+        case [_], (n.Loop() as outermost, *_):
+            is_repeated = not outermost.init or loops.iterator_of(outermost) not in counters
+        case _:
+            is_repeated = len(span) > 1
+    changing = (walk.declared_in(span) | forms.written_by(*span)) - counters
+    count = math.prod(len(loops.values_of(loop) or ()) for loop in first.choosing)
+    return is_repeated and changing.isdisjoint(walk.symbols_in(*forms.subscripts(first.target))) and count <= _MOST_SUMS

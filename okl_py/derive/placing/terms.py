@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
-from okl_py.derive import effects, forms, gradients, rules
+from okl_py.derive import effects, forms, gradients, loops, rules
 from okl_py.derive.effects import Effects
 from okl_py.derive.slicing import sliced
 from okl_py.tree import nodes as n
@@ -64,6 +64,18 @@ def _terms_of(subtotal: n.Symbol, body: n.Body, use: n.Stmt) -> dict[n.Stmt, n.E
         elif store and forms.root(store.target) is subtotal and store.adds == bool(terms):
             terms[statement] = rules.negative(store.source) if store.op == "-" else store.source
         elif subtotal in forms.written_by(statement):
-            return {}
+            if not (terms and (inner := _terms_in_a_loop(subtotal, statement))):
+                return {}
+            terms |= inner
     later = before[before.index(next(iter(terms))) + 1 :] if terms else ()
     return terms if walk.declared_in(later).isdisjoint(forms.read_by(use)) else {}
+
+
+def _terms_in_a_loop(subtotal: n.Symbol, loop: n.Stmt) -> dict[n.Stmt, n.Expr]:
+    """The same for a constant loop with no other loop or branch in it."""
+    if not (isinstance(loop, n.Loop) and loops.values_of(loop)) or any(map(walk.substatements, loop.body)):
+        return {}
+    stores = {each: store for each, store in forms.stores_in(loop.body) if forms.root(store.target) is subtotal}
+    if not all(store.adds for store in stores.values()):
+        return {}
+    return {each: rules.negative(store.source) if store.op == "-" else store.source for each, store in stores.items()}

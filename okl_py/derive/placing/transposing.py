@@ -28,12 +28,12 @@ from okl_py.derive.placing.owners import with_exclusive_gradients
 from okl_py.derive.placing.products import Operand, Product, products_in
 from okl_py.derive.placing.rows import with_rows_as_loops
 from okl_py.derive.placing.terms import one_product_each
+from okl_py.derive.placing.turns import Turns, guards_of
 from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import PLAIN, Array, Pointer, Type
 
-_MOST_TURNS = 6
 _FEWEST_TRIPS_TO_SPLIT = 16
 _FREE_BYTES = 16 * 2**10
 """Products that stage no more than this together do so at once. Larger ones take turns, with the same memory."""
@@ -148,39 +148,26 @@ class _Nest:
         return place
 
     def _gather(self, chain: list[n.Loop], product: Product, staged: dict[n.Expr, n.Expr]) -> n.Body:
-        """A position that has a few trips for an operator makes them together, so that they share their loads."""
-        terms, iterator = walk.rewrite_body(product.terms, walk.replacing(staged)), loops.iterator_of(product.loop)
-        values = loops.values_of(product.loop) or range(0)
-        values = values if values.step > 0 else values[::-1]
+        """The phase in which the positions take the trips of the product's loop."""
         sizes = {loop: self._block.sizes[loops.axis_of(loop)] for loop in product.positions}
-        width = math.prod(sizes.values())
+        width, values = math.prod(sizes.values()), product.values
         is_global = all(isinstance(symbol.type, Pointer) for symbol in forms.written_by(*product.sites))
-        if len(sizes) == 1 and not (is_global and width < len(values) <= _MOST_TURNS * width):
+        is_operator = is_global and (width < len(values) or guards_of(product, self._meetings.algebra))
+        if len(sizes) == 1 and not is_operator:
             role = loops.inner_attribute(loops.axis_of(product.positions[0]))
             if len(values) > width:
                 role = n.Attribute(NOWHERE, "tile", (build.literal(width), n.Attribute(NOWHERE, ""), role))
-            parallel = {product.positions[0]: replace(loops.over_range(iterator, values), attributes=(role,))}
-        else:
-            parallel, position = {}, build.ZERO
-            for loop, size in reversed(sizes.items()):
-                counter, at = loops.new_counter("xyz"[loops.axis_of(loop)])
-                parallel[loop] = loops.inner_loop(counter, build.literal(size), loops.axis_of(loop))
-                position = build.add(at, build.multiply(build.literal(size), position))
-            terms = _in_turns(terms, iterator, values, position, width)
-        is_long = len(sizes) == 1 and width >= _FEWEST_TRIPS_TO_SPLIT
-        parts = one_product_each(terms, self._facts) if is_long else [terms]
-        return loops.around([parallel.get(loop, loop) for loop in chain], product.summing(parts, staged))
-
-
-def _in_turns(terms: n.Body, iterator: n.Symbol, values: range, position: n.Expr, width: int) -> n.Body:
-    """A copy of the terms for every `width`th value from the position's own."""
-    result: n.Body = ()
-    for first in range(0, len(values), width):
-        value = build.add(build.multiply(build.literal(values.step), position), build.literal(values[first]))
-        left = len(values) - first
-        exists = build.ONE if left >= width else build.binary("<", position, build.literal(left))
-        result += forms.branch(exists, forms.with_own_symbols(terms, {iterator: value}))
-    return result
+            loop = replace(loops.over_range(loops.iterator_of(product.loop), values), attributes=(role,))
+            terms = walk.rewrite_body(product.terms, walk.replacing(staged))
+            parts = one_product_each(terms, self._facts) if width >= _FEWEST_TRIPS_TO_SPLIT else [terms]
+            return loops.around([loop if each in sizes else each for each in chain], product.summing(parts, staged))
+        parallel, position = {}, build.ZERO
+        for loop, size in reversed(sizes.items()):
+            counter, at = loops.new_counter("xyz"[loops.axis_of(loop)])
+            parallel[loop] = loops.inner_loop(counter, build.literal(size), loops.axis_of(loop))
+            position = build.add(at, build.multiply(build.literal(size), position))
+        code = Turns(product, staged, position, width).code(self._meetings.algebra, self._facts)
+        return loops.around([parallel.get(loop, loop) for loop in chain], code)
 
 
 def _first_slots(products: list[Product]) -> dict[Operand, int]:

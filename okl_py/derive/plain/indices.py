@@ -35,7 +35,8 @@ def with_indices_computed_again(body: n.Body) -> n.Body:
 
 def _without(index: n.Symbol, body: n.Body, written: set[n.Symbol]) -> n.Body | None:
     """The body of a block without one index, which its first user must assign."""
-    first, *users = [each for each in body if index in forms.mentioned_by(each)] or [None]
+    users = [each for each in body if index in forms.mentioned_by(each)]
+    first = users[0] if users else None
     stores = [(each, store) for each, store in forms.stores_in(body) if index in forms.written_by(each)]
     if not (isinstance(first, n.Loop) and loops.is_inner(first) and len(stores) == 1):
         return None
@@ -49,14 +50,16 @@ def _without(index: n.Symbol, body: n.Body, written: set[n.Symbol]) -> n.Body | 
     if any(symbol.storage is n.Storage.EXCLUSIVE for symbol in used) or (sizes := _sizes(chain)) is None:
         return None
 
-    phases = [each for each in loops.outermost((first, *users), loops.is_inner) if index in forms.mentioned_by(each)]
+    phases = [each for each in loops.outermost(tuple(users), loops.is_inner) if index in forms.mentioned_by(each)]
     changes: dict[n.Stmt, n.Body] = {}
     for phase in phases:
         theirs = loops.chain_of(phase)
         if _sizes(theirs) != sizes:
             return None
         iterators = {loops.axis_of(loop): build.variable(loops.iterator_of(loop)) for loop in theirs}
-        value = forms.substituted(store.source, {loops.iterator_of(loop): iterators[loops.axis_of(loop)] for loop in chain})
+        value = forms.substituted(
+            store.source, {loops.iterator_of(loop): iterators[loops.axis_of(loop)] for loop in chain}
+        )
         constant = n.Symbol(index.name, index.type, CONST, span=index.span)
         rest = (each for each in theirs[-1].body if each is not assignment)
         uses = (forms.substituted(each, {index: build.variable(constant)}) for each in rest)

@@ -41,7 +41,7 @@ class Sweeps:
         self._keeper = Keeper(body, signature)
         self._facts = self._keeper.facts
         self._values: dict[n.Stmt, n.Body] = {}
-        self.result = self._with_zeros(_with_rooms_in_blocks(self._body(body, Scope())), None)
+        self.result = walk.map_statements(_with_rooms_in_blocks(self._body(body, Scope())), self._cleared_if_copied)
 
     def _statement(self, statement: n.Stmt, scope: Scope) -> n.Body:
         if self._activity.active.isdisjoint(self._facts.of_statement(statement).writes):
@@ -135,20 +135,14 @@ class Sweeps:
             own = self._facts.of_statement(statement)
             new = [symbol for symbol in waiting if symbol in own.reads or symbol in own.writes]
             waiting = [symbol for symbol in waiting if symbol not in new]
-            result += (*_zeros(new, scope.block), statement)
+            result += (*map(_zeros, new), statement)
         return tuple(result)
 
-    def _with_zeros(self, body: n.Body, block: Block | None) -> n.Body:
-        def visit(statement: n.Stmt) -> n.Body:
-            if isinstance(statement, n.Declare) and statement.symbol in self._keeper.copied and not statement.init:
-                return _zeros([statement.symbol], block)
-            if not block and isinstance(statement, n.Loop) and loops.is_parallel(statement):
-                return (
-                    replace(statement, body=self._with_zeros(statement.body, Block(statement, self._facts.algebra))),
-                )
-            return (walk.map_bodies(statement, lambda inner: self._with_zeros(inner, block)),)
-
-        return walk.flat_map(body, visit)
+    def _cleared_if_copied(self, statement: n.Stmt) -> n.Body:
+        """A snapshot copies all of a variable, so none of it may be undefined."""
+        if isinstance(statement, n.Declare) and statement.symbol in self._keeper.copied and not statement.init:
+            return (_zeros(statement.symbol),)
+        return (statement,)
 
 
 def _with_rooms_in_blocks(body: n.Body) -> n.Body:
@@ -166,10 +160,9 @@ def _with_rooms_in_blocks(body: n.Body) -> n.Body:
     )
 
 
-def _zeros(variables: list[n.Symbol], block: Block | None) -> n.Body:
-    shared = [symbol for symbol in variables if symbol.storage is n.Storage.SHARED]
-    declarations = (n.Declare(s.span, s, None if s in shared else forms.zero(s.type)) for s in variables)
-    return (*declarations, *(block.clearing(shared) if block else ()))
+def _zeros(variable: n.Symbol) -> n.Declare:
+    """OKL has no initialiser for `@shared` data. blocks.py writes that out, once the block has its final shape."""
+    return n.Declare(variable.span, variable, forms.zero(variable.type))
 
 
 def _for_the_adjoint(loop: n.Loop) -> n.Loop:
