@@ -13,7 +13,7 @@ time. In `plain/`:
 - pointers.py turns pointer variables into offsets into known arrays.
 - counters.py makes each loop a `for` whose iterations are known when it starts, or a `while`.
 - parallel.py, exclusives.py and barriers.py rewrite parallel loops until their iterations are independent.
-- indices.py computes an `@exclusive` index again where it is used.
+- indices.py writes out the indices that helpers and `@exclusive` variables hide.
 - promotion.py keeps in a variable an element that an iteration writes and reads back.
 - extremes.py turns `min` and `max` over iterations into a pass for the value and a pass for the winner.
 
@@ -40,6 +40,7 @@ That leaves each addition to a gradient in the iteration that read the value. `p
 
 - zeros.py removes what is computed from a gradient that is known to be zero.
 - gathers.py, stencils.py and tiles.py make a stencil gather from its neighbours, and swap two loops of a product.
+  shifts.py finds the neighbours, edges.py sets aside those that wrap around, and implied.py drops needless tests.
 - packing.py gives a block several tiles, if all add to the whole of one gradient, such as an operator's.
 - rows.py writes as a product what a row of positions adds to a few elements.
 - transposing.py, products.py and terms.py transpose a small product within a block through `@shared` memory.

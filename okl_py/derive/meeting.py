@@ -117,6 +117,14 @@ class Meetings:
             for symbol in term.symbols
         )
 
+    def is_implied(self, test: n.Expr, statement: n.Stmt) -> bool:
+        """Whether the loops and the guards around a statement show that a comparison of integers holds there."""
+        comparison = ConditionReader(self.algebra).comparison(test)
+        if not (comparison and comparison.is_exact_ordering):
+            return False
+        excesses = _bounds(self.algebra.multiplied_out(comparison.excess), self.contexts[statement], 1)
+        return any(excess.value is not None and excess.value <= 0 for excess in islice(excesses, _MOST_BOUNDS))
+
     def shared_levels(self, statement: n.Stmt, symbol: n.Symbol) -> list[int]:
         """The levels of the parallel loops around a statement whose iterations all have the same variable."""
         context = self.contexts[statement]

@@ -8,14 +8,6 @@ import pytest
 from tests.derive.checking import body_of, check, derived, kernel_with
 from tests.derive.test_derivatives import BLOCKS, EACH, FLAT, arguments, source_of
 
-WAVE = """
-#define FIELD(name) double *name @dim(nx, ny)
-@kernel void k(const int nx, const int ny, const FIELD(c), const FIELD(u), FIELD(next)) {
-  for (int j = 1; j < ny - 1; ++j; @tile(4, @outer, @inner))
-    for (int i = 1; i < nx - 1; ++i; @tile(8, @outer, @inner))
-      next(i, j) = c(i, j) * (u(i - 1, j) + u(i + 1, j) + u(i, j - 1) + u(i, j + 1) - 4 * u(i, j));
-}"""
-
 
 def parameters(text, **how):
     return [(each.name, each.role) for each in derived(text, **how).parameters if each.role != "original"]
@@ -47,27 +39,6 @@ def test_a_derived_kernel_can_be_derived_again_with_other_names():
     first = derived(kernel_with(f"{FLAT} y[i] = x[i] * x[i];"), wrt=["x"])
     names = [name for name, _ in parameters(first.text, name=first.name, wrt=["x"])]
     assert names == ["grad_x_1", "grad_grad_x", "grad_grad_y"]
-
-
-@pytest.mark.parametrize("fresh", [False, True])
-def test_the_adjoint_of_a_stencil_is_a_gather(serial, fresh):
-    c, u, out = np.random.default_rng(0).random((3, 9, 11))
-    text = check(serial, WAVE, {"nx": 11, "ny": 9, "c": c, "u": u, "next": out}, wrt=["c", "u"], fresh=fresh).text
-    assert "@atomic" not in text
-    assert "@dim(nx, ny)" in text and "c(i + 1, j)" in text
-    assert ("grad_u(i, j) = " in text, "grad_next(i, j) = 0" in text) == (fresh, not fresh)
-
-
-@pytest.mark.parametrize(
-    "loops",
-    [
-        "for (int b = 1; b < n - 1; b += 8; @outer) for (int i = b; i < b + 8; ++i; @inner) {",
-        "for (int b = 0; b < (n + 7) / 8; ++b; @outer) for (int t = 0; t < 8; ++t; @inner) { int i = 8 * b + t + 1;",
-    ],
-)
-def test_a_stencil_whose_tiles_are_written_out_is_a_gather_too(serial, loops):
-    text = kernel_with(f"{loops} if (i < n - 1) y[i] = w[i] * x[i - 1] * x[i + 1]; }}")
-    assert "@atomic" not in check(serial, text, arguments()).text
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,15 @@ does that for neighbours. For a product such as `C(j, i) += A(p, i) * B(j, p)`, 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from okl_py.derive import effects, forms, gradients, loops
 from okl_py.derive.effects import Effects
 from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing import stencils
+from okl_py.derive.placing.edges import split_at_edges
+from okl_py.derive.placing.implied import without_implied_tests
 from okl_py.derive.placing.tiles import as_tiles
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import nodes as n
@@ -38,8 +41,9 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     if any(map(_header_may_trap, chain)):
         return (nest,)
 
-    def slice_for(symbols: set[n.Symbol]) -> n.Body:
-        return without_unused_variables(sliced(facts, body, {symbol: effects.whole(symbol) for symbol in symbols}))
+    def slice_for(symbols: set[n.Symbol], changes: Mapping[n.Stmt, n.Body] | None = None) -> n.Body:
+        code = forms.replacing(body, changes) if changes else body
+        return without_unused_variables(sliced(facts, code, {symbol: effects.whole(symbol) for symbol in symbols}))
 
     own, meetings = walk.declared_in([nest]), Meetings(nest, host)
     written = forms.written_by(nest) - own
@@ -50,14 +54,18 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
     scattered = list(dict.fromkeys(roots))
     swapped = {s: code for s in scattered if (code := _swapped(chain, slice_for({s}), s, meetings))}
     gathered = [s for s in scattered if s not in swapped]
-    stencil = None
+    products = tuple(each for code in swapped.values() for each in code)
     if gathered:
-        tiles, sums = as_tiles(chain, slice_for(summed - swapped.keys()), meetings.algebra)
-        stencil = stencils.as_gather(tiles, sums, gathered, host)
-    if not (swapped or stencil):
+        split = split_at_edges(chain, gathered, meetings.algebra)
+        tiles, sums = as_tiles(chain, slice_for(summed - swapped.keys(), split.inside), meetings.algebra)
+        if stencil := stencils.as_gather(tiles, sums, gathered, host):
+            rest = slice_for(written, dict.fromkeys(additions, ()) | split.at_edges)
+            return forms.with_own_symbols(
+                (*products, *stencil, *without_implied_tests(loops.around(chain, rest), host))
+            )
+    if not products:
         return (nest,)
-    last = loops.around(chain, slice_for(written - summed if stencil else written - swapped.keys()))
-    return forms.with_own_symbols((*(each for code in swapped.values() for each in code), *(stencil or ()), *last))
+    return forms.with_own_symbols((*products, *loops.around(chain, slice_for(written - swapped.keys()))))
 
 
 def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Meetings) -> n.Body | None:

@@ -10,41 +10,45 @@
 Each addition has a *shift*: how far its element is from the iteration's own. The loops grow by the largest shifts, and
 an iteration makes the additions with the shift `d` for the iteration that is `d` before it, if there is one. That only
 numbers the same additions in another way, so it is right whatever the strides are. Away from the edges, a second copy
-of the code makes no tests.
+of the code makes no tests. shifts.py finds the shifts.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
-from okl_py.analysis.linear import Algebra, Linear
+from okl_py.analysis.linear import Linear
 from okl_py.derive import effects, forms, loops
 from okl_py.derive.effects import Effects
 from okl_py.derive.gradients import Gradient
+from okl_py.derive.meeting import Meetings
+from okl_py.derive.placing import shifts
+from okl_py.derive.placing.implied import without_implied_tests
+from okl_py.derive.placing.shifts import Distance, Shift
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, INT, LONG
 
-Shift = tuple[int, ...]
-_MOST_SHIFT = 16
 _MOST_ADDITIONS = 128
 _MOST_NODES = 20_000
 """Each neighbour's terms are computed again. Beyond this size, atomic additions are cheaper."""
 
 
 def as_gather(chain: list[n.Loop], body: n.Body, scattered: list[n.Symbol], host: n.Body) -> n.Body | None:
-    """`body` only adds to gradients. Those that are not `scattered` by constant shifts stay with their iteration."""
+    """`body` only adds to gradients. Those that are not `scattered` by shifts stay with their iteration."""
     if not (loops.is_box(chain) and all(map(_steps_by_one, chain))):
         return None
     body = _unrolled(body, scattered)
     (nest,) = loops.around(chain, body)
     assert isinstance(nest, n.Loop)
-    stencil = _Stencil(chain, body, loops.algebra_in(nest, host), Effects((*host, nest)))
+    stencil = _Stencil(chain, body, Meetings(nest, host), Effects((*host, nest)))
     for gradient in scattered:
         stencil.add(gradient)
-    return stencil.nest()
+    code = stencil.nest()
+    return code and without_implied_tests(code, host)
 
 
 def _steps_by_one(loop: n.Loop) -> bool:
@@ -65,9 +69,18 @@ def _unrolled(body: n.Body, scattered: list[n.Symbol]) -> n.Body:
     return walk.map_statements(body, visit)
 
 
+class _Addition(NamedTuple):
+    site: n.Stmt
+    target: n.Expr
+    shift: Shift
+    rest: Linear
+    """The offset of the target, without the shift."""
+
+
 class _Stencil:
-    def __init__(self, chain: list[n.Loop], body: n.Body, algebra: Algebra, facts: Effects) -> None:
-        self._chain, self._body, self._algebra, self._facts = chain, body, algebra, facts
+    def __init__(self, chain: list[n.Loop], body: n.Body, meetings: Meetings, facts: Effects) -> None:
+        self._chain, self._body, self._meetings, self._facts = chain, body, meetings, facts
+        self._algebra = meetings.algebra
         self._iterators = [loops.iterator_of(loop) for loop in chain]
         self._own = walk.declared_in(body)
         self._sites: dict[n.Stmt, tuple[Shift, n.Symbol]] = {}
@@ -76,24 +89,38 @@ class _Stencil:
         """The element of the gradient for each sum."""
         self._flags: dict[n.Symbol, n.Symbol] = {}
         """For each sum, whether anything was added to it. If not, its element may be outside the array."""
+        self._host_code: list[n.Stmt] = []
 
     def add(self, gradient: n.Symbol) -> None:
         """Gathers a gradient, if each addition to it has a shift, and some that differ go to one element."""
-        found: dict[Hashable, list[tuple[n.Stmt, n.Expr, Shift]]] = {}
+        additions = []
         for site, store in forms.stores_in(self._body):
             if forms.root(store.target) is gradient:
                 if (shifted := self._shift_of(store.target)) is None:
                     return
-                found.setdefault(shifted[1].key, []).append((site, store.target, shifted[0]))
-        if all(len({shift for *_, shift in sites}) == 1 for sites in found.values()):
+                additions.append(_Addition(site, store.target, *shifted))
+        groups = _by_element(additions)
+        has_neighbours = any(len({each.shift for each in group}) > 1 for group in groups)
+        if len(self._chain) == 1 and (has_neighbours or _reaches_back(additions)):
+            groups = _by_element(self._with_rows(additions))
+        if all(len({each.shift for each in group}) == 1 for group in groups):
             return
-        for sites in found.values():
-            _, target, shift = min(sites, key=lambda site: sum(map(abs, site[2])))
+        for group in groups:
+            nearest = min(group, key=lambda each: [(len(d.sizes), abs(d.constant)) for d in each.shift])
+            target = nearest.target
             if not self._own.isdisjoint(walk.symbols_in(target)):
                 target = walk.rewrite(target, self._spelt_out)
-            self._elements[total := Gradient("sum", target.type)] = self._moved(target, shift)
+            self._elements[total := Gradient("sum", target.type)] = self._moved(target, nearest.shift)
             self._flags[total] = n.Symbol("was_added", BOOL)
-            self._sites |= {site: (shift, total) for site, _, shift in sites}
+            self._sites |= {each.site: (each.shift, total) for each in group}
+
+    def _with_rows(self, additions: list[_Addition]) -> list[_Addition]:
+        """In a single loop over all points, the neighbour in the next row is some iterations away too."""
+        centre, result = min((each.rest for each in additions), key=lambda rest: len(rest.terms)), []
+        for each in additions:
+            apart = shifts.rows_apart(each.rest, centre, self._iterators[0], self._algebra)
+            result.append(each._replace(shift=(apart.plus(each.shift[0].constant),), rest=centre) if apart else each)
+        return result
 
     def _spelt_out(self, node: n.Node) -> n.Node | None:
         if isinstance(node, n.Variable) and node.symbol in self._own:
@@ -108,51 +135,56 @@ class _Stencil:
             return None
         if not self._own.isdisjoint(walk.symbols_in(walk.rewrite(target, self._spelt_out))):
             return None
-        strides = [self._algebra.derivative(offset, iterator) for iterator in self._iterators]
-        if not all(s is not None and all(t.symbols.isdisjoint(self._iterators) for t in s.terms) for s in strides):
-            return None
-        shift = [0] * len(strides)
-        known = [(at, stride) for at, stride in enumerate(strides) if stride and (stride.terms or stride.constant)]
-        for at, stride in sorted(known, key=lambda pair: _rank(pair[1]), reverse=True):
-            if stride.terms:
-                leading = max(stride.terms, key=lambda term: len(term.factors))
-                count = round(offset.terms.get(leading, 0) / stride.terms[leading])
-            else:  # The members of a struct are no neighbours.
-                length = forms.length_of(build.pointee(forms.root(target).type))
-                count = round(offset.constant // length * length / stride.constant)
-            if abs(count) <= _MOST_SHIFT:
-                shift[at], offset = count, offset.plus(stride, -count)
-        return tuple(shift), offset
+        return shifts.constant_shift(offset, forms.root(target), self._iterators, self._algebra)
 
     def _moved(self, node: forms.N, shift: Shift) -> forms.N:
         """Some code as the iteration that is `shift` before this one would run it."""
-        pairs = zip(self._iterators, shift, strict=True)
-        values = {s: build.add(build.variable(s), build.literal(-distance)) for s, distance in pairs if distance}
-        return walk.rewrite(forms.substituted(node, values), _with_one_constant)
+        values = {
+            s: distance.added_to(build.variable(s), -1) for s, distance in zip(self._iterators, shift, strict=True)
+        }
+        return walk.rewrite(forms.substituted(node, values), shifts.with_one_constant)
 
     def nest(self) -> n.Body | None:
         if not self._sites:
             return None
-        centre = (0,) * len(self._chain)
-        parts = {shift: self._part(shift) for shift in sorted({centre, *(shift for shift, _ in self._sites.values())})}
+        centre = (Distance(),) * len(self._chain)
+        every = dict.fromkeys((centre, *(shift for shift, _ in self._sites.values())))
+        parts = {shift: self._part(shift) for shift in sorted(every, key=lambda shift: [d.constant for d in shift])}
         parts = {shift: code for shift, code in parts.items() if not all(isinstance(each, n.Declare) for each in code)}
         if sum(1 for code in parts.values() for _ in walk.walk(*code)) > _MOST_NODES:
             return None
-        least, most = (tuple(map(choose, zip(*parts, strict=True))) for choose in (min, max))
+        reaches = [self._reach(site, shift) for site, (shift, _) in self._sites.items()]
+        reaches += [(centre, centre)] if centre in parts else []
+        least = self._extreme("min", (low for low, _ in reaches))
+        most = self._extreme("max", (high for _, high in reaches))
         growing = (loop for loop, low, high in zip(self._chain, least, most, strict=True) if low != high)
         if not all(loops.is_outer(loop) or loops.is_tiled(loop) for loop in growing):  # The block must keep its size.
             return None
-        at_edges = [
-            each
-            for shift, code in parts.items()
-            for each in forms.branch(self._exists(shift, shift, least, most), code)
-        ]
-        inside = [each for code in parts.values() for each in code]
-        sure = {total for site, (_, total) in self._sites.items() if site in self._body}
-        body = forms.branch(
-            self._exists(least, most, least, most), self._summing(inside, sure), self._summing(at_edges, set())
-        )
-        return loops.around(map(_grown, self._chain, least, most), body)
+        at_edges = (forms.branch(self._exists([shift], least, most), code) for shift, code in parts.items())
+        body = forms.branch(self._exists(parts, least, most), self._summing(parts.values()), self._summing(at_edges))
+        return *self._host_code, *loops.around(map(_grown, self._chain, least, most), body)
+
+    def _reach(self, site: n.Stmt, shift: Shift) -> tuple[Shift, Shift]:
+        """How far the ends of each loop must move for an addition. A guard that spares some iterations lessens that."""
+        least, most = [], []
+        for counter, distance in zip(self._meetings.contexts[site], shift, strict=False):
+            first, last = counter.lowest[-1], counter.highest[-1]
+            least.append(distance.plus(max(bound.plus(first, -1).value or 0 for bound in counter.lowest)))
+            most.append(distance.plus(min(bound.plus(last, -1).value or 0 for bound in counter.highest)))
+        return tuple(least), tuple(most)
+
+    def _extreme(self, choose: str, reaches: Iterable[Shift]) -> Shift:
+        """For each loop, the `min` or the `max` of some distances. The host works out one that depends on sizes."""
+        result = []
+        for distances in zip(*reaches, strict=True):
+            first, *others = shifts.extremes(choose, distances)
+            if others:
+                value = build.extreme(choose, *(each.added_to(build.ZERO) for each in (first, *others)))
+                declaration, _ = forms.constant(f"{choose}_shift", value)
+                self._host_code.append(declaration)
+                first = Distance(0, frozenset({(self._algebra.term(declaration.symbol), 1)}))
+            result.append(first)
+        return tuple(result)
 
     def _part(self, shift: Shift) -> n.Body:
         """The slice for the additions with one shift. With no shift, it also has those that are not gathered."""
@@ -164,26 +196,37 @@ class _Stencil:
             flag = build.assign(build.variable(self._flags[total]), build.ONE)
             return (build.assign(build.variable(total), store.source, store.op), flag) if own == shift else ()
 
-        body = walk.map_statements(self._body, visit)
-        results = {*self._flags, *self._flags.values()} if any(shift) else forms.written_by(*body) - self._own
+        body, is_shifted = walk.map_statements(self._body, visit), any(each != Distance() for each in shift)
+        results = {*self._flags, *self._flags.values()} if is_shifted else forms.written_by(*body) - self._own
         body = without_unused_variables(
             sliced(self._facts, body, {symbol: effects.whole(symbol) for symbol in results})
         )
         return forms.with_own_symbols(tuple([self._moved(statement, shift) for statement in body]))
 
-    def _exists(self, first: Shift, last: Shift, least: Shift, most: Shift) -> n.Expr:
-        """Whether there are iterations at all shifts from `first` to `last`, in loops that have grown by others."""
+    def _exists(self, wanted: Iterable[Shift], least: Shift, most: Shift) -> n.Expr:
+        """Whether there is an iteration at each of some shifts before this one, in loops that have grown."""
         tests = []
-        for at, loop in enumerate(self._chain):
-            iterator = build.variable(self._iterators[at])
-            if last[at] > least[at]:
-                tests.append(build.binary(">=", iterator, _plus(loops.header(loop).start, last[at])))
-            if first[at] < most[at]:
-                tests.append(build.binary("<", iterator, _plus(loops.last_value(loop), first[at] + 1)))
+        for loop, distances, low, high in zip(self._chain, zip(*wanted, strict=True), least, most, strict=True):
+            iterator, start, last = (
+                build.variable(loops.iterator_of(loop)),
+                loops.header(loop).start,
+                loops.last_value(loop),
+            )
+            for each in (each for each in shifts.extremes("max", distances) if each != low):
+                tests.append(build.binary(">=", iterator, self._bound(start, each)))
+            for each in (each for each in shifts.extremes("min", distances) if each != high):
+                tests.append(build.binary("<", iterator, self._bound(last, each.plus(1))))
         return build.all_of(*tests)
 
-    def _summing(self, code: list[n.Stmt], sure: set[n.Symbol]) -> n.Body:
-        """`sure` has the sums that something is added to, so that their elements exist."""
+    def _bound(self, end: n.Expr, distance: Distance) -> n.Expr:
+        """Sizes cancel here, so that `nx - nx` is not printed."""
+        form = self._algebra.of(moved := distance.added_to(end))
+        return form.expression(INT) if distance.sizes and moved.type is INT and not form.wraps else moved
+
+    def _summing(self, parts: Iterable[n.Body]) -> n.Body:
+        """Some parts, between the start of the sums and their addition to memory."""
+        code = [statement for part in parts for statement in part]
+        sure = forms.written_by(*(statement for statement in code if forms.as_store(statement)))
         last: n.Body = ()
         for total, element in self._elements.items():
             exists = build.ONE if total in sure else build.variable(self._flags[total])
@@ -191,28 +234,20 @@ class _Stencil:
         return *(n.Declare(each.span, each, build.ZERO) for each in (*self._flags, *self._flags.values())), *code, *last
 
 
-def _rank(stride: Linear) -> tuple[int, int]:
-    degree = max((len(term.factors) or 1 for term in stride.terms), default=0)
-    return degree, max(map(abs, (*stride.terms.values(), stride.constant)))
+def _by_element(additions: list[_Addition]) -> list[list[_Addition]]:
+    """The additions in groups, whose elements differ only by their shifts."""
+    groups: dict[Hashable, list[_Addition]] = {}
+    for each in additions:
+        groups.setdefault(each.rest.key, []).append(each)
+    return list(groups.values())
 
 
-def _grown(loop: n.Loop, least: int, most: int) -> n.Loop:
-    start = n.Declare(loop.span, loops.iterator_of(loop), _plus(loops.header(loop).start, least))
-    test = build.binary("<", build.variable(start.symbol), _plus(loops.last_value(loop), most + 1))
+def _reaches_back(additions: list[_Addition]) -> bool:
+    """Tells `u[p - nx]`, which is a neighbour, from `u[p + count]`, which is most often another field."""
+    return any(coefficient < 0 for each in additions for coefficient in each.rest.terms.values())
+
+
+def _grown(loop: n.Loop, least: Distance, most: Distance) -> n.Loop:
+    start = n.Declare(loop.span, loops.iterator_of(loop), least.added_to(loops.header(loop).start))
+    test = build.binary("<", build.variable(start.symbol), most.plus(1).added_to(loops.last_value(loop)))
     return replace(loop, init=(start,), condition=test)
-
-
-def _plus(expr: n.Expr, constant: int) -> n.Expr:
-    return walk.rewrite(build.add(expr, build.literal(constant)), _with_one_constant)
-
-
-def _with_one_constant(node: n.Node) -> n.Node | None:
-    """A replacement for `walk.rewrite` that makes `i + 1 - 2` into `i - 1`."""
-    total, rest, count = 0, node, 0
-    while isinstance(rest, n.Binary) and rest.op in ("+", "-") and rest.type is rest.left.type is INT:
-        if not isinstance(rest.right, n.Literal):
-            break
-        total, rest, count = total + int(rest.right.value or 0) * (1 if rest.op == "+" else -1), rest.left, count + 1
-    if count < 2 or not isinstance(rest, n.Expr):
-        return None
-    return build.add(walk.rewrite(rest, _with_one_constant), build.literal(total))

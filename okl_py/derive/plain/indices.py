@@ -1,22 +1,59 @@
-"""Computes an `@exclusive` index again in each phase that uses it, so that the analyses see what it is.
+"""Writes out the indices that a helper or an `@exclusive` variable would hide from the analyses of subscripts.
+
+A helper such as `int at(int i, int j) { return i + 64 * j; }` is replaced by its expression. An `@exclusive` index is
+computed again in each phase that uses it:
 
     @exclusive int e;                                    for (int t = 0; t < 4; ++t; @inner) {
     for (int t = 0; t < 4; ++t; @inner) e = first + t;     const int e = first + t;
     for (int t = 0; t < 4; ++t; @inner)                    if (e < n) ...
       if (e < n) ...                                     }
 
-It is legal if the index has one assignment, which every position makes, and whose value depends only on the position
+That is legal if the index has one assignment, which every position makes, and whose value depends only on the position
 and on variables that never change.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from okl_py.derive import forms, loops
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST
+from okl_py.tree.types import CONST, INT, LONG
+
+_INDEX_OPERATORS = ("+", "-", "*", "%", "<", "<=", ">", ">=", "==", "!=", "min", "max")
+
+
+def with_index_helpers_written_out(body: n.Body) -> n.Body:
+    def visit(statement: n.Stmt) -> n.Body:
+        is_simple = isinstance(statement, n.Declare) or forms.as_store(statement)
+        return (walk.rewrite(statement, _written_out) if is_simple else statement,)
+
+    def in_nest(nest: n.Loop) -> n.Body:
+        return walk.map_statements((nest,), visit)
+
+    return loops.map_nests(body, in_nest)
+
+
+def _written_out(node: n.Node, callers: tuple[n.Function, ...] = ()) -> n.Node | None:
+    """No argument has an effect in the plain form, so it may be evaluated any number of times."""
+    match node:
+        case n.Call(function=n.Function(body=(n.Return(expr=n.Expr() as result),)) as helper) if helper not in callers:
+            result = walk.rewrite(result, partial(_written_out, callers=(*callers, helper)))
+            if node.type in (INT, LONG) and all(map(_is_index_arithmetic, walk.walk(result))):
+                arguments = (walk.rewrite(each, partial(_written_out, callers=callers)) for each in node.arguments)
+                values = {
+                    s: build.converted(each, s.type) for s, each in zip(helper.parameters, arguments, strict=True)
+                }
+                return build.converted(forms.substituted(result, values), node.type)
+    return None
+
+
+def _is_index_arithmetic(node: n.Node) -> bool:
+    if isinstance(node, n.Binary | n.Builtin):
+        return (node.op if isinstance(node, n.Binary) else node.name) in _INDEX_OPERATORS
+    return isinstance(node, n.Variable | n.Literal | n.Conditional | n.Cast)
 
 
 def with_indices_computed_again(body: n.Body) -> n.Body:

@@ -13,7 +13,7 @@ from okl_py.derive.plain.barriers import without_barriers
 from okl_py.derive.plain.exclusives import with_positions, without_common_indices
 from okl_py.derive.plain.extremes import with_winners
 from okl_py.derive.plain.flattening import flattened
-from okl_py.derive.plain.indices import with_indices_computed_again
+from okl_py.derive.plain.indices import with_index_helpers_written_out, with_indices_computed_again
 from okl_py.derive.plain.parallel import with_independent_iterations
 from okl_py.derive.plain.pointers import without_pointers
 from okl_py.derive.plain.promotion import with_elements_in_variables
@@ -38,6 +38,7 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
     if not for_adjoint:
         body = with_independent_iterations(body)
     else:
+        body = with_index_helpers_written_out(body)
         body = with_independent_iterations(counters.with_short_loops_unrolled(body))
         body = without_barriers(with_indices_computed_again(without_common_indices(with_positions(body))))
         body = with_elements_in_variables(Effects(body), body)
