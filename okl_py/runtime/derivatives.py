@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from okl_py.diagnostics import Source, TranslationError
 from okl_py.loadable import Loadable
 from okl_py.runtime import cache
-from okl_py.runtime.adjoints import Adjoint, Role
+from okl_py.runtime.adjoints import Adjoint, Role, Tangent
 from okl_py.runtime.building import builds
 from okl_py.runtime.kernel import Kernel, interface, origin
 
@@ -33,7 +33,7 @@ def tangent(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
 
     `wrt` names the arrays and real numbers that have tangents. Each real array that the kernel writes has one anyway.
     """
-    return derive(kernel, "tangent", wrt).kernel
+    return Tangent(*derive(kernel, "tangent", wrt), _outputs_of(kernel))
 
 
 def adjoint(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
@@ -42,9 +42,11 @@ def adjoint(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
     On entry that holds the gradient for an array's value after `kernel`, and on exit for its value before. `wrt` names
     the arrays and real numbers whose gradients are wanted. A number's gradient is an array of one element.
     """
-    kernel = _derivable(kernel)
-    outputs = [slot.parameter.name for slot in interface(kernel)[0].values() if slot.parameter.is_written]
-    return Adjoint(*derive(kernel, "adjoint", wrt), outputs)
+    return Adjoint(*derive(kernel, "adjoint", wrt), _outputs_of(kernel))
+
+
+def _outputs_of(kernel: Kernel) -> list[str]:
+    return [slot.parameter.name for slot in interface(_derivable(kernel))[0].values() if slot.parameter.is_written]
 
 
 def derive(kernel: Kernel, kind: Kind, wrt: str | Iterable[str] | None) -> Derivative:

@@ -63,6 +63,37 @@ def test_an_adjoint_refuses_arrays_that_overlap(mode):
         assert np.asarray(memory)[9:].tolist() == [3, 3, 3, 0, 0, 0]
 
 
+def test_a_derivative_that_is_null_or_short_is_refused(scale):
+    adjoint, tangent = okl.adjoint(scale, ["alpha", "w"]), pickle.loads(pickle.dumps(okl.tangent(scale, "w")))
+    originals, room = (3, 1, *np.ones((3, 3))), np.zeros(9)
+    for kernel, derivatives, message in [
+        (adjoint, (room[:1], room[3:5], np.ones(3)), r"'grad_w' has 2 element\(s\), but needs 3 .*'w' out of wrt"),
+        (adjoint, (room[:0], room[3:6], np.ones(3)), r"'grad_alpha' has 0 element\(s\), but needs 1"),
+        (tangent, (room[:2], room[3:6]), r"'tangent_w' has 2 element\(s\)"),
+        (adjoint, (room[:1], None, np.ones(3)), "'grad_w' is None"),
+        (tangent, (np.ones(3), None), "'tangent_y' is None, .* to match 'y'$"),
+    ]:
+        with pytest.raises(okl.LaunchError, match=message):
+            kernel(*originals, *derivatives)
+    assert not room.any()
+
+
+def test_tangents_must_overlap_as_their_arrays_do(scale):
+    tangent = okl.tangent(scale, "in")
+    x, w, y, tangent_x, tangent_y = np.full((5, 3), 2.0)
+    for arrays, message in [
+        ((x, w, x, tangent_x, tangent_y), "'in' and 'y' overlap; .* the tangents of both"),
+        ((x, w, w, tangent_x, tangent_y), "'w' and 'y' overlap; .* the tangents of both"),
+        ((x, w, y, tangent_x, tangent_x), "'tangent_in' and 'tangent_y' overlap; .* the arrays that they belong to"),
+        ((x, w, y, tangent_x, x), "'in' and 'tangent_y' overlap; values and tangents"),
+    ]:
+        with pytest.raises(okl.LaunchError, match=message):
+            tangent(3, 1, *arrays)
+    tangent(3, 1, x, x, y, x, tangent_y)  # Arrays that are only read may overlap in any way.
+    tangent(3, 1, x, w, x, tangent_x, tangent_x)
+    assert tangent_x.tolist() == tangent_y.tolist() == [16] * 3
+
+
 def test_the_work_array_of_a_null_pointer_is_null(serial):
     source = """@kernel void k(const int n, const double *x, double *y, int *f) {
       for (int i = 0; i < n; ++i; @tile(4, @outer, @inner)) if (f) f[i] = i / 2;
