@@ -102,9 +102,9 @@ def _derived_text(
     from okl_py.translation.deriving import derive_kernel  # A cached derivative loads no translator.
 
     source, mode = Source(request.filename, request.text), request.driver.mode
-    derived, inputs = derive_kernel(
-        source, request.name, mode, request.options, tangent=kind == "tangent", wrt=wrt, fresh=kind == "backward"
-    )
+    outputs = [parameter.name for parameter in original.loadable.parameters if parameter.is_written]
+    how: dict[str, Any] = {"tangent": kind == "tangent", "wrt": wrt, "fresh": kind == "backward", "outputs": outputs}
+    derived, inputs = derive_kernel(source, request.name, mode, request.options, **how)
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
     for path in (path for path in digests if original.inputs.get(path, "") != digests[path]):
         raise TranslationError(f"'{path}' has changed since the kernel '{request.name}' was built; build that again")

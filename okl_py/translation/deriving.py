@@ -10,7 +10,9 @@ from okl_py import pipeline
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import kernel_as_okl
 from okl_py.config.options import Options
+from okl_py.derive import forms
 from okl_py.derive.kernels import adjoint_of, tangent_of
+from okl_py.derive.plain.preparing import in_plain_form
 from okl_py.derive.signature import Parameter
 from okl_py.diagnostics import Source, warnings_already_given
 from okl_py.limits import room_to_compile
@@ -40,17 +42,30 @@ def derive_kernel(
     tangent: bool = False,
     wrt: Collection[str] | None = None,
     fresh: bool = False,
+    outputs: Collection[str] = (),
 ) -> tuple[DerivedSource, dict[str, bytes | None]]:
-    """The adjoint or the tangent, and the files that the kernel was read from. `adjoint_of` explains `fresh`."""
+    """The adjoint or the tangent, and the files that the kernel was read from.
+
+    `adjoint_of` explains `fresh`. The caller passes gradients for the `outputs`, so those do not start as zeros.
+    """
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
         kernel = _checked(start_of(program, [kernel_named(program, name, source)], dialect, options, None))
         # A CPU has no limit on `@shared` data, and gets the same adjoint as a typical GPU.
         room = (dialect.target if dialect.target.threads else TYPICAL).most_shared_bytes
+        fresh = fresh and _writes_all(kernel, [each for each in outputs if wrt is None or each in wrt], wrt)
         derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, room)
         text = kernel_as_okl(derived.kernel, program.directives)
     return DerivedSource(text, derived.kernel.name, derived.parameters), inputs
+
+
+def _writes_all(kernel: n.Function, arrays: Collection[str], wrt: Collection[str] | None) -> bool:
+    """Whether the derivation sees a write to each array. The runtime also counts writes that can never happen."""
+    if not arrays:
+        return True
+    written = forms.written_by(*in_plain_form(kernel, wrt, for_adjoint=True).body)
+    return all(symbol in written for symbol in kernel.parameters if symbol.name in arrays)
 
 
 def _checked(start: Compilation) -> n.Function:

@@ -29,6 +29,14 @@ def case(request):
     return operators, x, torch.tensor([2, 2, 0], dtype=torch.int32, device=where)
 
 
+def kernel_like(operators, parameters, body):
+    """A kernel with one loop over `n`, for the device of the operators."""
+    source = f"""@kernel void k(const int n, {parameters}) {{
+      for (int i = 0; i < n; ++i; @tile(32, @outer, @inner)) {{ {body} }}
+    }}"""
+    return operators["cube"]._calls._functional.kernel.device.buildKernelFromString(source, "k")
+
+
 def test_gradcheck_passes_in_both_modes(case):
     operators, x, pick = case
 
@@ -115,3 +123,10 @@ def test_a_plain_call_leaves_the_dispatcher_out(case, monkeypatch):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         cube(x=x)
     assert any(event.name.startswith("okl::cube") for event in profile.events())
+
+
+@pytest.mark.parametrize("body", ["if (0) y[i] = 1; z[i] = x[i] * y[i];", "double *p = y; p = z; p[i] = x[i] * y[i];"])
+def test_an_output_that_is_never_written_passes_its_gradient_on(case, body):
+    operators, x, _ = case
+    operator = okl.torch_op(kernel_like(operators, "const double *x, double *y, double *z @dim(n)", body))
+    assert torch.autograd.gradcheck(lambda y: operator(3, x, y), (x + 1).requires_grad_())
