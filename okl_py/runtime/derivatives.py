@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
+from okl_py.config.options import split_define
 from okl_py.diagnostics import Source, TranslationError
 from okl_py.loadable import Loadable
 from okl_py.runtime import cache
@@ -17,8 +20,10 @@ from okl_py.runtime.kernel import Kernel, interface, origin
 Kind = Literal["tangent", "adjoint", "backward"]
 """`backward` is an adjoint for an operator. It may take the gradients of inputs to start as zeros, and need not clear
 those of outputs."""
-_EXPANDED_PROPERTIES = ("defines", "includes", "headers", "okl/add_barriers")
-"""The derived text is preprocessed already, and needs barriers that the original may have done without."""
+_EXPANDED_PROPERTIES = ("defines", "includes", "headers", "launch_bounds", "okl/add_barriers")
+"""The derived text is preprocessed and has its bounds, but needs barriers that the original may have done without."""
+_NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|/\*(?s:.*?)\*/|(?://|#).*')
+"""Strings, comments and directives for the backend."""
 
 
 class Derivative(NamedTuple):
@@ -53,10 +58,11 @@ def derive(kernel: Kernel, kind: Kind, wrt: str | Iterable[str] | None) -> Deriv
     """Build a derivative for the device of `kernel`, with the same properties."""
     kernel = _derivable(kernel)
     request, built = origin(kernel)
-    names = None if wrt is None else _in_source(kernel, [wrt] if isinstance(wrt, str) else list(wrt))
+    names = None if wrt is None else _in_source(kernel, wrt)
     key = cache.digest(json.dumps([request.key(), built.inputs, kind, names]))
     text = builds.cached(request, key, lambda: _derived_text(request, built, kind, names)).loadable
-    options = replace(request.options, defines=(), includes=(), headers=(), add_barriers=True)
+    options = replace(request.options, defines=(), includes=(), headers=(), launch_bounds=None, add_barriers=True)
+    options = replace(options, compiler_flags=_without_clashes(options.compiler_flags, text.source))
     properties = {
         name: value
         for name, value in request.properties.items()
@@ -65,6 +71,16 @@ def derive(kernel: Kernel, kind: Kind, wrt: str | Iterable[str] | None) -> Deriv
     derived = builds.BuildRequest(request.driver, f"<{text.name}>", text.source, text.name, options, properties)
     binary = builds.build(derived) if kind == "adjoint" else _writable_only_where_written(builds.build(derived))
     return Derivative(Kernel(kernel.device, derived, binary), [Role(**role) for role in text.info])
+
+
+def _without_clashes(flags: tuple[str, ...], text: str) -> tuple[str, ...]:
+    """Drop each `-D` of a name in the derived text. That is a name of the derivation's own, such as `seed`."""
+    names, kept, rest = set(re.findall(r"\w+", _NOT_CODE.sub(" ", text))), list[str](), iter(flags)
+    for flag in rest:
+        words = [flag, *islice(rest, 1)] if flag == "-D" else [flag]
+        if not (flag.startswith("-D") and split_define("".join(words)[2:])[0] in names):
+            kept += words
+    return tuple(kept)
 
 
 def _writable_only_where_written(built: cache.Built) -> cache.Built:
@@ -87,12 +103,13 @@ def _derivable(given: Any) -> Kernel:
     return kernel
 
 
-def _in_source(kernel: Kernel, wrt: list[str]) -> list[str]:
+def _in_source(kernel: Kernel, wrt: str | Iterable[str]) -> list[str]:
     """The names as the source spells them, in one order. The translator words the error for one that is unknown."""
-    if others := [name for name in wrt if not isinstance(name, str)]:
+    listed = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+    if others := [name for name in listed if not isinstance(name, str)]:
         raise TranslationError(f"wrt takes the names of parameters, not a {type(others[0]).__name__}")
     slots = interface(kernel)[0]
-    return sorted({slots[name].parameter.name if name in slots else name for name in wrt})
+    return sorted({slots[name].parameter.name if name in slots else name for name in listed})
 
 
 def _derived_text(
@@ -104,9 +121,20 @@ def _derived_text(
     source, mode = Source(request.filename, request.text), request.driver.mode
     outputs = [parameter.name for parameter in original.loadable.parameters if parameter.is_written]
     how: dict[str, Any] = {"tangent": kind == "tangent", "wrt": wrt, "fresh": kind == "backward", "outputs": outputs}
-    derived, inputs = derive_kernel(source, request.name, mode, request.options, **how)
+    try:
+        derived, inputs = derive_kernel(source, request.name, mode, request.options, **how)
+    except TranslationError:
+        _refuse_changes(
+            request, [path for path, known in original.inputs.items() if not cache.is_current({path: known})]
+        )
+        raise
     digests = {path: None if data is None else cache.digest(data) for path, data in inputs.items()}
-    for path in (path for path in digests if original.inputs.get(path, "") != digests[path]):
-        raise TranslationError(f"'{path}' has changed since the kernel '{request.name}' was built; build that again")
+    _refuse_changes(request, [path for path in digests if original.inputs.get(path, "") != digests[path]])
     roles = [Role.like(parameter)._asdict() for parameter in derived.parameters]
     return cache.Built(Loadable(derived.name, [], [], derived.text, "okl", info=roles), b"", digests)
+
+
+def _refuse_changes(request: builds.BuildRequest, changed: list[str]) -> None:
+    if changed:
+        message = f"'{changed[0]}' has changed since the kernel '{request.name}' was built; build that again"
+        raise TranslationError(message) from None

@@ -10,7 +10,7 @@ from okl_py import pipeline
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import kernel_as_okl
 from okl_py.config.options import Options
-from okl_py.derive import forms
+from okl_py.derive import forms, loops
 from okl_py.derive.kernels import adjoint_of, tangent_of
 from okl_py.derive.plain.preparing import in_plain_form
 from okl_py.derive.signature import Parameter
@@ -20,8 +20,9 @@ from okl_py.machine.architecture import TYPICAL
 from okl_py.passes.compilation import Compilation
 from okl_py.translation.one_kernel import kernel_named, start_of
 from okl_py.translation.program import read_program
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree import walk
+from okl_py.tree.loops import attribute
 
 _LAST_CHECK = "races"
 
@@ -52,12 +53,25 @@ def derive_kernel(
     with room_to_compile():
         program, inputs = read_program(source, dialect, options, name)
         kernel = _checked(start_of(program, [kernel_named(program, name, source)], dialect, options, None))
+        kernel = _with_bounds(kernel, options.launch_bounds)
         # A CPU has no limit on `@shared` data, and gets the same adjoint as a typical GPU.
         room = (dialect.target if dialect.target.threads else TYPICAL).most_shared_bytes
         fresh = fresh and _writes_all(kernel, [each for each in outputs if wrt is None or each in wrt], wrt)
         derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, room)
         text = kernel_as_okl(derived.kernel, program.directives)
     return DerivedSource(text, derived.kernel.name, derived.parameters), inputs
+
+
+def _with_bounds(kernel: n.Function, sizes: tuple[int, ...] | None) -> n.Function:
+    """Turns the property `launch_bounds` into an attribute of each nest, so that it binds none that an adjoint adds."""
+
+    def bounded(nest: n.Loop) -> n.Body:
+        if sizes is None or attribute(nest, "max_inner_dims"):
+            return (nest,)
+        bound = n.Attribute(nest.span, "max_inner_dims", tuple(map(build.literal, sizes)))
+        return (replace(nest, attributes=(*nest.attributes, bound)),)
+
+    return replace(kernel, body=loops.map_outermost(kernel.body or (), loops.is_outer, bounded))
 
 
 def _writes_all(kernel: n.Function, arrays: Collection[str], wrt: Collection[str] | None) -> bool:

@@ -131,9 +131,27 @@ print([name for name in sys.modules if name.startswith(("okl_py.derive", "okl_py
 def test_a_derivative_is_of_the_kernel_as_it_was_built(serial, tmp_path):
     (header := tmp_path / "real.h").write_text("typedef double real;")
     kernel = serial.buildKernelFromString(SCALE, "scale", {"includes": [str(header)]})
-    header.write_text("typedef float real;")
-    with pytest.raises(okl.TranslationError, match=r"real.h' has changed since"):
-        okl.tangent(kernel)
+    for change in (lambda: header.write_text("typedef float real;"), lambda: header.write_text(""), header.unlink):
+        change()
+        with pytest.raises(okl.TranslationError, match=r"real.h' has changed since"):
+            okl.tangent(kernel)
+
+
+@pytest.mark.parametrize("props", [{"launch_bounds": 32}, {"compiler_flags": "-Dseed=42 -D at=1"}])
+def test_properties_do_not_apply_to_what_an_adjoint_adds(serial, props):
+    adjoint, arrays = okl.adjoint(serial.buildKernelFromString(TWO_NESTS, "twice", props)), np.ones((6, 3))
+    adjoint(3, *arrays)
+    assert arrays[3].tolist() == [4] * 3
+
+
+def test_launch_bounds_still_bind_the_nests_of_the_original(serial):
+    source = """@kernel void k(const int n, const double *x, double *y) {
+      for (int b = 0; b < 1; ++b; @outer) for (int i = 0; i < n; ++i; @inner) y[i] = x[i] * x[i];
+    }"""
+    kernel = serial.buildKernelFromString(source, "k", {"launch_bounds": 8})
+    for derivative in (okl.adjoint(kernel), okl.tangent(kernel)):
+        with pytest.raises(okl.LaunchError, match="bound of 8"):
+            derivative(9, *np.ones((4, 9)))
 
 
 def test_wrong_requests_are_errors(serial, scale):
@@ -142,6 +160,7 @@ def test_wrong_requests_are_errors(serial, scale):
         (lambda: okl.adjoint(native), "only OKL can be derived"),
         (lambda: okl.adjoint("scale"), "not of a str"),
         (lambda: okl.adjoint(scale, wrt=[1]), "names of parameters"),
+        (lambda: okl.adjoint(scale, wrt=1), "names of parameters"),
         (lambda: okl.adjoint(scale, wrt="alpah"), "alpah"),
         (lambda: okl.tangent(scale, wrt="n"), "'n'"),
     ]:
