@@ -13,7 +13,6 @@ from okl_py.interop.backward import Backward
 from okl_py.interop.derived import Derived
 from okl_py.interop.functional import Functional, OmittedOutput, Values
 from okl_py.interop.torch_calls import torch_dtype
-from okl_py.runtime.arrays import tensors
 
 
 class Autograd:
@@ -30,12 +29,15 @@ class Autograd:
         # `Function.apply` would hand a call over to `torch.func`, but the dispatcher has already been through that.
         self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def is_needed(self, values: Iterable[Any]) -> bool:
-        """Whether any of a call's arguments has a derivative to pass on."""
+    def is_needed(self, values: Iterable[Any], may_be_compiled: bool = False) -> bool:
+        """Whether any of a call's arguments has a derivative to pass on.
+
+        A graph from `torch.compile` starts forward mode without telling `forward_ad`, so only its tensors know.
+        """
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*values):
             return True
-        return forward_ad._current_level >= 0 and any(
-            isinstance(value, torch.Tensor) and tensors.has_tangent(value) for value in values
+        return (may_be_compiled or forward_ad._current_level >= 0) and any(
+            isinstance(value, torch.Tensor) and _unpacked(value).tangent is not None for value in values
         )
 
     def apply(self, run: Callable[[Values], Any], values: Values) -> Any:
@@ -70,8 +72,7 @@ class Autograd:
         kept = {name: value for name, value in saved.items() if isinstance(value, torch.Tensor)}
         ctx.numbers, ctx.kept = saved | dict.fromkeys(kept), list(kept)
         ctx.save_for_backward(*kept.values())
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*kept.values())
+        ctx.save_for_forward(*kept.values())
         ctx.set_materialize_grads(False)
         ctx.kinds = {
             name: (value.shape, value.dtype, value.device)
@@ -115,10 +116,15 @@ class Autograd:
             return functional.result(dict.fromkeys(functional.outputs))
         kept = ctx.saved_tensors
         with forward_ad._set_fwd_grad_enabled(True):
-            primals = [forward_ad.unpack_dual(each).primal if _is_inexact(each.dtype) else each for each in kept]
+            primals = [_unpacked(each).primal if _is_inexact(each.dtype) else each for each in kept]
             found = self._rule.tangents(ctx.numbers | dict(zip(ctx.kept, primals, strict=True)), given, zeros_like)
         found = {name: found[name] if name in found else zeros_like(name) for name in inexact}
         return functional.result(dict.fromkeys(functional.outputs) | found)
+
+
+def _unpacked(tensor: Any) -> Any:
+    """A tensor's value and its tangent. Forward mode has only one level, since `torch.func` nests it by wrapping."""
+    return forward_ad.unpack_dual(tensor, level=0)
 
 
 def _is_inexact(dtype: Any) -> bool:

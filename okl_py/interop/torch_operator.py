@@ -57,7 +57,9 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
     def run(*arguments: Any) -> Any:
         given = [each.resolve_conj().resolve_neg() if torch.is_tensor(each) else each for each in arguments]
         given = _in_order(functional, given, lambda tensor: tensor.item())
-        return calls.run(calls.bind_plain(given, {}) or functional.bind(given, {}))
+        # A launch asks its outputs for their tangents, which takes a key that a dispatch mode has turned off.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+            return calls.run(calls.bind_plain(given, {}) or functional.bind(given, {}))
 
     operator = torch.library.custom_op(full_name, run, mutates_args=(), schema=_schema(functional))
     operator.register_fake(lambda *arguments: functional.result(calls.with_outputs(_bound(functional, arguments))))
@@ -110,7 +112,8 @@ def _autograd_kernel(operator: Any, functional: Functional, autograd: Autograd) 
             with torch._C._AutoDispatchBelowAutograd():
                 return operator._opoverload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
-        return autograd.at_one_level(run, _bound(functional, arguments)) if autograd.is_needed(arguments) else run()
+        is_recorded = autograd.is_needed(arguments, may_be_compiled=True)
+        return autograd.at_one_level(run, _bound(functional, arguments)) if is_recorded else run()
 
     return kernel
 

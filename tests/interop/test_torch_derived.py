@@ -1,5 +1,6 @@
 """Operators of PyTorch that have no `backward`, and derive their derivatives."""
 
+import warnings
 from functools import cache
 
 import pytest
@@ -130,3 +131,17 @@ def test_an_output_that_is_never_written_passes_its_gradient_on(case, body):
     operators, x, _ = case
     operator = okl.torch_op(kernel_like(operators, "const double *x, double *y, double *z @dim(n)", body))
     assert torch.autograd.gradcheck(lambda y: operator(3, x, y), (x + 1).requires_grad_())
+
+
+def test_forward_mode_survives_tracing(case):
+    operators, x, _ = case
+
+    def function(x):
+        return operators["cube"](x=x) + x
+
+    for backend in ("eager", "aot_eager"):
+        compiled = torch.compile(lambda x: torch.func.jvp(function, (x,), (x,))[1], fullgraph=True, backend=backend)
+        torch.testing.assert_close(compiled(x), 3 * x**3 + x)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Attempted to insert a get_attr")
+        torch.testing.assert_close(torch.func.linearize(function, x)[1](x), 3 * x**3 + x)
