@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from inspect import Parameter, Signature
@@ -86,12 +87,15 @@ class Derived:
     def __init__(self, forward: Functional, operator_of: OperatorOf) -> None:
         self._forward, self._operator_of = forward, operator_of
         self._operators: dict[tuple[str, ...], _DerivedOperator] = {}
+        self._lock = threading.Lock()
+        """PyTorch lets an operator's name be registered only once."""
 
     def _operator(self, kind: derivatives.Kind, names: Collection[str]) -> _DerivedOperator:
         forward, key = self._forward, (kind, *names)
-        if key not in self._operators:
-            derivative = derivatives.derive(forward.kernel, kind, names)
-            self._operators[key] = _DerivedOperator(forward, derivative, self._operator_of, " ".join(key))
+        with self._lock:
+            if key not in self._operators:
+                derivative = derivatives.derive(forward.kernel, kind, names)
+                self._operators[key] = _DerivedOperator(forward, derivative, self._operator_of, " ".join(key))
         return self._operators[key]
 
     def prepare(self, wanted: list[str]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from okl_py.diagnostics import LaunchError, did_you_mean
 from okl_py.runtime import watching
 from okl_py.runtime.arrays.dtypes import BFLOAT16, DType
+from okl_py.runtime.arrays.host_arrays import host_array
 from okl_py.runtime.calls.arguments import Slot
 from okl_py.runtime.kernel import Kernel, by_name, interface
 
@@ -132,7 +133,23 @@ class Functional:
     def launch(self, values: Values) -> None:
         if watching.is_recording():
             raise self.error("an operator cannot be recorded, since it makes new arrays; record the kernel itself")
-        self.kernel(*[values[name] for name in self.slots])
+        try:
+            self.kernel(*[values[name] for name in self.slots])
+        except LaunchError:
+            if not (copies := self._copies_of_overlapping(values)):
+                raise
+            self.kernel(*[copies.get(name, values[name]) for name in self.slots])
+
+    def _copies_of_overlapping(self, values: Values) -> Values:
+        """Inputs on the host that a kernel refuses, since they overlap another and their pointers are not `const`."""
+        inputs = {name: host_array(values[name]) for name in self.arrays if name not in self.outputs}
+        on_host = {name: array for name, array in inputs.items() if array is not None}
+        return {
+            name: array.copy()
+            for name, array in on_host.items()
+            if self.slots[name].parameter.writable
+            and any(np.may_share_memory(array, on_host[other]) for other in on_host if other != name)
+        }
 
     def result(self, values: Values) -> Any:
         return values[self.outputs[0]] if len(self.outputs) == 1 else tuple(values[name] for name in self.outputs)

@@ -13,6 +13,7 @@ from okl_py.interop.backward import Backward
 from okl_py.interop.derived import Derived
 from okl_py.interop.functional import Functional, OmittedOutput, Values
 from okl_py.interop.torch_calls import torch_dtype
+from okl_py.runtime.arrays import tensors
 
 
 class Autograd:
@@ -20,7 +21,8 @@ class Autograd:
 
     def __init__(self, functional: Functional, rule: Backward | Derived) -> None:
         self._functional, self._rule = functional, rule
-        methods = {"forward": self._forward, "backward": self._backward, "jvp": self._jvp}
+        # Compiled autograd would otherwise try to trace `_backward`.
+        methods = {"forward": self._forward, "backward": tensors.untraced(self._backward), "jvp": self._jvp}
         function: Any = type(
             functional.kernel.name,
             (torch.autograd.Function,),
@@ -98,7 +100,7 @@ class Autograd:
         saved = ctx.numbers | dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
         wanted = [name for name, is_needed in zip(functional.slots, ctx.needs_input_grad[1:], strict=True) if is_needed]
         incoming = {
-            name: zeros_like(name) if gradient is None else gradient
+            name: zeros_like(name) if gradient is None else _dense(gradient)
             for name, gradient in zip(functional.outputs, gradients, strict=True)
         }
         found = self._rule.gradients(saved, incoming, zeros_like, wanted)
@@ -110,7 +112,8 @@ class Autograd:
     def _jvp(self, ctx: Any, _: None, *tangents: Any) -> Any:
         """Forward mode is turned on again for any transform around this one, so the values must lose their tangents."""
         functional, zeros_like = self._functional, self._zeros_like(ctx)
-        given = {name: each for name, each in zip(functional.slots, tangents, strict=True) if each is not None}
+        pairs = zip(functional.slots, tangents, strict=True)
+        given = {name: each.to(ctx.kinds[name][1]) for name, each in pairs if each is not None}
         inexact = [name for name in functional.outputs if _is_inexact(ctx.kinds[name][1])]
         if not inexact:
             return functional.result(dict.fromkeys(functional.outputs))
@@ -120,6 +123,10 @@ class Autograd:
             found = self._rule.tangents(ctx.numbers | dict(zip(ctx.kept, primals, strict=True)), given, zeros_like)
         found = {name: found[name] if name in found else zeros_like(name) for name in inexact}
         return functional.result(dict.fromkeys(functional.outputs) | found)
+
+
+def _dense(gradient: Any) -> Any:
+    return gradient if gradient.layout == torch.strided else gradient.to_dense()
 
 
 def _unpacked(tensor: Any) -> Any:

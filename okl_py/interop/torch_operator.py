@@ -201,6 +201,10 @@ def _operator_class() -> type:
                 )
             return self._opoverload(*leading, **named, **as_tensors)
 
+        def __deepcopy__(self, memo: Any) -> Any:
+            """Like a function, it is shared by the copies of a model."""
+            return self
+
         def _converted(self, name: str, value: Any, as_tensors: Values) -> Any:
             """An argument as the schema takes it. A real that is a tensor moves to `as_tensors`."""
             kind = self._parameters.get(name)

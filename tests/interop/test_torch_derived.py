@@ -1,7 +1,10 @@
 """Operators of PyTorch that have no `backward`, and derive their derivatives."""
 
+import copy
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Barrier
 
 import pytest
 
@@ -145,3 +148,44 @@ def test_forward_mode_survives_tracing(case):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Attempted to insert a get_attr")
         torch.testing.assert_close(torch.func.linearize(function, x)[1](x), 3 * x**3 + x)
+
+
+def test_inputs_may_overlap_although_they_are_not_const(case):
+    operators, x, _ = case
+    kernel = kernel_like(
+        operators, "@restrict double *x, @restrict double *w, double *y @dim(n)", "y[i] = x[i] * w[i];"
+    )
+    product = okl.torch_op(kernel)
+    assert torch.autograd.gradcheck(lambda x: (product(3, x, x), product(2, x[1:], x[:2])), x.requires_grad_())
+
+
+def test_derivatives_may_come_in_any_layout_and_dtype(case):
+    operators, x, pick = case
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        y = operators["cube"](x=forward_ad.make_dual(x, torch.ones_like(x, dtype=torch.float32)))
+        torch.testing.assert_close(forward_ad.unpack_dual(y).tangent, 3 * x**2)
+    picked = torch.gather(operators["cube"](x=x.requires_grad_()), 0, pick.long(), sparse_grad=True)
+    torch.testing.assert_close(torch.autograd.grad(picked.sum(), x), torch.autograd.grad((x[pick] ** 3).sum(), x))
+
+
+def test_threads_may_ask_for_the_first_gradient_together(case):
+    operators, x, _ = case
+    body = "y[i] = 0; for (int j = 0; j < n; ++j) y[i] += x[j] * x[i];"
+    operator, together = okl.torch_op(kernel_like(operators, "const double *x, double *y @dim(n)", body)), Barrier(4)
+
+    def gradient(x):
+        total = operator(3, x.requires_grad_()).sum()
+        together.wait()
+        return torch.autograd.grad(total, x)[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(gradient, [x.clone() for _ in range(4)])), [2 * x.sum() + 0 * x] * 4)
+
+
+def test_a_model_may_be_copied_and_its_backward_pass_compiled(case):
+    operators, x, _ = case
+    total = copy.deepcopy(operators)["cube"](x=x.requires_grad_()).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        total.backward()
+    torch.testing.assert_close(x.grad, 3 * x**2)
