@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from okl_py.interop.derived import Derived, GivenAdjoint
 from okl_py.interop.functional import Functional, OperatorOf, Values, parameters_of
 from okl_py.runtime.adjoints import Adjoint
 from okl_py.runtime.kernel import Kernel
@@ -12,6 +13,15 @@ from okl_py.runtime.kernel import Kernel
 _GRADIENT = "grad_"
 _INPUT = "input_"
 _OUTPUT = "output_"
+
+
+def rule_for(forward: Functional, backward: Any, operator_of: OperatorOf) -> Backward | Derived:
+    """What gives the derivatives of an operator, for the user's `backward`."""
+    if backward is None:
+        return Derived(forward, operator_of)
+    if isinstance(backward, Adjoint):
+        return GivenAdjoint(forward, backward, operator_of)
+    return Backward(forward, backward, operator_of)
 
 
 class Backward:
@@ -26,14 +36,20 @@ class Backward:
         self._kernel = Functional(backward, None) if isinstance(getattr(backward, "kernel", backward), Kernel) else None
         if not callable(backward):
             raise forward.error(f"backward is a kernel or a function, not a {type(backward).__name__}")
-        self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward)
-        self._states = {prefix + name: (prefix, name) for prefix in (_INPUT, _OUTPUT) for name in forward.outputs}
+        self.is_function = self._kernel is None
+        states = {prefix + name: (prefix, name) for prefix in (_INPUT, _OUTPUT) for name in forward.outputs}
+        self._states = states | {name: (_OUTPUT if name in forward.outputs else _INPUT, name) for name in forward.slots}
         """For each name that stands for a value of the forward call: `_INPUT` or `_OUTPUT`, and its parameter."""
-        self._as_results = [] if isinstance(backward, Adjoint) else forward.outputs
-        """The plain names that stand for values after the call. An adjoint takes all as they were before it."""
-        self._states |= {name: (_OUTPUT if name in self._as_results else _INPUT, name) for name in forward.slots}
         with_gradients = [*forward.arrays, *forward.reals] if self._kernel else forward.outputs
-        forward.require_known(self._names, [*self._states, *(_GRADIENT + name for name in with_gradients)], "backward")
+        known = [*self._states, *(_GRADIENT + name for name in with_gradients)]
+        self._names = list(self._kernel.slots) if self._kernel else parameters_of(backward, known)
+        forward.require_known(self._names, known, "backward")
+        for name in self._names:
+            if name in forward.slots and (name in states or name in [_GRADIENT + each for each in forward.outputs]):
+                raise forward.error(
+                    f"backward names '{name}', which is a parameter, but would also belong to the output "
+                    f"'{name.partition('_')[2]}'; rename one of those two"
+                )
         self._function = operator_of(self._kernel.kernel, None, "backward") if self._kernel else backward
 
     def saved(self, inputs: Values, results: Values, passed: Collection[str]) -> Values:
@@ -44,7 +60,7 @@ class Backward:
         forward = self._forward
         kept: Values = {}
         for name in self._names:
-            if name in self._as_results and name in passed and forward.slots[name].parameter.is_read:
+            if name in forward.outputs and name in passed and forward.slots[name].parameter.is_read:
                 raise forward.error(
                     f"'{name}' is updated in place, so backward must say which of its values it takes; "
                     f"name it '{_INPUT}{name}' for the one before the call, or '{_OUTPUT}{name}' for the one after"
@@ -72,15 +88,11 @@ class Backward:
             found = self._by_input(result)
         for name in wanted:
             if found.get(name) is None:
-                raise self._forward.error(f"'{name}' needs a gradient, but backward gives none for it")
+                raise self._forward.missing_gradient(name)
         return {name: found[name] for name in wanted}
 
     def tangents(self, saved: Values, given: Values, zeros_like: Callable[[str], Any]) -> Values:
-        """Refuse forward mode. A derived tangent might contradict the gradients that the user has written."""
-        raise self._forward.error(
-            f"'{next(iter(given))}' has a forward-mode derivative, which a backward cannot give; "
-            "use reverse mode, or leave backward out so that both modes are derived"
-        )
+        raise self._forward.missing_tangent(next(iter(given)))
 
     def _by_input(self, result: Any) -> Values:
         """The result of a user's function as a dict from each array's name to its gradient."""

@@ -12,6 +12,7 @@ from typing import Any
 from okl_py.diagnostics import OklError
 from okl_py.interop.functional import Functional, OmittedOutput, OperatorOf, Values
 from okl_py.runtime import derivatives
+from okl_py.runtime.adjoints import Adjoint
 from okl_py.runtime.kernel import interface
 
 
@@ -23,6 +24,7 @@ class _DerivedOperator:
     ) -> None:
         self._slots, self._forward = interface(derivative.kernel)[0], forward
         in_python = {slot.parameter.name: name for name, slot in forward.slots.items()}
+        forward.require_known([role.of for role in derivative.roles], in_python, "backward")
         roles = dict(zip(self._slots, derivative.roles, strict=True))
         self._roles = {name: (role.role, in_python[role.of]) for name, role in roles.items()}
         """For each parameter of the derived kernel, its role and the original parameter that it belongs to."""
@@ -42,8 +44,10 @@ class _DerivedOperator:
 
     def ignores(self, name: str) -> bool:
         """Whether the kernel makes no use of an array, so that any of its shape and dtype may be passed for it."""
+        if name not in self.partners:
+            return False
         parameter = self._slots[self._originals[name]].parameter
-        return not parameter.is_read and not parameter.is_written and name in self.partners
+        return not parameter.is_read and not parameter.is_written
 
     def __call__(
         self, originals: Values, given: Values, wanted: Collection[str], zeros_like: Callable[[str], Any]
@@ -119,3 +123,19 @@ class Derived:
         tangent, outputs = self._operator("tangent", given), self._forward.outputs
         originals = saved | {name: zeros_like(name) for name in outputs if name not in saved}
         return tangent(originals, given, [name for name in outputs if name in tangent.partners], zeros_like)
+
+
+class GivenAdjoint(Derived):
+    """A `backward` from `okl.adjoint`. It knows what each of its parameters is for, whatever their names are."""
+
+    def __init__(self, forward: Functional, adjoint: Adjoint, operator_of: OperatorOf) -> None:
+        super().__init__(forward, operator_of)
+        self._adjoint = _DerivedOperator(forward, derivatives.parts_of(adjoint), operator_of, "backward")
+
+    def _operator(self, kind: derivatives.Kind, names: Collection[str]) -> _DerivedOperator:
+        for name in names:
+            if kind == "tangent":
+                raise self._forward.missing_tangent(name)
+            if name not in self._adjoint.partners:
+                raise self._forward.missing_gradient(name)
+        return self._adjoint

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -53,6 +55,16 @@ class Functional:
         for shape in self._shapes.values():
             used = parameters_of(shape) if callable(shape) else [shape] if isinstance(shape, str) else []
             self.require_known(used, self.slots, "outputs")
+
+    def missing_gradient(self, name: str) -> LaunchError:
+        return self.error(f"'{name}' needs a gradient, but backward gives none for it")
+
+    def missing_tangent(self, name: str) -> LaunchError:
+        """A derived tangent might contradict the gradients that the user has given."""
+        return self.error(
+            f"'{name}' has a forward-mode derivative, which a backward cannot give; "
+            "use reverse mode, or leave backward out so that both modes are derived"
+        )
 
     def error(self, message: str) -> LaunchError:
         return LaunchError(f"kernel '{self.kernel.name}': {message}")
@@ -113,13 +125,26 @@ class Functional:
         model = self._shapes[name]
         if callable(model):
             self._require(values, parameters_of(model))
-            model = model(**{each: values[each] for each in parameters_of(model)})
+            model = model(**{each: values[each] for each in parameters_of(model, values)})
         elif isinstance(model, str):
             self._require(values, [model])
             model = values[model]
         if hasattr(model, "shape") and not isinstance(model, np.integer):
             return OmittedOutput(tuple(model.shape), self._element(name, model.dtype))
         return OmittedOutput(tuple(model) if isinstance(model, tuple | list) else (model,), self._element(name))
+
+    def check_shapes(self, values: Values) -> None:
+        """Refuse now an array that is too small for its `@dim`, where the launch comes much later."""
+        try:
+            self._dims.check([values[name] for name in self.slots])
+        except LaunchError as error:
+            raise self.error(error.message) from None
+
+    def check_gradient(self, name: str, gradient: Any, shape: Sequence[Any]) -> None:
+        """Refuse a gradient of another shape than its argument's. PyTorch would add up any that is larger."""
+        given = tuple(gradient.shape)
+        if math.prod(given) != 1 if name in self.reals else given != tuple(shape):
+            raise self.error(f"backward gives a gradient of the shape {given} for '{name}', which has {tuple(shape)}")
 
     def _element(self, name: str, offered: Any = None) -> Any:
         """An output's dtype: its parameter's if that is a plain number, or else the one that is `offered`."""
@@ -158,10 +183,15 @@ class Functional:
         return dict(zip(self.outputs, [result] if len(self.outputs) == 1 else result, strict=True))
 
 
-def parameters_of(function: Callable[..., Any]) -> list[str]:
-    """The names of a function's parameters that have no default."""
-    parameters = inspect.signature(function).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+def parameters_of(function: Callable[..., Any], offered: Collection[str] = ()) -> list[str]:
+    """The names of a function's parameters that have no default, or are `offered` and not bound by `partial`."""
+    bound = function.keywords if isinstance(function, partial) else {}
+    return [
+        name
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and (parameter.default is parameter.empty or (name in offered and name not in bound))
+    ]
 
 
 def is_number(slot: Slot) -> bool:

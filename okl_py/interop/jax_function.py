@@ -5,14 +5,16 @@ XLA calls back through its foreign-function interface, with its own buffers and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
+from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from okl_py.diagnostics import LaunchError
-from okl_py.interop.backward import Backward
+from okl_py.interop.backward import Backward, rule_for
 from okl_py.interop.derived import Derived
 from okl_py.interop.functional import Functional, OmittedOutput, Values
 from okl_py.runtime.arrays import advice
@@ -105,10 +107,7 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
 
     functional = Functional(kernel, outputs)
     run = _JitRunner(functional)
-    if backward is None:
-        differentiable = _in_both_modes(functional, run, Derived(functional, _derivative_call))
-    else:
-        differentiable = _in_reverse_mode(functional, run, Backward(functional, backward, _derivative_call))
+    differentiable = _with_derivatives(functional, run, rule_for(functional, backward, _derivative_call))
 
     def call(*arguments: Any, **named: Any) -> Any:
         values = functional.bind(arguments, named)
@@ -117,6 +116,7 @@ def jax_call(kernel: Kernel, outputs: Any = None, *, backward: Any = None) -> Ca
         numbers = _StaticNumbers(functional, {name: _number(functional, name, values[name]) for name in static})
         arrays = {name: _array(functional, name, values[name]) for name in functional.arrays}
         arrays |= {name: _traced_number(functional, name, values[name]) for name in traced}
+        functional.check_shapes(numbers.values | arrays)
         if any(isinstance(array, jax.core.Tracer) for array in arrays.values()):
             # This is outside our rule for gradients, so JAX adds up those of an array that shards have in common.
             arrays = _varying_like(arrays, arrays)
@@ -134,16 +134,29 @@ def _derivative_call(kernel: Kernel, outputs: Any, label: str) -> Callable[..., 
 
 def _varying_like(arrays: Values, models: Values) -> Values:
     """Under `shard_map`, tell JAX that the arrays may differ along each axis of the mesh along which any model does."""
+    axes = set().union(*map(_varying_axes, models.values()))
+    return {name: _varying_along(array, axes) for name, array in arrays.items()}
+
+
+def _varying_along(array: Any, axes: Set[Any]) -> Any:
     import jax
 
-    def axes_of(array: Any) -> set[Any]:
-        return set(jax.typeof(array).manual_axis_type.varying) if isinstance(array, jax.core.Tracer) else set()
+    return jax.lax.pcast(array, tuple(sorted(axes - _varying_axes(array), key=str)), to="varying")
 
-    axes = set().union(*map(axes_of, models.values()))
-    return {
-        name: jax.lax.pcast(array, tuple(sorted(axes - axes_of(array), key=str)), to="varying")
-        for name, array in arrays.items()
-    }
+
+def _sharded_as(array: Any, type: Any) -> Any:
+    """On a mesh with explicit axes, an array's sharding is part of its type."""
+    import jax
+
+    return (
+        array if jax.typeof(array).sharding.spec == type.sharding.spec else jax.sharding.reshard(array, type.sharding)
+    )
+
+
+def _varying_axes(array: Any) -> set[Any]:
+    import jax
+
+    return set(jax.typeof(array).manual_axis_type.varying) if isinstance(array, jax.core.Tracer) else set()
 
 
 def _number(functional: Functional, name: str, value: Any) -> Any:
@@ -160,7 +173,7 @@ def _number(functional: Functional, name: str, value: Any) -> Any:
         functional.slots[name].value(value)
     except LaunchError as error:
         raise functional.error(f"the argument '{name}' {error}") from None
-    return value.copy() if isinstance(value, np.ndarray | np.void) else value
+    return deepcopy(value)  # Compiled code keeps it, and the caller may change a list or an array later.
 
 
 def _traced_number(functional: Functional, name: str, value: Any) -> Any:
@@ -213,7 +226,8 @@ def _traced(functional: Functional, numbers: Any, arrays: Values) -> Values:
     shapes = [jax.ShapeDtypeStruct(arrays[name].shape, arrays[name].dtype) for name in functional.outputs]
     aliases = {functional.arrays.index(name): at for at, name in enumerate(functional.outputs)}
     function = buffer_callback(callback, shapes, input_output_aliases=aliases, vmap_method="sequential")
-    return _varying_like(dict(zip(functional.outputs, function(*operands.values()), strict=True)), arrays)
+    results = zip(functional.outputs, function(*operands.values()), strict=True)
+    return _varying_like({name: _sharded_as(result, jax.typeof(arrays[name])) for name, result in results}, arrays)
 
 
 def _launch(functional: Functional, context: Any, numbers: Values, buffers: Values) -> None:
@@ -249,81 +263,99 @@ def _launch_unpacked(functional: Functional, numbers: Values, buffers: Values) -
     functional.launch(values)
 
 
-def _zeros_like(functional: Functional, arrays: Values, name: str) -> Any:
-    """Zeros in the shape of an array, and for a number an array of one element."""
-    import jax
-
-    if name in functional.arrays:
-        return jax.numpy.zeros_like(arrays[name])
-    return jax.numpy.zeros(1, _canonical(functional.slots[name].dtype))
-
-
-def _in_reverse_mode(functional: Functional, run: _JitRunner, backward: Backward) -> Any:
-    """`run` with the user's rule for gradients. It takes the numbers, the passed outputs' names, and the arrays."""
-    import jax
-    from jax.custom_derivatives import SymbolicZero
-
-    function = jax.custom_vjp(lambda numbers, passed, arrays: run(numbers, arrays), nondiff_argnums=(0, 1))
-
-    def forward(numbers: _StaticNumbers, passed: tuple[str, ...], primals: Values) -> tuple[Values, Any]:
-        arrays = {name: primal.value for name, primal in primals.items()}
-        results = run(numbers, arrays)
-        saved = backward.saved(numbers.values | arrays, results, passed)
-        wanted = {name: None for name, primal in primals.items() if primal.perturbed}  # Only its keys count.
-        return results, ({name: saved[name] for name in saved if name not in numbers.values}, arrays, wanted)
-
-    def differentiate(numbers: _StaticNumbers, passed: tuple[str, ...], kept: Any, incoming: Values) -> tuple[Values]:
-        saved, arrays, wanted = kept
-        zeros_like = partial(_zeros_like, functional, arrays)
-        dense = {name: zeros_like(name) if isinstance(each, SymbolicZero) else each for name, each in incoming.items()}
-        found = backward.gradients(numbers.values | saved, dense, zeros_like, list(wanted))
-        found |= {name: jax.numpy.reshape(found[name], ()) for name in functional.reals if name in found}
-        return (dict.fromkeys(arrays) | found,)
-
-    function.defvjp(forward, differentiate, symbolic_zeros=True)
-    return function
-
-
-def _in_both_modes(functional: Functional, run: _JitRunner, derived: Derived) -> Any:
-    """Like `_in_reverse_mode`, with the kernel's own tangent and adjoint."""
+def _with_derivatives(functional: Functional, run: _JitRunner, rule: Backward | Derived) -> Any:
+    """`run` with a rule for its derivatives. It takes the numbers, the passed outputs' names, and the arrays."""
     import jax
     from jax.custom_derivatives import SymbolicZero
 
     from okl_py.interop import jax_linear
 
-    function = jax.custom_jvp(lambda numbers, passed, arrays: run(numbers, arrays), nondiff_argnums=(0, 1))
+    with_rule = jax.custom_jvp(lambda numbers, passed, arrays: run(numbers, arrays), nondiff_argnums=(0, 1))
 
-    def rule(numbers: _StaticNumbers, passed: tuple[str, ...], primals: Any, tangents: Any) -> tuple[Values, Values]:
+    def function(numbers: _StaticNumbers, passed: tuple[str, ...], arrays: Values) -> Values:
+        names = list(arrays)
+
+        def flat(given: Any) -> list[Any]:
+            results = with_rule(numbers, passed, dict(zip(names, given, strict=True)))
+            return [results[name] for name in functional.outputs]
+
+        refusal = functional.error(
+            "JAX asks for its transpose, but cannot tell that it is linear; "
+            "if it is, use lambda v: jax.jvp(f, (zeros,), (v,))[1] in the place of f"
+        )
+        types = [jax.typeof(arrays[name]).update(weak_type=False) for name in functional.outputs]
+        results = jax_linear.sealed(flat, list(arrays.values()), types, refusal)
+        return dict(zip(functional.outputs, results, strict=True))
+
+    def jvp(numbers: _StaticNumbers, passed: tuple[str, ...], primals: Any, tangents: Any) -> tuple[Values, Values]:
         (arrays,), (given,) = primals, tangents
         results = function(numbers, passed, arrays)
-        moving = [name for name in functional.slots if name in given and not isinstance(given[name], SymbolicZero)]
-        inexact = [name for name in results if jax.numpy.issubdtype(results[name].dtype, jax.numpy.inexact)]
-        found = {
-            name: np.zeros(result.shape, jax.dtypes.float0) for name, result in results.items() if name not in inexact
-        }
-        if not inexact:
-            return results, found
-        kept = derived.saved(arrays, results, passed)
-        names, types = list(kept), {name: jax.typeof(array) for name, array in (arrays | results).items()}
+        types = {name: jax.typeof(array) for name, array in (arrays | results).items()}
+        inexact = [name for name in types if jax.numpy.issubdtype(types[name].dtype, jax.numpy.inexact)]
+        moving = [name for name in functional.slots if name in inexact and not isinstance(given[name], SymbolicZero)]
+        moved = [name for name in functional.outputs if name in inexact and moving]
+        found = {name: SymbolicZero(types[name].to_tangent_aval()) for name in results}
+        if moved:
+            saved = rule.saved(numbers.values | arrays, results, passed)
+            kept = {name: array for name, array in saved.items() if name not in numbers.values}
+            slope = _Slope(functional, rule, numbers, types, list(kept), moving, moved)
+            linear = jax_linear.LinearMap(slope.apply, slope.transpose, len(kept), tuple(types[name] for name in moved))
+            changes = jax_linear.apply(linear, list(kept.values()), [given[name] for name in moving])
+            found |= zip(moved, changes, strict=True)
+        return results, found
 
-        def zeros_like(name: str) -> Any:
-            return jax.numpy.zeros(types[name].shape if name in functional.arrays else 1, types[name].dtype)
-
-        def apply(point: Any, directions: Any) -> list[Any]:
-            saved = numbers.values | dict(zip(names, point, strict=True))
-            moved = derived.tangents(saved, dict(zip(moving, directions, strict=True)), zeros_like)
-            return [moved[name] if name in moved else zeros_like(name) for name in inexact]
-
-        def transpose(point: Any, cotangents: Any) -> list[Any]:
-            # JAX's cotangent of a complex number is the conjugate of the gradient for its two parts.
-            saved = numbers.values | dict(zip(names, point, strict=True))
-            incoming = {name: each.conj() for name, each in zip(inexact, cotangents, strict=True)}
-            gradients = derived.gradients(saved, incoming, zeros_like, moving)
-            return [gradients[name].conj().reshape(types[name].shape) for name in moving]
-
-        linear = jax_linear.LinearMap(apply, transpose, len(names), tuple(types[name] for name in inexact))
-        moved = jax_linear.apply(linear, list(kept.values()), [given[name] for name in moving])
-        return results, found | dict(zip(inexact, moved, strict=True))
-
-    function.defjvp(rule, symbolic_zeros=True)
+    with_rule.defjvp(jvp, symbolic_zeros=True)
     return function
+
+
+@dataclass(frozen=True, eq=False)
+class _Slope:
+    """The derivative of one call, as the two directions of a `LinearMap`."""
+
+    functional: Functional
+    rule: Backward | Derived
+    numbers: _StaticNumbers
+    types: Values
+    kept: list[str]
+    """The names of the arrays at which the derivative is taken."""
+    moving: list[str]
+    """The arguments that have tangents."""
+    moved: list[str]
+    """The outputs that have tangents."""
+
+    def apply(self, point: Any, directions: Any) -> list[Any]:
+        given = dict(zip(self.moving, directions, strict=True))
+        found = self.rule.tangents(self._saved(point), given, self._zeros_like)
+        return [self._typed(name, found[name] if name in found else self._zeros_like(name)) for name in self.moved]
+
+    def transpose(self, point: Any, cotangents: Any) -> list[Any]:
+        incoming = {name: self._flipped(each) for name, each in zip(self.moved, cotangents, strict=True)}
+        found = self.rule.gradients(self._saved(point), incoming, self._zeros_like, self.moving)
+        return [self._flipped(self._typed(name, found[name])) for name in self.moving]
+
+    def _saved(self, point: Any) -> Values:
+        """JAX may pass an array that has no axes as a number of Python's."""
+        import jax
+
+        return self.numbers.values | dict(zip(self.kept, map(jax.numpy.asarray, point), strict=True))
+
+    def _flipped(self, array: Any) -> Any:
+        """JAX's cotangent of a complex number is the conjugate of an adjoint's gradient for its two parts."""
+        return array.conj() if isinstance(self.rule, Derived) else array
+
+    def _zeros_like(self, name: str) -> Any:
+        """Zeros in the shape of an array, and for a number an array of one element."""
+        import jax
+
+        if name in self.functional.arrays:
+            return jax.numpy.zeros(self.types[name].shape, self.types[name].dtype)
+        return jax.numpy.zeros(1, _canonical(self.functional.slots[name].dtype))
+
+    def _typed(self, name: str, derivative: Any) -> Any:
+        """A derivative with the type of its original. Under `shard_map`, that says along which axes it varies."""
+        import jax
+
+        type, array = self.types[name], jax.numpy.asarray(derivative)
+        self.functional.check_gradient(name, array, type.shape)
+        array = _sharded_as(array.reshape(type.shape).astype(type.dtype), type)
+        return _varying_along(array, type.manual_axis_type.varying)

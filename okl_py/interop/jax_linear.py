@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+from jax.dtypes import float0
 from jax.extend.core import Primitive, unmapped_aval
 from jax.interpreters import ad, batching, mlir
 
@@ -36,6 +37,19 @@ def apply(linear: LinearMap, point: Arrays, tangents: Arrays) -> Arrays:
     return results
 
 
+def sealed(function: Callable[[Arrays], Arrays], arrays: Arrays, types: Sequence[Any], refusal: Exception) -> Arrays:
+    """Call a function in such a way that JAX cannot split it up. `refusal` is raised if JAX tries to transpose it.
+
+    To move what is constant out of a `scan`, JAX inlines a `custom_jvp` and loses its rule, which a second derivative
+    still needs. This primitive keeps it whole, as a map that has only a point.
+    """
+
+    def transpose(point: Arrays, cotangents: Arrays) -> Arrays:
+        raise refusal
+
+    return apply(LinearMap(lambda point, _: function(point), transpose, len(arrays), tuple(types)), arrays, [])
+
+
 def _applied(*arrays: Any, linear: LinearMap) -> list[Any]:
     return list(linear.apply(arrays[: linear.point_count], arrays[linear.point_count :]))
 
@@ -48,13 +62,14 @@ def _transposed(cotangents: Arrays, *arrays: Any, linear: LinearMap) -> list[Any
 
 
 def _differentiated(arrays: Arrays, tangents: Arrays, *, linear: LinearMap) -> Any:
-    """A second derivative, which is that of the operator behind `apply`."""
-    moving = [at for at, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    """The derivative of the operator behind `apply`. An integer has none, whatever JAX passes for it."""
+    moving = [at for at, each in enumerate(tangents) if not isinstance(each, ad.Zero) and each.dtype != float0]
 
     def function(*moved: Any) -> list[Any]:
         return _applied(*(dict(enumerate(arrays)) | dict(zip(moving, moved, strict=True))).values(), linear=linear)
 
-    return jax.jvp(function, [arrays[at] for at in moving], [tangents[at] for at in moving])
+    results, changes = jax.jvp(function, [arrays[at] for at in moving], [tangents[at] for at in moving])
+    return results, [ad.Zero(jax.typeof(each)) if each.dtype == float0 else each for each in changes]
 
 
 def _batched(batch: Any, arrays: Arrays, axes: Sequence[int | None], *, linear: LinearMap) -> tuple[Arrays, Arrays]:

@@ -103,7 +103,14 @@ class Autograd:
             name: zeros_like(name) if gradient is None else _dense(gradient)
             for name, gradient in zip(functional.outputs, gradients, strict=True)
         }
+        if isinstance(self._rule, Backward) and self._rule.is_function:
+            # It may call an adjoint, which clears these. Autograd may have given the same tensors to other operators.
+            incoming = {name: each.clone(memory_format=torch.contiguous_format) for name, each in incoming.items()}
         found = self._rule.gradients(saved, incoming, zeros_like, wanted)
+        for name, gradient in found.items():
+            if not isinstance(gradient, torch.Tensor):
+                raise functional.error(f"backward gives a {type(gradient).__name__} for '{name}', not a tensor")
+            functional.check_gradient(name, gradient, ctx.kinds[name][0])
         for name in found.keys() & functional.reals:
             shape, dtype, device = ctx.kinds[name]
             found[name] = found[name].reshape(shape).to(device, dtype)

@@ -8,8 +8,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from okl_py.diagnostics import LaunchError
-from okl_py.interop.backward import Backward
-from okl_py.interop.derived import Derived
+from okl_py.interop.backward import rule_for
 from okl_py.interop.functional import Functional, Values, is_number
 from okl_py.runtime.arrays import tensors
 from okl_py.runtime.calls.arguments import Slot
@@ -49,8 +48,7 @@ def torch_op(kernel: Kernel, outputs: Any = None, *, backward: Any = None, name:
         return earlier
     # Compiled graphs are kept on disk under an operator's name, so a name must never come to mean something else.
     full_name = name or f"okl::{functional.kernel.name.replace('$', '_')}_{os.urandom(6).hex()}"
-    operator_of = partial(_derivative_operator, full_name)
-    rule = Derived(functional, operator_of) if backward is None else Backward(functional, backward, operator_of)
+    rule = rule_for(functional, backward, partial(_derivative_operator, full_name))
     calls = TorchCalls(functional)
     autograd = Autograd(functional, rule)
 

@@ -50,6 +50,11 @@ def adjoint(kernel: Kernel, wrt: str | Iterable[str] | None = None) -> Kernel:
     return Adjoint(*derive(kernel, "adjoint", wrt), _outputs_of(kernel))
 
 
+def parts_of(adjoint: Adjoint) -> Derivative:
+    """The kernel behind an adjoint, which takes its work arrays too."""
+    return Derivative(adjoint._whole, adjoint._roles)
+
+
 def _outputs_of(kernel: Kernel) -> list[str]:
     return [slot.parameter.name for slot in interface(_derivable(kernel))[0].values() if slot.parameter.is_written]
 

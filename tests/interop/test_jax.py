@@ -141,9 +141,17 @@ for check in (True, False):
     np.testing.assert_array_equal(sharded(steps, check_vma=check)(x, w), plain(x, w))
 found, expected = (jax.grad(lambda x, w: each(x, w).sum(), (0, 1))(x, w) for each in (sharded(steps), plain))
 assert [each.tolist() for each in found] == [each.tolist() for each in expected]
+ignoring = okl.jax_call(module.scale, backward=lambda x, grad_y: {"x": grad_y, "w": np.zeros(3)})
+assert not jax.grad(lambda w: sharded(lambda x, w: ignoring(alpha=1, x=x, w=w))(x, w).sum())(w).any()
+derived = okl.jax_call(module.scale)
+found = jax.hessian(lambda x: sharded(lambda x, w: derived(alpha=1, x=x, w=w))(x, w).sum())(x)
+assert found.tolist() == np.diag(2 * np.tile(w, 2)).tolist()
 assert sharded(lambda x, w: scale(alpha=1, x=w, w=w), P())(x, w).tolist() == [1, 8, 27]
 with pytest.raises(ValueError, match="replicat"):
     sharded(lambda x, w: add(3, w.astype("f"), x.astype("f")), P())(x, w)
+with jax.set_mesh(jax.make_mesh((2,), ("part",), (jax.sharding.AxisType.Explicit,))):
+    found = jax.jit(jax.grad(lambda x: derived(6, 1, x, x, x).sum()))(jax.device_put(x, P("part")))
+assert found.tolist() == (1 + 3 * x**2).tolist()
 """
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "JAX_ENABLE_X64": "1"}
     subprocess.run([sys.executable, "-c", program], cwd=toolchains.ROOT, env=os.environ | settings, check=True)
@@ -153,6 +161,8 @@ def test_faults_are_found_while_tracing(module):
     scale, x = okl.jax_call(module.scale), jax.numpy.ones(4)
     with pytest.raises(okl.LaunchError, match="'n' is traced"):
         jax.jit(lambda n: scale(n, 2, x, x, x))(4)
+    with pytest.raises(okl.LaunchError, match="'x' has 4 elements, but its @dim needs 5"):
+        jax.eval_shape(lambda x: scale(5, 2, x, x), x)
     with pytest.raises(okl.LaunchError, match=r"'w' .*astype\(jax.numpy.float64\)"):
         scale(4, 1, x, x.astype("f"))
     with pytest.raises(okl.LaunchError, match="jax_enable_x64"), jax.enable_x64(False):

@@ -220,6 +220,56 @@ def test_backward_names_either_value_of_an_array_that_is_updated_in_place(module
     assert torch.autograd.gradcheck(lambda x: scale(alpha=3, x=x + 1, w=w.detach()), x)
 
 
+def kernel_of(module, parameters, *bodies):
+    nests = "".join(f"for (int i = 0; i < n; ++i; @tile(32, @outer, @inner)) {body}" for body in bodies)
+    return module.add.device.buildKernelFromString(f"@kernel void k(const int n, {parameters}) {{ {nests} }}", "k")
+
+
+def test_a_default_does_not_hide_an_argument_from_backward(module):
+    def backward(x, w, grad_y, alpha=1, unrelated=2, **others):
+        return unrelated * alpha * w * x * grad_y, alpha * x * x * grad_y
+
+    scale = okl.torch_op(module.scale, lambda n=1: n, backward=backward)
+    assert torch.autograd.gradcheck(lambda x, w: scale(5, 3, x, w), doubles())
+
+
+def test_backward_may_clear_the_gradient_that_it_gets(module):
+    def backward(n, input_u, grad_u):
+        okl.adjoint(module.square)(n, input_u, grad_u)
+        return grad_u
+
+    square = okl.torch_op(module.square, backward=backward)
+    assert torch.autograd.gradcheck(lambda u, w: w.sin() + square(u=u), doubles())
+
+
+def test_backward_must_be_unambiguous_and_give_fitting_gradients(module):
+    x, w = doubles()
+    for backward, message in [
+        (lambda x, grad_y: {"x": x[:, None] * grad_y}, r"the shape \(5, 5\) for 'x', which has \(5,\)"),
+        (lambda: {"x": np.ones(5)}, "for 'x', not a tensor"),
+    ]:
+        with pytest.raises(okl.LaunchError, match=message):
+            okl.torch_op(module.scale, backward=backward)(5, 1, x, w.detach()).sum().backward()
+    kernel = kernel_of(module, "const double *grad_u, double *u @dim(n)", "u[i] = grad_u[i] * grad_u[i];")
+    with pytest.raises(okl.LaunchError, match=r"'grad_u', which is a parameter, but would also belong to .*'u'"):
+        okl.torch_op(kernel, backward=lambda grad_u: 2 * grad_u * grad_u)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "bodies"),
+    [
+        ("const double *in, double *y", ["y[i] += in[i] * in[i];"]),
+        ("const double *u, double *grad_u", ["grad_u[i] = u[i] * u[(i + 1) % n];"]),
+        ("double *lambda, double *y", ["y[i] = exp(lambda[i] * y[i]);", "lambda[i] = y[i] * y[(i + 1) % n];"]),
+    ],
+)
+def test_any_adjoint_serves_as_backward(module, parameters, bodies):
+    kernel = kernel_of(module, parameters, *bodies)
+    operator = okl.torch_op(kernel, backward=okl.adjoint(kernel))
+    for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+        assert check(lambda x, y: operator(3, x, y), doubles(3), nondet_tol=1e-12)
+
+
 def test_forward_mode_is_refused_beside_a_backward(module):
     scale, forward_ad = okl.torch_op(module.scale, backward=module.scaleBackward), torch.autograd.forward_ad
     x, w = (each.detach() for each in doubles())
