@@ -171,16 +171,15 @@ def test_derivatives_may_come_in_any_layout_and_dtype(case):
 
 def test_threads_may_ask_for_the_first_gradient_together(case):
     operators, x, _ = case
-    body = "y[i] = 0; for (int j = 0; j < n; ++j) y[i] += x[j] * x[i];"
-    operator, together = okl.torch_op(kernel_like(operators, "const double *x, double *y @dim(n)", body)), Barrier(4)
+    twice, together = okl.torch_op(operators["twice"]._calls._functional.kernel), Barrier(4)
 
     def gradient(x):
-        total = operator(3, x.requires_grad_()).sum()
+        total = twice(x=x.requires_grad_())[0].sum()
         together.wait()
         return torch.autograd.grad(total, x)[0]
 
     with ThreadPoolExecutor(4) as pool:
-        torch.testing.assert_close(list(pool.map(gradient, [x.clone() for _ in range(4)])), [2 * x.sum() + 0 * x] * 4)
+        torch.testing.assert_close(list(pool.map(gradient, [x.clone() for _ in range(4)])), [x.exp()] * 4)
 
 
 def test_a_model_may_be_copied_and_its_backward_pass_compiled(case):
