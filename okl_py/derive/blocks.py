@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -24,13 +24,12 @@ class Block:
 
     def __init__(self, nest: n.Loop, algebra: Algebra) -> None:
         self._nest = nest
-        self._counts: dict[int, list[n.Expr]] = {}
-        for loop in loops.loops_in([nest], loops.is_inner):
-            count = loops.positions_of(loop, algebra)
-            cap = ranges.of(count)[1]  # The block of a loop up to `min(count[b], 64)` has 64 positions.
-            self._counts.setdefault(loops.axis_of(loop), []).append(
-                build.literal(cap) if 0 < cap <= PORTABLE_BLOCK_THREADS else count
-            )
+        counts = [
+            (loops.axis_of(loop), loops.positions_of(loop, algebra)) for loop in loops.loops_in([nest], loops.is_inner)
+        ]
+        capped = _by_axis((axis, _capped(count)) for axis, count in counts)
+        most = math.prod(max(int(count.value or 1) for count in each) for each in capped.values())
+        self._counts = capped if most <= _declared_bound(nest) else _by_axis(counts)
 
     @cached_property
     def sizes(self) -> dict[int, int]:
@@ -93,6 +92,24 @@ class Block:
         guard = build.ONE if is_exact else build.binary("<", at, build.literal(math.prod(shape)))
         body = (*declaration, *forms.branch(guard, action(element, turn)))
         return (build.counted(counter, build.literal(share), body),) if share > 1 else body
+
+
+def _by_axis(counts: Iterable[tuple[int, n.Expr]]) -> dict[int, list[n.Expr]]:
+    found: dict[int, list[n.Expr]] = {}
+    for axis, count in counts:
+        found.setdefault(axis, []).append(count)
+    return found
+
+
+def _capped(count: n.Expr) -> n.Expr:
+    """The block of a loop up to `min(count[b], 64)` has 64 positions."""
+    cap = ranges.of(count)[1]
+    return build.literal(cap) if 0 < cap <= PORTABLE_BLOCK_THREADS else count
+
+
+def _declared_bound(nest: n.Loop) -> float:
+    bound = parallel_loops.attribute(nest, "max_inner_dims")
+    return math.prod(each.value or 1 for each in bound.arguments if isinstance(each, n.Expr)) if bound else math.inf
 
 
 def with_shared_data_cleared(body: n.Body) -> n.Body:

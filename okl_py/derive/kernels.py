@@ -46,14 +46,18 @@ def tangent_of(kernel: n.Function, wrt: Collection[str] | None = None) -> Derive
     return Derived(derived, tuple(signature.symbols.values()))
 
 
-def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, most_shared_bytes: int) -> Derived:
+def adjoint_of(
+    kernel: n.Function, wrt: Collection[str] | None, fresh: bool, outputs: Collection[str], most_shared_bytes: int
+) -> Derived:
     """With `fresh`, the gradients of read-only arrays are zero on entry, and only those in `wrt` matter on exit.
+
+    The caller does not take its `outputs` for read-only, even if their stores can never happen.
 
     Beyond the `@shared` data that it cannot do without, a block takes more only up to `most_shared_bytes` in all.
     """
     plain, signature = in_plain_form(kernel, wrt, for_adjoint=True), Signature(kernel)
     given = {symbol: signature.gradient(symbol) for symbol in plain.derived}
-    outputs = forms.written_by(*plain.body)
+    written = forms.written_by(*plain.body) | {symbol for symbol in given if symbol.name in outputs}
     results = [gradient for symbol, gradient in given.items() if symbol in plain.inputs or not fresh]
     body = _reversed(plain, given, signature)
     # Only now is it known which of the original's statements the adjoint repeats.
@@ -64,7 +68,7 @@ def adjoint_of(kernel: n.Function, wrt: Collection[str] | None, fresh: bool, mos
     body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
     # No addition moves after this.
     body = with_shared_data_cleared(with_atomics(with_exclusive_gradients(body)))
-    body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in outputs])
+    body = with_first_stores(body, [gradient for symbol, gradient in given.items() if fresh and symbol not in written])
     body = finished(_on_work_arrays(body, kernel, signature), results)
 
     used = forms.mentioned_by(*body)

@@ -54,6 +54,13 @@ def is_tiled(loop: n.Loop) -> bool:
     return parallel_loops.attribute(loop, "tile") is not None
 
 
+def may_grow(loop: n.Loop) -> bool:
+    """Whether a parallel loop can make more trips while its block stays the same."""
+    tile = parallel_loops.attribute(loop, "tile")
+    first = tile_loops.roles_of(tile)[0] if tile else roles(loop)[0]
+    return not first or first[0] is n.Level.OUTER
+
+
 def axis_of(loop: n.Loop) -> int:
     """The axis of an `@inner` loop."""
     return next(axis or 0 for level, axis in reversed(roles(loop)) if level is n.Level.INNER)

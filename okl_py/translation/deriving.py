@@ -10,9 +10,8 @@ from okl_py import pipeline
 from okl_py.backends.dialects.registry import dialect_for
 from okl_py.backends.okl.printer import kernel_as_okl
 from okl_py.config.options import Options
-from okl_py.derive import forms, loops
+from okl_py.derive import loops
 from okl_py.derive.kernels import adjoint_of, tangent_of
-from okl_py.derive.plain.preparing import in_plain_form
 from okl_py.derive.signature import Parameter
 from okl_py.diagnostics import Source, warnings_already_given
 from okl_py.limits import room_to_compile
@@ -47,7 +46,7 @@ def derive_kernel(
 ) -> tuple[DerivedSource, dict[str, bytes | None]]:
     """The adjoint or the tangent, and the files that the kernel was read from.
 
-    `adjoint_of` explains `fresh`. The caller passes gradients for the `outputs`, so those do not start as zeros.
+    `adjoint_of` explains `fresh` and `outputs`.
     """
     dialect = dialect_for(mode, options.arch)
     with room_to_compile():
@@ -56,8 +55,7 @@ def derive_kernel(
         kernel = _with_bounds(kernel, options.launch_bounds)
         # A CPU has no limit on `@shared` data, and gets the same adjoint as a typical GPU.
         room = (dialect.target if dialect.target.threads else TYPICAL).most_shared_bytes
-        fresh = fresh and _writes_all(kernel, [each for each in outputs if wrt is None or each in wrt], wrt)
-        derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, room)
+        derived = tangent_of(kernel, wrt) if tangent else adjoint_of(kernel, wrt, fresh, outputs, room)
         text = kernel_as_okl(derived.kernel, program.directives)
     return DerivedSource(text, derived.kernel.name, derived.parameters), inputs
 
@@ -72,14 +70,6 @@ def _with_bounds(kernel: n.Function, sizes: tuple[int, ...] | None) -> n.Functio
         return (replace(nest, attributes=(*nest.attributes, bound)),)
 
     return replace(kernel, body=loops.map_outermost(kernel.body or (), loops.is_outer, bounded))
-
-
-def _writes_all(kernel: n.Function, arrays: Collection[str], wrt: Collection[str] | None) -> bool:
-    """Whether the derivation sees a write to each array. The runtime also counts writes that can never happen."""
-    if not arrays:
-        return True
-    written = forms.written_by(*in_plain_form(kernel, wrt, for_adjoint=True).body)
-    return all(symbol in written for symbol in kernel.parameters if symbol.name in arrays)
 
 
 def _checked(start: Compilation) -> n.Function:

@@ -88,6 +88,8 @@ def _swapped(chain: list[n.Loop], body: n.Body, gradient: n.Symbol, meetings: Me
     absent = [each for each in chain if loops.iterator_of(each) not in used]
     if len(absent) != 1 or loops.iterator_of(loop) not in used or not loops.is_tiled(absent[0]):
         return None
+    if not loops.may_grow(absent[0]):
+        return None
     serial = replace(absent[0], attributes=(), body=(*start, *loop.body))
     parallel = replace(loop, attributes=absent[0].attributes, pragmas=())
     return loops.around([parallel if each is absent[0] else each for each in chain], (serial,))

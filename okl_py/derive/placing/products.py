@@ -194,6 +194,7 @@ class _Finder:
         counted = {loops.iterator_of(each): each for each in (loop, *loops.all_loops(terms)) if loops.values_of(each)}
         around = [step for step in way if isinstance(step, n.Loop)]
         has_branches = any(isinstance(node, n.If | n.Conditional) for node in walk.walk(*terms))
+        has_branches |= not all(map(loops.values_of, loops.all_loops(terms)))
         for statement in walk.statements(terms):
             for place in forms.places_in(*forms.operands_of(statement)):
                 symbol, used = forms.root(place), walk.symbols_in(*forms.subscripts(place))

@@ -10,6 +10,7 @@ To transposing.py that is a product like any other, so one position adds up the 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ from okl_py.tree import nodes as n
 from okl_py.tree.types import Array
 
 _MOST_ELEMENTS = 16
+_Site = tuple[int, n.Stmt, forms.Store]
+"""The constant in the offset of an addition, the addition, and what it stores."""
 
 
 def with_rows_as_loops(nest: n.Loop, meetings: Meetings) -> n.Loop:
@@ -34,7 +37,7 @@ def with_rows_as_loops(nest: n.Loop, meetings: Meetings) -> n.Loop:
 
 
 def _body(body: n.Body, summed: set[n.Symbol], meetings: Meetings) -> n.Body:
-    groups: dict[Hashable, list[tuple[int, n.Stmt, forms.Store]]] = {}
+    groups: dict[Hashable, list[_Site]] = {}
     changes: dict[n.Stmt, n.Body] = {}
     for statement in body:
         store = gradients.as_addition(statement)
@@ -46,7 +49,7 @@ def _body(body: n.Body, summed: set[n.Symbol], meetings: Meetings) -> n.Body:
             and (found := _element_of_a_row(statement, store.target, meetings))
         ):
             groups.setdefault(found[0], []).append((found[1], statement, store))
-    for sites in groups.values():
+    for sites in (run for group in groups.values() for run in _without_gaps(group)):
         (own, last, store), offsets = sites[-1], [offset for offset, *_ in sites]
         count = max(offsets) - min(offsets) + 1
         if count > _MOST_ELEMENTS or not isinstance(store.target, n.Index):
@@ -69,6 +72,15 @@ def _body(body: n.Body, summed: set[n.Symbol], meetings: Meetings) -> n.Body:
             build.counted(counter, build.literal(count), (build.assign(element, build.index(terms, at), "+"),)),
         )
     return tuple(new for statement in body for new in changes.get(statement, (statement,)))
+
+
+def _without_gaps(sites: list[_Site]) -> list[list[_Site]]:
+    """Splits some additions into runs of elements. An element between two runs may belong to another block."""
+    offsets, runs = {offset for offset, *_ in sites}, dict[int, list[_Site]]()
+    for site in sites:
+        first = next(offset for offset in itertools.count(site[0], -1) if offset - 1 not in offsets)
+        runs.setdefault(first, []).append(site)
+    return list(runs.values())
 
 
 def _element_of_a_row(statement: n.Stmt, target: n.Expr, meetings: Meetings) -> tuple[Hashable, int] | None:

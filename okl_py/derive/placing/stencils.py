@@ -158,7 +158,7 @@ class _Stencil:
         least = self._extreme("min", (low for low, _ in reaches))
         most = self._extreme("max", (high for _, high in reaches))
         growing = (loop for loop, low, high in zip(self._chain, least, most, strict=True) if low != high)
-        if not all(loops.is_outer(loop) or loops.is_tiled(loop) for loop in growing):  # The block must keep its size.
+        if not all(map(loops.may_grow, growing)):
             return None
         at_edges = (forms.branch(self._exists([shift], least, most), code) for shift, code in parts.items())
         body = forms.branch(self._exists(parts, least, most), self._summing(parts.values()), self._summing(at_edges))

@@ -7,7 +7,7 @@
       }
 
 The body must use the two iterators only through their *coordinate*, which is here `i`. A guard on that becomes the
-bound of the loop. Unless the blocks are sure to reach so far, their own end becomes a guard in its place.
+bound of the loop. Unless the blocks are sure to reach so far, their own end is a bound too.
 """
 
 from __future__ import annotations
@@ -24,13 +24,16 @@ from okl_py.tree.types import INT, PLAIN
 def as_tiles(chain: list[n.Loop], body: n.Body, algebra: Algebra) -> tuple[list[n.Loop], n.Body]:
     """A chain of loops and a body with the same iterations, in which each such pair is one `@tile` loop."""
     of_the_nest = [each for each in chain[0].attributes if each.name not in ("outer", "tile")]
-    plain = [loop for loop in chain if not loops.is_tiled(loop)]
+    plain, given = [loop for loop in chain if not loops.is_tiled(loop)], (chain, body)
     for inner in filter(loops.is_inner, plain):
         for outer in filter(loops.is_outer, plain):
             others = [replace(loop, body=()) for loop in chain if loop is not inner and loop is not outer]
             if outer in chain and (found := _joined(outer, inner, others, body, algebra)):
                 chain, body = [found[0] if loop is inner else loop for loop in chain if loop is not outer], found[1]
                 break
+    if not loops.is_box(chain):
+        return given
+    chain = sorted(chain, key=lambda loop: not loops.is_outer(loop))  # No `@outer` loop may be inside an `@inner` one.
     missing = [each for each in of_the_nest if each not in chain[0].attributes]
     return [replace(chain[0], attributes=(*chain[0].attributes, *missing)), *chain[1:]], body
 
@@ -75,13 +78,9 @@ def _over_coordinate(
                 bound = walk.children(test)[1]
                 reached = Linear({}, offset).plus(algebra.of(blocks.start).plus(algebra.of(blocks.distance)), factor)
                 shortfall = algebra.of(bound).plus(reached, -1).value
-                exists = (
-                    build.ONE
-                    if shortfall is not None and shortfall <= 0
-                    else build.binary("<", build.variable(counter), end)
-                )
                 rest = forms.branch(build.all_of(*(each for each in tests if each is not test)), guard.body)
-                body, end = forms.branch(exists, (*declarations, *rest)), bound
+                is_reached = shortfall is not None and shortfall <= 0
+                body, end = (*declarations, *rest), bound if is_reached else build.extreme("min", bound, end)
                 break
     return replace(build.counted(counter, end, ()), init=(n.Declare(blocks.span, counter, start),)), body
 
