@@ -89,7 +89,9 @@ parser.add_argument_group("the suite production").add_argument(
 )
 derivatives = parser.add_argument_group("the suite derivatives")
 derivatives.add_argument("--seconds", type=int, help="stop after so long, and report the kernels that were reached")
-derivatives.add_argument("--no-fields", action="store_true", help="leave out the adjoints for only a solution's fields")
+derivatives.add_argument(
+    "--settled", action="store_true", help="time production kernels and their adjoints alone, after their contests"
+)
 textbook = parser.add_argument_group("the suite textbook")
 textbook.add_argument("--sets", type=Path, help="a JSON file that gives a case's name a list of properties to time too")
 textbook.add_argument("--no-slow-peers", action="store_true", help="leave out torch.compile, Triton and Numba")

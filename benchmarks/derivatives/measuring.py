@@ -1,6 +1,7 @@
 """Derives, checks and times one kernel. This runs in processes that can be replaced, as a GPU's fault spoils one."""
 
 import math
+import statistics
 import time
 from functools import cache, partial
 from importlib import import_module
@@ -13,15 +14,15 @@ from benchmarks import settling
 from benchmarks.derivatives import wave
 from benchmarks.harness import summary
 from benchmarks.listing import clear_undefined
-from benchmarks.production import race
 from okl_py.runtime.kernel import interface
 
 _TOLERANCES = {"float32": 1e-3, "float64": 1e-9}
 """By the narrowest type, the error allowed in the dot-product test, as a part of the root of its terms' squares."""
 _DIFFERENCE_STEP = 1e-6
 _DIFFERENCE_TOLERANCE = 1e-6
-_LONG_LAUNCH_SECONDS = 0.005
-"""On a GPU, a launch that takes longer is timed only once."""
+_SAMPLES = 9
+_MOST_SECONDS_OF_SAMPLES = {"CUDA": 0.02, "Serial": 0.6}
+"""A kernel whose launches have taken so long in all is not timed again."""
 
 
 class Kernels(NamedTuple):
@@ -52,7 +53,9 @@ def _kernels(mode, subject, props):
     reals = [name for name in forward.dtypes if f"grad_{name}" in adjoints["all"].dtypes]
     if (fields := subject.fields(reals)) and fields != reals:
         adjoints["fields"] = okl.adjoint(forward, wrt=fields)
-    tangent, limit = okl.tangent(forward), forward.device.capabilities.max_shared_bytes
+    untuned = _device(mode).buildKernel(*subject.request(props | {"autotune": False}))
+    tangent = okl.tangent(forward if subject.times_all_derivatives else untuned)
+    limit = forward.device.capabilities.max_shared_bytes
     fits = not limit or all(nest["shared_bytes"] <= limit for nest in tangent.info)
     return Kernels(forward, tangent if fits else None, adjoints)
 
@@ -149,27 +152,50 @@ class _Trial:
         return "" if error <= tolerance else f"the dot products differ by {error:.1e}", error
 
 
-def _seconds(kernel, values):
-    """The time of a launch, once the kernel's contests are over."""
-    device, launch = kernel.device, partial(kernel, *values.values())
+def _seconds(kernel, values, outputs):
+    """The time of a launch, once the kernel's contests are over. It is the median on a GPU, and the least on a CPU.
+
+    An adjoint clears the gradients of the `outputs`, and a GPU divides zero more slowly than other numbers. So each
+    launch gets those back first.
+    """
+    device = kernel.device
+    seeds = [(values[name], values[name].copy()) for name in (f"grad_{each}" for each in outputs) if name in values]
+
+    def restore():
+        for array, copy in seeds:
+            array[...] = copy
+
+    def launch():
+        restore()
+        kernel(*values.values())
+
+    def sample():
+        launch()  # While a GPU is busy with this, Python gets ahead of it.
+        restore()
+        start = device.tag_stream() if device.mode == "CUDA" else time.thread_time()
+        kernel(*values.values())
+        return device.time_between(start, device.tag_stream()) if device.mode == "CUDA" else time.thread_time() - start
+
     if problem := settling.settle(kernel, launch):
         raise RuntimeError(problem)
-    if device.mode == "CUDA":
-        start = device.tag_stream()
-        launch()
-        if (once := device.time_between(start, device.tag_stream())) > _LONG_LAUNCH_SECONDS:
-            return once
-    return race(device, [launch], 0)[0]
+    samples = []
+    while len(samples) < _SAMPLES and sum(samples) < _MOST_SECONDS_OF_SAMPLES[device.mode]:
+        samples.append(sample())
+    return statistics.median(samples) if device.mode == "CUDA" else min(samples)
 
 
 def _times(subject, props, kernels, trial):
     """The seconds of each kernel, and for `wave7` those of its peers, which are checked against the adjoint."""
-    timed = {"forward": kernels.forward, "tangent": kernels.tangent} | kernels.adjoints
-    found = {"seconds": {label: _seconds(kernel, trial.call(kernel)) for label, kernel in timed.items() if kernel}}
+    timed = {
+        "forward": kernels.forward,
+        "tangent": subject.times_all_derivatives and kernels.tangent,
+    } | kernels.adjoints
+    seconds = partial(_seconds, outputs=[name for name in trial.reals if _is_written(kernels.forward, name)])
+    found = {"seconds": {label: seconds(kernel, trial.call(kernel)) for label, kernel in timed.items() if kernel}}
     if subject.name == "wave7":
         adjoint = kernels.adjoints["all"]
         fresh = partial(trial.call, adjoint)
-        found["peers"] = {name: _seconds(*each) for name, each in wave.checked(kernels.forward, props, adjoint, fresh)}
+        found["peers"] = {name: seconds(*each) for name, each in wave.checked(kernels.forward, props, adjoint, fresh)}
         found["peers"] |= wave.in_warp(adjoint, fresh) if adjoint.device.mode == "Serial" else {}
     return found
 

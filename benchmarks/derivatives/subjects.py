@@ -18,8 +18,8 @@ _FIELD = re.compile("[qQU]")
 
 class Production(NamedTuple):
     entry: dict
-    has_fields: bool = True
-    """Whether it gets a second adjoint, for only the fields."""
+    times_all_derivatives: bool = True
+    """Whether its tangent is timed too, and a second adjoint for only the fields."""
 
     @property
     def name(self):
@@ -39,7 +39,8 @@ class Production(NamedTuple):
     def fields(self, reals):
         """The arrays that a solver differentiates, if its mesh stays as it is."""
         others = [*self.entry["written"], *(["P"] if self.name.startswith("ins") else [])]  # There P is the pressure.
-        return [name for name in reals if _FIELD.search(name) or name in others] if self.has_fields else None
+        fields = [name for name in reals if _FIELD.search(name) or name in others]
+        return fields if self.times_all_derivatives else None
 
     def is_timed(self, mode):
         return mode in ("CUDA", "Serial")
@@ -62,6 +63,7 @@ class Textbook(NamedTuple):
     name: str
     group = "textbook"
     undefined = ()
+    times_all_derivatives = True
 
     def request(self, props):
         return EVERY_CASE[self.name].request(props)
@@ -86,7 +88,7 @@ def chosen_subjects(options):
     cases = [Textbook(name) for name in EVERY_CASE if name not in (*_INTEGER_RESULTS, "wave7")]
     entries = listing.entries(options.listing, options.libparanumal, options.degree) if options.libparanumal else []
     entries.sort(key=lambda entry: [not re.search(pattern, entry["name"]) for pattern in _SLOWEST_TO_BUILD])
-    kernels = [Production(entry, not options.no_fields) for entry in entries]
+    kernels = [Production(entry, not options.settled) for entry in entries]
     triangles = [each for each in kernels if each.group == "tri"]
     every = [Textbook("wave7"), *(each for each in kernels if each.group != "tri"), *cases, *triangles]
     if chosen := [

@@ -19,7 +19,8 @@ _DERIVED = {"tangent": "tangent", "all": "adjoint", "fields": "adjoint for the f
 
 def _properties(options, subject):
     """Contests for every kernel would take many minutes, so by default only `wave7` and its peers hold them."""
-    return {"autotune": subject.name == "wave7" and options.mode != "Check"} | (options.props or [{}])[0]
+    is_settled = subject.name == "wave7" or not subject.times_all_derivatives
+    return {"autotune": is_settled and options.mode != "Check"} | (options.props or [{}])[0]
 
 
 def _records(options, subjects):
@@ -91,7 +92,7 @@ def _tables(place, subjects, records):
         figures, timed = [None] * (len(_DERIVED) + 2), [record for record in passed if record["seconds"]]
         if timed:
             slowest = max(timed, key=lambda record: _ratio(record, "all"))
-            having = {label: [r for r in timed if label != "tangent" or r["has_tangent"]] for label in _DERIVED}
+            having = {label: [r for r in timed if label != "tangent" or label in r["seconds"]] for label in _DERIVED}
             ratios = [[_ratio(record, label) for record in members] for label, members in having.items()]
             figures = [statistics.geometric_mean(each) if each else None for each in ratios]
             figures[-1] = figures[-1] if any("fields" in record["seconds"] for record in timed) else None

@@ -23,7 +23,7 @@ CASES = {
     "tiles that are written out on one axis": """for (int b = 0; b < n / 5; b += 4; @outer)
         for (int j = 0; j < 3; ++j; @inner) for (int t = 0; t < 4; ++t; @inner) {
           const int i = b + t;
-          if (i < n / 5) y[7 * j + i] = x[8 * j + i] * x[8 * j + i + 1];
+          if (i < n / 5) y[n / 5 * j + i] = x[8 * j + i] * x[8 * j + i + 1];
         }""",
     "a guard that is far beyond the blocks": f"""const int limit = 2147483647 - n % 2;
         for (int b = 0; b < 8; b += 4; @outer) {FOUR} {{
