@@ -40,11 +40,12 @@ That leaves each addition to a gradient in the iteration that read the value. `p
 
 - zeros.py removes what is computed from a gradient that is known to be zero.
 - gathers.py, stencils.py and tiles.py make a stencil gather from its neighbours, and swap two loops of a product.
-  shifts.py finds the neighbours, edges.py sets aside those that wrap around, and implied.py drops needless tests.
+  shifts.py finds the neighbours, and edges.py sets aside those that wrap around.
 - packing.py gives a block several tiles, if all add to the whole of one gradient, such as an operator's.
 - rows.py writes as a product what a row of positions adds to a few elements.
 - transposing.py, products.py and terms.py transpose a small product within a block through `@shared` memory.
 - turns.py lets the positions take turns at an operator's gradient, in a form that suits tensor cores.
+- implied.py removes the tests that the loops around them have settled.
 - sums.py makes an iteration add to each element once.
 - owners.py makes a `@shared` gradient `@exclusive`, if no two positions use one element.
 - atomics.py makes the additions that may still meet `@atomic` or `@reduce`.

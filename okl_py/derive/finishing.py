@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from okl_py.derive import forms, loops
-from okl_py.derive.gradients import Gradient
+from okl_py.derive.gradients import Gradient, addition, as_addition
 from okl_py.derive.plain.rounding import without_idle_casts
 from okl_py.derive.slicing import without_dead_code
 from okl_py.tree import build, walk
@@ -21,7 +21,7 @@ def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
     body = without_idle_casts(body)
     mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
-    body = _with_fewer_names(body, mentions)
+    body = walk.map_statements(_with_fewer_names(body, mentions), _with_subtraction)
     written = forms.written_by(*body) | {loops.iterator_of(loop) for loop in loops.all_loops(body) if loop.init}
 
     def as_const(statement: n.Stmt) -> n.Body:
@@ -94,6 +94,12 @@ def _joined(first: n.Declare, second: n.Stmt, mentions: Counter[n.Symbol]) -> n.
         return None
     mentions[symbol] -= 1
     return replace(first, init=build.binary(store.op, first.init, store.source))
+
+
+def _with_subtraction(statement: n.Stmt) -> n.Body:
+    """`grad_x += -seed;` becomes `grad_x -= seed;`."""
+    store = as_addition(statement) if isinstance(statement, n.Evaluate) else None
+    return (addition(store.target, store.source) if store and store.op == "+" else statement,)
 
 
 def _is_plain_number(symbol: n.Symbol) -> bool:

@@ -13,6 +13,7 @@ from okl_py.derive.gradients import Gradients
 from okl_py.derive.placing.atomics import with_atomics
 from okl_py.derive.placing.fresh import with_first_stores
 from okl_py.derive.placing.gathers import with_gathers
+from okl_py.derive.placing.implied import without_implied_tests
 from okl_py.derive.placing.owners import with_exclusive_gradients
 from okl_py.derive.placing.sums import with_private_sums
 from okl_py.derive.placing.transposing import with_transposed_products
@@ -64,7 +65,7 @@ def adjoint_of(
     body = without_dead_code(without_known_zeros(body), results, keeps_output=False)
     check_repeatable(body)
     # These move additions to other iterations, and leave loops that add to one element again and again.
-    body = with_transposed_products(with_gathers(body), most_shared_bytes)
+    body = without_implied_tests(with_transposed_products(with_gathers(body), most_shared_bytes))
     body = without_dead_code(without_known_zeros(with_private_sums(body)), results)
     # No addition moves after this.
     body = with_shared_data_cleared(with_atomics(with_exclusive_gradients(body)))

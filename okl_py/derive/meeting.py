@@ -122,7 +122,10 @@ class Meetings:
         comparison = ConditionReader(self.algebra).comparison(test)
         if not (comparison and comparison.is_exact_ordering):
             return False
-        excesses = _bounds(self.algebra.multiplied_out(comparison.excess), self.contexts[statement], 1)
+        form, context = self.algebra.multiplied_out(comparison.excess), self.contexts[statement]
+        if not all(term.pure and term.symbols.isdisjoint(self._written_by(context[0].loop)) for term in form.terms):
+            return False
+        excesses = _bounds(form, context, 1)
         return any(excess.value is not None and excess.value <= 0 for excess in islice(excesses, _MOST_BOUNDS))
 
     def shared_levels(self, statement: n.Stmt, symbol: n.Symbol) -> list[int]:

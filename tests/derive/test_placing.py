@@ -43,6 +43,12 @@ CASES = {
         for (int t = 0; t < min(n / 6, 64); ++t; @inner) s[t] = sin(x[6 * b + t]);
         for (int t = 0; t < min(n / 6, 64); ++t; @inner) y[6 * b + t] = s[t] * s[5 - t];
     }""",
+    "a test of what a loop has started from": f"""{THREE} {FOUR} {{
+        int from = t;
+        double r = 0;
+        for (int m = from; m < 6; ++m) {{ from += 2; if (m >= from - 5) r += x[m] * x[m]; if (m >= from) r *= 2; }}
+        y[4 * b + t] = r;
+    }}""",
     "a subscript that only an empty loop makes too large": f"""{THREE} {FOUR} {{
         const double q[2] = {{x[t], x[t + 1]}};
         const int at = pick[t];

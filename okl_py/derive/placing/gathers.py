@@ -20,7 +20,6 @@ from okl_py.derive.effects import Effects
 from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing import stencils
 from okl_py.derive.placing.edges import split_at_edges
-from okl_py.derive.placing.implied import without_implied_tests
 from okl_py.derive.placing.tiles import as_tiles
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import nodes as n
@@ -60,9 +59,7 @@ def _split(nest: n.Loop, host: n.Body, facts: Effects) -> n.Body:
         tiles, sums = as_tiles(chain, slice_for(summed - swapped.keys(), split.inside), meetings.algebra)
         if stencil := stencils.as_gather(tiles, sums, gathered, host):
             rest = slice_for(written, dict.fromkeys(additions, ()) | split.at_edges)
-            return forms.with_own_symbols(
-                (*products, *stencil, *without_implied_tests(loops.around(chain, rest), host))
-            )
+            return forms.with_own_symbols((*products, *stencil, *loops.around(chain, rest)))
     if not products:
         return (nest,)
     return forms.with_own_symbols((*products, *loops.around(chain, slice_for(written - swapped.keys()))))

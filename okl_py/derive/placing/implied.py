@@ -14,11 +14,9 @@ from okl_py.tree import nodes as n
 _OPPOSITES = {"<": ">=", ">=": "<"}
 
 
-def without_implied_tests(code: n.Body, host: n.Body) -> n.Body:
-    """`code` is to take the place of a nest in `host`."""
-
+def without_implied_tests(body: n.Body) -> n.Body:
     def in_nest(nest: n.Loop) -> n.Body:
-        meetings = Meetings(nest, (*host, *code))
+        meetings = Meetings(nest, body)
 
         def simplified(test: n.Expr, branch: n.Stmt) -> n.Expr:
             if isinstance(test, n.Unary) and test.op == "!":
@@ -33,7 +31,7 @@ def without_implied_tests(code: n.Body, host: n.Body) -> n.Body:
 
         return visit(nest)
 
-    return loops.map_nests(code, in_nest)
+    return loops.map_nests(body, in_nest)
 
 
 def _opposite(test: n.Expr) -> n.Expr:

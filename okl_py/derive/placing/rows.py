@@ -95,6 +95,9 @@ def _element_of_a_row(statement: n.Stmt, target: n.Expr, meetings: Meetings) -> 
     absent = [loop for loop in meeting if loops.iterator_of(loop) not in used]
     if len(absent) != 1 or not loops.is_inner(absent[0]) or not all(map(meetings.algebra.definitions.is_steady, used)):
         return None
+    counters = {loops.iterator_of(each.loop) for each in context if each.loop.init}
+    if not (used - counters).isdisjoint(walk.declared_in(absent)):  # Each position has its own element.
+        return None
     is_a_product = any(
         each.term in offset.terms and len(loops.values_of(each.loop) or ()) > _MOST_ELEMENTS // 4
         for each in context

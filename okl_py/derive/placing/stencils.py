@@ -25,7 +25,6 @@ from okl_py.derive.effects import Effects
 from okl_py.derive.gradients import Gradient
 from okl_py.derive.meeting import Meetings
 from okl_py.derive.placing import shifts
-from okl_py.derive.placing.implied import without_implied_tests
 from okl_py.derive.placing.shifts import Distance, Shift
 from okl_py.derive.slicing import sliced, without_unused_variables
 from okl_py.tree import build, walk
@@ -47,8 +46,7 @@ def as_gather(chain: list[n.Loop], body: n.Body, scattered: list[n.Symbol], host
     stencil = _Stencil(chain, body, Meetings(nest, host), Effects((*host, nest)))
     for gradient in scattered:
         stencil.add(gradient)
-    code = stencil.nest()
-    return code and without_implied_tests(code, host)
+    return stencil.nest()
 
 
 def _steps_by_one(loop: n.Loop) -> bool:
