@@ -198,6 +198,8 @@ def test_a_later_access_through_another_pointer_keeps_an_atomic():
         ("T{ @reduce *x = max(*x, *x + 1); }", "second read of the place"),
         ("T{ @reduce *x += blockIdx.x; }", "which this code would notice"),
         ("T{ @reduce n += 1; }", "const"),
+        ("float s; T{ @reduce s += x[t]; } x[g] = s;", "nothing gives 's' a first value"),
+        ("@shared int s[2]; T{ @reduce s[t % 2] += 1; } a[g] = s[0];", "nothing gives 's' a first value"),
         ("T{ add(x); }", "@reduce belongs in a @kernel"),
     ],
 )

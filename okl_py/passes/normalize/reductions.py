@@ -42,7 +42,21 @@ def settle_reductions(site: Site) -> Variant:
     places = _places(site)
     settled = {update: _for_each_row(site, places, update) for update in places.updates}
     settled |= {each: _settled(site, places, each) for each, new in settled.items() if each.reduces and new is each}
+    _check_first_values(site)
     return site.with_body(*walk.rewrite_body(site.variant.body, walk.replacing(settled)))
+
+
+def _check_first_values(site: Site) -> None:
+    """A `@reduce` adds to what its variable holds, so something else must have set that."""
+    statements = list(walk.statements(site.variant.body))
+    reductions = {each.target: each for each in statements if isinstance(each, n.Atomic) and each.reduces}
+    unset = {each.symbol for each in statements if isinstance(each, n.Declare) and not each.init} if reductions else ()
+    writes = [each for each in site.facts.frame.within(site.variant.body) if each.writes and each.cell.symbol in unset]
+    are_set = {each.cell.symbol for each in writes if each.at not in reductions}
+    for cell, _, at in writes:
+        if cell.symbol and cell.symbol not in are_set:
+            message = f"nothing gives '{cell.name}' a first value, and a @reduce starts from that; a sum needs 0"
+            raise TranslationError(message, at.span, [("its declaration", cell.symbol.span)])
 
 
 def _places(site: Site) -> UpdatePlaces:
