@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import replace
 
 from okl_py.derive import forms, loops
-from okl_py.derive.gradients import Gradient, addition, as_addition
+from okl_py.derive.gradients import Gradient, addition
 from okl_py.derive.plain.rounding import without_idle_casts
 from okl_py.derive.slicing import without_dead_code
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
 
@@ -21,7 +21,7 @@ def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
     body = without_idle_casts(body)
     mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
-    body = walk.map_statements(_with_fewer_names(body, mentions), _with_subtraction)
+    body = walk.map_statements(_with_fewer_names(body, mentions), _plainer)
     written = forms.written_by(*body) | {loops.iterator_of(loop) for loop in loops.all_loops(body) if loop.init}
 
     def as_const(statement: n.Stmt) -> n.Body:
@@ -96,10 +96,14 @@ def _joined(first: n.Declare, second: n.Stmt, mentions: Counter[n.Symbol]) -> n.
     return replace(first, init=build.binary(store.op, first.init, store.source))
 
 
-def _with_subtraction(statement: n.Stmt) -> n.Body:
-    """`grad_x += -seed;` becomes `grad_x -= seed;`."""
-    store = as_addition(statement) if isinstance(statement, n.Evaluate) else None
-    return (addition(store.target, store.source) if store and store.op == "+" else statement,)
+def _plainer(statement: n.Stmt) -> n.Body:
+    """`grad_x += -seed;` becomes `grad_x -= seed;`, and `grad_v = grad_v;` goes."""
+    store = forms.as_store(statement) if isinstance(statement, n.Evaluate) else None
+    if not (store and isinstance(forms.root(store.target), Gradient)):
+        return (statement,)
+    if not store.op and updates.same(store.target, store.source):
+        return ()
+    return (addition(store.target, store.source) if store.op == "+" else statement,)
 
 
 def _is_plain_number(symbol: n.Symbol) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from okl_py.derive import forms, loops, rules
 from okl_py.derive.gradients import Gradient
-from okl_py.tree import build, updates, walk
+from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Scalar
 
@@ -56,8 +56,6 @@ def _statement(statement: n.Stmt, zeros: set[n.Symbol]) -> n.Body:
     if isinstance(statement, n.Atomic):
         zeros.discard(symbol)
         return (statement,)
-    if not store.op and updates.same(store.target, store.source):
-        return ()
     if _is_zero(store.source, zeros):
         if store.adds or symbol in zeros:
             return ()
