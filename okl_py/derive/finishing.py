@@ -8,10 +8,10 @@ from dataclasses import replace
 from okl_py.derive import forms, loops
 from okl_py.derive.gradients import Gradient, addition
 from okl_py.derive.plain.rounding import without_idle_casts
-from okl_py.derive.slicing import without_dead_code
+from okl_py.derive.slicing import without_dead_code, without_unused_variables
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import BOOL, Scalar
 
 _MOST_PASSED = 6
 """How many statements a declaration may move past, to join one."""
@@ -19,7 +19,7 @@ _MOST_PASSED = 6
 
 def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
     body = _with_late_declarations(forms.with_own_symbols(without_dead_code(body, results)))
-    body = without_idle_casts(body)
+    body = without_idle_casts(_without_sure_flags(body))
     mentions = Counter(node.symbol for node in walk.walk(*body) if isinstance(node, n.Variable))
     body = walk.map_statements(_with_fewer_names(body, mentions), _plainer)
     written = forms.written_by(*body) | {loops.iterator_of(loop) for loop in loops.all_loops(body) if loop.init}
@@ -52,6 +52,20 @@ def _with_late_declarations(body: n.Body) -> n.Body:
         else:
             result.append(walk.map_bodies(statement, _with_late_declarations))
     return tuple(result)
+
+
+def _without_sure_flags(body: n.Body) -> n.Body:
+    """A flag that says whether anything was added to a sum needs no test, if it is only ever true."""
+    flags = (each for each in walk.statements(body) if isinstance(each, n.Declare) and each.symbol.type is BOOL)
+    sure = {each.symbol for each in flags if each.init and each.init.value} - forms.written_by(*body)
+
+    def visit(statement: n.Stmt) -> n.Body:
+        match statement:
+            case n.If(condition=n.Variable(symbol=flag)) if flag in sure:
+                return statement.body
+        return (statement,)
+
+    return without_unused_variables(walk.map_statements(body, visit)) if sure else body
 
 
 def _with_fewer_names(body: n.Body, mentions: Counter[n.Symbol]) -> n.Body:

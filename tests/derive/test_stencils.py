@@ -87,6 +87,11 @@ def test_a_stencil_with_flat_subscripts_is_a_gather(body):
     assert "@atomic" not in check(toolchains.device("Check"), text, {"n": 24, "width": 5, "x": x, "y": y}).text
 
 
+def test_the_inside_of_a_guarded_stencil_makes_no_tests():
+    text = body_of(kernel_with(f"{FLAT} if (i > 0 && i < n - 1) y[i] = x[i - 1] - x[i + 1];"), wrt=["x"])
+    assert "if (i >= 2 && i < n - 2) { grad_x[i] += grad_y[i + 1] - grad_y[i - 1]; } else {" in text
+
+
 def test_fields_that_lie_apart_are_no_neighbours():
     assert "shift" not in body_of(kernel_with(f"const int apart = 2 * n / 3; {FLAT} y[i] = x[i] * x[i + apart];"))
 

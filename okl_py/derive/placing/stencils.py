@@ -153,13 +153,14 @@ class _Stencil:
             return None
         reaches = [self._reach(site, shift) for site, (shift, _) in self._sites.items()]
         reaches += [(centre, centre)] if centre in parts else []
-        least = self._extreme("min", (low for low, _ in reaches))
-        most = self._extreme("max", (high for _, high in reaches))
+        lows, highs = [low for low, _ in reaches], [high for _, high in reaches]
+        least, most = self._extreme("min", lows), self._extreme("max", highs)
         growing = (loop for loop, low, high in zip(self._chain, least, most, strict=True) if low != high)
         if not all(map(loops.may_grow, growing)):
             return None
-        at_edges = (forms.branch(self._exists([shift], least, most), code) for shift, code in parts.items())
-        body = forms.branch(self._exists(parts, least, most), self._summing(parts.values()), self._summing(at_edges))
+        at_edges = (forms.branch(self._within([shift], [shift], least, most), code) for shift, code in parts.items())
+        is_inside = self._within(lows, highs, least, most)
+        body = forms.branch(is_inside, self._summing(parts.values()), self._summing(at_edges))
         return *self._host_code, *loops.around(map(_grown, self._chain, least, most), body)
 
     def _reach(self, site: n.Stmt, shift: Shift) -> tuple[Shift, Shift]:
@@ -201,19 +202,20 @@ class _Stencil:
         )
         return forms.with_own_symbols(tuple([self._moved(statement, shift) for statement in body]))
 
-    def _exists(self, wanted: Iterable[Shift], least: Shift, most: Shift) -> n.Expr:
-        """Whether there is an iteration at each of some shifts before this one, in loops that have grown."""
+    def _within(self, lows: list[Shift], highs: list[Shift], least: Shift, most: Shift) -> n.Expr:
+        """Whether the iterators are within their loops, with the starts moved by any of `lows` and the ends by `highs`.
+
+        The loops themselves have moved by `least` and `most`, so those need no test.
+        """
         tests = []
-        for loop, distances, low, high in zip(self._chain, zip(*wanted, strict=True), least, most, strict=True):
-            iterator, start, last = (
-                build.variable(loops.iterator_of(loop)),
-                loops.header(loop).start,
-                loops.last_value(loop),
-            )
-            for each in (each for each in shifts.extremes("max", distances) if each != low):
-                tests.append(build.binary(">=", iterator, self._bound(start, each)))
-            for each in (each for each in shifts.extremes("min", distances) if each != high):
-                tests.append(build.binary("<", iterator, self._bound(last, each.plus(1))))
+        for at, loop in enumerate(self._chain):
+            iterator = build.variable(loops.iterator_of(loop))
+            for low in shifts.extremes("max", (each[at] for each in lows)):
+                if low != least[at]:
+                    tests.append(build.binary(">=", iterator, self._bound(loops.header(loop).start, low)))
+            for high in shifts.extremes("min", (each[at] for each in highs)):
+                if high != most[at]:
+                    tests.append(build.binary("<", iterator, self._bound(loops.last_value(loop), high.plus(1))))
         return build.all_of(*tests)
 
     def _bound(self, end: n.Expr, distance: Distance) -> n.Expr:
