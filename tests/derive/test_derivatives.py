@@ -31,6 +31,17 @@ CASES = {
         u[at++] = v *= w[i]; u[at++] = (v += a, v * v); u[at] = i % 2 && (v = sin(v)) > 0.5 ? (v *= v) : v;
         y[i] = u[0] * u[1] * u[2] * v;
     }}""",
+    "lists in braces": (
+        "struct Gas { double density, momentum; }; double squared(double &v) { return v *= v; }",
+        f"""{FLAT} {{
+            const double powers[3] = {{1, x[i], powers[1] * w[i]}}, *from = x + i / 2;
+            const Gas gas = {{x[i], gas.density * w[i]}};
+            double v = w[i];
+            const double3 row = {{*from, *++from, *++from}}, steps = {{v, squared(v), v}};
+            y[i] = powers[2] * gas.momentum;
+            z[i] = dot(row, steps);
+        }}""",
+    ),
     "helpers": (
         """void turn(double *p, double &q, const double by) { const double old = *p; *p = by * q; q *= old; }
         double first_above(const double *row, const double least) {

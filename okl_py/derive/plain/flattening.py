@@ -65,6 +65,9 @@ class _Flattener:
         match statement:
             case n.Block():
                 self._out += self._body(statement.body)
+            case n.Declare(symbol=symbol, init=n.Expr() as value) if symbol in walk.symbols_in(value):
+                self._values[symbol] = self._declare(replace(symbol, qualifiers=PLAIN), None, statement.span)
+                self._initialise(self._values[symbol], value, statement.span)
             case n.Declare():
                 init = statement.init and self._value(statement.init)
                 self._values[statement.symbol] = self._declare(statement.symbol, init, statement.span)
@@ -105,6 +108,13 @@ class _Flattener:
         self._out.append(n.Declare(span, symbol))
         self._store_parts(build.variable(symbol), init, span)
         return build.variable(symbol)
+
+    def _initialise(self, target: n.Expr, init: n.Expr, span: Span) -> None:
+        """Stores each item before the next is evaluated, as `p[3] = {1, x, p[1] * x}` needs."""
+        if not (isinstance(init, n.Braces) and forms.has_parts(target.type)):
+            return self._store_parts(target, self._value(init), span)
+        for part, item in zip(structs.parts(target), structs.parts(init), strict=True):
+            self._initialise(part, item, span)
 
     def _temporary(self, name: str, type: Type, init: n.Expr | None, span: Span) -> n.Expr:
         return self._declare(n.Symbol(name, type, CONST if init else PLAIN), init, span)
@@ -217,7 +227,20 @@ class _Flattener:
                 return build.address_of(self._temporary("value", operand.type, self._value(operand), expr.span))
             case n.Cast(operand=operand) if forms.has_parts(expr.type):
                 return self._value(operand)
+            case n.Braces():
+                return self._in_order(expr)
         return self._tidied(walk.map_children(expr, self._value))
+
+    def _in_order(self, braces: n.Braces) -> n.Expr:
+        """The items of a list are evaluated in turn, so each is kept in a variable if a later one may change it."""
+        items = [self._apart(partial(self._value, item)) for item in braces.items]
+        values = []
+        for at, (code, value) in enumerate(items):
+            self._out += code
+            later = (statement for effects, _ in items[at + 1 :] for statement in effects)
+            is_safe = structs.is_constant(value) or not any(forms.stores_in(later))
+            values.append(value if is_safe else self._temporary("item", value.type, value, braces.span))
+        return replace(braces, items=tuple(values))
 
     def _tidied(self, expr: n.Expr) -> n.Expr:
         """Finishes an expression whose operands are flat."""
