@@ -194,6 +194,12 @@ CASES = {
         {EACH} {{ if (t % 3 == 1) p = w + t; q = x + 2 * t; }}
         {EACH} y[8 * b + t] = p[0] * p[1] * *q;
     }}""",
+    "a struct that is read through an exclusive pointer": f"""{BLOCKS} {{
+        @shared double2 s[8]; @exclusive double2 *mine;
+        {EACH} {{ mine = &s[t]; s[t] = make_double2(x[t], w[t]); }}
+        {EACH} s[t] = make_double2(mine->y, mine->x);
+        {EACH} y[8 * b + t] = 2 * s[t].x + s[t].y;
+    }}""",
     "unsigned counts": f"""const unsigned one = n / 24, four = n / 6;
         {FLAT} {{
           const double *before = x - one;

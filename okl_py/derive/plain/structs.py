@@ -47,6 +47,6 @@ def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
             return True
         if ours.storage is theirs.storage is n.Storage.PARAMETER:
             return all(isinstance(each.type, Pointer) and not each.restrict for each in (ours, theirs))
-        is_local_pointer = (isinstance(s.type, Pointer) and s.storage is n.Storage.LOCAL for s in (ours, theirs))
-        return not isinstance(ours.type, Scalar) and any(is_local_pointer)
+        pointers = (symbol for symbol in (ours, theirs) if isinstance(symbol.type, Pointer))
+        return not isinstance(ours.type, Scalar) and any(each.storage is not n.Storage.PARAMETER for each in pointers)
     return any(_may_read(child, whole, own) for child in walk.children(value))
