@@ -64,6 +64,21 @@ CASES = {
         for (int k = 0; k < 2; ++k) {{ row = rows[(i + k) % 2]; sum = sin(sum) * row[1]; }}
         y[i] = sum * ((const double *) rows)[2];
     }}""",
+    "pointers that are regrouped or passed by reference": (
+        """void swap(const double *&p, const double *&q) { const double *old = p; p = q; q = old; }
+        double next(const double **cursor) { return *(*cursor)++; }
+        double next_two(const double **cursor) { const double first = next(cursor); return first * next(cursor); }""",
+        f"""{FLAT} {{
+            const int own[2] = {{1, 2}}, *list = i % 2 ? pick : own;
+            const double *row = x + list[1] / 2, *other = w, *part = (const double *) ((const double2 *) w + i / 4);
+            const double2 *pair = (const double2 *) (x + i / 4 * 2);
+            for (int k = 0; k < 2; ++k, ++pair) y[i] = y[i] * pair->x + pair->y * *++part;
+            const double *from = x + list[0] / 2;
+            if (i % 3) swap(from, other);
+            z[i] = next_two(&from) * row[1];
+            z[i] *= *from + *other;
+        }}""",
+    ),
     "vectors and structs": (
         "struct Body { int kind; double3 at; double mass[2]; };",
         f"""{FLAT} {{

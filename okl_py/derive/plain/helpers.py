@@ -33,6 +33,9 @@ def written_or_addressed(body: n.Body) -> set[n.Symbol]:
 
 def may_stand_for(argument: n.Expr, parameter: n.Symbol, body: n.Body) -> bool:
     """Whether an argument can be written wherever its parameter stands, with the same value and at no more cost."""
+    if isinstance(argument, n.AddressOf) and isinstance(argument.operand, n.Variable):
+        # A pointer cannot be kept in another, so a reference to one is written out.
+        return isinstance(argument.operand.type, Pointer)
     if isinstance(parameter.type, Pointer) or argument.type is not parameter.type:
         return False
     if argument.value is not None or (isinstance(argument, n.Variable) and "const" in argument.symbol.qualifiers):

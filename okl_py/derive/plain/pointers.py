@@ -122,6 +122,10 @@ class _Resolver:
             if statement.init is None:
                 return before, {state | {(statement.symbol, null)} for state in states}
         elif len(groups) > 1 and isinstance(statement, n.Declare) and statement.init:
+            if isinstance(statement.symbol.type, Pointer):  # Only its offset differs from one state to the next.
+                for each in self._with_named_counts(statement):
+                    before += self._statement(each, states)[0]
+                return before, states
             before = (replace(statement, init=None),)
             statement = build.assign(build.variable(statement.symbol), statement.init)
         chain: n.Body = ()
@@ -132,6 +136,18 @@ class _Resolver:
             tests = [build.binary("==", build.variable(self._which[p]), build.literal(base)) for p, base in pairs]
             chain, after = forms.branch(build.all_of(*tests), code, chain) if at else code, after | reached
         return before + chain, after
+
+    def _with_named_counts(self, declaration: n.Declare) -> n.Body:
+        """The declaration of a pointer, after one for each integer in it that depends on a moving pointer."""
+        counts: list[n.Stmt] = []
+
+        def name(node: n.Node) -> n.Node | None:
+            if not (isinstance(node, n.Expr) and node.type.is_integer):
+                return None
+            return node if self._moving.keys().isdisjoint(walk.symbols_in(node)) else _kept("count", node, counts)
+
+        rest = walk.rewrite(declaration, name)
+        return *counts, rest
 
     def _in_one_state(
         self, statement: n.Stmt, states: set[_State], bases: Mapping[n.Symbol, int]
@@ -168,12 +184,26 @@ class _Resolver:
             base = walk.rewrite(address.base, walk.replacing(rows))
             self._fixed[pointer] = _Address(base, _kept(f"{pointer.name}_at", address.offset, kept))
             return tuple(kept), states
-        address = _from_whole_object(address, value.span)
+        address = _from_whole_object(self._in_own_elements(address), value.span)
         number = self._number(address.base)
         code = [build.assign(build.variable(self._which[pointer]), build.literal(number))]
         if self._offsets:
             code.append(build.assign(build.variable(self._offsets[pointer]), address.offset))
         return tuple(code), {frozenset({**dict(state), pointer: number}.items()) for state in states}
+
+    def _in_own_elements(self, address: _Address) -> _Address:
+        """An address behind a cast, such as `(double2 *) (x + k)`, with no variable left inside the cast."""
+        base = address.base
+        if not isinstance(base, n.Cast) or all(each.value is not None for each in _subscripts_of(base)):
+            return address
+        inner = self._address(base.operand, {})
+        ours, theirs = (build.pointee(each.type).size for each in (base, inner.base))
+        if ours and theirs and ours % theirs == 0:
+            return self._in_own_elements(inner.moved("+", build.product(address.offset, build.literal(ours // theirs))))
+        if ours and theirs % ours == 0:
+            start = build.product(inner.offset, build.literal(theirs // ours))
+            return _Address(build.cast(inner.base, base.type, base.span), start).moved("+", address.offset)
+        return address
 
     # Expressions
 
@@ -209,7 +239,7 @@ class _Resolver:
                 return _Address(pointer, build.ZERO)
             case n.Expr(type=Array()):
                 return _Address(self._expression(pointer, bases), build.ZERO)
-            case n.AddressOf():
+            case n.AddressOf() if not isinstance(pointer.operand.type, Pointer):
                 place = self._expression(pointer.operand, bases)
                 if isinstance(place, n.Index):
                     return _Address(place.base, place.index)
