@@ -89,6 +89,18 @@ CASES = {
             y[i] = length(sin(one.at)) * one.kind + dot(two.at, -one.at) + ((const double2 *) x)[i / 2].y;
         }}""",
     ),
+    "memcpy and memset": (
+        "struct Body { int kind; double at[2]; };",
+        f"""{FLAT} {{
+            double sums[2][2], row[4]; double2 pair; Body one, two;
+            memset(sums, 0, sizeof sums); memset(&one, 0, sizeof(Body));
+            memcpy(row, x + i / 2, n / 6 * sizeof(double)); memcpy(&pair, row + 1, sizeof pair);
+            for (int k = 0; k < 4; ++k) sums[k / 2][1] += row[k] * w[i];
+            one.at[1] += sums[0][1] * sums[1][1];
+            memcpy(&two, &one, sizeof two); memcpy(&y[i], &two.at[1], 8); memset(z + i, 0, 8);
+            z[i] += pair.y * y[i] + two.kind;
+        }}""",
+    ),
     "jumps": f"""{FLAT} {{
         if (i == 3) continue;
         double v = x[i];

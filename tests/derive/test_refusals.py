@@ -17,6 +17,8 @@ IN_BOTH_MODES = {
     "digamma": "y[i] = lgamma(x[i]);",
     "has a union": "Bits b; b.real = x[i]; b.bits += 1; y[i] = b.real;",
     "reads the bits of 'x'": "y[i] = ((const long *) x)[i];",
+    "reads the bits of 'y'": "memset(y + i, 1, 8);",
+    "reads the bits of 'v'": "double v = x[i]; long bits; memcpy(&bits, &v, 8); y[i] = bits;",
     "only float and double": "double _Complex c = x[i]; y[i] = creal(c * c);",
     "no derivatives; use float or double": "y[i] = (_Float16) x[i];",
     "keeps pointers": "const double *both[2] = {x, w}; y[i] = both[i % 2][i];",

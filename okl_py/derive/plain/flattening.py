@@ -18,7 +18,7 @@ from functools import partial
 from typing import TypeVar
 
 from okl_py.derive import forms
-from okl_py.derive.plain import counters, helpers, jumps, structs
+from okl_py.derive.plain import copies, counters, helpers, jumps, structs
 from okl_py.derive.plain.rounding import unfused
 from okl_py.diagnostics import Span
 from okl_py.tree import build, intrinsics, places, updates, walk
@@ -222,7 +222,7 @@ class _Flattener:
             case n.Conditional():
                 return self._choice(expr)
             case n.Call():
-                return self._call(expr)
+                return self._call(copies.with_whole_numbers(expr))
             case n.AddressOf(operand=operand) if not build.is_lvalue(operand):
                 return build.address_of(self._temporary("value", operand.type, self._value(operand), expr.span))
             case n.Cast(operand=operand) if forms.has_parts(expr.type):
