@@ -241,6 +241,26 @@ CASES = {
         sum = sqrt(sum);
         {EACH} y[8 * b + t] = each[7 - t] * chosen / sum;
     }}""",
+    "positions that meet in a plain variable": f"""{BLOCKS} {{
+        double last[4] = {{0}}, seen[8] = {{0}};
+        {EACH} last[pick[t] % 4] = x[8 * b + t];
+        {EACH} {{ seen[pick[t] % 8] = x[t] * w[b]; y[8 * b + t] = seen[t] * last[t % 4]; }}
+    }}""",
+    "data around a nested outer loop": """for (int j = 0; j < 2; ++j; @outer) {
+          @shared double s[4]; @exclusive double r;
+          for (int b = 0; b < 3; ++b; @outer) {
+            for (int t = 0; t < 4; ++t; @inner) { s[t] = x[4 * b + t]; r = w[t + j]; }
+            for (int t = 0; t < 4; ++t; @inner) y[12 * j + 4 * b + t] = s[3 - t] * r;
+          }
+        }
+        for (int j = 0; j < 2; ++j; @outer(1)) {
+          @shared double s[4];
+          for (int t = 0; t < 4; ++t; @inner) s[t] = w[t];
+          for (int b = 0; b < 3; ++b; @outer(0)) {
+            for (int t = 0; t < 4; ++t; @inner) s[t] *= x[4 * b + t];
+            for (int t = 0; t < 4; ++t; @inner) z[12 * j + 4 * b + t] = s[3 - t];
+          }
+        }""",
     "rows": """for (int r = 0; r < 4; ++r; @tile(2, @outer, @inner)) {
         double top = -INFINITY, sum = 0;
         for (int c = 0; c < n / 4; ++c; @tile(4, , @inner)) @reduce top = max(top, x[r + 4 * c]);

@@ -34,10 +34,12 @@ IN_THE_ADJOINT = {
     "would call 'mystery' again": f"{FLAT}\ny[i] = x[i] * (double) mystery(i);",
     "overwrites in 'y'": f"{FLAT}\nfor (int k = 0; k < n; ++k) y[2 * i + k % 2] *= y[2 * i + 1 - k % 2];",
     "has no room to keep it": f"{BLOCKS}\nfor (int t = 0; t < n; ++t; @tile(3, @inner)) y[n * b + t / 3] *= x[t];",
-    "depend on each other through 'v'": f"{BLOCKS} {{ double v[2] = {{1, 1}};\n"
-    f"{EACH} v[pick[t]] *= x[t]; y[b] = v[0]; }}",
     "may differ from one position": f"{BLOCKS} {EACH}\n"
     "for (int k = 0; k < pick[t]; ++k) { y[8 * b + t] *= x[k]; @barrier; }",
+}
+WITH_EXCLUSIVE_DATA = {
+    "depend on each other through 'v'": f"double v[2] = {{1, 1}};\n{EACH} v[pick[t]] = r * x[t]; y[b] = v[0];",
+    "from one block to another": f"for (int c = 0; c < n; ++c; @outer)\n{EACH} y[8 * (n * b + c) + t] = r *= x[t];",
 }
 
 
@@ -62,6 +64,15 @@ def test_what_cannot_be_run_backwards_still_has_a_tangent(reason):
     assert reason in error.message
     assert error.span.position.line == 4
     assert "tangent_y[" in derived(text, tangent=True).text
+
+
+@pytest.mark.parametrize("tangent", [False, True])
+@pytest.mark.parametrize("reason", WITH_EXCLUSIVE_DATA)
+def test_exclusive_data_needs_independent_iterations(reason, tangent):
+    error = refusal(
+        kernel_with(f"{BLOCKS} {{ @exclusive double r = 1; {WITH_EXCLUSIVE_DATA[reason]} }}"), tangent=tangent
+    )
+    assert (reason in error.message, error.span.position.line) == (True, 4)
 
 
 def test_recursion_is_refused_at_the_call():

@@ -29,7 +29,23 @@ from okl_py.tree import nodes as n
 def with_independent_iterations(body: n.Body) -> n.Body:
     body = walk.map_statements(walk.map_statements(body, _split), _with_declarations_sunk)
     body = loops.map_nests(body, lambda nest: (_numbered(nest, frozenset(), set(), _is_one_chain(nest)),))
-    return _with_own_variables(Effects(body), body, {})
+    body = _with_own_variables(Effects(body), body, {})
+    for loop in loops.loops_in(body, loops.is_outer):
+        _check_exclusive_data(loop)
+    return body
+
+
+def _check_exclusive_data(parent: n.Loop) -> None:
+    """An `@outer` loop that is alone in its parent may get a block for each iteration, or one for all of them."""
+    match loops.outermost(parent.body, lambda loop: bool(loops.loops_in([loop]))):
+        case [child] if loops.is_outer(child):
+            rest = forms.replacing(parent.body, {child: ()})
+            initialised = {each.symbol for each in walk.statements(rest) if isinstance(each, n.Declare) and each.init}
+            for statement, store in forms.stores_in(child.body):
+                symbol = forms.root(store.target)
+                if symbol.storage is n.Storage.EXCLUSIVE and symbol in initialised | forms.written_by(*rest):
+                    reason = f"'{symbol.name}' may carry a value from one block to another"
+                    forms.refuse(f"{reason}; declare it inside the innermost @outer loop", statement.span)
 
 
 def _split(loop: n.Stmt) -> n.Body:
@@ -98,21 +114,30 @@ def _with_own_variables(facts: Effects, body: n.Body, live: Footprint) -> n.Body
             inside = effects.joined(live, own.reads, facts.over_all_trips(statement, facts.of(*statement.body).reads))
         new = walk.map_bodies(statement, partial(_with_own_variables, facts, live=inside))
         if isinstance(new, n.Loop) and loops.is_parallel(new):
-            stores = (store for each, store in forms.stores_in(new.body) if not isinstance(each, n.Atomic))
-            plain = {forms.root(store.target) for store in stores}
-            unread = [s for s in own.writes if s in plain and s.storage is n.Storage.LOCAL and s not in live]
-            if walk.holds_barrier(new):  # Beyond it, an iteration may read what another has written.
-                kills = facts.of(*new.body).kills
-                unread = [symbol for symbol in unread if kills.get(symbol) == effects.whole(symbol)]
-            new = with_copies(facts, new, unread)
+            new = with_copies(facts, new, [symbol for symbol in _scratch_of(facts, new) if symbol not in live])
         result.append(new)
         live = facts.live_before(statement, live)
     return tuple(reversed(result))
 
 
+def _scratch_of(facts: Effects, loop: n.Loop) -> list[n.Symbol]:
+    """The variables from outside a loop in which no iteration reads what another has written."""
+    own = facts.of(*loop.body)
+    plain = forms.written_by(*(each for each in walk.statements(loop.body) if isinstance(each, n.Evaluate)))
+    kinds = (n.Storage.LOCAL,) if loops.is_inner(loop) else (n.Storage.LOCAL, n.Storage.SHARED, n.Storage.EXCLUSIVE)
+    carried = effects.meeting(*(facts.over_all_trips(loop, footprint) for footprint in (own.reads, own.writes)))
+    found = [symbol for symbol in own.writes if symbol in plain and symbol.storage in kinds and symbol not in carried]
+    if walk.holds_barrier(loop):  # Beyond it, an iteration may read what another has written.
+        return [symbol for symbol in found if own.kills.get(symbol) == effects.whole(symbol)]
+    return found
+
+
 def with_copies(facts: Effects, loop: n.Loop, variables: Iterable[n.Symbol]) -> n.Loop:
     """The loop in which each iteration works on copies of some variables, and leaves those themselves alone."""
-    copies = {symbol: n.Symbol(symbol.name, symbol.type, span=symbol.span) for symbol in variables}
+    copies = {
+        symbol: n.Symbol(symbol.name, symbol.type, span=symbol.span) if loops.is_inner(loop) else replace(symbol)
+        for symbol in variables
+    }
     if not copies:
         return loop
     start: list[n.Stmt] = []

@@ -1,0 +1,98 @@
+"""Makes an ordinary loop of each parallel one whose iterations OKL runs in order, so that the adjoint reverses it.
+
+    double last[4];                                  double last[4];
+    for (int t = 0; t < 64; ++t; @inner)             for (int t = 0; t < 64; ++t)
+      last[pick[t]] = x[t];                            last[pick[t]] = x[t];
+
+One thread runs a block whose positions may meet in a plain variable. One block runs a nested `@outer` loop whose
+iterations have the same `@shared` or `@exclusive` data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from okl_py.derive import effects, forms, loops
+from okl_py.derive.effects import Effects
+from okl_py.derive.meeting import Meetings
+from okl_py.tree import build, walk
+from okl_py.tree import nodes as n
+
+
+def with_ordered_loops(body: n.Body) -> n.Body:
+    facts = Effects(body)
+
+    def in_nest(nest: n.Loop) -> n.Body:
+        def visit(loop: n.Loop) -> n.Body:
+            if not loops.is_inner(loop):
+                is_ordered = _writes_data_of_the_block(loop) or _where_iterations_meet(facts, loop, nest, body)
+                inside = loops.map_nests(loop.body, visit)
+                return (replace(loop, body=inside, attributes=() if is_ordered else loop.attributes),)
+            # The compiler refuses a loop with a barrier, if its iterations may meet.
+            store = None if walk.holds_barrier(loop) else _where_iterations_meet(facts, loop, nest, body)
+            if store is None:
+                return (walk.with_body(loop, loops.map_nests(loop.body, visit)),)
+            if any(symbol.storage is n.Storage.EXCLUSIVE for symbol in forms.mentioned_by(loop)):
+                (symbol,) = forms.written_by(store)
+                reason = f"iterations with @exclusive data may depend on each other through '{symbol.name}'"
+                forms.refuse(f"{reason}; declare it inside the loop, or as @shared", store.span)
+            return walk.map_statements((loop,), lambda s: (replace(s, attributes=()) if isinstance(s, n.Loop) else s,))
+
+        return (walk.with_body(nest, loops.map_nests(nest.body, visit)),)
+
+    return loops.map_nests(body, in_nest)
+
+
+def _writes_data_of_the_block(loop: n.Loop) -> bool:
+    outside = forms.written_by(loop) - walk.declared_in([loop])
+    return any(symbol.storage in (n.Storage.SHARED, n.Storage.EXCLUSIVE) for symbol in outside)
+
+
+def _where_iterations_meet(facts: Effects, loop: n.Loop, nest: n.Loop, host: n.Body) -> n.Stmt | None:
+    """A store to a plain variable, of a number that another iteration may read or give another value."""
+    plain = forms.written_by(*(each for each in walk.statements(loop.body) if isinstance(each, n.Evaluate)))
+    variables = {symbol for symbol in plain - walk.declared_in([loop]) if symbol.storage is n.Storage.LOCAL}
+    if not variables:
+        return None
+    reads: list[n.Stmt] = []
+
+    def with_reads(statement: n.Stmt) -> n.Body:
+        """`Meetings` compares stores, so one stands in for each read."""
+        places = (each for each in forms.places_in(*forms.operands_of(statement)) if forms.root(each) in variables)
+        new = [build.assign(place, place) for place in places]
+        reads.extend(new)
+        if isinstance(statement, n.Loop):
+            return *new, walk.with_body(statement, walk.flat_map(statement.body, with_reads))
+        return *new, walk.map_bodies(statement, lambda inner: walk.flat_map(inner, with_reads))
+
+    probed = replace(loop, body=walk.flat_map(loop.body, with_reads))
+    (whole,) = forms.replacing((nest,), {loop: (probed,)})
+    assert isinstance(whole, n.Loop)
+    meetings, summary = Meetings(whole, host), facts.of(*loop.body)
+    level, carried = len(meetings.contexts[probed]), effects.meeting(summary.reads, summary.writes)
+    varying = _varying_in(loop)
+    stores = {each: store for each, store in forms.stores_in(loop.body) if forms.root(store.target) in variables}
+    for statement, store in stores.items():
+        symbol = forms.root(store.target)
+        # If all iterations store the same, and read only what they have stored, their order does not matter.
+        is_alike = symbol not in carried and _is_uniform(statement, varying)
+        others = [each for each in stores if each is not statement] if is_alike else [*stores, *reads]
+        for other in others:
+            if symbol in forms.written_by(other) and level in meetings.levels_that_meet(statement, other):
+                return statement
+    return None
+
+
+def _varying_in(loop: n.Loop) -> set[n.Symbol]:
+    """The variables that a loop declares or writes, but for constants that are the same in all its iterations."""
+    written = forms.written_by(loop)
+    varying = walk.declared_in([loop]) | written
+    iterators = {loops.iterator_of(each) for each in loops.all_loops([loop]) if each.init}
+    for each in walk.statements(loop.body):
+        if isinstance(each, n.Declare) and each.symbol not in written | iterators and _is_uniform(each, varying):
+            varying.discard(each.symbol)
+    return varying
+
+
+def _is_uniform(statement: n.Stmt, varying: set[n.Symbol]) -> bool:
+    return not any(s in varying or s.storage is n.Storage.EXCLUSIVE for s in forms.read_by(statement))
