@@ -280,6 +280,11 @@ CASES = {
           @atomic y[0] = max(y[0], 2 * top * tops[0] * tops[1]);
         }}
         {FLAT} {{ if (i) z[i] = a * x[i]; @reduce z[0] = min(z[0], x[i] * w[i] / 2); }}""",
+    "an extreme that one iteration has to itself": f"""{FLAT} {{
+        double top = w[i];
+        for (int k = 0; k < 3; ++k) @reduce top = max(top, x[(i + k) % n]);
+        y[i] = top * top;
+    }}""",
     "an update that is made atomic": f"{FLAT} if (x[i] > 0.6) y[0] = fmax(y[0], 2 * x[i]);",
     "tiles": """for (int j = 0; j < 4; ++j; @tile(2, @outer, @inner)) {
           const double scale = w[j] * a;

@@ -33,9 +33,31 @@ _EXTREMES = ("min", "max", "<", ">")
 
 def with_winners(body: n.Body, inputs: list[n.Symbol]) -> n.Body:
     """A slice may hold further such updates, of variables that are new, so this repeats until none is left."""
+    body = loops.map_nests(body, _with_own_updates_plain)
     while (new := _body(body, Activity(body, inputs).active)) != body:
         body = new
     return body
+
+
+def _with_own_updates_plain(loop: n.Loop) -> n.Body:
+    """An update of a variable that one iteration has to itself is an ordinary assignment."""
+    own = {symbol for symbol in walk.declared_in(loop.body) if symbol.storage is not n.Storage.EXCLUSIVE}
+
+    def visit(statement: n.Stmt) -> n.Body:
+        if isinstance(statement, n.Loop) and loops.is_parallel(statement):
+            return _with_own_updates_plain(statement)
+        if _is_extreme(statement) and (store := forms.as_store(statement)) and forms.root(store.target) in own:
+            value = updates.updated(store.op, walk.copy(store.target), store.source)
+            return (replace(build.assign(store.target, value), span=statement.span),)
+        return (walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit)),)
+
+    return (walk.with_body(loop, walk.flat_map(loop.body, visit)),)
+
+
+def _is_extreme(statement: n.Stmt) -> bool:
+    if not isinstance(statement, n.Atomic) or statement.result:
+        return False
+    return statement.op in _EXTREMES and statement.target.type.is_float and not rules.is_value_alone(statement.operand)
 
 
 def _body(body: n.Body, active: Container[n.Symbol]) -> n.Body:
@@ -54,12 +76,8 @@ def _body(body: n.Body, active: Container[n.Symbol]) -> n.Body:
 
 def _complete(loop: n.Loop, active: Container[n.Symbol]) -> list[n.Atomic]:
     """The updates of one variable, or of one array, that are complete when the loop ends."""
-    statements = list(walk.statements(loop.body))
-    found = [s for s in statements if isinstance(s, n.Atomic) and s.op in _EXTREMES and s.target.type.is_float]
-    found = [
-        s for s in found if forms.root(s.target) in active and not s.result and not rules.is_value_alone(s.operand)
-    ]
-    found = [update for update in found if not _is_used_early(update, loop)]
+    found = [each for each in walk.statements(loop.body) if isinstance(each, n.Atomic) and _is_extreme(each)]
+    found = [update for update in found if forms.root(update.target) in active and not _is_used_early(update, loop)]
     found = [update for update in found if forms.root(update.target) is forms.root(found[0].target)]
     if all(_is_variable(update.target) for update in found):
         return [update for update in found if updates.same(update.target, found[0].target)]
