@@ -130,6 +130,13 @@ CASES = {
         {EACH} {{ s[t / 2] = x[b + t / 2] * a; v = w[b] * w[b]; }}
         {EACH} y[8 * b + t / 4] = s[t / 4] * v;
     }}""",
+    "equal stores over what was read": f"""{BLOCKS} {{
+        {EACH} z[8 * b + t] = y[8 * b + t] * y[8 * b] * x[t];
+        {EACH} y[8 * b] = 2 * w[b];
+        {EACH} z[8 * b + t] *= y[8 * b + t];
+        for (int t = 0; t < n / 3; ++t; @tile(4, , @inner)) y[8 * b + t / 2] = 2 * w[t / 2];
+        {EACH} z[8 * b + t] *= y[8 * b + 1];
+    }}""",
     "in place": f"""{FLAT} {{
         y[i] = y[i] * y[i];
         for (int k = 0; k < i; ++k) if (k % 2) z[i] = sin(z[i] * y[i]);

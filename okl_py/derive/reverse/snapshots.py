@@ -51,7 +51,7 @@ class Keeper:
     """What all the snapshots and logs of one adjoint share."""
 
     def __init__(self, body: n.Body, signature: Signature) -> None:
-        self.facts, self.signature = Effects(body), signature
+        self.body, self.facts, self.signature = body, Effects(body), signature
         self.carrying = Carrying(self.facts, body)
         self.copied: set[n.Symbol] = set()
         """The variables that are copied whole. They start as zeros, so that no copy reads unwritten data."""

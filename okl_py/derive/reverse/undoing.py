@@ -18,10 +18,11 @@ from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from okl_py.derive import effects, forms, loops
+from okl_py.derive.meeting import Meetings
 from okl_py.derive.reverse.carrying import LATER
 from okl_py.derive.reverse.snapshots import Keeper, Scope
 from okl_py.derive.slicing import sliced
-from okl_py.tree import build, walk
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, PLAIN, Array, Pointer, Type
 
@@ -55,9 +56,34 @@ class UndoLog:
         visible = {each.symbol for each in body if isinstance(each, n.Declare) and not trips}
         self._unusable = (walk.declared_in(body) - visible) | forms.written_by(*body)
         """The variables that are gone or changed when the writes are taken back."""
-        self._declarations: list[n.Stmt] = []
-        self.body, self.undo = self._logged(body, _Position(trips))
+        self._declarations: list[n.Declare] = []
+        self._entries: set[n.Stmt] = set()
+        """The statements that copy an old value to a log."""
+        body, self.undo = self._logged(body, _Position(trips))
+        self.body = loops.map_nests(body, self._with_logs_first) if self._entries else body
         self.declarations = tuple(self._declarations)
+
+    def _with_logs_first(self, loop: n.Loop) -> n.Body:
+        """If several iterations may store to one element, only the first finds its old value. So a slice logs them."""
+        facts = self._keeper.facts
+        stores = {each: store for each, store in forms.stores_in([loop]) if forms.root(store.target) in self._variables}
+        others = [each for each in walk.statements([loop]) if each not in self._entries]
+        read = {updates.spelling(place) for each in others for place in forms.places_in(*forms.operands_of(each))}
+        # An iteration that reads an element has it to itself.
+        blind = [each for each, store in stores.items() if not store.op and updates.spelling(store.target) not in read]
+        if not blind or not Meetings(loop, self._keeper.body).meeting(blind):
+            return (loop,)
+        logs = forms.written_by(*self._entries) | {each.symbol for each in self._declarations}
+        live = {symbol: effects.whole(symbol) for symbol in logs}
+        first = sliced(facts, forms.replacing((loop,), dict.fromkeys(stores, ())), live)
+        second = forms.replacing(
+            (loop,), {each: () for each, s in forms.stores_in([loop]) if forms.root(s.target) in logs}
+        )
+        choice = forms.read_by(*forms.replacing(first, dict.fromkeys(self._entries, ())))
+        spoilt = effects.meeting(facts.of(*first).writes, facts.of(*second).reads)
+        if spoilt or not choice.isdisjoint(forms.written_by(*stores)):
+            refuse_to_undo(forms.root(stores[blind[0]].target), blind[0])
+        return *forms.with_own_symbols(first), *second
 
     def _logged(self, body: n.Body, position: _Position) -> tuple[n.Body, n.Body]:
         forward: n.Body = ()
@@ -129,6 +155,7 @@ class UndoLog:
 
         subscripts = {each: kept("at", each, each.type) for each in forms.subscripts(target) if not self._lasts(each)}
         undo = build.assign(walk.rewrite(target, walk.replacing(subscripts)), kept("old", target, target.type))
+        self._entries.add(log[-1])
         guard = kept("was_written", build.ONE, BOOL) if position.is_optional else build.ONE
         return (*log, statement), forms.branch(guard, (undo,))
 
@@ -148,6 +175,7 @@ class UndoLog:
             room = self._keeper.signature.work(forms.root(target), "saved")
             old = forms.rerooted(target, build.variable(room))
             saves[store] = build.assign(old, walk.copy(target)), store
+            self._entries.add(saves[store][0])
             back = forms.replacing((whole,), {**dict.fromkeys(stores, ()), store: (build.assign(target, old),)})
             back = sliced(facts, back, {symbol: effects.whole(symbol) for symbol in written})
             if not all(symbol is room or self._lasts(build.variable(symbol)) for symbol in facts.of(*back).reads):
