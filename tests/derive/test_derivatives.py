@@ -153,6 +153,17 @@ CASES = {
         for (int k = 1; k < n / columns; ++k) y[columns * k + i] = sin(y[columns * (k - 1) + i]) * x[k];
         for (int k = 0; k < n / columns; ++k) z[columns * k + i] *= z[columns * k + i];
     }""",
+    "a tridiagonal solve in place": """const int count = n / 8, m = n / count;
+      for (int s = 0; s < count; ++s; @tile(2, @outer, @inner)) {
+        double *upper = z + m * s, *u = y + m * s;
+        for (int k = 1; k < m; ++k) {
+          const double pivot = 4 + x[m * s + k] - w[k] * upper[k - 1];
+          upper[k] = w[k] / pivot;
+          u[k] = (u[k] - w[k] * u[k - 1]) / pivot;
+        }
+        double next = a;
+        for (int k = m - 1; k >= 0; --k) next = u[k] = u[k] * u[k] - upper[k] * next;
+    }""",
     "a long row in place": f"""{BLOCKS} {{
         double sum = 0;
         for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{

@@ -41,6 +41,8 @@ class Sweeps:
         self._keeper = Keeper(body, signature)
         self._facts = self._keeper.facts
         self._values: dict[n.Stmt, n.Body] = {}
+        self._restored: dict[n.Stmt, list[n.Symbol]] = {}
+        """For each ordinary loop, the memory that its adjoint writes and yet leaves as it was."""
         self.result = self._with_zeros(_with_rooms_in_blocks(self._body(body, Scope())), None)
 
     def _statement(self, statement: n.Stmt, scope: Scope) -> n.Body:
@@ -61,7 +63,11 @@ class Sweeps:
             backward = self._body(statement.body, scope)
             (forward,) = self._for_values(statement)
             assert isinstance(forward, n.Loop)
-            return LoopReversal(forward, backward, scope, self._keeper).code() if backward else ()
+            if not backward:
+                return ()
+            reversal = LoopReversal(forward, backward, scope, self._keeper)
+            code, self._restored[statement] = reversal.code(), reversal.restored
+            return code
         inside = scope.inside(statement, scope.block or Block(statement, self._facts.algebra))
         return loops.around([_for_the_adjoint(statement)], self._body(statement.body, inside))
 
@@ -78,7 +84,7 @@ class Sweeps:
             for statement in forward[at]:
                 live = self._facts.live_before(statement, live)
             live = effects.joined(live, needs[at])
-        self._restore(forward, backward, needs, scope)
+        self._restore(body, forward, backward, needs, scope)
         return (*(each for code in forward for each in code), *self._with_gradients(body, backward[::-1], scope))
 
     def _needs(self, code: n.Body) -> Footprint:
@@ -95,11 +101,17 @@ class Sweeps:
             self._values[statement] = () if is_idle else (_for_the_adjoint(new) if isinstance(new, n.Loop) else new,)
         return self._values[statement]
 
-    def _restore(self, forward: list[n.Body], backward: list[n.Body], needs: list[Footprint], scope: Scope) -> None:
+    def _restore(
+        self, body: n.Body, forward: list[n.Body], backward: list[n.Body], needs: list[Footprint], scope: Scope
+    ) -> None:
         """Adds to both sweeps whatever brings back the values that each statement's adjoint needs."""
         changed: Footprint = {}
         first_need: dict[n.Symbol, int] = {}
         copies: list[list[n.Symbol]] = [[] for _ in forward]
+        traces: list[Footprint] = []  # This has what the adjoint of each statement leaves changed.
+        for statement, code in zip(body, backward, strict=True):
+            writes = self._facts.of(*code).writes
+            traces.append(effects.only(writes, writes.keys() - self._restored.get(statement, ())))
         for at in reversed(range(len(forward))):
             changed = effects.joined(changed, self._facts.of(*forward[at]).writes)
             for symbol in effects.meeting(needs[at], changed):
@@ -108,15 +120,14 @@ class Sweeps:
                     del changed[symbol]
                 else:
                     first_need[symbol] = at
-            changed = effects.joined(changed, self._facts.of(*backward[at]).writes)
+            changed = effects.joined(changed, traces[at])
             for declaration in (each for each in forward[at] if isinstance(each, n.Declare)):
                 changed.pop(declaration.symbol, None)
         for at, copied in enumerate(copies):
             if logged := [symbol for symbol, first in first_need.items() if first <= at]:
                 ours = UndoLog(forward[at], logged, scope, self._keeper)
-                theirs = UndoLog(
-                    backward[at], [symbol for symbol in logged if first_need[symbol] < at], scope, self._keeper
-                )
+                spoilt = [symbol for symbol in logged if first_need[symbol] < at and symbol in traces[at]]
+                theirs = UndoLog(backward[at], spoilt, scope, self._keeper)
                 forward[at] = (*ours.declarations, *ours.body)
                 backward[at] = (*ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
             if copied:

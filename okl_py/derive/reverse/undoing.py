@@ -22,6 +22,7 @@ from okl_py.derive.meeting import Meetings
 from okl_py.derive.reverse.carrying import LATER
 from okl_py.derive.reverse.snapshots import Keeper, Scope
 from okl_py.derive.slicing import sliced
+from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, PLAIN, Array, Pointer, Type
@@ -184,6 +185,22 @@ class UndoLog:
         return forms.replacing((whole,), saves), undo
 
 
+class ElementLog(UndoLog):
+    """For one `for` loop of any length. `trip` is the code that takes back what one of its iterations wrote."""
+
+    def __init__(self, loop: n.Loop, variables: Collection[n.Symbol], scope: Scope, keeper: Keeper) -> None:
+        super().__init__((loop,), variables, scope, keeper)
+        (logged,) = self.body
+        assert isinstance(logged, n.Loop)
+        self.forward = logged.body
+        self.trip = tuple(each for back in loops.outermost(self.undo, lambda _: True) for each in back.body)
+        if not keeper.facts.of(*self.trip).writes.keys() <= set(variables):
+            refuse_to_undo(next(iter(variables)), loop)
+
+    def _statement(self, statement: n.Stmt, position: _Position) -> tuple[n.Body, n.Body]:
+        return self._by_elements(statement)
+
+
 def _target_of(statement: n.Stmt) -> n.Expr:
     store = forms.as_store(statement)
     assert store
@@ -195,4 +212,5 @@ def _target_of(statement: n.Stmt) -> n.Expr:
 
 def refuse_to_undo(symbol: n.Symbol, loop: n.Stmt) -> NoReturn:
     reason = f"the adjoint needs what this loop overwrites in '{symbol.name}', and has no room to keep it"
-    forms.refuse(f"{reason}; write to a second array, or work in a variable and store once", loop.span)
+    span = next((node.span for node in walk.walk(loop) if node.span is not NOWHERE), symbol.span)
+    forms.refuse(f"{reason}; write to a second array, or work in a variable and store once", span)
