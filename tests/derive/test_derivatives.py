@@ -164,6 +164,12 @@ CASES = {
         double next = a;
         for (int k = m - 1; k >= 0; --k) next = u[k] = u[k] * u[k] - upper[k] * next;
     }""",
+    "a variable that chooses what is overwritten": """for (int b = 0; b < 3; ++b; @tile(2, @outer, @inner)) {
+        int at = b;
+        double old = y[8 * b] * y[8 * b], sum = 1;
+        for (int k = 0; k < n / 3; ++k) { sum += x[at]; at = pick[k]; if (at > 9) y[8 * b + k] = w[k]; }
+        z[b] = old * sum * y[8 * b + pick[b] % 8] * w[at];
+    }""",
     "a long row in place": f"""{BLOCKS} {{
         double sum = 0;
         for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{

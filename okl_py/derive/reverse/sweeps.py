@@ -124,16 +124,18 @@ class Sweeps:
             for declaration in (each for each in forward[at] if isinstance(each, n.Declare)):
                 changed.pop(declaration.symbol, None)
         for at, copied in enumerate(copies):
+            undo: n.Body = ()
             if logged := [symbol for symbol, first in first_need.items() if first <= at]:
                 ours = UndoLog(forward[at], logged, scope, self._keeper)
                 spoilt = [symbol for symbol in logged if first_need[symbol] < at and symbol in traces[at]]
                 theirs = UndoLog(backward[at], spoilt, scope, self._keeper)
-                forward[at] = (*ours.declarations, *ours.body)
-                backward[at] = (*ours.undo, *theirs.declarations, *theirs.body, *theirs.undo)
+                forward[at], undo = (*ours.declarations, *ours.body), ours.undo
+                backward[at] = (*theirs.declarations, *theirs.body, *theirs.undo)
             if copied:
                 snapshots = Snapshots(copied, scope, self._keeper)
                 forward[at] = (*snapshots.declarations, *snapshots.save(), *forward[at])
                 backward[at] = (*snapshots.restore(), *backward[at])
+            backward[at] = (*undo, *backward[at])  # It may change variables, in finding the elements again.
 
     def _with_gradients(self, body: n.Body, backward: list[n.Body], scope: Scope) -> n.Body:
         """The backward sweep, in which the gradient of each of the body's variables is declared as zero."""
