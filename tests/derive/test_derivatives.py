@@ -170,6 +170,22 @@ CASES = {
         for (int k = 0; k < n / 3; ++k) { sum += x[at]; at = pick[k]; if (at > 9) y[8 * b + k] = w[k]; }
         z[b] = old * sum * y[8 * b + pick[b] % 8] * w[at];
     }""",
+    "small eliminations in place": """for (int s = 0; s < 2; ++s; @tile(2, @outer, @inner)) {
+          double *m = y + 9 * s;
+          for (int k = 0; k < 3; ++k) for (int j = k + 1; j < 3; ++j) {
+            m[3 * j + k] /= 3 + m[4 * k];
+            for (int c = 2; c > k; --c) m[3 * j + c] -= m[3 * j + k] * m[3 * k + c];
+          }
+        }
+        for (int b = 0; b < 1; ++b; @outer) {
+          @shared double m[4][4];
+          for (int j = 0; j < 4; ++j; @inner) for (int c = 0; c < 4; ++c) m[j][c] = x[4 * j + c] + 3 * (j == c);
+          for (int k = 0; k < 4; ++k) for (int j = 0; j < 4; ++j; @inner) if (j > k) {
+            m[j][k] /= m[k][k];
+            for (int c = k + 1; c < 4; ++c) m[j][c] -= m[j][k] * m[k][c];
+          }
+          for (int j = 0; j < 4; ++j; @inner) for (int c = 0; c < 4; ++c) z[4 * j + c] = m[j][c];
+        }""",
     "a long row in place": f"""{BLOCKS} {{
         double sum = 0;
         for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{

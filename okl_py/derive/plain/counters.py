@@ -11,11 +11,12 @@ from dataclasses import replace
 
 from okl_py.derive import forms, loops
 from okl_py.diagnostics import TranslationError
-from okl_py.tree import build, walk
+from okl_py.tree import build, ranges, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Scalar
+from okl_py.tree.types import INT, Pointer, Scalar
 
 _MOST_UNROLLED_TRIPS = 12
+_MOST_GUARDED_TRIPS = 16
 
 
 def with_declared_counters(body: n.Body) -> n.Body:
@@ -64,10 +65,55 @@ def with_true_headers(body: n.Body) -> n.Body:
         used = {forms.root(place) for place in forms.places_in(*forms.operands_of(loop))}
         if loops.is_parallel(loop) or used.isdisjoint(forms.written_by(loop)):
             return (loop,)
-        step = build.assign(build.variable(loops.iterator_of(loop)), loops.header(loop).step, "+")
-        return *loop.init, n.Loop(loop.span, (), loop.condition, None, (*loop.body, step))
+        return as_while(loop)
 
     return walk.map_statements(body, visit)
+
+
+def as_while(loop: n.Loop) -> n.Body:
+    step = build.assign(build.variable(loops.iterator_of(loop)), loops.header(loop).step, "+")
+    return *loop.init, n.Loop(loop.span, (), loop.condition, None, (*loop.body, step))
+
+
+def with_constant_bounds(body: n.Body) -> n.Body:
+    """Gives constant bounds to each short loop that updates memory in place, so that a log has room for its trips.
+
+    for (int j = k + 1; j < 4; ++j)          for (int j = 1; j < 4; ++j) if (j >= k + 1 && j < 4)
+    """
+    written = forms.written_by(*body)
+    known: dict[n.Symbol, n.Expr] = {}  # For each integer, a stand-in that has its range.
+
+    def range_of(expr: n.Expr) -> ranges.Range:
+        return ranges.of(forms.substituted(expr, known))
+
+    def visit(statement: n.Stmt) -> n.Body:
+        match statement:
+            case n.Declare(symbol=symbol, init=n.Expr() as init) if symbol.type is INT and symbol not in written:
+                known[symbol] = build.variable(replace(symbol, range=range_of(build.converted(init, INT))))
+        if not (isinstance(statement, n.Loop) and statement.init):
+            return (walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit)),)
+        header, values = loops.header(statement), range(0)
+        if header.step.value in (1, -1) and header.iterator.type is (last := loops.last_value(statement)).type is INT:
+            step = int(header.step.value)
+            low, high = (header.start, last)[::step]
+            ends = range_of(low)[0], range_of(high)[1]
+            values = range(ends[0], ends[1] + 1)[::step]
+            known[header.iterator] = build.variable(replace(header.iterator, range=ends if values else None))
+        loop = walk.with_body(statement, walk.flat_map(statement.body, visit))
+        is_short = 0 < len(values) <= _MOST_GUARDED_TRIPS and header.count.value is None
+        if not is_short or loops.loops_in([loop]) or not _updates_memory(loop):
+            return (loop,)
+        iterator = build.variable(header.iterator)
+        tests = (build.binary(op, iterator, end) for op, end in ((">=", low), ("<=", high)) if end.value is None)
+        body = forms.branch(build.all_of(*tests), loop.body)
+        return (replace(loops.over_range(header.iterator, values), span=loop.span, body=body),)
+
+    return walk.flat_map(body, visit)
+
+
+def _updates_memory(loop: n.Loop) -> bool:
+    both = forms.written_by(loop) & forms.read_by(loop)
+    return any(isinstance(symbol.type, Pointer) or symbol.storage is n.Storage.SHARED for symbol in both)
 
 
 def with_short_loops_unrolled(body: n.Body) -> n.Body:

@@ -40,6 +40,7 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
     else:
         body = with_independent_iterations(counters.with_short_loops_unrolled(body))
         body = with_ordered_loops(without_barriers(without_common_indices(with_positions(body))))
+        body = counters.with_constant_bounds(body)
         body = with_elements_in_variables(Effects(body), body)
     # What has no use is no reason to refuse a kernel.
     body = without_dead_code(body, [symbol for symbol in kernel.parameters if isinstance(symbol.type, Pointer)])
