@@ -239,6 +239,22 @@ CASES = {
           y[i] = v * s[7 - t];
         }}
     }}""",
+    "barriers in a loop that the data ends": f"""{BLOCKS} {{
+        @shared double s[8];
+        {EACH} {{
+          s[t] = x[8 * b + t];
+          @barrier;
+          for (int k = 0; k < pick[b + t / 8] % 4; ++k) {{
+            if (s[0] < 0.3) break;
+            const double v = s[(t + k + 1) % 8];
+            @barrier;
+            s[t] *= sin(v);
+            @barrier;
+          }}
+          for (int k = 0; k < 2 * w[b + t / 8]; ++k) {{ const double v = s[7 - t]; @barrier; s[t] += v * v; @barrier; }}
+          y[8 * b + t] = s[7 - t];
+        }}
+    }}""",
     "indices beside a barrier": f"""{BLOCKS} {{
         @shared double s[8];
         {EACH} {{

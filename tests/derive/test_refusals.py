@@ -34,8 +34,6 @@ IN_THE_ADJOINT = {
     "would call 'mystery' again": f"{FLAT}\ny[i] = x[i] * (double) mystery(i);",
     "overwrites in 'y'": f"{FLAT}\nfor (int k = 0; k < n; ++k) y[2 * i + k % 2] *= y[2 * i + 1 - k % 2];",
     "has no room to keep it": f"{BLOCKS}\nfor (int t = 0; t < n; ++t; @tile(3, @inner)) y[n * b + t / 3] *= x[t];",
-    "may differ from one position": f"{BLOCKS} {EACH}\n"
-    "for (int k = 0; k < pick[t]; ++k) { y[8 * b + t] *= x[k]; @barrier; }",
 }
 WITH_EXCLUSIVE_DATA = {
     "depend on each other through 'v'": f"double v[2] = {{1, 1}};\n{EACH} v[pick[t]] = r * x[t]; y[b] = v[0];",

@@ -8,7 +8,7 @@
     }                                        for (int t = 0; t < 64; ++t; @inner) y[t] = v * s[63 - t];
 
 No barrier is left, since the compiler puts those between the loops that it needs. An ordinary loop around a barrier
-moves outside the `@inner` loops, so it must be the same for all positions.
+moves outside the `@inner` loops. If its test may differ between positions, it runs for as long as that holds at any.
 """
 
 from __future__ import annotations
@@ -16,10 +16,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from okl_py.derive import forms, loops
+from okl_py.derive.plain import counters
+from okl_py.diagnostics import Span
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.initialize import initialisation
-from okl_py.tree.types import BOOL, PLAIN, Pointer
+from okl_py.tree.types import BOOL, INT, PLAIN, Pointer
 
 
 def without_barriers(body: n.Body) -> n.Body:
@@ -39,11 +41,18 @@ class _Cutter:
             )
         self._written = forms.written_by(loop)
         self._varying = {*walk.declared_in([loop]), *self._written}
+        self._divergent: set[n.Stmt] = set()
+        """The branches and loops that hold a barrier, and that each position must test by itself."""
         self._uniform = self._uniform_variables()
         self._kept: dict[n.Symbol, n.Symbol] = {}
         """The `@exclusive` variable in the place of each that may be used on both sides of a barrier."""
 
     def cut(self) -> n.Body:
+        for loop in loops.all_loops(self._body):
+            if loop.init and loop in self._divergent:
+                (whole,) = loops.around(self._chain, forms.replacing(self._body, {loop: counters.as_while(loop)}))
+                assert isinstance(whole, n.Loop)
+                return _Cutter(whole).cut()
         body = self._pieces(self._body, (), None)
         uses = {symbol: build.variable(kept) for symbol, kept in self._kept.items()}
         declarations = (n.Declare(kept.span, kept) for kept in self._kept.values())
@@ -62,8 +71,9 @@ class _Cutter:
                 is_nested = isinstance(each, n.If | n.Loop | n.Atomic) and not walk.holds_barrier(each)
                 if is_nested or not self._is_uniform(each):
                     lost |= forms.written_by(each) | ({each.symbol} if isinstance(each, n.Declare) else set())
-                if isinstance(each, n.If) and not is_nested and not self._is_uniform(each):
+                if isinstance(each, n.If | n.Loop) and not is_nested and not self._is_uniform(each):
                     lost |= _not_for_all(each)
+                    self._divergent |= {each, *filter(walk.holds_barrier, _risky_in(each))}
             if not lost & uniform:
                 return uniform
             self._varying |= lost & uniform
@@ -97,7 +107,15 @@ class _Cutter:
                 piece += initialisation(statement)
             elif not walk.holds_barrier(statement):
                 piece.append(statement)
-            elif isinstance(statement, n.If) and not self._is_uniform(statement):
+            elif isinstance(statement, n.Loop) and statement in self._divergent:
+                goes_on = self._flag(result)
+                test = build.assign(goes_on, statement.condition or build.ONE)
+                piece.append(test)
+                end_piece()
+                result += self._while_any(
+                    goes_on, self._pieces((*statement.body, test), indices, goes_on), statement.span
+                )
+            elif isinstance(statement, n.If) and statement in self._divergent:
                 flags = [self._flag(result) for _ in range(2)]
                 piece += map(build.assign, flags, (statement.condition, forms.negation(statement.condition)))
                 end_piece()
@@ -112,12 +130,16 @@ class _Cutter:
     def _outside(self, statement: n.Stmt, indices: n.Body, guard: n.Expr | None) -> n.Stmt:
         if isinstance(statement, n.Barrier):
             return statement
-        assert isinstance(statement, n.If | n.Loop)
-        if not self._is_uniform(statement) or (guard and any(map(walk.may_trap, forms.operands_of(statement)))):
-            forms.refuse("this loop holds a @barrier, and may differ from one position to the next", statement.span)
         if isinstance(statement, n.Loop):
             return replace(statement, body=self._pieces(statement.body, indices, guard))
         return walk.map_bodies(statement, lambda side: self._pieces(side, indices, guard))
+
+    def _while_any(self, flag: n.Expr, body: n.Body, span: Span) -> n.Body:
+        """A loop that runs for as long as any position has a flag set."""
+        count = build.variable(symbol := n.Symbol("going_on", INT))
+        vote = loops.around(self._chain, (n.Atomic(span, "+", count, flag, reduces=True),))
+        loop = n.Loop(span, (), count, None, (*body, build.assign(count, build.ZERO), *vote))
+        return n.Declare(span, symbol, build.ZERO), *vote, loop
 
     def _flag(self, code: list[n.Stmt]) -> n.Expr:
         """A new flag for each position, which is cleared at the end of some code."""
@@ -137,9 +159,15 @@ class _Cutter:
         self._kept[symbol] = n.Symbol(symbol.name, symbol.type, PLAIN, n.Storage.EXCLUSIVE, symbol.span)
 
 
-def _not_for_all(branch: n.If) -> set[n.Symbol]:
+def _risky_in(branch: n.Stmt) -> list[n.Stmt]:
+    return [
+        each for each in walk.statements(walk.substatements(branch)) if any(map(walk.may_trap, forms.operands_of(each)))
+    ]
+
+
+def _not_for_all(branch: n.Stmt) -> set[n.Symbol]:
     """The variables that a branch sets in a way that would do harm, if it were done where no position takes it."""
-    risky = [each for each in walk.statements([branch]) if any(map(walk.may_trap, forms.operands_of(each)))]
+    risky = _risky_in(branch)
     declared = {each.symbol for each in risky if isinstance(each, n.Declare)}
-    assigned = forms.written_by(*(each for each in risky if forms.as_store(each)))
+    assigned = forms.written_by(*(each for each in risky if not isinstance(each, n.Declare)))
     return declared | assigned | (forms.written_by(branch) - walk.declared_in([branch]))
