@@ -79,5 +79,14 @@ class Tangents:
             test, *sides = choice
             first, second = (self._change(side) or build.ZERO for side in sides)
             return build.conditional(test, first, second)
-        terms = [slope(change) for operand, slope in rules.slopes(expr) if (change := self._change(operand))]
+        terms = [_applied(slope, change) for operand, slope in rules.slopes(expr) if (change := self._change(operand))]
         return reduce(rules.plus, terms)
+
+
+def _applied(slope: rules.Slope, change: n.Expr) -> n.Expr:
+    """A side of a choice that has no change stays zero, even at a pole such as that of `sqrt(max(x, 0))`."""
+    if change is build.ZERO:
+        return change
+    if isinstance(change, n.Conditional) and build.ZERO in (change.then, change.otherwise):
+        return build.conditional(change.condition, _applied(slope, change.then), _applied(slope, change.otherwise))
+    return slope(change)
