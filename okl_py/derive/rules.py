@@ -48,7 +48,7 @@ def carriers(expr: n.Expr) -> list[n.Expr]:
     """The operands through which a change may reach the value of an expression that is no place."""
     if expr.type.is_integer or (isinstance(expr, n.Builtin) and expr.name in STEPS):
         return []
-    if isinstance(expr, n.Builtin) and expr.name in (_MARK, "copysign", "nextafter"):
+    if isinstance(expr, n.Builtin) and expr.name in (_MARK, "copysign", "ldexp", "nextafter"):
         return [expr.arguments[1 if expr.name == _MARK else 0]]
     return walk.children(expr)[1:] if isinstance(expr, n.Conditional) else walk.children(expr)
 

@@ -26,6 +26,10 @@ CASES = {
              + fmod(5 * x[i], w[i]) + remainder(5 * x[i], w[i]) + copysign(x[i], w[i] - 1) + ldexp(x[i], i % 3);
         z[i] = min(x[i], w[i]) + 2 * max(x[i], w[i]) + fdim(x[i], w[i]) + modf(3 * x[i], &whole) + frexp(w[i], &e);
     }}""",
+    "reals that are passed for integers": (
+        "double weight(const int cell) { return 1.0 / (1 + cell); }",
+        f"{FLAT} y[i] = x[i] * weight(7 * x[i]) + ldexp(0.5, 3 * w[i]);",
+    ),
     "effects in expressions": f"""{FLAT} {{
         double v = x[i], u[3]; int at = 0;
         u[at++] = v *= w[i]; u[at++] = (v += a, v * v); u[at] = i % 2 && (v = sin(v)) > 0.5 ? (v *= v) : v;

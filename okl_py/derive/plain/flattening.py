@@ -305,7 +305,11 @@ class _Flattener:
     def _call(self, call: n.Call) -> n.Expr:
         helper, arguments = call.function, [self._value(argument) for argument in call.arguments]
         if helpers.stays_a_call(helper):
-            return replace(call, arguments=tuple(arguments))
+            # A real that is passed for an integer loses its derivative, and a cast shows that.
+            pairs = zip(arguments, helper.parameters, strict=True)
+            return replace(
+                call, arguments=tuple(build.converted(a, p.type) if p.type.is_integer else a for a, p in pairs)
+            )
         if helper in self._callers:
             forms.refuse(f"'{helper.name}' calls itself", call.span)
         if helper.body is None:
