@@ -46,6 +46,10 @@ def holds_reals(type: Type) -> bool:
     return any(number.is_float or isinstance(number, Compound) for number in numbers_in(type))
 
 
+def holds_integers(type: Type) -> bool:
+    return not isinstance(type, Pointer) and any(number.is_integer for number in numbers_in(type))
+
+
 def has_parts(type: Type) -> bool:
     """Whether an object is copied part by part. A union and a complex number are copied whole."""
     is_struct = isinstance(type, Record) and type.keyword == "struct" and not isinstance(type, Compound)

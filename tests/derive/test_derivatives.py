@@ -93,6 +93,16 @@ CASES = {
             y[i] = length(sin(one.at)) * one.kind + dot(two.at, -one.at) + ((const double2 *) x)[i / 2].y;
         }}""",
     ),
+    "a store that changes its own subscript": (
+        "struct Link { int next; double weight; };",
+        f"""{FLAT} {{
+            Link links[2] = {{{{0, x[i]}}, {{0, w[i]}}}};
+            const Link link = {{1, x[i] * w[i]}};
+            int next[2] = {{0, 2}};
+            links[links[0].next] = link;
+            y[i] = x[next[next[0]] = 1] * (2 * links[0].weight + links[1].weight);
+        }}""",
+    ),
     "memcpy and memset": (
         "struct Body { int kind; double at[2]; };",
         f"""{FLAT} {{

@@ -175,6 +175,19 @@ class _Flattener:
             case _:
                 self._value(expr)
 
+    def _target(self, lvalue: n.Expr) -> n.Expr:
+        """A place that stays the same when it is assigned to, even if it is written as `next[next[0]]`."""
+        place = self._value(lvalue)
+
+        def keep(node: n.Node) -> n.Node | None:
+            if not (isinstance(node, n.Expr) and node.type.is_integer) or node is place:
+                return None
+            parts = (each for each in walk.walk(node) if isinstance(each, n.Index | n.Member | n.Dereference))
+            reads_it = any(structs.may_read(part, place) for part in parts)
+            return self._temporary("at", node.type, node, lvalue.span) if reads_it else node
+
+        return walk.rewrite(place, keep) if forms.holds_integers(place.type) else place
+
     def _assign(self, target: n.Expr, source: n.Expr, span: Span) -> None:
         if forms.has_parts(target.type) and structs.reads_other_parts(source, target):
             source = self._temporary("value", target.type, source, span)
@@ -201,7 +214,7 @@ class _Flattener:
             case n.Variable() if expr.symbol in self._values:
                 return replace(walk.copy(self._values[expr.symbol]), span=expr.span)
             case n.Assign():
-                source, target = self._value(expr.source), self._value(expr.target)
+                source, target = self._value(expr.source), self._target(expr.target)
                 if expr.op:
                     is_variable = places.of(expr.target).variable is not None
                     self._store(target, expr.op, source if is_variable else unfused(source), expr.span)
@@ -209,7 +222,7 @@ class _Flattener:
                     self._assign(target, source, expr.span)
                 return target
             case n.Increment():
-                target = self._value(expr.target)
+                target = self._target(expr.target)
                 name = f"{target.symbol.name}_old" if isinstance(target, n.Variable) else "old"
                 result = target if expr.prefix else self._temporary(name, target.type, target, expr.span)
                 self._store(target, expr.op[0], build.ONE, expr.span)

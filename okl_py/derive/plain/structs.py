@@ -34,12 +34,12 @@ def parts(whole: n.Expr) -> list[n.Expr]:
 def reads_other_parts(source: n.Expr, target: n.Expr) -> bool:
     """Whether storing one part of a target might change what a later part of the source reads."""
     pairs = zip(parts(target)[1:], parts(source)[1:], strict=True)
-    return any(_may_read(value, target, part) for part, value in pairs)
+    return any(may_read(value, target, part) for part, value in pairs)
 
 
-def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
+def may_read(value: n.Expr, whole: n.Expr, own: n.Expr | None = None) -> bool:
     """Whether a value may read a part of `whole`, other than its `own`."""
-    if updates.same(value, own):
+    if own and updates.same(value, own):
         return False
     if isinstance(value, n.Variable):
         ours, theirs = value.symbol, forms.root_of(whole)
@@ -49,4 +49,4 @@ def _may_read(value: n.Expr, whole: n.Expr, own: n.Expr) -> bool:
             return all(isinstance(each.type, Pointer) and not each.restrict for each in (ours, theirs))
         pointers = (symbol for symbol in (ours, theirs) if isinstance(symbol.type, Pointer))
         return not isinstance(ours.type, Scalar) and any(each.storage is not n.Storage.PARAMETER for each in pointers)
-    return any(_may_read(child, whole, own) for child in walk.children(value))
+    return any(may_read(child, whole, own) for child in walk.children(value))
