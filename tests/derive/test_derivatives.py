@@ -83,6 +83,21 @@ CASES = {
             z[i] *= *from + *other;
         }}""",
     ),
+    "pointers into structs, and into variables that end": (
+        "struct Body { double mass, at[2]; };",
+        f"""{FLAT} {{
+            const Body *bodies = (const Body *) x, *nearest = bodies;
+            for (int k = 1; k < 8; ++k) if (bodies[k].mass * w[i] > nearest->mass) nearest = &bodies[k];
+            const double *at = nearest->at, *last = w, &mass = i % 2 ? bodies[i / 3].mass : bodies[i / 4].mass;
+            for (int k = 0; k < 3; ++k) {{
+              const double own[2] = {{*at, mass}};
+              last = k % 2 ? own : at;
+              y[i] *= last[0] + last[1];
+              at = bodies[pick[k] / 3].at;
+            }}
+            z[i] = *last * *++at;
+        }}""",
+    ),
     "vectors and structs": (
         "struct Body { int kind; double3 at; double mass[2]; };",
         f"""{FLAT} {{

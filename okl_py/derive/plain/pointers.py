@@ -10,17 +10,18 @@ pointers that host code swaps give two copies of a nest, and none in which they 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from okl_py.derive import forms, loops
-from okl_py.diagnostics import Span
+from okl_py.diagnostics import NOWHERE, Span
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import INT, LONG, UINT, VOID, Array, Pointer, Scalar, Type, innermost, similar
 
+_MOST_ROWS = 4
 _State = frozenset[tuple[n.Symbol, int]]
 """For each moving pointer, the number of the base that it points into. One that has no value yet is null."""
 
@@ -65,6 +66,8 @@ class _Resolver:
         self._fixed: dict[n.Symbol, _Address] = {}
         self._moving = _moving_pointers(body)
         self._bases: list[n.Expr] = []
+        self._rows: dict[n.Symbol, list[n.Symbol]] = {}
+        """For a moving pointer into one of many structs, the variables that say which."""
         self._which = {pointer: forms.beside(pointer, f"{pointer.name}_is", INT) for pointer in self._moving}
         settings = [
             found for found in map(_pointer_set_by, walk.statements(body)) if found and found[0] in self._moving
@@ -76,7 +79,14 @@ class _Resolver:
         parameters = [pointer for pointer in self._moving if pointer.storage is n.Storage.PARAMETER]
         first = {pointer: self._number(build.variable(pointer)) for pointer in parameters}
         start = [each for pointer in parameters for each in self._declarations(pointer, first[pointer])]
-        self.resolved = (*start, *self._body(body, {frozenset(first.items())})[0])
+        resolved = (*start, *self._body(body, {frozenset(first.items())})[0])
+        rows = {self._which[pointer]: symbols for pointer, symbols in self._rows.items()}
+
+        def with_rows(statement: n.Stmt) -> n.Body:
+            own = rows.get(statement.symbol, []) if isinstance(statement, n.Declare) else []
+            return statement, *(n.Declare(statement.span, symbol, build.ZERO) for symbol in own)
+
+        self.resolved = walk.map_statements(resolved, with_rows) if rows else resolved
 
     def _is_whole(self, symbol: n.Symbol) -> bool:
         return symbol in self._moving or symbol.storage is n.Storage.PARAMETER or isinstance(symbol.type, Array)
@@ -85,6 +95,9 @@ class _Resolver:
         if not any(updates.same(base, known) for known in self._bases):
             self._bases.append(base)
         return next(at for at, known in enumerate(self._bases) if updates.same(base, known))
+
+    def _null(self) -> int:
+        return self._number(build.zero(Pointer(VOID), NOWHERE))
 
     def _declarations(self, pointer: n.Symbol, base: int) -> n.Body:
         offset = (n.Declare(pointer.span, self._offsets[pointer], build.ZERO),) if self._offsets else ()
@@ -98,7 +111,10 @@ class _Resolver:
             code, states = self._statement(statement, states)
             result += code
         own = {statement.symbol for statement in body if isinstance(statement, n.Declare)}
-        return tuple(result), {frozenset(pair for pair in state if pair[0] not in own) for state in states}
+        # A pointer into a variable whose scope ends may not be used again, and counts as null.
+        gone = {at: self._null() for at, base in enumerate(self._bases) if forms.root_of(base) in own}
+        left = {frozenset((p, gone.get(base, base)) for p, base in state if p not in own) for state in states}
+        return tuple(result), left
 
     def _statement(self, statement: n.Stmt, states: set[_State]) -> tuple[n.Body, set[_State]]:
         if not self._moving:
@@ -117,7 +133,7 @@ class _Resolver:
         for state in sorted(states, key=lambda state: sorted((pointer.name, base) for pointer, base in state)):
             groups.setdefault(frozenset(pair for pair in state if pair[0] in used), set()).add(state)
         if isinstance(statement, n.Declare) and statement.symbol in self._moving:
-            null = self._number(build.zero(Pointer(VOID), statement.span))
+            null = self._null()
             before = self._declarations(statement.symbol, null)
             if statement.init is None:
                 return before, {state | {(statement.symbol, null)} for state in states}
@@ -184,12 +200,28 @@ class _Resolver:
             base = walk.rewrite(address.base, walk.replacing(rows))
             self._fixed[pointer] = _Address(base, _kept(f"{pointer.name}_at", address.offset, kept))
             return tuple(kept), states
-        address = _from_whole_object(self._in_own_elements(address), value.span)
+        code: list[n.Stmt] = []
+        address = self._with_rows(pointer, _from_whole_object(self._in_own_elements(address)), code, value.span)
         number = self._number(address.base)
-        code = [build.assign(build.variable(self._which[pointer]), build.literal(number))]
+        code.append(build.assign(build.variable(self._which[pointer]), build.literal(number)))
         if self._offsets:
             code.append(build.assign(build.variable(self._offsets[pointer]), address.offset))
         return tuple(code), {frozenset({**dict(state), pointer: number}.items()) for state in states}
+
+    def _with_rows(self, pointer: n.Symbol, address: _Address, code: list[n.Stmt], span: Span) -> _Address:
+        """An address such as `bodies[k].at`, with variables of the pointer's own as subscripts. `code` sets those."""
+        subscripts = [each for each in _subscripts_of(address.base) if each.value is None]
+        if not subscripts:
+            return address
+        if len(subscripts) > _MOST_ROWS:
+            forms.refuse("this pointer moves through too many casts and subscripts", span)
+        rows = self._rows.setdefault(pointer, [])
+        rows += [forms.beside(pointer, f"{pointer.name}_row", LONG) for _ in subscripts[len(rows) :]]
+        # Each value is taken before any of the variables changes.
+        offset, *values = [_kept(f"{pointer.name}_next", each, code) for each in (address.offset, *subscripts)]
+        variables = [build.variable(row) for row in rows[: len(subscripts)]]
+        code += map(build.assign, variables, values)
+        return _Address(_with_subscripts(address.base, iter(variables)), offset)
 
     def _in_own_elements(self, address: _Address) -> _Address:
         """An address behind a cast, such as `(double2 *) (x + k)`, with no variable left inside the cast."""
@@ -300,8 +332,22 @@ def _subscripts_of(base: n.Expr) -> list[n.Expr]:
     return forms.subscripts(base) if forms.root_of(base) else []
 
 
-def _from_whole_object(address: _Address, span: Span) -> _Address:
-    """The same address with a base that has no subscripts but constants. Rows are counted in elements."""
+def _with_subscripts(base: n.Expr, new: Iterator[n.Expr]) -> n.Expr:
+    """The base with others in the place of the subscripts that are not constant, from the root outwards."""
+    if isinstance(base, n.Variable):
+        return base
+    first = walk.children(base)[0]
+
+    def visit(part: n.Expr) -> n.Expr:
+        if part is first:
+            return _with_subscripts(part, new)
+        return next(new) if part.value is None else part
+
+    return walk.map_children(base, visit)
+
+
+def _from_whole_object(address: _Address) -> _Address:
+    """The same address with a base that has no subscripts but constants, if rows can be counted in elements."""
     base, offset = address
     if all(subscript.value is not None for subscript in _subscripts_of(base)) and not isinstance(base, n.Index):
         return address
@@ -311,7 +357,7 @@ def _from_whole_object(address: _Address, span: Span) -> _Address:
         terms.append(build.multiply(base.index, build.literal(base.type.size // element.size)))
         base = base.base
     if any(subscript.value is None for subscript in _subscripts_of(base)):
-        forms.refuse("a pointer that is assigned again must point into an array, not into one of many structs", span)
+        return address
     pointer = Pointer(element, build.qualifiers_of(base))
     return _Address(
         base if build.pointee(base.type) is element else build.cast(base, pointer), reduce(build.add, terms)
