@@ -21,6 +21,7 @@ IN_BOTH_MODES = {
     "reads the bits of 'v'": "double v = x[i]; long bits; memcpy(&bits, &v, 8); y[i] = bits;",
     "only float and double": "double _Complex c = x[i]; y[i] = creal(c * c);",
     "no derivatives; use float or double": "y[i] = (_Float16) x[i];",
+    "which points to const": "((int *) pick)[i] = i; y[i] = x[pick[i]];",
     "keeps pointers": "const double *both[2] = {x, w}; y[i] = both[i % 2][i];",
     "a product over iterations": "@reduce y[0] *= x[i];",
     "a product over iterations has": "if (x[i] > 0) y[0] *= x[i];",

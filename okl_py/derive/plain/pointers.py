@@ -49,7 +49,12 @@ class _Address(NamedTuple):
 
 
 def without_pointers(body: n.Body) -> n.Body:
-    return _Resolver(body).resolved
+    resolved = _Resolver(body).resolved
+    for statement, store in forms.stores_in(resolved):
+        array = forms.root(store.target)
+        if isinstance(array.type, Pointer) and "const" in array.type.qualifiers:
+            forms.refuse(f"this writes through '{array.name}', which points to const", statement.span)
+    return resolved
 
 
 def _pointer_set_by(statement: n.Stmt) -> tuple[n.Symbol, n.Expr] | None:
