@@ -171,6 +171,10 @@ CASES = {
         for (int k = 0; k < i; ++k) if (k % 2) z[i] = sin(z[i] * y[i]);
         y[i] *= z[i];
     }}""",
+    "an element that a helper updates in a loop": (
+        "void relax(double *u, const double to) { *u += sin(*u * to) / 2; }",
+        f"{FLAT} for (int k = 0; k < n / 6; ++k) {{ const int at = i; relax(y + at, x[k]); relax(&z[i], y[i]); }}",
+    ),
     "a row in place": """for (int i = 0; i < n / 4; ++i; @tile(2, @outer, @inner)) {
         for (int k = 1; k < 4; ++k) if (k != i) y[4 * i + k] *= sin(y[4 * i + k - 1]);
         for (int k = 0; k < 4; ++k) y[4 * i + k] = y[4 * i + k] * y[4 * i + 3 - k];

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import chain
 
 from okl_py.derive import effects, forms, loops
 from okl_py.derive.effects import Effects
@@ -68,13 +69,16 @@ def _promoted(facts: Effects, body: n.Body, array: n.Symbol) -> n.Body:
     if elements is None:
         return tuple([walk.map_bodies(each, lambda inner: _promoted(facts, inner, array)) for each in body])
     code = body[start:end]
-    for places in elements:
-        code = _in_variable(code, array, places)
+    for place, uses in elements:
+        code = _in_variable(code, place, uses)
     return *body[:start], *code, *body[end:]
 
 
-def _elements(facts: Effects, body: n.Body, array: n.Symbol) -> list[list[n.Expr]] | None:
-    """The places that name each element, if all are a constant distance apart, and stay the same through the body."""
+def _elements(facts: Effects, body: n.Body, array: n.Symbol) -> list[tuple[n.Expr, list[n.Expr]]] | None:
+    """Each element, as code before the body names it, with its uses.
+
+    All must be a constant distance apart, and stay the same through the body.
+    """
     changing = walk.declared_in(body) | forms.written_by(*body)
     elements: dict[int, list[n.Expr]] = {}
     bases: set[Hashable] = set()
@@ -86,20 +90,31 @@ def _elements(facts: Effects, body: n.Body, array: n.Symbol) -> list[list[n.Expr
             return None
         bases.add(frozenset(offset.terms.items()))
         elements.setdefault(offset.constant, []).append(place)
-    for places in elements.values():  # The first must be one that can be written before the body.
-        places.sort(key=lambda place: not changing.isdisjoint(walk.symbols_in(*forms.subscripts(place))))
-        if not changing.isdisjoint(walk.symbols_in(*forms.subscripts(places[0]))):
+
+    def written_out(node: n.Node) -> n.Node | None:
+        """The value of a constant that the body declares, such as the offset of a helper's pointer."""
+        if isinstance(node, n.Variable) and node.symbol in changing:
+            value = facts.algebra.definitions.value_of(node.symbol)
+            return value and walk.rewrite(build.converted(walk.copy(value), node.type), written_out)
+        return None
+
+    found = []
+    for uses in elements.values():
+        names = chain(uses, (walk.rewrite(use, written_out) for use in uses))
+        name = next((each for each in names if changing.isdisjoint(walk.symbols_in(*forms.subscripts(each)))), None)
+        if name is None:
             return None
-    return list(elements.values()) if len(bases) == 1 else None
+        found.append((name, uses))
+    return found if len(bases) == 1 else None
 
 
-def _in_variable(body: n.Body, array: n.Symbol, places: list[n.Expr]) -> n.Body:
+def _in_variable(body: n.Body, place: n.Expr, places: list[n.Expr]) -> n.Body:
     def stores_it(statement: n.Stmt) -> bool:
         return (store := forms.as_store(statement)) is not None and store.target in places
 
     if not any(map(stores_it, walk.statements(body))):
         return body
-    place, symbol = places[0], n.Symbol(f"{array.name}_element", places[0].type, span=places[0].span)
+    symbol = n.Symbol(f"{forms.root(place).name}_element", place.type, span=place.span)
     value = build.variable(symbol)
     if any(map(stores_it, body)):
         inside = walk.rewrite_body(body, lambda node: walk.copy(value) if node in places else None)
