@@ -164,10 +164,11 @@ class Effects:
         body = self.of(*loop.body)
         kills = self.over_all_trips(loop, body.kills, is_sure=True)
         if loops.is_inner(loop):
+            # Each position has its own `@exclusive` data, so only what all of them write is overwritten.
             count, axis = loops.positions_of(loop, self.algebra).value, loops.axis_of(loop)
-            is_private = [s for s in kills if s.storage is n.Storage.EXCLUSIVE]
-            missed = {s for s in is_private if count is None or self._blocks.get(s, {}).get(axis) != count}
-            kills = {symbol: regions for symbol, regions in kills.items() if symbol not in missed}
+            reached = {symbol for symbol, sizes in self._blocks.items() if count and sizes.get(axis) == count}
+            by_all = _outside(only(body.kills, reached), loops.iterator_of(loop), is_sure=True)
+            kills = {s: regions for s, regions in kills.items() if s.storage is not n.Storage.EXCLUSIVE} | by_all
         reads = self.over_all_trips(loop, joined(header, body.reads))
         return Summary(reads, self.over_all_trips(loop, body.writes), kills)
 

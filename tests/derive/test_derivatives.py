@@ -237,6 +237,12 @@ CASES = {
           for (int i = 0; i < 4; ++i; @inner) y[8 * b + 4 * j + i] = r * r;
         }}
     }}""",
+    "an exclusive array that each position writes a part of": f"""{BLOCKS} {{
+        @exclusive double row[8];
+        {EACH} for (int k = 0; k < 8; ++k) row[k] = x[k + t];
+        {EACH} row[t] = w[b];
+        {EACH} y[8 * b + t] = row[t] * row[7 - t];
+    }}""",
     "shared data that is overwritten": f"""{BLOCKS} {{
         @shared double s[8]; @exclusive double r;
         {EACH} s[t] = x[8 * b + t];
