@@ -336,6 +336,13 @@ CASES = {
         sum = sqrt(sum);
         {EACH} y[8 * b + t] = each[7 - t] * chosen / sum;
     }}""",
+    "plain arrays that positions choose from": f"""{BLOCKS} {{
+        double weights[8], sums[8] = {{0}}; @exclusive double r = w[b];
+        for (int k = 0; k < 8; ++k) weights[k] = w[k] * a;
+        for (int t = 0; t < n / 3; ++t; @tile(4, , @inner)) sums[t] += r *= weights[t];
+        {EACH} z[8 * b + t] = weights[t] * weights[pick[t] % 8];
+        {EACH} y[8 * b + t] = weights[t] * sums[7 - t];
+    }}""",
     "positions that meet in a plain variable": f"""{BLOCKS} {{
         double last[4] = {{0}}, seen[8] = {{0}};
         {EACH} last[pick[t] % 4] = x[8 * b + t];

@@ -17,6 +17,10 @@ from okl_py.derive.effects import Effects
 from okl_py.derive.meeting import Meetings
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
+from okl_py.tree.initialize import initialisation
+from okl_py.tree.types import PLAIN
+
+_MOST_SHARED_BYTES = 4096
 
 
 def with_ordered_loops(body: n.Body) -> n.Body:
@@ -41,6 +45,52 @@ def with_ordered_loops(body: n.Body) -> n.Body:
         return (walk.with_body(nest, loops.map_nests(nest.body, visit)),)
 
     return loops.map_nests(body, in_nest)
+
+
+def with_shared_arrays(body: n.Body) -> n.Body:
+    """Makes `@shared` each plain array of a block in which the positions choose elements.
+
+    The compiler would do that for the array's derivative, but only where it can follow the subscripts of derived code.
+    """
+
+    def in_block(block: n.Loop) -> n.Body:
+        phases = loops.outermost(block.body, loops.is_inner)
+        if any(attribute.name == "nobarrier" for loop in loops.all_loops([block]) for attribute in loop.attributes):
+            return (block,)
+        chosen = {symbol for phase in phases for symbol in _chosen_from(phase)} - walk.declared_in(phases)
+        chosen -= {symbol for phase in phases for symbol in _perhaps_private(phase)}
+        uses: dict[n.Symbol, n.Expr] = {}
+        changes: dict[n.Stmt, n.Body] = {}
+        for each in walk.statements(block.body):
+            if isinstance(each, n.Declare) and each.symbol in chosen:
+                shared = replace(each.symbol, storage=n.Storage.SHARED, qualifiers=PLAIN)
+                uses[each.symbol] = build.variable(shared)
+                changes[each] = n.Declare(each.span, shared), *initialisation(each)
+        return tuple(forms.substituted(each, uses) for each in forms.replacing((block,), changes)) if uses else (block,)
+
+    def is_block(loop: n.Stmt) -> bool:
+        return not loops.is_inner(loop) and loops.loops_in([loop], loops.is_outer) == [loop]
+
+    return loops.map_outermost(body, is_block, in_block)
+
+
+def _chosen_from(phase: n.Loop) -> set[n.Symbol]:
+    """The small plain arrays of reals that a loop uses with subscripts which unrolling would not make constant."""
+    counters = {
+        loops.iterator_of(each) for each in loops.all_loops([phase]) if not each.attributes and loops.values_of(each)
+    }
+    places = (node for node in walk.walk(phase) if isinstance(node, n.Index) and node.index.value is None)
+    roots = {forms.root_of(place) for place in places if not walk.symbols_in(place.index).keys() <= counters}
+    plain = (s for s in roots if s and s.storage is n.Storage.LOCAL and not s.is_constant)
+    return {symbol for symbol in plain if forms.holds_reals(symbol.type) and symbol.type.size <= _MOST_SHARED_BYTES}
+
+
+def _perhaps_private(phase: n.Loop) -> set[n.Symbol]:
+    """The variables that several iterations may still write, for which the compiler gives each thread a copy."""
+    if walk.holds_barrier(phase):
+        return forms.written_by(phase)
+    varying = _varying_in(phase)
+    return forms.written_by(*(each for each, _ in forms.stores_in([phase]) if _is_uniform(each, varying)))
 
 
 def _writes_data_of_the_block(loop: n.Loop) -> bool:

@@ -13,7 +13,7 @@ from okl_py.derive.plain.barriers import without_barriers
 from okl_py.derive.plain.exclusives import with_positions, without_common_indices
 from okl_py.derive.plain.extremes import with_winners
 from okl_py.derive.plain.flattening import flattened
-from okl_py.derive.plain.ordering import with_ordered_loops
+from okl_py.derive.plain.ordering import with_ordered_loops, with_shared_arrays
 from okl_py.derive.plain.parallel import with_independent_iterations
 from okl_py.derive.plain.pointers import without_pointers
 from okl_py.derive.plain.promotion import with_elements_in_variables
@@ -36,11 +36,11 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
     body = counters.with_true_headers(without_pointers(flattened(kernel)))
     derived = signature.with_derivatives(kernel, inputs, forms.written_by(*body))
     if not for_adjoint:
-        body = with_ordered_loops(with_independent_iterations(body))
+        body = with_shared_arrays(with_ordered_loops(with_independent_iterations(body)))
     else:
         body = with_independent_iterations(counters.with_short_loops_unrolled(body))
         body = with_ordered_loops(without_barriers(without_common_indices(with_positions(body))))
-        body = counters.with_constant_bounds(body)
+        body = counters.with_constant_bounds(with_shared_arrays(body))
         body = with_elements_in_variables(Effects(body), body)
     # What has no use is no reason to refuse a kernel.
     body = without_dead_code(body, [symbol for symbol in kernel.parameters if isinstance(symbol.type, Pointer)])
