@@ -12,7 +12,7 @@ no blocks and no jumps, and a statement is one of these:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -201,6 +201,20 @@ def read_by(*body: n.Stmt) -> set[n.Symbol]:
 
 def mentioned_by(*body: n.Stmt) -> set[n.Symbol]:
     return read_by(*body) | written_by(*body)
+
+
+def with_reads_as_stores(body: n.Body, roots: Container[n.Symbol]) -> tuple[n.Body, list[n.Stmt]]:
+    """For meeting.py, which compares stores: the code with a store before each read of some roots, and those stores."""
+    added: list[n.Stmt] = []
+
+    def visit(statement: n.Stmt) -> n.Body:
+        new = [build.assign(place, place) for place in places_in(*operands_of(statement)) if root(place) in roots]
+        added.extend(new)
+        if isinstance(statement, n.Loop):
+            return *new, walk.with_body(statement, walk.flat_map(statement.body, visit))
+        return *new, walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
+
+    return walk.flat_map(body, visit), added
 
 
 def constant(name: str, value: n.Expr, type: Type | None = None) -> tuple[n.Declare, n.Expr]:

@@ -382,6 +382,18 @@ CASES = {
           @atomic y[0] = max(y[0], 2 * top * tops[0] * tops[1]);
         }}
         {FLAT} {{ if (i) z[i] = a * x[i]; @reduce z[0] = min(z[0], x[i] * w[i] / 2); }}""",
+    "extremes beside other uses of their array": f"""{BLOCKS} {{
+          @shared double s[3]; @exclusive double r = 0;
+          s[0] = 0;
+          for (int j = 0; j < 2; ++j; @inner) for (int t = 0; t < 4; ++t; @inner)
+            for (int k = 0; k < 2; ++k) @reduce r = max(r, x[8 * b + 4 * j + t] * w[k]);
+          for (int j = 0; j < 2; ++j; @inner) {{
+            for (int t = 0; t < 4; ++t; @inner) @atomic s[0] = max(s[0], r);
+            s[1 + j] = w[j];
+          }}
+          z[b] = s[0] * s[1] * s[2];
+        }}
+        {BLOCKS} {{ {EACH} @atomic y[0] = max(y[0], x[8 * b + t] * (b + 1)); y[1 + b] = w[b]; }}""",
     "an extreme that one iteration has to itself": f"""{FLAT} {{
         double top = w[i];
         for (int k = 0; k < 3; ++k) @reduce top = max(top, x[(i + k) % n]);

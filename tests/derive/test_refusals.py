@@ -74,6 +74,13 @@ def test_exclusive_data_needs_independent_iterations(reason, tangent):
     assert (reason in error.message, error.span.position.line) == (True, 4)
 
 
+@pytest.mark.parametrize("tangent", [False, True])
+def test_an_extreme_of_several_blocks_needs_an_array_that_they_leave_alone(tangent):
+    nest = f"{BLOCKS} {{ y[pick[b]] = w[b];\n{EACH} @atomic y[0] = max(y[0], x[8 * b + t]); }}"
+    error = refusal(kernel_with(nest), tangent=tangent)
+    assert ("also uses 'y' in another way" in error.message, error.span.position.line) == (True, 4)
+
+
 def test_recursion_is_refused_at_the_call():
     error = refusal(kernel_with(f"{FLAT} y[i] = forever(x[i]);", HELPERS))
     assert ("calls itself" in error.message, error.span.position.line) == (True, 2)

@@ -21,6 +21,7 @@ from dataclasses import replace
 from okl_py.derive import effects, forms, loops, rules
 from okl_py.derive.activity import Activity
 from okl_py.derive.effects import Effects
+from okl_py.derive.meeting import Meetings
 from okl_py.derive.plain.parallel import with_copies
 from okl_py.derive.plain.promotion import with_elements_in_variables
 from okl_py.derive.slicing import slice_of
@@ -34,14 +35,14 @@ _EXTREMES = ("min", "max", "<", ">")
 def with_winners(body: n.Body, inputs: list[n.Symbol]) -> n.Body:
     """A slice may hold further such updates, of variables that are new, so this repeats until none is left."""
     body = loops.map_nests(body, _with_own_updates_plain)
-    while (new := _body(body, Activity(body, inputs).active)) != body:
+    while (new := _body(body, Activity(body, inputs).active, body)) != body:
         body = new
     return body
 
 
 def _with_own_updates_plain(loop: n.Loop) -> n.Body:
     """An update of a variable that one iteration has to itself is an ordinary assignment."""
-    own = {symbol for symbol in walk.declared_in(loop.body) if symbol.storage is not n.Storage.EXCLUSIVE}
+    own = walk.declared_in(loop.body) | {s for s in forms.written_by(loop) if s.storage is n.Storage.EXCLUSIVE}
 
     def visit(statement: n.Stmt) -> n.Body:
         if isinstance(statement, n.Loop) and loops.is_parallel(statement):
@@ -60,38 +61,65 @@ def _is_extreme(statement: n.Stmt) -> bool:
     return statement.op in _EXTREMES and statement.target.type.is_float and not rules.is_value_alone(statement.operand)
 
 
-def _body(body: n.Body, active: Container[n.Symbol]) -> n.Body:
+def _body(body: n.Body, active: Container[n.Symbol], host: n.Body) -> n.Body:
     """Each update is handled at the outermost parallel loop that does nothing else with its place."""
     result: list[n.Stmt] = []
     pending = list(reversed(body))
     while pending:
         statement = pending.pop()
-        if loops.is_parallel(statement) and isinstance(statement, n.Loop) and (found := _complete(statement, active)):
-            rewrite = _shared_equally if all(_is_variable(each.target) for each in found) else _claimed
-            pending += reversed(rewrite(statement, found))
-        else:
-            result.append(walk.map_bodies(statement, lambda inner: _body(inner, active)))
+        if isinstance(statement, n.Loop) and loops.is_parallel(statement):
+            inside = [each for each in walk.statements(statement.body) if isinstance(each, n.Atomic)]
+            extremes = [each for each in inside if _is_extreme(each) and forms.root(each.target) in active]
+            if found := _complete(statement, extremes, host):
+                rewrite = _shared_equally if all(_is_variable(each.target) for each in found) else _claimed
+                pending += reversed(rewrite(statement, found))
+                continue
+            _check_apart(statement, extremes, host)
+        result.append(walk.map_bodies(statement, lambda inner: _body(inner, active, host)))
     return tuple(result)
 
 
-def _complete(loop: n.Loop, active: Container[n.Symbol]) -> list[n.Atomic]:
+def _complete(loop: n.Loop, extremes: list[n.Atomic], host: n.Body) -> list[n.Atomic]:
     """The updates of one variable, or of one array, that are complete when the loop ends."""
-    found = [each for each in walk.statements(loop.body) if isinstance(each, n.Atomic) and _is_extreme(each)]
-    found = [update for update in found if forms.root(update.target) in active and not _is_used_early(update, loop)]
+    found = [update for update in extremes if not _is_used_early(update, loop, host)]
     found = [update for update in found if forms.root(update.target) is forms.root(found[0].target)]
     if all(_is_variable(update.target) for update in found):
         return [update for update in found if updates.same(update.target, found[0].target)]
     return found
 
 
-def _is_used_early(update: n.Atomic, loop: n.Loop) -> bool:
+def _is_used_early(update: n.Atomic, loop: n.Loop, host: n.Body) -> bool:
     """Whether a loop may use the place of an update in another way, or use a value that a slice of it would change."""
     symbol = forms.root(update.target)
     is_stored = symbol in forms.written_by(*(each for each in walk.statements([loop]) if isinstance(each, n.Evaluate)))
     is_read = symbol in forms.read_by(loop)
     if update.reduces and isinstance(symbol.type, Pointer) and not loops.loops_in(loops.chain_of(loop)[-1].body):
         return is_stored and is_read  # The place is complete only when the loop ends, so the others are elsewhere.
-    return is_stored or is_read or symbol in walk.declared_in([loop])
+    if (is_stored and is_read) or symbol in walk.declared_in([loop]):
+        return True
+    if not (is_stored or is_read):
+        return False
+    # Between two runs of the loop, each access may meet every other.
+    body, reads = forms.with_reads_as_stores((loop,), {symbol})
+    meetings = Meetings(loops.inner_loop(loops.new_counter("run")[0], build.literal(2), 0, body), host)
+    stores = (each for each, store in forms.stores_in([loop]) if forms.root(store.target) is symbol)
+    others = (*reads, *(each for each in stores if isinstance(each, n.Evaluate)))
+    return any(0 in meetings.levels_that_meet(update, other) for other in others)
+
+
+def _check_apart(loop: n.Loop, extremes: list[n.Atomic], host: n.Body) -> None:
+    """An update that is left to a loop inside this one needs a place that no other iteration of this one updates."""
+    if not extremes:
+        return
+    meetings = Meetings(loop, host)
+    reads = (place for each in walk.statements([loop]) for place in forms.places_in(*forms.operands_of(each)))
+    targets = (store.target for each, store in forms.stores_in([loop]) if isinstance(each, n.Evaluate))
+    own = set(map(updates.spelling, (*reads, *targets)))  # A plain access to any other place would be a race.
+    for update in (each for each in extremes if updates.spelling(each.target) not in own):
+        symbol = forms.root(update.target)
+        others = (each for each in extremes if forms.root(each.target) is symbol)
+        if any(0 in meetings.levels_that_meet(update, other) for other in others):
+            forms.refuse(f"its loop also uses '{symbol.name}' in another way; use a second array", update.span)
 
 
 def _is_variable(place: n.Expr) -> bool:

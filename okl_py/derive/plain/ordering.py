@@ -104,18 +104,8 @@ def _where_iterations_meet(facts: Effects, loop: n.Loop, nest: n.Loop, host: n.B
     variables = {symbol for symbol in plain - walk.declared_in([loop]) if symbol.storage is n.Storage.LOCAL}
     if not variables:
         return None
-    reads: list[n.Stmt] = []
-
-    def with_reads(statement: n.Stmt) -> n.Body:
-        """`Meetings` compares stores, so one stands in for each read."""
-        places = (each for each in forms.places_in(*forms.operands_of(statement)) if forms.root(each) in variables)
-        new = [build.assign(place, place) for place in places]
-        reads.extend(new)
-        if isinstance(statement, n.Loop):
-            return *new, walk.with_body(statement, walk.flat_map(statement.body, with_reads))
-        return *new, walk.map_bodies(statement, lambda inner: walk.flat_map(inner, with_reads))
-
-    probed = replace(loop, body=walk.flat_map(loop.body, with_reads))
+    body, reads = forms.with_reads_as_stores(loop.body, variables)
+    probed = replace(loop, body=body)
     (whole,) = forms.replacing((nest,), {loop: (probed,)})
     assert isinstance(whole, n.Loop)
     meetings, summary = Meetings(whole, host), facts.of(*loop.body)
