@@ -237,6 +237,11 @@ CASES = {
           for (int i = 0; i < 4; ++i; @inner) y[8 * b + 4 * j + i] = r * r;
         }}
     }}""",
+    "exclusive and plain data in one loop": f"""{BLOCKS} {{
+        @exclusive double r = 1; double scale = 1;
+        for (int k = 0; k < 3; ++k) {{ scale *= w[k]; r = sin(r + scale); }}
+        {EACH} y[8 * b + t] = r * scale * x[t];
+    }}""",
     "an exclusive array that each position writes a part of": f"""{BLOCKS} {{
         @exclusive double row[8];
         {EACH} for (int k = 0; k < 8; ++k) row[k] = x[k + t];

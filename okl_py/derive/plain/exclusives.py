@@ -54,6 +54,10 @@ def without_common_indices(body: n.Body) -> n.Body:
     return tuple(forms.substituted(statement, values) for statement in body)
 
 
+def _is_exclusive(symbol: n.Symbol) -> bool:
+    return symbol.storage is n.Storage.EXCLUSIVE
+
+
 def _statement(statement: n.Stmt, block: Block, missing: frozenset[int]) -> n.Body:
     """`missing` has the axes on which no loop around the statement gives it a position."""
     if isinstance(statement, n.Loop) and loops.is_inner(statement):
@@ -68,13 +72,12 @@ def _statement(statement: n.Stmt, block: Block, missing: frozenset[int]) -> n.Bo
         return replace(statement, init=None), *block.at_every_position(initialisation(statement), missing)
     if not any(s.storage is n.Storage.EXCLUSIVE and not s.is_constant for s in forms.mentioned_by(statement)):
         return (statement,)
-    if any(
-        isinstance(each, n.Declare) and each.symbol.storage is n.Storage.EXCLUSIVE
-        for each in walk.statements([statement])
-    ):
+    declared = walk.declared_in([statement])
+    is_mixed = not all(map(_is_exclusive, forms.written_by(statement) - declared))
+    is_common = not any(map(_is_exclusive, walk.symbols_in(*forms.operands_of(statement))))
+    if any(map(_is_exclusive, declared)) or (is_mixed and is_common and isinstance(statement, n.If | n.Loop)):
         return (walk.map_bodies(statement, lambda body: walk.flat_map(body, lambda s: _statement(s, block, missing))),)
-    changed = forms.written_by(statement) - walk.declared_in([statement])
-    if isinstance(statement, n.Declare) or any(symbol.storage is not n.Storage.EXCLUSIVE for symbol in changed):
+    if isinstance(statement, n.Declare) or is_mixed:
         forms.refuse(
             "this takes a value from @exclusive data, outside the @inner loops that give it a position", statement.span
         )
