@@ -6,12 +6,16 @@ whatever it gets. Whatever would lose a derivative without a sign of it, such as
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 from okl_py.derive import forms, rules
 from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import Compound, Pointer, Record, Type, innermost
+
+_TAKES_BITS = re.compile(r"^as_|^__(float|double)_as_|^__double2(hi|lo)int$")
+"""The backends' own functions that give the bits of a real, which may come back as a real through an integer."""
 
 
 class Activity:
@@ -43,6 +47,9 @@ class Activity:
         for place in (*([store.target] if store else ()), *forms.places_in(*forms.operands_of(statement))):
             if forms.root(place) in self.active:
                 _check_access(place)
+        for node in walk.walk(*forms.operands_of(statement)):
+            if isinstance(node, n.Foreign) and _TAKES_BITS.search(node.name) and any(map(self.varies, node.arguments)):
+                forms.refuse(f"'{node.name}' hands on a real number as bits", node.span)
         if isinstance(statement, n.Declare) and statement.symbol in self.active:
             check_type(statement.symbol)
         if isinstance(statement, n.Atomic) and self.is_active(statement.target):

@@ -19,6 +19,7 @@ IN_BOTH_MODES = {
     "reads the bits of 'x'": "y[i] = ((const long *) x)[i];",
     "reads the bits of 'y'": "memset(y + i, 1, 8);",
     "reads the bits of 'v'": "double v = x[i]; long bits; memcpy(&bits, &v, 8); y[i] = bits;",
+    "hands on a real number as bits": "const long b = __double_as_longlong(x[i]); y[i] = __longlong_as_double(b);",
     "only float and double": "double _Complex c = x[i]; y[i] = creal(c * c);",
     "no derivatives; use float or double": "y[i] = (_Float16) x[i];",
     "which points to const": "((int *) pick)[i] = i; y[i] = x[pick[i]];",
