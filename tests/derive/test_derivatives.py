@@ -299,6 +299,15 @@ CASES = {
           y[8 * b + t] = s[7 - t];
         }}
     }}""",
+    "plain variables across a barrier": f"""{BLOCKS} {{
+        @shared double s[8]; double u, pair[2] = {{1, w[b]}}; int k;
+        {EACH} {{
+          pair[0] = s[t] = x[8 * b + t];
+          @barrier;
+          for (k = 1; k < n / 3; k *= 2) {{ u = s[t ^ k]; @barrier; s[t] *= u; @barrier; }}
+          y[8 * b + t] = s[7 - t] * pair[0] * pair[1] * k;
+        }}
+    }}""",
     "indices beside a barrier": f"""{BLOCKS} {{
         @shared double s[8];
         {EACH} {{

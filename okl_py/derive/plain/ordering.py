@@ -32,13 +32,14 @@ def with_ordered_loops(body: n.Body) -> n.Body:
                 is_ordered = _writes_data_of_the_block(loop) or _where_iterations_meet(facts, loop, nest, body)
                 inside = loops.map_nests(loop.body, visit)
                 return (replace(loop, body=inside, attributes=() if is_ordered else loop.attributes),)
-            # The compiler refuses a loop with a barrier, if its iterations may meet.
-            store = None if walk.holds_barrier(loop) else _where_iterations_meet(facts, loop, nest, body)
+            store = _where_iterations_meet(facts, loop, nest, body)
             if store is None:
                 return (walk.with_body(loop, loops.map_nests(loop.body, visit)),)
-            if any(symbol.storage is n.Storage.EXCLUSIVE for symbol in forms.mentioned_by(loop)):
+            if walk.holds_barrier(loop) or any(s.storage is n.Storage.EXCLUSIVE for s in forms.mentioned_by(loop)):
                 (symbol,) = forms.written_by(store)
-                reason = f"iterations with @exclusive data may depend on each other through '{symbol.name}'"
+                reason = (
+                    f"iterations with a @barrier or @exclusive data may depend on each other through '{symbol.name}'"
+                )
                 forms.refuse(f"{reason}; declare it inside the loop, or as @shared", store.span)
             return walk.map_statements((loop,), lambda s: (replace(s, attributes=()) if isinstance(s, n.Loop) else s,))
 
@@ -58,7 +59,7 @@ def with_shared_arrays(body: n.Body) -> n.Body:
         if any(attribute.name == "nobarrier" for loop in loops.all_loops([block]) for attribute in loop.attributes):
             return (block,)
         chosen = {symbol for phase in phases for symbol in _chosen_from(phase)} - walk.declared_in(phases)
-        chosen -= {symbol for phase in phases for symbol in _perhaps_private(phase)}
+        chosen -= {symbol for phase in phases for symbol in _set_alike(phase)}
         uses: dict[n.Symbol, n.Expr] = {}
         changes: dict[n.Stmt, n.Body] = {}
         for each in walk.statements(block.body):
@@ -85,10 +86,8 @@ def _chosen_from(phase: n.Loop) -> set[n.Symbol]:
     return {symbol for symbol in plain if forms.holds_reals(symbol.type) and symbol.type.size <= _MOST_SHARED_BYTES}
 
 
-def _perhaps_private(phase: n.Loop) -> set[n.Symbol]:
+def _set_alike(phase: n.Loop) -> set[n.Symbol]:
     """The variables that several iterations may still write, for which the compiler gives each thread a copy."""
-    if walk.holds_barrier(phase):
-        return forms.written_by(phase)
     varying = _varying_in(phase)
     return forms.written_by(*(each for each, _ in forms.stores_in([phase]) if _is_uniform(each, varying)))
 

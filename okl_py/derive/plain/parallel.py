@@ -125,11 +125,11 @@ def _scratch_of(facts: Effects, loop: n.Loop) -> list[n.Symbol]:
     own = facts.of(*loop.body)
     plain = forms.written_by(*(each for each in walk.statements(loop.body) if isinstance(each, n.Evaluate)))
     kinds = (n.Storage.LOCAL,) if loops.is_inner(loop) else (n.Storage.LOCAL, n.Storage.SHARED, n.Storage.EXCLUSIVE)
+    found = [symbol for symbol in own.writes if symbol in plain and symbol.storage in kinds]
+    if loops.is_inner(loop) and walk.holds_barrier(loop):  # The compiler refuses such a loop if iterations may meet.
+        return found
     carried = effects.meeting(*(facts.over_all_trips(loop, footprint) for footprint in (own.reads, own.writes)))
-    found = [symbol for symbol in own.writes if symbol in plain and symbol.storage in kinds and symbol not in carried]
-    if walk.holds_barrier(loop):  # Beyond it, an iteration may read what another has written.
-        return [symbol for symbol in found if own.kills.get(symbol) == effects.whole(symbol)]
-    return found
+    return [symbol for symbol in found if symbol not in carried]
 
 
 def with_copies(facts: Effects, loop: n.Loop, variables: Iterable[n.Symbol]) -> n.Loop:
@@ -141,9 +141,11 @@ def with_copies(facts: Effects, loop: n.Loop, variables: Iterable[n.Symbol]) -> 
     if not copies:
         return loop
     start: list[n.Stmt] = []
+    # No barrier brings another position's value into a plain variable.
+    reads = facts.of(*walk.map_statements(loop.body, lambda s: () if isinstance(s, n.Barrier) else (s,))).reads
     for symbol, copy in copies.items():
         start.append(n.Declare(symbol.span, copy))
-        if symbol in facts.of(*loop.body).reads:
+        if symbol in reads:
             start += forms.copying(build.variable(copy), build.variable(symbol))
     uses = {symbol: build.variable(copy) for symbol, copy in copies.items()}
     return replace(loop, body=(*start, *(forms.substituted(statement, uses) for statement in loop.body)))

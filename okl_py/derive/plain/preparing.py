@@ -35,12 +35,10 @@ def in_plain_form(kernel: n.Function, wrt: Collection[str] | None, for_adjoint: 
     inputs = signature.chosen_inputs(kernel, wrt)
     body = counters.with_true_headers(without_pointers(flattened(kernel)))
     derived = signature.with_derivatives(kernel, inputs, forms.written_by(*body))
-    if not for_adjoint:
-        body = with_shared_arrays(with_ordered_loops(with_independent_iterations(body)))
-    else:
-        body = with_independent_iterations(counters.with_short_loops_unrolled(body))
-        body = with_ordered_loops(without_barriers(without_common_indices(with_positions(body))))
-        body = counters.with_constant_bounds(with_shared_arrays(body))
+    body = with_independent_iterations(counters.with_short_loops_unrolled(body) if for_adjoint else body)
+    body = with_shared_arrays(with_ordered_loops(body))
+    if for_adjoint:
+        body = counters.with_constant_bounds(without_barriers(without_common_indices(with_positions(body))))
         body = with_elements_in_variables(Effects(body), body)
     # What has no use is no reason to refuse a kernel.
     body = without_dead_code(body, [symbol for symbol in kernel.parameters if isinstance(symbol.type, Pointer)])
