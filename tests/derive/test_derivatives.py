@@ -228,6 +228,12 @@ CASES = {
         for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] /= sum;
         for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] *= y[8 * b + c];
     }}""",
+    "strides that one position takes in turn": f"""{BLOCKS} {{
+        @shared double s[4];
+        for (int t = 0; t < 4; ++t; @inner) s[t] = w[t];
+        for (int c = 0; c < 8; ++c; @tile(4, , @inner)) s[c % 4] = s[c % 4] / 2 + x[8 * b + c];
+        for (int t = 0; t < 4; ++t; @inner) y[4 * b + t] = s[3 - t];
+    }}""",
     "exclusive data between loops": f"""{BLOCKS} {{
         @exclusive double r = x[b], pair[2] = {{w[b], a}};
         r *= r;

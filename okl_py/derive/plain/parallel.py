@@ -20,14 +20,16 @@ from functools import partial
 from okl_py.backends.okl.parallel_loops import as_written
 from okl_py.derive import effects, forms, loops
 from okl_py.derive.effects import Effects, Footprint
+from okl_py.derive.meeting import Meetings
 from okl_py.passes.normalize import tile_loops
 from okl_py.tree import build, walk
 from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
+from okl_py.tree.types import Pointer
 
 
 def with_independent_iterations(body: n.Body) -> n.Body:
-    body = walk.map_statements(walk.map_statements(body, _split), _with_declarations_sunk)
+    body = walk.map_statements(walk.map_statements(body, partial(_split, host=body)), _with_declarations_sunk)
     body = loops.map_nests(body, lambda nest: (_numbered(nest, frozenset(), set(), _is_one_chain(nest)),))
     body = _with_own_variables(Effects(body), body, {})
     for loop in loops.loops_in(body, loops.is_outer):
@@ -48,17 +50,38 @@ def _check_exclusive_data(parent: n.Loop) -> None:
                     forms.refuse(f"{reason}; declare it inside the innermost @outer loop", statement.span)
 
 
-def _split(loop: n.Stmt) -> n.Body:
+def _split(loop: n.Stmt, host: n.Body) -> n.Body:
     if not (isinstance(loop, n.Loop) and (tile := parallel_loops.attribute(loop, "tile"))):
         return (loop,)
     first, second = tile_loops.roles_of(tile)
     are_independent = second and (first or second[0] is n.Level.INNER)
     has_positions = walk.holds_barrier(loop) or any(s.storage is n.Storage.EXCLUSIVE for s in forms.mentioned_by(loop))
+    if are_independent and not first and _reads_other_iterations(loop, host):
+        are_independent = False  # The iterations that one position takes are in order, as for `s[c % 64] *= x[c]`.
     if are_independent and tile_loops.checks_its_end(tile) and not has_positions:
         return (loop,)
     others = tuple(attribute for attribute in loop.attributes if attribute is not tile)
     halves = tile_loops.split(replace(loops.header(loop), body=loop.body), tile, others)
     return walk.map_statements((halves,), lambda s: (as_written(s) if isinstance(s, n.ParallelLoop) else s,))
+
+
+def _reads_other_iterations(loop: n.Loop, host: n.Body) -> bool:
+    """Whether an iteration may read an element that another assigns to. Indices from memory are trusted to differ."""
+    algebra = loops.algebra_of(host)
+
+    def is_indirect(place: n.Expr) -> bool:
+        offset = effects.offset_of(place, algebra)
+        terms = (term.expr for term in (offset.terms if offset else ()))
+        return any(isinstance(node, n.Index) for node in walk.walk(*terms))
+
+    stores = [s for s, store in forms.stores_in([loop]) if isinstance(s, n.Evaluate) and not is_indirect(store.target)]
+    arrays = {s for s in forms.written_by(*stores) if isinstance(s.type, Pointer) or s.storage is n.Storage.SHARED}
+    body, reads = forms.with_reads_as_stores(loop.body, arrays)
+    if not reads:
+        return False
+    meetings = Meetings(replace(loop, body=body), host)
+    pairs = ((store, read) for store in stores for read in reads if forms.written_by(store) == forms.written_by(read))
+    return any(0 in meetings.levels_that_meet(store, read) for store, read in pairs)
 
 
 def _with_declarations_sunk(parent: n.Stmt) -> n.Body:
