@@ -314,6 +314,19 @@ CASES = {
           y[8 * b + t] = s[7 - t] * pair[0] * pair[1] * k;
         }}
     }}""",
+    "barriers in tiles, in rows and after an extreme": f"""for (int i = 0; i < 21; ++i; @tile(8, @outer, @inner)) {{
+          y[i] *= x[i];
+          @barrier;
+          z[i] = y[i / 8 * 8] * y[i];
+        }}
+        {BLOCKS} {{
+          @shared double top;
+          top = 0;
+          for (int j = 0; j < 2; ++j; @inner) {{
+            const int row = 8 * b + 4 * j;
+            for (int t = 0; t < 4; ++t; @inner) {{ @atomic top = max(top, w[row + t]); @barrier; z[row + t] *= top; }}
+          }}
+        }}""",
     "indices beside a barrier": f"""{BLOCKS} {{
         @shared double s[8];
         {EACH} {{

@@ -13,6 +13,7 @@ moves outside the `@inner` loops. If its test may differ between positions, it r
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from okl_py.derive import forms, loops
@@ -26,9 +27,33 @@ from okl_py.tree.types import BOOL, INT, PLAIN, Pointer
 
 def without_barriers(body: n.Body) -> n.Body:
     body = loops.map_outermost(
-        body, loops.is_inner, lambda loop: _Cutter(loop).cut() if walk.holds_barrier(loop) else (loop,)
+        body, loops.is_inner, lambda loop: _Cutter(_as_chain(loop)).cut() if walk.holds_barrier(loop) else (loop,)
     )
     return walk.map_statements(body, lambda statement: () if isinstance(statement, n.Barrier) else (statement,))
+
+
+def with_barriers_between_loops(body: n.Body, wanted: Callable[[n.Loop], bool]) -> n.Body:
+    """For a tangent, cuts some of the loops, and leaves their barriers between the pieces."""
+
+    def visit(loop: n.Loop) -> n.Body:
+        chain = loops.chain_of(whole := _as_chain(loop))
+        can_be_cut = not loops.loops_in(chain[-1].body) and not any(map(loops.is_outer, chain))
+        return _Cutter(whole).cut() if walk.holds_barrier(loop) and can_be_cut and wanted(loop) else (loop,)
+
+    return loops.map_outermost(body, loops.is_inner, visit)
+
+
+def _as_chain(loop: n.Loop) -> n.Loop:
+    """Moves the constants that stand between two `@inner` loops into the second, unless its header needs them."""
+    match loop.body:
+        case (*constants, n.Loop() as child) if loops.is_inner(child):
+            is_used = not walk.declared_in(constants).isdisjoint(forms.read_by(replace(child, body=())))
+            is_changed = not forms.written_by(loop).isdisjoint(
+                {*walk.declared_in(constants), *forms.read_by(*constants)}
+            )
+            if all(isinstance(each, n.Declare) for each in constants) and not (is_used or is_changed):
+                return walk.with_body(loop, (_as_chain(walk.with_body(child, (*constants, *child.body))),))
+    return loop
 
 
 class _Cutter:

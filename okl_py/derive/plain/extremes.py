@@ -55,6 +55,10 @@ def _with_own_updates_plain(loop: n.Loop) -> n.Body:
     return (walk.with_body(loop, walk.flat_map(loop.body, visit)),)
 
 
+def holds_extreme(loop: n.Loop) -> bool:
+    return any(map(_is_extreme, walk.statements(loop.body)))
+
+
 def _is_extreme(statement: n.Stmt) -> bool:
     if not isinstance(statement, n.Atomic) or statement.result:
         return False
