@@ -16,6 +16,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, NoReturn, TypeVar
 
+from okl_py.analysis.definitions import Definitions
 from okl_py.diagnostics import NOWHERE, Span, TranslationError
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -262,6 +263,17 @@ def substituted(node: N, values: Mapping[n.Symbol, n.Expr]) -> N:
         return plain(part)
 
     return walk.rewrite(node, visit)
+
+
+def written_out(expr: n.Expr, definitions: Definitions, variables: Container[n.Symbol]) -> n.Expr:
+    """An expression with the values of those variables that have only one, such as the offset of a helper's pointer."""
+
+    def visit(node: n.Node) -> n.Node | None:
+        if isinstance(node, n.Variable) and node.symbol in variables and (value := definitions.value_of(node.symbol)):
+            return walk.rewrite(build.converted(walk.copy(value), node.type), visit)
+        return None
+
+    return walk.rewrite(expr, visit)
 
 
 def with_attribute_arguments(loop: n.Loop, change: Callable[[n.Expr], n.Expr]) -> n.Loop:

@@ -442,6 +442,17 @@ CASES = {
           for (int k = 0; k < 5; ++k; @tile(2)) v = sin(v * w[k]);
           z[i] = v;
         }""",
+    "nested tiles that are not checked, or have a barrier": """
+        for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner, check=false))
+          for (int i = 0; i < n / 5; ++i; @tile(3, @outer, @inner, check=false)) y[6 * j + i] *= x[i] * w[j];
+        for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner)) {
+          const int row = 8 * j;
+          for (int i = 0; i < 7; ++i; @tile(4, @outer, @inner)) {
+            y[row + i] *= x[i];
+            @barrier;
+            z[row + i] = y[row + i / 4 * 4] * y[row + i];
+          }
+        }""",
     "a store between tiles": """for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner)) {
         const double v = x[j] * x[j];
         if (v > 0.5) y[20 + j] = v;

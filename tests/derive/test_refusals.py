@@ -39,6 +39,8 @@ IN_THE_ADJOINT = {
 }
 WITH_EXCLUSIVE_DATA = {
     "depend on each other through 'v'": f"double v[2] = {{1, 1}};\n{EACH} v[pick[t]] = r * x[t]; y[b] = v[0];",
+    "need independent bounds": "\nfor (int j = 0; j < 4; ++j; @tile(2, @outer, @inner))"
+    "for (int i = 0; i <= j; ++i; @tile(2, @outer, @inner)) y[16 * b + 4 * j + i] = r * x[i];",
     "from one block to another": f"for (int c = 0; c < n; ++c; @outer)\n{EACH} y[8 * (n * b + c) + t] = r *= x[t];",
 }
 

@@ -18,6 +18,7 @@ from dataclasses import replace
 
 from okl_py.derive import forms, loops
 from okl_py.derive.plain import counters
+from okl_py.derive.plain.parallel import body_without
 from okl_py.diagnostics import Span
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -44,15 +45,12 @@ def with_barriers_between_loops(body: n.Body, wanted: Callable[[n.Loop], bool]) 
 
 
 def _as_chain(loop: n.Loop) -> n.Loop:
-    """Moves the constants that stand between two `@inner` loops into the second, unless its header needs them."""
-    match loop.body:
-        case (*constants, n.Loop() as child) if loops.is_inner(child):
-            is_used = not walk.declared_in(constants).isdisjoint(forms.read_by(replace(child, body=())))
-            is_changed = not forms.written_by(loop).isdisjoint(
-                {*walk.declared_in(constants), *forms.read_by(*constants)}
-            )
-            if all(isinstance(each, n.Declare) for each in constants) and not (is_used or is_changed):
-                return walk.with_body(loop, (_as_chain(walk.with_body(child, (*constants, *child.body))),))
+    """Moves the constants and the tests that stand between two `@inner` loops into the second."""
+    match loops.nests_in(loop.body):
+        case [child] if loop.body == (child,):
+            return walk.with_body(loop, (_as_chain(child),))
+        case [child] if (body := body_without(loop, child)) is not None:
+            return walk.with_body(loop, (_as_chain(replace(child, body=body)),))
     return loop
 
 

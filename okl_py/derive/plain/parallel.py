@@ -13,19 +13,17 @@ declared inside the loop, since its gradient must be the iteration's own too:
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from okl_py.backends.okl.parallel_loops import as_written
 from okl_py.derive import effects, forms, loops
 from okl_py.derive.effects import Effects, Footprint
-from okl_py.derive.meeting import Meetings
 from okl_py.passes.normalize import tile_loops
 from okl_py.tree import build, walk
 from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Pointer
 
 
 def with_independent_iterations(body: n.Body) -> n.Body:
@@ -54,34 +52,75 @@ def _split(loop: n.Stmt, host: n.Body) -> n.Body:
     if not (isinstance(loop, n.Loop) and (tile := parallel_loops.attribute(loop, "tile"))):
         return (loop,)
     first, second = tile_loops.roles_of(tile)
-    are_independent = second and (first or second[0] is n.Level.INNER)
+    are_independent = second and (first or (second[0] is n.Level.INNER and not _meets_itself(loop, tile, host)))
     has_positions = walk.holds_barrier(loop) or any(s.storage is n.Storage.EXCLUSIVE for s in forms.mentioned_by(loop))
-    if are_independent and not first and _reads_other_iterations(loop, host):
-        are_independent = False  # The iterations that one position takes are in order, as for `s[c % 64] *= x[c]`.
-    if are_independent and tile_loops.checks_its_end(tile) and not has_positions:
-        return (loop,)
+    if are_independent and not has_positions:
+        return (loop if tile_loops.checks_its_end(tile) else _in_whole_tiles(loop, tile),)
     others = tuple(attribute for attribute in loop.attributes if attribute is not tile)
     halves = tile_loops.split(replace(loops.header(loop), body=loop.body), tile, others)
-    return walk.map_statements((halves,), lambda s: (as_written(s) if isinstance(s, n.ParallelLoop) else s,))
+    return walk.map_statements(
+        (halves,), lambda s: (_with_blocks_outside(as_written(s)) if isinstance(s, n.ParallelLoop) else s,)
+    )
 
 
-def _reads_other_iterations(loop: n.Loop, host: n.Body) -> bool:
-    """Whether an iteration may read an element that another assigns to. Indices from memory are trusted to differ."""
-    algebra = loops.algebra_of(host)
+def _in_whole_tiles(loop: n.Loop, tile: n.Attribute) -> n.Loop:
+    """A loop with `check=false`, as one that ends where its last tile does."""
+    header, size = replace(loops.header(loop), body=loop.body), tile.arguments[0]
+    assert isinstance(size, n.Expr)
+    whole = as_written(replace(header, count=build.multiply(build.divide_up(header.count, size), size)))
+    attributes = tuple(replace(each, keywords=()) if each is tile else each for each in loop.attributes)
+    return replace(whole, attributes=attributes)
 
-    def is_indirect(place: n.Expr) -> bool:
-        offset = effects.offset_of(place, algebra)
-        terms = (term.expr for term in (offset.terms if offset else ()))
-        return any(isinstance(node, n.Index) for node in walk.walk(*terms))
 
-    stores = [s for s, store in forms.stores_in([loop]) if isinstance(s, n.Evaluate) and not is_indirect(store.target)]
-    arrays = {s for s in forms.written_by(*stores) if isinstance(s.type, Pointer) or s.storage is n.Storage.SHARED}
-    body, reads = forms.with_reads_as_stores(loop.body, arrays)
-    if not reads:
+def _with_blocks_outside(loop: n.Loop) -> n.Loop:
+    """Two nested `@tile` loops leave an `@outer` loop inside an `@inner` one. They change places."""
+    nested = loops.loops_in(loop.body, loops.is_outer) if loops.is_inner(loop) else []
+    if not nested:
+        return loop
+    body = None if loops.is_inner(nested[0]) else body_without(loop, nested[0])
+    if body is None:
+        reason = "nested tiles with a @barrier or @exclusive data need independent bounds"
+        forms.refuse(f"{reason}, and all their work in the innermost loop", loop.span)
+    return replace(nested[0], body=(_with_blocks_outside(replace(loop, body=body)),))
+
+
+def body_without(parent: n.Loop, child: n.Loop) -> n.Body | None:
+    """A loop's body with that of a loop inside it in the latter's place, if each iteration can repeat all the rest."""
+    rest, header = forms.replacing(parent.body, {child: ()}), replace(child, body=())
+    own = walk.declared_in(rest)
+    is_simple = all(isinstance(each, n.Declare | n.If) for each in walk.statements(rest))
+    is_steady = forms.written_by(child).isdisjoint({*own, *forms.read_by(*rest)})
+    is_free = forms.read_by(header).isdisjoint({*own, loops.iterator_of(parent)})
+    is_safe = child in parent.body or not any(map(walk.may_trap, forms.operands_of(header)))
+    return (
+        forms.replacing(parent.body, {child: child.body}) if is_simple and is_steady and is_free and is_safe else None
+    )
+
+
+def _meets_itself(loop: n.Loop, tile: n.Attribute, host: n.Body) -> bool:
+    """Whether a position of a block-stride loop comes back to an element, as in `s[c % 64] = s[c % 64] / 2 + x[c]`."""
+    header, size, algebra = loops.header(loop), tile.arguments[0], loops.algebra_of(host)
+    if not (isinstance(size, n.Expr) and size.value and header.step.value):
         return False
-    meetings = Meetings(replace(loop, body=body), host)
-    pairs = ((store, read) for store in stores for read in reads if forms.written_by(store) == forms.written_by(read))
-    return any(0 in meetings.levels_that_meet(store, read) for store, read in pairs)
+
+    def offset_at(place: n.Expr, trip: int) -> Hashable:
+        value = build.converted(build.literal(trip * int(header.step.value or 0)), header.iterator.type)
+        place = forms.written_out(place, algebra.definitions, walk.declared_in(loop.body))
+        offset = effects.offset_of(forms.substituted(place, {header.iterator: value}), algebra)
+        return offset.key if offset else object()
+
+    outside = forms.written_by(loop) - walk.declared_in([loop])
+    stores = [store for each, store in forms.stores_in([loop]) if isinstance(each, n.Evaluate)]
+    reads = [place for each in walk.statements(loop.body) for place in forms.places_in(*forms.operands_of(each))]
+    for store in stores:
+        if forms.root(store.target) in outside and offset_at(store.target, 0) != offset_at(store.target, 1):
+            # The order of additions alone does not matter.
+            others = (*reads, *(each.target for each in stores if not store.adds))
+            for other in (each for each in others if forms.root(each) is forms.root(store.target)):
+                trips = (0, int(size.value)), (int(size.value), 0)
+                if any(offset_at(store.target, ours) == offset_at(other, theirs) for ours, theirs in trips):
+                    return True
+    return False
 
 
 def _with_declarations_sunk(parent: n.Stmt) -> n.Body:

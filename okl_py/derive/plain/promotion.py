@@ -91,16 +91,9 @@ def _elements(facts: Effects, body: n.Body, array: n.Symbol) -> list[tuple[n.Exp
         bases.add(frozenset(offset.terms.items()))
         elements.setdefault(offset.constant, []).append(place)
 
-    def written_out(node: n.Node) -> n.Node | None:
-        """The value of a constant that the body declares, such as the offset of a helper's pointer."""
-        if isinstance(node, n.Variable) and node.symbol in changing:
-            value = facts.algebra.definitions.value_of(node.symbol)
-            return value and walk.rewrite(build.converted(walk.copy(value), node.type), written_out)
-        return None
-
     found = []
     for uses in elements.values():
-        names = chain(uses, (walk.rewrite(use, written_out) for use in uses))
+        names = chain(uses, (forms.written_out(use, facts.algebra.definitions, changing) for use in uses))
         name = next((each for each in names if changing.isdisjoint(walk.symbols_in(*forms.subscripts(each)))), None)
         if name is None:
             return None
