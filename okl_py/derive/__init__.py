@@ -9,10 +9,12 @@ The *plain form* has no helpers, pointer variables, jumps or effects inside expr
 time. In `plain/`:
 
 - flattening.py, helpers.py, structs.py and jumps.py remove effects, calls, copies of structs and jumps.
+- copies.py writes `memcpy` and `memset` as loops over whole numbers.
 - rounding.py keeps those from fusing products that the original does not.
 - pointers.py turns pointer variables into offsets into known arrays.
 - counters.py makes each loop a `for` whose iterations are known when it starts, or a `while`.
 - parallel.py, exclusives.py and barriers.py rewrite parallel loops until their iterations are independent.
+- ordering.py makes ordinary loops of those whose iterations may still depend on each other.
 - indices.py writes out the indices that helpers and `@exclusive` variables hide.
 - promotion.py keeps in a variable an element that an iteration writes and reads back.
 - extremes.py turns `min` and `max` over iterations into a pass for the value and a pass for the winner.

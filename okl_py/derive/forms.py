@@ -12,10 +12,11 @@ no blocks and no jumps, and a statement is one of these:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, NoReturn, TypeVar
 
+from okl_py.analysis.definitions import Definitions
 from okl_py.diagnostics import NOWHERE, Span, TranslationError
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -44,6 +45,10 @@ def numbers_in(type: Type) -> set[Type]:
 
 def holds_reals(type: Type) -> bool:
     return any(number.is_float or isinstance(number, Compound) for number in numbers_in(type))
+
+
+def holds_integers(type: Type) -> bool:
+    return not isinstance(type, Pointer) and any(number.is_integer for number in numbers_in(type))
 
 
 def has_parts(type: Type) -> bool:
@@ -199,6 +204,20 @@ def mentioned_by(*body: n.Stmt) -> set[n.Symbol]:
     return read_by(*body) | written_by(*body)
 
 
+def with_reads_as_stores(body: n.Body, roots: Container[n.Symbol]) -> tuple[n.Body, list[n.Stmt]]:
+    """For meeting.py, which compares stores: the code with a store before each read of some roots, and those stores."""
+    added: list[n.Stmt] = []
+
+    def visit(statement: n.Stmt) -> n.Body:
+        new = [build.assign(place, place) for place in places_in(*operands_of(statement)) if root(place) in roots]
+        added.extend(new)
+        if isinstance(statement, n.Loop):
+            return *new, walk.with_body(statement, walk.flat_map(statement.body, visit))
+        return *new, walk.map_bodies(statement, lambda inner: walk.flat_map(inner, visit))
+
+    return walk.flat_map(body, visit), added
+
+
 def constant(name: str, value: n.Expr, type: Type | None = None) -> tuple[n.Declare, n.Expr]:
     """Declares a const variable, at the place in the source that its value is from."""
     declaration, use = build.define(name, value, type)
@@ -244,6 +263,17 @@ def substituted(node: N, values: Mapping[n.Symbol, n.Expr]) -> N:
         return plain(part)
 
     return walk.rewrite(node, visit)
+
+
+def written_out(expr: n.Expr, definitions: Definitions, variables: Container[n.Symbol]) -> n.Expr:
+    """An expression with the values of those variables that have only one, such as the offset of a helper's pointer."""
+
+    def visit(node: n.Node) -> n.Node | None:
+        if isinstance(node, n.Variable) and node.symbol in variables and (value := definitions.value_of(node.symbol)):
+            return walk.rewrite(build.converted(walk.copy(value), node.type), visit)
+        return None
+
+    return walk.rewrite(expr, visit)
 
 
 def with_attribute_arguments(loop: n.Loop, change: Callable[[n.Expr], n.Expr]) -> n.Loop:

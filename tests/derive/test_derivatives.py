@@ -26,11 +26,26 @@ CASES = {
              + fmod(5 * x[i], w[i]) + remainder(5 * x[i], w[i]) + copysign(x[i], w[i] - 1) + ldexp(x[i], i % 3);
         z[i] = min(x[i], w[i]) + 2 * max(x[i], w[i]) + fdim(x[i], w[i]) + modf(3 * x[i], &whole) + frexp(w[i], &e);
     }}""",
+    "reals that are passed for integers": (
+        "double weight(const int cell) { return 1.0 / (1 + cell); }",
+        f"{FLAT} y[i] = x[i] * weight(7 * x[i]) + ldexp(0.5, 3 * w[i]);",
+    ),
     "effects in expressions": f"""{FLAT} {{
         double v = x[i], u[3]; int at = 0;
         u[at++] = v *= w[i]; u[at++] = (v += a, v * v); u[at] = i % 2 && (v = sin(v)) > 0.5 ? (v *= v) : v;
         y[i] = u[0] * u[1] * u[2] * v;
     }}""",
+    "lists in braces": (
+        "struct Gas { double density, momentum; }; double squared(double &v) { return v *= v; }",
+        f"""{FLAT} {{
+            const double powers[3] = {{1, x[i], powers[1] * w[i]}}, *from = x + i / 2;
+            const Gas gas = {{x[i], gas.density * w[i]}};
+            double v = w[i];
+            const double3 row = {{*from, *++from, *++from}}, steps = {{v, squared(v), v}};
+            y[i] = powers[2] * gas.momentum;
+            z[i] = dot(row, steps);
+        }}""",
+    ),
     "helpers": (
         """void turn(double *p, double &q, const double by) { const double old = *p; *p = by * q; q *= old; }
         double first_above(const double *row, const double least) {
@@ -53,6 +68,36 @@ CASES = {
         for (int k = 0; k < 2; ++k) {{ row = rows[(i + k) % 2]; sum = sin(sum) * row[1]; }}
         y[i] = sum * ((const double *) rows)[2];
     }}""",
+    "pointers that are regrouped or passed by reference": (
+        """void swap(const double *&p, const double *&q) { const double *old = p; p = q; q = old; }
+        double next(const double **cursor) { return *(*cursor)++; }
+        double next_two(const double **cursor) { const double first = next(cursor); return first * next(cursor); }""",
+        f"""{FLAT} {{
+            const int own[2] = {{1, 2}}, *list = i % 2 ? pick : own;
+            const double *row = x + list[1] / 2, *other = w, *part = (const double *) ((const double2 *) w + i / 4);
+            const double2 *pair = (const double2 *) (x + i / 4 * 2);
+            for (int k = 0; k < 2; ++k, ++pair) y[i] = y[i] * pair->x + pair->y * *++part;
+            const double *from = x + list[0] / 2;
+            if (i % 3) swap(from, other);
+            z[i] = next_two(&from) * row[1];
+            z[i] *= *from + *other;
+        }}""",
+    ),
+    "pointers into structs, and into variables that end": (
+        "struct Body { double mass, at[2]; };",
+        f"""{FLAT} {{
+            const Body *bodies = (const Body *) x, *nearest = bodies;
+            for (int k = 1; k < 8; ++k) if (bodies[k].mass * w[i] > nearest->mass) nearest = &bodies[k];
+            const double *at = nearest->at, *last = w, &mass = i % 2 ? bodies[i / 3].mass : bodies[i / 4].mass;
+            for (int k = 0; k < 3; ++k) {{
+              const double own[2] = {{*at, mass}};
+              last = k % 2 ? own : at;
+              y[i] *= last[0] + last[1];
+              at = bodies[pick[k] / 3].at;
+            }}
+            z[i] = *last * *++at;
+        }}""",
+    ),
     "vectors and structs": (
         "struct Body { int kind; double3 at; double mass[2]; };",
         f"""{FLAT} {{
@@ -61,6 +106,28 @@ CASES = {
             two.at = make_double3(two.at.y, two.at.z, two.at.x * two.at.y);
             one = i % 2 ? one : two;
             y[i] = length(sin(one.at)) * one.kind + dot(two.at, -one.at) + ((const double2 *) x)[i / 2].y;
+        }}""",
+    ),
+    "a store that changes its own subscript": (
+        "struct Link { int next; double weight; };",
+        f"""{FLAT} {{
+            Link links[2] = {{{{0, x[i]}}, {{0, w[i]}}}};
+            const Link link = {{1, x[i] * w[i]}};
+            int next[2] = {{0, 2}};
+            links[links[0].next] = link;
+            y[i] = x[next[next[0]] = 1] * (2 * links[0].weight + links[1].weight);
+        }}""",
+    ),
+    "memcpy and memset": (
+        "struct Body { int kind; double at[2]; };",
+        f"""{FLAT} {{
+            double sums[2][2], row[4]; double2 pair; Body one, two;
+            memset(sums, 0, sizeof sums); memset(&one, 0, sizeof(Body));
+            memcpy(row, x + i / 2, n / 6 * sizeof(double)); memcpy(&pair, row + 1, sizeof pair);
+            for (int k = 0; k < 4; ++k) sums[k / 2][1] += row[k] * w[i];
+            one.at[1] += sums[0][1] * sums[1][1];
+            memcpy(&two, &one, sizeof two); memcpy(&y[i], &two.at[1], 8); memset(z + i, 0, 8);
+            z[i] += pair.y * y[i] + two.kind;
         }}""",
     ),
     "jumps": f"""{FLAT} {{
@@ -92,11 +159,22 @@ CASES = {
         {EACH} {{ s[t / 2] = x[b + t / 2] * a; v = w[b] * w[b]; }}
         {EACH} y[8 * b + t / 4] = s[t / 4] * v;
     }}""",
+    "equal stores over what was read": f"""{BLOCKS} {{
+        {EACH} z[8 * b + t] = y[8 * b + t] * y[8 * b] * x[t];
+        {EACH} y[8 * b] = 2 * w[b];
+        {EACH} z[8 * b + t] *= y[8 * b + t];
+        for (int t = 0; t < n / 3; ++t; @tile(4, , @inner)) y[8 * b + t / 2] = 2 * w[t / 2];
+        {EACH} z[8 * b + t] *= y[8 * b + 1];
+    }}""",
     "in place": f"""{FLAT} {{
         y[i] = y[i] * y[i];
         for (int k = 0; k < i; ++k) if (k % 2) z[i] = sin(z[i] * y[i]);
         y[i] *= z[i];
     }}""",
+    "an element that a helper updates in a loop": (
+        "void relax(double *u, const double to) { *u += sin(*u * to) / 2; }",
+        f"{FLAT} for (int k = 0; k < n / 6; ++k) {{ const int at = i; relax(y + at, x[k]); relax(&z[i], y[i]); }}",
+    ),
     "a row in place": """for (int i = 0; i < n / 4; ++i; @tile(2, @outer, @inner)) {
         for (int k = 1; k < 4; ++k) if (k != i) y[4 * i + k] *= sin(y[4 * i + k - 1]);
         for (int k = 0; k < 4; ++k) y[4 * i + k] = y[4 * i + k] * y[4 * i + 3 - k];
@@ -108,6 +186,39 @@ CASES = {
         for (int k = 1; k < n / columns; ++k) y[columns * k + i] = sin(y[columns * (k - 1) + i]) * x[k];
         for (int k = 0; k < n / columns; ++k) z[columns * k + i] *= z[columns * k + i];
     }""",
+    "a tridiagonal solve in place": """const int count = n / 8, m = n / count;
+      for (int s = 0; s < count; ++s; @tile(2, @outer, @inner)) {
+        double *upper = z + m * s, *u = y + m * s;
+        for (int k = 1; k < m; ++k) {
+          const double pivot = 4 + x[m * s + k] - w[k] * upper[k - 1];
+          upper[k] = w[k] / pivot;
+          u[k] = (u[k] - w[k] * u[k - 1]) / pivot;
+        }
+        double next = a;
+        for (int k = m - 1; k >= 0; --k) next = u[k] = u[k] * u[k] - upper[k] * next;
+    }""",
+    "a variable that chooses what is overwritten": """for (int b = 0; b < 3; ++b; @tile(2, @outer, @inner)) {
+        int at = b;
+        double old = y[8 * b] * y[8 * b], sum = 1;
+        for (int k = 0; k < n / 3; ++k) { sum += x[at]; at = pick[k]; if (at > 9) y[8 * b + k] = w[k]; }
+        z[b] = old * sum * y[8 * b + pick[b] % 8] * w[at];
+    }""",
+    "small eliminations in place": """for (int s = 0; s < 2; ++s; @tile(2, @outer, @inner)) {
+          double *m = y + 9 * s;
+          for (int k = 0; k < 3; ++k) for (int j = k + 1; j < 3; ++j) {
+            m[3 * j + k] /= 3 + m[4 * k];
+            for (int c = 2; c > k; --c) m[3 * j + c] -= m[3 * j + k] * m[3 * k + c];
+          }
+        }
+        for (int b = 0; b < 1; ++b; @outer) {
+          @shared double m[4][4];
+          for (int j = 0; j < 4; ++j; @inner) for (int c = 0; c < 4; ++c) m[j][c] = x[4 * j + c] + 3 * (j == c);
+          for (int k = 0; k < 4; ++k) for (int j = 0; j < 4; ++j; @inner) if (j > k) {
+            m[j][k] /= m[k][k];
+            for (int c = k + 1; c < 4; ++c) m[j][c] -= m[j][k] * m[k][c];
+          }
+          for (int j = 0; j < 4; ++j; @inner) for (int c = 0; c < 4; ++c) z[4 * j + c] = m[j][c];
+        }""",
     "a long row in place": f"""{BLOCKS} {{
         double sum = 0;
         for (int c = 0; c < n / 3; ++c; @tile(4, , @inner)) {{
@@ -117,6 +228,12 @@ CASES = {
         for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] /= sum;
         for (int t = 0; t < 4; ++t; @inner) for (int c = t; c < n / 3; c += 4) y[8 * b + c] *= y[8 * b + c];
     }}""",
+    "strides that one position takes in turn": f"""{BLOCKS} {{
+        @shared double s[4];
+        for (int t = 0; t < 4; ++t; @inner) s[t] = w[t];
+        for (int c = 0; c < 8; ++c; @tile(4, , @inner)) s[c % 4] = s[c % 4] / 2 + x[8 * b + c];
+        for (int t = 0; t < 4; ++t; @inner) y[4 * b + t] = s[3 - t];
+    }}""",
     "exclusive data between loops": f"""{BLOCKS} {{
         @exclusive double r = x[b], pair[2] = {{w[b], a}};
         r *= r;
@@ -125,6 +242,17 @@ CASES = {
           for (int i = 0; i < 4; ++i; @inner) r *= pair[j] * w[i];
           for (int i = 0; i < 4; ++i; @inner) y[8 * b + 4 * j + i] = r * r;
         }}
+    }}""",
+    "exclusive and plain data in one loop": f"""{BLOCKS} {{
+        @exclusive double r = 1; double scale = 1;
+        for (int k = 0; k < 3; ++k) {{ scale *= w[k]; r = sin(r + scale); }}
+        {EACH} y[8 * b + t] = r * scale * x[t];
+    }}""",
+    "an exclusive array that each position writes a part of": f"""{BLOCKS} {{
+        @exclusive double row[8];
+        {EACH} for (int k = 0; k < 8; ++k) row[k] = x[k + t];
+        {EACH} row[t] = w[b];
+        {EACH} y[8 * b + t] = row[t] * row[7 - t];
     }}""",
     "shared data that is overwritten": f"""{BLOCKS} {{
         @shared double s[8]; @exclusive double r;
@@ -161,6 +289,44 @@ CASES = {
           y[i] = v * s[7 - t];
         }}
     }}""",
+    "barriers in a loop that the data ends": f"""{BLOCKS} {{
+        @shared double s[8];
+        {EACH} {{
+          s[t] = x[8 * b + t];
+          @barrier;
+          for (int k = 0; k < pick[b + t / 8] % 4; ++k) {{
+            if (s[0] < 0.3) break;
+            const double v = s[(t + k + 1) % 8];
+            @barrier;
+            s[t] *= sin(v);
+            @barrier;
+          }}
+          for (int k = 0; k < 2 * w[b + t / 8]; ++k) {{ const double v = s[7 - t]; @barrier; s[t] += v * v; @barrier; }}
+          y[8 * b + t] = s[7 - t];
+        }}
+    }}""",
+    "plain variables across a barrier": f"""{BLOCKS} {{
+        @shared double s[8]; double u, pair[2] = {{1, w[b]}}; int k;
+        {EACH} {{
+          pair[0] = s[t] = x[8 * b + t];
+          @barrier;
+          for (k = 1; k < n / 3; k *= 2) {{ u = s[t ^ k]; @barrier; s[t] *= u; @barrier; }}
+          y[8 * b + t] = s[7 - t] * pair[0] * pair[1] * k;
+        }}
+    }}""",
+    "barriers in tiles, in rows and after an extreme": f"""for (int i = 0; i < 21; ++i; @tile(8, @outer, @inner)) {{
+          y[i] *= x[i];
+          @barrier;
+          z[i] = y[i / 8 * 8] * y[i];
+        }}
+        {BLOCKS} {{
+          @shared double top;
+          top = 0;
+          for (int j = 0; j < 2; ++j; @inner) {{
+            const int row = 8 * b + 4 * j;
+            for (int t = 0; t < 4; ++t; @inner) {{ @atomic top = max(top, w[row + t]); @barrier; z[row + t] *= top; }}
+          }}
+        }}""",
     "indices beside a barrier": f"""{BLOCKS} {{
         @shared double s[8];
         {EACH} {{
@@ -183,6 +349,12 @@ CASES = {
         {EACH} {{ if (t % 3 == 1) p = w + t; q = x + 2 * t; }}
         {EACH} y[8 * b + t] = p[0] * p[1] * *q;
     }}""",
+    "a struct that is read through an exclusive pointer": f"""{BLOCKS} {{
+        @shared double2 s[8]; @exclusive double2 *mine;
+        {EACH} {{ mine = &s[t]; s[t] = make_double2(x[t], w[t]); }}
+        {EACH} s[t] = make_double2(mine->y, mine->x);
+        {EACH} y[8 * b + t] = 2 * s[t].x + s[t].y;
+    }}""",
     "unsigned counts": f"""const unsigned one = n / 24, four = n / 6;
         {FLAT} {{
           const double *before = x - one;
@@ -197,6 +369,33 @@ CASES = {
         sum = sqrt(sum);
         {EACH} y[8 * b + t] = each[7 - t] * chosen / sum;
     }}""",
+    "plain arrays that positions choose from": f"""{BLOCKS} {{
+        double weights[8], sums[8] = {{0}}; @exclusive double r = w[b];
+        for (int k = 0; k < 8; ++k) weights[k] = w[k] * a;
+        for (int t = 0; t < n / 3; ++t; @tile(4, , @inner)) sums[t] += r *= weights[t];
+        {EACH} z[8 * b + t] = weights[t] * weights[pick[t] % 8];
+        {EACH} y[8 * b + t] = weights[t] * sums[7 - t];
+    }}""",
+    "positions that meet in a plain variable": f"""{BLOCKS} {{
+        double last[4] = {{0}}, seen[8] = {{0}};
+        {EACH} last[pick[t] % 4] = x[8 * b + t];
+        {EACH} {{ seen[pick[t] % 8] = x[t] * w[b]; y[8 * b + t] = seen[t] * last[t % 4]; }}
+    }}""",
+    "data around a nested outer loop": """for (int j = 0; j < 2; ++j; @outer) {
+          @shared double s[4]; @exclusive double r;
+          for (int b = 0; b < 3; ++b; @outer) {
+            for (int t = 0; t < 4; ++t; @inner) { s[t] = x[4 * b + t]; r = w[t + j]; }
+            for (int t = 0; t < 4; ++t; @inner) y[12 * j + 4 * b + t] = s[3 - t] * r;
+          }
+        }
+        for (int j = 0; j < 2; ++j; @outer(1)) {
+          @shared double s[4];
+          for (int t = 0; t < 4; ++t; @inner) s[t] = w[t];
+          for (int b = 0; b < 3; ++b; @outer(0)) {
+            for (int t = 0; t < 4; ++t; @inner) s[t] *= x[4 * b + t];
+            for (int t = 0; t < 4; ++t; @inner) z[12 * j + 4 * b + t] = s[3 - t];
+          }
+        }""",
     "rows": """for (int r = 0; r < 4; ++r; @tile(2, @outer, @inner)) {
         double top = -INFINITY, sum = 0;
         for (int c = 0; c < n / 4; ++c; @tile(4, , @inner)) @reduce top = max(top, x[r + 4 * c]);
@@ -216,6 +415,23 @@ CASES = {
           @atomic y[0] = max(y[0], 2 * top * tops[0] * tops[1]);
         }}
         {FLAT} {{ if (i) z[i] = a * x[i]; @reduce z[0] = min(z[0], x[i] * w[i] / 2); }}""",
+    "extremes beside other uses of their array": f"""{BLOCKS} {{
+          @shared double s[3]; @exclusive double r = 0;
+          s[0] = 0;
+          for (int j = 0; j < 2; ++j; @inner) for (int t = 0; t < 4; ++t; @inner)
+            for (int k = 0; k < 2; ++k) @reduce r = max(r, x[8 * b + 4 * j + t] * w[k]);
+          for (int j = 0; j < 2; ++j; @inner) {{
+            for (int t = 0; t < 4; ++t; @inner) @atomic s[0] = max(s[0], r);
+            s[1 + j] = w[j];
+          }}
+          z[b] = s[0] * s[1] * s[2];
+        }}
+        {BLOCKS} {{ {EACH} @atomic y[0] = max(y[0], x[8 * b + t] * (b + 1)); y[1 + b] = w[b]; }}""",
+    "an extreme that one iteration has to itself": f"""{FLAT} {{
+        double top = w[i];
+        for (int k = 0; k < 3; ++k) @reduce top = max(top, x[(i + k) % n]);
+        y[i] = top * top;
+    }}""",
     "an update that is made atomic": f"{FLAT} if (x[i] > 0.6) y[0] = fmax(y[0], 2 * x[i]);",
     "tiles": """for (int j = 0; j < 4; ++j; @tile(2, @outer, @inner)) {
           const double scale = w[j] * a;
@@ -225,6 +441,17 @@ CASES = {
           double v = x[i];
           for (int k = 0; k < 5; ++k; @tile(2)) v = sin(v * w[k]);
           z[i] = v;
+        }""",
+    "nested tiles that are not checked, or have a barrier": """
+        for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner, check=false))
+          for (int i = 0; i < n / 5; ++i; @tile(3, @outer, @inner, check=false)) y[6 * j + i] *= x[i] * w[j];
+        for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner)) {
+          const int row = 8 * j;
+          for (int i = 0; i < 7; ++i; @tile(4, @outer, @inner)) {
+            y[row + i] *= x[i];
+            @barrier;
+            z[row + i] = y[row + i / 4 * 4] * y[row + i];
+          }
         }""",
     "a store between tiles": """for (int j = 0; j < 3; ++j; @tile(2, @outer, @inner)) {
         const double v = x[j] * x[j];

@@ -17,8 +17,12 @@ IN_BOTH_MODES = {
     "digamma": "y[i] = lgamma(x[i]);",
     "has a union": "Bits b; b.real = x[i]; b.bits += 1; y[i] = b.real;",
     "reads the bits of 'x'": "y[i] = ((const long *) x)[i];",
+    "reads the bits of 'y'": "memset(y + i, 1, 8);",
+    "reads the bits of 'v'": "double v = x[i]; long bits; memcpy(&bits, &v, 8); y[i] = bits;",
+    "hands on a real number as bits": "const long b = __double_as_longlong(x[i]); y[i] = __longlong_as_double(b);",
     "only float and double": "double _Complex c = x[i]; y[i] = creal(c * c);",
     "no derivatives; use float or double": "y[i] = (_Float16) x[i];",
+    "which points to const": "((int *) pick)[i] = i; y[i] = x[pick[i]];",
     "keeps pointers": "const double *both[2] = {x, w}; y[i] = both[i % 2][i];",
     "a product over iterations": "@reduce y[0] *= x[i];",
     "a product over iterations has": "if (x[i] > 0) y[0] *= x[i];",
@@ -32,10 +36,12 @@ IN_THE_ADJOINT = {
     "would call 'mystery' again": f"{FLAT}\ny[i] = x[i] * (double) mystery(i);",
     "overwrites in 'y'": f"{FLAT}\nfor (int k = 0; k < n; ++k) y[2 * i + k % 2] *= y[2 * i + 1 - k % 2];",
     "has no room to keep it": f"{BLOCKS}\nfor (int t = 0; t < n; ++t; @tile(3, @inner)) y[n * b + t / 3] *= x[t];",
-    "depend on each other through 'v'": f"{BLOCKS} {{ double v[2] = {{1, 1}};\n"
-    f"{EACH} v[pick[t]] *= x[t]; y[b] = v[0]; }}",
-    "may differ from one position": f"{BLOCKS} {EACH}\n"
-    "for (int k = 0; k < pick[t]; ++k) { y[8 * b + t] *= x[k]; @barrier; }",
+}
+WITH_EXCLUSIVE_DATA = {
+    "depend on each other through 'v'": f"double v[2] = {{1, 1}};\n{EACH} v[pick[t]] = r * x[t]; y[b] = v[0];",
+    "need independent bounds": "\nfor (int j = 0; j < 4; ++j; @tile(2, @outer, @inner))"
+    "for (int i = 0; i <= j; ++i; @tile(2, @outer, @inner)) y[16 * b + 4 * j + i] = r * x[i];",
+    "from one block to another": f"for (int c = 0; c < n; ++c; @outer)\n{EACH} y[8 * (n * b + c) + t] = r *= x[t];",
 }
 
 
@@ -60,6 +66,22 @@ def test_what_cannot_be_run_backwards_still_has_a_tangent(reason):
     assert reason in error.message
     assert error.span.position.line == 4
     assert "tangent_y[" in derived(text, tangent=True).text
+
+
+@pytest.mark.parametrize("tangent", [False, True])
+@pytest.mark.parametrize("reason", WITH_EXCLUSIVE_DATA)
+def test_exclusive_data_needs_independent_iterations(reason, tangent):
+    error = refusal(
+        kernel_with(f"{BLOCKS} {{ @exclusive double r = 1; {WITH_EXCLUSIVE_DATA[reason]} }}"), tangent=tangent
+    )
+    assert (reason in error.message, error.span.position.line) == (True, 4)
+
+
+@pytest.mark.parametrize("tangent", [False, True])
+def test_an_extreme_of_several_blocks_needs_an_array_that_they_leave_alone(tangent):
+    nest = f"{BLOCKS} {{ y[pick[b]] = w[b];\n{EACH} @atomic y[0] = max(y[0], x[8 * b + t]); }}"
+    error = refusal(kernel_with(nest), tangent=tangent)
+    assert ("also uses 'y' in another way" in error.message, error.span.position.line) == (True, 4)
 
 
 def test_recursion_is_refused_at_the_call():

@@ -18,7 +18,7 @@ from functools import partial
 from typing import TypeVar
 
 from okl_py.derive import forms
-from okl_py.derive.plain import counters, helpers, jumps, structs
+from okl_py.derive.plain import copies, counters, helpers, jumps, structs
 from okl_py.derive.plain.rounding import unfused
 from okl_py.diagnostics import Span
 from okl_py.tree import build, intrinsics, places, updates, walk
@@ -65,6 +65,9 @@ class _Flattener:
         match statement:
             case n.Block():
                 self._out += self._body(statement.body)
+            case n.Declare(symbol=symbol, init=n.Expr() as value) if symbol in walk.symbols_in(value):
+                self._values[symbol] = self._declare(replace(symbol, qualifiers=PLAIN), None, statement.span)
+                self._initialise(self._values[symbol], value, statement.span)
             case n.Declare():
                 init = statement.init and self._value(statement.init)
                 self._values[statement.symbol] = self._declare(statement.symbol, init, statement.span)
@@ -105,6 +108,13 @@ class _Flattener:
         self._out.append(n.Declare(span, symbol))
         self._store_parts(build.variable(symbol), init, span)
         return build.variable(symbol)
+
+    def _initialise(self, target: n.Expr, init: n.Expr, span: Span) -> None:
+        """Stores each item before the next is evaluated, as `p[3] = {1, x, p[1] * x}` needs."""
+        if not (isinstance(init, n.Braces) and forms.has_parts(target.type)):
+            return self._store_parts(target, self._value(init), span)
+        for part, item in zip(structs.parts(target), structs.parts(init), strict=True):
+            self._initialise(part, item, span)
 
     def _temporary(self, name: str, type: Type, init: n.Expr | None, span: Span) -> n.Expr:
         return self._declare(n.Symbol(name, type, CONST if init else PLAIN), init, span)
@@ -165,6 +175,19 @@ class _Flattener:
             case _:
                 self._value(expr)
 
+    def _target(self, lvalue: n.Expr) -> n.Expr:
+        """A place that stays the same when it is assigned to, even if it is written as `next[next[0]]`."""
+        place = self._value(lvalue)
+
+        def keep(node: n.Node) -> n.Node | None:
+            if not (isinstance(node, n.Expr) and node.type.is_integer) or node is place:
+                return None
+            parts = (each for each in walk.walk(node) if isinstance(each, n.Index | n.Member | n.Dereference))
+            reads_it = any(structs.may_read(part, place) for part in parts)
+            return self._temporary("at", node.type, node, lvalue.span) if reads_it else node
+
+        return walk.rewrite(place, keep) if forms.holds_integers(place.type) else place
+
     def _assign(self, target: n.Expr, source: n.Expr, span: Span) -> None:
         if forms.has_parts(target.type) and structs.reads_other_parts(source, target):
             source = self._temporary("value", target.type, source, span)
@@ -191,7 +214,7 @@ class _Flattener:
             case n.Variable() if expr.symbol in self._values:
                 return replace(walk.copy(self._values[expr.symbol]), span=expr.span)
             case n.Assign():
-                source, target = self._value(expr.source), self._value(expr.target)
+                source, target = self._value(expr.source), self._target(expr.target)
                 if expr.op:
                     is_variable = places.of(expr.target).variable is not None
                     self._store(target, expr.op, source if is_variable else unfused(source), expr.span)
@@ -199,7 +222,7 @@ class _Flattener:
                     self._assign(target, source, expr.span)
                 return target
             case n.Increment():
-                target = self._value(expr.target)
+                target = self._target(expr.target)
                 name = f"{target.symbol.name}_old" if isinstance(target, n.Variable) else "old"
                 result = target if expr.prefix else self._temporary(name, target.type, target, expr.span)
                 self._store(target, expr.op[0], build.ONE, expr.span)
@@ -212,12 +235,25 @@ class _Flattener:
             case n.Conditional():
                 return self._choice(expr)
             case n.Call():
-                return self._call(expr)
+                return self._call(copies.with_whole_numbers(expr))
             case n.AddressOf(operand=operand) if not build.is_lvalue(operand):
                 return build.address_of(self._temporary("value", operand.type, self._value(operand), expr.span))
             case n.Cast(operand=operand) if forms.has_parts(expr.type):
                 return self._value(operand)
+            case n.Braces():
+                return self._in_order(expr)
         return self._tidied(walk.map_children(expr, self._value))
+
+    def _in_order(self, braces: n.Braces) -> n.Expr:
+        """The items of a list are evaluated in turn, so each is kept in a variable if a later one may change it."""
+        items = [self._apart(partial(self._value, item)) for item in braces.items]
+        values = []
+        for at, (code, value) in enumerate(items):
+            self._out += code
+            later = (statement for effects, _ in items[at + 1 :] for statement in effects)
+            is_safe = structs.is_constant(value) or not any(forms.stores_in(later))
+            values.append(value if is_safe else self._temporary("item", value.type, value, braces.span))
+        return replace(braces, items=tuple(values))
 
     def _tidied(self, expr: n.Expr) -> n.Expr:
         """Finishes an expression whose operands are flat."""
@@ -282,7 +318,11 @@ class _Flattener:
     def _call(self, call: n.Call) -> n.Expr:
         helper, arguments = call.function, [self._value(argument) for argument in call.arguments]
         if helpers.stays_a_call(helper):
-            return replace(call, arguments=tuple(arguments))
+            # A real that is passed for an integer loses its derivative, and a cast shows that.
+            pairs = zip(arguments, helper.parameters, strict=True)
+            return replace(
+                call, arguments=tuple(build.converted(a, p.type) if p.type.is_integer else a for a, p in pairs)
+            )
         if helper in self._callers:
             forms.refuse(f"'{helper.name}' calls itself", call.span)
         if helper.body is None:

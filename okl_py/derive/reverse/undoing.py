@@ -18,10 +18,12 @@ from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from okl_py.derive import effects, forms, loops
+from okl_py.derive.meeting import Meetings
 from okl_py.derive.reverse.carrying import LATER
 from okl_py.derive.reverse.snapshots import Keeper, Scope
 from okl_py.derive.slicing import sliced
-from okl_py.tree import build, walk
+from okl_py.diagnostics import NOWHERE
+from okl_py.tree import build, updates, walk
 from okl_py.tree import nodes as n
 from okl_py.tree.types import BOOL, PLAIN, Array, Pointer, Type
 
@@ -55,9 +57,34 @@ class UndoLog:
         visible = {each.symbol for each in body if isinstance(each, n.Declare) and not trips}
         self._unusable = (walk.declared_in(body) - visible) | forms.written_by(*body)
         """The variables that are gone or changed when the writes are taken back."""
-        self._declarations: list[n.Stmt] = []
-        self.body, self.undo = self._logged(body, _Position(trips))
+        self._declarations: list[n.Declare] = []
+        self._entries: set[n.Stmt] = set()
+        """The statements that copy an old value to a log."""
+        body, self.undo = self._logged(body, _Position(trips))
+        self.body = loops.map_nests(body, self._with_logs_first) if self._entries else body
         self.declarations = tuple(self._declarations)
+
+    def _with_logs_first(self, loop: n.Loop) -> n.Body:
+        """If several iterations may store to one element, only the first finds its old value. So a slice logs them."""
+        facts = self._keeper.facts
+        stores = {each: store for each, store in forms.stores_in([loop]) if forms.root(store.target) in self._variables}
+        others = [each for each in walk.statements([loop]) if each not in self._entries]
+        read = {updates.spelling(place) for each in others for place in forms.places_in(*forms.operands_of(each))}
+        # An iteration that reads an element has it to itself.
+        blind = [each for each, store in stores.items() if not store.op and updates.spelling(store.target) not in read]
+        if not blind or not Meetings(loop, self._keeper.body).meeting(blind):
+            return (loop,)
+        logs = forms.written_by(*self._entries) | {each.symbol for each in self._declarations}
+        live = {symbol: effects.whole(symbol) for symbol in logs}
+        first = sliced(facts, forms.replacing((loop,), dict.fromkeys(stores, ())), live)
+        second = forms.replacing(
+            (loop,), {each: () for each, s in forms.stores_in([loop]) if forms.root(s.target) in logs}
+        )
+        choice = forms.read_by(*forms.replacing(first, dict.fromkeys(self._entries, ())))
+        spoilt = effects.meeting(facts.of(*first).writes, facts.of(*second).reads)
+        if spoilt or not choice.isdisjoint(forms.written_by(*stores)):
+            refuse_to_undo(forms.root(stores[blind[0]].target), blind[0])
+        return *forms.with_own_symbols(first), *second
 
     def _logged(self, body: n.Body, position: _Position) -> tuple[n.Body, n.Body]:
         forward: n.Body = ()
@@ -129,6 +156,7 @@ class UndoLog:
 
         subscripts = {each: kept("at", each, each.type) for each in forms.subscripts(target) if not self._lasts(each)}
         undo = build.assign(walk.rewrite(target, walk.replacing(subscripts)), kept("old", target, target.type))
+        self._entries.add(log[-1])
         guard = kept("was_written", build.ONE, BOOL) if position.is_optional else build.ONE
         return (*log, statement), forms.branch(guard, (undo,))
 
@@ -148,12 +176,29 @@ class UndoLog:
             room = self._keeper.signature.work(forms.root(target), "saved")
             old = forms.rerooted(target, build.variable(room))
             saves[store] = build.assign(old, walk.copy(target)), store
+            self._entries.add(saves[store][0])
             back = forms.replacing((whole,), {**dict.fromkeys(stores, ()), store: (build.assign(target, old),)})
             back = sliced(facts, back, {symbol: effects.whole(symbol) for symbol in written})
             if not all(symbol is room or self._lasts(build.variable(symbol)) for symbol in facts.of(*back).reads):
                 refuse_to_undo(forms.root(target), store)
             undo = back + undo
         return forms.replacing((whole,), saves), undo
+
+
+class ElementLog(UndoLog):
+    """For one `for` loop of any length. `trip` is the code that takes back what one of its iterations wrote."""
+
+    def __init__(self, loop: n.Loop, variables: Collection[n.Symbol], scope: Scope, keeper: Keeper) -> None:
+        super().__init__((loop,), variables, scope, keeper)
+        (logged,) = self.body
+        assert isinstance(logged, n.Loop)
+        self.forward = logged.body
+        self.trip = tuple(each for back in loops.outermost(self.undo, lambda _: True) for each in back.body)
+        if not keeper.facts.of(*self.trip).writes.keys() <= set(variables):
+            refuse_to_undo(next(iter(variables)), loop)
+
+    def _statement(self, statement: n.Stmt, position: _Position) -> tuple[n.Body, n.Body]:
+        return self._by_elements(statement)
 
 
 def _target_of(statement: n.Stmt) -> n.Expr:
@@ -167,4 +212,5 @@ def _target_of(statement: n.Stmt) -> n.Expr:
 
 def refuse_to_undo(symbol: n.Symbol, loop: n.Stmt) -> NoReturn:
     reason = f"the adjoint needs what this loop overwrites in '{symbol.name}', and has no room to keep it"
-    forms.refuse(f"{reason}; write to a second array, or work in a variable and store once", loop.span)
+    span = next((node.span for node in walk.walk(loop) if node.span is not NOWHERE), symbol.span)
+    forms.refuse(f"{reason}; write to a second array, or work in a variable and store once", span)
