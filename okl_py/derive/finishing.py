@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 
 from okl_py.derive import forms, loops
 from okl_py.derive.gradients import Gradient, addition
@@ -15,6 +16,8 @@ from okl_py.tree.types import BOOL, Scalar
 
 _MOST_PASSED = 6
 """How many statements a declaration may move past, to join one."""
+_MOST_NODES_OF_A_SUM = 400
+"""A longer sum goes on in further statements."""
 
 
 def finished(body: n.Body, results: list[n.Symbol]) -> n.Body:
@@ -105,6 +108,8 @@ def _joined(first: n.Declare, second: n.Stmt, mentions: Counter[n.Symbol]) -> n.
     if symbol not in forms.written_by(second):
         return forms.substituted(second, {symbol: first.init}) if is_read and mentions[symbol] == 1 else None
     if not (isinstance(second, n.Evaluate) and store and store.adds) or is_read:
+        return None
+    if next(islice(walk.walk(first.init), _MOST_NODES_OF_A_SUM, None), None):
         return None
     mentions[symbol] -= 1
     return replace(first, init=build.binary(store.op, first.init, store.source))

@@ -49,6 +49,10 @@ CASES = {
         for (int m = from; m < 6; ++m) {{ from += 2; if (m >= from - 5) r += x[m] * x[m]; if (m >= from) r *= 2; }}
         y[4 * b + t] = r;
     }}""",
+    "parts of a plain variable that one position and all of them read": f"""{THREE} {{
+        double3 c = {{w[b], x[b], a}};
+        {FOUR} {{ if (t == 0) y[4 * b] = c.x; z[4 * b + t] = c.y * c.z; }}
+    }}""",
     "a subscript that only an empty loop makes too large": f"""{THREE} {FOUR} {{
         const double q[2] = {{x[t], x[t + 1]}};
         const int at = pick[t];

@@ -30,7 +30,12 @@ def with_atomics(body: n.Body) -> n.Body:
             places[forms.root(store.target)] += _places_of(store.target, meetings.contexts[statement])
         totals = {symbol for symbol in gradients.only_added_to(nest) if places[symbol] <= _MOST_PLACES}
         changes: dict[n.Stmt, n.Body] = {}
-        for statement in meetings.meeting(list(additions)):
+        meeting = meetings.meeting(list(additions))
+        # OKL gives a plain variable its total only if all of a loop's updates of it are marked, whatever their parts.
+        marked = {_variable_and_loop(statement, meetings) for statement in meeting} - {None}
+        for statement in (
+            each for each in additions if each in meeting or _variable_and_loop(each, meetings) in marked
+        ):
             target, op, amount = additions[statement]
             symbol = forms.root(target)
             outermost = meetings.contexts[statement][meetings.shared_levels(statement, symbol)[0]].loop
@@ -43,6 +48,13 @@ def with_atomics(body: n.Body) -> n.Body:
         return forms.replacing((nest,), changes)
 
     return loops.map_nests(body, in_nest)
+
+
+def _variable_and_loop(addition: n.Stmt, meetings: Meetings) -> tuple[n.Symbol, n.Loop] | None:
+    """The plain variable that a statement adds to, and the outermost loop whose iterations have that in common."""
+    (symbol,) = forms.written_by(addition)
+    levels = meetings.shared_levels(addition, symbol) if symbol.storage is n.Storage.LOCAL else []
+    return (symbol, meetings.contexts[addition][levels[0]].loop) if levels else None
 
 
 def _places_of(target: n.Expr, context: Context) -> int:
