@@ -286,7 +286,7 @@ def with_attribute_arguments(loop: n.Loop, change: Callable[[n.Expr], n.Expr]) -
 
 
 def with_own_symbols(body: n.Body, renamed: Mapping[n.Symbol, n.Expr] | None = None) -> n.Body:
-    """A copy of some code, in which each declaration has a symbol that no other has."""
+    """A copy of some code, in which each declaration has a symbol that no other has. No statement is shared either."""
 
     def visit(statement: n.Stmt, scope: dict[n.Symbol, n.Expr]) -> n.Stmt:
         if isinstance(statement, n.Declare):
@@ -298,7 +298,7 @@ def with_own_symbols(body: n.Body, renamed: Mapping[n.Symbol, n.Expr] | None = N
             init = tuple([visit(each, inside) for each in statement.init])
             header = substituted(replace(statement, init=(), body=()), inside)
             return replace(header, init=init, body=with_own_symbols(statement.body, inside))
-        statement = walk.map_expressions(statement, lambda expr: substituted(expr, scope))
+        statement = walk.map_expressions(replace(statement), lambda expr: substituted(expr, scope))
         return walk.map_bodies(statement, lambda inner: with_own_symbols(inner, scope))
 
     scope = dict(renamed or {})

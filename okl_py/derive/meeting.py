@@ -67,6 +67,7 @@ class Meetings:
 
     def _visit(self, body: n.Body, context: Context) -> None:
         for statement in body:
+            assert statement not in self.contexts, "a statement stands in two places"
             self.contexts[statement] = context
             if isinstance(statement, n.Declare):
                 self._depths[statement.symbol] = len(context)
@@ -126,7 +127,9 @@ class Meetings:
         if not all(term.pure and term.symbols.isdisjoint(self._written_by(context[0].loop)) for term in form.terms):
             return False
         excesses = _bounds(form, context, 1)
-        return any(excess.value is not None and excess.value <= 0 for excess in islice(excesses, _MOST_BOUNDS))
+        return any(
+            not each.wraps and each.value is not None and each.value <= 0 for each in islice(excesses, _MOST_BOUNDS)
+        )
 
     def shared_levels(self, statement: n.Stmt, symbol: n.Symbol) -> list[int]:
         """The levels of the parallel loops around a statement whose iterations all have the same variable."""

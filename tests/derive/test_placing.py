@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
+import okl_py as okl
+from okl_py.config.options import Options
+from okl_py.diagnostics import Source
+from okl_py.translation.deriving import derive_kernel
 from tests.derive.checking import check, kernel_with
-from tests.derive.test_derivatives import arguments
+from tests.derive.test_derivatives import FLAT, arguments
 from tests.support import toolchains
 
 THREE = "for (int b = 0; b < 3; ++b; @outer)"
+POINTS = "for (int i = 0; i < n / 4; ++i; @tile(4, @outer, @inner))"
 FOUR = "for (int t = 0; t < 4; ++t; @inner)"
 
 CASES = {
@@ -53,6 +58,51 @@ CASES = {
         double3 c = {{w[b], x[b], a}};
         {FOUR} {{ if (t == 0) y[4 * b] = c.x; z[4 * b + t] = c.y * c.z; }}
     }}""",
+    "a window that is clamped": f"""{POINTS} {{
+        double r = 0;
+        for (int q = max(i - 1, 0); q <= min(i + 1, 8); ++q) r += x[q] * x[i];
+        y[i] = r;
+    }}""",
+    "one neighbour under the guards of several trips": f"""{POINTS} {{
+        double r = 0;
+        for (int q = 1; q <= 2; ++q) if (i + q < n / 4) r += x[i + q] - x[i + 3];
+        y[i] = r;
+    }}""",
+    "one distance that two scopes name": f"""{FLAT} {{
+        double r = x[i] * x[(i + 1) % n];
+        if (i % 2) {{ const int h = n; r *= x[(i + h / 9 + 1) % n]; }}
+        else {{ const int g = n; r *= x[(i + g / 9 + 2) % n]; }}
+        y[i] = r;
+    }}""",
+    "a test of a bound that wraps around": f"""const unsigned zero = n - 36; {POINTS} {{
+        double r = x[i];
+        for (long j = zero - 3; j < zero - 1; ++j) if (j < (long) zero - 1) r += x[i] * x[i];
+        y[i] = r;
+    }}""",
+    "shared data outside the only position": f"""{THREE} {{
+        @shared double s[2];
+        s[0] = x[b]; s[1] = x[b] * x[b];
+        for (int t = 0; t < 1; ++t; @inner) y[b] = s[0] * s[1];
+    }}""",
+    "a narrow counter that goes down": f"""{THREE} {{
+        @shared double s[8];
+        for (int t = 0; t < 8; ++t; @inner) s[t] = x[t];
+        {FOUR} {{
+          double r = 0;
+          for (unsigned char m = 255; m > 247; --m) r += w[m - 248 + t] * s[m - 248];
+          y[4 * b + t] = r;
+        }}
+    }}""",
+    "a distance that only a guard keeps from overflowing": f"""const int far = 2000 * n; {POINTS} {{
+        y[i] = x[i] * x[i + 1] * (n < 0 ? x[i + far * far] : 1);
+    }}""",
+    "a wrap that only a test keeps from dividing by zero": f"""const int none = n - 36;
+        {POINTS} y[i] = x[i] * x[i + 1] * w[none > 0 && (i + n / none) % n > 2];""",
+    "an offset from memory that cancels": f"""{POINTS} {{
+        double r = x[i + 1] * x[i + 2];
+        if (i < 3) {{ const int o = pick[i]; r *= x[i + o - o]; }}
+        y[i] = r;
+    }}""",
     "a subscript that only an empty loop makes too large": f"""{THREE} {FOUR} {{
         const double q[2] = {{x[t], x[t + 1]}};
         const int at = pick[t];
@@ -67,3 +117,25 @@ CASES = {
 def test_the_adjoint_is_right_and_has_no_race(case):
     args = arguments(36) | {"pick": np.array([0, 1, 2, 9], np.int32)}
     check(toolchains.device("Check"), kernel_with(CASES[case]), args)
+
+
+def test_the_next_struct_is_no_neighbour_of_a_member():
+    text = f"""struct Row {{ double b, a[8]; }};
+    @kernel void k(const int n, const Row *x, double *y) {{ {POINTS} y[i] = x[0].a[i] * x[0].a[i + 1] * x[1].a[i]; }}"""
+    check(toolchains.device("Check"), text, {"n": 24, "x": np.linspace(1, 2, 18), "y": np.zeros(6)})
+
+
+@pytest.mark.parametrize("fields", [8, 24])
+def test_tiles_are_packed_only_as_far_as_shared_memory_allows(fields):
+    each, for_fields = "for (int t = 0; t < 32; ++t; @inner)", f"for (int f = 0; f < {fields}; ++f)"
+    text = kernel_with(f"""for (int e = 0; e < n; ++e; @outer) {{
+        @shared double s[{fields}][32];
+        {each} {for_fields} s[f][t] = x[t + 32 * (f + {fields} * e)];
+        {each} {{
+          double r = 0;
+          for (int m = 0; m < 32; ++m) {for_fields} r += w[t + 32 * m] * s[f][m] * (f + 1);
+          y[32 * e + t] = r * r;
+        }}
+    }}""")
+    adjoint = derive_kernel(Source("k.okl", text), "k", "OpenCL", Options.parse({}, "OpenCL"))[0].text
+    assert "@atomic grad_s" not in adjoint and okl.translate(adjoint, "OpenCL").info[0]["shared_bytes"] <= 32 * 2**10

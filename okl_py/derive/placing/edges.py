@@ -32,7 +32,9 @@ def split_at_edges(chain: list[n.Loop], gradients: Container[n.Symbol], algebra:
     guesser, split = _Guesser(chain, algebra), Split({}, {})
     for site, (target, op, source) in forms.stores_in(chain[-1].body):
         tests: list[n.Expr] = []
-        if forms.root(target) in gradients and (plain := guesser.inside(target, tests)) is not target:
+        subscripts = forms.subscripts(target) if forms.root(target) in gradients else []
+        plain = walk.rewrite(target, walk.replacing({each: guesser.inside(each, tests) for each in subscripts}))
+        if plain is not target:
             is_inside = build.all_of(*{updates.spelling(test): test for test in tests}.values())
             split.inside[site] = forms.branch(is_inside, (build.assign(plain, source, op),))
             split.at_edges[site] = forms.branch(walk.copy(is_inside), (), (site,))
@@ -48,13 +50,15 @@ class _Guesser:
             algebra.term(loops.iterator_of(loop)): loop for loop in chain if loops.header(loop).step.value == 1
         }
         self._written = forms.written_by(*chain[-1].body)
+        for loop in (each for each in loops.all_loops(chain[-1].body) if each.init):
+            self._first_values.pop(loops.iterator_of(loop), None)  # A counter does not keep its first value.
 
     def inside(self, expr: n.Expr, tests: list[n.Expr]) -> n.Expr:
         """An expression that equals the given one wherever the new `tests` hold. It may be that very one."""
 
         def visit(node: n.Node) -> n.Node | None:
-            is_index = isinstance(node, n.Expr) and node.type in (INT, LONG) and node.value is None
-            return self._integer(node, tests) if isinstance(node, n.Expr) and is_index else None
+            assert isinstance(node, n.Expr)
+            return self._integer(node, tests) if node.type in (INT, LONG) and node.value is None else node
 
         return walk.rewrite(expr, visit)
 
@@ -68,6 +72,8 @@ class _Guesser:
                 return expr if (plain := self.inside(first, tests)) is first else plain
             case n.Binary(op="%" | "&"):
                 return self._without_wrapping(expr, tests)
+            case n.Binary(op="&&" | "||"):  # No test may come out of a side that might not be evaluated.
+                return expr
             case n.Conditional():
                 return self._checked(expr, [expr.then, expr.otherwise], tests)
             case n.Builtin() | n.Call():
@@ -106,7 +112,8 @@ class _Guesser:
     def _without_wrapping(self, expr: n.Binary, tests: list[n.Expr]) -> n.Expr:
         """`(i + n - 1) % n` is `i - 1` if that is from 0 to below `n`, since the dividend is then not negative."""
         own_tests: list[n.Expr] = []
-        dividend, period = self._algebra.of(self.inside(expr.left, own_tests)), self._algebra.of(expr.right)
+        left = self.inside(expr.left, own_tests)
+        dividend, period = self._algebra.of(left), self._algebra.of(expr.right)
         period = period.plus(Linear({}, int(expr.op == "&")))
         is_signed = {expr.left.type, expr.right.type} <= {INT, LONG} and not (dividend.wraps or period.wraps)
         is_bare = not dividend.constant and all(term.symbols <= self._iterators for term in dividend.terms)
@@ -117,6 +124,13 @@ class _Guesser:
         else:
             periods = round(dividend.constant / max(period.constant, 1))
         guess = dividend.plus(period, -max(periods, 0)).expression(INT if expr.type is INT else LONG)
+        # A term has the spelling that the algebra met first, which may be from another scope.
+        if not walk.symbols_in(guess).keys() <= {
+            *walk.symbols_in(left, expr.right),
+            *self._iterators,
+            *self._algebra.host,
+        }:
+            return expr
         if expr.op == "&":
             tests += *self._within_its_loop(guess), build.binary("==", expr, guess)
         else:

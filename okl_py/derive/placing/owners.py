@@ -45,7 +45,7 @@ def _in_nest(nest: n.Loop, algebra: Algebra) -> n.Body:
     room = _MOST_NUMBERS
     for symbol, accesses in _accesses(nest).items():
         owners = [_dimensions_of(axis, accesses, algebra) for axis in axes]
-        if not all(owners):
+        if not all(owners) or not all(chain and not loops.loops_in(chain[-1].body) for _, chain in accesses):
             continue
         kept = [at for at in range(len(_lengths(symbol.type))) if at not in map(min, owners)]
         subscripts = [forms.subscripts(access.place)[at] for access in accesses for at in kept]

@@ -113,10 +113,13 @@ class _Stencil:
             self._sites |= {each.site: (each.shift, total) for each in group}
 
     def _with_rows(self, additions: list[_Addition]) -> list[_Addition]:
-        """In a single loop over all points, the neighbour in the next row is some iterations away too."""
+        """In a single loop over all points, the neighbour in the next row is some iterations away too.
+
+        Under a guard that distance may be anything, and the loop must not grow by it.
+        """
         centre, result = min((each.rest for each in additions), key=lambda rest: len(rest.terms)), []
         for each in additions:
-            apart = shifts.rows_apart(each.rest, centre, self._iterators[0], self._algebra)
+            apart = each.site in self._body and shifts.rows_apart(each.rest, centre, self._iterators[0], self._algebra)
             result.append(each._replace(shift=(apart.plus(each.shift[0].constant),), rest=centre) if apart else each)
         return result
 
@@ -131,9 +134,16 @@ class _Stencil:
         offset = effects.offset_of(target, self._algebra)
         if offset is None or offset.wraps or not all(t.pure and self._own.isdisjoint(t.symbols) for t in offset.terms):
             return None
-        if not self._own.isdisjoint(walk.symbols_in(walk.rewrite(target, self._spelt_out))):
+        subscripts = forms.subscripts(walk.rewrite(target, self._spelt_out))
+        loads = (node for node in walk.walk(*subscripts) if isinstance(node, n.Index))
+        if not self._own.isdisjoint(walk.symbols_in(*subscripts)) or any(map(self._moves, loads)):
+            return None
+        if not (subscripts and self._moves(subscripts[0])):  # The next row of an array is not the end of this one.
             return None
         return shifts.constant_shift(offset, forms.root(target), self._iterators, self._algebra)
+
+    def _moves(self, expr: n.Expr) -> bool:
+        return not walk.symbols_in(expr).keys().isdisjoint(self._iterators)
 
     def _moved(self, node: forms.N, shift: Shift) -> forms.N:
         """Some code as the iteration that is `shift` before this one would run it."""
@@ -168,8 +178,8 @@ class _Stencil:
         least, most = [], []
         for counter, distance in zip(self._meetings.contexts[site], shift, strict=False):
             first, last = counter.lowest[-1], counter.highest[-1]
-            least.append(distance.plus(max(bound.plus(first, -1).value or 0 for bound in counter.lowest)))
-            most.append(distance.plus(min(bound.plus(last, -1).value or 0 for bound in counter.highest)))
+            least.append(distance.plus(max(_gap(bound, first) for bound in counter.lowest)))
+            most.append(distance.plus(min(_gap(bound, last) for bound in counter.highest)))
         return tuple(least), tuple(most)
 
     def _extreme(self, choose: str, reaches: Iterable[Shift]) -> Shift:
@@ -232,6 +242,12 @@ class _Stencil:
             exists = build.ONE if total in sure else build.variable(self._flags[total])
             last += forms.branch(exists, (build.assign(walk.copy(element), build.variable(total), "+"),))
         return *(n.Declare(each.span, each, build.ZERO) for each in (*self._flags, *self._flags.values())), *code, *last
+
+
+def _gap(bound: Linear, end: Linear) -> int:
+    """How far a guard's bound is beyond an end of its loop. It is zero if that is not known."""
+    difference = bound.plus(end, -1)
+    return 0 if difference.wraps else difference.value or 0
 
 
 def _by_element(additions: list[_Addition]) -> list[list[_Addition]]:

@@ -32,7 +32,7 @@ from okl_py.derive.placing.turns import Turns, guards_of
 from okl_py.diagnostics import NOWHERE
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import PLAIN, Array, Pointer, Type
+from okl_py.tree.types import INT, PLAIN, Array, Pointer, Type
 
 _FEWEST_TRIPS_TO_SPLIT = 16
 _FREE_BYTES = 16 * 2**10
@@ -40,18 +40,20 @@ _FREE_BYTES = 16 * 2**10
 
 
 def with_transposed_products(body: n.Body, most_shared_bytes: int) -> n.Body:
-    def transposed(nest: n.Loop) -> n.Body:
+    def transposed(nest: n.Loop, room: int) -> n.Body:
         nest = with_rows_as_loops(nest, Meetings(nest, body))
         facts = Effects((*loops.map_nests(body, lambda _: ()), nest))
-        return _Nest(nest, Meetings(nest, body), facts, most_shared_bytes).transposed()
+        return _Nest(nest, Meetings(nest, body), facts, room).transposed()
 
     def in_nest(nest: n.Loop) -> n.Body:
-        """The nest as it is shows how much shared memory a tile needs."""
-        alone, meetings = transposed(nest), Meetings(nest, body)
+        """The nest as it is shows how much shared memory a tile needs, once some gradients have left that."""
+        alone, meetings = transposed(nest, most_shared_bytes), Meetings(nest, body)
         needed = _shared_bytes(with_exclusive_gradients(alone))
         tiles = packing.tiles_to_pack(nest, meetings, needed, most_shared_bytes)
-        several = packing.packed(nest, tiles, meetings) if tiles > 1 else None
-        return transposed(several) if several else alone
+        if tiles < 2 or not (several := packing.packed(nest, tiles, meetings)):
+            return alone
+        together = transposed(several, most_shared_bytes + tiles * (_shared_bytes(alone) - needed))
+        return together if _shared_bytes(with_exclusive_gradients(together)) <= most_shared_bytes else alone
 
     return loops.map_nests(body, in_nest)
 
@@ -153,7 +155,8 @@ class _Nest:
         width, values = math.prod(sizes.values()), product.values
         is_global = all(isinstance(symbol.type, Pointer) for symbol in forms.written_by(*product.sites))
         is_operator = is_global and (width < len(values) or guards_of(product, self._meetings.algebra))
-        if len(sizes) == 1 and not is_operator:
+        may_count_up = loops.iterator_of(product.loop).type.size >= INT.size  # A narrow one may have no room to end.
+        if len(sizes) == 1 and may_count_up and not is_operator:
             role = loops.inner_attribute(loops.axis_of(product.positions[0]))
             if len(values) > width:
                 role = n.Attribute(NOWHERE, "tile", (build.literal(width), n.Attribute(NOWHERE, ""), role))
