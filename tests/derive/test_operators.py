@@ -66,11 +66,13 @@ def gradients(launch, args):
     return np.concatenate(found)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_operators_adjoint_is_right_and_has_no_race(seed):
     check(toolchains.device("Check"), *random_operator(seed))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS[:4])
 @pytest.mark.parametrize("mode", ["emulated", pytest.param("CUDA", marks=pytest.mark.gpu)])
 def test_tensor_cores_give_the_same_gradients(serial, tmp_path, mode, seed):

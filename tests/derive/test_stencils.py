@@ -142,6 +142,7 @@ def random_stencil(seed):
     return f"{HELPERS}\n@kernel void k({parameters}) {{ {' '.join(loops)} {{ {body} }} }}", args
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("mode", ["Check", pytest.param("CUDA", marks=pytest.mark.gpu)])
 def test_random_stencils(mode, seed):
