@@ -12,9 +12,10 @@ from typing import TypeVar
 
 from okl_py.derive import forms
 from okl_py.diagnostics import Span
+from okl_py.frontend.semantics.library import is_multiple, uncast
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
-from okl_py.tree.types import CONST, INT, LONG, Array, Pointer, Type, innermost
+from okl_py.tree.types import CONST, INT, LONG, Pointer, Type, innermost
 
 N = TypeVar("N", bound=n.Node)
 
@@ -31,7 +32,7 @@ def with_whole_numbers(call: n.Call) -> n.Call:
 def _typed(call: n.Call) -> n.Call | None:
     target, source, size = call.arguments
     is_copy = call.function.name == "memcpy"
-    pointers = [_uncast(each) for each in ((target, source) if is_copy else (target,))]
+    pointers = [uncast(each) for each in ((target, source) if is_copy else (target,))]
     unit = _unit([innermost(build.pointee(each.type)) for each in pointers], size)
     if unit is None or not (is_copy or source.value == 0):
         return None
@@ -53,22 +54,9 @@ def _unit(elements: list[Type], size: n.Expr) -> Type | None:
     """The type that all the arrays hold, or else the one kind of real that they are made of."""
     for types in (set(elements), {number for each in elements for number in forms.numbers_in(each)}):
         unit = next(iter(types), None)
-        if unit and len(types) == 1 and forms.holds_reals(unit) and _is_multiple(size, unit.size):
+        if unit and len(types) == 1 and forms.holds_reals(unit) and is_multiple(size, unit.size):
             return unit
     return None
-
-
-def _is_multiple(size: n.Expr, unit: int) -> bool:
-    if size.value is not None:
-        return size.value % unit == 0
-    is_product = isinstance(size, n.Binary) and size.op == "*" and size.type.is_integer
-    return is_product and any(_is_multiple(factor, unit) for factor in walk.children(size))
-
-
-def _uncast(pointer: n.Expr) -> n.Expr:
-    while isinstance(pointer, n.Cast) and isinstance(pointer.operand.type, Pointer | Array):
-        pointer = pointer.operand
-    return pointer
 
 
 def _at(span: Span, node: N) -> N:

@@ -80,27 +80,28 @@ def _function(context: Context, name: str, type: t.Type) -> n.Function:
 
 def _unit_of_copy(callee: Token, target: n.Expr, source: n.Expr, size: n.Expr) -> t.Type:
     """Bytes, unless the objects hold pointers. Those are copied whole, so that it stays known where they point."""
-    a, b = (t.innermost(build.pointee(_uncast(side).type)) for side in (target, source))
+    a, b = (t.innermost(build.pointee(uncast(side).type)) for side in (target, source))
     if not t.holds_pointers(a) and not t.holds_pointers(b):
         return t.UCHAR
-    if not t.similar(a, b) or not _is_multiple(size, a.size):
+    if not t.similar(a, b) or not is_multiple(size, a.size):
         message = f"{callee.text} copies pointers only as whole objects of one type: give the size as count * sizeof"
         raise TranslationError(message, callee)
     return a
 
 
-def _is_multiple(size: n.Expr, unit: int) -> bool:
+def is_multiple(size: n.Expr, unit: int) -> bool:
+    """Whether a size is sure to be a multiple of some bytes, as `count * sizeof(double)` is of eight."""
     if size.value is not None:
         return size.value % unit == 0
     is_product = isinstance(size, n.Binary) and size.op == "*" and size.type.is_integer
-    return is_product and any(_is_multiple(factor, unit) for factor in walk.children(size))
+    return is_product and any(is_multiple(factor, unit) for factor in walk.children(size))
 
 
-def _uncast(pointer: n.Expr) -> n.Expr:
+def uncast(pointer: n.Expr) -> n.Expr:
     while isinstance(pointer, n.Cast) and isinstance(pointer.operand.type, t.Pointer | t.Array):
         pointer = pointer.operand
     return pointer
 
 
 def _recast(pointer: n.Expr, type: t.Pointer) -> n.Expr:
-    return build.converted(_uncast(pointer), type)
+    return build.converted(uncast(pointer), type)
