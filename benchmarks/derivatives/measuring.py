@@ -53,8 +53,10 @@ def _kernels(mode, subject, props):
     reals = [name for name in forward.dtypes if f"grad_{name}" in adjoints["all"].dtypes]
     if (fields := subject.fields(reals)) and fields != reals:
         adjoints["fields"] = okl.adjoint(forward, wrt=fields)
-    untuned = _device(mode).buildKernel(*subject.request(props | {"autotune": False}))
-    tangent = okl.tangent(forward if subject.times_all_derivatives else untuned)
+    original = forward
+    if not subject.times_all_derivatives:  # Its tangent serves only the test, and needs no contenders.
+        original = _device(mode).buildKernel(*subject.request(props | {"autotune": False}))
+    tangent = okl.tangent(original)
     limit = forward.device.capabilities.max_shared_bytes
     fits = not limit or all(nest["shared_bytes"] <= limit for nest in tangent.info)
     return Kernels(forward, tangent if fits else None, adjoints)

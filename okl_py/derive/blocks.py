@@ -14,7 +14,7 @@ from okl_py.shapes import PORTABLE_BLOCK_THREADS
 from okl_py.tree import build, ranges, walk
 from okl_py.tree import loops as parallel_loops
 from okl_py.tree import nodes as n
-from okl_py.tree.types import Array, Type
+from okl_py.tree.types import Type
 
 _WARP = 32
 
@@ -60,7 +60,7 @@ class Block:
 
     def share_of(self, type: Type) -> int:
         """How many elements of an array each position takes."""
-        return -(-math.prod(_shape(type)) // self.positions)
+        return -(-math.prod(forms.shape_of(type)) // self.positions)
 
     def for_each_element(self, variables: list[n.Symbol], action: Callable[[n.Expr, n.Expr], n.Body]) -> n.Body:
         """Deals out the elements of `@shared` variables. `action` gets one, and its number in the position's share."""
@@ -76,7 +76,7 @@ class Block:
         return body
 
     def _share(self, symbol: n.Symbol, position: n.Expr, action: Callable[[n.Expr, n.Expr], n.Body]) -> n.Body:
-        shape, share = _shape(symbol.type), self.share_of(symbol.type)
+        shape, share = forms.shape_of(symbol.type), self.share_of(symbol.type)
         counter, turn = loops.new_counter("turn")
         turn = turn if share > 1 else build.ZERO
         declaration, at = build.named("at", build.add(position, build.multiply(build.literal(self.positions), turn)))
@@ -135,7 +135,3 @@ def with_shared_data_cleared(body: n.Body) -> n.Body:
 
     algebra = loops.algebra_of(body)
     return loops.map_nests(body, lambda nest: visit((nest,), Block(nest, algebra)))
-
-
-def _shape(type: Type) -> list[int]:
-    return [type.length or 0, *_shape(type.element)] if isinstance(type, Array) else []

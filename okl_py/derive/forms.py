@@ -57,6 +57,11 @@ def has_parts(type: Type) -> bool:
     return is_struct or isinstance(type, Array)
 
 
+def shape_of(type: Type) -> list[int]:
+    """The lengths of an array's dimensions. Any other type has none."""
+    return [type.length or 0, *shape_of(type.element)] if isinstance(type, Array) else []
+
+
 def length_of(type: Type) -> int:
     """How many numbers an object holds."""
     if isinstance(type, Array):

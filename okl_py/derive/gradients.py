@@ -72,6 +72,11 @@ def as_addition(statement: n.Stmt) -> forms.Store | None:
     return store if store and store.adds and isinstance(forms.root(store.target), Gradient) else None
 
 
+def amount_of(store: forms.Store) -> n.Expr:
+    """What a store adds, or what it assigns. That is negated for a subtraction."""
+    return rules.negative(store.source) if store.op == "-" else store.source
+
+
 def only_added_to(*body: n.Stmt) -> set[n.Symbol]:
     """The gradients that some code adds to, and neither reads nor sets. The order of such additions does not matter."""
     stores = [(forms.root(store.target), as_addition(each)) for each, store in forms.stores_in(body)]

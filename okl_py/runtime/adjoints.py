@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ class Role(NamedTuple):
         return self.role in ("work", "length")
 
 
-class DerivedKernel(Kernel):
+class DerivedKernel(Kernel, ABC):
     """It shares the binary and the contests of `whole`, which takes work arrays and their lengths as last arguments."""
 
     def __init__(self, whole: Kernel, roles: list[Role], outputs: Collection[str]) -> None:
@@ -103,8 +104,9 @@ class DerivedKernel(Kernel):
                 cure = "" if of in self._outputs else f"; if its derivative does not matter, leave '{of}' out of wrt"
                 raise LaunchError(f"the argument '{name}' {found}, but needs {needed} element(s) to match '{of}'{cure}")
 
+    @abstractmethod
     def _check_overlaps(self, extents: dict[int, _Extent]) -> None:
-        raise NotImplementedError
+        """Refuse the arrays that overlap in a way that this kind of derivative cannot follow."""
 
     def _overlap(self, pair: tuple[int, int], rule: str) -> LaunchError:
         first, second = (self._names[at] for at in sorted(pair))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from okl_py.derive import forms, loops, rules
+from okl_py.derive import forms, gradients, loops
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
 
@@ -17,7 +17,7 @@ def with_first_stores(body: n.Body, zeros: Iterable[n.Symbol]) -> n.Body:
         store = forms.as_store(statement)
         if not (store and forms.root(store.target) in once):
             return (statement,)
-        return (build.assign(store.target, rules.negative(store.source) if store.op == "-" else store.source),)
+        return (build.assign(store.target, gradients.amount_of(store)),)
 
     return walk.map_statements(body, visit)
 

@@ -1,7 +1,9 @@
 """Removes the comparisons that the loops and guards around them have settled, such as a gather's tests for its edges.
 
-for (int i = 0; i < n; ++i; @tile(...))              for (int i = 0; i < n; ++i; @tile(...))
-  if (i + 1 >= 0 && i + 1 < n) ...                     if (i + 1 < n) ...
+    for (int i = 0; i < n; ++i; @tile(...))              for (int i = 0; i < n; ++i; @tile(...))
+      if (i + 1 >= 0 && i + 1 < n) ...                     if (i + 1 < n) ...
+
+A comparison goes only if nothing in the nest writes its variables, so that the bounds around it still hold.
 """
 
 from __future__ import annotations

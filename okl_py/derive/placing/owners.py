@@ -47,7 +47,7 @@ def _in_nest(nest: n.Loop, algebra: Algebra) -> n.Body:
         owners = [_dimensions_of(axis, accesses, algebra) for axis in axes]
         if not all(owners) or not all(chain and not loops.loops_in(chain[-1].body) for _, chain in accesses):
             continue
-        kept = [at for at in range(len(_lengths(symbol.type))) if at not in map(min, owners)]
+        kept = [at for at in range(len(forms.shape_of(symbol.type))) if at not in map(min, owners)]
         subscripts = [forms.subscripts(access.place)[at] for access in accesses for at in kept]
         own = replace(symbol, type=_with_dimensions(symbol.type, kept), storage=n.Storage.EXCLUSIVE, alignment=0)
         # Registers have no addresses, so a compiler must know each subscript once it has unrolled the loops.
@@ -86,7 +86,7 @@ def _accesses_in(body: n.Body, chain: list[n.Loop]) -> Iterator[_Access]:
 
 def _dimensions_of(axis: int, accesses: list[_Access], algebra: Algebra) -> set[int]:
     """The dimensions whose subscript is the position on an axis, in every access."""
-    found = set(range(len(_lengths(forms.root(accesses[0].place).type))))
+    found = set(range(len(forms.shape_of(forms.root(accesses[0].place).type))))
     for place, chain in accesses:
         loop = next((each for each in chain if loops.axis_of(each) == axis), None)
         if not loop or any(map(loops.is_tiled, chain)) or not loops.header(loop).step.value:
@@ -99,10 +99,6 @@ def _dimensions_of(axis: int, accesses: list[_Access], algebra: Algebra) -> set[
     return found
 
 
-def _lengths(type: Type) -> list[int]:
-    return [type.length or 0, *_lengths(type.element)] if isinstance(type, Array) else []
-
-
 def _with_dimensions(type: Type, kept: list[int], at: int = 0) -> Type:
     if not isinstance(type, Array):
         return type
@@ -111,7 +107,7 @@ def _with_dimensions(type: Type, kept: list[int], at: int = 0) -> Type:
 
 
 def _replaced(body: n.Body, shared: n.Symbol, own: n.Symbol, kept: list[int]) -> n.Body:
-    rank = len(_lengths(shared.type))
+    rank = len(forms.shape_of(shared.type))
 
     def visit(node: n.Node) -> n.Node | None:
         if isinstance(node, n.Declare) and node.symbol is shared:

@@ -14,7 +14,7 @@ import itertools
 from collections.abc import Hashable
 from dataclasses import replace
 
-from okl_py.derive import effects, forms, gradients, loops, rules
+from okl_py.derive import effects, forms, gradients, loops
 from okl_py.derive.gradients import Gradient
 from okl_py.derive.meeting import Meetings
 from okl_py.tree import build, updates, walk
@@ -60,9 +60,7 @@ def _body(body: n.Body, summed: set[n.Symbol], meetings: Meetings) -> n.Body:
             if offsets.count(offset) > 1:
                 changes[statement] = (build.assign(term, each.source, each.op),)
             else:
-                changes[statement] = (
-                    build.assign(term, rules.negative(each.source) if each.op == "-" else each.source),
-                )
+                changes[statement] = (build.assign(term, gradients.amount_of(each)),)
         counter, at = loops.new_counter("at")
         element = build.index(
             store.target.base, build.add(build.add(store.target.index, build.literal(min(offsets) - own)), at)

@@ -105,9 +105,7 @@ class _Stencil:
             return
         for group in groups:
             nearest = min(group, key=lambda each: [(len(d.sizes), abs(d.constant)) for d in each.shift])
-            target = nearest.target
-            if not self._own.isdisjoint(walk.symbols_in(target)):
-                target = walk.rewrite(target, self._spelt_out)
+            target = self._spelt_out(nearest.target)
             self._elements[total := Gradient("sum", target.type)] = self._moved(target, nearest.shift)
             self._flags[total] = n.Symbol("was_added", BOOL)
             self._sites |= {each.site: (each.shift, total) for each in group}
@@ -123,18 +121,15 @@ class _Stencil:
             result.append(each._replace(shift=(apart.plus(each.shift[0].constant),), rest=centre) if apart else each)
         return result
 
-    def _spelt_out(self, node: n.Node) -> n.Node | None:
-        if isinstance(node, n.Variable) and node.symbol in self._own:
-            value = self._algebra.definitions.value_of(node.symbol)
-            return value and walk.rewrite(build.converted(value, node.type), self._spelt_out)
-        return None
+    def _spelt_out(self, target: n.Expr) -> n.Expr:
+        return forms.written_out(target, self._algebra.definitions, self._own)
 
     def _shift_of(self, target: n.Expr) -> tuple[Shift, Linear] | None:
         """The shift of a place, and its offset without that."""
         offset = effects.offset_of(target, self._algebra)
         if offset is None or offset.wraps or not all(t.pure and self._own.isdisjoint(t.symbols) for t in offset.terms):
             return None
-        subscripts = forms.subscripts(walk.rewrite(target, self._spelt_out))
+        subscripts = forms.subscripts(self._spelt_out(target))
         loads = (node for node in walk.walk(*subscripts) if isinstance(node, n.Index))
         if not self._own.isdisjoint(walk.symbols_in(*subscripts)) or any(map(self._moves, loads)):
             return None

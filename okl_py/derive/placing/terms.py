@@ -62,7 +62,7 @@ def _terms_of(subtotal: n.Symbol, body: n.Body, use: n.Stmt) -> dict[n.Stmt, n.E
         if isinstance(statement, n.Declare) and statement.symbol is subtotal:
             terms |= {statement: statement.init} if statement.init else {}
         elif store and forms.root(store.target) is subtotal and store.adds == bool(terms):
-            terms[statement] = rules.negative(store.source) if store.op == "-" else store.source
+            terms[statement] = gradients.amount_of(store)
         elif subtotal in forms.written_by(statement):
             if not (terms and (inner := _terms_in_a_loop(subtotal, statement))):
                 return {}
@@ -78,4 +78,4 @@ def _terms_in_a_loop(subtotal: n.Symbol, loop: n.Stmt) -> dict[n.Stmt, n.Expr]:
     stores = {each: store for each, store in forms.stores_in(loop.body) if forms.root(store.target) is subtotal}
     if not all(store.adds for store in stores.values()):
         return {}
-    return {each: rules.negative(store.source) if store.op == "-" else store.source for each, store in stores.items()}
+    return {each: gradients.amount_of(store) for each, store in stores.items()}

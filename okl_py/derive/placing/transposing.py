@@ -154,7 +154,8 @@ class _Nest:
         sizes = {loop: self._block.sizes[loops.axis_of(loop)] for loop in product.positions}
         width, values = math.prod(sizes.values()), product.values
         is_global = all(isinstance(symbol.type, Pointer) for symbol in forms.written_by(*product.sites))
-        is_operator = is_global and (width < len(values) or guards_of(product, self._meetings.algebra))
+        guards = guards_of(product, self._meetings.algebra)
+        is_operator = is_global and (width < len(values) or guards)
         may_count_up = loops.iterator_of(product.loop).type.size >= INT.size  # A narrow one may have no room to end.
         if len(sizes) == 1 and may_count_up and not is_operator:
             role = loops.inner_attribute(loops.axis_of(product.positions[0]))
@@ -169,7 +170,7 @@ class _Nest:
             counter, at = loops.new_counter("xyz"[loops.axis_of(loop)])
             parallel[loop] = loops.inner_loop(counter, build.literal(size), loops.axis_of(loop))
             position = build.add(at, build.multiply(build.literal(size), position))
-        code = Turns(product, staged, position, width).code(self._meetings.algebra, self._facts)
+        code = Turns(product, staged, position, width).code(guards, self._facts)
         return loops.around([parallel.get(loop, loop) for loop in chain], code)
 
 

@@ -44,8 +44,8 @@ class Turns:
         self._product, self._staged, self._position, self._width = product, staged, position, width
         self._terms = walk.rewrite_body(product.terms, walk.replacing(staged))
 
-    def code(self, algebra: Algebra, facts: Effects) -> n.Body:
-        tests = guards_of(self._product, algebra)
+    def code(self, tests: dict[Step, Linear], facts: Effects) -> n.Body:
+        """`tests` is what `guards_of` gives for the product."""
         unguarded = self._product._replace(way=[step for step in self._product.way if step not in tests])
         in_turns = self._in_turns(unguarded, facts)
         return forms.branch(_strictest(list(tests.values())), in_turns, self._one_by_one()) if tests else in_turns
@@ -59,7 +59,7 @@ class Turns:
         def summing(first: n.Expr, count: int) -> n.Body:
             """The code for some turns in a row."""
             counter, turn = loops.new_counter("turn")
-            parts = one_product_each(self._at(build.add(first, turn) if count > 1 else first), facts)
+            parts = one_product_each(self._in_turn(build.add(first, turn) if count > 1 else first), facts)
             if count > 1:
                 parts = [(build.counted(counter, build.literal(count), part),) for part in parts]
             return product.summing(parts, self._staged)
@@ -78,24 +78,22 @@ class Turns:
             )
         return forms.with_own_symbols(code)
 
-    def _at(self, turn: n.Expr) -> n.Body:
+    def _in_turn(self, turn: n.Expr) -> n.Body:
         """The terms of the trip that the position makes in some turn."""
-        trip = build.add(self._position, build.folded(build.multiply(build.literal(self._width), turn)))
-        return forms.with_own_symbols(self._terms, {loops.iterator_of(self._product.loop): self._value_at(trip)})
+        return self._in_trip(build.add(self._position, build.folded(build.multiply(build.literal(self._width), turn))))
 
-    def _value_at(self, trip: n.Expr) -> n.Expr:
-        values, type = self._product.values, loops.iterator_of(self._product.loop).type
+    def _in_trip(self, trip: n.Expr) -> n.Body:
+        values, iterator = self._product.values, loops.iterator_of(self._product.loop)
         value = build.add(build.multiply(build.literal(values.step), trip), build.literal(values.start))
-        return build.converted(value, type)
+        return forms.with_own_symbols(self._terms, {iterator: build.converted(value, iterator.type)})
 
     def _one_by_one(self) -> n.Body:
         """Short code with all the guards, for the last block."""
         counter, trip = loops.new_counter("trip")
-        terms = forms.with_own_symbols(self._terms, {loops.iterator_of(self._product.loop): self._value_at(trip)})
         loop = build.counted(counter, build.literal(len(self._product.values)), ())
         step = n.Assign(loop.span, INT, None, "+", trip, build.literal(self._width))
         loop = replace(loop, init=(n.Declare(loop.span, counter, self._position),), step=step)
-        return loops.around([loop], self._product.summing([terms], self._staged, unrolls=False))
+        return loops.around([loop], self._product.summing([self._in_trip(trip)], self._staged, unrolls=False))
 
 
 def guards_of(product: Product, algebra: Algebra) -> dict[Step, Linear]:
@@ -103,18 +101,16 @@ def guards_of(product: Product, algebra: Algebra) -> dict[Step, Linear]:
     around = [*product.positions, *(step for step in product.way if isinstance(step, n.Loop))]
     ranges = {algebra.term(loops.iterator_of(loop)): loops.values_of(loop) for loop in around}
     positions = {algebra.term(loops.iterator_of(loop)) for loop in product.positions}
-    declared = {step.symbol for step in product.way if isinstance(step, n.Declare)}
+    varying = {step.symbol for step in product.way if isinstance(step, n.Declare)} | set(map(loops.iterator_of, around))
     found: dict[Step, Linear] = {}
-    for guard in product.way:
-        is_known = isinstance(guard, n.Expr) and guard not in product.operands
-        comparison = ConditionReader(algebra).comparison(guard) if isinstance(guard, n.Expr) and is_known else None
+    for guard in (step for step in product.way if isinstance(step, n.Expr) and step not in product.operands):
+        comparison = ConditionReader(algebra).comparison(guard)
         if not (comparison and comparison.is_exact_ordering) or positions.isdisjoint(comparison.excess.terms):
             continue
         worst = comparison.excess
         for term, factor in comparison.excess.terms.items():
             if values := ranges.get(term):
                 worst = worst.without(term).plus(Linear({}, max(factor * values[0], factor * values[-1])))
-        varying = declared | {loops.iterator_of(loop) for loop in around}
         is_common = all(
             term.expr.type is INT and isinstance(term.expr, n.Variable) and term.symbols.isdisjoint(varying)
             for term in worst.terms
@@ -124,9 +120,9 @@ def guards_of(product: Product, algebra: Algebra) -> dict[Step, Linear]:
     return found
 
 
-def _strictest(forms: list[Linear]) -> n.Expr:
+def _strictest(excesses: list[Linear]) -> n.Expr:
     """A test that all of some forms are at most zero. Of those that differ by a constant, it needs only one."""
-    by_terms = {frozenset(form.terms.items()): form for form in sorted(forms, key=lambda form: form.constant)}
+    by_terms = {frozenset(form.terms.items()): form for form in sorted(excesses, key=lambda form: form.constant)}
     tests = []
     for form in by_terms.values():
         right = Linear({term: -factor for term, factor in form.terms.items() if factor < 0})

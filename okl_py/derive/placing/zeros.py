@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from okl_py.derive import forms, loops, rules
+from okl_py.derive import forms, gradients, loops
 from okl_py.derive.gradients import Gradient
 from okl_py.tree import build, walk
 from okl_py.tree import nodes as n
@@ -64,7 +64,7 @@ def _statement(statement: n.Stmt, zeros: set[n.Symbol]) -> n.Body:
     if symbol not in zeros:
         return (statement,)
     zeros.remove(symbol)
-    return (build.assign(store.target, rules.negative(store.source) if store.op == "-" else store.source),)
+    return (build.assign(store.target, gradients.amount_of(store)),)
 
 
 def _is_followed(symbol: n.Symbol) -> bool:

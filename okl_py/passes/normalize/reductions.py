@@ -50,7 +50,9 @@ def _check_first_values(site: Site) -> None:
     """A `@reduce` adds to what its variable holds, so something else must have set that."""
     statements = list(walk.statements(site.variant.body))
     reductions = {each.target: each for each in statements if isinstance(each, n.Atomic) and each.reduces}
-    unset = {each.symbol for each in statements if isinstance(each, n.Declare) and not each.init} if reductions else ()
+    if not reductions:
+        return
+    unset = {each.symbol for each in statements if isinstance(each, n.Declare) and not each.init}
     writes = [each for each in site.facts.frame.within(site.variant.body) if each.writes and each.cell.symbol in unset]
     are_set = {each.cell.symbol for each in writes if each.at not in reductions}
     for cell, _, at in writes:
